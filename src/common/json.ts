@@ -1,0 +1,34 @@
+/** A value that survives a JSON round trip. */
+export type Json = string | number | boolean | null | Json[] | { [key: string]: Json };
+
+/** What JSON keeps of a value; `undefined` becomes `null`. Throws on a cycle or a BigInt. */
+export function toJsonText(value: unknown): string {
+  return JSON.stringify(value) ?? "null";
+}
+
+/** A copy that shares no object with the original. Strings are shared, so the cost is in nodes and not in bytes. */
+export function clone<T>(value: T): T;
+export function clone(value: unknown): unknown {
+  if (typeof value !== "object" || value === null) return value;
+  if (Array.isArray(value)) return value.map(clone);
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, clone(item)]));
+}
+
+export function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+/** Whether arrays and objects nest deeper than `maxDepth`. It never descends further than that. */
+export function nestsDeeperThan(value: unknown, maxDepth: number): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return maxDepth === 0 || Object.values(value).some((item) => nestsDeeperThan(item, maxDepth - 1));
+}
+
+/** A SHA-256 of the value that does not depend on the order of its keys. */
+export async function digest(value: unknown): Promise<string> {
+  const text = JSON.stringify(value, (_, item: unknown) =>
+    isRecord(item) ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1))) : item,
+  );
+  const hash = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(text));
+  return btoa(String.fromCharCode(...new Uint8Array(hash, 0, 18)));
+}

@@ -1,0 +1,70 @@
+import * as z from "zod";
+import type { Json } from "../common/json.ts";
+
+/** Any JSON value. It checks nothing more, because every source of one has been through `JSON.parse`. */
+export const JsonValue = z.custom<Json>((value) => value !== undefined, "Expected a JSON value");
+
+/** Tokens used. What the provider did not report is estimated, and `estimated` says so. */
+export const Usage = z.object({
+  /** Includes `cachedInputTokens`. */
+  inputTokens: z.number(),
+  /** Includes `reasoningTokens`. */
+  outputTokens: z.number(),
+  cachedInputTokens: z.number().optional(),
+  reasoningTokens: z.number().optional(),
+  /** The model that answered; in a total, the last one. */
+  model: z.string().optional(),
+  estimated: z.boolean().optional(),
+});
+export type Usage = z.infer<typeof Usage>;
+
+/** An image or file on a message. `url` is an `https:` address or a `data:` URL. */
+export const Attachment = z.object({ mediaType: z.string(), name: z.string().optional(), url: z.string() });
+export type Attachment = z.infer<typeof Attachment>;
+
+/** What a user sent. The model never sees `meta`. */
+export const Payload = z.object({
+  content: z.string(),
+  attachments: z.array(Attachment).optional(),
+  meta: z.record(z.string(), JsonValue).optional(),
+});
+export type Payload = z.infer<typeof Payload>;
+
+/** A call that the model asked for. The id is ours, and `arguments` is text that may not be valid JSON. */
+export const ToolCall = z.object({ id: z.string(), name: z.string(), arguments: z.string() });
+export type ToolCall = z.infer<typeof ToolCall>;
+
+/** A tool as the model sees it. `parameters` is a JSON Schema. */
+export const ToolSpec = z.object({
+  name: z.string(),
+  description: z.string(),
+  parameters: z.record(z.string(), z.unknown()),
+});
+export type ToolSpec = z.infer<typeof ToolSpec>;
+
+/** Who is acting. Conversations belong to `owner`, which defaults to `id`. */
+export const User = z.object({
+  id: z.string(),
+  owner: z.string().optional(),
+  /** May read private events, write stores and send `Diagnostics`. */
+  admin: z.boolean().optional(),
+  claims: z.record(z.string(), z.unknown()).optional(),
+});
+export type User = z.infer<typeof User>;
+
+/** Why a reply ended. */
+export const FinishReason = z.enum(["stop", "tool_calls", "length", "content_filter", "cancelled", "error", "other"]);
+export type FinishReason = z.infer<typeof FinishReason>;
+
+/** Opaque fields that a provider wants back with a reply. They go to `origin` only. */
+export const ProviderState = z.object({
+  origin: z.string(),
+  data: JsonValue.optional(),
+  /** The part that repeats the reply's reasoning in the clear. It is dropped when a hook changes the reasoning. */
+  quoted: JsonValue.optional(),
+});
+export type ProviderState = z.infer<typeof ProviderState>;
+
+/** An error that is safe to show: `code` for programs, `message` for people. */
+export const ErrorInfo = z.object({ code: z.string(), message: z.string() });
+export type ErrorInfo = z.infer<typeof ErrorInfo>;
