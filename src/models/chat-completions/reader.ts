@@ -1,0 +1,127 @@
+import type { Json } from "../../common/json.ts";
+import type { FinishReason } from "../../events/values.ts";
+import { StreamError } from "../http/classify.ts";
+import type { ChunkReader, Ending, Reply } from "../http/reply.ts";
+import { type Fields, fieldsOf, itemsOf, textOf } from "../http/values.ts";
+import type { ModelRequest } from "../model.ts";
+import { CallReader, callsInText } from "./calls.ts";
+import { ReasoningReader } from "./reasoning.ts";
+
+const FINISHED = /^(?:|stop|end_turn|eos|eos_token|stop_sequence|tool_calls|tool_use|function_call)$/;
+const OUT_OF_ROOM = /length|max_tokens|context_window/;
+const FILTERED = /filter|safety|refusal|sensitive|recitation|prohibited/;
+const FAILED = /error|abort|insufficient_system_resource|malformed/;
+
+/** Reads Chat Completions chunks. */
+export class ChatReader implements ChunkReader {
+  readonly #reply: Reply;
+  readonly #request: ModelRequest;
+  readonly #calls: CallReader;
+  readonly #reasoning: ReasoningReader;
+  #reason = "";
+  /** Text that is held back while it may be a forced call written out as JSON. */
+  #held: string | undefined;
+  #refused = false;
+
+  constructor(reply: Reply, request: ModelRequest) {
+    this.#reply = reply;
+    this.#request = request;
+    this.#calls = new CallReader(reply);
+    this.#reasoning = new ReasoningReader(reply);
+    const { toolChoice } = request.settings;
+    if (request.tools.length > 0 && (toolChoice === "required" || typeof toolChoice === "object")) this.#held = "";
+  }
+
+  get finished(): boolean {
+    return this.#reason !== "";
+  }
+
+  read(chunk: Fields): void {
+    const reply = this.#reply;
+    const { size } = reply;
+    const choice = fieldsOf(itemsOf(chunk.choices)[0]);
+    if (chunk.model) reply.model = textOf(chunk.model);
+    const usage = chunk.usage ?? choice.usage ?? fieldsOf(chunk.x_groq).usage;
+    if (usage) reply.report(usage);
+    if (chunk.error || choice.error) throw new StreamError(chunk.error ? chunk : choice);
+    if (chunk.object === "error" || itemsOf(chunk.errors).length > 0) throw new StreamError(chunk);
+
+    if (choice.delta) this.#readDelta(fieldsOf(choice.delta));
+    else if (choice.message && !reply.started) this.#readDelta(numberCalls(fieldsOf(choice.message)));
+    else if (!chunk.choices) this.#readDelta({ content: chunk.response ?? null, tool_calls: chunk.tool_calls ?? null });
+
+    const reason = textOf(choice.finish_reason).toLowerCase();
+    // A later `stop` must not hide why the reply really ended.
+    if (reason && (FINISHED.test(this.#reason) || FAILED.test(reason))) this.#reason = reason;
+    // Usage marks the end only where it comes alone: some providers send a running total with every piece.
+    if (reply.size !== size && !reason) reply.state = "open";
+    else if (reason || (usage && reply.usage?.outputTokens)) reply.state = "finished";
+  }
+
+  end(): Ending {
+    const overflowed = this.#reason.includes("context_window") && !this.#reply.started;
+    if (overflowed || FAILED.test(this.#reason)) throw new StreamError(`The reply ended with ${this.#reason}`);
+    const written = this.#held && this.#reply.callCount === 0 ? callsInText(this.#held, this.#request) : [];
+    for (const call of written) this.#calls.read(call);
+    if (written.length === 0) this.#release();
+
+    const { data, quoted } = this.#reasoning.state();
+    const extras = this.#calls.extras();
+    if (extras) data.calls = extras;
+    return { finishReason: this.#finishReason(), data: Object.keys(data).length > 0 ? data : undefined, quoted };
+  }
+
+  #readDelta(delta: Fields): void {
+    this.#reasoning.read(delta);
+    if (Array.isArray(delta.content)) for (const part of delta.content) this.#readPart(part);
+    else this.#addText(textOf(delta.content));
+    if (delta.refusal) {
+      this.#refused = true;
+      this.#addText(textOf(delta.refusal));
+    }
+    for (const fragment of itemsOf(delta.tool_calls)) this.#calls.read(fieldsOf(fragment));
+  }
+
+  #readPart(part: Json): void {
+    const { thinking } = fieldsOf(part);
+    if (!thinking) this.#addText(partText(part));
+    else this.#reply.add({ kind: "reasoning", content: textOf(thinking) || itemsOf(thinking).map(partText).join("") });
+  }
+
+  #addText(content: string): void {
+    if (!content) return;
+    if (this.#held === undefined) {
+      this.#reply.add({ kind: "text", content });
+      return;
+    }
+    this.#held += content;
+    this.#reply.started = true;
+    this.#reply.grow(content.length);
+    if (/^\s*[^\s[{]/.test(this.#held)) this.#release();
+  }
+
+  #release(): void {
+    const content = this.#held;
+    this.#held = undefined;
+    if (content) this.#addText(content);
+  }
+
+  /** Calls are judged by being there: providers say `stop` with them and `tool_calls` without. */
+  #finishReason(): FinishReason {
+    if (OUT_OF_ROOM.test(this.#reason)) return "length";
+    if (this.#refused || FILTERED.test(this.#reason)) return "content_filter";
+    if (this.#reply.callCount === 0) return FINISHED.test(this.#reason) ? "stop" : "other";
+    // A call that ran into the token limit may be reported as whole, with its arguments cut or emptied.
+    const limit = this.#request.settings.maxOutputTokens;
+    return limit !== undefined && this.#reply.usage?.outputTokens === limit ? "length" : "tool_calls";
+  }
+}
+
+function partText(part: Json): string {
+  return textOf(part) || textOf(fieldsOf(part).text);
+}
+
+/** In a message that came whole, every entry is a call of its own. */
+function numberCalls(message: Fields): Fields {
+  return { ...message, tool_calls: itemsOf(message.tool_calls).map((call, index) => ({ ...fieldsOf(call), index })) };
+}

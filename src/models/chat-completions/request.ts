@@ -1,0 +1,127 @@
+import type { ChatCompletionContentPart, ChatCompletionFunctionTool } from "openai/resources/chat/completions";
+import type { Json } from "../../common/json.ts";
+import type { AssistantMessage, ModelMessage } from "../../conversation/model-message.ts";
+import { type Part, toParts, unreadable } from "../http/attachments.ts";
+import { HistoryWriter, stateFor, toWireCall, toWireCallId } from "../http/history.ts";
+import type { ProviderOptions } from "../http/options.ts";
+import { outputFormat } from "../http/output-format.ts";
+import { joinBody, toolWriter } from "../http/serialize.ts";
+import { fieldsOf, itemsOf } from "../http/values.ts";
+import type { ModelRequest } from "../model.ts";
+import { reasoningFields } from "./reasoning.ts";
+
+/** Options of `chatCompletionsModel`. */
+export interface ChatCompletionsOptions extends ProviderOptions {
+  /** The field for `maxOutputTokens`. Default: `max_completion_tokens` with OpenAI's address, else `max_tokens`. */
+  maxTokensField?: "max_tokens" | "max_completion_tokens";
+  /** `false` leaves out `stream_options`, for a server that refuses it. Usage that is not reported is estimated. */
+  includeUsage?: boolean;
+  /** Gives every assistant message a `reasoning_content`, empty if need be. Default: once the model has sent one. */
+  requireReasoningContent?: boolean;
+  /** The `extra_content` for calls that this model did not make, where it wants a signature on each step's calls. */
+  unsignedCallContent?: Json;
+}
+
+/** All that a message's JSON depends on, besides the message. */
+interface Style {
+  origin: string | undefined;
+  withBinary: boolean;
+  requireReasoningContent: boolean;
+  unsignedCallContent: Json | undefined;
+}
+
+const history = new HistoryWriter<Style>((message, style) => [toMessage(message, style)]);
+const writeTools = toolWriter((tool): ChatCompletionFunctionTool => ({ type: "function", function: tool }));
+
+/** The body of a request. Only the fields named here go out, because an unknown one is fatal to some providers. */
+export function chatBody(request: ModelRequest, options: ChatCompletionsOptions, origin: string | undefined): string {
+  const { messages, settings, tools } = request;
+  const { toolChoice } = settings;
+  const format = outputFormat(request, options);
+  const style: Style = {
+    origin,
+    withBinary: options.attachments !== false,
+    requireReasoningContent:
+      options.requireReasoningContent ??
+      messages.some((message) => fieldsOf(stateFor(message, origin)?.data).field === "reasoning_content"),
+    unsignedCallContent: options.unsignedCallContent,
+  };
+  return joinBody({
+    fields: {
+      model: options.model.trim(),
+      stream: true,
+      stream_options: options.includeUsage === false ? undefined : { include_usage: true },
+      temperature: settings.temperature,
+      top_p: settings.topP,
+      [maxTokensField(options)]: settings.maxOutputTokens,
+      reasoning_effort: settings.reasoningEffort,
+      response_format: format && { type: "json_schema", json_schema: format },
+      ...(tools.length > 0 && {
+        tool_choice: typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice,
+        parallel_tool_calls: settings.parallelToolCalls,
+      }),
+    },
+    extra: settings.body,
+    historyField: "messages",
+    history: history.write(messages, style),
+    tools: writeTools(tools),
+  });
+}
+
+/** Neither name works everywhere: OpenAI has retired the old one, and many others never took up the new. */
+function maxTokensField({ maxTokensField, baseURL = "" }: ChatCompletionsOptions): string {
+  return (
+    maxTokensField ?? (/^\s*(?:$|https:\/\/api\.openai\.com\/)/.test(baseURL) ? "max_completion_tokens" : "max_tokens")
+  );
+}
+
+function toMessage(message: ModelMessage, style: Style): object {
+  const { role, content } = message;
+  switch (role) {
+    case "system":
+      return { role, content };
+    case "user":
+      if (!message.attachments?.length) return { role, content };
+      return { role, content: toContent(toParts(content, message.attachments, style.withBinary)) };
+    case "assistant":
+      return toAssistantMessage(message, style);
+    case "tool":
+      return { role, tool_call_id: toWireCallId(message.toolCallId), content };
+  }
+}
+
+function toAssistantMessage(message: AssistantMessage, style: Style): object {
+  const state = stateFor(message, style.origin);
+  // By position: if a hook has removed the first call, its signature still has to be on whichever comes first.
+  const extras = itemsOf(fieldsOf(state?.data).calls);
+  const calls = message.toolCalls.map(toWireCall).map(({ id, ...call }, index) => ({
+    id,
+    type: "function",
+    function: call,
+    extra_content: extras[index] ?? (index === 0 ? style.unsignedCallContent : undefined),
+  }));
+  return {
+    role: "assistant",
+    content: message.content.trim() ? message.content : "",
+    ...(style.requireReasoningContent && { reasoning_content: "" }),
+    ...(state && reasoningFields(state, message.reasoning)),
+    tool_calls: calls.length > 0 ? calls : undefined,
+  };
+}
+
+/** Servers for text-only models may take nothing but a string. */
+function toContent(parts: Part[]): string | ChatCompletionContentPart[] {
+  const content = parts.map(toContentPart);
+  return content.every((part) => part.type === "text") ? content.map((part) => part.text).join("\n\n") : content;
+}
+
+function toContentPart(part: Part): ChatCompletionContentPart {
+  if (part.kind === "text") return { type: "text", text: part.text };
+  if (part.kind === "image") return { type: "image_url", image_url: { url: part.url } };
+  // This API has no field for a file's address, and a refusal would fail every later turn too.
+  if (!part.inline) return { type: "text", text: unreadable(part) };
+  const audio = /^audio\/(?:x-)?(wav|mpeg|mp3)\b/i.exec(part.mediaType)?.[1]?.toLowerCase();
+  if (!audio) return { type: "file", file: { filename: part.name, file_data: part.url } };
+  const data = part.url.slice(part.url.indexOf(",") + 1);
+  return { type: "input_audio", input_audio: { data, format: audio === "wav" ? "wav" : "mp3" } };
+}

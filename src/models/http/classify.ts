@@ -1,0 +1,158 @@
+import { isRecord, type Json } from "../../common/json.ts";
+import { cutToChars } from "../../common/text.ts";
+import { ModelError, type ModelErrorCode } from "../error.ts";
+import { redact } from "./redact.ts";
+import { type Fields, fieldsOf, parseJson, textOf } from "./values.ts";
+
+const MAX_DETAIL_CHARS = 2000;
+
+const anyOf = (...phrases: string[]): RegExp => new RegExp(phrases.join("|"), "i");
+const OVERFLOW = anyOf(
+  "context[_ ](?:length|window|size)[_ ](?:has been |is )?(?:exceeded|limit)",
+  "exceeds? (?:the |this )?(?:model's )?(?:available |maximum )?context",
+  "maximum (?:context|prompt) length",
+  "(?:prompt|input) (?:is )?too long",
+  "input token count.{0,80}exceeds the maximum",
+  "reduce the length of the messages",
+  "too large for model with",
+  "request too large",
+  "greater than the context length",
+  "longer than the (?:model's context length|maximum model length)",
+  "exceeded model token limit",
+);
+const NO_CREDIT = anyOf(
+  "insufficient[_ ](?:quota|credits|balance|funds)",
+  "credit balance is too low",
+  "billing_(?:hard_limit|not_active)",
+  "spending limit",
+  "daily free allocation",
+  "quotaId[^,]{0,80}PerDay",
+);
+/** A limit of one minute is worded like this too, but then the provider says how long to wait. */
+const QUOTA = anyOf("exceeded your current quota", "per[- ]day");
+const WRONG_KEY = anyOf("api[_ ]key[_ ](?:not valid|invalid|expired)", "(?:invalid|incorrect)[_ ](?:x-)?api[_ -]key");
+const RATE_LIMIT = anyOf("rate[_ ]limit", "too[_ ]many[_ ]requests", "resource_exhausted");
+const FILTERED = anyOf("moderation", "content[_ ](?:filter|policy)");
+const BAD_REQUEST = anyOf("invalid_(?:request|prompt|argument|image)");
+/** The model wrote a call that the provider could not take. Asked again, it usually does better. */
+const MODEL_SLIP = anyOf("tool_use_failed", "json_validate_failed", "output_parse_failed");
+
+const MESSAGES: Record<ModelErrorCode, string> = {
+  provider_auth: "The model provider refused the API key. Check that it is right, and that it may use this model.",
+  provider_quota: "The model provider's quota or credit is spent. Add credit or raise the limit with the provider.",
+  provider_rate_limit: "The model provider is limiting requests. Try again later.",
+  provider_rejected: "The model provider rejected the request. Check the model's name and settings.",
+  provider_unavailable: "The model provider failed. Try again later.",
+  provider_timeout: "The model provider took too long. Try again later.",
+  context_overflow: "The conversation does not fit the model's context window.",
+};
+const WRONG_ADDRESS = "The model provider has no such model or address. Check the model's name and `baseURL`.";
+
+/** Thrown by a reader that meets an error inside a 200. It is classified where the secrets are known. */
+export class StreamError extends Error {
+  readonly body: Json;
+
+  constructor(body: Json) {
+    super("The provider reported an error");
+    this.body = body;
+  }
+}
+
+/** Something that went wrong, in the provider's words. */
+export interface Failure {
+  /** Parsed JSON, or text. */
+  body: Json;
+  /** Absent for an error inside a 200. */
+  response?: Pick<Response, "status" | "headers">;
+  /** Some of the reply had arrived. */
+  started?: boolean;
+}
+
+/** Decides what a provider's error means, and whether to try again. */
+export function classify({ body, response, started }: Failure, secrets: readonly string[]): ModelError {
+  const error = unwrap(body);
+  // These two fields repeat what the user or the model wrote, which could hold any phrase.
+  const words = JSON.stringify(error, (key, value) => (key === "input" || key === "failed_generation" ? 0 : value));
+  const status = response?.status ?? embeddedStatus(error);
+  const retryAfterMs = waitInHeaders(response?.headers) ?? waitInWords(words);
+  const slipped = MODEL_SLIP.test(words);
+  const code = slipped ? "provider_unavailable" : codeFor(status, words, retryAfterMs !== undefined);
+
+  const transient = code === "provider_rate_limit" || code === "provider_unavailable" || code === "provider_timeout";
+  const advice = response?.headers.get("x-should-retry");
+  const misdirected = code === "provider_rejected" && status !== undefined && (status < 400 || status === 404);
+  const mayHaveWorked = slipped || code === "provider_timeout" || (!response && code === "provider_unavailable");
+  return new ModelError(code, misdirected ? WRONG_ADDRESS : MESSAGES[code], {
+    retryable: transient ? advice !== "false" : code === "provider_rejected" && advice === "true",
+    retryAfterMs,
+    detail: toDetail((response ? `HTTP ${response.status}: ` : "") + describe(error), secrets),
+    refused: !started && !mayHaveWorked,
+  });
+}
+
+/** Foreign text made fit for `ModelError.detail`. */
+export function toDetail(text: string, secrets: readonly string[]): string {
+  return cutToChars(redact(cutToChars(text, 2 * MAX_DETAIL_CHARS), secrets), MAX_DETAIL_CHARS);
+}
+
+function codeFor(status: number | undefined, words: string, saysWhen: boolean): ModelErrorCode {
+  if (status === 402 || NO_CREDIT.test(words) || (QUOTA.test(words) && !saysWhen)) return "provider_quota";
+  if (status === 401 || WRONG_KEY.test(words)) return "provider_auth";
+  if (status === 413 || OVERFLOW.test(words)) return "context_overflow";
+  if (status === undefined) {
+    if (RATE_LIMIT.test(words)) return "provider_rate_limit";
+    if (words.includes("authentication_error")) return "provider_auth";
+    return BAD_REQUEST.test(words) || FILTERED.test(words) ? "provider_rejected" : "provider_unavailable";
+  }
+  if (status === 403) return FILTERED.test(words) ? "provider_rejected" : "provider_auth";
+  if (status === 429) return "provider_rate_limit";
+  if (status === 408 || status === 504 || status === 524) return "provider_timeout";
+  return status === 409 || status === 498 || status >= 500 ? "provider_unavailable" : "provider_rejected";
+}
+
+/** The error itself, which may come bare, as text, in an array, or under `error` or `errors`. */
+function unwrap(body: Json): Fields {
+  const first = (value: Json | undefined): Json | undefined => (Array.isArray(value) ? value[0] : value);
+  const outer = first(body);
+  if (!isRecord(outer)) return { message: textOf(outer) };
+  const inner = outer.error ?? first(outer.errors);
+  return isRecord(inner) ? inner : outer;
+}
+
+function embeddedStatus(error: Fields): number | undefined {
+  return [error.status_code, error.status, error.code].map(Number).find((status) => status >= 400 && status < 600);
+}
+
+function describe(error: Fields): string {
+  const raw = textOf(fieldsOf(error.metadata).raw);
+  const cause = textOf(unwrap(parseJson(raw) ?? raw).message) || raw;
+  const said = [textOf(error.error), textOf(error.message), cause].filter(Boolean).join(": ");
+  if (!said) return error.message === "" ? "no message" : JSON.stringify(error);
+  return error.code ? `${said} (${textOf(error.code)})` : said;
+}
+
+function waitInHeaders(headers: Headers | undefined): number | undefined {
+  const after = headers?.get("retry-after") || "none";
+  const waitsMs = [
+    Number(headers?.get("retry-after-ms") || "none"),
+    Number(after) * 1000,
+    Date.parse(after) - Date.now(),
+  ];
+  const waitMs = waitsMs.find(Number.isFinite);
+  return waitMs === undefined ? undefined : Math.max(0, Math.ceil(waitMs));
+}
+
+const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+
+/** Reads `"retryDelay": "17s"`, `try again in 1m2.5s` and `retry after 6 seconds`. */
+function waitInWords(words: string): number | undefined {
+  const wait = /(?:retryDelay[\\": ]+|(?:try again|retry) (?:in|after) )((?:\d+(?:\.\d+)? ?(?:ms|[smh]))+)/i.exec(
+    words,
+  );
+  if (!wait?.[1]) return undefined;
+  let waitMs = 0;
+  for (const [, amount, unit = ""] of wait[1].toLowerCase().matchAll(/([\d.]+) ?(ms|[smh])/g)) {
+    waitMs += Number(amount) * (UNIT_MS[unit] ?? 0);
+  }
+  return Math.ceil(waitMs);
+}

@@ -1,0 +1,174 @@
+import type { EventSourceMessage } from "eventsource-parser";
+import { abortable } from "../../common/async.ts";
+import { isRecord } from "../../common/json.ts";
+import { ModelError } from "../error.ts";
+import type { ReplySink } from "../model.ts";
+import { BodyText } from "./body.ts";
+import { classify, StreamError, toDetail } from "./classify.ts";
+import type { Endpoint } from "./endpoint.ts";
+import { Frames } from "./frames.ts";
+import type { ProviderOptions } from "./options.ts";
+import { post } from "./post.ts";
+import type { ChunkReader, Ending, Reply } from "./reply.ts";
+import { parseJson } from "./values.ts";
+import { Watchdog } from "./watchdog.ts";
+
+const FIRST_TOKEN_TIMEOUT_MS = 300_000;
+const NEXT_TOKEN_TIMEOUT_MS = 120_000;
+/** The wait for usage after a whole reply, and for the body of an error. */
+const TRAILER_TIMEOUT_MS = 5000;
+/** The wait for the body's end after its last event. A body read to its end leaves the connection fit for reuse. */
+const CLOSE_TIMEOUT_MS = 100;
+const MAX_ERROR_CHARS = 64 * 1024;
+
+/** One request to a provider, from the first byte sent to the last one read. */
+export class Exchange {
+  readonly #options: ProviderOptions;
+  readonly #endpoint: Endpoint;
+  readonly #sink: ReplySink;
+  readonly #reply: Reply;
+  readonly #reader: ChunkReader;
+  readonly #connection = new AbortController();
+  readonly #watchdog = new Watchdog(() => this.#close());
+  #body: BodyText | undefined;
+
+  constructor(options: ProviderOptions, endpoint: Endpoint, sink: ReplySink, reply: Reply, reader: ChunkReader) {
+    this.#options = options;
+    this.#endpoint = endpoint;
+    this.#sink = sink;
+    this.#reply = reply;
+    this.#reader = reader;
+  }
+
+  async run(request: string): Promise<Ending> {
+    const { signal } = this.#sink;
+    signal.throwIfAborted();
+    const close = (): void => this.#close();
+    signal.addEventListener("abort", close);
+    try {
+      this.#watchdog.allow(this.#patienceMs());
+      await this.#readReply(await this.#open(request));
+      const ending = this.#reader.end();
+      await this.#deliver();
+      signal.throwIfAborted();
+      return ending;
+    } catch (error) {
+      this.#close();
+      signal.throwIfAborted();
+      if (!(error instanceof StreamError)) throw error;
+      throw classify({ body: error.body, started: this.#reply.started }, this.#endpoint.secrets);
+    } finally {
+      this.#watchdog.stop();
+      signal.removeEventListener("abort", close);
+    }
+  }
+
+  #close(): void {
+    this.#watchdog.stop();
+    this.#connection.abort();
+    this.#body?.cancel();
+  }
+
+  #patienceMs(): number {
+    const { firstTokenTimeoutMs = FIRST_TOKEN_TIMEOUT_MS, nextTokenTimeoutMs = NEXT_TOKEN_TIMEOUT_MS } = this.#options;
+    const { state, started } = this.#reply;
+    if (state === "open") return started ? nextTokenTimeoutMs : firstTokenTimeoutMs;
+    return Math.min(nextTokenTimeoutMs, state === "finished" ? TRAILER_TIMEOUT_MS : CLOSE_TIMEOUT_MS);
+  }
+
+  /** Sends the request, and gives the body of a successful response. */
+  async #open(request: string): Promise<BodyText> {
+    const { signal } = this.#connection;
+    let response: Response;
+    try {
+      response = await abortable(post(this.#endpoint, request, signal, this.#options.fetch), signal);
+    } catch (error) {
+      if (signal.aborted) throw this.#timedOut();
+      throw this.#unavailable("The model provider could not be reached. If this lasts, check `baseURL`.", error, true);
+    }
+    this.#body = new BodyText(response);
+    if (response.ok) return this.#body;
+
+    this.#watchdog.allow(Math.min(this.#patienceMs(), TRAILER_TIMEOUT_MS));
+    const text = await this.#body.start(MAX_ERROR_CHARS);
+    throw classify({ body: parseJson(text) ?? text, response }, this.#endpoint.secrets);
+  }
+
+  async #readReply(body: BodyText): Promise<void> {
+    const reply = this.#reply;
+    const frames = new Frames();
+    for (let ended = false; !ended; ) {
+      const text = await body.next();
+      ended = text === undefined;
+      const { size, state } = reply;
+      for (const event of text === undefined ? frames.end() : frames.feed(text)) {
+        this.#readEvent(event, ended);
+        const waiting = this.#deliver();
+        if (waiting) await waiting;
+      }
+      if (reply.size !== size || reply.state !== state) this.#watchdog.allow(this.#patienceMs());
+    }
+
+    const stalled = this.#connection.signal.aborted;
+    if (frames.unframed !== undefined && !stalled && !body.failure) this.#readWhole(frames.unframed);
+    if (reply.state === "open") {
+      throw stalled ? this.#timedOut() : this.#unavailable("The model's reply was cut off. Try again.", body.failure);
+    }
+    if (!reply.started && !reply.usage && !this.#reader.finished) throw this.#empty();
+  }
+
+  #readEvent({ event, data }: EventSourceMessage, isLast: boolean): void {
+    if (this.#reply.state === "closed") return;
+    if (data.startsWith("[DONE]")) {
+      this.#reply.state = "closed";
+      return;
+    }
+    const chunk = data ? parseJson(data) : undefined;
+    if (isRecord(chunk)) this.#reader.read(chunk);
+    if (event === "error" || (Array.isArray(chunk) && isRecord(chunk[0]) && chunk[0].error)) {
+      throw new StreamError(chunk ?? data);
+    }
+    // Words such as `ping` are harmless, but to skip a broken chunk would lose part of the reply unnoticed.
+    if (chunk === undefined && data.startsWith("{") && !isLast) {
+      throw this.#unavailable("The model provider sent a broken reply. Try again.", data);
+    }
+  }
+
+  /** Reads a 200 that held no events: a reply that was not streamed, an error, or something else altogether. */
+  #readWhole(text: string): void {
+    if (/^\s*(?::|$)/.test(text)) throw this.#empty();
+    const body = parseJson(text);
+    if (isRecord(body)) this.#reader.read(body);
+    if (this.#reply.started || this.#reply.state !== "open") this.#reply.state = "closed";
+    else if (body !== undefined) throw new StreamError(body);
+    else throw this.#unavailable("The model provider's answer is not a model's reply. Check `baseURL`.", text, true);
+  }
+
+  /** Hands the pending deltas to the sink. There is a promise only if the sink made one. */
+  #deliver(): Promise<void> | undefined {
+    for (let delta = this.#reply.pending.shift(); delta; delta = this.#reply.pending.shift()) {
+      if (this.#connection.signal.aborted) this.#sink.signal.throwIfAborted();
+      const waiting = this.#sink.delta(delta);
+      if (!waiting) continue;
+      this.#watchdog.pause();
+      return waiting.then(() => this.#deliver());
+    }
+    return undefined;
+  }
+
+  #timedOut(): ModelError {
+    const what = this.#reply.started ? "stalled in the middle of its reply" : "did not start its reply";
+    const message = `The model ${what} (nothing for ${this.#patienceMs()} ms). Try again.`;
+    return new ModelError("provider_timeout", message, { retryable: true });
+  }
+
+  #empty(): ModelError {
+    return this.#unavailable("The model provider sent nothing. Some do that when `contextWindow` is set too high.");
+  }
+
+  #unavailable(message: string, cause?: unknown, refused = false): ModelError {
+    const words = cause instanceof Error && cause.cause ? `${cause}: ${cause.cause}` : cause && String(cause);
+    const detail = typeof words === "string" ? toDetail(words, this.#endpoint.secrets) : undefined;
+    return new ModelError("provider_unavailable", message, { retryable: true, detail, refused });
+  }
+}

@@ -1,0 +1,40 @@
+import { isRecord, type Json } from "../../common/json.ts";
+
+// A provider's JSON is read through these, so that a missing, null or mistyped field reads as an empty one.
+
+/** An object that came from `JSON.parse`. */
+export type Fields = { readonly [key: string]: Json };
+
+const NO_FIELDS: Fields = {};
+const NO_ITEMS: readonly Json[] = [];
+
+export function fieldsOf(value: Json | undefined): Fields {
+  return isRecord(value) ? value : NO_FIELDS;
+}
+
+export function itemsOf(value: Json | undefined): readonly Json[] {
+  return Array.isArray(value) ? value : NO_ITEMS;
+}
+
+/** Some servers send a piece of text that looks like a number as one. */
+export function textOf(value: Json | undefined): string {
+  if (typeof value === "string") return value;
+  return typeof value === "number" ? String(value) : "";
+}
+
+export function countOf(value: Json | undefined): number {
+  return typeof value === "number" && value > 0 && Number.isFinite(value) ? value : 0;
+}
+
+/** A call's arguments as text, also where the provider has parsed them already. */
+export function argumentsOf(value: Json | undefined): string {
+  return typeof value === "object" && value !== null ? JSON.stringify(value) : textOf(value);
+}
+
+export function parseJson(text: string): Json | undefined {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
