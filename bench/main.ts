@@ -1,0 +1,107 @@
+import { execFileSync } from "node:child_process";
+import { readFileSync, writeFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { gzipSync } from "node:zlib";
+import { App } from "./app.ts";
+import { bundle } from "./bundle.ts";
+import { flags } from "./flags.ts";
+import { measureCancel } from "./measure/cancel.ts";
+import { measureCpu } from "./measure/cpu.ts";
+import { measureCrowd } from "./measure/crowd.ts";
+import { profile } from "./measure/profile.ts";
+import { measureUsage } from "./measure/usage.ts";
+import { chart } from "./report/chart.ts";
+import { profileTable, tables } from "./report/tables.ts";
+import { emptyResults, type Results } from "./results.ts";
+import type { System } from "./systems.ts";
+import type { Workload } from "./workloads.ts";
+
+const resultsFile = new URL("results.json", import.meta.url);
+const chartFile = new URL("../docs/performance.svg", import.meta.url);
+
+function progress(label: string): void {
+  console.error(`[${Math.round(process.uptime())} s] ${label}`);
+}
+
+function systemsFor(workload: Workload): System[] {
+  return flags.systems.filter(({ id }) => workload.systems?.includes(id) ?? true);
+}
+
+/** Every measurement gets fresh processes, so that its figures do not depend on what ran before it. */
+async function withApps<Result>(
+  systems: System[],
+  { worker, ...options }: { worker?: string; metered?: boolean; inspector?: boolean },
+  measure: (apps: App[]) => Promise<Result>,
+): Promise<Result> {
+  const apps: App[] = [];
+  for (const system of systems) {
+    const { code } = await bundle(worker ?? system.id);
+    apps.push(await new App(system).start({ code, ...options }));
+  }
+  const result = await measure(apps);
+  for (const app of apps) app.workerd.stop();
+  return result;
+}
+
+async function measureAll(): Promise<Results> {
+  const results = emptyResults();
+  const wanted = (measure: string, label = ""): boolean => {
+    if (flags.measures.has(measure)) progress(`${measure} ${label}`);
+    return flags.measures.has(measure);
+  };
+  for (const workload of flags.workloads) {
+    const { id, title, target, worker } = workload;
+    const systems = systemsFor(workload);
+    const rounds = flags.rounds ?? workload.rounds;
+    const timing = wanted("cpu", id)
+      ? await withApps(systems, { worker }, (apps) => measureCpu(apps, workload, rounds))
+      : {};
+    const usage = wanted("usage", id)
+      ? await withApps(systems, { worker, metered: true }, (apps) => measureUsage(apps, workload, rounds))
+      : {};
+    results.workloads.push({ id, title, target, timing, usage });
+  }
+  if (wanted("bundle")) {
+    for (const { id } of flags.systems) results.gzippedKb[id] = gzipSync((await bundle(id)).code).length / 1000;
+  }
+  if (wanted("cancel")) {
+    results.cancelMs = await withApps(flags.systems, {}, (apps) => measureCancel(apps, flags.rounds ?? 20));
+  }
+  if (wanted("crowd")) {
+    await withApps(flags.systems, { inspector: true }, async (apps) => {
+      for (const app of apps) results.crowd[app.system.id] = await measureCrowd(app);
+    });
+  }
+  progress("done");
+  return results;
+}
+
+async function profileAll(): Promise<void> {
+  for (const workload of flags.workloads) {
+    for (const system of systemsFor(workload)) {
+      const { code, sourceMap } = await bundle(workload.worker ?? system.id, false);
+      const app = await new App(system).start({ code, inspector: true });
+      const functions = await profile(app, workload, flags.rounds ?? workload.rounds, sourceMap);
+      app.workerd.stop();
+      console.log(profileTable(`${system.title}: ${workload.title}`, functions));
+    }
+  }
+}
+
+// Exiting is what stops the workerd processes and removes their files.
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
+
+if (flags.profile) {
+  await profileAll();
+} else {
+  const results: Results = flags.report ? JSON.parse(readFileSync(resultsFile, "utf8")) : await measureAll();
+  console.log(tables(results));
+  if (flags.whole) {
+    const rounded = (_key: string, value: unknown): unknown => (typeof value === "number" ? +value.toFixed(2) : value);
+    writeFileSync(resultsFile, `${JSON.stringify(results, rounded, 2)}\n`);
+    // The file is committed, so it has to pass the format check.
+    const biome = fileURLToPath(new URL("../node_modules/.bin/biome", import.meta.url));
+    execFileSync(biome, ["format", "--write", fileURLToPath(resultsFile)], { stdio: ["ignore", 2, 2] });
+  }
+  if (flags.whole || flags.report) writeFileSync(chartFile, chart(results));
+}

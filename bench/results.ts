@@ -1,0 +1,71 @@
+import { readFileSync } from "node:fs";
+import { availableParallelism, cpus, release, totalmem, type } from "node:os";
+import type { SystemId } from "./systems.ts";
+import { compatibilityDate } from "./workerd.ts";
+import type { Workload } from "./workloads.ts";
+
+export type BySystem<Value> = Partial<Record<SystemId, Value>>;
+
+export interface Timing {
+  cpuMs: number;
+  cpuMsByRound: number[];
+  firstTokenMs: number;
+}
+
+/** What Cloudflare bills a turn for, CPU aside. */
+export interface Usage {
+  rowsWritten: number;
+  rowsRead: number;
+  workerRequests: number;
+  objectRequests: number;
+  awakeMs: number;
+}
+
+export interface Crowd {
+  conversations: number;
+  complete: number;
+  heapKbEach: number;
+  residentKbEach: number;
+}
+
+export interface WorkloadResult extends Pick<Workload, "id" | "title" | "target"> {
+  timing: BySystem<Timing>;
+  usage: BySystem<Usage>;
+}
+
+/** The content of `results.json`. */
+export interface Results {
+  date: string;
+  hardware: string;
+  compatibilityDate: string;
+  versions: Record<string, string>;
+  workloads: WorkloadResult[];
+  gzippedKb: BySystem<number>;
+  cancelMs: BySystem<number | null>;
+  crowd: BySystem<Crowd>;
+}
+
+/** Results that so far say only when, where and on what they are measured. */
+export function emptyResults(): Results {
+  const folders = [
+    "..",
+    ...["workerd", "hono", "zod", "openai"].map((name) => `../node_modules/${name}`),
+    ...["agents", "@cloudflare/ai-chat", "ai", "@ai-sdk/openai"].map((name) => `node_modules/${name}`),
+  ];
+  const versions: Record<string, string> = { node: process.versions.node };
+  for (const folder of folders) {
+    const { name, version } = JSON.parse(readFileSync(new URL(`${folder}/package.json`, import.meta.url), "utf8"));
+    versions[name] = version;
+  }
+  const memory = `${Math.round(totalmem() / 2 ** 30)} GiB`;
+  return {
+    date: new Date().toISOString().slice(0, 10),
+    hardware: `${cpus()[0]?.model}, ${availableParallelism()} cores, ${memory}, ${type()} ${release()}`,
+    compatibilityDate,
+    versions,
+    workloads: [],
+    gzippedKb: {},
+    cancelMs: {},
+    crowd: {},
+  };
+}

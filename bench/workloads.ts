@@ -1,0 +1,100 @@
+import type { App, Turn } from "./app.ts";
+import type { Reply } from "./script.ts";
+import type { SystemId } from "./systems.ts";
+
+/** The measured part of a workload. CPU is divided among the turns it gives, if it gives any. */
+export type Action = () => Promise<Turn[]>;
+
+/** One row of the tables. To measure something at two sizes, list it twice. */
+export interface Workload {
+  id: string;
+  title: string;
+  /** Default: all. */
+  systems?: SystemId[];
+  /** A file of `workers/` to run in place of the system's own, for a workload that needs another agent. */
+  worker?: string;
+  rounds: number;
+  actionsPerRound: number;
+  /** It mostly waits, so the systems run it at the same time, and once less: no round is spent on warming up. */
+  slow?: boolean;
+  /** How many times less CPU than the Agents SDK, and the most rows written. */
+  target?: { timesLess: number; rows?: number };
+  /** Unmeasured set-up. With `alone`, the action must keep to one conversation. */
+  prepare(app: App, alone: boolean): Promise<Action>;
+}
+
+const short: Reply = { deltas: 20 };
+
+/** The second turn of one conversation, or of several at once. */
+function secondTurn(reply: Reply, atOnce = 1): Workload["prepare"] {
+  return async (app, alone) => {
+    const conversations = Array.from({ length: alone ? 1 : atOnce }, () => app.conversation());
+    for (const conversation of conversations) await conversation.turn(short);
+    return () => Promise.all(conversations.map((conversation) => conversation.turn(reply)));
+  };
+}
+
+export const workloads: Workload[] = [
+  {
+    id: "new",
+    title: "new conversation, 20 deltas",
+    rounds: 9,
+    actionsPerRound: 5,
+    target: { timesLess: 4, rows: 14 },
+    prepare: async (app) => async () => [await app.conversation().turn(short)],
+  },
+  {
+    id: "next",
+    title: "next turn, 20 deltas",
+    rounds: 9,
+    actionsPerRound: 5,
+    target: { timesLess: 4, rows: 5 },
+    prepare: secondTurn(short),
+  },
+  {
+    id: "burst",
+    title: "1,000 deltas at once",
+    rounds: 9,
+    actionsPerRound: 1,
+    target: { timesLess: 20, rows: 5 },
+    prepare: secondTurn({ deltas: 1000 }),
+  },
+  {
+    id: "tools",
+    title: "5 tool steps",
+    systems: ["ai-sdk", "agents", "turnlog"],
+    rounds: 9,
+    actionsPerRound: 4,
+    target: { timesLess: 4, rows: 15 },
+    prepare: secondTurn({ ...short, toolSteps: 5 }),
+  },
+  {
+    id: "history",
+    title: "after 400 messages",
+    rounds: 9,
+    actionsPerRound: 2,
+    target: { timesLess: 5 },
+    async prepare(app) {
+      const conversation = app.conversation("history");
+      while (conversation.turns < 200) await conversation.turn(short);
+      return async () => [await conversation.turn(short)];
+    },
+  },
+  {
+    id: "parallel",
+    title: "25 at once, 200 deltas 10 ms apart",
+    rounds: 3,
+    actionsPerRound: 1,
+    target: { timesLess: 6 },
+    prepare: secondTurn({ deltas: 200, gapMs: 10 }, 25),
+  },
+  // At a real model's pace, time awake and the alarms of a running turn show in the bill.
+  {
+    id: "long",
+    title: "1,000 deltas over 20 s",
+    rounds: 1,
+    actionsPerRound: 1,
+    slow: true,
+    prepare: secondTurn({ deltas: 1000, gapMs: 20 }),
+  },
+];
