@@ -1,5 +1,5 @@
 import { onTestFinished } from "vitest";
-import type { ModelMessage } from "../../src/conversation/model-message.ts";
+import type { AssistantMessage, ModelMessage } from "../../src/conversation/model-message.ts";
 import type { Usage } from "../../src/events/values.ts";
 import { type ChatCompletionsOptions, chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
 import { Draft } from "../../src/models/draft.ts";
@@ -40,6 +40,10 @@ export async function ask(model: Model, request: Partial<ModelRequest> = {}, sin
   const message = { ...draft.message(), providerState: outcome.providerState };
   const calls = message.toolCalls.map((call) => [call.name, call.arguments]);
   return { ...outcome, message, content: draft.content, reasoning: draft.reasoning, calls, deltas };
+}
+
+export function resultsFor({ toolCalls }: AssistantMessage): ModelMessage[] {
+  return toolCalls.map(({ id, name }) => ({ role: "tool", toolCallId: id, name, content: "Done" }));
 }
 
 export function sse(...chunks: unknown[]): string {

@@ -1,5 +1,5 @@
 import { isRecord, type Json } from "../../common/json.ts";
-import type { Reply } from "../http/reply.ts";
+import { MAX_CALLS, type Reply, runaway } from "../http/reply.ts";
 import { argumentsOf, type Fields, fieldsOf, parseJson, textOf } from "../http/values.ts";
 import type { ModelRequest } from "../model.ts";
 
@@ -74,8 +74,9 @@ export class CallReader {
       calls.at(-1);
     if (nearest && !startsAnother(fragment, nearest)) return nearest;
 
+    if (calls.length === MAX_CALLS) throw runaway();
     const call: Call = { id, index, name: "", arguments: "" };
-    this.#reply.grow(id.length + 1);
+    this.#reply.grow(id.length);
     calls.push(call);
     return call;
   }

@@ -7,7 +7,7 @@ import { countOf, type Fields, fieldsOf } from "./values.ts";
 
 /** Several times what the largest output limit of any model allows. */
 const MAX_REPLY_CHARS = 4 * 1024 * 1024;
-const MAX_CALLS = 1024;
+export const MAX_CALLS = 1024;
 const MAX_MODEL_NAME_CHARS = 200;
 
 export function runaway(): ModelError {

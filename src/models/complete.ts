@@ -1,0 +1,66 @@
+import { sleep } from "../common/async.ts";
+import type { AssistantMessage } from "../conversation/model-message.ts";
+import { addUsage, NO_USAGE } from "../events/usage.ts";
+import type { FinishReason, Usage } from "../events/values.ts";
+import { Draft } from "./draft.ts";
+import { ModelError } from "./error.ts";
+import type { Model, ModelRequest } from "./model.ts";
+import { Attempts } from "./retry.ts";
+import { estimateTokens, messageTokens } from "./tokens.ts";
+
+/** One whole reply. `usage` includes the attempts that failed before it. */
+export interface Completion {
+  message: AssistantMessage;
+  finishReason: FinishReason;
+  usage: Usage;
+}
+
+/**
+ * Gets one whole reply outside any conversation, with the model's retries and fallbacks.
+ * `onUsage` hears of each attempt's tokens, so that they can be counted even if this rejects.
+ *
+ * @example
+ * const messages = [{ role: "user", content: "Name this conversation: …" }] as const;
+ * const { message } = await complete(model, { messages, tools: [], settings: {} });
+ */
+export async function complete(
+  model: Model,
+  request: ModelRequest,
+  signal: AbortSignal = new AbortController().signal,
+  onUsage?: (usage: Usage) => void,
+): Promise<Completion> {
+  const attempts = new Attempts(model);
+  let usage = NO_USAGE;
+  for (;;) {
+    signal.throwIfAborted();
+    const draft = new Draft();
+    let reported: Usage | undefined;
+    const count = (): void => {
+      const used = { model: attempts.model.name, ...(reported ?? estimateUsage(request, draft.message())) };
+      usage = addUsage(usage, used);
+      onUsage?.(used);
+    };
+    try {
+      const { finishReason, providerState } = await attempts.model.generate(request, {
+        signal,
+        delta: (delta) => void draft.add(delta),
+        usage: (report) => {
+          reported = report;
+        },
+      });
+      count();
+      return { message: { ...draft.message(), ...(providerState && { providerState }) }, finishReason, usage };
+    } catch (error) {
+      if (reported || !(error instanceof ModelError && error.refused)) count();
+      const delayMs = error instanceof ModelError && !signal.aborted ? attempts.next(error) : undefined;
+      if (delayMs === undefined) throw error;
+      await sleep(delayMs, signal);
+    }
+  }
+}
+
+function estimateUsage({ messages, tools }: ModelRequest, reply: AssistantMessage): Usage {
+  const toolTokens = tools.length > 0 ? estimateTokens(JSON.stringify(tools)) : 0;
+  const inputTokens = messages.reduce((sum, message) => sum + messageTokens(message, estimateTokens), toolTokens);
+  return { inputTokens, outputTokens: messageTokens(reply, estimateTokens), estimated: true };
+}

@@ -1,0 +1,201 @@
+import type { Json } from "../../common/json.ts";
+import type { FinishReason } from "../../events/values.ts";
+import { StreamError } from "../http/classify.ts";
+import type { ChunkReader, Ending, Reply } from "../http/reply.ts";
+import { argumentsOf, type Fields, fieldsOf, itemsOf, textOf } from "../http/values.ts";
+
+type Kind = "message" | "reasoning" | "function_call";
+
+/** An output item that is being streamed. */
+interface Item {
+  kind: Kind;
+  /** Its text or arguments so far. */
+  streamed: string;
+  name: string;
+  callIndex?: number;
+  /** Which part of a summary is being streamed. */
+  part?: Json | undefined;
+}
+
+/** Reads Responses events. Items are told apart by their place in the output, because gateways change their ids. */
+export class ResponsesReader implements ChunkReader {
+  finished = false;
+  readonly #reply: Reply;
+  readonly #open = new Map<Json | undefined, Item>();
+  /** The kinds of item that have given some content. */
+  readonly #shown = new Set<Kind>();
+  /** `place` is 0 before the text and the calls, and otherwise one more than the index of the call that follows. */
+  readonly #reasoning: { id?: string; encrypted?: string; place: number }[] = [];
+  #phase = "";
+  #refused = false;
+  #incomplete: string | undefined;
+
+  constructor(reply: Reply) {
+    this.#reply = reply;
+  }
+
+  read(event: Fields): void {
+    const key = event.output_index;
+    switch (event.type) {
+      case "response.output_text.delta":
+        this.#add(this.#item(key, "message"), textOf(event.delta));
+        break;
+      case "response.refusal.delta":
+        this.#refused = true;
+        this.#add(this.#item(key, "message"), textOf(event.delta));
+        break;
+      case "response.reasoning.delta":
+      case "response.reasoning_text.delta":
+      case "response.reasoning_summary_text.delta":
+        this.#add(this.#item(key, "reasoning"), textOf(event.delta), event.summary_index);
+        break;
+      case "response.function_call_arguments.delta":
+        this.#add(this.#item(key, "function_call"), textOf(event.delta));
+        break;
+      case "response.function_call_arguments.done":
+        this.#catchUp(this.#item(key, "function_call"), argumentsOf(event.arguments));
+        break;
+      case "response.output_item.added":
+        this.#begin(key, fieldsOf(event.item));
+        break;
+      case "response.output_item.done":
+        this.#complete(key, fieldsOf(event.item));
+        break;
+      case "response.completed":
+      case "response.done":
+      case "response.incomplete":
+      case "response.failed":
+        this.#finish(fieldsOf(event.response), event.type);
+        break;
+      default:
+        if (event.output) this.#finish(event, "");
+        else if (event.type === "error" || event.error) throw new StreamError(event);
+    }
+  }
+
+  end(): Ending {
+    const data = {
+      ...(this.#reasoning.length > 0 && { reasoning: this.#reasoning }),
+      ...(this.#phase && { phase: this.#phase }),
+    };
+    return { finishReason: this.#finishReason(), data: Object.keys(data).length > 0 ? data : undefined };
+  }
+
+  #item(key: Json | undefined, kind: Kind): Item {
+    const known = this.#open.get(key);
+    if (known?.kind === kind) return known;
+    const item: Item = { kind, streamed: "", name: "" };
+    this.#open.set(key, item);
+    return item;
+  }
+
+  #add(item: Item, content: string, part?: Json): void {
+    const { kind, name } = item;
+    if (kind === "function_call") {
+      item.callIndex ??= this.#reply.nextCall();
+      this.#reply.add({ kind: "toolCall", index: item.callIndex, name, content });
+    } else if (!content) return;
+    else if (kind === "message") this.#reply.add({ kind: "text", content });
+    else {
+      const startsParagraph = this.#shown.has(kind) && (!item.streamed || part !== item.part);
+      item.part = part;
+      this.#reply.add({ kind, content: startsParagraph ? `\n\n${content}` : content });
+    }
+    item.streamed += content;
+    this.#shown.add(kind);
+  }
+
+  /** Adds what the deltas left out of `whole`. Some servers send no deltas at all. */
+  #catchUp(item: Item, whole: string): void {
+    const { streamed } = item;
+    if (whole.length > streamed.length && whole.startsWith(streamed)) this.#add(item, whole.slice(streamed.length));
+  }
+
+  #name(call: Item, name: string): void {
+    if (!name || name === call.name) return;
+    this.#reply.grow(name.length);
+    call.name = name;
+    this.#add(call, "");
+  }
+
+  #begin(key: Json | undefined, raw: Fields): void {
+    this.#open.delete(key);
+    // A new item shows that the model is at work, even one with nothing to stream, such as hidden reasoning.
+    this.#reply.grow(1);
+    if (raw.type === "function_call") this.#name(this.#item(key, raw.type), textOf(raw.name));
+  }
+
+  #complete(key: Json | undefined, raw: Fields, place = this.#place()): void {
+    if (raw.type === "function_call") {
+      const call = this.#item(key, raw.type);
+      this.#name(call, textOf(raw.name));
+      this.#catchUp(call, argumentsOf(raw.arguments));
+    } else if (raw.type === "message") {
+      const parts = itemsOf(raw.content).map(fieldsOf);
+      this.#refused ||= parts.some((part) => part.refusal);
+      this.#phase = textOf(raw.phase) || this.#phase;
+      this.#catchUp(this.#item(key, raw.type), parts.map((part) => textOf(part.text || part.refusal)).join(""));
+    } else if (raw.type === "reasoning") {
+      const item = this.#item(key, raw.type);
+      const clear = paragraphs(raw.content);
+      if (!item.streamed) this.#add(item, clear || paragraphs(raw.summary));
+      if (raw.encrypted_content || clear) this.#keep(raw, place);
+    }
+    this.#open.delete(key);
+  }
+
+  #place(): number {
+    return this.#shown.has("message") || this.#reply.callCount > 0 ? this.#reply.callCount + 1 : 0;
+  }
+
+  /** Reasoning in the clear is not kept twice: it goes back from the message's own `reasoning`. */
+  #keep(raw: Fields, place: number): void {
+    const [id, encrypted] = [textOf(raw.id), textOf(raw.encrypted_content)];
+    this.#reply.grow(id.length + encrypted.length + 1);
+    this.#reasoning.push({ ...(id && { id }), ...(encrypted && { encrypted }), place });
+  }
+
+  #finish(response: Fields, type: string): void {
+    const reply = this.#reply;
+    if (response.model) reply.model = textOf(response.model);
+    reply.report(response.usage);
+    if (
+      response.error ||
+      type === "response.failed" ||
+      response.status === "failed" ||
+      response.status === "cancelled"
+    ) {
+      throw new StreamError(response.error ?? "The response failed");
+    }
+
+    // The final output repeats the items, not always at the same places, so it only stands in for what never came.
+    const output = itemsOf(response.output).map(fieldsOf);
+    const shown = new Set<Json | undefined>(this.#shown);
+    if (this.#reasoning.length > 0) shown.add("reasoning");
+    // Reasoning that turns up after the rest has streamed was done before it.
+    const place = reply.started ? 0 : undefined;
+    for (const [index, raw] of output.entries()) {
+      if (!shown.has(raw.type) || this.#open.get(index)?.kind === raw.type) this.#complete(index, raw, place);
+    }
+    if (this.#reasoning.length === 0) for (const raw of output) if (raw.encrypted_content) this.#keep(raw, 0);
+
+    if (type === "response.incomplete" || response.status === "incomplete") {
+      this.#incomplete = textOf(fieldsOf(response.incomplete_details).reason);
+    }
+    this.finished = true;
+    reply.state = "closed";
+  }
+
+  #finishReason(): FinishReason {
+    if (this.#refused || this.#incomplete === "content_filter") return "content_filter";
+    if (this.#incomplete !== undefined) return this.#incomplete.includes("tokens") ? "length" : "other";
+    return this.#reply.callCount > 0 ? "tool_calls" : "stop";
+  }
+}
+
+function paragraphs(parts: Json | undefined): string {
+  return itemsOf(parts)
+    .map((part) => textOf(fieldsOf(part).text))
+    .filter(Boolean)
+    .join("\n\n");
+}

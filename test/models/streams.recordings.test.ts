@@ -1,0 +1,67 @@
+import { readFileSync } from "node:fs";
+import * as fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
+import { responsesModel } from "../../src/models/responses/index.ts";
+import { answering, ask, BASICS, DONE, split } from "./support.ts";
+
+interface Expected {
+  content: string;
+  reasoning?: string;
+  toolCalls: { name: string; arguments: string }[];
+  usage?: { inputTokens: number; outputTokens: number };
+  error?: string;
+}
+
+const STREAMS = new URL("../../../shared/streams/", import.meta.url);
+const read = (file: string) => readFileSync(new URL(file, STREAMS), "utf8");
+const EXPECTED: Record<string, Expected[]> = JSON.parse(read("expected.json"));
+
+/** The response bodies in a file. A file of bare chunks may hold several. */
+function bodiesOf(file: string, count: number): string[] {
+  if (file.endsWith(".sse")) return [read(file)];
+  const isChat = file.startsWith("chat-completions/");
+  const bodies: string[] = [];
+  let lastId;
+  for (const line of read(file).split("\n").filter(Boolean)) {
+    const { id, type } = JSON.parse(line);
+    const startsAnother = count > 1 && (isChat ? id !== lastId : type === "response.created");
+    if (startsAnother || bodies.length === 0) bodies.push("");
+    bodies[bodies.length - 1] += `data: ${line}\n\n`;
+    lastId = id;
+  }
+  return isChat ? bodies.map((body) => body + DONE) : bodies;
+}
+
+describe.each(Object.entries(EXPECTED))("%s", (file, responses) => {
+  const create = file.startsWith("responses/") ? responsesModel : chatCompletionsModel;
+  const bodies = bodiesOf(file, responses.length);
+
+  async function check(toPieces: (body: string) => string | Uint8Array[]) {
+    expect(bodies).toHaveLength(responses.length);
+    for (const [index, expected] of responses.entries()) {
+      const { fetch } = answering(toPieces(bodies[index] ?? ""));
+      const outcome = await ask(create({ ...BASICS, fetch }));
+
+      expect(outcome.content).toBe(expected.content);
+      if (expected.reasoning !== undefined) expect(outcome.reasoning).toBe(expected.reasoning);
+      expect(outcome.calls).toEqual(expected.toolCalls.map((call) => [call.name, call.arguments]));
+      expect(outcome.usage).toEqual(expected.usage && expect.objectContaining(expected.usage));
+      expect(outcome.error?.detail).toEqual(expected.error && expect.stringContaining(expected.error));
+      expect(outcome.finishReason === undefined).toBe(expected.error !== undefined);
+    }
+  }
+
+  test("gives the expected reply when it arrives whole", () => check((body) => body));
+
+  test("gives the same when split at random bytes", async () => {
+    const sizes = fc.array(fc.oneof(fc.integer({ min: 1, max: 7 }), fc.integer({ min: 8, max: 900 })), {
+      minLength: 20,
+    });
+    const property = fc.asyncProperty(sizes, (drawn) => {
+      let at = 0;
+      return check((body) => split(body, () => drawn[at++ % drawn.length] ?? 1));
+    });
+    await fc.assert(property, { seed: 5, numRuns: 10 });
+  });
+});

@@ -1,0 +1,29 @@
+import { chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
+import { Draft } from "../../src/models/draft.ts";
+import { ModelError } from "../../src/models/error.ts";
+
+/** Makes one model request as the query says, and answers with what came of it. */
+export default {
+  async fetch(request: Request): Promise<Response> {
+    const { baseURL, abortAt, timeoutMs } = Object.fromEntries(new URL(request.url).searchParams);
+    const nextTokenTimeoutMs = timeoutMs ? Number(timeoutMs) : undefined;
+    const model = chatCompletionsModel({ model: "m", contextWindow: 1000, baseURL, apiKey: "key", nextTokenTimeoutMs });
+    const controller = new AbortController();
+    const draft = new Draft();
+    const end = await model
+      .generate(
+        { messages: [{ role: "user", content: "Hello" }], tools: [], settings: {} },
+        {
+          signal: controller.signal,
+          usage() {},
+          delta(delta) {
+            draft.add(delta);
+            // From a timer, so that the abort finds a read waiting.
+            if (draft.content === abortAt) setTimeout(() => controller.abort("Cancelled"));
+          },
+        },
+      )
+      .catch((error) => ({ error: error instanceof ModelError ? error.code : String(error) }));
+    return Response.json({ content: draft.content, ...end });
+  },
+};
