@@ -1,0 +1,51 @@
+const STATUS_OF_CODE = {
+  invalid_request: 400,
+  unauthorized: 401,
+  forbidden: 403,
+  not_found: 404,
+  method_not_allowed: 405,
+  conflict: 409,
+  gone: 410,
+  too_large: 413,
+  unsupported_media_type: 415,
+  refused: 422,
+  rate_limited: 429,
+  queue_full: 429,
+  too_many_followers: 429,
+  internal: 500,
+  misconfigured: 500,
+  not_configured: 503,
+  unavailable: 503,
+} as const;
+
+export type ErrorCode = keyof typeof STATUS_OF_CODE;
+
+export function isErrorCode(code: string): code is ErrorCode {
+  return Object.hasOwn(STATUS_OF_CODE, code);
+}
+
+/** A refusal whose message is safe to show and names what to change. Over HTTP it is `{ error: { code, message } }`. */
+export class TurnlogError extends Error {
+  override readonly name = "TurnlogError";
+  readonly code: ErrorCode;
+  /** The HTTP status that goes with `code`. */
+  readonly status: (typeof STATUS_OF_CODE)[ErrorCode];
+
+  constructor(code: ErrorCode, message: string) {
+    super(message);
+    this.code = code;
+    this.status = STATUS_OF_CODE[code];
+  }
+}
+
+const MAX_CAUSE_CHARS = 4_000;
+
+/** The text of an unexpected exception. It may hold anything, so it goes into private fields and log lines only. */
+export function describeCause(error: unknown): string {
+  return (error instanceof Error ? (error.stack ?? error.message) : String(error)).slice(0, MAX_CAUSE_CHARS);
+}
+
+/** Writes one structured log line. It is JSON, so no text in it can forge another line. */
+export function report(event: string, fields: Record<string, unknown>): void {
+  console.error(JSON.stringify({ event: `turnlog.${event}`, ...fields }));
+}

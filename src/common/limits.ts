@@ -1,0 +1,59 @@
+const MiB = 1024 * 1024;
+
+/** What one agent's conversations may hold. Change them with `new Agent({ limits })`. */
+export const AGENT_LIMITS = {
+  maxQueuedMessages: 100,
+  maxQueuedBytes: 16 * MiB,
+  maxStoreBytes: MiB,
+  maxToolResultBytes: 8 * MiB,
+  /** How much of a tool's result the model reads. */
+  maxRenderedChars: 100_000,
+  /** The model's window in memory, attachments included. Past it the window is pruned, whatever its token count. */
+  maxWindowChars: 12 * MiB,
+  /** For a tool that sets no `timeout`. */
+  toolTimeoutMs: 600_000,
+  /** Deltas that follow one another within this time go out as one. */
+  deltaMergeMs: 25,
+  /** Restarts, with no step or call finished between them, that fail a turn. */
+  maxRestarts: 5,
+  /** How often the model may correct a reply that does not match `output`. */
+  maxOutputRepairs: 2,
+  maxTurnEndAttempts: 12,
+  /** The wait before the second attempt of `onTurnEnd`. It doubles each time. */
+  turnEndRetryMs: 2_000,
+  turnEndTimeoutMs: 60_000,
+};
+export type AgentLimits = typeof AGENT_LIMITS;
+
+/** What a request may ask for. Change them with `createApp({ limits })`. */
+export const HTTP_LIMITS = {
+  maxBodyBytes: 8 * MiB,
+  maxJsonDepth: 64,
+  maxIdChars: 128,
+  maxFollowers: 100,
+  heartbeatMs: 15_000,
+  /** A follower that takes nothing for this long is dropped. It resumes from its cursor. */
+  stalledFollowerMs: 60_000,
+};
+export type HttpLimits = typeof HTTP_LIMITS;
+
+/** Production refuses rows of 2 MB, and the local runtime does not. The margin is for a row's other columns. */
+export const MAX_ROW_BYTES = 999_000;
+/** A page ends with the commit that takes it past this. */
+export const MAX_PAGE_CHARS = MiB;
+export const MAX_PAGE_ITEMS = 1_000;
+/** What a follower may leave unread in memory. Past it, the follower reads from the log at its own pace. */
+export const MAX_UNREAD_CHARS = MiB;
+/** How far back a message to regenerate from is looked for. */
+export const MAX_REWIND_EVENTS = 50_000;
+/** A snapshot is due after this many commits for each row that it takes, which bounds what a wake reads. */
+export const SNAPSHOT_EVERY_COMMITS = 64;
+export const SNAPSHOT_EVERY_CHARS = 4 * MiB;
+export const WATCHDOG_MS = 5_000;
+/** How long the next turn waits for `onAfterModelInvocation` of a request that was cut short. */
+export const CUT_SHORT_GRACE_MS = 1_000;
+
+/** `defaults` with the given values laid over them. An `undefined` changes nothing. */
+export function withDefaults<T extends object>(defaults: T, given: Partial<T> = {}): T {
+  return { ...defaults, ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)) };
+}

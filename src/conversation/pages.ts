@@ -1,0 +1,120 @@
+// Reading a conversation a page at a time. What is staged must be committed first.
+import type { Json } from "../common/json.ts";
+import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../common/limits.ts";
+import { publicView } from "../events/privacy.ts";
+import type { StoredEvent } from "../events/schema.ts";
+import { addUsage } from "../events/usage.ts";
+import type { Usage } from "../events/values.ts";
+import { parseCursor } from "./cursor.ts";
+import { commitsAfter, visibleCommitsBefore } from "./format.ts";
+import type { Log } from "./log.ts";
+import {
+  type Message,
+  messageOf,
+  type PendingCall,
+  pendingCallOf,
+  type QueuedMessage,
+  queuedMessageOf,
+} from "./messages.ts";
+import { type State, type Status, statusOf } from "./state.ts";
+import { TurnFilter } from "./turn-filter.ts";
+
+const DEFAULT_MESSAGES = 50;
+
+/** A conversation as it stands, with a page of its newest messages. */
+export interface ConversationState {
+  status: Status;
+  /** The turn that is running or waiting. */
+  turn?: string;
+  /** Oldest first. */
+  messages: Message[];
+  /** If there may be older messages: pass it as `before` to get them. */
+  before?: string;
+  pendingCalls: PendingCall[];
+  queued: QueuedMessage[];
+  /** The stores that have been written. */
+  stores: Record<string, Json>;
+  usage: Usage;
+  /** Follow from here to get all that happens next, a reply in progress included. */
+  cursor: string;
+}
+
+/** Stored events in order. If `more` is true, ask again after `cursor`. */
+export interface EventPage {
+  events: StoredEvent[];
+  cursor: string;
+  more: boolean;
+}
+
+interface PageOptions {
+  limit?: number;
+  /** Include what only an admin may see. */
+  private?: boolean;
+}
+
+export function pendingCallsOf(state: State): PendingCall[] {
+  return state.calls.flatMap(({ pending }) => (pending ? [pendingCallOf(pending)] : []));
+}
+
+export function readState(log: Log, options: PageOptions & { before?: string | number }): ConversationState {
+  const { state } = log;
+  const stores = Object.entries(state.stores).filter(([, store]) => store.public || options.private);
+  return {
+    status: statusOf(state, Date.now()),
+    turn: (state.turn ?? state.waiting)?.id,
+    ...readMessages(log, options.before, options.limit ?? DEFAULT_MESSAGES),
+    pendingCalls: pendingCallsOf(state),
+    queued: state.queue.filter(({ kind }) => kind !== "diagnostics" || options.private).map(queuedMessageOf),
+    stores: Object.fromEntries(stores.map(([name, { value }]) => [name, value])),
+    usage: addUsage(state.usage, state.turn?.usage),
+    cursor: `${state.seq}`,
+  };
+}
+
+function readMessages(
+  log: Log,
+  before: string | number | undefined,
+  limit: number,
+): Pick<ConversationState, "messages" | "before"> {
+  let nextSeq = before === undefined ? log.state.seq : parseCursor(before, log.state.seq, "before").seq - 1;
+  const messages: Message[] = [];
+  let chars = 0;
+  const page = (more: boolean): ReturnType<typeof readMessages> => ({
+    messages: messages.reverse(),
+    before: more ? `${nextSeq + 1}` : undefined,
+  });
+  for (const commit of visibleCommitsBefore(log.journal, nextSeq)) {
+    // The newest messages are shown whatever stands after them.
+    if (chars > MAX_PAGE_CHARS && messages.length > 0) return page(true);
+    for (const event of commit.events) {
+      const message = messageOf(event);
+      if (message && messages.length >= limit) return page(true);
+      if (message) messages.push(message);
+      nextSeq = event.desc.type === "Rewound" ? event.desc.toSeq : event.seq - 1;
+    }
+    chars += commit.chars;
+  }
+  return page(false);
+}
+
+export function readEvents(log: Log, options: PageOptions & { after?: string | number; turn?: string }): EventPage {
+  const { journal, state } = log;
+  const { after = 0, turn, limit = MAX_PAGE_ITEMS } = options;
+  let { seq } = parseCursor(after, state.seq);
+  const filter = turn === undefined ? undefined : new TurnFilter(log, turn, seq);
+  seq = Math.max(seq, filter?.afterSeq ?? 0);
+  const events: StoredEvent[] = [];
+  const page = (): EventPage => ({ events, cursor: `${seq}`, more: seq < state.seq && !filter?.ended });
+  let chars = 0;
+  for (const commit of commitsAfter(journal, seq)) {
+    for (const event of commit.events) {
+      if (events.length >= limit || filter?.ended) return page();
+      seq = event.seq;
+      const shown = options.private ? event : publicView(event);
+      if ((filter?.accepts(event) ?? true) && shown) events.push(shown);
+    }
+    chars += commit.chars;
+    if (chars > MAX_PAGE_CHARS) break;
+  }
+  return page();
+}

@@ -1,0 +1,164 @@
+// The part of the fold that the model reads.
+import { cutWithMark } from "../common/text.ts";
+import type { Desc, StoredEvent } from "../events/schema.ts";
+import type { Payload } from "../events/values.ts";
+import { payloadChars, visibleEventsBefore } from "./format.ts";
+import type { Journal } from "./journal.ts";
+import type { ModelMessage } from "./model-message.ts";
+
+const PRUNED_RESULT = "[This result was removed to save space.]";
+const PRUNED_ATTACHMENTS = "[The attachments of this message are no longer available.]";
+
+/** One message of the window. It is replaced, never changed, so estimates and encodings can be cached by identity. */
+export interface Entry {
+  seq: number;
+  /** The message's id; for a tool result, its event's. */
+  id: string;
+  message: ModelMessage;
+  chars: number;
+  /** For what a user wrote: whether it opened a turn or joined one. */
+  sent?: "opening" | "steering";
+  meta?: Payload["meta"];
+}
+
+export interface Window {
+  entries: Entry[];
+  /** Messages before this have left, but for the user's messages of the turn that was running then. */
+  beforeSeq: number;
+  /** Stands for the messages that have left. */
+  summary?: Entry & { text: string };
+  /** The last known size of the request: `tokens` covers entries up to `seq`, and `fixedTokens` of instructions and tools. */
+  counted?: { seq: number; tokens: number; fixedTokens: number };
+}
+
+export function emptyWindow(): Window {
+  return { entries: [], beforeSeq: 0 };
+}
+
+/** The index of the message that opened the latest turn, or -1. */
+export function currentIndex(entries: readonly Entry[]): number {
+  return entries.findLastIndex((entry) => entry.sent === "opening");
+}
+
+/** The entries that stay when those before `beforeSeq` leave. */
+export function entriesFrom(entries: readonly Entry[], beforeSeq: number): Entry[] {
+  const current = currentIndex(entries);
+  return entries.filter((entry, index) => entry.seq >= beforeSeq || (entry.sent && index >= current));
+}
+
+export function hasAttachments({ message }: Entry): boolean {
+  return message.role === "user" && message.attachments !== undefined;
+}
+
+/** A user's message without its attachments; a tool result as a placeholder or, with `keptChars`, as its start. */
+export function prunedEntry(entry: Entry, keptChars?: number): Entry {
+  if (entry.message.role === "user") {
+    const content = `${entry.message.content}\n${PRUNED_ATTACHMENTS}`;
+    return { ...entry, message: { role: "user", content }, chars: payloadChars({ content, meta: entry.meta }) };
+  }
+  const content = keptChars ? cutWithMark(entry.message.content, keptChars) : PRUNED_RESULT;
+  return { ...entry, message: { ...entry.message, content }, chars: content.length };
+}
+
+export function messagesOf({ summary, entries }: Window): ModelMessage[] {
+  return (summary ? [summary, ...entries] : entries).map((entry) => entry.message);
+}
+
+export function summaryMessage(summary: string): ModelMessage {
+  // A summary retells what users wrote, so it does not get the authority of a system message.
+  return { role: "user", content: `<summary of the earlier conversation>\n${summary}\n</summary>` };
+}
+
+export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): void {
+  const { entries, counted } = window;
+  switch (desc.type) {
+    case "UserMessage": {
+      const { content, attachments, meta, messageId = id, steered } = desc;
+      const message: ModelMessage = { role: "user", content, ...(attachments && { attachments }) };
+      entries.push({
+        seq,
+        id: messageId,
+        message,
+        chars: payloadChars(desc),
+        sent: steered ? "steering" : "opening",
+        meta,
+      });
+      return;
+    }
+    case "Diagnostics": {
+      const content = `<notice from the environment>\n${desc.content}\n</notice>`;
+      entries.push({ seq, id, message: { role: "user", content }, chars: content.length });
+      return;
+    }
+    case "AssistantMessage": {
+      const { type: _type, finishReason: _finishReason, usage, ...reply } = desc;
+      entries.push({ seq, id, message: { role: "assistant", ...reply }, chars: JSON.stringify(reply).length });
+      if (counted && usage && !usage.estimated) {
+        // Providers keep reasoning in the context only while a turn's calls go on.
+        const dropped = reply.toolCalls.length === 0 ? (usage.reasoningTokens ?? 0) : 0;
+        window.counted = { ...counted, seq, tokens: usage.inputTokens + usage.outputTokens - dropped };
+      }
+      return;
+    }
+    case "PostToolCall":
+      addResult(entries, seq, id, desc);
+      return;
+    case "TokenCounted":
+      window.counted = { seq, tokens: desc.tokenCount, fixedTokens: desc.fixedTokens ?? 0 };
+      return;
+    case "Pruned": {
+      const index = entries.findIndex((entry) => entry.id === desc.id);
+      const entry = entries[index];
+      if (entry) entries[index] = prunedEntry(entry, desc.keptChars);
+      return;
+    }
+    case "ContextPruned":
+      if (counted) window.counted = { ...counted, tokens: desc.prunedTokenCount };
+      if (desc.beforeSeq !== undefined) {
+        window.entries = entriesFrom(entries, desc.beforeSeq);
+        window.beforeSeq = desc.beforeSeq;
+      }
+      if (desc.summary !== undefined) {
+        window.summary = {
+          seq,
+          id,
+          message: summaryMessage(desc.summary),
+          chars: desc.summary.length,
+          text: desc.summary,
+        };
+      }
+      return;
+    default:
+  }
+}
+
+/** Results stand in the order of their calls, whichever finished first: some providers pair them by position. */
+function addResult(entries: Entry[], seq: number, id: string, { toolCall, rendered }: Desc<"PostToolCall">): void {
+  const replyIndex = entries.findLastIndex(({ message }) => message.role !== "tool");
+  const reply = entries[replyIndex]?.message;
+  if (reply?.role !== "assistant") return;
+  const ids = reply.toolCalls.map((call) => call.id);
+  const later = new Set(ids.slice(ids.indexOf(toolCall.id) + 1));
+  const before = entries.findLastIndex(({ message }) => message.role !== "tool" || !later.has(message.toolCallId));
+  const message: ModelMessage = { role: "tool", content: rendered, toolCallId: toolCall.id, name: toolCall.name };
+  entries.splice(before + 1, 0, { seq, id, message, chars: rendered.length });
+}
+
+/** The window as it was at `toSeq`. If pruning has since taken messages from before that, they come from the log. */
+export function rewind(window: Window, toSeq: number, journal: Journal): Window {
+  if (window.beforeSeq <= toSeq) {
+    return { ...window, entries: window.entries.filter((entry) => entry.seq <= toSeq), counted: undefined };
+  }
+  const events: StoredEvent[] = [];
+  let startSeq = 0;
+  for (const event of visibleEventsBefore(journal, toSeq)) {
+    const { desc } = event;
+    if (desc.type === "ContextPruned") startSeq = Math.max(startSeq, desc.beforeSeq ?? 0);
+    // A whole result can be megabytes, and the window needs only what was rendered.
+    events.push(desc.type === "PostToolCall" ? { ...event, desc: { ...desc, result: undefined } } : event);
+    if (event.seq <= startSeq && desc.type === "UserMessage" && !desc.steered) break;
+  }
+  const rebuilt = emptyWindow();
+  for (const event of events.reverse()) applyToWindow(rebuilt, event);
+  return { ...rebuilt, counted: undefined };
+}

@@ -1,0 +1,41 @@
+import type { AgentEvent, Desc, EventDesc, StoredEvent } from "./schema.ts";
+
+/** Makes an event, with a new UUID and the present time unless they are given. */
+export function createEvent(
+  desc: EventDesc,
+  fields: { id?: string; created?: number; turn?: string } = {},
+): AgentEvent {
+  const { id = crypto.randomUUID(), created = Date.now(), turn } = fields;
+  return turn === undefined ? { id, created, desc } : { id, created, turn, desc };
+}
+
+/** Whether the event can come from outside: `UserMessage`, `Diagnostics` or `Cancelled`. */
+export function isIncoming<E extends AgentEvent>(
+  event: E,
+): event is E & { desc: Desc<"UserMessage" | "Diagnostics" | "Cancelled"> } {
+  return event.desc.type === "UserMessage" || event.desc.type === "Diagnostics" || isCancellation(event);
+}
+
+/** Whether the event starts a turn: `PreConversation`. */
+export function isStarting(event: AgentEvent): boolean {
+  return event.desc.type === "PreConversation";
+}
+
+/** Whether the event ends a turn: `PostConversation` or `Failed`. Every turn has exactly one. */
+export function isStopping<E extends AgentEvent>(event: E): event is E & { desc: Desc<"PostConversation" | "Failed"> } {
+  return event.desc.type === "PostConversation" || event.desc.type === "Failed";
+}
+
+/** Whether the event is `Cancelled`. */
+export function isCancellation(event: AgentEvent): boolean {
+  return event.desc.type === "Cancelled";
+}
+
+export function isStored(event: AgentEvent): event is StoredEvent {
+  return event.seq !== undefined;
+}
+
+/** Whether the deltas before this event are over: they are replaced by the whole reply, or dropped. */
+export function endsReply(event: AgentEvent): boolean {
+  return event.desc.type === "AssistantMessage" || event.desc.type === "StepRetried" || isStopping(event);
+}

@@ -1,0 +1,48 @@
+import type { AgentEvent, Desc, EventDesc } from "./schema.ts";
+
+/** Per type: withheld whole, or the fields that are. A new type does not compile until it is listed. */
+const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
+  ModelLoaded: [],
+  SystemPromptSet: "all",
+  ToolAdded: "all",
+  ToolRemoved: "all",
+  MessageQueued: ["user", "digest", "stop"],
+  MessageUnqueued: [],
+  UserMessage: [],
+  Diagnostics: "all",
+  Cancelled: [],
+  PreConversation: ["user", "digest"],
+  PostConversation: [],
+  Failed: ["cause"],
+  TokenCounted: ["fixedTokens"],
+  Pruned: [],
+  ContextPruned: ["summary"],
+  AssistantMessageDelta: [],
+  ReasoningDelta: [],
+  ToolCallDelta: [],
+  StepRetried: ["detail"],
+  AssistantMessage: ["providerState"],
+  PreToolCall: [],
+  ToolProgress: [],
+  PostToolCall: ["cause"],
+  ToolCallPending: [],
+  ToolCallAnswered: ["digest"],
+  StoreChanged: [],
+  Rewound: [],
+  StopRequested: "all",
+  HookRan: "all",
+  TurnEndWatched: "all",
+  TurnEndAttempted: "all",
+  TurnEndSettled: "all",
+};
+
+/** The event as anyone but an admin may see it, or nothing if it is private. */
+export function publicView<E extends AgentEvent>(event: E): E | undefined {
+  const fields = PRIVATE[event.desc.type];
+  if (fields === "all" || (event.desc.type === "StoreChanged" && !event.desc.public)) return undefined;
+  if (fields.length === 0) return event;
+  const desc: EventDesc = { ...event.desc };
+  for (const field of fields) Reflect.deleteProperty(desc, field);
+  if (desc.type === "MessageQueued" && desc.kind === "diagnostics") desc.content = "";
+  return { ...event, desc };
+}

@@ -1,0 +1,47 @@
+import { estimateTokenCount } from "tokenx";
+import type { ModelMessage } from "../conversation/model-message.ts";
+import type { Attachment } from "../events/values.ts";
+
+/** Counts the tokens of a text. */
+export type CountTokens = (text: string) => number;
+
+/** A longer text is judged by evenly spaced samples, so that an estimate takes bounded time. */
+const SAMPLES = 16;
+const SAMPLE_CHARS = 512;
+/** No tokenizer packs more characters than this into a token on average, whatever the heuristic makes of a text. */
+const MAX_CHARS_PER_TOKEN = 8;
+const MESSAGE_TOKENS = 4;
+/** Providers scale images down to about this. It also stands for a file that is given by its address. */
+const ATTACHMENT_TOKENS = 1_500;
+/** Most of a PDF's or a recording's bytes never become tokens. The provider's next report corrects the guess. */
+const BINARY_CHARS_PER_TOKEN = 200;
+const BASE64_TEXT_CHARS_PER_TOKEN = 5;
+
+export function estimateTokens(text: string): number {
+  const stride = text.length / SAMPLES;
+  const sample =
+    stride <= SAMPLE_CHARS
+      ? text
+      : Array.from({ length: SAMPLES }, (_, index) => text.slice(index * stride, index * stride + SAMPLE_CHARS)).join(
+          "",
+        );
+  const tokens = text === "" ? 0 : (estimateTokenCount(sample) * text.length) / sample.length;
+  return Math.ceil(Math.max(tokens, text.length / MAX_CHARS_PER_TOKEN));
+}
+
+export function messageTokens(message: ModelMessage, count: CountTokens): number {
+  let tokens = MESSAGE_TOKENS + count(message.content);
+  if (message.role === "user") {
+    for (const attachment of message.attachments ?? []) tokens += attachmentTokens(attachment);
+  } else if (message.role === "assistant") {
+    if (message.reasoning) tokens += count(message.reasoning);
+    for (const call of message.toolCalls) tokens += MESSAGE_TOKENS + count(call.name + call.arguments);
+  }
+  return tokens;
+}
+
+function attachmentTokens({ mediaType, url }: Attachment): number {
+  if (mediaType.startsWith("image/") || !url.startsWith("data:")) return ATTACHMENT_TOKENS;
+  if (mediaType.startsWith("text/")) return Math.ceil(url.length / BASE64_TEXT_CHARS_PER_TOKEN);
+  return Math.max(ATTACHMENT_TOKENS, Math.ceil(url.length / BINARY_CHARS_PER_TOKEN));
+}
