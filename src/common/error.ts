@@ -14,6 +14,7 @@ const STATUS_OF_CODE = {
   too_many_followers: 429,
   internal: 500,
   misconfigured: 500,
+  restart_limit: 500,
   not_configured: 503,
   unavailable: 503,
 } as const;

@@ -14,8 +14,6 @@ export const AGENT_LIMITS = {
   toolTimeoutMs: 600_000,
   /** Deltas that follow one another within this time go out as one. */
   deltaMergeMs: 25,
-  /** Restarts, with no step or call finished between them, that fail a turn. */
-  maxRestarts: 5,
   /** How often the model may correct a reply that does not match `output`. */
   maxOutputRepairs: 2,
   maxTurnEndAttempts: 12,
@@ -37,6 +35,8 @@ export const HTTP_LIMITS = {
 };
 export type HttpLimits = typeof HTTP_LIMITS;
 
+/** With an id of 128 characters, any owner of this length fits an object's name. */
+export const MAX_OWNER_CHARS = 200;
 /** Production refuses rows of 2 MB, and the local runtime does not. The margin is for a row's other columns. */
 export const MAX_ROW_BYTES = 999_000;
 /** A page ends with the commit that takes it past this. */
@@ -50,6 +50,8 @@ export const MAX_REWIND_EVENTS = 50_000;
 export const SNAPSHOT_EVERY_COMMITS = 64;
 export const SNAPSHOT_EVERY_CHARS = 4 * MiB;
 export const WATCHDOG_MS = 5_000;
+/** Restarts, with no step or call finished between them, that fail a turn. No agent sets it: loading one may be what crashes. */
+export const MAX_RESTARTS = 5;
 /** How long the next turn waits for `onAfterModelInvocation` of a request that was cut short. */
 export const CUT_SHORT_GRACE_MS = 1_000;
 

@@ -161,6 +161,11 @@ function spend({ turn }: State, usage: Usage | undefined): void {
   if (turn) turn.usage = addUsage(turn.usage, usage);
 }
 
-function oweTurnEnd(state: State, turnId: string, user: Desc<"MessageQueued">["user"], { seq, created }: StoredEvent): void {
+function oweTurnEnd(
+  state: State,
+  turnId: string,
+  user: Desc<"MessageQueued">["user"],
+  { seq, created }: StoredEvent,
+): void {
   if (state.loaded.turnEndWatched) state.owedTurnEnds.push({ turnId, seq, user, attempts: 0, dueAt: created });
 }

@@ -40,7 +40,8 @@ export function planPruning(
   };
   const shorten = (entry: Entry, index: number, keptChars?: number): void => {
     const shorter = prunedEntry(entry, keptChars);
-    const prunable = entry.message.role === "tool" ? shorter.chars < entry.chars : hasAttachments(entry) && index < current;
+    const prunable =
+      entry.message.role === "tool" ? shorter.chars < entry.chars : hasAttachments(entry) && index < current;
     if (!prunable) return;
     count(entry, -1);
     count(shorter, 1);

@@ -23,6 +23,8 @@ export interface Entry {
 
 export interface Window {
   entries: Entry[];
+  /** The sum over `entries`. */
+  chars: number;
   /** Messages before this have left, but for the user's messages of the turn that was running then. */
   beforeSeq: number;
   /** Stands for the messages that have left. */
@@ -32,7 +34,7 @@ export interface Window {
 }
 
 export function emptyWindow(): Window {
-  return { entries: [], beforeSeq: 0 };
+  return { entries: [], chars: 0, beforeSeq: 0 };
 }
 
 /** The index of the message that opened the latest turn, or -1. */
@@ -41,7 +43,7 @@ export function currentIndex(entries: readonly Entry[]): number {
 }
 
 /** The entries that stay when those before `beforeSeq` leave. */
-export function entriesFrom(entries: readonly Entry[], beforeSeq: number): Entry[] {
+function entriesFrom(entries: readonly Entry[], beforeSeq: number): Entry[] {
   const current = currentIndex(entries);
   return entries.filter((entry, index) => entry.seq >= beforeSeq || (entry.sent && index >= current));
 }
@@ -75,7 +77,7 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
     case "UserMessage": {
       const { content, attachments, meta, messageId = id, steered } = desc;
       const message: ModelMessage = { role: "user", content, ...(attachments && { attachments }) };
-      entries.push({
+      insert(window, {
         seq,
         id: messageId,
         message,
@@ -87,12 +89,12 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
     }
     case "Diagnostics": {
       const content = `<notice from the environment>\n${desc.content}\n</notice>`;
-      entries.push({ seq, id, message: { role: "user", content }, chars: content.length });
+      insert(window, { seq, id, message: { role: "user", content }, chars: content.length });
       return;
     }
     case "AssistantMessage": {
       const { type: _type, finishReason: _finishReason, usage, ...reply } = desc;
-      entries.push({ seq, id, message: { role: "assistant", ...reply }, chars: JSON.stringify(reply).length });
+      insert(window, { seq, id, message: { role: "assistant", ...reply }, chars: JSON.stringify(reply).length });
       if (counted && usage && !usage.estimated) {
         // Providers keep reasoning in the context only while a turn's calls go on.
         const dropped = reply.toolCalls.length === 0 ? (usage.reasoningTokens ?? 0) : 0;
@@ -101,7 +103,7 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       return;
     }
     case "PostToolCall":
-      addResult(entries, seq, id, desc);
+      addResult(window, seq, id, desc);
       return;
     case "TokenCounted":
       window.counted = { seq, tokens: desc.tokenCount, fixedTokens: desc.fixedTokens ?? 0 };
@@ -109,14 +111,15 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
     case "Pruned": {
       const index = entries.findIndex((entry) => entry.id === desc.id);
       const entry = entries[index];
-      if (entry) entries[index] = prunedEntry(entry, desc.keptChars);
+      if (!entry) return;
+      entries[index] = prunedEntry(entry, desc.keptChars);
+      window.chars += entries[index].chars - entry.chars;
       return;
     }
     case "ContextPruned":
       if (counted) window.counted = { ...counted, tokens: desc.prunedTokenCount };
       if (desc.beforeSeq !== undefined) {
-        window.entries = entriesFrom(entries, desc.beforeSeq);
-        window.beforeSeq = desc.beforeSeq;
+        Object.assign(window, holding(entriesFrom(entries, desc.beforeSeq)), { beforeSeq: desc.beforeSeq });
       }
       if (desc.summary !== undefined) {
         window.summary = {
@@ -132,8 +135,18 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
   }
 }
 
+function insert(window: Window, entry: Entry, index = window.entries.length): void {
+  window.entries.splice(index, 0, entry);
+  window.chars += entry.chars;
+}
+
+function holding(entries: Entry[]): Pick<Window, "entries" | "chars"> {
+  return { entries, chars: entries.reduce((sum, { chars }) => sum + chars, 0) };
+}
+
 /** Results stand in the order of their calls, whichever finished first: some providers pair them by position. */
-function addResult(entries: Entry[], seq: number, id: string, { toolCall, rendered }: Desc<"PostToolCall">): void {
+function addResult(window: Window, seq: number, id: string, { toolCall, rendered }: Desc<"PostToolCall">): void {
+  const { entries } = window;
   const replyIndex = entries.findLastIndex(({ message }) => message.role !== "tool");
   const reply = entries[replyIndex]?.message;
   if (reply?.role !== "assistant") return;
@@ -141,13 +154,13 @@ function addResult(entries: Entry[], seq: number, id: string, { toolCall, render
   const later = new Set(ids.slice(ids.indexOf(toolCall.id) + 1));
   const before = entries.findLastIndex(({ message }) => message.role !== "tool" || !later.has(message.toolCallId));
   const message: ModelMessage = { role: "tool", content: rendered, toolCallId: toolCall.id, name: toolCall.name };
-  entries.splice(before + 1, 0, { seq, id, message, chars: rendered.length });
+  insert(window, { seq, id, message, chars: rendered.length }, before + 1);
 }
 
 /** The window as it was at `toSeq`. If pruning has since taken messages from before that, they come from the log. */
 export function rewind(window: Window, toSeq: number, journal: Journal): Window {
   if (window.beforeSeq <= toSeq) {
-    return { ...window, entries: window.entries.filter((entry) => entry.seq <= toSeq), counted: undefined };
+    return { ...window, ...holding(window.entries.filter((entry) => entry.seq <= toSeq)), counted: undefined };
   }
   const events: StoredEvent[] = [];
   let startSeq = 0;

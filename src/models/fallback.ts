@@ -20,6 +20,7 @@ export function fallbackModel(models: readonly Model[]): Model {
   const reserve = contextWindow - inputRoom;
   return {
     name: first.name,
+    provider: first.provider,
     contextWindow,
     // This only says how much of the window to keep free. Each model sends its own limit.
     settings: { ...first.settings, maxOutputTokens: reserve > 0 ? reserve : undefined },

@@ -60,6 +60,8 @@ export interface RetryPolicy {
 /** A language model. Implement it to add a provider that speaks neither OpenAI API. */
 export interface Model {
   name: string;
+  /** Names the provider's API in traces. */
+  provider?: string;
   /** Tokens of input and output together. */
   contextWindow: number;
   settings?: ModelSettings;

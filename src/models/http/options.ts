@@ -1,3 +1,4 @@
+import { TurnlogError } from "../../common/error.ts";
 import type { ModelSettings, RetryPolicy } from "../model.ts";
 
 /** The part of `fetch` that a model uses. */
@@ -34,12 +35,13 @@ export interface ProviderOptions {
 /** Throws for a mistake in the code. The address and the key come from a deployment, so a request reports those. */
 export function checkOptions(options: ProviderOptions): void {
   if (typeof options.model !== "string" || !options.model.trim()) {
-    throw new TypeError("`model` must be the name of a model");
+    throw new TurnlogError("misconfigured", "`model` must be the name of a model");
   }
   for (const name of ["contextWindow", "firstTokenTimeoutMs", "nextTokenTimeoutMs"] as const) {
     const value = options[name];
     if (value === undefined && name !== "contextWindow") continue;
-    if (typeof value !== "number" || !(value > 0)) throw new TypeError(`\`${name}\` must be a number above 0`);
+    if (typeof value !== "number" || !(value > 0))
+      throw new TurnlogError("misconfigured", `\`${name}\` must be a number above 0`);
   }
 }
 

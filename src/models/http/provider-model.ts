@@ -18,6 +18,7 @@ export function providerModel<Options extends ProviderOptions>(api: Api<Options>
   const name = options.model.trim();
   return {
     name,
+    provider: "openai",
     contextWindow: options.contextWindow,
     settings: options.settings,
     retry: options.retry,

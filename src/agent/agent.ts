@@ -1,0 +1,180 @@
+import { describeCause, report, TurnlogError } from "../common/error.ts";
+import { clone, type Json } from "../common/json.ts";
+import { payloadOf } from "../conversation/format.ts";
+import { MemoryJournal } from "../conversation/journal.ts";
+import { ExternalEventQueue, type IncomingEvent } from "../events/external-queue.ts";
+import type { AgentEventTarget, Registration } from "../events/target.ts";
+import { execute, type Transport } from "./commands/execute.ts";
+import { type AgentOptions, Definition, type Dynamic } from "./definition/definition.ts";
+import { type Hook, type HookId, hookIds } from "./definition/hooks.ts";
+import type { Store } from "./definition/store.ts";
+import type { Tool } from "./definition/tool.ts";
+import { runInMemory } from "./memory-host.ts";
+import type { Runner } from "./runner.ts";
+import { Verbs } from "./verbs.ts";
+
+/** A reusable set of hooks, tools and stores. Install it with `agent.use`. */
+export type Bundle = (agent: Agent<unknown>) => void;
+
+/** An agent's parts, and the conversation that it serves once that is known. */
+interface Binding {
+  definition: Definition;
+  runner?: Runner;
+}
+
+const bindings = new WeakMap<object, Binding>();
+
+/** Makes `agent` serve the conversation of `runner`, in place of one of its own in memory. */
+export function attach(agent: unknown, runner: Runner): Definition {
+  const binding = agent instanceof Agent ? bindings.get(agent) : undefined;
+  if (!binding || binding.runner) {
+    throw new TurnlogError(
+      "misconfigured",
+      "createAgent must return a new Agent each time, because an Agent serves one conversation.",
+    );
+  }
+  binding.runner = runner;
+  return binding.definition;
+}
+
+function runnerOf(binding: Binding): Runner {
+  if (binding.runner) return binding.runner;
+  binding.runner = runInMemory({
+    journal: new MemoryJournal(),
+    owner: "local",
+    conversationId: crypto.randomUUID(),
+    loadAgent: () => binding.definition,
+    erased: () => delete binding.runner,
+  });
+  binding.runner.adopt(binding.definition);
+  return binding.runner;
+}
+
+/** Commands to a runner in this process. Nothing that the caller gets is shared with the fold. */
+export function localTransport(runnerNow: () => Runner): Transport {
+  return async (verb, input, user) => {
+    const runner = runnerNow();
+    const output = clone(await execute(runner, verb, input, user));
+    if (verb === "result") await runner.settled();
+    return output;
+  };
+}
+
+/**
+ * A model with instructions, tools, stores and hooks, serving one conversation. By itself it keeps that conversation
+ * in memory; returned from `createAgent`, it serves the Durable Object's.
+ *
+ * @example
+ * const agent = new Agent({ model, instructions: "You do sums.", tools: [add] });
+ * const { content } = await agent.userMessage("What is 2 + 3?");
+ */
+export class Agent<Output = Json> extends Verbs<Output> {
+  /** Every event of the conversation, private and live ones too. A slow or throwing listener harms nothing. */
+  readonly events: AgentEventTarget;
+  /** Takes `UserMessage` (steering), `Diagnostics` and `Cancelled`. */
+  readonly external: ExternalEventQueue;
+  readonly #definition: Definition;
+
+  constructor(options: AgentOptions<Output>) {
+    const binding: Binding = { definition: new Definition(options) };
+    super(localTransport(() => runnerOf(binding)));
+    bindings.set(this, binding);
+    this.#definition = binding.definition;
+    this.events = binding.definition.events;
+    // Events are polled into the durable queue as they come, and the loop takes them from there between steps.
+    this.external = new ExternalEventQueue(async () => {
+      await Promise.all(this.external.poll().map((event) => this.#receive(event)));
+    });
+  }
+
+  /** Installs a bundle, such as `tokenBudget` or `mcp`. */
+  use(bundle: Bundle): this {
+    bundle(this);
+    return this;
+  }
+
+  /** Adds tools, or a function that gives them at each step. */
+  addTools(tools: Dynamic<readonly Tool[]>): void {
+    this.#definition.addTools(tools);
+  }
+
+  addStore(store: Store): void {
+    this.#definition.addStore(store);
+  }
+
+  /** Registers a hook by its id. Handlers are awaited in order of registration. */
+  on<Id extends HookId>(id: Id, handler: Hook<Id, Output>): Registration;
+  on<Id extends HookId>(id: Id, handler: Hook<Id, never>): Registration;
+  on(id: HookId, handler: never): Registration {
+    if (!hookIds.includes(id))
+      throw new TurnlogError("misconfigured", `There is no hook "${id}": use one of ${hookIds.join(", ")}.`);
+    return this.#definition.hooks.add(id, handler);
+  }
+
+  /** On a message's arrival, before anything of it is stored; also for steering and edits. May return the message. */
+  onUserMessage(handler: Hook<"userMessage">): Registration {
+    return this.on("userMessage", handler);
+  }
+
+  /** On each pass of the loop, before the `maxStep` check. May return the options. */
+  onBeforeStep(handler: Hook<"before:step">): Registration {
+    return this.on("before:step", handler);
+  }
+
+  /** Before each request. May return the config, or `{ injectMessage }` to skip the call. */
+  onBeforeModelInvocation(handler: Hook<"before:modelInvocation">): Registration {
+    return this.on("before:modelInvocation", handler);
+  }
+
+  /** On each streamed piece, before any client sees it. May return the delta. */
+  onModelInvocation(handler: Hook<"modelInvocation">): Registration {
+    return this.on("modelInvocation", handler);
+  }
+
+  /** Once, on the whole reply, before it is stored. May return the message. */
+  onAiMessage(handler: Hook<"aiMessage">): Registration {
+    return this.on("aiMessage", handler);
+  }
+
+  /** After every request that started, also one that was cut short. */
+  onAfterModelInvocation(handler: Hook<"after:modelInvocation">): Registration {
+    return this.on("after:modelInvocation", handler);
+  }
+
+  /** Before each valid call. May return `{ params }`, `{ result }`, `{ error }` or `{ needsApproval: true }`. */
+  onBeforeToolCall(handler: Hook<"before:toolCall">): Registration {
+    return this.on("before:toolCall", handler);
+  }
+
+  /** Before a call's outcome is stored. May return `{ result }` or `{ error }`. */
+  onToolCall(handler: Hook<"toolCall">): Registration {
+    return this.on("toolCall", handler);
+  }
+
+  /** After a call's outcome is stored. */
+  onAfterToolCall(handler: Hook<"after:toolCall">): Registration {
+    return this.on("after:toolCall", handler);
+  }
+
+  /** At the end of each pass of the loop. */
+  onAfterStep(handler: Hook<"after:step">): Registration {
+    return this.on("after:step", handler);
+  }
+
+  /** At least once after every turn's end. A throw is retried with back-off, and never fails the turn. */
+  onTurnEnd(handler: Hook<"turnEnd", Output>): Registration {
+    return this.on("turnEnd", handler);
+  }
+
+  async #receive({ id, desc }: IncomingEvent): Promise<void> {
+    try {
+      if (desc.type === "Cancelled") await this.cancel();
+      else if (desc.type === "Diagnostics") await this.notify(desc.content, id);
+      else await this.steer({ ...payloadOf(desc), id: desc.messageId ?? id });
+    } catch (error) {
+      // The sender need not be waiting, and a refusal must not go unseen.
+      report("external_event_refused", { type: desc.type, id, cause: describeCause(error) });
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,66 @@
+import { abortable } from "../../common/async.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { digest } from "../../common/json.ts";
+import { eventsAfter, turnKey } from "../../conversation/format.ts";
+import type { Log } from "../../conversation/log.ts";
+import type { PendingCall } from "../../conversation/messages.ts";
+
+/** What accepting a command gives. */
+export interface Receipt {
+  /** The turn that it started, joined or repeats. */
+  turn: string;
+  /** After an answer that was not the last: the calls that still wait. `turn` is then the turn that asked. */
+  pendingCalls?: PendingCall[];
+}
+
+/** A command that may start a turn, from its arrival until it is stored or refused. */
+export interface Admission {
+  readonly id: string;
+  /** Whether a cancel that names no turn applies to it. */
+  readonly due: boolean;
+  /** Set by a cancel. The command is then stored as cancelled, without waiting for user code. */
+  cancelled: boolean;
+  /** Stops the user code that the command is waiting for, if any. */
+  interrupt?: () => void;
+}
+
+/** Lets commands that may start a turn run one at a time, in order of arrival. A cancel does not pass through here. */
+export class Admissions {
+  readonly open = new Set<Admission>();
+  /** Settles when the external events that have arrived so far are in the queue. */
+  external: Promise<unknown> | undefined;
+  readonly #log: Log;
+  #last: Promise<unknown> = Promise.resolve();
+
+  constructor(log: Log) {
+    this.#log = log;
+  }
+
+  run<T>(work: () => Promise<T>, admission?: Admission, isExternal = false): Promise<T> {
+    if (admission) this.open.add(admission);
+    const result = this.#last.then(() => abortable(work(), this.#log.closed));
+    const done = (): void => {
+      if (admission) this.open.delete(admission);
+      if (this.external === settled) this.external = undefined;
+    };
+    const settled = result.then(done, done);
+    this.#last = settled;
+    if (isExternal) this.external = settled;
+    return result;
+  }
+}
+
+/** Whether a command with this id is already in the log, and the digest to store if it is not. */
+export async function judgeRepeat(log: Log, id: string, body: unknown): Promise<{ repeat: boolean; digest: string }> {
+  const bodyDigest = await digest(body);
+  log.closed.throwIfAborted();
+  const seq = log.find(turnKey(id));
+  if (seq === undefined) return { repeat: false, digest: bodyDigest };
+  void log.commit();
+  for (const { desc } of eventsAfter(log.journal, seq - 1)) {
+    if (desc.type !== "MessageQueued" && desc.type !== "PreConversation") continue;
+    if (desc.digest === bodyDigest) return { repeat: true, digest: bodyDigest };
+    break;
+  }
+  throw new TurnlogError("conflict", "id: this id was already used with another body. Send a new id.");
+}

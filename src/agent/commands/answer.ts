@@ -1,0 +1,105 @@
+// Answering a call that waits.
+import { abortable } from "../../common/async.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { digest } from "../../common/json.ts";
+import { callKey, eventsAfter, turnKey } from "../../conversation/format.ts";
+import type { Log } from "../../conversation/log.ts";
+import { pendingCallsOf } from "../../conversation/pages.ts";
+import type { Desc } from "../../events/schema.ts";
+import type { User } from "../../events/values.ts";
+import type { Runner } from "../runner.ts";
+import { parseParams } from "../turn/call-plan.ts";
+import { Phase } from "../turn/phase.ts";
+import { Scope } from "../turn/scope.ts";
+import type { Receipt } from "./admissions.ts";
+import type { AnswerInput } from "./inputs.ts";
+
+export function answer(
+  runner: Runner,
+  toolCallId: string,
+  { id, ...given }: AnswerInput,
+  user: User,
+): Promise<Receipt> {
+  const { log } = runner;
+  const pendingCall = (): Desc<"ToolCallPending"> | undefined =>
+    log.state.calls.find(({ toolCall }) => toolCall.id === toolCallId)?.pending;
+
+  return runner.admissions.run(async () => {
+    const answerDigest = await digest(given);
+    const pending = pendingCall();
+    if (pending) await checkAnswer(runner, pending, given, user);
+    const { waiting } = log.state;
+    // A cancel may have closed the call while user code ran.
+    if (!waiting || !pending || pendingCall() !== pending) return repeated(log, toolCallId, answerDigest);
+
+    const turn = id ?? crypto.randomUUID();
+    const isLast = pendingCallsOf(log.state).length === 1;
+    if (isLast && log.find(turnKey(turn)) !== undefined)
+      throw new TurnlogError("conflict", "id: this id was already used. Send a new one.");
+    const answered = { type: "ToolCallAnswered", toolCallId, ...given, by: user.id, digest: answerDigest } as const;
+    if (!isLast) {
+      log.stage(answered);
+      return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
+    }
+    log.stage(answered, { turn, key: turnKey(turn) });
+    log.stage({ type: "PreConversation", trigger: "answers", continues: waiting.id, user: waiting.user }, { turn });
+    runner.launch();
+    return { turn };
+  });
+}
+
+async function checkAnswer(
+  runner: Runner,
+  { toolCall, kind }: Desc<"ToolCallPending">,
+  given: AnswerInput,
+  user: User,
+): Promise<void> {
+  const agent = await runner.loadAgent();
+  const { waiting } = runner.log.state;
+  // The tools are those of the user who asked, whoever answers.
+  const scope = new Scope(runner, waiting?.id ?? "", waiting?.user);
+  const tools = await abortable(agent.tools(new Phase(scope).context), scope.signal).finally(() => scope.close());
+  const tool = tools.get(toolCall.name);
+  const params = tool && (await parseParams(tool, toolCall.arguments)).params;
+  if (!tool || !params)
+    throw new TurnlogError(
+      "conflict",
+      `The agent no longer has the tool "${toolCall.name}" as it was called. Cancel the turn.`,
+    );
+
+  const allowed = async (checked: unknown): Promise<void> => {
+    if (tool.canAnswer ? await tool.canAnswer(user, checked) : user.id === runner.host.owner) return;
+    throw new TurnlogError("forbidden", "This user may not answer this call.");
+  };
+  await allowed(params);
+  if ((kind === "approval") !== (given.approved !== undefined)) {
+    const expected = kind === "approval" ? "an approval: send `approved`" : "a result: send `result` or `error`";
+    throw new TurnlogError("invalid_request", `This call waits for ${expected}.`);
+  }
+  if (!given.params) return;
+  if (!tool.editable) throw new TurnlogError("invalid_request", `params: the tool "${tool.name}" is not editable.`);
+  const edited = await parseParams(tool, JSON.stringify(given.params));
+  if (!edited.params) throw new TurnlogError("invalid_request", `params: ${edited.problem}`);
+  await allowed(edited.params);
+}
+
+/** For a call that no longer waits: the same answer again attaches to what it led to, and any other is refused. */
+function repeated(log: Log, toolCallId: string, answerDigest: string): Receipt {
+  const seq = log.find(callKey(toolCallId));
+  if (seq === undefined)
+    throw new TurnlogError("not_found", "toolCallId: no call with this id has waited for an answer.");
+  void log.commit();
+  let same = false;
+  for (const { desc, turn } of eventsAfter(log.journal, seq)) {
+    if (desc.type === "ToolCallAnswered" && desc.toolCallId === toolCallId) {
+      same = desc.digest === answerDigest;
+      if (!same) throw new TurnlogError("conflict", "This call already has another answer.");
+    }
+    if (same && desc.type === "PreConversation" && turn !== undefined) return { turn };
+    if (desc.type === "PostToolCall" && desc.toolCall.id === toolCallId) break;
+  }
+  const { waiting, calls } = log.state;
+  if (waiting && calls.some(({ toolCall }) => toolCall.id === toolCallId))
+    return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
+  throw new TurnlogError("conflict", "This call was closed before it could run.");
+}

@@ -1,0 +1,48 @@
+import { turnKey } from "../../conversation/format.ts";
+import { isDue, type Queued } from "../../conversation/state.ts";
+import { NO_USAGE } from "../../events/usage.ts";
+import type { Runner } from "../runner.ts";
+import { closeCalls, type Ending, stageStopping } from "../turn/ending.ts";
+import type { CancelInput } from "./inputs.ts";
+
+/** Cancels in one commit, waiting for no user code. With nothing to cancel, it stores nothing. */
+export function cancel(runner: Runner, { turn: named }: CancelInput): { cancelled: string[] } {
+  const { log } = runner;
+  const { turn, waiting } = log.state;
+  const applies = (id: string, due = true): boolean => (named === undefined ? due : id === named);
+  const cancelled = new Set<string>();
+
+  if (turn && applies(turn.id)) {
+    runner.runOf(turn).end({ reason: "cancelled" });
+    cancelled.add(turn.id);
+  }
+  if (waiting && applies(waiting.id)) {
+    // That turn has had its stopping event, so these belong to none.
+    closeCalls(log, undefined, "it was cancelled");
+    log.stage({ type: "Cancelled" });
+    cancelled.add(waiting.id);
+  }
+  for (const message of log.state.queue.filter((queued) => applies(queued.messageId, isDue(queued, Date.now())))) {
+    withdraw(runner, message, { reason: "cancelled" });
+    cancelled.add(message.messageId);
+  }
+  for (const admission of runner.admissions.open) {
+    if (!applies(admission.id, admission.due) || log.find(turnKey(admission.id)) !== undefined) continue;
+    admission.cancelled = true;
+    admission.interrupt?.();
+    cancelled.add(admission.id);
+  }
+  runner.moveOn();
+  return { cancelled: [...cancelled] };
+}
+
+/** Takes a message out of the queue, and ends its turn before it has started. */
+export function withdraw(
+  runner: Runner,
+  { messageId, kind }: Pick<Queued, "messageId" | "kind">,
+  ending: Ending,
+): void {
+  const hasTurn = kind !== "diagnostics";
+  runner.log.stage({ type: "MessageUnqueued", messageId, withdrawn: true }, { turn: hasTurn ? messageId : undefined });
+  if (hasTurn) stageStopping(runner, messageId, ending, NO_USAGE);
+}

@@ -1,0 +1,95 @@
+// One step's model call: its requests, and what is done between them when one fails.
+import { sleep } from "../../common/async.ts";
+import { clone } from "../../common/json.ts";
+import { messagesOf } from "../../conversation/window.ts";
+import { ModelError } from "../../models/error.ts";
+import type { ModelRequest, ModelSettings } from "../../models/model.ts";
+import { Attempts } from "../../models/retry.ts";
+import type { ModelConfig, SuppliedMessage } from "../definition/hooks.ts";
+import { budgetOf, earlierAttachments, fitWindow, measure } from "./budget.ts";
+import type { Phase } from "./phase.ts";
+import { injectReply, Request } from "./request.ts";
+import type { Run } from "./run.ts";
+import { resolveSetup, type Setup } from "./setup.ts";
+
+/** When the provider reports an overflow, the budget becomes this share of what was sent. */
+const OVERFLOW_SHARE = 0.9;
+
+/** Stages the step's reply and ends `phase`. It stages no reply if a hook stops the turn before a request. */
+export async function callModel(run: Run, phase: Phase, settings: ModelSettings): Promise<void> {
+  const setup = await resolveSetup(run, phase.context);
+  const attempts = new Attempts(setup.model);
+  let budget = budgetOf(setup.model, settings);
+
+  while (!phase.stop) {
+    const tokens = await fitWindow(run, phase, setup, budget);
+    const { config, injected } = await configure(run, phase, setup, settings);
+    if (injected !== undefined) await injectReply(run, phase, injected);
+    if (injected !== undefined || phase.stop) break;
+
+    await run.commit();
+    const request = new Request(run, phase, attempts.model, tokens);
+    try {
+      await request.perform(config);
+      break;
+    } catch (error) {
+      if (!(error instanceof ModelError)) throw error;
+      const overflowed = error.code === "context_overflow";
+      if (overflowed) budget = Math.floor(Math.min(budget, tokens) * OVERFLOW_SHARE);
+      const stripped = error.code === "provider_rejected" ? earlierAttachments(run.log.state.window) : [];
+      const shrinks = stripped.length > 0 || (overflowed && measure(run, setup, budget).plan);
+      const delayMs = shrinks ? 0 : attempts.next(error);
+      if (delayMs === undefined) throw error;
+
+      run.stage({
+        type: "StepRetried",
+        attempt: run.turn.retries + 1,
+        cause: error.code,
+        usage: request.usage,
+        detail: error.detail,
+      });
+      run.request = undefined;
+      for (const desc of stripped) run.stage(desc);
+      if (delayMs > 0 && !phase.stop) await sleep(delayMs, run.signal);
+    }
+  }
+  phase.end();
+}
+
+/** The request as `onBeforeModelInvocation` leaves it, or the message that it gives in place of one. */
+async function configure(
+  run: Run,
+  phase: Phase,
+  { system, tools }: Setup,
+  settings: ModelSettings,
+): Promise<{ config: ModelRequest; injected?: SuppliedMessage | string }> {
+  const { hooks, output } = run.agent;
+  const messages = system.concat(messagesOf(run.log.state.window));
+  if (!hooks.has("before:modelInvocation")) return { config: { messages, tools, settings, output: output?.json } };
+
+  let injected: SuppliedMessage | string | undefined;
+  // Only what a hook looks at is copied, so one that checks a budget costs nothing however long the window is.
+  const edits: Partial<ModelConfig> = {};
+  const config: ModelConfig = {
+    get messages() {
+      edits.messages ??= clone(messages);
+      return edits.messages;
+    },
+    set messages(value) {
+      edits.messages = value;
+    },
+    get tools() {
+      edits.tools ??= clone([...tools]);
+      return edits.tools;
+    },
+    set tools(value) {
+      edits.tools = value;
+    },
+    settings: clone(settings),
+  };
+  await hooks.run("before:modelInvocation", phase, { config }, (returned) => {
+    if ("injectMessage" in returned) injected = returned.injectMessage;
+    else if (returned !== config) Object.assign(config, returned);
+  });
+  return { config: { messages, tools, ...edits, settings: config.settings, output: output?.json }, injected };
+}

@@ -1,0 +1,67 @@
+// Delivering `onTurnEnd` at least once. Each attempt is logged before it is made, so even one that crashes counts.
+import { within } from "../../common/async.ts";
+import { describeCause, report } from "../../common/error.ts";
+import { payloadOf, readEvent, turnKey, visibleEventsBefore } from "../../conversation/format.ts";
+import type { Log } from "../../conversation/log.ts";
+import { resultOf } from "../../conversation/result.ts";
+import type { OwedTurnEnd } from "../../conversation/state.ts";
+import type { UserMessage } from "../definition/context.ts";
+import type { Runner } from "../runner.ts";
+import { Phase } from "./phase.ts";
+import { Scope } from "./scope.ts";
+
+export async function deliverTurnEnd(runner: Runner, owed: OwedTurnEnd): Promise<void> {
+  const { log, host, limits } = runner;
+  const { turnId } = owed;
+  const attempt = owed.attempts + 1;
+  const giveUp = (cause: string): void => {
+    log.stage({ type: "TurnEndSettled", turnId, delivered: false, cause });
+    report("turn_end_abandoned", { owner: host.owner, conversationId: host.conversationId, turn: turnId, cause });
+  };
+  if (attempt > limits.maxTurnEndAttempts) return giveUp("The last attempt was interrupted by a restart.");
+
+  const retryAt = Date.now() + limits.turnEndRetryMs * 2 ** owed.attempts;
+  log.stage({ type: "TurnEndAttempted", turnId, attempt, retryAt });
+  await log.commit();
+
+  const scope = new Scope(runner, turnId, owed.user, messageOfTurn(log, owed));
+  const phase = new Phase(scope);
+  try {
+    await within(callHook(runner, phase), limits.turnEndTimeoutMs, () => {
+      throw new Error(`onTurnEnd did not return within ${limits.turnEndTimeoutMs} ms.`);
+    });
+    scope.close();
+  } catch (error) {
+    scope.close(new Error("onTurnEnd failed."));
+    // `stopSync` is a way to leave the hook, not a failure.
+    if (!scope.halt) {
+      log.closed.throwIfAborted();
+      if (attempt >= limits.maxTurnEndAttempts) giveUp(describeCause(error));
+      else
+        report("turn_end_failed", {
+          conversationId: host.conversationId,
+          turn: turnId,
+          attempt,
+          cause: describeCause(error),
+        });
+      return;
+    }
+  }
+  log.stage({ type: "TurnEndSettled", turnId, delivered: true });
+  phase.end();
+}
+
+async function callHook(runner: Runner, phase: Phase): Promise<void> {
+  const { hooks } = await runner.loadAgent();
+  await hooks.run("turnEnd", phase, { result: await resultOf(runner.log, phase.scope.turnId) });
+}
+
+/** The message that the turn answered. The conversation may have moved on since, so it comes from the log. */
+function messageOfTurn(log: Log, { turnId, seq }: OwedTurnEnd): UserMessage | undefined {
+  const first = readEvent(log.journal, log.find(turnKey(turnId)) ?? seq)?.desc;
+  if (first?.type === "MessageQueued") return { id: turnId, ...payloadOf(first) };
+  for (const { id, desc } of visibleEventsBefore(log.journal, seq)) {
+    if (desc.type === "UserMessage" && !desc.steered) return { id: desc.messageId ?? id, ...payloadOf(desc) };
+  }
+  return undefined;
+}

@@ -1,0 +1,133 @@
+import type { Json } from "../common/json.ts";
+import { HTTP_LIMITS } from "../common/limits.ts";
+import type { ConversationState, EventPage } from "../conversation/pages.ts";
+import type { TurnResult } from "../conversation/result.ts";
+import type { User } from "../events/values.ts";
+import type { Receipt } from "./commands/admissions.ts";
+import type { Input, Output, Transport, Verb } from "./commands/execute.ts";
+import {
+  AnswerInput,
+  CancelInput,
+  checkDepth,
+  EventsQuery,
+  ExternalInput,
+  MessageInput,
+  parseValue,
+  RegenerateInput,
+  StateQuery,
+  StepInput,
+  withId,
+} from "./commands/inputs.ts";
+import type { Store } from "./definition/store.ts";
+
+/** A message, or just its text. */
+export type MessageLike = MessageInput | string;
+
+function inputOf(message: MessageLike): MessageInput {
+  return typeof message === "string" ? { content: message } : message;
+}
+
+/**
+ * What can be done with one conversation. `Agent` has these, and so has what `conversation` gives server code.
+ * A refusal throws a `TurnlogError`. A turn that fails does not throw: its result has `reason: "failed"`.
+ */
+export class Verbs<Result = Json> {
+  readonly #transport: Transport;
+  readonly #user: User | undefined;
+
+  constructor(transport: Transport, user?: User) {
+    this.#transport = transport;
+    this.#user = user;
+  }
+
+  /** The same conversation, acting as `user`. The default is the owner. */
+  as(user: User): Verbs<Result> {
+    return new Verbs(this.#transport, user);
+  }
+
+  /** Runs a turn, and resolves at its end. */
+  async userMessage(message: MessageLike): Promise<TurnResult<Result>> {
+    return this.result((await this.send(message)).turn);
+  }
+
+  /** Queues a message, and resolves as soon as it is stored. */
+  async send(message: MessageLike): Promise<Receipt> {
+    return this.#call("send", withId(parseValue(MessageInput, inputOf(message))));
+  }
+
+  /** Adds a message to the running turn, between its steps. If none is running, it starts one. */
+  async steer(message: Omit<MessageInput, "at"> | string): Promise<Receipt> {
+    return this.#external({ type: "UserMessage", ...inputOf(message) });
+  }
+
+  /** Leaves a private notice for the model to read at its next step. It starts no turn. */
+  async notify(content: string, id?: string): Promise<void> {
+    await this.#external({ type: "Diagnostics", content, id });
+  }
+
+  /** Runs a turn with no new message. */
+  async step(input: StepInput = {}): Promise<TurnResult<Result>> {
+    return this.result((await this.#call("step", withId(parseValue(StepInput, input)))).turn);
+  }
+
+  /** Answers the last message again, or an earlier or edited one. What came after it leaves the history. */
+  async regenerate(input: RegenerateInput = {}): Promise<TurnResult<Result>> {
+    return this.result((await this.#call("regenerate", withId(parseValue(RegenerateInput, input)))).turn);
+  }
+
+  /** Answers a call that waits. While others still do, the result is `waiting`; the last answer runs the new turn. */
+  async answer(toolCallId: string, answer: AnswerInput): Promise<TurnResult<Result>> {
+    const { turn, pendingCalls } = await this.#call("answer", { ...parseValue(AnswerInput, answer), toolCallId });
+    const result = await this.result(turn);
+    return pendingCalls ? { ...result, pendingCalls } : result;
+  }
+
+  /** Cancels one turn or, with no argument, the running turn and all that are due. */
+  async cancel(input: CancelInput = {}): Promise<{ cancelled: string[] }> {
+    return this.#call("cancel", parseValue(CancelInput, input));
+  }
+
+  /** Waits for a turn's end. It works for turns that ended long ago too. */
+  result(turn: string): Promise<TurnResult<Result>>;
+  result(turn: string): Promise<TurnResult<unknown>> {
+    return this.#call("result", { turn });
+  }
+
+  /** The status, the newest messages, the calls that wait and the queue. */
+  async state(query: StateQuery = {}): Promise<ConversationState> {
+    return this.#call("state", parseValue(StateQuery, query));
+  }
+
+  /** A page of the log. */
+  async readEvents(query: EventsQuery = {}): Promise<EventPage> {
+    return this.#call("events", parseValue(EventsQuery, query));
+  }
+
+  /** A store's value, public or not. */
+  getStore<Value = Json>(store: Store<Value> | string): Promise<Value>;
+  getStore(store: Store | string): Promise<unknown> {
+    return this.#call("getStore", { name: nameOf(store), private: true });
+  }
+
+  async setStore<Value>(store: Store<Value> | string, value: NoInfer<Value>): Promise<void> {
+    checkDepth(value, HTTP_LIMITS.maxJsonDepth);
+    await this.#call("setStore", { name: nameOf(store), value: JSON.parse(JSON.stringify(value) ?? "null") });
+  }
+
+  /** Aborts whatever is running, and deletes the conversation. */
+  async erase(): Promise<void> {
+    await this.#call("erase", {});
+  }
+
+  #external(given: Input<"external">): Promise<Receipt> {
+    return this.#call("external", withId({ ...given, ...parseValue(ExternalInput, given), type: given.type }));
+  }
+
+  #call<V extends Verb>(verb: V, input: Input<V>): Promise<Output<V>> {
+    return this.#transport(verb, input, this.#user);
+  }
+}
+
+function nameOf(store: Store | string): string {
+  return typeof store === "string" ? store : store.name;
+}

@@ -1,0 +1,60 @@
+// The core. It runs in any JavaScript runtime.
+export { Agent, type Bundle } from "./agent/agent.ts";
+export { type InputGuardrailOptions, inputGuardrail } from "./agent/bundles/input-guardrail.ts";
+export { summarizeWith } from "./agent/bundles/summarize.ts";
+export { type TokenBudgetOptions, tokenBudget } from "./agent/bundles/token-budget.ts";
+export type { Receipt } from "./agent/commands/admissions.ts";
+export type {
+  AnswerInput,
+  CancelInput,
+  EventsQuery,
+  MessageInput,
+  RegenerateInput,
+  StateQuery,
+  StepInput,
+} from "./agent/commands/inputs.ts";
+export type { Context, ToolContext, UserMessage } from "./agent/definition/context.ts";
+export type { AgentOptions, Dynamic, Summarize } from "./agent/definition/definition.ts";
+export type {
+  AiMessage,
+  Approval,
+  Hook,
+  HookId,
+  HookPayloads,
+  HookResults,
+  ModelConfig,
+  StepOptions,
+  SuppliedMessage,
+} from "./agent/definition/hooks.ts";
+export type { JsonSchema } from "./agent/definition/schema.ts";
+export { type Store, type StoreHandle, store } from "./agent/definition/store.ts";
+export { type Tool, ToolError, type ToolOptions, tool } from "./agent/definition/tool.ts";
+export type { Verbs } from "./agent/verbs.ts";
+export { type ErrorCode, TurnlogError } from "./common/error.ts";
+export type { Json } from "./common/json.ts";
+export type { AgentLimits } from "./common/limits.ts";
+export type { Message, PendingCall, QueuedMessage } from "./conversation/messages.ts";
+export type { ModelMessage } from "./conversation/model-message.ts";
+export type { ConversationState, EventPage } from "./conversation/pages.ts";
+export type { TurnResult } from "./conversation/result.ts";
+export type { Status } from "./conversation/state.ts";
+export { createEvent, isCancellation, isIncoming, isStarting, isStopping } from "./events/event.ts";
+export { ExternalEventQueue } from "./events/external-queue.ts";
+export { AgentEvent, type Desc, type EventDesc, type StoredEvent } from "./events/schema.ts";
+export { AgentEventTarget, type AgentEventTargetOptions, type Registration } from "./events/target.ts";
+export type { Attachment, FinishReason, ProviderState, ToolCall, ToolSpec, Usage, User } from "./events/values.ts";
+export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/index.ts";
+export { type Completion, complete } from "./models/complete.ts";
+export { ModelError, type ModelErrorCode, type ModelErrorOptions } from "./models/error.ts";
+export { fallbackModel } from "./models/fallback.ts";
+export type { Fetch, ProviderOptions } from "./models/http/options.ts";
+export type {
+  Model,
+  ModelDelta,
+  ModelRequest,
+  ModelSettings,
+  ReplyEnd,
+  ReplySink,
+  RetryPolicy,
+} from "./models/model.ts";
+export { type ResponsesOptions, responsesModel } from "./models/responses/index.ts";
