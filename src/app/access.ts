@@ -1,0 +1,20 @@
+import { TurnlogError, type User } from "turnlog";
+import { type AppContext, tokenAuth } from "turnlog/worker";
+import type { Env } from "./env.ts";
+import { missingModelSetting } from "./model.ts";
+
+const LOOPBACK = new Set(["localhost", "127.0.0.1", "[::1]"]);
+const byToken = tokenAuth<Env>((env) => env.API_TOKEN);
+
+/** Whether no token is needed. The host name is checked too, so a page cannot rebind its own name to this server. */
+export function isOpen(c: AppContext<Env>): boolean {
+  return c.env.LOCAL_DEV === "true" && !c.env.API_TOKEN?.trim() && LOOPBACK.has(new URL(c.req.url).hostname);
+}
+
+export async function auth(c: AppContext<Env>): Promise<User | undefined> {
+  const open = isOpen(c);
+  const noToken = !open && !c.env.API_TOKEN?.trim() && "Set the secret API_TOKEN (npx wrangler secret put API_TOKEN).";
+  const missing = [noToken, missingModelSetting(c.env)].filter(Boolean);
+  if (missing.length > 0) throw new TurnlogError("not_configured", missing.join(" "));
+  return open ? { id: c.req.header("X-User-Id") || "local", admin: true } : byToken(c);
+}

@@ -1,0 +1,48 @@
+import { ToolError } from "turnlog";
+
+type Operator = { precedence: number; apply(a: number, b: number): number };
+
+const OPERATORS: Record<string, Operator | undefined> = {
+  "+": { precedence: 1, apply: (a, b) => a + b },
+  "-": { precedence: 1, apply: (a, b) => a - b },
+  "*": { precedence: 2, apply: (a, b) => a * b },
+  "/": { precedence: 2, apply: (a, b) => a / b },
+  "%": { precedence: 2, apply: (a, b) => a % b },
+  "^": { precedence: 3, apply: (a, b) => a ** b },
+};
+const POWER = 3;
+/** What a double holds for certain, so that 0.1 + 0.2 is 0.3. */
+const DIGITS = 15;
+
+/** The value of an arithmetic expression. Workers have no `eval`, and a model's text should never meet one. */
+export function evaluate(expression: string): number {
+  const tokens: string[] = expression.replaceAll("**", "^").match(/(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|\S/gi) ?? [];
+  const unexpected = (token: string | undefined): ToolError =>
+    new ToolError(`Unexpected ${token ? `"${token}"` : "end"}. Use plain numbers, + - * / % ^ and parentheses.`);
+
+  function operand(): number {
+    const token = tokens.shift();
+    if (token === "-") return -from(POWER);
+    if (token === "+") return from(POWER);
+    if (token !== "(" && Number.isNaN(Number(token))) throw unexpected(token);
+    if (token !== "(") return Number(token);
+    const value = from(0);
+    if (tokens[0] !== ")") throw unexpected(tokens[0]);
+    tokens.shift();
+    return value;
+  }
+
+  function from(lowest: number): number {
+    let value = operand();
+    for (let next = OPERATORS[tokens[0] ?? ""]; next && next.precedence >= lowest; next = OPERATORS[tokens[0] ?? ""]) {
+      tokens.shift();
+      value = next.apply(value, from(next.precedence === POWER ? POWER : next.precedence + 1));
+    }
+    return value;
+  }
+
+  const value = from(0);
+  if (tokens.length > 0) throw unexpected(tokens[0]);
+  if (!Number.isFinite(value)) throw new ToolError("The result is not a finite number.");
+  return Number.isSafeInteger(value) ? value : Number(value.toPrecision(DIGITS));
+}

@@ -1,0 +1,33 @@
+import type { Fetch } from "turnlog";
+import { replyTo } from "./rules.ts";
+
+export const DEMO_MODEL = "rule-based-demo";
+
+/** Slow enough to watch, and to cancel. */
+const WORD_DELAY_MS = 30;
+
+/** Stands in for `fetch`, and answers as a Chat Completions provider does. It reports no usage, so that is estimated. */
+export const demoFetch: Fetch = async (_url, { body }) => {
+  const { messages } = await new Response(body).json<{ messages: Parameters<typeof replyTo>[0] }>();
+  const { reasoning = "", text, calls } = replyTo(messages);
+  const words = (sentence: string): string[] => sentence.match(/\S+\s*/g) ?? [];
+  const choices = [
+    ...words(reasoning).map((word) => ({ delta: { reasoning_content: word } })),
+    ...words(text).map((word) => ({ delta: { content: word } })),
+    ...calls.map(({ name, input }, index) => ({
+      delta: { tool_calls: [{ index, id: `demo_${index}`, function: { name, arguments: JSON.stringify(input) } }] },
+    })),
+    { delta: {}, finish_reason: calls.length > 0 ? "tool_calls" : "stop" },
+  ];
+  const frames = [...choices.map((choice) => JSON.stringify({ model: DEMO_MODEL, choices: [choice] })), "[DONE]"];
+
+  const stream = new ReadableStream({
+    async pull(controller) {
+      await scheduler.wait(WORD_DELAY_MS);
+      const frame = frames.shift();
+      if (frame === undefined) controller.close();
+      else controller.enqueue(new TextEncoder().encode(`data: ${frame}\n\n`));
+    },
+  });
+  return new Response(stream, { headers: { "Content-Type": "text/event-stream" } });
+};

@@ -1,0 +1,73 @@
+import { store, type Tool, ToolError, tool } from "turnlog";
+import * as z from "zod";
+import { evaluate } from "./arithmetic.ts";
+
+const MAX_NOTES = 50;
+const YEAR_SECONDS = 365 * 24 * 60 * 60;
+
+export const notes = store({ name: "notes", schema: z.array(z.string()).max(MAX_NOTES), initial: [], public: true });
+
+const calculate = tool({
+  name: "calculate",
+  description: "Work out an arithmetic expression with + - * / % ^ and parentheses.",
+  readOnly: true,
+  schema: z.object({ expression: z.string().max(500) }),
+  handler: ({ expression }) => evaluate(expression),
+});
+
+const currentTime = tool({
+  name: "current_time",
+  description: "The date and time now.",
+  readOnly: true,
+  schema: z.object({ timeZone: z.string().default("UTC").describe("An IANA name, such as Europe/Lisbon") }),
+  handler({ timeZone }) {
+    try {
+      return new Date().toLocaleString("en-GB", { timeZone, dateStyle: "full", timeStyle: "long" });
+    } catch {
+      throw new ToolError(`"${timeZone}" is not an IANA time zone, such as Europe/Lisbon.`);
+    }
+  },
+});
+
+const saveNote = tool({
+  name: "save_note",
+  description: "Keep a short note for the rest of this conversation.",
+  // Its only effect is on a store, and that is stored together with the result.
+  idempotent: true,
+  schema: z.object({ text: z.string().min(1).max(300) }),
+  handler({ text }, context) {
+    const saved = context.getStore(notes);
+    if (saved.get().length >= MAX_NOTES) throw new ToolError(`There are already ${MAX_NOTES} notes. Clear them first.`);
+    saved.update((all) => [...all, text]);
+    return { notes: saved.get().length };
+  },
+});
+
+const clearNotes = tool({
+  name: "clear_notes",
+  description: "Delete all the notes. The user is asked to approve.",
+  idempotent: true,
+  needsApproval: true,
+  handler(_, context) {
+    const saved = context.getStore(notes);
+    const deleted = saved.get().length;
+    saved.set([]);
+    return { deleted };
+  },
+});
+
+const setReminder = tool({
+  name: "set_reminder",
+  description: "Have a reminder sent to this conversation later.",
+  idempotent: true,
+  schema: z.object({ text: z.string().min(1).max(300), inSeconds: z.number().min(1).max(YEAR_SECONDS) }),
+  async handler({ text, inSeconds }, context) {
+    // Otherwise a model could keep itself running, and spending, with nobody there.
+    if (context.turn.message?.meta?.reminder) throw new ToolError("A reminder cannot set another reminder.");
+    const at = Date.now() + inSeconds * 1_000;
+    await context.schedule({ content: `Reminder: ${text}`, meta: { reminder: true }, at });
+    return { at: new Date(at).toISOString() };
+  },
+});
+
+export const tools: Tool[] = [calculate, currentTime, saveNote, clearNotes, setReminder];

@@ -1,0 +1,36 @@
+import { TurnlogError } from "../../common/error.ts";
+import type { Auth } from "./options.ts";
+
+const utf8 = new TextEncoder();
+
+export function bearerToken(header: string | undefined): string | undefined {
+  return /^bearer\s+(.+)$/i.exec(header ?? "")?.[1];
+}
+
+/**
+ * For a backend that has already checked its user. The request carries `Authorization: Bearer <token>` and names the
+ * user in `X-User-Id`; `owner` stands in where it names none. The token makes an admin of every conversation, so keep
+ * it out of browsers. If the secret is not set, everyone is refused.
+ *
+ * @example
+ * auth: tokenAuth((env) => env.API_TOKEN)
+ */
+export function tokenAuth<Env extends object>(
+  secret: (env: Env) => string | undefined,
+  options: { owner?: string } = {},
+): Auth<Env> {
+  return (c) => {
+    // A secret that was piped into wrangler ends in a newline.
+    const expected = utf8.encode(secret(c.env)?.trim() ?? "");
+    const given = utf8.encode(bearerToken(c.req.header("Authorization")) ?? "");
+    if (expected.length === 0 || given.length !== expected.length || !crypto.subtle.timingSafeEqual(given, expected))
+      return undefined;
+    const id = c.req.header("X-User-Id") || options.owner;
+    if (!id)
+      throw new TurnlogError(
+        "invalid_request",
+        "X-User-Id: missing. Send the id of the user whose conversation this is.",
+      );
+    return { id, admin: true };
+  };
+}

@@ -1,0 +1,35 @@
+import { WATCHDOG_MS } from "../../common/limits.ts";
+import type { Agenda } from "../../conversation/state.ts";
+
+/**
+ * An object's one alarm: the watchdog while work is under way, and otherwise the next schedule or retry. Each change
+ * is a billed row, so it remembers what is set and writes only what differs.
+ */
+export class Alarm {
+  readonly #storage: DurableObjectStorage;
+  #at: number | "none" | "unknown";
+  #snapshotWritten = false;
+
+  /** `agenda` is that of the log as it was found. */
+  constructor(storage: DurableObjectStorage, { busy, nextAt }: Agenda) {
+    this.#storage = storage;
+    this.#at = busy || nextAt !== undefined ? "unknown" : "none";
+  }
+
+  rang(): void {
+    this.#at = "none";
+    this.#snapshotWritten = false;
+  }
+
+  /** It awaits nothing, so the change is part of the commit that caused it. A failed write resets the object. */
+  follow({ busy, nextAt }: Agenda, wroteSnapshot = false): void {
+    const at = this.#at;
+    const wanted = busy ? Math.min(Date.now() + WATCHDOG_MS, nextAt ?? Infinity) : (nextAt ?? "none");
+    // A turn that wrote a snapshot saves that row again: its watchdog is left to ring once and find nothing to do.
+    const mayRingEarly = busy || this.#snapshotWritten || wroteSnapshot;
+    this.#snapshotWritten = busy && (this.#snapshotWritten || wroteSnapshot);
+    if (at === wanted || (mayRingEarly && typeof at === "number" && (wanted === "none" || at <= wanted))) return;
+    this.#at = wanted;
+    void (wanted === "none" ? this.#storage.deleteAlarm() : this.#storage.setAlarm(wanted));
+  }
+}

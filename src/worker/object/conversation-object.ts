@@ -1,0 +1,114 @@
+import { DurableObject } from "cloudflare:workers";
+import { type Agent, attach } from "../../agent/agent.ts";
+import { Runner } from "../../agent/runner.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { checkBinding, withRetries } from "../stub.ts";
+import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
+import { Alarm } from "./alarm.ts";
+import { type IndexBinding, titleOf } from "./conversation-index.ts";
+import { Followers } from "./followers.ts";
+import { serve } from "./serve.ts";
+import { SqliteJournal } from "./sqlite-journal.ts";
+import { trace } from "./trace.ts";
+
+/**
+ * One conversation: its log, and the place where its turns run. Extend it, and give the class SQLite storage.
+ * It owns the object's `fetch` and its alarm.
+ *
+ * @example
+ * export class Conversation extends ConversationObject<Env> {
+ *   createAgent() {
+ *     return new Agent({ model: chatCompletionsModel({ … }), instructions: "You do sums.", tools: [add] });
+ *   }
+ * }
+ */
+export abstract class ConversationObject<Env = unknown> extends DurableObject<Env> {
+  /** The binding of a `ConversationIndex`, if conversations are to be listed. */
+  protected readonly index: IndexBinding | undefined;
+  readonly #followers = new Followers(this.ctx);
+  #awake: { runner: Runner; alarm: Alarm } | undefined;
+  /** Changes to the index and erasures, which must not overtake one another. */
+  #housekeeping: Promise<unknown> = Promise.resolve();
+  #erasing: Promise<unknown> | undefined;
+
+  /** Makes a new `Agent`. It is called once for each wake, when one is first needed. If it throws, the turn fails. */
+  abstract createAgent(conversation: ConversationInfo): Agent<unknown> | Promise<Agent<unknown>>;
+
+  override async fetch(request: Request): Promise<Response> {
+    try {
+      if (request.method === "GET") {
+        const { searchParams } = new URL(request.url);
+        return await this.#followers.watch(`${searchParams.get("watcher")}`, Number(searchParams.get("max")));
+      }
+      const body = await request.json<ObjectRequest>();
+      if (body.indexed && !this.index) {
+        throw new TurnlogError(
+          "misconfigured",
+          "createApp has an `index`, so set `index` in your ConversationObject to the same binding.",
+        );
+      }
+      while (this.#erasing) await this.#erasing;
+      return await serve(this.#wake().runner, this.#followers, body);
+    } catch (error) {
+      return errorResponse(error);
+    }
+  }
+
+  override async alarm(): Promise<void> {
+    while (this.#erasing) await this.#erasing;
+    const { runner, alarm } = this.#wake();
+    alarm.rang();
+    runner.advance();
+    alarm.follow(runner.agenda);
+  }
+
+  /** A follower has left. The runtime answers its close frame, and nothing else refers to the socket. */
+  override webSocketClose(): void {}
+
+  #wake(): { runner: Runner; alarm: Alarm } {
+    if (this.#awake && !this.#awake.runner.log.closed.aborted) return this.#awake;
+    const { ctx } = this;
+    const info = parseObjectName(ctx.id.name);
+    const runner: Runner = new Runner({
+      ...info,
+      journal: new SqliteJournal(ctx.storage),
+      loadAgent: async () => attach(await this.createAgent(info), runner),
+      committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
+      waitUntil: (work) => ctx.waitUntil(work),
+      register:
+        this.index &&
+        ((text) => this.#inOrder(() => this.#inIndex(info, (index) => index.add(info.conversationId, titleOf(text))))),
+      erase: () => this.#erase(info),
+      trace,
+    });
+    const alarm = new Alarm(ctx.storage, runner.agenda);
+    this.#followers.listenTo(runner.log);
+    this.#awake = { runner, alarm };
+    return this.#awake;
+  }
+
+  /** The log goes first: a crash may leave an empty conversation listed, never a stored one unlisted. */
+  #erase(info: ConversationInfo): Promise<void> {
+    const deleted = this.ctx.storage.deleteAlarm().then(() => this.ctx.storage.deleteAll());
+    const erased = this.#inOrder(async () => {
+      await deleted;
+      if (this.index) await this.#inIndex(info, (index) => index.remove(info.conversationId));
+    });
+    this.#erasing = this.#housekeeping.then(() => (this.#erasing = undefined));
+    return erased;
+  }
+
+  #inIndex(
+    { owner }: ConversationInfo,
+    change: (index: ReturnType<IndexBinding["getByName"]>) => Promise<void>,
+  ): Promise<void> {
+    const binding = checkBinding(this.index);
+    return withRetries(() => change(binding.getByName(owner)));
+  }
+
+  #inOrder(work: () => Promise<void>): Promise<void> {
+    const done = this.#housekeeping.then(work);
+    this.#housekeeping = done.catch(() => {});
+    return done;
+  }
+}

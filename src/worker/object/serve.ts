@@ -1,0 +1,54 @@
+// Answering one request of a Worker. The response is the client's, so the Worker only passes bytes on.
+import { execute } from "../../agent/commands/execute.ts";
+import type { Runner } from "../../agent/runner.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { parseCursor } from "../../conversation/cursor.ts";
+import { resultOf } from "../../conversation/result.ts";
+import type { Encoder } from "../../protocols/encoder.ts";
+import { privateEncoder, publicEncoder } from "../../protocols/native.ts";
+import { jsonResponse, type ObjectRequest, type StreamOptions } from "../wire.ts";
+import { type Followers, streamTurn } from "./followers.ts";
+
+export async function serve(runner: Runner, followers: Followers, request: ObjectRequest): Promise<Response> {
+  switch (request.op) {
+    case "command":
+      return jsonResponse(await execute(runner, request.verb, request.input, request.user));
+    case "turn":
+      return runTurn(runner, followers, request);
+    case "follow": {
+      const { turn, watcher = "" } = request;
+      runner.advance();
+      await runner.log.durable();
+      if (turn !== undefined) return followers.followTurn(runner.log, turn, encoderOf(request), request);
+      return followers.followAll(runner.log, watcher, encoderOf(request), request);
+    }
+    default:
+      request satisfies never;
+      throw new TurnlogError(
+        "unavailable",
+        "This conversation still runs the previous deploy. Send the request again.",
+      );
+  }
+}
+
+function encoderOf(options: StreamOptions): Encoder {
+  return options.private ? privateEncoder : publicEncoder;
+}
+
+async function runTurn(
+  runner: Runner,
+  followers: Followers,
+  request: ObjectRequest & { op: "turn" },
+): Promise<Response> {
+  const { log } = runner;
+  const { verb, input, user, reply, after, limits } = request;
+  if (reply === "receipt") return jsonResponse(await execute(runner, verb, input, user), 202);
+  // A bad cursor is refused before anything is stored.
+  if (after !== undefined) parseCursor(after, log.state.seq, "Last-Event-ID");
+  return followers.asSender(limits, async () => {
+    const receipt = await execute(runner, verb, input, user);
+    if (receipt.pendingCalls) return jsonResponse(receipt, 202);
+    if (reply === "result") return jsonResponse(await resultOf(log, receipt.turn));
+    return streamTurn(log, receipt.turn, encoderOf(request), request);
+  });
+}

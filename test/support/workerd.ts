@@ -1,0 +1,78 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { build } from "esbuild";
+import { convertV4MiniflareOptions, Miniflare } from "miniflare";
+
+const root = fileURLToPath(new URL("../..", import.meta.url));
+
+export interface WorkerOptions {
+  /** The worker's module, from the project's root. */
+  entry: string;
+  /** Binding names to class names. Default: `CONVERSATION` to `Conversation`. */
+  objects?: Record<string, string>;
+  vars?: Record<string, unknown>;
+  /** Further miniflare options, in the form of its version 4. */
+  miniflare?: Record<string, unknown>;
+}
+
+export async function bundle(entry: string): Promise<string> {
+  const { outputFiles } = await build({
+    absWorkingDir: root,
+    entryPoints: [entry],
+    tsconfig: "tsconfig.json",
+    bundle: true,
+    format: "esm",
+    target: "es2024",
+    conditions: ["workerd", "worker", "browser"],
+    external: ["cloudflare:*", "node:*"],
+    write: false,
+  });
+  return outputFiles[0]?.text ?? "";
+}
+
+/** What miniflare needs to run a worker on loopback, with its storage in `folder`. It is plain JSON. */
+export async function miniflareOptions(options: WorkerOptions, folder: string) {
+  const objects = Object.entries(options.objects ?? { CONVERSATION: "Conversation" });
+  return {
+    script: await bundle(options.entry),
+    modules: true,
+    compatibilityDate: "2026-12-01",
+    host: "127.0.0.1",
+    cf: false,
+    bindings: options.vars ?? {},
+    durableObjects: Object.fromEntries(objects.map(([name, className]) => [name, { className, useSQLite: true }])),
+    resourcePersistencePath: folder,
+    ...options.miniflare,
+  };
+}
+
+/** Runs a worker on real workerd. `restart` stops the process and starts another on the same port and storage. */
+export async function startWorker(options: WorkerOptions) {
+  const folder = mkdtempSync(join(tmpdir(), "turnlog-test-"));
+  const base = await miniflareOptions(options, folder);
+  const logs: string[] = [];
+  const handleStructuredLogs = ({ message }: { message: string }) => void logs.push(message);
+  const open = (port?: number) => new Miniflare(convertV4MiniflareOptions({ ...base, port, handleStructuredLogs }));
+  let miniflare = open();
+  const address = await miniflare.ready;
+  return {
+    url: address.origin,
+    folder,
+    /** The worker's log lines. */
+    logs,
+    get miniflare() {
+      return miniflare;
+    },
+    async restart() {
+      await miniflare.dispose();
+      miniflare = open(Number(address.port));
+      await miniflare.ready;
+    },
+    async close() {
+      await miniflare.dispose();
+      rmSync(folder, { recursive: true, force: true });
+    },
+  };
+}
