@@ -27,6 +27,15 @@ function systemsFor(workload: Workload): System[] {
   return flags.systems.filter(({ id }) => workload.systems?.includes(id) ?? true);
 }
 
+const built = new Map<string, string>();
+
+/** Built once, so that an edit during a run cannot mix two versions in one set of figures. */
+async function codeOf(worker: string): Promise<string> {
+  const code = built.get(worker) ?? (await bundle(worker)).code;
+  built.set(worker, code);
+  return code;
+}
+
 /** Every measurement gets fresh processes, so that its figures do not depend on what ran before it. */
 async function withApps<Result>(
   systems: System[],
@@ -35,7 +44,7 @@ async function withApps<Result>(
 ): Promise<Result> {
   const apps: App[] = [];
   for (const system of systems) {
-    const { code } = await bundle(worker ?? system.id);
+    const code = await codeOf(worker ?? system.id);
     apps.push(await new App(system).start({ code, ...options }));
   }
   const result = await measure(apps);
@@ -62,7 +71,7 @@ async function measureAll(): Promise<Results> {
     results.workloads.push({ id, title, target, timing, usage });
   }
   if (wanted("bundle")) {
-    for (const { id } of flags.systems) results.gzippedKb[id] = gzipSync((await bundle(id)).code).length / 1000;
+    for (const { id } of flags.systems) results.gzippedKb[id] = gzipSync(await codeOf(id)).length / 1000;
   }
   if (wanted("cancel")) {
     results.cancelMs = await withApps(flags.systems, {}, (apps) => measureCancel(apps, flags.rounds ?? 20));

@@ -10,7 +10,7 @@ const colors: Record<SystemId, string> = {
 };
 const margin = 20;
 const headerHeight = 62;
-const panel = { width: 280, height: 128, columns: 3, labelWidth: 76, barWidth: 150 };
+const panel = { width: 280, height: 128, columns: 3, labelWidth: 82, barWidth: 150 };
 
 // The chart brings its own background, so it stays readable where the page's theme is not the system's.
 const style = `text{font:12px system-ui,sans-serif;fill:#1f2328}.strong{font-weight:600}.title{font-size:16px}

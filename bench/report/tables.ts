@@ -88,7 +88,9 @@ function cancelRow({ cancelMs }: Results): Row {
     cell: (id) => (cancelMs[id] === null ? "over 1,000" : figure(cancelMs[id])),
   };
   if (turnlog === undefined || agents === undefined) return row;
-  return { ...row, target: verdict("sooner", (turnlog ?? Infinity) < (agents ?? Infinity)) };
+  // Compared as printed, so that a tie is not called a win.
+  const tenths = (ms: number | null): number => Math.round(10 * (ms ?? Infinity));
+  return { ...row, target: verdict("sooner", tenths(turnlog) < tenths(agents)) };
 }
 
 function crowdRows({ crowd }: Results): Row[] {
