@@ -1,0 +1,46 @@
+import { type Chat, createChat } from "./chat.ts";
+import { type ClientOptions, createId, requestJson, segment } from "./http.ts";
+
+/** One line of the user's list. `created` is epoch milliseconds. */
+export interface ListedConversation {
+  id: string;
+  title: string;
+  created: number;
+}
+
+/** A page of the user's conversations, newest first. If there are more, pass `before` to get them. */
+export interface ConversationList {
+  conversations: ListedConversation[];
+  before?: string;
+}
+
+/** One user's conversations with one agent. A request that fails rejects with a `ClientError`. */
+export interface Client {
+  /** Opens a conversation, by default a new one. It sends nothing yet. Each call gives a view of its own, so keep it. */
+  chat(id?: string): Chat;
+  /** It needs the app's `index`, as `rename` does. */
+  list(query?: { before?: string; limit?: number }): Promise<ConversationList>;
+  rename(id: string, title: string): Promise<ListedConversation>;
+  /** Aborts whatever is running, and deletes the conversation. Its views become empty. */
+  erase(id: string): Promise<void>;
+}
+
+/**
+ * A client for an app that `createApp` made.
+ *
+ * @example
+ * const chat = createClient({ url: "https://agent.example.com" }).chat("trip");
+ * chat.subscribe(() => console.log(chat.getSnapshot().reply?.content));
+ * await chat.send("Plan a day in Lisbon.");
+ */
+export function createClient(options: ClientOptions = {}): Client {
+  return {
+    chat: (id = createId()) => createChat(options, id),
+    list: (query) => requestJson(options, "", { query }),
+    rename: async (id, title) => requestJson(options, segment(id), { method: "PATCH", body: { title } }),
+    async erase(id) {
+      // Sent again, it could erase what has been written since.
+      await requestJson(options, segment(id), { method: "DELETE" }, false);
+    },
+  };
+}
