@@ -168,9 +168,10 @@ export class Runner {
 
   /** A cancel does not load the agent, so the log itself has to know whether `onTurnEnd` is owed a call. */
   logTurnEndWatch(): void {
-    const watched = this.#agent?.hooks.has("turnEnd");
-    if (watched !== undefined && watched !== this.log.state.loaded.turnEndWatched)
-      this.log.stage({ type: "TurnEndWatched", watched });
+    const { model, turnEndWatched } = this.log.state.loaded;
+    // Of an agent that has never run nothing is known, so it may have the hook.
+    const watched = this.#agent?.hooks.has("turnEnd") ?? (turnEndWatched || model === undefined);
+    if (watched !== turnEndWatched) this.log.stage({ type: "TurnEndWatched", watched });
   }
 
   /** For `context.schedule`: the phase that asked calls `store` when it ends. */

@@ -20,7 +20,7 @@ export interface Placement {
 export interface LogObserver {
   /** Called in the same tick as the write, so that what it writes is part of the same transaction. */
   committed(wroteSnapshot: boolean): void;
-  /** The journal failed. What is in memory may be ahead of it, so this log is closed. */
+  /** The journal failed. What is in memory may be ahead of it, so the observer must close the log. */
   broke(error: unknown): void;
 }
 
@@ -101,8 +101,8 @@ export class Log {
     if (!staged) return this.#durable;
     const { events, texts, chars, keys, durable } = staged;
     const fail = (error: unknown): void => {
-      durable.reject(error);
       if (!this.closed.aborted) this.#observer.broke(error);
+      durable.reject(this.closed.reason);
     };
     try {
       this.#countCommit(chars);

@@ -13,14 +13,12 @@ const LATEST_AT = 7e12;
 
 const Id = z.string();
 
+const AT_FORMS =
+  "expected epoch milliseconds (not seconds, and not a delay), or an ISO time with its offset, such as 2030-01-31T09:00:00Z";
+
 const At = z
-  .union([z.number(), z.iso.datetime({ offset: true })], {
-    error: "expected epoch milliseconds, or an ISO time with its offset, such as 2030-01-31T09:00:00Z",
-  })
-  .refine(
-    (at) => epochMs(at) >= EARLIEST_AT && epochMs(at) <= LATEST_AT,
-    "expected a time in epoch milliseconds, not in seconds and not a delay",
-  );
+  .union([z.number(), z.iso.datetime({ offset: true, error: AT_FORMS, abort: true })], { error: AT_FORMS })
+  .refine((at) => epochMs(at) >= EARLIEST_AT && epochMs(at) <= LATEST_AT, AT_FORMS);
 
 export function epochMs(at: number | string): number {
   return typeof at === "number" ? Math.ceil(at) : Date.parse(at);

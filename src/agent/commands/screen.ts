@@ -62,7 +62,7 @@ async function runHook(
 
 export async function sizeProblem({ agent }: Runner, phase: Phase, payload: Payload): Promise<string | undefined> {
   const chars = payloadChars(payload);
-  if (chars <= ALWAYS_FITS_CHARS) return undefined;
+  if (chars <= ALWAYS_FITS_CHARS && !payload.attachments) return undefined;
   if (chars > agent.limits.maxWindowChars)
     return `content: the message is over maxWindowChars (${agent.limits.maxWindowChars}).`;
   const budget = budgetOf(await agent.model(phase.context));

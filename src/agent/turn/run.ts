@@ -76,6 +76,7 @@ export class Run extends Scope {
       }
     }
     if (reason === "cancelled") log.stage({ type: "Cancelled" }, { turn: turnId });
+    this.runner.logTurnEndWatch();
     stageStopping(this.runner, turnId, ending, addUsage(this.turn.usage, unlogged));
   }
 
