@@ -1,0 +1,207 @@
+import {
+  AgentEvent,
+  AgentEventTarget,
+  createEvent,
+  ExternalEventQueue,
+  isCancellation,
+  isIncoming,
+  isStarting,
+  isStopping,
+} from "turnlog";
+import { describe, expect, test, vi } from "vitest";
+import { publicView } from "../../src/events/privacy.ts";
+import { gate } from "../agent/support.ts";
+
+const usage = {
+  inputTokens: 9,
+  outputTokens: 4,
+  cachedInputTokens: 2,
+  reasoningTokens: 1,
+  model: "m",
+  estimated: true,
+};
+const toolCall = { id: "call_1", name: "add", arguments: "{}" };
+const payload = {
+  content: "hi",
+  attachments: [{ mediaType: "image/png", name: "a", url: "data:," }],
+  meta: { a: [1] },
+};
+const user = { id: "SECRET", owner: "o", admin: true, claims: { role: "x" } };
+
+/** Format 1, with every field. Stored conversations hold these, so none may be renamed or dropped. */
+const PINNED = [
+  { type: "ModelLoaded", name: "m" },
+  { type: "SystemPromptSet", prompt: "SECRET" },
+  { type: "ToolAdded", tool: { name: "SECRET", description: "d", parameters: { type: "object" } } },
+  { type: "ToolRemoved", name: "SECRET" },
+  {
+    type: "MessageQueued",
+    messageId: "m1",
+    kind: "turn",
+    ...payload,
+    at: 5,
+    user,
+    digest: "SECRET",
+    stop: { detail: "SECRET" },
+  },
+  { type: "MessageQueued", messageId: "m2", kind: "diagnostics", content: "SECRET" },
+  { type: "MessageUnqueued", messageId: "m1", withdrawn: true },
+  { type: "UserMessage", ...payload, messageId: "m1", steered: true },
+  { type: "Diagnostics", content: "SECRET", repair: true },
+  { type: "Cancelled" },
+  { type: "PreConversation", trigger: "answers", continues: "m0", user, digest: "SECRET" },
+  { type: "PostConversation", reason: "stopped", detail: "why", output: { a: null }, usage },
+  { type: "Failed", error: { code: "internal", message: "m" }, usage, cause: "SECRET" },
+  { type: "TokenCounted", tokenCount: 10, budget: 100, fixedTokens: 3 },
+  { type: "Pruned", id: "e1", keptChars: 200 },
+  { type: "ContextPruned", originTokenCount: 10, prunedTokenCount: 5, beforeSeq: 3, summary: "SECRET", usage },
+  { type: "AssistantMessageDelta", content: "a" },
+  { type: "ReasoningDelta", content: "r" },
+  { type: "ToolCallDelta", content: "{", toolCallId: "call_1", name: "add" },
+  { type: "StepRetried", attempt: 1, cause: "restart", usage, detail: "SECRET" },
+  {
+    type: "AssistantMessage",
+    content: "a",
+    toolCalls: [toolCall],
+    reasoning: "r",
+    finishReason: "tool_calls",
+    usage,
+    providerState: { origin: "o", data: "SECRET", quoted: 1 },
+  },
+  { type: "PreToolCall", toolCall },
+  { type: "ToolProgress", toolCallId: "call_1", data: 0.5 },
+  { type: "PostToolCall", toolCall, result: null, rendered: "null", cut: true },
+  { type: "PostToolCall", toolCall, error: "Tool failed", code: "failed", rendered: "Error", cause: "SECRET" },
+  { type: "ToolCallPending", toolCall, kind: "approval", whileWaiting: "queue" },
+  {
+    type: "ToolCallAnswered",
+    toolCallId: "call_1",
+    approved: true,
+    comment: "c",
+    params: {},
+    result: 1,
+    error: "e",
+    by: "u",
+    digest: "SECRET",
+  },
+  { type: "StoreChanged", name: "s", value: "SECRET" },
+  { type: "StoreChanged", name: "s", value: 1, public: true },
+  { type: "Rewound", toSeq: 3 },
+  { type: "StopRequested", detail: "SECRET" },
+  { type: "HookRan", hook: "after:toolCall", toolCallId: "SECRET" },
+  { type: "TurnEndWatched", watched: true },
+  { type: "TurnEndAttempted", turnId: "SECRET", attempt: 1, retryAt: 9 },
+  { type: "TurnEndSettled", turnId: "m1", delivered: false, cause: "SECRET" },
+];
+const events = PINNED.map((desc) => ({ seq: 1, id: "e1", created: 7, turn: "m1", desc }));
+
+describe("the vocabulary", () => {
+  test("every type is pinned", () => {
+    const types = AgentEvent.shape.desc.options.map((option) => option.shape.type.value);
+    expect(new Set(PINNED.map(({ type }) => type))).toEqual(new Set(types));
+  });
+
+  test.each(events)("$desc.type round-trips JSON with all its fields", (event) => {
+    expect(AgentEvent.parse(JSON.parse(JSON.stringify(event)))).toStrictEqual(event);
+  });
+
+  test("an unknown field is ignored and a malformed event is refused", () => {
+    expect(AgentEvent.parse({ id: "e", created: 1, desc: { type: "Cancelled", later: 1 } }).desc).toEqual({
+      type: "Cancelled",
+    });
+    expect(AgentEvent.safeParse({ id: "e", created: 1, desc: { type: "UserMessage" } }).success).toBe(false);
+  });
+
+  test("the public view has nothing private, and leaves the event itself alone", () => {
+    const before = JSON.stringify(events);
+    const shown = events.map(publicView).filter(Boolean);
+    expect(JSON.stringify(shown)).not.toContain("SECRET");
+    expect(shown).toHaveLength(25);
+    expect(JSON.stringify(events)).toBe(before);
+  });
+
+  test.each([
+    [isIncoming, ["UserMessage", "Diagnostics", "Cancelled"]],
+    [isStarting, ["PreConversation"]],
+    [isStopping, ["PostConversation", "Failed"]],
+    [isCancellation, ["Cancelled"]],
+  ])("%o picks %j", (predicate, types) => {
+    expect(events.filter(predicate).map(({ desc }) => desc.type)).toEqual(types);
+  });
+
+  test("createEvent makes an id and a time unless they are given", () => {
+    expect(createEvent({ type: "Cancelled" }, { id: "a", created: 1 })).toStrictEqual({
+      id: "a",
+      created: 1,
+      desc: { type: "Cancelled" },
+    });
+    expect(createEvent({ type: "Cancelled" })).toMatchObject({
+      id: expect.stringMatching(/^[0-9a-f-]{36}$/),
+      created: expect.any(Number),
+    });
+  });
+});
+
+const said = (content: string) => ({ type: "UserMessage", content }) as const;
+
+describe("AgentEventTarget", () => {
+  test("emit only enqueues, with the injected id and clock, and flush delivers", async () => {
+    const target = new AgentEventTarget({ uuid: () => "made", clock: () => 42 });
+    const listener = vi.fn();
+    target.addListener(listener);
+    target.emit(said("a"));
+    target.emit(said("b"), "given");
+    await Promise.resolve();
+    expect(listener).not.toHaveBeenCalled();
+    await target.flush();
+    expect(listener.mock.calls.flat()).toEqual([
+      { id: "made", created: 42, desc: said("a") },
+      { id: "given", created: 42, desc: said("b") },
+    ]);
+  });
+
+  test("listeners run one at a time, in order, and flush waits for an event in flight", async () => {
+    const target = new AgentEventTarget();
+    const slow = gate();
+    const seen = [];
+    target.addListener(async ({ desc }) => {
+      await slow.pass();
+      seen.push(`first ${desc.content}`);
+    });
+    target.addListener(({ desc }) => seen.push(`second ${desc.content}`));
+    target.start();
+    target.emit(said("a"));
+    await slow.reached;
+    const flushed = target.flush().then(() => [...seen]);
+    target.emit(said("b"));
+    slow.open();
+    expect(await flushed).toEqual(["first a", "second a", "first b", "second b"]);
+  });
+
+  test("a throwing listener stops nothing, a removed one hears no more, and close ends delivery", async () => {
+    const onError = vi.fn();
+    const target = new AgentEventTarget({ onError });
+    const seen = [];
+    const once = target.addListener(() => {
+      once.remove();
+      throw new Error("Broken");
+    });
+    target.addListener(({ desc }) => seen.push(desc.content));
+    target.emit(said("a"));
+    target.emit(said("b"));
+    await target.close();
+    target.emit(said("c"));
+    await target.flush();
+    expect(seen).toEqual(["a", "b"]);
+    expect(onError).toHaveBeenCalledOnce();
+  });
+});
+
+test("ExternalEventQueue drains in order and gives only incoming events", async () => {
+  const queue = new ExternalEventQueue();
+  const incoming = [{ type: "Diagnostics", content: "lint" }, said("wait"), { type: "Cancelled" }] as const;
+  await queue.send({ type: "ModelLoaded", name: "m" });
+  for (const desc of incoming) await queue.send(desc);
+  expect(queue.poll().map(({ desc }) => desc)).toEqual(incoming);
+  expect(queue.poll()).toEqual([]);
+});

@@ -1,0 +1,92 @@
+import { hookIds } from "../../src/agent/definition/hooks.ts";
+import { Agent, ModelError, type ModelMessage, store, tool } from "../../src/index.ts";
+import { scriptedModel } from "../../src/testing/index.ts";
+import { wait } from "./clock.ts";
+import type { Script } from "./script.ts";
+
+/** What the outside world has seen. It survives every crash. */
+export class Outside {
+  requests: (readonly ModelMessage[])[] = [];
+  effects: { tool: string; toolCallId: string }[] = [];
+  turnEnds: string[] = [];
+  hookRuns = new Map<string, number>();
+}
+
+/** Each phase adds a mark of its own, so a write that is lost or made twice shows. */
+export const marks = store<string[]>({ name: "marks", initial: [] });
+
+const FAULTS = {
+  retryable: () => new ModelError("provider_unavailable", "Down", { retryable: true }),
+  fatal: () => new ModelError("provider_auth", "No", { refused: true }),
+  overflow: () => new ModelError("context_overflow", "Long", { refused: true }),
+};
+
+export function simulatedAgent(script: Script, outside: Outside) {
+  const model = scriptedModel(
+    ({ messages }) => {
+      const index = outside.requests.push(messages) - 1;
+      const { calls, fault, delayMs } = script.replies[index % script.replies.length];
+      async function* content() {
+        yield `reply ${index} `;
+        if (delayMs > 0) await wait(delayMs);
+        yield "and more words to fill a small window. ".repeat(3);
+      }
+      return { content: content(), toolCalls: calls.map((name) => ({ name })), error: FAULTS[fault]?.() };
+    },
+    { contextWindow: script.contextWindow, retry: { maxAttempts: 2, baseDelayMs: 10 } },
+  );
+
+  const mark = (context, text) => context.getStore(marks).update((all) => [...all, text]);
+  const define = (name, options = {}) =>
+    tool({
+      name,
+      description: "",
+      async handler(_, context) {
+        outside.effects.push({ tool: name, toolCallId: context.toolCallId });
+        mark(context, `ran ${context.toolCallId}`);
+        if (name === "later" && outside.effects.length < 8) {
+          await context.schedule({ content: `from ${context.toolCallId}`, at: Date.now() + 50 });
+        }
+        await wait(name === "read" ? 5 : 2);
+        if (name === "throws") throw new Error("Broken");
+        return "a result of some length. ".repeat(6);
+      },
+      ...options,
+    });
+  const tools = [
+    define("read", { readOnly: true }),
+    define("write"),
+    define("repeatable", { idempotent: true }),
+    define("guarded", { needsApproval: true }),
+    define("dynamic", { handler: "dynamic", whileWaiting: "queue" }),
+    define("throws"),
+    define("later", { idempotent: true }),
+  ];
+
+  const agent = new Agent({
+    model,
+    tools,
+    stores: [marks],
+    maxStep: 3,
+    summarize: () => wait(1).then(() => "In short."),
+  });
+  agent.onUserMessage(({ context }) => void mark(context, `admitted ${context.turn.id}`));
+  agent.onBeforeStep(({ context, step }) => void mark(context, `before ${context.turn.id} ${step}`));
+  agent.onAfterToolCall(({ context, toolCall }) => mark(context, `after ${toolCall.id}`));
+  agent.onAfterStep(({ context, step }) => mark(context, `step ${context.turn.id} ${step}`));
+  agent.onTurnEnd(({ context, result }) => {
+    outside.turnEnds.push(result.turn);
+    mark(context, `ended ${result.turn}`);
+  });
+  for (const id of hookIds) {
+    agent.on(id, async ({ context }) => {
+      const nth = outside.hookRuns.get(id) ?? 0;
+      outside.hookRuns.set(id, nth + 1);
+      if (script.hookDelayMs > 0 && id !== "modelInvocation") await wait(script.hookDelayMs);
+      const does = script.hookFaults.find((fault) => fault.hook === id && fault.nth === nth)?.does;
+      if (does === "throw") throw new Error("A hook threw");
+      if (does) context[does]();
+    });
+  }
+  return agent;
+}

@@ -1,0 +1,114 @@
+import assert from "node:assert/strict";
+import { apply } from "../../src/conversation/fold.ts";
+import { eventsAfter } from "../../src/conversation/format.ts";
+import { Log } from "../../src/conversation/log.ts";
+import { emptyState, statusOf } from "../../src/conversation/state.ts";
+import { isStopping, type ModelMessage } from "../../src/index.ts";
+import { checkLog } from "../../src/testing/index.ts";
+import { descsOf } from "../support/events.ts";
+import type { World } from "./world.ts";
+
+const plain = (value: unknown) => JSON.parse(JSON.stringify(value));
+const assertUnique = (items: unknown[], what: string) =>
+  assert.equal(new Set(items).size, items.length, `${what}: ${items}`);
+
+/** What must hold once a history has come to rest. */
+export function checkWorld(world: World): void {
+  const { journal, outside } = world;
+  const events = [...eventsAfter(journal, 0)];
+  checkLog(events);
+
+  const folded = emptyState();
+  for (const event of events) apply(folded, event, journal);
+  const fromSnapshot = new Log(journal, { committed() {}, broke() {} }).state;
+  assert.deepEqual(plain(fromSnapshot), plain(folded), "the fold from a snapshot equals the fold from the start");
+  assert.deepEqual(plain(world.wake().log.state), plain(folded), "memory equals the log");
+  assert.equal(statusOf(folded, Infinity), "idle", "nothing is left running, waiting or queued");
+  for (const event of world.published) assert.equal(events[event.seq - 1]?.id, event.id, "what was sent was stored");
+
+  const stopped = events.filter(isStopping).map(({ turn }) => turn);
+  const joined = new Map(
+    events.filter(({ desc }) => desc.type === "MessageUnqueued").map(({ desc, turn }) => [desc.messageId, turn]),
+  );
+  const queued = descsOf(events, "MessageQueued");
+  assertUnique(
+    queued.map(({ messageId }) => messageId),
+    "a message is admitted once",
+  );
+  for (const id of [
+    ...world.acknowledged,
+    ...queued.filter(({ kind }) => kind !== "diagnostics").map((desc) => desc.messageId),
+  ]) {
+    assert.equal(stopped.filter((turn) => turn === (joined.get(id) ?? id)).length, 1, `${id} has one stopping event`);
+  }
+  for (const turn of stopped) assert.ok(outside.turnEnds.includes(turn), `onTurnEnd heard of ${turn}`);
+
+  const results = descsOf(events, "PostToolCall");
+  const calls = descsOf(events, "AssistantMessage").flatMap(({ toolCalls }) => toolCalls);
+  assert.deepEqual(
+    results.map(({ toolCall }) => toolCall.id).sort(),
+    calls.map(({ id }) => id).sort(),
+    "each call has one result",
+  );
+  const answers = descsOf(events, "ToolCallAnswered");
+  assertUnique(
+    answers.map(({ toolCallId }) => toolCallId),
+    "the first answer wins",
+  );
+  for (const id of world.answered)
+    assert.ok(
+      answers.some(({ toolCallId }) => toolCallId === id),
+      "an acknowledged answer is stored",
+    );
+
+  const unrepeatable = outside.effects.filter(({ tool }) => ["write", "guarded", "throws"].includes(tool));
+  assertUnique(
+    unrepeatable.map(({ toolCallId }) => toolCallId),
+    "no side effect happens twice",
+  );
+  for (const { tool, toolCallId } of outside.effects) {
+    const result = results.find(({ toolCall }) => toolCall.id === toolCallId);
+    assert.ok(result && result.code !== "not_run", "the log never denies a side effect");
+    if (tool === "guarded")
+      assert.ok(
+        answers.some((answer) => answer.toolCallId === toolCallId && answer.approved),
+        "approved first",
+      );
+  }
+  assertUnique(
+    queued.map(({ content }) => content).filter((content) => content.startsWith("from ")),
+    "a tool schedules once",
+  );
+
+  const marks = folded.stores.marks?.value ?? [];
+  assertUnique(marks, "stores count once");
+  for (const { toolCall, result } of results) {
+    if (result !== undefined && toolCall.name !== "dynamic")
+      assert.ok(marks.includes(`ran ${toolCall.id}`), "a result has its writes");
+  }
+  for (const { messageId, kind, content } of queued) {
+    if (kind !== "diagnostics" && content !== "")
+      assert.ok(marks.includes(`admitted ${messageId}`), "a message has its writes");
+  }
+  for (const { turn, desc } of events) {
+    if (desc.type !== "PostConversation" || desc.reason !== "completed") continue;
+    for (const own of events.filter(
+      (event) => event.turn === turn && event.desc.type === "PostToolCall" && event.desc.result,
+    )) {
+      assert.ok(marks.includes(`after ${own.desc.toolCall.id}`), "a completed turn has run onAfterToolCall");
+    }
+    assert.ok(marks.includes(`step ${turn} 1`), "a completed turn has run onAfterStep");
+  }
+
+  for (const messages of outside.requests) checkPairing(messages);
+}
+
+function checkPairing(messages: readonly ModelMessage[]): void {
+  let open: string[] = [];
+  for (const message of messages) {
+    if (message.role === "tool") assert.equal(message.toolCallId, open.shift(), "results follow their calls, in order");
+    else assert.deepEqual(open, [], "every call has its result");
+    if (message.role === "assistant") open = message.toolCalls.map(({ id }) => id);
+  }
+  assert.deepEqual(open, [], "the last calls have their results");
+}

@@ -1,0 +1,51 @@
+import * as fc from "fast-check";
+import { hookIds } from "../../src/agent/definition/hooks.ts";
+
+const delayMs = fc.constantFrom(0, 0, 1, 7, 20, 90);
+
+const action = fc.record({
+  kind: fc.constantFrom(
+    ...["send", "send", "send", "send", "duplicate", "steer", "steer", "notice", "schedule"],
+    ...["cancel", "cancelOne", "answer", "answer", "answer", "regenerate", "edit", "step"],
+  ),
+  afterMs: delayMs,
+  /** Picks the message or call that the action is about. */
+  pick: fc.nat(5),
+});
+
+const toolName = fc.constantFrom(
+  "read",
+  "read",
+  "write",
+  "write",
+  "repeatable",
+  "guarded",
+  "dynamic",
+  "throws",
+  "later",
+  "unknown",
+);
+
+const reply = fc.record({
+  calls: fc.oneof(fc.constant([]), fc.array(toolName, { minLength: 1, maxLength: 3 })),
+  fault: fc.constantFrom("", "", "", "", "", "", "", "retryable", "fatal", "overflow"),
+  delayMs,
+});
+
+const hookFault = fc.record({
+  hook: fc.constantFrom(...hookIds),
+  nth: fc.nat(3),
+  does: fc.constantFrom("throw", "stop", "stopSync"),
+});
+
+/** What clients, the provider and user code do. Replies are used in a cycle. */
+export const scripts = fc.record({
+  actions: fc.array(action, { minLength: 2, maxLength: 9, size: "max" }),
+  replies: fc.array(reply, { minLength: 2, maxLength: 5 }),
+  hookFaults: fc.array(hookFault, { maxLength: 2 }),
+  hookDelayMs: fc.constantFrom(0, 0, 3),
+  contextWindow: fc.constantFrom(100_000, 500),
+  snapshotEvery: fc.integer({ min: 1, max: 6 }),
+});
+
+export type Script = typeof scripts extends fc.Arbitrary<infer Value> ? Value : never;

@@ -1,0 +1,48 @@
+import assert from "node:assert/strict";
+import * as fc from "fast-check";
+import { checkWorld } from "./checks.ts";
+import { inVirtualTime } from "./clock.ts";
+import { type Script, scripts } from "./script.ts";
+import { type Crash, World } from "./world.ts";
+
+/** Plays a script to its end and checks the history. Gives the number of commits. */
+function playHistory(script: Script, crashes: Crash[]): Promise<number> {
+  return inVirtualTime(async (runUntilQuiet) => {
+    const world = new World(script, crashes);
+    let outcome: unknown = "a request was never answered";
+    world.play().then(
+      () => (outcome = undefined),
+      (error) => (outcome = error),
+    );
+    await runUntilQuiet();
+    // Nobody is left to answer, so calls that wait are cancelled. Nothing else may need a push.
+    for (let round = 0; world.wake().log.state.waiting && round < 20; round++) {
+      void world.retrying(() => world.chat.cancel({ turn: world.wake().log.state.waiting?.id }));
+      await runUntilQuiet();
+    }
+    try {
+      assert.ifError(outcome);
+      checkWorld(world);
+    } catch (cause) {
+      throw new Error(`With crashes at ${JSON.stringify(crashes)}: ${cause.message}`, { cause });
+    }
+    return world.commits;
+  });
+}
+
+/** Plays each script whole, and again with a crash on either side of every commit. Gives the number of histories. */
+export async function simulate(seed: number, numRuns: number): Promise<number> {
+  let histories = 0;
+  const property = fc.asyncProperty(scripts, async (script) => {
+    const commits = await playHistory(script, []);
+    for (let commit = 0; commit < commits; commit++) {
+      // Every third history crashes again while it recovers.
+      const again = commit % 3 === 0 ? [{ commit: commit + 1 + (commit % 4), written: commit % 2 === 0 }] : [];
+      await playHistory(script, [{ commit, written: false }, ...again]);
+      await playHistory(script, [{ commit, written: true }]);
+    }
+    histories += 1 + 2 * commits;
+  });
+  await fc.assert(property, { seed, numRuns, includeErrorInReport: true });
+  return histories;
+}
