@@ -3,6 +3,7 @@ import type { Input, Verb } from "../../agent/commands/execute.ts";
 import { checkId, parseInput, withId } from "../../agent/commands/inputs.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
+import { parseCursor } from "../../conversation/cursor.ts";
 import type { User } from "../../events/values.ts";
 import { Remote } from "../stub.ts";
 import type { StreamOptions, TurnVerb } from "../wire.ts";
@@ -40,9 +41,14 @@ export class Call<Env extends object = object> {
     return new Remote(binding(this.c.env), { owner: this.owner, conversationId }, index && true);
   }
 
+  /** The body's JSON, or nothing if there is no body. */
+  json(): Promise<unknown> {
+    return readJson(this.c.req, this.limits.maxBodyBytes);
+  }
+
   /** The body, checked. No body counts as `{}`. */
   async body<T>(schema: z.ZodType<T>): Promise<T> {
-    const json = await readJson(this.c.req);
+    const json = await this.json();
     return parseInput(schema, json === undefined ? {} : json, this.limits);
   }
 
@@ -55,7 +61,10 @@ export class Call<Env extends object = object> {
 
   /** Whether an admin has asked for private events and fields. */
   get private(): boolean {
-    const asked = ["1", "true"].includes(this.c.req.query("private") ?? "");
+    const given = this.c.req.query("private")?.toLowerCase() || "0";
+    const asked = given === "1" || given === "true";
+    if (!asked && given !== "0" && given !== "false")
+      throw new TurnlogError("invalid_request", "private: expected 1 or 0.");
     if (asked) this.requireAdmin("ask for ?private=1");
     return asked;
   }
@@ -68,7 +77,9 @@ export class Call<Env extends object = object> {
   get streamOptions(): StreamOptions {
     const { maxFollowers, heartbeatMs, stalledFollowerMs } = this.limits;
     // An EventSource keeps its address when it reconnects, so the header is the newer of the two.
-    const after = this.c.req.header("Last-Event-ID") || this.c.req.query("after") || undefined;
+    const header = this.c.req.header("Last-Event-ID");
+    const after = header || this.c.req.query("after") || undefined;
+    if (after !== undefined) parseCursor(after, Number.POSITIVE_INFINITY, header ? "Last-Event-ID" : "after");
     return { after, private: this.private, limits: { maxFollowers, heartbeatMs, stalledFollowerMs } };
   }
 

@@ -14,7 +14,6 @@ import {
 import { TurnlogError } from "../../common/error.ts";
 import { JsonValue } from "../../events/values.ts";
 import { jsonResponse } from "../wire.ts";
-import { readJson } from "./body.ts";
 import { followConversation } from "./follow.ts";
 import { type Route, route } from "./route.ts";
 
@@ -67,7 +66,7 @@ export const CHAT_ROUTES: Route[] = [
   ),
   route("PUT", "/chat/:id/stores/:name", async (call) => {
     call.requireAdmin("write a store");
-    const { data: value } = JsonValue.safeParse(await readJson(call.c.req));
+    const { data: value } = JsonValue.safeParse(await call.json());
     if (value === undefined)
       throw new TurnlogError("invalid_request", "The body must be the store's new value, as JSON.");
     checkDepth(value, call.limits.maxJsonDepth);

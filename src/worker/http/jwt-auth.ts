@@ -21,7 +21,7 @@ export interface JwtAuthOptions<Env> {
   audience?: FromEnv<Env>;
   /** The header that holds the token, with or without `Bearer`. Default: `Authorization`. */
   header?: string;
-  /** A cookie to read when the header is missing, which a native `EventSource` needs. */
+  /** A cookie to read when the header has no token, which a native `EventSource` needs. */
   cookie?: string;
   /** Adds to the user, whose `id` is the token's `sub`: for an `owner` or `admin` from the claims. */
   user?: (claims: Record<string, unknown>) => Partial<User>;
@@ -39,9 +39,13 @@ const PUBLIC_KEY_ALGORITHMS = [
   "ES512",
   "EdDSA",
 ] as const;
+/** OAuth servers mark their access tokens `at+jwt`. */
+const TOKEN_TYPES = ["JWT", "at+jwt"];
 const KEYS_FRESH_MS = 600_000;
 /** Unknown key ids fetch the set again, but no more often than this, so that junk tokens cannot flood the issuer. */
 const KEYS_REFETCH_MS = 30_000;
+/** How long known keys serve while the issuer cannot be reached. */
+const KEYS_USABLE_MS = 3_600_000;
 const KEYS_TIMEOUT_MS = 10_000;
 
 /**
@@ -64,49 +68,60 @@ export function jwtAuth<Env extends object>(options: JwtAuthOptions<Env>): Auth<
 
   return async (c) => {
     const header = c.req.header(options.header ?? "Authorization");
-    const token = bearerToken(header) ?? header ?? (options.cookie && getCookie(c, options.cookie));
+    // A header of another scheme, such as a proxy's `Basic`, holds no token.
+    const bare = header?.includes(" ") ? undefined : header;
+    const token = bearerToken(header) || bare || (options.cookie && getCookie(c, options.cookie));
     const [key, iss, aud] = [options.secret ?? options.jwks, options.issuer, options.audience].map((setting) =>
       typeof setting === "function" ? setting(c.env)?.trim() : setting,
     );
     if (!token || !key || (options.issuer && !iss) || (options.audience && !aud)) return undefined;
 
+    let claims: Record<string, unknown>;
     try {
+      const { kid, typ } = decode(token).header;
       // An issuer's clock may be a little ahead of ours, so `iat` is not checked.
-      const checks = { iss, aud, iat: false };
-      const claims = options.jwks
+      const checks = { iss, aud, iat: false, typ: typ && TOKEN_TYPES };
+      claims = options.jwks
         ? await verifyWithJwks(token, {
-            keys: await keysFor(keySets, key, decode(token).header.kid),
+            keys: await keysFor(keySets, key, kid),
             verification: checks,
             allowedAlgorithms: PUBLIC_KEY_ALGORITHMS,
           })
         : await verify(token, key, { ...checks, alg: options.algorithm ?? "HS256" });
-      if (typeof claims.sub !== "string" || claims.sub === "" || claims.exp === undefined) return undefined;
-      return { id: claims.sub, claims, ...options.user?.(claims) };
     } catch (error) {
       if (error instanceof TurnlogError) throw error;
       return undefined;
     }
+    if (typeof claims.sub !== "string" || claims.sub === "" || claims.exp === undefined) return undefined;
+    return { id: claims.sub, claims, ...options.user?.(claims) };
   };
 }
 
 interface KeySet {
   keys: Keys;
   fetchedAt: number;
+  triedAt: number;
 }
 
 /** Keys are cached, not promises of them: one request may not wait for another's I/O. */
 async function keysFor(cache: Map<string, KeySet>, url: string, keyId: string | undefined): Promise<Keys> {
-  const known = cache.get(url);
-  const maxAgeMs = known?.keys.some(({ kid }) => kid === keyId) ? KEYS_FRESH_MS : KEYS_REFETCH_MS;
-  if (known && Date.now() - known.fetchedAt < maxAgeMs) return known.keys;
+  const now = Date.now();
+  const cached = cache.get(url);
+  const known = cached && now - cached.fetchedAt < KEYS_USABLE_MS ? cached : undefined;
+  if (known) {
+    const fits = now - known.fetchedAt < KEYS_FRESH_MS && known.keys.some(({ kid }) => kid === keyId);
+    if (fits || now - known.triedAt < KEYS_REFETCH_MS) return known.keys;
+    known.triedAt = now;
+  }
   try {
     const keys = await within(fetchKeys(url), KEYS_TIMEOUT_MS, () => {
       throw new Error("The key set did not arrive in time.");
     });
-    cache.set(url, { keys, fetchedAt: Date.now() });
+    cache.set(url, { keys, fetchedAt: now, triedAt: now });
     return keys;
   } catch (error) {
     report("jwks_failed", { cause: describeCause(error) });
+    if (known) return known.keys;
     throw new TurnlogError("unavailable", "The issuer's keys (jwks) could not be fetched. Send the request again.");
   }
 }

@@ -7,9 +7,8 @@ import type { Encoder } from "../../protocols/encoder.ts";
 import { PROBE, type StreamLimits, type StreamOptions } from "../wire.ts";
 import { openStream, type Stream } from "./stream.ts";
 
-/** A dead connection shows at the second write, so at the limit it is written to a few times before anyone is refused. */
-const PROBES = 3;
-const PROBE_MS = 20;
+/** A dead connection shows at the second write, so at a limit all are written to a few times before anyone is refused. */
+const PROBE_WAITS_MS = [10, 20, 40, 80, 160, 320];
 /** Requests that wait for their own turn are counted apart, so that onlookers cannot lock a sender out. */
 const SENDERS_PER_FOLLOWER = 2;
 
@@ -20,8 +19,9 @@ const SENDERS_PER_FOLLOWER = 2;
  */
 export class Followers {
   readonly #ctx: DurableObjectState;
-  /** Streams of one turn, for which no socket stands. */
-  readonly #turnStreams = new Set<Stream>();
+  readonly #streams = new Set<Stream>();
+  /** Onlookers of one turn, for whom no socket stands. */
+  #turnFollowers = 0;
   #senders = 0;
 
   constructor(ctx: DurableObjectState) {
@@ -41,7 +41,8 @@ export class Followers {
   }
 
   async watch(watcher: string, maxFollowers: number): Promise<Response> {
-    while (this.#isFull(maxFollowers)) await this.#makeRoom(maxFollowers);
+    const isFull = (): boolean => this.#onlookers() >= maxFollowers;
+    while (isFull()) await this.#makeRoom(isFull, maxFollowers);
     const { 0: theirs, 1: ours } = new WebSocketPair();
     this.#ctx.acceptWebSocket(ours, [watcher]);
     return new Response(null, { status: 101, webSocket: theirs });
@@ -55,21 +56,20 @@ export class Followers {
       for (const socket of this.#sockets(watcher)) socket.serializeAttachment(follower.cursor);
       return true;
     };
-    const { response, done } = openStream(follower, encoder, limits, park);
-    void done.then((whole) => {
+    return this.#keep(openStream(follower, encoder, limits, park), (whole) => {
       if (!whole) for (const socket of this.#sockets(watcher)) socket.close();
     });
-    return response;
   }
 
   /** One turn, for an onlooker. */
   async followTurn(log: Log, turn: string, encoder: Encoder, options: StreamOptions): Promise<Response> {
-    while (this.#isFull(options.limits.maxFollowers)) await this.#makeRoom(options.limits.maxFollowers);
+    const { maxFollowers } = options.limits;
+    const isFull = (): boolean => this.#onlookers() >= maxFollowers;
+    while (isFull()) await this.#makeRoom(isFull, maxFollowers);
     const stream = streamTurn(log, turn, encoder, options);
     if (!stream) return new Response(null, { status: 204 });
-    this.#turnStreams.add(stream);
-    void stream.done.then(() => this.#turnStreams.delete(stream));
-    return stream.response;
+    this.#turnFollowers++;
+    return this.#keep(stream, () => this.#turnFollowers--);
   }
 
   /** Runs a request that waits for its own turn, if there is room. Its place is held until its stream is over. */
@@ -77,35 +77,47 @@ export class Followers {
     { maxFollowers }: StreamLimits,
     work: () => Promise<Response | Stream | undefined>,
   ): Promise<Response> {
-    if (this.#senders >= maxFollowers * SENDERS_PER_FOLLOWER) throw tooMany(maxFollowers);
+    const isFull = (): boolean => this.#senders >= maxFollowers * SENDERS_PER_FOLLOWER;
+    while (isFull()) await this.#makeRoom(isFull, maxFollowers);
     this.#senders++;
-    let over: Promise<unknown> = Promise.resolve();
+    let streaming = false;
     try {
       const reply = (await work()) ?? new Response(null, { status: 204 });
       if (reply instanceof Response) return reply;
-      over = reply.done;
-      return reply.response;
+      streaming = true;
+      return this.#keep(reply, () => this.#senders--);
     } finally {
-      void over.then(() => this.#senders--);
+      if (!streaming) this.#senders--;
     }
+  }
+
+  /** Keeps a stream where it can be probed, until it is over. */
+  #keep(stream: Stream, onOver: (whole: boolean) => void): Response {
+    this.#streams.add(stream);
+    void stream.done.then((whole) => {
+      this.#streams.delete(stream);
+      onOver(whole);
+    });
+    return stream.response;
   }
 
   #sockets(watcher?: string): WebSocket[] {
     return this.#ctx.getWebSockets(watcher).filter((socket) => socket.readyState === WebSocket.OPEN);
   }
 
-  #isFull(maxFollowers: number): boolean {
-    return this.#turnStreams.size + this.#sockets().length >= maxFollowers;
+  #onlookers(): number {
+    return this.#turnFollowers + this.#sockets().length;
   }
 
-  async #makeRoom(maxFollowers: number): Promise<void> {
-    for (let round = 0; round < PROBES; round++) {
-      for (const stream of this.#turnStreams) stream.probe();
+  /** Another request may take the room before the caller goes on, so the caller checks again. */
+  async #makeRoom(isFull: () => boolean, maxFollowers: number): Promise<void> {
+    for (const waitMs of PROBE_WAITS_MS) {
+      for (const stream of this.#streams) stream.probe();
       for (const socket of this.#sockets()) socket.send(PROBE);
-      await sleep(PROBE_MS);
-      if (!this.#isFull(maxFollowers)) return;
+      await sleep(waitMs);
+      if (!isFull()) return;
     }
-    throw tooMany(maxFollowers);
+    throw new TurnlogError("too_many_followers", `This conversation is at maxFollowers (${maxFollowers}).`);
   }
 }
 
@@ -125,8 +137,4 @@ function ring(socket: WebSocket): void {
   if (typeof cursor !== "string") return;
   socket.serializeAttachment(null);
   socket.send(cursor);
-}
-
-function tooMany(maxFollowers: number): TurnlogError {
-  return new TurnlogError("too_many_followers", `This conversation is at maxFollowers (${maxFollowers}).`);
 }
