@@ -1,0 +1,128 @@
+// What one turn, and so one user, has of a server.
+import { type CallToolResult, type Client, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client";
+import * as z from "zod";
+import type { Context, ToolContext } from "../agent/definition/context.ts";
+import { ToolError } from "../agent/definition/tool.ts";
+import { abortable, within } from "../common/async.ts";
+import { report } from "../common/error.ts";
+import { cutWithMark } from "../common/text.ts";
+import { redact } from "../models/http/redact.ts";
+import { Link, STREAM_ENDED } from "./link.ts";
+import type { Server } from "./options.ts";
+import { renderResult } from "./result.ts";
+
+/** The client's own `listTools` refuses the whole list for one malformed tool. */
+const Page = z.object({ tools: z.array(z.unknown()), nextCursor: z.string().nullish() });
+
+const MAX_PAGES = 64;
+const MAX_ERROR_CHARS = 8_000;
+
+/** Some hosts put the key in the path. A shorter segment is taken for a plain word. */
+const MIN_PATH_SECRET = 16;
+
+export class Connection {
+  readonly #server: Server;
+  readonly #context: Context;
+  readonly #closing = new AbortController();
+  readonly #links: Link[] = [];
+  #headers: Record<string, string> = {};
+  #client: Promise<Client> | undefined;
+
+  constructor(server: Server, context: Context) {
+    this.#server = server;
+    this.#context = context;
+    context.defer(() => this.#close());
+  }
+
+  /** The server's tools, unchecked. */
+  list(): Promise<unknown[]> {
+    return this.#bounded(this.#list());
+  }
+
+  async call(name: string, params: Record<string, unknown>, context: ToolContext): Promise<CallToolResult> {
+    const { signal, progress } = context;
+    const fail = (error: unknown, message: string): never => {
+      signal.throwIfAborted();
+      // The session may be lost, so the next call makes another.
+      this.#client = undefined;
+      this.report("mcp_call_failed", { tool: name, cause: this.describe(error) });
+      throw new ToolError(message);
+    };
+    const client = await this.#bounded(this.#connect()).catch((error: unknown) =>
+      fail(error, "The tool's server is unavailable. The call was not run."),
+    );
+    // The tool's own timeout ends the call, through `signal`; the client's must not come first.
+    const options = { signal, timeout: this.#server.callTimeoutMs + 1_000, onprogress: progress };
+    const { content, structuredContent, isError } = await client
+      .request({ method: "tools/call", params: { name, arguments: params } }, options)
+      .catch((error: unknown) => {
+        const isRefusal = error instanceof ProtocolError && error.message !== STREAM_ENDED.message;
+        if (isRefusal) throw new ToolError(this.describe(error));
+        return fail(error, "The tool's server gave no usable answer. The call may or may not have taken effect.");
+      });
+    const result = { content, structuredContent };
+    if (isError) throw new ToolError(this.describe(renderResult(result)));
+    return result;
+  }
+
+  /** Writes a log line that names the server by its origin, since the rest of an address may hold a key. */
+  report(event: string, fields: Record<string, unknown>): void {
+    const { owner, conversationId, turn } = this.#context;
+    const { url, prefix } = this.#server;
+    report(event, { server: url.origin, prefix, owner, conversationId, turn: turn.id, ...fields });
+  }
+
+  /** An error's text without the credentials, which servers and runtimes both like to quote. */
+  describe(error: unknown): string {
+    const { searchParams, pathname } = this.#server.url;
+    const secrets = [
+      ...Object.values(this.#headers).map((value) => `${value}`.trim().replace(/^(Bearer|Basic|Token) +/i, "")),
+      ...searchParams.values(),
+      ...pathname.split("/").filter((segment) => segment.length >= MIN_PATH_SECRET),
+    ];
+    const text = error instanceof Error ? [error.message, error.cause].filter(Boolean).join(": ") : `${error}`;
+    const status = error instanceof SdkHttpError ? `HTTP ${error.status}: ` : "";
+    return status + redact(cutWithMark(text, MAX_ERROR_CHARS), secrets.filter(Boolean));
+  }
+
+  async #list(): Promise<unknown[]> {
+    const { headers = {}, connectTimeoutMs: timeout } = this.#server;
+    const given = typeof headers === "function" ? await headers(this.#context) : headers;
+    if (!given) return [];
+    this.#headers = given;
+    const client = await this.#connect();
+    if (!client.getServerCapabilities()?.tools) return [];
+    const pages: unknown[][] = [];
+    let cursor: string | undefined;
+    do {
+      if (pages.length === MAX_PAGES) throw new Error(`The list of tools has over ${MAX_PAGES} pages.`);
+      const page = await client.request({ method: "tools/list", params: { cursor } }, Page, { timeout });
+      pages.push(page.tools);
+      cursor = page.nextCursor || undefined;
+    } while (cursor !== undefined);
+    return pages.flat();
+  }
+
+  async #connect(): Promise<Client> {
+    const { signal } = this.#closing;
+    signal.throwIfAborted();
+    if (!this.#client) {
+      const link = new Link(this.#server, this.#headers);
+      this.#links.push(link);
+      this.#client = link.open(signal, this.#server.connectTimeoutMs);
+    }
+    return this.#client;
+  }
+
+  #bounded<T>(work: Promise<T>): Promise<T> {
+    const { connectTimeoutMs } = this.#server;
+    return within(abortable(work, this.#closing.signal), connectTimeoutMs, () => {
+      throw new Error(`No answer within ${connectTimeoutMs} ms.`);
+    });
+  }
+
+  async #close(): Promise<void> {
+    this.#closing.abort(new Error("The turn is over."));
+    await Promise.all(this.#links.map((link) => link.close()));
+  }
+}

@@ -1,0 +1,98 @@
+// Turning a server's list into the agent's tools.
+import * as z from "zod";
+import type { Context } from "../agent/definition/context.ts";
+import { describeIssues } from "../agent/definition/schema.ts";
+import { type Tool, tool } from "../agent/definition/tool.ts";
+import { digest, isRecord } from "../common/json.ts";
+import type { Connection } from "./connection.ts";
+import type { McpToolInfo, Server } from "./options.ts";
+import { renderResult } from "./result.ts";
+import { usableSchema } from "./schema.ts";
+
+const Listed = z.object({
+  name: z.string().min(1),
+  title: z.string().nullish(),
+  description: z.string().nullish(),
+  inputSchema: z.record(z.string(), z.unknown()),
+  annotations: z.object({ readOnlyHint: z.unknown(), idempotentHint: z.unknown() }).partial().nullish(),
+});
+type Listed = z.infer<typeof Listed>;
+
+const MAX_NAME_CHARS = 64;
+const SUFFIX_CHARS = 8;
+
+/** A tool that cannot be used is reported and left out, and the others stay. */
+export async function toolsOf(
+  server: Server,
+  connection: Connection,
+  list: unknown[],
+  context: Context,
+): Promise<Tool[]> {
+  const skip = (name: unknown, problem: unknown): void =>
+    connection.report("mcp_tool_skipped", { tool: name, cause: connection.describe(problem) });
+  const byName = new Map<string, Listed>();
+  for (const entry of list) {
+    const { data, error } = Listed.safeParse(entry);
+    if (error) skip(isRecord(entry) ? entry.name : undefined, describeIssues(error));
+    else if (byName.has(data.name)) skip(data.name, "The server lists two tools of this name.");
+    else byName.set(data.name, data);
+  }
+
+  const tools: Tool[] = [];
+  const { allow = () => true } = server;
+  for (const { listed, name } of await nameAll([...byName.values()], server.prefix)) {
+    const info = { name: listed.name, readOnly: hinted(server, listed, "readOnlyHint") };
+    if (!(typeof allow === "function" ? allow(info, context) : isListed(allow, info, name))) continue;
+    try {
+      tools.push(toTool(server, connection, listed, info, name));
+    } catch (error) {
+      skip(listed.name, error);
+    }
+  }
+  return tools;
+}
+
+function toTool(server: Server, connection: Connection, listed: Listed, info: McpToolInfo, name: string): Tool {
+  const { needsApproval = false, canAnswer } = server;
+  const made = tool({
+    name,
+    description: listed.description ?? listed.title ?? "",
+    schema: usableSchema(listed.inputSchema),
+    readOnly: info.readOnly,
+    idempotent: hinted(server, listed, "idempotentHint"),
+    timeout: server.callTimeoutMs,
+    needsApproval:
+      typeof needsApproval === "function"
+        ? (params, context) => needsApproval({ ...info, params }, context)
+        : needsApproval === true || isListed(needsApproval || [], info, name),
+    canAnswer: canAnswer && ((user, params) => canAnswer(user, { ...info, params })),
+    handler: (params, context) => connection.call(listed.name, params, context),
+    render: renderResult,
+  });
+  // A schema can still defeat the validator, as one that refers only to itself does. That must not fail the turn.
+  return { ...made, check: (value) => made.check(value).catch(() => ({ ok: false, problem: "its schema is broken" })) };
+}
+
+function hinted({ trustHints }: Server, { annotations }: Listed, hint: "readOnlyHint" | "idempotentHint"): boolean {
+  return trustHints === true && annotations?.[hint] === true;
+}
+
+/** Either name counts, so that listing the one which the log shows cannot leave a tool unguarded. */
+function isListed(names: readonly string[], info: McpToolInfo, name: string): boolean {
+  return names.includes(info.name) || names.includes(name);
+}
+
+/** Names that every provider takes. They do not depend on the list's order, so a waiting call finds its tool again. */
+function nameAll(list: Listed[], prefix: string): Promise<{ listed: Listed; name: string }[]> {
+  const plain = ({ name }: Listed): string => `${prefix}${name}`.replace(/[^\w-]/g, "_").replace(/^(?=[\d-])/, "_");
+  const rivals = Map.groupBy(list, plain);
+  return Promise.all(
+    list.map(async (listed) => {
+      const name = plain(listed);
+      const isOwn = name === `${prefix}${listed.name}` || rivals.get(name)?.length === 1;
+      if (isOwn && name.length <= MAX_NAME_CHARS) return { listed, name };
+      const suffix = (await digest(listed.name)).replace(/\W/g, "_").slice(0, SUFFIX_CHARS);
+      return { listed, name: `${name.slice(0, MAX_NAME_CHARS - SUFFIX_CHARS - 1)}_${suffix}` };
+    }),
+  );
+}
