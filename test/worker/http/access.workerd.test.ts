@@ -1,4 +1,6 @@
 import { afterAll, describe, expect, test } from "vitest";
+import { CHAT_ROUTES } from "../../../src/worker/http/chat-routes.ts";
+import { INDEX_ROUTES } from "../../../src/worker/http/index-routes.ts";
 import { typesOf } from "../../support/events.ts";
 import { sseOf } from "../../support/http.ts";
 import { ADMIN, as, callTools, expectRefusal, ROUTES, say, textsOf, useServer } from "./support.ts";
@@ -42,6 +44,15 @@ async function userSeenByTool(app: string, headers: Record<string, string>) {
   await chat.tool();
   return chat.toolRuns()[0].body.user;
 }
+
+test("the routes that these tests try are all that a conversation and the index have", () => {
+  const tried = ROUTES.map(([method, path]) =>
+    `${method} ${path}`.replace("some-call", ":toolCallId").replace("cart", ":name"),
+  );
+  expect(new Set(tried)).toEqual(
+    new Set([...CHAT_ROUTES, ...INDEX_ROUTES].map(({ method, path }) => `${method} ${path}`)),
+  );
+});
 
 test("every route refuses a request that auth does not know, before any object wakes", async () => {
   const chat = server.chat();

@@ -231,6 +231,20 @@ test("an idle follower keeps no object in memory, and gets the next turns whole"
   expect(streamedText(eventsOf(follower))).toBe("one two ".repeat(3));
 });
 
+test("an idle follower whose object is reset sees its stream end, and resumes from its cursor", async () => {
+  const chat = server.chat();
+  await chat.ask("Before");
+  const follower = await chat.follow();
+  await follower.until("PostConversation");
+  const name = JSON.stringify([ADMIN.id, chat.id]);
+  await server.worker.miniflare.unsafeEvictDurableObject("http", "Conversation", { name, webSockets: "close" });
+  await follower.all();
+  await chat.ask("After");
+  const again = await chat.follow("", { "last-event-id": follower.frames.at(-1).cursor });
+  await again.until("PostConversation");
+  expect([...eventsOf(follower), ...eventsOf(again)]).toEqual((await chat.json("GET", "/events")).events);
+});
+
 test("a follower misses nothing of turns that start as it falls idle", async () => {
   const chat = server.chat();
   const follower = await chat.follow();

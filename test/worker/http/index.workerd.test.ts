@@ -98,6 +98,13 @@ test("DELETE /chat erases all of one owner's conversations, running ones too, an
   expect(await owner.titles()).toEqual(["Again"]);
 });
 
+test("DELETE /chat says when there are more than one request erases", async () => {
+  const owner = newOwner();
+  await server.send("POST", `/list-empty/${owner.user.id}/501`);
+  expect(await (await owner.send("DELETE")).json()).toEqual({ erased: 500, more: true });
+  expect(await (await owner.send("DELETE")).json()).toEqual({ erased: 1, more: false });
+});
+
 test("without an index, its routes say what is missing", async () => {
   for (const method of ["GET", "DELETE"])
     await expectRefusal(server.send(method, "/small/chat", as(ADMIN)), 404, "index");

@@ -124,6 +124,11 @@ host.get("/counts/:id", (c) => {
   const id = c.req.param("id");
   return c.json({ wakes: wakes.get(id) ?? 0, indexAdds: indexAdds.get(id) ?? 0 });
 });
+host.post("/list-empty/:owner/:count", async (c) => {
+  const index = c.env.INDEX.getByName(c.req.param("owner"));
+  await Promise.all(Array.from({ length: Number(c.req.param("count")) }, (_, id) => index.add(`${id}`, "")));
+  return c.text("Listed");
+});
 host.notFound((c) => c.text("The host has no such page.", 404));
 host.onError((_, c) => c.text("The host failed.", 500));
 
