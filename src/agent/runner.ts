@@ -3,7 +3,6 @@ import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { clone } from "../common/json.ts";
 import { AGENT_LIMITS, type AgentLimits, CUT_SHORT_GRACE_MS, MAX_RESTARTS } from "../common/limits.ts";
 import { RESTART } from "../conversation/fold.ts";
-import { payloadOf } from "../conversation/format.ts";
 import { Log } from "../conversation/log.ts";
 import { type Agenda, agendaOf, isDue, type Queued, type Turn } from "../conversation/state.ts";
 import type { User } from "../events/values.ts";
@@ -17,6 +16,7 @@ import { runTurn } from "./turn/loop.ts";
 import { lostUsage, Run } from "./turn/run.ts";
 import type { Scope } from "./turn/scope.ts";
 import { deliverTurnEnd } from "./turn/turn-end.ts";
+import { unqueue } from "./turn/unqueue.ts";
 
 /** One conversation while it is awake: its log, its agent once that is needed, and whatever work the log says is due. */
 export class Runner {
@@ -189,10 +189,9 @@ export class Runner {
   }
 
   #start(message: Queued): void {
-    const { messageId, user, stop, seq } = message;
-    const turn = messageId;
-    this.log.stage({ type: "MessageUnqueued", messageId }, { turn });
-    this.log.stage({ type: "UserMessage", ...payloadOf(message), messageId }, { turn, payloadAt: seq });
+    const { messageId: turn, user, stop, seq } = message;
+    const notices = this.log.state.queue.filter((queued) => queued.kind === "diagnostics" && queued.seq < seq);
+    for (const queued of [...notices, message]) unqueue(this.log, queued, turn);
     this.log.stage({ type: "PreConversation", trigger: "message", user }, { turn });
     this.launch(stop);
   }

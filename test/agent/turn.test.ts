@@ -275,7 +275,7 @@ describe("the external queue", () => {
     await expect.poll(() => model.requests).toHaveLength(1);
     await agent.external.send({ type: "Cancelled" });
     expect(await agent.result("s1")).toMatchObject({ reason: "cancelled" });
-    expect(texts(model.requests[0])).toEqual(["user: fix it", expect.stringContaining("build is red")]);
+    expect(texts(model.requests[0])).toEqual([expect.stringContaining("build is red"), "user: fix it"]);
     expect((await agent.state()).messages.map(({ content }) => content)).not.toContain("build is red");
   });
 

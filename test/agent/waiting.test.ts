@@ -190,9 +190,21 @@ describe("a schedule", () => {
     await expect.poll(() => descsOf(chat.log(), "UserMessage").map(({ content }) => content)).toEqual(["GO", "RING"]);
   });
 
-  test.each([1_900_000_000, 5_000, "2030-01-01T09:00:00", "tomorrow"])("at %j is refused as ambiguous", async (at) => {
-    await expect(converse([]).chat.send({ content: "x", at })).rejects.toThrow(/^at: expected/);
-  });
+  test.each(["2100-01-31T09:00:00.000Z", "2100-01-31 09:00Z", "2100-01-31T10:30:00+0130", "2100-01-31 06:00:00-03"])(
+    "at %j is read right",
+    async (at) => {
+      const { chat } = converse([]);
+      await chat.send({ content: "x", at });
+      expect((await chat.state()).queued[0].at).toBe(Date.UTC(2100, 0, 31, 9));
+    },
+  );
+
+  test.each([1_900_000_000, 5_000, "2030-01-01T09:00:00", "2030-02-31T09:00:00Z", "tomorrow"])(
+    "at %j is refused as ambiguous",
+    async (at) => {
+      await expect(converse([]).chat.send({ content: "x", at })).rejects.toThrow(/^at: expected/);
+    },
+  );
 });
 
 describe("regenerating", () => {

@@ -16,12 +16,20 @@ const Id = z.string();
 const AT_FORMS =
   "expected epoch milliseconds (not seconds, and not a delay), or an ISO time with its offset, such as 2030-01-31T09:00:00Z";
 
+/** ISO 8601 with an offset, also as Python, Postgres and Java print it: with a space, or without the offset's colon. */
+const TIME = /^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:Z|([+-]\d\d):?(\d\d)?)$/i;
+const IsoDate = z.iso.date();
+
 const At = z
-  .union([z.number(), z.iso.datetime({ offset: true, error: AT_FORMS, abort: true })], { error: AT_FORMS })
+  .union([z.number(), z.string()], { error: AT_FORMS })
   .refine((at) => epochMs(at) >= EARLIEST_AT && epochMs(at) <= LATEST_AT, AT_FORMS);
 
+/** NaN for text that is not a time. */
 export function epochMs(at: number | string): number {
-  return typeof at === "number" ? Math.ceil(at) : Date.parse(at);
+  if (typeof at === "number") return Math.ceil(at);
+  const [, date, time, hours = "+00", minutes = "00"] = TIME.exec(at.trim()) ?? [];
+  // `Date.parse` would take 31 February for a day in March.
+  return IsoDate.safeParse(date).success ? Date.parse(`${date}T${time}${hours}:${minutes}`) : Number.NaN;
 }
 
 const Content = z.string({

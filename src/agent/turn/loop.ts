@@ -1,7 +1,6 @@
 // The turn loop. It keeps no place of its own: each line asks the folded log what is left to do, so a turn that a
 // restart interrupted enters at the top like any other.
 import { clone } from "../../common/json.ts";
-import { payloadOf } from "../../conversation/format.ts";
 import type { Queued } from "../../conversation/state.ts";
 import { NO_USAGE } from "../../events/usage.ts";
 import type { StepOptions } from "../definition/hooks.ts";
@@ -11,6 +10,7 @@ import { complete } from "./output.ts";
 import { Phase } from "./phase.ts";
 import type { Run } from "./run.ts";
 import { runCalls } from "./tool-calls.ts";
+import { unqueue } from "./unqueue.ts";
 
 export async function runTurn(run: Run): Promise<void> {
   const { turn } = run;
@@ -52,18 +52,10 @@ async function beforeStep(run: Run, phase: Phase): Promise<StepOptions> {
   return options;
 }
 
-/** Moves steering messages and notices from the durable queue into the turn, in order of arrival. */
+/** Takes in the steering messages and notices that wait, in order of arrival. */
 function takeExternal(run: Run): void {
-  for (const queued of run.log.state.queue.filter(({ kind }) => kind !== "turn")) {
-    const { messageId, content, seq } = queued;
-    run.stage({ type: "MessageUnqueued", messageId });
-    if (!isSteering(queued)) run.stage({ type: "Diagnostics", content });
-    else
-      run.log.stage(
-        { type: "UserMessage", ...payloadOf(queued), messageId, steered: true },
-        { turn: run.turnId, payloadAt: seq },
-      );
-  }
+  run.check();
+  for (const queued of run.log.state.queue.filter(({ kind }) => kind !== "turn")) unqueue(run.log, queued, run.turnId);
 }
 
 async function afterStep(run: Run): Promise<void> {
