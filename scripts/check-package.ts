@@ -1,0 +1,156 @@
+// Uses the package as its users will: installed outside the checkout, and running the README's example on workerd.
+// The git install takes the last commit, and the tarball the working tree.
+import assert from "node:assert/strict";
+import { spawn, spawnSync } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { pathToFileURL } from "node:url";
+import manifest from "../package.json" with { type: "json" };
+import { startProvider } from "../test/support/provider.ts";
+
+type Peer = keyof typeof manifest.peerDependencies;
+
+const root = dirname(import.meta.dirname);
+const scratch = mkdtempSync(join(tmpdir(), "turnlog-package-"));
+process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
+
+const MCP_CLIENT = "@modelcontextprotocol/client";
+const WORKERS_TYPES = "@cloudflare/workers-types";
+const TOKEN = crypto.randomUUID();
+const SERVER_TIMEOUT_MS = 120_000;
+
+const lowest = (peer: Peer): string => `${peer}@${manifest.peerDependencies[peer].replace("^", "")}`;
+const current = (name: keyof typeof manifest.devDependencies): string => `${name}@${manifest.devDependencies[name]}`;
+
+function run(cwd: string, command: string, ...args: string[]): void {
+  const { status, stdout, stderr, error } = spawnSync(command, args, { cwd, encoding: "utf8" });
+  assert.ok(status === 0, `${command} ${args.join(" ")}\n${error ?? stdout + stderr}`);
+}
+
+function install(project: string, ...packages: string[]): void {
+  run(project, "npm", "install", "--no-audit", "--no-fund", "--prefer-offline", ...packages);
+}
+
+function readmeBlock(language: string): string {
+  const readme = readFileSync(join(root, "README.md"), "utf8");
+  const block = new RegExp(`^\`\`\`${language}\n(.*?)^\`\`\``, "ms").exec(readme)?.[1];
+  assert.ok(block, `README.md has no ${language} block.`);
+  return block;
+}
+
+function createProject(name: string, ...packages: string[]): string {
+  const project = join(scratch, name);
+  mkdirSync(join(project, "src"), { recursive: true });
+  writeFileSync(join(project, "package.json"), JSON.stringify({ private: true, type: "module" }));
+  writeFileSync(join(project, "src/index.ts"), readmeBlock("ts"));
+  writeFileSync(join(project, "wrangler.toml"), readmeBlock("toml"));
+  install(project, ...packages, current(WORKERS_TYPES));
+  return project;
+}
+
+function typeCheck(project: string, file: string, options: object): void {
+  const compilerOptions = { strict: true, noEmit: true, target: "es2024", module: "nodenext", ...options };
+  writeFileSync(join(project, "tsconfig.json"), JSON.stringify({ compilerOptions, files: [file] }));
+  run(project, "tsc");
+}
+
+function checkContents(project: string): void {
+  const entries = readdirSync(join(project, "node_modules/turnlog"), { recursive: true, withFileTypes: true });
+  const paths = entries.filter((entry) => entry.isFile()).map(({ parentPath, name }) => join(parentPath, name));
+  const wanted = /\/turnlog\/(package\.json|LICENSE|\w+\.md|node_modules\/.*|dist\/(?!app\/).*\.(js|d\.ts))$/;
+  assert.deepEqual(
+    paths.filter((path) => !wanted.test(path.replaceAll("\\", "/"))),
+    [],
+  );
+  assert.ok(!existsSync(join(project, "node_modules", MCP_CLIENT)), "The optional peer was installed.");
+}
+
+/** Three entry points need nothing of Cloudflare's, in their code or in their types. */
+function checkPortable(project: string): void {
+  const source = `
+    import { Agent } from "turnlog";
+    import * as client from "turnlog/client";
+    import { scriptedModel } from "turnlog/testing";
+    const { content } = await new Agent({ model: scriptedModel(["Hello"]) }).userMessage("Hi");
+    if (content !== "Hello" || Object.keys(client).length === 0) throw new Error(content);`;
+  writeFileSync(join(project, "portable.ts"), source);
+  typeCheck(project, "portable.ts", { lib: ["es2024", "dom"], types: [], skipLibCheck: false });
+  run(project, process.execPath, "portable.ts");
+}
+
+function checkMcp(project: string): void {
+  install(project, lowest(MCP_CLIENT));
+  const source = `
+    import { Agent } from "turnlog";
+    import { mcp } from "turnlog/mcp";
+    import { scriptedModel } from "turnlog/testing";
+    new Agent({ model: scriptedModel([]) }).use(mcp({ url: "http://127.0.0.1/mcp" }));`;
+  writeFileSync(join(project, "mcp.ts"), source);
+  typeCheck(project, "mcp.ts", { lib: ["es2024", "dom"], types: [], skipLibCheck: true });
+  run(project, process.execPath, "mcp.ts");
+}
+
+async function withDevServer(cwd: string, use: (url: string) => Promise<void>): Promise<void> {
+  const args = ["dev", "--ip", "127.0.0.1", "--port", "0", "--inspector-port", "0"];
+  const server = spawn("wrangler", args, { cwd, stdio: ["ignore", "pipe", "inherit"], timeout: SERVER_TIMEOUT_MS });
+  const exited = once(server, "exit");
+  const ready = Promise.withResolvers<string>();
+  let output = "";
+  server.stdout.on("data", (chunk) => {
+    output += chunk;
+    const url = /Ready on .*?(http:\/\/[\d.]+:\d+)/.exec(output)?.[1];
+    if (url) ready.resolve(url);
+  });
+  server.on("exit", () => ready.reject(new Error(`wrangler dev stopped:\n${output}`)));
+  try {
+    await use(await ready.promise);
+  } finally {
+    server.kill();
+    await exited;
+  }
+}
+
+async function checkExample(project: string): Promise<void> {
+  assert.match(readmeBlock("ts"), /OPENAI_BASE_URL/, "The example must let this check point it at loopback.");
+  for (const module of ["nodenext", "preserve"]) {
+    typeCheck(project, "src/index.ts", { module, lib: ["es2024"], types: [WORKERS_TYPES], skipLibCheck: true });
+  }
+  const provider = await startProvider((request, reply) => {
+    const last = request.body.messages.at(-1);
+    if (last?.role === "tool") reply.text(`It is ${last.content}.`);
+    else reply.toolCall("add", { a: 2, b: 3 });
+    reply.finish();
+  });
+  writeFileSync(
+    join(project, ".dev.vars"),
+    `API_TOKEN=${TOKEN}\nOPENAI_API_KEY=test\nOPENAI_BASE_URL=${provider.baseURL}`,
+  );
+  await withDevServer(project, async (url) => {
+    const json = { "content-type": "application/json", accept: "application/json" };
+    const response = await fetch(`${url}/chat/first`, {
+      method: "POST",
+      headers: { ...json, authorization: `Bearer ${TOKEN}`, "x-user-id": "user-1" },
+      body: JSON.stringify({ content: "What is 2 + 3?" }),
+    });
+    assert.partialDeepStrictEqual(await response.json(), { reason: "completed", content: "It is 5." });
+  }).finally(() => provider.close());
+}
+
+run(root, "npm", "pack", "--pack-destination", scratch);
+const tarball = join(scratch, `${manifest.name}-${manifest.version}.tgz`);
+run(root, "publint", "run", "--strict", tarball);
+
+const sources = [
+  ["tarball", tarball, lowest("hono"), lowest("zod")],
+  ["git", `git+${pathToFileURL(root)}`, current("hono"), current("zod")],
+] as const;
+for (const [name, source, ...peers] of sources) {
+  const project = createProject(name, source, ...peers);
+  checkContents(project);
+  checkPortable(project);
+  await checkExample(project);
+  checkMcp(project);
+  console.log(`Installed from ${name} with ${peers.join(" and ")}: the README's example ran a turn on workerd.`);
+}

@@ -1,0 +1,22 @@
+import { build } from "esbuild";
+import { expect, test } from "vitest";
+
+test.each([
+  ["turnlog", []],
+  ["turnlog/testing", []],
+  ["turnlog/client", []],
+  ["turnlog/worker", ["cloudflare:workers", "hono"]],
+  ["turnlog/mcp", ["@modelcontextprotocol/client"]],
+])("of the platform, hono and the optional peer, %s imports only %j", async (entry, expected) => {
+  const { metafile } = await build({
+    stdin: { contents: `export * from "${entry}"`, resolveDir: "src" },
+    tsconfig: "tsconfig.json",
+    bundle: true,
+    format: "esm",
+    external: ["cloudflare:*", "node:*", "hono", "@modelcontextprotocol/*"],
+    metafile: true,
+    write: false,
+  });
+  const imports = Object.values(metafile.outputs).flatMap(({ imports }) => imports.map(({ path }) => path));
+  expect([...new Set(imports.map((path) => path.replace(/^hono\/.*/, "hono")))].sort()).toEqual(expected);
+});
