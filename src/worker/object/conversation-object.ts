@@ -1,7 +1,7 @@
 import { DurableObject } from "cloudflare:workers";
 import { type Agent, attach } from "../../agent/agent.ts";
 import { Runner } from "../../agent/runner.ts";
-import { TurnlogError } from "../../common/error.ts";
+import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import { checkBinding, withRetries } from "../stub.ts";
 import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
 import { Alarm } from "./alarm.ts";
@@ -10,6 +10,8 @@ import { Followers } from "./followers.ts";
 import { serve } from "./serve.ts";
 import { SqliteJournal } from "./sqlite-journal.ts";
 import { trace } from "./trace.ts";
+
+const WAKE_RETRY_MS = 300_000;
 
 /**
  * One conversation: its log, and the place where its turns run. Extend it, and give the class SQLite storage.
@@ -56,10 +58,16 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
 
   override async alarm(): Promise<void> {
     while (this.#erasing) await this.#erasing;
-    const { runner, alarm } = this.#wake();
-    alarm.rang();
-    runner.advance();
-    alarm.follow(runner.agenda);
+    try {
+      const { runner, alarm } = this.#wake();
+      alarm.rang();
+      runner.advance();
+      alarm.follow(runner.agenda);
+    } catch (error) {
+      // The platform's own retries end after two minutes, and a deploy that can read the log may take longer.
+      report("wake_failed", { object: this.ctx.id.name, cause: describeCause(error) });
+      await this.ctx.storage.setAlarm(Date.now() + WAKE_RETRY_MS);
+    }
   }
 
   /** A follower has left. The runtime answers its close frame, and nothing else refers to the socket. */
@@ -89,7 +97,8 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
 
   /** The log goes first: a crash may leave an empty conversation listed, never a stored one unlisted. */
   #erase(info: ConversationInfo): Promise<void> {
-    const deleted = this.ctx.storage.deleteAlarm().then(() => this.ctx.storage.deleteAll());
+    // This takes the alarm too. Deleting that first could leave a running turn with no watchdog.
+    const deleted = this.ctx.storage.deleteAll();
     const erased = this.#inOrder(async () => {
       await deleted;
       if (this.index) await this.#inIndex(info, (index) => index.remove(info.conversationId));
