@@ -1,0 +1,76 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { descsOf, streamedText } from "../support/events.ts";
+import { chatAt } from "../support/http.ts";
+import { until } from "../worker/object/harness.ts";
+import { startShipped } from "./shipped.ts";
+
+let worker: Awaited<ReturnType<typeof startShipped>>;
+beforeAll(async () => {
+  worker = await startShipped({ LOCAL_DEV: "true" });
+});
+afterAll(() => worker.close());
+
+// The demo model speaks slowly, so these run side by side.
+test.concurrent("a sum streams a turn with a tool call, and the reply says that it is rule-based", async () => {
+  const chat = chatAt(worker.url);
+  const events = await (await chat.stream("What is 2 + 3?")).all();
+
+  expect(descsOf(events, "PostToolCall")).toMatchObject([{ toolCall: { name: "calculate" }, result: 5 }]);
+  expect(streamedText(events)).toBe("`2 + 3` is **5**.\n\n*Rule-based demo model, no AI.*");
+  expect(events.at(-1)?.desc).toMatchObject({ reason: "completed", usage: { estimated: true } });
+  await chat.log();
+});
+
+test.concurrent.each([
+  ["What is (2 + 3) * 7?", /is \*\*35\*\*/],
+  ["What is 1 / 0?", /did not go through.*not a finite number/],
+  ["What time is it in Asia/Tokyo?", /^It is \w+day.* \d{4} at \d\d:\d\d:\d\d GMT\+9/],
+  ["What time is it?", /^It is .* UTC\./],
+  ["What time is it in Nowhere/Land?", /"Nowhere\/Land" is not an IANA time zone/],
+  ["What is 6 * 7? What time is it?", /\*\*42\*\*.*It is/s],
+  ["Count to 3", /^1, 2, 3\./],
+  ["Hello", /^I am a rule-based demo model/],
+])("%s is answered with %s", async (message, reply) => {
+  expect((await chatAt(worker.url).ask(message)).content).toMatch(reply);
+});
+
+test.concurrent("a note is saved, and clearing the notes waits for approval", async () => {
+  const chat = chatAt(worker.url);
+  await chat.ask("Remember that the launch is on Friday");
+  const { pendingCalls } = await chat.ask("Clear my notes");
+  expect(await chat.state()).toMatchObject({ status: "waiting", stores: { notes: ["the launch is on Friday"] } });
+
+  const result = await chat.json("POST", `/calls/${pendingCalls[0].id}`, { approved: true });
+  expect(result.content).toContain("Your notes are cleared.");
+  expect((await chat.state()).stores).toEqual({ notes: [] });
+});
+
+test.concurrent("a reminder comes back as a turn of its own", async () => {
+  const chat = chatAt(worker.url);
+  await chat.ask("Remind me in 1 second to stretch");
+
+  await until(async () => (await chat.state()).messages.at(-1).content.includes("your reminder: **stretch**"));
+  expect((await chat.state()).queued).toEqual([]);
+});
+
+test.concurrent("a reminder cannot set another", async () => {
+  const chat = chatAt(worker.url);
+  const { content } = await chat.ask({ content: "Remind me in 1 second to go on", meta: { reminder: true } });
+
+  expect(content).toContain("A reminder cannot set another reminder.");
+  expect((await chat.state()).queued).toEqual([]);
+});
+
+test.concurrent("the notes are bounded", async () => {
+  const chat = chatAt(worker.url);
+  await chat.json("PUT", "/stores/notes", Array(50).fill("note"));
+
+  expect((await chat.ask("Remember one more")).content).toContain("There are already 50 notes.");
+});
+
+test.concurrent("it is open under a loopback name only", async () => {
+  const response = await worker.miniflare.dispatchFetch("http://rebound.example/chat/one");
+
+  expect(response.status).toBe(503);
+  expect(await response.text()).toContain("API_TOKEN");
+});
