@@ -40,7 +40,8 @@ export async function toolsOf(
 
   const tools: Tool[] = [];
   const { allow = () => true } = server;
-  for (const { listed, name } of await nameAll([...byName.values()], server.prefix)) {
+  const named = await nameAll([...byName.values()], server.prefix);
+  for (const { listed, name } of named) {
     const info = { name: listed.name, readOnly: hinted(server, listed, "readOnlyHint") };
     if (!(typeof allow === "function" ? allow(info, context) : isListed(allow, info, name))) continue;
     try {
@@ -49,6 +50,11 @@ export async function toolsOf(
       skip(listed.name, error);
     }
   }
+
+  // A misspelt or renamed entry of `needsApproval` leaves a tool unguarded.
+  const configured = [server.allow, server.needsApproval].flatMap((names) => (typeof names === "object" ? names : []));
+  const unknown = configured.filter((entry) => !byName.has(entry) && !named.some(({ name }) => name === entry));
+  if (list.length > 0 && unknown.length > 0) connection.report("mcp_unknown_tools", { tools: unknown });
   return tools;
 }
 

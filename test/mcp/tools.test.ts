@@ -205,3 +205,10 @@ test.each([
 ])("%j is refused at once, naming %s", (options, named) => {
   expect(() => mcp({ url: "http://127.0.0.1/", ...options })).toThrow(named);
 });
+
+test("a listed name that the server does not have is reported", async () => {
+  const { url } = await startMcp(sums);
+  const { ask, reports } = chatWith({ url, prefix: "s", allow: ["add", "s_wipe"], needsApproval: ["whipe"] });
+  await ask("hello");
+  expect(reports()).toMatchObject([{ event: "turnlog.mcp_unknown_tools", tools: ["whipe"] }]);
+});
