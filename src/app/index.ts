@@ -4,6 +4,7 @@ import { ConversationObject, createApp } from "turnlog/worker";
 import { auth, isOpen } from "./access.ts";
 import { createAgent } from "./agent.ts";
 import type { Env } from "./env.ts";
+import { hasProvider } from "./model.ts";
 
 export { ConversationIndex } from "turnlog/worker";
 
@@ -22,5 +23,8 @@ const app = createApp<Env>({
   limit: (c, user) => isOpen(c) || c.env.LIMITER.limit({ key: user.id }),
   origins: (env) => env.ALLOWED_ORIGINS?.split(/[\s,]+/).filter(Boolean) ?? [],
 });
+
+// For the playground, before anyone has signed in.
+app.get("/info", (c) => c.json({ demo: c.env.LOCAL_DEV === "true" && !hasProvider(c.env) }));
 
 export default app;

@@ -99,7 +99,13 @@ export async function request(options: ClientOptions, path: string, call: Call):
   for (const [name, value] of Object.entries(own)) headers.set(name, value);
 
   const address = `${url.replace(/\/$/, "")}/chat${path}${`${search}` && `?${search}`}`;
-  const response = await send(address, { method, headers, body: body && JSON.stringify(body), signal });
+  const response = await send(address, {
+    method,
+    headers,
+    body: body && JSON.stringify(body),
+    signal,
+    cache: "no-store",
+  });
   if (response.ok) return response;
   const { status } = response;
   const refusal = await readJson<{ error?: { code?: string; message?: string } } | null>(response).catch(() => null);

@@ -1,0 +1,21 @@
+const numbers = new Intl.NumberFormat("en");
+const times = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+export const formatCount = (count: number): string => numbers.format(count);
+export const formatTime = (epochMs: number): string => times.format(epochMs);
+
+export function formatDuration(ms: number): string {
+  if (ms < 1) return "<1 ms";
+  return ms < 1_000 ? `${ms} ms` : `${(ms / 1_000).toFixed(ms < 10_000 ? 2 : 1)} s`;
+}
+
+/** Text for a `pre`. An event may hold megabytes, which would stall the page. */
+export function formatValue(value: unknown, maxChars = 20_000): string {
+  const text = typeof value === "string" ? value : (JSON.stringify(value, undefined, 2) ?? "");
+  return text.length > maxChars ? `${text.slice(0, maxChars)}…` : text;
+}
+
+/** The start of a value, for one line. */
+export function formatBrief(value: unknown): string {
+  return formatValue(value, 200).replace(/\s+/g, " ");
+}

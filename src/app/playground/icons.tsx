@@ -1,0 +1,34 @@
+import type { VNode } from "preact";
+
+const PATHS = {
+  plus: "M8 3v10M3 8h10",
+  send: "M8 13V3M3.5 7.5 8 3l4.5 4.5",
+  stop: "M4.5 4.5h7v7h-7z",
+  steer: "M3 13V9a3 3 0 0 1 3-3h7M10 3l3 3-3 3",
+  edit: "m3 13 .7-3L11 2.7 13.3 5 6 12.3z",
+  again: "M13 8a5 5 0 1 1-1.7-3.75L13 6M13 2.5V6H9.5",
+  trash: "M3 4.5h10M6.5 4.5v-2h3v2M4.5 4.5l.5 9h6l.5-9",
+  check: "m3.5 8.5 3 3 6-7",
+  cross: "m4 4 8 8M12 4l-8 8",
+  pause: "M6 4v8M10 4v8",
+  spinner: "M13 8a5 5 0 1 1-5-5",
+  chevron: "m6 4 4 4-4 4",
+};
+
+export type IconName = keyof typeof PATHS;
+
+export function Icon({ name }: { name: IconName }): VNode {
+  return (
+    <svg class={`icon icon-${name}`} viewBox="0 0 16 16" aria-hidden="true">
+      <path d={PATHS[name]} />
+    </svg>
+  );
+}
+
+export function IconButton({ icon, label, onClick }: { icon: IconName; label: string; onClick(): unknown }): VNode {
+  return (
+    <button type="button" class="quiet" aria-label={label} title={label} onClick={onClick}>
+      <Icon name={icon} />
+    </button>
+  );
+}

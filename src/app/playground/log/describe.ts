@@ -1,0 +1,49 @@
+import type { EventDesc } from "turnlog/client";
+import { formatBrief, formatCount } from "../format.ts";
+
+type Tone = "user" | "model" | "tool" | "waiting" | "failed" | "plain";
+
+/** An event's colour, and the few words beside its type. */
+export function describe(desc: EventDesc): [tone: Tone, text: string] {
+  switch (desc.type) {
+    case "UserMessage":
+      return ["user", formatBrief(desc.content)];
+    case "MessageQueued":
+      return ["plain", desc.kind];
+    case "ModelLoaded":
+      return ["plain", desc.name];
+    case "PreConversation":
+      return ["plain", desc.trigger];
+    case "PostConversation":
+      return ["plain", desc.reason];
+    case "TokenCounted":
+      return ["plain", `${formatCount(desc.tokenCount)} tokens`];
+    case "ContextPruned":
+      return ["waiting", `${formatCount(desc.originTokenCount)} → ${formatCount(desc.prunedTokenCount)} tokens`];
+    case "AssistantMessage":
+      return ["model", formatBrief(desc.content || desc.toolCalls.map(({ name }) => name).join(", "))];
+    case "PreToolCall":
+      return ["tool", desc.toolCall.name];
+    case "PostToolCall":
+      return [desc.error === undefined ? "tool" : "failed", formatBrief(desc.rendered)];
+    case "ToolCallPending":
+      return ["waiting", desc.toolCall.name];
+    case "ToolCallAnswered":
+      return [
+        "waiting",
+        `${desc.approved === undefined ? "answered" : desc.approved ? "approved" : "denied"} by ${desc.by}`,
+      ];
+    case "StoreChanged":
+      return ["user", desc.name];
+    case "Rewound":
+      return ["waiting", `to ${desc.toSeq}`];
+    case "StepRetried":
+      return ["failed", desc.cause];
+    case "Failed":
+      return ["failed", desc.error.message];
+    case "Cancelled":
+      return ["failed", ""];
+    default:
+      return ["plain", ""];
+  }
+}
