@@ -241,6 +241,15 @@ test("a message with `at` blocks nothing, and runs when it is due", async () => 
   expect(await chat.cancel({ turn: "far" })).toEqual({ cancelled: ["far"] });
 });
 
+test.each(["2100-01-01 08:00:00Z", "2100-01-01T09:00:00+0100", "2100-01-01T08:00Z"])(
+  "`at` may be written %s",
+  async (at) => {
+    const chat = server.chat();
+    await chat.post({ content: "Far", at });
+    expect((await chat.state()).queued).toMatchObject([{ at: Date.UTC(2100, 0, 1, 8) }]);
+  },
+);
+
 test("a store reads as its initial value, then as what PUT and tools wrote", async () => {
   const chat = server.scripted();
   expect(await chat.json("GET", "/stores/cart")).toEqual([]);
