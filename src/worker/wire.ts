@@ -5,6 +5,8 @@ import { describeCause, report, TurnlogError } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
 import { exceedsBytes } from "../common/text.ts";
 import type { User } from "../events/values.ts";
+import type { RunIntent } from "../protocols/ag-ui/request.ts";
+import type { Intent } from "../protocols/frontend.ts";
 
 /** Which conversation an object holds. */
 export interface ConversationInfo {
@@ -34,10 +36,17 @@ export type ObjectRequest = (
   | ({ op: "turn"; reply: "stream" | "result" | "receipt" } & Command<TurnVerb> & StreamOptions)
   /** With `watcher`, the stream ends when the conversation is idle, and that socket says when to ask again. */
   | ({ op: "follow"; turn?: string; watcher?: string } & StreamOptions)
+  | { op: "ai-sdk"; intent: Intent; user: User; limits: StreamLimits }
+  | { op: "ai-sdk-resume"; after?: string; limits: StreamLimits }
+  | { op: "ai-sdk-history"; query: Input<"state"> }
+  | { op: "ai-sdk-stop"; messageId: string; user: User }
+  | { op: "ag-ui"; intent: RunIntent; user: User; limits: StreamLimits }
 ) & {
   /** The app lists conversations, so the object must have the index too. */
   indexed?: boolean;
 };
+
+export type RequestOf<Op extends ObjectRequest["op"]> = Extract<ObjectRequest, { op: Op }>;
 
 /** `ctx.id.name` is lost past this. */
 const MAX_NAME_BYTES = 1_024;

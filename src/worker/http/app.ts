@@ -1,17 +1,19 @@
 import { type Handler, Hono } from "hono";
-import { bodyLimit } from "hono/body-limit";
 import { HTTPException } from "hono/http-exception";
 import { TurnlogError } from "../../common/error.ts";
 import { HTTP_LIMITS, withDefaults } from "../../common/limits.ts";
 import { errorResponse } from "../wire.ts";
+import { discardBody } from "./body.ts";
 import { Call } from "./call.ts";
 import { CHAT_ROUTES } from "./chat-routes.ts";
+import { FRONTEND_ROUTES } from "./frontend-routes.ts";
 import { INDEX_ROUTES } from "./index-routes.ts";
+import { OPENAPI_ROUTE } from "./openapi.ts";
 import type { AppContext, AppOptions } from "./options.ts";
 import { checkOrigin } from "./origin.ts";
 import type { Route } from "./route.ts";
 
-const ROUTES: Route[] = [...CHAT_ROUTES, ...INDEX_ROUTES];
+const ROUTES: Route[] = [...CHAT_ROUTES, ...INDEX_ROUTES, ...FRONTEND_ROUTES, OPENAPI_ROUTE];
 
 /**
  * The HTTP interface of one agent. It is a Hono app: export it as the Worker, or mount it in a larger app, where it
@@ -29,18 +31,11 @@ export function createApp<Env extends object>(options: AppOptions<Env>): Hono<{ 
   }
   const limits = withDefaults(HTTP_LIMITS, options.limits);
   const origin = checkOrigin(options);
-  const size = bodyLimit({
-    maxSize: limits.maxBodyBytes,
-    onError() {
-      throw new TurnlogError("too_large", `The body is over maxBodyBytes (${limits.maxBodyBytes}).`);
-    },
-  });
 
   /** The one way to a route: nobody is served, and no body is read, before `auth` has said who is asking. */
   async function serve(c: AppContext<Env>, handle: Route["handle"]): Promise<Response> {
     const user = await options.auth(c);
     if (!user) throw new TurnlogError("unauthorized", "Authorization: the credentials are missing or not valid.");
-    await size(c, async () => {});
     return handle(new Call(c, options, limits, user));
   }
 
@@ -60,7 +55,10 @@ export function createApp<Env extends object>(options: AppOptions<Env>): Hono<{ 
   app.notFound(() =>
     errorResponse(new TurnlogError("not_found", "There is no such route. Send a message with POST /chat/:id.")),
   );
-  // Hono's own middleware, which `auth` may use, refuses by throwing.
-  app.onError((error) => (error instanceof HTTPException ? error.getResponse() : errorResponse(error)));
+  app.onError(async (error, c) => {
+    await discardBody(c.req.raw);
+    // Hono's own middleware, which `auth` may use, refuses by throwing.
+    return error instanceof HTTPException ? error.getResponse() : errorResponse(error);
+  });
   return app;
 }

@@ -6,7 +6,9 @@ import { parseCursor } from "../../conversation/cursor.ts";
 import { resultOf } from "../../conversation/result.ts";
 import type { Encoder } from "../../protocols/encoder.ts";
 import { privateEncoder, publicEncoder } from "../../protocols/native.ts";
-import { jsonResponse, type ObjectRequest, type StreamOptions } from "../wire.ts";
+import { jsonResponse, type ObjectRequest, type RequestOf, type StreamOptions } from "../wire.ts";
+import { runAgUi } from "./ag-ui.ts";
+import { aiSdkHistory, resumeAiSdk, runAiSdk, stopAiSdk } from "./ai-sdk.ts";
 import { type Followers, streamTurn } from "./followers.ts";
 
 export async function serve(runner: Runner, followers: Followers, request: ObjectRequest): Promise<Response> {
@@ -22,6 +24,16 @@ export async function serve(runner: Runner, followers: Followers, request: Objec
       if (turn !== undefined) return followers.followTurn(runner.log, turn, encoderOf(request), request);
       return followers.followAll(runner.log, watcher, encoderOf(request), request);
     }
+    case "ai-sdk":
+      return runAiSdk(runner, followers, request);
+    case "ai-sdk-resume":
+      return resumeAiSdk(runner, followers, request);
+    case "ai-sdk-history":
+      return aiSdkHistory(runner, request);
+    case "ai-sdk-stop":
+      return stopAiSdk(runner, request);
+    case "ag-ui":
+      return runAgUi(runner, followers, request);
     default:
       request satisfies never;
       throw new TurnlogError(
@@ -35,11 +47,7 @@ function encoderOf(options: StreamOptions): Encoder {
   return options.private ? privateEncoder : publicEncoder;
 }
 
-async function runTurn(
-  runner: Runner,
-  followers: Followers,
-  request: ObjectRequest & { op: "turn" },
-): Promise<Response> {
+async function runTurn(runner: Runner, followers: Followers, request: RequestOf<"turn">): Promise<Response> {
   const { log } = runner;
   const { verb, input, user, reply, after, limits } = request;
   if (reply === "receipt") return jsonResponse(await execute(runner, verb, input, user), 202);

@@ -1,0 +1,113 @@
+// What an AG-UI client posts. Its `state`, `tools` and `context` are never read: those are the server's.
+import * as z from "zod";
+import { AnswerInput, checkDepth, checkId, MessageInput, parseInput } from "../../agent/commands/inputs.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { isRecord } from "../../common/json.ts";
+import type { HttpLimits } from "../../common/limits.ts";
+import { type Answer, type Intent, MAX_ANSWERS, parsePart } from "../frontend.ts";
+
+const Resume = z.lazy(() =>
+  z.object({ interruptId: z.string(), status: z.enum(["resolved", "cancelled"]), payload: z.unknown().optional() }),
+);
+export type Resume = z.infer<typeof Resume>;
+
+export const AgUiInput = z.lazy(() =>
+  z.object({
+    threadId: z.string(),
+    runId: z.string(),
+    messages: z.array(z.unknown()),
+    resume: z.array(Resume).max(MAX_ANSWERS).nullish(),
+    forwardedProps: z.unknown().optional(),
+  }),
+);
+
+const Content = z.lazy(() => {
+  const source = z.object({ type: z.enum(["data", "url"]), value: z.string(), mimeType: z.string().nullish() });
+  const parts = z.discriminatedUnion("type", [
+    z.object({ type: z.literal("text"), text: z.string() }),
+    z.object({ type: z.enum(["image", "audio", "video", "document"]), source }),
+  ]);
+  const error = "expected a string, or parts of text and of media with a `data` or `url` source";
+  return z.union([z.string(), z.array(parts)], { error });
+});
+
+const News = z.lazy(() =>
+  z.object({
+    message: z.object({ id: z.string(), content: Content }).optional(),
+    results: z.array(z.object({ toolCallId: z.string(), content: Content, error: z.string().nullish() })),
+  }),
+);
+
+export interface RunIntent extends Intent {
+  threadId: string;
+  runId: string;
+  resume: Resume[];
+}
+
+/** Of the messages after the assistant's last, reads the tool results, and the user's if it comes last. */
+export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
+  const input = parsePart(AgUiInput, body);
+  const threadId = checkId("threadId", input.threadId, limits.maxIdChars);
+  const runId = checkId("runId", input.runId, limits.maxIdChars);
+  const resume = input.resume ?? [];
+  for (const { payload } of resume) checkDepth(payload, limits.maxJsonDepth);
+
+  const messages = input.messages.filter(isRecord);
+  const tail = messages
+    .slice(messages.findLastIndex(({ role }) => role === "assistant") + 1)
+    .filter(({ role }) => role === "user" || role === "tool");
+  if (tail.length > MAX_ANSWERS) throw new TurnlogError("too_large", `messages: at most ${MAX_ANSWERS} can be new.`);
+  const { message, results } = parsePart(News, {
+    message: tail.at(-1)?.role === "user" ? tail.at(-1) : undefined,
+    results: tail.filter(({ role }) => role === "tool"),
+  });
+  const regenerates = message && isRecord(input.forwardedProps) && input.forwardedProps.regenerate === true;
+  return {
+    threadId,
+    runId,
+    resume,
+    turn: regenerates ? runId : crypto.randomUUID(),
+    again: regenerates ? "edit" : undefined,
+    message: message && {
+      ...parseInput(MessageInput, { id: message.id, ...payloadOf(message.content) }, limits),
+      id: message.id,
+    },
+    answers: results.map(({ toolCallId, content, error }) =>
+      error ? { toolCallId, error } : { toolCallId, result: payloadOf(content).content },
+    ),
+  };
+}
+
+function payloadOf(content: z.infer<typeof Content>): { content: string; attachments?: object[] } {
+  if (typeof content === "string") return { content };
+  const attachments = content.flatMap((part) => {
+    if (part.type === "text") return [];
+    const { type, value, mimeType } = part.source;
+    // Only an address may leave out its type, and a provider needs no more than the kind of what it fetches.
+    const mediaType = mimeType ?? (part.type === "document" ? "application/pdf" : `${part.type}/unknown`);
+    return [{ mediaType, url: type === "url" ? value : `data:${mediaType};base64,${value}` }];
+  });
+  return { content: content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n"), attachments };
+}
+
+/** The JSON Schema of what answers an interrupt. */
+export const RESPONSE_SCHEMA = {
+  type: "object",
+  properties: { approved: { type: "boolean" }, comment: { type: "string" }, editedArgs: { type: "object" } },
+  required: ["approved"],
+};
+
+const Decision = z.lazy(() =>
+  z.object({
+    payload: z.object({ approved: z.boolean(), comment: z.string().nullish(), editedArgs: z.unknown().optional() }),
+  }),
+);
+
+/** An interrupt has its call's id. One that is cancelled while others are resolved is a denial. */
+export function approvalOf(resume: Resume): Answer {
+  const toolCallId = resume.interruptId;
+  if (resume.status === "cancelled") return { toolCallId, approved: false };
+  const { approved, comment, editedArgs } = parsePart(Decision, resume).payload;
+  const given = { approved, comment: comment ?? undefined, params: editedArgs ?? undefined };
+  return { ...parsePart(AnswerInput, given), toolCallId };
+}

@@ -1,0 +1,149 @@
+// Events as one AG-UI run.
+import type { Json } from "../../common/json.ts";
+import type { Log } from "../../conversation/log.ts";
+import { pendingCallsOf } from "../../conversation/pages.ts";
+import { isStopping } from "../../events/event.ts";
+import type { AgentEvent, Desc } from "../../events/schema.ts";
+import type { Usage } from "../../events/values.ts";
+import { type Change, Draft, reasoningId } from "../draft.ts";
+import { publicStores } from "../frontend.ts";
+import { type AgUiEvent, messagesSnapshot, resultText } from "./messages.ts";
+import { RESPONSE_SCHEMA } from "./request.ts";
+
+function partEvents(change: Exclude<Change, { type: "drop" }>): AgUiEvent[] {
+  const { kind, id, replyId, name } = change.part;
+  const prefix = { text: "TEXT_MESSAGE", reasoning: "REASONING_MESSAGE", call: "TOOL_CALL" }[kind];
+  const ids = kind === "call" ? { toolCallId: id } : { messageId: id };
+  const span = (type: string): AgUiEvent[] => (kind === "reasoning" ? [{ type, ...ids }] : []);
+  if (change.type === "grow")
+    return [{ type: `${prefix}_${kind === "call" ? "ARGS" : "CONTENT"}`, ...ids, delta: change.content }];
+  if (change.type === "close") return [{ type: `${prefix}_END`, ...ids }, ...span("REASONING_END")];
+  const fields = {
+    text: { role: "assistant" },
+    reasoning: { role: "reasoning" },
+    call: { toolCallName: name, parentMessageId: replyId },
+  };
+  return [...span("REASONING_START"), { type: `${prefix}_START`, ...ids, ...fields[kind] }];
+}
+
+function usageOf({ estimated: _estimated, ...usage }: Usage): object[] {
+  return [{ ...usage, totalTokens: usage.inputTokens + usage.outputTokens }];
+}
+
+/** Tells one run. */
+export class RunWriter {
+  readonly #log: Log;
+  readonly #ids: { threadId: string; runId: string };
+  /** The calls for which the client has a tool message of its own. */
+  readonly #supplied: Set<string>;
+  readonly #draft = new Draft();
+  /** The stores as the client has them. */
+  readonly #state: Record<string, Json>;
+  #stateSeq = 0;
+  /** The client has the messages up to here from a snapshot. */
+  #messagesSeq = 0;
+  #missesMessages = false;
+
+  constructor(
+    log: Log,
+    ids: { threadId: string; runId: string },
+    initialStores: Record<string, Json>,
+    supplied: string[],
+  ) {
+    this.#log = log;
+    this.#ids = ids;
+    this.#state = initialStores;
+    this.#supplied = new Set(supplied);
+  }
+
+  /**
+   * With `sync: "now"` the client's messages are replaced first, because it may have any part of what follows.
+   * With `"later"` that happens when the turn starts, because another runs before it.
+   */
+  start(turn: string | undefined, sync?: "now" | "later"): AgUiEvent[] {
+    const { state, feed } = this.#log;
+    void this.#log.commit();
+    this.#stateSeq = state.seq;
+    const events: AgUiEvent[] = [
+      { type: "RUN_STARTED", ...this.#ids, metadata: turn === undefined ? undefined : { turn } },
+      { type: "STATE_SNAPSHOT", snapshot: { ...Object.assign(this.#state, publicStores(state)) } },
+    ];
+    const thinking = feed.reply?.deltas.find(({ desc }) => desc.type === "ReasoningDelta");
+    if (sync === "now") events.push(this.#snapshot(feed.seq, thinking && reasoningId(thinking.id)));
+    // The turn's own message is in no snapshot until it leaves the queue.
+    this.#missesMessages = sync !== undefined;
+    return events;
+  }
+
+  add(event: AgentEvent): AgUiEvent[] {
+    const { seq = Infinity, desc } = event;
+    const events = seq > this.#messagesSeq ? this.#messageEvents(event, seq) : [];
+    if (desc.type === "StoreChanged" && seq > this.#stateSeq) events.push(this.#setStore(desc.name, desc.value));
+    if (isStopping(event)) events.push(...this.end(event.desc));
+    return events;
+  }
+
+  /** Without `ending`, no turn ran, and the run only says what the conversation waits for. */
+  end(ending?: Partial<Desc<"PostConversation">> | Desc<"Failed">): AgUiEvent[] {
+    const { state } = this.#log;
+    void this.#log.commit();
+    // Another turn, or an admin, may have written a store since the run began.
+    const events = Object.entries(publicStores(state))
+      .filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(this.#state[name]))
+      .map(([name, value]) => this.#setStore(name, value));
+    const usage = ending?.usage && usageOf(ending.usage);
+    if (ending?.type === "Failed") return [...events, { type: "RUN_ERROR", ...ending.error, usage }];
+
+    const pending = pendingCallsOf(state);
+    const interrupts = pending
+      .filter(({ kind }) => kind === "approval")
+      .map(({ id, name, arguments: text }) => ({
+        id,
+        reason: "tool_call",
+        message: `Allow ${name}?`,
+        toolCallId: id,
+        responseSchema: RESPONSE_SCHEMA,
+        // A hook may have changed them since the model wrote them.
+        metadata: { name, arguments: text },
+      }));
+    const { reason, detail, output } = ending ?? {};
+    let outcome: object = { type: "success", pendingToolCallIds: pending.map(({ id }) => id) };
+    if (interrupts.length > 0) outcome = { type: "interrupt", interrupts };
+    if (reason === "cancelled") outcome = { type: "cancelled" };
+    const result = output ?? undefined;
+    return [...events, { type: "RUN_FINISHED", ...this.#ids, outcome, result, usage, metadata: { reason, detail } }];
+  }
+
+  #messageEvents(event: AgentEvent, seq: number): AgUiEvent[] {
+    const { id, desc } = event;
+    if (desc.type === "UserMessage" && desc.steered) return [this.#snapshot(seq)];
+    // A client adds what it lacks at the end, so its own message has to leave before it can come last.
+    if (desc.type === "UserMessage" && this.#missesMessages) return [this.#snapshot(seq - 1), this.#snapshot(seq)];
+    if (desc.type === "ToolProgress")
+      return [{ type: "CUSTOM", name: "ToolProgress", value: { toolCallId: desc.toolCallId, data: desc.data } }];
+    if (desc.type === "PostToolCall") {
+      // A client has its own message for a result that it supplied, and a second would show twice.
+      if (this.#supplied.has(desc.toolCall.id)) return [];
+      const metadata = desc.code && { error: desc.code };
+      const fields = { messageId: id, toolCallId: desc.toolCall.id, role: "tool", content: resultText(desc), metadata };
+      return [{ type: "TOOL_CALL_RESULT", ...fields }];
+    }
+    return this.#draft.add(event).flatMap((change) => {
+      if (change.type !== "drop") return partEvents(change);
+      return [this.#snapshot(seq - 1, change.parts.find(({ kind }) => kind === "reasoning")?.id)];
+    });
+  }
+
+  #snapshot(seq: number, blankId?: string): AgUiEvent {
+    this.#messagesSeq = seq;
+    this.#missesMessages = false;
+    this.#supplied.clear();
+    return messagesSnapshot(this.#log, seq, blankId);
+  }
+
+  /** A store's name has no character that a JSON Pointer escapes. */
+  #setStore(name: string, value: Json): AgUiEvent {
+    this.#state[name] = value;
+    return { type: "STATE_DELTA", delta: [{ op: "add", path: `/${name}`, value }] };
+  }
+}

@@ -1,0 +1,79 @@
+// What `useChat` posts. The schemas are lazy, so an app that never gets such a request never builds them.
+import * as z from "zod";
+import { AnswerInput, checkId, MessageInput, parseInput } from "../../agent/commands/inputs.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { isRecord } from "../../common/json.ts";
+import type { HttpLimits } from "../../common/limits.ts";
+import { type Answer, type Intent, MAX_ANSWERS, parsePart } from "../frontend.ts";
+
+const UiMessage = z.lazy(() =>
+  z.object({
+    id: z.string(),
+    role: z.enum(["user", "assistant"]),
+    metadata: z.unknown().optional(),
+    parts: z.array(z.looseObject({ type: z.string() })),
+  }),
+);
+type UiMessage = z.infer<typeof UiMessage>;
+
+export const AiSdkInput = z.lazy(() =>
+  z.object({
+    id: z.string(),
+    messages: z.array(z.unknown()).min(1),
+    trigger: z.enum(["submit-message", "regenerate-message"]).nullish(),
+    messageId: z.string().nullish(),
+    /** Names the turn of an edit or a regeneration, so that sending it again runs nothing new. */
+    requestId: z.string().nullish(),
+  }),
+);
+
+export const StopInput = z.lazy(() => z.strictObject({ messageId: z.string().min(1).max(1_024) }));
+
+/** Reads one message: the assistant's that `messageId` names, for its answers, or else the last. */
+export function readRequest(body: unknown, limits: HttpLimits): { conversationId: string; intent: Intent } {
+  const { id, messages, trigger, messageId, requestId } = parsePart(AiSdkInput, body);
+  const conversationId = checkId("id", id, limits.maxIdChars);
+  const regenerates = trigger === "regenerate-message";
+  const named = regenerates ? undefined : messages.findLast((one) => isRecord(one) && one.id === messageId);
+  const { message } = parsePart(Picked, { message: named ?? messages.at(-1) });
+
+  if (message.role === "user") {
+    const again = regenerates ? "regenerate" : named ? "edit" : undefined;
+    const turn = checkId("requestId", requestId ?? crypto.randomUUID(), limits.maxIdChars);
+    return { conversationId, intent: { turn, again, message: userMessageOf(message, limits), answers: [] } };
+  }
+  if (regenerates) throw new TurnlogError("invalid_request", "messages: to regenerate, the last must be the user's.");
+  return { conversationId, intent: { turn: crypto.randomUUID(), answers: answersOf(message, limits) } };
+}
+
+const Picked = z.lazy(() => z.object({ message: UiMessage }));
+
+function userMessageOf({ id, parts, metadata }: UiMessage, limits: HttpLimits): Intent["message"] {
+  const texts = parts.filter(({ type }) => type === "text").map(({ text }) => text);
+  if (texts.some((text) => typeof text !== "string"))
+    throw new TurnlogError("invalid_request", "parts: the `text` of a text part must be a string.");
+  const attachments = parts
+    .filter(({ type }) => type === "file")
+    .map(({ mediaType, filename, url }) => ({ mediaType, name: filename ?? undefined, url }));
+  return { ...parseInput(MessageInput, { id, content: texts.join("\n"), attachments, meta: metadata }, limits), id };
+}
+
+/** Only the last step can wait, and only a decision or an outcome is taken from it: never a name or an input. */
+function answersOf({ parts }: UiMessage, limits: HttpLimits): Answer[] {
+  const step = parts.slice(parts.findLastIndex(({ type }) => type === "step-start") + 1);
+  if (step.length > MAX_ANSWERS) throw new TurnlogError("too_large", `parts: a step has at most ${MAX_ANSWERS}.`);
+  return step.flatMap((part) => {
+    const given = answerOf(part);
+    if (!given || typeof part.toolCallId !== "string") return [];
+    const toolCallId = checkId("toolCallId", part.toolCallId, limits.maxIdChars);
+    return [{ ...parseInput(AnswerInput, given, limits), toolCallId }];
+  });
+}
+
+function answerOf({ state, approval, providerExecuted, output, errorText }: UiMessage["parts"][number]): unknown {
+  if (state === "approval-responded" && isRecord(approval))
+    return { approved: approval.approved, comment: approval.reason };
+  if (providerExecuted) return undefined;
+  if (state === "output-error") return { error: errorText };
+  return state === "output-available" ? { result: output ?? null } : undefined;
+}

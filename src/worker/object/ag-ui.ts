@@ -1,0 +1,89 @@
+// The object's side of the AG-UI route.
+import type { Receipt } from "../../agent/commands/admissions.ts";
+import { execute } from "../../agent/commands/execute.ts";
+import type { Runner } from "../../agent/runner.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { type Json, toJsonText } from "../../common/json.ts";
+import { turnKey } from "../../conversation/format.ts";
+import type { Call } from "../../conversation/state.ts";
+import type { User } from "../../events/values.ts";
+import { approvalOf, type RunIntent } from "../../protocols/ag-ui/request.ts";
+import { RunWriter } from "../../protocols/ag-ui/run.ts";
+import { answerAll, framesOf, frontendEncoder, isKnown, runningTurn, submit } from "../../protocols/frontend.ts";
+import { type RequestOf, SSE_HEADERS } from "../wire.ts";
+import { type Followers, streamTurn } from "./followers.ts";
+
+function wholeStream(events: object[]): Response {
+  return new Response(framesOf(events), { headers: SSE_HEADERS });
+}
+
+/** A run that brings nothing new gets the history, and then the running turn or what the conversation waits for. */
+export function runAgUi(runner: Runner, followers: Followers, request: RequestOf<"ag-ui">): Promise<Response> {
+  const { log } = runner;
+  const { intent, user, limits } = request;
+  const { threadId, runId, message } = intent;
+  return followers.asSender(limits, async () => {
+    runner.advance();
+    const startSeq = log.state.seq;
+    let answered: Answered;
+    try {
+      answered = await answer(runner, intent, user);
+    } catch (error) {
+      // The protocol wants a bad resume refused inside a run.
+      if (!(error instanceof TurnlogError) || error.status >= 500) throw error;
+      const failed = { type: "RUN_ERROR", code: error.code, message: error.message };
+      return wholeStream([{ type: "RUN_STARTED", threadId, runId }, failed]);
+    }
+    const { receipt, cancelled, supplied = [] } = answered;
+    const continued = receipt?.pendingCalls ? undefined : receipt?.turn;
+    const isNews = message && !((receipt || cancelled) && isKnown(runner, message.id));
+    const isBehind = cancelled || runningTurn(log.state) !== undefined;
+    const sent = isNews ? await submit(runner, message, intent, user) : undefined;
+
+    const writer = new RunWriter(log, { threadId, runId }, await initialStores(runner), supplied);
+    const turn = sent?.turn ?? continued ?? runningTurn(log.state);
+    if (turn === undefined) {
+      const ending = cancelled ? ({ reason: "cancelled" } as const) : undefined;
+      return wholeStream([...writer.start(turn, receipt ? undefined : "now"), ...writer.end(ending)]);
+    }
+    const joins = !(sent || continued) || (log.find(turnKey(turn)) ?? 0) <= startSeq;
+    const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
+    const encoder = frontendEncoder(opening, (event) => framesOf(writer.add(event)));
+    return streamTurn(log, turn, encoder, { limits });
+  });
+}
+
+interface Answered {
+  receipt?: Receipt;
+  cancelled?: boolean;
+  /** The calls whose result is the client's, from this run or an earlier one. */
+  supplied?: string[];
+}
+
+async function answer(runner: Runner, { resume, answers, turn }: RunIntent, user: User): Promise<Answered> {
+  const { calls, waiting } = runner.log.state;
+  const callOf = (id: string): Call | undefined => calls.find(({ toolCall }) => toolCall.id === id);
+  // Cancelling an interrupt that is already closed is allowed: it is a client's only way to be rid of one.
+  const entries = resume.filter(({ status, interruptId }) => status === "resolved" || callOf(interruptId)?.pending);
+  if (waiting && entries.length > 0 && resume.every(({ status }) => status === "cancelled")) {
+    await execute(runner, "cancel", { turn: waiting.id }, user);
+    return { cancelled: true };
+  }
+  // An approved frontend call waits again, for its result. Its approval may come a second time.
+  const approvals = entries.map(approvalOf).filter(({ toolCallId, approved }) => {
+    const call = callOf(toolCallId);
+    return !(approved && call?.pending && call.approval);
+  });
+  // A client also sends back the results that the server gave it.
+  const results = answers.filter(({ toolCallId }) => callOf(toolCallId)?.pending?.kind === "dynamic");
+  const earlier = answers.filter(({ toolCallId }) => callOf(toolCallId)?.supplied);
+  const receipt = await answerAll(runner, [...approvals, ...results], turn, user);
+  return { receipt, supplied: [...earlier, ...results].map(({ toolCallId }) => toolCallId) };
+}
+
+/** If the agent cannot be made, the turn says so. */
+async function initialStores(runner: Runner): Promise<Record<string, Json>> {
+  const agent = await runner.loadAgent().catch(() => undefined);
+  const stores = [...(agent?.stores.values() ?? [])].filter((store) => store.public);
+  return Object.fromEntries(stores.map(({ name, initial }) => [name, JSON.parse(toJsonText(initial))]));
+}
