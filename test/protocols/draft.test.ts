@@ -18,7 +18,7 @@ function descOf([key, content]: [string, string]) {
   return { type: "ToolCallDelta", toolCallId: key, name: "tool", content } as const;
 }
 
-test("a follower ends with the stored reply and nothing open, whichever deltas it got and whatever a hook changed", () => {
+test("a follower ends with the stored reply and nothing open, whichever deltas it got and whatever a hook changed", async () => {
   const property = fc.property(deltas, fc.nat(), fc.option(deltas), (streamed, seen, rewritten) => {
     const whole: Record<string, string> = {};
     for (const [key, content] of rewritten ?? streamed) whole[key] = (whole[key] ?? "") + content;
@@ -46,5 +46,5 @@ test("a follower ends with the stored reply and nothing open, whichever deltas i
     }
     expect([shown, open.size]).toEqual([whole, 0]);
   });
-  fc.assert(property, { seed: 1, numRuns: 500 });
+  await fc.assert(property, { seed: 1, numRuns: 500 });
 });
