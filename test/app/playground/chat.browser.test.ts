@@ -1,5 +1,6 @@
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
 import { say, startManualProvider } from "../../client/manual-provider.ts";
+import { chatAt } from "../../support/http.ts";
 import { click, composer, eventually, openPage, send, shows } from "./page.ts";
 import { launchBrowser, startSite } from "./site.ts";
 
@@ -119,6 +120,15 @@ test.for([
   expect(await page.locator(".chat .tool .mark").getAttribute("aria-label")).toBe(state);
 });
 
+test("a failed turn shows why, and can be tried again", async () => {
+  const { page, reply } = await begin();
+  reply.fail(400);
+  await page.getByRole("alert").getByRole("button", { name: "Try again" }).click();
+  say(await provider.next(), "Hi");
+  await shows(page, "idle", "Hello", "Hi");
+  expect(await page.getByRole("alert").count()).toBe(0);
+});
+
 test("the page recovers when the server restarts in mid-reply", async () => {
   const { page, reply } = await begin();
   reply.text("Lost");
@@ -175,6 +185,34 @@ test("Markdown that has streamed looks as it does when read whole", async () => 
     "quote",
   ]);
   await page.locator(".markdown").getByText("A & B < C").waitFor();
+});
+
+test("Markdown that nests too deep to render is shown as its source", async () => {
+  const page = await openPage(browser, site.url);
+  for (const depth of [400, 20_000]) {
+    await send(page, `echo ${">".repeat(depth)} at ${depth}`);
+    await page.locator(".history .markdown").getByText(`>>> at ${depth}`).waitFor();
+  }
+  expect(await page.locator("blockquote").count()).toBeLessThan(100);
+});
+
+test("a long conversation opens at its end, and older messages load without moving the page", async () => {
+  const chat = chatAt(site.url);
+  for (let count = 0; count < 60; count++) await chat.ask(`echo reply ${count}.`);
+  const page = await openPage(browser, `${site.url}/#chat=${chat.id}`);
+  const isInSight = (text) =>
+    page
+      .locator(".chat .user")
+      .getByText(text)
+      .evaluate((element) => {
+        const { top, bottom } = element.getBoundingClientRect();
+        return top >= 0 && bottom <= innerHeight;
+      });
+  await eventually(() => isInSight("reply 59.")).toBe(true);
+  await page.locator(".chat .scroller").evaluate((box) => box.scrollTo(0, 0));
+  await click(page, "Load older messages");
+  await eventually(() => page.locator(".chat .user").count()).toBe(60);
+  await eventually(() => isInSight("reply 35.")).toBe(true);
 });
 
 test("a native EventSource resumes with no gap and no repeat", async () => {

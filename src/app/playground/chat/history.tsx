@@ -10,6 +10,9 @@ import { ToolCard } from "./tool-card.tsx";
 
 type Commands = { chat: Chat; attempt: Attempt };
 
+/** The browser skips a sheet that is out of sight, so a long history adds little to the cost of a frame. */
+const EVENTS_PER_SHEET = 200;
+
 const ENDINGS: Record<string, string> = {
   cancelled: "Stopped",
   length: "Cut off at the output limit",
@@ -19,8 +22,12 @@ const ENDINGS: Record<string, string> = {
 
 export const History = memo(({ messages, ...commands }: { messages: Message[] } & Commands) => (
   <div class="history" role="log" aria-label="Messages">
-    {messages.map((message) => (
-      <Row key={message.seq} message={message} {...commands} />
+    {[...Map.groupBy(messages, ({ seq }) => Math.floor(seq / EVENTS_PER_SHEET))].map(([key, sheet]) => (
+      <div key={key} class="sheet">
+        {sheet.map((message) => (
+          <Row key={message.seq} message={message} {...commands} />
+        ))}
+      </div>
     ))}
   </div>
 ));

@@ -8,6 +8,8 @@ const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
 const ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" };
 /** The blocks that more text can still change: the last, and a list before the blank line before it. */
 const OPEN_BLOCKS = 3;
+/** What nests deeper is shown as its source, because rendering recurses. */
+const MAX_DEPTH = 30;
 
 /** While `text` grows, only its last blocks are read and rendered again. */
 export function Markdown({ text }: { text: string }): VNode {
@@ -29,7 +31,7 @@ export function Markdown({ text }: { text: string }): VNode {
   );
 }
 
-const Block = memo(({ token }: { token: Token }) => <>{renderAll([token])}</>);
+const Block = memo(({ token }: { token: Token }) => <>{renderAll([token], 0)}</>);
 
 function lex(text: string): Token[] {
   try {
@@ -45,24 +47,27 @@ function isBuiltIn(token: Token): token is MarkedToken {
   return "raw" in token;
 }
 
-function renderAll(tokens: Token[]): ComponentChildren {
-  return tokens.filter(isBuiltIn).map(renderToken);
+type Inner = (children: Token[]) => ComponentChildren;
+
+function renderAll(tokens: Token[], depth: number): ComponentChildren {
+  const inner: Inner = (children) => renderAll(children, depth + 1);
+  return tokens.filter(isBuiltIn).map((token) => (depth < MAX_DEPTH ? renderToken(token, inner) : token.raw));
 }
 
-function renderToken(token: MarkedToken): ComponentChildren {
+function renderToken(token: MarkedToken, inner: Inner): ComponentChildren {
   switch (token.type) {
     case "space":
     case "def":
       return null;
     case "paragraph":
-      return <p>{renderAll(token.tokens)}</p>;
+      return <p>{inner(token.tokens)}</p>;
     case "heading":
-      return h(`h${Math.min(token.depth + 1, 6)}`, null, renderAll(token.tokens));
+      return h(`h${Math.min(token.depth + 1, 6)}`, null, inner(token.tokens));
     case "blockquote":
     case "strong":
     case "em":
     case "del":
-      return h(token.type, null, renderAll(token.tokens));
+      return h(token.type, null, inner(token.tokens));
     case "br":
     case "hr":
       return h(token.type, null);
@@ -71,25 +76,21 @@ function renderToken(token: MarkedToken): ComponentChildren {
     case "codespan":
       return <code>{token.text}</code>;
     case "list":
-      return token.ordered ? (
-        <ol start={token.start || 0}>{renderAll(token.items)}</ol>
-      ) : (
-        <ul>{renderAll(token.items)}</ul>
-      );
+      return token.ordered ? <ol start={token.start || 0}>{inner(token.items)}</ol> : <ul>{inner(token.items)}</ul>;
     case "list_item":
-      return <li>{renderAll(token.tokens)}</li>;
+      return <li>{inner(token.tokens)}</li>;
     case "checkbox":
       return token.checked ? "☑ " : "☐ ";
     case "table":
-      return renderTable(token);
+      return renderTable(token, inner);
     case "link":
-      return renderLink(token, renderAll(token.tokens));
+      return renderLink(token, inner(token.tokens));
     case "image":
       return renderLink(token, `Image: ${token.text || token.href}`);
     case "escape":
       return token.text;
     case "text":
-      return token.tokens ? renderAll(token.tokens) : decode(token.text);
+      return token.tokens ? inner(token.tokens) : decode(token.text);
     default:
       return token.raw;
   }
@@ -104,9 +105,9 @@ function renderLink({ href, raw }: Tokens.Link | Tokens.Image, label: ComponentC
   );
 }
 
-function renderTable({ header, rows }: Tokens.Table): VNode {
+function renderTable({ header, rows }: Tokens.Table, inner: Inner): VNode {
   const renderRow = (cells: Tokens.TableCell[]): VNode => (
-    <tr>{cells.map((cell) => h(cell.header ? "th" : "td", { class: cell.align }, renderAll(cell.tokens)))}</tr>
+    <tr>{cells.map((cell) => h(cell.header ? "th" : "td", { class: cell.align }, inner(cell.tokens)))}</tr>
   );
   return (
     <table>

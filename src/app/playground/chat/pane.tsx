@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { useCallback } from "preact/hooks";
+import { useCallback, useLayoutEffect, useRef } from "preact/hooks";
 import type { Chat, View } from "turnlog/client";
 import { useAttempt, useSnapshot, useStickToEnd } from "../hooks.ts";
 import { Composer } from "./composer.tsx";
@@ -17,6 +17,17 @@ export function ChatPane({ chat, title, isDemo }: { chat: Chat; title?: string; 
   const isEmpty = view.loaded && view.messages.length + view.queued.length === 0;
   const state = view.connection === "open" ? view.status : view.connection;
 
+  // Older messages go in above the one that was first, and the reader stays with that one.
+  const formerFirst = useRef<Element>(null);
+  useLayoutEffect(() => {
+    formerFirst.current?.scrollIntoView();
+    formerFirst.current = null;
+  }, [view.before]);
+  function loadOlder(): void {
+    formerFirst.current = scroller.current?.querySelector(".sheet > *") ?? null;
+    void attempt(chat.loadOlder(OLDER_MESSAGES));
+  }
+
   return (
     <main class="chat">
       <header>
@@ -29,7 +40,7 @@ export function ChatPane({ chat, title, isDemo }: { chat: Chat; title?: string; 
         <div class="column">
           {isEmpty && <Welcome onPick={(content) => attempt(chat.send(content))} />}
           {view.before && (
-            <button type="button" class="older" onClick={() => attempt(chat.loadOlder(OLDER_MESSAGES))}>
+            <button type="button" class="older" onClick={loadOlder}>
               Load older messages
             </button>
           )}
@@ -55,10 +66,13 @@ function Trouble({ view, problem, onRetry }: { view: View; problem?: string; onR
   const refusal = view.connection === "closed" ? view.error : undefined;
   const message = refusal?.message ?? problem ?? view.failure?.message;
   if (message === undefined) return null;
+  // A turn can fail before its message is stored, and then the last message has had its answer.
+  const last = view.messages.at(-1);
+  const isUnanswered = last !== undefined && !(last.role === "assistant" && last.finishReason === "stop");
   return (
     <p role="alert" class="notice bad">
       <span>{message}</span>
-      {(refusal || !problem) && (
+      {(refusal || (!problem && isUnanswered)) && (
         <button type="button" onClick={refusal ? () => location.reload() : onRetry}>
           Try again
         </button>
