@@ -9,6 +9,7 @@ export type {
   CancelInput,
   EventsQuery,
   MessageInput,
+  MessageLike,
   RegenerateInput,
   StateQuery,
   StepInput,

@@ -1,8 +1,7 @@
+import { MAX_TIMER_MS } from "../common/async.ts";
 import type { Journal } from "../conversation/journal.ts";
 import type { Definition } from "./definition/definition.ts";
 import { Runner } from "./runner.ts";
-
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface MemoryOptions {
   journal: Journal;

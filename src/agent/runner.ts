@@ -7,8 +7,8 @@ import { Log } from "../conversation/log.ts";
 import { type Agenda, agendaOf, isDue, type Queued, type Turn } from "../conversation/state.ts";
 import type { User } from "../events/values.ts";
 import { Admissions } from "./commands/admissions.ts";
-import { MessageInput, parseValue } from "./commands/inputs.ts";
-import { admissionOf, prepareMessage } from "./commands/send.ts";
+import { MessageInput, type MessageLike, parseValue } from "./commands/inputs.ts";
+import { admissionOf, type Prepared, prepareMessage } from "./commands/send.ts";
 import type { Definition } from "./definition/definition.ts";
 import { type Host, type SpanAttributes, traced } from "./host.ts";
 import { failure } from "./turn/ending.ts";
@@ -36,7 +36,12 @@ export class Runner {
   constructor(host: Host) {
     this.host = host;
     this.log = new Log(host.journal, {
-      committed: (wroteSnapshot) => host.committed(this.agenda, wroteSnapshot),
+      committed: (wroteSnapshot) => {
+        const { agenda } = this;
+        host.committed(agenda, wroteSnapshot);
+        // Something may have fallen due since the last look, and the agenda no longer names its time.
+        if (agenda.busy && !this.log.state.turn) queueMicrotask(() => this.advance());
+      },
       broke: (error) => {
         report("storage_failed", {
           owner: host.owner,
@@ -115,7 +120,7 @@ export class Runner {
     if (!turn) return;
     const run = new Run(this, turn);
     this.#run = run;
-    if (stop) run.stage({ type: "StopRequested", ...stop });
+    if (stop) run.requestStop(stop);
     this.#drive(run);
   }
 
@@ -168,18 +173,18 @@ export class Runner {
 
   /** A cancel does not load the agent, so the log itself has to know whether `onTurnEnd` is owed a call. */
   logTurnEndWatch(): void {
-    const { model, turnEndWatched } = this.log.state.loaded;
+    const { model, turnEndRetry: logged } = this.log.state.loaded;
+    if (!this.#agent && (logged || model !== undefined)) return;
     // Of an agent that has never run nothing is known, so it may have the hook.
-    const watched = this.#agent?.hooks.has("turnEnd") ?? (turnEndWatched || model === undefined);
-    if (watched !== turnEndWatched) this.log.stage({ type: "TurnEndWatched", watched });
+    const { maxTurnEndAttempts: maxAttempts, turnEndRetryMs: delayMs } = this.limits;
+    const retry = (this.#agent?.hooks.has("turnEnd") ?? true) ? { maxAttempts, delayMs } : null;
+    if (JSON.stringify(retry) !== JSON.stringify(logged)) this.log.stage({ type: "TurnEndWatched", retry });
   }
 
   /** For `context.schedule`: the phase that asked calls `store` when it ends. */
-  async prepareScheduled(message: MessageInput, user: User): Promise<{ turn: string; store(): void }> {
+  prepareScheduled(message: MessageLike, user: User): Promise<Prepared> {
     const input = parseValue(MessageInput, message);
-    const admission = admissionOf(input, "turn");
-    const { store } = await prepareMessage(this, admission, input, user, "turn");
-    return { turn: admission.id, store };
+    return prepareMessage(this, admissionOf(input, "turn"), input, user, "turn");
   }
 
   /** Stops everything without storing anything, as a crash would. */
@@ -189,10 +194,13 @@ export class Runner {
   }
 
   #start(message: Queued): void {
-    const { messageId: turn, user, stop, seq } = message;
+    const { messageId: turn, user, stop, seq, at, digest } = message;
     const notices = this.log.state.queue.filter((queued) => queued.kind === "diagnostics" && queued.seq < seq);
     for (const queued of [...notices, message]) unqueue(this.log, queued, turn);
-    this.log.stage({ type: "PreConversation", trigger: "message", user }, { turn });
+    this.log.stage(
+      { type: "PreConversation", trigger: "message", user, digest: at === undefined ? undefined : digest },
+      { turn },
+    );
     this.launch(stop);
   }
 

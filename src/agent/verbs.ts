@@ -10,20 +10,19 @@ import {
   CancelInput,
   checkDepth,
   EventsQuery,
-  ExternalInput,
   MessageInput,
+  type MessageLike,
+  NoticeInput,
   parseValue,
   RegenerateInput,
   StateQuery,
+  SteerInput,
   StepInput,
   withId,
 } from "./commands/inputs.ts";
 import type { Store } from "./definition/store.ts";
 
-/** A message, or just its text. */
-export type MessageLike = MessageInput | string;
-
-function inputOf(message: MessageLike): MessageInput {
+function inputOf(message: MessageLike | string): MessageLike {
   return typeof message === "string" ? { content: message } : message;
 }
 
@@ -46,23 +45,23 @@ export class Verbs<Result = Json> {
   }
 
   /** Runs a turn, and resolves at its end. */
-  async userMessage(message: MessageLike): Promise<TurnResult<Result>> {
+  async userMessage(message: MessageLike | string): Promise<TurnResult<Result>> {
     return this.result((await this.send(message)).turn);
   }
 
   /** Queues a message, and resolves as soon as it is stored. */
-  async send(message: MessageLike): Promise<Receipt> {
+  async send(message: MessageLike | string): Promise<Receipt> {
     return this.#call("send", withId(parseValue(MessageInput, inputOf(message))));
   }
 
   /** Adds a message to the running turn, between its steps. If none is running, it starts one. */
-  async steer(message: Omit<MessageInput, "at"> | string): Promise<Receipt> {
-    return this.#external({ type: "UserMessage", ...inputOf(message) });
+  async steer(message: Omit<MessageLike, "at"> | string): Promise<Receipt> {
+    return this.#call("external", withId(parseValue(SteerInput, { ...inputOf(message), type: "UserMessage" })));
   }
 
   /** Leaves a private notice for the model to read at its next step. It starts no turn. */
   async notify(content: string, id?: string): Promise<void> {
-    await this.#external({ type: "Diagnostics", content, id });
+    await this.#call("external", withId(parseValue(NoticeInput, { type: "Diagnostics", content, id })));
   }
 
   /** Runs a turn with no new message. */
@@ -71,12 +70,15 @@ export class Verbs<Result = Json> {
   }
 
   /** Answers the last message again, or an earlier or edited one. What came after it leaves the history. */
-  async regenerate(input: RegenerateInput = {}): Promise<TurnResult<Result>> {
+  async regenerate(input: Omit<RegenerateInput, "meta"> & { meta?: object } = {}): Promise<TurnResult<Result>> {
     return this.result((await this.#call("regenerate", withId(parseValue(RegenerateInput, input)))).turn);
   }
 
   /** Answers a call that waits. While others still do, the result is `waiting`; the last answer runs the new turn. */
-  async answer(toolCallId: string, answer: AnswerInput): Promise<TurnResult<Result>> {
+  async answer(
+    toolCallId: string,
+    answer: Omit<AnswerInput, "params" | "result"> & { params?: object; result?: unknown },
+  ): Promise<TurnResult<Result>> {
     const { turn, pendingCalls } = await this.#call("answer", { ...parseValue(AnswerInput, answer), toolCallId });
     const result = await this.result(turn);
     return pendingCalls ? { ...result, pendingCalls } : result;
@@ -117,10 +119,6 @@ export class Verbs<Result = Json> {
   /** Aborts whatever is running, and deletes the conversation. */
   async erase(): Promise<void> {
     await this.#call("erase", {});
-  }
-
-  #external(given: Input<"external">): Promise<Receipt> {
-    return this.#call("external", withId({ ...given, ...parseValue(ExternalInput, given), type: given.type }));
   }
 
   #call<V extends Verb>(verb: V, input: Input<V>): Promise<Output<V>> {

@@ -1,9 +1,19 @@
+import { MAX_VALUE_DEPTH } from "./limits.ts";
+
 /** A value that survives a JSON round trip. */
 export type Json = string | number | boolean | null | Json[] | { [key: string]: Json };
 
 /** What JSON keeps of a value; `undefined` becomes `null`. Throws on a cycle or a BigInt. */
 export function toJsonText(value: unknown): string {
   return JSON.stringify(value) ?? "null";
+}
+
+/** Parses what `toJsonText` made of a value from user code. Throws if it nests too deep to be handled safely. */
+export function parseBounded(text: string): Json {
+  const value: Json = JSON.parse(text);
+  if (nestsDeeperThan(value, MAX_VALUE_DEPTH))
+    throw new RangeError(`The value nests deeper than ${MAX_VALUE_DEPTH} levels.`);
+  return value;
 }
 
 /** A copy that shares no object with the original. Strings are shared, so the cost is in nodes and not in bytes. */

@@ -10,6 +10,8 @@ export const AGENT_LIMITS = {
   maxRenderedChars: 100_000,
   /** The model's window in memory, attachments included. Past it the window is pruned, whatever its token count. */
   maxWindowChars: 12 * MiB,
+  /** For `createAgent` and `onUserMessage` together, which later messages wait behind. */
+  admissionTimeoutMs: 60_000,
   /** For a tool that sets no `timeout`. */
   toolTimeoutMs: 600_000,
   /** Deltas that follow one another within this time go out as one. */
@@ -45,7 +47,9 @@ export const MAX_PAGE_ITEMS = 1_000;
 /** What a follower may leave unread in memory. Past it, the follower reads from the log at its own pace. */
 export const MAX_UNREAD_CHARS = MiB;
 /** How far back a message to regenerate from is looked for. */
-export const MAX_REWIND_EVENTS = 50_000;
+export const MAX_REWIND_CHARS = 32 * MiB;
+/** Nesting in a tool's result or a store's value. Far deeper, and copying it overflows the stack. */
+export const MAX_VALUE_DEPTH = 256;
 /** A snapshot is due after this many commits for each row that it takes, which bounds what a wake reads. */
 export const SNAPSHOT_EVERY_COMMITS = 64;
 export const SNAPSHOT_EVERY_CHARS = 4 * MiB;

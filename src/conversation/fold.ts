@@ -39,6 +39,7 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
     case "MessageUnqueued": {
       const message = state.queue.find(({ messageId }) => messageId === desc.messageId);
       state.queue = state.queue.filter((other) => other !== message);
+      if (!desc.withdrawn && message?.kind === "steer") turn?.joined.push(desc.messageId);
       if (desc.withdrawn && message?.kind !== "diagnostics") oweTurnEnd(state, desc.messageId, message?.user, event);
       return;
     }
@@ -52,25 +53,29 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
       state.turn = {
         id: event.turn ?? event.id,
         user: desc.user,
+        joined: [],
         steps: 0,
         usage: NO_USAGE,
         retries: 0,
         restarts: 0,
         repairs: 0,
       };
-      state.waiting = undefined;
+      // The step that waited goes on, and has an end of its own.
+      if (state.waiting && state.lastReply)
+        state.turn.reply = { seq: state.lastReply.seq, final: false, usage: undefined };
+      state.waiting = state.error = undefined;
       return;
     case "StopRequested":
       if (turn) turn.stop ??= { detail: desc.detail };
       return;
     case "PostConversation":
     case "Failed":
+      if (desc.type === "Failed") state.error = desc.error;
       // The stopping event of a withdrawn message leaves the running turn alone.
       if (!turn || turn.id !== event.turn) return;
       state.turn = undefined;
       state.calls = openCalls(state);
       if (state.calls.length > 0) state.waiting = { id: turn.id, user: turn.user };
-      // The turn's total is the last word: it also covers a request that left no event of its own.
       state.usage = addUsage(state.usage, desc.usage);
       oweTurnEnd(state, turn.id, turn.user, event);
       return;
@@ -94,6 +99,7 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
       spend(state, desc.usage);
       state.calls = desc.toolCalls.map((toolCall) => ({ toolCall }));
       if (!turn) return;
+      state.lastReply = { seq, step: turn.steps + 1 };
       turn.reply = { seq, final: desc.toolCalls.length === 0, usage: desc.usage };
       Object.assign(turn, { steps: turn.steps + 1, requestTokens: undefined, retries: 0, restarts: 0 });
       return;
@@ -102,7 +108,7 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
       updateCall(state, desc.toolCall.id, { started: desc.toolCall });
       return;
     case "ToolCallPending":
-      updateCall(state, desc.toolCall.id, { pending: desc });
+      updateCall(state, desc.toolCall.id, { pending: desc, shown: desc.toolCall });
       return;
     case "ToolCallAnswered":
       updateCall(state, desc.toolCallId, { pending: undefined, [answerField(desc)]: desc });
@@ -125,7 +131,7 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
       return;
 
     case "TurnEndWatched":
-      loaded.turnEndWatched = desc.watched;
+      loaded.turnEndRetry = desc.retry;
       return;
     case "TurnEndAttempted":
       state.owedTurnEnds = state.owedTurnEnds.map((owed) =>
@@ -167,5 +173,5 @@ function oweTurnEnd(
   user: Desc<"MessageQueued">["user"],
   { seq, created }: StoredEvent,
 ): void {
-  if (state.loaded.turnEndWatched) state.owedTurnEnds.push({ turnId, seq, user, attempts: 0, dueAt: created });
+  if (state.loaded.turnEndRetry) state.owedTurnEnds.push({ turnId, seq, user, attempts: 0, dueAt: created });
 }

@@ -109,10 +109,12 @@ export class Log {
       const snapshot = this.#snapshotIfDue();
       this.journal.append({ lastSeq: this.state.seq, text: `[${texts.join()}]`, keys, snapshot });
       this.#observer.committed(snapshot !== undefined);
-      this.#published = Promise.all([this.journal.sync(), this.#published]).then(() => {
-        this.feed.publish({ events, chars });
-        durable.resolve();
-      }, fail);
+      this.#published = Promise.all([this.journal.sync(), this.#published])
+        .then(() => {
+          this.feed.publish({ events, chars });
+          durable.resolve();
+        })
+        .catch(fail);
     } catch (error) {
       fail(error);
     }

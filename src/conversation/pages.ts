@@ -4,7 +4,7 @@ import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../common/limits.ts";
 import { publicView } from "../events/privacy.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import { addUsage } from "../events/usage.ts";
-import type { Usage } from "../events/values.ts";
+import type { ErrorInfo, Usage } from "../events/values.ts";
 import { parseCursor } from "./cursor.ts";
 import { commitsAfter, visibleCommitsBefore } from "./format.ts";
 import type { Log } from "./log.ts";
@@ -26,6 +26,8 @@ export interface ConversationState {
   status: Status;
   /** The turn that is running or waiting. */
   turn?: string;
+  /** Why the latest turn failed, if it did. */
+  error?: ErrorInfo;
   /** Oldest first. */
   messages: Message[];
   /** If there may be older messages: pass it as `before` to get them. */
@@ -62,6 +64,7 @@ export function readState(log: Log, options: PageOptions & { before?: string | n
   return {
     status: statusOf(state, Date.now()),
     turn: (state.turn ?? state.waiting)?.id,
+    error: state.error,
     ...readMessages(log, options.before, options.limit ?? DEFAULT_MESSAGES),
     pendingCalls: pendingCallsOf(state),
     queued: state.queue.filter(({ kind }) => kind !== "diagnostics" || options.private).map(queuedMessageOf),

@@ -39,7 +39,7 @@ export function planPruning(
     chars += sign * entry.chars;
   };
   const shorten = (entry: Entry, index: number, keptChars?: number): void => {
-    const shorter = prunedEntry(entry, keptChars);
+    const shorter = prunedEntry(entry, { keptChars });
     const prunable =
       entry.message.role === "tool" ? shorter.chars < entry.chars : hasAttachments(entry) && index < current;
     if (!prunable) return;

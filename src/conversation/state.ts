@@ -2,7 +2,7 @@
 import type { Json } from "../common/json.ts";
 import type { Desc } from "../events/schema.ts";
 import { NO_USAGE } from "../events/usage.ts";
-import type { ToolCall, ToolSpec, Usage, User } from "../events/values.ts";
+import type { ErrorInfo, ToolCall, ToolSpec, Usage, User } from "../events/values.ts";
 import { emptyWindow, type Window } from "./window.ts";
 
 export type Queued = Desc<"MessageQueued"> & { seq: number };
@@ -10,6 +10,8 @@ export type Queued = Desc<"MessageQueued"> & { seq: number };
 export interface Turn {
   id: string;
   user: User | undefined;
+  /** The ids of the steering messages that have joined it. */
+  joined: string[];
   /** Replies so far. */
   steps: number;
   usage: Usage;
@@ -32,6 +34,8 @@ export interface Call {
   started?: ToolCall;
   /** What it waits for. */
   pending?: Desc<"ToolCallPending">;
+  /** The call as whoever answered saw it. */
+  shown?: ToolCall;
   approval?: Desc<"ToolCallAnswered">;
   /** A dynamic call's result or error, from outside. */
   supplied?: Desc<"ToolCallAnswered">;
@@ -56,14 +60,18 @@ export interface State {
   queue: Queued[];
   turn?: Turn;
   calls: Call[];
+  /** The reply that made them, and its step. */
+  lastReply?: { seq: number; step: number };
   /** The turn that ended as `waiting`, while its calls are open. */
   waiting?: { id: string; user: User | undefined };
+  /** Why the latest turn failed, if it did. */
+  error?: ErrorInfo;
   stores: Record<string, { value: Json; public?: boolean }>;
   usage: Usage;
   /** Whether a user has written anything yet. */
   hasMessage: boolean;
   /** The agent as last logged. */
-  loaded: { model?: string; prompt: string | null; tools: ToolSpec[]; turnEndWatched: boolean };
+  loaded: { model?: string; prompt: string | null; tools: ToolSpec[]; turnEndRetry: Desc<"TurnEndWatched">["retry"] };
   owedTurnEnds: OwedTurnEnd[];
 }
 
@@ -78,7 +86,7 @@ export function emptyState(): State {
     stores: {},
     usage: NO_USAGE,
     hasMessage: false,
-    loaded: { prompt: null, tools: [], turnEndWatched: false },
+    loaded: { prompt: null, tools: [], turnEndRetry: null },
     owedTurnEnds: [],
   };
 }

@@ -7,6 +7,7 @@ import type { Journal } from "./journal.ts";
 import type { ModelMessage } from "./model-message.ts";
 
 const PRUNED_RESULT = "[This result was removed to save space.]";
+const REJECTED = "[This was removed, because the provider refused it.]";
 const PRUNED_ATTACHMENTS = "[The attachments of this message are no longer available.]";
 
 /** One message of the window. It is replaced, never changed, so estimates and encodings can be cached by identity. */
@@ -25,8 +26,8 @@ export interface Window {
   entries: Entry[];
   /** The sum over `entries`. */
   chars: number;
-  /** Messages before this have left, but for the user's messages of the turn that was running then. */
-  beforeSeq: number;
+  /** Where anything was last pruned. */
+  prunedAtSeq: number;
   /** Stands for the messages that have left. */
   summary?: Entry & { text: string };
   /** The last known size of the request: `tokens` covers entries up to `seq`, and `fixedTokens` of instructions and tools. */
@@ -34,7 +35,7 @@ export interface Window {
 }
 
 export function emptyWindow(): Window {
-  return { entries: [], chars: 0, beforeSeq: 0 };
+  return { entries: [], chars: 0, prunedAtSeq: 0 };
 }
 
 /** The index of the message that opened the latest turn, or -1. */
@@ -53,12 +54,13 @@ export function hasAttachments({ message }: Entry): boolean {
 }
 
 /** A user's message without its attachments; a tool result as a placeholder or, with `keptChars`, as its start. */
-export function prunedEntry(entry: Entry, keptChars?: number): Entry {
+export function prunedEntry(entry: Entry, { keptChars, rejected }: Partial<Desc<"Pruned">> = {}): Entry {
   if (entry.message.role === "user") {
-    const content = `${entry.message.content}\n${PRUNED_ATTACHMENTS}`;
+    const content = rejected ? REJECTED : `${entry.message.content}\n${PRUNED_ATTACHMENTS}`;
     return { ...entry, message: { role: "user", content }, chars: payloadChars({ content, meta: entry.meta }) };
   }
-  const content = keptChars ? cutWithMark(entry.message.content, keptChars) : PRUNED_RESULT;
+  const placeholder = rejected ? REJECTED : PRUNED_RESULT;
+  const content = keptChars ? cutWithMark(entry.message.content, keptChars) : placeholder;
   return { ...entry, message: { ...entry.message, content }, chars: content.length };
 }
 
@@ -109,17 +111,19 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       window.counted = { seq, tokens: desc.tokenCount, fixedTokens: desc.fixedTokens ?? 0 };
       return;
     case "Pruned": {
+      window.prunedAtSeq = seq;
       const index = entries.findIndex((entry) => entry.id === desc.id);
       const entry = entries[index];
       if (!entry) return;
-      entries[index] = prunedEntry(entry, desc.keptChars);
+      entries[index] = prunedEntry(entry, desc);
       window.chars += entries[index].chars - entry.chars;
       return;
     }
     case "ContextPruned":
+      window.prunedAtSeq = seq;
       if (counted) window.counted = { ...counted, tokens: desc.prunedTokenCount };
       if (desc.beforeSeq !== undefined) {
-        Object.assign(window, holding(entriesFrom(entries, desc.beforeSeq)), { beforeSeq: desc.beforeSeq });
+        Object.assign(window, holding(entriesFrom(entries, desc.beforeSeq)));
       }
       if (desc.summary !== undefined) {
         window.summary = {
@@ -150,25 +154,33 @@ function addResult(window: Window, seq: number, id: string, { toolCall, rendered
   const replyIndex = entries.findLastIndex(({ message }) => message.role !== "tool");
   const reply = entries[replyIndex]?.message;
   if (reply?.role !== "assistant") return;
-  const ids = reply.toolCalls.map((call) => call.id);
-  const later = new Set(ids.slice(ids.indexOf(toolCall.id) + 1));
-  const before = entries.findLastIndex(({ message }) => message.role !== "tool" || !later.has(message.toolCallId));
+  // The results so far are in order, so one pass over the calls before this one counts those that have theirs.
+  let index = replyIndex + 1;
+  for (const call of reply.toolCalls) {
+    if (call.id === toolCall.id) break;
+    const next = entries[index]?.message;
+    if (next?.role === "tool" && next.toolCallId === call.id) index++;
+  }
   const message: ModelMessage = { role: "tool", content: rendered, toolCallId: toolCall.id, name: toolCall.name };
-  insert(window, { seq, id, message, chars: rendered.length }, before + 1);
+  insert(window, { seq, id, message, chars: rendered.length }, index);
 }
 
-/** The window as it was at `toSeq`. If pruning has since taken messages from before that, they come from the log. */
+/** The window as it was at `toSeq`. If anything has been pruned since, it is made again from the log. */
 export function rewind(window: Window, toSeq: number, journal: Journal): Window {
-  if (window.beforeSeq <= toSeq) {
+  if (window.prunedAtSeq <= toSeq) {
     return { ...window, ...holding(window.entries.filter((entry) => entry.seq <= toSeq)), counted: undefined };
   }
   const events: StoredEvent[] = [];
+  const pruned = new Set<string>();
   let startSeq = 0;
   for (const event of visibleEventsBefore(journal, toSeq)) {
     const { desc } = event;
     if (desc.type === "ContextPruned") startSeq = Math.max(startSeq, desc.beforeSeq ?? 0);
-    // A whole result can be megabytes, and the window needs only what was rendered.
-    events.push(desc.type === "PostToolCall" ? { ...event, desc: { ...desc, result: undefined } } : event);
+    if (desc.type === "Pruned") pruned.add(desc.id);
+    // Results, files and stores can be megabytes each, so only what the window will hold is kept.
+    if (desc.type === "PostToolCall") desc.result = undefined;
+    if (desc.type === "UserMessage" && pruned.has(desc.messageId ?? event.id)) desc.attachments = undefined;
+    if (!["MessageQueued", "StoreChanged", "ToolCallAnswered"].includes(desc.type)) events.push(event);
     if (event.seq <= startSeq && desc.type === "UserMessage" && !desc.steered) break;
   }
   const rebuilt = emptyWindow();

@@ -53,7 +53,7 @@ export const EventDesc = z.discriminatedUnion("type", [
   desc("Failed", { error: ErrorInfo, usage: Usage, cause: z.string().optional() }),
 
   desc("TokenCounted", { tokenCount: z.number(), budget: z.number().optional(), fixedTokens: z.number().optional() }),
-  desc("Pruned", { id: z.string(), keptChars: z.number().optional() }),
+  desc("Pruned", { id: z.string(), keptChars: z.number().optional(), rejected: z.boolean().optional() }),
   desc("ContextPruned", {
     originTokenCount: z.number(),
     prunedTokenCount: z.number(),
@@ -113,7 +113,7 @@ export const EventDesc = z.discriminatedUnion("type", [
   // Bookkeeping, so that a restart finds in the log what user code has asked for and which hooks are still owed.
   desc("StopRequested", Stop.shape),
   desc("HookRan", { hook: z.enum(["after:toolCall", "after:step"]), toolCallId: z.string().optional() }),
-  desc("TurnEndWatched", { watched: z.boolean() }),
+  desc("TurnEndWatched", { retry: z.object({ maxAttempts: z.number(), delayMs: z.number() }).nullable() }),
   desc("TurnEndAttempted", { turnId: z.string(), attempt: z.number(), retryAt: z.number() }),
   desc("TurnEndSettled", { turnId: z.string(), delivered: z.boolean(), cause: z.string().optional() }),
 ]);

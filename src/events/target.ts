@@ -82,7 +82,7 @@ export class AgentEventTarget {
     while (this.#queue.length > 0) {
       const events = this.#queue;
       this.#queue = [];
-      for (const event of events) await this.#deliver(event);
+      for (const event of events) await this.#deliver(event).catch((error: unknown) => reportFailure(error, event));
     }
     this.#draining = undefined;
   }
@@ -92,9 +92,12 @@ export class AgentEventTarget {
       try {
         if (this.#listeners.has(entry)) await entry.listener(event);
       } catch (error) {
-        if (this.#options.onError) this.#options.onError(error, event);
-        else report("listener_failed", { type: event.desc.type, turn: event.turn, cause: describeCause(error) });
+        (this.#options.onError ?? reportFailure)(error, event);
       }
     }
   }
+}
+
+function reportFailure(error: unknown, { desc, turn }: AgentEvent): void {
+  report("listener_failed", { type: desc.type, turn, cause: describeCause(error) });
 }

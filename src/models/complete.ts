@@ -7,6 +7,7 @@ import { ModelError } from "./error.ts";
 import type { Model, ModelRequest } from "./model.ts";
 import { Attempts } from "./retry.ts";
 import { estimateTokens, messageTokens } from "./tokens.ts";
+import { usageOf } from "./usage.ts";
 
 /** One whole reply. `usage` includes the attempts that failed before it. */
 export interface Completion {
@@ -35,19 +36,27 @@ export async function complete(
     signal.throwIfAborted();
     const draft = new Draft();
     let reported: Usage | undefined;
+    let isCurrent = false;
     const count = (): void => {
-      const used = { model: attempts.model.name, ...(reported ?? estimateUsage(request, draft.message())) };
+      const estimateInput = (): number => requestTokens(request);
+      const estimateOutput = (): number => messageTokens(draft.message(), estimateTokens);
+      const used = usageOf({ model: attempts.model.name, reported, isCurrent, estimateInput, estimateOutput });
       usage = addUsage(usage, used);
       onUsage?.(used);
     };
     try {
       const { finishReason, providerState } = await attempts.model.generate(request, {
         signal,
-        delta: (delta) => void draft.add(delta),
+        delta: (delta) => {
+          draft.add(delta);
+          isCurrent = false;
+        },
         usage: (report) => {
           reported = report;
+          isCurrent = true;
         },
       });
+      isCurrent = true;
       count();
       return { message: { ...draft.message(), ...(providerState && { providerState }) }, finishReason, usage };
     } catch (error) {
@@ -59,8 +68,7 @@ export async function complete(
   }
 }
 
-function estimateUsage({ messages, tools }: ModelRequest, reply: AssistantMessage): Usage {
+function requestTokens({ messages, tools }: ModelRequest): number {
   const toolTokens = tools.length > 0 ? estimateTokens(JSON.stringify(tools)) : 0;
-  const inputTokens = messages.reduce((sum, message) => sum + messageTokens(message, estimateTokens), toolTokens);
-  return { inputTokens, outputTokens: messageTokens(reply, estimateTokens), estimated: true };
+  return messages.reduce((sum, message) => sum + messageTokens(message, estimateTokens), toolTokens);
 }

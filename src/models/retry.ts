@@ -1,3 +1,4 @@
+import { withDefaults } from "../common/limits.ts";
 import type { ModelError } from "./error.ts";
 import type { Model, RetryPolicy } from "./model.ts";
 
@@ -17,7 +18,7 @@ export class Attempts {
 
   /** Moves on after a failure. Gives the milliseconds to wait first, or nothing when no attempt is left. */
   next(error: ModelError): number | undefined {
-    const { maxAttempts, baseDelayMs, maxDelayMs } = { ...DEFAULT_RETRY, ...this.model.retry };
+    const { maxAttempts, baseDelayMs, maxDelayMs } = withDefaults(DEFAULT_RETRY, this.model.retry);
     const backOffMs = Math.min(maxDelayMs, baseDelayMs * 2 ** this.#failures++) * (0.5 + Math.random() / 2);
     const delayMs = error.retryAfterMs ?? backOffMs;
     if (error.retryable && this.#failures < maxAttempts && delayMs <= maxDelayMs) return delayMs;

@@ -73,7 +73,7 @@ export const PROBE = "probe";
 
 export const SSE_HEADERS = {
   "Content-Type": "text/event-stream",
-  "Cache-Control": "no-cache, no-transform",
+  "Cache-Control": "no-cache, no-transform, no-store",
   "Content-Encoding": "identity",
   "X-Accel-Buffering": "no",
 } as const;

@@ -100,6 +100,8 @@ describe("counting", () => {
       expect.objectContaining({ content: "ok" }),
       { role: "user", content: "b", attachments: [image] },
     ]);
+    await chat.regenerate({ messageId: (await chat.state()).messages[0].id });
+    expect(model.requests[2].messages).toEqual(model.requests[0].messages);
   });
 });
 
@@ -128,6 +130,33 @@ describe("when the provider refuses", () => {
     });
     expect(provider.requests).toHaveLength(1);
     expect(await chat.userMessage("short")).toMatchObject({ reason: "completed" });
+  });
+
+  test("a text fails its own turn and no later one", async () => {
+    const { chat, model } = converse(({ messages }) =>
+      messages.some(({ content }) => content === "bad") ? new ModelError("provider_rejected", "Filtered") : "ok",
+    );
+    await chat.userMessage("bad");
+    expect((await chat.state()).error).toEqual({ code: "provider_rejected", message: "Filtered" });
+    for (const content of "ab") expect(await chat.userMessage(content)).toMatchObject({ reason: "completed" });
+    expect([model.requests.length, (await chat.state()).error]).toEqual([4, undefined]);
+  });
+
+  test("every request for another reason, nothing leaves the window", async () => {
+    let isBroken = false;
+    const { chat, model } = converse(() => (isBroken ? new ModelError("provider_rejected", "No such model") : "ok"));
+    await chat.userMessage({ content: "look", attachments: [image] });
+    isBroken = true;
+    for (const content of "ab") expect(await chat.userMessage(content)).toMatchObject({ reason: "failed" });
+    isBroken = false;
+    await chat.userMessage("c");
+    expect(model.requests.at(-1).messages).toMatchObject([
+      { attachments: [image] },
+      {},
+      { content: "a" },
+      { content: "b" },
+      {},
+    ]);
   });
 
   test("an attachment fails its own turn and no later one", async () => {

@@ -214,6 +214,20 @@ describe("what hooks produce", () => {
     expect(streamedText(events)).toContain("say ***");
   });
 
+  test("onUserMessage can await a notice, cannot leave a message blank, and has a time limit", async () => {
+    const { chat, model } = converse(["ok"], {
+      limits: { admissionTimeoutMs: 200 },
+      install: (agent) =>
+        agent.onUserMessage(({ message }) =>
+          ({ a: () => agent.notify("found"), b: () => ({ content: " " }), c: () => never })[message.content](),
+        ),
+    });
+    await chat.userMessage("a");
+    expect(model.requests[0].messages.map(({ content }) => content)).toEqual([expect.stringContaining("found"), "a"]);
+    await expect(chat.userMessage("b")).rejects.toMatchObject({ status: 422 });
+    expect(await chat.userMessage("c")).toMatchObject({ reason: "failed" });
+  });
+
   test("edits to the config hold for that request only", async () => {
     const edit = vi.fn().mockImplementationOnce(({ config }) => {
       config.messages[0].content = "edited";
@@ -365,6 +379,21 @@ describe("onTurnEnd", () => {
     expect(JSON.parse(logged.mock.lastCall[0])).toMatchObject({ event: "turnlog.turn_end_abandoned" });
   });
 
+  test("it keeps to the agent's limits after a restart", async () => {
+    const hook = vi.fn().mockReturnValueOnce(never).mockRejectedValue(new Error("Down"));
+    const { chat } = converse(["ok"], {
+      limits: { turnEndRetryMs: 20, maxTurnEndAttempts: 2 },
+      install: (agent) => agent.onTurnEnd(hook),
+    });
+    await chat.send("go");
+    await expect.poll(() => hook.mock.calls).toHaveLength(1);
+    chat.restart();
+    await expect
+      .poll(() => descsOf(chat.log(), "TurnEndSettled"))
+      .toMatchObject([{ cause: expect.stringContaining("Down") }]);
+    expect(hook).toHaveBeenCalledTimes(2);
+  });
+
   test("it hears of a turn that was cancelled before the agent was ever loaded", async () => {
     const hook = vi.fn();
     const { chat } = converse([], { install: (agent) => agent.onTurnEnd(hook) });
@@ -394,6 +423,18 @@ describe("the bundles", () => {
     const next = await chat.send("b");
     await chat.cancel({ turn });
     expect(await chat.result(next.turn)).toMatchObject({ reason: "stopped" });
+  });
+
+  test("a cancel during an earlier handler does not keep a reply from tokenBudget", async () => {
+    const slow = gate();
+    const { chat } = converse([{ content: "ok", usage: { inputTokens: 50, outputTokens: 10 } }], {
+      install: (agent) => [agent.onAfterModelInvocation(slow.pass), agent.use(tokenBudget({ maxTokens: 100 }))],
+    });
+    const running = chat.userMessage("go");
+    await slow.reached;
+    await chat.cancel();
+    await running;
+    expect(await chat.getStore("token-budget")).toEqual({ used: 60 });
   });
 
   test("inputGuardrail redacts, refuses and stores nothing of what it refuses", async () => {

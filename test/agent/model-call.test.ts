@@ -130,6 +130,18 @@ test("a cancel in the third step leaves two exact and one estimated", async () =
   expect([(await running).usage, (await chat.state()).usage]).toMatchObject([total, total]);
 });
 
+test("an early report does not pass for the usage of a reply that is cut short", async () => {
+  const { chat, events } = await converseOverHttp((_, reply) => {
+    reply.raw(`data: ${JSON.stringify({ choices: [], usage: { prompt_tokens: 77, completion_tokens: 1 } })}\n\n`);
+    reply.text("word ".repeat(500));
+  });
+  const running = chat.userMessage("go");
+  await expect.poll(() => streamedText(events)).not.toBe("");
+  await chat.cancel();
+  const { usage } = await running;
+  expect([usage.inputTokens, usage.outputTokens >= 500, usage.estimated]).toEqual([77, true, true]);
+});
+
 describe("output", () => {
   const output = z.object({ sum: z.number() });
 

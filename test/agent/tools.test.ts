@@ -82,6 +82,24 @@ describe("a call", () => {
     expect(descsOf(chat.log(), "PostToolCall")[0].result).toBe(2033);
   });
 
+  test("is transformed once when a hook changes another field, and never twice", async () => {
+    const schema = z.object({ cents: z.number().transform((dollars) => dollars * 100), note: z.string().optional() });
+    const pay = tool({ name: "pay", description: "", schema, handler: (params) => params });
+    const hook = vi
+      .fn()
+      .mockImplementationOnce(({ params }) => ({ params: { ...params, note: "seen" } }))
+      .mockReturnValue({ params: { cents: 300 } });
+    const { chat } = converse(() => ({ toolCalls: [{ name: "pay", arguments: { cents: 5 } }] }), {
+      tools: [pay],
+      install: (agent) => agent.onBeforeToolCall(hook),
+    });
+    expect((await chat.userMessage("go")).error?.message).toContain("transformed twice");
+    expect(descsOf(chat.log(), "PostToolCall")).toMatchObject([
+      { result: { cents: 500, note: "seen" } },
+      { code: "not_run" },
+    ]);
+  });
+
   test("runs together with read-only neighbours only, and the model reads results in its own order", async () => {
     const second = gate();
     const order = [];
@@ -189,6 +207,15 @@ describe("a result", () => {
     expect(await resultOf(() => 1n)).toMatchObject({ error: expect.stringContaining("The tool ran") });
   });
 
+  test("that nests too deep is an error, and an endless time-out never rings", async () => {
+    expect(await resultOf(() => JSON.parse("[".repeat(3_000) + "]".repeat(3_000)))).toMatchObject({
+      error: expect.stringContaining("The tool ran"),
+    });
+    expect(
+      await resultOf(() => new Promise((resolve) => setTimeout(resolve, 10, "late")), { timeout: Infinity }),
+    ).toMatchObject({ result: "late" });
+  });
+
   test("past the limits is cut between characters, and marked", async () => {
     const { result, rendered, cut } = await resultOf(
       () => "😀".repeat(1_000),
@@ -216,6 +243,32 @@ describe("a store", () => {
     await chat.userMessage("go");
     expect(heard.mock.calls.flat()).toEqual([{ n: 1 }, { n: 2 }, { n: 3 }]);
     expect(await chat.getStore(counter)).toEqual({ n: 3 });
+  });
+
+  test("lets a guard count calls that run together", async () => {
+    const handler = vi.fn();
+    const guard = ({ context }) => (context.getStore(counter).get().n >= 2 ? { error: "No more." } : bump(context));
+    const { chat } = converse([calling("it", "it", "it", "it"), "ok"], {
+      stores: [counter],
+      tools: [simple("it", handler, { readOnly: true })],
+      install: (agent) => agent.onBeforeToolCall(guard),
+    });
+    await chat.userMessage("go");
+    expect([handler.mock.calls.length, await chat.getStore(counter)]).toEqual([2, { n: 2 }]);
+  });
+
+  test("has listeners that can stop the turn", async () => {
+    const { chat, model } = converse(() => calling("bump"), {
+      stores: [counter],
+      tools: [
+        simple(
+          "bump",
+          (context) => [context.getStore(counter).onChange(() => context.stop("changed")), bump(context)].length,
+        ),
+      ],
+    });
+    expect(await chat.userMessage("go")).toMatchObject({ reason: "stopped", detail: "changed" });
+    expect(model.requests).toHaveLength(1);
   });
 
   test("shows a phase its own writes and nobody else, and counts once when the phase runs again", async () => {

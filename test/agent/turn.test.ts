@@ -145,13 +145,14 @@ describe("a turn", () => {
 
   test("erase aborts the turn, and the agent starts afresh", async () => {
     const model = scriptedModel([stalling("Half"), "New."]);
-    const agent = new Agent({ model });
+    const agent = new Agent({ model, tools: [add] });
     const running = agent.userMessage("old").catch((error) => error);
     await expect.poll(() => model.requests).toHaveLength(1);
     await agent.erase();
     expect(await running).toMatchObject({ code: "gone" });
     await agent.userMessage("new");
     expect(texts(model.requests[1])).toEqual(["user: new"]);
+    expect(typesOf((await agent.readEvents({ private: true })).events)).toContain("ToolAdded");
   });
 
   test("a full queue refuses, but never the message that would get it moving", async () => {
@@ -211,6 +212,18 @@ describe("cancelling", () => {
     ]);
     expect(signal.aborted).toBe(true);
     expect(third).not.toHaveBeenCalled();
+  });
+
+  test("it reaches a step that is still being admitted, and a turn by the id of a message that joined it", async () => {
+    const slow = gate();
+    const { chat, model } = converse([() => slow.pass().then(() => "First."), stalling("…")]);
+    expect((await Promise.all([chat.step(), chat.cancel()]))[0]).toMatchObject({ reason: "cancelled" });
+    await chat.send({ id: "m1", content: "go" });
+    await slow.reached;
+    await chat.steer({ id: "s1", content: "more" });
+    slow.open();
+    await expect.poll(() => model.requests).toHaveLength(2);
+    expect(await chat.cancel({ turn: "s1" })).toEqual({ cancelled: ["m1"] });
   });
 
   test("it does not wait for a message's hook, and that message never runs", async () => {

@@ -86,6 +86,43 @@ describe("an approval", () => {
     expect(await contents(chat)).toContain("100 for test-user");
   });
 
+  test("runs with the parameters that were approved, whatever a hook makes of them later", async () => {
+    const hook = vi
+      .fn()
+      .mockReturnValueOnce({ params: { amount: 10 } })
+      .mockImplementation(({ params }) => {
+        params.amount = 1_000;
+      });
+    const { chat, id } = await awaitingRefund({}, { install: (agent) => agent.onBeforeToolCall(hook) });
+    await chat.answer(id, { approved: true });
+    expect(await contents(chat)).toContain("10 for test-user");
+  });
+
+  test("whose canAnswer hangs holds up no message", async () => {
+    const slow = gate();
+    const { chat, id, handler } = await awaitingRefund({ canAnswer: () => slow.pass().then(() => true) });
+    const answered = chat.answer(id, { approved: true }).catch((error) => error);
+    await slow.reached;
+    expect(await chat.userMessage("never mind")).toMatchObject({ reason: "completed" });
+    slow.open();
+    expect([(await answered).status, handler.mock.calls.length]).toEqual([409, 0]);
+  });
+
+  test("of a tool that only its step had can be given, and onAfterStep sees the result", async () => {
+    const afterStep = vi.fn();
+    const once = simple("once", () => "ran", { needsApproval: true });
+    const { chat } = converse([calling("once"), "ok"], {
+      tools: ({ turn }) => (turn.step === 1 ? [once] : []),
+      install: (agent) => agent.onAfterStep(afterStep),
+    });
+    const { pendingCalls } = await chat.userMessage("go");
+    chat.restart();
+    await chat.answer(pendingCalls[0].id, { approved: true });
+    expect(afterStep.mock.calls.flatMap(([{ newMessages }]) => newMessages.map(({ content }) => content))).toContain(
+      "ran",
+    );
+  });
+
   test.each(["a later message", "a cancel", "regenerating"])(
     "is closed by %s, and then takes no answer",
     async (how) => {
@@ -160,6 +197,7 @@ describe("several calls", () => {
     });
     const [{ id }] = (await chat.userMessage("go")).pendingCalls;
     expect(await chat.answer(id, { approved: true })).toMatchObject({ pendingCalls: [{ id, kind: "dynamic" }] });
+    expect(await chat.answer(id, { approved: true })).toMatchObject({ reason: "waiting" });
     await chat.answer(id, { result: "from outside" });
     expect(await contents(chat)).toEqual(["go", "", "from hook", "from outside", "ok"]);
   });
@@ -179,6 +217,36 @@ describe("a schedule", () => {
     vi.useRealTimers();
     expect(await chat.cancel({ turn: "far" })).toEqual({ cancelled: ["far"] });
     expect(await contents(chat)).toEqual(["now", "ok", "soon", "ok"]);
+  });
+
+  test("that falls due while it is being stored still runs", async () => {
+    await Promise.all(
+      Array.from({ length: 60 }, async (_, index) => {
+        const result = await converse(["ok"]).chat.userMessage({ content: "x", at: Date.now() + 1 + (index % 20) });
+        expect(result.reason).toBe("completed");
+      }),
+    );
+  });
+
+  test("is found at its start, however many turns came between, and sent again runs nothing", async () => {
+    const { chat, model } = converse(() => "ok");
+    const message = { id: "s", content: "x", at: Date.now() + 30 };
+    await chat.send(message);
+    await chat.userMessage("between");
+    expect(await chat.userMessage(message)).toEqual(await chat.userMessage(message));
+    expect((await chat.readEvents({ turn: "s" })).events[0].desc.type).toBe("MessageUnqueued");
+    expect(model.requests).toHaveLength(2);
+  });
+
+  test("from a tool counts towards the queue's limit", async () => {
+    const flood = (context) =>
+      Promise.all([1, 2, 3, 4].map(() => context.schedule({ content: "x", at: Date.now() + 60_000 })));
+    const { chat } = converse([calling("flood"), "ok"], {
+      tools: [simple("flood", flood)],
+      limits: { maxQueuedMessages: 2 },
+    });
+    await chat.userMessage("go");
+    expect((await chat.state()).queued).toHaveLength(2);
   });
 
   test("from a tool passes onUserMessage and starts by itself", async () => {

@@ -53,7 +53,7 @@ const PINNED = [
   { type: "PostConversation", reason: "stopped", detail: "why", output: { a: null }, usage },
   { type: "Failed", error: { code: "internal", message: "m" }, usage, cause: "SECRET" },
   { type: "TokenCounted", tokenCount: 10, budget: 100, fixedTokens: 3 },
-  { type: "Pruned", id: "e1", keptChars: 200 },
+  { type: "Pruned", id: "e1", keptChars: 200, rejected: true },
   { type: "ContextPruned", originTokenCount: 10, prunedTokenCount: 5, beforeSeq: 3, summary: "SECRET", usage },
   { type: "AssistantMessageDelta", content: "a" },
   { type: "ReasoningDelta", content: "r" },
@@ -89,7 +89,7 @@ const PINNED = [
   { type: "Rewound", toSeq: 3 },
   { type: "StopRequested", detail: "SECRET" },
   { type: "HookRan", hook: "after:toolCall", toolCallId: "SECRET" },
-  { type: "TurnEndWatched", watched: true },
+  { type: "TurnEndWatched", retry: { maxAttempts: 12, delayMs: 2000 } },
   { type: "TurnEndAttempted", turnId: "SECRET", attempt: 1, retryAt: 9 },
   { type: "TurnEndSettled", turnId: "m1", delivered: false, cause: "SECRET" },
 ];

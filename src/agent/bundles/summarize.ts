@@ -22,7 +22,7 @@ const WORDS_PER_TOKEN = 0.6;
  * new Agent({ model, summarize: summarizeWith(cheapModel) });
  */
 export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS): Summarize {
-  return async ({ messages, previous = "", maxTokens, context }) => {
+  return async ({ messages, previous = "", maxTokens, onUsage, context }) => {
     const room = budgetOf(model) * TRANSCRIPT_SHARE - estimateTokens(previous + instructions);
     const lines = messages.map(lineOf);
     // Every message gives up the same share, so that none drops out of the summary whole.
@@ -32,8 +32,8 @@ export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS)
       { role: "system", content: `${instructions} Use at most ${Math.ceil(maxTokens * WORDS_PER_TOKEN)} words.` },
       { role: "user", content: `${previous && `Earlier summary:\n${previous}\n\n`}Transcript:\n${transcript}` },
     ];
-    const { message, usage } = await complete(model, { messages: request, tools: [], settings: {} }, context.signal);
-    return { summary: message.content, usage };
+    const { message } = await complete(model, { messages: request, tools: [], settings: {} }, context.signal, onUsage);
+    return message.content;
   };
 }
 

@@ -4,6 +4,7 @@ import { digest } from "../../common/json.ts";
 import { eventsAfter, turnKey } from "../../conversation/format.ts";
 import type { Log } from "../../conversation/log.ts";
 import type { PendingCall } from "../../conversation/messages.ts";
+import type { Queued } from "../../conversation/state.ts";
 
 /** What accepting a command gives. */
 export interface Receipt {
@@ -27,25 +28,27 @@ export interface Admission {
 /** Lets commands that may start a turn run one at a time, in order of arrival. A cancel does not pass through here. */
 export class Admissions {
   readonly open = new Set<Admission>();
-  /** Settles when the external events that have arrived so far are in the queue. */
-  external: Promise<unknown> | undefined;
+  /** The steering messages and notices that have arrived and are not yet in the queue. */
+  readonly external = new Set<Promise<void>>();
   readonly #log: Log;
-  #last: Promise<unknown> = Promise.resolve();
+  /** Notices have a line of their own, so that `onUserMessage` can await one. */
+  readonly #last = { messages: Promise.resolve(), notices: Promise.resolve() };
 
   constructor(log: Log) {
     this.#log = log;
   }
 
-  run<T>(work: () => Promise<T>, admission?: Admission, isExternal = false): Promise<T> {
-    if (admission) this.open.add(admission);
-    const result = this.#last.then(() => abortable(work(), this.#log.closed));
+  run<T>(admission: Admission, kind: Queued["kind"], work: () => Promise<T>): Promise<T> {
+    const line = kind === "diagnostics" ? "notices" : "messages";
+    const result = this.#last[line].then(() => abortable(work(), this.#log.closed));
     const done = (): void => {
-      if (admission) this.open.delete(admission);
-      if (this.external === settled) this.external = undefined;
+      this.open.delete(admission);
+      this.external.delete(settled);
     };
     const settled = result.then(done, done);
-    this.#last = settled;
-    if (isExternal) this.external = settled;
+    this.#last[line] = settled;
+    this.open.add(admission);
+    if (kind !== "turn") this.external.add(settled);
     return result;
   }
 }

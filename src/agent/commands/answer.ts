@@ -14,38 +14,36 @@ import { Scope } from "../turn/scope.ts";
 import type { Receipt } from "./admissions.ts";
 import type { AnswerInput } from "./inputs.ts";
 
-export function answer(
+/** Answers do not wait in line with messages, so a slow `canAnswer` holds up nothing but its own request. */
+export async function answer(
   runner: Runner,
   toolCallId: string,
   { id, ...given }: AnswerInput,
   user: User,
 ): Promise<Receipt> {
   const { log } = runner;
-  const pendingCall = (): Desc<"ToolCallPending"> | undefined =>
-    log.state.calls.find(({ toolCall }) => toolCall.id === toolCallId)?.pending;
+  const answerDigest = await digest(given);
+  const call = log.state.calls.find(({ toolCall }) => toolCall.id === toolCallId);
+  // An approved dynamic call waits again, for its result.
+  const pending = call?.approval?.digest === answerDigest ? undefined : call?.pending;
+  if (pending) await abortable(checkAnswer(runner, pending, given, user), log.closed);
+  log.closed.throwIfAborted();
+  const { waiting } = log.state;
+  // Another answer, a message or a cancel may have closed the call while user code ran.
+  if (!waiting || !pending || call?.pending !== pending) return repeated(log, toolCallId, answerDigest);
 
-  return runner.admissions.run(async () => {
-    const answerDigest = await digest(given);
-    const pending = pendingCall();
-    if (pending) await checkAnswer(runner, pending, given, user);
-    const { waiting } = log.state;
-    // A cancel may have closed the call while user code ran.
-    if (!waiting || !pending || pendingCall() !== pending) return repeated(log, toolCallId, answerDigest);
-
-    const turn = id ?? crypto.randomUUID();
-    const isLast = pendingCallsOf(log.state).length === 1;
-    if (isLast && log.find(turnKey(turn)) !== undefined)
-      throw new TurnlogError("conflict", "id: this id was already used. Send a new one.");
-    const answered = { type: "ToolCallAnswered", toolCallId, ...given, by: user.id, digest: answerDigest } as const;
-    if (!isLast) {
-      log.stage(answered);
-      return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
-    }
-    log.stage(answered, { turn, key: turnKey(turn) });
-    log.stage({ type: "PreConversation", trigger: "answers", continues: waiting.id, user: waiting.user }, { turn });
-    runner.launch();
-    return { turn };
-  });
+  const answered = { type: "ToolCallAnswered", toolCallId, ...given, by: user.id, digest: answerDigest } as const;
+  if (pendingCallsOf(log.state).length > 1) {
+    log.stage(answered);
+    return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
+  }
+  const turn = id ?? crypto.randomUUID();
+  if (log.find(turnKey(turn)) !== undefined)
+    throw new TurnlogError("conflict", "id: this id was already used. Send a new one.");
+  log.stage(answered, { turn, key: turnKey(turn) });
+  log.stage({ type: "PreConversation", trigger: "answers", continues: waiting.id, user: waiting.user }, { turn });
+  runner.launch();
+  return { turn };
 }
 
 async function checkAnswer(
@@ -55,10 +53,11 @@ async function checkAnswer(
   user: User,
 ): Promise<void> {
   const agent = await runner.loadAgent();
-  const { waiting } = runner.log.state;
+  const { waiting, lastReply } = runner.log.state;
   // The tools are those of the user who asked, whoever answers.
   const scope = new Scope(runner, waiting?.id ?? "", waiting?.user);
-  const tools = await abortable(agent.tools(new Phase(scope).context), scope.signal).finally(() => scope.close());
+  scope.step = lastReply?.step ?? 0;
+  const tools = await agent.tools(new Phase(scope).context).finally(() => scope.close());
   const tool = tools.get(toolCall.name);
   const params = tool && (await parseParams(tool, toolCall.arguments)).params;
   if (!tool || !params)

@@ -12,7 +12,8 @@ export function cancel(runner: Runner, { turn: named }: CancelInput): { cancelle
   const applies = (id: string, due = true): boolean => (named === undefined ? due : id === named);
   const cancelled = new Set<string>();
 
-  if (turn && applies(turn.id)) {
+  // A steering message that has joined the turn stands for it.
+  if (turn && [turn.id, ...turn.joined].some((id) => applies(id))) {
     runner.runOf(turn).end({ reason: "cancelled" });
     cancelled.add(turn.id);
   }

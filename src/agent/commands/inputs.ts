@@ -57,7 +57,7 @@ const payload = {
 
 const NOT_BLANK = { path: ["content"], error: "must not be blank, unless there are attachments" };
 
-function saysSomething({ content, attachments }: Partial<Payload>): boolean {
+export function saysSomething({ content, attachments }: Partial<Payload>): boolean {
   return content === undefined || /\S/.test(content) || Boolean(attachments?.length);
 }
 
@@ -67,16 +67,21 @@ export const MessageInput = z
 /** A user's message. Sending the same `id` again runs nothing new. `at` makes it wait for that time. */
 export type MessageInput = z.infer<typeof MessageInput>;
 
+/** A message as code passes it. `meta` is stored as its JSON. */
+export type MessageLike = Omit<MessageInput, "meta"> & { meta?: object };
+
+export const SteerInput = z
+  .strictObject({ type: z.literal("UserMessage"), ...payload, id: Id.optional() })
+  .refine(saysSomething, NOT_BLANK);
+export const NoticeInput = z
+  .strictObject({ type: z.literal("Diagnostics"), content: Content, id: Id.optional() })
+  .refine(saysSomething, NOT_BLANK);
 export const ExternalInput = z.discriminatedUnion(
   "type",
-  [
-    z.strictObject({ type: z.literal("UserMessage"), ...payload, id: Id.optional() }).refine(saysSomething, NOT_BLANK),
-    z
-      .strictObject({ type: z.literal("Diagnostics"), content: Content, id: Id.optional() })
-      .refine(saysSomething, NOT_BLANK),
-    z.strictObject({ type: z.literal("Cancelled") }),
-  ],
-  { error: "expected UserMessage, Diagnostics or Cancelled" },
+  [SteerInput, NoticeInput, z.strictObject({ type: z.literal("Cancelled") })],
+  {
+    error: "expected UserMessage, Diagnostics or Cancelled",
+  },
 );
 export type ExternalInput = z.infer<typeof ExternalInput>;
 
@@ -164,7 +169,7 @@ export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limi
 }
 
 /** Checks what code passes, after making of it what JSON would. */
-export function parseValue<Input>(schema: z.ZodType<Input>, value: Input): Input {
+export function parseValue<Input>(schema: z.ZodType<Input>, value: object): Input {
   return parseInput(schema, JSON.parse(JSON.stringify(value)));
 }
 

@@ -1,70 +1,73 @@
 // Turns that no queued message starts: going on, and answering again.
 import { TurnlogError } from "../../common/error.ts";
-import { MAX_REWIND_EVENTS } from "../../common/limits.ts";
-import { payloadOf, turnKey, visibleEventsBefore } from "../../conversation/format.ts";
+import { MAX_REWIND_CHARS } from "../../common/limits.ts";
+import { payloadOf, turnKey, visibleCommitsBefore } from "../../conversation/format.ts";
 import type { Log } from "../../conversation/log.ts";
 import { type Message, messageOf } from "../../conversation/messages.ts";
 import { statusOf } from "../../conversation/state.ts";
 import type { User } from "../../events/values.ts";
 import type { Runner } from "../runner.ts";
-import { closeCalls } from "../turn/ending.ts";
+import { closeCalls, type Ending } from "../turn/ending.ts";
 import { judgeRepeat, type Receipt } from "./admissions.ts";
 import { withdraw } from "./cancel.ts";
 import type { RegenerateInput, StepInput } from "./inputs.ts";
 import { screen } from "./screen.ts";
 import { admissionOf } from "./send.ts";
 
-export function step(runner: Runner, { id = crypto.randomUUID() }: StepInput, user: User): Promise<Receipt> {
+export function step(runner: Runner, input: StepInput, user: User): Promise<Receipt> {
   const { log } = runner;
-  return runner.admissions.run(async () => {
-    const { repeat, digest } = await judgeRepeat(log, id, ["step"]);
-    if (repeat) return { turn: id };
+  const admission = admissionOf(input, "turn");
+  const turn = admission.id;
+  return runner.admissions.run(admission, "turn", async () => {
+    const { repeat, digest } = await judgeRepeat(log, turn, ["step"]);
+    if (repeat) return { turn };
     await runner.register("");
+    if (admission.cancelled) return endUnstarted(runner, turn, { user, digest }, { reason: "cancelled" });
     assertNotRunning(log);
     if (log.state.waiting) throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
-    log.stage({ type: "PreConversation", trigger: "step", user, digest }, { turn: id, key: turnKey(id) });
+    log.stage({ type: "PreConversation", trigger: "step", user, digest }, { turn, key: turnKey(turn) });
     runner.launch();
-    return { turn: id };
+    return { turn };
   });
 }
 
 export function regenerate(runner: Runner, { id, ...input }: RegenerateInput, user: User): Promise<Receipt> {
   const { log } = runner;
-  const admission = admissionOf({ id, content: "" }, "turn");
+  const admission = admissionOf({ id }, "turn");
   const turn = admission.id;
-  return runner.admissions.run(async () => {
+  return runner.admissions.run(admission, "turn", async () => {
     const { repeat, digest } = await judgeRepeat(log, turn, ["regenerate", input]);
     if (repeat) return { turn };
     assertNotRunning(log);
     const target = findTarget(log, input.messageId);
     // An edit keeps what it does not replace.
-    const edit =
-      input.content === undefined
-        ? undefined
-        : await screen(runner, admission, { id: target.id, ...payloadOf({ ...target, ...input }) }, user);
+    const edited = { id: target.id, ...payloadOf({ ...target, ...input }) };
+    const edit = input.content === undefined ? undefined : await screen(runner, admission, edited, user);
+    if (edit?.ending) return endUnstarted(runner, turn, { user, digest }, edit.ending);
+    if (admission.cancelled) return endUnstarted(runner, turn, { user, digest }, { reason: "cancelled" });
     // A scheduled message may have started in the meantime.
     assertNotRunning(log);
 
-    runner.logTurnEndWatch();
-    const ending = admission.cancelled ? ({ reason: "cancelled" } as const) : edit?.ending;
-    if (ending) {
-      // Nothing is rewound. The turn ends as that of a message does that never left the queue.
-      const queued = { type: "MessageQueued", messageId: turn, kind: "turn", content: "", user, digest } as const;
-      log.stage(queued, { turn, key: turnKey(turn) });
-      withdraw(runner, queued, ending);
-      return { turn };
-    }
-
     closeCalls(log, undefined, "the reply was discarded");
     log.stage({ type: "Rewound", toSeq: edit ? target.seq - 1 : target.seq }, { turn, key: turnKey(turn) });
-    const edited = edit?.ending ? undefined : edit;
-    if (edited)
-      log.stage({ type: "UserMessage", ...edited.payload, messageId: target.id, steered: target.steered }, { turn });
-    edited?.phase.end();
+    if (edit) {
+      log.stage({ type: "UserMessage", ...edit.payload, messageId: target.id, steered: target.steered }, { turn });
+      edit.phase.end();
+    }
     log.stage({ type: "PreConversation", trigger: "regenerate", user, digest }, { turn });
-    runner.launch(edited?.phase.stop);
+    runner.launch(edit?.phase.stop);
     return { turn };
-  }, admission);
+  });
+}
+
+/** Ends a turn that never started, as that of a message ends which never left the queue. */
+function endUnstarted(runner: Runner, turn: string, origin: { user: User; digest: string }, ending: Ending): Receipt {
+  const queued = { type: "MessageQueued", messageId: turn, kind: "turn", content: "", ...origin } as const;
+  runner.logTurnEndWatch();
+  runner.log.stage(queued, { turn, key: turnKey(turn) });
+  withdraw(runner, queued, ending);
+  runner.advance();
+  return { turn };
 }
 
 function assertNotRunning({ state }: Log): void {
@@ -77,16 +80,15 @@ function assertNotRunning({ state }: Log): void {
 function findTarget(log: Log, messageId: string | undefined): Message & { role: "user" } {
   void log.commit();
   let found = messageId === undefined;
-  let seen = 0;
-  for (const event of visibleEventsBefore(log.journal, log.state.seq)) {
-    const message = messageOf(event);
-    found ||= message?.id === messageId;
-    if (found && message?.role === "user") return message;
-    if (++seen > MAX_REWIND_EVENTS) break;
+  let chars = 0;
+  for (const commit of visibleCommitsBefore(log.journal, log.state.seq)) {
+    for (const message of commit.events.map(messageOf)) {
+      found ||= message?.id === messageId;
+      if (found && message?.role === "user") return message;
+    }
+    chars += commit.chars;
+    if (!found && chars > MAX_REWIND_CHARS) break;
   }
   if (messageId === undefined) throw new TurnlogError("conflict", "There is no message to answer again.");
-  throw new TurnlogError(
-    "not_found",
-    `messageId: no such message in the last ${MAX_REWIND_EVENTS} events of the history.`,
-  );
+  throw new TurnlogError("not_found", "messageId: no such message in the history, or it is too far back.");
 }

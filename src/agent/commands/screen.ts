@@ -1,4 +1,4 @@
-import { abortable } from "../../common/async.ts";
+import { abortable, inTime } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
 import { payloadChars, payloadOf } from "../../conversation/format.ts";
@@ -10,6 +10,7 @@ import { type Ending, failure } from "../turn/ending.ts";
 import { Phase } from "../turn/phase.ts";
 import { Scope, TurnEnded } from "../turn/scope.ts";
 import type { Admission } from "./admissions.ts";
+import { saysSomething } from "./inputs.ts";
 
 /** Any model has room for this much, so a short message is not counted twice. */
 const ALWAYS_FITS_CHARS = 500;
@@ -31,7 +32,11 @@ export async function screen(
   admission.interrupt = () => scope.close(new TurnEnded("The turn was cancelled."));
   let checked: { payload: Payload; problem?: string };
   try {
-    checked = await abortable(runHook(runner, phase, message), scope.signal);
+    checked = await inTime(
+      abortable(runHook(runner, phase, message), scope.signal),
+      runner.limits.admissionTimeoutMs,
+      "The admission",
+    );
   } catch (error) {
     if (scope.halt) throw new TurnlogError("refused", scope.halt.detail ?? "The agent refused this message.");
     runner.log.closed.throwIfAborted();
@@ -40,6 +45,8 @@ export async function screen(
     scope.close();
   }
   if (checked.problem) throw new TurnlogError("too_large", checked.problem);
+  if (!saysSomething(checked.payload))
+    throw new TurnlogError("refused", "content: nothing of this message is allowed.");
   scope.eventTurn = admission.id;
   return { payload: checked.payload, phase };
 }

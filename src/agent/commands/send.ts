@@ -18,34 +18,47 @@ type Kind = Queued["kind"];
 
 export function send(runner: Runner, input: MessageInput, user: User, kind: Kind = "turn"): Promise<Receipt> {
   const admission = admissionOf(input, kind);
-  const admit = async (): Promise<Receipt> => {
-    const { store, title } = await prepareMessage(runner, admission, input, user, kind);
-    await runner.register(title);
+  return runner.admissions.run(admission, kind, async () => {
+    const { turn, queued, checkRoom, store } = await prepareMessage(runner, admission, input, user, kind);
+    checkRoom([]);
+    if (queued) await runner.register(kind === "diagnostics" ? "" : queued.content);
     store();
     runner.advance();
-    return { turn: admission.id };
-  };
-  return runner.admissions.run(admit, admission, kind !== "turn");
+    return { turn };
+  });
 }
 
-export function admissionOf({ id = crypto.randomUUID(), at = 0 }: MessageInput, kind: Kind): Admission {
+/** A message that has been through all that can wait. */
+export interface Prepared {
+  turn: string;
+  /** Nothing for a repeat. */
+  queued?: Desc<"MessageQueued">;
+  /** Throws if the queue cannot take it after `others`. */
+  checkRoom(others: Desc<"MessageQueued">[]): void;
+  /** Stages it, in one tick. */
+  store(): void;
+}
+
+export function admissionOf(
+  { id = crypto.randomUUID(), at = 0 }: Pick<MessageInput, "id" | "at">,
+  kind: Kind,
+): Admission {
   return { id, due: isDue({ kind, at: epochMs(at) }, Date.now()), cancelled: false };
 }
 
-/** Does all that can wait or refuse. `store` then stages the message, in one tick. */
 export async function prepareMessage(
   runner: Runner,
   admission: Admission,
   input: MessageInput,
   user: User,
   kind: Kind,
-): Promise<{ store(): void; title: string }> {
+): Promise<Prepared> {
   const { log } = runner;
   const { id } = admission;
   const given = payloadOf(input);
   const at = input.at === undefined ? undefined : epochMs(input.at);
   const { repeat, digest } = await judgeRepeat(log, id, [kind, given, at]);
-  if (repeat) return { store() {}, title: "" };
+  if (repeat) return { turn: id, checkRoom() {}, store() {} };
 
   const screened =
     kind === "diagnostics"
@@ -65,7 +78,6 @@ export async function prepareMessage(
     digest,
     stop,
   };
-  if (!screened.ending) checkRoom(runner, queued);
 
   const store = (): void => {
     if (log.find(turnKey(id)) !== undefined) return;
@@ -81,7 +93,7 @@ export async function prepareMessage(
     if (admission.cancelled) withdraw(runner, queued, { reason: "cancelled" });
     else if (closesCalls(runner, queued)) closeCalls(log, id, "the user sent another message");
   };
-  return { store, title: kind === "diagnostics" ? "" : payload.content };
+  return { turn: id, queued, store, checkRoom: (others) => screened.ending || assertRoom(runner, queued, others) };
 }
 
 /** A notice comes from the server's side, so no hook sees it. It only has to fit. */
@@ -109,8 +121,9 @@ function bytesOf(message: Payload): number {
   return bytes;
 }
 
-function checkRoom(runner: Runner, message: Desc<"MessageQueued">): void {
-  const { queue, turn, waiting } = runner.log.state;
+function assertRoom(runner: Runner, message: Desc<"MessageQueued">, others: Desc<"MessageQueued">[]): void {
+  const { turn, waiting } = runner.log.state;
+  const queue = [...runner.log.state.queue, ...others];
   // A message that gets the queue moving always has room, or notices and schedules could fill it for good.
   if ((!turn && !waiting && isDue(message, Date.now())) || closesCalls(runner, message)) return;
   const { maxQueuedMessages, maxQueuedBytes } = runner.limits;

@@ -1,6 +1,6 @@
 import type { ModelMessage } from "../../conversation/model-message.ts";
 import type { Payload, User } from "../../events/values.ts";
-import type { MessageInput } from "../commands/inputs.ts";
+import type { MessageLike } from "../commands/inputs.ts";
 import type { Store, StoreHandle } from "./store.ts";
 
 /** A user's message with its id. */
@@ -33,7 +33,7 @@ export interface Context {
   /** Ends the turn as `stopped` at once, by throwing. Catching the throw changes nothing. */
   stopSync(detail?: string): never;
   /** Queues a message for the time `at`. It is stored with this phase's outcome, so a restart does not double it. */
-  schedule(message: MessageInput & { at: number | string }): Promise<{ turn: string }>;
+  schedule(message: MessageLike & { at: number | string }): Promise<{ turn: string }>;
   /** Runs `cleanUp` when the turn is over, however it ends. It lives in memory, so it suits closing connections. */
   defer(cleanUp: () => unknown): void;
 }

@@ -23,8 +23,10 @@ export type Summarize = (request: {
   previous: string | undefined;
   /** A longer summary is cut. */
   maxTokens: number;
+  /** Counts tokens towards the turn. */
+  onUsage(usage: Usage): void;
   context: Context;
-}) => MaybePromise<string | { summary: string; usage?: Usage }>;
+}) => MaybePromise<string>;
 
 /** What `new Agent` takes. */
 export interface AgentOptions<Output = unknown> {

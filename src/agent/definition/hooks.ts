@@ -107,6 +107,8 @@ interface HookScope {
   readonly context: Context;
   /** Throws if the turn has ended. */
   check(): void;
+  /** Records the handlers that are called, and spares those that already were. */
+  called?: Set<unknown>;
 }
 
 /** An agent's handlers. */
@@ -121,8 +123,9 @@ export class Hooks {
     return { remove: () => void all[id]?.delete(entry) };
   }
 
-  has(id: HookId): boolean {
-    return (this.#handlers[id]?.size ?? 0) > 0;
+  has(id: HookId, except?: ReadonlySet<unknown>): boolean {
+    for (const entry of this.#handlers[id] ?? []) if (!except?.has(entry)) return true;
+    return false;
   }
 
   /**
@@ -139,7 +142,8 @@ export class Hooks {
     if (!handlers?.size) return fields;
     const payload = { ...fields, context: scope.context };
     for (const entry of [...handlers]) {
-      if (!handlers.has(entry)) continue;
+      if (!handlers.has(entry) || scope.called?.has(entry)) continue;
+      scope.called?.add(entry);
       const returned = await entry.handler(payload);
       scope.check();
       if (typeof returned === "object" && returned !== null && take?.(returned, payload) === "last") break;
@@ -148,7 +152,7 @@ export class Hooks {
   }
 }
 
-const HOOK_IDS: Record<HookId, true> = {
+export const hookIds: readonly string[] = Object.keys({
   userMessage: true,
   "before:step": true,
   "before:modelInvocation": true,
@@ -160,6 +164,4 @@ const HOOK_IDS: Record<HookId, true> = {
   "after:toolCall": true,
   "after:step": true,
   turnEnd: true,
-};
-
-export const hookIds: readonly string[] = Object.keys(HOOK_IDS);
+} satisfies Record<HookId, true>);

@@ -1,6 +1,6 @@
 import type * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
-import { toJsonText } from "../../common/json.ts";
+import { parseBounded, toJsonText } from "../../common/json.ts";
 import { exceedsBytes } from "../../common/text.ts";
 import type { Registration } from "../../events/target.ts";
 import { describeIssues } from "./schema.ts";
@@ -54,5 +54,6 @@ export function storedText({ name, schema }: Store, value: unknown, maxBytes: nu
   if (exceedsBytes(text, maxBytes)) {
     throw new TurnlogError("too_large", `Store "${name}": the value is over maxStoreBytes (${maxBytes} bytes).`);
   }
+  parseBounded(text);
   return text;
 }

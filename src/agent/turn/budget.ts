@@ -3,8 +3,10 @@ import { describeCause, report } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
 import { cutWithMark } from "../../common/text.ts";
 import { type PrunePlan, planPruning } from "../../conversation/pruning.ts";
-import { currentIndex, hasAttachments, messagesOf, summaryMessage, type Window } from "../../conversation/window.ts";
+import { messagesOf, summaryMessage, type Window } from "../../conversation/window.ts";
 import type { Desc } from "../../events/schema.ts";
+import { addUsage, NO_USAGE } from "../../events/usage.ts";
+import type { Usage } from "../../events/values.ts";
 import type { Model, ModelSettings } from "../../models/model.ts";
 import type { Definition } from "../definition/definition.ts";
 import type { Phase } from "./phase.ts";
@@ -97,10 +99,19 @@ async function summarize(
   if (!options.summarize || leaving.length === 0) return {};
   const previous = run.log.state.window.summary?.text;
   const maxTokens = Math.ceil(room);
+  let usage: Usage | undefined;
+  const onUsage = (more: Usage): void => {
+    usage = addUsage(usage ?? NO_USAGE, more);
+  };
   await run.commit();
   try {
-    const returned = await options.summarize({ messages: clone(leaving), previous, maxTokens, context: phase.context });
-    const { summary, usage } = typeof returned === "string" ? { summary: returned, usage: undefined } : returned;
+    const summary = await options.summarize({
+      messages: clone(leaving),
+      previous,
+      maxTokens,
+      onUsage,
+      context: phase.context,
+    });
     if (summary.trim() === "") return { summary: previous, usage };
     return { summary: cutWithMark(summary, Math.floor((summary.length * maxTokens) / count(summary))), usage };
   } catch (error) {
@@ -111,12 +122,6 @@ async function summarize(
       turn: run.turnId,
       cause: describeCause(error),
     });
-    return { summary: previous };
+    return { summary: previous, usage };
   }
-}
-
-/** Takes the attachments off earlier turns. A file that the provider rejects would otherwise fail every later turn. */
-export function earlierAttachments({ entries }: Window): Desc<"Pruned">[] {
-  const earlier = entries.slice(0, Math.max(0, currentIndex(entries)));
-  return earlier.filter(hasAttachments).map(({ id }) => ({ type: "Pruned", id }));
 }

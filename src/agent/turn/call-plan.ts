@@ -1,4 +1,5 @@
 // Deciding what becomes of a call: it runs, it waits, or its outcome is known without running it.
+import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { Call } from "../../conversation/state.ts";
 import type { Desc } from "../../events/schema.ts";
@@ -45,7 +46,7 @@ export function approvalOf({ approval }: Call): Approval | undefined {
 export async function planCall(run: Run, call: Call, tools: ReadonlyMap<string, Tool>): Promise<Plan> {
   const tool = tools.get(call.toolCall.name);
   const edited = call.approval?.params;
-  const toolCall = edited === undefined ? call.toolCall : withParams(call.toolCall, edited);
+  const toolCall = edited === undefined ? (call.shown ?? call.toolCall) : withParams(call.toolCall, edited);
   const draft = { call, tool, toolCall, params: {}, approval: approvalOf(call), phase: new Phase(run) };
   const verdict = tool
     ? await decide(run, draft, tool)
@@ -77,7 +78,7 @@ async function decide(run: Run, plan: Omit<Plan, "verdict">, tool: Tool): Promis
   let asked: Outcome | undefined;
   let needsApproval = false;
   if (run.agent.hooks.has("before:toolCall")) {
-    const before = paramsText(plan.params);
+    const before = new Map(Object.entries(plan.params).map(([key, value]) => [key, paramsText(value)]));
     const fields = { toolCall: { ...plan.toolCall }, params: plan.params, tool, approval };
     const { params } = await run.agent.hooks.run("before:toolCall", phase, fields, (returned, payload) => {
       payload.params = returned.params ?? payload.params;
@@ -88,11 +89,14 @@ async function decide(run: Run, plan: Omit<Plan, "verdict">, tool: Tool): Promis
       return returned.error === undefined ? undefined : "last";
     });
     if (asked && "error" in asked) return { outcome: asked };
-    if (paramsText(params) !== before) {
-      plan.toolCall = withParams(plan.toolCall, params);
-      const refusedEdit = await parse();
-      if (refusedEdit) return refusedEdit;
-    }
+    const changed = [...new Set([...before.keys(), ...Object.keys(params)])].filter(
+      (key) => paramsText(params[key]) !== before.get(key),
+    );
+    // What was approved is what runs: its parameters have been through the hook already.
+    const isSettled = approval && call.approval?.params === undefined;
+    if (changed.length > 0 && !isSettled) plan.toolCall = await withChanges(tool, plan.toolCall, params, changed);
+    const refusedEdit = changed.length > 0 ? await parse() : undefined;
+    if (refusedEdit) return refusedEdit;
   }
 
   if (!approval && !asked && !needsApproval) {
@@ -102,6 +106,28 @@ async function decide(run: Run, plan: Omit<Plan, "verdict">, tool: Tool): Promis
   if (needsApproval && !approval) return { wait: "approval" };
   if (asked) return { outcome: asked };
   return tool.handler === "dynamic" ? { wait: "dynamic" } : { run: tool.handler };
+}
+
+/** The call with the fields that a hook changed. The others stay as the model sent them, so they are transformed once. */
+async function withChanges(
+  tool: Tool,
+  toolCall: ToolCall,
+  params: Plan["params"],
+  changed: string[],
+): Promise<ToolCall> {
+  const taking = (from: Plan["params"]): ToolCall =>
+    withParams(toolCall, {
+      ...JSON.parse(toolCall.arguments.trim() || "{}"),
+      ...Object.fromEntries(changed.map((key) => [key, from[key]])),
+    });
+  const edited = taking(params);
+  const { params: once } = await parseParams(tool, edited.arguments);
+  const twice = once && (await parseParams(tool, taking(once).arguments)).params;
+  if (!twice || paramsText(twice) === paramsText(once)) return edited;
+  throw new TurnlogError(
+    "misconfigured",
+    `onBeforeToolCall changed a field that the schema of "${tool.name}" transforms, so it would be transformed twice: convert it in the handler.`,
+  );
 }
 
 /** The outcome that a hook or an answer gives. */

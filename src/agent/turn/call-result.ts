@@ -1,7 +1,7 @@
 // Running a handler, and turning what it gives into a `PostToolCall`.
 import { within } from "../../common/async.ts";
 import { describeCause } from "../../common/error.ts";
-import { toJsonText } from "../../common/json.ts";
+import { parseBounded, toJsonText } from "../../common/json.ts";
 import type { AgentLimits } from "../../common/limits.ts";
 import { cutToBytes, cutWithMark } from "../../common/text.ts";
 import { createEvent } from "../../events/event.ts";
@@ -40,7 +40,7 @@ async function invoke(run: Run, { phase, tool, toolCall, params }: Plan, handler
     progress(data) {
       if (!running || run.ended) return;
       const text = toJsonText(data);
-      const desc = { type: "ToolProgress", toolCallId: toolCall.id, data: JSON.parse(text) } as const;
+      const desc = { type: "ToolProgress", toolCallId: toolCall.id, data: parseBounded(text) } as const;
       run.log.feed.publishTransient(createEvent(desc, { turn: run.turnId }), text.length);
     },
   };
@@ -83,7 +83,12 @@ export function resultDesc(
     const fitting = cutToBytes(text, limits.maxToolResultBytes).length;
     if (fitting < text.length)
       return { type: "PostToolCall", toolCall, result: cutWithMark(text, fitting), cut: true, rendered };
-    return { type: "PostToolCall", toolCall, result: typeof result === "string" ? result : JSON.parse(json), rendered };
+    return {
+      type: "PostToolCall",
+      toolCall,
+      result: typeof result === "string" ? result : parseBounded(json),
+      rendered,
+    };
   } catch (error) {
     // Saying that it failed would invite the model to repeat a side effect.
     const message = "The tool ran, but its result could not be turned into text.";

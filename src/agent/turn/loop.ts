@@ -14,6 +14,7 @@ import { unqueue } from "./unqueue.ts";
 
 export async function runTurn(run: Run): Promise<void> {
   const { turn } = run;
+  const { external } = run.runner.admissions;
   for (;;) {
     const pending = await runCalls(run);
     if (!turn.stop) await afterStep(run);
@@ -22,7 +23,8 @@ export async function runTurn(run: Run): Promise<void> {
 
     // A reply with no calls ends the turn, unless it needs repair or a steering message waits.
     const ending = turn.reply?.final ? await complete(run) : undefined;
-    while (run.runner.admissions.external) await run.runner.admissions.external;
+    while (external.size > 0) await Promise.all(external);
+    if (turn.stop) continue;
     if (ending && !run.log.state.queue.some(isSteering)) return run.end(ending);
 
     const phase = new Phase(run);

@@ -1,13 +1,13 @@
 // One step's model call: its requests, and what is done between them when one fails.
 import { sleep } from "../../common/async.ts";
 import { clone } from "../../common/json.ts";
-import { messagesOf } from "../../conversation/window.ts";
 import { ModelError } from "../../models/error.ts";
 import type { ModelRequest, ModelSettings } from "../../models/model.ts";
 import { Attempts } from "../../models/retry.ts";
 import type { ModelConfig, SuppliedMessage } from "../definition/hooks.ts";
-import { budgetOf, earlierAttachments, fitWindow, measure } from "./budget.ts";
+import { budgetOf, fitWindow, measure } from "./budget.ts";
 import type { Phase } from "./phase.ts";
+import { messagesWithout, type Omissions, suspects } from "./rejection.ts";
 import { injectReply, Request } from "./request.ts";
 import type { Run } from "./run.ts";
 import { resolveSetup, type Setup } from "./setup.ts";
@@ -20,10 +20,13 @@ export async function callModel(run: Run, phase: Phase, settings: ModelSettings)
   const setup = await resolveSetup(run, phase.context);
   const attempts = new Attempts(setup.model);
   let budget = budgetOf(setup.model, settings);
+  /** The omissions still to try after a rejection. The first is that of the next request. */
+  let trials: Omissions[] | undefined;
 
   while (!phase.stop) {
     const tokens = await fitWindow(run, phase, setup, budget);
-    const { config, injected } = await configure(run, phase, setup, settings);
+    const omitted = trials?.shift() ?? [];
+    const { config, injected } = await configure(run, phase, setup, settings, omitted);
     if (injected !== undefined) await injectReply(run, phase, injected);
     if (injected !== undefined || phase.stop) break;
 
@@ -31,25 +34,23 @@ export async function callModel(run: Run, phase: Phase, settings: ModelSettings)
     const request = new Request(run, phase, attempts.model, tokens);
     try {
       await request.perform(config);
+      // Only success shows that these were the cause.
+      for (const desc of omitted) run.stage(desc);
       break;
     } catch (error) {
       if (!(error instanceof ModelError)) throw error;
       const overflowed = error.code === "context_overflow";
+      const rejected = error.code === "provider_rejected";
       if (overflowed) budget = Math.floor(Math.min(budget, tokens) * OVERFLOW_SHARE);
-      const stripped = error.code === "provider_rejected" ? earlierAttachments(run.log.state.window) : [];
-      const shrinks = stripped.length > 0 || (overflowed && measure(run, setup, budget).plan);
+      if (rejected) trials ??= suspects(run.log.state.window);
+      const shrinks = rejected ? trials?.length : overflowed && measure(run, setup, budget).plan;
       const delayMs = shrinks ? 0 : attempts.next(error);
       if (delayMs === undefined) throw error;
+      if (!shrinks) trials = undefined;
 
-      run.stage({
-        type: "StepRetried",
-        attempt: run.turn.retries + 1,
-        cause: error.code,
-        usage: request.usage,
-        detail: error.detail,
-      });
+      const { code: cause, detail } = error;
+      run.stage({ type: "StepRetried", attempt: run.turn.retries + 1, cause, usage: request.usage, detail });
       run.request = undefined;
-      for (const desc of stripped) run.stage(desc);
       if (delayMs > 0 && !phase.stop) await sleep(delayMs, run.signal);
     }
   }
@@ -62,9 +63,10 @@ async function configure(
   phase: Phase,
   { system, tools }: Setup,
   settings: ModelSettings,
+  omitted: Omissions,
 ): Promise<{ config: ModelRequest; injected?: SuppliedMessage | string }> {
   const { hooks, output } = run.agent;
-  const messages = system.concat(messagesOf(run.log.state.window));
+  const messages = system.concat(messagesWithout(run.log.state.window, omitted));
   if (!hooks.has("before:modelInvocation")) return { config: { messages, tools, settings, output: output?.json } };
 
   let injected: SuppliedMessage | string | undefined;

@@ -10,7 +10,7 @@ export async function complete(run: Run): Promise<Ending | undefined> {
   const checked = await checkReply(output, run.log.state.window.entries.at(-1)?.message.content ?? "");
   if (checked.ok) return { reason: "completed", output: JSON.parse(toJsonText(checked.value)) };
 
-  if (run.turn.repairs >= limits.maxOutputRepairs) {
+  if (run.turn.repairs >= limits.maxOutputRepairs || run.turn.steps >= run.agent.maxStep) {
     const message = `The model's reply does not match \`output\`: ${checked.problem}`;
     return { reason: "failed", error: { code: "invalid_output", message } };
   }
@@ -21,7 +21,8 @@ export async function complete(run: Run): Promise<Ending | undefined> {
 
 async function checkReply(schema: CompiledSchema, reply: string): Promise<Checked> {
   // Models that ignore a response format tend to put their JSON in a Markdown fence.
-  const fenced = /^```(?:json)?[^\S\n]*\n(.*)\n```$/ims.exec(reply)?.[1];
+  const fence = /^```(?:json)?\s/im.exec(reply);
+  const fenced = fence && reply.slice(fence.index + fence[0].length, reply.lastIndexOf("```"));
   let value: unknown;
   try {
     value = JSON.parse(fenced ?? reply);

@@ -1,6 +1,7 @@
 import { TurnlogError } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
 import { messagesOf } from "../../conversation/window.ts";
+import type { Prepared } from "../commands/send.ts";
 import type { Context } from "../definition/context.ts";
 import { type Scope, TurnEnded } from "./scope.ts";
 import { StoreWrites } from "./store-writes.ts";
@@ -13,7 +14,7 @@ export class Phase {
   readonly scope: Scope;
   /** Set by `context.stop`. */
   stop: { detail?: string } | undefined;
-  readonly #effects: (() => void)[] = [];
+  readonly #scheduled: Prepared[] = [];
   #writes: StoreWrites | undefined;
   #context: Context | undefined;
 
@@ -34,18 +35,25 @@ export class Phase {
 
   /** Stages what the phase did. Call it in the same tick that stages the outcome. */
   end(): void {
-    const { runner, eventTurn, phases } = this.scope;
+    const { eventTurn, phases } = this.scope;
     if (!phases.delete(this)) return;
-    if (this.stop && !this.scope.ended && eventTurn !== undefined && runner.log.state.turn?.id === eventTurn) {
-      runner.log.stage({ type: "StopRequested", ...this.stop }, { turn: eventTurn });
-    }
-    for (const effect of this.#effects) effect();
+    if (this.stop) this.scope.requestStop(this.stop);
+    for (const { store } of this.#scheduled) store();
     this.#writes?.stage(eventTurn);
   }
 
   /** Ends the phase as if it had never run. */
   discard(): void {
     this.scope.phases.delete(this);
+  }
+
+  /** Those of the phases that began before this one and are still open, the latest first. */
+  #earlierWrites(): StoreWrites[] {
+    const open = [...this.scope.phases];
+    return open
+      .slice(0, Math.max(0, open.indexOf(this)))
+      .flatMap((phase) => phase.#writes ?? [])
+      .reverse();
   }
 
   #assertOpen(): void {
@@ -71,12 +79,17 @@ export class Phase {
       },
       signal: scope.signal,
       getStore: (store) => {
-        this.#writes ??= new StoreWrites(scope.runner, () => this.#assertOpen());
+        this.#writes ??= new StoreWrites(
+          scope.runner,
+          () => this.#assertOpen(),
+          () => this.#earlierWrites(),
+        );
         return this.#writes.handle(store);
       },
       stop: (detail) => {
         // A context that was kept from an earlier phase can still stop its turn.
         for (const phase of scope.phases.has(this) ? [this] : scope.phases) phase.stop ??= { detail };
+        if (!scope.phases.has(this)) scope.requestStop({ detail });
       },
       stopSync: (detail) => scope.stopSync(detail),
       schedule: async (message) => {
@@ -87,10 +100,11 @@ export class Phase {
             "A scheduled message passes onUserMessage too, so call `schedule` from a later hook.",
           );
         }
-        const { turn, store } = await scope.runner.prepareScheduled(message, scope.user);
+        const prepared = await scope.runner.prepareScheduled(message, scope.user);
         this.#assertOpen();
-        this.#effects.push(store);
-        return { turn };
+        prepared.checkRoom(this.#scheduled.flatMap(({ queued }) => queued ?? []));
+        this.#scheduled.push(prepared);
+        return { turn: prepared.turn };
       },
       defer: (cleanUp) => scope.defer(cleanUp),
     };

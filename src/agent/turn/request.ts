@@ -7,6 +7,7 @@ import { type FinishReason, ToolCall, type Usage } from "../../events/values.ts"
 import { Draft, newToolCallId } from "../../models/draft.ts";
 import { ModelError } from "../../models/error.ts";
 import type { Model, ModelDelta, ModelRequest, ReplyEnd } from "../../models/model.ts";
+import { usageOf } from "../../models/usage.ts";
 import type { AiMessage, ReplyPayload, SuppliedMessage } from "../definition/hooks.ts";
 import { type Span, traced } from "../host.ts";
 import { DeltaStream } from "./delta-stream.ts";
@@ -59,7 +60,9 @@ export class Request implements OpenRequest {
   #reported: Usage | undefined;
   #refused = false;
   #reasoningEdited = false;
-  #observed = false;
+  #reportIsCurrent = false;
+  /** The handlers of `onAfterModelInvocation` that have been called. */
+  readonly #observers = new Set<unknown>();
   /** Set once nothing can change the reply any more. */
   #whole: Desc<"AssistantMessage"> | undefined;
 
@@ -73,13 +76,14 @@ export class Request implements OpenRequest {
 
   /** What the request has cost so far. It is nothing only if the provider turned it away. */
   get usage(): Usage | undefined {
-    const reported = this.#reported;
-    const model = reported?.model ?? this.#model.name;
-    if (reported?.inputTokens && reported.outputTokens) return { ...reported, model };
-    if (this.#refused) return undefined;
-    const inputTokens = reported?.inputTokens || this.#inputTokens || 1;
-    const outputTokens = reported?.outputTokens || this.#run.agent.tokensOf(this.#draft.message());
-    return { ...reported, inputTokens, outputTokens, model, estimated: true };
+    if (this.#refused && !this.#reported) return undefined;
+    return usageOf({
+      model: this.#model.name,
+      reported: this.#reported,
+      isCurrent: this.#reportIsCurrent,
+      estimateInput: () => this.#inputTokens,
+      estimateOutput: () => this.#run.agent.tokensOf(this.#draft.message()),
+    });
   }
 
   /** Makes the request and stages the reply. Whatever it throws, `onAfterModelInvocation` has had its turn. */
@@ -98,11 +102,10 @@ export class Request implements OpenRequest {
     } catch (error) {
       run.check();
       this.#refused = error instanceof ModelError && error.refused;
-      await this.#observe(this.#phase, this.#payload("error"));
+      await this.#observe(this.#phase, "error");
       throw error;
     }
-    const { content, toolCalls, reasoning, finishReason, usage = NO_USAGE } = this.#whole;
-    await this.#observe(this.#phase, { message: { content, toolCalls, reasoning }, finishReason, usage });
+    await this.#observe(this.#phase, this.#whole.finishReason);
     run.stage(this.#whole, this.#id);
     run.request = undefined;
   }
@@ -112,7 +115,7 @@ export class Request implements OpenRequest {
     const { content, reasoning } = this.#draft;
     const { usage } = this;
     this.#deltas.flush();
-    if (!this.#observed) this.#observeLate();
+    this.#observeLate();
     const partial = cancelled && (content || reasoning) !== "";
     const message: Desc<"AssistantMessage"> | undefined =
       this.#whole ??
@@ -136,9 +139,11 @@ export class Request implements OpenRequest {
     const delta = agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
     const usage = (reported: Usage): void => {
       this.#reported = reported;
+      this.#reportIsCurrent = true;
     };
     try {
       const end = await abortable(this.#model.generate(request, { signal, delta, usage }), signal);
+      this.#reportIsCurrent = true;
       span?.setAttributes({ "gen_ai.response.finish_reasons": [end.finishReason] });
       return end;
     } finally {
@@ -155,6 +160,7 @@ export class Request implements OpenRequest {
 
   #add(delta: ModelDelta): void {
     this.#run.check();
+    this.#reportIsCurrent = false;
     this.#deltas.add(delta, this.#draft.add(delta));
   }
 
@@ -186,26 +192,31 @@ export class Request implements OpenRequest {
   }
 
   #payload(finishReason: FinishReason): ReplyPayload {
-    const { role: _role, ...message } = this.#draft.message();
-    return { message, finishReason, usage: this.usage ?? { ...NO_USAGE, model: this.#model.name } };
+    const { content, toolCalls, reasoning } = this.#whole ?? this.#draft.message();
+    return {
+      message: { content, toolCalls, reasoning },
+      finishReason,
+      usage: this.usage ?? { ...NO_USAGE, model: this.#model.name },
+    };
   }
 
-  async #observe(phase: Phase, reply: ReplyPayload): Promise<void> {
+  async #observe(phase: Phase, finishReason: FinishReason): Promise<void> {
     const { hooks } = this.#run.agent;
-    this.#observed = true;
-    if (hooks.has("after:modelInvocation")) await hooks.run("after:modelInvocation", phase, clone(reply));
+    if (!hooks.has("after:modelInvocation")) return;
+    const scope = { context: phase.context, check: () => phase.check(), called: this.#observers };
+    await hooks.run("after:modelInvocation", scope, clone(this.#payload(finishReason)));
   }
 
-  /** The turn's end waits for no user code, so the hook runs after it, and its writes are a commit of their own. */
+  /** The turn's end waits for no user code, so handlers that are still owed run after it. Their writes are a commit of their own. */
   #observeLate(): void {
     const { runner, turnId, user, message, step, agent } = this.#run;
-    if (!agent.hooks.has("after:modelInvocation")) return;
+    if (!agent.hooks.has("after:modelInvocation", this.#observers)) return;
     const scope = new Scope(runner, turnId, user, message);
     scope.step = step;
     runner.holdNextTurn(async () => {
       const phase = new Phase(scope);
       try {
-        await this.#observe(phase, this.#payload("cancelled"));
+        await this.#observe(phase, this.#whole?.finishReason ?? "cancelled");
       } catch (error) {
         if (!scope.halt) throw error;
       } finally {

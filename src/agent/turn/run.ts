@@ -80,6 +80,10 @@ export class Run extends Scope {
     stageStopping(this.runner, turnId, ending, addUsage(this.turn.usage, unlogged));
   }
 
+  override requestStop(stop: { detail?: string }): void {
+    if (!this.ended && !this.turn.stop) this.stage({ type: "StopRequested", ...stop });
+  }
+
   protected override halted(): void {
     this.end({ reason: "stopped", detail: this.halt?.detail });
     this.runner.moveOn();

@@ -55,6 +55,9 @@ export class Scope {
     if (this.ended) throw this.#endedBy instanceof Error ? this.#endedBy : new TurnEnded("The turn has ended.");
   }
 
+  /** Stores a `stop`. Only a running turn has anything to stop. */
+  requestStop(_stop: { detail?: string }): void {}
+
   stopSync(detail: string | undefined): never {
     const stopped = new TurnEnded("The turn was stopped.");
     if (!this.ended) {

@@ -1,9 +1,10 @@
 // The model, instructions and tools of one step.
+
+import type { Log } from "../../conversation/log.ts";
 import type { ModelMessage } from "../../conversation/model-message.ts";
 import type { ToolSpec } from "../../events/values.ts";
 import type { Model } from "../../models/model.ts";
 import type { Context } from "../definition/context.ts";
-import type { Definition } from "../definition/definition.ts";
 import type { Run } from "./run.ts";
 
 export interface Setup {
@@ -16,7 +17,7 @@ export interface Setup {
 }
 
 /** An unchanged set-up is the same object at each step, so it is neither counted nor encoded again. */
-const latest = new WeakMap<Definition, Setup>();
+const latest = new WeakMap<Log, Setup>();
 
 /** Evaluates the agent's options, and logs those that differ from the last logged. */
 export async function resolveSetup(run: Run, context: Context): Promise<Setup> {
@@ -29,7 +30,7 @@ export async function resolveSetup(run: Run, context: Context): Promise<Setup> {
   if (model.name !== loaded.model) run.stage({ type: "ModelLoaded", name: model.name });
   if (prompt !== loaded.prompt) run.stage({ type: "SystemPromptSet", prompt });
 
-  const before = latest.get(agent);
+  const before = latest.get(run.log);
   const sameTools = before?.tools.length === specs.length && specs.every((spec, index) => spec === before.tools[index]);
   if (!sameTools) logTools(run, specs);
   const tools = sameTools ? before.tools : specs;
@@ -44,7 +45,7 @@ export async function resolveSetup(run: Run, context: Context): Promise<Setup> {
       ? before.fixedTokens
       : agent.countTokens(prompt ?? "") + (tools.length > 0 ? agent.countTokens(JSON.stringify(tools)) : 0);
   const setup = { model, system, tools, fixedTokens };
-  latest.set(agent, setup);
+  latest.set(run.log, setup);
   return setup;
 }
 

@@ -7,12 +7,13 @@ import type { Runner } from "../runner.ts";
 /** A phase's own copy of a store, and the changes that made it. */
 interface Copy {
   store: Store;
-  base: State["stores"][string] | undefined;
+  /** The stored value that it began from, unless it began from another phase's copy. */
+  base: State["stores"][string] | undefined | "borrowed";
   text: string;
   changes: ((value: unknown) => unknown)[];
 }
 
-export function storedValue(runner: Runner, name: string): Copy["base"] {
+export function storedValue(runner: Runner, name: string): State["stores"][string] | undefined {
   const { stores } = runner.log.state;
   return Object.hasOwn(stores, name) ? stores[name] : undefined;
 }
@@ -25,13 +26,15 @@ export function stageStore(runner: Runner, store: Store, text: string, turn?: st
     void runner.background("onChange", () => listener(clone(value)));
 }
 
-/** What one phase has written to stores. Nobody else sees it until the phase ends. */
+/** What one phase has written to stores. Until the phase ends, only later phases of the same turn see it. */
 export class StoreWrites {
   readonly #runner: Runner;
   readonly #assertOpen: () => void;
+  readonly #earlier: () => StoreWrites[];
   readonly #copies = new Map<string, Copy>();
 
-  constructor(runner: Runner, assertOpen: () => void) {
+  constructor(runner: Runner, assertOpen: () => void, earlier: () => StoreWrites[]) {
+    this.#earlier = earlier;
     this.#runner = runner;
     this.#assertOpen = assertOpen;
   }
@@ -73,6 +76,11 @@ export class StoreWrites {
   #copy(store: Store): Copy {
     const copy = this.#copies.get(store.name);
     if (copy) return copy;
+    // Calls that run together are planned one after another, and a guard must see what it counted for those before.
+    for (const writes of this.#earlier()) {
+      const text = writes.#copies.get(store.name)?.text;
+      if (text !== undefined) return { store, base: "borrowed", text, changes: [] };
+    }
     const base = storedValue(this.#runner, store.name);
     return { store, base, text: toJsonText(base ? base.value : store.initial), changes: [] };
   }

@@ -41,7 +41,10 @@ export async function runCalls(run: Run): Promise<Desc<"ToolCallPending">[]> {
 /** After a restart or a wait, the tools of the step that made the calls are evaluated again. */
 async function loadTools(run: Run): Promise<Tools> {
   const phase = new Phase(run);
+  const { step } = run;
+  run.step = run.log.state.lastReply?.step ?? step;
   const tools = await run.agent.tools(phase.context);
+  run.step = step;
   phase.discard();
   return tools;
 }

@@ -1,5 +1,5 @@
 // Delivering `onTurnEnd` at least once. Each attempt is logged before it is made, so even one that crashes counts.
-import { within } from "../../common/async.ts";
+import { inTime } from "../../common/async.ts";
 import { describeCause, report } from "../../common/error.ts";
 import { payloadOf, readEvent, turnKey, visibleEventsBefore } from "../../conversation/format.ts";
 import type { Log } from "../../conversation/log.ts";
@@ -10,33 +10,37 @@ import type { Runner } from "../runner.ts";
 import { Phase } from "./phase.ts";
 import { Scope } from "./scope.ts";
 
+const MAX_RETRY_MS = 24 * 60 * 60 * 1_000;
+
 export async function deliverTurnEnd(runner: Runner, owed: OwedTurnEnd): Promise<void> {
-  const { log, host, limits } = runner;
+  const { log, host } = runner;
+  // The agent may not be loaded yet, so its limits come from the log.
+  const { maxAttempts = 1, delayMs = 0 } = log.state.loaded.turnEndRetry ?? {};
   const { turnId } = owed;
   const attempt = owed.attempts + 1;
   const giveUp = (cause: string): void => {
     log.stage({ type: "TurnEndSettled", turnId, delivered: false, cause });
     report("turn_end_abandoned", { owner: host.owner, conversationId: host.conversationId, turn: turnId, cause });
   };
-  if (attempt > limits.maxTurnEndAttempts) return giveUp("The last attempt was interrupted by a restart.");
+  if (attempt > maxAttempts) return giveUp("No attempt is left.");
 
-  const retryAt = Date.now() + limits.turnEndRetryMs * 2 ** owed.attempts;
+  const retryAt = Date.now() + Math.min(delayMs * 2 ** owed.attempts, MAX_RETRY_MS);
   log.stage({ type: "TurnEndAttempted", turnId, attempt, retryAt });
   await log.commit();
 
   const scope = new Scope(runner, turnId, owed.user, messageOfTurn(log, owed));
   const phase = new Phase(scope);
   try {
-    await within(callHook(runner, phase), limits.turnEndTimeoutMs, () => {
-      throw new Error(`onTurnEnd did not return within ${limits.turnEndTimeoutMs} ms.`);
-    });
+    const { hooks, limits } = await inTime(runner.loadAgent(), runner.limits.turnEndTimeoutMs, "createAgent");
+    const result = await resultOf(log, turnId);
+    await inTime(hooks.run("turnEnd", phase, { result }), limits.turnEndTimeoutMs, "onTurnEnd");
     scope.close();
   } catch (error) {
     scope.close(new Error("onTurnEnd failed."));
     // `stopSync` is a way to leave the hook, not a failure.
     if (!scope.halt) {
       log.closed.throwIfAborted();
-      if (attempt >= limits.maxTurnEndAttempts) giveUp(describeCause(error));
+      if (attempt >= maxAttempts) giveUp(describeCause(error));
       else
         report("turn_end_failed", {
           conversationId: host.conversationId,
@@ -49,11 +53,6 @@ export async function deliverTurnEnd(runner: Runner, owed: OwedTurnEnd): Promise
   }
   log.stage({ type: "TurnEndSettled", turnId, delivered: true });
   phase.end();
-}
-
-async function callHook(runner: Runner, phase: Phase): Promise<void> {
-  const { hooks } = await runner.loadAgent();
-  await hooks.run("turnEnd", phase, { result: await resultOf(runner.log, phase.scope.turnId) });
 }
 
 /** The message that the turn answered. The conversation may have moved on since, so it comes from the log. */

@@ -1,11 +1,12 @@
-import { payloadOf } from "../../conversation/format.ts";
+import { payloadOf, turnKey } from "../../conversation/format.ts";
 import type { Log } from "../../conversation/log.ts";
 import type { Queued } from "../../conversation/state.ts";
 
 /** Moves a message or a notice from the durable queue into `turn`, where the model reads it. */
 export function unqueue(log: Log, queued: Queued, turn: string): void {
-  const { messageId, kind, content, seq } = queued;
-  log.stage({ type: "MessageUnqueued", messageId }, { turn });
+  const { messageId, kind, content, seq, at } = queued;
+  // Any number of turns may stand between a schedule and its start, so its id leads to the start from now on.
+  log.stage({ type: "MessageUnqueued", messageId }, { turn, key: at === undefined ? undefined : turnKey(messageId) });
   if (kind === "diagnostics") log.stage({ type: "Diagnostics", content }, { turn });
   else {
     const steered = messageId === turn ? undefined : true;

@@ -1,4 +1,5 @@
 import { TurnlogError } from "../../common/error.ts";
+import { withDefaults } from "../../common/limits.ts";
 import type { ModelSettings, RetryPolicy } from "../model.ts";
 
 /** The part of `fetch` that a model uses. */
@@ -49,8 +50,7 @@ export function checkOptions(options: ProviderOptions): void {
 export function mergeSettings(base: ModelSettings | undefined, over: ModelSettings): ModelSettings {
   if (!base) return over;
   return {
-    ...base,
-    ...Object.fromEntries(Object.entries(over).filter(([, value]) => value !== undefined)),
+    ...withDefaults(base, over),
     headers: { ...base.headers, ...over.headers },
     body: { ...base.body, ...over.body },
   };

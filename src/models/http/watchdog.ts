@@ -1,5 +1,4 @@
-/** `setTimeout` fires at once for a longer delay. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
+import { MAX_TIMER_MS } from "../../common/async.ts";
 
 /** A deadline that is cheap to put off: its one timer looks at the clock when it fires, and is rarely set again. */
 export class Watchdog {

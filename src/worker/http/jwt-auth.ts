@@ -1,6 +1,6 @@
 import { getCookie } from "hono/cookie";
 import { decode, verify, verifyWithJwks } from "hono/jwt";
-import { within } from "../../common/async.ts";
+import { inTime } from "../../common/async.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import type { User } from "../../events/values.ts";
 import type { Auth } from "./options.ts";
@@ -114,9 +114,7 @@ async function keysFor(cache: Map<string, KeySet>, url: string, keyId: string | 
     known.triedAt = now;
   }
   try {
-    const keys = await within(fetchKeys(url), KEYS_TIMEOUT_MS, () => {
-      throw new Error("The key set did not arrive in time.");
-    });
+    const keys = await inTime(fetchKeys(url), KEYS_TIMEOUT_MS, "Fetching the key set");
     cache.set(url, { keys, fetchedAt: now, triedAt: now });
     return keys;
   } catch (error) {

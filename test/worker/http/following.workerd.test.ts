@@ -175,7 +175,7 @@ test("a client that accepts compression gets plain deltas before the reply ends"
     const response = await rawStream(`${chat.url}/events${query}`, { "accept-encoding": "gzip, br" });
     expect(response.headers).toMatchObject({
       "content-type": "text/event-stream",
-      "cache-control": "no-cache, no-transform",
+      "cache-control": "no-cache, no-transform, no-store",
       "x-accel-buffering": "no",
     });
     let text = "";
