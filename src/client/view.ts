@@ -68,10 +68,23 @@ export const EMPTY_VIEW: View = {
 };
 
 export function viewOf(state: ConversationState, connection: Connection): View {
-  const { status, messages, before, pendingCalls, queued, stores } = state;
+  const { status, messages, before, pendingCalls, queued, stores, error: failure } = state;
   const turn = status === "running" ? state.turn : undefined;
   const seq = Number.parseInt(state.cursor, 10);
-  return { ...EMPTY_VIEW, loaded: true, status, turn, messages, before, pendingCalls, queued, stores, seq, connection };
+  return {
+    ...EMPTY_VIEW,
+    loaded: true,
+    status,
+    turn,
+    messages,
+    before,
+    pendingCalls,
+    queued,
+    stores,
+    failure,
+    seq,
+    connection,
+  };
 }
 
 export function applyEvent(view: View, event: AgentEvent): View {

@@ -7,8 +7,7 @@ const app = useWorker();
 
 /** What was folded from the stream is what a new client loads. */
 async function expectSameAsLoaded(chat) {
-  const { failure: _, ...folded } = chat.getSnapshot();
-  expect((await app.open({}, chat.id)).getSnapshot()).toEqual(folded);
+  expect((await app.open({}, chat.id)).getSnapshot()).toEqual(chat.getSnapshot());
 }
 
 test("a reply streams into the view, and its message replaces it", async () => {
@@ -104,6 +103,7 @@ test("a failed turn shows its error until a regenerate succeeds", async () => {
   await chat.send("Hello");
   (await app.provider.next()).fail(400);
   await until(chat).toMatchObject({ status: "idle", failure: { code: "provider_rejected" } });
+  await expectSameAsLoaded(chat);
   await chat.regenerate();
   say(await app.provider.next(), "Hi");
   await until(chat).toMatchObject({ status: "idle", failure: undefined, texts: ["Hello", "Hi"] });

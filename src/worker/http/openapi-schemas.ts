@@ -79,6 +79,7 @@ export function namedSchemas() {
     ConversationState: z.object({
       status,
       turn: maybe,
+      error: ErrorInfo.optional(),
       messages: z.array(Message),
       before: maybe,
       pendingCalls,
