@@ -1,4 +1,6 @@
 import { Hono } from "hono";
+import { bodyLimit } from "hono/body-limit";
+import { HTTPException } from "hono/http-exception";
 import { Agent, chatCompletionsModel, TurnlogError } from "turnlog";
 import { type ConversationBinding, ConversationObject, conversation } from "turnlog/worker";
 import * as z from "zod";
@@ -47,7 +49,7 @@ async function isSigned(body: ArrayBuffer, signature: string, secret: string | u
 
 const app = new Hono<{ Bindings: Env }>();
 
-app.post("/webhook", async (c) => {
+app.post("/webhook", bodyLimit({ maxSize: 100_000 }), async (c) => {
   const body = await c.req.arrayBuffer();
   if (!(await isSigned(body, c.req.header("X-Signature") ?? "", c.env.WEBHOOK_SECRET))) {
     return c.text("X-Signature: not valid.", 401);
@@ -62,6 +64,7 @@ app.post("/webhook", async (c) => {
 
 app.onError((error, c) => {
   if (error instanceof TurnlogError) return c.text(error.message, error.status);
+  if (error instanceof HTTPException) return error.getResponse();
   throw error;
 });
 

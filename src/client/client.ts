@@ -1,18 +1,6 @@
+import type { ConversationList, ListedConversation } from "../conversation/list.ts";
 import { type Chat, createChat } from "./chat.ts";
 import { type ClientOptions, createId, requestJson, segment } from "./http.ts";
-
-/** One line of the user's list. `created` is epoch milliseconds. */
-export interface ListedConversation {
-  id: string;
-  title: string;
-  created: number;
-}
-
-/** A page of the user's conversations, newest first. If there are more, pass `before` to get them. */
-export interface ConversationList {
-  conversations: ListedConversation[];
-  before?: string;
-}
 
 /** One user's conversations with one agent. A request that fails rejects with a `ClientError`. */
 export interface Client {

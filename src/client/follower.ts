@@ -1,13 +1,25 @@
 import { createParser } from "eventsource-parser";
 import type { ConversationState, EventPage } from "../conversation/pages.ts";
 import type { AgentEvent } from "../events/schema.ts";
-import { backOff, ClientError, type ClientOptions, mayHeal, readJson, request, toClientError } from "./http.ts";
+import {
+  backOff,
+  type Call,
+  ClientError,
+  type ClientOptions,
+  mayHeal,
+  readJson,
+  request,
+  toClientError,
+} from "./http.ts";
 import { applyEvent, EMPTY_VIEW, type View, viewOf } from "./view.ts";
 
 interface Listener {
   onChange?(): void;
   onEvent?(event: AgentEvent): void;
 }
+
+/** A request under the conversation's path, within one attempt. */
+type Get = (path: string, call: Call) => Promise<Response>;
 
 const GONE = 410;
 
@@ -89,8 +101,21 @@ export class Follower {
     };
     stopped.addEventListener("abort", abort);
     try {
-      await (this.#cursor === undefined ? this.#load(attempt.signal) : this.#checkNotErased(attempt.signal));
-      await this.#stream(attempt.signal, heard);
+      const { signal } = attempt;
+      const get: Get = async (path, call) => {
+        const { body } = await request(this.#options, this.#path + path, { ...call, signal });
+        signal.throwIfAborted();
+        // Every chunk counts as a sign of life, so a large page on a slow line is not taken for silence.
+        const listening = new TransformStream({
+          transform(chunk, controller) {
+            heard();
+            controller.enqueue(chunk);
+          },
+        });
+        return new Response(body?.pipeThrough(listening));
+      };
+      await (this.#cursor === undefined ? this.#load(get, signal) : this.#checkNotErased(get));
+      await this.#stream(get, signal);
       return new ClientError("network", "The stream ended.");
     } catch (error) {
       return toClientError(error);
@@ -101,8 +126,8 @@ export class Follower {
     }
   }
 
-  async #load(signal: AbortSignal): Promise<void> {
-    const state = await readJson<ConversationState>(await request(this.#options, this.#path, { signal }));
+  async #load(get: Get, signal: AbortSignal): Promise<void> {
+    const state = await readJson<ConversationState>(await get("", {}));
     signal.throwIfAborted();
     if (!state?.messages) throw new ClientError("bad_response", "The response is not a conversation. Check `url`.");
     this.#cursor = state.cursor;
@@ -111,17 +136,17 @@ export class Follower {
   }
 
   /** A conversation that was erased and has since grown past the cursor would resume as if nothing had happened. */
-  async #checkNotErased(signal: AbortSignal): Promise<void> {
+  async #checkNotErased(get: Get): Promise<void> {
     const known = this.view.messages.at(-1);
     if (!known) return;
-    const call = { query: { after: known.seq - 1, limit: 1 }, signal };
-    const { events } = await readJson<EventPage>(await request(this.#options, `${this.#path}/events`, call));
+    const call = { query: { after: known.seq - 1, limit: 1 } };
+    const { events } = await readJson<EventPage>(await get("/events", call));
     if (events[0]?.created !== known.created) throw new ClientError("gone", "The conversation was erased.", GONE);
   }
 
-  async #stream(signal: AbortSignal, heard: () => void): Promise<void> {
-    const call = { query: { after: this.#cursor }, headers: { Accept: "text/event-stream" }, signal };
-    const { body } = await request(this.#options, `${this.#path}/events`, call);
+  async #stream(get: Get, signal: AbortSignal): Promise<void> {
+    const call = { query: { after: this.#cursor }, headers: { Accept: "text/event-stream" } };
+    const { body } = await get("/events", call);
     signal.throwIfAborted();
     if (!body) return;
     this.update({ connection: "open", error: undefined });
@@ -139,7 +164,6 @@ export class Follower {
     for (let chunks = 0; ; chunks++) {
       const { done, value } = await reader.read();
       if (done || signal.aborted) return;
-      heard();
       parser.feed(value);
       // Every stream opens with a comment, so only what comes after it shows that this one works.
       if (chunks > 0 || events.length > 0) this.#failures = 0;

@@ -1,5 +1,6 @@
 // The client, for browsers and any other runtime with `fetch`. It loads no framework and no zod.
 export type { Json } from "../common/json.ts";
+export type { ConversationList, ListedConversation } from "../conversation/list.ts";
 export type { Message, PendingCall, QueuedMessage } from "../conversation/messages.ts";
 export type { EventPage } from "../conversation/pages.ts";
 export type { Status } from "../conversation/state.ts";
@@ -7,6 +8,6 @@ export { isStopping } from "../events/event.ts";
 export type { AgentEvent, Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 export type { Attachment, ErrorInfo, ToolCall, Usage } from "../events/values.ts";
 export type { Answer, Chat, OutgoingMessage, Receipt } from "./chat.ts";
-export { type Client, type ConversationList, createClient, type ListedConversation } from "./client.ts";
+export { type Client, createClient } from "./client.ts";
 export { ClientError, type ClientOptions, createId } from "./http.ts";
 export type { Connection, Reply, View } from "./view.ts";

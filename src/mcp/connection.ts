@@ -15,10 +15,12 @@ import { renderResult } from "./result.ts";
 const Page = z.object({ tools: z.array(z.unknown()), nextCursor: z.string().nullish() });
 
 const MAX_PAGES = 64;
+const MAX_LIST_CHARS = 4 * 1024 * 1024;
 const MAX_ERROR_CHARS = 8_000;
 
-/** Some hosts put the key in the path. A shorter segment is taken for a plain word. */
-const MIN_PATH_SECRET = 16;
+/** Some hosts put the key in the path, or under a name of their own. Anything shorter is taken for a plain word. */
+const MIN_SECRET_CHARS = 16;
+const CREDENTIAL = /auth|key|token|secret|pass|cookie|session|sig|credential/i;
 
 export class Connection {
   readonly #server: Server;
@@ -57,11 +59,11 @@ export class Connection {
       .request({ method: "tools/call", params: { name, arguments: params } }, options)
       .catch((error: unknown) => {
         const isRefusal = error instanceof ProtocolError && error.message !== STREAM_ENDED.message;
-        if (isRefusal) throw new ToolError(this.describe(error));
+        if (isRefusal) throw new ToolError(this.describe(error, "model"));
         return fail(error, "The tool's server gave no usable answer. The call may or may not have taken effect.");
       });
     const result = { content, structuredContent };
-    if (isError) throw new ToolError(this.describe(renderResult(result)));
+    if (isError) throw new ToolError(this.describe(renderResult(result), "model"));
     return result;
   }
 
@@ -72,13 +74,17 @@ export class Connection {
     report(event, { server: url.origin, prefix, owner, conversationId, turn: turn.id, ...fields });
   }
 
-  /** An error's text without the credentials, which servers and runtimes both like to quote. */
-  describe(error: unknown): string {
+  /**
+   * An error's text without the credentials, which servers and runtimes both like to quote. A log line loses every
+   * header and query value. The model has to act on its text, so it loses only those that look like a credential.
+   */
+  describe(error: unknown, reader: "log" | "model" = "log"): string {
     const { searchParams, pathname } = this.#server.url;
     const secrets = [
-      ...Object.values(this.#headers).map((value) => `${value}`.trim().replace(/^(Bearer|Basic|Token) +/i, "")),
-      ...searchParams.values(),
-      ...pathname.split("/").filter((segment) => segment.length >= MIN_PATH_SECRET),
+      ...[...Object.entries(this.#headers), ...searchParams]
+        .filter(([name, value]) => reader === "log" || CREDENTIAL.test(name) || `${value}`.length >= MIN_SECRET_CHARS)
+        .map(([, value]) => `${value}`.trim().replace(/^(Bearer|Basic|Token) +/i, "")),
+      ...pathname.split("/").filter((segment) => segment.length >= MIN_SECRET_CHARS),
     ];
     const text = error instanceof Error ? [error.message, error.cause].filter(Boolean).join(": ") : `${error}`;
     const status = error instanceof SdkHttpError ? `HTTP ${error.status}: ` : "";
@@ -94,9 +100,12 @@ export class Connection {
     if (!client.getServerCapabilities()?.tools) return [];
     const pages: unknown[][] = [];
     let cursor: string | undefined;
+    let chars = 0;
     do {
       if (pages.length === MAX_PAGES) throw new Error(`The list of tools has over ${MAX_PAGES} pages.`);
       const page = await client.request({ method: "tools/list", params: { cursor } }, Page, { timeout });
+      chars += JSON.stringify(page.tools).length;
+      if (chars > MAX_LIST_CHARS) throw new Error(`The list of tools has over ${MAX_LIST_CHARS} characters.`);
       pages.push(page.tools);
       cursor = page.nextCursor || undefined;
     } while (cursor !== undefined);

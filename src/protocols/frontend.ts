@@ -26,6 +26,8 @@ export interface Intent {
   message?: MessageInput & { id: string };
   /** Answer `message` again, as it is stored or as it is given. */
   again?: "regenerate" | "edit";
+  /** The client does not say whether this is an edit, or a message that it sends again for want of a reply. */
+  mayBeRepeat?: boolean;
   answers: Answer[];
 }
 
@@ -50,6 +52,12 @@ export function submit(
   if (!again || !isKnown(runner, message.id)) return execute(runner, "send", message, user);
   const edit = again === "edit" && { attachments: [], ...message };
   return execute(runner, "regenerate", { ...edit, id: turn, messageId: message.id }, user);
+}
+
+/** For `catch`: an id that was used with another body gives nothing, and any other error goes on. */
+export function ignoreConflict(error: unknown): undefined {
+  if (error instanceof TurnlogError && error.code === "conflict") return undefined;
+  throw error;
 }
 
 /** Gives the answers in order. The last receipt tells whether a turn goes on. */

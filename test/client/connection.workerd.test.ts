@@ -1,3 +1,4 @@
+import { setTimeout } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { say } from "./manual-provider.ts";
 import { echo, PATIENT, textsOf, until, useWorker } from "./setup.ts";
@@ -53,6 +54,24 @@ test("a stream that goes silent is replaced", async () => {
   dead.silent = true;
   await echo(chat, "heard");
   expect(dead.init.signal.aborted).toBe(true);
+});
+
+test("a history that arrives slowly but steadily is not taken for silence", async () => {
+  const first = await app.open();
+  await echo(first, "word ".repeat(200));
+  let loads = 0;
+  const trickle = async (url, init) => {
+    const response = await fetch(url, init);
+    if (url.includes("/events")) return response;
+    loads++;
+    const bytes = await response.bytes();
+    async function* pieces() {
+      for (let at = 0; at < bytes.length; at += 100) yield await setTimeout(100, bytes.subarray(at, at + 100));
+    }
+    return new Response(ReadableStream.from(pieces()));
+  };
+  const chat = await app.open({ fetch: trickle, silenceMs: 1_500 }, first.id);
+  expect([chat.getSnapshot().messages.length, loads]).toEqual([2, 1]);
 });
 
 test("after a restart of the server, the unfinished reply gives way to the new one", async () => {

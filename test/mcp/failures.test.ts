@@ -146,15 +146,15 @@ test.each([
 
 test("keys that a server quotes in its errors reach no event and no log line", async () => {
   const keys = ["header-0123456789", "query-9876543210", "path-abcdefghijklmnop"];
-  const quoted = `Refused ${keys.join(" and ")}`;
+  const quoted = `Refused ${keys.join(" and ")} in acme`;
   const server = await startMcp((server) =>
     server.registerTool("fail", {}, () => ({ ...said(quoted), isError: true })),
   );
   const { chat, ask, reports } = chatWith({
-    url: `${server.url}/${keys[2]}?key=${keys[1]}`,
+    url: `${server.url}/${keys[2]}?key=${keys[1]}&project=acme`,
     headers: { authorization: `Bearer ${keys[0]}` },
   });
-  expect(await ask("fail")).toBe("Error: Refused [redacted] and [redacted] and [redacted]");
+  expect(await ask("fail")).toBe("Error: Refused [redacted] and [redacted] and [redacted] in acme");
   for (const refused of ["tools/call", "initialize"]) {
     server.intercept = (method, response) => method === refused && response.writeHead(401).end(quoted);
     await ask("fail");

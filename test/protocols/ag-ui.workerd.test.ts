@@ -201,6 +201,35 @@ describe("a run", () => {
     expect(server.requests()).toHaveLength(1);
   });
 
+  test("rejoins a thread that ends in a message which came with more than the snapshot shows", async () => {
+    const agent = open();
+    await server.native(agent.threadId).ask({ content: "Unanswered", meta: { from: "mail" } });
+    for (const _ of [1, 2]) await run(agent);
+    expect([told(agent), server.requests().length]).toEqual([["user: Unanswered"], 1]);
+  });
+
+  test("gets a history that is small enough to send back", async () => {
+    const agent = open();
+    server.script(call("dump", "dump"), say("Dumped."));
+    await server.native(agent.threadId).ask("Dump");
+    await run(agent);
+    expect(told(agent)).toEqual([
+      "user: Dump",
+      "assistant: dump{},dump{}",
+      ...Array(2).fill(expect.stringContaining("Left out")),
+      "assistant: Dumped.",
+    ]);
+  });
+
+  test("that races an erase is served or gone, never a server error", async () => {
+    for (let round = 0; round < 40; round++) {
+      const body = { threadId: `race${round}`, runId: "r", messages: [{ id: "m", role: "user", content: "Hi" }] };
+      const [response] = await Promise.all([server.post("/ag-ui", body), server.native(body.threadId).json("DELETE")]);
+      await response.text();
+      expect([200, 410]).toContain(response.status);
+    }
+  });
+
   test("that is sent again runs nothing new, unless it asks to regenerate", async () => {
     const agent = open();
     server.script(say("One."), say("Two."));
@@ -280,6 +309,22 @@ describe("interrupts", () => {
     expect((await run(agent, parameters)).end).toMatchObject({ type: "RUN_FINISHED" });
     await holds(agent, ...ASKED, "tool: The call went unanswered and was not run: it was cancelled.");
     expect(server.requests()).toHaveLength(1);
+  });
+
+  test("a refused message beside a resume is reported in the run, which tells what was bought", async () => {
+    const agent = await waitingToBuy();
+    const { events } = await ask(agent, "forbidden", resolve(agent, { approved: true }));
+    expect(events.find(({ name }) => name === "MessageRefused")?.value).toEqual({
+      code: "refused",
+      message: "Not that.",
+    });
+    await holds(agent, ...BOUGHT);
+  });
+
+  test("cancelling does not ask the limit", async () => {
+    const agent = await waitingToBuy();
+    const body = { threadId: agent.threadId, runId: "r", messages: [], ...abandon(agent) };
+    expect(await (await server.post("/ag-ui", body, { "x-limited": "1" })).text()).toContain('"cancelled"');
   });
 
   test("a resume may bring a new message too", async () => {

@@ -465,6 +465,30 @@ describe("a request", () => {
     expect(server.requests()).toHaveLength(2);
   });
 
+  test("that resubmits a message whose response it lost gets that reply, and another only if it failed", async () => {
+    for (const [first, requests] of [
+      [say("Kept."), 1],
+      [(reply) => reply.fail(400), 3],
+    ]) {
+      const chat = open({ messages: [user("m1", "Hi")] });
+      server.script(first, ...(requests > 1 ? [say("Kept.")] : []));
+      await server.native(chat.id).ask({ id: "m1", content: "Hi" });
+      await chat.sendMessage();
+      await settles(chat, "Kept.");
+      expect(server.requests()).toHaveLength(requests);
+    }
+  });
+
+  test("that sends a client tool's result only with its next message loses neither", async () => {
+    const chat = open({ sendAutomaticallyWhen: undefined });
+    server.script(call("locate"), say("Noted."), say("Sunny."));
+    await chat.sendMessage({ text: "Where am I?" });
+    await chat.addToolOutput({ tool: "locate", toolCallId: tools(chat)[0].toolCallId, output: "Lisbon" });
+    await chat.sendMessage({ text: "And the weather?" });
+    await shows(chat, "Sunny.");
+    expect(server.read()).toContainEqual(["tool", "Lisbon"]);
+  });
+
   test("that is sent again runs nothing new", async () => {
     const body = { id: crypto.randomUUID(), messages: [user("u", "Hi")] };
     server.script(say("One."), say("Two."));

@@ -32,6 +32,17 @@ test("every operation is behind auth", async () => {
   }
 });
 
+test("every operation refuses a page on another origin", async () => {
+  const routes = await (await fetch(`${server.origin()}/routes`)).json();
+  for (const { method, path } of routes.filter((route) => route.method !== "ALL")) {
+    const response = await fetch(server.url(path.replace(/:\w+/g, "x")), {
+      method,
+      headers: { ...headers, origin: "https://other.example" },
+    });
+    expect([method, path, response.status]).toEqual([method, path, 403]);
+  }
+});
+
 test("every reference resolves, and request schemas refuse what the routes do", async () => {
   const document = await load();
   const names = [...JSON.stringify(document).matchAll(/"\$ref":"([^"]*)"/g)].map(([, ref]) => ref);

@@ -1,19 +1,19 @@
 // What the offline demo model says. It is a handful of patterns, not a language model, and its replies say so.
 
 /** A Chat Completions message, as far as the rules look at it. */
-export interface ChatMessage {
+interface ChatMessage {
   role: string;
   content: string | { text?: string }[] | null;
   tool_call_id?: string;
   tool_calls?: { id: string; function: { name: string; arguments: string } }[];
 }
 
-export interface DemoCall {
+interface DemoCall {
   name: string;
   input: Record<string, unknown>;
 }
 
-export interface DemoReply {
+interface DemoReply {
   reasoning?: string;
   text: string;
   calls: DemoCall[];

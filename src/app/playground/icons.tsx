@@ -15,7 +15,7 @@ const PATHS = {
   chevron: "m6 4 4 4-4 4",
 };
 
-export type IconName = keyof typeof PATHS;
+type IconName = keyof typeof PATHS;
 
 export function Icon({ name }: { name: IconName }): VNode {
   return (

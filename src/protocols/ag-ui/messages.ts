@@ -1,14 +1,17 @@
 // The log as AG-UI messages.
 import { type Json, toJsonText } from "../../common/json.ts";
-import { MAX_PAGE_ITEMS } from "../../common/limits.ts";
+import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import type { Log } from "../../conversation/log.ts";
 import type { Message } from "../../conversation/messages.ts";
 import { readState } from "../../conversation/pages.ts";
 import type { Payload } from "../../events/values.ts";
 import { reasoningId } from "../draft.ts";
 
-/** A page is about 1 MiB, so a snapshot holds as much history as a client can send back in one body. */
+/** A client sends a snapshot back with every run, so it has to stay well within a request's size. */
+const MAX_SNAPSHOT_CHARS = 2 * MAX_PAGE_CHARS;
+const MAX_MESSAGE_CHARS = MAX_PAGE_CHARS;
 const MAX_PAGES = 8;
+const LEFT_OUT = "[Left out: this is too large. GET /chat/:id has it.]";
 
 export interface AgUiEvent {
   type: string;
@@ -25,16 +28,29 @@ export function resultText({ result, error }: { result?: Json; error?: string })
  */
 export function messagesSnapshot(log: Log, seq: number, blankId?: string): AgUiEvent {
   void log.commit();
-  const pages: Message[][] = [];
-  let before = seq < log.state.seq ? `${seq + 1}` : undefined;
-  do {
-    const page = readState(log, { before, limit: MAX_PAGE_ITEMS });
-    pages.unshift(page.messages);
-    before = page.before;
-  } while (before !== undefined && pages.length < MAX_PAGES);
-  const messages = pages.flat().flatMap(messagesOf);
+  const newestFirst: object[][] = [];
+  let chars = 0;
+  for (const message of messagesBefore(log, seq)) {
+    const whole = messagesOf(message);
+    const { length } = JSON.stringify(whole);
+    const isTooLarge = length > MAX_MESSAGE_CHARS && message.role !== "assistant";
+    chars += isTooLarge ? LEFT_OUT.length : length;
+    if (chars > MAX_SNAPSHOT_CHARS && newestFirst.length > 0) break;
+    newestFirst.push(isTooLarge ? whole.map((item) => ({ ...item, content: LEFT_OUT })) : whole);
+  }
+  const messages = newestFirst.reverse().flat();
   if (blankId !== undefined) messages.push({ id: blankId, role: "reasoning", content: "" });
   return { type: "MESSAGES_SNAPSHOT", messages };
+}
+
+function* messagesBefore(log: Log, seq: number): Generator<Message> {
+  let before = seq < log.state.seq ? `${seq + 1}` : undefined;
+  for (let pages = 0; pages < MAX_PAGES; pages++) {
+    const page = readState(log, { before, limit: MAX_PAGE_ITEMS });
+    yield* page.messages.reverse();
+    before = page.before;
+    if (before === undefined) return;
+  }
 }
 
 function messagesOf(message: Message): object[] {

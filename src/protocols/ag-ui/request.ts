@@ -9,7 +9,7 @@ import { type Answer, type Intent, MAX_ANSWERS, parsePart } from "../frontend.ts
 const Resume = z.lazy(() =>
   z.object({ interruptId: z.string(), status: z.enum(["resolved", "cancelled"]), payload: z.unknown().optional() }),
 );
-export type Resume = z.infer<typeof Resume>;
+type Resume = z.infer<typeof Resume>;
 
 export const AgUiInput = z.lazy(() =>
   z.object({
@@ -50,7 +50,10 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
   const threadId = checkId("threadId", input.threadId, limits.maxIdChars);
   const runId = checkId("runId", input.runId, limits.maxIdChars);
   const resume = input.resume ?? [];
-  for (const { payload } of resume) checkDepth(payload, limits.maxJsonDepth);
+  for (const { interruptId, payload } of resume) {
+    checkId("interruptId", interruptId, limits.maxIdChars);
+    checkDepth(payload, limits.maxJsonDepth);
+  }
 
   const messages = input.messages.filter(isRecord);
   const tail = messages
@@ -76,6 +79,11 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
       error ? { toolCallId, error } : { toolCallId, result: payloadOf(content).content },
     ),
   };
+}
+
+/** Whether a run can start a turn. One that cannot only looks on, or cancels. */
+export function bringsNews({ message, answers, resume }: RunIntent): boolean {
+  return message !== undefined || answers.length > 0 || resume.some(({ status }) => status === "resolved");
 }
 
 function payloadOf(content: z.infer<typeof Content>): { content: string; attachments?: object[] } {

@@ -29,7 +29,7 @@ export const AiSdkInput = z.lazy(() =>
 
 export const StopInput = z.lazy(() => z.strictObject({ messageId: z.string().min(1).max(1_024) }));
 
-/** Reads one message: the assistant's that `messageId` names, for its answers, or else the last. */
+/** Reads the message that `messageId` names, or else the last; and before a new message, the answers of the one before. */
 export function readRequest(body: unknown, limits: HttpLimits): { conversationId: string; intent: Intent } {
   const { id, messages, trigger, messageId, requestId } = parsePart(AiSdkInput, body);
   const conversationId = checkId("id", id, limits.maxIdChars);
@@ -40,7 +40,10 @@ export function readRequest(body: unknown, limits: HttpLimits): { conversationId
   if (message.role === "user") {
     const again = regenerates ? "regenerate" : named ? "edit" : undefined;
     const turn = checkId("requestId", requestId ?? crypto.randomUUID(), limits.maxIdChars);
-    return { conversationId, intent: { turn, again, message: userMessageOf(message, limits), answers: [] } };
+    const before = again ? undefined : UiMessage.safeParse(messages.at(-2)).data;
+    const answers = before?.role === "assistant" ? answersOf(before, limits) : [];
+    const mayBeRepeat = again === "edit" && !requestId;
+    return { conversationId, intent: { turn, again, mayBeRepeat, message: userMessageOf(message, limits), answers } };
   }
   if (regenerates) throw new TurnlogError("invalid_request", "messages: to regenerate, the last must be the user's.");
   return { conversationId, intent: { turn: crypto.randomUUID(), answers: answersOf(message, limits) } };

@@ -1,6 +1,6 @@
 // The routes of other libraries' clients. Only what is new in a request goes on to the object, which makes the response.
 import { StateQuery } from "../../agent/commands/inputs.ts";
-import { readRequest as readAgUi } from "../../protocols/ag-ui/request.ts";
+import { bringsNews, readRequest as readAgUi } from "../../protocols/ag-ui/request.ts";
 import { readRequest as readAiSdk, StopInput } from "../../protocols/ai-sdk/request.ts";
 import { parsePart } from "../../protocols/frontend.ts";
 import { type Route, route } from "./route.ts";
@@ -30,7 +30,7 @@ export const FRONTEND_ROUTES: Route[] = [
   route("POST", "/ag-ui", async (call) => {
     const intent = readAgUi(await call.json(), call.limits);
     const { limits } = call.streamOptions;
-    if (intent.message || intent.answers.length > 0 || intent.resume.length > 0) await call.askLimit();
+    if (bringsNews(intent)) await call.askLimit();
     return call.remote(intent.threadId).fetch({ op: "ag-ui", intent, user: call.user, limits });
   }),
 ];

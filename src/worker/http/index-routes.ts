@@ -13,7 +13,7 @@ const DEFAULT_PAGE = 50;
 const MAX_ERASED = 500;
 const ERASED_AT_ONCE = 20;
 
-export const ListQuery = z.strictObject({
+const ListQuery = z.strictObject({
   limit: z.int().min(1).max(MAX_PAGE_ITEMS).optional(),
   before: z
     .string()
@@ -57,10 +57,15 @@ export const INDEX_ROUTES: Route[] = [
 
   route("DELETE", "/chat", async (call) => {
     const { conversations, before } = await inIndex(call, (index) => index.list(MAX_ERASED));
+    const failures: unknown[] = [];
     for (let start = 0; start < conversations.length; start += ERASED_AT_ONCE) {
       const batch = conversations.slice(start, start + ERASED_AT_ONCE);
-      await Promise.all(batch.map(({ id }) => call.remote(id).command({ verb: "erase", input: {}, user: call.user })));
+      // One that cannot be erased must not keep the others.
+      const erasures = batch.map(({ id }) => call.remote(id).command({ verb: "erase", input: {}, user: call.user }));
+      for (const outcome of await Promise.allSettled(erasures))
+        if (outcome.status === "rejected") failures.push(outcome.reason);
     }
+    if (failures.length > 0) throw failures[0];
     return jsonResponse({ erased: conversations.length, more: before !== undefined });
   }),
 ];

@@ -9,13 +9,13 @@ import {
   RegenerateInput,
   StepInput,
 } from "../../agent/commands/inputs.ts";
+import type { ConversationList } from "../../conversation/list.ts";
 import type { ConversationState, EventPage } from "../../conversation/pages.ts";
 import type { TurnResult } from "../../conversation/result.ts";
 import { AgentEvent } from "../../events/schema.ts";
 import { ErrorInfo, FinishReason, JsonValue, Payload, ToolCall, Usage } from "../../events/values.ts";
 import { AgUiInput } from "../../protocols/ag-ui/request.ts";
 import { AiSdkInput, StopInput } from "../../protocols/ai-sdk/request.ts";
-import type { ConversationList } from "../object/conversation-index.ts";
 import { RenameInput } from "./index-routes.ts";
 
 export type SchemaName = keyof ReturnType<typeof namedSchemas>;

@@ -6,10 +6,19 @@ import { TurnlogError } from "../../common/error.ts";
 import { type Json, toJsonText } from "../../common/json.ts";
 import { turnKey } from "../../conversation/format.ts";
 import type { Call } from "../../conversation/state.ts";
-import type { User } from "../../events/values.ts";
-import { approvalOf, type RunIntent } from "../../protocols/ag-ui/request.ts";
+import type { ErrorInfo, User } from "../../events/values.ts";
+import { approvalOf, bringsNews, type RunIntent } from "../../protocols/ag-ui/request.ts";
 import { RunWriter } from "../../protocols/ag-ui/run.ts";
-import { answerAll, framesOf, frontendEncoder, isKnown, runningTurn, submit } from "../../protocols/frontend.ts";
+import type { Encoder } from "../../protocols/encoder.ts";
+import {
+  answerAll,
+  framesOf,
+  frontendEncoder,
+  ignoreConflict,
+  isKnown,
+  runningTurn,
+  submit,
+} from "../../protocols/frontend.ts";
 import { type RequestOf, SSE_HEADERS } from "../wire.ts";
 import { type Followers, streamTurn } from "./followers.ts";
 
@@ -21,36 +30,70 @@ function wholeStream(events: object[]): Response {
 export function runAgUi(runner: Runner, followers: Followers, request: RequestOf<"ag-ui">): Promise<Response> {
   const { log } = runner;
   const { intent, user, limits } = request;
-  const { threadId, runId, message } = intent;
-  return followers.asSender(limits, async () => {
-    runner.advance();
-    const startSeq = log.state.seq;
-    let answered: Answered;
-    try {
-      answered = await answer(runner, intent, user);
-    } catch (error) {
-      // The protocol wants a bad resume refused inside a run.
-      if (!(error instanceof TurnlogError) || error.status >= 500) throw error;
-      const failed = { type: "RUN_ERROR", code: error.code, message: error.message };
-      return wholeStream([{ type: "RUN_STARTED", threadId, runId }, failed]);
-    }
-    const { receipt, cancelled, supplied = [] } = answered;
-    const continued = receipt?.pendingCalls ? undefined : receipt?.turn;
-    const isNews = message && !((receipt || cancelled) && isKnown(runner, message.id));
-    const isBehind = cancelled || runningTurn(log.state) !== undefined;
-    const sent = isNews ? await submit(runner, message, intent, user) : undefined;
+  if (bringsNews(intent)) {
+    return followers.asSender(limits, async () => {
+      const run = await startRun(runner, intent, user);
+      return run instanceof Response ? run : streamTurn(log, run.turn, run.encoder, { limits });
+    });
+  }
+  return startRun(runner, intent, user).then((run) =>
+    run instanceof Response ? run : followers.followTurn(log, run.turn, run.encoder, { limits }),
+  );
+}
 
-    const writer = new RunWriter(log, { threadId, runId }, await initialStores(runner), supplied);
-    const turn = sent?.turn ?? continued ?? runningTurn(log.state);
-    if (turn === undefined) {
-      const ending = cancelled ? ({ reason: "cancelled" } as const) : undefined;
-      return wholeStream([...writer.start(turn, receipt ? undefined : "now"), ...writer.end(ending)]);
-    }
-    const joins = !(sent || continued) || (log.find(turnKey(turn)) ?? 0) <= startSeq;
-    const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
-    const encoder = frontendEncoder(opening, (event) => framesOf(writer.add(event)));
-    return streamTurn(log, turn, encoder, { limits });
-  });
+/** Carries out what the run brings, and gives its whole response or the turn to stream. */
+async function startRun(
+  runner: Runner,
+  intent: RunIntent,
+  user: User,
+): Promise<Response | { turn: string; encoder: Encoder }> {
+  const { log } = runner;
+  const { threadId, runId, message } = intent;
+  runner.advance();
+  const startSeq = log.state.seq;
+  let answered: Answered;
+  try {
+    answered = await answer(runner, intent, user);
+  } catch (error) {
+    // The protocol wants a bad resume refused inside a run.
+    return wholeStream([
+      { type: "RUN_STARTED", threadId, runId },
+      { type: "RUN_ERROR", ...refusalOf(error) },
+    ]);
+  }
+  const { receipt, cancelled, supplied = [] } = answered;
+  const continued = receipt?.pendingCalls ? undefined : receipt?.turn;
+  log.closed.throwIfAborted();
+  const isBehind = cancelled || runningTurn(log.state) !== undefined;
+  const isRepeat = message && !intent.again && isKnown(runner, message.id);
+  const refusals: object[] = [];
+  const refused = (error: unknown): undefined => {
+    // What the client sends back may be our own snapshot of a message, as a hook or an edit left it.
+    if (isRepeat) return ignoreConflict(error);
+    if (!receipt && !cancelled) throw error;
+    // The answers are stored, so the run has to tell what comes of them.
+    refusals.push({ type: "CUSTOM", name: "MessageRefused", value: refusalOf(error) });
+    return undefined;
+  };
+  const isNews = message && !((receipt || cancelled) && isKnown(runner, message.id));
+  const sent = isNews ? await submit(runner, message, intent, user).catch(refused) : undefined;
+
+  const writer = new RunWriter(log, { threadId, runId }, await initialStores(runner), supplied);
+  log.closed.throwIfAborted();
+  const turn = sent?.turn ?? continued ?? runningTurn(log.state);
+  if (turn === undefined) {
+    const ending = cancelled ? ({ reason: "cancelled" } as const) : undefined;
+    return wholeStream([...writer.start(turn, receipt ? undefined : "now"), ...refusals, ...writer.end(ending)]);
+  }
+  const joins = !(sent || continued) || refusals.length > 0 || (log.find(turnKey(turn)) ?? 0) <= startSeq;
+  const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
+  return { turn, encoder: frontendEncoder([...opening, ...refusals], (event) => framesOf(writer.add(event))) };
+}
+
+/** A refusal of what the client sent. Any other error goes on. */
+function refusalOf(error: unknown): ErrorInfo {
+  if (!(error instanceof TurnlogError) || error.status >= 500) throw error;
+  return { code: error.code, message: error.message };
 }
 
 interface Answered {

@@ -4,6 +4,7 @@ import type { Runner } from "../../agent/runner.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { parseCursor } from "../../conversation/cursor.ts";
 import { callKey, turnKey } from "../../conversation/format.ts";
+import type { Log } from "../../conversation/log.ts";
 import { pendingCallsOf } from "../../conversation/pages.ts";
 import { statusOf } from "../../conversation/state.ts";
 import {
@@ -17,7 +18,7 @@ import {
   UI_HEADERS,
 } from "../../protocols/ai-sdk/chunks.ts";
 import { latestReply, readHistory } from "../../protocols/ai-sdk/history.ts";
-import { answerAll, framesOf, publicStores, runningTurn, submit } from "../../protocols/frontend.ts";
+import { answerAll, framesOf, ignoreConflict, publicStores, runningTurn, submit } from "../../protocols/frontend.ts";
 import { jsonResponse, type RequestOf, SSE_HEADERS } from "../wire.ts";
 import { type Followers, streamTurn } from "./followers.ts";
 
@@ -30,7 +31,13 @@ export function runAiSdk(runner: Runner, followers: Followers, request: RequestO
   const { intent, user, limits } = request;
   return followers.asSender(limits, async () => {
     if (intent.message) {
-      const { turn } = await submit(runner, intent.message, intent, user);
+      // What the client has answered but not yet sent would otherwise be closed as unanswered.
+      const waiting = new Set(pendingCallsOf(log.state).map(({ id }) => id));
+      const owed = intent.answers.filter(({ toolCallId }) => waiting.has(toolCallId));
+      await answerAll(runner, owed, intent.turn, user).catch(ignoreConflict);
+      const isRepeat = intent.mayBeRepeat && hasReplyToGive(log, intent.message.id);
+      const attached = isRepeat ? await execute(runner, "send", intent.message, user).catch(ignoreConflict) : undefined;
+      const { turn } = attached ?? (await submit(runner, intent.message, intent, user));
       return streamTurn(log, turn, turnEncoder([{ type: "start", messageId: replyId(turn) }]), { limits });
     }
     const answers = intent.answers.filter(({ toolCallId }) => log.find(callKey(toolCallId)) !== undefined);
@@ -50,6 +57,16 @@ export function runAiSdk(runner: Runner, followers: Followers, request: RequestO
       { type: "finish", finishReason: "tool-calls" },
     ]);
   });
+}
+
+/** Whether the message's own turn is still to come, or is the latest and has not failed or been cancelled. */
+function hasReplyToGive(log: Log, messageId: string): boolean {
+  if (log.state.queue.some((queued) => queued.messageId === messageId)) return true;
+  const reply = latestReply(log);
+  return (
+    reply?.first.turn === messageId &&
+    !reply.events.some(({ desc }) => desc.type === "Failed" || desc.type === "Cancelled")
+  );
 }
 
 /** The client clears its message and sends no cursor, so the message is replayed from its first turn. */

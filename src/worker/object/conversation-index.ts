@@ -1,17 +1,9 @@
 import { DurableObject } from "cloudflare:workers";
 import { cutToChars } from "../../common/text.ts";
+import type { ConversationList, ListedConversation } from "../../conversation/list.ts";
 import { hasTable } from "./sqlite-journal.ts";
 
 const TITLE_CHARS = 80;
-
-/** One line of an owner's list. `created` is epoch milliseconds. */
-export type ListedConversation = { id: string; title: string; created: number };
-
-/** A page of an owner's conversations, newest first. If there are more, pass `before` to get them. */
-export interface ConversationList {
-  conversations: ListedConversation[];
-  before?: string;
-}
 
 /** The Durable Object binding of `ConversationIndex`. */
 export interface IndexBinding {
