@@ -48,6 +48,9 @@ if (!existsSync(join(root, "node_modules", ".package-lock.json"))) {
 
 const [command, ...args] = process.argv.slice(2);
 const child = spawn(command, args, options);
-for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => child.kill(signal));
+for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => child.kill(signal));
+// A signal to npm alone ends its shell and gets no further, which shows here as a new parent.
+const { ppid } = process;
+if (process.env.npm_lifecycle_event) setInterval(() => process.ppid !== ppid && child.kill("SIGTERM"), 500).unref();
 child.on("error", (error) => fail(`Could not run ${command}: ${error.message}`));
 child.on("exit", (code) => process.exit(code ?? 1));

@@ -1,27 +1,34 @@
 // `npm start`: wrangler's dev server, open without a token while it listens on loopback only.
 import { spawn } from "node:child_process";
-import { existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { parseArgs } from "node:util";
+import { mergeSettings, toEnvFile } from "./dev-settings.js";
 
 const args = process.argv.slice(2);
-const isExposed = args.some((arg) => /^--(ip|remote|tunnel)\b/.test(arg));
-const settings = Object.entries(process.env).filter(([name]) => /^(OPENAI_\w+|API_TOKEN|ALLOWED_ORIGINS)$/.test(name));
+const {
+  ip = "localhost",
+  remote,
+  r,
+  tunnel,
+} = parseArgs({ args, strict: false, options: { ip: { type: "string" } } }).values;
+const isLocal = /^(localhost|127\.[\d.]+|::1)$/.test(ip) && !remote && !r && !tunnel;
+const files = [".env", ".dev.vars"].filter((file) => existsSync(file)).map((file) => readFileSync(file, "utf8"));
+const settings = { ...mergeSettings(files, process.env), LOCAL_DEV: `${isLocal}` };
+if (isLocal && !settings.OPENAI_API_KEY && !settings.OPENAI_BASE_URL) {
+  console.log("Neither OPENAI_API_KEY nor OPENAI_BASE_URL is set, so the rule-based demo model answers.");
+}
 
-// Settings from the shell go through a private file, since anyone on the machine can read a command line.
+// They go through a private file, since anyone on the machine can read a command line.
 const folder = mkdtempSync(join(tmpdir(), "turnlog-"));
 process.on("exit", () => rmSync(folder, { recursive: true, force: true }));
-const fromShell = join(folder, "env");
-writeFileSync(
-  fromShell,
-  settings.map(([name, value]) => `${name}='${value.trim().replaceAll("$", "\\$")}'\n`).join(""),
-);
+const envFile = join(folder, "env");
+writeFileSync(envFile, toEnvFile(settings), { mode: 0o600 });
 
-const files = [".env", ".dev.vars", fromShell].filter(existsSync).flatMap((file) => ["--env-file", file]);
-const open = isExposed ? [] : ["--var", "LOCAL_DEV:true"];
-const child = spawn("wrangler", ["dev", ...files, ...open, ...args], {
+const child = spawn("wrangler", ["dev", "--env-file", envFile, ...args], {
   stdio: "inherit",
   shell: process.platform === "win32",
 });
-for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => child.kill(signal));
+for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => child.kill("SIGTERM"));
 child.on("exit", (code) => process.exit(code ?? 1));

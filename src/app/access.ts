@@ -13,7 +13,10 @@ export function isOpen(c: AppContext<Env>): boolean {
 
 export async function auth(c: AppContext<Env>): Promise<User | undefined> {
   const open = isOpen(c);
-  const noToken = !open && !c.env.API_TOKEN?.trim() && "Set the secret API_TOKEN (npx wrangler secret put API_TOKEN).";
+  const noToken =
+    !open &&
+    !c.env.API_TOKEN?.trim() &&
+    "Set the secret API_TOKEN: `wrangler secret put API_TOKEN`, or locally in .dev.vars.";
   const missing = [noToken, missingModelSetting(c.env)].filter(Boolean);
   if (missing.length > 0) throw new TurnlogError("not_configured", missing.join(" "));
   return open ? { id: c.req.header("X-User-Id") || "local", admin: true } : byToken(c);

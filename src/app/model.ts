@@ -13,7 +13,7 @@ export function hasProvider(env: Env): boolean {
 export function missingModelSetting(env: Env): string | undefined {
   if (!hasProvider(env)) {
     if (env.LOCAL_DEV === "true") return undefined;
-    return "Set the secret OPENAI_API_KEY (npx wrangler secret put OPENAI_API_KEY) or OPENAI_BASE_URL, and OPENAI_MODEL.";
+    return "Set the secret OPENAI_API_KEY (`wrangler secret put OPENAI_API_KEY`) or OPENAI_BASE_URL, and OPENAI_MODEL.";
   }
   if (!env.OPENAI_MODEL?.trim()) return "Set OPENAI_MODEL to the name of the provider's model.";
   return contextWindowOf(env) >= 1_000 ? undefined : "Set OPENAI_CONTEXT_WINDOW to a number of tokens, such as 128000.";

@@ -57,7 +57,7 @@ export function segment(id: string): string {
 export function toClientError(error: unknown): ClientError {
   if (error instanceof ClientError) return error;
   if (error instanceof SyntaxError) return new ClientError("bad_response", "The response is not JSON. Check `url`.");
-  const failure = new ClientError("network", "The server could not be reached.");
+  const failure = new ClientError("network", "The server could not be reached, or does not list this page's origin.");
   failure.cause = error;
   return failure;
 }
@@ -109,7 +109,8 @@ export async function request(options: ClientOptions, path: string, call: Call):
   if (response.ok) return response;
   const { status } = response;
   const refusal = await readJson<{ error?: { code?: string; message?: string } } | null>(response).catch(() => null);
-  const { code = "bad_response", message = `The server answered ${status}.` } = refusal?.error ?? {};
+  const { code = "bad_response", message = `The server answered ${status}.${status === 404 ? " Check `url`." : ""}` } =
+    refusal?.error ?? {};
   throw new ClientError(code, message, status, Number(response.headers.get("Retry-After")) * 1_000 || 0);
 }
 

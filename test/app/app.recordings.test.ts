@@ -1,9 +1,9 @@
-import { readFileSync } from "node:fs";
 import { fetch, type Request } from "miniflare";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { descsOf, streamedText } from "../support/events.ts";
 import { chatAt } from "../support/http.ts";
 import { startProvider } from "../support/provider.ts";
+import { readRecording as read } from "../support/recordings.ts";
 import { AUTH, useShipped } from "./shipped.ts";
 
 interface Expected {
@@ -14,7 +14,6 @@ interface Expected {
   error?: string;
 }
 
-const read = (file: string) => readFileSync(new URL(`../../../shared/streams/${file}`, import.meta.url), "utf8");
 const EXPECTED: Record<string, Expected[]> = JSON.parse(read("expected.json"));
 const CLOSING = "chat-completions/openai-text.chunks.txt";
 

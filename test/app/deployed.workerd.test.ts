@@ -26,7 +26,7 @@ async function useProvider() {
 
 test.each([
   ["nothing", {}, /API_TOKEN.*OPENAI_API_KEY/],
-  ["no token", MODEL, /^Set the secret API_TOKEN \(npx wrangler secret put API_TOKEN\)\.$/],
+  ["no token", MODEL, /^Set the secret API_TOKEN: `wrangler secret put API_TOKEN`, or locally in \.dev\.vars\.$/],
   ["no provider", { API_TOKEN }, /^Set the secret OPENAI_API_KEY/],
   ["no model", { API_TOKEN, OPENAI_API_KEY: "sk-test-key" }, /^Set OPENAI_MODEL/],
   ["a window that is no number", { API_TOKEN, ...MODEL, OPENAI_CONTEXT_WINDOW: "128k" }, /^Set OPENAI_CONTEXT_WINDOW/],

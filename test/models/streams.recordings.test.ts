@@ -1,8 +1,8 @@
-import { readFileSync } from "node:fs";
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
 import { responsesModel } from "../../src/models/responses/index.ts";
+import { readRecording as read } from "../support/recordings.ts";
 import { answering, ask, BASICS, DONE, split } from "./support.ts";
 
 interface Expected {
@@ -13,8 +13,6 @@ interface Expected {
   error?: string;
 }
 
-const STREAMS = new URL("../../../shared/streams/", import.meta.url);
-const read = (file: string) => readFileSync(new URL(file, STREAMS), "utf8");
 const EXPECTED: Record<string, Expected[]> = JSON.parse(read("expected.json"));
 
 /** The response bodies in a file. A file of bare chunks may hold several. */

@@ -1,5 +1,6 @@
 import { getCookie } from "hono/cookie";
 import { decode, verify, verifyWithJwks } from "hono/jwt";
+import { JwtTokenExpired } from "hono/utils/jwt/types";
 import { inTime } from "../../common/async.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import type { User } from "../../events/values.ts";
@@ -74,7 +75,11 @@ export function jwtAuth<Env extends object>(options: JwtAuthOptions<Env>): Auth<
     const [key, iss, aud] = [options.secret ?? options.jwks, options.issuer, options.audience].map((setting) =>
       typeof setting === "function" ? setting(c.env)?.trim() : setting,
     );
-    if (!token || !key || (options.issuer && !iss) || (options.audience && !aud)) return undefined;
+    if (!key || (options.issuer && !iss) || (options.audience && !aud)) {
+      report("auth_unset", { message: "A setting of jwtAuth is not set, so everyone is refused." });
+      return undefined;
+    }
+    if (!token) return undefined;
 
     let claims: Record<string, unknown>;
     try {
@@ -90,9 +95,13 @@ export function jwtAuth<Env extends object>(options: JwtAuthOptions<Env>): Auth<
         : await verify(token, key, { ...checks, alg: options.algorithm ?? "HS256" });
     } catch (error) {
       if (error instanceof TurnlogError) throw error;
+      if (error instanceof JwtTokenExpired)
+        throw new TurnlogError("unauthorized", "Authorization: the token has expired.");
       return undefined;
     }
-    if (typeof claims.sub !== "string" || claims.sub === "" || claims.exp === undefined) return undefined;
+    if (typeof claims.sub !== "string" || claims.sub === "" || claims.exp === undefined) {
+      throw new TurnlogError("unauthorized", "Authorization: the token needs `exp`, and a `sub` that is a string.");
+    }
     return { id: claims.sub, claims, ...options.user?.(claims) };
   };
 }

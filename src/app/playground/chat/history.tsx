@@ -14,7 +14,7 @@ type Commands = { chat: Chat; attempt: Attempt };
 const EVENTS_PER_SHEET = 200;
 
 const ENDINGS: Record<string, string> = {
-  cancelled: "Stopped",
+  cancelled: "Cancelled",
   length: "Cut off at the output limit",
   content_filter: "Cut off by the provider's filter",
   error: "Cut off by an error",
