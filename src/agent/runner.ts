@@ -227,7 +227,9 @@ export class Runner {
       } finally {
         if (this.#run === run) this.#run = undefined;
       }
-      this.moveOn();
+      // After a cancel the provider's connection closes first, and the commit follows when the event loop turns.
+      if (run.ending?.reason === "cancelled") this.advance();
+      else this.moveOn();
     };
     void this.background("turn", drive);
   }

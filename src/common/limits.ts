@@ -14,8 +14,8 @@ export const AGENT_LIMITS = {
   admissionTimeoutMs: 60_000,
   /** For a tool that sets no `timeout`. */
   toolTimeoutMs: 600_000,
-  /** Deltas that follow one another within this time go out as one. */
-  deltaMergeMs: 25,
+  /** The longest that a delta is held, to go out as one with those that follow it. */
+  deltaMergeMs: 50,
   /** How often the model may correct a reply that does not match `output`. */
   maxOutputRepairs: 2,
   maxTurnEndAttempts: 12,

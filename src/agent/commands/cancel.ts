@@ -33,7 +33,8 @@ export function cancel(runner: Runner, { turn: named }: CancelInput): { cancelle
     admission.interrupt?.();
     cancelled.add(admission.id);
   }
-  runner.moveOn();
+  // The commit waits for the event loop to turn, so the provider's connection is closed before the write blocks it.
+  runner.advance();
   return { cancelled: [...cancelled] };
 }
 

@@ -7,8 +7,8 @@ import type { ModelDelta } from "../../models/model.ts";
 type DeltaDesc = Desc<"AssistantMessageDelta" | "ReasoningDelta" | "ToolCallDelta">;
 
 /**
- * Publishes a reply's deltas. The first of each part goes out at once; those that follow within `mergeMs` go out as
- * one, because a frame costs far more than the text in it.
+ * Publishes a reply's deltas. The first of each part goes out at once; the others are held for at most `mergeMs`
+ * and go out as one, because a frame costs far more than the text in it.
  */
 export class DeltaStream {
   readonly #feed: Feed;
@@ -18,7 +18,9 @@ export class DeltaStream {
   #part: string | undefined;
   #held: DeltaDesc | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
-  #sentAt = 0;
+  /** When what is held must be out. */
+  #dueAt = 0;
+  #addedAt = 0;
 
   constructor(feed: Feed, fields: { id: string; turn: string }, mergeMs: number) {
     this.#feed = feed;
@@ -31,18 +33,21 @@ export class DeltaStream {
     const part = call?.id ?? kind;
     const first = part !== this.#part;
     if (content === "" && !(first && call)) return;
-    if (!first && this.#held) {
-      this.#held.content += content;
-      return;
-    }
-    this.flush();
+    const now = Date.now();
+    const nextExpectedAt = now + (now - this.#addedAt);
+    this.#addedAt = now;
+    if (first) this.flush();
     this.#part = part;
-    this.#held = call
-      ? { type: "ToolCallDelta", content, toolCallId: call.id, name: call.name }
-      : { type: kind === "text" ? "AssistantMessageDelta" : "ReasoningDelta", content };
-    const waitMs = first ? 0 : Math.min(this.#mergeMs, this.#sentAt + this.#mergeMs - Date.now());
-    if (waitMs <= 0) this.flush();
-    else this.#timer = setTimeout(() => this.flush(), waitMs);
+    if (this.#held) this.#held.content += content;
+    else {
+      this.#dueAt = now + this.#mergeMs;
+      this.#held = call
+        ? { type: "ToolCallDelta", content, toolCallId: call.id, name: call.name }
+        : { type: kind === "text" ? "AssistantMessageDelta" : "ReasoningDelta", content };
+    }
+    // If the next delta will be too late to join, waiting would only cost a wake for the timer.
+    if (first || nextExpectedAt >= this.#dueAt) this.flush();
+    else this.#timer ??= setTimeout(() => this.flush(), this.#mergeMs);
   }
 
   flush(): void {
@@ -50,8 +55,6 @@ export class DeltaStream {
     if (!desc) return;
     if (this.#timer !== undefined) clearTimeout(this.#timer);
     this.#held = this.#timer = undefined;
-    const event = createEvent(desc, this.#fields);
-    this.#sentAt = event.created;
-    this.#feed.publishDelta(event, desc.content.length);
+    this.#feed.publishDelta(createEvent(desc, this.#fields), desc.content.length);
   }
 }

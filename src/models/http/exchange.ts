@@ -40,14 +40,15 @@ export class Exchange {
     this.#reader = reader;
   }
 
-  async run(request: string): Promise<Ending> {
+  /** `write` makes the request's body, which can be megabytes and so is not kept while the reply streams. */
+  async run(write: () => string): Promise<Ending> {
     const { signal } = this.#sink;
     signal.throwIfAborted();
     const close = (): void => this.#close();
     signal.addEventListener("abort", close);
     try {
       this.#watchdog.allow(this.#patienceMs());
-      await this.#readReply(await this.#open(request));
+      await this.#readReply(await this.#open(write));
       const ending = this.#reader.end();
       await this.#deliver();
       signal.throwIfAborted();
@@ -77,7 +78,8 @@ export class Exchange {
   }
 
   /** Sends the request, and gives the body of a successful response. */
-  async #open(request: string): Promise<BodyText> {
+  async #open(write: () => string): Promise<BodyText> {
+    const request = write();
     const { signal } = this.#connection;
     let response: Response;
     try {

@@ -15,8 +15,14 @@ class Refusal extends Error {
   }
 }
 
+/** What `post` gives the client. */
+type Posted = { method: "post"; path: string; headers: Endpoint["headers"]; body: string; signal: AbortSignal };
+type Built = Awaited<ReturnType<OpenAI["buildRequest"]>>;
+
 /** A client that holds no address, key or timer, and takes nothing from the environment. */
 class SharedClient extends OpenAI {
+  #plain: Built | undefined;
+
   constructor() {
     super({
       apiKey: "unused",
@@ -34,6 +40,15 @@ class SharedClient extends OpenAI {
   protected override async authHeaders(): Promise<undefined> {}
 
   protected override validateHeaders(): void {}
+
+  /** The client's own headers never change and are slow to build, so each request starts from a copy of them. */
+  override async buildRequest(options: Posted): Promise<Built> {
+    this.#plain ??= await super.buildRequest({ method: "post", path: "/" });
+    const { req, timeout } = this.#plain;
+    const headers = new Headers(req.headers);
+    for (const [name, value] of Object.entries(options.headers)) headers.set(name, value);
+    return { url: options.path, timeout, req: { headers, body: options.body, signal: options.signal } };
+  }
 
   override async fetchWithTimeout(url: RequestInfo, init: RequestInit = {}): Promise<Response> {
     const send = (init.signal && fetchers.get(init.signal)) ?? fetch;

@@ -29,7 +29,7 @@ export function providerModel<Options extends ProviderOptions>(api: Api<Options>
       const reply = new Reply(name, sink);
       const exchange = new Exchange(options, endpoint, sink, reply, api.reader(reply, request));
 
-      const { finishReason, data, quoted } = await exchange.run(api.body(request, options, origin));
+      const { finishReason, data, quoted } = await exchange.run(() => api.body(request, options, origin));
       if (!origin || !data) return { finishReason };
       return { finishReason, providerState: { origin, data, ...(quoted ? { quoted } : {}) } };
     },

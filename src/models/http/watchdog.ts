@@ -1,4 +1,5 @@
-import { MAX_TIMER_MS } from "../../common/async.ts";
+/** Looking this often costs less than setting the timer again whenever the deadline comes nearer. */
+const MAX_WAIT_MS = 5000;
 
 /** A deadline that is cheap to put off: its one timer looks at the clock when it fires, and is rarely set again. */
 export class Watchdog {
@@ -31,8 +32,9 @@ export class Watchdog {
   #arm(): void {
     if (this.#stopped) return;
     if (this.#timer !== undefined) clearTimeout(this.#timer);
-    this.#firesAt = this.#deadline;
+    const now = Date.now();
+    this.#firesAt = Math.min(this.#deadline, now + MAX_WAIT_MS);
     const check = (): void => (Date.now() < this.#deadline ? this.#arm() : this.#onExpiry());
-    this.#timer = setTimeout(check, Math.min(this.#deadline - Date.now(), MAX_TIMER_MS));
+    this.#timer = setTimeout(check, this.#firesAt - now);
   }
 }
