@@ -87,6 +87,7 @@ export class Log {
   }
 
   find(key: string): number | undefined {
+    this.closed.throwIfAborted();
     return this.#staged?.keys.get(key) ?? this.journal.find(key);
   }
 

@@ -28,6 +28,9 @@ export async function withRetries<T>(call: () => Promise<T>, isSafe = true): Pro
     try {
       return await call();
     } catch (error) {
+      // A refusal keeps its fields across RPC, but not its class.
+      if (isRecord(error) && error.name === "TurnlogError" && typeof error.code === "string" && isErrorCode(error.code))
+        throw new TurnlogError(error.code, `${error.message}`);
       const transient = isRecord(error) && (error.retryable || error.durableObjectReset) && !error.overloaded;
       if (!transient || !isSafe || attempt === MAX_ATTEMPTS) {
         report("object_unreachable", { cause: describeCause(error) });

@@ -1,6 +1,6 @@
 import { Agent, store, tool } from "turnlog";
 import { scriptedModel, testConversation } from "turnlog/testing";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
 import { descsOf, streamedText, typesOf } from "../support/events.ts";
 import { add, addCall, calling, converse, converseOverHttp, gate, never, simple, stalling } from "./support.ts";
@@ -141,6 +141,28 @@ describe("a turn", () => {
     const deltas = descsOf(events, "AssistantMessageDelta");
     expect(deltas[0].content).toBe("x");
     expect(deltas.length).toBeLessThan(100);
+  });
+
+  test("a steady stream is held for at most deltaMergeMs, and a slow one not at all", async () => {
+    vi.useFakeTimers({ toFake: ["Date"] });
+    onTestFinished(() => void vi.useRealTimers());
+    async function* content(gapMs: number) {
+      for (const letter of "abcdefg") {
+        vi.setSystemTime(Date.now() + gapMs);
+        yield letter;
+      }
+    }
+    const script = [{ content: content(20_000) }, { content: content(60_000) }];
+    const { chat, events } = converse(script, { limits: { deltaMergeMs: 50_000 } });
+    const pieces = () => descsOf(events.splice(0), "AssistantMessageDelta").map(({ content }) => content);
+    await chat.userMessage("steady");
+    expect(pieces()).toEqual(["a", "bcd", "efg"]);
+    await chat.userMessage("slow");
+    expect(pieces()).toEqual([..."abcdefg"]);
+  });
+
+  test.each([".", ".."])("%j is refused as an id, since no URL can name it", async (id) => {
+    await expect(converse([]).chat.send({ id, content: "go" })).rejects.toMatchObject({ code: "invalid_request" });
   });
 
   test("erase aborts the turn, and the agent starts afresh", async () => {

@@ -144,6 +144,8 @@ export function checkId(field: string, id: string, maxChars: number = HTTP_LIMIT
       `${field}: expected 1 to ${maxChars} characters (maxIdChars), none of them a control character.`,
     );
   }
+  if (id === "." || id === "..")
+    throw new TurnlogError("invalid_request", `${field}: "." and ".." cannot be ids, because no URL can name them.`);
   return id;
 }
 

@@ -1,6 +1,6 @@
 // Running a handler, and turning what it gives into a `PostToolCall`.
 import { within } from "../../common/async.ts";
-import { describeCause } from "../../common/error.ts";
+import { describeCause, report } from "../../common/error.ts";
 import { parseBounded, toJsonText } from "../../common/json.ts";
 import type { AgentLimits } from "../../common/limits.ts";
 import { cutToBytes, cutWithMark } from "../../common/text.ts";
@@ -61,7 +61,13 @@ async function invoke(run: Run, { phase, tool, toolCall, params }: Plan, handler
     });
   } catch (error) {
     if (error instanceof ToolError) return { code: "failed", error: error.message };
-    return { code: "failed", error: "Tool failed", cause: describeCause(error) };
+    const cause = describeCause(error);
+    if (!run.ended) {
+      const { owner, conversationId } = run.runner.host;
+      const { name, id } = toolCall;
+      report("tool_failed", { owner, conversationId, turn: run.turnId, tool: name, toolCallId: id, cause });
+    }
+    return { code: "failed", error: "Tool failed", cause };
   } finally {
     running = false;
     run.signal.removeEventListener("abort", abort);

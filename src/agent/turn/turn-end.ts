@@ -43,6 +43,7 @@ export async function deliverTurnEnd(runner: Runner, owed: OwedTurnEnd): Promise
       if (attempt >= maxAttempts) giveUp(describeCause(error));
       else
         report("turn_end_failed", {
+          owner: host.owner,
           conversationId: host.conversationId,
           turn: turnId,
           attempt,

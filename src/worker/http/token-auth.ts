@@ -1,4 +1,4 @@
-import { TurnlogError } from "../../common/error.ts";
+import { report, TurnlogError } from "../../common/error.ts";
 import type { Auth } from "./options.ts";
 
 const utf8 = new TextEncoder();
@@ -16,15 +16,18 @@ export function bearerToken(header: string | undefined): string | undefined {
  * auth: tokenAuth((env) => env.API_TOKEN)
  */
 export function tokenAuth<Env extends object>(
-  secret: (env: Env) => string | undefined,
+  secret: string | ((env: Env) => string | undefined),
   options: { owner?: string } = {},
 ): Auth<Env> {
   return (c) => {
     // A secret that was piped into wrangler ends in a newline.
-    const expected = utf8.encode(secret(c.env)?.trim() ?? "");
-    const given = utf8.encode(bearerToken(c.req.header("Authorization")) ?? "");
-    if (expected.length === 0 || given.length !== expected.length || !crypto.subtle.timingSafeEqual(given, expected))
+    const expected = utf8.encode((typeof secret === "function" ? secret(c.env) : secret)?.trim() ?? "");
+    if (expected.length === 0) {
+      report("auth_unset", { message: "The secret of tokenAuth is not set, so everyone is refused." });
       return undefined;
+    }
+    const given = utf8.encode(bearerToken(c.req.header("Authorization")) ?? "");
+    if (given.length !== expected.length || !crypto.subtle.timingSafeEqual(given, expected)) return undefined;
     const id = c.req.header("X-User-Id") || options.owner;
     if (!id)
       throw new TurnlogError(

@@ -1,8 +1,12 @@
+import { describeCause, report } from "../../common/error.ts";
+import { cutToChars } from "../../common/text.ts";
 import type { Follower } from "../../conversation/follower.ts";
 import type { Encoder } from "../../protocols/encoder.ts";
 import { HEARTBEAT, SSE_HEADERS, type StreamLimits } from "../wire.ts";
 
 const utf8 = new TextEncoder();
+/** Larger text goes out in slices, so that a slow reader is seen to make progress and no event is copied whole. */
+const MAX_WRITE_CHARS = 64 * 1024;
 
 export interface Stream {
   response: Response;
@@ -29,16 +33,27 @@ export function openStream(follower: Follower, encoder: Encoder, limits: StreamL
     else probe();
   }, limits.heartbeatMs);
 
+  const write = async (text: string): Promise<void> => {
+    for (let rest = text; rest !== ""; ) {
+      const slice = cutToChars(rest, MAX_WRITE_CHARS);
+      rest = rest.slice(slice.length);
+      writingSince = Date.now();
+      await writer.write(utf8.encode(slice));
+      writingSince = undefined;
+    }
+  };
+
   const pump = async (): Promise<void> => {
     for (;;) {
       let text = comment ? HEARTBEAT : "";
       comment = false;
-      for (const frame of follower.take()) text += encoder.frame(frame);
-      if (text !== "") {
-        writingSince = Date.now();
-        await writer.write(utf8.encode(text));
-        writingSince = undefined;
+      for (const frame of follower.take()) {
+        text += encoder.frame(frame);
+        if (text.length < MAX_WRITE_CHARS) continue;
+        await write(text);
+        text = "";
       }
+      await write(text);
       if (follower.ended || (follower.caughtUp && isOver?.())) return;
       if (!comment) await follower.ready();
     }
@@ -52,7 +67,11 @@ export function openStream(follower: Follower, encoder: Encoder, limits: StreamL
   };
   const done = Promise.race([pump(), stalled.promise]).then(
     () => finish(true),
-    () => finish(false),
+    (error: unknown) => {
+      // A write that fails or stalls only means that the client has gone.
+      if (writingSince === undefined) report("stream_failed", { cause: describeCause(error) });
+      return finish(false);
+    },
   );
   return { response: new Response(readable, { headers: { ...SSE_HEADERS, ...encoder.headers } }), done, probe };
 }

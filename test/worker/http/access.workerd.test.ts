@@ -169,9 +169,10 @@ describe("tokenAuth", () => {
     (authorization) => expectRefusal(server.send("GET", "/token/chat", { authorization, ...named }), 401),
   );
 
-  test.each(["", "undefined"])("with an unset secret refuses %j", (token) =>
-    expectRefusal(server.send("GET", "/token-unset/chat", { ...bearer(token), ...named }), 401),
-  );
+  test.each(["", "undefined"])("with an unset secret refuses %j, and logs why", async (token) => {
+    await expectRefusal(server.send("GET", "/token-unset/chat", { ...bearer(token), ...named }), 401);
+    await expect.poll(() => server.worker.logs.join()).toContain("The secret of tokenAuth is not set");
+  });
 });
 
 describe("jwtAuth", () => {

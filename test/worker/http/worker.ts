@@ -104,7 +104,7 @@ const CONFIGURATIONS = {
   impatient: { ...main, limits: { heartbeatMs: 30, stalledFollowerMs: 200, maxFollowers: 1 } },
   limited: { ...main, limit: (_, user) => (user.id === "binding" ? { success: false } : user.id === "welcome") },
   token: { ...main, auth: tokenAuth(() => "the-token\n") },
-  "token-owner": { ...main, auth: tokenAuth(() => "the-token", { owner: "fixed" }) },
+  "token-owner": { ...main, auth: tokenAuth("the-token", { owner: "fixed" }) },
   "token-unset": { ...main, auth: tokenAuth((env) => env.UNSET) },
   jwt: { ...main, auth: jwtAuth({ secret: () => "the-secret", cookie: "session" }) },
   "jwt-claims": { ...main, auth: jwtAuth({ secret: "the-secret", header: "X-Assertion", user: fromClaims }) },

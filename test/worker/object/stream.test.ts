@@ -1,0 +1,58 @@
+// How a stream treats its reader over time, which needs a clock that the test sets.
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { HTTP_LIMITS } from "../../../src/common/limits.ts";
+import { Follower } from "../../../src/conversation/follower.ts";
+import { MemoryJournal } from "../../../src/conversation/journal.ts";
+import { Log } from "../../../src/conversation/log.ts";
+import { publicEncoder } from "../../../src/protocols/native.ts";
+import { openStream } from "../../../src/worker/object/stream.ts";
+
+const logged = vi.fn();
+
+beforeEach(() => {
+  vi.useFakeTimers();
+  vi.stubGlobal("IdentityTransformStream", TransformStream);
+  vi.spyOn(console, "error").mockImplementation(logged.mockReset());
+});
+afterEach(() => {
+  vi.useRealTimers();
+  vi.unstubAllGlobals();
+  vi.restoreAllMocks();
+});
+
+async function streamOf(content: string, encoder = publicEncoder) {
+  const log = new Log(new MemoryJournal(), { committed() {}, broke() {} });
+  log.stage({ type: "UserMessage", content });
+  await log.commit();
+  return openStream(new Follower(log, {}), encoder, HTTP_LIMITS, () => true);
+}
+
+test("a slow but steady reader gets a large event whole", async () => {
+  const content = "a😀".repeat(300_000);
+  const { response, done } = await streamOf(content);
+  const chunks = [];
+  for await (const chunk of response.body) {
+    chunks.push(chunk);
+    await vi.advanceTimersByTimeAsync(HTTP_LIMITS.stalledFollowerMs / 2);
+  }
+  expect(await done).toBe(true);
+  expect(Math.max(...chunks.map(({ length }) => length))).toBeLessThan(200_000);
+  expect(Buffer.concat(chunks).toString().includes(content)).toBe(true);
+});
+
+test("a reader that stalls or hangs up is dropped without a log line", async () => {
+  const [stalled, gone] = [await streamOf("Hi"), await streamOf("Hi")];
+  await gone.response.body.cancel();
+  await vi.advanceTimersByTimeAsync(2 * HTTP_LIMITS.stalledFollowerMs);
+  expect([await stalled.done, await gone.done]).toEqual([false, false]);
+  expect(logged).not.toHaveBeenCalled();
+});
+
+test("a fault in making the frames is logged", async () => {
+  const { done } = await streamOf("Hi", { frame: () => JSON.parse("{") });
+  expect(await done).toBe(false);
+  expect(JSON.parse(logged.mock.lastCall[0])).toEqual({
+    event: "turnlog.stream_failed",
+    cause: expect.stringContaining("SyntaxError"),
+  });
+});
