@@ -1,5 +1,6 @@
 import { parseArgs } from "node:util";
 import { systems } from "./systems.ts";
+import { paths } from "./wide/paths.ts";
 import { workloads } from "./workloads.ts";
 
 const measures = ["cpu", "usage", "bundle", "cancel", "crowd"].map((id) => ({ id }));
@@ -11,6 +12,7 @@ const help = `Usage: npm run bench -- [flags]
   --workloads ${ids(workloads)}
   --measures  ${ids(measures)} (with --workloads, the default is cpu,usage)
   --rounds N  rounds of each workload, and of cancels
+  --wide [ID] time turnlog's other paths, each at two sizes, and its memory; or only those named
   --profile   print turnlog's busiest functions for each workload, and measure nothing
   --report    print the tables and draw the chart again from bench/results.json
 
@@ -31,19 +33,23 @@ function parse() {
   const [text, flag] = [{ type: "string" }, { type: "boolean" }] as const;
   const lists = { systems: text, workloads: text, measures: text };
   try {
-    return parseArgs({ options: { ...lists, rounds: text, profile: flag, report: flag, help: flag } }).values;
+    return parseArgs({
+      options: { ...lists, rounds: text, wide: flag, profile: flag, report: flag, help: flag },
+      allowPositionals: true,
+    });
   } catch (error) {
     return refuse(error instanceof Error ? error.message : String(error));
   }
 }
 
-const values = parse();
+const { values, positionals } = parse();
 if (values.help) {
   console.log(help);
   process.exit(0);
 }
 if (values.rounds !== undefined && !/^[1-9]\d*$/.test(values.rounds))
   refuse("--rounds must be a whole number above 0.");
+if (positionals.length > 0 && !values.wide) refuse(`"${positionals[0]}" is not a flag.`);
 
 /** What the command line asks for. */
 export const flags = {
@@ -53,6 +59,7 @@ export const flags = {
     pick("measures", measures, values.measures ?? (values.workloads && "cpu,usage")).map(({ id }) => id),
   ),
   rounds: values.rounds === undefined ? undefined : Number(values.rounds),
+  wide: values.wide && pick("wide", paths, positionals.join(",") || undefined),
   profile: values.profile,
   report: values.report,
   whole: Object.keys(values).length === 0,

@@ -11,9 +11,10 @@ import { measureCrowd } from "./measure/crowd.ts";
 import { profile } from "./measure/profile.ts";
 import { measureUsage } from "./measure/usage.ts";
 import { chart } from "./report/chart.ts";
-import { profileTable, tables } from "./report/tables.ts";
+import { profileTable, tables, wideTables } from "./report/tables.ts";
 import { emptyResults, type Results } from "./results.ts";
 import type { System } from "./systems.ts";
+import { measurePath, type WideRow } from "./wide/measure.ts";
 import type { Workload } from "./workloads.ts";
 
 const resultsFile = new URL("results.json", import.meta.url);
@@ -100,7 +101,15 @@ async function profileAll(): Promise<void> {
 // Exiting is what stops the workerd processes and removes their files.
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 
-if (flags.profile) {
+if (flags.wide) {
+  const { code } = await bundle("wide");
+  const rows: WideRow[] = [];
+  for (const path of flags.wide) {
+    progress(path.id);
+    rows.push(await measurePath(path, code, flags.rounds ?? path.rounds ?? 7));
+  }
+  console.log(wideTables(rows));
+} else if (flags.profile) {
   await profileAll();
 } else {
   const results: Results = flags.report ? JSON.parse(readFileSync(resultsFile, "utf8")) : await measureAll();

@@ -22,6 +22,7 @@ function readRequest(messages: Message[]): { script: Script; step: number } {
   const scripts = messages.filter(({ role }) => role === "user").map((message): Script => JSON.parse(textOf(message)));
   const script = scripts.pop();
   assert(script, "The request has no user message");
+  if (script.contextWindow) return { script, step: 0 };
   assert.equal(scripts.length, script.earlierTurns, "The history has the wrong number of turns");
   const replies = messages.filter(({ role }) => role === "assistant").map(textOf);
   assert.deepEqual(
@@ -34,13 +35,32 @@ function readRequest(messages: Message[]): { script: Script; step: number } {
   return { script, step: sums.length };
 }
 
+/** Node joins the writes of one tick, so each waits for the next and leaves in a packet of its own. */
+function writeEvent(response: ServerResponse, event: object): Promise<void> {
+  response.write(`data: ${JSON.stringify(event)}\n\n`);
+  return setImmediate();
+}
+
+/** A reply of text in the Responses API. */
+async function streamResponses(response: ServerResponse, script: Script, inputTokens: number): Promise<void> {
+  const deltas = deltasOf(script);
+  const item = { type: "message", id: `msg_${script.tag}`, role: "assistant", content: [] };
+  const whole = { ...item, content: [{ type: "output_text", text: deltas.join("") }] };
+  const usage = { input_tokens: inputTokens, output_tokens: script.deltas };
+  const events = [
+    { type: "response.output_item.added", output_index: 0, item },
+    ...deltas.map((delta) => ({ type: "response.output_text.delta", output_index: 0, item_id: item.id, delta })),
+    { type: "response.output_item.done", output_index: 0, item: whole },
+    { type: "response.completed", response: { status: "completed", output: [whole], usage } },
+  ];
+  response.writeHead(200, { "content-type": "text/event-stream" });
+  for (const event of events) await writeEvent(response, event);
+  response.end();
+}
+
 async function stream(response: ServerResponse, script: Script, step: number, inputTokens: number): Promise<void> {
   const head = { id: `chatcmpl-${script.tag}`, object: "chat.completion.chunk", created: 1, model: "bench" };
-  // Node joins the writes of one tick, so each waits for the next and leaves in a packet of its own.
-  const write = (chunk: object): Promise<void> => {
-    response.write(`data: ${JSON.stringify({ ...head, ...chunk })}\n\n`);
-    return setImmediate();
-  };
+  const write = (chunk: object): Promise<void> => writeEvent(response, { ...head, ...chunk });
   const send = (delta: object, finish_reason: string | null = null): Promise<void> =>
     write({ choices: [{ index: 0, delta, finish_reason }] });
 
@@ -70,9 +90,11 @@ async function stream(response: ServerResponse, script: Script, step: number, in
 const server = createServer({ keepAliveTimeout: 0 }, async (request, response) => {
   try {
     const body = await text(request);
-    const { script, step } = readRequest(JSON.parse(body).messages);
+    const { messages, input } = JSON.parse(body);
+    const { script, step } = readRequest(messages ?? input);
+    const inputTokens = Math.ceil(body.length / 4);
     response.on("close", () => response.writableEnded || providerEvents.emit(`close ${script.tag}`));
-    await stream(response, script, step, Math.ceil(body.length / 4));
+    await (input ? streamResponses(response, script, inputTokens) : stream(response, script, step, inputTokens));
   } catch (error) {
     console.error("The provider refused a request:", error);
     response.writeHead(400).end();
@@ -82,5 +104,5 @@ await once(server.listen({ host: "127.0.0.1", port: 0, backlog: 4096 }).unref(),
 const address = server.address();
 assert(typeof address === "object" && address);
 
-/** The base URL of the one Chat Completions server that every system calls. */
+/** The base URL of the one provider that every system calls. */
 export const providerUrl = `http://127.0.0.1:${address.port}/v1`;

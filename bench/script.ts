@@ -7,6 +7,8 @@ export interface Reply {
   toolSteps?: number;
   /** Stop halfway until the provider is told to go on. */
   pause?: boolean;
+  /** Makes the agent of `workers/wide.ts` prune to fit, so the provider takes any history. */
+  contextWindow?: number;
 }
 
 /** A user message is a script as JSON, so the provider needs no state to answer it. */

@@ -20,15 +20,18 @@ export interface WorkerdOptions {
   /** Run the code inside `workers/meter.js`. */
   metered?: boolean;
   inspector?: boolean;
+  /** A limit on V8's old space, past which the process dies. Local workerd sets none of its own. */
+  heapMb?: number;
 }
 
 // Objects are never evicted: closing a database ten seconds on would land in some other turn's figure.
 // The Agents SDK imports `cloudflare:email`, whose class workerd expects its host to supply. No turn uses it.
-function config({ hasObject, metered }: WorkerdOptions): string {
+function config({ hasObject, metered, heapMb }: WorkerdOptions): string {
   const modules = [...(metered ? ["meter.js"] : []), "app.js"];
   const object = '(className = "Chat", uniqueKey = "chat", enableSql = true, preventEviction = true)';
   return `using Workerd = import "/workerd/workerd.capnp";
 const config :Workerd.Config = (
+  v8Flags = [${heapMb ? `"--max-old-space-size=${heapMb}"` : ""}],
   sockets = [(name = "http", address = "127.0.0.1:0", http = (), service = "app")],
   extensions = [(modules = [
     (name = "cloudflare-internal:email", internal = true, esModule = "export default { EmailMessage: class {} };")
@@ -97,8 +100,10 @@ export class Workerd {
     return this.#threads("schedstat").reduce((sum, line) => sum + Number.parseInt(line, 10), 0) / 1e6;
   }
 
-  residentKb(): number {
-    return Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${this.#pid}/status`, "utf8"))?.[1]);
+  /** Resident memory now, or at its highest so far. */
+  residentKb(when: "now" | "peak" = "now"): number {
+    const line = when === "now" ? /VmRSS:\s*(\d+)/ : /VmHWM:\s*(\d+)/;
+    return Number(line.exec(readFileSync(`/proc/${this.#pid}/status`, "utf8"))?.[1]);
   }
 
   /** Waits until the process has done nothing for `quietMs`, and no thread waits for a core or the disk. */

@@ -92,9 +92,10 @@ export const workloads: Workload[] = [
   {
     id: "long",
     title: "1,000 deltas over 20 s",
-    rounds: 1,
+    rounds: 3,
     actionsPerRound: 1,
     slow: true,
+    target: { timesLess: 4 },
     prepare: secondTurn({ deltas: 1000, gapMs: 20 }),
   },
 ];

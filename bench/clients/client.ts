@@ -20,10 +20,21 @@ export async function postForFrames<Frame>(
   onFrame: (frame: Frame) => void,
 ): Promise<void> {
   const headers = { "content-type": "application/json", accept: "text/event-stream", ...init.headers };
-  const response = await fetch(url, { ...init, method: "POST", headers, body: JSON.stringify(body) });
-  if (!response.ok || !response.body) assert.fail(`${url} gave ${response.status}: ${await response.text()}`);
+  await readFrames(await fetch(url, { ...init, method: "POST", headers, body: JSON.stringify(body) }), onFrame);
+}
+
+/** Passes on each frame of an SSE response, until it ends or `isDone` says so. */
+export async function readFrames<Frame>(
+  response: Response,
+  onFrame: (frame: Frame) => void,
+  isDone?: () => boolean,
+): Promise<void> {
+  if (!response.ok || !response.body) assert.fail(`${response.url} gave ${response.status}: ${await response.text()}`);
   const parser = createParser({ onEvent: ({ data }) => data === "[DONE]" || onFrame(JSON.parse(data)) });
-  for await (const text of response.body.pipeThrough(new TextDecoderStream())) parser.feed(text);
+  for await (const text of response.body.pipeThrough(new TextDecoderStream())) {
+    parser.feed(text);
+    if (isDone?.()) return;
+  }
 }
 
 export function openSocket(url: string): Promise<WebSocket> {

@@ -6,7 +6,7 @@ interface Frame {
   desc: { type: string; content?: string; reason?: string };
 }
 
-const headers = { authorization: `Bearer ${apiToken}`, "x-user-id": "bench" };
+export const headers = { authorization: `Bearer ${apiToken}`, "x-user-id": "bench" };
 
 export function turnlogClient(origin: string, id: string): Client {
   const url = `${origin}/chat/${id}`;

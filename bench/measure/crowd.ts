@@ -3,6 +3,7 @@ import type { App } from "../app.ts";
 import { inspect } from "../inspector.ts";
 import { providerEvents } from "../provider.ts";
 import type { Crowd } from "../results.ts";
+import { liveHeapKb } from "./heap.ts";
 
 const conversations = 500;
 
@@ -13,16 +14,10 @@ const conversations = 500;
 export async function measureCrowd(app: App): Promise<Crowd> {
   await app.warmUp();
   const inspector = await inspect(app.workerd.inspectorUrl);
-  async function memory(): Promise<{ heapKb: number; residentKb: number }> {
-    await app.workerd.settle(50);
-    const collected = inspector("HeapProfiler.collectGarbage");
-    // workerd collects only once it has run something more, so give it a turn after the request has arrived.
-    await inspector("Runtime.getHeapUsage");
-    await app.conversation("nudge").turn({ deltas: 1 });
-    await collected;
-    const { usedSize } = await inspector<{ usedSize: number }>("Runtime.getHeapUsage");
-    return { heapKb: usedSize / 1024, residentKb: app.workerd.residentKb() };
-  }
+  const memory = async (): Promise<{ heapKb: number; residentKb: number }> => ({
+    heapKb: await liveHeapKb(app, inspector),
+    residentKb: app.workerd.residentKb(),
+  });
 
   const before = await memory();
   const turns: Promise<void>[] = [];

@@ -1,6 +1,7 @@
 import type { SelfTime } from "../measure/profile.ts";
 import type { Results, WorkloadResult } from "../results.ts";
 import { type SystemId, systems } from "../systems.ts";
+import type { WideRow } from "../wide/measure.ts";
 import { costOfMillion } from "./cost.ts";
 import { figure } from "./format.ts";
 
@@ -121,6 +122,24 @@ export function tables(results: Results): string {
   ]
     .filter(Boolean)
     .join("\n");
+}
+
+/** The wide paths as Markdown: their CPU, and what some of them say of memory. */
+export function wideTables(rows: WideRow[]): string {
+  const cpu = rows.map(({ title, small, large }) => [
+    title,
+    ...[small, large].flatMap(({ size, cpuMs }) => [figure(size), figure(cpuMs)]),
+    `${figure(large.cpuMs / small.cpuMs)}×`,
+  ]);
+  const memory = rows.flatMap(({ small, large }) =>
+    Object.keys(small.memory).map((title) => [
+      title,
+      ...[small, large].flatMap(({ size, memory }) => [figure(size), figure(memory[title])]),
+    ]),
+  );
+  const tables = [markdown(["Path", "Size", "CPU, ms", "Size", "CPU, ms", "Growth"], cpu)];
+  if (memory.length > 0) tables.push(markdown(["Memory", "Size", "Used", "Size", "Used"], memory));
+  return tables.join("\n");
 }
 
 /** The top of a profile as Markdown. */
