@@ -7,7 +7,7 @@ import type { App } from "../app.ts";
 import { inspect } from "../inspector.ts";
 import { liveHeapKb } from "../measure/heap.ts";
 import { providerEvents } from "../provider.ts";
-import { evict, filled, follow, frontendTurn, newId, textOf, turnWith, wake } from "./requests.ts";
+import { erase, evict, filled, follow, frontendTurn, newId, textOf, turnWith, wake } from "./requests.ts";
 
 export interface Path {
   id: string;
@@ -119,20 +119,24 @@ export const paths: Path[] = [
     title: "a message with an image: bytes",
     sizes: [800_000, 8_000_000],
     async prepare(app, size) {
+      // No object hibernates here, so the rounds' images would add up.
+      await erase(app, "image");
       const fields = image(size);
-      return () => turnWith(app, newId(), { deltas: 20 }, fields);
+      return () => turnWith(app, "image", { deltas: 20 }, fields);
     },
     async memory(app, size) {
       const inspector = await inspect(app.workerd.inspectorUrl);
       const heapKb = await liveHeapKb(app, inspector);
       const residentKb = app.workerd.residentKb();
-      const turn = turnWith(app, newId(), { deltas: 20, pause: true }, image(size));
+      const turn = turnWith(app, "image", { deltas: 20, pause: true }, image(size));
       while (providerEvents.listenerCount("resume") === 0) await setTimeout(10);
       const duringKb = await liveHeapKb(app, inspector);
       providerEvents.emit("resume");
       await turn;
+      const afterKb = await liveHeapKb(app, inspector);
       return {
         "live heap during the reply, MB: bytes in the message": (duringKb - heapKb) / 1024,
+        "live heap after the turn, MB: bytes in the message": (afterKb - heapKb) / 1024,
         "peak growth of the process, MB: bytes in the message": (app.workerd.residentKb("peak") - residentKb) / 1024,
       };
     },

@@ -12,6 +12,10 @@ export function request(app: App, path: string, method = "GET"): Promise<Respons
   return fetch(`${app.workerd.url}/chat/${path}`, { method, headers });
 }
 
+export async function erase(app: App, id: string): Promise<void> {
+  assert((await request(app, id, "DELETE")).ok);
+}
+
 export async function evict(app: App, id: string): Promise<void> {
   assert.equal((await request(app, `${id}/evict`, "POST")).status, 204);
 }

@@ -1,4 +1,4 @@
-import { within } from "../common/async.ts";
+import { inTime, within } from "../common/async.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { clone } from "../common/json.ts";
 import { AGENT_LIMITS, type AgentLimits, CUT_SHORT_GRACE_MS, MAX_RESTARTS } from "../common/limits.ts";
@@ -69,7 +69,9 @@ export class Runner {
   }
 
   loadAgent(): Promise<Definition> {
-    this.#loading ??= (async () => this.adopt(await this.host.loadAgent()))().catch((error: unknown) => {
+    const load = async (): Promise<Definition> =>
+      this.adopt(await inTime(this.host.loadAgent(), AGENT_LIMITS.admissionTimeoutMs, "createAgent"));
+    this.#loading ??= load().catch((error: unknown) => {
       this.#loading = undefined;
       throw error;
     });

@@ -338,6 +338,22 @@ describe("the external queue", () => {
 });
 
 describe("mistakes in set-up", () => {
+  test("a createAgent that hangs fails the turn that it was to resume, and is called again for the next", async () => {
+    const model = scriptedModel([stalling("Half"), "Back."]);
+    const createAgent = vi.fn(async () => new Agent({ model }));
+    const chat = testConversation(createAgent);
+    await chat.send({ id: "m1", content: "go" });
+    await expect.poll(() => model.requests).toHaveLength(1);
+    createAgent.mockReturnValueOnce(never);
+    vi.useFakeTimers();
+    onTestFinished(() => void vi.useRealTimers());
+    chat.restart();
+    await vi.advanceTimersByTimeAsync(61_000);
+    vi.useRealTimers();
+    expect(await chat.result("m1")).toMatchObject({ reason: "failed" });
+    expect(await chat.userMessage("again")).toMatchObject({ content: "Back." });
+  });
+
   const model = scriptedModel([]);
   const named = { name: "a", description: "", handler() {} };
   test.each([

@@ -31,7 +31,7 @@ export async function deliverTurnEnd(runner: Runner, owed: OwedTurnEnd): Promise
   const scope = new Scope(runner, turnId, owed.user, messageOfTurn(log, owed));
   const phase = new Phase(scope);
   try {
-    const { hooks, limits } = await inTime(runner.loadAgent(), runner.limits.turnEndTimeoutMs, "createAgent");
+    const { hooks, limits } = await runner.loadAgent();
     const result = await resultOf(log, turnId);
     await inTime(hooks.run("turnEnd", phase, { result }), limits.turnEndTimeoutMs, "onTurnEnd");
     scope.close();

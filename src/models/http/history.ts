@@ -7,8 +7,10 @@ import { parseJson } from "./values.ts";
 const BRIDGE: AssistantMessage = { role: "assistant", content: "(I have the tool results.)", toolCalls: [] };
 const ALPHABET = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 const MAX_NAME_CHARS = 64;
+/** A larger message is serialized again for each request: its copy would double what a conversation holds in memory. */
+const MAX_CACHED_CHARS = 256 * 1024;
 
-/** Serializes histories for one API, in an order that strict providers accept, and each message only once. */
+/** Serializes histories for one API, in an order that strict providers accept, and most messages only once. */
 export class HistoryWriter<Style extends object> {
   readonly #cache = new WeakMap<ModelMessage, { styleKey: string; json: string }>();
   readonly #toItems: (message: ModelMessage, style: Style) => object[];
@@ -36,7 +38,7 @@ export class HistoryWriter<Style extends object> {
     const cached = this.#cache.get(message);
     if (cached?.styleKey === styleKey) return cached.json;
     const json = this.#toItems(message, style).map(toWireJson).join(",");
-    this.#cache.set(message, { styleKey, json });
+    if (json.length <= MAX_CACHED_CHARS) this.#cache.set(message, { styleKey, json });
     return json;
   }
 }
