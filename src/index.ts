@@ -3,7 +3,6 @@ export { Agent, type Bundle } from "./agent/agent.ts";
 export { type InputGuardrailOptions, inputGuardrail } from "./agent/bundles/input-guardrail.ts";
 export { summarizeWith } from "./agent/bundles/summarize.ts";
 export { type TokenBudgetOptions, tokenBudget } from "./agent/bundles/token-budget.ts";
-export type { Receipt } from "./agent/commands/admissions.ts";
 export type {
   AnswerInput,
   CancelInput,
@@ -37,7 +36,7 @@ export type { AgentLimits } from "./common/limits.ts";
 export type { Message, PendingCall, QueuedMessage } from "./conversation/messages.ts";
 export type { ModelMessage } from "./conversation/model-message.ts";
 export type { ConversationState, EventPage } from "./conversation/pages.ts";
-export type { TurnResult } from "./conversation/result.ts";
+export type { Receipt, TurnResult } from "./conversation/result.ts";
 export type { Status } from "./conversation/state.ts";
 export { createEvent, isCancellation, isIncoming, isStarting, isStopping } from "./events/event.ts";
 export { ExternalEventQueue } from "./events/external-queue.ts";

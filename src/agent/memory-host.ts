@@ -3,7 +3,7 @@ import type { Journal } from "../conversation/journal.ts";
 import type { Definition } from "./definition/definition.ts";
 import { Runner } from "./runner.ts";
 
-export interface MemoryOptions {
+interface MemoryOptions {
   journal: Journal;
   owner: string;
   conversationId: string;

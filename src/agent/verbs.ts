@@ -1,9 +1,8 @@
 import type { Json } from "../common/json.ts";
 import { HTTP_LIMITS } from "../common/limits.ts";
 import type { ConversationState, EventPage } from "../conversation/pages.ts";
-import type { TurnResult } from "../conversation/result.ts";
+import type { Receipt, TurnResult } from "../conversation/result.ts";
 import type { User } from "../events/values.ts";
-import type { Receipt } from "./commands/admissions.ts";
 import type { Input, Output, Transport, Verb } from "./commands/execute.ts";
 import {
   AnswerInput,

@@ -1,6 +1,6 @@
 import type { Json } from "../common/json.ts";
-import type { PendingCall } from "../conversation/messages.ts";
 import type { ConversationState, EventPage } from "../conversation/pages.ts";
+import type { Receipt } from "../conversation/result.ts";
 import type { AgentEvent } from "../events/schema.ts";
 import type { Payload } from "../events/values.ts";
 import { Follower } from "./follower.ts";
@@ -13,14 +13,6 @@ export type OutgoingMessage = Payload & { id?: string };
 /** `approved` for an approval; `result` or `error` for a dynamic call. */
 export type Answer =
   { approved: boolean; comment?: string; params?: Record<string, Json> } | { result: Json } | { error: string };
-
-/** Says that a command is stored. What it leads to arrives in the view. */
-export interface Receipt {
-  /** The turn that it started, joined or repeats. */
-  turn: string;
-  /** After an answer that was not the last: the calls that still wait. */
-  pendingCalls?: PendingCall[];
-}
 
 /**
  * One conversation. It is connected while it has a listener, and commands work either way. No function needs `this`.

@@ -13,7 +13,7 @@ export interface Frame {
   cursor: string;
 }
 
-export interface FollowOptions {
+interface FollowOptions {
   /** Default: the start. */
   after?: string | number;
   /** Only this turn, up to its stopping event. */

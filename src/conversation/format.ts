@@ -52,7 +52,7 @@ export function decode<T>({ version, text }: Stored): T {
 }
 
 /** The commit that holds event `seq`. */
-export function readCommit(journal: Journal, seq: number): Batch | undefined {
+function readCommit(journal: Journal, seq: number): Batch | undefined {
   const stored = journal.commitAt(seq);
   if (!stored) return undefined;
   const events = decode<Row[]>(stored);

@@ -8,7 +8,7 @@ import type { Journal } from "./journal.ts";
 import { emptyState, type State } from "./state.ts";
 
 /** Where a new event belongs. */
-export interface Placement {
+interface Placement {
   turn?: string;
   id?: string;
   /** An id under which this position can be found again. */
@@ -17,7 +17,7 @@ export interface Placement {
   payloadAt?: number;
 }
 
-export interface LogObserver {
+interface LogObserver {
   /** Called in the same tick as the write, so that what it writes is part of the same transaction. */
   committed(wroteSnapshot: boolean): void;
   /** The journal failed. What is in memory may be ahead of it, so the observer must close the log. */

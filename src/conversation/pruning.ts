@@ -8,7 +8,7 @@ const TARGET_SHARE = 0.6;
 /** A result is not cut to less than this: it becomes a placeholder. */
 const MIN_KEPT_CHARS = 200;
 
-export interface Size {
+interface Size {
   tokens: number;
   chars: number;
 }

@@ -7,6 +7,14 @@ import { Follower } from "./follower.ts";
 import type { Log } from "./log.ts";
 import { type PendingCall, pendingCallOf } from "./messages.ts";
 
+/** What accepting a command gives. */
+export interface Receipt {
+  /** The turn that it started, joined or repeats. */
+  turn: string;
+  /** After an answer that was not the last: the calls that still wait. `turn` is then the turn that asked. */
+  pendingCalls?: PendingCall[];
+}
+
 /** How a turn ended. */
 export interface TurnResult<Output = Json> {
   turn: string;

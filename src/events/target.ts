@@ -3,7 +3,7 @@ import { createEvent } from "./event.ts";
 import type { AgentEvent, EventDesc } from "./schema.ts";
 
 /** Receives events one at a time. The next is not delivered until a returned promise settles. */
-export type EventListener = (event: AgentEvent) => unknown;
+type EventListener = (event: AgentEvent) => unknown;
 
 /** What registering a hook or a listener gives. */
 export interface Registration {

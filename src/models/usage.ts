@@ -1,7 +1,7 @@
 import type { Usage } from "../events/values.ts";
 
 /** What is known of one request. The estimates are made only if they are needed. */
-export interface Spending {
+interface Spending {
   model: string;
   reported: Usage | undefined;
   /** The report covers the whole reply: the reply came to its end, or nothing has streamed since the report. */

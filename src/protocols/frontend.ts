@@ -1,6 +1,5 @@
 // What the AI SDK and AG-UI mappings share. Both clients send their whole history; only what is new becomes a command.
 import type * as z from "zod";
-import type { Receipt } from "../agent/commands/admissions.ts";
 import { execute, type Input } from "../agent/commands/execute.ts";
 import type { MessageInput } from "../agent/commands/inputs.ts";
 import { describeIssues } from "../agent/definition/schema.ts";
@@ -8,6 +7,7 @@ import type { Runner } from "../agent/runner.ts";
 import { TurnlogError } from "../common/error.ts";
 import type { Json } from "../common/json.ts";
 import { turnKey } from "../conversation/format.ts";
+import type { Receipt } from "../conversation/result.ts";
 import { isDue, type State } from "../conversation/state.ts";
 import { publicView } from "../events/privacy.ts";
 import type { AgentEvent } from "../events/schema.ts";

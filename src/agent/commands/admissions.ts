@@ -3,16 +3,7 @@ import { TurnlogError } from "../../common/error.ts";
 import { digest } from "../../common/json.ts";
 import { eventsAfter, turnKey } from "../../conversation/format.ts";
 import type { Log } from "../../conversation/log.ts";
-import type { PendingCall } from "../../conversation/messages.ts";
 import type { Queued } from "../../conversation/state.ts";
-
-/** What accepting a command gives. */
-export interface Receipt {
-  /** The turn that it started, joined or repeats. */
-  turn: string;
-  /** After an answer that was not the last: the calls that still wait. `turn` is then the turn that asked. */
-  pendingCalls?: PendingCall[];
-}
 
 /** A command that may start a turn, from its arrival until it is stored or refused. */
 export interface Admission {

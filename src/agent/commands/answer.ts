@@ -5,13 +5,13 @@ import { digest } from "../../common/json.ts";
 import { callKey, eventsAfter, turnKey } from "../../conversation/format.ts";
 import type { Log } from "../../conversation/log.ts";
 import { pendingCallsOf } from "../../conversation/pages.ts";
+import type { Receipt } from "../../conversation/result.ts";
 import type { Desc } from "../../events/schema.ts";
 import type { User } from "../../events/values.ts";
 import type { Runner } from "../runner.ts";
 import { parseParams } from "../turn/call-plan.ts";
 import { Phase } from "../turn/phase.ts";
 import { Scope } from "../turn/scope.ts";
-import type { Receipt } from "./admissions.ts";
 import type { AnswerInput } from "./inputs.ts";
 
 /** Answers do not wait in line with messages, so a slow `canAnswer` holds up nothing but its own request. */

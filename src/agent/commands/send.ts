@@ -2,6 +2,7 @@
 import { TurnlogError } from "../../common/error.ts";
 import { byteLength } from "../../common/text.ts";
 import { payloadOf, turnKey } from "../../conversation/format.ts";
+import type { Receipt } from "../../conversation/result.ts";
 import { isDue, type Queued } from "../../conversation/state.ts";
 import type { Desc } from "../../events/schema.ts";
 import type { Payload, User } from "../../events/values.ts";
@@ -9,7 +10,7 @@ import type { Runner } from "../runner.ts";
 import { closeCalls } from "../turn/ending.ts";
 import { Phase } from "../turn/phase.ts";
 import { Scope } from "../turn/scope.ts";
-import { type Admission, judgeRepeat, type Receipt } from "./admissions.ts";
+import { type Admission, judgeRepeat } from "./admissions.ts";
 import { withdraw } from "./cancel.ts";
 import { epochMs, type MessageInput } from "./inputs.ts";
 import { type Screened, screen, sizeProblem } from "./screen.ts";

@@ -56,7 +56,7 @@ export interface CallPayload {
   approval?: Approval;
 }
 
-export interface OutcomePayload extends CallPayload {
+interface OutcomePayload extends CallPayload {
   /** Missing if the model named a tool that there is not. */
   tool: Tool | undefined;
   result?: unknown;

@@ -12,7 +12,7 @@ import type { Run } from "./run.ts";
 
 export type Outcome = { result: unknown } | CallError;
 
-export type Verdict =
+type Verdict =
   { run: Exclude<Tool["handler"], "dynamic"> } | { wait: Desc<"ToolCallPending">["kind"] } | { outcome: Outcome };
 
 /** A call with its phase open. `toolCall` has the arguments as edits and hooks left them. */

@@ -59,7 +59,7 @@ export class StreamError extends Error {
 }
 
 /** Something that went wrong, in the provider's words. */
-export interface Failure {
+interface Failure {
   /** Parsed JSON, or text. */
   body: Json;
   /** Absent for an error inside a 200. */

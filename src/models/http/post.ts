@@ -19,7 +19,10 @@ class Refusal extends Error {
 type Posted = { method: "post"; path: string; headers: Endpoint["headers"]; body: string; signal: AbortSignal };
 type Built = Awaited<ReturnType<OpenAI["buildRequest"]>>;
 
-/** A client that holds no address, key or timer, and takes nothing from the environment. */
+/**
+ * A client that holds no address, key or timer, and takes nothing from the environment. It overrides members that a
+ * minor release may change, so package.json names one version of `openai`.
+ */
 class SharedClient extends OpenAI {
   #plain: Built | undefined;
 

@@ -27,7 +27,7 @@ export function toolWriter(shape: (tool: ToolSpec) => object): (tools: readonly 
 }
 
 /** The parts of a request's body. The history and the tools are JSON already. */
-export interface BodyParts {
+interface BodyParts {
   fields: Record<string, unknown>;
   /** The user's `settings.body`. It wins over `fields`, adds to the tools, and cannot replace the history. */
   extra: Record<string, unknown> | undefined;

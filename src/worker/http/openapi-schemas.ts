@@ -1,6 +1,5 @@
 // The bodies that the OpenAPI document names. A response's schema is checked against its type by the compiler.
 import * as z from "zod";
-import type { Receipt } from "../../agent/commands/admissions.ts";
 import {
   AnswerInput,
   CancelInput,
@@ -11,7 +10,7 @@ import {
 } from "../../agent/commands/inputs.ts";
 import type { ConversationList } from "../../conversation/list.ts";
 import type { ConversationState, EventPage } from "../../conversation/pages.ts";
-import type { TurnResult } from "../../conversation/result.ts";
+import type { Receipt, TurnResult } from "../../conversation/result.ts";
 import { AgentEvent } from "../../events/schema.ts";
 import { ErrorInfo, FinishReason, JsonValue, Payload, ToolCall, Usage } from "../../events/values.ts";
 import { AgUiInput } from "../../protocols/ag-ui/request.ts";

@@ -1,10 +1,11 @@
 // The object's side of the AG-UI route.
-import type { Receipt } from "../../agent/commands/admissions.ts";
+
 import { execute } from "../../agent/commands/execute.ts";
 import type { Runner } from "../../agent/runner.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { type Json, toJsonText } from "../../common/json.ts";
 import { turnKey } from "../../conversation/format.ts";
+import type { Receipt } from "../../conversation/result.ts";
 import type { Call } from "../../conversation/state.ts";
 import type { ErrorInfo, User } from "../../events/values.ts";
 import { approvalOf, bringsNews, type RunIntent } from "../../protocols/ag-ui/request.ts";
