@@ -83,7 +83,7 @@ test("Stop keeps the text so far and hangs up on the provider", async () => {
   await shows(page, "running", "Hello", "So far");
   await click(page, "Stop");
   await shows(page, "idle", "Hello", "So far");
-  await page.getByText("Cancelled", { exact: true }).waitFor();
+  await page.getByRole("log", { name: "Messages" }).getByText("Cancelled", { exact: true }).waitFor();
   await eventually(() => provider.requests.at(-1).aborted).toBe(true);
 });
 
