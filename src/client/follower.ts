@@ -1,5 +1,5 @@
 import { createParser } from "eventsource-parser";
-import type { ConversationState, EventPage } from "../conversation/pages.ts";
+import type { ConversationState } from "../conversation/pages.ts";
 import type { AgentEvent } from "../events/schema.ts";
 import {
   backOff,
@@ -114,7 +114,7 @@ export class Follower {
         });
         return new Response(body?.pipeThrough(listening));
       };
-      await (this.#cursor === undefined ? this.#load(get, signal) : this.#checkNotErased(get));
+      if (this.#cursor === undefined) await this.#load(get, signal);
       await this.#stream(get, signal);
       return new ClientError("network", "The stream ended.");
     } catch (error) {
@@ -133,15 +133,6 @@ export class Follower {
     this.#cursor = state.cursor;
     this.view = viewOf(state, "connecting");
     this.update({});
-  }
-
-  /** A conversation that was erased and has since grown past the cursor would resume as if nothing had happened. */
-  async #checkNotErased(get: Get): Promise<void> {
-    const known = this.view.messages.at(-1);
-    if (!known) return;
-    const call = { query: { after: known.seq - 1, limit: 1 } };
-    const { events } = await readJson<EventPage>(await get("/events", call));
-    if (events[0]?.created !== known.created) throw new ClientError("gone", "The conversation was erased.", GONE);
   }
 
   async #stream(get: Get, signal: AbortSignal): Promise<void> {

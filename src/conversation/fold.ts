@@ -8,6 +8,8 @@ import { applyToWindow, rewind } from "./window.ts";
 /** The `cause` of a `StepRetried` that a wake commits. */
 export const RESTART = "restart";
 
+const MARK_CHARS = 6;
+
 /**
  * Folds one event into the state, in place. The outcome depends on the events alone: `journal` only lets a
  * `Rewound` look at earlier ones again.
@@ -16,6 +18,7 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
   const { desc, seq } = event;
   const { turn, loaded } = state;
   state.seq = seq;
+  state.mark ||= event.id.slice(0, MARK_CHARS);
   applyToWindow(state.window, event);
 
   switch (desc.type) {

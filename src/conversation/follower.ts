@@ -43,7 +43,7 @@ export class Follower implements Subscriber {
   constructor(log: Log, { after = 0, turn }: FollowOptions) {
     log.closed.throwIfAborted();
     this.#log = log;
-    this.#position = parseCursor(after, log.state.seq);
+    this.#position = parseCursor(after, log.state);
     if (turn !== undefined) {
       this.#filter = new TurnFilter(log, turn, this.#position.seq);
       this.#position.seq = Math.max(this.#position.seq, this.#filter.afterSeq);
@@ -61,7 +61,7 @@ export class Follower implements Subscriber {
   }
 
   get cursor(): string {
-    return formatCursor(this.#position);
+    return formatCursor(this.#log.state, this.#position);
   }
 
   /** The frames that are ready, at most about a page. There may be none even though it is not caught up. */

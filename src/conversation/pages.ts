@@ -5,7 +5,7 @@ import { publicView } from "../events/privacy.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import { addUsage } from "../events/usage.ts";
 import type { ErrorInfo, Usage } from "../events/values.ts";
-import { parseCursor } from "./cursor.ts";
+import { formatCursor, parseCursor } from "./cursor.ts";
 import { commitsAfter, visibleCommitsBefore } from "./format.ts";
 import type { Log } from "./log.ts";
 import {
@@ -70,7 +70,7 @@ export function readState(log: Log, options: PageOptions & { before?: string | n
     queued: state.queue.filter(({ kind }) => kind !== "diagnostics" || options.private).map(queuedMessageOf),
     stores: Object.fromEntries(stores.map(([name, { value }]) => [name, value])),
     usage: addUsage(state.usage, state.turn?.usage),
-    cursor: `${state.seq}`,
+    cursor: formatCursor(state, state),
   };
 }
 
@@ -79,7 +79,7 @@ function readMessages(
   before: string | number | undefined,
   limit: number,
 ): Pick<ConversationState, "messages" | "before"> {
-  let nextSeq = before === undefined ? log.state.seq : parseCursor(before, log.state.seq, "before").seq - 1;
+  let nextSeq = before === undefined ? log.state.seq : parseCursor(before, log.state, "before").seq - 1;
   const messages: Message[] = [];
   let chars = 0;
   const page = (more: boolean): ReturnType<typeof readMessages> => ({
@@ -103,11 +103,15 @@ function readMessages(
 export function readEvents(log: Log, options: PageOptions & { after?: string | number; turn?: string }): EventPage {
   const { journal, state } = log;
   const { after = 0, turn, limit = MAX_PAGE_ITEMS } = options;
-  let { seq } = parseCursor(after, state.seq);
+  let { seq } = parseCursor(after, state);
   const filter = turn === undefined ? undefined : new TurnFilter(log, turn, seq);
   seq = Math.max(seq, filter?.afterSeq ?? 0);
   const events: StoredEvent[] = [];
-  const page = (): EventPage => ({ events, cursor: `${seq}`, more: seq < state.seq && !filter?.ended });
+  const page = (): EventPage => ({
+    events,
+    cursor: formatCursor(state, { seq }),
+    more: seq < state.seq && !filter?.ended,
+  });
   let chars = 0;
   for (const commit of commitsAfter(journal, seq)) {
     for (const event of commit.events) {

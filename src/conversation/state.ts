@@ -56,6 +56,8 @@ export interface OwedTurnEnd {
 
 export interface State {
   seq: number;
+  /** From the first event's id. It tells this log's cursors from those of an erased one under the same name. */
+  mark: string;
   window: Window;
   queue: Queued[];
   turn?: Turn;
@@ -80,6 +82,7 @@ export type Status = "idle" | "running" | "waiting";
 export function emptyState(): State {
   return {
     seq: 0,
+    mark: "",
     window: emptyWindow(),
     queue: [],
     calls: [],

@@ -177,6 +177,16 @@ describe("a turn", () => {
     expect(typesOf((await agent.readEvents({ private: true })).events)).toContain("ToolAdded");
   });
 
+  test("a cursor from before an erasure is gone, however long the new log has grown", async () => {
+    const { chat } = converse(() => "ok");
+    await chat.userMessage("old");
+    const { cursor } = await chat.state();
+    expect(await chat.readEvents({ after: cursor })).toEqual({ events: [], cursor, more: false });
+    await chat.erase();
+    for (const content of "ab") await chat.userMessage(content);
+    await expect(chat.readEvents({ after: cursor })).rejects.toMatchObject({ status: 410 });
+  });
+
   test("a full queue refuses, but never the message that would get it moving", async () => {
     const { chat } = converse([stalling("…")], { limits: { maxQueuedMessages: 2, maxQueuedBytes: 100 } });
     await expect(chat.notify("é".repeat(50))).rejects.toThrow("maxQueuedBytes");

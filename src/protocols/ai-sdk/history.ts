@@ -64,7 +64,7 @@ export function readHistory(
   void log.commit();
   const { seq } = log.state;
   const messages: UiMessage[] = [];
-  let oldest = before === undefined ? seq + 1 : parseCursor(before, seq, "before").seq;
+  let oldest = before === undefined ? seq + 1 : parseCursor(before, log.state, "before").seq;
   let chars = 0;
   for (const span of spansBefore(log, oldest - 1)) {
     if (messages.length >= limit || chars > MAX_PAGE_CHARS)

@@ -79,7 +79,7 @@ export class Call<Env extends object = object> {
     // An EventSource keeps its address when it reconnects, so the header is the newer of the two.
     const header = this.c.req.header("Last-Event-ID");
     const after = header || this.c.req.query("after") || undefined;
-    if (after !== undefined) parseCursor(after, Number.POSITIVE_INFINITY, header ? "Last-Event-ID" : "after");
+    if (after !== undefined) parseCursor(after, undefined, header ? "Last-Event-ID" : "after");
     return { after, private: this.private, limits: { maxFollowers, heartbeatMs, stalledFollowerMs } };
   }
 

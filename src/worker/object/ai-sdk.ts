@@ -2,7 +2,7 @@
 import { execute } from "../../agent/commands/execute.ts";
 import type { Runner } from "../../agent/runner.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { parseCursor } from "../../conversation/cursor.ts";
+import { formatCursor, parseCursor } from "../../conversation/cursor.ts";
 import { callKey, turnKey } from "../../conversation/format.ts";
 import type { Log } from "../../conversation/log.ts";
 import { pendingCallsOf } from "../../conversation/pages.ts";
@@ -77,7 +77,7 @@ export async function resumeAiSdk(
 ): Promise<Response> {
   const { log } = runner;
   runner.advance();
-  const seenSeq = after === undefined ? Infinity : parseCursor(after, log.state.seq).seq;
+  const seenSeq = after === undefined ? Infinity : parseCursor(after, log.state).seq;
   const turn = runningTurn(log.state);
   const isOwed = turn !== undefined || pendingCallsOf(log.state).some(({ kind }) => kind === "dynamic");
   // A message that is only about to start has no reply yet.
@@ -103,7 +103,7 @@ export async function aiSdkHistory(runner: Runner, { query }: RequestOf<"ai-sdk-
   runner.advance();
   const { state } = log;
   const status = statusOf(state, Date.now());
-  const page = { status, ...readHistory(log, query), stores: publicStores(state), cursor: `${state.seq}` };
+  const page = { status, ...readHistory(log, query), stores: publicStores(state), cursor: formatCursor(state, state) };
   await log.durable();
   return jsonResponse(page);
 }

@@ -52,7 +52,7 @@ async function runTurn(runner: Runner, followers: Followers, request: RequestOf<
   const { verb, input, user, reply, after, limits } = request;
   if (reply === "receipt") return jsonResponse(await execute(runner, verb, input, user), 202);
   // A bad cursor is refused before anything is stored.
-  if (after !== undefined) parseCursor(after, log.state.seq, "Last-Event-ID");
+  if (after !== undefined) parseCursor(after, log.state, "Last-Event-ID");
   return followers.asSender(limits, async () => {
     const receipt = await execute(runner, verb, input, user);
     if (receipt.pendingCalls) return jsonResponse(receipt, 202);

@@ -88,7 +88,7 @@ test("a turn with a tool streams its events in order, as frames that EventSource
     ...["StoreChanged", "TokenCounted", "AssistantMessageDelta", "AssistantMessage", "PostConversation"],
   ]);
   expect(streamedText(events)).toBe("a\n\ndata: b\r\n");
-  expect(await raw).toMatch(/^(:\n\n|id: [\d.]+\ndata: \{.*\}\n\n)+$/);
+  expect(await raw).toMatch(/^(:\n\n|id: [\w.-]+\ndata: \{.*\}\n\n)+$/);
 });
 
 test("a client that hangs up in mid-reply finds the whole answer later, from one model call", async () => {

@@ -25,7 +25,7 @@ describe("a conversation stored in format 1", () => {
   test("reads as it did when it was written, from its snapshot or without it", async () => {
     const chat = await stored();
     expect(await stateOf(chat)).toMatchObject(fixture.state);
-    expect(await chat.log()).toHaveLength(Number(fixture.state.cursor));
+    expect(await chat.log()).toHaveLength(Number.parseInt(fixture.state.cursor, 10));
 
     expect(await chat.probe("sql", "DELETE FROM turnlog_log WHERE id < 1024 RETURNING id")).toHaveLength(1);
     await chat.probe("reset");

@@ -49,7 +49,7 @@ async function readPast(chat: Chat, lastSeq: number): Promise<AgentEvent[]> {
     for (let after = Math.max(0, lastSeq - PAST_EVENTS); after < lastSeq; ) {
       const page = await chat.readEvents({ after, limit: PAST_EVENTS });
       events.push(...page.events.filter(({ seq }) => seq <= lastSeq));
-      after = page.more ? Number(page.cursor) : lastSeq;
+      after = page.more ? Number.parseInt(page.cursor, 10) : lastSeq;
     }
   } catch (error) {
     // The live events are still worth showing.
