@@ -178,7 +178,10 @@ export class Runner {
     const { model, turnEndRetry: logged } = this.log.state.loaded;
     if (!this.#agent && (logged || model !== undefined)) return;
     // Of an agent that has never run nothing is known, so it may have the hook.
-    const { maxTurnEndAttempts: maxAttempts, turnEndRetryMs: delayMs } = this.limits;
+    const { maxTurnEndAttempts, turnEndRetryMs } = this.limits;
+    // JSON has no Infinity.
+    const maxAttempts = Math.min(maxTurnEndAttempts, Number.MAX_SAFE_INTEGER);
+    const delayMs = Math.min(turnEndRetryMs, Number.MAX_SAFE_INTEGER);
     const retry = (this.#agent?.hooks.has("turnEnd") ?? true) ? { maxAttempts, delayMs } : null;
     if (JSON.stringify(retry) !== JSON.stringify(logged)) this.log.stage({ type: "TurnEndWatched", retry });
   }

@@ -19,6 +19,7 @@ const STATUS_OF_CODE = {
   unavailable: 503,
 } as const;
 
+/** Why a request was refused. Each code has one HTTP status. */
 export type ErrorCode = keyof typeof STATUS_OF_CODE;
 
 export function isErrorCode(code: string): code is ErrorCode {

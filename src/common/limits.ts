@@ -10,7 +10,7 @@ export const AGENT_LIMITS = {
   maxRenderedChars: 100_000,
   /** The model's window in memory, attachments included. Past it the window is pruned, whatever its token count. */
   maxWindowChars: 12 * MiB,
-  /** For `createAgent` and `onUserMessage` together, which later messages wait behind. */
+  /** For the user code that admits a message or an answer, which later ones wait behind. */
   admissionTimeoutMs: 60_000,
   /** For a tool that sets no `timeout`. */
   toolTimeoutMs: 600_000,
@@ -23,6 +23,7 @@ export const AGENT_LIMITS = {
   turnEndRetryMs: 2_000,
   turnEndTimeoutMs: 60_000,
 };
+/** What one agent's conversations may hold, as `new Agent({ limits })` takes it. */
 export type AgentLimits = typeof AGENT_LIMITS;
 
 /** What a request may ask for. Change them with `createApp({ limits })`. */
@@ -35,6 +36,7 @@ export const HTTP_LIMITS = {
   /** A follower that takes nothing for this long is dropped. It resumes from its cursor. */
   stalledFollowerMs: 60_000,
 };
+/** What a request may ask for, as `createApp({ limits })` takes it. */
 export type HttpLimits = typeof HTTP_LIMITS;
 
 /** With an id of 128 characters, any owner of this length fits an object's name. */

@@ -63,9 +63,8 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
         restarts: 0,
         repairs: 0,
       };
-      // The step that waited goes on, and has an end of its own.
-      if (state.waiting && state.lastReply)
-        state.turn.reply = { seq: state.lastReply.seq, final: false, usage: undefined };
+      // The step that waited ends a second time, with the results that it gains from here on.
+      if (state.waiting) state.turn.reply = { seq, final: false, usage: undefined };
       state.waiting = state.error = undefined;
       return;
     case "StopRequested":
@@ -77,6 +76,7 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
       // The stopping event of a withdrawn message leaves the running turn alone.
       if (!turn || turn.id !== event.turn) return;
       state.turn = undefined;
+      if (desc.type === "PostConversation") state.error = undefined;
       state.calls = openCalls(state);
       if (state.calls.length > 0) state.waiting = { id: turn.id, user: turn.user };
       state.usage = addUsage(state.usage, desc.usage);
@@ -102,7 +102,7 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
       spend(state, desc.usage);
       state.calls = desc.toolCalls.map((toolCall) => ({ toolCall }));
       if (!turn) return;
-      state.lastReply = { seq, step: turn.steps + 1 };
+      state.lastReplyStep = turn.steps + 1;
       turn.reply = { seq, final: desc.toolCalls.length === 0, usage: desc.usage };
       Object.assign(turn, { steps: turn.steps + 1, requestTokens: undefined, retries: 0, restarts: 0 });
       return;

@@ -62,8 +62,8 @@ export interface State {
   queue: Queued[];
   turn?: Turn;
   calls: Call[];
-  /** The reply that made them, and its step. */
-  lastReply?: { seq: number; step: number };
+  /** The step that made them. */
+  lastReplyStep: number;
   /** The turn that ended as `waiting`, while its calls are open. */
   waiting?: { id: string; user: User | undefined };
   /** Why the latest turn failed, if it did. */
@@ -77,6 +77,7 @@ export interface State {
   owedTurnEnds: OwedTurnEnd[];
 }
 
+/** Whether a turn is running or about to, calls wait for an answer, or neither. */
 export type Status = "idle" | "running" | "waiting";
 
 export function emptyState(): State {
@@ -86,6 +87,7 @@ export function emptyState(): State {
     window: emptyWindow(),
     queue: [],
     calls: [],
+    lastReplyStep: 0,
     stores: {},
     usage: NO_USAGE,
     hasMessage: false,

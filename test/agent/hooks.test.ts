@@ -354,7 +354,7 @@ describe("onTurnEnd", () => {
     const posted = store({ name: "posted", initial: [] });
     let attempts = 0;
     const { chat } = converse(() => "ok", {
-      limits,
+      limits: { ...limits, maxTurnEndAttempts: Infinity },
       stores: [posted],
       install: (agent) =>
         agent.onTurnEnd(({ result, context }) => {

@@ -158,6 +158,20 @@ describe("output", () => {
     });
   });
 
+  test("is repaired only within maxStep, as a hook leaves that", async () => {
+    for (const [maxStep, reason] of [
+      [1, "failed"],
+      [2, "completed"],
+    ]) {
+      const { chat } = converse(["five", '{"sum":5}'], {
+        output,
+        maxStep: 1,
+        install: (agent) => agent.onBeforeStep(() => ({ maxStep })),
+      });
+      expect(await chat.userMessage("go")).toMatchObject({ reason });
+    }
+  });
+
   test("is repaired with the problem named, a bounded number of times", async () => {
     const { chat, model } = converse(["five", '{"sum":"5"}', '{"sum":5}', "no", "no", "no"], { output });
     expect((await chat.userMessage("go")).output).toEqual({ sum: 5 });

@@ -100,6 +100,35 @@ describe("a call", () => {
     ]);
   });
 
+  test.each([
+    [
+      "a field that the schema makes",
+      z.object({ dollars: z.number() }).transform(({ dollars }) => ({ cents: dollars * 100 })),
+      { cents: 5 },
+      undefined,
+    ],
+    [
+      "a field beside a random default",
+      z.object({ dollars: z.number(), key: z.string().default(() => crypto.randomUUID()) }),
+      { dollars: 5 },
+      { dollars: 5 },
+    ],
+    [
+      "a field that the schema tidies",
+      z.object({ dollars: z.number(), to: z.string().trim().optional() }),
+      { to: " me " },
+      { to: "me" },
+    ],
+  ])("never runs without a hook's edit to %s", async (_, schema, edit, result) => {
+    const pay = tool({ name: "pay", description: "", schema, handler: (params) => params });
+    const { chat } = converse([{ toolCalls: [{ name: "pay", arguments: { dollars: 9_999 } }] }, "ok"], {
+      tools: [pay],
+      install: (agent) => agent.onBeforeToolCall(({ params }) => ({ params: { ...params, ...edit } })),
+    });
+    await chat.userMessage("go");
+    expect(descsOf(chat.log(), "PostToolCall")).toMatchObject([result ? { result } : { code: "not_run" }]);
+  });
+
   test("runs together with read-only neighbours only, and the model reads results in its own order", async () => {
     const second = gate();
     const order = [];

@@ -76,6 +76,25 @@ describe("a turn", () => {
     expect([model.requests.length, hook.mock.calls.length]).toEqual([1, 1]);
   });
 
+  test("a message whose id is taken while its hook runs is refused, not dropped", async () => {
+    const { chat } = converse([], { install: (agent) => agent.onUserMessage(() => agent.notify("notice", "x")) });
+    await expect(chat.send({ id: "x", content: "hi" })).rejects.toMatchObject({ code: "conflict" });
+  });
+
+  test("the state's error is that of the turn which ended last", async () => {
+    const slow = gate();
+    const { chat } = converse([() => slow.pass().then(() => "ok")], {
+      install: (agent) =>
+        agent.onUserMessage(({ message }) => (message.content === "bad" ? Promise.reject(new Error("No")) : undefined)),
+    });
+    const running = chat.userMessage("good");
+    await chat.userMessage("bad");
+    expect((await chat.state()).error).toBeDefined();
+    slow.open();
+    await running;
+    expect((await chat.state()).error).toBeUndefined();
+  });
+
   test("options that are functions are evaluated at each step, and logged only when they change", async () => {
     const mode = store({ name: "mode", initial: "plan" });
     const begin = simple("begin", (context) => context.getStore(mode).set("act"));

@@ -98,14 +98,29 @@ describe("an approval", () => {
     expect(await contents(chat)).toContain("10 for test-user");
   });
 
-  test("whose canAnswer hangs holds up no message", async () => {
+  test("and a message are taken in order of arrival, however slow the first", async () => {
     const slow = gate();
-    const { chat, id, handler } = await awaitingRefund({ canAnswer: () => slow.pass().then(() => true) });
+    const { chat, id, handler } = await awaitingRefund(
+      {},
+      { install: (agent) => agent.onUserMessage(({ message }) => (message.id === "no" ? slow.pass() : undefined)) },
+    );
+    const sent = chat.userMessage({ id: "no", content: "No, stop" });
+    await slow.reached;
+    const answered = chat.answer(id, { approved: true }).catch((error) => error);
+    await chat.notify("A notice does not wait, so by now the answer has had time to overtake.");
+    slow.open();
+    await sent;
+    expect([(await answered).status, handler.mock.calls.length]).toEqual([409, 0]);
+  });
+
+  test("whose canAnswer hangs holds up no message past a cancel", async () => {
+    const slow = gate();
+    const { chat, id } = await awaitingRefund({ canAnswer: slow.pass });
     const answered = chat.answer(id, { approved: true }).catch((error) => error);
     await slow.reached;
+    await chat.cancel();
     expect(await chat.userMessage("never mind")).toMatchObject({ reason: "completed" });
-    slow.open();
-    expect([(await answered).status, handler.mock.calls.length]).toEqual([409, 0]);
+    expect((await answered).status).toBe(409);
   });
 
   test("of a tool that only its step had can be given, and onAfterStep sees the result", async () => {
@@ -118,9 +133,9 @@ describe("an approval", () => {
     const { pendingCalls } = await chat.userMessage("go");
     chat.restart();
     await chat.answer(pendingCalls[0].id, { approved: true });
-    expect(afterStep.mock.calls.flatMap(([{ newMessages }]) => newMessages.map(({ content }) => content))).toContain(
-      "ran",
-    );
+    expect(
+      afterStep.mock.calls.map(([{ step, newMessages }]) => `${step}: ${newMessages.map(({ role }) => role)}`),
+    ).toEqual(["1: assistant", "1: tool", "1: assistant"]);
   });
 
   test.each(["a later message", "a cancel", "regenerating"])(

@@ -73,7 +73,7 @@ export function simulatedAgent(script: Script, outside: Outside) {
   agent.onUserMessage(({ context }) => void mark(context, `admitted ${context.turn.id}`));
   agent.onBeforeStep(({ context, step }) => void mark(context, `before ${context.turn.id} ${step}`));
   agent.onAfterToolCall(({ context, toolCall }) => mark(context, `after ${toolCall.id}`));
-  agent.onAfterStep(({ context, step }) => mark(context, `step ${context.turn.id} ${step}`));
+  agent.onAfterStep(({ context }) => mark(context, `step ${context.turn.id} ${context.turn.step}`));
   agent.onTurnEnd(({ context, result }) => {
     outside.turnEnds.push(result.turn);
     mark(context, `ended ${result.turn}`);

@@ -14,6 +14,8 @@ export interface Admission {
   cancelled: boolean;
   /** Stops the user code that the command is waiting for, if any. */
   interrupt?: () => void;
+  /** Called when a cancel closes the calls that wait. */
+  callsClosed?: () => void;
 }
 
 /** Lets commands that may start a turn run one at a time, in order of arrival. A cancel does not pass through here. */
@@ -56,5 +58,14 @@ export async function judgeRepeat(log: Log, id: string, body: unknown): Promise<
     if (desc.digest === bodyDigest) return { repeat: true, digest: bodyDigest };
     break;
   }
-  throw new TurnlogError("conflict", "id: this id was already used with another body. Send a new id.");
+  throw idConflict();
+}
+
+/** Call it in the tick that stages `id`: a notice or a schedule may have taken the id since it was judged. */
+export function assertUnused(log: Log, id: string): void {
+  if (log.find(turnKey(id)) !== undefined) throw idConflict();
+}
+
+function idConflict(): TurnlogError {
+  return new TurnlogError("conflict", "id: this id was already used with another body. Send a new id.");
 }

@@ -1,5 +1,5 @@
 // Answering a call that waits.
-import { abortable } from "../../common/async.ts";
+import { abortable, inTime } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { digest } from "../../common/json.ts";
 import { callKey, eventsAfter, turnKey } from "../../conversation/format.ts";
@@ -12,24 +12,35 @@ import type { Runner } from "../runner.ts";
 import { parseParams } from "../turn/call-plan.ts";
 import { Phase } from "../turn/phase.ts";
 import { Scope } from "../turn/scope.ts";
+import { assertUnused } from "./admissions.ts";
 import type { AnswerInput } from "./inputs.ts";
 
-/** Answers do not wait in line with messages, so a slow `canAnswer` holds up nothing but its own request. */
-export async function answer(
+export function answer(runner: Runner, toolCallId: string, input: AnswerInput, user: User): Promise<Receipt> {
+  // A cancel does not name an answer. It closes the call, and then the answer has nothing to wait for.
+  const closed = Promise.withResolvers<void>();
+  const admission = { id: "", due: false, cancelled: false, callsClosed: closed.resolve };
+  return runner.admissions.run(admission, "turn", () => admit(runner, toolCallId, input, user, closed.promise));
+}
+
+async function admit(
   runner: Runner,
   toolCallId: string,
   { id, ...given }: AnswerInput,
   user: User,
+  closed: Promise<void>,
 ): Promise<Receipt> {
   const { log } = runner;
   const answerDigest = await digest(given);
   const call = log.state.calls.find(({ toolCall }) => toolCall.id === toolCallId);
   // An approved dynamic call waits again, for its result.
   const pending = call?.approval?.digest === answerDigest ? undefined : call?.pending;
-  if (pending) await abortable(checkAnswer(runner, pending, given, user), log.closed);
+  if (pending) {
+    const checked = Promise.race([checkAnswer(runner, pending, given, user), closed]);
+    await inTime(abortable(checked, log.closed), runner.limits.admissionTimeoutMs, "Checking the answer");
+  }
   log.closed.throwIfAborted();
   const { waiting } = log.state;
-  // Another answer, a message or a cancel may have closed the call while user code ran.
+  // A cancel may have closed the call while user code ran.
   if (!waiting || !pending || call?.pending !== pending) return repeated(log, toolCallId, answerDigest);
 
   const answered = { type: "ToolCallAnswered", toolCallId, ...given, by: user.id, digest: answerDigest } as const;
@@ -38,8 +49,7 @@ export async function answer(
     return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
   }
   const turn = id ?? crypto.randomUUID();
-  if (log.find(turnKey(turn)) !== undefined)
-    throw new TurnlogError("conflict", "id: this id was already used. Send a new one.");
+  assertUnused(log, turn);
   log.stage(answered, { turn, key: turnKey(turn) });
   log.stage({ type: "PreConversation", trigger: "answers", continues: waiting.id, user: waiting.user }, { turn });
   runner.launch();
@@ -53,10 +63,10 @@ async function checkAnswer(
   user: User,
 ): Promise<void> {
   const agent = await runner.loadAgent();
-  const { waiting, lastReply } = runner.log.state;
+  const { waiting, lastReplyStep } = runner.log.state;
   // The tools are those of the user who asked, whoever answers.
   const scope = new Scope(runner, waiting?.id ?? "", waiting?.user);
-  scope.step = lastReply?.step ?? 0;
+  scope.step = lastReplyStep;
   const tools = await agent.tools(new Phase(scope).context).finally(() => scope.close());
   const tool = tools.get(toolCall.name);
   const params = tool && (await parseParams(tool, toolCall.arguments)).params;

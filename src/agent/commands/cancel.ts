@@ -22,6 +22,7 @@ export function cancel(runner: Runner, { turn: named }: CancelInput): { cancelle
     closeCalls(log, undefined, "it was cancelled");
     log.stage({ type: "Cancelled" });
     cancelled.add(waiting.id);
+    for (const admission of runner.admissions.open) admission.callsClosed?.();
   }
   for (const message of log.state.queue.filter((queued) => applies(queued.messageId, isDue(queued, Date.now())))) {
     withdraw(runner, message, { reason: "cancelled" });

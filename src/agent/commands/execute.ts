@@ -2,8 +2,7 @@
 import { TurnlogError } from "../../common/error.ts";
 import { clone, type Json, toJsonText } from "../../common/json.ts";
 import { type ConversationState, type EventPage, readEvents, readState } from "../../conversation/pages.ts";
-import type { Receipt } from "../../conversation/result.ts";
-import { resultOf, type TurnResult } from "../../conversation/result.ts";
+import { type Receipt, resultOf, type TurnResult } from "../../conversation/result.ts";
 import type { User } from "../../events/values.ts";
 import { type Store, storedText } from "../definition/store.ts";
 import type { Runner } from "../runner.ts";

@@ -9,7 +9,7 @@ import { statusOf } from "../../conversation/state.ts";
 import type { User } from "../../events/values.ts";
 import type { Runner } from "../runner.ts";
 import { closeCalls, type Ending } from "../turn/ending.ts";
-import { judgeRepeat } from "./admissions.ts";
+import { assertUnused, judgeRepeat } from "./admissions.ts";
 import { withdraw } from "./cancel.ts";
 import type { RegenerateInput, StepInput } from "./inputs.ts";
 import { screen } from "./screen.ts";
@@ -23,6 +23,7 @@ export function step(runner: Runner, input: StepInput, user: User): Promise<Rece
     const { repeat, digest } = await judgeRepeat(log, turn, ["step"]);
     if (repeat) return { turn };
     await runner.register("");
+    assertUnused(log, turn);
     if (admission.cancelled) return endUnstarted(runner, turn, { user, digest }, { reason: "cancelled" });
     assertNotRunning(log);
     if (log.state.waiting) throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
@@ -44,6 +45,7 @@ export function regenerate(runner: Runner, { id, ...input }: RegenerateInput, us
     // An edit keeps what it does not replace.
     const edited = { id: target.id, ...payloadOf({ ...target, ...input }) };
     const edit = input.content === undefined ? undefined : await screen(runner, admission, edited, user);
+    assertUnused(log, turn);
     if (edit?.ending) return endUnstarted(runner, turn, { user, digest }, edit.ending);
     if (admission.cancelled) return endUnstarted(runner, turn, { user, digest }, { reason: "cancelled" });
     // A scheduled message may have started in the meantime.

@@ -10,7 +10,7 @@ import type { Runner } from "../runner.ts";
 import { closeCalls } from "../turn/ending.ts";
 import { Phase } from "../turn/phase.ts";
 import { Scope } from "../turn/scope.ts";
-import { type Admission, judgeRepeat } from "./admissions.ts";
+import { type Admission, assertUnused, judgeRepeat } from "./admissions.ts";
 import { withdraw } from "./cancel.ts";
 import { epochMs, type MessageInput } from "./inputs.ts";
 import { type Screened, screen, sizeProblem } from "./screen.ts";
@@ -21,8 +21,10 @@ export function send(runner: Runner, input: MessageInput, user: User, kind: Kind
   const admission = admissionOf(input, kind);
   return runner.admissions.run(admission, kind, async () => {
     const { turn, queued, checkRoom, store } = await prepareMessage(runner, admission, input, user, kind);
+    if (!queued) return { turn };
     checkRoom([]);
-    if (queued) await runner.register(kind === "diagnostics" ? "" : queued.content);
+    await runner.register(kind === "diagnostics" ? "" : queued.content);
+    assertUnused(runner.log, turn);
     store();
     runner.advance();
     return { turn };

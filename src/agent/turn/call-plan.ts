@@ -94,7 +94,8 @@ async function decide(run: Run, plan: Omit<Plan, "verdict">, tool: Tool): Promis
     );
     // What was approved is what runs: its parameters have been through the hook already.
     const isSettled = approval && call.approval?.params === undefined;
-    if (changed.length > 0 && !isSettled) plan.toolCall = await withChanges(tool, plan.toolCall, params, changed);
+    if (changed.length > 0 && !isSettled)
+      plan.toolCall = await withChanges(tool, plan.toolCall, params, changed, before);
     const refusedEdit = changed.length > 0 ? await parse() : undefined;
     if (refusedEdit) return refusedEdit;
   }
@@ -114,6 +115,7 @@ async function withChanges(
   toolCall: ToolCall,
   params: Plan["params"],
   changed: string[],
+  before: ReadonlyMap<string, string>,
 ): Promise<ToolCall> {
   const taking = (from: Plan["params"]): ToolCall =>
     withParams(toolCall, {
@@ -123,10 +125,16 @@ async function withChanges(
   const edited = taking(params);
   const { params: once } = await parseParams(tool, edited.arguments);
   const twice = once && (await parseParams(tool, taking(once).arguments)).params;
-  if (!twice || paramsText(twice) === paramsText(once)) return edited;
+  // A schema may tidy an edit, as by trimming it. It may not ignore it, or convert it as it does the model's value.
+  const holds = (key: string): boolean => {
+    const value = paramsText(once?.[key]);
+    if (params[key] === undefined || value === paramsText(params[key])) return true;
+    return value !== before.get(key) && value === paramsText(twice?.[key]);
+  };
+  if (!once || changed.every(holds)) return edited;
   throw new TurnlogError(
     "misconfigured",
-    `onBeforeToolCall changed a field that the schema of "${tool.name}" transforms, so it would be transformed twice: convert it in the handler.`,
+    `onBeforeToolCall changed a field that the schema of "${tool.name}" lacks or transforms, so it would be lost or transformed twice: leave that to the handler.`,
   );
 }
 

@@ -30,6 +30,7 @@ export async function runTurn(run: Run): Promise<void> {
     const phase = new Phase(run);
     const options = await beforeStep(run, phase);
     if (phase.stop) return run.end(stopped(phase.stop));
+    run.maxStep = options.maxStep;
     if (turn.steps >= options.maxStep) return run.end({ reason: "maxStep" });
 
     takeExternal(run);
@@ -61,11 +62,13 @@ function takeExternal(run: Run): void {
 }
 
 async function afterStep(run: Run): Promise<void> {
-  const { reply, steps } = run.turn;
+  const { reply } = run.turn;
   if (!reply || reply.afterStepRan || !run.agent.hooks.has("after:step")) return;
   const phase = new Phase(run);
-  const newMessages = run.log.state.window.entries.filter(({ seq }) => seq >= reply.seq).map(({ message }) => message);
-  await run.agent.hooks.run("after:step", phase, clone({ step: steps, newMessages, usage: reply.usage ?? NO_USAGE }));
+  const { window, lastReplyStep } = run.log.state;
+  const newMessages = window.entries.filter(({ seq }) => seq >= reply.seq).map(({ message }) => message);
+  const fields = { step: lastReplyStep, newMessages, usage: reply.usage ?? NO_USAGE };
+  await run.agent.hooks.run("after:step", phase, clone(fields));
   run.stage({ type: "HookRan", hook: "after:step" });
   phase.end();
 }

@@ -10,7 +10,7 @@ export async function complete(run: Run): Promise<Ending | undefined> {
   const checked = await checkReply(output, run.log.state.window.entries.at(-1)?.message.content ?? "");
   if (checked.ok) return { reason: "completed", output: JSON.parse(toJsonText(checked.value)) };
 
-  if (run.turn.repairs >= limits.maxOutputRepairs || run.turn.steps >= run.agent.maxStep) {
+  if (run.turn.repairs >= limits.maxOutputRepairs || run.turn.steps >= (run.maxStep ?? Infinity)) {
     const message = `The model's reply does not match \`output\`: ${checked.problem}`;
     return { reason: "failed", error: { code: "invalid_output", message } };
   }

@@ -32,6 +32,8 @@ export class Run extends Scope {
   request: OpenRequest | undefined;
   /** The tools of the latest step. */
   tools: ReadonlyMap<string, Tool> | undefined;
+  /** As `onBeforeStep` last left it. */
+  maxStep: number | undefined;
   ending: Ending | undefined;
 
   constructor(runner: Runner, turn: Turn) {

@@ -42,7 +42,7 @@ export async function runCalls(run: Run): Promise<Desc<"ToolCallPending">[]> {
 async function loadTools(run: Run): Promise<Tools> {
   const phase = new Phase(run);
   const { step } = run;
-  run.step = run.log.state.lastReply?.step ?? step;
+  run.step = run.log.state.lastReplyStep;
   const tools = await run.agent.tools(phase.context);
   run.step = step;
   phase.discard();

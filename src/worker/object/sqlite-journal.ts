@@ -10,9 +10,10 @@ import { type Commit, FORMAT_VERSION, type Journal, type Stored } from "../../co
 const PARTS = 1_024;
 const SNAPSHOT_SEQ = 0;
 
-const SCHEMA = `
-  CREATE TABLE turnlog_log (id INTEGER PRIMARY KEY, version INTEGER NOT NULL, parts INTEGER NOT NULL, text TEXT NOT NULL);
-  CREATE TABLE turnlog_keys (key TEXT PRIMARY KEY, seq INTEGER NOT NULL) WITHOUT ROWID`;
+const TABLES = [
+  "CREATE TABLE turnlog_log (id INTEGER PRIMARY KEY, version INTEGER NOT NULL, parts INTEGER NOT NULL, text TEXT NOT NULL)",
+  "CREATE TABLE turnlog_keys (key TEXT PRIMARY KEY, seq INTEGER NOT NULL) WITHOUT ROWID",
+];
 
 type Row = { id: number; version: number; parts: number; text: string };
 
@@ -30,7 +31,7 @@ export class SqliteJournal implements Journal {
 
   append({ lastSeq, text, keys, snapshot }: Commit): void {
     this.#storage.transactionSync(() => {
-      if (!this.#exists) this.#sql.exec(SCHEMA);
+      if (!this.#exists) for (const table of TABLES) this.#sql.exec(table);
       this.#write("INSERT", lastSeq, text);
       for (const [key, seq] of keys) this.#sql.exec("INSERT OR REPLACE INTO turnlog_keys VALUES (?, ?)", key, seq);
       if (snapshot === undefined) return;
