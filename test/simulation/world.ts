@@ -9,6 +9,8 @@ import { Outside, simulatedAgent } from "./agent.ts";
 import { wait } from "./clock.ts";
 import type { Script } from "./script.ts";
 
+const ALARM_RETRY_MS = 2_000;
+
 /** The process dies at this commit: just before it is written, or once it is but before anyone hears of it. */
 export interface Crash {
   commit: number;
@@ -127,11 +129,14 @@ export class World {
     const { busy, nextAt } = runner.agenda;
     const at = Math.min(busy ? Date.now() + WATCHDOG_MS : Infinity, nextAt ?? Infinity);
     clearTimeout(this.#alarm);
-    if (at === Infinity) return;
-    this.#alarm = setTimeout(() => {
-      const woken = this.wake();
-      woken.advance();
-      if (!woken.log.closed.aborted) this.#arm(woken);
-    }, at - Date.now());
+    if (at !== Infinity) this.#alarm = setTimeout(() => this.#ring(), at - Date.now());
+  }
+
+  /** An alarm is delivered at least once: if the process dies in its handler, the platform calls that again. */
+  #ring(): void {
+    const woken = this.wake();
+    woken.advance();
+    if (woken.log.closed.aborted) setTimeout(() => this.#ring(), ALARM_RETRY_MS);
+    else this.#arm(woken);
   }
 }
