@@ -1,4 +1,4 @@
-import type { Json } from "../common/json.ts";
+import { type Json, toJson } from "../common/json.ts";
 import { HTTP_LIMITS } from "../common/limits.ts";
 import type { ConversationState, EventPage } from "../conversation/pages.ts";
 import type { Receipt, TurnResult } from "../conversation/result.ts";
@@ -112,7 +112,7 @@ export class Verbs<Result = Json> {
 
   async setStore<Value>(store: Store<Value> | string, value: NoInfer<Value>): Promise<void> {
     checkDepth(value, HTTP_LIMITS.maxJsonDepth);
-    await this.#call("setStore", { name: nameOf(store), value: JSON.parse(JSON.stringify(value) ?? "null") });
+    await this.#call("setStore", { name: nameOf(store), value: toJson(value) });
   }
 
   /** Aborts whatever is running, and deletes the conversation. */

@@ -8,6 +8,11 @@ export function toJsonText(value: unknown): string {
   return JSON.stringify(value) ?? "null";
 }
 
+/** What JSON keeps of a value, as a value that shares nothing with it. */
+export function toJson(value: unknown): Json {
+  return JSON.parse(toJsonText(value));
+}
+
 /** Parses what `toJsonText` made of a value from user code. Throws if it nests too deep to be handled safely. */
 export function parseBounded(text: string): Json {
   const value: Json = JSON.parse(text);

@@ -1,4 +1,4 @@
-// Reading a conversation a page at a time. What is staged must be committed first.
+// Reading a conversation a page at a time. Pages come from the journal, so what is staged is committed first.
 import type { Json } from "../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../common/limits.ts";
 import { publicView } from "../events/privacy.ts";
@@ -58,9 +58,15 @@ export function pendingCallsOf(state: State): PendingCall[] {
   return state.calls.flatMap(({ pending }) => (pending ? [pendingCallOf(pending)] : []));
 }
 
+/** The stores that have been written: the public ones, unless all are asked for. */
+export function storesOf({ stores }: State, withPrivate = false): Record<string, Json> {
+  const shown = Object.entries(stores).filter(([, store]) => store.public || withPrivate);
+  return Object.fromEntries(shown.map(([name, { value }]) => [name, value]));
+}
+
 export function readState(log: Log, options: PageOptions & { before?: string | number }): ConversationState {
   const { state } = log;
-  const stores = Object.entries(state.stores).filter(([, store]) => store.public || options.private);
+  void log.commit();
   return {
     status: statusOf(state, Date.now()),
     turn: (state.turn ?? state.waiting)?.id,
@@ -68,7 +74,7 @@ export function readState(log: Log, options: PageOptions & { before?: string | n
     ...readMessages(log, options.before, options.limit ?? DEFAULT_MESSAGES),
     pendingCalls: pendingCallsOf(state),
     queued: state.queue.filter(({ kind }) => kind !== "diagnostics" || options.private).map(queuedMessageOf),
-    stores: Object.fromEntries(stores.map(([name, { value }]) => [name, value])),
+    stores: storesOf(state, options.private),
     usage: addUsage(state.usage, state.turn?.usage),
     cursor: formatCursor(state, state),
   };
@@ -102,6 +108,7 @@ function readMessages(
 
 export function readEvents(log: Log, options: PageOptions & { after?: string | number; turn?: string }): EventPage {
   const { journal, state } = log;
+  void log.commit();
   const { after = 0, turn, limit = MAX_PAGE_ITEMS } = options;
   let { seq } = parseCursor(after, state);
   const filter = turn === undefined ? undefined : new TurnFilter(log, turn, seq);

@@ -1,11 +1,8 @@
 // What the AI SDK and AG-UI mappings share. Both clients send their whole history; only what is new becomes a command.
-import type * as z from "zod";
 import { execute, type Input } from "../agent/commands/execute.ts";
 import type { MessageInput } from "../agent/commands/inputs.ts";
-import { describeIssues } from "../agent/definition/schema.ts";
 import type { Runner } from "../agent/runner.ts";
 import { TurnlogError } from "../common/error.ts";
-import type { Json } from "../common/json.ts";
 import { turnKey } from "../conversation/format.ts";
 import type { Receipt } from "../conversation/result.ts";
 import { isDue, type State } from "../conversation/state.ts";
@@ -29,13 +26,6 @@ export interface Intent {
   /** The client does not say whether this is an edit, or a message that it sends again for want of a reply. */
   mayBeRepeat?: boolean;
   answers: Answer[];
-}
-
-/** Checks the part of a body that is read. Whatever `schema` leaves unknown is not even walked. */
-export function parsePart<T>(schema: z.ZodType<T>, value: unknown): T {
-  const { success, data, error } = schema.safeParse(value);
-  if (!success) throw new TurnlogError("invalid_request", describeIssues(error).slice(0, 1_000));
-  return data;
 }
 
 export function isKnown({ log }: Runner, messageId: string): boolean {
@@ -75,12 +65,6 @@ export async function answerAll(
 /** The turn that runs, or is about to. */
 export function runningTurn({ turn, waiting, queue }: State): string | undefined {
   return waiting ? undefined : (turn?.id ?? queue.find((message) => isDue(message, Date.now()))?.messageId);
-}
-
-export function publicStores({ stores }: State): Record<string, Json> {
-  return Object.fromEntries(
-    Object.entries(stores).flatMap(([name, store]) => (store.public ? [[name, store.value]] : [])),
-  );
 }
 
 /** JSON has no raw line break, so no text can end its frame or start another. */

@@ -3,27 +3,10 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { descsOf, streamedText } from "../support/events.ts";
 import { chatAt } from "../support/http.ts";
 import { startProvider } from "../support/provider.ts";
-import { readRecording as read } from "../support/recordings.ts";
+import { bodiesOf, EXPECTED } from "../support/recordings.ts";
 import { AUTH, useShipped } from "./shipped.ts";
 
-interface Expected {
-  content: string;
-  reasoning?: string;
-  toolCalls: { name: string; arguments: string }[];
-  usage?: { inputTokens: number; outputTokens: number };
-  error?: string;
-}
-
-const EXPECTED: Record<string, Expected[]> = JSON.parse(read("expected.json"));
 const CLOSING = "chat-completions/openai-text.chunks.txt";
-
-/** The response bodies in a file. */
-function bodiesOf(file: string): string[] {
-  if (file.endsWith(".sse")) return [read(file)];
-  const frames = read(file).replace(/^(.+)$\n?/gm, "data: $1\n\n");
-  if (file.startsWith("chat-completions/")) return [`${frames}data: [DONE]\n\n`];
-  return frames.split(/^(?=data: \{"type":"response\.created")/m);
-}
 
 describe.each(Object.keys(EXPECTED).filter((file) => /\/(openai|deepseek)-/.test(file)))("%s", (file) => {
   test("gives the expected replies through the shipped worker, and they are whole after a restart", async () => {

@@ -2,38 +2,12 @@ import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
 import { responsesModel } from "../../src/models/responses/index.ts";
-import { readRecording as read } from "../support/recordings.ts";
-import { answering, ask, BASICS, DONE, split } from "./support.ts";
-
-interface Expected {
-  content: string;
-  reasoning?: string;
-  toolCalls: { name: string; arguments: string }[];
-  usage?: { inputTokens: number; outputTokens: number };
-  error?: string;
-}
-
-const EXPECTED: Record<string, Expected[]> = JSON.parse(read("expected.json"));
-
-/** The response bodies in a file. A file of bare chunks may hold several. */
-function bodiesOf(file: string, count: number): string[] {
-  if (file.endsWith(".sse")) return [read(file)];
-  const isChat = file.startsWith("chat-completions/");
-  const bodies: string[] = [];
-  let lastId;
-  for (const line of read(file).split("\n").filter(Boolean)) {
-    const { id, type } = JSON.parse(line);
-    const startsAnother = count > 1 && (isChat ? id !== lastId : type === "response.created");
-    if (startsAnother || bodies.length === 0) bodies.push("");
-    bodies[bodies.length - 1] += `data: ${line}\n\n`;
-    lastId = id;
-  }
-  return isChat ? bodies.map((body) => body + DONE) : bodies;
-}
+import { bodiesOf, EXPECTED } from "../support/recordings.ts";
+import { answering, ask, BASICS, split } from "./support.ts";
 
 describe.each(Object.entries(EXPECTED))("%s", (file, responses) => {
   const create = file.startsWith("responses/") ? responsesModel : chatCompletionsModel;
-  const bodies = bodiesOf(file, responses.length);
+  const bodies = bodiesOf(file);
 
   async function check(toPieces: (body: string) => string | Uint8Array[]) {
     expect(bodies).toHaveLength(responses.length);

@@ -49,7 +49,6 @@ export class Admissions {
 /** Whether a command with this id is already in the log, and the digest to store if it is not. */
 export async function judgeRepeat(log: Log, id: string, body: unknown): Promise<{ repeat: boolean; digest: string }> {
   const bodyDigest = await digest(body);
-  log.closed.throwIfAborted();
   const seq = log.find(turnKey(id));
   if (seq === undefined) return { repeat: false, digest: bodyDigest };
   void log.commit();

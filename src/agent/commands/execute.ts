@@ -1,6 +1,6 @@
 // Everything that can be asked of a conversation. `Agent`, server code and HTTP all end up here.
 import { TurnlogError } from "../../common/error.ts";
-import { clone, type Json, toJsonText } from "../../common/json.ts";
+import { clone, type Json, toJson } from "../../common/json.ts";
 import { type ConversationState, type EventPage, readEvents, readState } from "../../conversation/pages.ts";
 import { type Receipt, resultOf, type TurnResult } from "../../conversation/result.ts";
 import type { User } from "../../events/values.ts";
@@ -54,20 +54,14 @@ const HANDLERS: { [V in Verb]: (runner: Runner, input: Input<V>, user: User) => 
   answer: (runner, { toolCallId, ...input }, user) => answer(runner, toolCallId, input, user),
   cancel,
   result: ({ log }, { turn }) => resultOf(log, turn),
-  state: ({ log }, query) => {
-    void log.commit();
-    return readState(log, query);
-  },
-  events: ({ log }, query) => {
-    void log.commit();
-    return readEvents(log, query);
-  },
+  state: ({ log }, query) => readState(log, query),
+  events: ({ log }, query) => readEvents(log, query),
   async getStore(runner, { name, private: mayBePrivate }) {
     // Only a store that was never written needs the agent, for its initial value.
     const store = storedValue(runner, name) ?? unwritten(await findStore(runner, name));
     if (!store.public && !mayBePrivate)
       throw new TurnlogError("forbidden", "This store is private: only an admin may read it.");
-    return JSON.parse(toJsonText(store.value));
+    return toJson(store.value);
   },
   async setStore(runner, { name, value }) {
     const store = await findStore(runner, name);

@@ -1,7 +1,7 @@
 // What callers send. `Agent`, server code and HTTP all check their input against these schemas.
 import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
-import { isRecord, nestsDeeperThan } from "../../common/json.ts";
+import { isRecord, nestsDeeperThan, toJson } from "../../common/json.ts";
 import { HTTP_LIMITS, type HttpLimits, MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import { Attachment, JsonValue, Payload } from "../../events/values.ts";
 import { describeIssues } from "../definition/schema.ts";
@@ -155,6 +155,13 @@ export function checkDepth(value: unknown, maxDepth: number): void {
   }
 }
 
+/** Checks a value against `schema` alone. Whatever that leaves unknown is not even walked. */
+export function parsePart<T>(schema: z.ZodType<T>, value: unknown): T {
+  const { success, data, error } = schema.safeParse(value);
+  if (!success) throw new TurnlogError("invalid_request", describeIssues(error).slice(0, 1_000));
+  return data;
+}
+
 /** Checks parsed JSON. Many clients write a field that they leave out as `null`, so only a `result` can be null. */
 export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limits: InputLimits = HTTP_LIMITS): Input {
   if (!isRecord(value))
@@ -162,8 +169,7 @@ export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limi
   checkDepth(value, limits.maxJsonDepth);
   const hasOther = value.approved != null || value.error != null;
   const fields = Object.entries(value).filter(([key, field]) => field !== null || (key === "result" && !hasOther));
-  const { success, data, error } = schema.safeParse(Object.fromEntries(fields));
-  if (!success) throw new TurnlogError("invalid_request", describeIssues(error).slice(0, 1_000));
+  const data = parsePart(schema, Object.fromEntries(fields));
   for (const field of ["id", "turn", "messageId"]) {
     if (typeof value[field] === "string") checkId(field, value[field], limits.maxIdChars);
   }
@@ -172,7 +178,7 @@ export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limi
 
 /** Checks what code passes, after making of it what JSON would. */
 export function parseValue<Input>(schema: z.ZodType<Input>, value: object): Input {
-  return parseInput(schema, JSON.parse(JSON.stringify(value)));
+  return parseInput(schema, toJson(value));
 }
 
 /** An id of our making lets a transport send a command again without its running twice. */

@@ -1,6 +1,6 @@
 import { abortable, inTime } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { clone } from "../../common/json.ts";
+import { clone, toJson } from "../../common/json.ts";
 import { payloadChars, payloadOf } from "../../conversation/format.ts";
 import { Payload, type User } from "../../events/values.ts";
 import type { UserMessage } from "../definition/context.ts";
@@ -62,7 +62,7 @@ async function runHook(
     const { message } = await hooks.run("userMessage", phase, { message: clone(given) }, (returned, fields) => {
       fields.message = { ...returned, id: given.id };
     });
-    payload = payloadOf(Payload.parse(JSON.parse(JSON.stringify(message))));
+    payload = payloadOf(Payload.parse(toJson(message)));
   }
   return { payload, problem: await sizeProblem(runner, phase, payload) };
 }

@@ -1,4 +1,4 @@
-import { toJsonText } from "../../common/json.ts";
+import { toJson } from "../../common/json.ts";
 import type { Checked, CompiledSchema } from "../definition/schema.ts";
 import type { Ending } from "./ending.ts";
 import type { Run } from "./run.ts";
@@ -8,7 +8,7 @@ export async function complete(run: Run): Promise<Ending | undefined> {
   const { output, limits } = run.agent;
   if (!output) return { reason: "completed" };
   const checked = await checkReply(output, run.log.state.window.entries.at(-1)?.message.content ?? "");
-  if (checked.ok) return { reason: "completed", output: JSON.parse(toJsonText(checked.value)) };
+  if (checked.ok) return { reason: "completed", output: toJson(checked.value) };
 
   if (run.turn.repairs >= limits.maxOutputRepairs || run.turn.steps >= (run.maxStep ?? Infinity)) {
     const message = `The model's reply does not match \`output\`: ${checked.problem}`;

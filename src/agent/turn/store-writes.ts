@@ -68,7 +68,7 @@ export class StoreWrites {
       const fresh = base === storedValue(this.#runner, store.name);
       const final = fresh
         ? text
-        : changes.reduce((value, change) => this.#apply(store, value, change), this.#copy(store).text);
+        : changes.reduce((value, change) => this.#apply(store, value, change), this.#stored(store).text);
       stageStore(this.#runner, store, final, turn);
     }
   }
@@ -81,6 +81,10 @@ export class StoreWrites {
       const text = writes.#copies.get(store.name)?.text;
       if (text !== undefined) return { store, base: "borrowed", text, changes: [] };
     }
+    return this.#stored(store);
+  }
+
+  #stored(store: Store): Copy {
     const base = storedValue(this.#runner, store.name);
     return { store, base, text: toJsonText(base ? base.value : store.initial), changes: [] };
   }

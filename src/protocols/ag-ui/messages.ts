@@ -27,7 +27,6 @@ export function resultText({ result, error }: { result?: Json; error?: string })
  * unless a snapshot has some, so the reasoning `blankId` is emptied by name.
  */
 export function messagesSnapshot(log: Log, seq: number, blankId?: string): AgUiEvent {
-  void log.commit();
   const newestFirst: object[][] = [];
   let chars = 0;
   for (const message of messagesBefore(log, seq)) {

@@ -1,10 +1,10 @@
 // What an AG-UI client posts. Its `state`, `tools` and `context` are never read: those are the server's.
 import * as z from "zod";
-import { AnswerInput, checkDepth, checkId, MessageInput, parseInput } from "../../agent/commands/inputs.ts";
+import { AnswerInput, checkDepth, checkId, MessageInput, parseInput, parsePart } from "../../agent/commands/inputs.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { HttpLimits } from "../../common/limits.ts";
-import { type Answer, type Intent, MAX_ANSWERS, parsePart } from "../frontend.ts";
+import { type Answer, type Intent, MAX_ANSWERS } from "../frontend.ts";
 
 const Resume = z.lazy(() =>
   z.object({ interruptId: z.string(), status: z.enum(["resolved", "cancelled"]), payload: z.unknown().optional() }),

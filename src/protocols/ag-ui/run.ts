@@ -1,12 +1,11 @@
 // Events as one AG-UI run.
 import type { Json } from "../../common/json.ts";
 import type { Log } from "../../conversation/log.ts";
-import { pendingCallsOf } from "../../conversation/pages.ts";
+import { pendingCallsOf, storesOf } from "../../conversation/pages.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
 import type { Usage } from "../../events/values.ts";
 import { type Change, Draft, reasoningId } from "../draft.ts";
-import { publicStores } from "../frontend.ts";
 import { type AgUiEvent, messagesSnapshot, resultText } from "./messages.ts";
 import { RESPONSE_SCHEMA } from "./request.ts";
 
@@ -66,7 +65,7 @@ export class RunWriter {
     this.#stateSeq = state.seq;
     const events: AgUiEvent[] = [
       { type: "RUN_STARTED", ...this.#ids, metadata: turn === undefined ? undefined : { turn } },
-      { type: "STATE_SNAPSHOT", snapshot: { ...Object.assign(this.#state, publicStores(state)) } },
+      { type: "STATE_SNAPSHOT", snapshot: { ...Object.assign(this.#state, storesOf(state)) } },
     ];
     const thinking = feed.reply?.deltas.find(({ desc }) => desc.type === "ReasoningDelta");
     if (sync === "now") events.push(this.#snapshot(feed.seq, thinking && reasoningId(thinking.id)));
@@ -88,7 +87,7 @@ export class RunWriter {
     const { state } = this.#log;
     void this.#log.commit();
     // Another turn, or an admin, may have written a store since the run began.
-    const events = Object.entries(publicStores(state))
+    const events = Object.entries(storesOf(state))
       .filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(this.#state[name]))
       .map(([name, value]) => this.#setStore(name, value));
     const usage = ending?.usage && usageOf(ending.usage);

@@ -1,8 +1,7 @@
 // The routes of other libraries' clients. Only what is new in a request goes on to the object, which makes the response.
-import { StateQuery } from "../../agent/commands/inputs.ts";
+import { parsePart, StateQuery } from "../../agent/commands/inputs.ts";
 import { bringsNews, readRequest as readAgUi } from "../../protocols/ag-ui/request.ts";
 import { readRequest as readAiSdk, StopInput } from "../../protocols/ai-sdk/request.ts";
-import { parsePart } from "../../protocols/frontend.ts";
 import { type Route, route } from "./route.ts";
 
 export const FRONTEND_ROUTES: Route[] = [

@@ -3,7 +3,7 @@
 import { execute } from "../../agent/commands/execute.ts";
 import type { Runner } from "../../agent/runner.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { type Json, toJsonText } from "../../common/json.ts";
+import { type Json, toJson } from "../../common/json.ts";
 import { turnKey } from "../../conversation/format.ts";
 import type { Receipt } from "../../conversation/result.ts";
 import type { Call } from "../../conversation/state.ts";
@@ -129,5 +129,5 @@ async function answer(runner: Runner, { resume, answers, turn }: RunIntent, user
 async function initialStores(runner: Runner): Promise<Record<string, Json>> {
   const agent = await runner.loadAgent().catch(() => undefined);
   const stores = [...(agent?.stores.values() ?? [])].filter((store) => store.public);
-  return Object.fromEntries(stores.map(({ name, initial }) => [name, JSON.parse(toJsonText(initial))]));
+  return Object.fromEntries(stores.map(({ name, initial }) => [name, toJson(initial)]));
 }

@@ -5,7 +5,7 @@ import { TurnlogError } from "../../common/error.ts";
 import { formatCursor, parseCursor } from "../../conversation/cursor.ts";
 import { callKey, turnKey } from "../../conversation/format.ts";
 import type { Log } from "../../conversation/log.ts";
-import { pendingCallsOf } from "../../conversation/pages.ts";
+import { pendingCallsOf, storesOf } from "../../conversation/pages.ts";
 import { statusOf } from "../../conversation/state.ts";
 import {
   answerChunk,
@@ -18,7 +18,7 @@ import {
   UI_HEADERS,
 } from "../../protocols/ai-sdk/chunks.ts";
 import { latestReply, readHistory } from "../../protocols/ai-sdk/history.ts";
-import { answerAll, framesOf, ignoreConflict, publicStores, runningTurn, submit } from "../../protocols/frontend.ts";
+import { answerAll, framesOf, ignoreConflict, runningTurn, submit } from "../../protocols/frontend.ts";
 import { jsonResponse, type RequestOf, SSE_HEADERS } from "../wire.ts";
 import { type Followers, streamTurn } from "./followers.ts";
 
@@ -90,7 +90,7 @@ export async function resumeAiSdk(
   const liveSeq = (turn !== undefined && log.find(turnKey(turn))) || Infinity;
   const opening: Chunk[] = [
     { type: "start", messageId: replyId(firstTurn) },
-    ...Object.entries(publicStores(log.state)).map(([name, value]) => storeChunk(name, value)),
+    ...Object.entries(storesOf(log.state)).map(([name, value]) => storeChunk(name, value)),
     ...(reply?.events ?? []).flatMap((event) => (event.seq < liveSeq ? writer.add(event) : [])),
   ];
   await log.durable();
@@ -103,7 +103,7 @@ export async function aiSdkHistory(runner: Runner, { query }: RequestOf<"ai-sdk-
   runner.advance();
   const { state } = log;
   const status = statusOf(state, Date.now());
-  const page = { status, ...readHistory(log, query), stores: publicStores(state), cursor: formatCursor(state, state) };
+  const page = { status, ...readHistory(log, query), stores: storesOf(state), cursor: formatCursor(state, state) };
   await log.durable();
   return jsonResponse(page);
 }
