@@ -46,7 +46,7 @@ export interface View {
   queued: QueuedMessage[];
   /** The public stores that have been written. */
   stores: Record<string, Json>;
-  /** Why the latest turn failed, if it did so while this client was following. */
+  /** Why the latest turn failed, if it did. */
   failure?: ErrorInfo;
   /** The last stored event that the view includes. */
   seq: number;
@@ -130,7 +130,7 @@ function storedChange(view: View, { turn, desc }: StoredEvent): Partial<View> | 
     case "PreConversation":
       return { turn, failure: undefined };
     case "PostConversation":
-      return ended;
+      return ended && { ...ended, failure: undefined };
     case "Failed":
       return { ...ended, failure: desc.error };
     case "ToolCallPending":
