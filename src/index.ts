@@ -3,18 +3,12 @@ export { Agent, type Bundle } from "./agent/agent.ts";
 export { type InputGuardrailOptions, inputGuardrail } from "./agent/bundles/input-guardrail.ts";
 export { summarizeWith } from "./agent/bundles/summarize.ts";
 export { type TokenBudgetOptions, tokenBudget } from "./agent/bundles/token-budget.ts";
-export type {
-  AnswerInput,
-  CancelInput,
-  EventsQuery,
-  MessageInput,
-  MessageLike,
-  RegenerateInput,
-  StateQuery,
-  StepInput,
-} from "./agent/commands/inputs.ts";
-export type { Context, ToolContext, UserMessage } from "./agent/definition/context.ts";
-export type { AgentOptions, Dynamic, Summarize } from "./agent/definition/definition.ts";
+export type { Verbs } from "./agent/verbs.ts";
+export { type ErrorCode, TurnlogError } from "./common/error.ts";
+export type { Json } from "./common/json.ts";
+export type { AgentLimits } from "./common/limits.ts";
+export type { Context, ToolContext, UserMessage } from "./definition/context.ts";
+export type { AgentOptions, Dynamic, Summarize } from "./definition/definition.ts";
 export type {
   AiMessage,
   Approval,
@@ -25,24 +19,41 @@ export type {
   ModelConfig,
   StepOptions,
   SuppliedMessage,
-} from "./agent/definition/hooks.ts";
-export type { JsonSchema } from "./agent/definition/schema.ts";
-export { type Store, type StoreHandle, store } from "./agent/definition/store.ts";
-export { type Tool, ToolError, type ToolOptions, tool } from "./agent/definition/tool.ts";
-export type { Verbs } from "./agent/verbs.ts";
-export { type ErrorCode, TurnlogError } from "./common/error.ts";
-export type { Json } from "./common/json.ts";
-export type { AgentLimits } from "./common/limits.ts";
-export type { Message, PendingCall, QueuedMessage } from "./conversation/messages.ts";
-export type { ModelMessage } from "./conversation/model-message.ts";
-export type { ConversationState, EventPage } from "./conversation/pages.ts";
-export type { Receipt, TurnResult } from "./conversation/result.ts";
-export type { Status } from "./conversation/state.ts";
+} from "./definition/hooks.ts";
+export type { JsonSchema } from "./definition/schema.ts";
+export { type Store, type StoreHandle, store } from "./definition/store.ts";
+export { type Tool, ToolError, type ToolOptions, tool } from "./definition/tool.ts";
 export { createEvent, isCancellation, isIncoming, isStarting, isStopping } from "./events/event.ts";
-export { ExternalEventQueue } from "./events/external-queue.ts";
+export type {
+  AnswerInput,
+  CancelInput,
+  EventsQuery,
+  MessageInput,
+  MessageLike,
+  RegenerateInput,
+  StateQuery,
+  StepInput,
+} from "./events/inputs.ts";
 export { AgentEvent, type Desc, type EventDesc, type StoredEvent } from "./events/schema.ts";
-export { AgentEventTarget, type AgentEventTargetOptions, type Registration } from "./events/target.ts";
-export type { Attachment, FinishReason, ProviderState, ToolCall, ToolSpec, Usage, User } from "./events/values.ts";
+export {
+  AgentEventTarget,
+  type AgentEventTargetOptions,
+  ExternalEventQueue,
+  type Registration,
+} from "./events/target.ts";
+export type {
+  Attachment,
+  FinishReason,
+  ModelMessage,
+  ProviderState,
+  ToolCall,
+  ToolSpec,
+  Usage,
+  User,
+} from "./events/values.ts";
+export type { Message, PendingCall, QueuedMessage } from "./log/messages.ts";
+export type { ConversationState, EventPage, Receipt, TurnResult } from "./log/pages.ts";
+export type { Status } from "./log/state.ts";
 export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/index.ts";
 export { type Completion, complete } from "./models/complete.ts";
 export { ModelError, type ModelErrorCode, type ModelErrorOptions } from "./models/error.ts";

@@ -1,16 +1,17 @@
+import { MAX_TIMER_MS } from "../common/async.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { clone, type Json } from "../common/json.ts";
-import { payloadOf } from "../conversation/format.ts";
-import { MemoryJournal } from "../conversation/journal.ts";
-import { ExternalEventQueue, type IncomingEvent } from "../events/external-queue.ts";
+import { execute, type Transport } from "../conversation/commands.ts";
+import { Runner } from "../conversation/runner.ts";
+import { type AgentOptions, Definition, type Dynamic } from "../definition/definition.ts";
+import { type Hook, type HookId, hookIds } from "../definition/hooks.ts";
+import type { Store } from "../definition/store.ts";
+import type { Tool } from "../definition/tool.ts";
 import type { AgentEventTarget, Registration } from "../events/target.ts";
-import { execute, type Transport } from "./commands/execute.ts";
-import { type AgentOptions, Definition, type Dynamic } from "./definition/definition.ts";
-import { type Hook, type HookId, hookIds } from "./definition/hooks.ts";
-import type { Store } from "./definition/store.ts";
-import type { Tool } from "./definition/tool.ts";
-import { runInMemory } from "./memory-host.ts";
-import type { Runner } from "./runner.ts";
+import { ExternalEventQueue, type IncomingEvent } from "../events/target.ts";
+import { payloadOf } from "../events/values.ts";
+import type { Journal } from "../log/journal.ts";
+import { MemoryJournal } from "../log/journal.ts";
 import { Verbs } from "./verbs.ts";
 
 /** A reusable set of hooks, tools and stores. Install it with `agent.use`. */
@@ -177,4 +178,35 @@ export class Agent<Output = Json> extends Verbs<Output> {
       throw error;
     }
   }
+}
+
+interface MemoryOptions {
+  journal: Journal;
+  owner: string;
+  conversationId: string;
+  loadAgent(): Definition | Promise<Definition>;
+  /** The runner is closed for good: make another, on an empty journal. */
+  erased(): void;
+}
+
+/** Runs a conversation in this process. A timer stands in for the alarm, and nothing needs a watchdog. */
+export function runInMemory({ erased, ...options }: MemoryOptions): Runner {
+  let timer: ReturnType<typeof setTimeout> | undefined;
+  const arm = (): void => {
+    if (timer !== undefined) clearTimeout(timer);
+    const { nextAt } = runner.agenda;
+    timer =
+      nextAt === undefined || runner.log.closed.aborted
+        ? undefined
+        : setTimeout(ring, Math.min(nextAt - Date.now(), MAX_TIMER_MS));
+  };
+  const ring = (): void => {
+    // Armed first: a timer can ring early, and what falls due in between is then caught by one or the other.
+    arm();
+    runner.advance();
+  };
+  const runner: Runner = new Runner({ ...options, committed: arm, waitUntil() {}, erase: async () => erased() });
+  runner.log.closed.addEventListener("abort", arm);
+  arm();
+  return runner;
 }

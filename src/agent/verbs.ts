@@ -1,9 +1,7 @@
 import { type Json, toJson } from "../common/json.ts";
 import { HTTP_LIMITS } from "../common/limits.ts";
-import type { ConversationState, EventPage } from "../conversation/pages.ts";
-import type { Receipt, TurnResult } from "../conversation/result.ts";
-import type { User } from "../events/values.ts";
-import type { Input, Output, Transport, Verb } from "./commands/execute.ts";
+import type { Input, Output, Transport, Verb } from "../conversation/commands.ts";
+import type { Store } from "../definition/store.ts";
 import {
   AnswerInput,
   CancelInput,
@@ -18,8 +16,9 @@ import {
   SteerInput,
   StepInput,
   withId,
-} from "./commands/inputs.ts";
-import type { Store } from "./definition/store.ts";
+} from "../events/inputs.ts";
+import type { User } from "../events/values.ts";
+import type { ConversationState, EventPage, Receipt, TurnResult } from "../log/pages.ts";
 
 function inputOf(message: MessageLike | string): MessageLike {
   return typeof message === "string" ? { content: message } : message;

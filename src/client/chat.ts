@@ -1,8 +1,7 @@
 import type { Json } from "../common/json.ts";
-import type { ConversationState, EventPage } from "../conversation/pages.ts";
-import type { Receipt } from "../conversation/result.ts";
 import type { AgentEvent } from "../events/schema.ts";
 import type { Payload } from "../events/values.ts";
+import type { ConversationState, EventPage, Receipt } from "../log/pages.ts";
 import { Follower } from "./follower.ts";
 import { type ClientOptions, createId, requestJson, segment } from "./http.ts";
 import type { View } from "./view.ts";

@@ -1,4 +1,4 @@
-import type { ConversationList, ListedConversation } from "../conversation/list.ts";
+import type { ConversationList, ListedConversation } from "../log/messages.ts";
 import { type Chat, createChat } from "./chat.ts";
 import { type ClientOptions, createId, requestJson, segment } from "./http.ts";
 

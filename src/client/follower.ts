@@ -1,6 +1,6 @@
 import { createParser } from "eventsource-parser";
-import type { ConversationState } from "../conversation/pages.ts";
 import type { AgentEvent } from "../events/schema.ts";
+import type { ConversationState } from "../log/pages.ts";
 import {
   backOff,
   type Call,

@@ -1,13 +1,11 @@
 // The client, for browsers and any other runtime with `fetch`. It loads no framework and no zod.
 export type { Json } from "../common/json.ts";
-export type { ConversationList, ListedConversation } from "../conversation/list.ts";
-export type { Message, PendingCall, QueuedMessage } from "../conversation/messages.ts";
-export type { EventPage } from "../conversation/pages.ts";
-export type { Receipt } from "../conversation/result.ts";
-export type { Status } from "../conversation/state.ts";
 export { isStopping } from "../events/event.ts";
 export type { AgentEvent, Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 export type { Attachment, ErrorInfo, ToolCall, Usage } from "../events/values.ts";
+export type { ConversationList, ListedConversation, Message, PendingCall, QueuedMessage } from "../log/messages.ts";
+export type { EventPage, Receipt } from "../log/pages.ts";
+export type { Status } from "../log/state.ts";
 export type { Answer, Chat, OutgoingMessage } from "./chat.ts";
 export { type Client, createClient } from "./client.ts";
 export { ClientError, type ClientOptions, createId } from "./http.ts";

@@ -1,5 +1,8 @@
 // What a page shows of a conversation, as a pure fold over its events.
 import type { Json } from "../common/json.ts";
+import { endsReply, isStored } from "../events/event.ts";
+import type { AgentEvent, StoredEvent } from "../events/schema.ts";
+import type { ErrorInfo, ToolCall } from "../events/values.ts";
 import {
   type Message,
   messageOf,
@@ -7,12 +10,9 @@ import {
   pendingCallOf,
   type QueuedMessage,
   queuedMessageOf,
-} from "../conversation/messages.ts";
-import type { ConversationState } from "../conversation/pages.ts";
-import { isDue, type Status } from "../conversation/state.ts";
-import { endsReply, isStored } from "../events/event.ts";
-import type { AgentEvent, StoredEvent } from "../events/schema.ts";
-import type { ErrorInfo, ToolCall } from "../events/values.ts";
+} from "../log/messages.ts";
+import type { ConversationState } from "../log/pages.ts";
+import { isDue, type Status } from "../log/state.ts";
 import type { ClientError } from "./http.ts";
 
 /** The reply that is streaming. `id` is that of the message which will replace it. */

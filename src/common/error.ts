@@ -1,3 +1,5 @@
+import type * as z from "zod";
+
 const STATUS_OF_CODE = {
   invalid_request: 400,
   unauthorized: 401,
@@ -50,4 +52,12 @@ export function describeCause(error: unknown): string {
 /** Writes one structured log line. It is JSON, so no text in it can forge another line. */
 export function report(event: string, fields: Record<string, unknown>): void {
   console.error(JSON.stringify({ event: `turnlog.${event}`, ...fields }));
+}
+
+export const MAX_PROBLEMS = 5;
+
+/** One line that names each field at fault. */
+export function describeIssues(error: z.ZodError): string {
+  const issues = error.issues.slice(0, MAX_PROBLEMS);
+  return issues.map(({ path, message }) => (path.length > 0 ? `${path.join(".")}: ${message}` : message)).join("; ");
 }

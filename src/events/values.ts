@@ -68,3 +68,41 @@ export type ProviderState = z.infer<typeof ProviderState>;
 /** An error that is safe to show: `code` for programs, `message` for people. */
 export const ErrorInfo = z.object({ code: z.string(), message: z.string() });
 export type ErrorInfo = z.infer<typeof ErrorInfo>;
+
+export const NO_USAGE: Usage = { inputTokens: 0, outputTokens: 0 };
+
+/** The sum of two reports. It is `estimated` if either is, and names the later model. */
+export function addUsage(total: Usage, more: Usage | undefined): Usage {
+  if (!more) return total;
+  const sum: Usage = { ...total, ...more };
+  for (const key of ["inputTokens", "outputTokens", "cachedInputTokens", "reasoningTokens"] as const) {
+    if (total[key] !== undefined) sum[key] = total[key] + (more[key] ?? 0);
+  }
+  if (total.estimated) sum.estimated = true;
+  return sum;
+}
+
+/** A whole reply of the model. */
+export interface AssistantMessage {
+  role: "assistant";
+  content: string;
+  toolCalls: ToolCall[];
+  reasoning?: string;
+  providerState?: ProviderState;
+}
+
+/** A message as a model reads it, in a form that belongs to no provider. */
+export type ModelMessage =
+  | { role: "system"; content: string }
+  | { role: "user"; content: string; attachments?: Attachment[] }
+  | AssistantMessage
+  | { role: "tool"; content: string; toolCallId: string; name: string };
+
+/** Only the payload of something that has one, with no `undefined` fields. */
+export function payloadOf({ content, attachments, meta }: Payload): Payload {
+  return { content, ...(attachments?.length && { attachments }), ...(meta && { meta }) };
+}
+
+export function payloadChars({ content, attachments = [], meta }: Payload): number {
+  return attachments.reduce((sum, { url }) => sum + url.length, content.length + JSON.stringify(meta ?? 0).length);
+}

@@ -1,11 +1,11 @@
 // What one turn, and so one user, has of a server.
 import { type CallToolResult, type Client, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client";
 import * as z from "zod";
-import type { Context, ToolContext } from "../agent/definition/context.ts";
-import { ToolError } from "../agent/definition/tool.ts";
 import { abortable, within } from "../common/async.ts";
 import { report } from "../common/error.ts";
 import { cutWithMark } from "../common/text.ts";
+import type { Context, ToolContext } from "../definition/context.ts";
+import { ToolError } from "../definition/tool.ts";
 import { redact } from "../models/http/redact.ts";
 import { Link, STREAM_ENDED } from "./link.ts";
 import type { Server } from "./options.ts";

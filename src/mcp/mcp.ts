@@ -1,9 +1,9 @@
 import type { Bundle } from "../agent/agent.ts";
-import type { Context } from "../agent/definition/context.ts";
-import { store } from "../agent/definition/store.ts";
-import type { Tool } from "../agent/definition/tool.ts";
 import { TurnlogError } from "../common/error.ts";
 import { digest } from "../common/json.ts";
+import type { Context } from "../definition/context.ts";
+import { store } from "../definition/store.ts";
+import type { Tool } from "../definition/tool.ts";
 import { Connection } from "./connection.ts";
 import { type McpOptions, type Server, serverOf } from "./options.ts";
 import { toolsOf } from "./tools.ts";

@@ -1,7 +1,7 @@
-import type { Context } from "../agent/definition/context.ts";
-import type { Dynamic } from "../agent/definition/definition.ts";
 import type { MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
+import type { Context } from "../definition/context.ts";
+import type { Dynamic } from "../definition/definition.ts";
 import type { User } from "../events/values.ts";
 
 /** One of a server's tools. */

@@ -1,8 +1,9 @@
 // A provider refuses the whole request for one malformed schema, so each is checked before the model sees it.
 import { dereference } from "@cfworker/json-schema";
 import * as z from "zod";
-import { describeIssues, type JsonSchema } from "../agent/definition/schema.ts";
+import { describeIssues } from "../common/error.ts";
 import { clone, nestsDeeperThan } from "../common/json.ts";
+import type { JsonSchema } from "../definition/schema.ts";
 
 const MAX_DEPTH = 64;
 

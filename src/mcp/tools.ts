@@ -1,9 +1,9 @@
 // Turning a server's list into the agent's tools.
 import * as z from "zod";
-import type { Context } from "../agent/definition/context.ts";
-import { describeIssues } from "../agent/definition/schema.ts";
-import { type Tool, tool } from "../agent/definition/tool.ts";
+import { describeIssues } from "../common/error.ts";
 import { digest, isRecord } from "../common/json.ts";
+import type { Context } from "../definition/context.ts";
+import { type Tool, tool } from "../definition/tool.ts";
 import type { Connection } from "./connection.ts";
 import type { McpToolInfo, Server } from "./options.ts";
 import { renderResult } from "./result.ts";

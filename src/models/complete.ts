@@ -1,7 +1,6 @@
 import { sleep } from "../common/async.ts";
-import type { AssistantMessage } from "../conversation/model-message.ts";
-import { addUsage, NO_USAGE } from "../events/usage.ts";
-import type { FinishReason, Usage } from "../events/values.ts";
+import type { AssistantMessage, FinishReason, Usage } from "../events/values.ts";
+import { addUsage, NO_USAGE } from "../events/values.ts";
 import { Draft } from "./draft.ts";
 import { ModelError } from "./error.ts";
 import type { Model, ModelRequest } from "./model.ts";

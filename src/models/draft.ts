@@ -1,5 +1,4 @@
-import type { AssistantMessage } from "../conversation/model-message.ts";
-import type { ToolCall } from "../events/values.ts";
+import type { AssistantMessage, ToolCall } from "../events/values.ts";
 import type { ModelDelta } from "./model.ts";
 
 export function newToolCallId(): string {

@@ -1,5 +1,4 @@
-import type { ModelMessage } from "../conversation/model-message.ts";
-import type { FinishReason, ProviderState, ToolSpec, Usage } from "../events/values.ts";
+import type { FinishReason, ModelMessage, ProviderState, ToolSpec, Usage } from "../events/values.ts";
 
 /** Settings of one request. Nothing is sent for a setting that is left out. */
 export interface ModelSettings {

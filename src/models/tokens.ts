@@ -1,6 +1,5 @@
 import { estimateTokenCount } from "tokenx";
-import type { ModelMessage } from "../conversation/model-message.ts";
-import type { Attachment } from "../events/values.ts";
+import type { Attachment, ModelMessage } from "../events/values.ts";
 
 /** Counts the tokens of a text. */
 export type CountTokens = (text: string) => number;

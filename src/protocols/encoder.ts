@@ -1,4 +1,4 @@
-import type { Frame } from "../conversation/follower.ts";
+import type { Frame } from "../log/follower.ts";
 
 /** Turns one follower's events into the text of an SSE stream. */
 export interface Encoder {

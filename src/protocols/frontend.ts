@@ -1,14 +1,15 @@
 // What the AI SDK and AG-UI mappings share. Both clients send their whole history; only what is new becomes a command.
-import { execute, type Input } from "../agent/commands/execute.ts";
-import type { MessageInput } from "../agent/commands/inputs.ts";
-import type { Runner } from "../agent/runner.ts";
+
 import { TurnlogError } from "../common/error.ts";
-import { turnKey } from "../conversation/format.ts";
-import type { Receipt } from "../conversation/result.ts";
-import { isDue, type State } from "../conversation/state.ts";
+import { execute, type Input } from "../conversation/commands.ts";
+import type { Runner } from "../conversation/runner.ts";
+import type { MessageInput } from "../events/inputs.ts";
 import { publicView } from "../events/privacy.ts";
 import type { AgentEvent } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
+import { turnKey } from "../log/history.ts";
+import type { Receipt } from "../log/pages.ts";
+import { isDue, type State } from "../log/state.ts";
 import type { Encoder } from "./encoder.ts";
 
 /** Far more calls than one reply makes. It bounds the look-ups that one request can cause. */

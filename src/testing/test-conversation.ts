@@ -1,13 +1,12 @@
-import { type Agent, attach, localTransport } from "../agent/agent.ts";
-import { runInMemory } from "../agent/memory-host.ts";
-import type { Runner } from "../agent/runner.ts";
+import { type Agent, attach, localTransport, runInMemory } from "../agent/agent.ts";
 import { Verbs } from "../agent/verbs.ts";
 import { TurnlogError } from "../common/error.ts";
 import type { Json } from "../common/json.ts";
-import { eventsAfter } from "../conversation/format.ts";
-import { MemoryJournal } from "../conversation/journal.ts";
+import type { Runner } from "../conversation/runner.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
+import { eventsAfter } from "../log/history.ts";
+import { MemoryJournal } from "../log/journal.ts";
 import { checkLog } from "./check-log.ts";
 
 /** Who a test conversation belongs to. `user` acts unless `as` says otherwise; default: `{ id: "test-user" }`. */

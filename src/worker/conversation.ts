@@ -1,8 +1,8 @@
-import { checkId, type EventsQuery } from "../agent/commands/inputs.ts";
 import { Verbs } from "../agent/verbs.ts";
 import type { Json } from "../common/json.ts";
 import { MAX_OWNER_CHARS } from "../common/limits.ts";
-import type { EventPage } from "../conversation/pages.ts";
+import { checkId, type EventsQuery } from "../events/inputs.ts";
+import type { EventPage } from "../log/pages.ts";
 import { type ConversationBinding, Remote } from "./stub.ts";
 
 /** A stored conversation, as server code sees it. */

@@ -1,6 +1,6 @@
 // The parts that need Cloudflare Workers.
 export type { HttpLimits } from "../common/limits.ts";
-export type { ConversationList, ListedConversation } from "../conversation/list.ts";
+export type { ConversationList, ListedConversation } from "../log/messages.ts";
 export { type ConversationHandle, conversation } from "./conversation.ts";
 export { createApp } from "./http/app.ts";
 export { type JwtAuthOptions, jwtAuth } from "./http/jwt-auth.ts";

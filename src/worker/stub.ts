@@ -1,8 +1,9 @@
 // Reaching a conversation's object from a Worker.
-import type { Output, Verb } from "../agent/commands/execute.ts";
+
 import { sleep } from "../common/async.ts";
 import { describeCause, isErrorCode, report, TurnlogError } from "../common/error.ts";
 import { isRecord } from "../common/json.ts";
+import type { Output, Verb } from "../conversation/commands.ts";
 import type { ErrorInfo } from "../events/values.ts";
 import { type Command, type ConversationInfo, type ObjectRequest, objectName } from "./wire.ts";
 

@@ -1,9 +1,10 @@
 // What passes between a Worker and a conversation's object. A deploy leaves old objects running beside new Workers
 // for minutes, so fields may be added here but never change their meaning.
-import type { Input, Verb } from "../agent/commands/execute.ts";
+
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
 import { exceedsBytes } from "../common/text.ts";
+import type { Input, Verb } from "../conversation/commands.ts";
 import type { User } from "../events/values.ts";
 import type { RunIntent } from "../protocols/ag-ui/request.ts";
 import type { Intent } from "../protocols/frontend.ts";

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import type { AssistantMessage } from "../../src/conversation/model-message.ts";
+import type { AssistantMessage } from "../../src/events/values.ts";
 import type { ModelRequest } from "../../src/models/model.ts";
 import { type ResponsesOptions, responsesModel } from "../../src/models/responses/index.ts";
 import { answering, ask, BASICS, HELLO, resultsFor, sse } from "./support.ts";

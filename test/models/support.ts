@@ -1,6 +1,5 @@
 import { onTestFinished } from "vitest";
-import type { AssistantMessage, ModelMessage } from "../../src/conversation/model-message.ts";
-import type { Usage } from "../../src/events/values.ts";
+import type { AssistantMessage, ModelMessage, Usage } from "../../src/events/values.ts";
 import { type ChatCompletionsOptions, chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
 import { Draft } from "../../src/models/draft.ts";
 import { ModelError } from "../../src/models/error.ts";

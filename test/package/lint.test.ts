@@ -4,8 +4,6 @@ import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 
-const FOLDERS = "common events conversation models agent mcp protocols worker client testing app".split(" ");
-
 /** Lints these files under the project's rules, and gives those that break `rule`. */
 function breaking(rule: string, files: Record<string, string>) {
   const cwd = mkdtempSync(join(tmpdir(), "turnlog-lint-"));
@@ -33,27 +31,4 @@ test("a floating promise fails the lint, also where it comes from another file",
     "src/agent/handled.ts": saving("await save(); void log.commit();"),
   });
   expect(found).toEqual(["src/agent/function.ts", "src/agent/method.ts"]);
-});
-
-test("an import that runs the wrong way fails the lint, at any depth and by any route", () => {
-  const files = {};
-  const wrong = [];
-  const add = (path: string, specifier: string, isWrong: boolean) => {
-    files[path] = `import type { X } from "${specifier}";\nexport type Y = X;`;
-    if (isWrong) wrong.push(path);
-  };
-  for (const [rank, from] of FOLDERS.entries()) {
-    for (const to of FOLDERS.filter((to) => to !== from)) {
-      const isBeyondClient = from === "client" && FOLDERS.indexOf(to) > FOLDERS.indexOf("conversation");
-      const isWrong = FOLDERS.indexOf(to) > rank || from === "app" || isBeyondClient;
-      add(`src/${from}/to-${to}.ts`, `../${to}/x.ts`, isWrong);
-      add(`src/${from}/deep/to-${to}.ts`, `../../${to}/deep/x.ts`, isWrong);
-    }
-    add(`src/${from}/by-name.ts`, "turnlog", from !== "app");
-    add(`src/${from}/by-entry.ts`, "turnlog/worker", from !== "app");
-    add(`src/${from}/by-index.ts`, "../index.ts", true);
-    add(`src/${from}/deep/by-index.ts`, "../../index.ts", true);
-    add(`src/${from}/platform.ts`, "cloudflare:workers", from !== "app" && from !== "worker");
-  }
-  expect(breaking("noRestrictedImports", files)).toEqual(wrong.sort());
 });

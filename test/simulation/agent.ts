@@ -1,4 +1,4 @@
-import { hookIds } from "../../src/agent/definition/hooks.ts";
+import { hookIds } from "../../src/definition/hooks.ts";
 import { Agent, ModelError, type ModelMessage, store, tool } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { wait } from "./clock.ts";

@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
-import { apply } from "../../src/conversation/fold.ts";
-import { eventsAfter } from "../../src/conversation/format.ts";
-import { Log } from "../../src/conversation/log.ts";
-import { emptyState, statusOf } from "../../src/conversation/state.ts";
 import { isStopping, type ModelMessage } from "../../src/index.ts";
+import { apply } from "../../src/log/fold.ts";
+import { eventsAfter } from "../../src/log/history.ts";
+import { Log } from "../../src/log/log.ts";
+import { emptyState, statusOf } from "../../src/log/state.ts";
 import { checkLog } from "../../src/testing/index.ts";
 import { descsOf } from "../support/events.ts";
 import type { World } from "./world.ts";

@@ -1,5 +1,5 @@
 import * as fc from "fast-check";
-import { hookIds } from "../../src/agent/definition/hooks.ts";
+import { hookIds } from "../../src/definition/hooks.ts";
 
 const delayMs = fc.constantFrom(0, 0, 1, 7, 20, 90);
 

@@ -1,10 +1,10 @@
 import { attach } from "../../src/agent/agent.ts";
-import { execute } from "../../src/agent/commands/execute.ts";
-import { Runner } from "../../src/agent/runner.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
 import { WATCHDOG_MS } from "../../src/common/limits.ts";
-import { type Commit, MemoryJournal } from "../../src/conversation/journal.ts";
+import { execute } from "../../src/conversation/commands.ts";
+import { Runner } from "../../src/conversation/runner.ts";
 import { type AgentEvent, TurnlogError } from "../../src/index.ts";
+import { type Commit, MemoryJournal } from "../../src/log/journal.ts";
 import { Outside, simulatedAgent } from "./agent.ts";
 import { wait } from "./clock.ts";
 import type { Script } from "./script.ts";

@@ -1,6 +1,6 @@
 import type { MaybePromise } from "../../common/async.ts";
+import type { Context, UserMessage } from "../../definition/context.ts";
 import type { Bundle } from "../agent.ts";
-import type { Context, UserMessage } from "../definition/context.ts";
 
 /** What `inputGuardrail` takes. */
 export interface InputGuardrailOptions {

@@ -1,10 +1,10 @@
 import { cutToChars } from "../../common/text.ts";
-import type { ModelMessage } from "../../conversation/model-message.ts";
+import { budgetOf } from "../../conversation/turn/budget.ts";
+import type { Summarize } from "../../definition/definition.ts";
+import type { ModelMessage } from "../../events/values.ts";
 import { complete } from "../../models/complete.ts";
 import type { Model } from "../../models/model.ts";
 import { estimateTokens } from "../../models/tokens.ts";
-import type { Summarize } from "../definition/definition.ts";
-import { budgetOf } from "../turn/budget.ts";
 
 const INSTRUCTIONS =
   "You keep the memory of a conversation between a user and an assistant. Merge the earlier summary, if there is one, " +

@@ -1,6 +1,6 @@
 import * as z from "zod";
+import { store } from "../../definition/store.ts";
 import type { Bundle } from "../agent.ts";
-import { store } from "../definition/store.ts";
 
 /** What `tokenBudget` takes. */
 export interface TokenBudgetOptions {

@@ -1,6 +1,6 @@
 import type { ChatCompletionContentPart, ChatCompletionFunctionTool } from "openai/resources/chat/completions";
 import type { Json } from "../../common/json.ts";
-import type { AssistantMessage, ModelMessage } from "../../conversation/model-message.ts";
+import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
 import { type Part, toParts, unreadable } from "../http/attachments.ts";
 import { HistoryWriter, stateFor, toWireCall, toWireCallId } from "../http/history.ts";
 import type { ProviderOptions } from "../http/options.ts";

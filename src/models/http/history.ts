@@ -1,6 +1,5 @@
 import { isRecord } from "../../common/json.ts";
-import type { AssistantMessage, ModelMessage } from "../../conversation/model-message.ts";
-import type { ProviderState, ToolCall } from "../../events/values.ts";
+import type { AssistantMessage, ModelMessage, ProviderState, ToolCall } from "../../events/values.ts";
 import { toWireJson } from "./serialize.ts";
 import { parseJson } from "./values.ts";
 

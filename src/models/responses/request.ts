@@ -1,5 +1,5 @@
 import type { FunctionTool, ResponseInputContent } from "openai/resources/responses/responses";
-import type { AssistantMessage, ModelMessage } from "../../conversation/model-message.ts";
+import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
 import { type Part, toParts } from "../http/attachments.ts";
 import { HistoryWriter, stateFor, toWireCall, toWireCallId } from "../http/history.ts";
 import type { ProviderOptions } from "../http/options.ts";

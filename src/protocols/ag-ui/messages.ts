@@ -1,10 +1,10 @@
 // The log as AG-UI messages.
 import { type Json, toJsonText } from "../../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
-import type { Log } from "../../conversation/log.ts";
-import type { Message } from "../../conversation/messages.ts";
-import { readState } from "../../conversation/pages.ts";
 import type { Payload } from "../../events/values.ts";
+import type { Log } from "../../log/log.ts";
+import type { Message } from "../../log/messages.ts";
+import { readState } from "../../log/pages.ts";
 import { reasoningId } from "../draft.ts";
 
 /** A client sends a snapshot back with every run, so it has to stay well within a request's size. */

@@ -1,9 +1,9 @@
 // What an AG-UI client posts. Its `state`, `tools` and `context` are never read: those are the server's.
 import * as z from "zod";
-import { AnswerInput, checkDepth, checkId, MessageInput, parseInput, parsePart } from "../../agent/commands/inputs.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { HttpLimits } from "../../common/limits.ts";
+import { AnswerInput, checkDepth, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
 import { type Answer, type Intent, MAX_ANSWERS } from "../frontend.ts";
 
 const Resume = z.lazy(() =>

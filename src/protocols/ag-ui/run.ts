@@ -1,10 +1,10 @@
 // Events as one AG-UI run.
 import type { Json } from "../../common/json.ts";
-import type { Log } from "../../conversation/log.ts";
-import { pendingCallsOf, storesOf } from "../../conversation/pages.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
 import type { Usage } from "../../events/values.ts";
+import type { Log } from "../../log/log.ts";
+import { pendingCallsOf, storesOf } from "../../log/pages.ts";
 import { type Change, Draft, reasoningId } from "../draft.ts";
 import { type AgUiEvent, messagesSnapshot, resultText } from "./messages.ts";
 import { RESPONSE_SCHEMA } from "./request.ts";

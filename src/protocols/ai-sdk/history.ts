@@ -1,12 +1,12 @@
 // The log as `UIMessage`s. A stored reply is built from the chunks that would stream it, so the two cannot differ.
 import { isRecord } from "../../common/json.ts";
 import { MAX_PAGE_CHARS } from "../../common/limits.ts";
-import { parseCursor } from "../../conversation/cursor.ts";
-import { visibleCommitsBefore } from "../../conversation/format.ts";
-import type { Log } from "../../conversation/log.ts";
 import { isStopping } from "../../events/event.ts";
 import { publicView } from "../../events/privacy.ts";
 import type { StoredEvent } from "../../events/schema.ts";
+import { parseCursor } from "../../log/feed.ts";
+import { visibleCommitsBefore } from "../../log/history.ts";
+import type { Log } from "../../log/log.ts";
 import { type Chunk, MessageWriter, replyId, type UiPart, userParts } from "./chunks.ts";
 
 const DEFAULT_MESSAGES = 50;

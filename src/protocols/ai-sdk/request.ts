@@ -1,9 +1,9 @@
 // What `useChat` posts. The schemas are lazy, so an app that never gets such a request never builds them.
 import * as z from "zod";
-import { AnswerInput, checkId, MessageInput, parseInput, parsePart } from "../../agent/commands/inputs.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { HttpLimits } from "../../common/limits.ts";
+import { AnswerInput, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
 import { type Answer, type Intent, MAX_ANSWERS } from "../frontend.ts";
 
 const UiMessage = z.lazy(() =>

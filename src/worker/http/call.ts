@@ -1,10 +1,10 @@
 import type * as z from "zod";
-import type { Input, Verb } from "../../agent/commands/execute.ts";
-import { checkId, parseInput, withId } from "../../agent/commands/inputs.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
-import { parseCursor } from "../../conversation/cursor.ts";
+import type { Input, Verb } from "../../conversation/commands.ts";
+import { checkId, parseInput, withId } from "../../events/inputs.ts";
 import type { User } from "../../events/values.ts";
+import { parseCursor } from "../../log/feed.ts";
 import { Remote } from "../stub.ts";
 import type { StreamOptions, TurnVerb } from "../wire.ts";
 import { readJson } from "./body.ts";

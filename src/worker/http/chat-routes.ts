@@ -1,4 +1,6 @@
 // The routes of one conversation. Each turns a request into a command; the object makes the response.
+
+import { TurnlogError } from "../../common/error.ts";
 import {
   AnswerInput,
   CancelInput,
@@ -10,8 +12,7 @@ import {
   StateQuery,
   StepInput,
   withId,
-} from "../../agent/commands/inputs.ts";
-import { TurnlogError } from "../../common/error.ts";
+} from "../../events/inputs.ts";
 import { JsonValue } from "../../events/values.ts";
 import { jsonResponse } from "../wire.ts";
 import { followConversation } from "./follow.ts";

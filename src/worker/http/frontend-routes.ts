@@ -1,5 +1,5 @@
 // The routes of other libraries' clients. Only what is new in a request goes on to the object, which makes the response.
-import { parsePart, StateQuery } from "../../agent/commands/inputs.ts";
+import { parsePart, StateQuery } from "../../events/inputs.ts";
 import { bringsNews, readRequest as readAgUi } from "../../protocols/ag-ui/request.ts";
 import { readRequest as readAiSdk, StopInput } from "../../protocols/ai-sdk/request.ts";
 import { type Route, route } from "./route.ts";

@@ -7,12 +7,11 @@ import {
   MessageInput,
   RegenerateInput,
   StepInput,
-} from "../../agent/commands/inputs.ts";
-import type { ConversationList } from "../../conversation/list.ts";
-import type { ConversationState, EventPage } from "../../conversation/pages.ts";
-import type { Receipt, TurnResult } from "../../conversation/result.ts";
+} from "../../events/inputs.ts";
 import { AgentEvent } from "../../events/schema.ts";
 import { ErrorInfo, FinishReason, JsonValue, Payload, ToolCall, Usage } from "../../events/values.ts";
+import type { ConversationList } from "../../log/messages.ts";
+import type { ConversationState, EventPage, Receipt, TurnResult } from "../../log/pages.ts";
 import { AgUiInput } from "../../protocols/ag-ui/request.ts";
 import { AiSdkInput, StopInput } from "../../protocols/ai-sdk/request.ts";
 import { RenameInput } from "./index-routes.ts";

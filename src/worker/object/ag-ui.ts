@@ -1,13 +1,13 @@
 // The object's side of the AG-UI route.
 
-import { execute } from "../../agent/commands/execute.ts";
-import type { Runner } from "../../agent/runner.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { type Json, toJson } from "../../common/json.ts";
-import { turnKey } from "../../conversation/format.ts";
-import type { Receipt } from "../../conversation/result.ts";
-import type { Call } from "../../conversation/state.ts";
+import { execute } from "../../conversation/commands.ts";
+import type { Runner } from "../../conversation/runner.ts";
 import type { ErrorInfo, User } from "../../events/values.ts";
+import { turnKey } from "../../log/history.ts";
+import type { Receipt } from "../../log/pages.ts";
+import type { Call } from "../../log/state.ts";
 import { approvalOf, bringsNews, type RunIntent } from "../../protocols/ag-ui/request.ts";
 import { RunWriter } from "../../protocols/ag-ui/run.ts";
 import type { Encoder } from "../../protocols/encoder.ts";

@@ -1,12 +1,13 @@
 // The object's side of the AI SDK routes.
-import { execute } from "../../agent/commands/execute.ts";
-import type { Runner } from "../../agent/runner.ts";
+
 import { TurnlogError } from "../../common/error.ts";
-import { formatCursor, parseCursor } from "../../conversation/cursor.ts";
-import { callKey, turnKey } from "../../conversation/format.ts";
-import type { Log } from "../../conversation/log.ts";
-import { pendingCallsOf, storesOf } from "../../conversation/pages.ts";
-import { statusOf } from "../../conversation/state.ts";
+import { execute } from "../../conversation/commands.ts";
+import type { Runner } from "../../conversation/runner.ts";
+import { formatCursor, parseCursor } from "../../log/feed.ts";
+import { callKey, turnKey } from "../../log/history.ts";
+import type { Log } from "../../log/log.ts";
+import { pendingCallsOf, storesOf } from "../../log/pages.ts";
+import { statusOf } from "../../log/state.ts";
 import {
   answerChunk,
   type Chunk,

@@ -1,5 +1,5 @@
 import { WATCHDOG_MS } from "../../common/limits.ts";
-import type { Agenda } from "../../conversation/state.ts";
+import type { Agenda } from "../../log/state.ts";
 
 /**
  * An object's one alarm: the watchdog while work is under way, and otherwise the next schedule or retry. Each change

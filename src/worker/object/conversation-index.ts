@@ -1,6 +1,6 @@
 import { DurableObject } from "cloudflare:workers";
 import { cutToChars } from "../../common/text.ts";
-import type { ConversationList, ListedConversation } from "../../conversation/list.ts";
+import type { ConversationList, ListedConversation } from "../../log/messages.ts";
 import { hasTable } from "./sqlite-journal.ts";
 
 const TITLE_CHARS = 80;

@@ -1,7 +1,7 @@
 import { DurableObject } from "cloudflare:workers";
 import { type Agent, attach } from "../../agent/agent.ts";
-import { Runner } from "../../agent/runner.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
+import { Runner } from "../../conversation/runner.ts";
 import { checkBinding, withRetries } from "../stub.ts";
 import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
 import { Alarm } from "./alarm.ts";

@@ -1,8 +1,8 @@
 import { sleep } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { Follower } from "../../conversation/follower.ts";
-import type { Log } from "../../conversation/log.ts";
-import { statusOf } from "../../conversation/state.ts";
+import { Follower } from "../../log/follower.ts";
+import type { Log } from "../../log/log.ts";
+import { statusOf } from "../../log/state.ts";
 import type { Encoder } from "../../protocols/encoder.ts";
 import { PROBE, type StreamLimits, type StreamOptions } from "../wire.ts";
 import { openStream, type Stream } from "./stream.ts";

@@ -1,9 +1,10 @@
 // Answering one request of a Worker. The response is the client's, so the Worker only passes bytes on.
-import { execute } from "../../agent/commands/execute.ts";
-import type { Runner } from "../../agent/runner.ts";
+
 import { TurnlogError } from "../../common/error.ts";
-import { parseCursor } from "../../conversation/cursor.ts";
-import { resultOf } from "../../conversation/result.ts";
+import { execute } from "../../conversation/commands.ts";
+import type { Runner } from "../../conversation/runner.ts";
+import { parseCursor } from "../../log/feed.ts";
+import { resultOf } from "../../log/pages.ts";
 import type { Encoder } from "../../protocols/encoder.ts";
 import { privateEncoder, publicEncoder } from "../../protocols/native.ts";
 import { jsonResponse, type ObjectRequest, type RequestOf, type StreamOptions } from "../wire.ts";

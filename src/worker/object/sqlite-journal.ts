@@ -1,7 +1,7 @@
 import { TurnlogError } from "../../common/error.ts";
 import { MAX_ROW_BYTES } from "../../common/limits.ts";
 import { cutToBytes } from "../../common/text.ts";
-import { type Commit, FORMAT_VERSION, type Journal, type Stored } from "../../conversation/journal.ts";
+import { type Commit, FORMAT_VERSION, type Journal, type Stored } from "../../log/journal.ts";
 
 /**
  * A row's id is `lastSeq * PARTS + part`. So one integer key, which costs no index row, orders the commits, finds

@@ -1,6 +1,6 @@
 import { describeCause, report } from "../../common/error.ts";
 import { cutToChars } from "../../common/text.ts";
-import type { Follower } from "../../conversation/follower.ts";
+import type { Follower } from "../../log/follower.ts";
 import type { Encoder } from "../../protocols/encoder.ts";
 import { HEARTBEAT, SSE_HEADERS, type StreamLimits } from "../wire.ts";
 

@@ -1,5 +1,5 @@
 import { tracing } from "cloudflare:workers";
-import type { Span, SpanAttributes } from "../../agent/host.ts";
+import type { Span, SpanAttributes } from "../../conversation/host.ts";
 import { ModelError } from "../../models/error.ts";
 
 /** Runs `work` in a Workers span. Of an exception only the kind is recorded, since its text may hold content. */

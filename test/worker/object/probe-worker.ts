@@ -4,8 +4,8 @@ import { scriptedModel } from "turnlog/testing";
 import { type ConversationInfo, ConversationObject, conversation, createApp, tokenAuth } from "turnlog/worker";
 import * as z from "zod";
 import { attach } from "../../../src/agent/agent.ts";
-import { execute } from "../../../src/agent/commands/execute.ts";
-import { Runner } from "../../../src/agent/runner.ts";
+import { execute } from "../../../src/conversation/commands.ts";
+import { Runner } from "../../../src/conversation/runner.ts";
 import { SqliteJournal } from "../../../src/worker/object/sqlite-journal.ts";
 
 interface Env {

@@ -1,9 +1,9 @@
 // How a stream treats its reader over time, which needs a clock that the test sets.
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { HTTP_LIMITS } from "../../../src/common/limits.ts";
-import { Follower } from "../../../src/conversation/follower.ts";
-import { MemoryJournal } from "../../../src/conversation/journal.ts";
-import { Log } from "../../../src/conversation/log.ts";
+import { Follower } from "../../../src/log/follower.ts";
+import { MemoryJournal } from "../../../src/log/journal.ts";
+import { Log } from "../../../src/log/log.ts";
 import { publicEncoder } from "../../../src/protocols/native.ts";
 import { openStream } from "../../../src/worker/object/stream.ts";
 

@@ -1,0 +1,41 @@
+import type { MaybePromise } from "../common/async.ts";
+import type { Definition } from "../definition/definition.ts";
+import type { Journal } from "../log/journal.ts";
+import type { Agenda } from "../log/state.ts";
+
+export type SpanAttributes = Record<string, string | number | boolean | string[] | undefined>;
+
+export interface Span {
+  setAttributes(attributes: SpanAttributes): unknown;
+}
+
+/** All that a conversation needs of the place where it runs: a Durable Object, or this process. */
+export interface Host {
+  readonly owner: string;
+  readonly conversationId: string;
+  readonly journal: Journal;
+  /** Called when user code is first needed, and again if it threw. */
+  loadAgent(): MaybePromise<Definition>;
+  /** Called with every commit, in its transaction. The host calls `advance` when the agenda falls due. */
+  committed(agenda: Agenda, wroteSnapshot: boolean): void;
+  /** Keeps the host alive for work that no request waits for. The promise never rejects. */
+  waitUntil(work: Promise<void>): void;
+  /** Deletes the journal. The runner is closed by then. */
+  erase(): Promise<void>;
+  /** Awaited before the first event is stored, and before the first message. */
+  register?(firstMessage: string): Promise<void>;
+  trace?<T>(name: string, attributes: SpanAttributes, work: (span: Span) => Promise<T>): Promise<T>;
+}
+
+/** Runs `work` in a span under the OpenTelemetry GenAI names, if the host traces. */
+export function traced<T>(
+  host: Host,
+  operation: "invoke_agent" | "chat" | "execute_tool",
+  subject: string | undefined,
+  attributes: SpanAttributes,
+  work: (span?: Span) => Promise<T>,
+): Promise<T> {
+  if (!host.trace) return work();
+  const common = { "gen_ai.operation.name": operation, "gen_ai.conversation.id": host.conversationId };
+  return host.trace(subject ? `${operation} ${subject}` : operation, { ...common, ...attributes }, work);
+}

@@ -1,0 +1,157 @@
+// Deciding what becomes of a call: it runs, it waits, or its outcome is known without running it.
+import { TurnlogError } from "../../common/error.ts";
+import { isRecord } from "../../common/json.ts";
+import type { Approval, CallPayload } from "../../definition/hooks.ts";
+import type { Tool } from "../../definition/tool.ts";
+import type { Desc } from "../../events/schema.ts";
+import type { ToolCall } from "../../events/values.ts";
+import type { Call } from "../../log/state.ts";
+import { type CallError, OUTCOME_UNKNOWN } from "./ending.ts";
+import { Phase } from "./phase.ts";
+import type { Run } from "./run.ts";
+
+export type Outcome = { result: unknown } | CallError;
+
+type Verdict =
+  { run: Exclude<Tool["handler"], "dynamic"> } | { wait: Desc<"ToolCallPending">["kind"] } | { outcome: Outcome };
+
+/** A call with its phase open. `toolCall` has the arguments as edits and hooks left them. */
+export interface Plan extends CallPayload {
+  call: Call;
+  tool: Tool | undefined;
+  phase: Phase;
+  verdict: Verdict;
+}
+
+export type Params = { params: Record<string, unknown>; problem?: undefined } | { params?: undefined; problem: string };
+
+/** A call's arguments, checked against its tool's schema. */
+export async function parseParams(tool: Tool, text: string): Promise<Params> {
+  let value: unknown;
+  try {
+    value = JSON.parse(text.trim() || "{}");
+  } catch {
+    return { problem: "they are not valid JSON, perhaps because they were cut off" };
+  }
+  if (!isRecord(value)) return { problem: "they must be a JSON object" };
+  const checked = await tool.check(value);
+  if (!checked.ok) return { problem: checked.problem };
+  return isRecord(checked.value) ? { params: checked.value } : { problem: "the schema must give an object" };
+}
+
+export function approvalOf({ approval }: Call): Approval | undefined {
+  return approval && { approved: approval.approved === true, by: approval.by, comment: approval.comment };
+}
+
+export async function planCall(run: Run, call: Call, tools: ReadonlyMap<string, Tool>): Promise<Plan> {
+  const tool = tools.get(call.toolCall.name);
+  const edited = call.approval?.params;
+  const toolCall = edited === undefined ? (call.shown ?? call.toolCall) : withParams(call.toolCall, edited);
+  const draft = { call, tool, toolCall, params: {}, approval: approvalOf(call), phase: new Phase(run) };
+  const verdict = tool
+    ? await decide(run, draft, tool)
+    : invalid(`Unknown tool ${JSON.stringify(toolCall.name)}. Use a tool that you were given, by its exact name.`);
+  run.check();
+  // A restart has interrupted this call. Its hooks have run again, but its handler may only if that is safe.
+  const unsafe = call.started && !("run" in verdict && (tool?.readOnly || tool?.idempotent));
+  return { ...draft, verdict: unsafe ? { outcome: OUTCOME_UNKNOWN } : verdict };
+}
+
+/** Leaves the parameters that it settles on in `plan`. */
+async function decide(run: Run, plan: Omit<Plan, "verdict">, tool: Tool): Promise<Verdict> {
+  const { call, phase, approval } = plan;
+  const parse = async (): Promise<Verdict | undefined> => {
+    const { params, problem } = await parseParams(tool, plan.toolCall.arguments);
+    run.check();
+    plan.params = params ?? {};
+    return params ? undefined : invalid(`The arguments for "${tool.name}" are not valid: ${problem}.`);
+  };
+  const refused = await parse();
+  if (call.supplied) return { outcome: outcomeOf(call.supplied) };
+  if (approval && !approval.approved) {
+    return {
+      outcome: { code: "denied", error: `The call was denied${approval.comment ? `: ${approval.comment}` : "."}` },
+    };
+  }
+  if (refused) return refused;
+
+  let asked: Outcome | undefined;
+  let needsApproval = false;
+  if (run.agent.hooks.has("before:toolCall")) {
+    const before = new Map(Object.entries(plan.params).map(([key, value]) => [key, paramsText(value)]));
+    const fields = { toolCall: { ...plan.toolCall }, params: plan.params, tool, approval };
+    const { params } = await run.agent.hooks.run("before:toolCall", phase, fields, (returned, payload) => {
+      payload.params = returned.params ?? payload.params;
+      needsApproval ||= returned.needsApproval === true;
+      if ("result" in returned) payload.result = returned.result;
+      if ("result" in returned || returned.error !== undefined) asked = outcomeOf(returned);
+      // No later handler may undo a refusal.
+      return returned.error === undefined ? undefined : "last";
+    });
+    if (asked && "error" in asked) return { outcome: asked };
+    const changed = [...new Set([...before.keys(), ...Object.keys(params)])].filter(
+      (key) => paramsText(params[key]) !== before.get(key),
+    );
+    // What was approved is what runs: its parameters have been through the hook already.
+    const isSettled = approval && call.approval?.params === undefined;
+    if (changed.length > 0 && !isSettled)
+      plan.toolCall = await withChanges(tool, plan.toolCall, params, changed, before);
+    const refusedEdit = changed.length > 0 ? await parse() : undefined;
+    if (refusedEdit) return refusedEdit;
+  }
+
+  if (!approval && !asked && !needsApproval) {
+    const rule = tool.needsApproval;
+    needsApproval = Boolean(typeof rule === "function" ? await rule(plan.params, phase.context) : rule);
+  }
+  if (needsApproval && !approval) return { wait: "approval" };
+  if (asked) return { outcome: asked };
+  return tool.handler === "dynamic" ? { wait: "dynamic" } : { run: tool.handler };
+}
+
+/** The call with the fields that a hook changed. The others stay as the model sent them, so they are transformed once. */
+async function withChanges(
+  tool: Tool,
+  toolCall: ToolCall,
+  params: Plan["params"],
+  changed: string[],
+  before: ReadonlyMap<string, string>,
+): Promise<ToolCall> {
+  const taking = (from: Plan["params"]): ToolCall =>
+    withParams(toolCall, {
+      ...JSON.parse(toolCall.arguments.trim() || "{}"),
+      ...Object.fromEntries(changed.map((key) => [key, from[key]])),
+    });
+  const edited = taking(params);
+  const { params: once } = await parseParams(tool, edited.arguments);
+  const twice = once && (await parseParams(tool, taking(once).arguments)).params;
+  // A schema may tidy an edit, as by trimming it. It may not ignore it, or convert it as it does the model's value.
+  const holds = (key: string): boolean => {
+    const value = paramsText(once?.[key]);
+    if (params[key] === undefined || value === paramsText(params[key])) return true;
+    return value !== before.get(key) && value === paramsText(twice?.[key]);
+  };
+  if (!once || changed.every(holds)) return edited;
+  throw new TurnlogError(
+    "misconfigured",
+    `onBeforeToolCall changed a field that the schema of "${tool.name}" lacks or transforms, so it would be lost or transformed twice: leave that to the handler.`,
+  );
+}
+
+/** The outcome that a hook or an answer gives. */
+export function outcomeOf({ result, error }: { result?: unknown; error?: string }): Outcome {
+  return error === undefined ? { result } : { code: "failed", error: `${error}` };
+}
+
+/** A schema may turn text into a BigInt, which plain JSON cannot hold. */
+function paramsText(params: unknown): string {
+  return JSON.stringify(params, (_, value: unknown) => (typeof value === "bigint" ? `${value}` : value));
+}
+
+function withParams(toolCall: ToolCall, params: unknown): ToolCall {
+  return { ...toolCall, arguments: paramsText(params) };
+}
+
+function invalid(error: string): Verdict {
+  return { outcome: { code: "invalid_call", error } };
+}

@@ -1,0 +1,46 @@
+import type { MessageLike } from "../events/inputs.ts";
+import type { ModelMessage, Payload, User } from "../events/values.ts";
+import type { Store, StoreHandle } from "./store.ts";
+
+/** A user's message with its id. */
+export interface UserMessage extends Payload {
+  id: string;
+}
+
+/** What hooks, tools and option functions are given. It is the same after a restart. */
+export interface Context {
+  /** Who started the turn. */
+  readonly user: User;
+  /** Whose conversation it is. */
+  readonly owner: string;
+  readonly conversationId: string;
+  readonly turn: {
+    readonly id: string;
+    /** The message that is being answered. A turn with no message of its own has the latest one. */
+    readonly message: UserMessage | undefined;
+    /** Counts the turn's steps from 1. It is 0 before the first. */
+    readonly step: number;
+  };
+  /** A copy of the model's window, without the instructions. */
+  readonly messages: ModelMessage[];
+  /** Aborts when the turn is cancelled, stopped at once or fails, and in a tool at its `timeout`. */
+  readonly signal: AbortSignal;
+
+  getStore<Value>(store: Store<Value> | string): StoreHandle<Value>;
+  /** Lets what is under way finish and be stored, starts nothing more, and ends the turn as `stopped`. */
+  stop(detail?: string): void;
+  /** Ends the turn as `stopped` at once, by throwing. Catching the throw changes nothing. */
+  stopSync(detail?: string): never;
+  /** Queues a message for the time `at`. It is stored with this phase's outcome, so a restart does not double it. */
+  schedule(message: MessageLike & { at: number | string }): Promise<{ turn: string }>;
+  /** Runs `cleanUp` when the turn is over, however it ends. It lives in memory, so it suits closing connections. */
+  defer(cleanUp: () => unknown): void;
+}
+
+/** What a tool's handler is given. */
+export interface ToolContext extends Context {
+  /** The same after a restart, so it serves as an idempotency key. */
+  readonly toolCallId: string;
+  /** Sends `ToolProgress` to whoever is following. It is not stored. */
+  progress(data: unknown): void;
+}

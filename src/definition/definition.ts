@@ -1,0 +1,128 @@
+import type * as z from "zod";
+import type { MaybePromise } from "../common/async.ts";
+import { TurnlogError } from "../common/error.ts";
+import { AGENT_LIMITS, type AgentLimits, withDefaults } from "../common/limits.ts";
+import { AgentEventTarget } from "../events/target.ts";
+import type { ModelMessage, Usage } from "../events/values.ts";
+import type { Model } from "../models/model.ts";
+import { type CountTokens, estimateTokens, messageTokens } from "../models/tokens.ts";
+import type { Context } from "./context.ts";
+import { Hooks } from "./hooks.ts";
+import { type CompiledSchema, compileSchema } from "./schema.ts";
+import type { Store } from "./store.ts";
+import type { Tool } from "./tool.ts";
+
+/** A value, or a function that gives it anew at each step. */
+export type Dynamic<Value> = Value | ((context: Context) => MaybePromise<Value>);
+
+/** Retells the messages that leave the model's window. `summarizeWith` makes one from a model. */
+export type Summarize = (request: {
+  messages: ModelMessage[];
+  /** The summary of what left earlier, which the new one replaces. */
+  previous: string | undefined;
+  /** A longer summary is cut. */
+  maxTokens: number;
+  /** Counts tokens towards the turn. */
+  onUsage(usage: Usage): void;
+  context: Context;
+}) => MaybePromise<string>;
+
+/** What `new Agent` takes. */
+export interface AgentOptions<Output = unknown> {
+  model: Dynamic<Model>;
+  instructions?: Dynamic<string | undefined>;
+  tools?: Dynamic<readonly Tool[]>;
+  stores?: readonly Store[];
+  /** Model calls in one turn. Default: 10. */
+  maxStep?: number;
+  /** The last reply of a turn must be JSON of this schema, and the result has it as `output`. */
+  output?: z.ZodType<Output>;
+  summarize?: Summarize;
+  /** Replaces the estimate of a text's tokens. */
+  countTokens?: CountTokens;
+  /** Names the agent in traces. */
+  name?: string;
+  limits?: Partial<AgentLimits>;
+}
+
+const DEFAULT_MAX_STEP = 10;
+
+/** What an `Agent` consists of, as the turn loop sees it. */
+export class Definition {
+  readonly options: AgentOptions;
+  readonly limits: AgentLimits;
+  readonly maxStep: number;
+  readonly output: CompiledSchema | undefined;
+  readonly countTokens: CountTokens;
+  readonly hooks = new Hooks();
+  readonly events = new AgentEventTarget();
+  readonly stores = new Map<string, Store>();
+  readonly #toolSources: Dynamic<readonly Tool[]>[] = [];
+  readonly #fixedTools = new Map<string, Tool>();
+  readonly #tokens = new WeakMap<ModelMessage, number>();
+
+  constructor(options: AgentOptions) {
+    if (!options.model)
+      throw new TurnlogError("misconfigured", "An Agent needs a `model`, such as chatCompletionsModel({ … }).");
+    this.options = options;
+    this.limits = withDefaults(AGENT_LIMITS, options.limits);
+    this.maxStep = options.maxStep ?? DEFAULT_MAX_STEP;
+    this.output = options.output && compileSchema(options.output, "`output`");
+    this.countTokens = options.countTokens ?? estimateTokens;
+    this.events.start();
+    if (options.tools) this.addTools(options.tools);
+    for (const store of options.stores ?? []) this.addStore(store);
+  }
+
+  addTools(tools: Dynamic<readonly Tool[]>): void {
+    if (typeof tools === "function") this.#toolSources.push(tools);
+    else for (const tool of tools) addUnique(this.#fixedTools, tool, "tools");
+  }
+
+  addStore(store: Store): void {
+    addUnique(this.stores, store, "stores");
+  }
+
+  async model(context: Context): Promise<Model> {
+    return evaluate(this.options.model, context);
+  }
+
+  /** The system prompt. Some providers ignore a response format, so it asks for `output` in words too. */
+  async prompt(context: Context): Promise<string | null> {
+    const instructions = await evaluate(this.options.instructions, context);
+    const format =
+      this.output && `Give your final answer as JSON only, matching this schema:\n${JSON.stringify(this.output.json)}`;
+    return [instructions, format].filter(Boolean).join("\n\n") || null;
+  }
+
+  async tools(context: Context): Promise<ReadonlyMap<string, Tool>> {
+    if (this.#toolSources.length === 0) return this.#fixedTools;
+    const tools = new Map(this.#fixedTools);
+    for (const list of await Promise.all(this.#toolSources.map((source) => evaluate(source, context)))) {
+      for (const tool of list) addUnique(tools, tool, "tools");
+    }
+    return tools;
+  }
+
+  /** A message's estimate, made once. */
+  tokensOf(message: ModelMessage): number {
+    const tokens = this.#tokens.get(message) ?? messageTokens(message, this.countTokens);
+    this.#tokens.set(message, tokens);
+    return tokens;
+  }
+}
+
+function isFunction<Value>(value: Dynamic<Value>): value is (context: Context) => MaybePromise<Value> {
+  return typeof value === "function";
+}
+
+function evaluate<Value>(value: Dynamic<Value>, context: Context): MaybePromise<Value> {
+  return isFunction(value) ? value(context) : value;
+}
+
+function addUnique<Item extends { name: string }>(items: Map<string, Item>, item: Item, kind: string): void {
+  if ((items.get(item.name) ?? item) !== item) {
+    throw new TurnlogError("misconfigured", `Two ${kind} are named "${item.name}": rename one.`);
+  }
+  items.set(item.name, item);
+}

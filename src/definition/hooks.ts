@@ -1,0 +1,166 @@
+import type { MaybePromise } from "../common/async.ts";
+import type { Json } from "../common/json.ts";
+import type { Registration } from "../events/target.ts";
+import type { FinishReason, ModelMessage, Payload, ToolCall, ToolSpec, Usage } from "../events/values.ts";
+import type { TurnResult } from "../log/pages.ts";
+import type { ModelDelta, ModelSettings } from "../models/model.ts";
+import type { Context, UserMessage } from "./context.ts";
+import type { Tool } from "./tool.ts";
+
+/** What holds for one pass of the loop. */
+export interface StepOptions {
+  maxStep: number;
+  settings: ModelSettings;
+}
+
+/** One request to the model. Edits hold for this request only. */
+export interface ModelConfig {
+  /** The instructions come first, as a system message. */
+  messages: ModelMessage[];
+  tools: ToolSpec[];
+  settings: ModelSettings;
+}
+
+/** The model's whole reply. */
+export interface AiMessage {
+  content: string;
+  toolCalls: ToolCall[];
+  reasoning?: string;
+}
+
+/** A reply that a hook supplies. A call's `id` may be left out. */
+export interface SuppliedMessage {
+  content: string;
+  toolCalls?: (Omit<ToolCall, "id"> & { id?: string })[];
+  reasoning?: string;
+}
+
+/** The answer that let a call go on. */
+export interface Approval {
+  approved: boolean;
+  by: string;
+  comment?: string;
+}
+
+export interface ReplyPayload {
+  message: AiMessage;
+  finishReason: FinishReason;
+  usage: Usage;
+}
+
+export interface CallPayload {
+  toolCall: ToolCall;
+  /** Validated. Empty for a call whose tool is unknown or whose arguments are not valid. */
+  params: Record<string, unknown>;
+  approval?: Approval;
+}
+
+interface OutcomePayload extends CallPayload {
+  /** Missing if the model named a tool that there is not. */
+  tool: Tool | undefined;
+  result?: unknown;
+  error?: string;
+}
+
+/** What each hook is given, besides `context`. */
+export interface HookPayloads<Output = Json> {
+  userMessage: { message: UserMessage };
+  "before:step": { step: number; options: StepOptions };
+  "before:modelInvocation": { readonly config: ModelConfig };
+  modelInvocation: { delta: ModelDelta };
+  aiMessage: ReplyPayload;
+  "after:modelInvocation": ReplyPayload;
+  "before:toolCall": CallPayload & { tool: Tool; result?: unknown };
+  toolCall: OutcomePayload;
+  "after:toolCall": OutcomePayload;
+  "after:step": { step: number; newMessages: ModelMessage[]; usage: Usage };
+  turnEnd: { result: TurnResult<Output> };
+}
+
+/** What each hook may return. Returning nothing keeps the value, edits in place included. */
+export interface HookResults {
+  userMessage: Payload;
+  "before:step": Partial<StepOptions>;
+  "before:modelInvocation": Partial<ModelConfig> | { injectMessage: SuppliedMessage | string };
+  modelInvocation: { content: string };
+  aiMessage: SuppliedMessage;
+  "after:modelInvocation": unknown;
+  "before:toolCall": { params?: Record<string, unknown>; result?: unknown; error?: string; needsApproval?: boolean };
+  toolCall: { result?: unknown; error?: string };
+  "after:toolCall": unknown;
+  "after:step": unknown;
+  turnEnd: unknown;
+}
+
+/** The id of a lifecycle hook, as `agent.on` takes it. */
+export type HookId = keyof HookPayloads;
+
+/** A handler of the hook `Id`. */
+export type Hook<Id extends HookId, Output = Json> = (
+  payload: HookPayloads<Output>[Id] & { context: Context },
+  // biome-ignore lint/suspicious/noConfusingVoidType: a handler with no return statement has the type `void`
+) => MaybePromise<HookResults[Id] | void>;
+
+/** The phase that hooks run in. */
+interface HookScope {
+  readonly context: Context;
+  /** Throws if the turn has ended. */
+  check(): void;
+  /** Records the handlers that are called, and spares those that already were. */
+  called?: Set<unknown>;
+}
+
+/** An agent's handlers. */
+export class Hooks {
+  readonly #handlers: { [Id in HookId]?: Set<{ handler: Hook<Id> }> } = {};
+
+  add<Id extends HookId>(id: Id, handler: Hook<Id>): Registration {
+    const all: { [Key in Id]?: Set<{ handler: Hook<Key> }> } = this.#handlers;
+    const entry = { handler };
+    all[id] ??= new Set();
+    all[id].add(entry);
+    return { remove: () => void all[id]?.delete(entry) };
+  }
+
+  has(id: HookId, except?: ReadonlySet<unknown>): boolean {
+    for (const entry of this.#handlers[id] ?? []) if (!except?.has(entry)) return true;
+    return false;
+  }
+
+  /**
+   * Awaits the handlers in order, and gives the payload as they left it. `take` folds an object that one returns into
+   * the payload, for the next to see; by returning "last" it spares the rest.
+   */
+  async run<Id extends HookId>(
+    id: Id,
+    scope: HookScope,
+    fields: HookPayloads[Id],
+    take?: (returned: HookResults[Id], payload: HookPayloads[Id]) => unknown,
+  ): Promise<HookPayloads[Id]> {
+    const handlers: Set<{ handler: Hook<Id> }> | undefined = this.#handlers[id];
+    if (!handlers?.size) return fields;
+    const payload = { ...fields, context: scope.context };
+    for (const entry of [...handlers]) {
+      if (!handlers.has(entry) || scope.called?.has(entry)) continue;
+      scope.called?.add(entry);
+      const returned = await entry.handler(payload);
+      scope.check();
+      if (typeof returned === "object" && returned !== null && take?.(returned, payload) === "last") break;
+    }
+    return payload;
+  }
+}
+
+export const hookIds: readonly string[] = Object.keys({
+  userMessage: true,
+  "before:step": true,
+  "before:modelInvocation": true,
+  modelInvocation: true,
+  aiMessage: true,
+  "after:modelInvocation": true,
+  "before:toolCall": true,
+  toolCall: true,
+  "after:toolCall": true,
+  "after:step": true,
+  turnEnd: true,
+} satisfies Record<HookId, true>);

@@ -1,0 +1,186 @@
+// What callers send. `Agent`, server code and HTTP all check their input against these schemas.
+import * as z from "zod";
+import { describeIssues, TurnlogError } from "../common/error.ts";
+import { isRecord, nestsDeeperThan, toJson } from "../common/json.ts";
+import { HTTP_LIMITS, type HttpLimits, MAX_PAGE_ITEMS } from "../common/limits.ts";
+import { Attachment, JsonValue, Payload } from "./values.ts";
+
+const MAX_ATTACHMENTS = 100;
+/** The years 1973 and 2191. A time outside them is most likely in another unit. */
+const EARLIEST_AT = 1e11;
+const LATEST_AT = 7e12;
+
+const Id = z.string();
+
+const AT_FORMS =
+  "expected epoch milliseconds (not seconds, and not a delay), or an ISO time with its offset, such as 2030-01-31T09:00:00Z";
+
+/** ISO 8601 with an offset, also as Python, Postgres and Java print it: with a space, or without the offset's colon. */
+const TIME = /^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:Z|([+-]\d\d):?(\d\d)?)$/i;
+const IsoDate = z.iso.date();
+
+const At = z
+  .union([z.number(), z.string()], { error: AT_FORMS })
+  .refine((at) => epochMs(at) >= EARLIEST_AT && epochMs(at) <= LATEST_AT, AT_FORMS);
+
+/** NaN for text that is not a time. */
+export function epochMs(at: number | string): number {
+  if (typeof at === "number") return Math.ceil(at);
+  const [, date, time, hours = "+00", minutes = "00"] = TIME.exec(at.trim()) ?? [];
+  // `Date.parse` would take 31 February for a day in March.
+  return IsoDate.safeParse(date).success ? Date.parse(`${date}T${time}${hours}:${minutes}`) : Number.NaN;
+}
+
+const Content = z.string({
+  error: ({ input }) => (input === undefined ? 'missing; send the text as {"content": "…"}' : "expected a string"),
+});
+
+const payload = {
+  content: Content,
+  attachments: z
+    .array(
+      z.strictObject({
+        ...Attachment.shape,
+        mediaType: z
+          .string()
+          .trim()
+          .toLowerCase()
+          .regex(/^[\w.+-]+\/[\w.+-]+(;.*)?$/, "expected a media type, such as image/png"),
+        url: z.string().regex(/^(https?:\/\/|data:)/, "expected an https: address or a data: URL"),
+      }),
+    )
+    .max(MAX_ATTACHMENTS)
+    .optional(),
+  meta: Payload.shape.meta,
+};
+
+const NOT_BLANK = { path: ["content"], error: "must not be blank, unless there are attachments" };
+
+export function saysSomething({ content, attachments }: Partial<Payload>): boolean {
+  return content === undefined || /\S/.test(content) || Boolean(attachments?.length);
+}
+
+export const MessageInput = z
+  .strictObject({ ...payload, id: Id.optional(), at: At.optional() })
+  .refine(saysSomething, NOT_BLANK);
+/** A user's message. Sending the same `id` again runs nothing new. `at` makes it wait for that time. */
+export type MessageInput = z.infer<typeof MessageInput>;
+
+/** A message as code passes it. `meta` is stored as its JSON. */
+export type MessageLike = Omit<MessageInput, "meta"> & { meta?: object };
+
+export const SteerInput = z
+  .strictObject({ type: z.literal("UserMessage"), ...payload, id: Id.optional() })
+  .refine(saysSomething, NOT_BLANK);
+export const NoticeInput = z
+  .strictObject({ type: z.literal("Diagnostics"), content: Content, id: Id.optional() })
+  .refine(saysSomething, NOT_BLANK);
+export const ExternalInput = z.discriminatedUnion(
+  "type",
+  [SteerInput, NoticeInput, z.strictObject({ type: z.literal("Cancelled") })],
+  {
+    error: "expected UserMessage, Diagnostics or Cancelled",
+  },
+);
+export type ExternalInput = z.infer<typeof ExternalInput>;
+
+export const StepInput = z.strictObject({ id: Id.optional() });
+/** `id` is the new turn's. */
+export type StepInput = z.infer<typeof StepInput>;
+
+export const RegenerateInput = z
+  .strictObject({ ...payload, content: Content.optional(), id: Id.optional(), messageId: Id.optional() })
+  .refine(saysSomething, NOT_BLANK)
+  .refine(({ content, attachments, meta }) => content !== undefined || !(attachments || meta), {
+    path: ["content"],
+    error: "missing; an edit needs the message's whole text",
+  });
+/** `messageId` is the message to answer again (default: the last), `content` edits it, and `id` is the new turn's. */
+export type RegenerateInput = z.infer<typeof RegenerateInput>;
+
+export const AnswerInput = z
+  .strictObject({
+    id: Id.optional(),
+    approved: z.boolean().optional(),
+    comment: z.string().optional(),
+    params: z.record(z.string(), JsonValue).optional(),
+    result: JsonValue.optional(),
+    error: z.string().optional(),
+  })
+  .refine(
+    ({ approved, result, error }) => [approved, result, error].filter((field) => field !== undefined).length === 1,
+    "send exactly one of `approved`, `result` and `error`",
+  )
+  .refine(({ approved, params }) => approved || !params, { path: ["params"], error: "goes only with `approved: true`" })
+  .refine(({ approved, comment }) => approved !== undefined || !comment, {
+    path: ["comment"],
+    error: "goes only with `approved`",
+  });
+/** `approved` for an approval; `result` or `error` for a dynamic call. `id` is that of the turn that goes on. */
+export type AnswerInput = z.infer<typeof AnswerInput>;
+
+export const CancelInput = z.strictObject({ turn: Id.optional() });
+/** Without `turn`: the running turn and all that are due. */
+export type CancelInput = z.infer<typeof CancelInput>;
+
+const Cursor = z.union([z.string(), z.number()]);
+const page = { limit: z.int().min(1).max(MAX_PAGE_ITEMS).optional(), private: z.boolean().optional() };
+
+export const StateQuery = z.strictObject({ ...page, before: Cursor.optional() });
+/** `before` comes from the page before. `private` adds private stores and notices. */
+export type StateQuery = z.infer<typeof StateQuery>;
+
+export const EventsQuery = z.strictObject({ ...page, after: Cursor.optional(), turn: Id.optional() });
+/** `after` is a cursor. `private` adds private events and fields. */
+export type EventsQuery = z.infer<typeof EventsQuery>;
+
+type InputLimits = Pick<HttpLimits, "maxIdChars" | "maxJsonDepth">;
+
+export function checkId(field: string, id: string, maxChars: number = HTTP_LIMITS.maxIdChars): string {
+  if (typeof id !== "string" || id.length === 0 || id.length > maxChars || /[\p{Cc}\p{Cs}]/u.test(id)) {
+    throw new TurnlogError(
+      "invalid_request",
+      `${field}: expected 1 to ${maxChars} characters (maxIdChars), none of them a control character.`,
+    );
+  }
+  if (id === "." || id === "..")
+    throw new TurnlogError("invalid_request", `${field}: "." and ".." cannot be ids, because no URL can name them.`);
+  return id;
+}
+
+export function checkDepth(value: unknown, maxDepth: number): void {
+  if (nestsDeeperThan(value, maxDepth)) {
+    throw new TurnlogError("invalid_request", `The JSON nests deeper than maxJsonDepth (${maxDepth}).`);
+  }
+}
+
+/** Checks a value against `schema` alone. Whatever that leaves unknown is not even walked. */
+export function parsePart<T>(schema: z.ZodType<T>, value: unknown): T {
+  const { success, data, error } = schema.safeParse(value);
+  if (!success) throw new TurnlogError("invalid_request", describeIssues(error).slice(0, 1_000));
+  return data;
+}
+
+/** Checks parsed JSON. Many clients write a field that they leave out as `null`, so only a `result` can be null. */
+export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limits: InputLimits = HTTP_LIMITS): Input {
+  if (!isRecord(value))
+    throw new TurnlogError("invalid_request", 'The body must be a JSON object, such as {"content": "Hello"}.');
+  checkDepth(value, limits.maxJsonDepth);
+  const hasOther = value.approved != null || value.error != null;
+  const fields = Object.entries(value).filter(([key, field]) => field !== null || (key === "result" && !hasOther));
+  const data = parsePart(schema, Object.fromEntries(fields));
+  for (const field of ["id", "turn", "messageId"]) {
+    if (typeof value[field] === "string") checkId(field, value[field], limits.maxIdChars);
+  }
+  return data;
+}
+
+/** Checks what code passes, after making of it what JSON would. */
+export function parseValue<Input>(schema: z.ZodType<Input>, value: object): Input {
+  return parseInput(schema, toJson(value));
+}
+
+/** An id of our making lets a transport send a command again without its running twice. */
+export function withId<Fields extends { id?: string }>(input: Fields): Fields {
+  return { ...input, id: input.id ?? crypto.randomUUID() };
+}

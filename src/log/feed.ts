@@ -1,0 +1,90 @@
+import { TurnlogError } from "../common/error.ts";
+import { endsReply } from "../events/event.ts";
+import type { AgentEvent } from "../events/schema.ts";
+import type { Batch } from "./history.ts";
+import type { State } from "./state.ts";
+
+/** A reply in progress, kept so that its deltas can resume from any cursor. */
+export interface LiveReply {
+  /** The `seq` that it began after. That is new for each attempt, also across restarts. */
+  epoch: number;
+  deltas: AgentEvent[];
+}
+
+export interface Subscriber {
+  /** `reply` is given when the one event is its latest delta. */
+  push(events: readonly AgentEvent[], chars: number, reply?: LiveReply): void;
+  /** Nothing more will come. */
+  close(reason: unknown): void;
+}
+
+/** What may be told to others: events once they are durable, and live ones. */
+export class Feed {
+  /** The last durable event. */
+  seq: number;
+  reply: LiveReply | undefined;
+  readonly subscribers = new Set<Subscriber>();
+  #replyTurn: string | undefined;
+
+  constructor(seq: number) {
+    this.seq = seq;
+  }
+
+  publish({ events, chars }: Batch): void {
+    this.seq += events.length;
+    if (events.some((event) => event.turn === this.#replyTurn && endsReply(event))) this.reply = undefined;
+    for (const subscriber of this.subscribers) subscriber.push(events, chars);
+  }
+
+  /** Starts a reply. Whatever ended the one before must be durable by now. */
+  beginReply(turn: string): void {
+    this.reply = { epoch: this.seq, deltas: [] };
+    this.#replyTurn = turn;
+  }
+
+  publishDelta(delta: AgentEvent, chars: number): void {
+    this.reply?.deltas.push(delta);
+    for (const subscriber of this.subscribers) subscriber.push([delta], chars, this.reply);
+  }
+
+  /** Sends a live event that cannot be resumed. */
+  publishTransient(event: AgentEvent, chars: number): void {
+    for (const subscriber of this.subscribers) subscriber.push([event], chars);
+  }
+
+  close(reason: unknown): void {
+    for (const subscriber of this.subscribers) subscriber.close(reason);
+    this.subscribers.clear();
+  }
+}
+
+/** How far a follower has got: the last stored event, and how many deltas it has of the reply that began at `epoch`. */
+export interface Position {
+  seq: number;
+  epoch: number;
+  deltas: number;
+}
+
+/** `seq`, then the deltas if there are any, then the log's mark. A bare `seq` has neither. */
+const CURSOR = /^(\d+)(?:\.(\d+)\.(\d+))?(?:-([0-9a-f]+))?$/;
+
+export function formatCursor(
+  { mark }: State,
+  { seq, epoch, deltas }: Pick<Position, "seq"> & Partial<Position>,
+): string {
+  return `${seq}${deltas ? `.${epoch}.${deltas}` : ""}${mark && `-${mark}`}`;
+}
+
+/** Reads a cursor. With `log`, it must be a place in that one. */
+export function parseCursor(cursor: string | number, log: State | undefined, field = "after"): Position {
+  const [, seq, epoch = 0, deltas = 0, mark] = CURSOR.exec(`${cursor}`.trim()) ?? [];
+  if (seq === undefined)
+    throw new TurnlogError("invalid_request", `${field}: expected a cursor from this conversation, or a seq.`);
+  if (log && (Number(seq) > log.seq || (mark ?? log.mark) !== log.mark)) {
+    throw new TurnlogError(
+      "gone",
+      `${field}: this cursor is past the end of the conversation, or from before it was erased. Load it again.`,
+    );
+  }
+  return { seq: Number(seq), epoch: Number(epoch), deltas: Number(deltas) };
+}

@@ -1,0 +1,180 @@
+import type { Desc, StoredEvent } from "../events/schema.ts";
+import type { Usage } from "../events/values.ts";
+import { addUsage, NO_USAGE } from "../events/values.ts";
+import type { Journal } from "./journal.ts";
+import { type Call, openCalls, type State } from "./state.ts";
+import { applyToWindow, rewind } from "./window.ts";
+
+/** The `cause` of a `StepRetried` that a wake commits. */
+export const RESTART = "restart";
+
+const MARK_CHARS = 6;
+
+/**
+ * Folds one event into the state, in place. The outcome depends on the events alone: `journal` only lets a
+ * `Rewound` look at earlier ones again.
+ */
+export function apply(state: State, event: StoredEvent, journal: Journal): void {
+  const { desc, seq } = event;
+  const { turn, loaded } = state;
+  state.seq = seq;
+  state.mark ||= event.id.slice(0, MARK_CHARS);
+  applyToWindow(state.window, event);
+
+  switch (desc.type) {
+    case "ModelLoaded":
+      loaded.model = desc.name;
+      return;
+    case "SystemPromptSet":
+      loaded.prompt = desc.prompt;
+      return;
+    case "ToolAdded":
+      loaded.tools = [...loaded.tools.filter(({ name }) => name !== desc.tool.name), desc.tool];
+      return;
+    case "ToolRemoved":
+      loaded.tools = loaded.tools.filter(({ name }) => name !== desc.name);
+      return;
+
+    case "MessageQueued":
+      state.queue.push({ ...desc, seq });
+      state.hasMessage ||= desc.kind !== "diagnostics" && desc.content !== "";
+      return;
+    case "MessageUnqueued": {
+      const message = state.queue.find(({ messageId }) => messageId === desc.messageId);
+      state.queue = state.queue.filter((other) => other !== message);
+      if (!desc.withdrawn && message?.kind === "steer") turn?.joined.push(desc.messageId);
+      if (desc.withdrawn && message?.kind !== "diagnostics") oweTurnEnd(state, desc.messageId, message?.user, event);
+      return;
+    }
+    case "UserMessage":
+    case "Diagnostics":
+      if (turn) turn.reply = undefined;
+      if (turn && desc.type === "Diagnostics" && desc.repair) turn.repairs++;
+      return;
+
+    case "PreConversation":
+      state.turn = {
+        id: event.turn ?? event.id,
+        user: desc.user,
+        joined: [],
+        steps: 0,
+        usage: NO_USAGE,
+        retries: 0,
+        restarts: 0,
+        repairs: 0,
+      };
+      // The step that waited ends a second time, with the results that it gains from here on.
+      if (state.waiting) state.turn.reply = { seq, final: false, usage: undefined };
+      state.waiting = state.error = undefined;
+      return;
+    case "StopRequested":
+      if (turn) turn.stop ??= { detail: desc.detail };
+      return;
+    case "PostConversation":
+    case "Failed":
+      if (desc.type === "Failed") state.error = desc.error;
+      // The stopping event of a withdrawn message leaves the running turn alone.
+      if (!turn || turn.id !== event.turn) return;
+      state.turn = undefined;
+      if (desc.type === "PostConversation") state.error = undefined;
+      state.calls = openCalls(state);
+      if (state.calls.length > 0) state.waiting = { id: turn.id, user: turn.user };
+      state.usage = addUsage(state.usage, desc.usage);
+      oweTurnEnd(state, turn.id, turn.user, event);
+      return;
+
+    case "TokenCounted":
+      state.calls = [];
+      if (turn) Object.assign(turn, { reply: undefined, requestTokens: desc.tokenCount });
+      return;
+    case "ContextPruned":
+      spend(state, desc.usage);
+      if (turn) turn.requestTokens = desc.prunedTokenCount;
+      return;
+    case "StepRetried":
+      spend(state, desc.usage);
+      if (!turn) return;
+      turn.requestTokens = undefined;
+      turn.retries++;
+      if (desc.cause === RESTART) turn.restarts++;
+      return;
+    case "AssistantMessage":
+      spend(state, desc.usage);
+      state.calls = desc.toolCalls.map((toolCall) => ({ toolCall }));
+      if (!turn) return;
+      state.lastReplyStep = turn.steps + 1;
+      turn.reply = { seq, final: desc.toolCalls.length === 0, usage: desc.usage };
+      Object.assign(turn, { steps: turn.steps + 1, requestTokens: undefined, retries: 0, restarts: 0 });
+      return;
+
+    case "PreToolCall":
+      updateCall(state, desc.toolCall.id, { started: desc.toolCall });
+      return;
+    case "ToolCallPending":
+      updateCall(state, desc.toolCall.id, { pending: desc, shown: desc.toolCall });
+      return;
+    case "ToolCallAnswered":
+      updateCall(state, desc.toolCallId, { pending: undefined, [answerField(desc)]: desc });
+      return;
+    case "PostToolCall":
+      updateCall(state, desc.toolCall.id, { resultSeq: seq, pending: undefined, supplied: undefined });
+      if (turn) turn.restarts = 0;
+      else if (openCalls(state).length === 0) Object.assign(state, { calls: [], waiting: undefined });
+      return;
+    case "HookRan":
+      if (desc.toolCallId !== undefined) updateCall(state, desc.toolCallId, { afterHookRan: true });
+      else if (turn?.reply) turn.reply.afterStepRan = true;
+      return;
+
+    case "StoreChanged":
+      state.stores[desc.name] = { value: desc.value, public: desc.public };
+      return;
+    case "Rewound":
+      state.window = rewind(state.window, desc.toSeq, journal);
+      return;
+
+    case "TurnEndWatched":
+      loaded.turnEndRetry = desc.retry;
+      return;
+    case "TurnEndAttempted":
+      state.owedTurnEnds = state.owedTurnEnds.map((owed) =>
+        owed.turnId === desc.turnId ? { ...owed, attempts: desc.attempt, dueAt: desc.retryAt } : owed,
+      );
+      return;
+    case "TurnEndSettled":
+      state.owedTurnEnds = state.owedTurnEnds.filter(({ turnId }) => turnId !== desc.turnId);
+      return;
+
+    case "Cancelled":
+    case "Pruned":
+    case "AssistantMessageDelta":
+    case "ReasoningDelta":
+    case "ToolCallDelta":
+    case "ToolProgress":
+      return;
+    default:
+      desc satisfies never;
+  }
+}
+
+function answerField(answer: Desc<"ToolCallAnswered">): keyof Call {
+  return answer.approved === undefined ? "supplied" : "approval";
+}
+
+function updateCall(state: State, toolCallId: string, change: Partial<Call>): void {
+  const call = state.calls.find(({ toolCall }) => toolCall.id === toolCallId);
+  if (call) Object.assign(call, change);
+}
+
+function spend({ turn }: State, usage: Usage | undefined): void {
+  if (turn) turn.usage = addUsage(turn.usage, usage);
+}
+
+function oweTurnEnd(
+  state: State,
+  turnId: string,
+  user: Desc<"MessageQueued">["user"],
+  { seq, created }: StoredEvent,
+): void {
+  if (state.loaded.turnEndRetry) state.owedTurnEnds.push({ turnId, seq, user, attempts: 0, dueAt: created });
+}

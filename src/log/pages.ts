@@ -1,0 +1,182 @@
+// Reading a conversation a page at a time. Pages come from the journal, so what is staged is committed first.
+
+import { TurnlogError } from "../common/error.ts";
+import type { Json } from "../common/json.ts";
+import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../common/limits.ts";
+import { isStopping } from "../events/event.ts";
+import { publicView } from "../events/privacy.ts";
+import type { Desc, StoredEvent } from "../events/schema.ts";
+import type { ErrorInfo, Usage } from "../events/values.ts";
+import { addUsage } from "../events/values.ts";
+import { formatCursor, parseCursor } from "./feed.ts";
+import { Follower, TurnFilter } from "./follower.ts";
+import { commitsAfter, visibleCommitsBefore } from "./history.ts";
+import type { Log } from "./log.ts";
+import {
+  type Message,
+  messageOf,
+  type PendingCall,
+  pendingCallOf,
+  type QueuedMessage,
+  queuedMessageOf,
+} from "./messages.ts";
+import { type State, type Status, statusOf } from "./state.ts";
+
+const DEFAULT_MESSAGES = 50;
+
+/** A conversation as it stands, with a page of its newest messages. */
+export interface ConversationState {
+  status: Status;
+  /** The turn that is running or waiting. */
+  turn?: string;
+  /** Why the latest turn failed, if it did. */
+  error?: ErrorInfo;
+  /** Oldest first. */
+  messages: Message[];
+  /** If there may be older messages: pass it as `before` to get them. */
+  before?: string;
+  pendingCalls: PendingCall[];
+  queued: QueuedMessage[];
+  /** The stores that have been written. */
+  stores: Record<string, Json>;
+  usage: Usage;
+  /** Follow from here to get all that happens next, a reply in progress included. */
+  cursor: string;
+}
+
+/** Stored events in order. If `more` is true, ask again after `cursor`. */
+export interface EventPage {
+  events: StoredEvent[];
+  cursor: string;
+  more: boolean;
+}
+
+interface PageOptions {
+  limit?: number;
+  /** Include what only an admin may see. */
+  private?: boolean;
+}
+
+export function pendingCallsOf(state: State): PendingCall[] {
+  return state.calls.flatMap(({ pending }) => (pending ? [pendingCallOf(pending)] : []));
+}
+
+/** The stores that have been written: the public ones, unless all are asked for. */
+export function storesOf({ stores }: State, withPrivate = false): Record<string, Json> {
+  const shown = Object.entries(stores).filter(([, store]) => store.public || withPrivate);
+  return Object.fromEntries(shown.map(([name, { value }]) => [name, value]));
+}
+
+export function readState(log: Log, options: PageOptions & { before?: string | number }): ConversationState {
+  const { state } = log;
+  void log.commit();
+  return {
+    status: statusOf(state, Date.now()),
+    turn: (state.turn ?? state.waiting)?.id,
+    error: state.error,
+    ...readMessages(log, options.before, options.limit ?? DEFAULT_MESSAGES),
+    pendingCalls: pendingCallsOf(state),
+    queued: state.queue.filter(({ kind }) => kind !== "diagnostics" || options.private).map(queuedMessageOf),
+    stores: storesOf(state, options.private),
+    usage: addUsage(state.usage, state.turn?.usage),
+    cursor: formatCursor(state, state),
+  };
+}
+
+function readMessages(
+  log: Log,
+  before: string | number | undefined,
+  limit: number,
+): Pick<ConversationState, "messages" | "before"> {
+  let nextSeq = before === undefined ? log.state.seq : parseCursor(before, log.state, "before").seq - 1;
+  const messages: Message[] = [];
+  let chars = 0;
+  const page = (more: boolean): ReturnType<typeof readMessages> => ({
+    messages: messages.reverse(),
+    before: more ? `${nextSeq + 1}` : undefined,
+  });
+  for (const commit of visibleCommitsBefore(log.journal, nextSeq)) {
+    // The newest messages are shown whatever stands after them.
+    if (chars > MAX_PAGE_CHARS && messages.length > 0) return page(true);
+    for (const event of commit.events) {
+      const message = messageOf(event);
+      if (message && messages.length >= limit) return page(true);
+      if (message) messages.push(message);
+      nextSeq = event.desc.type === "Rewound" ? event.desc.toSeq : event.seq - 1;
+    }
+    chars += commit.chars;
+  }
+  return page(false);
+}
+
+export function readEvents(log: Log, options: PageOptions & { after?: string | number; turn?: string }): EventPage {
+  const { journal, state } = log;
+  void log.commit();
+  const { after = 0, turn, limit = MAX_PAGE_ITEMS } = options;
+  let { seq } = parseCursor(after, state);
+  const filter = turn === undefined ? undefined : new TurnFilter(log, turn, seq);
+  seq = Math.max(seq, filter?.afterSeq ?? 0);
+  const events: StoredEvent[] = [];
+  const page = (): EventPage => ({
+    events,
+    cursor: formatCursor(state, { seq }),
+    more: seq < state.seq && !filter?.ended,
+  });
+  let chars = 0;
+  for (const commit of commitsAfter(journal, seq)) {
+    for (const event of commit.events) {
+      if (events.length >= limit || filter?.ended) return page();
+      seq = event.seq;
+      const shown = options.private ? event : publicView(event);
+      if ((filter?.accepts(event) ?? true) && shown) events.push(shown);
+    }
+    chars += commit.chars;
+    if (chars > MAX_PAGE_CHARS) break;
+  }
+  return page();
+}
+
+/** What accepting a command gives. */
+export interface Receipt {
+  /** The turn that it started, joined or repeats. */
+  turn: string;
+  /** After an answer that was not the last: the calls that still wait. `turn` is then the turn that asked. */
+  pendingCalls?: PendingCall[];
+}
+
+/** How a turn ended. */
+export interface TurnResult<Output = Json> {
+  turn: string;
+  reason: Desc<"PostConversation">["reason"] | "failed";
+  /** The text of the turn's last reply. */
+  content: string;
+  /** The validated reply, when the agent has `output` and the turn completed. */
+  output?: Output;
+  usage: Usage;
+  /** What a `waiting` turn waits for. */
+  pendingCalls: PendingCall[];
+  /** What was passed to `stop` or `stopSync`. */
+  detail?: string;
+  error?: ErrorInfo;
+}
+
+/** Waits for a turn's stopping event, and tells the turn from its events. It is the same live and days later. */
+export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
+  const follower = new Follower(log, { turn });
+  const pendingCalls: PendingCall[] = [];
+  let content = "";
+  while (!follower.ended) {
+    await follower.ready();
+    for (const { event } of follower.take()) {
+      const { desc } = event;
+      if (desc.type === "AssistantMessage") content = desc.content;
+      if (desc.type === "ToolCallPending") pendingCalls.push(pendingCallOf(desc));
+      if (!isStopping(event)) continue;
+      const told = { turn: event.turn ?? turn, content, pendingCalls, usage: event.desc.usage };
+      if (event.desc.type === "Failed") return { ...told, reason: "failed", error: event.desc.error };
+      const { type: _type, ...ending } = event.desc;
+      return { ...told, ...ending };
+    }
+  }
+  throw follower.failure ?? new TurnlogError("not_found", "turn: that id belongs to a notice, which has no turn.");
+}

@@ -1,0 +1,189 @@
+// The part of the fold that the model reads.
+import { cutWithMark } from "../common/text.ts";
+import type { Desc, StoredEvent } from "../events/schema.ts";
+import type { ModelMessage, Payload } from "../events/values.ts";
+import { payloadChars } from "../events/values.ts";
+import { visibleEventsBefore } from "./history.ts";
+import type { Journal } from "./journal.ts";
+
+const PRUNED_RESULT = "[This result was removed to save space.]";
+const REJECTED = "[This was removed, because the provider refused it.]";
+const PRUNED_ATTACHMENTS = "[The attachments of this message are no longer available.]";
+
+/** One message of the window. It is replaced, never changed, so estimates and encodings can be cached by identity. */
+export interface Entry {
+  seq: number;
+  /** The message's id; for a tool result, its event's. */
+  id: string;
+  message: ModelMessage;
+  chars: number;
+  /** For what a user wrote: whether it opened a turn or joined one. */
+  sent?: "opening" | "steering";
+  meta?: Payload["meta"];
+}
+
+export interface Window {
+  entries: Entry[];
+  /** The sum over `entries`. */
+  chars: number;
+  /** Where anything was last pruned. */
+  prunedAtSeq: number;
+  /** Stands for the messages that have left. */
+  summary?: Entry & { text: string };
+  /** The last known size of the request: `tokens` covers entries up to `seq`, and `fixedTokens` of instructions and tools. */
+  counted?: { seq: number; tokens: number; fixedTokens: number };
+}
+
+export function emptyWindow(): Window {
+  return { entries: [], chars: 0, prunedAtSeq: 0 };
+}
+
+/** The index of the message that opened the latest turn, or -1. */
+export function currentIndex(entries: readonly Entry[]): number {
+  return entries.findLastIndex((entry) => entry.sent === "opening");
+}
+
+/** The entries that stay when those before `beforeSeq` leave. */
+function entriesFrom(entries: readonly Entry[], beforeSeq: number): Entry[] {
+  const current = currentIndex(entries);
+  return entries.filter((entry, index) => entry.seq >= beforeSeq || (entry.sent && index >= current));
+}
+
+export function hasAttachments({ message }: Entry): boolean {
+  return message.role === "user" && message.attachments !== undefined;
+}
+
+/** A user's message without its attachments; a tool result as a placeholder or, with `keptChars`, as its start. */
+export function prunedEntry(entry: Entry, { keptChars, rejected }: Partial<Desc<"Pruned">> = {}): Entry {
+  if (entry.message.role === "user") {
+    const content = rejected ? REJECTED : `${entry.message.content}\n${PRUNED_ATTACHMENTS}`;
+    return { ...entry, message: { role: "user", content }, chars: payloadChars({ content, meta: entry.meta }) };
+  }
+  const placeholder = rejected ? REJECTED : PRUNED_RESULT;
+  const content = keptChars ? cutWithMark(entry.message.content, keptChars) : placeholder;
+  return { ...entry, message: { ...entry.message, content }, chars: content.length };
+}
+
+export function messagesOf({ summary, entries }: Window): ModelMessage[] {
+  return (summary ? [summary, ...entries] : entries).map((entry) => entry.message);
+}
+
+export function summaryMessage(summary: string): ModelMessage {
+  // A summary retells what users wrote, so it does not get the authority of a system message.
+  return { role: "user", content: `<summary of the earlier conversation>\n${summary}\n</summary>` };
+}
+
+export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): void {
+  const { entries, counted } = window;
+  switch (desc.type) {
+    case "UserMessage": {
+      const { content, attachments, meta, messageId = id, steered } = desc;
+      const message: ModelMessage = { role: "user", content, ...(attachments && { attachments }) };
+      insert(window, {
+        seq,
+        id: messageId,
+        message,
+        chars: payloadChars(desc),
+        sent: steered ? "steering" : "opening",
+        meta,
+      });
+      return;
+    }
+    case "Diagnostics": {
+      const content = `<notice from the environment>\n${desc.content}\n</notice>`;
+      insert(window, { seq, id, message: { role: "user", content }, chars: content.length });
+      return;
+    }
+    case "AssistantMessage": {
+      const { type: _type, finishReason: _finishReason, usage, ...reply } = desc;
+      insert(window, { seq, id, message: { role: "assistant", ...reply }, chars: JSON.stringify(reply).length });
+      if (counted && usage && !usage.estimated) {
+        // Providers keep reasoning in the context only while a turn's calls go on.
+        const dropped = reply.toolCalls.length === 0 ? (usage.reasoningTokens ?? 0) : 0;
+        window.counted = { ...counted, seq, tokens: usage.inputTokens + usage.outputTokens - dropped };
+      }
+      return;
+    }
+    case "PostToolCall":
+      addResult(window, seq, id, desc);
+      return;
+    case "TokenCounted":
+      window.counted = { seq, tokens: desc.tokenCount, fixedTokens: desc.fixedTokens ?? 0 };
+      return;
+    case "Pruned": {
+      window.prunedAtSeq = seq;
+      const index = entries.findIndex((entry) => entry.id === desc.id);
+      const entry = entries[index];
+      if (!entry) return;
+      entries[index] = prunedEntry(entry, desc);
+      window.chars += entries[index].chars - entry.chars;
+      return;
+    }
+    case "ContextPruned":
+      window.prunedAtSeq = seq;
+      if (counted) window.counted = { ...counted, tokens: desc.prunedTokenCount };
+      if (desc.beforeSeq !== undefined) {
+        Object.assign(window, holding(entriesFrom(entries, desc.beforeSeq)));
+      }
+      if (desc.summary !== undefined) {
+        window.summary = {
+          seq,
+          id,
+          message: summaryMessage(desc.summary),
+          chars: desc.summary.length,
+          text: desc.summary,
+        };
+      }
+      return;
+    default:
+  }
+}
+
+function insert(window: Window, entry: Entry, index = window.entries.length): void {
+  window.entries.splice(index, 0, entry);
+  window.chars += entry.chars;
+}
+
+function holding(entries: Entry[]): Pick<Window, "entries" | "chars"> {
+  return { entries, chars: entries.reduce((sum, { chars }) => sum + chars, 0) };
+}
+
+/** Results stand in the order of their calls, whichever finished first: some providers pair them by position. */
+function addResult(window: Window, seq: number, id: string, { toolCall, rendered }: Desc<"PostToolCall">): void {
+  const { entries } = window;
+  const replyIndex = entries.findLastIndex(({ message }) => message.role !== "tool");
+  const reply = entries[replyIndex]?.message;
+  if (reply?.role !== "assistant") return;
+  // The results so far are in order, so one pass over the calls before this one counts those that have theirs.
+  let index = replyIndex + 1;
+  for (const call of reply.toolCalls) {
+    if (call.id === toolCall.id) break;
+    const next = entries[index]?.message;
+    if (next?.role === "tool" && next.toolCallId === call.id) index++;
+  }
+  const message: ModelMessage = { role: "tool", content: rendered, toolCallId: toolCall.id, name: toolCall.name };
+  insert(window, { seq, id, message, chars: rendered.length }, index);
+}
+
+/** The window as it was at `toSeq`. If anything has been pruned since, it is made again from the log. */
+export function rewind(window: Window, toSeq: number, journal: Journal): Window {
+  if (window.prunedAtSeq <= toSeq) {
+    return { ...window, ...holding(window.entries.filter((entry) => entry.seq <= toSeq)), counted: undefined };
+  }
+  const events: StoredEvent[] = [];
+  const pruned = new Set<string>();
+  let startSeq = 0;
+  for (const event of visibleEventsBefore(journal, toSeq)) {
+    const { desc } = event;
+    if (desc.type === "ContextPruned") startSeq = Math.max(startSeq, desc.beforeSeq ?? 0);
+    if (desc.type === "Pruned") pruned.add(desc.id);
+    // Results, files and stores can be megabytes each, so only what the window will hold is kept.
+    if (desc.type === "PostToolCall") desc.result = undefined;
+    if (desc.type === "UserMessage" && pruned.has(desc.messageId ?? event.id)) desc.attachments = undefined;
+    if (!["MessageQueued", "StoreChanged", "ToolCallAnswered"].includes(desc.type)) events.push(event);
+    if (event.seq <= startSeq && desc.type === "UserMessage" && !desc.steered) break;
+  }
+  const rebuilt = emptyWindow();
+  for (const event of events.reverse()) applyToWindow(rebuilt, event);
+  return { ...rebuilt, counted: undefined };
+}
