@@ -54,11 +54,9 @@ export type {
 export type { Message, PendingCall, QueuedMessage } from "./log/messages.ts";
 export type { ConversationState, EventPage, Receipt, TurnResult } from "./log/pages.ts";
 export type { Status } from "./log/state.ts";
-export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/index.ts";
+export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/model.ts";
 export { type Completion, complete } from "./models/complete.ts";
-export { ModelError, type ModelErrorCode, type ModelErrorOptions } from "./models/error.ts";
-export { fallbackModel } from "./models/fallback.ts";
-export type { Fetch, ProviderOptions } from "./models/http/options.ts";
+export type { Fetch, ProviderOptions } from "./models/http/connection.ts";
 export type {
   Model,
   ModelDelta,
@@ -68,4 +66,5 @@ export type {
   ReplySink,
   RetryPolicy,
 } from "./models/model.ts";
-export { type ResponsesOptions, responsesModel } from "./models/responses/index.ts";
+export { fallbackModel, ModelError, type ModelErrorCode, type ModelErrorOptions } from "./models/model.ts";
+export { type ResponsesOptions, responsesModel } from "./models/responses/model.ts";

@@ -6,7 +6,7 @@ import { report } from "../common/error.ts";
 import { cutWithMark } from "../common/text.ts";
 import type { Context, ToolContext } from "../definition/context.ts";
 import { ToolError } from "../definition/tool.ts";
-import { redact } from "../models/http/redact.ts";
+import { redact } from "../models/http/errors.ts";
 import { Link, STREAM_ENDED } from "./link.ts";
 import type { Server } from "./options.ts";
 import { renderResult } from "./result.ts";

@@ -1,12 +1,10 @@
 import { sleep } from "../common/async.ts";
 import type { AssistantMessage, FinishReason, Usage } from "../events/values.ts";
 import { addUsage, NO_USAGE } from "../events/values.ts";
-import { Draft } from "./draft.ts";
-import { ModelError } from "./error.ts";
 import type { Model, ModelRequest } from "./model.ts";
-import { Attempts } from "./retry.ts";
-import { estimateTokens, messageTokens } from "./tokens.ts";
-import { usageOf } from "./usage.ts";
+import { Attempts, ModelError } from "./model.ts";
+import { ReplyBuilder } from "./reply.ts";
+import { estimateTokens, messageTokens, usageOf } from "./tokens.ts";
 
 /** One whole reply. `usage` includes the attempts that failed before it. */
 export interface Completion {
@@ -33,12 +31,12 @@ export async function complete(
   let usage = NO_USAGE;
   for (;;) {
     signal.throwIfAborted();
-    const draft = new Draft();
+    const reply = new ReplyBuilder();
     let reported: Usage | undefined;
     let isCurrent = false;
     const count = (): void => {
       const estimateInput = (): number => requestTokens(request);
-      const estimateOutput = (): number => messageTokens(draft.message(), estimateTokens);
+      const estimateOutput = (): number => messageTokens(reply.message(), estimateTokens);
       const used = usageOf({ model: attempts.model.name, reported, isCurrent, estimateInput, estimateOutput });
       usage = addUsage(usage, used);
       onUsage?.(used);
@@ -47,7 +45,7 @@ export async function complete(
       const { finishReason, providerState } = await attempts.model.generate(request, {
         signal,
         delta: (delta) => {
-          draft.add(delta);
+          reply.add(delta);
           isCurrent = false;
         },
         usage: (report) => {
@@ -57,7 +55,7 @@ export async function complete(
       });
       isCurrent = true;
       count();
-      return { message: { ...draft.message(), ...(providerState && { providerState }) }, finishReason, usage };
+      return { message: { ...reply.message(), ...(providerState && { providerState }) }, finishReason, usage };
     } catch (error) {
       if (reported || !(error instanceof ModelError && error.refused)) count();
       const delayMs = error instanceof ModelError && !signal.aborted ? attempts.next(error) : undefined;

@@ -1,3 +1,4 @@
+import { withDefaults } from "../common/limits.ts";
 import type { FinishReason, ModelMessage, ProviderState, ToolSpec, Usage } from "../events/values.ts";
 
 /** Settings of one request. Nothing is sent for a setting that is left out. */
@@ -69,4 +70,103 @@ export interface Model {
   fallbacks?: readonly Model[];
   /** Makes one request, with no retry. Rejects with a `ModelError`, or with the signal's reason on an abort. */
   generate(request: ModelRequest, sink: ReplySink): Promise<ReplyEnd>;
+}
+
+/** Why a model request failed. */
+export type ModelErrorCode =
+  | "provider_auth"
+  | "provider_quota"
+  | "provider_rate_limit"
+  | "provider_rejected"
+  | "provider_unavailable"
+  | "provider_timeout"
+  | "context_overflow";
+
+/** Details of a `ModelError`. */
+export interface ModelErrorOptions {
+  retryable?: boolean;
+  /** How long the provider asked us to wait. */
+  retryAfterMs?: number;
+  /** The provider's own words, with keys removed. Only an admin sees them. */
+  detail?: string;
+  /** The request was turned away before any work, so it used no tokens. */
+  refused?: boolean;
+}
+
+/** A failed model request. Clients see `code` and `message`, so the message holds nothing that a provider said. */
+export class ModelError extends Error {
+  override readonly name = "ModelError";
+  readonly code: ModelErrorCode;
+  readonly retryable: boolean;
+  readonly retryAfterMs: number | undefined;
+  readonly detail: string | undefined;
+  readonly refused: boolean;
+
+  constructor(code: ModelErrorCode, message: string, options: ModelErrorOptions = {}) {
+    super(message);
+    this.code = code;
+    this.retryable = options.retryable ?? false;
+    this.retryAfterMs = options.retryAfterMs;
+    this.detail = options.detail;
+    this.refused = options.refused ?? false;
+  }
+}
+
+/**
+ * Asks the first model, and the next whenever one has failed for good. Every step starts again with the first.
+ * The context window is the smallest of them all, so that whatever one was sent, the next can take.
+ *
+ * @example
+ * const model = fallbackModel([
+ *   responsesModel({ model: "gpt-5.5", apiKey: env.OPENAI_API_KEY, contextWindow: 400_000 }),
+ *   chatCompletionsModel({ model: "openai/gpt-oss-120b", baseURL, apiKey, contextWindow: 128_000 }),
+ * ]);
+ */
+export function fallbackModel(models: readonly Model[]): Model {
+  const all = models.flatMap((model) => [model, ...(model.fallbacks ?? [])]);
+  const [first, ...fallbacks] = all;
+  if (!first) throw new TypeError("`fallbackModel` needs at least one model");
+
+  const contextWindow = Math.min(...all.map((model) => model.contextWindow));
+  const inputRoom = Math.min(...all.map((model) => model.contextWindow - (model.settings?.maxOutputTokens ?? 0)));
+  const reserve = contextWindow - inputRoom;
+  return {
+    name: first.name,
+    provider: first.provider,
+    contextWindow,
+    // This only says how much of the window to keep free. Each model sends its own limit.
+    settings: { ...first.settings, maxOutputTokens: reserve > 0 ? reserve : undefined },
+    retry: first.retry,
+    fallbacks,
+    generate: (request, sink) => first.generate(request, sink),
+  };
+}
+
+const DEFAULT_RETRY: RetryPolicy = { maxAttempts: 4, baseDelayMs: 500, maxDelayMs: 60_000 };
+
+/** The requests that one step may make: each model's retries, then the next fallback's. */
+export class Attempts {
+  /** The model to ask now. */
+  model: Model;
+  readonly #fallbacks: Model[];
+  #failures = 0;
+
+  constructor(model: Model) {
+    this.model = model;
+    this.#fallbacks = [...(model.fallbacks ?? [])];
+  }
+
+  /** Moves on after a failure. Gives the milliseconds to wait first, or nothing when no attempt is left. */
+  next(error: ModelError): number | undefined {
+    const { maxAttempts, baseDelayMs, maxDelayMs } = withDefaults(DEFAULT_RETRY, this.model.retry);
+    const backOffMs = Math.min(maxDelayMs, baseDelayMs * 2 ** this.#failures++) * (0.5 + Math.random() / 2);
+    const delayMs = error.retryAfterMs ?? backOffMs;
+    if (error.retryable && this.#failures < maxAttempts && delayMs <= maxDelayMs) return delayMs;
+
+    const fallback = this.#fallbacks.shift();
+    if (!fallback) return undefined;
+    this.model = fallback;
+    this.#failures = 0;
+    return 0;
+  }
 }

@@ -1,5 +1,5 @@
 import { estimateTokenCount } from "tokenx";
-import type { Attachment, ModelMessage } from "../events/values.ts";
+import type { Attachment, ModelMessage, Usage } from "../events/values.ts";
 
 /** Counts the tokens of a text. */
 export type CountTokens = (text: string) => number;
@@ -43,4 +43,23 @@ function attachmentTokens({ mediaType, url }: Attachment): number {
   if (mediaType.startsWith("image/") || !url.startsWith("data:")) return ATTACHMENT_TOKENS;
   if (mediaType.startsWith("text/")) return Math.ceil(url.length / BASE64_TEXT_CHARS_PER_TOKEN);
   return Math.max(ATTACHMENT_TOKENS, Math.ceil(url.length / BINARY_CHARS_PER_TOKEN));
+}
+
+/** What is known of one request. The estimates are made only if they are needed. */
+interface Spending {
+  model: string;
+  reported: Usage | undefined;
+  /** The report covers the whole reply: the reply came to its end, or nothing has streamed since the report. */
+  isCurrent: boolean;
+  estimateInput(): number;
+  estimateOutput(): number;
+}
+
+/** A request's usage. What the provider did not report, or not yet, is estimated and marked. */
+export function usageOf({ model, reported, isCurrent, estimateInput, estimateOutput }: Spending): Usage {
+  const known = { inputTokens: 0, outputTokens: 0, model, ...reported };
+  const inputTokens = known.inputTokens || estimateInput() || 1;
+  const outputTokens = (isCurrent && known.outputTokens) || Math.max(known.outputTokens, estimateOutput());
+  const isExact = inputTokens === known.inputTokens && outputTokens === known.outputTokens;
+  return isExact ? known : { ...known, inputTokens, outputTokens, estimated: true };
 }

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
 import type { AssistantMessage, ModelMessage } from "../../src/events/values.ts";
-import { type ChatCompletionsOptions, chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
+import { type ChatCompletionsOptions, chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import type { ModelRequest } from "../../src/models/model.ts";
 import { answering, ask, BASICS, delta, HELLO, resultsFor, serve, sse } from "./support.ts";
 

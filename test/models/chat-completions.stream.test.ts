@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
+import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import type { ModelRequest } from "../../src/models/model.ts";
 import { answering, ask, BASICS, DONE, delta, split, sse } from "./support.ts";
 

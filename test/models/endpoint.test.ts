@@ -1,13 +1,13 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
-import { responsesModel } from "../../src/models/responses/index.ts";
+import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
+import { responsesModel } from "../../src/models/responses/model.ts";
 import { ask, BASICS, serve } from "./support.ts";
 
 test("nothing is taken from the environment", async () => {
   const { model, provider } = await serve((_, reply) => reply.finish(), { apiKey: " " });
   // The shared client reads the environment when it is made, so this needs modules of its own.
   vi.resetModules();
-  const fresh = await import("../../src/models/chat-completions/index.ts");
+  const fresh = await import("../../src/models/chat-completions/model.ts");
   onTestFinished(() => void vi.unstubAllEnvs());
   for (const name of ["API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"]) vi.stubEnv(`OPENAI_${name}`, "leaked");
   vi.stubEnv("OPENAI_BASE_URL", `${provider.baseURL}/leaked`);

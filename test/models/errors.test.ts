@@ -1,5 +1,5 @@
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
+import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import { answering, ask, BASICS, serve } from "./support.ts";
 
 async function failure(status: number, body: unknown, headers?: Record<string, string>) {

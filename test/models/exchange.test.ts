@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
-import { chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
+import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import type { ReplySink } from "../../src/models/model.ts";
 import type { ProviderReply } from "../support/provider.ts";
 import { ask, BASICS, DONE, delta, serve, sse } from "./support.ts";

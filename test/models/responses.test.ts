@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import type { AssistantMessage } from "../../src/events/values.ts";
 import type { ModelRequest } from "../../src/models/model.ts";
-import { type ResponsesOptions, responsesModel } from "../../src/models/responses/index.ts";
+import { type ResponsesOptions, responsesModel } from "../../src/models/responses/model.ts";
 import { answering, ask, BASICS, HELLO, resultsFor, sse } from "./support.ts";
 
 const event = (type: string, output_index: number, fields: object) => ({

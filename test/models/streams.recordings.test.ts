@@ -1,7 +1,7 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
-import { responsesModel } from "../../src/models/responses/index.ts";
+import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
+import { responsesModel } from "../../src/models/responses/model.ts";
 import { bodiesOf, EXPECTED } from "../support/recordings.ts";
 import { answering, ask, BASICS, split } from "./support.ts";
 

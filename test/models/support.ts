@@ -1,9 +1,9 @@
 import { onTestFinished } from "vitest";
 import type { AssistantMessage, ModelMessage, Usage } from "../../src/events/values.ts";
-import { type ChatCompletionsOptions, chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
-import { Draft } from "../../src/models/draft.ts";
-import { ModelError } from "../../src/models/error.ts";
+import { type ChatCompletionsOptions, chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import type { Model, ModelDelta, ModelRequest, ReplyEnd, ReplySink } from "../../src/models/model.ts";
+import { ModelError } from "../../src/models/model.ts";
+import { ReplyBuilder } from "../../src/models/reply.ts";
 import { type ProviderHandler, type ProviderOptions, startProvider } from "../support/provider.ts";
 
 export const HELLO: ModelMessage = { role: "user", content: "Hello" };
@@ -13,7 +13,7 @@ export const BASICS = { model: "test-model", contextWindow: 1000, baseURL: "http
 
 /** Makes one request, and gives all that came of it. A `ModelError` is part of the outcome. */
 export async function ask(model: Model, request: Partial<ModelRequest> = {}, sink: Partial<ReplySink> = {}) {
-  const draft = new Draft();
+  const draft = new ReplyBuilder();
   const deltas: ModelDelta[] = [];
   const outcome: Partial<ReplyEnd> & { usage?: Usage; error?: ModelError } = {};
   try {

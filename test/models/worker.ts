@@ -1,6 +1,6 @@
-import { chatCompletionsModel } from "../../src/models/chat-completions/index.ts";
-import { Draft } from "../../src/models/draft.ts";
-import { ModelError } from "../../src/models/error.ts";
+import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
+import { ModelError } from "../../src/models/model.ts";
+import { ReplyBuilder } from "../../src/models/reply.ts";
 
 /** Makes one model request as the query says, and answers with what came of it. */
 export default {
@@ -9,7 +9,7 @@ export default {
     const nextTokenTimeoutMs = timeoutMs ? Number(timeoutMs) : undefined;
     const model = chatCompletionsModel({ model: "m", contextWindow: 1000, baseURL, apiKey: "key", nextTokenTimeoutMs });
     const controller = new AbortController();
-    const draft = new Draft();
+    const draft = new ReplyBuilder();
     const end = await model
       .generate(
         { messages: [{ role: "user", content: "Hello" }], tools: [], settings: {} },

@@ -5,7 +5,7 @@ import type { ErrorInfo, ToolCall, Usage } from "../../events/values.ts";
 import { callKey } from "../../log/history.ts";
 import type { Log } from "../../log/log.ts";
 import { type Call, openCalls } from "../../log/state.ts";
-import { ModelError } from "../../models/error.ts";
+import { ModelError } from "../../models/model.ts";
 import type { Runner } from "../runner.ts";
 
 export type Ending =

@@ -2,9 +2,8 @@
 import { sleep } from "../../common/async.ts";
 import { clone } from "../../common/json.ts";
 import type { ModelConfig, SuppliedMessage } from "../../definition/hooks.ts";
-import { ModelError } from "../../models/error.ts";
 import type { ModelRequest, ModelSettings } from "../../models/model.ts";
-import { Attempts } from "../../models/retry.ts";
+import { Attempts, ModelError } from "../../models/model.ts";
 import { budgetOf, fitWindow, measure } from "./budget.ts";
 import type { Phase } from "./phase.ts";
 import { messagesWithout, type Omissions, suspects } from "./rejection.ts";

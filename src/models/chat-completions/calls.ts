@@ -1,6 +1,6 @@
 import { isRecord, type Json } from "../../common/json.ts";
-import { MAX_CALLS, type Reply, runaway } from "../http/reply.ts";
-import { argumentsOf, type Fields, fieldsOf, parseJson, textOf } from "../http/values.ts";
+import { argumentsOf, type Fields, fieldsOf, parseJson, textOf } from "../fields.ts";
+import { MAX_CALLS, type ReplyStream, runaway } from "../http/stream.ts";
 import type { ModelRequest } from "../model.ts";
 
 /** A call as the provider describes it, or a fragment of one. */
@@ -11,7 +11,7 @@ interface Fragment {
   arguments: string;
 }
 
-interface Call extends Fragment {
+interface StreamedCall extends Fragment {
   /** Our index, given once there is something to show. */
   position?: number;
   extra?: Json;
@@ -19,10 +19,10 @@ interface Call extends Fragment {
 
 /** Sorts fragments into calls. Providers leave out, repeat and reuse both ids and indexes, so neither is a key. */
 export class CallReader {
-  readonly #reply: Reply;
-  readonly #calls: Call[] = [];
+  readonly #reply: ReplyStream;
+  readonly #calls: StreamedCall[] = [];
 
-  constructor(reply: Reply) {
+  constructor(reply: ReplyStream) {
     this.#reply = reply;
   }
 
@@ -64,10 +64,10 @@ export class CallReader {
     return extras;
   }
 
-  #callFor(fragment: Fragment): Call {
+  #callFor(fragment: Fragment): StreamedCall {
     const { id, index } = fragment;
     const calls = this.#calls;
-    const sameIndex = (call: Call): boolean => index !== undefined && call.index === index;
+    const sameIndex = (call: StreamedCall): boolean => index !== undefined && call.index === index;
     const nearest =
       (id ? calls.findLast((call) => call.id === id && (index === undefined || sameIndex(call))) : undefined) ??
       calls.findLast(sameIndex) ??
@@ -75,14 +75,14 @@ export class CallReader {
     if (nearest && !startsAnother(fragment, nearest)) return nearest;
 
     if (calls.length === MAX_CALLS) throw runaway();
-    const call: Call = { id, index, name: "", arguments: "" };
+    const call: StreamedCall = { id, index, name: "", arguments: "" };
     this.#reply.grow(id.length);
     calls.push(call);
     return call;
   }
 }
 
-function startsAnother(fragment: Fragment, call: Call): boolean {
+function startsAnother(fragment: Fragment, call: StreamedCall): boolean {
   const newId = fragment.id !== "" && call.id !== "" && fragment.id !== call.id;
   const newIndex = fragment.index !== undefined && call.index !== undefined && fragment.index !== call.index;
   if (!fragment.name) {

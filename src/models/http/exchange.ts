@@ -1,17 +1,13 @@
 import type { EventSourceMessage } from "eventsource-parser";
 import { abortable } from "../../common/async.ts";
 import { isRecord } from "../../common/json.ts";
-import { ModelError } from "../error.ts";
-import type { ReplySink } from "../model.ts";
-import { BodyText } from "./body.ts";
-import { classify, StreamError, toDetail } from "./classify.ts";
-import type { Endpoint } from "./endpoint.ts";
-import { Frames } from "./frames.ts";
-import type { ProviderOptions } from "./options.ts";
-import { post } from "./post.ts";
-import type { ChunkReader, Ending, Reply } from "./reply.ts";
-import { parseJson } from "./values.ts";
-import { Watchdog } from "./watchdog.ts";
+import { parseJson } from "../fields.ts";
+import type { Model, ModelRequest, ReplySink } from "../model.ts";
+import { ModelError } from "../model.ts";
+import type { Endpoint, ProviderOptions } from "./connection.ts";
+import { checkOptions, mergeSettings, post, resolveEndpoint } from "./connection.ts";
+import { classify, StreamError, toDetail } from "./errors.ts";
+import { BodyText, type ChunkReader, Frames, ReplyStream, type StreamEnd } from "./stream.ts";
 
 const FIRST_TOKEN_TIMEOUT_MS = 300_000;
 const NEXT_TOKEN_TIMEOUT_MS = 120_000;
@@ -22,17 +18,17 @@ const CLOSE_TIMEOUT_MS = 100;
 const MAX_ERROR_CHARS = 64 * 1024;
 
 /** One request to a provider, from the first byte sent to the last one read. */
-export class Exchange {
+class Exchange {
   readonly #options: ProviderOptions;
   readonly #endpoint: Endpoint;
   readonly #sink: ReplySink;
-  readonly #reply: Reply;
+  readonly #reply: ReplyStream;
   readonly #reader: ChunkReader;
   readonly #connection = new AbortController();
   readonly #watchdog = new Watchdog(() => this.#close());
   #body: BodyText | undefined;
 
-  constructor(options: ProviderOptions, endpoint: Endpoint, sink: ReplySink, reply: Reply, reader: ChunkReader) {
+  constructor(options: ProviderOptions, endpoint: Endpoint, sink: ReplySink, reply: ReplyStream, reader: ChunkReader) {
     this.#options = options;
     this.#endpoint = endpoint;
     this.#sink = sink;
@@ -41,7 +37,7 @@ export class Exchange {
   }
 
   /** `write` makes the request's body, which can be megabytes and so is not kept while the reply streams. */
-  async run(write: () => string): Promise<Ending> {
+  async run(write: () => string): Promise<StreamEnd> {
     const { signal } = this.#sink;
     signal.throwIfAborted();
     const close = (): void => this.#close();
@@ -173,4 +169,77 @@ export class Exchange {
     const detail = typeof words === "string" ? toDetail(words, this.#endpoint.secrets) : undefined;
     return new ModelError("provider_unavailable", message, { retryable: true, detail, refused });
   }
+}
+
+/** Looking this often costs less than setting the timer again whenever the deadline comes nearer. */
+const MAX_WAIT_MS = 5000;
+
+/** A deadline that is cheap to put off: its one timer looks at the clock when it fires, and is rarely set again. */
+class Watchdog {
+  readonly #onExpiry: () => void;
+  #timer: ReturnType<typeof setTimeout> | undefined;
+  #firesAt = Number.POSITIVE_INFINITY;
+  #deadline = Number.POSITIVE_INFINITY;
+  #stopped = false;
+
+  constructor(onExpiry: () => void) {
+    this.#onExpiry = onExpiry;
+  }
+
+  /** Moves the deadline to `timeoutMs` from now. */
+  allow(timeoutMs: number): void {
+    this.#deadline = Date.now() + timeoutMs;
+    if (this.#deadline < this.#firesAt) this.#arm();
+  }
+
+  /** Lifts the deadline until the next `allow`. */
+  pause(): void {
+    this.#deadline = Number.POSITIVE_INFINITY;
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    if (this.#timer !== undefined) clearTimeout(this.#timer);
+  }
+
+  #arm(): void {
+    if (this.#stopped) return;
+    if (this.#timer !== undefined) clearTimeout(this.#timer);
+    const now = Date.now();
+    this.#firesAt = Math.min(this.#deadline, now + MAX_WAIT_MS);
+    const check = (): void => (Date.now() < this.#deadline ? this.#arm() : this.#onExpiry());
+    this.#timer = setTimeout(check, this.#firesAt - now);
+  }
+}
+
+/** What tells one HTTP API from another. The request's settings already include the model's own. */
+interface Api<Options> {
+  path: string;
+  /** The request's body. `origin` is whose reasoning state may go into it, and is absent when none may. */
+  body(request: ModelRequest, options: Options, origin: string | undefined): string;
+  reader(reply: ReplyStream, request: ModelRequest): ChunkReader;
+}
+
+/** A model that speaks `api`. It does no work until the first request, since an object builds it on every wake. */
+export function providerModel<Options extends ProviderOptions>(options: Options, api: Api<Options>): Model {
+  checkOptions(options);
+  const name = options.model.trim();
+  return {
+    name,
+    provider: "openai",
+    contextWindow: options.contextWindow,
+    settings: options.settings,
+    retry: options.retry,
+    async generate(given, sink) {
+      const request = { ...given, settings: mergeSettings(options.settings, given.settings) };
+      const endpoint = resolveEndpoint(options, api.path, request.settings.headers);
+      const origin = options.providerState === false ? undefined : endpoint.origin;
+      const reply = new ReplyStream(name, sink);
+      const exchange = new Exchange(options, endpoint, sink, reply, api.reader(reply, request));
+
+      const { finishReason, data, quoted } = await exchange.run(() => api.body(request, options, origin));
+      if (!origin || !data) return { finishReason };
+      return { finishReason, providerState: { origin, data, ...(quoted ? { quoted } : {}) } };
+    },
+  };
 }

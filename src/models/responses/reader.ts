@@ -1,8 +1,8 @@
 import type { Json } from "../../common/json.ts";
 import type { FinishReason } from "../../events/values.ts";
-import { StreamError } from "../http/classify.ts";
-import type { ChunkReader, Ending, Reply } from "../http/reply.ts";
-import { argumentsOf, type Fields, fieldsOf, itemsOf, textOf } from "../http/values.ts";
+import { argumentsOf, type Fields, fieldsOf, itemsOf, textOf } from "../fields.ts";
+import { StreamError } from "../http/errors.ts";
+import type { ChunkReader, ReplyStream, StreamEnd } from "../http/stream.ts";
 
 type Kind = "message" | "reasoning" | "function_call";
 
@@ -20,7 +20,7 @@ interface Item {
 /** Reads Responses events. Items are told apart by their place in the output, because gateways change their ids. */
 export class ResponsesReader implements ChunkReader {
   finished = false;
-  readonly #reply: Reply;
+  readonly #reply: ReplyStream;
   readonly #open = new Map<Json | undefined, Item>();
   /** The kinds of item that have given some content. */
   readonly #shown = new Set<Kind>();
@@ -30,7 +30,7 @@ export class ResponsesReader implements ChunkReader {
   #refused = false;
   #incomplete: string | undefined;
 
-  constructor(reply: Reply) {
+  constructor(reply: ReplyStream) {
     this.#reply = reply;
   }
 
@@ -59,7 +59,7 @@ export class ResponsesReader implements ChunkReader {
         this.#begin(key, fieldsOf(event.item));
         break;
       case "response.output_item.done":
-        this.#complete(key, fieldsOf(event.item));
+        this.#endItem(key, fieldsOf(event.item));
         break;
       case "response.completed":
       case "response.done":
@@ -73,7 +73,7 @@ export class ResponsesReader implements ChunkReader {
     }
   }
 
-  end(): Ending {
+  end(): StreamEnd {
     const data = {
       ...(this.#reasoning.length > 0 && { reasoning: this.#reasoning }),
       ...(this.#phase && { phase: this.#phase }),
@@ -125,7 +125,7 @@ export class ResponsesReader implements ChunkReader {
     if (raw.type === "function_call") this.#name(this.#item(key, raw.type), textOf(raw.name));
   }
 
-  #complete(key: Json | undefined, raw: Fields, place = this.#place()): void {
+  #endItem(key: Json | undefined, raw: Fields, place = this.#place()): void {
     if (raw.type === "function_call") {
       const call = this.#item(key, raw.type);
       this.#name(call, textOf(raw.name));
@@ -175,7 +175,7 @@ export class ResponsesReader implements ChunkReader {
     // Reasoning that turns up after the rest has streamed was done before it.
     const place = reply.started ? 0 : undefined;
     for (const [index, raw] of output.entries()) {
-      if (!shown.has(raw.type) || this.#open.get(index)?.kind === raw.type) this.#complete(index, raw, place);
+      if (!shown.has(raw.type) || this.#open.get(index)?.kind === raw.type) this.#endItem(index, raw, place);
     }
     if (this.#reasoning.length === 0) for (const raw of output) if (raw.encrypted_content) this.#keep(raw, 0);
 

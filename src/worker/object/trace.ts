@@ -1,6 +1,6 @@
 import { tracing } from "cloudflare:workers";
 import type { Span, SpanAttributes } from "../../conversation/host.ts";
-import { ModelError } from "../../models/error.ts";
+import { ModelError } from "../../models/model.ts";
 
 /** Runs `work` in a Workers span. Of an exception only the kind is recorded, since its text may hold content. */
 export function trace<T>(name: string, attributes: SpanAttributes, work: (span: Span) => Promise<T>): Promise<T> {

@@ -1,12 +1,20 @@
 import type { FunctionTool, ResponseInputContent } from "openai/resources/responses/responses";
 import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
-import { type Part, toParts } from "../http/attachments.ts";
-import { HistoryWriter, stateFor, toWireCall, toWireCallId } from "../http/history.ts";
-import type { ProviderOptions } from "../http/options.ts";
-import { outputFormat } from "../http/output-format.ts";
-import { joinBody, toolWriter } from "../http/serialize.ts";
-import { type Fields, fieldsOf, itemsOf } from "../http/values.ts";
-import type { ModelRequest } from "../model.ts";
+import { type InputPart, toInputParts } from "../attachments.ts";
+import { type Fields, fieldsOf, itemsOf } from "../fields.ts";
+import type { ProviderOptions } from "../http/connection.ts";
+import { providerModel } from "../http/exchange.ts";
+import {
+  HistoryWriter,
+  joinBody,
+  outputFormat,
+  stateFor,
+  toolWriter,
+  toWireCall,
+  toWireCallId,
+} from "../http/request.ts";
+import type { Model, ModelRequest } from "../model.ts";
+import { ResponsesReader } from "./reader.ts";
 
 /** Options of `responsesModel`. */
 export interface ResponsesOptions extends ProviderOptions {
@@ -60,7 +68,7 @@ function toItems(message: ModelMessage, style: Style): object[] {
       return [{ role, content }];
     case "user":
       if (!message.attachments?.length) return [{ role, content }];
-      return [{ role, content: toParts(content, message.attachments, style.withBinary).map(toContent) }];
+      return [{ role, content: toInputParts(content, message.attachments, style.withBinary).map(toContent) }];
     case "assistant":
       return toAssistantItems(message, style);
     case "tool":
@@ -93,9 +101,29 @@ function toAssistantItems(message: AssistantMessage, { origin }: Style): object[
   ];
 }
 
-function toContent(part: Part): ResponseInputContent {
+function toContent(part: InputPart): ResponseInputContent {
   if (part.kind === "text") return { type: "input_text", text: part.text };
   if (part.kind === "image") return { type: "input_image", image_url: part.url, detail: "auto" };
   if (part.inline) return { type: "input_file", filename: part.name, file_data: part.url };
   return { type: "input_file", file_url: part.url };
+}
+
+/**
+ * A model behind the Responses API, which OpenAI's current models need to use tools while reasoning.
+ * Requests say `store: false`: the reasoning travels from step to step, encrypted, in the conversation's log.
+ *
+ * @example
+ * const model = responsesModel({
+ *   model: "gpt-5.5",
+ *   apiKey: env.OPENAI_API_KEY,
+ *   contextWindow: 400_000,
+ *   settings: { reasoningEffort: "low" },
+ * });
+ */
+export function responsesModel(options: ResponsesOptions): Model {
+  return providerModel(options, {
+    path: "/responses",
+    body: responsesBody,
+    reader: (reply) => new ResponsesReader(reply),
+  });
 }

@@ -1,15 +1,15 @@
-import type { Attachment } from "../../events/values.ts";
+import type { Attachment } from "../events/values.ts";
 
 const TEXTUAL = /^text\/|^application\/(?:json|xml|yaml|x-yaml|x-ndjson|javascript)\b|\+(?:json|xml)\b/i;
 
 /** A piece of a user's message, in terms that belong to neither API. */
-export type Part =
+export type InputPart =
   | { kind: "text"; text: string }
   | { kind: "image"; url: string }
   | { kind: "file"; url: string; name: string; mediaType: string; inline: boolean };
 
 /** A message's text and attachments. Text files go as text, which every model reads. */
-export function toParts(content: string, attachments: readonly Attachment[], withBinary: boolean): Part[] {
+export function toInputParts(content: string, attachments: readonly Attachment[], withBinary: boolean): InputPart[] {
   const parts = attachments.map((attachment) => toPart(attachment, withBinary));
   return content ? [{ kind: "text", text: content }, ...parts] : parts;
 }
@@ -20,7 +20,7 @@ export function unreadable({ name, mediaType, url }: Attachment): string {
   return `[Attached, but not readable here: ${name ?? "a file"} (${mediaType})${address}]`;
 }
 
-function toPart(attachment: Attachment, withBinary: boolean): Part {
+function toPart(attachment: Attachment, withBinary: boolean): InputPart {
   const { mediaType, url } = attachment;
   const inline = isInline(url);
   // Providers tell a file's type from its name.

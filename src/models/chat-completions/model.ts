@@ -1,14 +1,21 @@
 import type { ChatCompletionContentPart, ChatCompletionFunctionTool } from "openai/resources/chat/completions";
 import type { Json } from "../../common/json.ts";
 import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
-import { type Part, toParts, unreadable } from "../http/attachments.ts";
-import { HistoryWriter, stateFor, toWireCall, toWireCallId } from "../http/history.ts";
-import type { ProviderOptions } from "../http/options.ts";
-import { outputFormat } from "../http/output-format.ts";
-import { joinBody, toolWriter } from "../http/serialize.ts";
-import { fieldsOf, itemsOf } from "../http/values.ts";
-import type { ModelRequest } from "../model.ts";
-import { reasoningFields } from "./reasoning.ts";
+import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
+import { fieldsOf, itemsOf } from "../fields.ts";
+import type { ProviderOptions } from "../http/connection.ts";
+import { providerModel } from "../http/exchange.ts";
+import {
+  HistoryWriter,
+  joinBody,
+  outputFormat,
+  stateFor,
+  toolWriter,
+  toWireCall,
+  toWireCallId,
+} from "../http/request.ts";
+import type { Model, ModelRequest } from "../model.ts";
+import { ChatReader, reasoningFields } from "./reader.ts";
 
 /** Options of `chatCompletionsModel`. */
 export interface ChatCompletionsOptions extends ProviderOptions {
@@ -82,7 +89,7 @@ function toMessage(message: ModelMessage, style: Style): object {
       return { role, content };
     case "user":
       if (!message.attachments?.length) return { role, content };
-      return { role, content: toContent(toParts(content, message.attachments, style.withBinary)) };
+      return { role, content: toContent(toInputParts(content, message.attachments, style.withBinary)) };
     case "assistant":
       return toAssistantMessage(message, style);
     case "tool":
@@ -110,12 +117,12 @@ function toAssistantMessage(message: AssistantMessage, style: Style): object {
 }
 
 /** Servers for text-only models may take nothing but a string. */
-function toContent(parts: Part[]): string | ChatCompletionContentPart[] {
+function toContent(parts: InputPart[]): string | ChatCompletionContentPart[] {
   const content = parts.map(toContentPart);
   return content.every((part) => part.type === "text") ? content.map((part) => part.text).join("\n\n") : content;
 }
 
-function toContentPart(part: Part): ChatCompletionContentPart {
+function toContentPart(part: InputPart): ChatCompletionContentPart {
   if (part.kind === "text") return { type: "text", text: part.text };
   if (part.kind === "image") return { type: "image_url", image_url: { url: part.url } };
   // This API has no field for a file's address, and a refusal would fail every later turn too.
@@ -124,4 +131,23 @@ function toContentPart(part: Part): ChatCompletionContentPart {
   if (!audio) return { type: "file", file: { filename: part.name, file_data: part.url } };
   const data = part.url.slice(part.url.indexOf(",") + 1);
   return { type: "input_audio", input_audio: { data, format: audio === "wav" ? "wav" : "mp3" } };
+}
+
+/**
+ * A model behind the Chat Completions API, which nearly every provider and local server offers.
+ *
+ * @example
+ * const model = chatCompletionsModel({
+ *   model: "openai/gpt-oss-120b",
+ *   baseURL: "https://api.groq.com/openai/v1",
+ *   apiKey: env.GROQ_API_KEY,
+ *   contextWindow: 128_000,
+ * });
+ */
+export function chatCompletionsModel(options: ChatCompletionsOptions): Model {
+  return providerModel(options, {
+    path: "/chat/completions",
+    body: chatBody,
+    reader: (reply, request) => new ChatReader(reply, request),
+  });
 }

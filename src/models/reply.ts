@@ -6,7 +6,7 @@ export function newToolCallId(): string {
 }
 
 /** A reply being put together from its deltas. */
-export class Draft {
+export class ReplyBuilder {
   content = "";
   reasoning = "";
   readonly #calls = new Map<number, ToolCall>();

@@ -1,4 +1,4 @@
-import { isRecord, type Json } from "../../common/json.ts";
+import { isRecord, type Json } from "../common/json.ts";
 
 // A provider's JSON is read through these, so that a missing, null or mistyped field reads as an empty one.
 

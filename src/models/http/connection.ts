@@ -1,0 +1,208 @@
+import { OpenAI } from "openai/client";
+import { TurnlogError } from "../../common/error.ts";
+import { withDefaults } from "../../common/limits.ts";
+import type { ModelSettings, RetryPolicy } from "../model.ts";
+import { ModelError } from "../model.ts";
+
+/** The part of `fetch` that a model uses. */
+export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
+
+/** What `chatCompletionsModel` and `responsesModel` both take. */
+export interface ProviderOptions {
+  /** The provider's name for the model. */
+  model: string;
+  /** Tokens of input and output together. */
+  contextWindow: number;
+  /** Such as `https://openrouter.ai/api/v1`. Unset or blank means OpenAI. */
+  baseURL?: string | undefined;
+  /** Sent as a bearer token. Unset or blank means none: the environment is never read. */
+  apiKey?: string | undefined;
+  /** Sent with every request. Their values are kept out of errors, like the key. */
+  headers?: Record<string, string | undefined>;
+  settings?: ModelSettings;
+  /** Makes the request in place of the global `fetch`. */
+  fetch?: Fetch;
+  retry?: Partial<RetryPolicy>;
+  /** The longest wait for a reply's first piece. Default: 300,000. */
+  firstTokenTimeoutMs?: number;
+  /** The longest wait for each later piece. Default: 120,000. */
+  nextTokenTimeoutMs?: number;
+  /** `false` neither stores reasoning state nor sends any back. */
+  providerState?: boolean;
+  /** `false` keeps the agent's `output` schema out of the request, for a provider that refuses it. */
+  responseFormat?: boolean;
+  /** `false` sends a line of text in place of each image and binary file, for a model that reads only text. */
+  attachments?: boolean;
+}
+
+/** Throws for a mistake in the code. The address and the key come from a deployment, so a request reports those. */
+export function checkOptions(options: ProviderOptions): void {
+  if (typeof options.model !== "string" || !options.model.trim()) {
+    throw new TurnlogError("misconfigured", "`model` must be the name of a model");
+  }
+  for (const name of ["contextWindow", "firstTokenTimeoutMs", "nextTokenTimeoutMs"] as const) {
+    const value = options[name];
+    if (value === undefined && name !== "contextWindow") continue;
+    if (typeof value !== "number" || !(value > 0))
+      throw new TurnlogError("misconfigured", `\`${name}\` must be a number above 0`);
+  }
+}
+
+/** `over` laid on `base`. Headers and body fields are merged by name. */
+export function mergeSettings(base: ModelSettings | undefined, over: ModelSettings): ModelSettings {
+  if (!base) return over;
+  return {
+    ...withDefaults(base, over),
+    headers: { ...base.headers, ...over.headers },
+    body: { ...base.body, ...over.body },
+  };
+}
+
+const OPENAI_BASE_URL = "https://api.openai.com/v1";
+const API_PATH = /\/*(?:\/chat\/completions|\/responses)?\/*$/;
+const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+const HEADER_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/;
+
+/** Where one request goes, and with what credentials. */
+export interface Endpoint {
+  url: string;
+  headers: Record<string, string>;
+  /** The model and its address, with no credentials. Reasoning state goes back to the same origin only. */
+  origin: string;
+  /** Whatever may be a credential, to be kept out of errors. */
+  secrets: string[];
+}
+
+/** Reads the address and the key as people paste them. No error repeats either. */
+export function resolveEndpoint(
+  options: ProviderOptions,
+  path: string,
+  moreHeaders: Record<string, string> | undefined,
+): Endpoint {
+  const baseURL = options.baseURL?.trim();
+  const url = parseAddress(baseURL || OPENAI_BASE_URL);
+  const address = url.origin + url.pathname.replace(API_PATH, "") + path;
+  const given = new Map<string, string>();
+  const secrets = url.search ? [...url.searchParams.values()] : [];
+
+  if (url.username || url.password) {
+    // `unescape` gives one character a byte, which is what `btoa` takes.
+    const login = [unescape(url.username), unescape(url.password)];
+    given.set("authorization", `Basic ${btoa(login.join(":"))}`);
+    secrets.push(...login);
+  }
+  const apiKey = options.apiKey?.trim().replace(/^Bearer\s+/i, "");
+  if (apiKey) {
+    if (!HEADER_VALUE.test(apiKey)) {
+      throw misconfigured(
+        "provider_auth",
+        "The model's API key holds a line break or a stray character. Set it again.",
+      );
+    }
+    given.set("authorization", `Bearer ${apiKey}`);
+    secrets.push(apiKey);
+  }
+  for (const [name, untrimmed] of [...Object.entries(options.headers ?? {}), ...Object.entries(moreHeaders ?? {})]) {
+    const value = untrimmed?.trim();
+    if (!value) continue;
+    if (!HEADER_NAME.test(name) || !HEADER_VALUE.test(value)) {
+      throw misconfigured("provider_rejected", "One of the model's `headers` holds a character that HTTP forbids.");
+    }
+    given.set(name.toLowerCase(), value);
+  }
+  if (!baseURL && given.size === 0 && !options.fetch) {
+    throw misconfigured("provider_auth", "The model has no API key. Set `apiKey`, or `baseURL` for a local server.");
+  }
+
+  for (const value of given.values()) secrets.push(value.replace(/^(?:Bearer|Basic)\s+/i, ""));
+  return {
+    url: address + url.search,
+    headers: { accept: "text/event-stream", "content-type": "application/json", ...Object.fromEntries(given) },
+    origin: `${options.model.trim()} at ${address}`,
+    secrets,
+  };
+}
+
+function parseAddress(address: string): URL {
+  if (/^https?:\/\//i.test(address) && URL.canParse(address)) return new URL(address);
+  throw misconfigured("provider_rejected", "The model's `baseURL` must be an address that starts with http(s)://.");
+}
+
+function misconfigured(code: "provider_auth" | "provider_rejected", message: string): ModelError {
+  return new ModelError(code, message, { refused: true });
+}
+
+/** Each request's own `fetch`, found by its signal, so that one client can serve every model. */
+const fetchers = new WeakMap<AbortSignal, Fetch>();
+
+/** Carries an error response past the client, which would read its body without a bound. */
+class Refusal extends Error {
+  readonly response: Response;
+
+  constructor(response: Response) {
+    super("Refused");
+    this.response = response;
+  }
+}
+
+/** What `post` gives the client. */
+type Posted = { method: "post"; path: string; headers: Endpoint["headers"]; body: string; signal: AbortSignal };
+type Built = Awaited<ReturnType<OpenAI["buildRequest"]>>;
+
+/**
+ * A client that holds no address, key or timer, and takes nothing from the environment. It overrides members that a
+ * minor release may change, so package.json names one version of `openai`.
+ */
+class SharedClient extends OpenAI {
+  #plain: Built | undefined;
+
+  constructor() {
+    super({
+      apiKey: "unused",
+      adminAPIKey: null,
+      baseURL: null,
+      organization: null,
+      project: null,
+      maxRetries: 0,
+      logLevel: "off",
+    });
+    // No option stops the client from reading these from OPENAI_CUSTOM_HEADERS.
+    this._options.defaultHeaders = undefined;
+  }
+
+  protected override async authHeaders(): Promise<undefined> {}
+
+  protected override validateHeaders(): void {}
+
+  /** The client's own headers never change and are slow to build, so each request starts from a copy of them. */
+  override async buildRequest(options: Posted): Promise<Built> {
+    this.#plain ??= await super.buildRequest({ method: "post", path: "/" });
+    const { req, timeout } = this.#plain;
+    const headers = new Headers(req.headers);
+    for (const [name, value] of Object.entries(options.headers)) headers.set(name, value);
+    return { url: options.path, timeout, req: { headers, body: options.body, signal: options.signal } };
+  }
+
+  override async fetchWithTimeout(url: RequestInfo, init: RequestInit = {}): Promise<Response> {
+    const send = (init.signal && fetchers.get(init.signal)) ?? fetch;
+    // A redirect would take the key to an address that nobody configured.
+    const response = await send(String(url), { ...init, method: "POST", redirect: "manual" });
+    if (!response.ok) throw new Refusal(response);
+    return response;
+  }
+}
+
+let client: SharedClient | undefined;
+
+/** Sends one request and gives the response unread, whatever its status. Rejects as `fetch` does. */
+export async function post(endpoint: Endpoint, body: string, signal: AbortSignal, send?: Fetch): Promise<Response> {
+  client ??= new SharedClient();
+  if (send) fetchers.set(signal, send);
+  try {
+    return await client.post(endpoint.url, { body, headers: endpoint.headers, signal }).asResponse();
+  } catch (error) {
+    const cause = (error instanceof Error && error.cause) || error;
+    if (cause instanceof Refusal) return cause.response;
+    throw cause;
+  }
+}
