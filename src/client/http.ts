@@ -31,7 +31,7 @@ export class ClientError extends Error {
   }
 }
 
-export interface Call {
+export interface RequestParts {
   method?: string;
   query?: Record<string, string | number | undefined>;
   body?: object;
@@ -89,13 +89,13 @@ export function backOff(
 }
 
 /** One request to a path under `/chat`. Any status but a 2xx throws. */
-export async function request(options: ClientOptions, path: string, call: Call): Promise<Response> {
+export async function request(options: ClientOptions, path: string, parts: RequestParts): Promise<Response> {
   const { url = "", headers: given, fetch: send = fetch } = options;
-  const { method, query = {}, body, signal } = call;
+  const { method, query = {}, body, signal } = parts;
   const search = new URLSearchParams();
   for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, `${value}`);
   const headers = new Headers(typeof given === "function" ? await given() : given);
-  const own = { Accept: "application/json", ...(body && { "Content-Type": "application/json" }), ...call.headers };
+  const own = { Accept: "application/json", ...(body && { "Content-Type": "application/json" }), ...parts.headers };
   for (const [name, value] of Object.entries(own)) headers.set(name, value);
 
   const address = `${url.replace(/\/$/, "")}/chat${path}${`${search}` && `?${search}`}`;
@@ -119,10 +119,15 @@ export async function readJson<T>(response: Response): Promise<T> {
 }
 
 /** A request's JSON. One that is `repeatable` is sent again when the network or the server fails. */
-export async function requestJson<T>(options: ClientOptions, path: string, call: Call, repeatable = true): Promise<T> {
+export async function requestJson<T>(
+  options: ClientOptions,
+  path: string,
+  parts: RequestParts,
+  repeatable = true,
+): Promise<T> {
   for (let failures = 0; ; failures++) {
     try {
-      return await readJson<T>(await request(options, path, call));
+      return await readJson<T>(await request(options, path, parts));
     } catch (thrown) {
       const error = toClientError(thrown);
       // A person is waiting, and would rather hear of a rate limit than sit through it.

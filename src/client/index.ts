@@ -6,7 +6,7 @@ export type { Attachment, ErrorInfo, ToolCall, Usage } from "../events/values.ts
 export type { ConversationList, ListedConversation, Message, PendingCall, QueuedMessage } from "../log/messages.ts";
 export type { EventPage, Receipt } from "../log/pages.ts";
 export type { Status } from "../log/state.ts";
-export type { Answer, Chat, OutgoingMessage } from "./chat.ts";
+export type { Answer, Chat, OutgoingMessage } from "./client.ts";
 export { type Client, createClient } from "./client.ts";
 export { ClientError, type ClientOptions, createId } from "./http.ts";
 export type { Connection, Reply, View } from "./view.ts";

@@ -1,15 +1,27 @@
 // What one turn, and so one user, has of a server.
-import { type CallToolResult, type Client, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client";
+
+import {
+  type CallToolResult,
+  Client,
+  type ContentBlock,
+  isCallToolResult,
+  isJSONRPCNotification,
+  isJSONRPCRequest,
+  type JSONRPCMessage,
+  ProtocolError,
+  SdkHttpError,
+  StreamableHTTPClientTransport,
+  type TransportSendOptions,
+} from "@modelcontextprotocol/client";
 import * as z from "zod";
 import { abortable, within } from "../common/async.ts";
 import { report } from "../common/error.ts";
+import { toJsonText } from "../common/json.ts";
 import { cutWithMark } from "../common/text.ts";
 import type { Context, ToolContext } from "../definition/context.ts";
 import { ToolError } from "../definition/tool.ts";
 import { redact } from "../models/http/errors.ts";
-import { Link, STREAM_ENDED } from "./link.ts";
 import type { Server } from "./options.ts";
-import { renderResult } from "./result.ts";
 
 /** The client's own `listTools` refuses the whole list for one malformed tool. */
 const Page = z.object({ tools: z.array(z.unknown()), nextCursor: z.string().nullish() });
@@ -26,7 +38,7 @@ export class Connection {
   readonly #server: Server;
   readonly #context: Context;
   readonly #closing = new AbortController();
-  readonly #links: Link[] = [];
+  readonly #sessions: Session[] = [];
   #headers: Record<string, string> = {};
   #client: Promise<Client> | undefined;
 
@@ -116,9 +128,9 @@ export class Connection {
     const { signal } = this.#closing;
     signal.throwIfAborted();
     if (!this.#client) {
-      const link = new Link(this.#server, this.#headers);
-      this.#links.push(link);
-      this.#client = link.open(signal, this.#server.connectTimeoutMs);
+      const session = new Session(this.#server, this.#headers);
+      this.#sessions.push(session);
+      this.#client = session.open(signal, this.#server.connectTimeoutMs);
     }
     return this.#client;
   }
@@ -132,6 +144,110 @@ export class Connection {
 
   async #close(): Promise<void> {
     this.#closing.abort(new Error("The turn is over."));
-    await Promise.all(this.#links.map((link) => link.close()));
+    await Promise.all(this.#sessions.map((session) => session.close()));
+  }
+}
+
+const CLIENT = { name: "turnlog", version: "1" };
+const GOODBYE_MS = 2_000;
+
+/** An isolate has 128 MB for all its objects. */
+const MAX_RESPONSE_BYTES = 16 * 1024 * 1024;
+
+/** The error of a request whose stream ended with no answer. */
+const STREAM_ENDED = { code: -32_000, message: "The response's stream ended before its answer." };
+
+class Transport extends StreamableHTTPClientTransport {
+  /** Closing would abort a cancel that is still on its way, so it waits for these. */
+  readonly notifications: Promise<void>[] = [];
+
+  override send(message: JSONRPCMessage, options?: TransportSendOptions): Promise<void> {
+    // The client would wait out its timeout. It ignores this second answer to a request that has had one.
+    const onRequestStreamEnd = (): void => {
+      if (isJSONRPCRequest(message)) this.onmessage?.({ jsonrpc: "2.0", id: message.id, error: STREAM_ENDED });
+    };
+    const sent = super.send(message, { ...options, onRequestStreamEnd });
+    if (isJSONRPCNotification(message)) this.notifications.push(sent);
+    return sent;
+  }
+}
+
+/** One session of the official client. */
+class Session {
+  readonly client = new Client(CLIENT);
+  readonly #transport: Transport;
+
+  constructor(server: Server, headers: Record<string, string>) {
+    this.#transport = new Transport(server.url, {
+      requestInit: { headers },
+      fetch: (url, init) => request(server, url, init),
+    });
+  }
+
+  async open(signal: AbortSignal, timeout: number): Promise<Client> {
+    await this.client.connect(this.#transport, { signal, timeout });
+    return this.client;
+  }
+
+  /** Lets the server free its session, if it answers soon, and then drops every request and timer. */
+  async close(): Promise<void> {
+    const goodbye = Promise.allSettled(this.#transport.notifications).then(() => this.#transport.terminateSession());
+    await within<unknown>(Promise.allSettled([goodbye]), GOODBYE_MS, () => {});
+    await this.client.close();
+  }
+}
+
+async function request(server: Server, url: string | URL, init: RequestInit | undefined): Promise<Response> {
+  // Nothing here listens between calls, so the standing stream is declined as a server may decline it.
+  if (init?.method === "GET" && !new Headers(init.headers).has("last-event-id")) {
+    return new Response(null, { status: 405 });
+  }
+  const response = await (server.fetch ?? fetch)(url, init);
+  if (!response.body) return response;
+  let bytes = 0;
+  const bounded = new TransformStream<Uint8Array, Uint8Array>({
+    transform(chunk, controller) {
+      bytes += chunk.byteLength;
+      if (bytes > MAX_RESPONSE_BYTES) throw new Error(`The response is over ${MAX_RESPONSE_BYTES} bytes.`);
+      controller.enqueue(chunk);
+    },
+  });
+  return new Response(response.body.pipeThrough(bounded), response);
+}
+
+/** What the model reads. `result` is the server's, unless `onToolCall` has put something else in its place. */
+export function renderResult(result: unknown): string {
+  if (!isCallToolResult(result)) return typeof result === "string" ? result : toJsonText(result);
+  const { content, structuredContent } = result;
+  const parts = content.map(renderBlock);
+  const json = toJsonText(structuredContent);
+  if (structuredContent !== undefined && !parts.some((part) => isSameJson(part, json))) parts.push(json);
+  return parts.join("\n") || "(no content)";
+}
+
+/** Most servers repeat their structured content as text, and the model need not pay for both. */
+function isSameJson(text: string, json: string): boolean {
+  try {
+    return JSON.stringify(JSON.parse(text)) === json;
+  } catch {
+    return false;
+  }
+}
+
+/** A tool's message is text, and base64 would fill the context with nothing that a model can read. */
+function renderBlock(block: ContentBlock): string {
+  switch (block.type) {
+    case "text":
+      return block.text;
+    case "image":
+    case "audio":
+      return `[${block.type} (${block.mimeType}), not shown]`;
+    case "resource_link":
+      return `[link to ${block.name}: ${block.uri}]${block.description ? ` ${block.description}` : ""}`;
+    case "resource": {
+      const { resource } = block;
+      if ("text" in resource) return `[resource ${resource.uri}]\n${resource.text}`;
+      return `[resource ${resource.uri} (${resource.mimeType ?? "binary"}), not shown]`;
+    }
   }
 }

@@ -3,10 +3,10 @@ import type { AgentEvent } from "../events/schema.ts";
 import type { ConversationState } from "../log/pages.ts";
 import {
   backOff,
-  type Call,
   ClientError,
   type ClientOptions,
   mayHeal,
+  type RequestParts,
   readJson,
   request,
   toClientError,
@@ -19,12 +19,12 @@ interface Listener {
 }
 
 /** A request under the conversation's path, within one attempt. */
-type Get = (path: string, call: Call) => Promise<Response>;
+type Get = (path: string, parts: RequestParts) => Promise<Response>;
 
 const GONE = 410;
 
 /** Keeps a view of one conversation up to date for as long as anyone listens. */
-export class Follower {
+export class Subscription {
   view: View = EMPTY_VIEW;
   readonly #options: ClientOptions;
   readonly #path: string;
@@ -102,8 +102,8 @@ export class Follower {
     stopped.addEventListener("abort", abort);
     try {
       const { signal } = attempt;
-      const get: Get = async (path, call) => {
-        const { body } = await request(this.#options, this.#path + path, { ...call, signal });
+      const get: Get = async (path, parts) => {
+        const { body } = await request(this.#options, this.#path + path, { ...parts, signal });
         signal.throwIfAborted();
         // Every chunk counts as a sign of life, so a large page on a slow line is not taken for silence.
         const listening = new TransformStream({
@@ -136,8 +136,8 @@ export class Follower {
   }
 
   async #stream(get: Get, signal: AbortSignal): Promise<void> {
-    const call = { query: { after: this.#cursor }, headers: { Accept: "text/event-stream" } };
-    const { body } = await get("/events", call);
+    const parts = { query: { after: this.#cursor }, headers: { Accept: "text/event-stream" } };
+    const { body } = await get("/events", parts);
     signal.throwIfAborted();
     if (!body) return;
     this.update({ connection: "open", error: undefined });
