@@ -1,4 +1,3 @@
-// The core. It runs in any JavaScript runtime.
 export { Agent, type Bundle } from "./agent/agent.ts";
 export { type InputGuardrailOptions, inputGuardrail } from "./agent/bundles/input-guardrail.ts";
 export { summarizeWith } from "./agent/bundles/summarize.ts";

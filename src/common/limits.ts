@@ -30,8 +30,14 @@ export type AgentLimits = typeof AGENT_LIMITS;
 export const HTTP_LIMITS = {
   maxBodyBytes: 8 * MiB,
   maxJsonDepth: 64,
+  /** The values in a body: objects, arrays, strings and the rest. They are counted before it is parsed. */
+  maxJsonNodes: 500_000,
   maxIdChars: 128,
   maxFollowers: 100,
+  /** Requests that wait for a turn that is scheduled, or queued behind calls that wait. */
+  maxWaits: 200,
+  /** For `auth`, and for `limit`. */
+  accessTimeoutMs: 30_000,
   heartbeatMs: 15_000,
   /** A follower that takes nothing for this long is dropped. It resumes from its cursor. */
   stalledFollowerMs: 60_000,

@@ -1,13 +1,10 @@
-// What passes between a Worker and a conversation's object. A deploy leaves old objects running beside new Workers
-// for minutes, so fields may be added here but never change their meaning.
+// What passes between a Worker and a conversation's object, whatever the op: the object's name, refusals, and the
+// signals of a wait. Old objects run beside new Workers, so nothing here may change its meaning.
 
 import { describeCause, report, TurnlogError } from "../common/error.ts";
-import type { HttpLimits } from "../common/limits.ts";
 import { exceedsBytes } from "../common/text.ts";
-import type { Input, Verb } from "../conversation/commands.ts";
-import type { User } from "../events/values.ts";
-import type { RunIntent } from "../protocols/ag-ui/request.ts";
-import type { Intent } from "../protocols/frontend.ts";
+import { jsonResponse } from "../protocols/port.ts";
+import type { Command, Op } from "../protocols/route.ts";
 
 /** Which conversation an object holds. */
 export interface ConversationInfo {
@@ -15,39 +12,12 @@ export interface ConversationInfo {
   conversationId: string;
 }
 
-export type StreamLimits = Pick<HttpLimits, "maxFollowers" | "heartbeatMs" | "stalledFollowerMs">;
-
-export interface StreamOptions {
-  after?: string;
-  private?: boolean;
-  limits: StreamLimits;
-}
-
-/** The verbs that give a `Receipt` for a turn. */
-export type TurnVerb = "send" | "step" | "regenerate" | "answer";
-
-export interface Command<V extends Verb = Verb> {
-  verb: V;
-  input: Input<V>;
-  user: User | undefined;
-}
-
-export type ObjectRequest = (
-  | ({ op: "command" } & Command)
-  | ({ op: "turn"; reply: "stream" | "result" | "receipt" } & Command<TurnVerb> & StreamOptions)
-  /** With `watcher`, the stream ends when the conversation is idle, and that socket says when to ask again. */
-  | ({ op: "follow"; turn?: string; watcher?: string } & StreamOptions)
-  | { op: "ai-sdk"; intent: Intent; user: User; limits: StreamLimits }
-  | { op: "ai-sdk-resume"; after?: string; limits: StreamLimits }
-  | { op: "ai-sdk-history"; query: Input<"state"> }
-  | { op: "ai-sdk-stop"; messageId: string; user: User }
-  | { op: "ag-ui"; intent: RunIntent; user: User; limits: StreamLimits }
-) & {
+export interface ObjectRequest extends Op, Partial<Command> {
   /** The app lists conversations, so the object must have the index too. */
   indexed?: boolean;
-};
-
-export type RequestOf<Op extends ObjectRequest["op"]> = Extract<ObjectRequest, { op: Op }>;
+  /** That of the log in which a wait began. Under another, the conversation has been erased. */
+  mark?: string;
+}
 
 /** `ctx.id.name` is lost past this. */
 const MAX_NAME_BYTES = 1_024;
@@ -71,17 +41,10 @@ export function parseObjectName(name: string | undefined): ConversationInfo {
 export const HEARTBEAT = ":\n\n";
 /** Sent to a waiting Worker in place of a cursor: write to the client, to learn whether it is still there. */
 export const PROBE = "probe";
-
-export const SSE_HEADERS = {
-  "Content-Type": "text/event-stream",
-  "Cache-Control": "no-cache, no-transform, no-store",
-  "Content-Encoding": "identity",
-  "X-Accel-Buffering": "no",
-} as const;
-
-export function jsonResponse(body: unknown, status = 200, headers?: Record<string, string>): Response {
-  return Response.json(body, { status, headers: { "Cache-Control": "no-store", ...headers } });
-}
+/** Sent to a wait, with its cursor after it, as the object lets go. From there the wait can outlast its socket. */
+export const PARKED = "parked ";
+/** Marks a receipt that the object gives in place of holding the request. Its value is the log's mark. */
+export const PARKED_HEADER = "Turnlog-Parked";
 
 const RETRY_AFTER_SECONDS = { 429: "10", 503: "2" };
 

@@ -1,10 +1,13 @@
 // What an AG-UI client posts. Its `state`, `tools` and `context` are never read: those are the server's.
+
 import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { HttpLimits } from "../../common/limits.ts";
 import { AnswerInput, checkDepth, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
-import { type Answer, type Intent, MAX_ANSWERS } from "../frontend.ts";
+import type { Answer, Intent } from "../frontend.ts";
+import { MAX_ANSWERS } from "../frontend.ts";
+import { checkItems } from "../route.ts";
 
 const Resume = z.lazy(() =>
   z.object({ interruptId: z.string(), status: z.enum(["resolved", "cancelled"]), payload: z.unknown().optional() }),
@@ -46,6 +49,7 @@ export interface RunIntent extends Intent {
 
 /** Of the messages after the assistant's last, reads the tool results, and the user's if it comes last. */
 export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
+  checkItems("resume", [body]);
   const input = parsePart(AgUiInput, body);
   const threadId = checkId("threadId", input.threadId, limits.maxIdChars);
   const runId = checkId("runId", input.runId, limits.maxIdChars);
@@ -60,6 +64,7 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
     .slice(messages.findLastIndex(({ role }) => role === "assistant") + 1)
     .filter(({ role }) => role === "user" || role === "tool");
   if (tail.length > MAX_ANSWERS) throw new TurnlogError("too_large", `messages: at most ${MAX_ANSWERS} can be new.`);
+  checkItems("content", tail);
   const { message, results } = parsePart(News, {
     message: tail.at(-1)?.role === "user" ? tail.at(-1) : undefined,
     results: tail.filter(({ role }) => role === "tool"),

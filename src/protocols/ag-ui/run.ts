@@ -1,13 +1,28 @@
-// Events as one AG-UI run.
+// Events and the history as one AG-UI run.
+
 import type { Json } from "../../common/json.ts";
+import { toJsonText } from "../../common/json.ts";
+import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
-import type { Usage } from "../../events/values.ts";
-import type { Log } from "../../log/log.ts";
-import { pendingCallsOf, storesOf } from "../../log/pages.ts";
-import { type Change, Draft, reasoningId } from "../draft.ts";
-import { type AgUiEvent, messagesSnapshot, resultText } from "./messages.ts";
+import type { Payload, Usage } from "../../events/values.ts";
+import type { Message } from "../../log/messages.ts";
+import { pendingCallsOf } from "../../log/pages.ts";
+import type { Change } from "../frontend.ts";
+import { ReplyParts, reasoningId } from "../frontend.ts";
+import type { ConversationPort } from "../port.ts";
 import { RESPONSE_SCHEMA } from "./request.ts";
+
+/** A client sends a snapshot back with every run, so it has to stay well within a request's size. */
+const MAX_SNAPSHOT_CHARS = 2 * MAX_PAGE_CHARS;
+const MAX_MESSAGE_CHARS = MAX_PAGE_CHARS;
+const MAX_PAGES = 8;
+const LEFT_OUT = "[Left out: this is too large. GET /chat/:id has it.]";
+
+interface AgUiEvent {
+  type: string;
+  [field: string]: unknown;
+}
 
 function partEvents(change: Exclude<Change, { type: "drop" }>): AgUiEvent[] {
   const { kind, id, replyId, name } = change.part;
@@ -31,11 +46,11 @@ function usageOf({ estimated: _estimated, ...usage }: Usage): object[] {
 
 /** Tells one run. */
 export class RunWriter {
-  readonly #log: Log;
+  readonly #conversation: ConversationPort;
   readonly #ids: { threadId: string; runId: string };
   /** The calls for which the client has a tool message of its own. */
   readonly #supplied: Set<string>;
-  readonly #draft = new Draft();
+  readonly #parts = new ReplyParts();
   /** The stores as the client has them. */
   readonly #state: Record<string, Json>;
   #stateSeq = 0;
@@ -44,12 +59,12 @@ export class RunWriter {
   #missesMessages = false;
 
   constructor(
-    log: Log,
+    conversation: ConversationPort,
     ids: { threadId: string; runId: string },
     initialStores: Record<string, Json>,
     supplied: string[],
   ) {
-    this.#log = log;
+    this.#conversation = conversation;
     this.#ids = ids;
     this.#state = initialStores;
     this.#supplied = new Set(supplied);
@@ -60,15 +75,14 @@ export class RunWriter {
    * With `"later"` that happens when the turn starts, because another runs before it.
    */
   start(turn: string | undefined, sync?: "now" | "later"): AgUiEvent[] {
-    const { state, feed } = this.#log;
-    void this.#log.commit();
+    const { state, live } = this.#conversation;
     this.#stateSeq = state.seq;
     const events: AgUiEvent[] = [
       { type: "RUN_STARTED", ...this.#ids, metadata: turn === undefined ? undefined : { turn } },
-      { type: "STATE_SNAPSHOT", snapshot: { ...Object.assign(this.#state, storesOf(state)) } },
+      { type: "STATE_SNAPSHOT", snapshot: { ...Object.assign(this.#state, this.#conversation.publicStores()) } },
     ];
-    const thinking = feed.reply?.deltas.find(({ desc }) => desc.type === "ReasoningDelta");
-    if (sync === "now") events.push(this.#snapshot(feed.seq, thinking && reasoningId(thinking.id)));
+    const thinking = live.reply?.deltas.find(({ desc }) => desc.type === "ReasoningDelta");
+    if (sync === "now") events.push(this.#snapshot(live.seq, thinking && reasoningId(thinking.id)));
     // The turn's own message is in no snapshot until it leaves the queue.
     this.#missesMessages = sync !== undefined;
     return events;
@@ -84,10 +98,9 @@ export class RunWriter {
 
   /** Without `ending`, no turn ran, and the run only says what the conversation waits for. */
   end(ending?: Partial<Desc<"PostConversation">> | Desc<"Failed">): AgUiEvent[] {
-    const { state } = this.#log;
-    void this.#log.commit();
+    const { state } = this.#conversation;
     // Another turn, or an admin, may have written a store since the run began.
-    const events = Object.entries(storesOf(state))
+    const events = Object.entries(this.#conversation.publicStores())
       .filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(this.#state[name]))
       .map(([name, value]) => this.#setStore(name, value));
     const usage = ending?.usage && usageOf(ending.usage);
@@ -127,7 +140,7 @@ export class RunWriter {
       const fields = { messageId: id, toolCallId: desc.toolCall.id, role: "tool", content: resultText(desc), metadata };
       return [{ type: "TOOL_CALL_RESULT", ...fields }];
     }
-    return this.#draft.add(event).flatMap((change) => {
+    return this.#parts.add(event).flatMap((change) => {
       if (change.type !== "drop") return partEvents(change);
       return [this.#snapshot(seq - 1, change.parts.find(({ kind }) => kind === "reasoning")?.id)];
     });
@@ -137,7 +150,7 @@ export class RunWriter {
     this.#messagesSeq = seq;
     this.#missesMessages = false;
     this.#supplied.clear();
-    return messagesSnapshot(this.#log, seq, blankId);
+    return messagesSnapshot(this.#conversation, seq, blankId);
   }
 
   /** A store's name has no character that a JSON Pointer escapes. */
@@ -145,4 +158,64 @@ export class RunWriter {
     this.#state[name] = value;
     return { type: "STATE_DELTA", delta: [{ op: "add", path: `/${name}`, value }] };
   }
+}
+
+function resultText({ result, error }: { result?: Json; error?: string }): string {
+  return error ?? (typeof result === "string" ? result : toJsonText(result));
+}
+
+/**
+ * The history up to `seq`, which is the protocol's only way to take something back. Clients keep their reasoning
+ * unless a snapshot has some, so the reasoning `blankId` is emptied by name.
+ */
+function messagesSnapshot(conversation: ConversationPort, seq: number, blankId?: string): AgUiEvent {
+  const newestFirst: object[][] = [];
+  let chars = 0;
+  for (const message of messagesBefore(conversation, seq)) {
+    const whole = messagesOf(message);
+    const { length } = JSON.stringify(whole);
+    const isTooLarge = length > MAX_MESSAGE_CHARS && message.role !== "assistant";
+    chars += isTooLarge ? LEFT_OUT.length : length;
+    if (chars > MAX_SNAPSHOT_CHARS && newestFirst.length > 0) break;
+    newestFirst.push(isTooLarge ? whole.map((item) => ({ ...item, content: LEFT_OUT })) : whole);
+  }
+  const messages = newestFirst.reverse().flat();
+  if (blankId !== undefined) messages.push({ id: blankId, role: "reasoning", content: "" });
+  return { type: "MESSAGES_SNAPSHOT", messages };
+}
+
+function* messagesBefore(conversation: ConversationPort, seq: number): Generator<Message> {
+  let before = seq < conversation.state.seq ? `${seq + 1}` : undefined;
+  for (let pages = 0; pages < MAX_PAGES; pages++) {
+    const page = conversation.messages({ before, limit: MAX_PAGE_ITEMS });
+    yield* page.messages.reverse();
+    before = page.before;
+    if (before === undefined) return;
+  }
+}
+
+function messagesOf(message: Message): object[] {
+  const { id, role } = message;
+  if (role === "user") return [{ id, role, content: userContent(message) }];
+  if (role === "tool")
+    return [{ id, role, toolCallId: message.toolCall.id, content: resultText(message), error: message.error }];
+  const { reasoning, content } = message;
+  const calls = message.toolCalls.map(({ id, ...call }) => ({ id, type: "function", function: call }));
+  const reply = { id, role, content: content || undefined, toolCalls: calls.length > 0 ? calls : undefined };
+  return [
+    ...(reasoning ? [{ id: reasoningId(id), role: "reasoning", content: reasoning }] : []),
+    ...(reply.content || reply.toolCalls ? [reply] : []),
+  ];
+}
+
+function userContent({ content, attachments }: Payload): string | object[] {
+  if (!attachments?.length) return content;
+  const media = attachments.map(({ mediaType: mimeType, url }) => {
+    const prefix = `data:${mimeType};base64,`;
+    const source = url.startsWith(prefix)
+      ? { type: "data", value: url.slice(prefix.length) }
+      : { type: "url", value: url };
+    return { type: /^(image|audio|video)\//.exec(mimeType)?.[1] ?? "document", source: { ...source, mimeType } };
+  });
+  return content === "" ? media : [{ type: "text", text: content }, ...media];
 }

@@ -1,11 +1,12 @@
 // Events as chunks of the AI SDK's UI message stream. One assistant message is a turn with the turns that continue it.
+
 import type { Json } from "../../common/json.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
 import type { FinishReason, Payload, ToolCall } from "../../events/values.ts";
-import { type Change, Draft } from "../draft.ts";
-import type { Encoder } from "../encoder.ts";
-import { type Answer, framesOf, frontendEncoder } from "../frontend.ts";
+import type { Answer, Change } from "../frontend.ts";
+import { framesOf, frontendEncoder, ReplyParts } from "../frontend.ts";
+import type { ConversationPort, Encoder } from "../port.ts";
 
 export const UI_HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
 export const DONE = "data: [DONE]\n\n";
@@ -91,7 +92,7 @@ function partChunks(change: Change): Chunk[] {
 
 /** Tells one assistant message from its events, live or stored. */
 export class MessageWriter {
-  readonly #draft = new Draft();
+  readonly #parts = new ReplyParts();
   /** The step that the client has open, if any: one whose reply is still to come, or one that has it. */
   #step: "none" | "drafting" | "replied" = "none";
   /** The latest reply, and what has become of its calls. */
@@ -105,7 +106,7 @@ export class MessageWriter {
   #ending: Desc<"PostConversation" | "Failed"> | undefined;
 
   add(event: AgentEvent): Chunk[] {
-    const changes = this.#draft.add(event);
+    const changes = this.#parts.add(event);
     const chunks = changes.flatMap(partChunks);
     if (changes.length > 0 && this.#step !== "drafting") {
       chunks.unshift(...this.#finishStep(), { type: "start-step" });
@@ -191,7 +192,7 @@ export class MessageWriter {
     for (const { id } of held) this.#shown.delete(id);
     return [
       { type: "reset-step" },
-      ...new Draft().add({ ...reply, desc: { ...reply.desc, toolCalls: [] } }).flatMap(partChunks),
+      ...new ReplyParts().add({ ...reply, desc: { ...reply.desc, toolCalls: [] } }).flatMap(partChunks),
       ...outcomes.flatMap((desc) => [inputChunk(desc.toolCall), ...outcomeChunks(desc)]),
     ];
   }
@@ -211,8 +212,9 @@ function outcomeChunks(desc: Outcome): Chunk[] {
 }
 
 /** Encodes one turn, after `opening`. */
-export function turnEncoder(opening: Chunk[], writer = new MessageWriter()): Encoder {
+export function turnEncoder(conversation: ConversationPort, opening: Chunk[], writer = new MessageWriter()): Encoder {
   return frontendEncoder(
+    conversation,
     opening,
     (event) => framesOf(writer.add(event)) + (isStopping(event) ? framesOf(writer.end()) + DONE : ""),
     UI_HEADERS,

@@ -1,13 +1,13 @@
 // The log as `UIMessage`s. A stored reply is built from the chunks that would stream it, so the two cannot differ.
+
 import { isRecord } from "../../common/json.ts";
 import { MAX_PAGE_CHARS } from "../../common/limits.ts";
 import { isStopping } from "../../events/event.ts";
-import { publicView } from "../../events/privacy.ts";
 import type { StoredEvent } from "../../events/schema.ts";
 import { parseCursor } from "../../log/feed.ts";
-import { visibleCommitsBefore } from "../../log/history.ts";
-import type { Log } from "../../log/log.ts";
-import { type Chunk, MessageWriter, replyId, type UiPart, userParts } from "./chunks.ts";
+import type { ConversationPort } from "../port.ts";
+import type { Chunk, UiPart } from "./chunks.ts";
+import { MessageWriter, replyId, userParts } from "./chunks.ts";
 
 const DEFAULT_MESSAGES = 50;
 /** A message is never split, so this bounds one: past it, its older tool results are left out. */
@@ -28,13 +28,13 @@ export interface Span {
   chars: number;
 }
 
-/** The messages up to `seq`, newest first. What is staged must be committed. */
-function* spansBefore({ journal }: Log, seq: number): Generator<Span> {
+/** The messages up to `seq`, newest first. */
+function* spansBefore(conversation: ConversationPort, seq: number): Generator<Span> {
   let later: StoredEvent[] = [];
   let chars = 0;
-  for (const commit of visibleCommitsBefore(journal, seq)) {
+  for (const commit of conversation.commitsBefore(seq)) {
     chars += commit.chars;
-    for (const event of commit.events.flatMap((stored) => publicView(stored) ?? [])) {
+    for (const event of commit.events.flatMap((stored) => conversation.publicEvent(stored) ?? [])) {
       const { desc } = event;
       if (desc.type === "MessageQueued" || desc.type === "StoreChanged") continue;
       if (desc.type === "PostToolCall" && chars > MAX_MESSAGE_CHARS)
@@ -50,23 +50,21 @@ function* spansBefore({ journal }: Log, seq: number): Generator<Span> {
   }
 }
 
-export function latestReply(log: Log): Span | undefined {
-  void log.commit();
-  const [span] = spansBefore(log, log.state.seq);
+export function latestReply(conversation: ConversationPort): Span | undefined {
+  const [span] = spansBefore(conversation, conversation.state.seq);
   return span?.first.desc.type === "PreConversation" ? span : undefined;
 }
 
 /** A page of whole messages, oldest first. */
 export function readHistory(
-  log: Log,
+  conversation: ConversationPort,
   { before, limit = DEFAULT_MESSAGES }: { before?: string | number; limit?: number },
 ): { messages: UiMessage[]; before?: string } {
-  void log.commit();
-  const { seq } = log.state;
+  const { seq } = conversation.state;
   const messages: UiMessage[] = [];
-  let oldest = before === undefined ? seq + 1 : parseCursor(before, log.state, "before").seq;
+  let oldest = before === undefined ? seq + 1 : parseCursor(before, conversation.state, "before").seq;
   let chars = 0;
-  for (const span of spansBefore(log, oldest - 1)) {
+  for (const span of spansBefore(conversation, oldest - 1)) {
     if (messages.length >= limit || chars > MAX_PAGE_CHARS)
       return { messages: messages.reverse(), before: `${oldest}` };
     messages.push(messageOf(span));

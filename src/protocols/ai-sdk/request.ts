@@ -1,12 +1,15 @@
 // What `useChat` posts. The schemas are lazy, so an app that never gets such a request never builds them.
+
 import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { HttpLimits } from "../../common/limits.ts";
 import { AnswerInput, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
-import { type Answer, type Intent, MAX_ANSWERS } from "../frontend.ts";
+import type { Answer, Intent } from "../frontend.ts";
+import { MAX_ANSWERS } from "../frontend.ts";
+import { checkItems } from "../route.ts";
 
-const UiMessage = z.lazy(() =>
+export const PostedMessage = z.lazy(() =>
   z.object({
     id: z.string(),
     role: z.enum(["user", "assistant"]),
@@ -14,7 +17,7 @@ const UiMessage = z.lazy(() =>
     parts: z.array(z.looseObject({ type: z.string() })),
   }),
 );
-type UiMessage = z.infer<typeof UiMessage>;
+type PostedMessage = z.infer<typeof PostedMessage>;
 
 export const AiSdkInput = z.lazy(() =>
   z.object({
@@ -35,12 +38,13 @@ export function readRequest(body: unknown, limits: HttpLimits): { conversationId
   const conversationId = checkId("id", id, limits.maxIdChars);
   const regenerates = trigger === "regenerate-message";
   const named = regenerates ? undefined : messages.findLast((one) => isRecord(one) && one.id === messageId);
+  checkItems("parts", [named ?? messages.at(-1), messages.at(-2)]);
   const { message } = parsePart(Picked, { message: named ?? messages.at(-1) });
 
   if (message.role === "user") {
     const again = regenerates ? "regenerate" : named ? "edit" : undefined;
     const turn = checkId("requestId", requestId ?? crypto.randomUUID(), limits.maxIdChars);
-    const before = again ? undefined : UiMessage.safeParse(messages.at(-2)).data;
+    const before = again ? undefined : PostedMessage.safeParse(messages.at(-2)).data;
     const answers = before?.role === "assistant" ? answersOf(before, limits) : [];
     const mayBeRepeat = again === "edit" && !requestId;
     return { conversationId, intent: { turn, again, mayBeRepeat, message: userMessageOf(message, limits), answers } };
@@ -49,9 +53,9 @@ export function readRequest(body: unknown, limits: HttpLimits): { conversationId
   return { conversationId, intent: { turn: crypto.randomUUID(), answers: answersOf(message, limits) } };
 }
 
-const Picked = z.lazy(() => z.object({ message: UiMessage }));
+const Picked = z.lazy(() => z.object({ message: PostedMessage }));
 
-function userMessageOf({ id, parts, metadata }: UiMessage, limits: HttpLimits): Intent["message"] {
+function userMessageOf({ id, parts, metadata }: PostedMessage, limits: HttpLimits): Intent["message"] {
   const texts = parts.filter(({ type }) => type === "text").map(({ text }) => text);
   if (texts.some((text) => typeof text !== "string"))
     throw new TurnlogError("invalid_request", "parts: the `text` of a text part must be a string.");
@@ -62,7 +66,7 @@ function userMessageOf({ id, parts, metadata }: UiMessage, limits: HttpLimits): 
 }
 
 /** Only the last step can wait, and only a decision or an outcome is taken from it: never a name or an input. */
-function answersOf({ parts }: UiMessage, limits: HttpLimits): Answer[] {
+function answersOf({ parts }: PostedMessage, limits: HttpLimits): Answer[] {
   const step = parts.slice(parts.findLastIndex(({ type }) => type === "step-start") + 1);
   if (step.length > MAX_ANSWERS) throw new TurnlogError("too_large", `parts: a step has at most ${MAX_ANSWERS}.`);
   return step.flatMap((part) => {
@@ -73,7 +77,7 @@ function answersOf({ parts }: UiMessage, limits: HttpLimits): Answer[] {
   });
 }
 
-function answerOf({ state, approval, providerExecuted, output, errorText }: UiMessage["parts"][number]): unknown {
+function answerOf({ state, approval, providerExecuted, output, errorText }: PostedMessage["parts"][number]): unknown {
   if (state === "approval-responded" && isRecord(approval))
     return { approved: approval.approved, comment: approval.reason };
   if (providerExecuted) return undefined;

@@ -1,19 +1,13 @@
-import { type Handler, Hono } from "hono";
+import { Hono, type MiddlewareHandler } from "hono";
 import { HTTPException } from "hono/http-exception";
 import { TurnlogError } from "../../common/error.ts";
 import { HTTP_LIMITS, withDefaults } from "../../common/limits.ts";
+import { PROTOCOLS } from "../../protocols/index.ts";
 import { errorResponse } from "../wire.ts";
-import { discardBody } from "./body.ts";
-import { Call } from "./call.ts";
-import { CHAT_ROUTES } from "./chat-routes.ts";
-import { FRONTEND_ROUTES } from "./frontend-routes.ts";
-import { INDEX_ROUTES } from "./index-routes.ts";
-import { OPENAPI_ROUTE } from "./openapi.ts";
-import type { AppContext, AppOptions } from "./options.ts";
-import { checkOrigin } from "./origin.ts";
-import type { Route } from "./route.ts";
-
-const ROUTES: Route[] = [...CHAT_ROUTES, ...INDEX_ROUTES, ...FRONTEND_ROUTES, OPENAPI_ROUTE];
+import { discard, limitBody } from "./body.ts";
+import type { AppOptions } from "./middleware.ts";
+import { authenticate, checkOrigin, limitRate, readAction } from "./middleware.ts";
+import { withOpenApi } from "./openapi.ts";
 
 /**
  * The HTTP interface of one agent. It is a Hono app: export it as the Worker, or mount it in a larger app, where it
@@ -31,20 +25,15 @@ export function createApp<Env extends object>(options: AppOptions<Env>): Hono<{ 
   }
   const limits = withDefaults(HTTP_LIMITS, options.limits);
   const origin = checkOrigin(options);
-
-  /** The one way to a route: nobody is served, and no body is read, before `auth` has said who is asking. */
-  async function serve(c: AppContext<Env>, handle: Route["handle"]): Promise<Response> {
-    const user = await options.auth(c);
-    if (!user) throw new TurnlogError("unauthorized", "Authorization: the credentials are missing or not valid.");
-    return handle(new Call(c, options, limits, user));
-  }
+  const [auth, body, rate] = [authenticate(options, limits), limitBody(limits.maxBodyBytes), limitRate(options)];
+  const run: MiddlewareHandler = (c) => c.get("turnlogAction").run();
+  const table = withOpenApi(PROTOCOLS, options.index !== undefined);
 
   const app = new Hono<{ Bindings: Env }>();
-  for (const { method, path, handle } of ROUTES) {
-    const handler: Handler<{ Bindings: Env }> = (c) => serve(c, handle);
-    app.on(method, [path], origin, handler);
+  for (const route of table) {
+    app.on(route.method, [route.path], origin, auth, ...(route.body ? [body] : []), readAction(route), rate, run);
   }
-  for (const [path, routes] of Map.groupBy(ROUTES, (route) => route.path)) {
+  for (const [path, routes] of Map.groupBy(table, (route) => route.path)) {
     const methods = routes.map(({ method }) => method).join(", ");
     app.all(path, origin, () => {
       const response = errorResponse(new TurnlogError("method_not_allowed", `This path takes ${methods}.`));
@@ -56,7 +45,8 @@ export function createApp<Env extends object>(options: AppOptions<Env>): Hono<{ 
     errorResponse(new TurnlogError("not_found", "There is no such route. Send a message with POST /chat/:id.")),
   );
   app.onError(async (error, c) => {
-    await discardBody(c.req.raw);
+    const { body } = c.req.raw;
+    if (body && !body.locked) await discard(body);
     // Hono's own middleware, which `auth` may use, refuses by throwing.
     return error instanceof HTTPException ? error.getResponse() : errorResponse(error);
   });

@@ -1,15 +1,16 @@
-import { DurableObject } from "cloudflare:workers";
+import { DurableObject, tracing } from "cloudflare:workers";
 import { type Agent, attach } from "../../agent/agent.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
+import type { Span, SpanAttributes } from "../../conversation/host.ts";
 import { Runner } from "../../conversation/runner.ts";
-import { checkBinding, withRetries } from "../stub.ts";
+import { ModelError } from "../../models/error.ts";
+import { checkBinding, withRetries } from "../remote.ts";
 import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
+import { serve } from "./adapter.ts";
 import { Alarm } from "./alarm.ts";
 import { type IndexBinding, titleOf } from "./conversation-index.ts";
 import { Followers } from "./followers.ts";
-import { serve } from "./serve.ts";
 import { SqliteJournal } from "./sqlite-journal.ts";
-import { trace } from "./trace.ts";
 
 const WAKE_RETRY_MS = 300_000;
 
@@ -39,8 +40,8 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   override async fetch(request: Request): Promise<Response> {
     try {
       if (request.method === "GET") {
-        const { searchParams } = new URL(request.url);
-        return await this.#followers.watch(`${searchParams.get("watcher")}`, Number(searchParams.get("max")));
+        const query = new URL(request.url).searchParams;
+        return await this.#followers.watch(`${query.get("watcher")}`, Number(query.get("max")), query.has("wait"));
       }
       const body = await request.json<ObjectRequest>();
       if (body.indexed && !this.index) {
@@ -90,7 +91,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
       trace,
     });
     const alarm = new Alarm(ctx.storage, runner.agenda);
-    this.#followers.listenTo(runner.log);
+    runner.log.feed.subscribers.add(this.#followers);
     this.#awake = { runner, alarm };
     return this.#awake;
   }
@@ -121,3 +122,22 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     return done;
   }
 }
+
+/** Runs `work` in a Workers span. Of an exception only the kind is recorded, since its text may hold content. */
+function trace<T>(name: string, attributes: SpanAttributes, work: (span: Span) => Promise<T>): Promise<T> {
+  return tracing.enterSpan(name, async (span) => {
+    if (!span.isTraced) return work(UNTRACED);
+    span.setAttributes(attributes);
+    try {
+      return await work(span);
+    } catch (error) {
+      span.setAttribute(
+        "error.type",
+        error instanceof ModelError ? error.code : error instanceof Error ? error.name : "_OTHER",
+      );
+      throw error;
+    }
+  });
+}
+
+const UNTRACED: Span = { setAttributes() {} };

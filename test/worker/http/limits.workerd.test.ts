@@ -7,7 +7,7 @@ const nested = (depth: number) => JSON.parse(`${"[".repeat(depth)}${"]".repeat(d
 
 /** Posts a message of exactly this many bytes, with its length declared or in chunks. */
 function postBytes(chat, bytes: number, how: string, user: object = as(ADMIN)) {
-  const text = '{"content":"Hi"}'.padEnd(bytes);
+  const text = '{"content":"signed"}'.padEnd(bytes);
   const body = how === "chunks" ? new Blob([text]).stream() : text;
   const headers = { ...user, ...JSON_TYPE, prefer: "respond-async" };
   return fetch(chat.url, { method: "POST", headers, body, duplex: "half" });
@@ -26,6 +26,12 @@ describe.each(["one piece", "chunks"])("a body in %s", (how) => {
 
   test("that is far too large gets its 413 every time, not a reset", async () => {
     for (let round = 0; round < 10; round++) await expectRefusal(postBytes(server.chat(), 20 * MiB, how), 413);
+  });
+
+  test("that auth has read is served, and limited, all the same", async () => {
+    const post = (bytes) => postBytes(server.chat({ app: "signed" }), bytes, how);
+    expect((await post(100)).status).toBe(202);
+    await expectRefusal(post(101), 413, "maxBodyBytes (100)");
   });
 
   test("that is refused unread gets its answer too", async () => {
@@ -62,6 +68,14 @@ test.each([
   await expectRefusal(chat.request("POST", `/calls/${long}`, { approved: true }), 400, "toolCallId");
   await expectRefusal(server.chat({ app, user: { id: "u".repeat(201) } }).post("Hi"), 400, "user's id");
 });
+
+test.each(["auth", "limit"])("an `%s` that never answers is named in a 503", (option) =>
+  expectRefusal(
+    server.chat({ app: `${option}-hangs` }).post("Hi"),
+    503,
+    `\`${option}\` did not answer within accessTimeoutMs`,
+  ),
+);
 
 test("a message that cannot fit the context is refused before it is stored", async () => {
   const chat = server.chat();

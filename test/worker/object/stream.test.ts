@@ -1,11 +1,12 @@
 // How a stream treats its reader over time, which needs a clock that the test sets.
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { HTTP_LIMITS } from "../../../src/common/limits.ts";
+import { publicView } from "../../../src/events/privacy.ts";
 import { Follower } from "../../../src/log/follower.ts";
 import { MemoryJournal } from "../../../src/log/journal.ts";
 import { Log } from "../../../src/log/log.ts";
-import { publicEncoder } from "../../../src/protocols/native.ts";
-import { openStream } from "../../../src/worker/object/stream.ts";
+import { nativeEncoder } from "../../../src/protocols/native/index.ts";
+import { openStream } from "../../../src/worker/object/followers.ts";
 
 const logged = vi.fn();
 
@@ -20,7 +21,7 @@ afterEach(() => {
   vi.restoreAllMocks();
 });
 
-async function streamOf(content: string, encoder = publicEncoder) {
+async function streamOf(content: string, encoder = nativeEncoder({ publicEvent: publicView })) {
   const log = new Log(new MemoryJournal(), { committed() {}, broke() {} });
   log.stage({ type: "UserMessage", content });
   await log.commit();

@@ -1,7 +1,7 @@
 import * as fc from "fast-check";
 import { createEvent } from "turnlog";
 import { expect, test } from "vitest";
-import { Draft } from "../../src/protocols/draft.ts";
+import { ReplyParts } from "../../src/protocols/frontend.ts";
 
 const KEYS = ["reasoning", "text", "a", "b"] as const;
 const text = fc.string({ unit: fc.constantFrom("x", "y"), maxLength: 2 });
@@ -25,7 +25,7 @@ test("a follower ends with the stored reply and nothing open, whichever deltas i
     const toolCalls = ["a", "b"].filter((id) => id in whole).map((id) => ({ id, name: "tool", arguments: whole[id] }));
     const { reasoning, text: content = "" } = whole;
     const stored = { type: "AssistantMessage", content, reasoning, toolCalls, finishReason: "stop" } as const;
-    const draft = new Draft();
+    const draft = new ReplyParts();
     const changes = [...streamed.slice(0, seen % (streamed.length + 1)).map(descOf), stored].flatMap((desc) =>
       draft.add(createEvent(desc, { id: "reply" })),
     );

@@ -1,5 +1,7 @@
-// The bodies that the OpenAPI document names. A response's schema is checked against its type by the compiler.
+// The native routes' bodies. A response's schema is checked against its type by the compiler.
+
 import * as z from "zod";
+import { MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import {
   AnswerInput,
   CancelInput,
@@ -12,13 +14,27 @@ import { AgentEvent } from "../../events/schema.ts";
 import { ErrorInfo, FinishReason, JsonValue, Payload, ToolCall, Usage } from "../../events/values.ts";
 import type { ConversationList } from "../../log/messages.ts";
 import type { ConversationState, EventPage, Receipt, TurnResult } from "../../log/pages.ts";
-import { AgUiInput } from "../../protocols/ag-ui/request.ts";
-import { AiSdkInput, StopInput } from "../../protocols/ai-sdk/request.ts";
-import { RenameInput } from "./index-routes.ts";
 
-export type SchemaName = keyof ReturnType<typeof namedSchemas>;
+export const ListQuery = z.strictObject({
+  limit: z.int().min(1).max(MAX_PAGE_ITEMS).optional(),
+  before: z
+    .string()
+    .regex(/^\d{1,15}$/, "expected the `before` of the previous page")
+    .optional(),
+});
 
-export function namedSchemas() {
+export const RenameInput = z.strictObject({
+  title: z
+    .string()
+    .trim()
+    .min(1)
+    .max(200)
+    .regex(/^\P{Cc}*$/u, "expected one line of text"),
+});
+
+export type NativeSchema = keyof ReturnType<typeof nativeSchemas>;
+
+export function nativeSchemas() {
   const text = z.string();
   const maybe = text.optional();
   const number = z.number();
@@ -47,21 +63,11 @@ export function namedSchemas() {
   const PendingCall = ToolCall.extend({ kind: z.enum(["approval", "dynamic"]) });
   const pendingCalls = z.array(PendingCall);
   const Conversation = z.object({ id: text, title: text, created: number });
-  const UiMessage = z.object({
-    id: text,
-    role: z.enum(["user", "assistant"]),
-    metadata: stores.optional(),
-    parts: z.array(z.looseObject({ type: text })),
-  });
   return {
     ...{ MessageInput, StepInput, RegenerateInput, AnswerInput, CancelInput, ExternalInput, RenameInput },
-    ...{ AiSdkInput, StopInput, AgUiInput },
-    ...{ AgentEvent, Message, ToolCall, PendingCall, Usage, Conversation, UiMessage },
-    Value: z.unknown(),
-    Error: z.object({ error: ErrorInfo }),
+    ...{ AgentEvent, Message, ToolCall, PendingCall, Usage, Conversation },
     Receipt: z.object({ turn: text, pendingCalls: pendingCalls.optional() }) satisfies z.ZodType<Receipt>,
     Accepted: z.union([z.object({ id: text, turn: maybe }), z.object({ cancelled: z.array(text) })]),
-    Cancelled: z.object({ cancelled: z.array(text) }),
     Erased: z.object({ erased: z.literal(true) }),
     ErasedAll: z.object({ erased: number, more: z.boolean() }),
     TurnResult: z.object({
@@ -95,6 +101,5 @@ export function namedSchemas() {
       conversations: z.array(Conversation),
       before: maybe,
     }) satisfies z.ZodType<ConversationList>,
-    UiHistory: z.object({ status, messages: z.array(UiMessage), before: maybe, stores, cursor: text }),
   };
 }

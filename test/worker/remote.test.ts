@@ -1,6 +1,6 @@
 import { TurnlogError } from "turnlog";
 import { expect, test } from "vitest";
-import { withRetries } from "../../src/worker/stub.ts";
+import { withRetries } from "../../src/worker/remote.ts";
 
 test("a refusal that has crossed RPC keeps its code and its message", async () => {
   const remote = Object.assign(new Error("No SQLite."), { name: "TurnlogError", code: "misconfigured", remote: true });

@@ -1,0 +1,61 @@
+// turnlog's own wire format: commands as JSON, and a cursor and an event in each frame.
+import type { AgentEvent } from "../../events/schema.ts";
+import { parseCursor } from "../../log/feed.ts";
+import type { ConversationPort, Encoder } from "../port.ts";
+import { jsonResponse } from "../port.ts";
+import type { Protocol } from "../route.ts";
+import type { NativeOp } from "./routes.ts";
+import { NATIVE_ROUTES } from "./routes.ts";
+import type { NativeSchema } from "./schemas.ts";
+import { nativeSchemas } from "./schemas.ts";
+
+export const native: Protocol<NativeOp, NativeSchema> = {
+  routes: NATIVE_ROUTES,
+  schemas: nativeSchemas,
+  ops: ["command", "turn", "follow"],
+  async serve(conversation, request) {
+    switch (request.op) {
+      case "command": {
+        const { verb, input, user } = request;
+        if (verb === "result" && "turn" in input && input.turn !== undefined)
+          return conversation.result(input.turn, request);
+        return jsonResponse(await conversation.run(verb, input, user));
+      }
+      case "turn":
+        return runTurn(conversation, request);
+      case "follow":
+        conversation.advance();
+        await conversation.durable();
+        return conversation.follow({ ...request, encoder: nativeEncoder(conversation, request.private) });
+    }
+  },
+};
+
+async function runTurn(conversation: ConversationPort, request: Extract<NativeOp, { op: "turn" }>): Promise<Response> {
+  const { verb, input, user, reply, after, limits, mayPark } = request;
+  if (reply === "receipt") return jsonResponse(await conversation.run(verb, input, user), 202);
+  // A bad cursor is refused before anything is stored.
+  if (after !== undefined) parseCursor(after, conversation.state, "Last-Event-ID");
+  return conversation.asSender(limits, async () => {
+    const receipt = await conversation.run(verb, input, user);
+    if (receipt.pendingCalls) return jsonResponse(receipt, 202);
+    if (reply === "result") return conversation.result(receipt.turn, { mayPark });
+    return { turn: receipt.turn, encoder: nativeEncoder(conversation, request.private), after, limits, mayPark };
+  });
+}
+
+/** Followers that keep up are handed the same objects, so an event is serialized once for all of them. */
+const publicTexts = new WeakMap<AgentEvent, string>();
+const privateTexts = new WeakMap<AgentEvent, string>();
+
+export function nativeEncoder(conversation: Pick<ConversationPort, "publicEvent">, withPrivate = false): Encoder {
+  const texts = withPrivate ? privateTexts : publicTexts;
+  return {
+    frame({ event, cursor }) {
+      // JSON has no raw line break, so no text can end its frame or start another.
+      const text = texts.get(event) ?? JSON.stringify(withPrivate ? event : conversation.publicEvent(event)) ?? "";
+      texts.set(event, text);
+      return text && `id: ${cursor}\ndata: ${text}\n\n`;
+    },
+  };
+}

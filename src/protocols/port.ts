@@ -1,0 +1,89 @@
+// What a wire format works with in a conversation's object. The response that it makes is the client's, so the
+// Worker only passes bytes on.
+
+import type { Json } from "../common/json.ts";
+import type { HttpLimits } from "../common/limits.ts";
+import type { Transport } from "../conversation/commands.ts";
+import type { AgentEvent } from "../events/schema.ts";
+import type { LiveReply } from "../log/feed.ts";
+import type { Frame } from "../log/follower.ts";
+import type { Batch } from "../log/history.ts";
+import type { ConversationState } from "../log/pages.ts";
+import type { State } from "../log/state.ts";
+
+/** Turns one follower's events into the text of an SSE stream. */
+export interface Encoder {
+  /** Response headers beyond those of every stream. */
+  headers?: Record<string, string>;
+  /** Gives whole frames, or "" for an event that this format does not show. Events still have their private fields. */
+  frame(frame: Frame): string;
+}
+
+export type StreamLimits = Pick<HttpLimits, "maxFollowers" | "heartbeatMs" | "stalledFollowerMs">;
+
+/** What a Worker adds to a request that it is able to wait for itself, while the object sleeps. */
+export interface Parking {
+  /** The object may answer that the turn is parked, in place of holding the request. */
+  mayPark?: boolean;
+  /** The socket that tells the Worker when to ask again. */
+  watcher?: string;
+}
+
+export interface StreamOptions extends Parking {
+  after?: string;
+  limits: StreamLimits;
+}
+
+/** A stream to open: of one turn, or else of the whole conversation. */
+export interface Following extends StreamOptions {
+  turn?: string;
+  encoder: Encoder;
+}
+
+/** One conversation, as a wire format sees it. It alone says what is public. */
+export interface ConversationPort {
+  run: Transport;
+  /** Takes up whatever is due, such as a turn that a restart interrupted. Commands do that themselves. */
+  advance(): void;
+
+  /** It includes what is private, and what is not yet durable. */
+  readonly state: Readonly<State>;
+  /** How far followers have been told, and the reply in progress. */
+  readonly live: { readonly seq: number; readonly reply: LiveReply | undefined };
+  /** Resolves when all that has been read so far is durable. */
+  durable(): Promise<void>;
+  /** Throws if the conversation has been erased, or its storage has failed, since the request came. */
+  assertOpen(): void;
+  /** Where the turn or message of this id begins, if there is one. */
+  seqOfTurn(id: string): number | undefined;
+  /** Whether a call of this id has ever waited for an answer. */
+  hasWaited(toolCallId: string): boolean;
+  /** The history from `seq` back to the start, newest first. Events still have their private fields. */
+  commitsBefore(seq: number): Iterable<Batch>;
+  messages(query: { before?: string; limit: number }): Pick<ConversationState, "messages" | "before">;
+
+  /** The event as anyone but an admin may see it, or nothing if it is private. */
+  publicEvent<E extends AgentEvent>(event: E): E | undefined;
+  /** The public stores that have been written. */
+  publicStores(): Record<string, Json>;
+  /** The initial values of the public stores. */
+  initialStores(): Promise<Record<string, Json>>;
+
+  /** Streams to an onlooker, if there is room. */
+  follow(following: Following): Promise<Response>;
+  /** Runs a request that waits for its own turn, if there is room. Its place is held until its stream is over. */
+  asSender(limits: StreamLimits, work: () => Promise<Response | Following>): Promise<Response>;
+  /** The turn's result, once it has ended. */
+  result(turn: string, parking: Parking): Promise<Response>;
+}
+
+export const SSE_HEADERS = {
+  "Content-Type": "text/event-stream",
+  "Cache-Control": "no-cache, no-transform, no-store",
+  "Content-Encoding": "identity",
+  "X-Accel-Buffering": "no",
+} as const;
+
+export function jsonResponse(body: unknown, status = 200, headers?: Record<string, string>): Response {
+  return Response.json(body, { status, headers: { "Cache-Control": "no-store", ...headers } });
+}

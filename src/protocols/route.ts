@@ -1,0 +1,196 @@
+// What a wire format is, and what it works with in the Worker.
+
+import type { HonoRequest } from "hono";
+import * as z from "zod";
+import { TurnlogError } from "../common/error.ts";
+import { isRecord } from "../common/json.ts";
+import type { HttpLimits } from "../common/limits.ts";
+import { MAX_PAGE_ITEMS } from "../common/limits.ts";
+import type { Input, Output, Verb } from "../conversation/commands.ts";
+import { checkId, parseInput } from "../events/inputs.ts";
+import type { User } from "../events/values.ts";
+import { ErrorInfo } from "../events/values.ts";
+import { parseCursor } from "../log/feed.ts";
+import type { ConversationList, ListedConversation } from "../log/messages.ts";
+import type { ConversationPort, Parking, StreamOptions } from "./port.ts";
+
+/**
+ * What a Worker asks of an object. A deploy leaves old objects running beside new Workers for minutes, so an op may
+ * gain fields, but its name and its fields never change their meaning.
+ */
+export interface Op extends Parking {
+  op: string;
+}
+
+export interface Command<V extends Verb = Verb> {
+  verb: V;
+  input: Input<V>;
+  user: User | undefined;
+}
+
+/** A wire format. `Name` names the bodies that its routes take and give. */
+export interface Protocol<Own extends Op = Op, Name extends string = string> {
+  routes: Route<Own, Name | keyof ReturnType<typeof commonSchemas>>[];
+  /** It is called for the OpenAPI document alone, so the schemas cost nothing at start-up. */
+  schemas(): Record<Name, z.ZodType>;
+  /** The ops that its routes send, and `serve` answers in the object. */
+  ops: Own["op"][];
+  serve(conversation: ConversationPort, request: Own): Promise<Response>;
+}
+
+/** One route: how it is served, and how the OpenAPI document describes it. */
+export interface Route<Own extends Op = Op, Name extends string = string> {
+  method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
+  path: string;
+  operationId: string;
+  summary: string;
+  needsIndex?: boolean;
+  parameters?: Parameter[];
+  /** Without it, no body is read. */
+  body?: Name;
+  /** The JSON of a 200, and of a 202. */
+  json?: Name;
+  accepted?: Name;
+  /** What each frame of a 200 stream holds. */
+  stream?: string;
+  /** When the reply is 204. */
+  empty?: string;
+  /** Checks the request, and says what it asks for. Nothing is done yet, so that middleware can still refuse it. */
+  read(request: RouteRequest<Own>): Action;
+}
+
+export interface Action {
+  /** Whether it can start a turn, and so has to pass `limit`. */
+  startsTurn?: boolean;
+  run(): Promise<Response>;
+}
+
+/** A conversation's object, from the Worker. */
+export interface RemoteConversation<Own extends Op = Op> {
+  /** The object's own response, which a route can pass on as it is. */
+  fetch(request: Own): Promise<Response>;
+  /** The command's output, or its refusal as a `TurnlogError`. */
+  command<V extends Verb>(command: Command<V>): Promise<Output<V>>;
+  /** Streams the whole conversation. While it is idle, the Worker holds the stream and the object sleeps. */
+  follow(request: Own): Promise<Response>;
+  /**
+   * As `fetch`, but if the turn is parked, the Worker waits for it and asks `again`. Past `maxWaits`, a message that
+   * `wasAccepted` gets its receipt.
+   */
+  wait(request: Own, again: (turn: string) => Own, wasAccepted?: boolean): Promise<Response>;
+}
+
+/** The conversations of one owner. */
+export interface OwnerConversations<Own extends Op = Op> {
+  get(conversationId: string): RemoteConversation<Own>;
+  list(limit: number, before?: number): Promise<ConversationList>;
+  rename(conversationId: string, title: string): Promise<ListedConversation | undefined>;
+}
+
+/** One authenticated request, with what every route needs of it. */
+export class RouteRequest<Own extends Op = Op> {
+  readonly http: HonoRequest;
+  readonly limits: HttpLimits;
+  readonly user: User;
+  readonly conversations: OwnerConversations<Own>;
+  /** The body's JSON, unchecked, or nothing if there is no body. */
+  json: unknown;
+
+  constructor(http: HonoRequest, limits: HttpLimits, user: User, conversations: OwnerConversations<Own>) {
+    this.http = http;
+    this.limits = limits;
+    this.user = user;
+    this.conversations = conversations;
+  }
+
+  /** A path parameter that is an id. */
+  param(name: string): string {
+    return checkId(name, this.http.param(name) ?? "", this.limits.maxIdChars);
+  }
+
+  /** The object of one of this owner's conversations: by default, the one in the path. */
+  remote(conversationId: string = this.param("id")): RemoteConversation<Own> {
+    return this.conversations.get(conversationId);
+  }
+
+  /** The body, checked. No body counts as `{}`. */
+  body<T>(schema: z.ZodType<T>): T {
+    const { json = {} } = this;
+    checkItems("attachments", [json]);
+    return parseInput(schema, json, this.limits);
+  }
+
+  /** The named query parameters and `limit`, checked. Others are ignored. */
+  query<T>(schema: z.ZodType<T>, ...names: string[]): T {
+    const given = this.http.query();
+    const fields = Object.fromEntries(names.map((name) => [name, given[name] || undefined]));
+    return parseInput(schema, { ...fields, ...(given.limit && { limit: Number(given.limit) }) }, this.limits);
+  }
+
+  /** Whether an admin has asked for private events and fields. */
+  get private(): boolean {
+    const given = this.http.query("private")?.toLowerCase() || "0";
+    const asked = given === "1" || given === "true";
+    if (!asked && given !== "0" && given !== "false")
+      throw new TurnlogError("invalid_request", "private: expected 1 or 0.");
+    if (asked) this.requireAdmin("ask for ?private=1");
+    return asked;
+  }
+
+  get wantsJson(): boolean {
+    const accept = this.http.header("Accept")?.toLowerCase() ?? "";
+    return accept.includes("application/json") && !accept.includes("text/event-stream");
+  }
+
+  get streamOptions(): StreamOptions & { private: boolean } {
+    const { maxFollowers, heartbeatMs, stalledFollowerMs } = this.limits;
+    // An EventSource keeps its address when it reconnects, so the header is the newer of the two.
+    const header = this.http.header("Last-Event-ID");
+    const after = header || this.http.query("after") || undefined;
+    if (after !== undefined) parseCursor(after, undefined, header ? "Last-Event-ID" : "after");
+    return { after, private: this.private, limits: { maxFollowers, heartbeatMs, stalledFollowerMs } };
+  }
+
+  requireAdmin(action: string): void {
+    if (this.user.admin !== true) throw new TurnlogError("forbidden", `Only an admin may ${action}.`);
+  }
+}
+
+/** Far more than one message has parts. */
+const MAX_LIST_ITEMS = 10_000;
+
+/**
+ * Bounds the lists that `holders` have as `field`, together. Call it before zod sees them: zod describes every item
+ * that is wrong before it looks at a length, which takes a hundred times the item's own memory.
+ */
+export function checkItems(field: string, holders: unknown[]): void {
+  const lists = holders.map((holder) => (isRecord(holder) ? holder[field] : undefined));
+  const items = lists.reduce((sum: number, list) => sum + (Array.isArray(list) ? list.length : 0), 0);
+  if (items > MAX_LIST_ITEMS) throw new TurnlogError("too_large", `${field}: over ${MAX_LIST_ITEMS} items.`);
+}
+
+/** A query parameter or a header, as OpenAPI has it. */
+export interface Parameter {
+  name: string;
+  in: "query" | "header";
+  description: string;
+  schema: object;
+}
+
+export function parameter(name: string, description: string, rest?: Partial<Parameter>): Parameter {
+  return { name, in: "query", description, schema: { type: "string" }, ...rest };
+}
+
+export const LIMIT: Parameter = parameter("limit", "Items in a page.", {
+  schema: { type: "integer", minimum: 1, maximum: MAX_PAGE_ITEMS },
+});
+export const BEFORE: Parameter = parameter("before", "The `before` of the previous page.");
+export const AFTER: Parameter = parameter("after", "The cursor to go on from.");
+
+export function commonSchemas(): Record<"Value" | "Error" | "Cancelled", z.ZodType> {
+  return {
+    Value: z.unknown(),
+    Error: z.object({ error: ErrorInfo }),
+    Cancelled: z.object({ cancelled: z.array(z.string()) }),
+  };
+}

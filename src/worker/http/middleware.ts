@@ -1,0 +1,146 @@
+// What a request passes on its way to a route, in this order. The body's own bounds are in body.ts.
+
+import type { MiddlewareHandler } from "hono";
+import { cors } from "hono/cors";
+import type { MaybePromise } from "../../common/async.ts";
+import { within } from "../../common/async.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { isRecord } from "../../common/json.ts";
+import type { HttpLimits } from "../../common/limits.ts";
+import { MAX_OWNER_CHARS } from "../../common/limits.ts";
+import { checkId } from "../../events/inputs.ts";
+import type { User } from "../../events/values.ts";
+import type { Action, OwnerConversations, Route } from "../../protocols/route.ts";
+import { RouteRequest } from "../../protocols/route.ts";
+import type { IndexBinding } from "../object/conversation-index.ts";
+import type { ConversationBinding } from "../remote.ts";
+import { checkBinding, Remote, withRetries } from "../remote.ts";
+import type { AppContext, Auth } from "./auth.ts";
+import { readJson } from "./body.ts";
+
+declare module "hono" {
+  interface ContextVariableMap {
+    turnlogRequest: RouteRequest;
+    turnlogAction: Action;
+  }
+}
+
+/** What `createApp` takes. */
+export interface AppOptions<Env extends object> {
+  /** The binding of your `ConversationObject`. */
+  binding: (env: Env) => ConversationBinding;
+  /** Covers every route. See `tokenAuth` and `jwtAuth`. */
+  auth: Auth<Env>;
+  /** The binding of a `ConversationIndex`, for listing, renaming and erasing all. */
+  index?: (env: Env) => IndexBinding;
+  /** Asked before every request that can start a turn. A no gives 429. A rate-limit binding's answer fits as it is. */
+  limit?: (c: AppContext<Env>, user: User) => MaybePromise<boolean | { success: boolean }>;
+  /** The other origins whose pages may call the app, such as `https://app.example.com`. Default: none. */
+  origins?: readonly string[] | ((env: Env) => readonly string[]);
+  limits?: Partial<HttpLimits>;
+}
+
+const allow = cors({
+  origin: (origin) => origin,
+  credentials: true,
+  allowMethods: ["GET", "POST", "PUT", "PATCH", "DELETE"],
+  exposeHeaders: ["Location", "Retry-After"],
+  maxAge: 7_200,
+});
+
+/**
+ * Lets listed origins in and answers their preflights. Any other page is refused outright, not merely left unable
+ * to read the response, because a form can post with a user's cookie and no preflight.
+ */
+export function checkOrigin<Env extends object>({
+  origins = [],
+}: AppOptions<Env>): MiddlewareHandler<{ Bindings: Env }> {
+  return (c, next) => {
+    const origin = c.req.header("Origin");
+    if (origin === undefined) return next();
+    const listed = typeof origins === "function" ? origins(c.env) : origins;
+    if (listed.some((entry) => originOf(entry) === origin)) return allow(c, next);
+    // Behind a proxy only the browser knows that the page and the app share an origin.
+    if (origin === new URL(c.req.url).origin || c.req.header("Sec-Fetch-Site") === "same-origin") return next();
+    throw new TurnlogError(
+      "forbidden",
+      "Origin: pages on this origin may not call this app. List it in createApp's `origins`.",
+    );
+  };
+}
+
+function originOf(entry: string): string {
+  const url = entry.includes("*") ? null : URL.parse(entry);
+  if (url?.host) return `${url.protocol}//${url.host}`;
+  throw new TurnlogError(
+    "misconfigured",
+    'Each entry of `origins` must be one whole origin, such as "https://app.example.com".',
+  );
+}
+
+/** Nobody is served, and no body is read, before `auth` has said who is asking. */
+export function authenticate<Env extends object>(
+  options: AppOptions<Env>,
+  limits: HttpLimits,
+): MiddlewareHandler<{ Bindings: Env }> {
+  return async (c, next) => {
+    const given = await answerOf("auth", options.auth(c), limits);
+    if (!given) throw new TurnlogError("unauthorized", "Authorization: the credentials are missing or not valid.");
+    // Only these fields reach the log, whatever else `auth` gave.
+    const { id, owner, admin, claims } = given;
+    if (typeof id !== "string" || (owner !== undefined && typeof owner !== "string")) {
+      throw new TurnlogError("misconfigured", "`auth` must give a user whose `id`, and `owner` if any, is a string.");
+    }
+    const conversations = conversationsOf(checkId("the user's id", owner ?? id, MAX_OWNER_CHARS), c, options, limits);
+    c.set("turnlogRequest", new RouteRequest(c.req, limits, { id, owner, admin, claims }, conversations));
+    return next();
+  };
+}
+
+function conversationsOf<Env extends object>(
+  owner: string,
+  { env, req }: AppContext<Env>,
+  { binding, index }: AppOptions<Env>,
+  limits: HttpLimits,
+): OwnerConversations {
+  const options = { limits, indexed: index && true, signal: req.raw.signal };
+  const inIndex = <T>(ask: (stub: ReturnType<IndexBinding["getByName"]>) => Promise<T>): Promise<T> => {
+    if (!index) throw new TurnlogError("not_found", "This route needs an index: give createApp an `index`.");
+    const checked = checkBinding(index(env));
+    return withRetries(() => ask(checked.getByName(owner)));
+  };
+  return {
+    get: (conversationId) => new Remote(binding(env), { owner, conversationId }, options),
+    list: (limit, before) => inIndex((stub) => stub.list(limit, before)),
+    rename: (id, title) => inIndex((stub) => stub.rename(id, title)),
+  };
+}
+
+/** Lets the route check the request and say what it asks for. */
+export function readAction(route: Route): MiddlewareHandler {
+  return async (c, next) => {
+    const request = c.get("turnlogRequest");
+    if (route.body) request.json = await readJson(c.req, request.limits);
+    c.set("turnlogAction", route.read(request));
+    return next();
+  };
+}
+
+/** Asks `limit` before anything that can start a turn. */
+export function limitRate<Env extends object>(options: AppOptions<Env>): MiddlewareHandler<{ Bindings: Env }> {
+  return async (c, next) => {
+    if (!options.limit || !c.get("turnlogAction").startsTurn) return next();
+    const { user, limits } = c.get("turnlogRequest");
+    const answer = await answerOf("limit", options.limit(c, user), limits);
+    if (typeof answer === "object" ? answer.success : answer) return next();
+    throw new TurnlogError("rate_limited", "Too many turns (limit). Wait, then send the request again.");
+  };
+}
+
+/** An answer that is already there needs no timer. */
+function answerOf<T>(option: string, answer: MaybePromise<T>, { accessTimeoutMs }: HttpLimits): MaybePromise<T> {
+  if (!isRecord(answer) || typeof answer.then !== "function") return answer;
+  return within(answer, accessTimeoutMs, () => {
+    throw new TurnlogError("unavailable", `\`${option}\` did not answer within accessTimeoutMs (${accessTimeoutMs}).`);
+  });
+}

@@ -1,0 +1,133 @@
+// Where a Worker's request meets the conversation. Wire formats see no more of it than the port that is made here.
+
+import { TurnlogError } from "../../common/error.ts";
+import { toJson } from "../../common/json.ts";
+import { execute } from "../../conversation/commands.ts";
+import type { Runner } from "../../conversation/runner.ts";
+import { publicView } from "../../events/privacy.ts";
+import type { Subscriber } from "../../log/feed.ts";
+import { formatCursor } from "../../log/feed.ts";
+import { Follower } from "../../log/follower.ts";
+import { callKey, turnKey, visibleCommitsBefore } from "../../log/history.ts";
+import type { Log } from "../../log/log.ts";
+import { readState, storesOf } from "../../log/pages.ts";
+import type { Queued, State } from "../../log/state.ts";
+import { isDue, statusOf } from "../../log/state.ts";
+import { PROTOCOLS } from "../../protocols/index.ts";
+import type { ConversationPort, Following } from "../../protocols/port.ts";
+import { jsonResponse } from "../../protocols/port.ts";
+import type { ObjectRequest } from "../wire.ts";
+import { PARKED_HEADER } from "../wire.ts";
+import type { Followers, Stream } from "./followers.ts";
+import { openStream } from "./followers.ts";
+
+const PROTOCOL_OF_OP = new Map(PROTOCOLS.flatMap((protocol) => protocol.ops.map((op) => [op, protocol])));
+
+export async function serve(runner: Runner, followers: Followers, request: ObjectRequest): Promise<Response> {
+  const protocol = PROTOCOL_OF_OP.get(request.op);
+  if (!protocol) {
+    throw new TurnlogError("unavailable", "This conversation still runs the previous deploy. Send the request again.");
+  }
+  if (request.mark !== undefined && request.mark !== runner.log.state.mark) {
+    throw new TurnlogError("gone", "The conversation was erased.");
+  }
+  return protocol.serve(await openPort(runner, followers), request);
+}
+
+/** Every request awaits this before it is served, so whatever the port has to know first is loaded here. */
+async function openPort(runner: Runner, followers: Followers): Promise<ConversationPort> {
+  const { log } = runner;
+  return {
+    run: (verb, input, user) => execute(runner, verb, input, user),
+    advance: () => runner.advance(),
+
+    state: log.state,
+    live: log.feed,
+    durable: () => log.durable(),
+    assertOpen: () => log.closed.throwIfAborted(),
+    seqOfTurn: (id) => log.find(turnKey(id)),
+    hasWaited: (toolCallId) => log.find(callKey(toolCallId)) !== undefined,
+    commitsBefore(seq) {
+      void log.commit();
+      return visibleCommitsBefore(log.journal, seq);
+    },
+    messages: (query) => readState(log, query),
+
+    publicEvent: publicView,
+    publicStores() {
+      void log.commit();
+      return storesOf(log.state);
+    },
+    async initialStores() {
+      // If the agent cannot be made, the turn says so.
+      const agent = await runner.loadAgent().catch(() => undefined);
+      const stores = [...(agent?.stores.values() ?? [])].filter((store) => store.public);
+      return Object.fromEntries(stores.map(({ name, initial }) => [name, toJson(initial)]));
+    },
+
+    async follow(following) {
+      const { turn, watcher, limits } = following;
+      if (watcher === undefined) {
+        return parkedReceipt(log, following) ?? followers.admit("follower", limits, () => streamOf(log, following));
+      }
+      const follower = new Follower(log, following);
+      if (follower.ended) return new Response(null, { status: 204 });
+      return followers.streamTo(watcher, follower, following, () => isAsleep(log.state, turn));
+    },
+    asSender: (limits, work) =>
+      followers.admit("sender", limits, async () => {
+        const reply = await work();
+        return reply instanceof Response ? reply : (parkedReceipt(log, reply) ?? streamOf(log, reply));
+      }),
+    async result(turn, { mayPark, watcher }) {
+      runner.advance();
+      // The turn ahead of a queued message may end in calls that wait.
+      while (mayPark && queuedOf(log.state, turn)) {
+        const receipt = parkedReceipt(log, { turn, mayPark });
+        if (receipt && watcher !== undefined) followers.park(watcher, formatCursor(log.state, log.state), turn);
+        if (receipt) return receipt;
+        await nextEvent(log);
+      }
+      return jsonResponse(await execute(runner, "result", { turn }, undefined));
+    },
+  };
+}
+
+/** A notice is queued too, but never gets a turn. */
+function queuedOf({ queue }: State, turn: string): Queued | undefined {
+  return queue.find(({ messageId, kind }) => messageId === turn && kind !== "diagnostics");
+}
+
+/** Whether there is nothing to tell of the turn, or of the whole conversation, until the alarm or a request comes. */
+function isAsleep(state: State, turn: string | undefined): boolean {
+  const now = Date.now();
+  const isRunning = statusOf(state, now) === "running";
+  if (turn === undefined) return !isRunning;
+  const queued = queuedOf(state, turn);
+  return queued !== undefined && !(isRunning && isDue(queued, now));
+}
+
+/** What hands the wait for a turn over to the Worker, if the turn is asleep and the Worker can take it. */
+function parkedReceipt({ state }: Log, { turn, mayPark }: Pick<Following, "turn" | "mayPark">): Response | undefined {
+  return mayPark && isAsleep(state, turn) ? jsonResponse({ turn }, 202, { [PARKED_HEADER]: state.mark }) : undefined;
+}
+
+function streamOf(log: Log, following: Following): Stream | Response {
+  const follower = new Follower(log, following);
+  return follower.ended
+    ? new Response(null, { status: 204 })
+    : openStream(follower, following.encoder, following.limits);
+}
+
+function nextEvent(log: Log): Promise<void> {
+  log.closed.throwIfAborted();
+  const { promise, resolve, reject } = Promise.withResolvers<void>();
+  const subscriber: Subscriber = {
+    push([event]) {
+      if (event?.seq !== undefined) resolve();
+    },
+    close: reject,
+  };
+  log.feed.subscribers.add(subscriber);
+  return promise.finally(() => log.feed.subscribers.delete(subscriber));
+}

@@ -1,0 +1,136 @@
+// Waiting without keeping the object awake. While there is something to tell, the object's bytes are piped on
+// natively. In between, this Worker holds the client's request and waits on a socket that lets the object hibernate.
+
+import { sleep, within } from "../common/async.ts";
+import { TurnlogError } from "../common/error.ts";
+import type { HttpLimits } from "../common/limits.ts";
+import { SSE_HEADERS } from "../protocols/port.ts";
+import type { ObjectRequest } from "./wire.ts";
+import { HEARTBEAT, PARKED, PARKED_HEADER, PROBE } from "./wire.ts";
+
+/** The waits of one conversation lose their sockets together, so they spread out over this before they come back. */
+const RECONNECT_MS = 250;
+
+/** The object that is waited on. */
+export interface Watched {
+  readonly limits: HttpLimits;
+  readonly signal: AbortSignal | undefined;
+  fetch(request: ObjectRequest): Promise<Response>;
+  /** Opens a socket, or gives the refusal. */
+  watch(watcher: string, isWait: boolean): Promise<Response>;
+}
+
+/** Asks `request` each time that the object has news for it, and makes one response of the answers. */
+export async function relay(object: Watched, request: ObjectRequest): Promise<Response> {
+  const watcher = new Watcher(object, request);
+  let streaming = false;
+  try {
+    let response = await watcher.ask();
+    while (response.headers.has(PARKED_HEADER)) {
+      await response.body?.cancel();
+      await watcher.sleep();
+      response = await watcher.ask();
+    }
+    streaming = isStream(response);
+    return streaming ? joinStreams(watcher, response) : response;
+  } finally {
+    if (!streaming) watcher.close();
+  }
+}
+
+function isStream({ headers }: Response): boolean {
+  return headers.get("Content-Type") === SSE_HEADERS["Content-Type"];
+}
+
+function joinStreams(watcher: Watcher, first: Response): Response {
+  const { readable, writable } = new IdentityTransformStream();
+  const pipe = async (): Promise<void> => {
+    for (let response = first; isStream(response); response = await watcher.ask()) {
+      await response.body?.pipeTo(writable, { preventClose: true, preventAbort: true });
+      const writer = writable.getWriter();
+      await watcher.sleep(() => writer.write(new TextEncoder().encode(HEARTBEAT))).finally(() => writer.releaseLock());
+      if (!watcher.goesOn) return;
+    }
+  };
+  // Whichever side has gone, the stream just ends: a client that is still there resumes from its cursor.
+  const end = (): Promise<void> => {
+    watcher.close();
+    return writable.close().catch(() => {});
+  };
+  pipe().then(end, end);
+  return new Response(readable, { headers: SSE_HEADERS });
+}
+
+/** One request and the Worker's end of its socket. */
+class Watcher {
+  readonly #object: Watched;
+  readonly #request: ObjectRequest;
+  #id = "";
+  #socket: WebSocket | undefined;
+  /** Where the object's last answer ended. */
+  #cursor: string | undefined;
+  /** What the socket has said since the object was last asked. */
+  #heard = { parked: false, news: false };
+  #wake: (() => void) | undefined;
+
+  constructor(object: Watched, request: ObjectRequest) {
+    this.#object = object;
+    this.#request = request;
+    object.signal?.addEventListener("abort", () => this.close());
+  }
+
+  /** After `sleep`: whether there is more to ask for, from a known place. */
+  get goesOn(): boolean {
+    return this.#socket !== undefined || this.#heard.parked;
+  }
+
+  async ask(): Promise<Response> {
+    const refusal = this.#socket ? undefined : await this.#connect();
+    if (refusal) return refusal;
+    if (this.#object.signal?.aborted) throw new TurnlogError("unavailable", "The client has gone.");
+    this.#heard = { parked: false, news: false };
+    return this.#object.fetch({ ...this.#request, ...(this.#cursor && { after: this.#cursor }), watcher: this.#id });
+  }
+
+  /** Resolves when there is news, or the socket has closed. Meanwhile `heartbeat` keeps a client's stream alive. */
+  async sleep(heartbeat?: () => Promise<void>): Promise<void> {
+    const isQuiet = (): boolean => this.#socket !== undefined && !this.#heard.news;
+    while (isQuiet()) {
+      const woken = new Promise<void>((resolve) => (this.#wake = resolve));
+      await (heartbeat ? within(woken, this.#object.limits.heartbeatMs, () => {}) : woken);
+      if (isQuiet()) await heartbeat?.();
+    }
+  }
+
+  close(): void {
+    if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.close(1000);
+    this.#socket = undefined;
+    this.#wake?.();
+  }
+
+  async #connect(): Promise<Response | undefined> {
+    if (this.#id !== "") await sleep(RECONNECT_MS * Math.random());
+    this.#id = crypto.randomUUID();
+    const opened = await this.#object.watch(this.#id, this.#request.mayPark === true);
+    const socket = opened.webSocket;
+    if (!socket) return opened;
+    this.#socket = socket;
+    socket.accept();
+    socket.addEventListener("message", ({ data }) => this.#hear(`${data}`));
+    for (const type of ["close", "error"] as const) {
+      socket.addEventListener(type, () => {
+        if (this.#socket === socket) this.close();
+      });
+    }
+    return undefined;
+  }
+
+  #hear(text: string): void {
+    if (text !== PROBE) {
+      this.#heard[text.startsWith(PARKED) ? "parked" : "news"] = true;
+      this.#cursor = text.replace(PARKED, "");
+    }
+    // That a wait is parked is no reason to write to its client.
+    if (!text.startsWith(PARKED)) this.#wake?.();
+  }
+}
