@@ -7,8 +7,7 @@ import { clone, digest, isRecord, nestsDeeperThan } from "../common/json.ts";
 import type { Context } from "../definition/context.ts";
 import type { JsonSchema } from "../definition/schema.ts";
 import { type Tool, tool } from "../definition/tool.ts";
-import type { Connection } from "./connection.ts";
-import { renderResult } from "./connection.ts";
+import { type Connection, renderResult } from "./connection.ts";
 import type { McpToolInfo, Server } from "./options.ts";
 
 const Listed = z.object({

@@ -3,21 +3,16 @@
 import { Verbs } from "../agent/verbs.ts";
 import { sleep } from "../common/async.ts";
 import { describeCause, isErrorCode, report, TurnlogError } from "../common/error.ts";
-import type { Json } from "../common/json.ts";
-import { isRecord } from "../common/json.ts";
-import type { HttpLimits } from "../common/limits.ts";
-import { HTTP_LIMITS, MAX_OWNER_CHARS } from "../common/limits.ts";
+import { isRecord, type Json } from "../common/json.ts";
+import { HTTP_LIMITS, type HttpLimits, MAX_OWNER_CHARS } from "../common/limits.ts";
 import type { Output, Verb } from "../conversation/commands.ts";
-import type { EventsQuery } from "../events/inputs.ts";
-import { checkId } from "../events/inputs.ts";
+import { checkId, type EventsQuery } from "../events/inputs.ts";
 import type { ErrorInfo } from "../events/values.ts";
 import type { EventPage, Receipt } from "../log/pages.ts";
 import { jsonResponse } from "../protocols/port.ts";
 import type { Command, Op, RemoteConversation } from "../protocols/route.ts";
-import type { Watched } from "./watcher.ts";
-import { relay } from "./watcher.ts";
-import type { ConversationInfo, ObjectRequest } from "./wire.ts";
-import { objectName, PARKED_HEADER } from "./wire.ts";
+import { relay, type Watched } from "./watcher.ts";
+import { type ConversationInfo, type ObjectRequest, objectName, PARKED_HEADER } from "./wire.ts";
 
 /** The Durable Object binding of a class that extends `ConversationObject`. */
 export interface ConversationBinding {

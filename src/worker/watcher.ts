@@ -5,8 +5,7 @@ import { sleep, within } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
 import { SSE_HEADERS } from "../protocols/port.ts";
-import type { ObjectRequest } from "./wire.ts";
-import { HEARTBEAT, PARKED, PARKED_HEADER, PROBE } from "./wire.ts";
+import { HEARTBEAT, type ObjectRequest, PARKED, PARKED_HEADER, PROBE } from "./wire.ts";
 
 /** The waits of one conversation lose their sockets together, so they spread out over this before they come back. */
 const RECONNECT_MS = 250;

@@ -4,11 +4,9 @@ import { TurnlogError } from "../../common/error.ts";
 import type { ErrorInfo, User } from "../../events/values.ts";
 import type { Receipt } from "../../log/pages.ts";
 import { answerAll, framesOf, frontendEncoder, ignoreConflict, isKnown, runningTurn, submit } from "../frontend.ts";
-import type { ConversationPort, Following, StreamLimits } from "../port.ts";
-import { SSE_HEADERS } from "../port.ts";
+import { type ConversationPort, type Following, SSE_HEADERS, type StreamLimits } from "../port.ts";
 import type { Protocol } from "../route.ts";
-import type { RunIntent } from "./request.ts";
-import { AgUiInput, approvalOf, bringsNews, readRequest } from "./request.ts";
+import { AgUiInput, approvalOf, bringsNews, type RunIntent, readRequest } from "./request.ts";
 import { RunWriter } from "./run.ts";
 
 interface AgUiOp {

@@ -5,8 +5,7 @@ import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { HttpLimits } from "../../common/limits.ts";
 import { AnswerInput, checkDepth, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
-import type { Answer, Intent } from "../frontend.ts";
-import { MAX_ANSWERS } from "../frontend.ts";
+import { type Answer, type Intent, MAX_ANSWERS } from "../frontend.ts";
 import { checkItems } from "../route.ts";
 
 const Resume = z.lazy(() =>

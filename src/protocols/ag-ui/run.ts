@@ -1,15 +1,13 @@
 // Events and the history as one AG-UI run.
 
-import type { Json } from "../../common/json.ts";
-import { toJsonText } from "../../common/json.ts";
+import { type Json, toJsonText } from "../../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
 import type { Payload, Usage } from "../../events/values.ts";
 import type { Message } from "../../log/messages.ts";
 import { pendingCallsOf } from "../../log/pages.ts";
-import type { Change } from "../frontend.ts";
-import { ReplyParts, reasoningId } from "../frontend.ts";
+import { type Change, ReplyParts, reasoningId } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
 import { RESPONSE_SCHEMA } from "./request.ts";
 

@@ -4,8 +4,7 @@ import type { Json } from "../../common/json.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
 import type { FinishReason, Payload, ToolCall } from "../../events/values.ts";
-import type { Answer, Change } from "../frontend.ts";
-import { framesOf, frontendEncoder, ReplyParts } from "../frontend.ts";
+import { type Answer, type Change, framesOf, frontendEncoder, ReplyParts } from "../frontend.ts";
 import type { ConversationPort, Encoder } from "../port.ts";
 
 export const UI_HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };

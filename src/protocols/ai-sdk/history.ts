@@ -6,8 +6,7 @@ import { isStopping } from "../../events/event.ts";
 import type { StoredEvent } from "../../events/schema.ts";
 import { parseCursor } from "../../log/feed.ts";
 import type { ConversationPort } from "../port.ts";
-import type { Chunk, UiPart } from "./chunks.ts";
-import { MessageWriter, replyId, userParts } from "./chunks.ts";
+import { type Chunk, MessageWriter, replyId, type UiPart, userParts } from "./chunks.ts";
 
 const DEFAULT_MESSAGES = 50;
 /** A message is never split, so this bounds one: past it, its older tool results are left out. */

@@ -4,19 +4,23 @@ import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
 import type { Input } from "../../conversation/commands.ts";
 import { parsePart, StateQuery } from "../../events/inputs.ts";
-import type { User } from "../../events/values.ts";
-import { JsonValue } from "../../events/values.ts";
+import { JsonValue, type User } from "../../events/values.ts";
 import { formatCursor, parseCursor } from "../../log/feed.ts";
 import { pendingCallsOf } from "../../log/pages.ts";
 import { statusOf } from "../../log/state.ts";
-import type { Intent } from "../frontend.ts";
-import { answerAll, framesOf, ignoreConflict, runningTurn, submit } from "../frontend.ts";
-import type { ConversationPort, StreamLimits } from "../port.ts";
-import { jsonResponse, SSE_HEADERS } from "../port.ts";
-import type { Protocol } from "../route.ts";
-import { AFTER, BEFORE, LIMIT } from "../route.ts";
-import type { Chunk } from "./chunks.ts";
-import { answerChunk, DONE, MessageWriter, replyId, storeChunk, turnEncoder, UI_HEADERS } from "./chunks.ts";
+import { answerAll, framesOf, type Intent, ignoreConflict, runningTurn, submit } from "../frontend.ts";
+import { type ConversationPort, jsonResponse, SSE_HEADERS, type StreamLimits } from "../port.ts";
+import { AFTER, BEFORE, LIMIT, type Protocol } from "../route.ts";
+import {
+  answerChunk,
+  type Chunk,
+  DONE,
+  MessageWriter,
+  replyId,
+  storeChunk,
+  turnEncoder,
+  UI_HEADERS,
+} from "./chunks.ts";
 import { latestReply, readHistory } from "./history.ts";
 import { AiSdkInput, PostedMessage, readRequest, StopInput } from "./request.ts";
 

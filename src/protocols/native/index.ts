@@ -1,13 +1,10 @@
 // turnlog's own wire format: commands as JSON, and a cursor and an event in each frame.
 import type { AgentEvent } from "../../events/schema.ts";
 import { parseCursor } from "../../log/feed.ts";
-import type { ConversationPort, Encoder } from "../port.ts";
-import { jsonResponse } from "../port.ts";
+import { type ConversationPort, type Encoder, jsonResponse } from "../port.ts";
 import type { Protocol } from "../route.ts";
-import type { NativeOp } from "./routes.ts";
-import { NATIVE_ROUTES } from "./routes.ts";
-import type { NativeSchema } from "./schemas.ts";
-import { nativeSchemas } from "./schemas.ts";
+import { NATIVE_ROUTES, type NativeOp } from "./routes.ts";
+import { type NativeSchema, nativeSchemas } from "./schemas.ts";
 
 export const native: Protocol<NativeOp, NativeSchema> = {
   routes: NATIVE_ROUTES,

@@ -15,12 +15,9 @@ import {
   withId,
 } from "../../events/inputs.ts";
 import { JsonValue } from "../../events/values.ts";
-import type { Parking, StreamOptions } from "../port.ts";
-import { jsonResponse } from "../port.ts";
-import type { Action, Command, Route, RouteRequest } from "../route.ts";
-import { AFTER, BEFORE, LIMIT, parameter } from "../route.ts";
-import type { NativeSchema } from "./schemas.ts";
-import { ListQuery, RenameInput } from "./schemas.ts";
+import { jsonResponse, type Parking, type StreamOptions } from "../port.ts";
+import { type Action, AFTER, BEFORE, type Command, LIMIT, parameter, type Route, type RouteRequest } from "../route.ts";
+import { ListQuery, type NativeSchema, RenameInput } from "./schemas.ts";
 
 /** The verbs that give a `Receipt` for a turn. */
 type TurnVerb = "send" | "step" | "regenerate" | "answer";

@@ -5,8 +5,7 @@ import { HTTP_LIMITS, withDefaults } from "../../common/limits.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
 import { errorResponse } from "../wire.ts";
 import { discard, limitBody } from "./body.ts";
-import type { AppOptions } from "./middleware.ts";
-import { authenticate, checkOrigin, limitRate, readAction } from "./middleware.ts";
+import { type AppOptions, authenticate, checkOrigin, limitRate, readAction } from "./middleware.ts";
 import { withOpenApi } from "./openapi.ts";
 
 /**

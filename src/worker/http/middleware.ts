@@ -2,19 +2,15 @@
 
 import type { MiddlewareHandler } from "hono";
 import { cors } from "hono/cors";
-import type { MaybePromise } from "../../common/async.ts";
-import { within } from "../../common/async.ts";
+import { type MaybePromise, within } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
-import type { HttpLimits } from "../../common/limits.ts";
-import { MAX_OWNER_CHARS } from "../../common/limits.ts";
+import { type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
 import { checkId } from "../../events/inputs.ts";
 import type { User } from "../../events/values.ts";
-import type { Action, OwnerConversations, Route } from "../../protocols/route.ts";
-import { RouteRequest } from "../../protocols/route.ts";
+import { type Action, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
 import type { IndexBinding } from "../object/conversation-index.ts";
-import type { ConversationBinding } from "../remote.ts";
-import { checkBinding, Remote, withRetries } from "../remote.ts";
+import { type ConversationBinding, checkBinding, Remote, withRetries } from "../remote.ts";
 import type { AppContext, Auth } from "./auth.ts";
 import { readJson } from "./body.ts";
 

@@ -2,8 +2,7 @@
 
 import * as z from "zod";
 import { jsonResponse } from "../../protocols/port.ts";
-import type { Protocol, Route } from "../../protocols/route.ts";
-import { commonSchemas } from "../../protocols/route.ts";
+import { commonSchemas, type Protocol, type Route } from "../../protocols/route.ts";
 
 const TEXT = { type: "string" };
 

@@ -5,21 +5,16 @@ import { toJson } from "../../common/json.ts";
 import { execute } from "../../conversation/commands.ts";
 import type { Runner } from "../../conversation/runner.ts";
 import { publicView } from "../../events/privacy.ts";
-import type { Subscriber } from "../../log/feed.ts";
-import { formatCursor } from "../../log/feed.ts";
+import { formatCursor, type Subscriber } from "../../log/feed.ts";
 import { Follower } from "../../log/follower.ts";
 import { callKey, turnKey, visibleCommitsBefore } from "../../log/history.ts";
 import type { Log } from "../../log/log.ts";
 import { readState, storesOf } from "../../log/pages.ts";
-import type { Queued, State } from "../../log/state.ts";
-import { isDue, statusOf } from "../../log/state.ts";
+import { isDue, type Queued, type State, statusOf } from "../../log/state.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
-import type { ConversationPort, Following } from "../../protocols/port.ts";
-import { jsonResponse } from "../../protocols/port.ts";
-import type { ObjectRequest } from "../wire.ts";
-import { PARKED_HEADER } from "../wire.ts";
-import type { Followers, Stream } from "./followers.ts";
-import { openStream } from "./followers.ts";
+import { type ConversationPort, type Following, jsonResponse } from "../../protocols/port.ts";
+import { type ObjectRequest, PARKED_HEADER } from "../wire.ts";
+import { type Followers, openStream, type Stream } from "./followers.ts";
 
 const PROTOCOL_OF_OP = new Map(PROTOCOLS.flatMap((protocol) => protocol.ops.map((op) => [op, protocol])));
 

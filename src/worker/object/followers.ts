@@ -1,12 +1,10 @@
-import type { MaybePromise } from "../../common/async.ts";
-import { sleep } from "../../common/async.ts";
+import { type MaybePromise, sleep } from "../../common/async.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import { cutToChars } from "../../common/text.ts";
 import type { AgentEvent } from "../../events/schema.ts";
 import type { Subscriber } from "../../log/feed.ts";
 import type { Follower } from "../../log/follower.ts";
-import type { Encoder, Following, StreamLimits } from "../../protocols/port.ts";
-import { SSE_HEADERS } from "../../protocols/port.ts";
+import { type Encoder, type Following, SSE_HEADERS, type StreamLimits } from "../../protocols/port.ts";
 import { HEARTBEAT, PARKED, PROBE } from "../wire.ts";
 
 /** A dead connection shows at the second write, so at a limit all are written to a few times before anyone is refused. */
