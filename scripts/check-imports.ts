@@ -17,21 +17,22 @@ function isAllowed(file: string, specifier: string): boolean {
   return to === from || FOLDERS.slice(0, FOLDERS.indexOf(last) + 1).includes(to);
 }
 
-export function wrongImports(root: string): string[] {
+/** With `as`, all the files under `root` are held to that folder's rule. */
+export function wrongImports(root: string, as?: string): string[] {
   return globSync("*/**/*.{ts,tsx}", { cwd: root }).flatMap((path) => {
     const file = path.replaceAll(sep, "/");
     const imports = readFileSync(posix.join(root, file), "utf8").matchAll(
       /^(?:import |(?:export .*|}) from ).*?"(.+)";$/gm,
     );
     return [...imports].flatMap(([, specifier = ""]) =>
-      isAllowed(file, specifier) ? [] : `${file} imports ${specifier}`,
+      isAllowed(as ? `${as}/${file}` : file, specifier) ? [] : `${file} imports ${specifier}`,
     );
   });
 }
 
 if (import.meta.main) {
-  for (const line of wrongImports("src")) {
-    console.error(`src/${line}, against the order in docs/architecture.md.`);
+  for (const line of [...wrongImports("src"), ...wrongImports("examples", "app")]) {
+    console.error(`${line}, against the order in docs/architecture.md.`);
     process.exitCode = 1;
   }
 }

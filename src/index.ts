@@ -11,6 +11,7 @@ export type { AgentOptions, Dynamic, Summarize } from "./definition/definition.t
 export type {
   AiMessage,
   Approval,
+  CallAnswer,
   Hook,
   HookId,
   HookPayloads,

@@ -2,7 +2,7 @@ import { MAX_TIMER_MS } from "../common/async.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { clone, type Json } from "../common/json.ts";
 import { execute, type Transport } from "../conversation/commands.ts";
-import { Runner } from "../conversation/runner.ts";
+import { Conversation } from "../conversation/conversation.ts";
 import { type AgentOptions, Definition, type Dynamic } from "../definition/definition.ts";
 import { type Hook, type HookId, hookIds } from "../definition/hooks.ts";
 import type { Store } from "../definition/store.ts";
@@ -20,43 +20,43 @@ export type Bundle = (agent: Agent<unknown>) => void;
 /** An agent's parts, and the conversation that it serves once that is known. */
 interface Binding {
   definition: Definition;
-  runner?: Runner;
+  conversation?: Conversation;
 }
 
 const bindings = new WeakMap<object, Binding>();
 
-/** Makes `agent` serve the conversation of `runner`, in place of one of its own in memory. */
-export function attach(agent: unknown, runner: Runner): Definition {
+/** Makes `agent` serve the conversation of `conversation`, in place of one of its own in memory. */
+export function attach(agent: unknown, conversation: Conversation): Definition {
   const binding = agent instanceof Agent ? bindings.get(agent) : undefined;
-  if (!binding || binding.runner) {
+  if (!binding || binding.conversation) {
     throw new TurnlogError(
       "misconfigured",
       "createAgent must return a new Agent each time, because an Agent serves one conversation.",
     );
   }
-  binding.runner = runner;
+  binding.conversation = conversation;
   return binding.definition;
 }
 
-function runnerOf(binding: Binding): Runner {
-  if (binding.runner) return binding.runner;
-  binding.runner = runInMemory({
+function conversationOf(binding: Binding): Conversation {
+  if (binding.conversation) return binding.conversation;
+  binding.conversation = runInMemory({
     journal: new MemoryJournal(),
     owner: "local",
     conversationId: crypto.randomUUID(),
     loadAgent: () => binding.definition,
-    erased: () => delete binding.runner,
+    erased: () => delete binding.conversation,
   });
-  binding.runner.adopt(binding.definition);
-  return binding.runner;
+  binding.conversation.adopt(binding.definition);
+  return binding.conversation;
 }
 
-/** Commands to a runner in this process. Nothing that the caller gets is shared with the fold. */
-export function localTransport(runnerNow: () => Runner): Transport {
+/** Commands to a conversation in this process. Nothing that the caller gets is shared with the fold. */
+export function localTransport(current: () => Conversation): Transport {
   return async (verb, input, user) => {
-    const runner = runnerNow();
-    const output = clone(await execute(runner, verb, input, user));
-    if (verb === "result") await runner.settled();
+    const conversation = current();
+    const output = clone(await execute(conversation, verb, input, user));
+    if (verb === "result") await conversation.settled();
     return output;
   };
 }
@@ -78,7 +78,7 @@ export class Agent<Output = Json> extends Verbs<Output> {
 
   constructor(options: AgentOptions<Output>) {
     const binding: Binding = { definition: new Definition(options) };
-    super(localTransport(() => runnerOf(binding)));
+    super(localTransport(() => conversationOf(binding)));
     bindings.set(this, binding);
     this.#definition = binding.definition;
     this.events = binding.definition.events;
@@ -115,6 +115,11 @@ export class Agent<Output = Json> extends Verbs<Output> {
   /** On a message's arrival, before anything of it is stored; also for steering and edits. May return the message. */
   onUserMessage(handler: Hook<"userMessage">): Registration {
     return this.on("userMessage", handler);
+  }
+
+  /** On an answer to a call that waits, once `canAnswer` has allowed it and before it is stored. May return the answer. */
+  onAnswer(handler: Hook<"answer">): Registration {
+    return this.on("answer", handler);
   }
 
   /** On each pass of the loop, before the `maxStep` check. May return the options. */
@@ -185,28 +190,33 @@ interface MemoryOptions {
   owner: string;
   conversationId: string;
   loadAgent(): Definition | Promise<Definition>;
-  /** The runner is closed for good: make another, on an empty journal. */
+  /** The conversation is closed for good: make another, on an empty journal. */
   erased(): void;
 }
 
 /** Runs a conversation in this process. A timer stands in for the alarm, and nothing needs a watchdog. */
-export function runInMemory({ erased, ...options }: MemoryOptions): Runner {
+export function runInMemory({ erased, ...options }: MemoryOptions): Conversation {
   let timer: ReturnType<typeof setTimeout> | undefined;
   const arm = (): void => {
     if (timer !== undefined) clearTimeout(timer);
-    const { nextAt } = runner.agenda;
+    const { nextAt } = conversation.agenda;
     timer =
-      nextAt === undefined || runner.log.closed.aborted
+      nextAt === undefined || conversation.log.life.ended
         ? undefined
         : setTimeout(ring, Math.min(nextAt - Date.now(), MAX_TIMER_MS));
   };
   const ring = (): void => {
     // Armed first: a timer can ring early, and what falls due in between is then caught by one or the other.
     arm();
-    runner.advance();
+    conversation.advance();
   };
-  const runner: Runner = new Runner({ ...options, committed: arm, waitUntil() {}, erase: async () => erased() });
-  runner.log.closed.addEventListener("abort", arm);
+  const conversation: Conversation = new Conversation({
+    ...options,
+    committed: arm,
+    waitUntil() {},
+    erase: async () => erased(),
+  });
+  conversation.log.life.onEnd(arm);
   arm();
-  return runner;
+  return conversation;
 }

@@ -82,7 +82,7 @@ export class Verbs<Result = Json> {
     return pendingCalls ? { ...result, pendingCalls } : result;
   }
 
-  /** Cancels one turn or, with no argument, the running turn and all that are due. */
+  /** Cancels one turn or, with no argument, the running turn and the messages that wait, but no schedule. */
   async cancel(input: CancelInput = {}): Promise<{ cancelled: string[] }> {
     return this.#call("cancel", parseValue(CancelInput, input));
   }

@@ -4,6 +4,7 @@ import { endsReply, isStored } from "../events/event.ts";
 import type { AgentEvent, StoredEvent } from "../events/schema.ts";
 import type { ErrorInfo, ToolCall } from "../events/values.ts";
 import {
+  isDue,
   type Message,
   messageOf,
   type PendingCall,
@@ -12,7 +13,7 @@ import {
   queuedMessageOf,
 } from "../log/messages.ts";
 import type { ConversationState } from "../log/pages.ts";
-import { isDue, type Status } from "../log/state.ts";
+import type { Status } from "../log/state.ts";
 import type { ClientError } from "./http.ts";
 
 /** The reply that is streaming. `id` is that of the message which will replace it. */

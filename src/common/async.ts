@@ -3,6 +3,10 @@ export type MaybePromise<T> = T | Promise<T>;
 /** `setTimeout` fires at once for a longer delay. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
 
+export function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof Object(value).then === "function";
+}
+
 /** Settles as `work` does, or rejects with the signal's reason as soon as it aborts. The work itself goes on. */
 export function abortable<T>(work: MaybePromise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {

@@ -17,6 +17,7 @@ const STATUS_OF_CODE = {
   internal: 500,
   misconfigured: 500,
   restart_limit: 500,
+  timeout: 500,
   not_configured: 503,
   unavailable: 503,
 } as const;
@@ -46,7 +47,11 @@ const MAX_CAUSE_CHARS = 4_000;
 
 /** The text of an unexpected exception. It may hold anything, so it goes into private fields and log lines only. */
 export function describeCause(error: unknown): string {
-  return (error instanceof Error ? (error.stack ?? error.message) : String(error)).slice(0, MAX_CAUSE_CHARS);
+  try {
+    return String(error instanceof Error ? (error.stack ?? error.message) : error).slice(0, MAX_CAUSE_CHARS);
+  } catch {
+    return "A value with no text was thrown.";
+  }
 }
 
 /** Writes one structured log line. It is JSON, so no text in it can forge another line. */

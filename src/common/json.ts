@@ -1,4 +1,4 @@
-import { MAX_VALUE_DEPTH } from "./limits.ts";
+import { MAX_VALUE_DEPTH, NODE_BYTES } from "./limits.ts";
 
 /** A value that survives a JSON round trip. */
 export type Json = string | number | boolean | null | Json[] | { [key: string]: Json };
@@ -37,6 +37,17 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
 export function nestsDeeperThan(value: unknown, maxDepth: number): boolean {
   if (typeof value !== "object" || value === null) return false;
   return maxDepth === 0 || Object.values(value).some((item) => nestsDeeperThan(item, maxDepth - 1));
+}
+
+/** How many values there are in a value, itself included. Each takes memory, however few characters it has. */
+export function countNodes(value: unknown): number {
+  if (typeof value !== "object" || value === null) return 1;
+  return (Array.isArray(value) ? value : Object.values(value)).reduce((sum: number, item) => sum + countNodes(item), 1);
+}
+
+/** About the memory that a parsed value takes, in bytes. */
+export function weightOf(value: unknown): number {
+  return value === undefined ? 0 : toJsonText(value).length + NODE_BYTES * countNodes(value);
 }
 
 /** A SHA-256 of the value that does not depend on the order of its keys. */

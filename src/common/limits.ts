@@ -4,13 +4,17 @@ const MiB = 1024 * 1024;
 export const AGENT_LIMITS = {
   maxQueuedMessages: 100,
   maxQueuedBytes: 16 * MiB,
+  /** Messages that `context.schedule` may queue in a day, since someone last started a turn. */
+  maxScheduledTurns: 10,
   maxStoreBytes: MiB,
   maxToolResultBytes: 8 * MiB,
   /** How much of a tool's result the model reads. */
   maxRenderedChars: 100_000,
   /** The model's window in memory, attachments included. Past it the window is pruned, whatever its token count. */
   maxWindowChars: 12 * MiB,
-  /** For the user code that admits a message or an answer, which later ones wait behind. */
+  /** For one call of a hook, or of a function such as `instructions`. */
+  hookTimeoutMs: 300_000,
+  /** For the user code that takes in a message or an answer, which later ones wait behind. */
   admissionTimeoutMs: 60_000,
   /** For a tool that sets no `timeout`. */
   toolTimeoutMs: 600_000,
@@ -58,6 +62,18 @@ export const MAX_UNREAD_CHARS = MiB;
 export const MAX_REWIND_CHARS = 32 * MiB;
 /** Nesting in a tool's result or a store's value. Far deeper, and copying it overflows the stack. */
 export const MAX_VALUE_DEPTH = 256;
+/** About what one value of parsed JSON takes in memory. */
+export const NODE_BYTES = 64;
+
+/** Values in a message's `meta`, and in an answer to a call. */
+export const MAX_META_NODES = 10_000;
+export const MAX_ANSWER_NODES = 100_000;
+
+export const MAX_ATTACHMENTS = 100;
+/** An attachment's name or media type, and its web address. */
+export const MAX_NAME_CHARS = 1_024;
+export const MAX_ADDRESS_CHARS = 16_384;
+
 /** A snapshot is due after this many commits for each row that it takes, which bounds what a wake reads. */
 export const SNAPSHOT_EVERY_COMMITS = 64;
 export const SNAPSHOT_EVERY_CHARS = 4 * MiB;

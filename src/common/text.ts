@@ -29,3 +29,18 @@ export function cutWithMark(text: string, maxChars: number): string {
   const mark = `\n[cut: ${text.length} characters in all]`;
   return cutToChars(text, Math.max(0, maxChars - mark.length)) + mark;
 }
+
+/** The opening of a notice's tag, also in the case, spacing, wide letters and invisible marks that read the same. */
+const NOTICE_TAG = new RegExp(
+  `[<＜﹤](?=${Array.from("noticefrom", (letter) => `[\\s\\p{Cf}_-]*[${letter}${wide(letter)}]`).join("")})`,
+  "giu",
+);
+
+function wide(letter: string): string {
+  return String.fromCharCode(letter.charCodeAt(0) + 0xfee0);
+}
+
+/** Text from a user, a file or a tool, in a form that cannot pass for a notice. */
+export function asData(text: string): string {
+  return text.replace(NOTICE_TAG, "&lt;");
+}

@@ -1,114 +1,142 @@
 // Answering a call that waits.
-import { abortable, inTime } from "../common/async.ts";
+
 import { TurnlogError } from "../common/error.ts";
-import { digest } from "../common/json.ts";
-import type { AnswerInput } from "../events/inputs.ts";
+import { clone, digest, toJson } from "../common/json.ts";
+import type { CallAnswer } from "../definition/hooks.ts";
+import { AnswerInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
-import { callKey, eventsAfter, turnKey } from "../log/history.ts";
+import { eventsAfter, visibleEventsBefore } from "../log/history.ts";
+import { callKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import type { Receipt } from "../log/pages.ts";
 import { pendingCallsOf } from "../log/pages.ts";
-import { assertUnused } from "./admissions.ts";
-import type { Runner } from "./runner.ts";
+import { findCall } from "../log/state.ts";
+import { currentMessage } from "../log/window.ts";
+import type { Conversation } from "./conversation.ts";
+import type { Caller } from "./inbox.ts";
+import { assertUnused, bytesOf } from "./inbox.ts";
+import { checkArrival, errorOf } from "./message.ts";
+import type { Phase } from "./phase.ts";
 import { parseParams } from "./turn/call-plan.ts";
-import { Phase } from "./turn/phase.ts";
-import { Scope } from "./turn/scope.ts";
 
-export function answer(runner: Runner, toolCallId: string, input: AnswerInput, user: User): Promise<Receipt> {
-  // A cancel does not name an answer. It closes the call, and then the answer has nothing to wait for.
-  const closed = Promise.withResolvers<void>();
-  const admission = { id: "", due: false, cancelled: false, callsClosed: closed.resolve };
-  return runner.admissions.run(admission, "turn", () => admit(runner, toolCallId, input, user, closed.promise));
-}
-
-async function admit(
-  runner: Runner,
-  toolCallId: string,
-  { id, ...given }: AnswerInput,
-  user: User,
-  closed: Promise<void>,
+export function answer(
+  conversation: Conversation,
+  { toolCallId, id = crypto.randomUUID(), ...given }: AnswerInput & { toolCallId: string },
+  { user }: Caller,
 ): Promise<Receipt> {
-  const { log } = runner;
-  const answerDigest = await digest(given);
-  const call = log.state.calls.find(({ toolCall }) => toolCall.id === toolCallId);
-  // An approved dynamic call waits again, for its result.
-  const pending = call?.approval?.digest === answerDigest ? undefined : call?.pending;
-  if (pending) {
-    const checked = Promise.race([checkAnswer(runner, pending, given, user), closed]);
-    await inTime(abortable(checked, log.closed), runner.limits.admissionTimeoutMs, "Checking the answer");
-  }
-  log.closed.throwIfAborted();
-  const { waiting } = log.state;
-  // A cancel may have closed the call while user code ran.
-  if (!waiting || !pending || call?.pending !== pending) return repeated(log, toolCallId, answerDigest);
-
-  const answered = { type: "ToolCallAnswered", toolCallId, ...given, by: user.id, digest: answerDigest } as const;
-  if (pendingCallsOf(log.state).length > 1) {
-    log.stage(answered);
-    return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
-  }
-  const turn = id ?? crypto.randomUUID();
-  assertUnused(log, turn);
-  log.stage(answered, { turn, key: turnKey(turn) });
-  log.stage({ type: "PreConversation", trigger: "answers", continues: waiting.id, user: waiting.user }, { turn });
-  runner.launch();
-  return { turn };
+  const { log } = conversation;
+  return conversation.inbox.admit({ kind: "command", user, body: given }, async (life) => {
+    const answerDigest = await digest(given);
+    const { waiting, lastReplyStep: step, window } = log.state;
+    const call = findCall(log.state, toolCallId);
+    // An approved dynamic call waits again, for its result.
+    const pending = call?.approval?.digest === answerDigest ? undefined : call?.pending;
+    if (!waiting || !pending) return repeated(log, toolCallId, answerDigest);
+    // The tools are those of the user who asked, whoever answers.
+    const purpose = { ...waiting, step, message: currentMessage(window), life };
+    const checked = await checkArrival(conversation, purpose, (phase) =>
+      checkAnswer(conversation, phase, pending, given, user),
+    );
+    if (checked.ending?.reason === "failed") throw errorOf(checked.ending);
+    // A cancel may have closed the call while user code ran.
+    if (checked.ending || call?.pending !== pending) return repeated(log, toolCallId, answerDigest);
+    const { value, phase } = checked;
+    if (value instanceof TurnlogError) throw value;
+    const answered = { type: "ToolCallAnswered", toolCallId, ...value, by: user.id, digest: answerDigest } as const;
+    if (pendingCallsOf(log.state).length > 1) {
+      assertRoom(conversation, answered);
+      phase.finish([answered], undefined);
+      return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
+    }
+    assertUnused(log, id);
+    conversation.start(
+      id,
+      { trigger: "answers", continues: waiting.id, user: waiting.user },
+      { before: [answered], phase },
+    );
+    return { turn: id };
+  });
 }
 
+/** The answer as `onAnswer` leaves it, or why it is refused. */
 async function checkAnswer(
-  runner: Runner,
+  { agent, host }: Conversation,
+  phase: Phase,
   { toolCall, kind }: Desc<"ToolCallPending">,
-  given: AnswerInput,
+  given: CallAnswer,
   user: User,
-): Promise<void> {
-  const agent = await runner.loadAgent();
-  const { waiting, lastReplyStep } = runner.log.state;
-  // The tools are those of the user who asked, whoever answers.
-  const scope = new Scope(runner, waiting?.id ?? "", waiting?.user);
-  scope.step = lastReplyStep;
-  const tools = await agent.tools(new Phase(scope).context).finally(() => scope.close());
-  const tool = tools.get(toolCall.name);
-  const params = tool && (await parseParams(tool, toolCall.arguments)).params;
+): Promise<CallAnswer | TurnlogError> {
+  const tool = (await agent.tools(phase)).get(toolCall.name);
+  const params = tool && (await parseParams(phase, tool, toolCall.arguments)).params;
   if (!tool || !params)
-    throw new TurnlogError(
+    return new TurnlogError(
       "conflict",
       `The agent no longer has the tool "${toolCall.name}" as it was called. Cancel the turn.`,
     );
-
-  const allowed = async (checked: unknown): Promise<void> => {
-    if (tool.canAnswer ? await tool.canAnswer(user, checked) : user.id === runner.host.owner) return;
-    throw new TurnlogError("forbidden", "This user may not answer this call.");
-  };
-  await allowed(params);
-  if ((kind === "approval") !== (given.approved !== undefined)) {
+  const mayAnswer = (checked: unknown): Promise<boolean> =>
+    phase.run(`\`canAnswer\` of "${tool.name}"`, () =>
+      tool.canAnswer ? tool.canAnswer(user, checked) : user.id === host.owner,
+    );
+  const forbidden = (): TurnlogError => new TurnlogError("forbidden", "This user may not answer this call.");
+  if (!(await mayAnswer(params))) return forbidden();
+  const left = await phase.hook(
+    "answer",
+    { answer: clone(given), toolCall: { ...toolCall }, by: clone(user) },
+    (returned, fields) => {
+      fields.answer = returned;
+    },
+  );
+  const { id: _id, ...answered } = agent.hooks.has("answer")
+    ? AnswerInput.parse(toJson(left.answer))
+    : { id: "", ...given };
+  if ((kind === "approval") !== (answered.approved !== undefined)) {
     const expected = kind === "approval" ? "an approval: send `approved`" : "a result: send `result` or `error`";
-    throw new TurnlogError("invalid_request", `This call waits for ${expected}.`);
+    return new TurnlogError("invalid_request", `This call waits for ${expected}.`);
   }
-  if (!given.params) return;
-  if (!tool.editable) throw new TurnlogError("invalid_request", `params: the tool "${tool.name}" is not editable.`);
-  const edited = await parseParams(tool, JSON.stringify(given.params));
-  if (!edited.params) throw new TurnlogError("invalid_request", `params: ${edited.problem}`);
-  await allowed(edited.params);
+  if (!answered.params) return answered;
+  if (!tool.editable) return new TurnlogError("invalid_request", `params: the tool "${tool.name}" is not editable.`);
+  const edited = await parseParams(phase, tool, JSON.stringify(answered.params));
+  if (!edited.params) return new TurnlogError("invalid_request", `params: ${edited.problem}`);
+  return (await mayAnswer(edited.params)) ? answered : forbidden();
+}
+
+/** Answers are held in memory until the last has come. */
+function assertRoom({ log, limits }: Conversation, answered: Desc<"ToolCallAnswered">): void {
+  const held = log.state.calls.flatMap(({ approval, supplied }) => [approval ?? [], supplied ?? []].flat());
+  if (held.reduce((sum, earlier) => sum + bytesOf(earlier), bytesOf(answered)) <= limits.maxQueuedBytes) return;
+  throw new TurnlogError(
+    "too_large",
+    `The answers to one reply's calls would be over maxQueuedBytes (${limits.maxQueuedBytes}).`,
+  );
 }
 
 /** For a call that no longer waits: the same answer again attaches to what it led to, and any other is refused. */
 function repeated(log: Log, toolCallId: string, answerDigest: string): Receipt {
-  const seq = log.find(callKey(toolCallId));
-  if (seq === undefined)
+  const waitedAt = log.find(callKey(toolCallId));
+  if (waitedAt === undefined)
     throw new TurnlogError("not_found", "toolCallId: no call with this id has waited for an answer.");
-  void log.commit();
-  let same = false;
-  for (const { desc, turn } of eventsAfter(log.journal, seq)) {
+  // A dynamic call may have waited twice, and the key leads to the second time.
+  let madeAt = waitedAt;
+  for (const { seq, desc } of visibleEventsBefore(log, waitedAt)) {
+    madeAt = seq;
+    if (desc.type === "AssistantMessage") break;
+  }
+  let isSame = false;
+  let isAnswered = false;
+  for (const { desc, turn } of eventsAfter(log, madeAt)) {
     if (desc.type === "ToolCallAnswered" && desc.toolCallId === toolCallId) {
-      same = desc.digest === answerDigest;
-      if (!same) throw new TurnlogError("conflict", "This call already has another answer.");
+      isSame ||= desc.digest === answerDigest;
+      isAnswered = true;
     }
-    if (same && desc.type === "PreConversation" && turn !== undefined) return { turn };
+    if (isSame && desc.type === "PreConversation" && turn !== undefined) return { turn };
     if (desc.type === "PostToolCall" && desc.toolCall.id === toolCallId) break;
   }
-  const { waiting, calls } = log.state;
-  if (waiting && calls.some(({ toolCall }) => toolCall.id === toolCallId))
+  const { waiting } = log.state;
+  if (isSame && waiting && findCall(log.state, toolCallId))
     return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
-  throw new TurnlogError("conflict", "This call was closed before it could run.");
+  throw new TurnlogError(
+    "conflict",
+    isAnswered && !isSame ? "This call already has another answer." : "This call was closed before it could run.",
+  );
 }

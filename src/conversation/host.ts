@@ -20,7 +20,7 @@ export interface Host {
   committed(agenda: Agenda, wroteSnapshot: boolean): void;
   /** Keeps the host alive for work that no request waits for. The promise never rejects. */
   waitUntil(work: Promise<void>): void;
-  /** Deletes the journal. The runner is closed by then. */
+  /** Deletes the journal. The conversation is closed by then. */
   erase(): Promise<void>;
   /** Awaited before the first event is stored, and before the first message. */
   register?(firstMessage: string): Promise<void>;

@@ -1,5 +1,5 @@
 import type { MessageLike } from "../events/inputs.ts";
-import type { ModelMessage, Payload, User } from "../events/values.ts";
+import type { ModelMessage, Payload, Usage, User } from "../events/values.ts";
 import type { Store, StoreHandle } from "./store.ts";
 
 /** A user's message with its id. */
@@ -23,6 +23,8 @@ export interface Context {
   };
   /** A copy of the model's window, without the instructions. */
   readonly messages: ModelMessage[];
+  /** The tokens of all the conversation's stored requests. */
+  readonly usage: Usage;
   /** Aborts when the turn is cancelled, stopped at once or fails, and in a tool at its `timeout`. */
   readonly signal: AbortSignal;
 

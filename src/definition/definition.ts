@@ -1,10 +1,10 @@
 import type * as z from "zod";
 import type { MaybePromise } from "../common/async.ts";
-import { TurnlogError } from "../common/error.ts";
+import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { AGENT_LIMITS, type AgentLimits, withDefaults } from "../common/limits.ts";
 import { AgentEventTarget } from "../events/target.ts";
 import type { ModelMessage, Usage } from "../events/values.ts";
-import type { Model } from "../models/model.ts";
+import type { Model, ModelSettings } from "../models/model.ts";
 import { type CountTokens, estimateTokens, messageTokens } from "../models/tokens.ts";
 import type { Context } from "./context.ts";
 import { Hooks } from "./hooks.ts";
@@ -45,6 +45,11 @@ export interface AgentOptions<Output = unknown> {
   limits?: Partial<AgentLimits>;
 }
 
+/** Calls a user's function, which `name` stands for in errors. */
+interface UserCode {
+  run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T>;
+}
+
 const DEFAULT_MAX_STEP = 10;
 
 /** What an `Agent` consists of, as the turn loop sees it. */
@@ -55,7 +60,7 @@ export class Definition {
   readonly output: CompiledSchema | undefined;
   readonly countTokens: CountTokens;
   readonly hooks = new Hooks();
-  readonly events = new AgentEventTarget();
+  readonly events: AgentEventTarget;
   readonly stores = new Map<string, Store>();
   readonly #toolSources: Dynamic<readonly Tool[]>[] = [];
   readonly #fixedTools = new Map<string, Tool>();
@@ -68,7 +73,9 @@ export class Definition {
     this.limits = withDefaults(AGENT_LIMITS, options.limits);
     this.maxStep = options.maxStep ?? DEFAULT_MAX_STEP;
     this.output = options.output && compileSchema(options.output, "`output`");
-    this.countTokens = options.countTokens ?? estimateTokens;
+    const { countTokens } = options;
+    this.countTokens = countTokens ? (text) => countOrEstimate(countTokens, text) : estimateTokens;
+    this.events = new AgentEventTarget({ timeoutMs: this.limits.hookTimeoutMs });
     this.events.start();
     if (options.tools) this.addTools(options.tools);
     for (const store of options.stores ?? []) this.addStore(store);
@@ -83,22 +90,22 @@ export class Definition {
     addUnique(this.stores, store, "stores");
   }
 
-  async model(context: Context): Promise<Model> {
-    return evaluate(this.options.model, context);
+  async model(phase: UserCode): Promise<Model> {
+    return evaluate(phase, "`model`", this.options.model);
   }
 
   /** The system prompt. Some providers ignore a response format, so it asks for `output` in words too. */
-  async prompt(context: Context): Promise<string | null> {
-    const instructions = await evaluate(this.options.instructions, context);
+  async prompt(phase: UserCode): Promise<string | null> {
+    const instructions = await evaluate(phase, "`instructions`", this.options.instructions);
     const format =
       this.output && `Give your final answer as JSON only, matching this schema:\n${JSON.stringify(this.output.json)}`;
     return [instructions, format].filter(Boolean).join("\n\n") || null;
   }
 
-  async tools(context: Context): Promise<ReadonlyMap<string, Tool>> {
+  async tools(phase: UserCode): Promise<ReadonlyMap<string, Tool>> {
     if (this.#toolSources.length === 0) return this.#fixedTools;
     const tools = new Map(this.#fixedTools);
-    for (const list of await Promise.all(this.#toolSources.map((source) => evaluate(source, context)))) {
+    for (const list of await Promise.all(this.#toolSources.map(async (source) => evaluate(phase, "`tools`", source)))) {
       for (const tool of list) addUnique(tools, tool, "tools");
     }
     return tools;
@@ -112,12 +119,22 @@ export class Definition {
   }
 }
 
+/** Tokenizers throw on some text, and tokens are counted where nothing may fail, such as at a turn's end. */
+function countOrEstimate(count: CountTokens, text: string): number {
+  try {
+    return count(text);
+  } catch (error) {
+    report("hook_failed", { hook: "countTokens", cause: describeCause(error) });
+    return estimateTokens(text);
+  }
+}
+
 function isFunction<Value>(value: Dynamic<Value>): value is (context: Context) => MaybePromise<Value> {
   return typeof value === "function";
 }
 
-function evaluate<Value>(value: Dynamic<Value>, context: Context): MaybePromise<Value> {
-  return isFunction(value) ? value(context) : value;
+function evaluate<Value>(phase: UserCode, name: string, value: Dynamic<Value>): MaybePromise<Value> {
+  return isFunction(value) ? phase.run(name, value) : value;
 }
 
 function addUnique<Item extends { name: string }>(items: Map<string, Item>, item: Item, kind: string): void {
@@ -125,4 +142,14 @@ function addUnique<Item extends { name: string }>(items: Map<string, Item>, item
     throw new TurnlogError("misconfigured", `Two ${kind} are named "${item.name}": rename one.`);
   }
   items.set(item.name, item);
+}
+
+/** Room left for the reply when no `maxOutputTokens` is set. */
+const REPLY_SHARE = 0.2;
+const MAX_REPLY_TOKENS = 16_000;
+/** The tokens that a request may take. */
+export function budgetOf({ contextWindow, settings }: Model, overrides: ModelSettings = {}): number {
+  const reply =
+    overrides.maxOutputTokens ?? settings?.maxOutputTokens ?? Math.min(contextWindow * REPLY_SHARE, MAX_REPLY_TOKENS);
+  return Math.floor(contextWindow - Math.min(reply, contextWindow / 2));
 }

@@ -1,7 +1,8 @@
 import type { MaybePromise } from "../common/async.ts";
 import type { Json } from "../common/json.ts";
+import type { AnswerInput } from "../events/inputs.ts";
 import type { Registration } from "../events/target.ts";
-import type { FinishReason, ModelMessage, Payload, ToolCall, ToolSpec, Usage } from "../events/values.ts";
+import type { FinishReason, ModelMessage, Payload, ToolCall, ToolSpec, Usage, User } from "../events/values.ts";
 import type { TurnResult } from "../log/pages.ts";
 import type { ModelDelta, ModelSettings } from "../models/model.ts";
 import type { Context, UserMessage } from "./context.ts";
@@ -42,6 +43,9 @@ export interface Approval {
   comment?: string;
 }
 
+/** What someone sent for a call that waits. */
+export type CallAnswer = Omit<AnswerInput, "id">;
+
 export interface ReplyPayload {
   message: AiMessage;
   finishReason: FinishReason;
@@ -65,6 +69,7 @@ interface OutcomePayload extends CallPayload {
 /** What each hook is given, besides `context`. */
 export interface HookPayloads<Output = Json> {
   userMessage: { message: UserMessage };
+  answer: { answer: CallAnswer; toolCall: ToolCall; by: User };
   "before:step": { step: number; options: StepOptions };
   "before:modelInvocation": { readonly config: ModelConfig };
   modelInvocation: { delta: ModelDelta };
@@ -80,6 +85,7 @@ export interface HookPayloads<Output = Json> {
 /** What each hook may return. Returning nothing keeps the value, edits in place included. */
 export interface HookResults {
   userMessage: Payload;
+  answer: CallAnswer;
   "before:step": Partial<StepOptions>;
   "before:modelInvocation": Partial<ModelConfig> | { injectMessage: SuppliedMessage | string };
   modelInvocation: { content: string };
@@ -101,15 +107,6 @@ export type Hook<Id extends HookId, Output = Json> = (
   // biome-ignore lint/suspicious/noConfusingVoidType: a handler with no return statement has the type `void`
 ) => MaybePromise<HookResults[Id] | void>;
 
-/** The phase that hooks run in. */
-interface HookScope {
-  readonly context: Context;
-  /** Throws if the turn has ended. */
-  check(): void;
-  /** Records the handlers that are called, and spares those that already were. */
-  called?: Set<unknown>;
-}
-
 /** An agent's handlers. */
 export class Hooks {
   readonly #handlers: { [Id in HookId]?: Set<{ handler: Hook<Id> }> } = {};
@@ -122,45 +119,31 @@ export class Hooks {
     return { remove: () => void all[id]?.delete(entry) };
   }
 
+  /** In order of registration. Each entry is one registration, also of a function that has several. */
+  of<Id extends HookId>(id: Id): ReadonlySet<{ handler: Hook<Id> }> | undefined {
+    return this.#handlers[id];
+  }
+
   has(id: HookId, except?: ReadonlySet<unknown>): boolean {
     for (const entry of this.#handlers[id] ?? []) if (!except?.has(entry)) return true;
     return false;
   }
-
-  /**
-   * Awaits the handlers in order, and gives the payload as they left it. `take` folds an object that one returns into
-   * the payload, for the next to see; by returning "last" it spares the rest.
-   */
-  async run<Id extends HookId>(
-    id: Id,
-    scope: HookScope,
-    fields: HookPayloads[Id],
-    take?: (returned: HookResults[Id], payload: HookPayloads[Id]) => unknown,
-  ): Promise<HookPayloads[Id]> {
-    const handlers: Set<{ handler: Hook<Id> }> | undefined = this.#handlers[id];
-    if (!handlers?.size) return fields;
-    const payload = { ...fields, context: scope.context };
-    for (const entry of [...handlers]) {
-      if (!handlers.has(entry) || scope.called?.has(entry)) continue;
-      scope.called?.add(entry);
-      const returned = await entry.handler(payload);
-      scope.check();
-      if (typeof returned === "object" && returned !== null && take?.(returned, payload) === "last") break;
-    }
-    return payload;
-  }
 }
 
-export const hookIds: readonly string[] = Object.keys({
-  userMessage: true,
-  "before:step": true,
-  "before:modelInvocation": true,
-  modelInvocation: true,
-  aiMessage: true,
-  "after:modelInvocation": true,
-  "before:toolCall": true,
-  toolCall: true,
-  "after:toolCall": true,
-  "after:step": true,
-  turnEnd: true,
-} satisfies Record<HookId, true>);
+/** The method of `Agent` that registers each hook. */
+export const HOOK_METHODS: Record<HookId, string> = {
+  userMessage: "onUserMessage",
+  answer: "onAnswer",
+  "before:step": "onBeforeStep",
+  "before:modelInvocation": "onBeforeModelInvocation",
+  modelInvocation: "onModelInvocation",
+  aiMessage: "onAiMessage",
+  "after:modelInvocation": "onAfterModelInvocation",
+  "before:toolCall": "onBeforeToolCall",
+  toolCall: "onToolCall",
+  "after:toolCall": "onAfterToolCall",
+  "after:step": "onAfterStep",
+  turnEnd: "onTurnEnd",
+};
+
+export const hookIds: readonly string[] = Object.keys(HOOK_METHODS);

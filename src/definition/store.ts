@@ -1,5 +1,6 @@
 import type * as z from "zod";
 import { describeIssues, TurnlogError } from "../common/error.ts";
+import type { Json } from "../common/json.ts";
 import { parseBounded, toJsonText } from "../common/json.ts";
 import { exceedsBytes } from "../common/text.ts";
 import type { Registration } from "../events/target.ts";
@@ -9,15 +10,18 @@ export interface Store<Value = unknown> {
   readonly name: string;
   /** The value until the first write. */
   readonly initial: Value;
-  /** Checks every write. */
+  /** Checks every write, and fills in what a value from before a change of schema lacks. */
   readonly schema?: z.ZodType<Value>;
   /** Clients may read it, and get its `StoreChanged` events. */
   readonly public?: boolean;
+  /** Regenerating or editing a message takes the value back to what it was then. */
+  readonly rewind?: boolean;
 }
 
 /** A store as one phase of a turn sees it. Writes are stored with that phase's outcome. */
 export interface StoreHandle<Value> {
   get(): Value;
+  /** If the value that `get` gave has changed by the phase's end, the write is refused as a conflict. */
   set(value: Value): void;
   /** `change` must be pure: it runs again if another phase has written the store in the meantime. */
   update(change: (value: Value) => Value): void;
@@ -55,4 +59,18 @@ export function storedText({ name, schema }: Store, value: unknown, maxBytes: nu
   }
   parseBounded(text);
   return text;
+}
+
+/**
+ * The JSON of a stored value as today's schema reads it, with new defaults and without dropped fields. A value that
+ * the schema would refuse or convert a second time is given as it was stored, since nothing of it may be lost.
+ */
+export function readText({ schema }: Store, stored: Json): string {
+  const through = (text: string): string => {
+    const checked = schema?.safeParse(JSON.parse(text));
+    return checked?.success ? toJsonText(checked.data) : text;
+  };
+  const text = toJsonText(stored);
+  const read = through(text);
+  return read === text || through(read) === read ? read : text;
 }

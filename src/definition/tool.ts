@@ -13,8 +13,13 @@ export interface ToolOptions<Params = unknown, Result = unknown> {
   /** Letters, digits, `_` and `-`, at most 64. */
   name: string;
   description: string;
-  /** Runs the call. With `"dynamic"`, the result comes from `onBeforeToolCall` or, failing that, from outside. */
-  handler: Method<[params: Params, context: ToolContext], MaybePromise<Result>> | "dynamic";
+  /**
+   * Runs the call. What a generator yields is progress, and the last is the result. With `"dynamic"`, the result
+   * comes from `onBeforeToolCall` or, failing that, from outside.
+   */
+  handler:
+    | Method<[params: Params, context: ToolContext], AsyncIterable<Result> | Generator<Result> | MaybePromise<Result>>
+    | "dynamic";
   /** What the model reads, in place of the result's JSON. The client still sees the result. */
   render?(result: Result, params: Params): string;
   /** It changes nothing, so it runs together with such neighbours, and again if a restart interrupts it. */

@@ -1,11 +1,20 @@
 // What callers send. `Agent`, server code and HTTP all check their input against these schemas.
+
 import * as z from "zod";
 import { describeIssues, TurnlogError } from "../common/error.ts";
-import { isRecord, nestsDeeperThan, toJson } from "../common/json.ts";
-import { HTTP_LIMITS, type HttpLimits, MAX_PAGE_ITEMS } from "../common/limits.ts";
+import { countNodes, isRecord, nestsDeeperThan, toJson } from "../common/json.ts";
+import {
+  HTTP_LIMITS,
+  type HttpLimits,
+  MAX_ADDRESS_CHARS,
+  MAX_ANSWER_NODES,
+  MAX_ATTACHMENTS,
+  MAX_META_NODES,
+  MAX_NAME_CHARS,
+  MAX_PAGE_ITEMS,
+} from "../common/limits.ts";
 import { Attachment, JsonValue, Payload } from "./values.ts";
 
-const MAX_ATTACHMENTS = 100;
 /** The years 1973 and 2191. A time outside them is most likely in another unit. */
 const EARLIEST_AT = 1e11;
 const LATEST_AT = 7e12;
@@ -120,7 +129,7 @@ export const AnswerInput = z
 export type AnswerInput = z.infer<typeof AnswerInput>;
 
 export const CancelInput = z.strictObject({ turn: Id.optional() });
-/** Without `turn`: the running turn and all that are due. */
+/** Without `turn`: the running turn and the messages that wait, but no schedule. */
 export type CancelInput = z.infer<typeof CancelInput>;
 
 const Cursor = z.union([z.string(), z.number()]);
@@ -154,6 +163,26 @@ export function checkDepth(value: unknown, maxDepth: number): void {
   }
 }
 
+/** Refuses what would take far more memory than its characters, before anything copies it. */
+function checkSizes({ meta, result, params, attachments }: Record<string, unknown>): void {
+  const bound = (field: string, size: number, max: number, limit: string, unit: string): void => {
+    if (size > max) throw new TurnlogError("too_large", `${field}: at most ${max} ${unit} (${limit}).`);
+  };
+  bound("meta", countNodes(meta), MAX_META_NODES, "MAX_META_NODES", "values");
+  bound(params ? "params" : "result", countNodes(params ?? result), MAX_ANSWER_NODES, "MAX_ANSWER_NODES", "values");
+  if (!Array.isArray(attachments)) return;
+  if (attachments.length > MAX_ATTACHMENTS)
+    throw new TurnlogError("invalid_request", `attachments: at most ${MAX_ATTACHMENTS} (MAX_ATTACHMENTS).`);
+  for (const [index, attachment] of attachments.entries()) {
+    for (const [field, text] of isRecord(attachment) ? Object.entries(attachment) : []) {
+      if (typeof text !== "string" || (field === "url" && text.startsWith("data:"))) continue;
+      const [max, limit] =
+        field === "url" ? [MAX_ADDRESS_CHARS, "MAX_ADDRESS_CHARS"] : [MAX_NAME_CHARS, "MAX_NAME_CHARS"];
+      bound(`attachments.${index}.${field.slice(0, MAX_NAME_CHARS)}`, text.length, max, limit, "characters");
+    }
+  }
+}
+
 /** Checks a value against `schema` alone. Whatever that leaves unknown is not even walked. */
 export function parsePart<T>(schema: z.ZodType<T>, value: unknown): T {
   const { success, data, error } = schema.safeParse(value);
@@ -166,6 +195,7 @@ export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limi
   if (!isRecord(value))
     throw new TurnlogError("invalid_request", 'The body must be a JSON object, such as {"content": "Hello"}.');
   checkDepth(value, limits.maxJsonDepth);
+  checkSizes(value);
   const hasOther = value.approved != null || value.error != null;
   const fields = Object.entries(value).filter(([key, field]) => field !== null || (key === "result" && !hasOther));
   const data = parsePart(schema, Object.fromEntries(fields));

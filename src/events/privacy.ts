@@ -6,7 +6,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   SystemPromptSet: "all",
   ToolAdded: "all",
   ToolRemoved: "all",
-  MessageQueued: ["user", "digest", "stop"],
+  MessageQueued: ["user", "digest", "stop", "scheduledBy", "byAdmin"],
   MessageUnqueued: [],
   UserMessage: [],
   Diagnostics: "all",
@@ -27,7 +27,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   PostToolCall: ["cause"],
   ToolCallPending: [],
   ToolCallAnswered: ["digest"],
-  StoreChanged: [],
+  StoreChanged: ["by", "previousSeq"],
   Rewound: [],
   StopRequested: "all",
   HookRan: "all",
@@ -38,7 +38,8 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
 
 /** The event as anyone but an admin may see it, or nothing if it is private. */
 export function publicView<E extends AgentEvent>(event: E): E | undefined {
-  const fields = PRIVATE[event.desc.type];
+  // Nothing is known of what a later release's event holds.
+  const fields = PRIVATE[event.desc.type] ?? "all";
   if (fields === "all" || (event.desc.type === "StoreChanged" && !event.desc.public)) return undefined;
   if (fields.length === 0) return event;
   const desc: EventDesc = { ...event.desc };

@@ -12,6 +12,8 @@ import {
 } from "./values.ts";
 
 const Stop = z.object({ detail: z.string().optional() });
+/** What `context.stop` was given. */
+export type Stop = z.infer<typeof Stop>;
 
 function desc<Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) {
   return z.object({ type: z.literal(type), ...shape });
@@ -32,6 +34,8 @@ export const EventDesc = z.discriminatedUnion("type", [
     user: User.optional(),
     digest: z.string().optional(),
     stop: Stop.optional(),
+    byAdmin: z.boolean().optional(),
+    scheduledBy: z.string().optional(),
   }),
   desc("MessageUnqueued", { messageId: z.string(), withdrawn: z.boolean().optional() }),
   desc("UserMessage", { ...Payload.shape, messageId: z.string().optional(), steered: z.boolean().optional() }),
@@ -107,7 +111,13 @@ export const EventDesc = z.discriminatedUnion("type", [
     digest: z.string().optional(),
   }),
 
-  desc("StoreChanged", { name: z.string(), value: JsonValue, public: z.boolean().optional() }),
+  desc("StoreChanged", {
+    name: z.string(),
+    value: JsonValue,
+    public: z.boolean().optional(),
+    by: z.string().optional(),
+    previousSeq: z.number().optional(),
+  }),
   desc("Rewound", { toSeq: z.number() }),
 
   // Bookkeeping, so that a restart finds in the log what user code has asked for and which hooks are still owed.

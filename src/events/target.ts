@@ -1,4 +1,6 @@
+import { inTime, isThenable } from "../common/async.ts";
 import { describeCause, report } from "../common/error.ts";
+import { AGENT_LIMITS } from "../common/limits.ts";
 import { createEvent, isIncoming } from "./event.ts";
 import type { AgentEvent, Desc, EventDesc } from "./schema.ts";
 
@@ -15,6 +17,8 @@ export interface AgentEventTargetOptions {
   uuid?: () => string;
   clock?: () => number;
   onError?: (error: unknown, event: AgentEvent) => void;
+  /** How long the next event waits for a listener. Default: five minutes. */
+  timeoutMs?: number;
 }
 
 /**
@@ -90,7 +94,9 @@ export class AgentEventTarget {
   async #deliver(event: AgentEvent): Promise<void> {
     for (const entry of [...this.#listeners]) {
       try {
-        if (this.#listeners.has(entry)) await entry.listener(event);
+        const returned = this.#listeners.has(entry) && entry.listener(event);
+        if (isThenable(returned))
+          await inTime(returned, this.#options.timeoutMs ?? AGENT_LIMITS.hookTimeoutMs, "A listener");
       } catch (error) {
         (this.#options.onError ?? reportFailure)(error, event);
       }

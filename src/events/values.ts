@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { Json } from "../common/json.ts";
+import { type Json, weightOf } from "../common/json.ts";
 
 /** Any JSON value. It checks nothing more, because every source of one has been through `JSON.parse`. */
 export const JsonValue = z.custom<Json>((value) => value !== undefined, "Expected a JSON value");
@@ -103,6 +103,10 @@ export function payloadOf({ content, attachments, meta }: Payload): Payload {
   return { content, ...(attachments?.length && { attachments }), ...(meta && { meta }) };
 }
 
+/** About the memory that a payload takes. */
 export function payloadChars({ content, attachments = [], meta }: Payload): number {
-  return attachments.reduce((sum, { url }) => sum + url.length, content.length + JSON.stringify(meta ?? 0).length);
+  return attachments.reduce(
+    (sum, { url, mediaType, name = "" }) => sum + url.length + mediaType.length + name.length,
+    content.length + weightOf(meta),
+  );
 }

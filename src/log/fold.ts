@@ -1,8 +1,8 @@
 import type { Desc, StoredEvent } from "../events/schema.ts";
 import type { Usage } from "../events/values.ts";
 import { addUsage, NO_USAGE } from "../events/values.ts";
-import type { Journal } from "./journal.ts";
-import { type Call, openCalls, type State } from "./state.ts";
+import type { Commits } from "./journal.ts";
+import { type CallState, findCall, openCalls, type State, scheduledCount } from "./state.ts";
 import { applyToWindow, rewind } from "./window.ts";
 
 /** The `cause` of a `StepRetried` that a wake commits. */
@@ -11,15 +11,21 @@ export const RESTART = "restart";
 const MARK_CHARS = 6;
 
 /**
- * Folds one event into the state, in place. The outcome depends on the events alone: `journal` only lets a
- * `Rewound` look at earlier ones again.
+ * Folds one event into the state, in place. The outcome depends on the events alone: `earlier` only lets a
+ * `Rewound` look at some again.
  */
-export function apply(state: State, event: StoredEvent, journal: Journal): void {
+export function apply(state: State, event: StoredEvent, earlier: Commits): void {
+  if (event.desc.type === "Rewound") state.window = rewind(state.window, event.desc.toSeq, earlier);
+  else applyToWindow(state.window, event);
+  applyToTurns(state, event);
+}
+
+/** The fold of everything but the window. It passes over types that a later release has added. */
+export function applyToTurns(state: State, event: StoredEvent): void {
   const { desc, seq } = event;
   const { turn, loaded } = state;
   state.seq = seq;
   state.mark ||= event.id.slice(0, MARK_CHARS);
-  applyToWindow(state.window, event);
 
   switch (desc.type) {
     case "ModelLoaded":
@@ -38,6 +44,10 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
     case "MessageQueued":
       state.queue.push({ ...desc, seq });
       state.hasMessage ||= desc.kind !== "diagnostics" && desc.content !== "";
+      if (desc.scheduledBy !== undefined) {
+        const count = scheduledCount(state, event.created);
+        state.scheduled = { count: count + 1, since: count > 0 ? state.scheduled.since : event.created };
+      } else if (desc.kind !== "diagnostics") state.scheduled.count = 0;
       return;
     case "MessageUnqueued": {
       const message = state.queue.find(({ messageId }) => messageId === desc.messageId);
@@ -63,6 +73,7 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
         restarts: 0,
         repairs: 0,
       };
+      if (desc.trigger === "regenerate" || desc.trigger === "step") state.scheduled.count = 0;
       // The step that waited ends a second time, with the results that it gains from here on.
       if (state.waiting) state.turn.reply = { seq, final: false, usage: undefined };
       state.waiting = state.error = undefined;
@@ -127,24 +138,22 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
       return;
 
     case "StoreChanged":
-      state.stores[desc.name] = { value: desc.value, public: desc.public };
-      return;
-    case "Rewound":
-      state.window = rewind(state.window, desc.toSeq, journal);
+      state.stores[desc.name] = { value: desc.value, seq };
       return;
 
     case "TurnEndWatched":
       loaded.turnEndRetry = desc.retry;
       return;
     case "TurnEndAttempted":
-      state.owedTurnEnds = state.owedTurnEnds.map((owed) =>
-        owed.turnId === desc.turnId ? { ...owed, attempts: desc.attempt, dueAt: desc.retryAt } : owed,
+      state.outbox = state.outbox.map((owed) =>
+        owed.id === desc.turnId ? { ...owed, attempts: desc.attempt, dueAt: desc.retryAt } : owed,
       );
       return;
     case "TurnEndSettled":
-      state.owedTurnEnds = state.owedTurnEnds.filter(({ turnId }) => turnId !== desc.turnId);
+      state.outbox = state.outbox.filter(({ id }) => id !== desc.turnId);
       return;
 
+    case "Rewound":
     case "Cancelled":
     case "Pruned":
     case "AssistantMessageDelta":
@@ -157,12 +166,12 @@ export function apply(state: State, event: StoredEvent, journal: Journal): void 
   }
 }
 
-function answerField(answer: Desc<"ToolCallAnswered">): keyof Call {
+function answerField(answer: Desc<"ToolCallAnswered">): keyof CallState {
   return answer.approved === undefined ? "supplied" : "approval";
 }
 
-function updateCall(state: State, toolCallId: string, change: Partial<Call>): void {
-  const call = state.calls.find(({ toolCall }) => toolCall.id === toolCallId);
+function updateCall(state: State, toolCallId: string, change: Partial<CallState>): void {
+  const call = findCall(state, toolCallId);
   if (call) Object.assign(call, change);
 }
 
@@ -176,5 +185,6 @@ function oweTurnEnd(
   user: Desc<"MessageQueued">["user"],
   { seq, created }: StoredEvent,
 ): void {
-  if (state.loaded.turnEndRetry) state.owedTurnEnds.push({ turnId, seq, user, attempts: 0, dueAt: created });
+  if (state.loaded.turnEndRetry)
+    state.outbox.push({ kind: "turnEnd", id: turnId, seq, user, attempts: 0, dueAt: created });
 }

@@ -4,7 +4,8 @@ import { endsReply, isStopping } from "../events/event.ts";
 import type { AgentEvent } from "../events/schema.ts";
 import type { LiveReply, Subscriber } from "./feed.ts";
 import { formatCursor, type Position, parseCursor } from "./feed.ts";
-import { commitsAfter, eventsAfter, turnKey } from "./history.ts";
+import { commitsAfter, eventsAfter } from "./history.ts";
+import { turnKey } from "./journal.ts";
 import type { Log } from "./log.ts";
 
 /** An event, and the cursor that resumes after it. */
@@ -41,7 +42,7 @@ export class Follower implements Subscriber {
   #closed = false;
 
   constructor(log: Log, { after = 0, turn }: FollowOptions) {
-    log.closed.throwIfAborted();
+    log.life.check();
     this.#log = log;
     this.#position = parseCursor(after, log.state);
     if (turn !== undefined) {
@@ -58,6 +59,11 @@ export class Follower implements Subscriber {
 
   get caughtUp(): boolean {
     return this.#unread?.length === 0;
+  }
+
+  /** Resolves when all that has been appended is durable, for a frame that tells more than its event does. */
+  durable(): Promise<void> {
+    return this.#log.durable();
   }
 
   get cursor(): string {
@@ -147,7 +153,7 @@ export class TurnFilter {
     if (seq === undefined) throw new TurnlogError("not_found", "turn: this conversation has no turn with that id.");
     this.afterSeq = seq - 1;
     this.#id = id;
-    for (const event of eventsAfter(log.journal, this.afterSeq, seenSeq)) {
+    for (const event of eventsAfter(log, this.afterSeq, seenSeq)) {
       if (this.accepts(event) && this.ended) break;
     }
   }

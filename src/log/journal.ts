@@ -1,5 +1,17 @@
-/** The version of rows and snapshots that this code writes. It refuses to read a later one. */
+// Where a conversation is kept, and how its events and its snapshot stand there.
+
+import { TurnlogError } from "../common/error.ts";
+import type { StoredEvent } from "../events/schema.ts";
+import { payloadChars, payloadOf } from "../events/values.ts";
+
+/** The version of the commits that this code writes. It refuses to read a later one. */
 export const FORMAT_VERSION = 1;
+
+/** The version of the fold. A snapshot of any other is passed over, and the log is folded again. */
+export const SNAPSHOT_VERSION = 2;
+
+/** Below this, a second copy of a message costs less than the read that would find the first. */
+const SHARED_PAYLOAD_CHARS = 4_096;
 
 /** Text as a journal keeps it, with the version that wrote it. */
 export interface Stored {
@@ -19,14 +31,17 @@ export interface Commit {
   snapshot?: string;
 }
 
-/** Where a conversation is kept. It stores text and knows nothing of events. Reading never writes. */
-export interface Journal {
+export interface Commits {
+  /** The commit that holds event `seq`, if the log is that long. */
+  commitAt(seq: number): Stored | undefined;
+}
+
+/** It stores text and knows nothing of events. Reading never writes. */
+export interface Journal extends Commits {
   /** Writes all of the commit or, by throwing, none. */
   append(commit: Commit): void;
   /** Resolves when everything appended so far is durable. */
   sync(): Promise<void>;
-  /** The commit that holds event `seq`, if the log is that long. */
-  commitAt(seq: number): Stored | undefined;
   find(key: string): number | undefined;
   snapshot(): Stored | undefined;
 }
@@ -42,7 +57,7 @@ export class MemoryJournal implements Journal {
     const stored = { version: FORMAT_VERSION, text };
     while (this.#commits.length < lastSeq) this.#commits.push(stored);
     for (const [key, seq] of keys) this.#keys.set(key, seq);
-    if (snapshot !== undefined) this.#snapshot = { version: FORMAT_VERSION, text: snapshot };
+    if (snapshot !== undefined) this.#snapshot = { version: SNAPSHOT_VERSION, text: snapshot };
   }
 
   sync(): Promise<void> {
@@ -60,4 +75,56 @@ export class MemoryJournal implements Journal {
   snapshot(): Stored | undefined {
     return this.#snapshot;
   }
+}
+
+/** Events read together, and the length of their JSON. */
+export interface Batch {
+  events: StoredEvent[];
+  chars: number;
+}
+
+/** A `UserMessage` whose payload stands in the `MessageQueued` at `payloadAt`. */
+type Row = StoredEvent & { payloadAt?: number };
+
+export const turnKey = (id: string): string => `t:${id}`;
+export const callKey = (toolCallId: string): string => `c:${toolCallId}`;
+
+export function encodeEvent(event: StoredEvent, payloadAt: number | undefined): string {
+  const { desc } = event;
+  if (payloadAt === undefined || desc.type !== "UserMessage" || payloadChars(desc) < SHARED_PAYLOAD_CHARS) {
+    return JSON.stringify(event);
+  }
+  return JSON.stringify({
+    ...event,
+    desc: { ...desc, content: "", attachments: undefined, meta: undefined },
+    payloadAt,
+  });
+}
+
+/** The commit that holds event `seq`. */
+export function readCommit(journal: Commits, seq: number): Batch | undefined {
+  const stored = journal.commitAt(seq);
+  if (!stored) return undefined;
+  if (stored.version > FORMAT_VERSION) {
+    throw new TurnlogError(
+      "unavailable",
+      `This conversation is stored in format ${stored.version} and this code reads up to ${FORMAT_VERSION}: deploy a newer turnlog.`,
+    );
+  }
+  // It is our own writing, so nothing else is checked.
+  const events: Row[] = JSON.parse(stored.text);
+  let chars = stored.text.length;
+  for (const event of events) {
+    if (event.payloadAt === undefined) continue;
+    const queued = events.find(({ seq }) => seq === event.payloadAt) ?? readEvent(journal, event.payloadAt);
+    if (queued?.desc.type !== "MessageQueued") throw new Error(`Event ${event.seq} has lost its payload.`);
+    Object.assign(event.desc, payloadOf(queued.desc));
+    chars += payloadChars(queued.desc);
+    delete event.payloadAt;
+  }
+  return { events, chars };
+}
+
+export function readEvent(journal: Commits, seq: number): StoredEvent | undefined {
+  return readCommit(journal, seq)?.events.find((event) => event.seq === seq);
 }

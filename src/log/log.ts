@@ -1,14 +1,18 @@
+import { Lifetime } from "../common/lifetime.ts";
 import { MAX_ROW_BYTES, SNAPSHOT_EVERY_CHARS, SNAPSHOT_EVERY_COMMITS } from "../common/limits.ts";
 import { createEvent } from "../events/event.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { Feed } from "./feed.ts";
 import { apply } from "./fold.ts";
-import { commitsAfter, decode, encodeEvent } from "./history.ts";
-import type { Journal } from "./journal.ts";
+import { commitsAfter } from "./history.ts";
+import type { Commits, Journal, Stored } from "./journal.ts";
+import { encodeEvent, FORMAT_VERSION, SNAPSHOT_VERSION } from "./journal.ts";
+import { assertRules } from "./rules.ts";
 import { emptyState, type State } from "./state.ts";
 
-/** Where a new event belongs. */
-interface Placement {
+/** An event to append, with where it belongs. */
+export interface Placed {
+  desc: EventDesc;
   turn?: string;
   id?: string;
   /** An id under which this position can be found again. */
@@ -17,10 +21,17 @@ interface Placement {
   payloadAt?: number;
 }
 
+export type NewEvent = EventDesc | Placed;
+
+export function placed(event: NewEvent): Placed {
+  return "desc" in event ? event : { desc: event };
+}
+
 interface LogObserver {
+  appended?(event: StoredEvent): void;
   /** Called in the same tick as the write, so that what it writes is part of the same transaction. */
   committed(wroteSnapshot: boolean): void;
-  /** The journal failed. What is in memory may be ahead of it, so the observer must close the log. */
+  /** The journal failed or a rule broke. Memory may be ahead of the journal, so the observer must close the log. */
   broke(error: unknown): void;
 }
 
@@ -35,28 +46,27 @@ interface Staged {
 }
 
 /**
- * A conversation's log with its fold. Staging an event folds it at once. It is written at the next `commit`, or
- * when the event loop next turns, so whatever is staged without waiting for I/O is one atomic commit.
+ * A conversation's log with its fold. A batch is folded and readable as soon as it is appended. It is written whole,
+ * with its neighbours, at the next `commit` or when the event loop next turns.
  */
-export class Log {
+export class Log implements Commits {
   readonly journal: Journal;
   readonly state: State;
   readonly feed: Feed;
+  /** The conversation's time in memory. It ends when the log takes no more events. */
+  readonly life = new Lifetime();
   readonly #observer: LogObserver;
-  readonly #closed = new AbortController();
   #staged: Staged | undefined;
   #durable: Promise<void> = Promise.resolve();
   /** Keeps commits in order for the feed, whatever order the journal confirms them in. */
   #published: Promise<void> = Promise.resolve();
-  #snapshotChars: number;
+  #snapshotChars = 0;
   #sinceSnapshot = { commits: 0, chars: 0 };
 
   constructor(journal: Journal, observer: LogObserver) {
     this.journal = journal;
     this.#observer = observer;
-    const snapshot = journal.snapshot();
-    this.state = snapshot ? decode<State>(snapshot) : emptyState();
-    this.#snapshotChars = snapshot?.text.length ?? 0;
+    this.state = this.#readSnapshot() ?? emptyState();
     for (const { events, chars } of commitsAfter(journal, this.state.seq)) {
       for (const event of events) apply(this.state, event, journal);
       this.#countCommit(chars);
@@ -64,31 +74,47 @@ export class Log {
     this.feed = new Feed(this.state.seq);
   }
 
-  /** Aborts when the log takes no more events. */
-  get closed(): AbortSignal {
-    return this.#closed.signal;
-  }
-
   get stagedChars(): number {
     return this.#staged?.chars ?? 0;
   }
 
-  stage(desc: EventDesc, placement: Placement = {}): StoredEvent {
-    this.closed.throwIfAborted();
-    const event = { seq: this.state.seq + 1, ...createEvent(desc, placement) };
-    const text = encodeEvent(event, placement.payloadAt);
-    apply(this.state, event, this.journal);
-    this.#staged ??= this.#startCommit();
-    this.#staged.events.push(event);
-    this.#staged.texts.push(text);
-    this.#staged.chars += text.length;
-    if (placement.key !== undefined) this.#staged.keys.set(placement.key, event.seq);
-    return event;
+  /** The only way to write. Events that name no turn of their own belong to `turn`. */
+  append(batch: readonly NewEvent[], turn?: string): void {
+    this.life.check();
+    if (batch.length === 0) return;
+    // User code may have supplied a value that JSON cannot hold, and that must leave no half of a batch behind.
+    const encoded = batch.map((given, index) => {
+      const { desc, key, payloadAt, ...fields } = { turn, ...placed(given) };
+      const event = { seq: this.state.seq + 1 + index, ...createEvent(desc, fields) };
+      return { event, key, text: encodeEvent(event, payloadAt) };
+    });
+    try {
+      for (const { event, key, text } of encoded) {
+        this.#staged ??= this.#startCommit();
+        assertRules(this.state, event, this.#staged.events.at(-1));
+        this.#staged.events.push(event);
+        this.#staged.texts.push(text);
+        this.#staged.chars += text.length;
+        if (key !== undefined) this.#staged.keys.set(key, event.seq);
+        apply(this.state, event, this);
+      }
+    } catch (error) {
+      this.#observer.broke(error);
+      throw this.life.reason ?? error;
+    }
+    for (const { event } of encoded) this.#observer.appended?.(event);
   }
 
   find(key: string): number | undefined {
-    this.closed.throwIfAborted();
+    this.life.check();
     return this.#staged?.keys.get(key) ?? this.journal.find(key);
+  }
+
+  /** What is not yet written reads as one more commit. Await `durable` before passing any of it on. */
+  commitAt(seq: number): Stored | undefined {
+    const { events = [], texts = [] } = this.#staged ?? {};
+    if (seq < (events[0]?.seq ?? Infinity)) return this.journal.commitAt(seq);
+    return seq > this.state.seq ? undefined : { version: FORMAT_VERSION, text: `[${texts.join()}]` };
   }
 
   /** Resolves when all that is staged so far is durable, leaving time for more to join the commit. */
@@ -96,14 +122,14 @@ export class Log {
     return this.#durable;
   }
 
-  /** Writes what is staged, so that the journal can be read at once. Resolves when it is durable. */
+  /** Writes what is staged. Resolves when it is durable. */
   commit(): Promise<void> {
     const staged = this.#takeStaged();
     if (!staged) return this.#durable;
     const { events, texts, chars, keys, durable } = staged;
     const fail = (error: unknown): void => {
-      if (!this.closed.aborted) this.#observer.broke(error);
-      durable.reject(this.closed.reason);
+      if (!this.life.ended) this.#observer.broke(error);
+      durable.reject(this.life.reason);
     };
     try {
       this.#countCommit(chars);
@@ -123,10 +149,18 @@ export class Log {
   }
 
   /** Drops what is staged and refuses anything later. */
-  close(reason: unknown): void {
-    this.#closed.abort(reason);
+  close(reason: Error): void {
+    this.life.end(reason);
     this.#takeStaged()?.durable.reject(reason);
     this.feed.close(reason);
+  }
+
+  #readSnapshot(): State | undefined {
+    const stored = this.journal.snapshot();
+    const state: State | undefined = stored?.version === SNAPSHOT_VERSION ? JSON.parse(stored.text) : undefined;
+    if (!stored || state?.version !== SNAPSHOT_VERSION) return undefined;
+    this.#snapshotChars = stored.text.length;
+    return state;
   }
 
   #startCommit(): Staged {

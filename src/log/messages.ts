@@ -74,3 +74,8 @@ export interface ConversationList {
   conversations: ListedConversation[];
   before?: string;
 }
+
+/** Whether a message wants a turn now. A notice never does. */
+export function isDue({ kind, at = 0 }: Pick<QueuedMessage, "kind" | "at">, now: number): boolean {
+  return kind !== "diagnostics" && at <= now;
+}

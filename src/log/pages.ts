@@ -1,13 +1,11 @@
-// Reading a conversation a page at a time. Pages come from the journal, so what is staged is committed first.
+// Reading a conversation a page at a time.
 
 import { TurnlogError } from "../common/error.ts";
 import type { Json } from "../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
-import { publicView } from "../events/privacy.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
 import type { ErrorInfo, Usage } from "../events/values.ts";
-import { addUsage } from "../events/values.ts";
 import { formatCursor, parseCursor } from "./feed.ts";
 import { Follower, TurnFilter } from "./follower.ts";
 import { commitsAfter, visibleCommitsBefore } from "./history.ts";
@@ -20,7 +18,7 @@ import {
   type QueuedMessage,
   queuedMessageOf,
 } from "./messages.ts";
-import { type State, type Status, statusOf } from "./state.ts";
+import { type State, type Status, statusOf, usageSoFar } from "./state.ts";
 
 const DEFAULT_MESSAGES = 50;
 
@@ -61,15 +59,12 @@ export function pendingCallsOf(state: State): PendingCall[] {
   return state.calls.flatMap(({ pending }) => (pending ? [pendingCallOf(pending)] : []));
 }
 
-/** The stores that have been written: the public ones, unless all are asked for. */
-export function storesOf({ stores }: State, withPrivate = false): Record<string, Json> {
-  const shown = Object.entries(stores).filter(([, store]) => store.public || withPrivate);
-  return Object.fromEntries(shown.map(([name, { value }]) => [name, value]));
-}
-
-export function readState(log: Log, options: PageOptions & { before?: string | number }): ConversationState {
+/** What the stores hold and show is the agent's to say, so they are not in it. */
+export function readState(
+  log: Log,
+  options: PageOptions & { before?: string | number },
+): Omit<ConversationState, "stores"> {
   const { state } = log;
-  void log.commit();
   return {
     status: statusOf(state, Date.now()),
     turn: (state.turn ?? state.waiting)?.id,
@@ -77,8 +72,7 @@ export function readState(log: Log, options: PageOptions & { before?: string | n
     ...readMessages(log, options.before, options.limit ?? DEFAULT_MESSAGES),
     pendingCalls: pendingCallsOf(state),
     queued: state.queue.filter(({ kind }) => kind !== "diagnostics" || options.private).map(queuedMessageOf),
-    stores: storesOf(state, options.private),
-    usage: addUsage(state.usage, state.turn?.usage),
+    usage: usageSoFar(state),
     cursor: formatCursor(state, state),
   };
 }
@@ -95,7 +89,7 @@ function readMessages(
     messages: messages.reverse(),
     before: more ? `${nextSeq + 1}` : undefined,
   });
-  for (const commit of visibleCommitsBefore(log.journal, nextSeq)) {
+  for (const commit of visibleCommitsBefore(log, nextSeq)) {
     // The newest messages are shown whatever stands after them.
     if (chars > MAX_PAGE_CHARS && messages.length > 0) return page(true);
     for (const event of commit.events) {
@@ -109,9 +103,13 @@ function readMessages(
   return page(false);
 }
 
-export function readEvents(log: Log, options: PageOptions & { after?: string | number; turn?: string }): EventPage {
-  const { journal, state } = log;
-  void log.commit();
+/** `view` gives what is public of an event. */
+export function readEvents(
+  log: Log,
+  options: PageOptions & { after?: string | number; turn?: string },
+  view: (event: StoredEvent) => StoredEvent | undefined,
+): EventPage {
+  const { state } = log;
   const { after = 0, turn, limit = MAX_PAGE_ITEMS } = options;
   let { seq } = parseCursor(after, state);
   const filter = turn === undefined ? undefined : new TurnFilter(log, turn, seq);
@@ -123,11 +121,11 @@ export function readEvents(log: Log, options: PageOptions & { after?: string | n
     more: seq < state.seq && !filter?.ended,
   });
   let chars = 0;
-  for (const commit of commitsAfter(journal, seq)) {
+  for (const commit of commitsAfter(log, seq)) {
     for (const event of commit.events) {
       if (events.length >= limit || filter?.ended) return page();
       seq = event.seq;
-      const shown = options.private ? event : publicView(event);
+      const shown = options.private ? event : view(event);
       if ((filter?.accepts(event) ?? true) && shown) events.push(shown);
     }
     chars += commit.chars;

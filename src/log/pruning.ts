@@ -1,7 +1,8 @@
-// Deciding what leaves the model's window. The fold carries it out when the events are staged.
+// Deciding what leaves the model's window. The fold carries it out when the events are appended.
+
 import type { Desc } from "../events/schema.ts";
 import type { ModelMessage } from "../events/values.ts";
-import { currentIndex, type Entry, hasAttachments, prunedEntry } from "./window.ts";
+import { currentIndex, ENTRY_CHARS, type Entry, hasAttachments, prunedEntry } from "./window.ts";
 
 /** Pruning goes down to this share of the budget, so that the next steps need none and the prompt cache holds. */
 const TARGET_SHARE = 0.6;
@@ -36,7 +37,7 @@ export function planPruning(
   const overTarget = (): boolean => tokens > budget.tokens * TARGET_SHARE || chars > budget.chars * TARGET_SHARE;
   const count = (entry: Entry, sign: 1 | -1): void => {
     tokens += sign * tokensOf(entry.message);
-    chars += sign * entry.chars;
+    chars += sign * (entry.chars + ENTRY_CHARS);
   };
   const shorten = (entry: Entry, index: number, keptChars?: number): void => {
     const shorter = prunedEntry(entry, { keptChars });

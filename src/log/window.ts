@@ -1,10 +1,11 @@
 // The part of the fold that the model reads.
-import { cutWithMark } from "../common/text.ts";
+
+import { asData, cutWithMark } from "../common/text.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
 import type { ModelMessage, Payload } from "../events/values.ts";
 import { payloadChars } from "../events/values.ts";
 import { visibleEventsBefore } from "./history.ts";
-import type { Journal } from "./journal.ts";
+import type { Commits } from "./journal.ts";
 
 const PRUNED_RESULT = "[This result was removed to save space.]";
 const REJECTED = "[This was removed, because the provider refused it.]";
@@ -19,6 +20,8 @@ export interface Entry {
   chars: number;
   /** For what a user wrote: whether it opened a turn or joined one. */
   sent?: "opening" | "steering";
+  /** What they sent, where the model does not read it as it is. */
+  content?: string;
   meta?: Payload["meta"];
 }
 
@@ -41,6 +44,22 @@ export function emptyWindow(): Window {
 /** The index of the message that opened the latest turn, or -1. */
 export function currentIndex(entries: readonly Entry[]): number {
   return entries.findLastIndex((entry) => entry.sent === "opening");
+}
+
+/** The message that opened the latest turn, as it was sent. */
+export function currentMessage({ entries }: Window): (Payload & { id: string }) | undefined {
+  const entry = entries[currentIndex(entries)];
+  if (entry?.message.role !== "user") return undefined;
+  const { id, message, content = message.content, meta } = entry;
+  return { id, content, attachments: message.attachments, meta };
+}
+
+/** What a message takes in memory besides its text. */
+export const ENTRY_CHARS = 100;
+
+/** What counts against `maxWindowChars`. */
+export function windowChars({ chars, entries }: Window): number {
+  return chars + ENTRY_CHARS * entries.length;
 }
 
 /** The entries that stay when those before `beforeSeq` leave. */
@@ -70,7 +89,7 @@ export function messagesOf({ summary, entries }: Window): ModelMessage[] {
 
 export function summaryMessage(summary: string): ModelMessage {
   // A summary retells what users wrote, so it does not get the authority of a system message.
-  return { role: "user", content: `<summary of the earlier conversation>\n${summary}\n</summary>` };
+  return { role: "user", content: `<summary of the earlier conversation>\n${asData(summary)}\n</summary>` };
 }
 
 export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): void {
@@ -78,13 +97,14 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
   switch (desc.type) {
     case "UserMessage": {
       const { content, attachments, meta, messageId = id, steered } = desc;
-      const message: ModelMessage = { role: "user", content, ...(attachments && { attachments }) };
+      const message: ModelMessage = { role: "user", content: asData(content), ...(attachments && { attachments }) };
       insert(window, {
         seq,
         id: messageId,
         message,
         chars: payloadChars(desc),
         sent: steered ? "steering" : "opening",
+        content: message.content === content ? undefined : content,
         meta,
       });
       return;
@@ -161,12 +181,17 @@ function addResult(window: Window, seq: number, id: string, { toolCall, rendered
     const next = entries[index]?.message;
     if (next?.role === "tool" && next.toolCallId === call.id) index++;
   }
-  const message: ModelMessage = { role: "tool", content: rendered, toolCallId: toolCall.id, name: toolCall.name };
+  const message: ModelMessage = {
+    role: "tool",
+    content: asData(rendered),
+    toolCallId: toolCall.id,
+    name: toolCall.name,
+  };
   insert(window, { seq, id, message, chars: rendered.length }, index);
 }
 
 /** The window as it was at `toSeq`. If anything has been pruned since, it is made again from the log. */
-export function rewind(window: Window, toSeq: number, journal: Journal): Window {
+export function rewind(window: Window, toSeq: number, journal: Commits): Window {
   if (window.prunedAtSeq <= toSeq) {
     return { ...window, ...holding(window.entries.filter((entry) => entry.seq <= toSeq)), counted: undefined };
   }

@@ -33,6 +33,11 @@ function toPart(attachment: Attachment, withBinary: boolean): InputPart {
   return /^image\//i.test(mediaType) ? { kind: "image", url } : { kind: "file", url, name, mediaType, inline };
 }
 
+/** The text of a file that is sent as text. */
+export function attachmentText({ mediaType, url }: Attachment): string | undefined {
+  return isInline(url) && TEXTUAL.test(mediaType) ? decodeText(url) : undefined;
+}
+
 function isInline(url: string): boolean {
   return /^data:/i.test(url);
 }

@@ -6,8 +6,9 @@ import { endsReply } from "../events/event.ts";
 import type { MessageInput } from "../events/inputs.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
+import { isDue } from "../log/messages.ts";
 import type { Receipt } from "../log/pages.ts";
-import { isDue, type State } from "../log/state.ts";
+import type { State } from "../log/state.ts";
 import type { ConversationPort, Encoder } from "./port.ts";
 
 /** Far more calls than one reply makes. It bounds the look-ups that one request can cause. */

@@ -7,7 +7,7 @@ import type { Transport } from "../conversation/commands.ts";
 import type { AgentEvent } from "../events/schema.ts";
 import type { LiveReply } from "../log/feed.ts";
 import type { Frame } from "../log/follower.ts";
-import type { Batch } from "../log/history.ts";
+import type { Batch } from "../log/journal.ts";
 import type { ConversationState } from "../log/pages.ts";
 import type { State } from "../log/state.ts";
 
@@ -43,8 +43,8 @@ export interface Following extends StreamOptions {
 /** One conversation, as a wire format sees it. It alone says what is public. */
 export interface ConversationPort {
   run: Transport;
-  /** Takes up whatever is due, such as a turn that a restart interrupted. Commands do that themselves. */
-  advance(): void;
+  /** Await it before reading. It takes up whatever is due, and learns what is public. Commands do that themselves. */
+  catchUp(): Promise<void>;
 
   /** It includes what is private, and what is not yet durable. */
   readonly state: Readonly<State>;

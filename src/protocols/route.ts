@@ -158,7 +158,7 @@ export class RouteRequest<Own extends Op = Op> {
 const MAX_LIST_ITEMS = 10_000;
 
 /**
- * Bounds the lists that `holders` have as `field`, together. Call it before zod sees them: zod describes every item
+ * Bounds the lists that `holders` have as `field`, together. CallState it before zod sees them: zod describes every item
  * that is wrong before it looks at a length, which takes a hundred times the item's own memory.
  */
 export function checkItems(field: string, holders: unknown[]): void {

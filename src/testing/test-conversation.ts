@@ -2,7 +2,7 @@ import { type Agent, attach, localTransport, runInMemory } from "../agent/agent.
 import { Verbs } from "../agent/verbs.ts";
 import { TurnlogError } from "../common/error.ts";
 import type { Json } from "../common/json.ts";
-import type { Runner } from "../conversation/runner.ts";
+import type { Conversation } from "../conversation/conversation.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
 import { eventsAfter } from "../log/history.ts";
@@ -22,32 +22,29 @@ type CreateAgent<Output> = (conversation: {
 
 /** A conversation in memory that can be restarted. */
 export class TestConversation<Output = Json> extends Verbs<Output> {
-  readonly #life: { runner: Runner; restart(): void };
+  readonly #life: { conversation: Conversation; restart(): void };
 
-  constructor(
-    createAgent: CreateAgent<Output>,
-    { user = { id: "test-user" }, conversationId = "test" }: TestConversationOptions,
-  ) {
-    const info = { owner: user.owner ?? user.id, conversationId };
-    const open = (journal: Runner["log"]["journal"]): Runner => {
-      const runner: Runner = runInMemory({
+  constructor(createAgent: CreateAgent<Output>, { user, conversationId = "test" }: TestConversationOptions) {
+    const info = { owner: user?.owner ?? user?.id ?? "test-user", conversationId };
+    const open = (journal: Conversation["log"]["journal"]): Conversation => {
+      const conversation: Conversation = runInMemory({
         ...info,
         journal,
-        loadAgent: async () => attach(await createAgent(info), runner),
-        erased: () => (life.runner = open(new MemoryJournal())),
+        loadAgent: async () => attach(await createAgent(info), conversation),
+        erased: () => (life.conversation = open(new MemoryJournal())),
       });
-      return runner;
+      return conversation;
     };
     const life = {
-      runner: open(new MemoryJournal()),
+      conversation: open(new MemoryJournal()),
       restart(): void {
-        life.runner.close(new TurnlogError("unavailable", "The conversation was restarted."));
-        life.runner = open(life.runner.log.journal);
-        life.runner.advance();
+        life.conversation.close(new TurnlogError("unavailable", "The conversation was restarted."));
+        life.conversation = open(life.conversation.log.journal);
+        life.conversation.advance();
       },
     };
     super(
-      localTransport(() => life.runner),
+      localTransport(() => life.conversation),
       user,
     );
     this.#life = life;
@@ -63,14 +60,14 @@ export class TestConversation<Output = Json> extends Verbs<Output> {
 
   /** All the stored events, private ones included. It throws if they break a rule of the log. */
   log(): StoredEvent[] {
-    const events = [...eventsAfter(this.#life.runner.log.journal, 0)];
+    const events = [...eventsAfter(this.#life.conversation.log.journal, 0)];
     checkLog(events);
     return events;
   }
 
   /** Stops everything, timers for scheduled messages included. */
   close(): void {
-    this.#life.runner.close(new TurnlogError("gone", "The conversation was closed."));
+    this.#life.conversation.close(new TurnlogError("gone", "The conversation was closed."));
   }
 }
 

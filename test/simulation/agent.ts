@@ -9,11 +9,15 @@ export class Outside {
   requests: (readonly ModelMessage[])[] = [];
   effects: { tool: string; toolCallId: string }[] = [];
   turnEnds: string[] = [];
+  runs: { user: string; turn: string }[] = [];
   hookRuns = new Map<string, number>();
 }
 
 /** Each phase adds a mark of its own, so a write that is lost or made twice shows. */
 export const marks = store<string[]>({ name: "marks", initial: [] });
+
+/** Written by tools with `get` and `set`, and from outside. */
+export const shelf = store<string[]>({ name: "shelf", initial: [] });
 
 const FAULTS = {
   retryable: () => new ModelError("provider_unavailable", "Down", { retryable: true }),
@@ -45,9 +49,12 @@ export function simulatedAgent(script: Script, outside: Outside) {
         outside.effects.push({ tool: name, toolCallId: context.toolCallId });
         mark(context, `ran ${context.toolCallId}`);
         if (name === "later" && outside.effects.length < 8) {
-          await context.schedule({ content: `from ${context.toolCallId}`, at: Date.now() + 50 });
+          await context.schedule({ content: `from ${context.toolCallId} by ${context.user.id}`, at: Date.now() + 50 });
         }
+        const saved = context.getStore(shelf).get();
         await wait(name === "read" ? 5 : 2);
+        if (name === "save") context.getStore(shelf).set([...saved, context.toolCallId]);
+        if (name === "save") await wait(2);
         if (name === "throws") throw new Error("Broken");
         return "a result of some length. ".repeat(6);
       },
@@ -60,17 +67,19 @@ export function simulatedAgent(script: Script, outside: Outside) {
     define("guarded", { needsApproval: true }),
     define("dynamic", { handler: "dynamic", whileWaiting: "queue" }),
     define("throws"),
+    define("save", { readOnly: true }),
     define("later", { idempotent: true }),
   ];
 
   const agent = new Agent({
     model,
     tools,
-    stores: [marks],
+    stores: [marks, shelf],
     maxStep: 3,
     summarize: () => wait(1).then(() => "In short."),
   });
   agent.onUserMessage(({ context }) => void mark(context, `admitted ${context.turn.id}`));
+  agent.onBeforeStep(({ context }) => void outside.runs.push({ user: context.user.id, turn: context.turn.id }));
   agent.onBeforeStep(({ context, step }) => void mark(context, `before ${context.turn.id} ${step}`));
   agent.onAfterToolCall(({ context, toolCall }) => mark(context, `after ${toolCall.id}`));
   agent.onAfterStep(({ context }) => mark(context, `step ${context.turn.id} ${context.turn.step}`));

@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
-import { isStopping, type ModelMessage } from "../../src/index.ts";
+import { isStopping, type ModelMessage, type StoredEvent } from "../../src/index.ts";
 import { apply } from "../../src/log/fold.ts";
-import { eventsAfter } from "../../src/log/history.ts";
+import { eventsAfter, visibleEventsBefore } from "../../src/log/history.ts";
 import { Log } from "../../src/log/log.ts";
 import { emptyState, statusOf } from "../../src/log/state.ts";
 import { checkLog } from "../../src/testing/index.ts";
 import { descsOf } from "../support/events.ts";
-import type { World } from "./world.ts";
+import type { Era, World } from "./world.ts";
 
 const plain = (value: unknown) => JSON.parse(JSON.stringify(value));
 const assertUnique = (items: unknown[], what: string) =>
@@ -14,7 +14,13 @@ const assertUnique = (items: unknown[], what: string) =>
 
 /** What must hold once a history has come to rest. */
 export function checkWorld(world: World): void {
-  const { journal, outside } = world;
+  assert.ifError(world.faults[0]);
+  for (const erased of world.eras.slice(0, -1)) {
+    checkLog([...eventsAfter(erased.journal, 0)]);
+    assert.equal(erased.seen, erased.seenAtErasure, "nothing starts after an erasure");
+  }
+  const { era } = world;
+  const { journal, outside } = era;
   const events = [...eventsAfter(journal, 0)];
   checkLog(events);
 
@@ -24,7 +30,10 @@ export function checkWorld(world: World): void {
   assert.deepEqual(plain(fromSnapshot), plain(folded), "the fold from a snapshot equals the fold from the start");
   assert.deepEqual(plain(world.wake().log.state), plain(folded), "memory equals the log");
   assert.equal(statusOf(folded, Infinity), "idle", "nothing is left running, waiting or queued");
-  for (const event of world.published) assert.equal(events[event.seq - 1]?.id, event.id, "what was sent was stored");
+  for (const follower of era.followers)
+    assert.deepEqual(plain(follower.events), events, "a follower gets the log, once and in order");
+  checkRights(era, events);
+  checkShelf(era, events);
 
   const stopped = events.filter(isStopping).map(({ turn }) => turn);
   const joined = new Map(
@@ -36,7 +45,7 @@ export function checkWorld(world: World): void {
     "a message is admitted once",
   );
   for (const id of [
-    ...world.acknowledged,
+    ...era.acknowledged,
     ...queued.filter(({ kind }) => kind !== "diagnostics").map((desc) => desc.messageId),
   ]) {
     assert.equal(stopped.filter((turn) => turn === (joined.get(id) ?? id)).length, 1, `${id} has one stopping event`);
@@ -55,7 +64,7 @@ export function checkWorld(world: World): void {
     answers.map(({ toolCallId }) => toolCallId),
     "the first answer wins",
   );
-  for (const id of world.answered)
+  for (const id of era.answered)
     assert.ok(
       answers.some(({ toolCallId }) => toolCallId === id),
       "an acknowledged answer is stored",
@@ -101,6 +110,42 @@ export function checkWorld(world: World): void {
   }
 
   for (const messages of outside.requests) checkPairing(messages);
+}
+
+function checkRights({ journal, outside }: Era, events: StoredEvent[]): void {
+  const authorOf = (content: string) => content.split(" ").at(-1);
+  const starts = events.filter(({ desc }) => desc.type === "PreConversation");
+  const userOf = (id: string) => starts.find(({ turn }) => turn === id)?.desc.user.id;
+  const visibleAt = (seq: number) => [...visibleEventsBefore(journal, seq)];
+  for (const { desc, turn, seq } of events) {
+    if (desc.type === "UserMessage") assert.equal(authorOf(desc.content), userOf(turn), "words run as their author");
+    if (desc.type !== "Rewound") continue;
+    for (const passed of visibleAt(seq - 1).filter(
+      (event) => event.desc.type === "UserMessage" && event.seq >= desc.toSeq,
+    )) {
+      assert.equal(authorOf(passed.desc.content), userOf(turn), "nobody goes back to or past another's words");
+    }
+  }
+  for (const { user, turn } of outside.runs) assert.equal(user, userOf(turn) ?? user, "hooks run as the turn's user");
+  const notices = (some: StoredEvent[]) =>
+    descsOf(some, "Diagnostics")
+      .filter(({ repair }) => !repair)
+      .map(({ content }) => content)
+      .sort();
+  assert.deepEqual(notices(visibleAt(events.length)), [...new Set(notices(events))], "a notice stays, once");
+}
+
+function checkShelf({ put }: Era, events: StoredEvent[]): void {
+  const writes = descsOf(events, "StoreChanged").filter(({ name }) => name === "shelf");
+  for (const [index, { value, by }] of writes.entries()) {
+    if (!by) assert.deepEqual(value.slice(0, -1), writes[index - 1]?.value ?? [], "a write builds on the one before");
+  }
+  const saved = descsOf(events, "PostToolCall").filter(({ toolCall, result }) => toolCall.name === "save" && result);
+  for (const id of [...put, ...saved.map(({ toolCall }) => toolCall.id)])
+    assert.ok(
+      writes.some(({ value }) => value.at(-1) === id),
+      "an acknowledged write is stored",
+    );
 }
 
 function checkPairing(messages: readonly ModelMessage[]): void {

@@ -7,10 +7,12 @@ const action = fc.record({
   kind: fc.constantFrom(
     ...["send", "send", "send", "send", "duplicate", "steer", "steer", "notice", "schedule"],
     ...["cancel", "cancelOne", "answer", "answer", "answer", "regenerate", "edit", "step"],
+    ...["put", "put", "erase"],
   ),
   afterMs: delayMs,
   /** Picks the message or call that the action is about. */
   pick: fc.nat(5),
+  user: fc.constantFrom("owner", "owner", "member"),
 });
 
 const toolName = fc.constantFrom(
@@ -23,6 +25,8 @@ const toolName = fc.constantFrom(
   "dynamic",
   "throws",
   "later",
+  "save",
+  "save",
   "unknown",
 );
 
@@ -45,6 +49,8 @@ export const scripts = fc.record({
   hookFaults: fc.array(hookFault, { maxLength: 2 }),
   hookDelayMs: fc.constantFrom(0, 0, 3),
   contextWindow: fc.constantFrom(100_000, 500),
+  /** Whether clients send a request again after a crash. If not, only the alarm can wake the conversation. */
+  retries: fc.constantFrom(true, true, false),
   snapshotEvery: fc.integer({ min: 1, max: 6 }),
 });
 

@@ -17,9 +17,11 @@ function playHistory(script: Script, crashes: Crash[]): Promise<number> {
     await runUntilQuiet();
     // Nobody is left to answer, so calls that wait are cancelled. Nothing else may need a push.
     for (let round = 0; world.wake().log.state.waiting && round < 20; round++) {
-      void world.retrying(() => world.chat.cancel({ turn: world.wake().log.state.waiting?.id }));
+      void world.request(() => world.chat.cancel({ turn: world.wake().log.state.waiting?.id }));
       await runUntilQuiet();
     }
+    // The followers catch up with what the last wake found.
+    await runUntilQuiet();
     try {
       assert.ifError(outcome);
       checkWorld(world);

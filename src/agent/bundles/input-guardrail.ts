@@ -1,10 +1,13 @@
 import type { MaybePromise } from "../../common/async.ts";
+import type { Json } from "../../common/json.ts";
 import type { Context, UserMessage } from "../../definition/context.ts";
+import type { Attachment } from "../../events/values.ts";
+import { attachmentText } from "../../models/attachments.ts";
 import type { Bundle } from "../agent.ts";
 
 /** What `inputGuardrail` takes. */
 export interface InputGuardrailOptions {
-  /** A longer message is refused before any pattern runs. */
+  /** A longer message or comment is refused before any pattern runs. */
   maxChars?: number;
   /** A message that matches one of these is refused. */
   block?: readonly RegExp[];
@@ -12,12 +15,13 @@ export interface InputGuardrailOptions {
   redact?: readonly RegExp[];
   /** Default: `[redacted]`. */
   replacement?: string;
-  /** Sees the redacted message, and refuses it by giving the reason. If it throws, the turn fails. */
+  /** Sees the redacted message, or an answer's comment as one, and refuses it by giving the reason. If it throws, the turn fails. */
   check?(message: UserMessage, context: Context): MaybePromise<string | undefined>;
 }
 
 /**
- * Refuses or redacts the text of users' messages before it reaches the log or the model.
+ * Refuses or redacts whatever a user sends for the model to read, before it reaches the log: messages, text files,
+ * the names and addresses of files, and answers to calls.
  *
  * @example
  * agent.use(inputGuardrail({ maxChars: 4_000, redact: [/\b\d(?:[ -]?\d){12,18}\b/] }));
@@ -27,21 +31,58 @@ export function inputGuardrail(options: InputGuardrailOptions): Bundle {
   const everywhere = (pattern: RegExp): RegExp => new RegExp(pattern, `${pattern.flags.replace(/[gy]/g, "")}g`);
   const blocked = block.map(everywhere);
   const redacted = redact.map(everywhere);
+  const replace = (text: string): string =>
+    redacted.reduce((left, pattern) => left.replace(pattern, () => replacement), text);
+
+  const clean = (text: string, context: Context): string => {
+    // Full-width letters and invisible characters read the same to a model, so they must to a pattern.
+    const plain = text.normalize("NFKC").replace(/\p{Cf}/gu, "");
+    if (blocked.some((pattern) => plain.search(pattern) >= 0 || text.search(pattern) >= 0))
+      context.stopSync("The message is not allowed.");
+    const cleaned = replace(plain);
+    // A text is normalised only if it has something to redact.
+    return cleaned === plain ? replace(text) : cleaned;
+  };
+  /** For what cannot be used once it is redacted. */
+  const keep = (text: string, context: Context): string =>
+    clean(text, context) === text ? text : context.stopSync("The message is not allowed.");
+  const cleanFile = (file: Attachment, context: Context): Attachment => {
+    keep(file.mediaType, context);
+    // The signature in an address may look like anything, and redacting it would break the address.
+    if (!file.url.startsWith("data:")) clean(file.url, context);
+    const text = attachmentText(file);
+    const cleaned = text && clean(text, context);
+    const url = cleaned === text ? file.url : `data:text/plain,${encodeURIComponent(`${cleaned}`.toWellFormed())}`;
+    return { ...file, url, name: file.name && clean(file.name, context) };
+  };
+  const cleanMessage = async (message: UserMessage, context: Context): Promise<void> => {
+    if (message.content.length > maxChars) context.stopSync(`The message is longer than ${maxChars} characters.`);
+    message.content = clean(message.content, context);
+    if (blocked.length + redacted.length > 0)
+      message.attachments &&= message.attachments.map((file) => cleanFile(file, context));
+    const reason = await check?.(message, context);
+    if (reason) context.stopSync(reason);
+  };
+
   return (agent) => {
-    agent.onUserMessage(async ({ message, context }) => {
-      if (message.content.length > maxChars) context.stopSync(`The message is longer than ${maxChars} characters.`);
-      // Full-width letters and invisible characters read the same to a model, so they must to a pattern.
-      const plain = message.content.normalize("NFKC").replace(/\p{Cf}/gu, "");
-      if (blocked.some((pattern) => plain.search(pattern) >= 0 || message.content.search(pattern) >= 0)) {
-        context.stopSync("The message is not allowed.");
-      }
-      const clean = (text: string): string =>
-        redacted.reduce((left, pattern) => left.replace(pattern, () => replacement), text);
-      const cleaned = clean(plain);
-      // A message is normalised only if it has something to redact.
-      message.content = cleaned === plain ? clean(message.content) : cleaned;
-      const reason = await check?.(message, context);
-      if (reason) context.stopSync(reason);
+    agent.onUserMessage(({ message, context }) => cleanMessage(message, context));
+    agent.onAnswer(async ({ answer, toolCall, context }) => {
+      // Nobody has approved the parameters as redacting would leave them.
+      if (answer.params) mapText(answer.params, (text) => keep(text, context));
+      answer.error &&= clean(answer.error, context);
+      answer.result &&= mapText(answer.result, (text) => clean(text, context));
+      if (!answer.comment) return;
+      const comment = { id: toolCall.id, content: answer.comment };
+      await cleanMessage(comment, context);
+      answer.comment = comment.content;
     });
   };
+}
+
+/** The value with `change` applied to every string and key. */
+function mapText(value: Json, change: (text: string) => string): Json {
+  if (typeof value === "string") return change(value);
+  if (Array.isArray(value)) return value.map((item) => mapText(item, change));
+  if (value === null || typeof value !== "object") return value;
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [change(key), mapText(item, change)]));
 }

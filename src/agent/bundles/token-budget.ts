@@ -1,5 +1,8 @@
 import * as z from "zod";
+import type { Context } from "../../definition/context.ts";
+import type { Store } from "../../definition/store.ts";
 import { store } from "../../definition/store.ts";
+import type { Usage } from "../../events/values.ts";
 import type { Bundle } from "../agent.ts";
 
 /** What `tokenBudget` takes. */
@@ -16,9 +19,11 @@ export interface TokenBudgetOptions {
 
 const Spent = z.object({ used: z.number() });
 
+const tokensIn = ({ inputTokens, outputTokens }: Usage): number => inputTokens + outputTokens;
+
 /**
- * Stops a conversation's turns once it has used `maxTokens`. Failed and cancelled requests count. The request that
- * crosses the line is finished, so set `maxOutputTokens` to bound the excess.
+ * Stops a conversation's turns once it has used `maxTokens`. Every request counts: failed, cancelled and interrupted
+ * ones, and summaries. The request that crosses the line is finished, so set `maxOutputTokens` to bound the excess.
  *
  * @example
  * agent.use(tokenBudget({ maxTokens: 200_000 }));
@@ -26,13 +31,30 @@ const Spent = z.object({ used: z.number() });
 export function tokenBudget(options: TokenBudgetOptions): Bundle {
   const { maxTokens, name = "token-budget", detail = "This conversation has used its token budget." } = options;
   const spent = store({ name, schema: Spent, initial: { used: 0 }, public: options.public });
+  // How much of the log's total `used` includes. What no hook has heard of, such as a summary, is the difference.
+  const counted: Store<number | null> = { name: `${name}:counted`, initial: null };
+  const count = (context: Context, tokens: number): void => {
+    context.getStore(spent).update(({ used }) => ({ used: used + tokens }));
+    context.getStore(counted).update((total) => (total ?? 0) + tokens);
+  };
+  // A conversation that is older than its budget starts from where it is.
+  const begin = ({ context }: { context: Context }): void => {
+    const known = context.getStore(counted);
+    if (known.get() === null) known.update((total) => total ?? tokensIn(context.usage));
+  };
+  const check = ({ context }: { context: Context }): void => {
+    begin({ context });
+    const uncounted = tokensIn(context.usage) - (context.getStore(counted).get() ?? 0);
+    if (uncounted !== 0) count(context, uncounted);
+    if (context.getStore(spent).get().used >= maxTokens) context.stopSync(detail);
+  };
   return (agent) => {
     agent.addStore(spent);
-    agent.onBeforeModelInvocation(({ context }) => {
-      if (context.getStore(spent).get().used >= maxTokens) context.stopSync(detail);
-    });
-    agent.onAfterModelInvocation(({ context, usage }) => {
-      context.getStore(spent).update(({ used }) => ({ used: used + usage.inputTokens + usage.outputTokens }));
-    });
+    agent.addStore(counted);
+    agent.onUserMessage(begin);
+    // A step may ask for a summary before it asks for a reply.
+    agent.onBeforeStep(check);
+    agent.onBeforeModelInvocation(check);
+    agent.onAfterModelInvocation(({ context, usage }) => count(context, tokensIn(usage)));
   };
 }

@@ -1,14 +1,16 @@
 // Deciding what becomes of a call: it runs, it waits, or its outcome is known without running it.
+
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { Approval, CallPayload } from "../../definition/hooks.ts";
 import type { Tool } from "../../definition/tool.ts";
 import type { Desc } from "../../events/schema.ts";
 import type { ToolCall } from "../../events/values.ts";
-import type { Call } from "../../log/state.ts";
-import { type CallError, OUTCOME_UNKNOWN } from "./ending.ts";
-import { Phase } from "./phase.ts";
-import type { Run } from "./run.ts";
+import type { CallState } from "../../log/state.ts";
+import type { CallError } from "../ending.ts";
+import { OUTCOME_UNKNOWN } from "../ending.ts";
+import type { Phase } from "../phase.ts";
+import type { Turn } from "./turn.ts";
 
 export type Outcome = { result: unknown } | CallError;
 
@@ -17,7 +19,7 @@ type Verdict =
 
 /** A call with its phase open. `toolCall` has the arguments as edits and hooks left them. */
 export interface Plan extends CallPayload {
-  call: Call;
+  call: CallState;
   tool: Tool | undefined;
   phase: Phase;
   verdict: Verdict;
@@ -26,7 +28,7 @@ export interface Plan extends CallPayload {
 export type Params = { params: Record<string, unknown>; problem?: undefined } | { params?: undefined; problem: string };
 
 /** A call's arguments, checked against its tool's schema. */
-export async function parseParams(tool: Tool, text: string): Promise<Params> {
+export async function parseParams(phase: Phase, tool: Tool, text: string): Promise<Params> {
   let value: unknown;
   try {
     value = JSON.parse(text.trim() || "{}");
@@ -34,35 +36,34 @@ export async function parseParams(tool: Tool, text: string): Promise<Params> {
     return { problem: "they are not valid JSON, perhaps because they were cut off" };
   }
   if (!isRecord(value)) return { problem: "they must be a JSON object" };
-  const checked = await tool.check(value);
+  const checked = await phase.run(`The schema of "${tool.name}"`, () => tool.check(value));
   if (!checked.ok) return { problem: checked.problem };
   return isRecord(checked.value) ? { params: checked.value } : { problem: "the schema must give an object" };
 }
 
-export function approvalOf({ approval }: Call): Approval | undefined {
+export function approvalOf({ approval }: CallState): Approval | undefined {
   return approval && { approved: approval.approved === true, by: approval.by, comment: approval.comment };
 }
 
-export async function planCall(run: Run, call: Call, tools: ReadonlyMap<string, Tool>): Promise<Plan> {
+export async function planCall(turn: Turn, call: CallState, tools: ReadonlyMap<string, Tool>): Promise<Plan> {
   const tool = tools.get(call.toolCall.name);
   const edited = call.approval?.params;
   const toolCall = edited === undefined ? (call.shown ?? call.toolCall) : withParams(call.toolCall, edited);
-  const draft = { call, tool, toolCall, params: {}, approval: approvalOf(call), phase: new Phase(run) };
+  const draft = { call, tool, toolCall, params: {}, approval: approvalOf(call), phase: turn.phase() };
   const verdict = tool
-    ? await decide(run, draft, tool)
+    ? await decide(turn, draft, tool)
     : invalid(`Unknown tool ${JSON.stringify(toolCall.name)}. Use a tool that you were given, by its exact name.`);
-  run.check();
-  // A restart has interrupted this call. Its hooks have run again, but its handler may only if that is safe.
+  turn.life.check();
+  // A restart or a clash has interrupted this call. Its hooks have run again, but its handler may only if that is safe.
   const unsafe = call.started && !("run" in verdict && (tool?.readOnly || tool?.idempotent));
   return { ...draft, verdict: unsafe ? { outcome: OUTCOME_UNKNOWN } : verdict };
 }
 
 /** Leaves the parameters that it settles on in `plan`. */
-async function decide(run: Run, plan: Omit<Plan, "verdict">, tool: Tool): Promise<Verdict> {
+async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Promise<Verdict> {
   const { call, phase, approval } = plan;
   const parse = async (): Promise<Verdict | undefined> => {
-    const { params, problem } = await parseParams(tool, plan.toolCall.arguments);
-    run.check();
+    const { params, problem } = await parseParams(phase, tool, plan.toolCall.arguments);
     plan.params = params ?? {};
     return params ? undefined : invalid(`The arguments for "${tool.name}" are not valid: ${problem}.`);
   };
@@ -77,10 +78,10 @@ async function decide(run: Run, plan: Omit<Plan, "verdict">, tool: Tool): Promis
 
   let asked: Outcome | undefined;
   let needsApproval = false;
-  if (run.agent.hooks.has("before:toolCall")) {
+  if (turn.agent.hooks.has("before:toolCall")) {
     const before = new Map(Object.entries(plan.params).map(([key, value]) => [key, paramsText(value)]));
     const fields = { toolCall: { ...plan.toolCall }, params: plan.params, tool, approval };
-    const { params } = await run.agent.hooks.run("before:toolCall", phase, fields, (returned, payload) => {
+    const { params } = await phase.hook("before:toolCall", fields, (returned, payload) => {
       payload.params = returned.params ?? payload.params;
       needsApproval ||= returned.needsApproval === true;
       if ("result" in returned) payload.result = returned.result;
@@ -95,14 +96,18 @@ async function decide(run: Run, plan: Omit<Plan, "verdict">, tool: Tool): Promis
     // What was approved is what runs: its parameters have been through the hook already.
     const isSettled = approval && call.approval?.params === undefined;
     if (changed.length > 0 && !isSettled)
-      plan.toolCall = await withChanges(tool, plan.toolCall, params, changed, before);
+      plan.toolCall = await withChanges(phase, tool, plan.toolCall, params, changed, before);
     const refusedEdit = changed.length > 0 ? await parse() : undefined;
     if (refusedEdit) return refusedEdit;
   }
 
   if (!approval && !asked && !needsApproval) {
     const rule = tool.needsApproval;
-    needsApproval = Boolean(typeof rule === "function" ? await rule(plan.params, phase.context) : rule);
+    needsApproval = Boolean(
+      typeof rule === "function"
+        ? await phase.run(`\`needsApproval\` of "${tool.name}"`, (context) => rule(plan.params, context))
+        : rule,
+    );
   }
   if (needsApproval && !approval) return { wait: "approval" };
   if (asked) return { outcome: asked };
@@ -111,6 +116,7 @@ async function decide(run: Run, plan: Omit<Plan, "verdict">, tool: Tool): Promis
 
 /** The call with the fields that a hook changed. The others stay as the model sent them, so they are transformed once. */
 async function withChanges(
+  phase: Phase,
   tool: Tool,
   toolCall: ToolCall,
   params: Plan["params"],
@@ -123,8 +129,8 @@ async function withChanges(
       ...Object.fromEntries(changed.map((key) => [key, from[key]])),
     });
   const edited = taking(params);
-  const { params: once } = await parseParams(tool, edited.arguments);
-  const twice = once && (await parseParams(tool, taking(once).arguments)).params;
+  const { params: once } = await parseParams(phase, tool, edited.arguments);
+  const twice = once && (await parseParams(phase, tool, taking(once).arguments)).params;
   // A schema may tidy an edit, as by trimming it. It may not ignore it, or convert it as it does the model's value.
   const holds = (key: string): boolean => {
     const value = paramsText(once?.[key]);

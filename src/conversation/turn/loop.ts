@@ -1,74 +1,138 @@
-// The turn loop. It keeps no place of its own: each line asks the folded log what is left to do, so a turn that a
-// restart interrupted enters at the top like any other.
-import { clone } from "../../common/json.ts";
+// A turn from its start to its end. The loop keeps no place of its own: each line asks the folded log what is left
+// to do, so a turn that a restart interrupted enters at the top like any other.
+
+import type { MaybePromise } from "../../common/async.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { clone, toJson } from "../../common/json.ts";
+import { MAX_RESTARTS } from "../../common/limits.ts";
 import type { StepOptions } from "../../definition/hooks.ts";
+import type { Checked, CompiledSchema } from "../../definition/schema.ts";
 import { NO_USAGE } from "../../events/values.ts";
 import type { Queued } from "../../log/state.ts";
-import type { Ending } from "./ending.ts";
+import type { Ending } from "../ending.ts";
+import { failure } from "../ending.ts";
+import type { SpanAttributes } from "../host.ts";
+import { traced } from "../host.ts";
+import { joins, unqueued } from "../inbox.ts";
+import { turnEndWatch } from "../outbox.ts";
+import type { Phase } from "../phase.ts";
+import { runCalls } from "./calls.ts";
 import { callModel } from "./model-call.ts";
-import { complete } from "./output.ts";
-import { Phase } from "./phase.ts";
-import type { Run } from "./run.ts";
-import { runCalls } from "./tool-calls.ts";
-import { unqueue } from "./unqueue.ts";
+import type { Turn } from "./turn.ts";
 
-export async function runTurn(run: Run): Promise<void> {
-  const { turn } = run;
-  const { external } = run.runner.admissions;
-  for (;;) {
-    const pending = await runCalls(run);
-    if (!turn.stop) await afterStep(run);
-    if (turn.stop) return run.end(stopped(turn.stop));
-    if (pending.length > 0) return run.end({ reason: "waiting", pending });
-
-    // A reply with no calls ends the turn, unless it needs repair or a steering message waits.
-    const ending = turn.reply?.final ? await complete(run) : undefined;
-    while (external.size > 0) await Promise.all(external);
-    if (turn.stop) continue;
-    if (ending && !run.log.state.queue.some(isSteering)) return run.end(ending);
-
-    const phase = new Phase(run);
-    const options = await beforeStep(run, phase);
-    if (phase.stop) return run.end(stopped(phase.stop));
-    run.maxStep = options.maxStep;
-    if (turn.steps >= options.maxStep) return run.end({ reason: "maxStep" });
-
-    takeExternal(run);
-    await callModel(run, phase, options.settings);
+/** Whatever happens in it, the turn has ended when this resolves. */
+export async function runTurn(turn: Turn): Promise<void> {
+  const { home, state } = turn;
+  try {
+    // A restart is counted durably before any user code runs, in case that code is what crashes.
+    if (state.restarts > 0) await turn.commit();
+    if (state.restarts >= MAX_RESTARTS)
+      throw new TurnlogError(
+        "restart_limit",
+        `The turn was interrupted ${state.restarts} times in a row without finishing a step or a call.`,
+      );
+    const agent = await home.loadAgent();
+    // What the hooks of a cancelled request write, this turn must see.
+    if (home.lateHooks) await home.lateHooks;
+    turn.append(...turnEndWatch(turn.log.state, agent));
+    const { name } = agent.options;
+    await traced(
+      home.host,
+      "invoke_agent",
+      name,
+      { "gen_ai.agent.name": name, "turnlog.turn.id": turn.id },
+      async (span) => {
+        turn.end(await runSteps(turn).catch(failure));
+        span?.setAttributes(spanEnding(turn));
+      },
+    );
+  } catch (error) {
+    turn.end(failure(error));
   }
 }
 
-function stopped({ detail }: { detail?: string }): Ending {
-  return { reason: "stopped", detail };
+async function runSteps(turn: Turn): Promise<Ending> {
+  const { state, log, home } = turn;
+  const joining = (): Queued[] => log.state.queue.filter((queued) => joins(queued, turn.user));
+  for (;;) {
+    const pending = await runCalls(turn);
+    if (!turn.stop) await afterStep(turn);
+    if (turn.stop) return { reason: "stopped", ...turn.stop };
+    if (pending.length > 0) return { reason: "waiting", pending };
+
+    // A reply with no calls ends the turn, unless it needs repair or a steering message waits.
+    const ending = state.reply?.final ? await checkOutput(turn) : undefined;
+    for (let arriving = home.inbox.joining(turn.user); arriving; arriving = home.inbox.joining(turn.user))
+      await arriving;
+    if (turn.stop) continue;
+    if (ending && !joining().some(({ kind }) => kind === "steer")) return ending;
+
+    const phase = turn.phase();
+    const { maxStep, settings } = await beforeStep(turn, phase);
+    if (phase.stop) return { reason: "stopped", ...phase.stop };
+    if (state.steps >= maxStep) return { reason: "maxStep" };
+
+    turn.append(...joining().flatMap((queued) => unqueued(queued, turn.id)));
+    await callModel(turn, phase, settings);
+  }
 }
 
-function isSteering({ kind }: Queued): boolean {
-  return kind === "steer";
-}
-
-async function beforeStep(run: Run, phase: Phase): Promise<StepOptions> {
-  run.step = run.turn.steps + 1;
-  const fields = { step: run.step, options: { maxStep: run.agent.maxStep, settings: {} } };
-  const { options } = await run.agent.hooks.run("before:step", phase, fields, (returned, payload) => {
+async function beforeStep(turn: Turn, phase: Phase): Promise<StepOptions> {
+  turn.step = turn.state.steps + 1;
+  const fields = { step: turn.step, options: { maxStep: turn.agent.maxStep, settings: {} } };
+  const { options } = await phase.hook("before:step", fields, (returned, payload) => {
     payload.options = { ...payload.options, ...returned };
   });
+  turn.maxStep = options.maxStep;
   return options;
 }
 
-/** Takes in the steering messages and notices that wait, in order of arrival. */
-function takeExternal(run: Run): void {
-  run.check();
-  for (const queued of run.log.state.queue.filter(({ kind }) => kind !== "turn")) unqueue(run.log, queued, run.turnId);
+async function afterStep(turn: Turn): Promise<void> {
+  const { reply } = turn.state;
+  if (!reply || reply.afterStepRan || !turn.agent.hooks.has("after:step")) return;
+  const phase = turn.phase();
+  const { window, lastReplyStep } = turn.log.state;
+  const newMessages = window.entries.filter(({ seq }) => seq >= reply.seq).map(({ message }) => message);
+  await phase.hook("after:step", clone({ step: lastReplyStep, newMessages, usage: reply.usage ?? NO_USAGE }));
+  turn.finish(phase, [{ type: "HookRan", hook: "after:step" }]);
 }
 
-async function afterStep(run: Run): Promise<void> {
-  const { reply } = run.turn;
-  if (!reply || reply.afterStepRan || !run.agent.hooks.has("after:step")) return;
-  const phase = new Phase(run);
-  const { window, lastReplyStep } = run.log.state;
-  const newMessages = window.entries.filter(({ seq }) => seq >= reply.seq).map(({ message }) => message);
-  const fields = { step: lastReplyStep, newMessages, usage: reply.usage ?? NO_USAGE };
-  await run.agent.hooks.run("after:step", phase, clone(fields));
-  run.stage({ type: "HookRan", hook: "after:step" });
-  phase.end();
+/** How a reply with no calls ends the turn. If it does not match `output`, the model may be asked to repair it. */
+async function checkOutput(turn: Turn): Promise<Ending | undefined> {
+  const { output, limits } = turn.agent;
+  if (!output) return { reason: "completed" };
+  const reply = turn.log.state.window.entries.at(-1)?.message.content ?? "";
+  const phase = turn.phase();
+  const checked = await phase.run("The schema of `output`", () => readOutput(output, reply));
+  phase.discard();
+  if (checked.ok) return { reason: "completed", output: toJson(checked.value) };
+  if (turn.state.repairs >= limits.maxOutputRepairs || turn.state.steps >= (turn.maxStep ?? Infinity)) {
+    const message = `The model's reply does not match \`output\`: ${checked.problem}`;
+    return { reason: "failed", error: { code: "invalid_output", message } };
+  }
+  const content = `Your reply does not match the schema: ${checked.problem}\nSend the corrected JSON, and nothing else.`;
+  turn.append({ type: "Diagnostics", content, repair: true });
+  return undefined;
+}
+
+function readOutput(schema: CompiledSchema, reply: string): MaybePromise<Checked> {
+  // Models that ignore a response format tend to put their JSON in a Markdown fence.
+  const fence = /^```(?:json)?\s/im.exec(reply);
+  const fenced = fence && reply.slice(fence.index + fence[0].length, reply.lastIndexOf("```"));
+  let value: unknown;
+  try {
+    value = JSON.parse(fenced ?? reply);
+  } catch {
+    return { ok: false, problem: "it is not valid JSON." };
+  }
+  return schema.check(value);
+}
+
+function spanEnding({ ending, state }: Turn): SpanAttributes {
+  return {
+    "turnlog.turn.reason": ending?.reason,
+    "error.type": ending?.reason === "failed" ? ending.error.code : undefined,
+    "gen_ai.usage.input_tokens": state.usage.inputTokens,
+    "gen_ai.usage.output_tokens": state.usage.outputTokens,
+  };
 }

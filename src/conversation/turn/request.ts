@@ -1,18 +1,23 @@
 import * as z from "zod";
-import { abortable } from "../../common/async.ts";
+import { within } from "../../common/async.ts";
 import { clone } from "../../common/json.ts";
+import { Lifetime } from "../../common/lifetime.ts";
+import { CUT_SHORT_GRACE_MS } from "../../common/limits.ts";
 import type { AiMessage, ReplyPayload, SuppliedMessage } from "../../definition/hooks.ts";
 import type { Desc } from "../../events/schema.ts";
-import { type FinishReason, NO_USAGE, ToolCall, type Usage } from "../../events/values.ts";
+import type { FinishReason, Usage } from "../../events/values.ts";
+import { NO_USAGE, ToolCall } from "../../events/values.ts";
+import { DeltaStream } from "../../log/feed.ts";
+import type { Placed } from "../../log/log.ts";
 import type { Model, ModelDelta, ModelRequest, ReplyEnd } from "../../models/model.ts";
 import { ModelError } from "../../models/model.ts";
 import { newToolCallId, ReplyBuilder } from "../../models/reply.ts";
 import { usageOf } from "../../models/tokens.ts";
-import { type Span, traced } from "../host.ts";
-import { DeltaStream } from "./delta-stream.ts";
-import { Phase } from "./phase.ts";
-import type { OpenRequest, Run } from "./run.ts";
-import { Scope } from "./scope.ts";
+import { unlessStopped } from "../ending.ts";
+import type { Span } from "../host.ts";
+import { traced } from "../host.ts";
+import { Phase } from "../phase.ts";
+import type { OpenRequest, Turn } from "./turn.ts";
 
 const Supplied = z.object({
   content: z.string(),
@@ -31,25 +36,29 @@ function checkedMessage(message: SuppliedMessage, ours: ToolCall[]): AiMessage {
 }
 
 /** The whole reply as `onAiMessage` leaves it. */
-async function reviewed(run: Run, phase: Phase, reply: ReplyPayload): Promise<AiMessage> {
-  if (!run.agent.hooks.has("aiMessage")) return reply.message;
-  const { message } = await run.agent.hooks.run("aiMessage", phase, clone(reply), (returned, payload) => {
+async function reviewed(turn: Turn, phase: Phase, reply: ReplyPayload): Promise<AiMessage> {
+  if (!turn.agent.hooks.has("aiMessage")) return reply.message;
+  const { message } = await phase.hook("aiMessage", clone(reply), (returned, payload) => {
     payload.message = checkedMessage({ toolCalls: payload.message.toolCalls, ...returned }, payload.message.toolCalls);
   });
   return checkedMessage(message, reply.message.toolCalls);
 }
 
-/** Stores a hook's message in place of a reply of the model. */
-export async function injectReply(run: Run, phase: Phase, supplied: SuppliedMessage | string): Promise<void> {
+/** A hook's message, in place of a reply of the model. */
+export async function injectedReply(
+  turn: Turn,
+  phase: Phase,
+  supplied: SuppliedMessage | string,
+): Promise<Desc<"AssistantMessage">> {
   const given = checkedMessage(typeof supplied === "string" ? { content: supplied } : supplied, []);
   const finishReason = given.toolCalls.length > 0 ? "tool_calls" : "stop";
-  const message = await reviewed(run, phase, { message: given, finishReason, usage: NO_USAGE });
-  run.stage({ type: "AssistantMessage", ...message, finishReason });
+  const message = await reviewed(turn, phase, { message: given, finishReason, usage: NO_USAGE });
+  return { type: "AssistantMessage", ...message, finishReason };
 }
 
 /** One request to a model, from its first delta to its `AssistantMessage`. */
-export class Request implements OpenRequest {
-  readonly #run: Run;
+export class ReplyRequest implements OpenRequest {
+  readonly #turn: Turn;
   readonly #phase: Phase;
   readonly #model: Model;
   readonly #inputTokens: number;
@@ -65,12 +74,12 @@ export class Request implements OpenRequest {
   /** Set once nothing can change the reply any more. */
   #whole: Desc<"AssistantMessage"> | undefined;
 
-  constructor(run: Run, phase: Phase, model: Model, inputTokens: number) {
-    this.#run = run;
+  constructor(turn: Turn, phase: Phase, model: Model, inputTokens: number) {
+    this.#turn = turn;
     this.#phase = phase;
     this.#model = model;
     this.#inputTokens = inputTokens;
-    this.#deltas = new DeltaStream(run.log.feed, { id: this.#id, turn: run.turnId }, run.agent.limits.deltaMergeMs);
+    this.#deltas = new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, turn.agent.limits.deltaMergeMs);
   }
 
   /** What the request has cost so far. It is nothing only if the provider turned it away. */
@@ -81,36 +90,34 @@ export class Request implements OpenRequest {
       reported: this.#reported,
       isCurrent: this.#reportIsCurrent,
       estimateInput: () => this.#inputTokens,
-      estimateOutput: () => this.#run.agent.tokensOf(this.#draft.message()),
+      estimateOutput: () => this.#turn.agent.tokensOf(this.#draft.message()),
     });
   }
 
-  /** Makes the request and stages the reply. Whatever it throws, `onAfterModelInvocation` has had its turn. */
-  async perform(request: ModelRequest): Promise<void> {
-    const run = this.#run;
+  /** Makes the request and gives the reply. Whatever it throws, `onAfterModelInvocation` has had its turn. */
+  async perform(request: ModelRequest): Promise<Placed> {
+    const turn = this.#turn;
     const { name, provider = "unknown" } = this.#model;
     const attributes = {
       "gen_ai.provider.name": provider,
       "gen_ai.request.model": name,
       "gen_ai.request.stream": true,
     };
-    run.request = this;
+    turn.request = this;
     try {
-      const end = await traced(run.runner.host, "chat", name, attributes, (span) => this.#stream(request, span));
+      const end = await traced(turn.home.host, "chat", name, attributes, (span) => this.#stream(request, span));
       this.#whole = await this.#finish(end);
     } catch (error) {
-      run.check();
+      turn.life.check();
       this.#refused = error instanceof ModelError && error.refused;
       await this.#observe(this.#phase, "error");
       throw error;
     }
     await this.#observe(this.#phase, this.#whole.finishReason);
-    run.stage(this.#whole, this.#id);
-    run.request = undefined;
+    return { desc: this.#whole, id: this.#id };
   }
 
-  settle(cancelled: boolean): Usage | undefined {
-    const { log, turnId } = this.#run;
+  settle(cancelled: boolean): { reply?: Placed; usage?: Usage } {
     const { content, reasoning } = this.#draft;
     const { usage } = this;
     this.#deltas.flush();
@@ -128,20 +135,19 @@ export class Request implements OpenRequest {
             usage,
           }
         : undefined);
-    if (!message) return usage;
-    log.stage(message, { turn: turnId, id: this.#id });
-    return undefined;
+    return message ? { reply: { desc: message, id: this.#id } } : { usage };
   }
 
   async #stream(request: ModelRequest, span: Span | undefined): Promise<ReplyEnd> {
-    const { signal, agent } = this.#run;
+    const { life, agent } = this.#turn;
+    const { signal } = life;
     const delta = agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
     const usage = (reported: Usage): void => {
       this.#reported = reported;
       this.#reportIsCurrent = true;
     };
     try {
-      const end = await abortable(this.#model.generate(request, { signal, delta, usage }), signal);
+      const end = await life.race(this.#model.generate(request, { signal, delta, usage }));
       this.#reportIsCurrent = true;
       span?.setAttributes({ "gen_ai.response.finish_reasons": [end.finishReason] });
       return end;
@@ -158,21 +164,16 @@ export class Request implements OpenRequest {
   }
 
   #add(delta: ModelDelta): void {
-    this.#run.check();
+    this.#turn.life.check();
     this.#reportIsCurrent = false;
     this.#deltas.add(delta, this.#draft.add(delta));
   }
 
   async #filter(given: ModelDelta): Promise<void> {
-    this.#run.check();
-    const { delta } = await this.#run.agent.hooks.run(
-      "modelInvocation",
-      this.#phase,
-      { delta: { ...given } },
-      (returned, payload) => {
-        payload.delta = { ...payload.delta, content: returned.content };
-      },
-    );
+    this.#turn.life.check();
+    const { delta } = await this.#phase.hook("modelInvocation", { delta: { ...given } }, (returned, payload) => {
+      payload.delta = { ...payload.delta, content: returned.content };
+    });
     if (typeof delta.content !== "string")
       throw new TypeError("onModelInvocation must leave `delta.content` a string.");
     if (given.kind === "reasoning" && delta.content !== given.content) this.#reasoningEdited = true;
@@ -184,7 +185,7 @@ export class Request implements OpenRequest {
     // Blank arguments mean `{}`, but not when the token limit came before their first character.
     const last = reply.message.toolCalls.at(-1);
     if (finishReason === "length" && last?.arguments.trim() === "") last.arguments = "{";
-    const message = await reviewed(this.#run, this.#phase, reply);
+    const message = await reviewed(this.#turn, this.#phase, reply);
     const edited = this.#reasoningEdited || message.reasoning !== reply.message.reasoning;
     const state = providerState && edited ? { ...providerState, quoted: undefined } : providerState;
     return { type: "AssistantMessage", ...message, finishReason, usage: reply.usage, providerState: state };
@@ -200,28 +201,27 @@ export class Request implements OpenRequest {
   }
 
   async #observe(phase: Phase, finishReason: FinishReason): Promise<void> {
-    const { hooks } = this.#run.agent;
-    if (!hooks.has("after:modelInvocation")) return;
-    const scope = { context: phase.context, check: () => phase.check(), called: this.#observers };
-    await hooks.run("after:modelInvocation", scope, clone(this.#payload(finishReason)));
+    if (this.#turn.agent.hooks.has("after:modelInvocation"))
+      await phase.hook("after:modelInvocation", clone(this.#payload(finishReason)), undefined, this.#observers);
   }
 
-  /** The turn's end waits for no user code, so handlers that are still owed run after it. Their writes are a commit of their own. */
+  /** The turn's end waits for no user code, so handlers that are still owed run after it, in a phase of their own. */
   #observeLate(): void {
-    const { runner, turnId, user, message, step, agent } = this.#run;
+    const { home, id, user, message, step, agent } = this.#turn;
     if (!agent.hooks.has("after:modelInvocation", this.#observers)) return;
-    const scope = new Scope(runner, turnId, user, message);
-    scope.step = step;
-    runner.holdNextTurn(async () => {
-      const phase = new Phase(scope);
+    const done = home.background("onAfterModelInvocation", async () => {
+      const life = new Lifetime(home.log.life);
+      const phase = new Phase(home, { id, user, step, message, life });
       try {
-        await this.#observe(phase, this.#whole?.finishReason ?? "cancelled");
-      } catch (error) {
-        if (!scope.halt) throw error;
+        await this.#observe(phase, this.#whole?.finishReason ?? "cancelled").catch(unlessStopped(life));
       } finally {
-        scope.close();
-        phase.end();
+        life.end();
+        phase.finish([], undefined);
       }
     });
+    const grace: Promise<void> = within(done, CUT_SHORT_GRACE_MS, () => {}).then(() => {
+      if (home.lateHooks === grace) home.lateHooks = undefined;
+    });
+    home.lateHooks = grace;
   }
 }

@@ -52,7 +52,7 @@ async function startRun(
   { intent, user, limits }: AgUiOp,
 ): Promise<Response | Following> {
   const { threadId, runId, message } = intent;
-  conversation.advance();
+  await conversation.catchUp();
   const startSeq = conversation.state.seq;
   let answered: Answered;
   try {
@@ -86,11 +86,14 @@ async function startRun(
   const turn = sent?.turn ?? continued ?? runningTurn(conversation.state);
   if (turn === undefined) {
     const ending = cancelled ? ({ reason: "cancelled" } as const) : undefined;
-    return wholeStream([...writer.start(turn, receipt ? undefined : "now"), ...refusals, ...writer.end(ending)]);
+    const events = [...writer.start(turn, receipt ? undefined : "now"), ...refusals, ...writer.end(ending)];
+    await conversation.durable();
+    return wholeStream(events);
   }
   const joins = !(sent || continued) || refusals.length > 0 || (conversation.seqOfTurn(turn) ?? 0) <= startSeq;
   const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
   const encoder = frontendEncoder(conversation, [...opening, ...refusals], (event) => framesOf(writer.add(event)));
+  await conversation.durable();
   return { turn, encoder, limits };
 }
 

@@ -164,7 +164,7 @@ function hasReplyToGive(conversation: ConversationPort, messageId: string): bool
 
 /** The client clears its message and sends no cursor, so the message is replayed from its first turn. */
 async function resume(conversation: ConversationPort, { after, limits }: OpOf<"ai-sdk-resume">): Promise<Response> {
-  conversation.advance();
+  await conversation.catchUp();
   const seenSeq = after === undefined ? Infinity : parseCursor(after, conversation.state).seq;
   const turn = runningTurn(conversation.state);
   const isOwed = turn !== undefined || pendingCallsOf(conversation.state).some(({ kind }) => kind === "dynamic");
@@ -187,7 +187,7 @@ async function resume(conversation: ConversationPort, { after, limits }: OpOf<"a
 }
 
 async function history(conversation: ConversationPort, { query }: OpOf<"ai-sdk-history">): Promise<Response> {
-  conversation.advance();
+  await conversation.catchUp();
   const { state } = conversation;
   const status = statusOf(state, Date.now());
   const page = {

@@ -21,7 +21,7 @@ export const native: Protocol<NativeOp, NativeSchema> = {
       case "turn":
         return runTurn(conversation, request);
       case "follow":
-        conversation.advance();
+        await conversation.catchUp();
         await conversation.durable();
         return conversation.follow({ ...request, encoder: nativeEncoder(conversation, request.private) });
     }

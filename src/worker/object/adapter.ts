@@ -3,14 +3,15 @@
 import { TurnlogError } from "../../common/error.ts";
 import { toJson } from "../../common/json.ts";
 import { execute } from "../../conversation/commands.ts";
-import type { Runner } from "../../conversation/runner.ts";
-import { publicView } from "../../events/privacy.ts";
+import type { Conversation } from "../../conversation/conversation.ts";
 import { formatCursor, type Subscriber } from "../../log/feed.ts";
 import { Follower } from "../../log/follower.ts";
-import { callKey, turnKey, visibleCommitsBefore } from "../../log/history.ts";
+import { visibleCommitsBefore } from "../../log/history.ts";
+import { callKey, turnKey } from "../../log/journal.ts";
 import type { Log } from "../../log/log.ts";
-import { readState, storesOf } from "../../log/pages.ts";
-import { isDue, type Queued, type State, statusOf } from "../../log/state.ts";
+import { isDue } from "../../log/messages.ts";
+import { readState } from "../../log/pages.ts";
+import { type Queued, type State, statusOf } from "../../log/state.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
 import { type ConversationPort, type Following, jsonResponse } from "../../protocols/port.ts";
 import { type ObjectRequest, PARKED_HEADER } from "../wire.ts";
@@ -18,46 +19,46 @@ import { type Followers, openStream, type Stream } from "./followers.ts";
 
 const PROTOCOL_OF_OP = new Map(PROTOCOLS.flatMap((protocol) => protocol.ops.map((op) => [op, protocol])));
 
-export async function serve(runner: Runner, followers: Followers, request: ObjectRequest): Promise<Response> {
+export async function serve(
+  conversation: Conversation,
+  followers: Followers,
+  request: ObjectRequest,
+): Promise<Response> {
   const protocol = PROTOCOL_OF_OP.get(request.op);
   if (!protocol) {
     throw new TurnlogError("unavailable", "This conversation still runs the previous deploy. Send the request again.");
   }
-  if (request.mark !== undefined && request.mark !== runner.log.state.mark) {
+  if (request.mark !== undefined && request.mark !== conversation.log.state.mark) {
     throw new TurnlogError("gone", "The conversation was erased.");
   }
-  return protocol.serve(await openPort(runner, followers), request);
+  return protocol.serve(portOf(conversation, followers), request);
 }
 
-/** Every request awaits this before it is served, so whatever the port has to know first is loaded here. */
-async function openPort(runner: Runner, followers: Followers): Promise<ConversationPort> {
-  const { log } = runner;
+function portOf(conversation: Conversation, followers: Followers): ConversationPort {
+  const { log, stores } = conversation;
   return {
-    run: (verb, input, user) => execute(runner, verb, input, user),
-    advance: () => runner.advance(),
+    run: (verb, input, user) => execute(conversation, verb, input, user),
+    catchUp() {
+      conversation.advance();
+      return conversation.loadStores();
+    },
 
     state: log.state,
     live: log.feed,
     durable: () => log.durable(),
-    assertOpen: () => log.closed.throwIfAborted(),
+    assertOpen: () => log.life.check(),
     seqOfTurn: (id) => log.find(turnKey(id)),
     hasWaited: (toolCallId) => log.find(callKey(toolCallId)) !== undefined,
-    commitsBefore(seq) {
-      void log.commit();
-      return visibleCommitsBefore(log.journal, seq);
-    },
+    commitsBefore: (seq) => visibleCommitsBefore(log, seq),
     messages: (query) => readState(log, query),
 
-    publicEvent: publicView,
-    publicStores() {
-      void log.commit();
-      return storesOf(log.state);
-    },
+    publicEvent: (event) => stores.view(event),
+    publicStores: () => stores.shown(),
     async initialStores() {
       // If the agent cannot be made, the turn says so.
-      const agent = await runner.loadAgent().catch(() => undefined);
-      const stores = [...(agent?.stores.values() ?? [])].filter((store) => store.public);
-      return Object.fromEntries(stores.map(({ name, initial }) => [name, toJson(initial)]));
+      const agent = await conversation.loadAgent().catch(() => undefined);
+      const shown = [...(agent?.stores.values() ?? [])].filter((store) => store.public);
+      return Object.fromEntries(shown.map(({ name, initial }) => [name, toJson(initial)]));
     },
 
     async follow(following) {
@@ -72,10 +73,11 @@ async function openPort(runner: Runner, followers: Followers): Promise<Conversat
     asSender: (limits, work) =>
       followers.admit("sender", limits, async () => {
         const reply = await work();
+        await conversation.loadStores();
         return reply instanceof Response ? reply : (parkedReceipt(log, reply) ?? streamOf(log, reply));
       }),
     async result(turn, { mayPark, watcher }) {
-      runner.advance();
+      conversation.advance();
       // The turn ahead of a queued message may end in calls that wait.
       while (mayPark && queuedOf(log.state, turn)) {
         const receipt = parkedReceipt(log, { turn, mayPark });
@@ -83,7 +85,7 @@ async function openPort(runner: Runner, followers: Followers): Promise<Conversat
         if (receipt) return receipt;
         await nextEvent(log);
       }
-      return jsonResponse(await execute(runner, "result", { turn }, undefined));
+      return jsonResponse(await execute(conversation, "result", { turn }, undefined));
     },
   };
 }
@@ -115,7 +117,7 @@ function streamOf(log: Log, following: Following): Stream | Response {
 }
 
 function nextEvent(log: Log): Promise<void> {
-  log.closed.throwIfAborted();
+  log.life.check();
   const { promise, resolve, reject } = Promise.withResolvers<void>();
   const subscriber: Subscriber = {
     push([event]) {

@@ -1,24 +1,33 @@
 import { WATCHDOG_MS } from "../../common/limits.ts";
+import type { Conversation } from "../../conversation/conversation.ts";
 import type { Agenda } from "../../log/state.ts";
+
+interface AlarmStorage {
+  setAlarm(at: number): unknown;
+  deleteAlarm(): unknown;
+}
 
 /**
  * An object's one alarm: the watchdog while work is under way, and otherwise the next schedule or retry. Each change
  * is a billed row, so it remembers what is set and writes only what differs.
  */
 export class Alarm {
-  readonly #storage: DurableObjectStorage;
+  readonly #storage: AlarmStorage;
   #at: number | "none" | "unknown";
   #snapshotWritten = false;
 
   /** `agenda` is that of the log as it was found. */
-  constructor(storage: DurableObjectStorage, { busy, nextAt }: Agenda) {
+  constructor(storage: AlarmStorage, { busy, nextAt }: Agenda) {
     this.#storage = storage;
     this.#at = busy || nextAt !== undefined ? "unknown" : "none";
   }
 
-  rang(): void {
+  /** The alarm's handler: starts what is due, and sets the next. */
+  ring(conversation: Conversation): void {
     this.#at = "none";
     this.#snapshotWritten = false;
+    conversation.advance();
+    this.follow(conversation.agenda);
   }
 
   /** It awaits nothing, so the change is part of the commit that caused it. A failed write resets the object. */

@@ -1,9 +1,9 @@
 import { DurableObject, tracing } from "cloudflare:workers";
 import { type Agent, attach } from "../../agent/agent.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
+import { Conversation } from "../../conversation/conversation.ts";
 import type { Span, SpanAttributes } from "../../conversation/host.ts";
-import { Runner } from "../../conversation/runner.ts";
-import { ModelError } from "../../models/error.ts";
+import { ModelError } from "../../models/model.ts";
 import { checkBinding, withRetries } from "../remote.ts";
 import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
 import { serve } from "./adapter.ts";
@@ -29,7 +29,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   /** The binding of a `ConversationIndex`, if conversations are to be listed. */
   protected readonly index: IndexBinding | undefined;
   readonly #followers = new Followers(this.ctx);
-  #awake: { runner: Runner; alarm: Alarm } | undefined;
+  #awake: { conversation: Conversation; alarm: Alarm } | undefined;
   /** Changes to the index and erasures, which must not overtake one another. */
   #housekeeping: Promise<unknown> = Promise.resolve();
   #erasing: Promise<unknown> | undefined;
@@ -51,7 +51,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
         );
       }
       while (this.#erasing) await this.#erasing;
-      return await serve(this.#wake().runner, this.#followers, body);
+      return await serve(this.#wake().conversation, this.#followers, body);
     } catch (error) {
       return errorResponse(error);
     }
@@ -60,10 +60,8 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   override async alarm(): Promise<void> {
     while (this.#erasing) await this.#erasing;
     try {
-      const { runner, alarm } = this.#wake();
-      alarm.rang();
-      runner.advance();
-      alarm.follow(runner.agenda);
+      const { conversation, alarm } = this.#wake();
+      alarm.ring(conversation);
     } catch (error) {
       // The platform's own retries end after two minutes, and a deploy that can read the log may take longer.
       report("wake_failed", { object: this.ctx.id.name, cause: describeCause(error) });
@@ -74,14 +72,14 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   /** A follower has left. The runtime answers its close frame, and nothing else refers to the socket. */
   override webSocketClose(): void {}
 
-  #wake(): { runner: Runner; alarm: Alarm } {
-    if (this.#awake && !this.#awake.runner.log.closed.aborted) return this.#awake;
+  #wake(): { conversation: Conversation; alarm: Alarm } {
+    if (this.#awake && !this.#awake.conversation.log.life.ended) return this.#awake;
     const { ctx } = this;
     const info = parseObjectName(ctx.id.name);
-    const runner: Runner = new Runner({
+    const conversation: Conversation = new Conversation({
       ...info,
       journal: new SqliteJournal(ctx.storage),
-      loadAgent: async () => attach(await this.createAgent(info), runner),
+      loadAgent: async () => attach(await this.createAgent(info), conversation),
       committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
       waitUntil: (work) => ctx.waitUntil(work),
       register:
@@ -90,9 +88,9 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
       erase: () => this.#erase(info),
       trace,
     });
-    const alarm = new Alarm(ctx.storage, runner.agenda);
-    runner.log.feed.subscribers.add(this.#followers);
-    this.#awake = { runner, alarm };
+    const alarm = new Alarm(ctx.storage, conversation.agenda);
+    conversation.log.feed.subscribers.add(this.#followers);
+    this.#awake = { conversation, alarm };
     return this.#awake;
   }
 

@@ -187,6 +187,7 @@ export function openStream(follower: Follower, encoder: Encoder, limits: StreamL
         await write(text);
         text = "";
       }
+      if (follower.ended && text !== "") await follower.durable();
       await write(text);
       if (follower.ended || (follower.caughtUp && isOver?.())) return;
       if (!comment) await follower.ready();

@@ -1,7 +1,7 @@
 import { TurnlogError } from "../../common/error.ts";
 import { MAX_ROW_BYTES } from "../../common/limits.ts";
 import { cutToBytes } from "../../common/text.ts";
-import { type Commit, FORMAT_VERSION, type Journal, type Stored } from "../../log/journal.ts";
+import { type Commit, FORMAT_VERSION, type Journal, SNAPSHOT_VERSION, type Stored } from "../../log/journal.ts";
 
 /**
  * A row's id is `lastSeq * PARTS + part`. So one integer key, which costs no index row, orders the commits, finds
@@ -70,7 +70,7 @@ export class SqliteJournal implements Journal {
       this.#sql.exec(
         `${insert} INTO turnlog_log VALUES (?, ?, ?, ?)`,
         seq * PARTS + index,
-        FORMAT_VERSION,
+        seq === SNAPSHOT_SEQ ? SNAPSHOT_VERSION : FORMAT_VERSION,
         parts.length,
         part,
       );

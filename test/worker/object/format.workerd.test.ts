@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { SNAPSHOT_VERSION } from "../../../src/log/journal.ts";
 import { type Chat, type Harness, startHarness, until } from "./harness.ts";
 
 /** Rows as format 1 wrote them, and the state that was read from them then. It must never be written again. */
@@ -32,6 +33,19 @@ describe("a conversation stored in format 1", () => {
     expect(await stateOf(chat)).toMatchObject(fixture.state);
   });
 
+  test.each([0, 2, 99])("opens with a snapshot of version %i, which a later commit replaces", async (version) => {
+    const chat = await stored();
+    await chat.probe("sql", "UPDATE turnlog_log SET version = ?, text = '{\"seq\":1}' WHERE id = 0", version);
+    expect(await stateOf(chat)).toMatchObject(fixture.state);
+
+    await chat.ask("Hello again");
+    const before = await stateOf(chat);
+    const [snapshot] = await chat.probe("sql", "SELECT version, text FROM turnlog_log WHERE id = 0");
+    expect([snapshot.version, JSON.parse(snapshot.text).seq > fixture.log.length]).toEqual([SNAPSHOT_VERSION, true]);
+    await chat.probe("reset");
+    expect(await stateOf(chat)).toEqual(before);
+  });
+
   test("still knows the ids of its messages", async () => {
     const chat = await stored();
 
@@ -60,12 +74,9 @@ describe("a conversation stored in format 1", () => {
 describe("a conversation of a newer format", () => {
   const rows = (chat: Chat) => chat.probe("sql", "SELECT * FROM turnlog_log");
 
-  test.each([
-    ["last commit", "(SELECT max(id) FROM turnlog_log)"],
-    ["snapshot", "0"],
-  ])("is refused and left as it is, if its %s says so", async (_, id) => {
+  test("is refused and left as it is", async () => {
     const chat = await stored();
-    await chat.probe("sql", `UPDATE turnlog_log SET version = 2 WHERE id = ${id}`);
+    await chat.probe("sql", "UPDATE turnlog_log SET version = 2 WHERE id = (SELECT max(id) FROM turnlog_log)");
     const before = await rows(chat);
 
     for (const response of [await chat.request("GET"), await chat.post("Hello")]) {

@@ -84,7 +84,9 @@ test("twenty kills under fifty busy conversations lose no acknowledged message a
     const log = await chat.log();
     expect(descsOf(log, "UserMessage").map(({ content }) => content)).toEqual(ids);
     expect(log.filter(isStopping).map(({ turn }) => turn)).toEqual(ids);
-    for (const { error } of descsOf(log, "Failed")) expect(error.code).toBe("restart_limit");
+    expect(log.filter(isStopping).map(({ desc }) => desc.reason ?? desc.error.code)).toEqual(
+      ids.map(() => "completed"),
+    );
 
     const charged = chat.effects.map(({ params }) => params?.message);
     expect(charged).toEqual([...new Set(charged)]);

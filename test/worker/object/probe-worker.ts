@@ -5,7 +5,7 @@ import { type ConversationInfo, ConversationObject, conversation, createApp, tok
 import * as z from "zod";
 import { attach } from "../../../src/agent/agent.ts";
 import { execute } from "../../../src/conversation/commands.ts";
-import { Runner } from "../../../src/conversation/runner.ts";
+import { Conversation as Awake } from "../../../src/conversation/conversation.ts";
 import { SqliteJournal } from "../../../src/worker/object/sqlite-journal.ts";
 
 interface Env {
@@ -177,22 +177,22 @@ export class Conversation extends ConversationObject<Env> {
     this.ctx.abort("Reset by the test.");
   }
 
-  /** Runs turns with the real runner and journal, without waiting for the disk between them. */
+  /** Runs turns with the real conversation and journal, without waiting for the disk between them. */
   async fill(content: string, turns: number) {
-    const runner: Runner = new Runner({
+    const awake: Awake = new Awake({
       owner: OWNER,
       conversationId: "filled",
       journal: Object.assign(new SqliteJournal(this.ctx.storage), { sync: async () => {} }),
-      loadAgent: () => attach(localAgent(), runner),
+      loadAgent: () => attach(localAgent(), awake),
       committed() {},
       waitUntil() {},
       erase: async () => {},
     });
     for (let index = 0; index < turns; index++) {
-      const receipt = await execute(runner, "send", { content, id: `turn-${index}` }, undefined);
-      await execute(runner, "result", receipt, undefined);
+      const receipt = await execute(awake, "send", { content, id: `turn-${index}` }, undefined);
+      await execute(awake, "result", receipt, undefined);
     }
-    await runner.log.commit();
+    await awake.log.commit();
   }
 
   #tally() {

@@ -177,20 +177,38 @@ describe("createAgent", () => {
     expect(await chat.probe("used")).toMatchObject({ agents: 1 });
   });
 
-  test("is not called to read, to cancel an interrupted turn or to erase", async () => {
-    const chat = harness.open({ model: (request, reply) => request.index < 2 && usesTools(request, reply) });
+  test("is not called to cancel an interrupted turn or to erase, nor to read unless there are stores", async () => {
+    const chat = harness.open({ model: (request, reply) => request.index !== 2 && usesTools(request, reply) });
     await chat.ask("use note");
     await chat.post({ id: "stuck", content: "Hello" });
     await until(() => chat.requests.length === 3);
     await chat.probe("reset");
 
     expect(await chat.cancel()).toEqual({ cancelled: ["stuck"] });
+    expect(await chat.probe("used")).toMatchObject({ agents: 0 });
     expect((await chat.state()).stores).toEqual({ notes: ["ok"] });
     expect(await chat.json("GET", "/stores/notes")).toEqual(["ok"]);
     expect((await (await chat.follow("?turn=stuck")).all()).at(-1)?.desc).toMatchObject({ reason: "cancelled" });
+    await chat.probe("reset");
     await chat.log();
     await chat.json("DELETE");
     expect(await chat.probe("used")).toMatchObject({ agents: 0 });
+
+    await chat.ask("Hello");
+    await chat.probe("reset");
+    await (await chat.follow(`?turn=${(await chat.state()).messages[0].id}`)).all();
+    expect(await chat.probe("used")).toMatchObject({ agents: 0 });
+  });
+
+  test("that is broken shows no store as public, and the rest still reads", async () => {
+    const chat = harness.open();
+    await chat.ask("use note");
+    await chat.probe("breakAgent");
+    await chat.probe("reset");
+
+    expect(await chat.state()).toMatchObject({ status: "idle", messages: { length: 4 } });
+    expect((await chat.state()).stores).toEqual({});
+    expect(await chat.json("GET", "/stores/notes")).toEqual(["ok"]);
   });
 
   test("fails the turn by throwing, keeps the cause private, and is tried again for the next", async () => {

@@ -23,7 +23,7 @@ afterEach(() => {
 
 async function streamOf(content: string, encoder = nativeEncoder({ publicEvent: publicView })) {
   const log = new Log(new MemoryJournal(), { committed() {}, broke() {} });
-  log.stage({ type: "UserMessage", content });
+  log.append([{ type: "UserMessage", content }]);
   await log.commit();
   return openStream(new Follower(log, {}), encoder, HTTP_LIMITS, () => true);
 }

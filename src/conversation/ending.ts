@@ -1,0 +1,88 @@
+// The events that close a turn or its calls, whichever way it ends.
+
+import { describeCause, TurnlogError } from "../common/error.ts";
+import type { Lifetime } from "../common/lifetime.ts";
+import type { Desc } from "../events/schema.ts";
+import type { ErrorInfo, ToolCall, Usage } from "../events/values.ts";
+import { NO_USAGE } from "../events/values.ts";
+import { callKey } from "../log/journal.ts";
+import type { Placed } from "../log/log.ts";
+import type { CallState, Queued, State } from "../log/state.ts";
+import { openCalls } from "../log/state.ts";
+import { ModelError } from "../models/model.ts";
+
+export type Ending =
+  | (Omit<Desc<"PostConversation">, "type" | "usage"> & { pending?: Desc<"ToolCallPending">[] })
+  | { reason: "failed"; error: ErrorInfo; cause?: string };
+
+/** What `context.signal` aborts with, and what is thrown at code that goes on after its turn was cut short. */
+export class Interrupt extends Error {
+  override readonly name = "AbortError";
+  readonly ending: Ending;
+
+  constructor(ending: Ending) {
+    super(`The turn ${ending.reason === "failed" ? "failed" : `was ${ending.reason}`}.`);
+    this.ending = ending;
+  }
+}
+
+/** The ending that cut a lifetime short. There is none if it was the whole conversation that closed. */
+export function interruptionOf({ reason }: Lifetime): Ending | undefined {
+  return reason instanceof Interrupt ? reason.ending : undefined;
+}
+
+export type CallError = Required<Pick<Desc<"PostToolCall">, "error" | "code">> & { cause?: string };
+
+export const OUTCOME_UNKNOWN: CallError = {
+  code: "outcome_unknown",
+  error: "The call was interrupted, outcome unknown: it may or may not have taken effect.",
+};
+
+/** Only errors that were written to be shown are shown. Any other exception's text stays private. */
+export function failure(error: unknown): Ending {
+  if (error instanceof ModelError || error instanceof TurnlogError) {
+    const cause = error instanceof ModelError ? error.detail : undefined;
+    return { reason: "failed", error: { code: `${error.code}`, message: `${error.message}` }, cause };
+  }
+  const message = "The agent's code threw an exception. The server's log has the cause.";
+  return { reason: "failed", error: { code: "internal", message }, cause: describeCause(error) };
+}
+
+export function errorResult(toolCall: ToolCall, failed: CallError): Desc<"PostToolCall"> {
+  return { type: "PostToolCall", toolCall, ...failed, rendered: `Error: ${failed.error}` };
+}
+
+/** A result for every open call, without which a provider refuses the history for good. */
+export function closedCalls(state: State, why: string): Desc<"PostToolCall">[] {
+  return openCalls(state).map((call) => errorResult(call.started ?? call.toolCall, closedAs(call, why)));
+}
+
+function closedAs({ started, pending, supplied }: CallState, why: string): CallError {
+  if (started) return OUTCOME_UNKNOWN;
+  // The answer has not passed `onToolCall`, so the model may not read it.
+  if (supplied)
+    return { code: "outcome_unknown", error: `The call was answered, but the answer was not used: ${why}.` };
+  return { code: "not_run", error: `The call ${pending ? "went unanswered and " : ""}was not run: ${why}.` };
+}
+
+export function stoppingEvents(turn: string, ending: Ending, usage: Usage): Placed[] {
+  if (ending.reason === "failed")
+    return [{ turn, desc: { type: "Failed", error: ending.error, usage, cause: ending.cause } }];
+  const { pending = [], ...fields } = ending;
+  const waiting = pending.map((desc) => ({ turn, desc, key: callKey(desc.toolCall.id) }));
+  return [...waiting, { turn, desc: { type: "PostConversation", ...fields, usage } }];
+}
+
+/** Takes a message out of the queue, and ends its turn before it has started. A notice has no turn. */
+export function withdrawal({ messageId, kind }: Pick<Queued, "messageId" | "kind">, ending: Ending): Placed[] {
+  const desc = { type: "MessageUnqueued", messageId, withdrawn: true } as const;
+  if (kind === "diagnostics") return [{ turn: undefined, desc }];
+  return [{ turn: messageId, desc }, ...stoppingEvents(messageId, ending, NO_USAGE)];
+}
+
+/** For `catch`, after a turn's end: there `stopSync` is a way to leave a hook, and no failure. */
+export function unlessStopped(life: Lifetime): (error: unknown) => void {
+  return (error) => {
+    if (interruptionOf(life)?.reason !== "stopped") throw error;
+  };
+}

@@ -1,0 +1,172 @@
+// From a message as it was sent to the events that queue it: `onUserMessage`, and the check that it can fit.
+
+import { isErrorCode, report, TurnlogError } from "../common/error.ts";
+import { clone, toJson } from "../common/json.ts";
+import { Lifetime } from "../common/lifetime.ts";
+import type { UserMessage } from "../definition/context.ts";
+import type { Definition } from "../definition/definition.ts";
+import { budgetOf } from "../definition/definition.ts";
+import type { MessageLike } from "../events/inputs.ts";
+import { epochMs, MessageInput, parseValue, saysSomething } from "../events/inputs.ts";
+import type { Desc } from "../events/schema.ts";
+import type { User } from "../events/values.ts";
+import { Payload, payloadChars, payloadOf } from "../events/values.ts";
+import { turnKey } from "../log/journal.ts";
+import type { Queued } from "../log/state.ts";
+import { scheduledCount } from "../log/state.ts";
+import type { Ending } from "./ending.ts";
+import { failure, Interrupt, interruptionOf, withdrawal } from "./ending.ts";
+import type { Arrival, Inbox } from "./inbox.ts";
+import { digestIfNew } from "./inbox.ts";
+import type { Home, Purpose } from "./phase.ts";
+import { Phase } from "./phase.ts";
+import type { StoreWrites } from "./stores.ts";
+
+/** Any model has room for this much, so a short message is not counted twice. */
+const ALWAYS_FITS_CHARS = 500;
+
+/** What an arrival's user code gave, with the phase to finish when it is stored; or what cut that code short. */
+export type Taken<Value> = { value: Value; phase: Phase; ending?: undefined } | { phase?: undefined; ending: Ending };
+
+/** Runs the user code of something on its way in. It throws if that code refuses it. */
+export async function checkArrival<Value>(
+  home: Home,
+  purpose: Omit<Purpose, "deadline">,
+  work: (phase: Phase) => Promise<Value>,
+  writes?: StoreWrites,
+): Promise<Taken<Value>> {
+  const { life } = purpose;
+  try {
+    life.check();
+    await life.race(home.loadAgent());
+    const phase = new Phase(home, { ...purpose, deadline: "admissionTimeoutMs" }, writes);
+    return { value: await work(phase), phase };
+  } catch (error) {
+    home.log.life.check();
+    const ending = interruptionOf(life) ?? failure(error);
+    life.end(new Interrupt(ending));
+    if (ending.reason === "stopped")
+      throw new TurnlogError("refused", ending.detail ?? "The agent refused this message.");
+    return { ending };
+  }
+}
+
+/** The message as `onUserMessage` leaves it, or why it is refused. A notice is the server's, so it only has to fit. */
+export async function checkMessage(
+  agent: Definition,
+  phase: Phase,
+  given: UserMessage,
+  kind: Queued["kind"] = "turn",
+): Promise<Payload | TurnlogError> {
+  let payload = payloadOf(given);
+  if (kind !== "diagnostics" && agent.hooks.has("userMessage")) {
+    const { message } = await phase.hook("userMessage", { message: clone(given) }, (returned, fields) => {
+      fields.message = { ...returned, id: given.id };
+    });
+    payload = payloadOf(Payload.parse(toJson(message)));
+  }
+  if (!saysSomething(payload)) return new TurnlogError("refused", "content: nothing of this message is allowed.");
+  const chars = payloadChars(payload);
+  const { maxWindowChars } = agent.limits;
+  if (chars <= ALWAYS_FITS_CHARS && !payload.attachments) return payload;
+  if (chars > maxWindowChars)
+    return new TurnlogError("too_large", `content: the message is over maxWindowChars (${maxWindowChars}).`);
+  const budget = budgetOf(await agent.model(phase));
+  const tokens = agent.tokensOf({ role: "user", ...payload });
+  if (tokens <= budget) return payload;
+  return new TurnlogError(
+    "too_large",
+    `content: the message has about ${tokens} tokens, and the model's context has room for ${budget}.`,
+  );
+}
+
+/** A message, a steering message or a notice, on its way into the queue. */
+export interface Sent extends Arrival {
+  id: string;
+  kind: Queued["kind"];
+  body: Payload;
+}
+
+export function sentOf(
+  { id = crypto.randomUUID(), at, ...payload }: MessageInput,
+  kind: Sent["kind"],
+  user: User,
+): Sent {
+  return { id, kind, at: at === undefined ? undefined : epochMs(at), user, body: payloadOf(payload) };
+}
+
+/** The event that queues a message, once all that can wait is done. It gives nothing for a repeat. */
+export async function prepareMessage(
+  home: Home,
+  { id, kind, at, user, byAdmin, body }: Sent,
+  life: Lifetime,
+  options: { assertRoom(): void; writes?: StoreWrites },
+): Promise<{ queued: Desc<"MessageQueued">; phase?: Phase; ending?: Ending } | undefined> {
+  const digest = await digestIfNew(home.log, id, [kind, body, at]);
+  if (digest === undefined) return undefined;
+  if (!life.ended) options.assertRoom();
+  const message = { id, ...body };
+  const check = (phase: Phase): Promise<Payload | TurnlogError> => checkMessage(home.agent, phase, message, kind);
+  const checked = await checkArrival(home, { id, user, step: 0, message, life }, check, options.writes);
+  const queued = { type: "MessageQueued", messageId: id, kind, content: "", at, user, byAdmin, digest } as const;
+  // A message that the hook did not get through is stored without its text, so that its turn can end in the log.
+  if (checked.ending && kind === "diagnostics" && checked.ending.reason === "failed") throw errorOf(checked.ending);
+  if (checked.ending) return { queued, ending: checked.ending };
+  const { value, phase } = checked;
+  if (value instanceof TurnlogError) throw value;
+  // `stop` concerns this message only, so it must not join the running turn.
+  return { queued: { ...queued, ...value, kind: phase.stop ? "turn" : kind, stop: phase.stop }, phase };
+}
+
+/** For a request that has no turn to fail. */
+export function errorOf({ error, cause }: Extract<Ending, { reason: "failed" }>): TurnlogError {
+  report("request_failed", { ...error, cause });
+  return new TurnlogError(isErrorCode(error.code) ? error.code : "internal", error.message);
+}
+
+/** `context.schedule`. The message's hook is part of the phase that asked, and it is stored with that phase's outcome. */
+export async function schedule(
+  home: Home,
+  inbox: Inbox,
+  message: MessageLike,
+  phase: Phase,
+): Promise<{ turn: string }> {
+  phase.assertOpen();
+  const { purpose } = phase;
+  if (purpose.deadline === "admissionTimeoutMs")
+    throw new TurnlogError(
+      "misconfigured",
+      "A scheduled message passes onUserMessage too, so call `schedule` from a later hook.",
+    );
+  const sent = sentOf(parseValue(MessageInput, message), "turn", phase.user);
+  const assertRoom = (): void => {
+    const ahead = [...(purpose.phases ?? [phase])].flatMap(({ scheduled }) => [...scheduled.values()]);
+    const { maxScheduledTurns } = home.limits;
+    if (scheduledCount(home.log.state, Date.now()) + ahead.length >= maxScheduledTurns)
+      throw new TurnlogError(
+        "rate_limited",
+        `No more can be scheduled until someone writes again, or for a day (maxScheduledTurns is ${maxScheduledTurns}).`,
+      );
+    inbox.assertRoom(
+      sent,
+      ahead.map(({ queued }) => ({ body: queued })),
+    );
+  };
+  const life = new Lifetime(purpose.life);
+  try {
+    const prepared = await prepareMessage(home, sent, life, { assertRoom, writes: phase.writes });
+    phase.assertOpen();
+    if (prepared) {
+      assertRoom();
+      const queued = { ...prepared.queued, scheduledBy: purpose.id };
+      const withdrawn = prepared.ending ? withdrawal(queued, prepared.ending) : [];
+      phase.scheduled.set(sent.id, {
+        queued,
+        events: [{ desc: queued, turn: sent.id, key: turnKey(sent.id) }, ...withdrawn],
+      });
+    }
+    return { turn: sent.id };
+  } finally {
+    life.end();
+  }
+}

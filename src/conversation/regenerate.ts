@@ -1,0 +1,162 @@
+// Turns that no queued message starts: going on, and answering again.
+
+import { TurnlogError } from "../common/error.ts";
+import type { Lifetime } from "../common/lifetime.ts";
+import { MAX_REWIND_CHARS } from "../common/limits.ts";
+import type { RegenerateInput, StepInput } from "../events/inputs.ts";
+import type { Desc } from "../events/schema.ts";
+import type { User } from "../events/values.ts";
+import { payloadOf } from "../events/values.ts";
+import { visibleCommitsBefore } from "../log/history.ts";
+import { turnKey } from "../log/journal.ts";
+import type { Log, NewEvent } from "../log/log.ts";
+import type { Message } from "../log/messages.ts";
+import { messageOf } from "../log/messages.ts";
+import type { Receipt } from "../log/pages.ts";
+import { statusOf } from "../log/state.ts";
+import type { Conversation } from "./conversation.ts";
+import type { Ending } from "./ending.ts";
+import { closedCalls, interruptionOf, withdrawal } from "./ending.ts";
+import type { Arrival, Caller } from "./inbox.ts";
+import { assertUnused, digestIfNew, originOf } from "./inbox.ts";
+import { checkArrival, checkMessage } from "./message.ts";
+import { turnEndWatch } from "./outbox.ts";
+export function step(
+  conversation: Conversation,
+  { id = crypto.randomUUID() }: StepInput,
+  { user }: Caller,
+): Promise<Receipt> {
+  return admitTurn(conversation, { id, user, body: {} }, ["step"], async (life, digest) => {
+    await conversation.register();
+    assertUnused(conversation.log, id);
+    if (life.ended) return interruptionOf(life);
+    assertNotRunning(conversation.log);
+    if (conversation.log.state.waiting)
+      throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
+    conversation.start(id, { trigger: "step", user, digest });
+    return undefined;
+  });
+}
+
+export function regenerate(
+  conversation: Conversation,
+  { id = crypto.randomUUID(), ...input }: RegenerateInput,
+  caller: Caller,
+): Promise<Receipt> {
+  const { log, stores } = conversation;
+  const isEdit = input.content !== undefined;
+  const arrival = { id, user: caller.user, body: input };
+  return admitTurn(conversation, arrival, ["regenerate", input], async (life, digest) => {
+    const plan = planRewind(log, input.messageId, caller);
+    const { target, author } = plan;
+    const toSeq = isEdit ? target.seq - 1 : target.seq;
+    // Words run with the rights of whoever wrote them, also when an admin has them answered again.
+    const user = isEdit || author === undefined || author.id === caller.user.id ? caller.user : author;
+    // An edit keeps what it does not replace.
+    const message = { id: target.id, ...payloadOf({ ...target, ...input }) };
+    const checked = await checkArrival(conversation, { id, user, step: 0, message, life }, async (phase) => {
+      const { agent } = conversation;
+      for (const store of agent.stores.values()) {
+        const text = store.rewind && stores.textAt(store, toSeq);
+        if (text && text !== stores.text(store)) phase.writes.replace(store, text);
+      }
+      return isEdit ? checkMessage(agent, phase, message) : undefined;
+    });
+    assertUnused(log, id);
+    if (checked.ending || life.ended) return checked.ending ?? interruptionOf(life);
+    const { value: edit, phase } = checked;
+    if (edit instanceof TurnlogError) throw edit;
+    // A schedule may have had its turn while user code ran.
+    const { notices } = plan.seq === log.state.seq ? plan : planRewind(log, target.id, caller);
+    assertNotRunning(log);
+    const schedules = log.state.queue.filter(({ scheduledBy, seq }) => scheduledBy !== undefined && seq > toSeq);
+    const before: NewEvent[] = [
+      ...closedCalls(log.state, "the reply was discarded").map((desc) => ({ desc, turn: undefined })),
+      ...schedules.flatMap((queued) => withdrawal(queued, { reason: "cancelled" })),
+      { type: "Rewound", toSeq },
+      ...notices,
+    ];
+    const edited = edit && ({ type: "UserMessage", ...edit, messageId: target.id, steered: target.steered } as const);
+    conversation.start(id, { trigger: "regenerate", user, digest }, { before, phase, message: edited });
+    return undefined;
+  });
+}
+
+/** Takes in a command that is a turn of its own. `work` starts that turn, or says how it ends without starting. */
+function admitTurn(
+  conversation: Conversation,
+  arrival: Omit<Arrival, "kind"> & { id: string },
+  body: unknown,
+  work: (life: Lifetime, digest: string) => Promise<Ending | undefined>,
+): Promise<Receipt> {
+  const { log, inbox } = conversation;
+  const { id, user } = arrival;
+  return inbox.admit({ ...arrival, kind: "command" }, async (life) => {
+    const digest = await digestIfNew(log, id, body);
+    const ending = digest === undefined ? undefined : await work(life, digest);
+    log.life.check();
+    if (ending) {
+      // It ends as the turn of a message does that never left the queue.
+      const queued = { type: "MessageQueued", messageId: id, kind: "turn", content: "", user, digest } as const;
+      const watch = turnEndWatch(log.state, conversation.loadedAgent);
+      log.append([...watch, { desc: queued, key: turnKey(id) }, ...withdrawal(queued, ending)], id);
+      conversation.advance();
+    }
+    return { turn: id };
+  });
+}
+
+function assertNotRunning({ state }: Log): void {
+  if (statusOf(state, Date.now()) === "running")
+    throw new TurnlogError("conflict", "A turn is running: wait for its end, or cancel it.");
+}
+
+interface Rewind {
+  /** The user's message that is answered again. */
+  target: Message & { role: "user" };
+  author: User | undefined;
+  /** Those that came after it. They are an admin's, so they are given again. */
+  notices: Desc<"Diagnostics">[];
+  /** The end of the log that this was read from. */
+  seq: number;
+}
+
+/** Finds the user's message that `messageId` is or is a reply to, by default the latest, if `caller` may go back to it. */
+function planRewind(log: Log, messageId: string | undefined, caller: Caller): Rewind {
+  assertNotRunning(log);
+  const notices: Desc<"Diagnostics">[] = [];
+  let found = messageId === undefined;
+  let passesOthers = false;
+  let chars = 0;
+  for (const commit of visibleCommitsBefore(log, log.state.seq)) {
+    for (const event of commit.events) {
+      if (event.desc.type === "Diagnostics" && !event.desc.repair) notices.unshift(event.desc);
+      const message = messageOf(event);
+      found ||= message?.id === messageId;
+      if (message?.role !== "user" || (caller.isAdmin && !found)) continue;
+      const author = authorOf(log, message);
+      passesOthers ||= !caller.isAdmin && author?.id !== caller.user.id;
+      if (!found) continue;
+      if (passesOthers)
+        throw new TurnlogError(
+          "forbidden",
+          "Only its author or an admin may edit a message, have it answered again or go back past it.",
+        );
+      return { target: message, author, notices, seq: log.state.seq };
+    }
+    chars += commit.chars;
+    if (!found && chars > MAX_REWIND_CHARS) break;
+  }
+  if (messageId === undefined) throw new TurnlogError("conflict", "There is no message to answer again.");
+  throw new TurnlogError("not_found", "messageId: no such message in the history, or it is too far back.");
+}
+
+function authorOf(log: Log, { id, turn = id, seq }: Message): User | undefined {
+  // An edit stands before the start of its turn, and a steering message after it.
+  const origin = originOf(log, turn);
+  return (
+    turn === id || (origin?.type === "PreConversation" && origin.trigger === "regenerate" && origin.seq > seq)
+      ? origin
+      : originOf(log, id)
+  )?.user;
+}

@@ -1,0 +1,147 @@
+import { describeCause } from "../../common/error.ts";
+import { Lifetime } from "../../common/lifetime.ts";
+import type { UserMessage } from "../../definition/context.ts";
+import type { Definition } from "../../definition/definition.ts";
+import type { Tool } from "../../definition/tool.ts";
+import type { Stop } from "../../events/schema.ts";
+import type { Usage, User } from "../../events/values.ts";
+import { addUsage } from "../../events/values.ts";
+import { RESTART } from "../../log/fold.ts";
+import type { Log, NewEvent, Placed } from "../../log/log.ts";
+import type { TurnState } from "../../log/state.ts";
+import { currentMessage } from "../../log/window.ts";
+import type { Ending } from "../ending.ts";
+import { closedCalls, Interrupt, interruptionOf, stoppingEvents } from "../ending.ts";
+import type { Inbox } from "../inbox.ts";
+import { turnEndWatch } from "../outbox.ts";
+import type { Home, Purpose } from "../phase.ts";
+import { Phase } from "../phase.ts";
+import { boundWindow } from "./window-size.ts";
+
+/** What a turn needs of its conversation, beyond what a phase does. */
+export interface TurnHome extends Home {
+  readonly inbox: Inbox;
+  readonly loadedAgent: Definition | undefined;
+  /** The hooks of a request that was cut short, while they have a moment left to finish. */
+  lateHooks: Promise<void> | undefined;
+}
+
+/** A request to a model whose outcome is not yet in the log. */
+export interface OpenRequest {
+  /** What is to be kept of the reply or, if nothing is, what it has cost. */
+  settle(cancelled: boolean): { reply?: Placed; usage?: Usage };
+}
+
+const WHY_CLOSED = {
+  cancelled: "the turn was cancelled",
+  failed: "the turn failed",
+  stopped: "the turn was stopped",
+  completed: "the turn ended",
+  maxStep: "the turn ended",
+} as const;
+
+/** The part of a running turn that lives in memory. A restart loses it, and the log is enough to make another. */
+export class Turn implements Purpose {
+  readonly home: TurnHome;
+  readonly log: Log;
+  /** The fold's own record of the turn. */
+  readonly state: TurnState;
+  readonly id: string;
+  readonly user: User | undefined;
+  readonly life: Lifetime;
+  readonly phases = new Set<Phase>();
+  step: number;
+  request: OpenRequest | undefined;
+  /** The tools of the latest step. */
+  tools: ReadonlyMap<string, Tool> | undefined;
+  /** As `onBeforeStep` last left it. */
+  maxStep: number | undefined;
+  ending: Ending | undefined;
+
+  constructor(home: TurnHome, state: TurnState) {
+    this.home = home;
+    this.log = home.log;
+    this.state = state;
+    this.id = state.id;
+    this.user = state.user;
+    this.step = state.steps;
+    this.life = new Lifetime(home.log.life);
+    this.life.onEnd(() => this.#close());
+  }
+
+  get agent(): Definition {
+    return this.home.agent;
+  }
+
+  get message(): UserMessage | undefined {
+    return currentMessage(this.log.state.window);
+  }
+
+  get stop(): Stop | undefined {
+    return this.state.stop;
+  }
+
+  phase(): Phase {
+    return new Phase(this.home, this);
+  }
+
+  append(...batch: NewEvent[]): void {
+    this.life.check();
+    this.log.append(batch, this.id);
+  }
+
+  /** Appends a phase's outcome, with all that the phase did. */
+  finish(phase: Phase, outcome: readonly NewEvent[], strict?: boolean): void {
+    this.life.check();
+    phase.finish(outcome, this.id, strict);
+  }
+
+  /** Resolves when all that is appended is durable. Call it before anything that the outside world can notice. */
+  async commit(): Promise<void> {
+    await this.log.commit();
+    this.life.check();
+  }
+
+  /** For a request that the restart cut off, the input was counted and nothing is known of the output. */
+  countRestart(): void {
+    const { requestTokens: inputTokens, retries } = this.state;
+    const { model } = this.log.state.loaded;
+    const usage = inputTokens === undefined ? undefined : { inputTokens, outputTokens: 1, model, estimated: true };
+    this.append({ type: "StepRetried", attempt: retries + 1, cause: RESTART, usage });
+  }
+
+  requestStop(stop: Stop): void {
+    if (!this.life.ended && !this.stop) this.append({ type: "StopRequested", ...stop });
+  }
+
+  /** It waits for nothing, and only the first call counts. */
+  end(ending: Ending): void {
+    if (this.life.ended) return;
+    this.ending = ending;
+    this.life.end(ending.reason === "cancelled" || ending.reason === "failed" ? new Interrupt(ending) : undefined);
+  }
+
+  /** Every way out of a turn comes through here, `stopSync` too. All that it appends is one commit. */
+  #close(): void {
+    const { log, home, id } = this;
+    this.ending ??= interruptionOf(this.life);
+    const { ending } = this;
+    if (!ending) return;
+    const { reason } = ending;
+    const { reply, usage } = this.request?.settle(reason === "cancelled") ?? {};
+    if (reply) log.append([reply], id);
+    if (reason !== "waiting") log.append(closedCalls(log.state, WHY_CLOSED[reason]), id);
+    for (const phase of this.phases) {
+      try {
+        phase.finish([], id);
+      } catch (error) {
+        home.report("store_write_failed", { turn: id, cause: describeCause(error) });
+      }
+    }
+    const agent = home.loadedAgent;
+    const batch: NewEvent[] = agent && this.state.steps === 0 ? boundWindow(agent, log.state.window) : [];
+    if (reason === "cancelled") batch.push({ type: "Cancelled" });
+    batch.push(...turnEndWatch(log.state, agent), ...stoppingEvents(id, ending, addUsage(this.state.usage, usage)));
+    log.append(batch, id);
+  }
+}
