@@ -7,11 +7,9 @@ import { type AgentOptions, Definition, type Dynamic } from "../definition/defin
 import { type Hook, type HookId, hookIds } from "../definition/hooks.ts";
 import type { Store } from "../definition/store.ts";
 import type { Tool } from "../definition/tool.ts";
-import type { AgentEventTarget, Registration } from "../events/target.ts";
-import { ExternalEventQueue, type IncomingEvent } from "../events/target.ts";
+import { type AgentEventTarget, ExternalEventQueue, type IncomingEvent, type Registration } from "../events/target.ts";
 import { payloadOf } from "../events/values.ts";
-import type { Journal } from "../log/journal.ts";
-import { MemoryJournal } from "../log/journal.ts";
+import { type Journal, MemoryJournal } from "../log/journal.ts";
 import { Verbs } from "./verbs.ts";
 
 /** A reusable set of hooks, tools and stores. Install it with `agent.use`. */

@@ -2,8 +2,7 @@
 
 import type { MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
-import type { Json } from "../common/json.ts";
-import { clone } from "../common/json.ts";
+import { clone, type Json } from "../common/json.ts";
 import { storedText } from "../definition/store.ts";
 import type {
   AnswerInput,
@@ -18,15 +17,20 @@ import type {
 import type { User } from "../events/values.ts";
 import { turnKey } from "../log/journal.ts";
 import type { NewEvent } from "../log/log.ts";
-import type { ConversationState, EventPage, Receipt, TurnResult } from "../log/pages.ts";
-import { readEvents, readState, resultOf } from "../log/pages.ts";
+import {
+  type ConversationState,
+  type EventPage,
+  type Receipt,
+  readEvents,
+  readState,
+  resultOf,
+  type TurnResult,
+} from "../log/pages.ts";
 import { answer } from "./answer.ts";
 import type { Conversation } from "./conversation.ts";
 import { closedCalls, interruptionOf, withdrawal } from "./ending.ts";
-import type { Arrival, Caller } from "./inbox.ts";
-import { assertUnused, closesCalls, joins } from "./inbox.ts";
-import type { Sent } from "./message.ts";
-import { prepareMessage, sentOf } from "./message.ts";
+import { type Arrival, assertUnused, type Caller, closesCalls, joins } from "./inbox.ts";
+import { prepareMessage, type Sent, sentOf } from "./message.ts";
 import { turnEndWatch } from "./outbox.ts";
 import { regenerate, step } from "./regenerate.ts";
 import { StoreWrites } from "./stores.ts";

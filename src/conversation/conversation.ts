@@ -1,17 +1,13 @@
-import type { MaybePromise } from "../common/async.ts";
-import { inTime, isThenable, within } from "../common/async.ts";
+import { inTime, isThenable, type MaybePromise, within } from "../common/async.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { clone } from "../common/json.ts";
-import type { AgentLimits } from "../common/limits.ts";
-import { AGENT_LIMITS, CUT_SHORT_GRACE_MS } from "../common/limits.ts";
+import { AGENT_LIMITS, type AgentLimits, CUT_SHORT_GRACE_MS } from "../common/limits.ts";
 import type { Definition } from "../definition/definition.ts";
 import type { MessageLike } from "../events/inputs.ts";
 import type { Desc, Stop, StoredEvent } from "../events/schema.ts";
 import { turnKey } from "../log/journal.ts";
-import type { NewEvent, Placed } from "../log/log.ts";
-import { Log, placed } from "../log/log.ts";
-import type { Agenda, Delivery, Queued, TurnState } from "../log/state.ts";
-import { agendaOf, dueList } from "../log/state.ts";
+import { Log, type NewEvent, type Placed, placed } from "../log/log.ts";
+import { type Agenda, agendaOf, type Delivery, dueList, type Queued, type TurnState } from "../log/state.ts";
 import type { Host } from "./host.ts";
 import { Inbox, unqueued } from "./inbox.ts";
 import { schedule } from "./message.ts";
@@ -19,8 +15,7 @@ import { deliver } from "./outbox.ts";
 import type { Phase } from "./phase.ts";
 import { Stores } from "./stores.ts";
 import { runTurn } from "./turn/loop.ts";
-import type { TurnHome } from "./turn/turn.ts";
-import { Turn } from "./turn/turn.ts";
+import { Turn, type TurnHome } from "./turn/turn.ts";
 
 /** One conversation while it is awake: its log, its agent once that is needed, and whatever work the log says is due. */
 export class Conversation implements TurnHome {

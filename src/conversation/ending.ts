@@ -3,12 +3,10 @@
 import { describeCause, TurnlogError } from "../common/error.ts";
 import type { Lifetime } from "../common/lifetime.ts";
 import type { Desc } from "../events/schema.ts";
-import type { ErrorInfo, ToolCall, Usage } from "../events/values.ts";
-import { NO_USAGE } from "../events/values.ts";
+import { type ErrorInfo, NO_USAGE, type ToolCall, type Usage } from "../events/values.ts";
 import { callKey } from "../log/journal.ts";
 import type { Placed } from "../log/log.ts";
-import type { CallState, Queued, State } from "../log/state.ts";
-import { openCalls } from "../log/state.ts";
+import { type CallState, openCalls, type Queued, type State } from "../log/state.ts";
 import { ModelError } from "../models/model.ts";
 
 export type Ending =

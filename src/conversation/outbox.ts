@@ -6,14 +6,12 @@ import { AGENT_LIMITS } from "../common/limits.ts";
 import type { UserMessage } from "../definition/context.ts";
 import type { Definition } from "../definition/definition.ts";
 import { payloadOf } from "../events/values.ts";
-import { visibleEventsBefore } from "../log/history.ts";
-import { readEvent, turnKey } from "../log/journal.ts";
+import { readEvent, turnKey, visibleEventsBefore } from "../log/journal.ts";
 import type { Log, Placed } from "../log/log.ts";
 import { resultOf } from "../log/pages.ts";
 import type { Delivery, State } from "../log/state.ts";
 import { failure, Interrupt, unlessStopped } from "./ending.ts";
-import type { Home } from "./phase.ts";
-import { Phase } from "./phase.ts";
+import { type Home, Phase } from "./phase.ts";
 
 const MAX_RETRY_MS = 24 * 60 * 60 * 1_000;
 

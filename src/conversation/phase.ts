@@ -1,15 +1,13 @@
 // The one place where a user's code runs.
 
-import type { MaybePromise } from "../common/async.ts";
-import { isThenable } from "../common/async.ts";
+import { isThenable, type MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import { clone } from "../common/json.ts";
 import { Lifetime } from "../common/lifetime.ts";
 import type { AgentLimits } from "../common/limits.ts";
 import type { Context, UserMessage } from "../definition/context.ts";
 import type { Definition } from "../definition/definition.ts";
-import type { HookId, HookPayloads, HookResults } from "../definition/hooks.ts";
-import { HOOK_METHODS } from "../definition/hooks.ts";
+import { HOOK_METHODS, type HookId, type HookPayloads, type HookResults } from "../definition/hooks.ts";
 import type { MessageLike } from "../events/inputs.ts";
 import type { Desc, Stop } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
@@ -19,8 +17,7 @@ import { usageSoFar } from "../log/state.ts";
 import { messagesOf } from "../log/window.ts";
 import { Interrupt } from "./ending.ts";
 import type { Host } from "./host.ts";
-import type { Stores } from "./stores.ts";
-import { StoreWrites } from "./stores.ts";
+import { type Stores, StoreWrites } from "./stores.ts";
 
 /** What turns and phases need of the conversation that they run in. */
 export interface Home {

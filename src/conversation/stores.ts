@@ -1,12 +1,10 @@
 // A conversation's stores: their values as today's agent reads and shows them, and each phase's writes.
 
 import { TurnlogError } from "../common/error.ts";
-import type { Json } from "../common/json.ts";
-import { toJson, toJsonText } from "../common/json.ts";
+import { type Json, toJson, toJsonText } from "../common/json.ts";
 import { AGENT_LIMITS } from "../common/limits.ts";
 import type { Definition } from "../definition/definition.ts";
-import type { Store, StoreHandle } from "../definition/store.ts";
-import { readText, storedText } from "../definition/store.ts";
+import { readText, type Store, type StoreHandle, storedText } from "../definition/store.ts";
 import { publicView } from "../events/privacy.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import { readEvent } from "../log/journal.ts";

@@ -1,7 +1,6 @@
 import type * as z from "zod";
 import { describeIssues, TurnlogError } from "../common/error.ts";
-import type { Json } from "../common/json.ts";
-import { parseBounded, toJsonText } from "../common/json.ts";
+import { type Json, parseBounded, toJsonText } from "../common/json.ts";
 import { exceedsBytes } from "../common/text.ts";
 import type { Registration } from "../events/target.ts";
 

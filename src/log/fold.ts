@@ -1,6 +1,5 @@
 import type { Desc, StoredEvent } from "../events/schema.ts";
-import type { Usage } from "../events/values.ts";
-import { addUsage, NO_USAGE } from "../events/values.ts";
+import { addUsage, NO_USAGE, type Usage } from "../events/values.ts";
 import type { Commits } from "./journal.ts";
 import { type CallState, findCall, openCalls, type State, scheduledCount } from "./state.ts";
 import { applyToWindow, rewind } from "./window.ts";

@@ -2,10 +2,8 @@ import { TurnlogError } from "../common/error.ts";
 import { MAX_PAGE_CHARS, MAX_UNREAD_CHARS } from "../common/limits.ts";
 import { endsReply, isStopping } from "../events/event.ts";
 import type { AgentEvent } from "../events/schema.ts";
-import type { LiveReply, Subscriber } from "./feed.ts";
-import { formatCursor, type Position, parseCursor } from "./feed.ts";
-import { commitsAfter, eventsAfter } from "./history.ts";
-import { turnKey } from "./journal.ts";
+import { formatCursor, type LiveReply, type Position, parseCursor, type Subscriber } from "./feed.ts";
+import { commitsAfter, eventsAfter, turnKey } from "./journal.ts";
 import type { Log } from "./log.ts";
 
 /** An event, and the cursor that resumes after it. */

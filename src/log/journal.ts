@@ -1,4 +1,4 @@
-// Where a conversation is kept, and how its events and its snapshot stand there.
+// Where a conversation is kept, how its events stand there, and how they are read back a commit at a time.
 
 import { TurnlogError } from "../common/error.ts";
 import type { StoredEvent } from "../events/schema.ts";
@@ -127,4 +127,38 @@ export function readCommit(journal: Commits, seq: number): Batch | undefined {
 
 export function readEvent(journal: Commits, seq: number): StoredEvent | undefined {
   return readCommit(journal, seq)?.events.find((event) => event.seq === seq);
+}
+
+/** The events after `afterSeq` up to `untilSeq`, oldest first. */
+export function* commitsAfter(journal: Commits, afterSeq: number, untilSeq = Infinity): Generator<Batch> {
+  for (let seq = afterSeq; seq < untilSeq; ) {
+    const commit = readCommit(journal, seq + 1);
+    if (!commit) return;
+    const events = commit.events.filter((event) => event.seq > seq && event.seq <= untilSeq);
+    seq += events.length;
+    yield { events, chars: commit.chars };
+  }
+}
+
+export function* eventsAfter(journal: Commits, afterSeq: number, untilSeq?: number): Generator<StoredEvent> {
+  for (const { events } of commitsAfter(journal, afterSeq, untilSeq)) yield* events;
+}
+
+/** The events from `fromSeq` back to the start, newest first, leaving out those that a `Rewound` hides. */
+export function* visibleCommitsBefore(journal: Commits, fromSeq: number): Generator<Batch> {
+  for (let seq = fromSeq; seq > 0; ) {
+    const commit = readCommit(journal, seq);
+    if (!commit) return;
+    const events: StoredEvent[] = [];
+    for (const event of commit.events.reverse()) {
+      if (event.seq !== seq) continue;
+      events.push(event);
+      seq = event.desc.type === "Rewound" ? event.desc.toSeq : seq - 1;
+    }
+    yield { events, chars: commit.chars };
+  }
+}
+
+export function* visibleEventsBefore(journal: Commits, fromSeq: number): Generator<StoredEvent> {
+  for (const { events } of visibleCommitsBefore(journal, fromSeq)) yield* events;
 }

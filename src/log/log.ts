@@ -4,9 +4,15 @@ import { createEvent } from "../events/event.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { Feed } from "./feed.ts";
 import { apply } from "./fold.ts";
-import { commitsAfter } from "./history.ts";
-import type { Commits, Journal, Stored } from "./journal.ts";
-import { encodeEvent, FORMAT_VERSION, SNAPSHOT_VERSION } from "./journal.ts";
+import {
+  type Commits,
+  commitsAfter,
+  encodeEvent,
+  FORMAT_VERSION,
+  type Journal,
+  SNAPSHOT_VERSION,
+  type Stored,
+} from "./journal.ts";
 import { assertRules } from "./rules.ts";
 import { emptyState, type State } from "./state.ts";
 

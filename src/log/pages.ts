@@ -8,7 +8,7 @@ import type { Desc, StoredEvent } from "../events/schema.ts";
 import type { ErrorInfo, Usage } from "../events/values.ts";
 import { formatCursor, parseCursor } from "./feed.ts";
 import { Follower, TurnFilter } from "./follower.ts";
-import { commitsAfter, visibleCommitsBefore } from "./history.ts";
+import { commitsAfter, visibleCommitsBefore } from "./journal.ts";
 import type { Log } from "./log.ts";
 import {
   type Message,

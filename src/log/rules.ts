@@ -1,8 +1,7 @@
 // The rules that every log keeps. Each append asserts them, and `checkLog` does for a whole log.
 
 import type { StoredEvent } from "../events/schema.ts";
-import type { CallState, State } from "./state.ts";
-import { findCall } from "./state.ts";
+import { type CallState, findCall, type State } from "./state.ts";
 
 /** Throws unless `event` may follow `previous`, the last event that `state` has folded. */
 export function assertRules(state: State, event: StoredEvent, previous: StoredEvent | undefined): void {

@@ -2,8 +2,15 @@
 
 import type { Json } from "../common/json.ts";
 import type { Desc, Stop } from "../events/schema.ts";
-import type { ErrorInfo, ToolCall, ToolSpec, Usage, User } from "../events/values.ts";
-import { addUsage, NO_USAGE } from "../events/values.ts";
+import {
+  addUsage,
+  type ErrorInfo,
+  NO_USAGE,
+  type ToolCall,
+  type ToolSpec,
+  type Usage,
+  type User,
+} from "../events/values.ts";
 import { SNAPSHOT_VERSION } from "./journal.ts";
 import { isDue } from "./messages.ts";
 import { emptyWindow, type Window } from "./window.ts";

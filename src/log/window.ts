@@ -2,10 +2,8 @@
 
 import { asData, cutWithMark } from "../common/text.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
-import type { ModelMessage, Payload } from "../events/values.ts";
-import { payloadChars } from "../events/values.ts";
-import { visibleEventsBefore } from "./history.ts";
-import type { Commits } from "./journal.ts";
+import { type ModelMessage, type Payload, payloadChars } from "../events/values.ts";
+import { type Commits, visibleEventsBefore } from "./journal.ts";
 
 const PRUNED_RESULT = "[This result was removed to save space.]";
 const REJECTED = "[This was removed, because the provider refused it.]";

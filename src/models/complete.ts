@@ -1,8 +1,6 @@
 import { sleep } from "../common/async.ts";
-import type { AssistantMessage, FinishReason, Usage } from "../events/values.ts";
-import { addUsage, NO_USAGE } from "../events/values.ts";
-import type { Model, ModelRequest } from "./model.ts";
-import { Attempts, ModelError } from "./model.ts";
+import { type AssistantMessage, addUsage, type FinishReason, NO_USAGE, type Usage } from "../events/values.ts";
+import { Attempts, type Model, ModelError, type ModelRequest } from "./model.ts";
 import { ReplyBuilder } from "./reply.ts";
 import { estimateTokens, messageTokens, usageOf } from "./tokens.ts";
 

@@ -1,7 +1,6 @@
 import type { MaybePromise } from "../common/async.ts";
 import type { FinishReason, Usage } from "../events/values.ts";
-import type { Model, ModelRequest } from "../models/model.ts";
-import { ModelError } from "../models/model.ts";
+import { type Model, ModelError, type ModelRequest } from "../models/model.ts";
 
 /** One reply of a scripted model. A string is its text, and an `Error` is thrown. */
 export type ScriptedReply =

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { isStopping, type ModelMessage, type StoredEvent } from "../../src/index.ts";
 import { apply } from "../../src/log/fold.ts";
-import { eventsAfter, visibleEventsBefore } from "../../src/log/history.ts";
+import { eventsAfter, visibleEventsBefore } from "../../src/log/journal.ts";
 import { Log } from "../../src/log/log.ts";
 import { emptyState, statusOf } from "../../src/log/state.ts";
 import { checkLog } from "../../src/testing/index.ts";

@@ -1,6 +1,5 @@
 import { cutToChars } from "../../common/text.ts";
-import type { Summarize } from "../../definition/definition.ts";
-import { budgetOf } from "../../definition/definition.ts";
+import { budgetOf, type Summarize } from "../../definition/definition.ts";
 import type { ModelMessage } from "../../events/values.ts";
 import { complete } from "../../models/complete.ts";
 import type { Model } from "../../models/model.ts";

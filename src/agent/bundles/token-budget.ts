@@ -1,7 +1,6 @@
 import * as z from "zod";
 import type { Context } from "../../definition/context.ts";
-import type { Store } from "../../definition/store.ts";
-import { store } from "../../definition/store.ts";
+import { type Store, store } from "../../definition/store.ts";
 import type { Usage } from "../../events/values.ts";
 import type { Bundle } from "../agent.ts";
 

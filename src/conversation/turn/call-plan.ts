@@ -7,8 +7,7 @@ import type { Tool } from "../../definition/tool.ts";
 import type { Desc } from "../../events/schema.ts";
 import type { ToolCall } from "../../events/values.ts";
 import type { CallState } from "../../log/state.ts";
-import type { CallError } from "../ending.ts";
-import { OUTCOME_UNKNOWN } from "../ending.ts";
+import { type CallError, OUTCOME_UNKNOWN } from "../ending.ts";
 import type { Phase } from "../phase.ts";
 import type { Turn } from "./turn.ts";
 

@@ -4,12 +4,10 @@ import { MAX_ROW_BYTES } from "../../common/limits.ts";
 import type { Tool } from "../../definition/tool.ts";
 import type { Desc } from "../../events/schema.ts";
 import { readEvent } from "../../log/journal.ts";
-import type { CallState } from "../../log/state.ts";
-import { openCalls } from "../../log/state.ts";
+import { type CallState, openCalls } from "../../log/state.ts";
 import { errorResult } from "../ending.ts";
 import { StoreConflict } from "../stores.ts";
-import type { Outcome, Plan } from "./call-plan.ts";
-import { approvalOf, outcomeOf, parseParams, planCall } from "./call-plan.ts";
+import { approvalOf, type Outcome, outcomeOf, type Plan, parseParams, planCall } from "./call-plan.ts";
 import { resultOfCall, runHandler } from "./handler.ts";
 import type { Turn } from "./turn.ts";
 

@@ -4,18 +4,15 @@ import type { UserMessage } from "../../definition/context.ts";
 import type { Definition } from "../../definition/definition.ts";
 import type { Tool } from "../../definition/tool.ts";
 import type { Stop } from "../../events/schema.ts";
-import type { Usage, User } from "../../events/values.ts";
-import { addUsage } from "../../events/values.ts";
+import { addUsage, type Usage, type User } from "../../events/values.ts";
 import { RESTART } from "../../log/fold.ts";
 import type { Log, NewEvent, Placed } from "../../log/log.ts";
 import type { TurnState } from "../../log/state.ts";
 import { currentMessage } from "../../log/window.ts";
-import type { Ending } from "../ending.ts";
-import { closedCalls, Interrupt, interruptionOf, stoppingEvents } from "../ending.ts";
+import { closedCalls, type Ending, Interrupt, interruptionOf, stoppingEvents } from "../ending.ts";
 import type { Inbox } from "../inbox.ts";
 import { turnEndWatch } from "../outbox.ts";
-import type { Home, Purpose } from "../phase.ts";
-import { Phase } from "../phase.ts";
+import { type Home, Phase, type Purpose } from "../phase.ts";
 import { boundWindow } from "./window-size.ts";
 
 /** What a turn needs of its conversation, beyond what a phase does. */

@@ -1,10 +1,8 @@
 // Measuring the window against its bounds.
 import type { Definition } from "../../definition/definition.ts";
 import type { Desc, EventDesc } from "../../events/schema.ts";
-import type { PrunePlan } from "../../log/pruning.ts";
-import { planPruning } from "../../log/pruning.ts";
-import type { Window } from "../../log/window.ts";
-import { messagesOf, windowChars } from "../../log/window.ts";
+import { type PrunePlan, planPruning } from "../../log/pruning.ts";
+import { messagesOf, type Window, windowChars } from "../../log/window.ts";
 
 /** The provider's last report, plus an estimate of what is new since. Its cost is in what is new. */
 function countTokens(agent: Definition, window: Window, fixedTokens: number): number {

@@ -1,8 +1,7 @@
 import { OpenAI } from "openai/client";
 import { TurnlogError } from "../../common/error.ts";
 import { withDefaults } from "../../common/limits.ts";
-import type { ModelSettings, RetryPolicy } from "../model.ts";
-import { ModelError } from "../model.ts";
+import { ModelError, type ModelSettings, type RetryPolicy } from "../model.ts";
 
 /** The part of `fetch` that a model uses. */
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;

@@ -2,10 +2,15 @@ import type { EventSourceMessage } from "eventsource-parser";
 import { abortable } from "../../common/async.ts";
 import { isRecord } from "../../common/json.ts";
 import { parseJson } from "../fields.ts";
-import type { Model, ModelRequest, ReplySink } from "../model.ts";
-import { ModelError } from "../model.ts";
-import type { Endpoint, ProviderOptions } from "./connection.ts";
-import { checkOptions, mergeSettings, post, resolveEndpoint } from "./connection.ts";
+import { type Model, ModelError, type ModelRequest, type ReplySink } from "../model.ts";
+import {
+  checkOptions,
+  type Endpoint,
+  mergeSettings,
+  type ProviderOptions,
+  post,
+  resolveEndpoint,
+} from "./connection.ts";
 import { classify, StreamError, toDetail } from "./errors.ts";
 import { BodyText, type ChunkReader, Frames, ReplyStream, type StreamEnd } from "./stream.ts";
 

@@ -3,8 +3,7 @@ import type { Json } from "../../common/json.ts";
 import { cutToChars } from "../../common/text.ts";
 import type { FinishReason, Usage } from "../../events/values.ts";
 import { countOf, type Fields, fieldsOf } from "../fields.ts";
-import type { ModelDelta, ReplySink } from "../model.ts";
-import { ModelError } from "../model.ts";
+import { type ModelDelta, ModelError, type ReplySink } from "../model.ts";
 
 /** Several times what the largest output limit of any model allows. */
 const MAX_REPLY_CHARS = 4 * 1024 * 1024;
