@@ -76,6 +76,8 @@ export function simulatedAgent(script: Script, outside: Outside) {
     tools,
     stores: [marks, shelf],
     maxStep: 3,
+    // Far past the watchdog, so that a retry's alarm does not stand in for that of another delivery.
+    limits: { turnEndRetryMs: 60_000 },
     summarize: () => wait(1).then(() => "In short."),
   });
   agent.onUserMessage(({ context }) => void mark(context, `admitted ${context.turn.id}`));

@@ -7,9 +7,10 @@ const action = fc.record({
   kind: fc.constantFrom(
     ...["send", "send", "send", "send", "duplicate", "steer", "steer", "notice", "schedule"],
     ...["cancel", "cancelOne", "answer", "answer", "answer", "regenerate", "edit", "step"],
-    ...["put", "put", "erase"],
+    ...["put", "put", "erase", "notice", "regenerate"],
   ),
-  afterMs: delayMs,
+  /** The longest finds the conversation at rest, as going back needs. */
+  afterMs: fc.oneof(delayMs, delayMs, fc.constant(1_000)),
   /** Picks the message or call that the action is about. */
   pick: fc.nat(5),
   user: fc.constantFrom("owner", "owner", "member"),
