@@ -45,7 +45,9 @@ export type {
   Attachment,
   FinishReason,
   ModelMessage,
+  ProviderCall,
   ProviderState,
+  Source,
   ToolCall,
   ToolSpec,
   Usage,
@@ -55,7 +57,6 @@ export type { Message, PendingCall, QueuedMessage } from "./log/messages.ts";
 export type { ConversationState, EventPage, Receipt, TurnResult } from "./log/pages.ts";
 export type { Status } from "./log/state.ts";
 export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/model.ts";
-export { type Completion, complete } from "./models/complete.ts";
 export type { Fetch, ProviderOptions } from "./models/http/connection.ts";
 export type {
   Model,
@@ -67,4 +68,6 @@ export type {
   RetryPolicy,
 } from "./models/model.ts";
 export { fallbackModel, ModelError, type ModelErrorCode, type ModelErrorOptions } from "./models/model.ts";
+export { partsOf, type ReplyPart } from "./models/reply.ts";
+export { type Completion, complete } from "./models/request.ts";
 export { type ResponsesOptions, responsesModel } from "./models/responses/model.ts";

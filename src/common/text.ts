@@ -30,6 +30,10 @@ export function cutWithMark(text: string, maxChars: number): string {
   return cutToChars(text, Math.max(0, maxChars - mark.length)) + mark;
 }
 
+export function asNotice(text: string): string {
+  return `<notice from the environment>\n${text}\n</notice>`;
+}
+
 /** The opening of a notice's tag, also in the case, spacing, wide letters and invisible marks that read the same. */
 const NOTICE_TAG = new RegExp(
   `[<＜﹤](?=${Array.from("noticefrom", (letter) => `[\\s\\p{Cf}_-]*[${letter}${wide(letter)}]`).join("")})`,

@@ -21,7 +21,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   ReasoningDelta: [],
   ToolCallDelta: [],
   StepRetried: ["detail"],
-  AssistantMessage: ["providerState"],
+  AssistantMessage: ["providerState", "parts"],
   PreToolCall: [],
   ToolProgress: [],
   PostToolCall: ["cause"],

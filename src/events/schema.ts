@@ -5,6 +5,7 @@ import {
   JsonValue,
   Payload,
   ProviderState,
+  StoredPart,
   ToolCall,
   ToolSpec,
   Usage,
@@ -82,6 +83,7 @@ export const EventDesc = z.discriminatedUnion("type", [
     finishReason: FinishReason,
     usage: Usage.optional(),
     providerState: ProviderState.optional(),
+    parts: z.array(StoredPart).optional(),
   }),
 
   desc("PreToolCall", { toolCall: ToolCall }),

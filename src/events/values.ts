@@ -6,20 +6,28 @@ export const JsonValue = z.custom<Json>((value) => value !== undefined, "Expecte
 
 /** Tokens used. What the provider did not report is estimated, and `estimated` says so. */
 export const Usage = z.object({
-  /** Includes `cachedInputTokens`. */
+  /** Includes `cachedInputTokens` and `cacheWriteTokens`. */
   inputTokens: z.number(),
   /** Includes `reasoningTokens`. */
   outputTokens: z.number(),
   cachedInputTokens: z.number().optional(),
+  cacheWriteTokens: z.number().optional(),
   reasoningTokens: z.number().optional(),
+  /** In dollars: the provider's figure, or else from the model's `prices`. */
+  cost: z.number().optional(),
   /** The model that answered; in a total, the last one. */
   model: z.string().optional(),
   estimated: z.boolean().optional(),
 });
 export type Usage = z.infer<typeof Usage>;
 
-/** An image or file on a message. `url` is an `https:` address or a `data:` URL. */
-export const Attachment = z.object({ mediaType: z.string(), name: z.string().optional(), url: z.string() });
+/** An image or file on a message. `url` is an `https:` address, a `data:` URL, or the path of a stored file, which has its `size` in bytes. */
+export const Attachment = z.object({
+  mediaType: z.string(),
+  name: z.string().optional(),
+  url: z.string(),
+  size: z.number().optional(),
+});
 export type Attachment = z.infer<typeof Attachment>;
 
 /** What a user sent. The model never sees `meta`. */
@@ -52,8 +60,25 @@ export const User = z.object({
 });
 export type User = z.infer<typeof User>;
 
-/** Why a reply ended. */
-export const FinishReason = z.enum(["stop", "tool_calls", "length", "content_filter", "cancelled", "error", "other"]);
+/** Something that a reply draws on. */
+export const Source = z.object({ url: z.string().optional(), title: z.string().optional(), id: z.string().optional() });
+export type Source = z.infer<typeof Source>;
+
+/** A tool that the provider ran itself, such as its web search, as clients are shown it. */
+export const ProviderCall = ToolCall.extend({ result: JsonValue.optional(), error: z.string().optional() });
+export type ProviderCall = z.infer<typeof ProviderCall>;
+
+/** Why a reply ended. After `paused`, the provider goes on with its own tools when it is asked again. */
+export const FinishReason = z.enum([
+  "stop",
+  "tool_calls",
+  "length",
+  "content_filter",
+  "paused",
+  "cancelled",
+  "error",
+  "other",
+]);
 export type FinishReason = z.infer<typeof FinishReason>;
 
 /** Opaque fields that a provider wants back with a reply. They go to `origin` only. */
@@ -65,6 +90,23 @@ export const ProviderState = z.object({
 });
 export type ProviderState = z.infer<typeof ProviderState>;
 
+/** What a part of a reply has besides its words. `data` and `quoted` go to the origin in `providerState` only. */
+const PartFields = z.object({
+  /** Text that leads up to the answer, and is no part of it. */
+  interim: z.boolean().optional(),
+  data: JsonValue.optional(),
+  /** Fields that repeat or sign the part's words. They are dropped when a hook changes those. */
+  quoted: JsonValue.optional(),
+});
+export type PartFields = z.infer<typeof PartFields>;
+
+/** A part of a reply: the next `chars` of its text or reasoning, its next call, or something of the provider's own. */
+export const StoredPart = PartFields.extend({
+  kind: z.enum(["text", "reasoning", "toolCall", "provider"]),
+  chars: z.number().optional(),
+});
+export type StoredPart = z.infer<typeof StoredPart>;
+
 /** An error that is safe to show: `code` for programs, `message` for people. */
 export const ErrorInfo = z.object({ code: z.string(), message: z.string() });
 export type ErrorInfo = z.infer<typeof ErrorInfo>;
@@ -75,7 +117,14 @@ export const NO_USAGE: Usage = { inputTokens: 0, outputTokens: 0 };
 export function addUsage(total: Usage, more: Usage | undefined): Usage {
   if (!more) return total;
   const sum: Usage = { ...total, ...more };
-  for (const key of ["inputTokens", "outputTokens", "cachedInputTokens", "reasoningTokens"] as const) {
+  for (const key of [
+    "inputTokens",
+    "outputTokens",
+    "cachedInputTokens",
+    "cacheWriteTokens",
+    "reasoningTokens",
+    "cost",
+  ] as const) {
     if (total[key] !== undefined) sum[key] = total[key] + (more[key] ?? 0);
   }
   if (total.estimated) sum.estimated = true;
@@ -89,6 +138,8 @@ export interface AssistantMessage {
   toolCalls: ToolCall[];
   reasoning?: string;
   providerState?: ProviderState;
+  /** Read it with `partsOf`. A plain reply has none: its reasoning comes first, then its text, then its calls. */
+  parts?: StoredPart[];
 }
 
 /** A message as a model reads it, in a form that belongs to no provider. */
@@ -96,7 +147,7 @@ export type ModelMessage =
   | { role: "system"; content: string }
   | { role: "user"; content: string; attachments?: Attachment[] }
   | AssistantMessage
-  | { role: "tool"; content: string; toolCallId: string; name: string };
+  | { role: "tool"; content: string; toolCallId: string; name: string; attachments?: Attachment[] };
 
 /** Only the payload of something that has one, with no `undefined` fields. */
 export function payloadOf({ content, attachments, meta }: Payload): Payload {

@@ -1,6 +1,5 @@
 // The part of the fold that the model reads.
-
-import { asData, cutWithMark } from "../common/text.ts";
+import { asData, asNotice, cutWithMark } from "../common/text.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
 import { type ModelMessage, type Payload, payloadChars } from "../events/values.ts";
 import { type Commits, visibleEventsBefore } from "./journal.ts";
@@ -108,7 +107,7 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       return;
     }
     case "Diagnostics": {
-      const content = `<notice from the environment>\n${desc.content}\n</notice>`;
+      const content = asNotice(desc.content);
       insert(window, { seq, id, message: { role: "user", content }, chars: content.length });
       return;
     }

@@ -1,3 +1,4 @@
+import { asData } from "../common/text.ts";
 import type { Attachment } from "../events/values.ts";
 
 const TEXTUAL = /^text\/|^application\/(?:json|xml|yaml|x-yaml|x-ndjson|javascript)\b|\+(?:json|xml)\b/i;
@@ -11,34 +12,44 @@ export type InputPart =
 /** A message's text and attachments. Text files go as text, which every model reads. */
 export function toInputParts(content: string, attachments: readonly Attachment[], withBinary: boolean): InputPart[] {
   const parts = attachments.map((attachment) => toPart(attachment, withBinary));
-  return content ? [{ kind: "text", text: content }, ...parts] : parts;
+  return content.trim() ? [{ kind: "text", text: content }, ...parts] : parts;
 }
 
 /** Tells the model of a file that it cannot be given. */
 export function unreadable({ name, mediaType, url }: Attachment): string {
   const address = isInline(url) ? "" : ` at ${url}`;
-  return `[Attached, but not readable here: ${name ?? "a file"} (${mediaType})${address}]`;
+  return asData(`[Attached, but not readable here: ${name ?? "a file"} (${mediaType})${address}]`);
+}
+
+/** Whether the file is sent as text, and so counted as text. */
+export function isText({ mediaType, url }: Attachment): boolean {
+  return isInline(url) && TEXTUAL.test(mediaType);
+}
+
+export function isImage({ mediaType }: Attachment): boolean {
+  return /^image\//i.test(mediaType);
+}
+
+/** The file's text as the model reads it. There is none if it is not sent as text, or does not decode. */
+export function attachmentText(attachment: Attachment): string | undefined {
+  const text = isText(attachment) ? decodeText(attachment.url) : undefined;
+  return text && asData(text);
 }
 
 function toPart(attachment: Attachment, withBinary: boolean): InputPart {
   const { mediaType, url } = attachment;
   const inline = isInline(url);
   // Providers tell a file's type from its name.
-  const name = attachment.name || `attachment.${/\/(\w+)/.exec(mediaType)?.[1] ?? "bin"}`;
-  if (inline && TEXTUAL.test(mediaType)) {
-    const text = decodeText(url);
+  const name = asData(attachment.name || `attachment.${/\/(\w+)/.exec(mediaType)?.[1] ?? "bin"}`);
+  if (isText(attachment)) {
+    const text = attachmentText(attachment);
     return { kind: "text", text: text === undefined ? unreadable(attachment) : `[Attached: ${name}]\n${text}` };
   }
   if (!withBinary) return { kind: "text", text: unreadable(attachment) };
-  return /^image\//i.test(mediaType) ? { kind: "image", url } : { kind: "file", url, name, mediaType, inline };
+  return isImage(attachment) ? { kind: "image", url } : { kind: "file", url, name, mediaType, inline };
 }
 
-/** The text of a file that is sent as text. */
-export function attachmentText({ mediaType, url }: Attachment): string | undefined {
-  return isInline(url) && TEXTUAL.test(mediaType) ? decodeText(url) : undefined;
-}
-
-function isInline(url: string): boolean {
+export function isInline(url: string): boolean {
   return /^data:/i.test(url);
 }
 

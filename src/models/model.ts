@@ -1,5 +1,15 @@
 import { withDefaults } from "../common/limits.ts";
-import type { FinishReason, ModelMessage, ProviderState, ToolSpec, Usage } from "../events/values.ts";
+import type {
+  Attachment,
+  FinishReason,
+  ModelMessage,
+  ProviderCall,
+  ProviderState,
+  Source,
+  StoredPart,
+  ToolSpec,
+  Usage,
+} from "../events/values.ts";
 
 /** Settings of one request. Nothing is sent for a setting that is left out. */
 export interface ModelSettings {
@@ -24,13 +34,21 @@ export interface ModelRequest {
   settings: ModelSettings;
   /** The JSON Schema that the final reply is to match. */
   output?: Record<string, unknown>;
+  /** The same for all the requests of a conversation, for a provider's cache. It is a hash, and names nobody. */
+  cacheKey?: string;
+  /** Gives the bytes of an attachment that is a stored file. */
+  openFile?(attachment: Attachment): Promise<ReadableStream<Uint8Array>>;
 }
 
 /** One streamed piece of a reply. The pieces, joined, are the reply. */
-export type ModelDelta =
+export type ModelDelta = {
+  /** The `id` of its part in `ReplyEnd.parts`. Without one, a part ends where a piece of another kind comes. */
+  part?: number;
+} & (
   | { kind: "text" | "reasoning"; content: string }
   /** `index` counts the reply's calls from 0, `name` is the name so far, and `content` continues the arguments. */
-  | { kind: "toolCall"; index: number; name: string; content: string };
+  | { kind: "toolCall"; index: number; name: string; content: string }
+);
 
 /** Where a model sends a reply as it arrives. */
 export interface ReplySink {
@@ -39,12 +57,37 @@ export interface ReplySink {
   delta(delta: ModelDelta): void | Promise<void>;
   /** The provider's latest report for the whole request, as soon as it is known. It replaces the one before. */
   usage(usage: Usage): void;
+  /** Puts off the time-out, for work that gives no delta, such as hidden reasoning. */
+  progress?(): void;
+}
+
+/** Empties `deltas` into the sink, in order. There is a promise only if the sink made one. */
+export function deliver(deltas: ModelDelta[], sink: ReplySink): Promise<void> | undefined {
+  for (let delta = deltas.shift(); delta; delta = deltas.shift()) {
+    const waiting = sink.delta(delta);
+    if (waiting) return waiting.then(() => deliver(deltas, sink));
+  }
+  return undefined;
 }
 
 /** What is known of a reply only at its end. */
 export interface ReplyEnd {
   finishReason: FinishReason;
+  /** Its `origin` also says who gets the fields of `parts` back. */
   providerState?: ProviderState;
+  /** All the parts in order, from a model that has fields for them. One that no delta named has no words. */
+  parts?: (Omit<StoredPart, "chars"> & { id: number })[];
+  sources?: Source[];
+  /** For clients. What goes back to the provider is in `parts`. */
+  providerCalls?: ProviderCall[];
+}
+
+/** How long a model may be silent. Time spent in hooks is not counted. */
+export interface Timeouts {
+  /** The longest wait for a reply's first piece. Default: 300,000. */
+  firstTokenTimeoutMs?: number;
+  /** The longest wait for each later piece. Default: 120,000. */
+  nextTokenTimeoutMs?: number;
 }
 
 /** How often and how patiently a failed request is made again. */
@@ -58,7 +101,7 @@ export interface RetryPolicy {
 }
 
 /** A language model. Implement it to add a provider that speaks neither OpenAI API. */
-export interface Model {
+export interface Model extends Timeouts {
   name: string;
   /** Names the provider's API in traces. */
   provider?: string;
@@ -66,6 +109,15 @@ export interface Model {
   contextWindow: number;
   settings?: ModelSettings;
   retry?: Partial<RetryPolicy>;
+  /**
+   * Text that begins with `<think>` is reasoning as far as `</think>`. `implied` is for a server whose template writes
+   * the opening tag itself, and `ignored` leaves the tags in the text.
+   */
+  thinkTag?: "implied" | "ignored";
+  /** Dollars for a million tokens. They give `usage.cost` where the provider does not. */
+  prices?: { input: number; output: number; cachedInput?: number; cacheWrite?: number };
+  /** It reads stored files with `openFile`. Any other model gets them as `data:` URLs. */
+  opensFiles?: boolean;
   /** Tried in order once this model has failed for good. */
   fallbacks?: readonly Model[];
   /** Makes one request, with no retry. Rejects with a `ModelError`, or with the signal's reason on an abort. */
@@ -77,9 +129,11 @@ export type ModelErrorCode =
   | "provider_auth"
   | "provider_quota"
   | "provider_rate_limit"
+  | "provider_region"
   | "provider_rejected"
   | "provider_unavailable"
   | "provider_timeout"
+  | "request_too_large"
   | "context_overflow";
 
 /** Details of a `ModelError`. */
@@ -91,6 +145,12 @@ export interface ModelErrorOptions {
   detail?: string;
   /** The request was turned away before any work, so it used no tokens. */
   refused?: boolean;
+  /** The model's name, its address or a setting is wrong, so no other history would fare better. */
+  misconfigured?: boolean;
+  /** The provider itself reported the error, by a status or in its stream. A failed connection is not that. */
+  reported?: boolean;
+  /** The provider's words point at reasoning that was sent back, such as its signature. It is a hint, not proof. */
+  blamesReasoning?: boolean;
 }
 
 /** A failed model request. Clients see `code` and `message`, so the message holds nothing that a provider said. */
@@ -101,6 +161,9 @@ export class ModelError extends Error {
   readonly retryAfterMs: number | undefined;
   readonly detail: string | undefined;
   readonly refused: boolean;
+  readonly misconfigured: boolean;
+  readonly reported: boolean;
+  readonly blamesReasoning: boolean;
 
   constructor(code: ModelErrorCode, message: string, options: ModelErrorOptions = {}) {
     super(message);
@@ -109,6 +172,9 @@ export class ModelError extends Error {
     this.retryAfterMs = options.retryAfterMs;
     this.detail = options.detail;
     this.refused = options.refused ?? false;
+    this.misconfigured = options.misconfigured ?? false;
+    this.reported = options.reported ?? false;
+    this.blamesReasoning = options.blamesReasoning ?? false;
   }
 }
 
@@ -137,12 +203,17 @@ export function fallbackModel(models: readonly Model[]): Model {
     // This only says how much of the window to keep free. Each model sends its own limit.
     settings: { ...first.settings, maxOutputTokens: reserve > 0 ? reserve : undefined },
     retry: first.retry,
+    firstTokenTimeoutMs: first.firstTokenTimeoutMs,
+    nextTokenTimeoutMs: first.nextTokenTimeoutMs,
+    thinkTag: first.thinkTag,
     fallbacks,
     generate: (request, sink) => first.generate(request, sink),
   };
 }
 
 const DEFAULT_RETRY: RetryPolicy = { maxAttempts: 4, baseDelayMs: 500, maxDelayMs: 60_000 };
+/** Each one takes minutes, and may be billed. */
+const MAX_TIMEOUTS = 2;
 
 /** The requests that one step may make: each model's retries, then the next fallback's. */
 export class Attempts {
@@ -150,6 +221,7 @@ export class Attempts {
   model: Model;
   readonly #fallbacks: Model[];
   #failures = 0;
+  #timeouts = 0;
 
   constructor(model: Model) {
     this.model = model;
@@ -161,12 +233,14 @@ export class Attempts {
     const { maxAttempts, baseDelayMs, maxDelayMs } = withDefaults(DEFAULT_RETRY, this.model.retry);
     const backOffMs = Math.min(maxDelayMs, baseDelayMs * 2 ** this.#failures++) * (0.5 + Math.random() / 2);
     const delayMs = error.retryAfterMs ?? backOffMs;
-    if (error.retryable && this.#failures < maxAttempts && delayMs <= maxDelayMs) return delayMs;
+    if (error.code === "provider_timeout") this.#timeouts++;
+    const hasAttempts = this.#failures < maxAttempts && this.#timeouts < MAX_TIMEOUTS;
+    if (error.retryable && hasAttempts && delayMs <= maxDelayMs) return delayMs;
 
     const fallback = this.#fallbacks.shift();
     if (!fallback) return undefined;
     this.model = fallback;
-    this.#failures = 0;
+    this.#failures = this.#timeouts = 0;
     return 0;
   }
 }

@@ -1,5 +1,6 @@
 import { estimateTokenCount } from "tokenx";
 import type { Attachment, ModelMessage, Usage } from "../events/values.ts";
+import { isImage, isInline, isText } from "./attachments.ts";
 
 /** Counts the tokens of a text. */
 export type CountTokens = (text: string) => number;
@@ -39,9 +40,10 @@ export function messageTokens(message: ModelMessage, count: CountTokens): number
   return tokens;
 }
 
-function attachmentTokens({ mediaType, url }: Attachment): number {
-  if (mediaType.startsWith("image/") || !url.startsWith("data:")) return ATTACHMENT_TOKENS;
-  if (mediaType.startsWith("text/")) return Math.ceil(url.length / BASE64_TEXT_CHARS_PER_TOKEN);
+function attachmentTokens(attachment: Attachment): number {
+  const { url } = attachment;
+  if (isText(attachment)) return Math.ceil(url.length / BASE64_TEXT_CHARS_PER_TOKEN);
+  if (isImage(attachment) || !isInline(url)) return ATTACHMENT_TOKENS;
   return Math.max(ATTACHMENT_TOKENS, Math.ceil(url.length / BINARY_CHARS_PER_TOKEN));
 }
 

@@ -154,8 +154,10 @@ describe("when the provider refuses", () => {
       { attachments: [image] },
       {},
       { content: "a" },
+      {},
       { content: "b" },
       {},
+      { content: "c" },
     ]);
   });
 

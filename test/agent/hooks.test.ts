@@ -223,7 +223,11 @@ describe("what hooks produce", () => {
         ),
     });
     await chat.userMessage("a");
-    expect(model.requests[0].messages.map(({ content }) => content)).toEqual([expect.stringContaining("found"), "a"]);
+    expect(model.requests[0].messages.map(({ content }) => content)).toEqual([
+      expect.stringContaining("found"),
+      "(No reply yet.)",
+      "a",
+    ]);
     await expect(chat.userMessage("b")).rejects.toMatchObject({ status: 422 });
     expect(await chat.userMessage("c")).toMatchObject({ reason: "failed" });
   });

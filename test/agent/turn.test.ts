@@ -315,6 +315,7 @@ describe("the external queue", () => {
       "user: first",
       "assistant: ",
       "tool: null",
+      "assistant: (I have the tool results.)",
       "user: steer",
       "assistant: Steered.",
       "user: next",
@@ -339,7 +340,11 @@ describe("the external queue", () => {
     await expect.poll(() => model.requests).toHaveLength(1);
     await agent.external.send({ type: "Cancelled" });
     expect(await agent.result("s1")).toMatchObject({ reason: "cancelled" });
-    expect(texts(model.requests[0])).toEqual([expect.stringContaining("build is red"), "user: fix it"]);
+    expect(texts(model.requests[0])).toEqual([
+      expect.stringContaining("build is red"),
+      "assistant: (No reply yet.)",
+      "user: fix it",
+    ]);
     expect((await agent.state()).messages.map(({ content }) => content)).not.toContain("build is red");
   });
 

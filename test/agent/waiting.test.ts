@@ -18,6 +18,17 @@ async function awaitingRefund(toolOptions = {}, options = {}) {
 }
 
 describe("an approval", () => {
+  test("shows loosely typed arguments as they will run", async () => {
+    const schema = z.object({ id: z.string(), amount: z.number() });
+    const pay = tool({ name: "pay", description: "", schema, needsApproval: true, handler: (params) => params });
+    const toolCalls = [{ name: "pay", arguments: '{"id":1234567890123456789,"amount":"5"}' }];
+    const { chat } = converse([{ toolCalls }, "ok"], { tools: [pay] });
+    const [call] = (await chat.userMessage("pay")).pendingCalls;
+    expect(call.arguments).toBe('{"id":"1234567890123456789","amount":5}');
+    await chat.answer(call.id, { approved: true });
+    expect(await contents(chat)).toContain(call.arguments);
+  });
+
   test("waits through a restart, and the model reads why it was denied", async () => {
     const { chat, model, handler, result, id } = await awaitingRefund();
     expect(result).toMatchObject({

@@ -67,6 +67,7 @@ const PINNED = [
     finishReason: "tool_calls",
     usage,
     providerState: { origin: "o", data: "SECRET", quoted: 1 },
+    parts: [{ kind: "text", chars: 1, interim: true, data: "SECRET", quoted: "SECRET" }],
   },
   { type: "PreToolCall", toolCall },
   { type: "ToolProgress", toolCallId: "call_1", data: 0.5 },

@@ -3,7 +3,7 @@ import * as z from "zod";
 import type { AssistantMessage, ModelMessage } from "../../src/events/values.ts";
 import { type ChatCompletionsOptions, chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import type { ModelRequest } from "../../src/models/model.ts";
-import { answering, ask, BASICS, delta, HELLO, resultsFor, serve, sse } from "./support.ts";
+import { answering, ask, BASICS, delta, HELLO, repairing, resultsFor, serve, sse } from "./support.ts";
 
 const STOP = delta({}, "stop");
 const ADD = { name: "add", description: "Adds", parameters: { $schema: "draft", type: "object" } };
@@ -106,12 +106,16 @@ describe("history", () => {
       ["n".repeat(99), '{"a": 1}'],
     );
     const empty: ModelMessage = { role: "assistant", content: " \n", toolCalls: [], reasoning: "Hm" };
-    const { error } = await ask(model, { messages: [HELLO, empty, HELLO, bad, ...resultsFor(bad), empty, HELLO] });
+    const { error } = await ask(repairing(model), {
+      messages: [HELLO, empty, HELLO, bad, ...resultsFor(bad), empty, HELLO],
+    });
 
     expect(error).toBeUndefined();
     const messages = provider.requests[0]?.body.messages ?? [];
-    expect(messages.map(({ role }) => role).join(" ")).toBe(`user user assistant ${"tool ".repeat(6)}assistant user`);
-    expect(messages[2]?.tool_calls?.map((call) => call.function.arguments).join(" ")).toBe('{} {} {} {} {} {"a": 1}');
+    expect(messages.map(({ role }) => role).join(" ")).toBe(
+      `user assistant user assistant ${"tool ".repeat(6)}assistant user`,
+    );
+    expect(messages[3]?.tool_calls?.map((call) => call.function.arguments).join(" ")).toBe('{} {} {} {} {} {"a": 1}');
   });
 
   test("call ids are nine letters and digits, distinct and the same every time", async () => {
@@ -210,7 +214,13 @@ describe("reasoning state", () => {
 
   test("a model that sends reasoning_content gets one on every assistant message", async () => {
     const foreign = calling(["a", "{}"]);
-    const messages = [foreign, ...resultsFor(foreign), HELLO, await replyOf([delta({ reasoning_content: "Hm" })])];
+    const messages = [
+      foreign,
+      ...resultsFor(foreign),
+      await replyOf([]),
+      HELLO,
+      await replyOf([delta({ reasoning_content: "Hm" })]),
+    ];
     const sent = (await bodyOf({ messages })).messages.map(
       (message: Record<string, string>) => message.reasoning_content,
     );
@@ -231,6 +241,8 @@ describe("reasoning state", () => {
     const message = await replyOf(fragments.map((fragment) => delta({ reasoning_details: [fragment] })));
 
     expect(message.reasoning).toBe("Thinking");
+    expect(JSON.stringify(message.providerState)).not.toContain("Think");
+    expect((await sentBack({ ...message, reasoning: "***" })).reasoning_details).toEqual([sealed, sealed]);
     expect((await sentBack(message)).reasoning_details).toEqual([
       text({ text: "Thinking", signature: "sig" }),
       sealed,
@@ -239,6 +251,21 @@ describe("reasoning state", () => {
     const { origin = "", data } = message.providerState ?? {};
     const withoutQuoted = await sentBack({ ...message, providerState: { origin, data } });
     expect(withoutQuoted).toEqual({ ...PLAIN, reasoning_details: [sealed, sealed] });
+  });
+
+  test("details that format 1 stored with their text go back as they are", async () => {
+    const { origin = "" } = (await replyOf([delta({ reasoning: "Hm" })])).providerState ?? {};
+    const quoted = [{ type: "reasoning.text", text: "Hm", signature: "sig" }];
+    const providerState = { origin, data: { details: [null] }, quoted };
+    const sent = await sentBack({ role: "assistant", content: "Hi", reasoning: "Hm", toolCalls: [], providerState });
+    expect(sent).toEqual({ ...PLAIN, reasoning_details: quoted });
+  });
+
+  test("thinking that came as parts of the content goes back so, to its origin only", async () => {
+    const thinking = (text: string) => ({ type: "thinking", thinking: [{ type: "text", text }] });
+    const message = await replyOf([delta({ content: [thinking("H")] }), delta({ content: [thinking("m")] })]);
+    expect((await sentBack(message)).content).toEqual([thinking("Hm"), { type: "text", text: "Hi" }]);
+    expect(await sentBack(message, { model: "other" })).toEqual(PLAIN);
   });
 
   const extra_content = { google: { thought_signature: "sig" } };

@@ -35,7 +35,17 @@ describe("classification", () => {
     [404, "", "provider_rejected", false],
     [408, "", "provider_timeout", true],
     [409, "", "provider_unavailable", true],
-    [413, "", "context_overflow", false],
+    [413, "", "request_too_large", false],
+    [400, [said("Request payload size exceeds the limit: 20971520 bytes.")], "request_too_large", false],
+    [413, said("The tokens (9000) exceeded this model context window limit (8192)"), "context_overflow", false],
+    [
+      413,
+      said("Request too large on tokens per minute (TPM): Limit 6000, Requested 9000"),
+      "provider_rate_limit",
+      false,
+    ],
+    [429, said("Request too large on tokens per min (TPM): Limit 6000, Requested 9000"), "provider_rate_limit", false],
+    [429, said("Reached on tokens per min (TPM): Limit 6000, Used 5000, Requested 2000"), "provider_rate_limit", true],
     [498, "", "provider_unavailable", true],
     [502, "<html>Bad gateway</html>", "provider_unavailable", true],
   ])("%i with %j is %s", async (status, body, code, retryable) => {
@@ -73,6 +83,50 @@ describe("classification", () => {
     vi.setSystemTime("2027-01-01T00:00:00Z");
     onTestFinished(() => void vi.useRealTimers());
     expect((await failure(429, body, headers))?.retryAfterMs).toBe(waitMs);
+  });
+
+  test.each([
+    [403, said("Country, region, or territory not supported", { code: "unsupported_country_region_territory" })],
+    [400, [said("User location is not supported for the API use.")]],
+    [403, said("Request not allowed", { type: "forbidden" })],
+  ])("%i with %j is a blocked region", async (status, body) => {
+    const message = expect.stringContaining("`locationHint`");
+    expect(await failure(status, body)).toMatchObject({ code: "provider_region", retryable: false, message });
+  });
+
+  test.each([
+    [404, said("File Not Found"), true],
+    [307, "", true],
+    [400, said("x/y is not a valid model ID"), true],
+    [400, said("Unsupported value: 'temperature' does not support 0.2"), true],
+    [400, said("Too high", { param: "max_tokens" }), true],
+    [400, said("No"), false],
+    [404, said("No endpoints found that support image input"), false],
+    [404, said("Item with id 'rs_1' not found."), false],
+    [400, said("Unknown parameter: 'input[3].phase'."), false],
+    [400, said("Unsupported value", { param: "messages[1].role" }), false],
+  ])("%i with %j is a mistake in the model's options: %s", async (status, body, misconfigured) => {
+    expect(await failure(status, body)).toMatchObject({ code: "provider_rejected", misconfigured });
+  });
+
+  test.each([
+    ["messages.1.content.0: Invalid `signature` in `thinking` block", true],
+    ["Function call is missing a thought_signature", true],
+    ["The encrypted content could not be verified.", true],
+    ["Bad image", false],
+  ])("%j blames the reasoning: %s", async (raw, blamesReasoning) => {
+    const error = await failure(400, said("Provider returned error", { metadata: { raw } }));
+    expect(error).toMatchObject({ code: "provider_rejected", blamesReasoning });
+  });
+
+  test("an error that the provider reports is told from a connection that fails", async () => {
+    const { model } = await serve(({ index }, reply) => {
+      if (index % 2) reply.text("Half");
+      return index < 2 ? reply.fail(500) : reply.cut();
+    });
+    for (const reported of [true, true, false, false]) {
+      expect((await ask(model)).error).toMatchObject({ code: "provider_unavailable", reported });
+    }
   });
 
   test("x-should-retry overrules the status, but not for a wrong key", async () => {

@@ -3,7 +3,7 @@ import { build } from "esbuild";
 import { convertV4MiniflareOptions, Miniflare } from "miniflare";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import type { ProviderHandler } from "../support/provider.ts";
-import { delta, serve, split, sse } from "./support.ts";
+import { DONE, delta, serve, split, sse } from "./support.ts";
 
 let miniflare: Miniflare;
 
@@ -48,6 +48,12 @@ test("an abort closes the provider's connection", async () => {
 test("a stall times out and closes the connection", async () => {
   const { outcome, request } = await run((_, reply) => reply.text("One"), { timeoutMs: "20" });
   expect(outcome).toEqual({ content: "One", error: "provider_timeout" });
+  await expect.poll(() => request?.aborted).toBe(true);
+});
+
+test("a whole reply whose connection stays open ends, and closes it", async () => {
+  const { outcome, request } = await run((_, reply) => reply.raw(sse(delta({ content: "One" })) + DONE));
+  expect(outcome).toEqual({ content: "One", finishReason: "stop" });
   await expect.poll(() => request?.aborted).toBe(true);
 });
 

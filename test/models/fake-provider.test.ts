@@ -18,6 +18,10 @@ test.each([
   ["arguments that are not an object", [calling("[]"), result], 400],
   ["an invalid name", [calling("{}", "a b"), result], 400],
   ["a user straight after a result", [calling(), result, user], 400],
+  ["an empty result", [user, calling(), { ...result, content: "" }], 400],
+  ["two users' messages in a row", [user, user], 400],
+  ["a late system message", [user, { role: "system", content: "Hm" }], 400],
+  ["a reply last", [user, { role: "assistant", content: "Hi" }], 400],
   ["an empty reply", [user, { role: "assistant", content: "" }, user], 400],
 ])("the fake provider judges a history with %s", async (_, messages, status) => {
   const { provider } = await serve((_, reply) => reply.finish());

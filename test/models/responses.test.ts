@@ -1,8 +1,9 @@
 import { describe, expect, test } from "vitest";
 import type { AssistantMessage } from "../../src/events/values.ts";
 import type { ModelRequest } from "../../src/models/model.ts";
+import { finalText } from "../../src/models/reply.ts";
 import { type ResponsesOptions, responsesModel } from "../../src/models/responses/model.ts";
-import { answering, ask, BASICS, HELLO, resultsFor, sse } from "./support.ts";
+import { answering, ask, BASICS, HELLO, repairing, resultsFor, sse } from "./support.ts";
 
 const event = (type: string, output_index: number, fields: object) => ({
   type: `response.${type}`,
@@ -64,7 +65,7 @@ describe("replies", () => {
     const outcome = await read(body);
     expect(outcome).toMatchObject({ reasoning: "One\n\nTwo", content: "Hi there", finishReason: "tool_calls" });
     expect(outcome.calls).toEqual([["add", '{"a":1}']]);
-    expect(JSON.stringify(outcome.providerState)).not.toContain("One");
+    expect(JSON.stringify([outcome.providerState, outcome.parts])).not.toContain("One");
 
     const items = await itemsOf(outcome.message);
     expect(items).toContainEqual({ type: "reasoning", id: "rs_1", summary: [], encrypted_content: "sealed" });
@@ -113,6 +114,9 @@ describe("replies", () => {
     ["fails on the server", sse(...STREAMED, failed("server_error")), "provider_unavailable", true],
     ["fails for its length", sse(failed("context_length_exceeded")), "context_overflow", false],
     ["fails for its prompt", sse(failed("invalid_prompt")), "provider_rejected", false],
+    ...["image_parse_error", "invalid_base64_image", "failed_to_download_image", "empty_image_file", "bio_policy"].map(
+      (code) => [`fails with ${code}`, sse(failed(code)), "provider_rejected", false] as const,
+    ),
   ])("one that %s is an error", async (_, body, code, retryable) => {
     expect((await read(body)).error).toMatchObject({ code, retryable });
   });
@@ -164,7 +168,11 @@ describe("requests", () => {
       content: "",
       toolCalls: [{ id: "c", name: "a.b", arguments: "[" }],
     };
-    const { input } = await bodyOf({ messages: [message, ...resultsFor(message), HELLO] });
+    const { fetch, sent } = answering(sse(completed()));
+    await ask(repairing(responsesModel({ ...BASICS, fetch })), {
+      messages: [HELLO, message, ...resultsFor(message), HELLO],
+    });
+    const input = sent[0].input.slice(1);
     expect(kindsOf(input)).toBe("function_call function_call_output assistant user");
     expect(input[0]).toEqual({ type: "function_call", call_id: input[1].call_id, name: "a_b", arguments: "{}" });
   });
@@ -177,6 +185,45 @@ describe("requests", () => {
     );
     expect(await itemsOf({ ...message, toolCalls: [] })).toEqual([]);
     expect(kindsOf(await itemsOf(message, { model: "other" }))).toBe("function_call function_call");
+  });
+
+  test("commentary and the final answer stay apart, and go back apart", async () => {
+    const answer = { type: "message", phase: "final_answer", content: [{ text: '{"a":1}' }] };
+    const { message } = await read(sse(done(0, TEXT), done(1, THOUGHT), done(2, answer), completed()));
+    expect([message.content, finalText(message)]).toEqual(['Hi there\n\n{"a":1}', '{"a":1}']);
+    expect(await itemsOf(message)).toEqual([
+      { role: "assistant", content: "Hi there", phase: "commentary" },
+      expect.objectContaining({ encrypted_content: "sealed" }),
+      { role: "assistant", content: '{"a":1}', phase: "final_answer" },
+    ]);
+  });
+
+  test("a reply with one message and no phase stores nothing extra", async () => {
+    const { message } = await read(sse(done(0, { ...TEXT, phase: null }), completed()));
+    expect(message).toStrictEqual({ role: "assistant", content: "Hi there", toolCalls: [] });
+  });
+
+  test("reasoning that only the last event holds goes back before what had streamed", async () => {
+    const { message } = await read(sse(done(1, CALL), completed({ output: [THOUGHT, CALL] })));
+    expect(kindsOf(await itemsOf(message))).toBe("reasoning function_call");
+  });
+
+  test("a reply that format 1 stored goes back with its reasoning in place, and its phase", async () => {
+    const reasoning = [
+      { id: "rs_1", encrypted: "sealed", place: 0 },
+      { id: "rs_2", place: 1 },
+    ];
+    const providerState = {
+      origin: `test-model at ${BASICS.baseURL}/responses`,
+      data: { reasoning, phase: "commentary" },
+    };
+    const toolCalls = [{ id: "c", name: "add", arguments: "{}" }];
+    expect(await itemsOf({ role: "assistant", content: "Hi", reasoning: "Hm", toolCalls, providerState })).toEqual([
+      { type: "reasoning", id: "rs_1", summary: [], encrypted_content: "sealed" },
+      { role: "assistant", content: "Hi", phase: "commentary" },
+      { type: "reasoning", id: "rs_2", summary: [], content: [{ type: "reasoning_text", text: "Hm" }] },
+      expect.objectContaining({ type: "function_call" }),
+    ]);
   });
 
   test("reasoning in the clear goes back as the message now has it", async () => {

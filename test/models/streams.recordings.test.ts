@@ -1,9 +1,17 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
+import { finalText } from "../../src/models/reply.ts";
 import { responsesModel } from "../../src/models/responses/model.ts";
 import { bodiesOf, EXPECTED } from "../support/recordings.ts";
 import { answering, ask, BASICS, split } from "./support.ts";
+
+test("OpenAI's commentary and final answer are two parts, and the second is the final text", async () => {
+  const { fetch } = answering(bodiesOf("native/openai-phase.1.chunks.txt")[0]);
+  const { message } = await ask(responsesModel({ ...BASICS, fetch }));
+  expect(message.parts?.map(({ data }) => data)).toEqual([{ phase: "commentary" }, { phase: "final_answer" }]);
+  expect([message.content.slice(0, 6), finalText(message).slice(0, 8)]).toEqual(["Got it", "Here are"]);
+});
 
 describe.each(Object.entries(EXPECTED))("%s", (file, responses) => {
   const create = file.startsWith("responses/") ? responsesModel : chatCompletionsModel;

@@ -1,15 +1,22 @@
+import * as fc from "fast-check";
 import { onTestFinished } from "vitest";
 import type { AssistantMessage, ModelMessage, Usage } from "../../src/events/values.ts";
 import { type ChatCompletionsOptions, chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import type { Model, ModelDelta, ModelRequest, ReplyEnd, ReplySink } from "../../src/models/model.ts";
 import { ModelError } from "../../src/models/model.ts";
 import { ReplyBuilder } from "../../src/models/reply.ts";
+import { requestReply } from "../../src/models/request.ts";
 import { type ProviderHandler, type ProviderOptions, startProvider } from "../support/provider.ts";
 
 export const HELLO: ModelMessage = { role: "user", content: "Hello" };
 export const DONE = "data: [DONE]\n\n";
 /** For models with a `fetch` of their own: nothing is sent to it. */
 export const BASICS = { model: "test-model", contextWindow: 1000, baseURL: "http://127.0.0.1/v1" };
+
+/** `model` as a turn or `complete` asks it, with the request repaired. */
+export function repairing(model: Model): Model {
+  return { ...model, generate: (request, sink) => requestReply(model, request, sink) };
+}
 
 /** Makes one request, and gives all that came of it. A `ModelError` is part of the outcome. */
 export async function ask(model: Model, request: Partial<ModelRequest> = {}, sink: Partial<ReplySink> = {}) {
@@ -36,14 +43,32 @@ export async function ask(model: Model, request: Partial<ModelRequest> = {}, sin
     if (!(error instanceof ModelError)) throw error;
     outcome.error = error;
   }
-  const message = { ...draft.message(), providerState: outcome.providerState };
+  const message = draft.message(outcome);
   const calls = message.toolCalls.map((call) => [call.name, call.arguments]);
-  return { ...outcome, message, content: draft.content, reasoning: draft.reasoning, calls, deltas };
+  return { ...outcome, message, content: message.content, reasoning: message.reasoning ?? "", calls, deltas };
 }
 
 export function resultsFor({ toolCalls }: AssistantMessage): ModelMessage[] {
   return toolCalls.map(({ id, name }) => ({ role: "tool", toolCallId: id, name, content: "Done" }));
 }
+
+/** Messages of every role in any order, with blanks, bad calls, and results that are missing or stray. */
+export const anyHistory = fc
+  .array(
+    fc.tuple(
+      fc.constantFrom("system", "user", "assistant", "calls", "unanswered", "stray"),
+      fc.constantFrom("", " ", "Hi"),
+    ),
+  )
+  .map((drawn) =>
+    drawn.flatMap(([role, content], index): ModelMessage[] => {
+      if (role === "system" || role === "user") return [{ role, content }];
+      const toolCalls = role === "assistant" ? [] : [{ id: `call_${index}`, name: content, arguments: content }];
+      const reply: AssistantMessage = { role: "assistant", content, toolCalls };
+      const results = resultsFor(reply).map((result) => ({ ...result, content }));
+      return role === "stray" ? results : role === "calls" ? [reply, ...results] : [reply];
+    }),
+  );
 
 export function sse(...chunks: unknown[]): string {
   return chunks.map((chunk) => `data: ${JSON.stringify(chunk)}\n\n`).join("");

@@ -19,11 +19,11 @@ export default {
           delta(delta) {
             draft.add(delta);
             // From a timer, so that the abort finds a read waiting.
-            if (draft.content === abortAt) setTimeout(() => controller.abort("Cancelled"));
+            if (draft.message().content === abortAt) setTimeout(() => controller.abort("Cancelled"));
           },
         },
       )
       .catch((error) => ({ error: error instanceof ModelError ? error.code : String(error) }));
-    return Response.json({ content: draft.content, ...end });
+    return Response.json({ content: draft.message().content, ...end });
   },
 };

@@ -172,6 +172,9 @@ export async function startProvider(handler: ProviderHandler, options: ProviderO
 function refusal(body: ProviderRequest["body"], { contextWindow }: ProviderOptions) {
   const fault = historyFault(body.messages ?? []);
   if (fault) return { message: fault };
+  const keywords = body.tools?.flatMap((tool) => Object.keys(tool.function?.parameters ?? {})) ?? [];
+  if (keywords.some((keyword) => /^(oneOf|anyOf|allOf|\$ref)$/.test(keyword)))
+    return { message: "Invalid schema for function" };
   const tokens = promptTokens(body);
   if (contextWindow === undefined || tokens <= contextWindow) return undefined;
   return {
@@ -183,15 +186,20 @@ function refusal(body: ProviderRequest["body"], { contextWindow }: ProviderOptio
 function historyFault(messages: ProviderMessage[]): string | undefined {
   const seen = new Set<string>();
   const open = new Set<string>();
+  let counted = 0;
   for (const [at, message] of messages.entries()) {
     const where = `messages[${at}]`;
+    if (!message.content && !message.tool_calls?.length) return `${where} is empty`;
+    if (message.role === "system" && at > 0) return `${where}: a system message must come first`;
     if (message.role === "tool") {
       if (!open.delete(message.tool_call_id ?? "")) return `${where} answers no open call`;
       continue;
     }
     if (open.size > 0) return `${where} comes before the result of ${[...open]}`;
     if (message.role === "user" && messages[at - 1]?.role === "tool") return `${where}: user straight after tool`;
-    if (message.role === "assistant" && !message.content && !message.tool_calls?.length) return `${where} is empty`;
+    // As Mistral's templates count them: replies with calls and their results are passed over.
+    const counts = message.role !== "system" && !message.tool_calls?.length;
+    if (counts && (message.role === "user") !== (counted++ % 2 === 0)) return `${where}: roles must alternate`;
     for (const { id, function: call } of message.tool_calls ?? []) {
       if (seen.has(id)) return `${where} repeats the call id ${id}`;
       if (!/^[\w-]{1,64}$/.test(call.name)) return `${where} has a call with an invalid name`;
@@ -200,6 +208,7 @@ function historyFault(messages: ProviderMessage[]): string | undefined {
       open.add(id);
     }
   }
+  if (open.size === 0 && messages.at(-1)?.role === "assistant") return "The last message is the assistant's";
   return open.size > 0 ? `No result for ${[...open]}` : undefined;
 }
 

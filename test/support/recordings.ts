@@ -25,7 +25,7 @@ export function bodiesOf(file: string): string[] {
   let lastId;
   for (const line of read(file).split("\n").filter(Boolean)) {
     const { id, type } = JSON.parse(line);
-    const startsAnother = EXPECTED[file].length > 1 && (isChat ? id !== lastId : type === "response.created");
+    const startsAnother = EXPECTED[file]?.length > 1 && (isChat ? id !== lastId : type === "response.created");
     if (startsAnother || bodies.length === 0) bodies.push("");
     bodies[bodies.length - 1] += `data: ${line}\n\n`;
     lastId = id;

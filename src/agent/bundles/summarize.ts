@@ -1,8 +1,8 @@
 import { cutToChars } from "../../common/text.ts";
 import { budgetOf, type Summarize } from "../../definition/definition.ts";
 import type { ModelMessage } from "../../events/values.ts";
-import { complete } from "../../models/complete.ts";
 import type { Model } from "../../models/model.ts";
+import { complete } from "../../models/request.ts";
 import { estimateTokens } from "../../models/tokens.ts";
 
 const INSTRUCTIONS =

@@ -7,6 +7,7 @@ import type { Tool } from "../../definition/tool.ts";
 import type { Desc } from "../../events/schema.ts";
 import type { ToolCall } from "../../events/values.ts";
 import type { CallState } from "../../log/state.ts";
+import { readArguments } from "../../models/arguments.ts";
 import { type CallError, OUTCOME_UNKNOWN } from "../ending.ts";
 import type { Phase } from "../phase.ts";
 import type { Turn } from "./turn.ts";
@@ -24,20 +25,17 @@ export interface Plan extends CallPayload {
   verdict: Verdict;
 }
 
-export type Params = { params: Record<string, unknown>; problem?: undefined } | { params?: undefined; problem: string };
+export type Params =
+  | { params: Record<string, unknown>; corrected?: string; problem?: undefined }
+  | { params?: undefined; corrected?: undefined; problem: string };
 
 /** A call's arguments, checked against its tool's schema. */
 export async function parseParams(phase: Phase, tool: Tool, text: string): Promise<Params> {
-  let value: unknown;
-  try {
-    value = JSON.parse(text.trim() || "{}");
-  } catch {
-    return { problem: "they are not valid JSON, perhaps because they were cut off" };
-  }
-  if (!isRecord(value)) return { problem: "they must be a JSON object" };
+  const { value, corrected, problem } = readArguments(text, tool.spec.parameters);
+  if (!value) return { problem };
   const checked = await phase.run(`The schema of "${tool.name}"`, () => tool.check(value));
   if (!checked.ok) return { problem: checked.problem };
-  return isRecord(checked.value) ? { params: checked.value } : { problem: "the schema must give an object" };
+  return isRecord(checked.value) ? { params: checked.value, corrected } : { problem: "the schema must give an object" };
 }
 
 export function approvalOf({ approval }: CallState): Approval | undefined {
@@ -62,7 +60,8 @@ export async function planCall(turn: Turn, call: CallState, tools: ReadonlyMap<s
 async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Promise<Verdict> {
   const { call, phase, approval } = plan;
   const parse = async (): Promise<Verdict | undefined> => {
-    const { params, problem } = await parseParams(phase, tool, plan.toolCall.arguments);
+    const { params, corrected, problem } = await parseParams(phase, tool, plan.toolCall.arguments);
+    if (corrected) plan.toolCall = { ...plan.toolCall, arguments: corrected };
     plan.params = params ?? {};
     return params ? undefined : invalid(`The arguments for "${tool.name}" are not valid: ${problem}.`);
   };

@@ -9,6 +9,7 @@ import type { StepOptions } from "../../definition/hooks.ts";
 import type { Checked, CompiledSchema } from "../../definition/schema.ts";
 import { NO_USAGE } from "../../events/values.ts";
 import type { Queued } from "../../log/state.ts";
+import { finalText } from "../../models/reply.ts";
 import { type Ending, failure } from "../ending.ts";
 import { type SpanAttributes, traced } from "../host.ts";
 import { joins, unqueued } from "../inbox.ts";
@@ -99,7 +100,8 @@ async function afterStep(turn: Turn): Promise<void> {
 async function checkOutput(turn: Turn): Promise<Ending | undefined> {
   const { output, limits } = turn.agent;
   if (!output) return { reason: "completed" };
-  const reply = turn.log.state.window.entries.at(-1)?.message.content ?? "";
+  const last = turn.log.state.window.entries.at(-1)?.message;
+  const reply = last?.role === "assistant" ? finalText(last) : "";
   const phase = turn.phase();
   const checked = await phase.run("The schema of `output`", () => readOutput(output, reply));
   phase.discard();

@@ -9,7 +9,8 @@ import { type FinishReason, NO_USAGE, ToolCall, type Usage } from "../../events/
 import { DeltaStream } from "../../log/feed.ts";
 import type { Placed } from "../../log/log.ts";
 import { type Model, type ModelDelta, ModelError, type ModelRequest, type ReplyEnd } from "../../models/model.ts";
-import { newToolCallId, ReplyBuilder } from "../../models/reply.ts";
+import { newToolCallId, ReplyBuilder, revised } from "../../models/reply.ts";
+import { requestReply } from "../../models/request.ts";
 import { usageOf } from "../../models/tokens.ts";
 import { unlessStopped } from "../ending.ts";
 import { type Span, traced } from "../host.ts";
@@ -60,11 +61,10 @@ export class ReplyRequest implements OpenRequest {
   readonly #model: Model;
   readonly #inputTokens: number;
   readonly #id = crypto.randomUUID();
-  readonly #draft = new ReplyBuilder();
+  readonly #reply = new ReplyBuilder();
   readonly #deltas: DeltaStream;
   #reported: Usage | undefined;
   #refused = false;
-  #reasoningEdited = false;
   #reportIsCurrent = false;
   /** The handlers of `onAfterModelInvocation` that have been called. */
   readonly #observers = new Set<unknown>();
@@ -87,7 +87,7 @@ export class ReplyRequest implements OpenRequest {
       reported: this.#reported,
       isCurrent: this.#reportIsCurrent,
       estimateInput: () => this.#inputTokens,
-      estimateOutput: () => this.#turn.agent.tokensOf(this.#draft.message()),
+      estimateOutput: () => this.#turn.agent.tokensOf(this.#reply.message()),
     });
   }
 
@@ -115,7 +115,7 @@ export class ReplyRequest implements OpenRequest {
   }
 
   settle(cancelled: boolean): { reply?: Placed; usage?: Usage } {
-    const { content, reasoning } = this.#draft;
+    const { content, reasoning = "" } = this.#reply.message();
     const { usage } = this;
     this.#deltas.flush();
     this.#observeLate();
@@ -144,7 +144,7 @@ export class ReplyRequest implements OpenRequest {
       this.#reportIsCurrent = true;
     };
     try {
-      const end = await life.race(this.#model.generate(request, { signal, delta, usage }));
+      const end = await requestReply(this.#model, request, { signal, delta, usage });
       this.#reportIsCurrent = true;
       span?.setAttributes({ "gen_ai.response.finish_reasons": [end.finishReason] });
       return end;
@@ -160,10 +160,10 @@ export class ReplyRequest implements OpenRequest {
     }
   }
 
-  #add(delta: ModelDelta): void {
+  #add(delta: ModelDelta, content: string = delta.content): void {
     this.#turn.life.check();
     this.#reportIsCurrent = false;
-    this.#deltas.add(delta, this.#draft.add(delta));
+    this.#deltas.add(content === delta.content ? delta : { ...delta, content }, this.#reply.add(delta, content));
   }
 
   async #filter(given: ModelDelta): Promise<void> {
@@ -173,23 +173,22 @@ export class ReplyRequest implements OpenRequest {
     });
     if (typeof delta.content !== "string")
       throw new TypeError("onModelInvocation must leave `delta.content` a string.");
-    if (given.kind === "reasoning" && delta.content !== given.content) this.#reasoningEdited = true;
-    this.#add({ ...given, content: delta.content });
+    this.#add(given, delta.content);
   }
 
-  async #finish({ finishReason, providerState }: ReplyEnd): Promise<Desc<"AssistantMessage">> {
-    const reply = this.#payload(finishReason);
+  async #finish(end: ReplyEnd): Promise<Desc<"AssistantMessage">> {
+    const { finishReason } = end;
+    const whole = this.#reply.message(end);
+    const reply = this.#payload(finishReason, whole);
     // Blank arguments mean `{}`, but not when the token limit came before their first character.
     const last = reply.message.toolCalls.at(-1);
     if (finishReason === "length" && last?.arguments.trim() === "") last.arguments = "{";
-    const message = await reviewed(this.#turn, this.#phase, reply);
-    const edited = this.#reasoningEdited || message.reasoning !== reply.message.reasoning;
-    const state = providerState && edited ? { ...providerState, quoted: undefined } : providerState;
-    return { type: "AssistantMessage", ...message, finishReason, usage: reply.usage, providerState: state };
+    const { role: _role, ...message } = revised(whole, await reviewed(this.#turn, this.#phase, reply));
+    return { type: "AssistantMessage", ...message, finishReason, usage: reply.usage };
   }
 
-  #payload(finishReason: FinishReason): ReplyPayload {
-    const { content, toolCalls, reasoning } = this.#whole ?? this.#draft.message();
+  #payload(finishReason: FinishReason, message: AiMessage = this.#whole ?? this.#reply.message()): ReplyPayload {
+    const { content, toolCalls, reasoning } = message;
     return {
       message: { content, toolCalls, reasoning },
       finishReason,

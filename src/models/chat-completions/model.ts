@@ -3,19 +3,12 @@ import type { Json } from "../../common/json.ts";
 import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
 import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
 import { fieldsOf, itemsOf } from "../fields.ts";
+import { HistoryWriter, joinBody, outputFormat, stateFor, toolWriter, toWireCall, toWireCallId } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";
 import { providerModel } from "../http/exchange.ts";
-import {
-  HistoryWriter,
-  joinBody,
-  outputFormat,
-  stateFor,
-  toolWriter,
-  toWireCall,
-  toWireCallId,
-} from "../http/request.ts";
 import type { Model, ModelRequest } from "../model.ts";
-import { ChatReader, reasoningFields } from "./reader.ts";
+import { partsOf } from "../reply.ts";
+import { ChatReader, reasoningFields, THINKING_PARTS } from "./reader.ts";
 
 /** Options of `chatCompletionsModel`. */
 export interface ChatCompletionsOptions extends ProviderOptions {
@@ -107,13 +100,22 @@ function toAssistantMessage(message: AssistantMessage, style: Style): object {
     function: call,
     extra_content: extras[index] ?? (index === 0 ? style.unsignedCallContent : undefined),
   }));
+  const text = message.content.trim() ? message.content : "";
   return {
     role: "assistant",
-    content: message.content.trim() ? message.content : "",
+    content: fieldsOf(state?.data).field === THINKING_PARTS && message.reasoning ? toThinkingParts(message) : text,
     ...(style.requireReasoningContent && { reasoning_content: "" }),
     ...(state && reasoningFields(state, message.reasoning)),
     tool_calls: calls.length > 0 ? calls : undefined,
   };
+}
+
+function toThinkingParts(message: AssistantMessage): object[] {
+  return partsOf(message).flatMap((part) => {
+    if (!("content" in part) || !part.content) return [];
+    const text = { type: "text", text: part.content };
+    return part.kind === "text" ? text : { type: "thinking", thinking: [text] };
+  });
 }
 
 /** Servers for text-only models may take nothing but a string. */

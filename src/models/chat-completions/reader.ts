@@ -1,6 +1,6 @@
 import type { Json } from "../../common/json.ts";
 import type { FinishReason, ProviderState } from "../../events/values.ts";
-import { type Fields, fieldsOf, itemsOf, textOf } from "../fields.ts";
+import { countOf, type Fields, fieldsOf, itemsOf, textOf } from "../fields.ts";
 import { StreamError } from "../http/errors.ts";
 import type { ChunkReader, ReplyStream, StreamEnd } from "../http/stream.ts";
 import type { ModelRequest } from "../model.ts";
@@ -84,7 +84,7 @@ export class ChatReader implements ChunkReader {
   #readPart(part: Json): void {
     const { thinking } = fieldsOf(part);
     if (!thinking) this.#addText(partText(part));
-    else this.#reply.add({ kind: "reasoning", content: textOf(thinking) || itemsOf(thinking).map(partText).join("") });
+    else this.#reasoning.add(textOf(thinking) || itemsOf(thinking).map(partText).join(""), THINKING_PARTS);
   }
 
   #addText(content: string): void {
@@ -126,12 +126,16 @@ function numberCalls(message: Fields): Fields {
 }
 
 const TEXT_FIELDS = ["reasoning_content", "reasoning"] as const;
+/** Stands in for a field's name where the reasoning came as parts of `content`, as Mistral's does. */
+export const THINKING_PARTS = "thinking";
+const DETAIL_TEXTS = ["text", "summary"] as const;
 type Detail = Record<string, Json>;
 
 /** Streams a reply's reasoning, and keeps what has to go back with it. */
 class ReasoningReader {
   readonly #reply: ReplyStream;
   readonly #details: Detail[] = [];
+  #text = "";
   #field: string | undefined;
   #extra: Json | undefined;
 
@@ -140,21 +144,23 @@ class ReasoningReader {
   }
 
   read(delta: Fields): void {
-    let content = "";
     // Where the same text comes in several fields, the first counts.
-    for (const field of TEXT_FIELDS) {
-      content = textOf(delta[field]);
-      if (!content) continue;
-      this.#field ??= field;
-      break;
-    }
+    const field = TEXT_FIELDS.find((name) => textOf(delta[name]));
+    let content = field ? textOf(delta[field]) : "";
     if (delta.reasoning_details) {
       const fragments = itemsOf(delta.reasoning_details).map(fieldsOf);
       for (const fragment of fragments) this.#addDetail(fragment);
       content ||= fragments.map(clearText).join("");
     }
     if (delta.extra_content) this.#extra = delta.extra_content;
-    if (content) this.#reply.add({ kind: "reasoning", content });
+    this.add(content, field);
+  }
+
+  add(content: string, field: string | undefined): void {
+    if (!content) return;
+    this.#field ??= field;
+    this.#text += content;
+    this.#reply.add({ kind: "reasoning", content });
   }
 
   /** Details that repeat the reasoning go in `quoted`, and a null in `data.details` keeps the place of each. */
@@ -163,7 +169,9 @@ class ReasoningReader {
     if (this.#field) data.field = this.#field;
     if (this.#extra) data.extra = this.#extra;
     if (this.#details.length > 0) data.details = this.#details.map((detail) => (clearText(detail) ? null : detail));
-    const quoted = this.#details.filter(clearText);
+    const clear = this.#details.filter(clearText);
+    // Where they add up to the reasoning, each keeps only the length of its share.
+    const quoted = clear.map(clearText).join("") === this.#text ? clear.map(withoutText) : clear;
     return { data, quoted: quoted.length > 0 ? quoted : undefined };
   }
 
@@ -194,13 +202,31 @@ class ReasoningReader {
 export function reasoningFields(state: ProviderState, reasoning: string | undefined): object {
   const data = fieldsOf(state.data);
   const field = TEXT_FIELDS.find((name) => name === data.field);
-  const quoted = [...itemsOf(state.quoted)];
+  const quoted = withTexts(itemsOf(state.quoted).map(fieldsOf), reasoning ?? "");
   const details = itemsOf(data.details).flatMap((detail) => detail ?? quoted.shift() ?? []);
   return {
     ...(field && reasoning && { [field]: reasoning }),
     reasoning_details: details.length > 0 ? details : undefined,
     extra_content: data.extra,
   };
+}
+
+function withoutText(detail: Fields): Fields {
+  const key = DETAIL_TEXTS.find((name) => detail[name]) ?? "text";
+  return { ...detail, [key]: clearText(detail).length };
+}
+
+/** Undoes `withoutText`. If the reasoning is no longer the one that was signed, none of the details is valid. */
+function withTexts(details: Fields[], reasoning: string): Fields[] {
+  let at = 0;
+  const whole = details.map((detail) => {
+    const key = DETAIL_TEXTS.find((name) => typeof detail[name] === "number");
+    if (!key) return detail;
+    const from = at;
+    at += countOf(detail[key]);
+    return { ...detail, [key]: reasoning.slice(from, at) };
+  });
+  return at === 0 || at === reasoning.length ? whole : [];
 }
 
 function clearText(detail: Fields): string {

@@ -1,13 +1,13 @@
 import { OpenAI } from "openai/client";
 import { TurnlogError } from "../../common/error.ts";
 import { withDefaults } from "../../common/limits.ts";
-import { ModelError, type ModelSettings, type RetryPolicy } from "../model.ts";
+import { type Model, ModelError, type ModelSettings, type RetryPolicy, type Timeouts } from "../model.ts";
 
 /** The part of `fetch` that a model uses. */
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
 
 /** What `chatCompletionsModel` and `responsesModel` both take. */
-export interface ProviderOptions {
+export interface ProviderOptions extends Timeouts, Pick<Model, "thinkTag"> {
   /** The provider's name for the model. */
   model: string;
   /** Tokens of input and output together. */
@@ -22,10 +22,6 @@ export interface ProviderOptions {
   /** Makes the request in place of the global `fetch`. */
   fetch?: Fetch;
   retry?: Partial<RetryPolicy>;
-  /** The longest wait for a reply's first piece. Default: 300,000. */
-  firstTokenTimeoutMs?: number;
-  /** The longest wait for each later piece. Default: 120,000. */
-  nextTokenTimeoutMs?: number;
   /** `false` neither stores reasoning state nor sends any back. */
   providerState?: boolean;
   /** `false` keeps the agent's `output` schema out of the request, for a provider that refuses it. */
@@ -128,11 +124,11 @@ function parseAddress(address: string): URL {
 }
 
 function misconfigured(code: "provider_auth" | "provider_rejected", message: string): ModelError {
-  return new ModelError(code, message, { refused: true });
+  return new ModelError(code, message, { refused: true, misconfigured: true });
 }
 
-/** Each request's own `fetch`, found by its signal, so that one client can serve every model. */
-const fetchers = new WeakMap<AbortSignal, Fetch>();
+/** Each request's own `fetch`, found by its headers, so that one client can serve every model. */
+const fetchers = new WeakMap<object, Fetch>();
 
 /** Carries an error response past the client, which would read its body without a bound. */
 class Refusal extends Error {
@@ -179,11 +175,13 @@ class SharedClient extends OpenAI {
     const { req, timeout } = this.#plain;
     const headers = new Headers(req.headers);
     for (const [name, value] of Object.entries(options.headers)) headers.set(name, value);
+    const send = fetchers.get(options.headers);
+    if (send) fetchers.set(headers, send);
     return { url: options.path, timeout, req: { headers, body: options.body, signal: options.signal } };
   }
 
   override async fetchWithTimeout(url: RequestInfo, init: RequestInit = {}): Promise<Response> {
-    const send = (init.signal && fetchers.get(init.signal)) ?? fetch;
+    const send = (init.headers && fetchers.get(init.headers)) ?? fetch;
     // A redirect would take the key to an address that nobody configured.
     const response = await send(String(url), { ...init, method: "POST", redirect: "manual" });
     if (!response.ok) throw new Refusal(response);
@@ -196,7 +194,7 @@ let client: SharedClient | undefined;
 /** Sends one request and gives the response unread, whatever its status. Rejects as `fetch` does. */
 export async function post(endpoint: Endpoint, body: string, signal: AbortSignal, send?: Fetch): Promise<Response> {
   client ??= new SharedClient();
-  if (send) fetchers.set(signal, send);
+  if (send) fetchers.set(endpoint.headers, send);
   try {
     return await client.post(endpoint.url, { body, headers: endpoint.headers, signal }).asResponse();
   } catch (error) {

@@ -14,10 +14,19 @@ const OVERFLOW = anyOf(
   "input token count.{0,80}exceeds the maximum",
   "reduce the length of the messages",
   "too large for model with",
-  "request too large",
+  "tokens_limit_reached",
   "greater than the context length",
   "longer than the (?:model's context length|maximum model length)",
   "exceeded model token limit",
+);
+const TOO_LARGE = anyOf("(?:request|entity|payload|body)[_ ](?:is )?too[_ ]large", "payload size exceeds");
+const TOKEN_RATE = anyOf("tokens per min", "\\b[IO]?TPM\\b");
+const REGION = anyOf(
+  "unsupported[_ ](?:countr|region|location)",
+  "(?:country|region|territory|location) (?:is )?not supported",
+  "not (?:available|supported) in your (?:country|region|location)",
+  // All that Anthropic says.
+  '"Request not allowed"',
 );
 const NO_CREDIT = anyOf(
   "insufficient[_ ](?:quota|credits|balance|funds)",
@@ -33,6 +42,35 @@ const WRONG_KEY = anyOf("api[_ ]key[_ ](?:not valid|invalid|expired)", "(?:inval
 const RATE_LIMIT = anyOf("rate[_ ]limit", "too[_ ]many[_ ]requests", "resource_exhausted");
 const FILTERED = anyOf("moderation", "content[_ ](?:filter|policy)");
 const BAD_REQUEST = anyOf("invalid_(?:request|prompt|argument|image)");
+/** The codes with which the Responses API ends a response that would fail again. */
+const REFUSING_CODE = anyOf("image", "policy", "data_residency");
+const REASONING_STATE = anyOf(
+  "(?:thinking|thought|reasoning).{0,80}signature",
+  "signature.{0,80}(?:thinking|thought|reasoning)",
+  "thinking`? blocks?",
+  "encrypted[_ ]content",
+  "reasoning_(?:content|details)",
+  "\\brs_\\w",
+);
+const WRONG_MODEL = anyOf(
+  "model_(?:not_found|decommissioned)",
+  "model.{0,120}(?:does not exist|not found)",
+  "(?:invalid|unknown|no such|not a valid)[_ ]model",
+);
+const WRONG_SETTING = anyOf(
+  "(?:unsupported|unknown|unrecognized)[_ ](?:parameter|value|request argument)",
+  "invalid schema for",
+  "data_residency",
+  '"param":"(?:model|temperature|top_p|max_|reasoning|tool|parallel_|response_format|text\\.|stream)',
+);
+/** To take a history's fault for a setting's would fail the conversation for good, so any of these rules that out. */
+const NAMES_HISTORY = anyOf(
+  '\\bmessages[.["]',
+  "\\binput\\[",
+  "(?:image|file|audio|pdf)[_ ](?:input|url|content|data)",
+  "support (?:image|vision|file|audio|pdf)",
+  "(?:item|file) with id",
+);
 /** The model wrote a call that the provider could not take. Asked again, it usually does better. */
 const MODEL_SLIP = anyOf("tool_use_failed", "json_validate_failed", "output_parse_failed");
 
@@ -40,12 +78,18 @@ const MESSAGES: Record<ModelErrorCode, string> = {
   provider_auth: "The model provider refused the API key. Check that it is right, and that it may use this model.",
   provider_quota: "The model provider's quota or credit is spent. Add credit or raise the limit with the provider.",
   provider_rate_limit: "The model provider is limiting requests. Try again later.",
-  provider_rejected: "The model provider rejected the request. Check the model's name and settings.",
+  provider_region:
+    "The model provider does not serve the region that this conversation runs in. Set `locationHint` to one that it does.",
+  provider_rejected: "The model provider rejected the request.",
+  request_too_large: "The request has more bytes than the model provider takes. Send fewer or smaller files.",
   provider_unavailable: "The model provider failed. Try again later.",
   provider_timeout: "The model provider took too long. Try again later.",
   context_overflow: "The conversation does not fit the model's context window.",
 };
 const WRONG_ADDRESS = "The model provider has no such model or address. Check the model's name and `baseURL`.";
+const WRONG_SETTINGS = "The model provider rejected the request. Check the model's name and settings.";
+const OVER_RATE =
+  "The request has more tokens than the model provider allows in a minute. Raise that limit, or lower `contextWindow`.";
 
 /** Thrown by a reader that meets an error inside a 200. It is classified where the secrets are known. */
 export class StreamError extends Error {
@@ -75,18 +119,38 @@ export function classify({ body, response, started }: Failure, secrets: readonly
   const status = response?.status ?? embeddedStatus(error);
   const retryAfterMs = waitInHeaders(response?.headers) ?? waitInWords(words);
   const slipped = MODEL_SLIP.test(words);
-  const code = slipped ? "provider_unavailable" : codeFor(status, words, retryAfterMs !== undefined);
+  const blamesReasoning = REASONING_STATE.test(words);
+  const isRefusal = blamesReasoning || REFUSING_CODE.test(textOf(error.code));
+  const code = slipped ? "provider_unavailable" : codeFor(status, words, retryAfterMs !== undefined, isRefusal);
 
+  const neverFits = code === "provider_rate_limit" && exceedsRate(status, words);
   const transient = code === "provider_rate_limit" || code === "provider_unavailable" || code === "provider_timeout";
   const advice = response?.headers.get("x-should-retry");
-  const misdirected = code === "provider_rejected" && status !== undefined && (status < 400 || status === 404);
+  const mistake = code === "provider_rejected" && !blamesReasoning ? mistakeIn(status, words) : undefined;
   const mayHaveWorked = slipped || code === "provider_timeout" || (!response && code === "provider_unavailable");
-  return new ModelError(code, misdirected ? WRONG_ADDRESS : MESSAGES[code], {
-    retryable: transient ? advice !== "false" : code === "provider_rejected" && advice === "true",
+  return new ModelError(code, neverFits ? OVER_RATE : (mistake ?? MESSAGES[code]), {
+    retryable: transient ? advice !== "false" && !neverFits : code === "provider_rejected" && advice === "true",
     retryAfterMs,
     detail: toDetail((response ? `HTTP ${response.status}: ` : "") + describe(error), secrets),
     refused: !started && !mayHaveWorked,
+    misconfigured: mistake !== undefined || code === "provider_auth" || code === "provider_region",
+    reported: true,
+    blamesReasoning,
   });
+}
+
+/** What to tell the developer, if the refusal is of the model's name, its address or a setting. */
+function mistakeIn(status: number | undefined, words: string): string | undefined {
+  if (NAMES_HISTORY.test(words)) return undefined;
+  const isMisdirected = status !== undefined && (status < 400 || status === 404 || status === 405);
+  if (isMisdirected || WRONG_MODEL.test(words)) return WRONG_ADDRESS;
+  return WRONG_SETTING.test(words) ? WRONG_SETTINGS : undefined;
+}
+
+/** Whether this one request is over the limit for a whole minute, so that waiting cannot help. */
+function exceedsRate(status: number | undefined, words: string): boolean {
+  const [, limit, requested] = /Limit:? (\d+).{0,40}Requested:? ~?(\d+)/i.exec(words) ?? [];
+  return limit ? Number(requested) > Number(limit) : status === 413 || TOO_LARGE.test(words);
 }
 
 /** Foreign text made fit for `ModelError.detail`. */
@@ -94,14 +158,17 @@ export function toDetail(text: string, secrets: readonly string[]): string {
   return cutToChars(redact(cutToChars(text, 2 * MAX_DETAIL_CHARS), secrets), MAX_DETAIL_CHARS);
 }
 
-function codeFor(status: number | undefined, words: string, saysWhen: boolean): ModelErrorCode {
+function codeFor(status: number | undefined, words: string, saysWhen: boolean, isRefusal: boolean): ModelErrorCode {
   if (status === 402 || NO_CREDIT.test(words) || (QUOTA.test(words) && !saysWhen)) return "provider_quota";
   if (status === 401 || WRONG_KEY.test(words)) return "provider_auth";
-  if (status === 413 || OVERFLOW.test(words)) return "context_overflow";
+  if (REGION.test(words)) return "provider_region";
+  if (TOKEN_RATE.test(words)) return "provider_rate_limit";
+  if (OVERFLOW.test(words)) return "context_overflow";
+  if (status === 413 || TOO_LARGE.test(words)) return "request_too_large";
   if (status === undefined) {
     if (RATE_LIMIT.test(words)) return "provider_rate_limit";
     if (words.includes("authentication_error")) return "provider_auth";
-    return BAD_REQUEST.test(words) || FILTERED.test(words) ? "provider_rejected" : "provider_unavailable";
+    return isRefusal || BAD_REQUEST.test(words) || FILTERED.test(words) ? "provider_rejected" : "provider_unavailable";
   }
   if (status === 403) return FILTERED.test(words) ? "provider_rejected" : "provider_auth";
   if (status === 429) return "provider_rate_limit";

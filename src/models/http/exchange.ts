@@ -2,7 +2,8 @@ import type { EventSourceMessage } from "eventsource-parser";
 import { abortable } from "../../common/async.ts";
 import { isRecord } from "../../common/json.ts";
 import { parseJson } from "../fields.ts";
-import { type Model, ModelError, type ModelRequest, type ReplySink } from "../model.ts";
+import { deliver, type Model, ModelError, type ModelRequest } from "../model.ts";
+import { type TimedSink, withTimeouts } from "../timeouts.ts";
 import {
   checkOptions,
   type Endpoint,
@@ -14,8 +15,6 @@ import {
 import { classify, StreamError, toDetail } from "./errors.ts";
 import { BodyText, type ChunkReader, Frames, ReplyStream, type StreamEnd } from "./stream.ts";
 
-const FIRST_TOKEN_TIMEOUT_MS = 300_000;
-const NEXT_TOKEN_TIMEOUT_MS = 120_000;
 /** The wait for usage after a whole reply, and for the body of an error. */
 const TRAILER_TIMEOUT_MS = 5000;
 /** The wait for the body's end after its last event. A body read to its end leaves the connection fit for reuse. */
@@ -26,14 +25,13 @@ const MAX_ERROR_CHARS = 64 * 1024;
 class Exchange {
   readonly #options: ProviderOptions;
   readonly #endpoint: Endpoint;
-  readonly #sink: ReplySink;
+  readonly #sink: TimedSink;
   readonly #reply: ReplyStream;
   readonly #reader: ChunkReader;
-  readonly #connection = new AbortController();
-  readonly #watchdog = new Watchdog(() => this.#close());
   #body: BodyText | undefined;
+  readonly #close = (): void => this.#body?.cancel();
 
-  constructor(options: ProviderOptions, endpoint: Endpoint, sink: ReplySink, reply: ReplyStream, reader: ChunkReader) {
+  constructor(options: ProviderOptions, endpoint: Endpoint, sink: TimedSink, reply: ReplyStream, reader: ChunkReader) {
     this.#options = options;
     this.#endpoint = endpoint;
     this.#sink = sink;
@@ -45,54 +43,39 @@ class Exchange {
   async run(write: () => string): Promise<StreamEnd> {
     const { signal } = this.#sink;
     signal.throwIfAborted();
-    const close = (): void => this.#close();
-    signal.addEventListener("abort", close);
+    signal.addEventListener("abort", this.#close);
     try {
-      this.#watchdog.allow(this.#patienceMs());
       await this.#readReply(await this.#open(write));
-      const ending = this.#reader.end();
-      await this.#deliver();
+      const end = this.#reader.end();
+      await deliver(this.#reply.pending, this.#sink);
       signal.throwIfAborted();
-      return ending;
+      return end;
     } catch (error) {
       this.#close();
+      // A model that wraps this one may go on to make another request with the same sink.
+      this.#sink.progress();
       signal.throwIfAborted();
       if (!(error instanceof StreamError)) throw error;
       throw classify({ body: error.body, started: this.#reply.started }, this.#endpoint.secrets);
     } finally {
-      this.#watchdog.stop();
-      signal.removeEventListener("abort", close);
+      signal.removeEventListener("abort", this.#close);
     }
-  }
-
-  #close(): void {
-    this.#watchdog.stop();
-    this.#connection.abort();
-    this.#body?.cancel();
-  }
-
-  #patienceMs(): number {
-    const { firstTokenTimeoutMs = FIRST_TOKEN_TIMEOUT_MS, nextTokenTimeoutMs = NEXT_TOKEN_TIMEOUT_MS } = this.#options;
-    const { state, started } = this.#reply;
-    if (state === "open") return started ? nextTokenTimeoutMs : firstTokenTimeoutMs;
-    return Math.min(nextTokenTimeoutMs, state === "finished" ? TRAILER_TIMEOUT_MS : CLOSE_TIMEOUT_MS);
   }
 
   /** Sends the request, and gives the body of a successful response. */
   async #open(write: () => string): Promise<BodyText> {
     const request = write();
-    const { signal } = this.#connection;
+    const { signal } = this.#sink;
     let response: Response;
     try {
       response = await abortable(post(this.#endpoint, request, signal, this.#options.fetch), signal);
     } catch (error) {
-      if (signal.aborted) throw this.#timedOut();
       throw this.#unavailable("The model provider could not be reached. If this lasts, check `baseURL`.", error, true);
     }
     this.#body = new BodyText(response);
     if (response.ok) return this.#body;
 
-    this.#watchdog.allow(Math.min(this.#patienceMs(), TRAILER_TIMEOUT_MS));
+    this.#sink.linger(TRAILER_TIMEOUT_MS, this.#close);
     const text = await this.#body.start(MAX_ERROR_CHARS);
     throw classify({ body: parseJson(text) ?? text, response }, this.#endpoint.secrets);
   }
@@ -106,17 +89,16 @@ class Exchange {
       const { size, state } = reply;
       for (const event of text === undefined ? frames.end() : frames.feed(text)) {
         this.#readEvent(event, ended);
-        const waiting = this.#deliver();
+        const waiting = deliver(reply.pending, this.#sink);
         if (waiting) await waiting;
       }
-      if (reply.size !== size || reply.state !== state) this.#watchdog.allow(this.#patienceMs());
+      if (reply.size === size && reply.state === state) continue;
+      if (reply.state === "open") this.#sink.progress();
+      else this.#sink.linger(reply.state === "finished" ? TRAILER_TIMEOUT_MS : CLOSE_TIMEOUT_MS, this.#close);
     }
 
-    const stalled = this.#connection.signal.aborted;
-    if (frames.unframed !== undefined && !stalled && !body.failure) this.#readWhole(frames.unframed);
-    if (reply.state === "open") {
-      throw stalled ? this.#timedOut() : this.#unavailable("The model's reply was cut off. Try again.", body.failure);
-    }
+    if (frames.unframed !== undefined && !body.failure) this.#readWhole(frames.unframed);
+    if (reply.state === "open") throw this.#unavailable("The model's reply was cut off. Try again.", body.failure);
     if (!reply.started && !reply.usage && !this.#reader.finished) throw this.#empty();
   }
 
@@ -147,24 +129,6 @@ class Exchange {
     else throw this.#unavailable("The model provider's answer is not a model's reply. Check `baseURL`.", text, true);
   }
 
-  /** Hands the pending deltas to the sink. There is a promise only if the sink made one. */
-  #deliver(): Promise<void> | undefined {
-    for (let delta = this.#reply.pending.shift(); delta; delta = this.#reply.pending.shift()) {
-      if (this.#connection.signal.aborted) this.#sink.signal.throwIfAborted();
-      const waiting = this.#sink.delta(delta);
-      if (!waiting) continue;
-      this.#watchdog.pause();
-      return waiting.then(() => this.#deliver());
-    }
-    return undefined;
-  }
-
-  #timedOut(): ModelError {
-    const what = this.#reply.started ? "stalled in the middle of its reply" : "did not start its reply";
-    const message = `The model ${what} (nothing for ${this.#patienceMs()} ms). Try again.`;
-    return new ModelError("provider_timeout", message, { retryable: true });
-  }
-
   #empty(): ModelError {
     return this.#unavailable("The model provider sent nothing. Some do that when `contextWindow` is set too high.");
   }
@@ -173,47 +137,6 @@ class Exchange {
     const words = cause instanceof Error && cause.cause ? `${cause}: ${cause.cause}` : cause && String(cause);
     const detail = typeof words === "string" ? toDetail(words, this.#endpoint.secrets) : undefined;
     return new ModelError("provider_unavailable", message, { retryable: true, detail, refused });
-  }
-}
-
-/** Looking this often costs less than setting the timer again whenever the deadline comes nearer. */
-const MAX_WAIT_MS = 5000;
-
-/** A deadline that is cheap to put off: its one timer looks at the clock when it fires, and is rarely set again. */
-class Watchdog {
-  readonly #onExpiry: () => void;
-  #timer: ReturnType<typeof setTimeout> | undefined;
-  #firesAt = Number.POSITIVE_INFINITY;
-  #deadline = Number.POSITIVE_INFINITY;
-  #stopped = false;
-
-  constructor(onExpiry: () => void) {
-    this.#onExpiry = onExpiry;
-  }
-
-  /** Moves the deadline to `timeoutMs` from now. */
-  allow(timeoutMs: number): void {
-    this.#deadline = Date.now() + timeoutMs;
-    if (this.#deadline < this.#firesAt) this.#arm();
-  }
-
-  /** Lifts the deadline until the next `allow`. */
-  pause(): void {
-    this.#deadline = Number.POSITIVE_INFINITY;
-  }
-
-  stop(): void {
-    this.#stopped = true;
-    if (this.#timer !== undefined) clearTimeout(this.#timer);
-  }
-
-  #arm(): void {
-    if (this.#stopped) return;
-    if (this.#timer !== undefined) clearTimeout(this.#timer);
-    const now = Date.now();
-    this.#firesAt = Math.min(this.#deadline, now + MAX_WAIT_MS);
-    const check = (): void => (Date.now() < this.#deadline ? this.#arm() : this.#onExpiry());
-    this.#timer = setTimeout(check, this.#firesAt - now);
   }
 }
 
@@ -235,16 +158,20 @@ export function providerModel<Options extends ProviderOptions>(options: Options,
     contextWindow: options.contextWindow,
     settings: options.settings,
     retry: options.retry,
+    firstTokenTimeoutMs: options.firstTokenTimeoutMs,
+    nextTokenTimeoutMs: options.nextTokenTimeoutMs,
+    thinkTag: options.thinkTag,
     async generate(given, sink) {
       const request = { ...given, settings: mergeSettings(options.settings, given.settings) };
       const endpoint = resolveEndpoint(options, api.path, request.settings.headers);
       const origin = options.providerState === false ? undefined : endpoint.origin;
-      const reply = new ReplyStream(name, sink);
-      const exchange = new Exchange(options, endpoint, sink, reply, api.reader(reply, request));
-
-      const { finishReason, data, quoted } = await exchange.run(() => api.body(request, options, origin));
-      if (!origin || !data) return { finishReason };
-      return { finishReason, providerState: { origin, data, ...(quoted ? { quoted } : {}) } };
+      const { data, quoted, ...end } = await withTimeouts(options, sink, (timed) => {
+        const reply = new ReplyStream(name, timed);
+        const exchange = new Exchange(options, endpoint, timed, reply, api.reader(reply, request));
+        return exchange.run(() => api.body(request, options, origin));
+      });
+      if (!origin || !(data || end.parts?.some((part) => part.data))) return end;
+      return { ...end, providerState: { origin, ...(data ? { data } : {}), ...(quoted ? { quoted } : {}) } };
     },
   };
 }

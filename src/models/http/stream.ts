@@ -1,9 +1,9 @@
 import { createParser, type EventSourceMessage } from "eventsource-parser";
 import type { Json } from "../../common/json.ts";
 import { cutToChars } from "../../common/text.ts";
-import type { FinishReason, Usage } from "../../events/values.ts";
+import type { Usage } from "../../events/values.ts";
 import { countOf, type Fields, fieldsOf } from "../fields.ts";
-import { type ModelDelta, ModelError, type ReplySink } from "../model.ts";
+import { type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "../model.ts";
 
 /** Several times what the largest output limit of any model allows. */
 const MAX_REPLY_CHARS = 4 * 1024 * 1024;
@@ -15,8 +15,7 @@ export function runaway(): ModelError {
 }
 
 /** How a reply ended, and what the provider wants back with it. */
-export interface StreamEnd {
-  finishReason: FinishReason;
+export interface StreamEnd extends Pick<ReplyEnd, "finishReason" | "parts"> {
   data?: Json | undefined;
   quoted?: Json | undefined;
 }

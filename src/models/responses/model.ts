@@ -2,19 +2,12 @@ import type { FunctionTool, ResponseInputContent } from "openai/resources/respon
 import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
 import { type InputPart, toInputParts } from "../attachments.ts";
 import { type Fields, fieldsOf, itemsOf } from "../fields.ts";
+import { HistoryWriter, joinBody, outputFormat, stateFor, toolWriter, toWireCall, toWireCallId } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";
 import { providerModel } from "../http/exchange.ts";
-import {
-  HistoryWriter,
-  joinBody,
-  outputFormat,
-  stateFor,
-  toolWriter,
-  toWireCall,
-  toWireCallId,
-} from "../http/request.ts";
 import type { Model, ModelRequest } from "../model.ts";
-import { ResponsesReader } from "./reader.ts";
+import { partsOf, type ReplyPart } from "../reply.ts";
+import { GAP, ResponsesReader } from "./reader.ts";
 
 /** Options of `responsesModel`. */
 export interface ResponsesOptions extends ProviderOptions {
@@ -76,28 +69,45 @@ function toItems(message: ModelMessage, style: Style): object[] {
   }
 }
 
-/** Each reasoning item goes before what it led to. One that a hook left with nothing after it would be refused. */
 function toAssistantItems(message: AssistantMessage, { origin }: Style): object[] {
-  const data = fieldsOf(stateFor(message, origin)?.data);
-  const kept = itemsOf(data.reasoning).map(fieldsOf);
-  const clear = kept.find((item) => !item.encrypted);
-  const toReasoning = (item: Fields): object[] => {
-    const head = { type: "reasoning", id: item.id, summary: [] };
-    if (item.encrypted) return [{ ...head, encrypted_content: item.encrypted }];
-    if (item !== clear || !message.reasoning) return [];
-    return [{ ...head, content: [{ type: "reasoning_text", text: message.reasoning }] }];
-  };
-  const reasoningAt = (place: number): object[] => kept.filter((item) => item.place === place).flatMap(toReasoning);
+  const state = stateFor(message, origin);
+  const parts = state?.data ? formatOneParts(message, fieldsOf(state.data)) : partsOf(message, origin);
+  const items: object[] = [];
+  const begun = new Set<ReplyPart["kind"]>();
+  // Each reasoning item goes before what it led to. One that a hook left with nothing after it would be refused.
+  let length = 0;
+  for (const part of parts) {
+    const { id, encrypted, phase } = fieldsOf(part.data);
+    const whole = "content" in part ? part.content : "";
+    const text = begun.has(part.kind) && whole.startsWith(GAP) ? whole.slice(GAP.length) : whole;
+    if (whole) begun.add(part.kind);
+    if (part.kind === "toolCall") {
+      const { id: call_id, ...call } = toWireCall(part.call);
+      length = items.push({ type: "function_call", call_id, ...call });
+    } else if (part.kind === "text" && text.trim()) length = items.push({ role: "assistant", content: text, phase });
+    else if (part.kind === "reasoning" && part.data && (encrypted || text)) {
+      const body = encrypted ? { encrypted_content: encrypted } : { content: [{ type: "reasoning_text", text }] };
+      items.push({ type: "reasoning", id, summary: [], ...body });
+    }
+  }
+  return items.slice(0, length);
+}
 
+/**
+ * Format 1 kept one `phase`, and a list of reasoning items. An item's `place` is 0 before the text and the calls, and
+ * otherwise one more than the index of the call that follows.
+ */
+function formatOneParts({ content, reasoning = "", toolCalls }: AssistantMessage, state: Fields): ReplyPart[] {
+  const kept = itemsOf(state.reasoning).map(fieldsOf);
+  const clear = kept.find((item) => !item.encrypted);
+  const reasoningAt = (place: number): ReplyPart[] =>
+    kept
+      .filter((item) => item.place === place)
+      .map((data) => ({ kind: "reasoning", content: data === clear ? reasoning : "", data }));
   return [
     ...reasoningAt(0),
-    ...(message.content.trim() ? [{ role: "assistant", content: message.content, phase: data.phase }] : []),
-    ...message.toolCalls
-      .map(toWireCall)
-      .flatMap(({ id, ...call }, index) => [
-        ...reasoningAt(index + 1),
-        { type: "function_call", call_id: id, ...call },
-      ]),
+    { kind: "text", content, data: state },
+    ...toolCalls.flatMap((call, index): ReplyPart[] => [...reasoningAt(index + 1), { kind: "toolCall", call }]),
   ];
 }
 

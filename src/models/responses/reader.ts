@@ -2,19 +2,27 @@ import type { Json } from "../../common/json.ts";
 import type { FinishReason } from "../../events/values.ts";
 import { argumentsOf, type Fields, fieldsOf, itemsOf, textOf } from "../fields.ts";
 import { StreamError } from "../http/errors.ts";
-import type { ChunkReader, ReplyStream, StreamEnd } from "../http/stream.ts";
+import { type ChunkReader, type ReplyStream, runaway, type StreamEnd } from "../http/stream.ts";
+import { MAX_PARTS } from "../reply.ts";
 
 type Kind = "message" | "reasoning" | "function_call";
+
+/** Sets an item's words off from those of the one before, for readers of the whole text. It does not go back. */
+export const GAP = "\n\n";
+const PART_KINDS = { message: "text", reasoning: "reasoning", function_call: "toolCall" } as const;
 
 /** An output item that is being streamed. */
 interface Item {
   kind: Kind;
+  id: number;
   /** Its text or arguments so far. */
   streamed: string;
   name: string;
   callIndex?: number;
   /** Which part of a summary is being streamed. */
-  part?: Json | undefined;
+  paragraph?: Json | undefined;
+  /** What goes back with it. */
+  data?: Fields;
 }
 
 /** Reads Responses events. Items are told apart by their place in the output, because gateways change their ids. */
@@ -24,9 +32,8 @@ export class ResponsesReader implements ChunkReader {
   readonly #open = new Map<Json | undefined, Item>();
   /** The kinds of item that have given some content. */
   readonly #shown = new Set<Kind>();
-  /** `place` is 0 before the text and the calls, and otherwise one more than the index of the call that follows. */
-  readonly #reasoning: { id?: string; encrypted?: string; place: number }[] = [];
-  #phase = "";
+  /** In the order in which the model made them. */
+  readonly #items: Item[] = [];
   #refused = false;
   #incomplete: string | undefined;
 
@@ -74,32 +81,34 @@ export class ResponsesReader implements ChunkReader {
   }
 
   end(): StreamEnd {
-    const data = {
-      ...(this.#reasoning.length > 0 && { reasoning: this.#reasoning }),
-      ...(this.#phase && { phase: this.#phase }),
-    };
-    return { finishReason: this.#finishReason(), data: Object.keys(data).length > 0 ? data : undefined };
+    const messages = this.#items.filter(({ kind, streamed }) => kind === "message" && streamed);
+    const answer = messages.findLast(({ data }) => data?.phase === "final_answer") ?? messages.at(-1);
+    const parts = this.#items.map((item) => {
+      const { id, kind, data } = item;
+      return { id, kind: PART_KINDS[kind], data, interim: kind === "message" && item !== answer };
+    });
+    return { finishReason: this.#finishReason(), parts };
   }
 
   #item(key: Json | undefined, kind: Kind): Item {
     const known = this.#open.get(key);
     if (known?.kind === kind) return known;
-    const item: Item = { kind, streamed: "", name: "" };
+    const item: Item = { kind, id: this.#items.length, streamed: "", name: "" };
+    if (this.#items.push(item) > MAX_PARTS) throw runaway();
     this.#open.set(key, item);
     return item;
   }
 
-  #add(item: Item, content: string, part?: Json): void {
-    const { kind, name } = item;
+  #add(item: Item, content: string, paragraph?: Json): void {
+    const { kind, name, id: part } = item;
     if (kind === "function_call") {
       item.callIndex ??= this.#reply.nextCall();
-      this.#reply.add({ kind: "toolCall", index: item.callIndex, name, content });
+      this.#reply.add({ kind: "toolCall", index: item.callIndex, name, content, part });
     } else if (!content) return;
-    else if (kind === "message") this.#reply.add({ kind: "text", content });
     else {
-      const startsParagraph = this.#shown.has(kind) && (!item.streamed || part !== item.part);
-      item.part = part;
-      this.#reply.add({ kind, content: startsParagraph ? `\n\n${content}` : content });
+      const startsParagraph = this.#shown.has(kind) && (!item.streamed || paragraph !== item.paragraph);
+      item.paragraph = paragraph;
+      this.#reply.add({ kind: PART_KINDS[kind], content: startsParagraph ? GAP + content : content, part });
     }
     item.streamed += content;
     this.#shown.add(kind);
@@ -123,9 +132,10 @@ export class ResponsesReader implements ChunkReader {
     // A new item shows that the model is at work, even one with nothing to stream, such as hidden reasoning.
     this.#reply.grow(1);
     if (raw.type === "function_call") this.#name(this.#item(key, raw.type), textOf(raw.name));
+    else if (raw.type === "message" && raw.phase) this.#item(key, raw.type).data = { phase: textOf(raw.phase) };
   }
 
-  #endItem(key: Json | undefined, raw: Fields, place = this.#place()): void {
+  #endItem(key: Json | undefined, raw: Fields): void {
     if (raw.type === "function_call") {
       const call = this.#item(key, raw.type);
       this.#name(call, textOf(raw.name));
@@ -133,26 +143,23 @@ export class ResponsesReader implements ChunkReader {
     } else if (raw.type === "message") {
       const parts = itemsOf(raw.content).map(fieldsOf);
       this.#refused ||= parts.some((part) => part.refusal);
-      this.#phase = textOf(raw.phase) || this.#phase;
-      this.#catchUp(this.#item(key, raw.type), parts.map((part) => textOf(part.text || part.refusal)).join(""));
+      const item = this.#item(key, raw.type);
+      if (raw.phase) item.data = { phase: textOf(raw.phase) };
+      this.#catchUp(item, parts.map((part) => textOf(part.text || part.refusal)).join(""));
     } else if (raw.type === "reasoning") {
       const item = this.#item(key, raw.type);
       const clear = paragraphs(raw.content);
       if (!item.streamed) this.#add(item, clear || paragraphs(raw.summary));
-      if (raw.encrypted_content || clear) this.#keep(raw, place);
+      if (raw.encrypted_content || clear) this.#keep(item, raw);
     }
     this.#open.delete(key);
   }
 
-  #place(): number {
-    return this.#shown.has("message") || this.#reply.callCount > 0 ? this.#reply.callCount + 1 : 0;
-  }
-
   /** Reasoning in the clear is not kept twice: it goes back from the message's own `reasoning`. */
-  #keep(raw: Fields, place: number): void {
+  #keep(item: Item, raw: Fields): void {
     const [id, encrypted] = [textOf(raw.id), textOf(raw.encrypted_content)];
     this.#reply.grow(id.length + encrypted.length + 1);
-    this.#reasoning.push({ ...(id && { id }), ...(encrypted && { encrypted }), place });
+    item.data = { ...(id && { id }), ...(encrypted && { encrypted }) };
   }
 
   #finish(response: Fields, type: string): void {
@@ -168,22 +175,31 @@ export class ResponsesReader implements ChunkReader {
       throw new StreamError(response.error ?? "The response failed");
     }
 
-    // The final output repeats the items, not always at the same places, so it only stands in for what never came.
-    const output = itemsOf(response.output).map(fieldsOf);
-    const shown = new Set<Json | undefined>(this.#shown);
-    if (this.#reasoning.length > 0) shown.add("reasoning");
-    // Reasoning that turns up after the rest has streamed was done before it.
-    const place = reply.started ? 0 : undefined;
-    for (const [index, raw] of output.entries()) {
-      if (!shown.has(raw.type) || this.#open.get(index)?.kind === raw.type) this.#endItem(index, raw, place);
-    }
-    if (this.#reasoning.length === 0) for (const raw of output) if (raw.encrypted_content) this.#keep(raw, 0);
-
+    this.#readOutput(itemsOf(response.output).map(fieldsOf));
     if (type === "response.incomplete" || response.status === "incomplete") {
       this.#incomplete = textOf(fieldsOf(response.incomplete_details).reason);
     }
     this.finished = true;
     reply.state = "closed";
+  }
+
+  /** The final output repeats the items, not always at the same places, so it only stands in for what never came. */
+  #readOutput(output: Fields[]): void {
+    const items = this.#items;
+    const hasKept = (): boolean => items.some(({ kind, data }) => kind === "reasoning" && data);
+    const shown = new Set<Json | undefined>(this.#shown);
+    if (hasKept()) shown.add("reasoning");
+    const streamedCount = this.#reply.started ? items.length : Number.POSITIVE_INFINITY;
+    for (const [index, raw] of output.entries()) {
+      if (!shown.has(raw.type) || this.#open.get(index)?.kind === raw.type) this.#endItem(index, raw);
+    }
+    for (const raw of hasKept() ? [] : output.filter((each) => each.encrypted_content)) {
+      this.#keep(this.#item(null, "reasoning"), raw);
+      this.#open.delete(null);
+    }
+    // Reasoning that turns up after the rest has streamed was done before it.
+    const isLate = ({ kind, id }: Item): number => Number(kind === "reasoning" && id >= streamedCount);
+    items.sort((a, b) => isLate(b) - isLate(a));
   }
 
   #finishReason(): FinishReason {
@@ -197,5 +213,5 @@ function paragraphs(parts: Json | undefined): string {
   return itemsOf(parts)
     .map((part) => textOf(fieldsOf(part).text))
     .filter(Boolean)
-    .join("\n\n");
+    .join(GAP);
 }

@@ -1,8 +1,41 @@
-import { sleep } from "../common/async.ts";
+import { abortable, sleep } from "../common/async.ts";
 import { type AssistantMessage, addUsage, type FinishReason, NO_USAGE, type Usage } from "../events/values.ts";
-import { Attempts, type Model, ModelError, type ModelRequest } from "./model.ts";
+import { repairHistory } from "./history.ts";
+import {
+  Attempts,
+  deliver,
+  type Model,
+  ModelError,
+  type ModelRequest,
+  type ReplyEnd,
+  type ReplySink,
+} from "./model.ts";
 import { ReplyBuilder } from "./reply.ts";
+import { ThinkSplitter } from "./think.ts";
+import { withTimeouts } from "./timeouts.ts";
 import { estimateTokens, messageTokens, usageOf } from "./tokens.ts";
+import { repairTool } from "./tool-schema.ts";
+
+/**
+ * Makes one request, with no retry. Every request to a model goes through here: it is repaired into a shape that strict
+ * servers take, it is held to the model's time-outs, and reasoning that is written into the text comes out as reasoning.
+ */
+export async function requestReply(model: Model, given: ModelRequest, sink: ReplySink): Promise<ReplyEnd> {
+  const request = { ...given, messages: repairHistory(given.messages), tools: given.tools.map(repairTool) };
+  const think = new ThinkSplitter(model.thinkTag);
+  const splitting: ReplySink = {
+    signal: sink.signal,
+    usage: (usage) => sink.usage(usage),
+    delta(delta) {
+      const deltas = think.split(delta);
+      return deltas ? deliver(deltas, sink) : sink.delta(delta);
+    },
+  };
+  const end = await withTimeouts(model, splitting, (timed) => model.generate(request, timed));
+  const waiting = deliver(think.flush(), sink);
+  if (waiting) await abortable(waiting, sink.signal);
+  return end;
+}
 
 /** One whole reply. `usage` includes the attempts that failed before it. */
 export interface Completion {
@@ -40,7 +73,7 @@ export async function complete(
       onUsage?.(used);
     };
     try {
-      const { finishReason, providerState } = await attempts.model.generate(request, {
+      const end = await requestReply(attempts.model, request, {
         signal,
         delta: (delta) => {
           reply.add(delta);
@@ -53,7 +86,7 @@ export async function complete(
       });
       isCurrent = true;
       count();
-      return { message: { ...reply.message(), ...(providerState && { providerState }) }, finishReason, usage };
+      return { message: reply.message(end), finishReason: end.finishReason, usage };
     } catch (error) {
       if (reported || !(error instanceof ModelError && error.refused)) count();
       const delayMs = error instanceof ModelError && !signal.aborted ? attempts.next(error) : undefined;

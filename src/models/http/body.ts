@@ -1,5 +1,5 @@
 import { isRecord } from "../../common/json.ts";
-import type { AssistantMessage, ModelMessage, ProviderState, ToolCall, ToolSpec } from "../../events/values.ts";
+import type { ModelMessage, ProviderState, ToolCall, ToolSpec } from "../../events/values.ts";
 import { parseJson } from "../fields.ts";
 import type { ModelRequest } from "../model.ts";
 import type { ProviderOptions } from "./connection.ts";
@@ -47,13 +47,11 @@ export function joinBody({ fields, extra = {}, historyField, history, tools }: B
   return `${head},"${historyField}":[${history.join(",")}]${tail}}`;
 }
 
-const BRIDGE: AssistantMessage = { role: "assistant", content: "(I have the tool results.)", toolCalls: [] };
 const ALPHABET = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-const MAX_NAME_CHARS = 64;
 /** A larger message is serialized again for each request: its copy would double what a conversation holds in memory. */
 const MAX_CACHED_CHARS = 256 * 1024;
 
-/** Serializes histories for one API, in an order that strict providers accept, and most messages only once. */
+/** Serializes histories for one API, most messages only once. */
 export class HistoryWriter<Style extends object> {
   readonly #cache = new WeakMap<ModelMessage, { styleKey: string; json: string }>();
   readonly #toItems: (message: ModelMessage, style: Style) => object[];
@@ -65,16 +63,7 @@ export class HistoryWriter<Style extends object> {
 
   write(messages: readonly ModelMessage[], style: Style): string[] {
     const styleKey = JSON.stringify(style);
-    const written: string[] = [];
-    let afterTool = false;
-    for (const message of messages) {
-      const { role } = message;
-      if (role === "assistant" && message.toolCalls.length === 0 && !message.content.trim()) continue;
-      if (afterTool && (role === "user" || role === "system")) written.push(this.#json(BRIDGE, style, styleKey));
-      written.push(this.#json(message, style, styleKey));
-      afterTool = role === "tool";
-    }
-    return written;
+    return messages.map((message) => this.#json(message, style, styleKey)).filter(Boolean);
   }
 
   #json(message: ModelMessage, style: Style, styleKey: string): string {
@@ -92,20 +81,10 @@ export function stateFor(message: ModelMessage, origin: string | undefined): Pro
   return state?.origin === origin ? state : undefined;
 }
 
-/** A call that every provider takes back, whatever the model wrote. */
-export function toWireCall(call: ToolCall): ToolCall {
-  return {
-    id: toWireCallId(call.id),
-    name: call.name.slice(0, MAX_NAME_CHARS).replace(/[^\w-]/g, "_") || "unnamed",
-    arguments: toWireArguments(call.arguments),
-  };
-}
-
-function toWireArguments(text: string): string {
-  const value = parseJson(text);
-  if (!isRecord(value)) return "{}";
+export function toWireCall({ id, name, arguments: text }: ToolCall): ToolCall {
   // A provider that translates for another parses this text too, and would meet a lone surrogate in an escape.
-  return /\\ud[89a-f]/i.test(text) ? toWireJson(value) : text;
+  const value = /\\ud[89a-f]/i.test(text) && parseJson(text);
+  return { id: toWireCallId(id), name, arguments: isRecord(value) ? toWireJson(value) : text };
 }
 
 /** Nine letters and digits, the one form that all providers take, holding 53 bits of a hash of `id`. */

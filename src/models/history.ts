@@ -1,0 +1,110 @@
+// Any history, put into the shape that strict servers take. Messages are added, not merged, so that a request stays the
+// start of the next, and one that needs no repair keeps its identity.
+
+import { isRecord } from "../common/json.ts";
+import { asNotice } from "../common/text.ts";
+import type { AssistantMessage, ModelMessage, ToolCall } from "../events/values.ts";
+import { parseJson } from "./fields.ts";
+
+type Result = Extract<ModelMessage, { role: "tool" }>;
+
+const AFTER_RESULTS: ModelMessage = { role: "assistant", content: "(I have the tool results.)", toolCalls: [] };
+const AFTER_USER: ModelMessage = { role: "assistant", content: "(No reply yet.)", toolCalls: [] };
+const GO_ON: ModelMessage = { role: "user", content: "(Continue.)" };
+const EMPTY: ModelMessage = { role: "user", content: "(An empty message.)" };
+const NO_OUTPUT = "(No output.)";
+const NO_RESULT = "(The result is not available.)";
+const MAX_NAME_CHARS = 64;
+
+const repairs = new WeakMap<ModelMessage, ModelMessage>();
+
+export function repairHistory(messages: readonly ModelMessage[]): ModelMessage[] {
+  const firstOther = messages.findIndex(({ role }) => role !== "system");
+  const start = firstOther < 0 ? messages.length : firstOther;
+  const history = instructions(messages.slice(0, start));
+  // Templates count only users' messages and replies without calls, and those two must take turns.
+  let last: ModelMessage["role"] = "assistant";
+  for (let at = start; at < messages.length; at++) {
+    const given = messages[at];
+    // A result goes in with its call. One that has none would be refused.
+    if (!given || given.role === "tool") continue;
+    if (isBlank(given) && given.role !== "user" && !hasCalls(given)) continue;
+    const message = repaired(given);
+    if (message.role === "assistant") {
+      if (last === "assistant") history.push(GO_ON);
+      history.push(message, ...resultsOf(message, messages, at + 1));
+    } else {
+      if (last !== "assistant") history.push(last === "tool" ? AFTER_RESULTS : AFTER_USER);
+      history.push(message);
+    }
+    last = hasCalls(message) ? "tool" : message.role;
+  }
+  if (last === "assistant") history.push(GO_ON);
+  return history;
+}
+
+/** Templates take one system message, and only as the first. */
+function instructions(leading: ModelMessage[]): ModelMessage[] {
+  const said = leading.filter((message) => !isBlank(message));
+  return said.length > 1 ? [{ role: "system", content: said.map(({ content }) => content).join("\n\n") }] : said;
+}
+
+/** One result for each call, in the calls' order, from among the messages before the next reply. */
+function resultsOf({ toolCalls }: AssistantMessage, messages: readonly ModelMessage[], from: number): ModelMessage[] {
+  return toolCalls.map(({ id, name }, index) => {
+    const answers = (message: ModelMessage | undefined): message is Result =>
+      message?.role === "tool" && message.toolCallId === id;
+    const usual = messages[from + index];
+    if (answers(usual)) return repaired(usual);
+    for (let at = from; at < messages.length && messages[at]?.role !== "assistant"; at++) {
+      const message = messages[at];
+      if (answers(message)) return repaired(message);
+    }
+    return { role: "tool", toolCallId: id, name, content: NO_RESULT };
+  });
+}
+
+function repaired(message: ModelMessage): ModelMessage {
+  let known = repairs.get(message);
+  if (!known) {
+    known = repair(message);
+    repairs.set(message, known);
+  }
+  return known;
+}
+
+function repair(message: ModelMessage): ModelMessage {
+  switch (message.role) {
+    case "system":
+      return { role: "user", content: asNotice(message.content) };
+    case "user":
+      return isBlank(message) && !message.attachments?.length ? EMPTY : message;
+    case "assistant": {
+      const toolCalls = message.toolCalls.map(repairCall);
+      return toolCalls.every((call, index) => call === message.toolCalls[index]) ? message : { ...message, toolCalls };
+    }
+    case "tool": {
+      const name = repairName(message.name);
+      const content = isBlank(message) ? NO_OUTPUT : message.content;
+      return name === message.name && content === message.content ? message : { ...message, name, content };
+    }
+  }
+}
+
+function repairCall(call: ToolCall): ToolCall {
+  const name = repairName(call.name);
+  const isObject = isRecord(parseJson(call.arguments));
+  return name === call.name && isObject ? call : { ...call, name, arguments: isObject ? call.arguments : "{}" };
+}
+
+function repairName(name: string): string {
+  return name.slice(0, MAX_NAME_CHARS).replace(/[^\w-]/g, "_") || "unnamed";
+}
+
+function isBlank({ content }: ModelMessage): boolean {
+  return !/\S/.test(content);
+}
+
+function hasCalls(message: ModelMessage): boolean {
+  return message.role === "assistant" && message.toolCalls.length > 0;
+}
