@@ -53,7 +53,7 @@ export type {
   Usage,
   User,
 } from "./events/values.ts";
-export type { Message, PendingCall, QueuedMessage } from "./log/messages.ts";
+export type { Message, PendingCall, QueuedMessage, Removal } from "./log/messages.ts";
 export type { ConversationState, EventPage, Receipt, TurnResult } from "./log/pages.ts";
 export type { Status } from "./log/state.ts";
 export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/model.ts";

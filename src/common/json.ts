@@ -50,11 +50,15 @@ export function weightOf(value: unknown): number {
   return value === undefined ? 0 : toJsonText(value).length + NODE_BYTES * countNodes(value);
 }
 
-/** A SHA-256 of the value that does not depend on the order of its keys. */
-export async function digest(value: unknown): Promise<string> {
-  const text = JSON.stringify(value, (_, item: unknown) =>
+/** The value's JSON, the same in whatever order its keys are. */
+export function canonicalText(value: unknown): string {
+  return JSON.stringify(value, (_, item: unknown) =>
     isRecord(item) ? Object.fromEntries(Object.entries(item).sort(([a], [b]) => (a < b ? -1 : 1))) : item,
   );
-  const hash = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(text));
+}
+
+/** A SHA-256 of the value's canonical text. */
+export async function digest(value: unknown): Promise<string> {
+  const hash = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(canonicalText(value)));
   return btoa(String.fromCharCode(...new Uint8Array(hash, 0, 18)));
 }

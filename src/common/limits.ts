@@ -80,6 +80,8 @@ export const SNAPSHOT_EVERY_CHARS = 4 * MiB;
 export const WATCHDOG_MS = 5_000;
 /** Restarts, with no step or call finished between them, that fail a turn. No agent sets it: loading one may be what crashes. */
 export const MAX_RESTARTS = 5;
+/** Requests in one turn that look for what a provider refuses in the history. */
+export const MAX_SEARCH_REQUESTS = 12;
 /** How long the next turn waits for `onAfterModelInvocation` of a request that was cut short. */
 export const CUT_SHORT_GRACE_MS = 1_000;
 

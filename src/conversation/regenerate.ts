@@ -125,7 +125,7 @@ function planRewind(log: Log, messageId: string | undefined, caller: Caller): Re
   let chars = 0;
   for (const commit of visibleCommitsBefore(log, log.state.seq)) {
     for (const event of commit.events) {
-      if (event.desc.type === "Diagnostics" && !event.desc.repair) notices.unshift(event.desc);
+      if (event.desc.type === "Diagnostics" && !event.desc.repair && !event.desc.loop) notices.unshift(event.desc);
       const message = messageOf(event);
       found ||= message?.id === messageId;
       if (message?.role !== "user" || (caller.isAdmin && !found)) continue;

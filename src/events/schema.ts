@@ -40,7 +40,7 @@ export const EventDesc = z.discriminatedUnion("type", [
   }),
   desc("MessageUnqueued", { messageId: z.string(), withdrawn: z.boolean().optional() }),
   desc("UserMessage", { ...Payload.shape, messageId: z.string().optional(), steered: z.boolean().optional() }),
-  desc("Diagnostics", { content: z.string(), repair: z.boolean().optional() }),
+  desc("Diagnostics", { content: z.string(), repair: z.boolean().optional(), loop: z.boolean().optional() }),
   desc("Cancelled", {}),
 
   desc("PreConversation", {
@@ -58,7 +58,16 @@ export const EventDesc = z.discriminatedUnion("type", [
   desc("Failed", { error: ErrorInfo, usage: Usage, cause: z.string().optional() }),
 
   desc("TokenCounted", { tokenCount: z.number(), budget: z.number().optional(), fixedTokens: z.number().optional() }),
-  desc("Pruned", { id: z.string(), keptChars: z.number().optional(), rejected: z.boolean().optional() }),
+  desc("Pruned", {
+    id: z.string(),
+    keptChars: z.number().optional(),
+    rejected: z.boolean().optional(),
+    part: z.enum(["text", "file", "reasoning"]).optional(),
+    index: z.number().optional(),
+    name: z.string().optional(),
+    cause: z.string().optional(),
+  }),
+  desc("Summarized", { usage: Usage }),
   desc("ContextPruned", {
     originTokenCount: z.number(),
     prunedTokenCount: z.number(),
@@ -74,6 +83,9 @@ export const EventDesc = z.discriminatedUnion("type", [
     attempt: z.number(),
     cause: z.string(),
     usage: Usage.optional(),
+    retryAt: z.number().optional(),
+    searching: z.boolean().optional(),
+    suspects: z.array(z.string()).optional(),
     detail: z.string().optional(),
   }),
   desc("AssistantMessage", {

@@ -71,6 +71,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
         retries: 0,
         restarts: 0,
         repairs: 0,
+        searches: 0,
       };
       if (desc.trigger === "regenerate" || desc.trigger === "step") state.scheduled.count = 0;
       // The step that waited ends a second time, with the results that it gains from here on.
@@ -86,6 +87,8 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       // The stopping event of a withdrawn message leaves the running turn alone.
       if (!turn || turn.id !== event.turn) return;
       state.turn = undefined;
+      if (desc.type === "Failed" && turn.searches > 0 && !turn.probePassed)
+        state.outage = { turns: state.outage.turns + 1, at: event.created };
       if (desc.type === "PostConversation") state.error = undefined;
       state.calls = openCalls(state);
       if (state.calls.length > 0) state.waiting = { id: turn.id, user: turn.user };
@@ -97,20 +100,27 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       state.calls = [];
       if (turn) Object.assign(turn, { reply: undefined, requestTokens: desc.tokenCount });
       return;
+    case "Summarized":
     case "ContextPruned":
       spend(state, desc.usage);
-      if (turn) turn.requestTokens = desc.prunedTokenCount;
       return;
     case "StepRetried":
       spend(state, desc.usage);
       if (!turn) return;
       turn.requestTokens = undefined;
       turn.retries++;
+      if (desc.searching) turn.searches++;
+      if (desc.cause === "probe") turn.probePassed = true;
+      state.suspects = desc.suspects ?? state.suspects;
       if (desc.cause === RESTART) turn.restarts++;
       return;
     case "AssistantMessage":
       spend(state, desc.usage);
-      state.calls = desc.toolCalls.map((toolCall) => ({ toolCall }));
+      state.calls = desc.toolCalls.map((toolCall) => ({
+        toolCall,
+        isCut: desc.finishReason === "length" || undefined,
+      }));
+      state.outage.turns = 0;
       if (!turn) return;
       state.lastReplyStep = turn.steps + 1;
       turn.reply = { seq, final: desc.toolCalls.length === 0, usage: desc.usage };

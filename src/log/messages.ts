@@ -79,3 +79,18 @@ export interface ConversationList {
 export function isDue({ kind, at = 0 }: Pick<QueuedMessage, "kind" | "at">, now: number): boolean {
   return kind !== "diagnostics" && at <= now;
 }
+
+/** Something that a provider refused: a message's text, one of its files, or the reasoning up to it. */
+export interface Removal {
+  /** The message's. */
+  id: string;
+  part: "text" | "file" | "reasoning";
+  /** The file's. */
+  name?: string;
+  /** The code of the provider's error. */
+  cause: string;
+}
+
+export function removalOf({ id, part = "text", name, cause = "provider_rejected" }: Desc<"Pruned">): Removal {
+  return { id, part, name, cause };
+}

@@ -5,7 +5,7 @@ import type { Json } from "../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
-import type { ErrorInfo, Usage } from "../events/values.ts";
+import type { ErrorInfo, FinishReason, Usage } from "../events/values.ts";
 import { formatCursor, parseCursor } from "./feed.ts";
 import { Follower, TurnFilter } from "./follower.ts";
 import { commitsAfter, visibleCommitsBefore } from "./journal.ts";
@@ -17,6 +17,8 @@ import {
   pendingCallOf,
   type QueuedMessage,
   queuedMessageOf,
+  type Removal,
+  removalOf,
 } from "./messages.ts";
 import { type State, type Status, statusOf, usageSoFar } from "./state.ts";
 
@@ -148,12 +150,16 @@ export interface TurnResult<Output = Json> {
   reason: Desc<"PostConversation">["reason"] | "failed";
   /** The text of the turn's last reply. */
   content: string;
+  /** Why that reply ended. With `length`, it was cut off. */
+  finishReason?: FinishReason;
+  /** What the provider refused in the history, so that the model no longer reads it. */
+  removed?: Removal[];
   /** The validated reply, when the agent has `output` and the turn completed. */
   output?: Output;
   usage: Usage;
   /** What a `waiting` turn waits for. */
   pendingCalls: PendingCall[];
-  /** What was passed to `stop` or `stopSync`. */
+  /** What was passed to `stop` or `stopSync`, or how to go on after `maxStep`. */
   detail?: string;
   error?: ErrorInfo;
 }
@@ -162,15 +168,17 @@ export interface TurnResult<Output = Json> {
 export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
   const follower = new Follower(log, { turn });
   const pendingCalls: PendingCall[] = [];
-  let content = "";
+  const last: Pick<TurnResult, "content" | "finishReason" | "removed"> = { content: "" };
   while (!follower.ended) {
     await follower.ready();
     for (const { event } of follower.take()) {
       const { desc } = event;
-      if (desc.type === "AssistantMessage") content = desc.content;
+      if (desc.type === "AssistantMessage")
+        Object.assign(last, { content: desc.content, finishReason: desc.finishReason });
+      if (desc.type === "Pruned" && desc.rejected) last.removed = [...(last.removed ?? []), removalOf(desc)];
       if (desc.type === "ToolCallPending") pendingCalls.push(pendingCallOf(desc));
       if (!isStopping(event)) continue;
-      const told = { turn: event.turn ?? turn, content, pendingCalls, usage: event.desc.usage };
+      const told = { turn: event.turn ?? turn, ...last, pendingCalls, usage: event.desc.usage };
       if (event.desc.type === "Failed") return { ...told, reason: "failed", error: event.desc.error };
       const { type: _type, ...ending } = event.desc;
       return { ...told, ...ending };

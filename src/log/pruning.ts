@@ -2,7 +2,7 @@
 
 import type { Desc } from "../events/schema.ts";
 import type { ModelMessage } from "../events/values.ts";
-import { currentIndex, ENTRY_CHARS, type Entry, hasAttachments, prunedEntry } from "./window.ts";
+import { attachmentsOf, currentIndex, ENTRY_CHARS, type Entry, shortened } from "./window.ts";
 
 /** Pruning goes down to this share of the budget, so that the next steps need none and the prompt cache holds. */
 const TARGET_SHARE = 0.6;
@@ -17,7 +17,7 @@ interface Size {
 export interface PrunePlan {
   pruned: Desc<"Pruned">[];
   /** The messages that leave, as they were before any became a placeholder in this plan. */
-  leaving: ModelMessage[];
+  leaving: Entry[];
   beforeSeq?: number;
   /** The request's size afterwards. */
   tokens: number;
@@ -40,9 +40,11 @@ export function planPruning(
     chars += sign * (entry.chars + ENTRY_CHARS);
   };
   const shorten = (entry: Entry, index: number, keptChars?: number): void => {
-    const shorter = prunedEntry(entry, { keptChars });
+    const shorter = shortened(entry, keptChars);
     const prunable =
-      entry.message.role === "tool" ? shorter.chars < entry.chars : hasAttachments(entry) && index < current;
+      entry.message.role === "tool"
+        ? shorter.chars < entry.chars
+        : attachmentsOf(entry.message).length > 0 && index < current;
     if (!prunable) return;
     count(entry, -1);
     count(shorter, 1);
@@ -62,7 +64,7 @@ export function planPruning(
   }
 
   // Whole turns leave, and after them whole steps of the current turn.
-  const leaving: ModelMessage[] = [];
+  const leaving: Entry[] = [];
   let cut = 0;
   for (const [index, entry] of entries.entries()) {
     const isBoundary = index <= current ? entry.sent === "opening" : entry.message.role === "assistant";
@@ -70,7 +72,7 @@ export function planPruning(
     if (index >= latest || ((isBoundary || index === 0) && !overTarget())) break;
     if (entry.sent && index >= current) continue;
     count(entry, -1);
-    leaving.push((window[index] ?? entry).message);
+    leaving.push(window[index] ?? entry);
     pruned.delete(index);
   }
 

@@ -34,12 +34,17 @@ export interface TurnState {
   /** Restarts since a step or a call last finished. */
   restarts: number;
   repairs: number;
+  /** Requests that looked for what the provider refuses, and whether it has taken any of them. */
+  searches: number;
+  probePassed?: boolean;
   stop?: Stop;
 }
 
 /** A call of the latest reply. */
 export interface CallState {
   toolCall: ToolCall;
+  /** Its reply ran out of tokens. */
+  isCut?: boolean;
   /** The call as its handler got it. */
   started?: ToolCall;
   /** What it waits for. */
@@ -91,6 +96,10 @@ export interface State {
   /** The agent as last logged. */
   loaded: { model?: string; prompt: string | null; tools: ToolSpec[]; turnEndRetry: Desc<"TurnEndWatched">["retry"] };
   outbox: Delivery[];
+  /** The messages that the latest search for a refusal's cause came down to. */
+  suspects: string[];
+  /** The turns in a row in which the provider took no request however bare, and when the last one ended. */
+  outage: { turns: number; at: number };
 }
 
 /** Whether a turn is running or about to, calls wait for an answer, or neither. */
@@ -111,6 +120,8 @@ export function emptyState(): State {
     hasMessage: false,
     loaded: { prompt: null, tools: [], turnEndRetry: null },
     outbox: [],
+    suspects: [],
+    outage: { turns: 0, at: 0 },
   };
 }
 

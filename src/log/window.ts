@@ -1,7 +1,8 @@
 // The part of the fold that the model reads.
+
 import { asData, asNotice, cutWithMark } from "../common/text.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
-import { type ModelMessage, type Payload, payloadChars } from "../events/values.ts";
+import { type Attachment, type ModelMessage, type Payload, payloadChars } from "../events/values.ts";
 import { type Commits, visibleEventsBefore } from "./journal.ts";
 
 const PRUNED_RESULT = "[This result was removed to save space.]";
@@ -20,6 +21,12 @@ export interface Entry {
   /** What they sent, where the model does not read it as it is. */
   content?: string;
   meta?: Payload["meta"];
+  /** Pruning has taken its files or its text, which the log still has. */
+  isShortened?: boolean;
+  /** A provider has refused its text. */
+  isRefused?: boolean;
+  /** Its turn failed for want of room, with all else pruned. */
+  isUnfit?: boolean;
 }
 
 export interface Window {
@@ -65,19 +72,73 @@ function entriesFrom(entries: readonly Entry[], beforeSeq: number): Entry[] {
   return entries.filter((entry, index) => entry.seq >= beforeSeq || (entry.sent && index >= current));
 }
 
-export function hasAttachments({ message }: Entry): boolean {
-  return message.role === "user" && message.attachments !== undefined;
+export function attachmentsOf(message: ModelMessage): Attachment[] {
+  return ("attachments" in message && message.attachments) || [];
 }
 
 /** A user's message without its attachments; a tool result as a placeholder or, with `keptChars`, as its start. */
-export function prunedEntry(entry: Entry, { keptChars, rejected }: Partial<Desc<"Pruned">> = {}): Entry {
-  if (entry.message.role === "user") {
-    const content = rejected ? REJECTED : `${entry.message.content}\n${PRUNED_ATTACHMENTS}`;
-    return { ...entry, message: { role: "user", content }, chars: payloadChars({ content, meta: entry.meta }) };
+export function shortened(entry: Entry, keptChars?: number): Entry {
+  const { message } = entry;
+  const placeholder = keptChars ? cutWithMark(message.content, keptChars) : PRUNED_RESULT;
+  const content = message.role === "user" ? `${message.content}\n${PRUNED_ATTACHMENTS}` : placeholder;
+  return { ...rewritten(entry, content, []), isShortened: true };
+}
+
+/** The entry without what a provider has refused: a file, its text or, if no `part` is named, both. */
+function refused(entry: Entry, { part, index = 0 }: Desc<"Pruned">): Entry {
+  const { message } = entry;
+  const files = attachmentsOf(message);
+  const isShortened = undefined;
+  if (part === "file") {
+    const name = JSON.stringify(files[index]?.name ?? files[index]?.mediaType);
+    const content = `${message.content}\n${asData(`[The file ${name} was removed, because the provider refused it.]`)}`;
+    return { ...rewritten(entry, content, files.toSpliced(index, 1)), isShortened };
   }
-  const placeholder = rejected ? REJECTED : PRUNED_RESULT;
-  const content = keptChars ? cutWithMark(entry.message.content, keptChars) : placeholder;
-  return { ...entry, message: { ...entry.message, content }, chars: content.length };
+  if (message.role !== "assistant")
+    return { ...rewritten(entry, REJECTED, part ? files : []), isShortened, isRefused: true };
+  const toolCalls = message.toolCalls.map((call) => ({ ...call, arguments: "{}" }));
+  return { ...entry, message: { role: "assistant", content: REJECTED, toolCalls }, isRefused: true };
+}
+
+function rewritten(entry: Entry, content: string, files: Attachment[]): Entry {
+  const { message: before, sent, meta } = entry;
+  const attachments = files.length > 0 ? { attachments: files } : {};
+  const message: ModelMessage =
+    before.role === "tool"
+      ? { role: "tool", content, toolCallId: before.toolCallId, name: before.name, ...attachments }
+      : { role: "user", content, ...attachments };
+  return {
+    ...entry,
+    message,
+    content: sent && (entry.content ?? before.content),
+    chars: payloadChars({ content, meta, ...attachments }),
+  };
+}
+
+function prune(window: Window, desc: Desc<"Pruned">): void {
+  const { entries, summary } = window;
+  if (summary?.id === desc.id) window.summary = undefined;
+  const last = entries.findIndex((entry) => entry.id === desc.id);
+  const replace = (index: number, change: (entry: Entry) => Entry): void => {
+    const entry = entries[index];
+    if (!entry) return;
+    entries[index] = change(entry);
+    window.chars += entries[index].chars - entry.chars;
+  };
+  if (desc.part !== "reasoning")
+    replace(last, (entry) => (desc.rejected ? refused(entry, desc) : shortened(entry, desc.keptChars)));
+  for (let index = 0; desc.part === "reasoning" && index <= last; index++) {
+    replace(index, (entry) => {
+      const { message } = entry;
+      if (message.role !== "assistant" || !message.providerState) return entry;
+      const parts = message.parts?.flatMap(({ kind, chars, interim }) =>
+        kind === "provider" ? [] : { kind, chars, interim },
+      );
+      return { ...entry, message: { ...message, providerState: undefined, parts } };
+    });
+  }
+  // The last count was of a request that had it.
+  if (desc.rejected) window.counted = undefined;
 }
 
 export function messagesOf({ summary, entries }: Window): ModelMessage[] {
@@ -127,13 +188,14 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
     case "TokenCounted":
       window.counted = { seq, tokens: desc.tokenCount, fixedTokens: desc.fixedTokens ?? 0 };
       return;
-    case "Pruned": {
+    case "Pruned":
       window.prunedAtSeq = seq;
-      const index = entries.findIndex((entry) => entry.id === desc.id);
+      prune(window, desc);
+      return;
+    case "Failed": {
+      const index = currentIndex(entries);
       const entry = entries[index];
-      if (!entry) return;
-      entries[index] = prunedEntry(entry, desc);
-      window.chars += entries[index].chars - entry.chars;
+      if (entry && desc.error.code === "context_overflow") entries[index] = { ...entry, isUnfit: true };
       return;
     }
     case "ContextPruned":
@@ -198,7 +260,7 @@ export function rewind(window: Window, toSeq: number, journal: Commits): Window 
   for (const event of visibleEventsBefore(journal, toSeq)) {
     const { desc } = event;
     if (desc.type === "ContextPruned") startSeq = Math.max(startSeq, desc.beforeSeq ?? 0);
-    if (desc.type === "Pruned") pruned.add(desc.id);
+    if (desc.type === "Pruned" && !desc.part) pruned.add(desc.id);
     // Results, files and stores can be megabytes each, so only what the window will hold is kept.
     if (desc.type === "PostToolCall") desc.result = undefined;
     if (desc.type === "UserMessage" && pruned.has(desc.messageId ?? event.id)) desc.attachments = undefined;

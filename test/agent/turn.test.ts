@@ -25,6 +25,7 @@ describe("a turn", () => {
       turn: "m1",
       reason: "completed",
       content: "Five.",
+      finishReason: "stop",
       pendingCalls: [],
       usage: { inputTokens: 20, outputTokens: 4, model: "scripted" },
     });

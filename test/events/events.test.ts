@@ -87,6 +87,7 @@ const PINNED = [
   },
   { type: "StoreChanged", name: "s", value: "SECRET" },
   { type: "StoreChanged", name: "s", value: 1, public: true },
+  { type: "Summarized", usage },
   { type: "Rewound", toSeq: 3 },
   { type: "StopRequested", detail: "SECRET" },
   { type: "HookRan", hook: "after:toolCall", toolCallId: "SECRET" },
@@ -117,7 +118,7 @@ describe("the vocabulary", () => {
     const before = JSON.stringify(events);
     const shown = events.map(publicView).filter(Boolean);
     expect(JSON.stringify(shown)).not.toContain("SECRET");
-    expect(shown).toHaveLength(25);
+    expect(shown).toHaveLength(26);
     expect(JSON.stringify(events)).toBe(before);
   });
 

@@ -65,6 +65,10 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
     plan.params = params ?? {};
     return params ? undefined : invalid(`The arguments for "${tool.name}" are not valid: ${problem}.`);
   };
+  if (call.isCut)
+    return invalid(
+      "The reply reached the limit on output tokens, so this call may be incomplete and was not run. Make it again, shorter.",
+    );
   const refused = await parse();
   if (call.supplied) return { outcome: outcomeOf(call.supplied) };
   if (approval && !approval.approved) {

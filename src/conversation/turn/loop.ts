@@ -3,12 +3,14 @@
 
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { clone, toJson } from "../../common/json.ts";
+import { canonicalText, clone, toJson } from "../../common/json.ts";
 import { MAX_RESTARTS } from "../../common/limits.ts";
 import type { StepOptions } from "../../definition/hooks.ts";
 import type { Checked, CompiledSchema } from "../../definition/schema.ts";
+import type { Desc } from "../../events/schema.ts";
 import { NO_USAGE } from "../../events/values.ts";
 import type { Queued } from "../../log/state.ts";
+import { parseJson } from "../../models/fields.ts";
 import { finalText } from "../../models/reply.ts";
 import { type Ending, failure } from "../ending.ts";
 import { type SpanAttributes, traced } from "../host.ts";
@@ -18,6 +20,8 @@ import type { Phase } from "../phase.ts";
 import { runCalls } from "./calls.ts";
 import { callModel } from "./model-call.ts";
 import type { Turn } from "./turn.ts";
+
+const LOOP_CALLS = 3;
 
 /** Whatever happens in it, the turn has ended when this resolves. */
 export async function runTurn(turn: Turn): Promise<void> {
@@ -69,9 +73,10 @@ async function runSteps(turn: Turn): Promise<Ending> {
     const phase = turn.phase();
     const { maxStep, settings } = await beforeStep(turn, phase);
     if (phase.stop) return { reason: "stopped", ...phase.stop };
-    if (state.steps >= maxStep) return { reason: "maxStep" };
+    if (state.steps >= maxStep)
+      return { reason: "maxStep", detail: `The turn has used its ${maxStep} steps. Go on with a new step or message.` };
 
-    turn.append(...joining().flatMap((queued) => unqueued(queued, turn.id)));
+    turn.append(...loopNotice(turn), ...joining().flatMap((queued) => unqueued(queued, turn.id)));
     await callModel(turn, phase, settings);
   }
 }
@@ -126,6 +131,29 @@ function readOutput(schema: CompiledSchema, reply: string): MaybePromise<Checked
     return { ok: false, problem: "it is not valid JSON." };
   }
   return schema.check(value);
+}
+
+/** Tells a model that has made the same call and got the same result three times running. */
+function loopNotice({ log, state }: Turn): Desc<"Diagnostics">[] {
+  const { entries } = log.state.window;
+  const counts = new Map<string, number>();
+  const results = new Map<string, string>();
+  for (let at = entries.length - 1, steps = 0; state.steps > 0 && steps < LOOP_CALLS; at--) {
+    const message = entries[at]?.message;
+    if (message?.role === "tool") results.set(message.toolCallId, message.content);
+    else if (message?.role !== "assistant") break;
+    else {
+      for (const { id, name, arguments: text } of message.toolCalls) {
+        const key = `${name} ${canonicalText(parseJson(text) ?? text)} ${results.get(id)}`;
+        if (steps === 0 || counts.has(key)) counts.set(key, (counts.get(key) ?? 0) + 1);
+      }
+      steps++;
+    }
+  }
+  if (Math.max(0, ...counts.values()) < LOOP_CALLS) return [];
+  const content =
+    "You have made the same call three times running, with the same result. Use that result, try another way, or say what is in the way.";
+  return [{ type: "Diagnostics", content, loop: true }];
 }
 
 function spanEnding({ ending, state }: Turn): SpanAttributes {

@@ -1,153 +1,250 @@
 // One step's model call: its requests, and what is done between them when one fails.
 
 import { sleep } from "../../common/async.ts";
-import { clone } from "../../common/json.ts";
+import { MAX_SEARCH_REQUESTS } from "../../common/limits.ts";
 import { budgetOf } from "../../definition/definition.ts";
-import type { ModelConfig, SuppliedMessage } from "../../definition/hooks.ts";
-import type { ModelMessage, ToolSpec } from "../../events/values.ts";
-import type { Log } from "../../log/log.ts";
+import type { Desc } from "../../events/schema.ts";
+import type { FinishReason } from "../../events/values.ts";
+import { currentIndex, summaryMessage, type Window } from "../../log/window.ts";
 import { Attempts, type Model, ModelError, type ModelRequest, type ModelSettings } from "../../models/model.ts";
 import type { Phase } from "../phase.ts";
-import { fitWindow } from "./budget.ts";
-import { messagesWithout, type Omissions, suspects } from "./rejection.ts";
+import { Fitted, measure, prunedEvents } from "./fit.ts";
+import { mayBeHistory, removal, search, type Trial, unfitItems } from "./recovery.ts";
 import { injectedReply, ReplyRequest } from "./request.ts";
+import { configure, resolveSetup, type Setup } from "./setup.ts";
+import { summarize } from "./summary.ts";
 import type { Turn } from "./turn.ts";
-import { measure } from "./window-size.ts";
 
 /** When the provider reports an overflow, the budget becomes this share of what was sent. */
 const OVERFLOW_SHARE = 0.9;
+const WHOLE: Trial = { leftOut: [], isReal: true, proven: [] };
+
+const EMPTY_REPLIES: Partial<Record<FinishReason, string>> = {
+  length:
+    "The model used all its output tokens before its first word. Raise `maxOutputTokens`, or lower its reasoning.",
+  content_filter: "The model provider's filter withheld the reply.",
+};
 
 /** Appends the step's reply, and so ends `phase`. There is none if a hook stops the turn before a request. */
 export async function callModel(turn: Turn, phase: Phase, settings: ModelSettings): Promise<void> {
-  const setup = await resolveSetup(turn, phase);
-  const attempts = new Attempts(setup.model);
-  let budget = budgetOf(setup.model, settings);
-  /** The omissions still to try after a rejection. The first is that of the next request. */
-  let trials: Omissions[] | undefined;
+  await new ModelCall(turn, phase, await resolveSetup(turn, phase), settings).run();
+}
 
-  while (!phase.stop) {
-    const tokens = await fitWindow(turn, phase, setup.fixedTokens, budget);
-    const omitted = trials?.shift() ?? [];
-    const { config, injected } = await configure(turn, phase, setup, settings, omitted);
-    if (injected !== undefined) return turn.finish(phase, [await injectedReply(turn, phase, injected)]);
-    if (phase.stop) break;
+/** What came of a request: the step is `done`, a probe has `passed`, or it failed. */
+type Outcome = "done" | "passed" | ModelError;
 
-    await turn.commit();
-    const request = new ReplyRequest(turn, phase, attempts.model, tokens);
-    try {
-      // Only success shows that what was left out was the cause.
-      turn.finish(phase, [await request.perform(config), ...omitted]);
-      turn.request = undefined;
-      return;
-    } catch (error) {
-      if (!(error instanceof ModelError)) throw error;
-      const overflowed = error.code === "context_overflow";
-      const rejected = error.code === "provider_rejected";
-      if (overflowed) budget = Math.floor(Math.min(budget, tokens) * OVERFLOW_SHARE);
-      if (rejected) trials ??= suspects(turn.log.state.window);
-      const shrinks = rejected
-        ? trials?.length
-        : overflowed && measure(turn.agent, turn.log.state.window, setup.fixedTokens, budget).plan;
-      const delayMs = shrinks ? 0 : attempts.next(error);
-      if (delayMs === undefined) throw error;
-      if (!shrinks) trials = undefined;
+class ModelCall {
+  readonly #turn: Turn;
+  readonly #phase: Phase;
+  readonly #setup: Setup;
+  readonly #settings: ModelSettings;
+  #budget: number;
+  /** The latest real request's window, and why things are being left out of it. */
+  #fitted: Fitted;
+  #cause = "";
+  /** Why the latest request is given up. It is logged when another follows. */
+  #givenUp: Pick<Desc<"StepRetried">, "cause" | "detail"> | undefined;
+  #summary: { beforeSeq: number | undefined; text: string | undefined } | undefined;
+  #wasEmpty = false;
 
-      const { code: cause, detail } = error;
-      turn.append({ type: "StepRetried", attempt: turn.state.retries + 1, cause, usage: request.usage, detail });
-      turn.request = undefined;
-      if (delayMs > 0 && !phase.stop) await sleep(delayMs, turn.life.signal);
+  constructor(turn: Turn, phase: Phase, setup: Setup, settings: ModelSettings) {
+    this.#turn = turn;
+    this.#phase = phase;
+    this.#setup = setup;
+    this.#settings = settings;
+    this.#budget = budgetOf(setup.model, settings);
+    this.#fitted = new Fitted(turn.log.state.window);
+  }
+
+  async run(): Promise<void> {
+    const attempts = new Attempts(this.#setup.model);
+    let trial = { ...WHOLE, leftOut: this.#turn.leftOut };
+    /** The failure that the history is most likely to blame for. */
+    let refusal: { model: Model; error: ModelError } | undefined;
+    for (;;) {
+      const { model } = attempts;
+      const error = await this.#ask(model, trial);
+      if (!(error instanceof ModelError)) return;
+      if (error.code === "context_overflow") {
+        const unfit = trial.proven.length === 0 ? unfitItems(this.#turn.log.state.window) : [];
+        this.#cause = error.code;
+        if (unfit.length > 0) trial = { ...trial, leftOut: [...trial.leftOut, ...unfit], proven: unfit };
+        if (unfit.length > 0 || this.#shrink()) continue;
+      }
+      const delayMs = attempts.next(error);
+      const isFinal = delayMs === undefined || attempts.model !== model;
+      if (isFinal && mayBeHistory(error) && (!refusal || (refusal.error.retryable && !error.retryable)))
+        refusal = { model, error };
+      if (delayMs !== undefined) await this.#wait(delayMs);
+      else if (refusal && (await this.#recover(refusal.model, refusal.error))) return;
+      else throw error;
     }
   }
-  turn.finish(phase, []);
-}
 
-/** The request as `onBeforeModelInvocation` leaves it, or the message that it gives in place of one. */
-async function configure(
-  turn: Turn,
-  phase: Phase,
-  { system, tools }: Setup,
-  settings: ModelSettings,
-  omitted: Omissions,
-): Promise<{ config: ModelRequest; injected?: SuppliedMessage | string }> {
-  const { hooks, output } = turn.agent;
-  const messages = system.concat(messagesWithout(turn.log.state.window, omitted));
-  if (!hooks.has("before:modelInvocation")) return { config: { messages, tools, settings, output: output?.json } };
-
-  let injected: SuppliedMessage | string | undefined;
-  // Only what a hook looks at is copied, so one that checks a budget costs nothing however long the window is.
-  const edits: Partial<ModelConfig> = {};
-  const config: ModelConfig = {
-    get messages() {
-      edits.messages ??= clone(messages);
-      return edits.messages;
-    },
-    set messages(value) {
-      edits.messages = value;
-    },
-    get tools() {
-      edits.tools ??= clone([...tools]);
-      return edits.tools;
-    },
-    set tools(value) {
-      edits.tools = value;
-    },
-    settings: clone(settings),
-  };
-  await phase.hook("before:modelInvocation", { config }, (returned) => {
-    if ("injectMessage" in returned) injected = returned.injectMessage;
-    else if (returned !== config) Object.assign(config, returned);
-  });
-  return { config: { messages, tools, ...edits, settings: config.settings, output: output?.json }, injected };
-}
-
-/** The model, instructions and tools of one step. */
-interface Setup {
-  model: Model;
-  /** The system message, if there is one. */
-  system: ModelMessage[];
-  tools: readonly ToolSpec[];
-  /** The estimate for the instructions and tools. */
-  fixedTokens: number;
-}
-
-/** An unchanged set-up is the same object at each step, so it is neither counted nor encoded again. */
-const latest = new WeakMap<Log, Setup>();
-
-/** Evaluates the agent's options, and logs those that differ from the last logged. */
-async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
-  const { agent } = turn;
-  const model = await agent.model(phase);
-  const prompt = await agent.prompt(phase);
-  turn.tools = await agent.tools(phase);
-  const specs = Array.from(turn.tools.values(), ({ spec }) => spec);
-  const { loaded } = turn.log.state;
-  if (model.name !== loaded.model) turn.append({ type: "ModelLoaded", name: model.name });
-  if (prompt !== loaded.prompt) turn.append({ type: "SystemPromptSet", prompt });
-
-  const before = latest.get(turn.log);
-  const sameTools = before?.tools.length === specs.length && specs.every((spec, index) => spec === before.tools[index]);
-  if (!sameTools) logTools(turn, specs);
-  const tools = sameTools ? before.tools : specs;
-  const samePrompt = before && (before.system[0]?.content ?? null) === prompt;
-  const system: ModelMessage[] = samePrompt
-    ? before.system
-    : prompt === null
-      ? []
-      : [{ role: "system", content: prompt }];
-  const fixedTokens =
-    sameTools && samePrompt
-      ? before.fixedTokens
-      : agent.countTokens(prompt ?? "") + (tools.length > 0 ? agent.countTokens(JSON.stringify(tools)) : 0);
-  const setup = { model, system, tools, fixedTokens };
-  latest.set(turn.log, setup);
-  return setup;
-}
-
-function logTools(turn: Turn, specs: readonly ToolSpec[]): void {
-  const logged = new Map(turn.log.state.loaded.tools.map((spec) => [spec.name, JSON.stringify(spec)]));
-  for (const tool of specs) {
-    if (logged.get(tool.name) !== JSON.stringify(tool)) turn.append({ type: "ToolAdded", tool });
-    logged.delete(tool.name);
+  /** Lowers the budget after an overflow, and says whether the request will then be smaller. */
+  #shrink(): boolean {
+    const { window, tokens } = this.#fitted;
+    this.#budget = Math.floor(Math.min(this.#budget, tokens) * OVERFLOW_SHARE);
+    return measure(this.#turn.agent, window, this.#setup.fixedTokens, this.#budget).plan !== undefined;
   }
-  for (const name of logged.keys()) turn.append({ type: "ToolRemoved", name });
+
+  /** Looks for what to leave out so that `model` takes the request. Says whether the step is done. */
+  async #recover(model: Model, refusal: ModelError): Promise<boolean> {
+    const turn = this.#turn;
+    const { state } = turn.log;
+    const base = this.#fitted;
+    const own = state.window.entries[currentIndex(state.window.entries)]?.id;
+    const trials = search(state, base.window, refusal);
+    this.#cause = refusal.code;
+    for (let next = trials.next(false); !next.done; ) {
+      const trial = next.value;
+      // A reply that has not seen the message's own file would mislead, so then the turn fails.
+      const files = trial.leftOut.flatMap((item) => (item.id === own && item.part === "file" ? item : []));
+      const ask = (): Promise<Outcome> | undefined => {
+        if (turn.state.searches >= MAX_SEARCH_REQUESTS) return undefined;
+        this.#logRetry({ searching: true, suspects: trial.suspects });
+        return trial.isReal && files.length === 0 ? this.#ask(model, trial) : this.#probe(model, base, trial, refusal);
+      };
+      let outcome = await ask();
+      // A passing fault of another kind says nothing of the history.
+      if (outcome instanceof ModelError && outcome.retryable && outcome.code !== refusal.code) {
+        await sleep(new Attempts(model).next(outcome) ?? 0, turn.life.signal);
+        outcome = await ask();
+      }
+      if (outcome === "done") return true;
+      if (!outcome || (outcome instanceof ModelError && !mayBeHistory(outcome))) return false;
+      if (outcome === "passed" && trial.isReal) {
+        turn.append(...this.#without(state.window, trial).events);
+        const proven = files.filter((item) => trial.proven.includes(item));
+        const names = (proven.length > 0 ? proven : files).map(({ file }) =>
+          JSON.stringify(file.name ?? file.mediaType),
+        );
+        const why = refusal.code === "request_too_large" ? " as too large" : "";
+        const message = `The model provider refused the file ${names.join(", ")}${why}. The conversation goes on without it.`;
+        throw new ModelError(refusal.code === "request_too_large" ? refusal.code : "provider_rejected", message, {
+          detail: refusal.detail,
+        });
+      }
+      next = trials.next(outcome === "passed");
+    }
+    return false;
+  }
+
+  /** Makes a request whose reply is the step's. */
+  async #ask(model: Model, trial: Trial): Promise<Outcome> {
+    const turn = this.#turn;
+    this.#logRetry();
+    if (!this.#phase.stop) this.#fitted = await this.#fit(trial);
+    const { events } = this.#fitted;
+    return this.#request(model, this.#fitted, async (request, config) => {
+      const { reply, isEmpty } = await request.perform(config, events);
+      const { finishReason } = reply.desc;
+      if (isEmpty && !this.#wasEmpty && !EMPTY_REPLIES[finishReason]) {
+        this.#wasEmpty = true;
+        this.#givenUp = { cause: "empty_reply" };
+        return this.#ask(model, trial);
+      }
+      turn.finish(this.#phase, [...events, reply]);
+      turn.request = undefined;
+      turn.leftOut = trial.leftOut.filter((item) => !trial.proven.includes(item));
+      // After its calls, a model may rightly have nothing to add.
+      const message =
+        EMPTY_REPLIES[finishReason] ?? (turn.state.steps > 1 ? undefined : "The model's reply was empty, twice.");
+      if (isEmpty && message) turn.end({ reason: "failed", error: { code: "empty_reply", message } });
+      turn.life.check();
+      return "done";
+    });
+  }
+
+  /** Makes a request only to learn whether it is taken. */
+  #probe(model: Model, base: Fitted, trial: Trial, refusal: ModelError): Promise<Outcome> {
+    const probed = this.#without(base.window, trial);
+    probed.tokens = measure(this.#turn.agent, probed.window, this.#setup.fixedTokens, Infinity).tokens;
+    return this.#request(model, probed, async (request, config) => {
+      await request.probe(config, refusal.refused);
+      this.#givenUp = { cause: "probe" };
+      return "passed";
+    });
+  }
+
+  /** What every request passes: `onBeforeModelInvocation`, which may end the step, and a commit. */
+  async #request(
+    model: Model,
+    { window, tokens, events }: Fitted,
+    send: (request: ReplyRequest, config: ModelRequest) => Promise<Outcome>,
+  ): Promise<Outcome> {
+    const [turn, phase] = [this.#turn, this.#phase];
+    const made = phase.stop ? undefined : await configure(turn, phase, this.#setup, this.#settings, window);
+    if (!made || made.injected !== undefined || phase.stop) {
+      // An agent whose hooks give every reply must have its window pruned too, but no provider has been heard.
+      const pruning = events.filter(({ desc }) => !("rejected" in desc));
+      turn.finish(
+        phase,
+        made?.injected === undefined ? [] : [...pruning, await injectedReply(turn, phase, made.injected)],
+      );
+      return "done";
+    }
+    await turn.commit();
+    try {
+      return await send(new ReplyRequest(turn, phase, model, tokens), made.config);
+    } catch (error) {
+      if (!(error instanceof ModelError)) throw error;
+      this.#givenUp = { cause: error.code, detail: error.detail };
+      return error;
+    }
+  }
+
+  async #wait(delayMs: number): Promise<void> {
+    this.#logRetry({ retryAt: Math.ceil(Date.now() + delayMs) });
+    if (delayMs > 0 && !this.#phase.stop) await sleep(delayMs, this.#turn.life.signal);
+  }
+
+  #logRetry(fields?: Partial<Desc<"StepRetried">>): void {
+    const turn = this.#turn;
+    if (!this.#givenUp) return;
+    turn.append({
+      type: "StepRetried",
+      attempt: turn.state.retries + 1,
+      ...this.#givenUp,
+      usage: turn.request?.usage,
+      ...fields,
+    });
+    turn.request = this.#givenUp = undefined;
+  }
+
+  #without(window: Window, { leftOut, proven }: Trial): Fitted {
+    const fitted = new Fitted(window);
+    // A file is named by its place, so what is stored goes first.
+    for (const item of new Set([...proven, ...leftOut]))
+      fitted.change(removal(fitted.window, item, this.#cause), proven.includes(item));
+    return fitted;
+  }
+
+  /** Counts the request, and prunes it if need be. */
+  async #fit(trial: Trial): Promise<Fitted> {
+    const { agent, log } = this.#turn;
+    const { fixedTokens } = this.#setup;
+    const fitted = this.#without(log.state.window, trial);
+    const { tokens, plan } = measure(agent, fitted.window, fixedTokens, this.#budget);
+    const tokenCount =
+      trial.leftOut.length > 0 ? measure(agent, log.state.window, fixedTokens, Infinity).tokens : tokens;
+    this.#turn.append({ type: "TokenCounted", tokenCount, budget: this.#budget, fixedTokens });
+    fitted.window.counted = { seq: log.state.seq, tokens, fixedTokens };
+    fitted.tokens = tokens;
+    if (!plan) return fitted;
+
+    const previous = fitted.window.summary;
+    const { beforeSeq, leaving } = plan;
+    if (!this.#summary || this.#summary.beforeSeq !== beforeSeq)
+      this.#summary = {
+        beforeSeq,
+        text: await summarize(this.#turn, this.#phase, leaving, previous?.text, this.#budget),
+      };
+    const { text } = this.#summary;
+    const growth =
+      text === undefined ? 0 : agent.tokensOf(summaryMessage(text)) - (previous ? agent.tokensOf(previous.message) : 0);
+    fitted.tokens = Math.max(1, plan.tokens + growth);
+    for (const desc of prunedEvents(tokens, { ...plan, tokens: fitted.tokens }, text)) fitted.change(desc);
+    return fitted;
+  }
 }

@@ -8,7 +8,14 @@ import type { Desc } from "../../events/schema.ts";
 import { type FinishReason, NO_USAGE, ToolCall, type Usage } from "../../events/values.ts";
 import { DeltaStream } from "../../log/feed.ts";
 import type { Placed } from "../../log/log.ts";
-import { type Model, type ModelDelta, ModelError, type ModelRequest, type ReplyEnd } from "../../models/model.ts";
+import {
+  type Model,
+  type ModelDelta,
+  ModelError,
+  type ModelRequest,
+  type ReplyEnd,
+  type ReplySink,
+} from "../../models/model.ts";
 import { newToolCallId, ReplyBuilder, revised } from "../../models/reply.ts";
 import { requestReply } from "../../models/request.ts";
 import { usageOf } from "../../models/tokens.ts";
@@ -54,6 +61,11 @@ export async function injectedReply(
   return { type: "AssistantMessage", ...message, finishReason };
 }
 
+interface Reply {
+  id: string;
+  desc: Desc<"AssistantMessage">;
+}
+
 /** One request to a model, from its first delta to its `AssistantMessage`. */
 export class ReplyRequest implements OpenRequest {
   readonly #turn: Turn;
@@ -65,6 +77,10 @@ export class ReplyRequest implements OpenRequest {
   readonly #deltas: DeltaStream;
   #reported: Usage | undefined;
   #refused = false;
+  #hasFailed = false;
+  /** The model has given a word or a call, whatever hooks made of it. */
+  #hasAnswered = false;
+  #pruning: Placed[] = [];
   #reportIsCurrent = false;
   /** The handlers of `onAfterModelInvocation` that have been called. */
   readonly #observers = new Set<unknown>();
@@ -91,35 +107,54 @@ export class ReplyRequest implements OpenRequest {
     });
   }
 
-  /** Makes the request and gives the reply. Whatever it throws, `onAfterModelInvocation` has had its turn. */
-  async perform(request: ModelRequest): Promise<Placed> {
-    const turn = this.#turn;
-    const { name, provider = "unknown" } = this.#model;
-    const attributes = {
-      "gen_ai.provider.name": provider,
-      "gen_ai.request.model": name,
-      "gen_ai.request.stream": true,
+  /**
+   * Makes the request and gives the reply. `pruning` is what the request lacks, and is stored with whatever is kept
+   * of it. Whatever this throws, `onAfterModelInvocation` has had its turn.
+   */
+  async perform(request: ModelRequest, pruning: Placed[]): Promise<{ reply: Reply; isEmpty: boolean }> {
+    this.#pruning = pruning;
+    const delta = this.#turn.agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
+    const desc = await this.#observingFailure(async () => this.#finish(await this.#stream(request, delta)));
+    this.#whole = desc;
+    await this.#observe(this.#phase, desc.finishReason);
+    const isEmpty =
+      !this.#hasAnswered && desc.finishReason !== "paused" && desc.toolCalls.length === 0 && !/\S/.test(desc.content);
+    return { reply: { desc, id: this.#id }, isEmpty };
+  }
+
+  /** Resolves if the request is taken, and shows nobody the reply. With `atOnce`, its first piece is proof enough. */
+  async probe(request: ModelRequest, atOnce: boolean): Promise<void> {
+    const enough = new Error("The request was taken.");
+    const delta = (): void => {
+      if (atOnce) throw enough;
     };
-    turn.request = this;
+    await this.#observingFailure(() =>
+      this.#stream(request, delta).catch((error: unknown) => {
+        if (error !== enough) throw error;
+      }),
+    );
+    await this.#observe(this.#phase, "cancelled");
+  }
+
+  async #observingFailure<T>(work: () => Promise<T>): Promise<T> {
+    this.#turn.request = this;
     try {
-      const end = await traced(turn.home.host, "chat", name, attributes, (span) => this.#stream(request, span));
-      this.#whole = await this.#finish(end);
+      return await work();
     } catch (error) {
-      turn.life.check();
+      this.#turn.life.check();
+      this.#hasFailed = true;
       this.#refused = error instanceof ModelError && error.refused;
       await this.#observe(this.#phase, "error");
       throw error;
     }
-    await this.#observe(this.#phase, this.#whole.finishReason);
-    return { desc: this.#whole, id: this.#id };
   }
 
-  settle(cancelled: boolean): { reply?: Placed; usage?: Usage } {
+  settle(cancelled: boolean): { events?: Placed[]; usage?: Usage } {
     const { content, reasoning = "" } = this.#reply.message();
     const { usage } = this;
     this.#deltas.flush();
     this.#observeLate();
-    const partial = cancelled && (content || reasoning) !== "";
+    const partial = cancelled && !this.#hasFailed && (content || reasoning) !== "";
     const message: Desc<"AssistantMessage"> | undefined =
       this.#whole ??
       (partial
@@ -132,13 +167,21 @@ export class ReplyRequest implements OpenRequest {
             usage,
           }
         : undefined);
-    return message ? { reply: { desc: message, id: this.#id } } : { usage };
+    return message ? { events: [...this.#pruning, { desc: message, id: this.#id }] } : { usage };
   }
 
-  async #stream(request: ModelRequest, span: Span | undefined): Promise<ReplyEnd> {
-    const { life, agent } = this.#turn;
-    const { signal } = life;
-    const delta = agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
+  #stream(request: ModelRequest, delta: ReplySink["delta"]): Promise<ReplyEnd> {
+    const { name, provider = "unknown" } = this.#model;
+    const attributes = {
+      "gen_ai.provider.name": provider,
+      "gen_ai.request.model": name,
+      "gen_ai.request.stream": true,
+    };
+    return traced(this.#turn.home.host, "chat", name, attributes, (span) => this.#send(request, delta, span));
+  }
+
+  async #send(request: ModelRequest, delta: ReplySink["delta"], span: Span | undefined): Promise<ReplyEnd> {
+    const { signal } = this.#turn.life;
     const usage = (reported: Usage): void => {
       this.#reported = reported;
       this.#reportIsCurrent = true;
@@ -163,6 +206,7 @@ export class ReplyRequest implements OpenRequest {
   #add(delta: ModelDelta, content: string = delta.content): void {
     this.#turn.life.check();
     this.#reportIsCurrent = false;
+    this.#hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
     this.#deltas.add(content === delta.content ? delta : { ...delta, content }, this.#reply.add(delta, content));
   }
 
@@ -180,9 +224,6 @@ export class ReplyRequest implements OpenRequest {
     const { finishReason } = end;
     const whole = this.#reply.message(end);
     const reply = this.#payload(finishReason, whole);
-    // Blank arguments mean `{}`, but not when the token limit came before their first character.
-    const last = reply.message.toolCalls.at(-1);
-    if (finishReason === "length" && last?.arguments.trim() === "") last.arguments = "{";
     const { role: _role, ...message } = revised(whole, await reviewed(this.#turn, this.#phase, reply));
     return { type: "AssistantMessage", ...message, finishReason, usage: reply.usage };
   }

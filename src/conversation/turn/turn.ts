@@ -13,7 +13,8 @@ import { closedCalls, type Ending, Interrupt, interruptionOf, stoppingEvents } f
 import type { Inbox } from "../inbox.ts";
 import { turnEndWatch } from "../outbox.ts";
 import { type Home, Phase, type Purpose } from "../phase.ts";
-import { boundWindow } from "./window-size.ts";
+import { boundWindow } from "./fit.ts";
+import type { Item } from "./recovery.ts";
 
 /** What a turn needs of its conversation, beyond what a phase does. */
 export interface TurnHome extends Home {
@@ -25,8 +26,9 @@ export interface TurnHome extends Home {
 
 /** A request to a model whose outcome is not yet in the log. */
 export interface OpenRequest {
+  readonly usage?: Usage;
   /** What is to be kept of the reply or, if nothing is, what it has cost. */
-  settle(cancelled: boolean): { reply?: Placed; usage?: Usage };
+  settle(cancelled: boolean): { events?: Placed[]; usage?: Usage };
 }
 
 const WHY_CLOSED = {
@@ -51,6 +53,8 @@ export class Turn implements Purpose {
   request: OpenRequest | undefined;
   /** The tools of the latest step. */
   tools: ReadonlyMap<string, Tool> | undefined;
+  /** What a provider's refusal has put in doubt. It stays out of this turn's requests, and in the window. */
+  leftOut: Item[] = [];
   /** As `onBeforeStep` last left it. */
   maxStep: number | undefined;
   ending: Ending | undefined;
@@ -125,8 +129,8 @@ export class Turn implements Purpose {
     const { ending } = this;
     if (!ending) return;
     const { reason } = ending;
-    const { reply, usage } = this.request?.settle(reason === "cancelled") ?? {};
-    if (reply) log.append([reply], id);
+    const { events = [], usage } = this.request?.settle(reason === "cancelled") ?? {};
+    log.append(events, id);
     if (reason !== "waiting") log.append(closedCalls(log.state, WHY_CLOSED[reason]), id);
     for (const phase of this.phases) {
       try {

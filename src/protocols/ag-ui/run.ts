@@ -4,8 +4,8 @@ import { type Json, toJsonText } from "../../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
-import type { Payload, Usage } from "../../events/values.ts";
-import type { Message } from "../../log/messages.ts";
+import type { FinishReason, Payload, Usage } from "../../events/values.ts";
+import { type Message, removalOf } from "../../log/messages.ts";
 import { pendingCallsOf } from "../../log/pages.ts";
 import { type Change, ReplyParts, reasoningId } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
@@ -55,6 +55,7 @@ export class RunWriter {
   /** The client has the messages up to here from a snapshot. */
   #messagesSeq = 0;
   #missesMessages = false;
+  #finishReason: FinishReason | undefined;
 
   constructor(
     conversation: ConversationPort,
@@ -90,6 +91,9 @@ export class RunWriter {
     const { seq = Infinity, desc } = event;
     const events = seq > this.#messagesSeq ? this.#messageEvents(event, seq) : [];
     if (desc.type === "StoreChanged" && seq > this.#stateSeq) events.push(this.#setStore(desc.name, desc.value));
+    if (desc.type === "AssistantMessage") this.#finishReason = desc.finishReason;
+    if (desc.type === "Pruned" && desc.rejected)
+      events.push({ type: "CUSTOM", name: "Removed", value: removalOf(desc) });
     if (isStopping(event)) events.push(...this.end(event.desc));
     return events;
   }
@@ -121,7 +125,17 @@ export class RunWriter {
     if (interrupts.length > 0) outcome = { type: "interrupt", interrupts };
     if (reason === "cancelled") outcome = { type: "cancelled" };
     const result = output ?? undefined;
-    return [...events, { type: "RUN_FINISHED", ...this.#ids, outcome, result, usage, metadata: { reason, detail } }];
+    return [
+      ...events,
+      {
+        type: "RUN_FINISHED",
+        ...this.#ids,
+        outcome,
+        result,
+        usage,
+        metadata: { reason, detail, finishReason: this.#finishReason },
+      },
+    ];
   }
 
   #messageEvents(event: AgentEvent, seq: number): AgUiEvent[] {

@@ -4,6 +4,7 @@ import type { Json } from "../../common/json.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
 import type { FinishReason, Payload, ToolCall } from "../../events/values.ts";
+import { type Removal, removalOf } from "../../log/messages.ts";
 import { type Answer, type Change, framesOf, frontendEncoder, ReplyParts } from "../frontend.ts";
 import type { ConversationPort, Encoder } from "../port.ts";
 
@@ -33,6 +34,7 @@ export type Chunk =
   | { type: "tool-approval-response"; approvalId: string; approved: boolean; reason?: string }
   | { type: "steering-message"; id: string; parts: UiPart[] }
   | { type: "data-store"; data: { name: string; value: Json }; transient: true }
+  | { type: "data-removed"; data: Removal }
   | { type: "message-metadata"; messageMetadata: object }
   | { type: "finish"; finishReason: string }
   | { type: "error"; errorText: string };
@@ -101,7 +103,7 @@ export class MessageWriter {
   readonly #shown = new Map<string, string>();
   readonly #forClient = new Map<string, ToolCall>();
   #started = false;
-  #finishReason = "stop";
+  #finishReason: FinishReason | undefined;
   #ending: Desc<"PostConversation" | "Failed"> | undefined;
 
   add(event: AgentEvent): Chunk[] {
@@ -120,7 +122,10 @@ export class MessageWriter {
     if (ending?.type === "Failed") return [{ type: "error", errorText: ending.error.message }];
     const chunks = [...this.#forClient.values()].map((call) => inputChunk(call, false));
     if (ending?.reason === "cancelled") chunks.push({ type: "abort" });
-    const byReason: Record<string, string> = { completed: this.#finishReason, waiting: "tool-calls" };
+    const byReason: Record<string, string> = {
+      completed: FINISH_REASONS[this.#finishReason ?? "stop"] ?? "stop",
+      waiting: "tool-calls",
+    };
     const finishReason = byReason[ending?.reason ?? ""] ?? "other";
     return [...chunks, ...this.#finishStep(), { type: "finish", finishReason }];
   }
@@ -130,7 +135,12 @@ export class MessageWriter {
     if (isStopping(event)) {
       this.#ending = event.desc;
       const { type, ...fields } = event.desc;
-      const messageMetadata = { turn, ...fields, ...(type === "Failed" && { reason: "failed" }) };
+      const messageMetadata = {
+        turn,
+        finishReason: this.#finishReason,
+        ...fields,
+        ...(type === "Failed" && { reason: "failed" }),
+      };
       return [...this.#hideHeldCalls(), { type: "message-metadata", messageMetadata }];
     }
     switch (desc.type) {
@@ -146,7 +156,7 @@ export class MessageWriter {
         this.#outcomes = [];
         this.#shown.clear();
         if (this.#step === "drafting") this.#step = "replied";
-        this.#finishReason = FINISH_REASONS[desc.finishReason] ?? "stop";
+        this.#finishReason = desc.finishReason;
         return desc.toolCalls.flatMap((call) => this.#show(call));
       case "PreToolCall":
         return this.#show(desc.toolCall);
@@ -163,6 +173,8 @@ export class MessageWriter {
       case "ToolCallAnswered":
         this.#forClient.delete(desc.toolCallId);
         return [answerChunk(desc)];
+      case "Pruned":
+        return desc.rejected ? [{ type: "data-removed", data: removalOf(desc) }] : [];
       case "StoreChanged":
         return [storeChunk(desc.name, desc.value)];
       default:

@@ -107,6 +107,7 @@ function apply(message: UiMessage, chunk: Chunk): void {
       parts.push({ type: "reasoning", id: chunk.id, text: chunk.delta, state: "done" });
       break;
     case "steering-message":
+    case "data-removed":
       parts.push(chunk);
       break;
     case "tool-input-available": {

@@ -74,6 +74,10 @@ export function nativeSchemas() {
       turn: text,
       reason: z.enum(["completed", "stopped", "cancelled", "maxStep", "waiting", "failed"]),
       content: text,
+      finishReason: FinishReason.optional(),
+      removed: z
+        .array(z.object({ id: text, part: z.enum(["text", "file", "reasoning"]), name: maybe, cause: text }))
+        .optional(),
       output: JsonValue.optional(),
       usage: Usage,
       pendingCalls,

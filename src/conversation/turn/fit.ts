@@ -1,8 +1,33 @@
-// Measuring the window against its bounds.
+// Keeping the window within the model's context, and within its memory.
 import type { Definition } from "../../definition/definition.ts";
-import type { Desc, EventDesc } from "../../events/schema.ts";
+import { createEvent } from "../../events/event.ts";
+import type { EventDesc } from "../../events/schema.ts";
+import type { Placed } from "../../log/log.ts";
 import { type PrunePlan, planPruning } from "../../log/pruning.ts";
-import { messagesOf, type Window, windowChars } from "../../log/window.ts";
+import { applyToWindow, messagesOf, type Window, windowChars } from "../../log/window.ts";
+
+/** The window as one request is to have it. What it lacks leaves for good only if that request passes. */
+export class Fitted {
+  readonly window: Window;
+  readonly events: Placed[] = [];
+  /** The size of the request. */
+  tokens = 0;
+  #isCopy = false;
+
+  constructor(window: Window) {
+    this.window = { ...window };
+  }
+
+  /** Unless `isStored`, the change holds for this request only. */
+  change(desc: EventDesc | undefined, isStored = true): void {
+    if (!desc) return;
+    if (!this.#isCopy) this.window.entries = [...this.window.entries];
+    this.#isCopy = true;
+    const event = { seq: 0, ...createEvent(desc) };
+    applyToWindow(this.window, event);
+    if (isStored) this.events.push({ desc, id: event.id });
+  }
+}
 
 /** The provider's last report, plus an estimate of what is new since. Its cost is in what is new. */
 function countTokens(agent: Definition, window: Window, fixedTokens: number): number {
@@ -37,12 +62,13 @@ export function measure(
   return plan.pruned.length + plan.leaving.length > 0 ? { tokens, plan } : { tokens };
 }
 
-export function prunedEvents(tokens: number, plan: PrunePlan, more: Partial<Desc<"ContextPruned">> = {}): EventDesc[] {
+/** The events that carry out a plan for a request of `tokens`. */
+export function prunedEvents(tokens: number, plan: PrunePlan, summary?: string): EventDesc[] {
   const { pruned, beforeSeq, tokens: prunedTokenCount } = plan;
-  return [...pruned, { type: "ContextPruned", originTokenCount: tokens, prunedTokenCount, beforeSeq, ...more }];
+  return [...pruned, { type: "ContextPruned", originTokenCount: tokens, prunedTokenCount, beforeSeq, summary }];
 }
 
-/** For a turn that asked no model, and so may have pruned nothing: what keeps the window within its memory. */
+/** For a turn in which no request passed, and so nothing was pruned: what keeps the window within its memory. */
 export function boundWindow(agent: Definition, window: Window): EventDesc[] {
   if (windowChars(window) <= agent.limits.maxWindowChars) return [];
   const { tokens, plan } = measure(agent, window, window.counted?.fixedTokens ?? 0, Infinity);

@@ -1,0 +1,75 @@
+// Asking the agent's `summarize` for what stands for the messages that leave the window.
+
+import { describeCause } from "../../common/error.ts";
+import { clone } from "../../common/json.ts";
+import { asData, cutWithMark } from "../../common/text.ts";
+import { addUsage, type ModelMessage, NO_USAGE, type Usage } from "../../events/values.ts";
+import { readEvent } from "../../log/journal.ts";
+import type { Log } from "../../log/log.ts";
+import type { Entry } from "../../log/window.ts";
+import type { Phase } from "../phase.ts";
+import type { Turn } from "./turn.ts";
+
+const SUMMARY_SHARE = 0.1;
+const MAX_SUMMARY_TOKENS = 4_000;
+/** What all the results that are read back from the log may take in memory. */
+const MAX_RESTORED_CHARS = 4 * 1024 * 1024;
+
+/** The summary to replace `previous`. If there is no new one, that is given again. */
+export async function summarize(
+  turn: Turn,
+  phase: Phase,
+  leaving: Entry[],
+  previous: string | undefined,
+  budget: number,
+): Promise<string | undefined> {
+  const { options, countTokens, limits } = turn.agent;
+  const { summarize: write } = options;
+  if (!write || leaving.length === 0) return undefined;
+  const maxTokens = Math.ceil(Math.min(budget * SUMMARY_SHARE, MAX_SUMMARY_TOKENS));
+  let usage: Usage | undefined;
+  const onUsage = (more: Usage): void => {
+    usage = addUsage(usage ?? NO_USAGE, more);
+  };
+  // A summary that is cut off has not reported what it read.
+  const cutOff = (): Usage => {
+    const inputTokens = leaving.reduce((sum, { message }) => sum + turn.agent.tokensOf(message), 0);
+    return addUsage(usage ?? NO_USAGE, { inputTokens, outputTokens: 1, estimated: true });
+  };
+  await turn.commit();
+  turn.request = { settle: () => ({ usage: cutOff() }) };
+  let summary = previous;
+  try {
+    const messages = restored(turn.log, leaving);
+    const written = await phase.runApart(limits.hookTimeoutMs, async (context) => [
+      await write({ messages, previous, maxTokens, onUsage, context }),
+    ]);
+    if (!written) {
+      usage = cutOff();
+      throw new Error(`\`summarize\` did not finish within hookTimeoutMs (${limits.hookTimeoutMs} ms).`);
+    }
+    const [text = ""] = written;
+    if (text.trim() !== "") summary = cutWithMark(text, Math.floor((text.length * maxTokens) / countTokens(text)));
+  } catch (error) {
+    // Failing the turn would fail every later one too, for as long as the window is full.
+    turn.life.check();
+    turn.home.report("summary_failed", { turn: turn.id, cause: describeCause(error) });
+  }
+  turn.request = undefined;
+  if (usage) turn.append({ type: "Summarized", usage });
+  return summary;
+}
+
+/** The messages with the results and files that pruning has taken off them. What a provider refused stays out. */
+function restored(log: Log, entries: Entry[]): ModelMessage[] {
+  const maxChars = Math.floor(MAX_RESTORED_CHARS / entries.filter(({ isShortened }) => isShortened).length);
+  return entries.map(({ message, seq, isShortened }) => {
+    const desc = isShortened ? readEvent(log, seq)?.desc : undefined;
+    if (desc?.type === "UserMessage")
+      return { role: "user", content: asData(desc.content), attachments: desc.attachments };
+    // A copy, because a slice would keep the whole result alive.
+    if (desc?.type === "PostToolCall")
+      return { ...message, content: structuredClone(cutWithMark(asData(desc.rendered), maxChars)) };
+    return clone(message);
+  });
+}
