@@ -67,6 +67,7 @@ export const NODE_BYTES = 64;
 
 /** Values in a message's `meta`, and in an answer to a call. */
 export const MAX_META_NODES = 10_000;
+export const MAX_META_CHARS = MiB / 2;
 export const MAX_ANSWER_NODES = 100_000;
 
 export const MAX_ATTACHMENTS = 100;

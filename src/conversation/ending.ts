@@ -72,10 +72,14 @@ export function stoppingEvents(turn: string, ending: Ending, usage: Usage): Plac
 }
 
 /** Takes a message out of the queue, and ends its turn before it has started. A notice has no turn. */
-export function withdrawal({ messageId, kind }: Pick<Queued, "messageId" | "kind">, ending: Ending): Placed[] {
+export function withdrawal(
+  { messageId, kind }: Pick<Queued, "messageId" | "kind">,
+  ending: Ending,
+  key?: string,
+): Placed[] {
   const desc = { type: "MessageUnqueued", messageId, withdrawn: true } as const;
   if (kind === "diagnostics") return [{ turn: undefined, desc }];
-  return [{ turn: messageId, desc }, ...stoppingEvents(messageId, ending, NO_USAGE)];
+  return [{ turn: messageId, desc, key }, ...stoppingEvents(messageId, ending, NO_USAGE)];
 }
 
 /** For `catch`, after a turn's end: there `stopSync` is a way to leave a hook, and no failure. */

@@ -8,7 +8,7 @@ import { budgetOf, type Definition } from "../definition/definition.ts";
 import { epochMs, MessageInput, type MessageLike, parseValue, saysSomething } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import { Payload, payloadChars, payloadOf, type User } from "../events/values.ts";
-import { turnKey } from "../log/journal.ts";
+import { turnKey, undoneKey } from "../log/journal.ts";
 import { type Queued, scheduledCount } from "../log/state.ts";
 import { type Ending, failure, Interrupt, interruptionOf, withdrawal } from "./ending.ts";
 import { type Arrival, digestIfNew, type Inbox } from "./inbox.ts";
@@ -132,6 +132,8 @@ export async function schedule(
       "A scheduled message passes onUserMessage too, so call `schedule` from a later hook.",
     );
   const sent = sentOf(parseValue(MessageInput, message), "turn", phase.user);
+  // An id names one turn for good, so what a regenerated turn schedules again needs another.
+  while (message.id !== undefined && home.log.find(undoneKey(sent.id))) sent.id += "+";
   const assertRoom = (): void => {
     const ahead = [...(purpose.phases ?? [phase])].flatMap(({ scheduled }) => [...scheduled.values()]);
     const { maxScheduledTurns } = home.limits;

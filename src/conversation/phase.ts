@@ -65,6 +65,7 @@ export class Phase {
   #writes: StoreWrites | undefined;
   #context: Context | undefined;
   #isOpen = true;
+  readonly #isNested: boolean;
 
   /** With `writes`, it is part of the phase that has those. */
   constructor(home: Home, purpose: Purpose, writes?: StoreWrites) {
@@ -72,6 +73,7 @@ export class Phase {
     this.#home = home;
     this.purpose = purpose;
     this.#writes = writes;
+    this.#isNested = writes !== undefined;
     purpose.phases?.add(this);
   }
 
@@ -94,7 +96,7 @@ export class Phase {
     const { life, deadline = "hookTimeoutMs" } = this.purpose;
     const { limits } = this.#home;
     life.check();
-    if (this.#writes) this.#writes.run++;
+    if (this.#writes && !this.#isNested) this.#writes.run++;
     this.#context ??= this.#createContext(life);
     let result = work(this.#context);
     if (isThenable(result)) {

@@ -6,11 +6,12 @@ import { MAX_REWIND_CHARS } from "../common/limits.ts";
 import type { RegenerateInput, StepInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import { payloadOf, type User } from "../events/values.ts";
-import { turnKey, visibleCommitsBefore } from "../log/journal.ts";
+import { readEvent, turnKey, undoneKey, visibleCommitsBefore } from "../log/journal.ts";
 import type { Log, NewEvent } from "../log/log.ts";
 import { type Message, messageOf } from "../log/messages.ts";
 import type { Receipt } from "../log/pages.ts";
 import { statusOf } from "../log/state.ts";
+import { currentIndex } from "../log/window.ts";
 import type { Conversation } from "./conversation.ts";
 import { closedCalls, type Ending, interruptionOf, withdrawal } from "./ending.ts";
 import { type Arrival, assertUnused, type Caller, digestIfNew, originOf } from "./inbox.ts";
@@ -19,16 +20,18 @@ import { turnEndWatch } from "./outbox.ts";
 export function step(
   conversation: Conversation,
   { id = crypto.randomUUID() }: StepInput,
-  { user }: Caller,
+  caller: Caller,
 ): Promise<Receipt> {
-  return admitTurn(conversation, { id, user, body: {} }, ["step"], async (life, digest) => {
+  return admitTurn(conversation, { id, user: caller.user, body: {} }, ["step"], async (life, digest) => {
     await conversation.register();
     assertUnused(conversation.log, id);
     if (life.ended) return interruptionOf(life);
     assertNotRunning(conversation.log);
     if (conversation.log.state.waiting)
       throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
-    conversation.start(id, { trigger: "step", user, digest });
+    const author = unansweredAuthor(conversation.log);
+    if (author && !mayActFor(author, caller)) throw notTheAuthor();
+    conversation.start(id, { trigger: "step", user: runsAs(author, caller), digest });
     return undefined;
   });
 }
@@ -45,15 +48,15 @@ export function regenerate(
     const plan = planRewind(log, input.messageId, caller);
     const { target, author } = plan;
     const toSeq = isEdit ? target.seq - 1 : target.seq;
-    // Words run with the rights of whoever wrote them, also when an admin has them answered again.
-    const user = isEdit || author === undefined || author.id === caller.user.id ? caller.user : author;
+    const user = isEdit ? caller.user : runsAs(author, caller);
     // An edit keeps what it does not replace.
     const message = { id: target.id, ...payloadOf({ ...target, ...input }) };
     const checked = await checkArrival(conversation, { id, user, step: 0, message, life }, async (phase) => {
       const { agent } = conversation;
       for (const store of agent.stores.values()) {
-        const text = store.rewind && stores.textAt(store, toSeq);
-        if (text && text !== stores.text(store)) phase.writes.replace(store, text);
+        const write = store.rewind && stores.writeAt(store, toSeq, isEdit && !target.steered ? target.turn : undefined);
+        if (write && write.seq !== (stores.written(store.name)?.seq ?? 0))
+          phase.writes.replace(store, write.text, write.seq);
       }
       return isEdit ? checkMessage(agent, phase, message) : undefined;
     });
@@ -62,13 +65,15 @@ export function regenerate(
     const { value: edit, phase } = checked;
     if (edit instanceof TurnlogError) throw edit;
     // A schedule may have had its turn while user code ran.
-    const { notices } = plan.seq === log.state.seq ? plan : planRewind(log, target.id, caller);
+    const { notices, turns } = plan.seq === log.state.seq ? plan : planRewind(log, target.id, caller);
     assertNotRunning(log);
-    const schedules = log.state.queue.filter(({ scheduledBy, seq }) => scheduledBy !== undefined && seq > toSeq);
+    const schedules = log.state.queue.filter(
+      ({ scheduledBy, seq }) => scheduledBy && turns.has(scheduledBy) && seq > toSeq,
+    );
     const before: NewEvent[] = [
       ...closedCalls(log.state, "the reply was discarded").map((desc) => ({ desc, turn: undefined })),
-      ...schedules.flatMap((queued) => withdrawal(queued, { reason: "cancelled" })),
       { type: "Rewound", toSeq },
+      ...schedules.flatMap((queued) => withdrawal(queued, { reason: "cancelled" }, undoneKey(queued.messageId))),
       ...notices,
     ];
     const edited = edit && ({ type: "UserMessage", ...edit, messageId: target.id, steered: target.steered } as const);
@@ -112,6 +117,8 @@ interface Rewind {
   author: User | undefined;
   /** Those that came after it. They are an admin's, so they are given again. */
   notices: Desc<"Diagnostics">[];
+  /** The turns that are discarded. */
+  turns: Set<string | undefined>;
   /** The end of the log that this was read from. */
   seq: number;
 }
@@ -121,23 +128,23 @@ function planRewind(log: Log, messageId: string | undefined, caller: Caller): Re
   assertNotRunning(log);
   const notices: Desc<"Diagnostics">[] = [];
   let found = messageId === undefined;
+  const turns = new Set<string | undefined>();
   let passesOthers = false;
   let chars = 0;
   for (const commit of visibleCommitsBefore(log, log.state.seq)) {
     for (const event of commit.events) {
       if (event.desc.type === "Diagnostics" && !event.desc.repair && !event.desc.loop) notices.unshift(event.desc);
+      if (event.desc.type === "PreConversation" || event.desc.type === "UserMessage") turns.add(event.turn);
+      if (event.desc.type === "PreConversation" && event.desc.trigger === "step")
+        passesOthers ||= !mayActFor(event.desc.user, caller);
       const message = messageOf(event);
       found ||= message?.id === messageId;
       if (message?.role !== "user" || (caller.isAdmin && !found)) continue;
       const author = authorOf(log, message);
-      passesOthers ||= !caller.isAdmin && author?.id !== caller.user.id;
+      passesOthers ||= !mayActFor(author, caller);
       if (!found) continue;
-      if (passesOthers)
-        throw new TurnlogError(
-          "forbidden",
-          "Only its author or an admin may edit a message, have it answered again or go back past it.",
-        );
-      return { target: message, author, notices, seq: log.state.seq };
+      if (passesOthers) throw notTheAuthor();
+      return { target: message, author, notices, turns, seq: log.state.seq };
     }
     chars += commit.chars;
     if (!found && chars > MAX_REWIND_CHARS) break;
@@ -146,7 +153,32 @@ function planRewind(log: Log, messageId: string | undefined, caller: Caller): Re
   throw new TurnlogError("not_found", "messageId: no such message in the history, or it is too far back.");
 }
 
-function authorOf(log: Log, { id, turn = id, seq }: Message): User | undefined {
+function mayActFor(author: User | undefined, { user, isAdmin }: Caller): boolean {
+  return isAdmin || author?.id === user.id;
+}
+
+/** Words run with the rights of whoever wrote them, also when an admin has them answered. */
+function runsAs(author: User | undefined, { user }: Caller): User {
+  return author === undefined || author.id === user.id ? user : author;
+}
+
+function notTheAuthor(): TurnlogError {
+  return new TurnlogError(
+    "forbidden",
+    "Only its author or an admin may edit a message, have it answered or go back past it.",
+  );
+}
+
+/** Whose message a step would go on with, if the latest has had no final reply. */
+function unansweredAuthor(log: Log): User | undefined {
+  const { entries } = log.state.window;
+  const [current, ...later] = entries.slice(Math.max(0, currentIndex(entries)));
+  if (!current?.sent || later.some(({ message }) => message.role === "assistant" && message.toolCalls.length === 0))
+    return undefined;
+  return authorOf(log, { ...current, turn: readEvent(log, current.seq)?.turn });
+}
+
+function authorOf(log: Log, { id, turn = id, seq }: Pick<Message, "id" | "turn" | "seq">): User | undefined {
   // An edit stands before the start of its turn, and a steering message after it.
   const origin = originOf(log, turn);
   return (

@@ -70,13 +70,18 @@ export class Stores {
 
   /** What is public of an event. A write must have been public when it was made, and its store must still be. */
   view<Event extends AgentEvent>(event: Event): Event | undefined {
-    return event.desc.type === "StoreChanged" && !this.named(event.desc.name)?.public ? undefined : publicView(event);
+    const shown = publicView(event);
+    if (shown?.desc.type !== "StoreChanged") return shown;
+    const store = this.named(shown.desc.name);
+    if (!store?.public) return undefined;
+    const text = this.written(store.name)?.seq === event.seq ? this.text(store) : readText(store, shown.desc.value);
+    return { ...shown, desc: { ...shown.desc, value: JSON.parse(text) } };
   }
 
   /** The event that writes `text`, which has passed the schema. */
-  changed(store: Store, text: string): Desc<"StoreChanged"> {
+  changed(store: Store, text: string, builtOn = this.written(store.name)?.seq ?? 0): Desc<"StoreChanged"> {
     const value: Json = JSON.parse(text);
-    const previousSeq = store.rewind ? (this.written(store.name)?.seq ?? 0) : undefined;
+    const previousSeq = store.rewind ? builtOn : undefined;
     const desc = {
       type: "StoreChanged",
       name: store.name,
@@ -89,15 +94,19 @@ export class Stores {
     return desc;
   }
 
-  /** The value's JSON before the turns that follow `seq`. What was set from outside is no turn's, so it stays. */
-  textAt(store: Store, seq: number): string {
-    for (let next = this.written(store.name)?.seq ?? 0; next > 0; ) {
-      const desc = readEvent(this.#log, next)?.desc;
+  /**
+   * The last write up to `toSeq`, other than those that the arrival of `editedTurn` made. What was set from outside is
+   * no turn's, so it stays.
+   */
+  writeAt(store: Store, toSeq: number, editedTurn?: string): { text: string; seq: number } {
+    for (let seq = this.written(store.name)?.seq ?? 0; seq > 0; ) {
+      const { desc, turn } = readEvent(this.#log, seq) ?? {};
       const write = desc?.type === "StoreChanged" && desc.name === store.name ? desc : undefined;
-      if (write && (next <= seq || write.by !== undefined)) return readText(store, write.value);
-      next = write?.previousSeq ?? next - 1;
+      const stands = write?.by !== undefined || (seq <= toSeq && (turn === undefined || turn !== editedTurn));
+      if (write && stands) return { text: readText(store, write.value), seq };
+      seq = write?.previousSeq ?? seq - 1;
     }
-    return toJsonText(store.initial);
+    return { text: toJsonText(store.initial), seq: 0 };
   }
 }
 
@@ -109,6 +118,8 @@ interface Copy {
   changes: ((text: string) => string)[];
   /** What the phase had read when it called `set`. The new value is right only while that is the store's. */
   restsOn?: string;
+  /** The write that a rewind went back to. */
+  builtOn?: number;
 }
 
 /**
@@ -162,9 +173,10 @@ export class StoreWrites {
     };
   }
 
-  replace(store: Store, text: string): void {
+  replace(store: Store, text: string, builtOn?: number): void {
     const copy = this.#change(store, () => text);
     copy.changes = copy.changes.slice(-1);
+    copy.builtOn ??= builtOn;
     copy.restsOn ??= this.#seen.get(store.name)?.text;
   }
 
@@ -175,7 +187,7 @@ export class StoreWrites {
   take(strict = false): Desc<"StoreChanged">[] {
     const copies = [...this.#copies.values()];
     this.discard();
-    return copies.map((copy) => this.#stores.changed(copy.store, this.#settle(copy, strict)));
+    return copies.map((copy) => this.#stores.changed(copy.store, this.#settle(copy, strict), copy.builtOn));
   }
 
   /** Whether all that it has written began from the stored values. */

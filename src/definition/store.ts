@@ -66,8 +66,11 @@ export function storedText({ name, schema }: Store, value: unknown, maxBytes: nu
  */
 export function readText({ schema }: Store, stored: Json): string {
   const through = (text: string): string => {
-    const checked = schema?.safeParse(JSON.parse(text));
-    return checked?.success ? toJsonText(checked.data) : text;
+    try {
+      return schema ? toJsonText(schema.parse(JSON.parse(text))) : text;
+    } catch {
+      return text;
+    }
   };
   const text = toJsonText(stored);
   const read = through(text);

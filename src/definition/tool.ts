@@ -18,7 +18,7 @@ export interface ToolOptions<Params = unknown, Result = unknown> {
    * comes from `onBeforeToolCall` or, failing that, from outside.
    */
   handler:
-    | Method<[params: Params, context: ToolContext], AsyncIterable<Result> | Generator<Result> | MaybePromise<Result>>
+    | Method<[params: Params, context: ToolContext], AsyncGenerator<Result> | Generator<Result> | MaybePromise<Result>>
     | "dynamic";
   /** What the model reads, in place of the result's JSON. The client still sees the result. */
   render?(result: Result, params: Params): string;

@@ -2,13 +2,14 @@
 
 import * as z from "zod";
 import { describeIssues, TurnlogError } from "../common/error.ts";
-import { countNodes, isRecord, nestsDeeperThan, toJson } from "../common/json.ts";
+import { countNodes, isRecord, nestsDeeperThan, toJson, toJsonText } from "../common/json.ts";
 import {
   HTTP_LIMITS,
   type HttpLimits,
   MAX_ADDRESS_CHARS,
   MAX_ANSWER_NODES,
   MAX_ATTACHMENTS,
+  MAX_META_CHARS,
   MAX_META_NODES,
   MAX_NAME_CHARS,
   MAX_PAGE_ITEMS,
@@ -169,6 +170,7 @@ function checkSizes({ meta, result, params, attachments }: Record<string, unknow
     if (size > max) throw new TurnlogError("too_large", `${field}: at most ${max} ${unit} (${limit}).`);
   };
   bound("meta", countNodes(meta), MAX_META_NODES, "MAX_META_NODES", "values");
+  bound("meta", toJsonText(meta).length, MAX_META_CHARS, "MAX_META_CHARS", "characters");
   bound(params ? "params" : "result", countNodes(params ?? result), MAX_ANSWER_NODES, "MAX_ANSWER_NODES", "values");
   if (!Array.isArray(attachments)) return;
   if (attachments.length > MAX_ATTACHMENTS)

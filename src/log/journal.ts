@@ -87,6 +87,8 @@ export interface Batch {
 type Row = StoredEvent & { payloadAt?: number };
 
 export const turnKey = (id: string): string => `t:${id}`;
+/** A schedule that went with the turn that made it. */
+export const undoneKey = (id: string): string => `u:${id}`;
 export const callKey = (toolCallId: string): string => `c:${toolCallId}`;
 
 export function encodeEvent(event: StoredEvent, payloadAt: number | undefined): string {

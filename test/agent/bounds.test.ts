@@ -107,6 +107,7 @@ describe("the inbox", () => {
     ["MAX_NAME_CHARS", { attachments: [{ ...file, name: "n".repeat(1_025) }] }],
     ["MAX_NAME_CHARS", { attachments: [{ ...file, mediaType: `a/b;${"n".repeat(1_025)}` }] }],
     ["MAX_ADDRESS_CHARS", { attachments: [{ ...file, url: file.url + "n".repeat(16_384) }] }],
+    ["MAX_META_CHARS", { meta: { a: "x".repeat(600_000) } }],
     ["MAX_ATTACHMENTS", { attachments: objects(101) }],
   ])("refuses a message past %s by that name", async (limit, fields) => {
     const { chat } = converse([]);
@@ -336,6 +337,18 @@ describe("a generator as a handler", () => {
       descsOf(events, "ToolProgress").map(({ data }) => data),
       descsOf(events, "PostToolCall")[0].result,
     ]).toEqual([[1, 2], result]);
+  });
+
+  test("is told from a page of results, which is a value", async () => {
+    const page = {
+      data: [1],
+      async *[Symbol.asyncIterator]() {
+        yield "fetched";
+      },
+    };
+    const { chat } = converse([calling("it"), "ok"], { tools: [simple("it", () => page)] });
+    await chat.userMessage("go");
+    expect(descsOf(chat.log(), "PostToolCall")[0].result).toEqual({ data: [1] });
   });
 
   test("is closed at its time-out", async () => {

@@ -195,3 +195,39 @@ describe("a schedule", () => {
     expect((await chat.state()).queued.map(({ content }) => content)).toEqual([first, "sent by hand", again]);
   });
 });
+
+test("a step answers another's message only for an admin, and as its author; nobody else discards that step", async () => {
+  const users = [];
+  const { chat } = converse(() => "ok", {
+    conversation,
+    install(agent) {
+      agent.onUserMessage(({ context }) => context.stop());
+      agent.onBeforeStep(({ context }) => void users.push(context.user.id));
+    },
+  });
+  await chat.userMessage("refund me");
+  await expect(chat.as(staff).step()).rejects.toMatchObject({ status: 403 });
+  await chat.as(admin).step();
+  await chat.as(staff).step();
+  await expect(chat.regenerate()).rejects.toMatchObject({ status: 403 });
+  expect(users).toEqual(["c", "s"]);
+});
+
+test("regenerating makes a schedule with a fixed id once, and spares one that an earlier turn made late", async () => {
+  const at = Date.now() + 60_000;
+  const slow = gate();
+  const { chat } = converse((_, { index }) => (index % 2 === 1 ? calling("remind") : "ok"), {
+    tools: [simple("remind", ({ schedule }) => schedule({ id: "fixed", content: "fixed", at }))],
+    install: (agent) =>
+      agent.onTurnEnd(
+        ({ result, context }) =>
+          result.turn === "a" && slow.pass().then(() => context.schedule({ content: "late", at })),
+      ),
+  });
+  for (const id of "ab") await chat.result((await chat.send({ id, content: id })).turn);
+  slow.open();
+  const queued = async () => (await chat.state()).queued.map(({ content }) => content).sort();
+  await expect.poll(queued).toEqual(["fixed", "late"]);
+  for (const _ of [1, 2]) await chat.regenerate();
+  expect(await queued()).toEqual(["fixed", "late"]);
+});

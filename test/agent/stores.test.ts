@@ -14,7 +14,8 @@ describe("a write from outside, while a tool runs", () => {
     const slow = gate();
     const { chat } = converse([calling("sell"), "ok"], {
       stores: [stock],
-      tools: [simple("sell", (context) => handler(context.getStore(stock), slow.pass).then(() => "sold"))],
+      install: (agent) => agent.onUserMessage(({ context }) => void context.getStore(stock).get()),
+      tools: [simple("sell", (context) => handler(context.getStore(stock), slow.pass, context).then(() => "sold"))],
     });
     const running = chat.userMessage("go");
     await slow.reached;
@@ -38,9 +39,10 @@ describe("a write from outside, while a tool runs", () => {
   });
 
   test("stands, and the tool is told, when the tool then sets what it read before", async () => {
-    const sell = async (handle, wait) => {
+    const sell = async (handle, wait, context) => {
       const before = handle.get();
       await wait();
+      await context.schedule({ content: "later", at: Date.now() + 60_000 });
       handle.get();
       handle.set(before - 1);
     };
@@ -193,17 +195,19 @@ describe("after a deploy", () => {
     const schema = z.object({ n: z.number(), tags: z.array(z.string()).default([]) });
     const instructions = vi.fn((context) => context.getStore("it").get().tags.join());
     const chat = await redeployed(
-      { initial: {} },
+      { initial: {}, public: true },
       { n: 1, old: 2 },
       { schema, initial: { n: 0, tags: [] }, public: true },
       { instructions },
     );
     expect(await chat.userMessage("go")).toMatchObject({ reason: "completed" });
+    expect(descsOf((await chat.readEvents()).events, "StoreChanged")[0].value).toEqual({ n: 1, tags: [] });
     expect([(await chat.state()).stores.it, await chat.getStore("it")]).toEqual([1, 2].map(() => ({ n: 1, tags: [] })));
   });
 
   test.each([
     ["refuses", z.number().max(3)],
+    ["throws on", z.number().refine(() => JSON.parse("{"))],
     ["converts", z.number().transform((n) => n * 100)],
   ])("a value that the schema %s is read as it was stored", async (_, schema) => {
     expect(await (await redeployed({ initial: 0 }, 5, { schema, initial: 0 })).getStore("it")).toBe(5);
@@ -234,6 +238,20 @@ describe("rewinding", () => {
       seen.push((await chat.getStore(notes)).join(""));
     }
     expect([seen, (await chat.getStore(tally)).join("")]).toEqual([["abc", "aB", "aB", "A"], "abccBBA"]);
+  });
+
+  test("undoes what onUserMessage wrote of the message that is edited", async () => {
+    const said = store({ name: "said", initial: [], rewind: true });
+    const { chat } = converse(() => "ok", {
+      stores: [said],
+      install: (agent) =>
+        agent.onUserMessage(({ message, context }) =>
+          context.getStore(said).update((all) => [...all, message.content]),
+        ),
+    });
+    for (const content of ["kept", "old"]) await chat.userMessage(content);
+    for (const input of [{ content: "new" }, {}, { content: "newer" }]) await chat.regenerate(input);
+    expect(await chat.getStore(said)).toEqual(["kept", "newer"]);
   });
 
   test("does not undo a write from outside", async () => {

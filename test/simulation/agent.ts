@@ -1,12 +1,12 @@
 import { hookIds } from "../../src/definition/hooks.ts";
-import { Agent, ModelError, type ModelMessage, store, tool } from "../../src/index.ts";
+import { Agent, ModelError, type ModelRequest, store, tool } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { wait } from "./clock.ts";
 import type { Script } from "./script.ts";
 
 /** What the outside world has seen. It survives every crash. */
 export class Outside {
-  requests: (readonly ModelMessage[])[] = [];
+  requests: ModelRequest[] = [];
   effects: { tool: string; toolCallId: string }[] = [];
   turnEnds: string[] = [];
   runs: { user: string; turn: string }[] = [];
@@ -27,9 +27,12 @@ const FAULTS = {
 
 export function simulatedAgent(script: Script, outside: Outside) {
   const model = scriptedModel(
-    ({ messages }) => {
-      const index = outside.requests.push(messages) - 1;
+    (request) => {
+      const index = outside.requests.push(request) - 1;
+      if (request.messages.some(({ content }) => content.startsWith(`message ${script.refusedMessage} `)))
+        return new ModelError("provider_rejected", "Filtered", { refused: true });
       const { calls, fault, delayMs } = script.replies[index % script.replies.length];
+      if (fault === "empty") return "";
       async function* content() {
         yield `reply ${index} `;
         if (delayMs > 0) await wait(delayMs);
@@ -73,6 +76,7 @@ export function simulatedAgent(script: Script, outside: Outside) {
 
   const agent = new Agent({
     model,
+    instructions: "Be brief.",
     tools,
     stores: [marks, shelf],
     maxStep: 3,

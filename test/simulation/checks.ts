@@ -109,7 +109,7 @@ export function checkWorld(world: World): void {
     assert.ok(marks.includes(`step ${turn} 1`), "a completed turn has run onAfterStep");
   }
 
-  for (const messages of outside.requests) checkPairing(messages);
+  for (const { messages } of outside.requests) checkPairing(messages);
 }
 
 function checkRights({ journal, outside }: Era, events: StoredEvent[]): void {
@@ -129,7 +129,7 @@ function checkRights({ journal, outside }: Era, events: StoredEvent[]): void {
   for (const { user, turn } of outside.runs) assert.equal(user, userOf(turn) ?? user, "hooks run as the turn's user");
   const notices = (some: StoredEvent[]) =>
     descsOf(some, "Diagnostics")
-      .filter(({ repair }) => !repair)
+      .filter(({ repair, loop }) => !repair && !loop)
       .map(({ content }) => content)
       .sort();
   assert.deepEqual(notices(visibleAt(events.length)), [...new Set(notices(events))], "a notice stays, once");

@@ -33,7 +33,7 @@ const toolName = fc.constantFrom(
 
 const reply = fc.record({
   calls: fc.oneof(fc.constant([]), fc.array(toolName, { minLength: 1, maxLength: 3 })),
-  fault: fc.constantFrom("", "", "", "", "", "", "", "retryable", "fatal", "overflow"),
+  fault: fc.constantFrom("", "", "", "", "", "", "", "retryable", "fatal", "overflow", "empty"),
   delayMs,
 });
 
@@ -52,6 +52,8 @@ export const scripts = fc.record({
   contextWindow: fc.constantFrom(100_000, 500),
   /** Whether clients send a request again after a crash. If not, only the alarm can wake the conversation. */
   retries: fc.constantFrom(true, true, false),
+  /** The provider refuses any request that has this message, if there is one. */
+  refusedMessage: fc.nat(8),
   snapshotEvery: fc.integer({ min: 1, max: 6 }),
 });
 

@@ -1,12 +1,13 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
+import type { ModelRequest } from "../../src/index.ts";
 import { checkWorld } from "./checks.ts";
 import { inVirtualTime } from "./clock.ts";
 import { type Script, scripts } from "./script.ts";
 import { type Crash, World } from "./world.ts";
 
 /** Plays a script to its end and checks the history. Gives the number of commits. */
-function playHistory(script: Script, crashes: Crash[]): Promise<number> {
+function playHistory(script: Script, crashes: Crash[], onRequest?: (request: ModelRequest) => void): Promise<number> {
   return inVirtualTime(async (runUntilQuiet) => {
     const world = new World(script, crashes);
     let outcome: unknown = "a request was never answered";
@@ -28,16 +29,21 @@ function playHistory(script: Script, crashes: Crash[]): Promise<number> {
     } catch (cause) {
       throw new Error(`With crashes at ${JSON.stringify(crashes)}: ${cause.message}`, { cause });
     }
+    for (const { outside } of world.eras) for (const request of outside.requests) onRequest?.(request);
     return world.commits;
   });
 }
 
 /** Plays each script whole, and again with a crash on either side of every commit. Gives the number of histories. */
-export async function simulate(seed: number, numRuns: number): Promise<number> {
+export async function simulate(
+  seed: number,
+  numRuns: number,
+  { crashes = true, onRequest = undefined } = {},
+): Promise<number> {
   let histories = 0;
   const property = fc.asyncProperty(scripts, async (script) => {
-    const commits = await playHistory(script, []);
-    for (let commit = 0; commit < commits; commit++) {
+    const commits = await playHistory(script, [], onRequest);
+    for (let commit = 0; crashes && commit < commits; commit++) {
       // Every third history crashes again while it recovers.
       const again = commit % 3 === 0 ? [{ commit: commit + 1 + (commit % 4), written: commit % 2 === 0 }] : [];
       await playHistory(script, [{ commit, written: false }, ...again]);

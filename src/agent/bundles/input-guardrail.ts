@@ -19,6 +19,9 @@ export interface InputGuardrailOptions {
   check?(message: UserMessage, context: Context): MaybePromise<string | undefined>;
 }
 
+/** All but the signs that stand for whole words, and would multiply a text's size. */
+const NORMALISED = /[^\u3300-\u3357\ufdfa\ufdfb]+/g;
+
 /**
  * Refuses or redacts whatever a user sends for the model to read, before it reaches the log: messages, text files,
  * the names and addresses of files, and answers to calls.
@@ -36,7 +39,7 @@ export function inputGuardrail(options: InputGuardrailOptions): Bundle {
 
   const clean = (text: string, context: Context): string => {
     // Full-width letters and invisible characters read the same to a model, so they must to a pattern.
-    const plain = text.normalize("NFKC").replace(/\p{Cf}/gu, "");
+    const plain = text.replace(NORMALISED, (run) => run.normalize("NFKC")).replace(/\p{Cf}/gu, "");
     if (blocked.some((pattern) => plain.search(pattern) >= 0 || text.search(pattern) >= 0))
       context.stopSync("The message is not allowed.");
     const cleaned = replace(plain);

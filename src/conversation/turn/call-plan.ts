@@ -72,8 +72,9 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
   const refused = await parse();
   if (call.supplied) return { outcome: outcomeOf(call.supplied) };
   if (approval && !approval.approved) {
+    const by = approval.by === phase.user.id ? "" : " by another user";
     return {
-      outcome: { code: "denied", error: `The call was denied${approval.comment ? `: ${approval.comment}` : "."}` },
+      outcome: { code: "denied", error: `The call was denied${by}${approval.comment ? `: ${approval.comment}` : "."}` },
     };
   }
   if (refused) return refused;

@@ -56,24 +56,17 @@ async function invoke(turn: Turn, { phase, tool, toolCall, params }: Plan, handl
   }
 }
 
-function isGenerator(value: unknown): value is AsyncIterable<unknown> | Generator {
-  return (
-    typeof value === "object" &&
-    value !== null &&
-    (Symbol.asyncIterator in value || (Symbol.iterator in value && "next" in value))
-  );
+/** Other things that can be iterated, such as an SDK's page of results, are values. */
+function isGenerator(value: unknown): value is AsyncGenerator | Generator {
+  return Object.prototype.toString.call(value).endsWith("Generator]");
 }
 
 /** What a generator returns or, failing that, last yields. Each yield is sent as progress. */
-async function lastOf(
-  generator: AsyncIterable<unknown> | Generator,
-  { progress, signal }: ToolContext,
-): Promise<unknown> {
-  const iterator = Symbol.asyncIterator in generator ? generator[Symbol.asyncIterator]() : generator;
+async function lastOf(iterator: AsyncGenerator | Generator, { progress, signal }: ToolContext): Promise<unknown> {
   for (let last: unknown; ; ) {
     const { done, value } = await iterator.next();
     if (done) return value === undefined ? last : value;
-    if (signal.aborted) return iterator.return?.(undefined);
+    if (signal.aborted) return iterator.return(undefined);
     progress(value);
     last = value;
   }

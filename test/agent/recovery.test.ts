@@ -1,0 +1,367 @@
+import * as fc from "fast-check";
+import { Agent, chatCompletionsModel, fallbackModel, ModelError } from "turnlog";
+import { scriptedModel } from "turnlog/testing";
+import { describe, expect, test, vi } from "vitest";
+import { attach, localTransport, runInMemory } from "../../src/agent/agent.ts";
+import { Verbs } from "../../src/agent/verbs.ts";
+import { MemoryJournal } from "../../src/log/journal.ts";
+import fixture from "../fixtures/format-1-stuck.json" with { type: "json" };
+import { descsOf } from "../support/events.ts";
+import { strictFetch } from "./stuck-provider.ts";
+import { calling, converse, simple } from "./support.ts";
+
+const words = (count: number) => "word ".repeat(count);
+const file = (name: string, bytes = 4) => ({
+  mediaType: "image/png",
+  name,
+  url: `data:image/png;base64,${btoa(name.padEnd(bytes * 3))}`,
+});
+const removals = (chat) => descsOf(chat.log(), "Pruned").map(({ part, name }) => name ?? part);
+const sse = (...chunks) =>
+  new Response(`${chunks.map((chunk) => `data: ${JSON.stringify(chunk)}\n\n`).join("")}data: [DONE]\n\n`);
+
+/** A conversation with a provider in memory. `provider.refuse` gets a request's body, and may give a status for it. */
+function refusing(options = {}, say = (_, index) => ({ content: `reply-${index}.` })) {
+  const provider = { refuse: (_body: string) => undefined, bodies: [], words: "No." };
+  let replies = 0;
+  const fetch = async (_, init) => {
+    const body = await new Response(init.body).text();
+    provider.bodies.push(body);
+    const status = provider.refuse(body);
+    const error = { error: { message: provider.words } };
+    if (status === 200) return sse({ choices: [{ delta: { content: "Half" } }] }, error);
+    if (status) return Response.json(error, { status });
+    return sse({ choices: [{ delta: say(JSON.parse(body).messages.at(-1), replies++), finish_reason: "stop" }] });
+  };
+  const model = chatCompletionsModel({
+    model: "m",
+    baseURL: "http://127.0.0.1/v1",
+    fetch,
+    contextWindow: 1e6,
+    retry: { baseDelayMs: 0 },
+  });
+  const { chat } = converse([], { model, ...options });
+  /** Runs a turn, and gives its result with the number of requests that it made. */
+  const ask = async (message) => {
+    const { length } = provider.bodies;
+    return { ...(await chat.userMessage(message)), requests: provider.bodies.length - length };
+  };
+  return { chat, provider, ask, model };
+}
+
+test("whichever item a provider refuses, with whatever status, the next turn completes without just that", async () => {
+  const turns = fc.array(fc.record({ files: fc.nat(2), calls: fc.boolean() }), {
+    minLength: 1,
+    maxLength: 30,
+    size: "max",
+  });
+  const statuses = fc.constantFrom(200, 400, 409, 413, 415, 422, 500, 502, 503, 504);
+  const property = fc.asyncProperty(turns, fc.nat(), statuses, async (history, pick, status) => {
+    let results = 0;
+    const { chat, provider, ask } = refusing(
+      { tools: [simple("look", () => `result-${results++}.`)] },
+      (last, index) => ({
+        content: `reply-${index}.`,
+        tool_calls: JSON.stringify(last).includes("please look")
+          ? [{ function: { name: "look", arguments: "{}" } }]
+          : [],
+      }),
+    );
+    for (const [turn, { files, calls }] of history.entries()) {
+      const attachments = Array.from({ length: files }, (_, index) => file(`f${turn}-${index}`));
+      await ask({ content: `message-${turn}. ${calls ? "please look" : ""}`, attachments });
+    }
+    await ask("last");
+    const marksIn = (body) => body.match(/(message|reply|result)-\d+\.|base64,[^"]+/g);
+    const marks = marksIn(provider.bodies.at(-1));
+    const bad = marks[pick % marks.length];
+    provider.refuse = (body) => body.includes(bad) && status;
+
+    const next = await ask("next");
+    expect([next.reason, next.removed?.length]).toEqual(["completed", 1]);
+    expect(next.requests).toBeLessThanOrEqual(4 + 12);
+    expect(await ask("and then")).toMatchObject({ reason: "completed", requests: 1 });
+    expect(marksIn(provider.bodies.at(-1)).slice(0, -2)).toEqual(marks.filter((mark) => mark !== bad));
+    expect(removals(chat)).toHaveLength(1);
+  });
+  await fc.assert(property, { seed: 1, numRuns: 120 });
+});
+
+describe("nothing leaves on a guess", () => {
+  async function withFiles() {
+    const made = refusing();
+    for (const name of "abc") await made.ask({ content: name, attachments: [file(name)] });
+    return made;
+  }
+
+  test.each([400, 500].flatMap((status) => [1, 2, 4, 5].map((times) => [status, times])))(
+    "after a stray %i, %i times",
+    async (status, times) => {
+      const { chat, provider, ask } = await withFiles();
+      let left = times;
+      provider.refuse = () => left-- > 0 && status;
+      for (const _ of [1, 2, 3, 4]) await ask("go");
+      expect([removals(chat), provider.bodies.at(-1).match(/base64/g).length]).toEqual([[], 3]);
+      expect((await chat.state()).error).toBeUndefined();
+    },
+  );
+
+  test("in an outage, which is probed once in each of two turns and then left alone", async () => {
+    const { chat, provider, ask } = await withFiles();
+    provider.refuse = () => 500;
+    const requests = [];
+    for (const _ of [1, 2, 3, 4]) requests.push((await ask("go")).requests);
+    expect([requests, removals(chat)]).toEqual([[5, 5, 4, 4], []]);
+  });
+
+  test.each([401, 402, 429])("and nothing is searched for after a %i", async (status) => {
+    const { provider, ask } = await withFiles();
+    provider.refuse = () => status;
+    expect(new Set(provider.bodies.slice(-(await ask("go")).requests)).size).toBe(1);
+  });
+
+  test("when pruning did not make the request pass", async () => {
+    let isDown = false;
+    const model = scriptedModel(() => (isDown ? new ModelError("provider_auth", "No") : "ok"), {
+      contextWindow: 1_000,
+    });
+    const { chat } = converse([], { model, summarize: () => "In short." });
+    for (const _ of [1, 2]) await chat.userMessage(words(300));
+    isDown = true;
+    await chat.userMessage(words(300));
+    expect(descsOf(chat.log(), "ContextPruned")).toEqual([]);
+  });
+});
+
+describe("a file that is refused", () => {
+  test.each([400, 500, 200])("with %i fails its own turn, by name, and its neighbours stay", async (status) => {
+    const { chat, provider, ask } = refusing();
+    await ask({ content: "first", attachments: [file("old.png")] });
+    provider.refuse = (body) => body.includes(file("bad.png").url) && status;
+    const { error, removed } = await ask({
+      id: "m",
+      content: "look",
+      attachments: ["a.png", "bad.png", "c.png"].map((name) => file(name)),
+    });
+    expect([error.message, removed]).toEqual([
+      expect.stringContaining('"bad.png"'),
+      [{ id: "m", part: "file", name: "bad.png", cause: expect.any(String) }],
+    ]);
+    expect(await ask("and?")).toMatchObject({ reason: "completed", requests: 1 });
+    expect([removals(chat), provider.bodies.at(-1).match(/base64/g).length]).toEqual([["bad.png"], 3]);
+    expect(JSON.stringify((await chat.readEvents()).events)).not.toContain("Half");
+  });
+
+  test("among many, by a server that has stopped taking images, costs no turn and no text", async () => {
+    const { chat, provider, ask } = refusing();
+    for (let turn = 0; turn < 12; turn++) await ask({ content: `text-${turn}.`, attachments: [file(`f${turn}`)] });
+    provider.refuse = (body) => body.includes("image_url") && 500;
+    const results = [];
+    for (let turn = 0; turn < 12; turn++) results.push(await ask("go"));
+    expect(new Set(results.map(({ reason }) => reason))).toEqual(new Set(["completed"]));
+    expect(Math.max(...results.map(({ requests }) => requests))).toBeLessThanOrEqual(4 + 12);
+    expect([results.at(-1).requests, removals(chat).length, provider.bodies.at(-1).match(/text-\d+/g).length]).toEqual([
+      1, 12, 12,
+    ]);
+  });
+});
+
+test("in a history too long for one search, each turn completes, and the next finishes the search", async () => {
+  const { chat, provider, ask } = refusing();
+  for (let turn = 0; turn < 400; turn++) await ask(`message-${turn}.`);
+  provider.refuse = (body) => body.includes("message-123.") && 400;
+  const results = [await ask("a"), await ask("b"), await ask("c")];
+  expect(results.map(({ reason }) => reason)).toEqual(Array(3).fill("completed"));
+  expect([results[0].requests, results[2].requests, removals(chat)]).toEqual([12, 1, ["text"]]);
+  expect(provider.bodies.at(-1).match(/message-\d+/g)).toHaveLength(399);
+});
+
+test("a signature that no longer fits goes, in mid-turn too, and all that was said stays", async () => {
+  let rules = "old";
+  const signed = (content, more) => ({
+    content,
+    reasoning_details: [{ type: "reasoning.text", text: "hm", signature: `for-${rules}` }],
+    ...more,
+  });
+  const { chat, provider, ask } = refusing(
+    { instructions: () => rules, tools: [simple("note", () => (rules = "new"))] },
+    ({ content }) =>
+      content === "note it"
+        ? signed("", { tool_calls: [{ function: { name: "note", arguments: "{}" } }] })
+        : signed("Said."),
+  );
+  provider.refuse = (body) => rules === "new" && body.includes("for-old") && 400;
+  provider.words = "messages.1.content.0: Invalid `signature` in `thinking` block";
+  await ask("hello");
+  expect(await ask("note it")).toMatchObject({ reason: "completed", removed: [{ part: "reasoning" }] });
+  chat.restart();
+  expect(await ask("next")).toMatchObject({ requests: 1 });
+  expect([provider.bodies.at(-1).match(/Said\./g).length, provider.bodies.at(-1).includes("for-new")]).toEqual([
+    2,
+    true,
+  ]);
+});
+
+test("a tool's result that is refused leaves, and its turn goes on", async () => {
+  const model = scriptedModel(({ messages }) => {
+    if (messages.some(({ content }) => content === "rude")) return new ModelError("provider_rejected", "Filtered");
+    return messages.length === 1 ? calling("fetch") : "I could not read it.";
+  });
+  const { chat } = converse([], { model, tools: [simple("fetch", () => "rude")] });
+  expect(await chat.userMessage("go")).toMatchObject({ content: "I could not read it.", removed: [{ part: "text" }] });
+});
+
+describe("too much", () => {
+  async function tenTurns(options) {
+    const made = refusing(options);
+    for (let turn = 0; turn < 10; turn++)
+      await made.ask({ content: `message-${turn}.`, attachments: turn === 3 ? [file("old", 2_000)] : [] });
+    return { ...made, remembered: () => made.provider.bodies.at(-1).match(/message-\d+/g).length };
+  }
+
+  test("for the body's size costs the file that is too large, or an older one that is in the way, and no text", async () => {
+    const { chat, provider, ask, remembered } = await tenTurns();
+    provider.refuse = (body) => body.length > 15_000 && 413;
+    expect((await ask({ content: "see", attachments: [file("huge", 9_000)] })).error).toMatchObject({
+      code: "request_too_large",
+      message: expect.stringContaining('"huge"'),
+    });
+    expect(await ask({ content: "see", attachments: [file("new", 2_500)] })).toMatchObject({ reason: "completed" });
+    expect([removals(chat), remembered()]).toEqual([["huge", "old"], 10]);
+  });
+
+  test("for a minute's tokens costs nothing, and a fallback gets the whole history", async () => {
+    const { provider, model } = refusing();
+    const second = scriptedModel(() => "ok");
+    const { chat } = converse([], { model: fallbackModel([model, second]) });
+    for (let turn = 0; turn < 10; turn++) await chat.userMessage(`message ${turn}`);
+    provider.refuse = () => 413;
+    provider.words = "Request too large on tokens per minute (TPM): Limit 6000, Requested 9000";
+    await chat.userMessage("more");
+    expect([second.requests[0].messages.length, removals(chat)]).toEqual([21, []]);
+  });
+
+  test("for the context, by a file whose tokens were not known, costs that file and none of the turns before", async () => {
+    const { chat, provider, ask, remembered } = await tenTurns();
+    provider.refuse = (body) => body.includes(file("book").url) && 400;
+    provider.words = "prompt is too long";
+    expect((await ask({ content: "read", attachments: [file("book")] })).error.code).toBe("context_overflow");
+    expect(await ask("never mind")).toMatchObject({ reason: "completed", requests: 2 });
+    expect([removals(chat), remembered()]).toEqual([["book"], 10]);
+  });
+
+  test.each(["text/plain", "application/json"])("as a file of %s is refused on arrival", async (mediaType) => {
+    const { chat } = converse([]);
+    const url = `data:${mediaType};base64,${btoa("[1, 2, 3]".repeat(69_000))}`;
+    await expect(chat.send({ content: "see", attachments: [{ mediaType, url }] })).rejects.toMatchObject({
+      status: 413,
+    });
+  });
+});
+
+describe("what the model says", () => {
+  test("an empty reply is asked for again, once", async () => {
+    const { chat, model } = converse(["", "Here.", " \n", "", "Next."]);
+    expect(await chat.userMessage("a")).toMatchObject({ content: "Here." });
+    expect(await chat.userMessage("b")).toMatchObject({ error: { code: "empty_reply" }, finishReason: "stop" });
+    expect([(await chat.userMessage("c")).content, model.requests.length]).toEqual(["Next.", 5]);
+  });
+
+  test.each([
+    ["length", "maxOutputTokens"],
+    ["content_filter", "filter"],
+  ])("an empty reply that ends with %s says why", async (finishReason, word) => {
+    const { chat } = converse([{ reasoning: "Hm.", finishReason }]);
+    expect(await chat.userMessage("a")).toMatchObject({
+      finishReason,
+      error: { code: "empty_reply", message: expect.stringContaining(word) },
+    });
+  });
+
+  test("silence after a call completes the turn, and so does a reply that a hook has blanked", async () => {
+    const { chat } = converse([calling("it"), "", "", "SECRET"], {
+      tools: [simple("it", () => 1)],
+      install: (agent) => agent.onModelInvocation(({ delta }) => ({ content: delta.content.replace("SECRET", "") })),
+    });
+    for (const content of "ab")
+      expect(await chat.userMessage(content)).toMatchObject({ reason: "completed", content: "" });
+  });
+
+  test("a call in a reply that ran out of tokens is not run, though it parses, and the model is told", async () => {
+    const handler = vi.fn();
+    const { chat, model } = converse(
+      [
+        { ...calling("wipe"), finishReason: "length" },
+        { content: "Cut", finishReason: "length" },
+      ],
+      { tools: [simple("wipe", handler)] },
+    );
+    expect(await chat.userMessage("go")).toMatchObject({ reason: "completed", finishReason: "length" });
+    expect([handler.mock.calls, model.requests[1].messages.at(-1).content]).toEqual([
+      [],
+      expect.stringContaining("limit on output tokens"),
+    ]);
+  });
+
+  test.each([
+    ["the same", () => "same", [3, 6]],
+    ["another", () => Math.random(), []],
+  ])(
+    "the same call with %s result gets a notice each third time, and maxStep says how to go on",
+    async (_, handler, noticedAt) => {
+      const spellings = ['{"a":1,"b":2}', '{ "b": 2, "a": 1 }'];
+      const { chat, model } = converse(
+        (_, { index }) => ({ toolCalls: [{ name: "it", arguments: spellings[index % 2] }] }),
+        { tools: [simple("it", handler)], maxStep: 7 },
+      );
+      expect(await chat.userMessage("go")).toMatchObject({
+        reason: "maxStep",
+        detail: expect.stringContaining("Go on"),
+      });
+      expect(
+        model.requests.flatMap(({ messages }, index) => (messages.at(-1).content.includes("three times") ? index : [])),
+      ).toEqual(noticedAt);
+    },
+  );
+});
+
+test("a summary is given the results and files that were pruned before their turns left", async () => {
+  const summarize = vi.fn(() => "In short.");
+  const model = scriptedModel(({ messages }) => (messages.at(-1).content === "look" ? calling("look") : "ok"), {
+    contextWindow: 5_000,
+  });
+  const { chat } = converse([], { model, summarize, tools: [simple("look", () => `THE NUMBER ${words(2_000)}`)] });
+  await chat.userMessage({ content: "look", attachments: [file("photo")] });
+  while (summarize.mock.calls.length === 0) await chat.userMessage(words(500));
+  const pruned = descsOf(chat.log(), "ContextPruned");
+  expect([pruned[0].beforeSeq, descsOf(chat.log(), "Pruned").length]).toEqual([undefined, 2]);
+  expect(summarize.mock.calls[0][0].messages.slice(0, 3)).toMatchObject([
+    { content: "look", attachments: [{ name: "photo" }] },
+    {},
+    { content: expect.stringContaining("THE NUMBER") },
+  ]);
+});
+
+test.each(Object.entries(fixture))(
+  "a conversation that 0.1.0 left stuck on its %s works again",
+  async (way, events) => {
+    const journal = new MemoryJournal();
+    journal.append({ lastSeq: events.length, text: JSON.stringify(events), keys: new Map() });
+    const model = chatCompletionsModel({
+      model: "strict",
+      baseURL: "http://127.0.0.1/v1",
+      contextWindow: 100_000,
+      retry: { baseDelayMs: 0 },
+      fetch: strictFetch(way),
+    });
+    const loadAgent = () => attach(new Agent({ model, instructions: "second" }), conversation);
+    const conversation = runInMemory({ journal, owner: "test-user", conversationId: "stuck", loadAgent, erased() {} });
+    const chat = new Verbs(localTransport(() => conversation));
+    expect((await chat.state()).error).toBeDefined();
+    const { reason, removed = [] } = await chat.userMessage("And now?");
+    expect([reason, removed.map(({ part }) => part)]).toEqual([
+      "completed",
+      { roles: [], signature: ["reasoning"], image: ["file"], filter: ["text"] }[way],
+    ]);
+  },
+);
