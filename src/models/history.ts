@@ -43,6 +43,11 @@ export function repairHistory(messages: readonly ModelMessage[]): ModelMessage[]
   return history;
 }
 
+/** Whether a repair added this reply, which no model wrote. */
+export function isStandIn(message: ModelMessage): boolean {
+  return message === AFTER_RESULTS || message === AFTER_USER;
+}
+
 /** Templates take one system message, and only as the first. */
 function instructions(leading: ModelMessage[]): ModelMessage[] {
   const said = leading.filter((message) => !isBlank(message));
