@@ -56,8 +56,10 @@ export type {
 export type { Message, PendingCall, QueuedMessage } from "./log/messages.ts";
 export type { ConversationState, EventPage, Receipt, TurnResult } from "./log/pages.ts";
 export type { Status } from "./log/state.ts";
+export { isStored } from "./models/attachments.ts";
 export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/model.ts";
-export type { Fetch, ProviderOptions } from "./models/http/connection.ts";
+export { FileError } from "./models/files.ts";
+export type { Fetch, OpenAIClient, ProviderOptions } from "./models/http/connection.ts";
 export type {
   Model,
   ModelDelta,

@@ -1,7 +1,10 @@
 import { asData } from "../common/text.ts";
-import type { Attachment } from "../events/values.ts";
+import type { Attachment, ModelMessage } from "../events/values.ts";
 
 const TEXTUAL = /^text\/|^application\/(?:json|xml|yaml|x-yaml|x-ndjson|javascript)\b|\+(?:json|xml)\b/i;
+const CHARSET = /;\s*charset\s*=\s*"?([^\s";,]+)/i;
+const BYTE_ORDER_MARKS = { "utf-8": [0xef, 0xbb, 0xbf], "utf-16le": [0xff, 0xfe], "utf-16be": [0xfe, 0xff] };
+const NO_FILES: readonly Attachment[] = [];
 
 /** A piece of a user's message, in terms that belong to neither API. */
 export type InputPart =
@@ -9,60 +12,117 @@ export type InputPart =
   | { kind: "image"; url: string }
   | { kind: "file"; url: string; name: string; mediaType: string; inline: boolean };
 
-/** A message's text and attachments. Text files go as text, which every model reads. */
-export function toInputParts(content: string, attachments: readonly Attachment[], withBinary: boolean): InputPart[] {
-  const parts = attachments.map((attachment) => toPart(attachment, withBinary));
+/**
+ * A message's text and attachments. Text files go as text, which every model reads.
+ * `standIn` gives what to write in place of a stored file's text or base64.
+ */
+export function toInputParts(
+  content: string,
+  attachments: readonly Attachment[],
+  withBinary: boolean,
+  standIn?: (file: Attachment) => string,
+): InputPart[] {
+  const parts = attachments.map((attachment) => toPart(attachment, withBinary, standIn));
   return content.trim() ? [{ kind: "text", text: content }, ...parts] : parts;
+}
+
+export function attachmentsOf(message: ModelMessage): readonly Attachment[] {
+  return ("attachments" in message && message.attachments) || NO_FILES;
 }
 
 /** Tells the model of a file that it cannot be given. */
 export function unreadable({ name, mediaType, url }: Attachment): string {
-  const address = isInline(url) ? "" : ` at ${url}`;
+  const address = isRemote(url) ? ` at ${url}` : "";
   return asData(`[Attached, but not readable here: ${name ?? "a file"} (${mediaType})${address}]`);
 }
 
 /** Whether the file is sent as text, and so counted as text. */
 export function isText({ mediaType, url }: Attachment): boolean {
-  return isInline(url) && TEXTUAL.test(mediaType);
+  return !isRemote(url) && TEXTUAL.test(mediaType);
 }
 
 export function isImage({ mediaType }: Attachment): boolean {
   return /^image\//i.test(mediaType);
 }
 
-/** The file's text as the model reads it. There is none if it is not sent as text, or does not decode. */
-export function attachmentText(attachment: Attachment): string | undefined {
-  const text = isText(attachment) ? decodeText(attachment.url) : undefined;
-  return text && asData(text);
-}
-
-function toPart(attachment: Attachment, withBinary: boolean): InputPart {
-  const { mediaType, url } = attachment;
-  const inline = isInline(url);
-  // Providers tell a file's type from its name.
-  const name = asData(attachment.name || `attachment.${/\/(\w+)/.exec(mediaType)?.[1] ?? "bin"}`);
-  if (isText(attachment)) {
-    const text = attachmentText(attachment);
-    return { kind: "text", text: text === undefined ? unreadable(attachment) : `[Attached: ${name}]\n${text}` };
-  }
-  if (!withBinary) return { kind: "text", text: unreadable(attachment) };
-  return isImage(attachment) ? { kind: "image", url } : { kind: "file", url, name, mediaType, inline };
-}
-
 export function isInline(url: string): boolean {
   return /^data:/i.test(url);
 }
 
-function decodeText(dataURL: string): string | undefined {
-  const comma = dataURL.indexOf(",");
-  const payload = dataURL.slice(comma + 1);
+export function isRemote(url: string): boolean {
+  return /^https?:/i.test(url);
+}
+
+/** Whether the bytes are beside the log, to be read with a request's `openFile`. */
+export function isStored({ url }: Attachment): boolean {
+  return !isInline(url) && !isRemote(url);
+}
+
+/**
+ * The decoder for a text file: that of its byte order mark, else of its `charset`, else UTF-8's. `firstBytes` must hold
+ * three bytes, if the file does. This throws for an unknown charset, and the decoder for bytes that do not decode.
+ */
+export function decoderFor(mediaType: string, firstBytes: Uint8Array): TextDecoder {
+  const marked = Object.entries(BYTE_ORDER_MARKS).find(([, mark]) => mark.every((byte, at) => firstBytes[at] === byte));
+  return new TextDecoder(marked?.[0] ?? CHARSET.exec(mediaType)?.[1], { fatal: true });
+}
+
+/** A text file as the model reads it, or nothing if it does not decode. */
+export function textOfBytes(mediaType: string, bytes: Uint8Array): string | undefined {
   try {
-    if (!/;base64$/i.test(dataURL.slice(0, comma))) return decodeURIComponent(payload);
-    const binary = atob(payload);
-    const bytes = new Uint8Array(binary.length);
-    for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
-    return new TextDecoder().decode(bytes);
+    return asData(decoderFor(mediaType, bytes).decode(bytes));
   } catch {
     return undefined;
   }
+}
+
+/** The text in a `data:` URL as the model reads it. There is none if it is not sent as text, or does not decode. */
+export function attachmentText(attachment: Attachment): string | undefined {
+  const file = isInline(attachment.url) && isText(attachment) ? fromDataURL(attachment) : undefined;
+  return file && textOfBytes(file.mediaType, file.bytes);
+}
+
+/** The bytes in a `data:` URL, or nothing if it is malformed. The type gains the URL's `charset`, which wins. */
+export function fromDataURL({ mediaType, url }: Attachment): { mediaType: string; bytes: Uint8Array } | undefined {
+  const comma = url.indexOf(",");
+  if (comma < 0) return undefined;
+  const [head, payload] = [url.slice(0, comma), url.slice(comma + 1)];
+  let binary: string;
+  try {
+    // `unescape` gives one character a byte, as `atob` does, once all else is escaped too.
+    binary = /;base64$/i.test(head) ? atob(payload) : unescape(payload.replace(/\P{ASCII}+|%u/gu, encodeURIComponent));
+  } catch {
+    return undefined;
+  }
+  const bytes = new Uint8Array(binary.length);
+  for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
+  const charset = CHARSET.exec(head)?.[1];
+  return { mediaType: charset ? `${bareType(mediaType)};charset=${charset}` : mediaType, bytes };
+}
+
+export function toDataURL({ mediaType }: Attachment, base64: string): string {
+  return `data:${bareType(mediaType)};base64,${base64}`;
+}
+
+/** What a model is sent for a text file, or for one that did not decode. */
+export function fileAsText(attachment: Attachment, text: string | undefined): string {
+  return text === undefined ? unreadable(attachment) : `[Attached: ${nameOf(attachment)}]\n${text}`;
+}
+
+/** Providers tell a file's type from its name. */
+export function nameOf({ name, mediaType }: Attachment): string {
+  return asData(name || `attachment.${/\/(\w+)/.exec(mediaType)?.[1] ?? "bin"}`);
+}
+
+function bareType(mediaType: string): string {
+  return /^[^\s;,]+/.exec(mediaType)?.[0] ?? "application/octet-stream";
+}
+
+function toPart(attachment: Attachment, withBinary: boolean, standIn?: (file: Attachment) => string): InputPart {
+  const stored = isStored(attachment) ? standIn?.(attachment) : undefined;
+  if (isText(attachment)) return { kind: "text", text: stored ?? fileAsText(attachment, attachmentText(attachment)) };
+  if (!withBinary) return { kind: "text", text: unreadable(attachment) };
+  const url = stored ? toDataURL(attachment, stored) : attachment.url;
+  if (isImage(attachment)) return { kind: "image", url };
+  return { kind: "file", url, name: nameOf(attachment), mediaType: attachment.mediaType, inline: isInline(url) };
 }

@@ -4,7 +4,9 @@
 import { isRecord } from "../common/json.ts";
 import { asNotice } from "../common/text.ts";
 import type { AssistantMessage, ModelMessage, ToolCall } from "../events/values.ts";
+import { attachmentsOf, nameOf } from "./attachments.ts";
 import { parseJson } from "./fields.ts";
+import type { Model } from "./model.ts";
 
 type Result = Extract<ModelMessage, { role: "tool" }>;
 
@@ -13,12 +15,17 @@ const AFTER_USER: ModelMessage = { role: "assistant", content: "(No reply yet.)"
 const GO_ON: ModelMessage = { role: "user", content: "(Continue.)" };
 const EMPTY: ModelMessage = { role: "user", content: "(An empty message.)" };
 const NO_OUTPUT = "(No output.)";
+const ONLY_FILES = "(The output is in the attached files.)";
+const NOT_THE_USER = "(These files are the output of the tool calls above. The user did not send them.)";
 const NO_RESULT = "(The result is not available.)";
 const MAX_NAME_CHARS = 64;
 
 const repairs = new WeakMap<ModelMessage, ModelMessage>();
 
-export function repairHistory(messages: readonly ModelMessage[]): ModelMessage[] {
+export function repairHistory(
+  messages: readonly ModelMessage[],
+  model: Pick<Model, "takesResultFiles"> = {},
+): ModelMessage[] {
   const firstOther = messages.findIndex(({ role }) => role !== "system");
   const start = firstOther < 0 ? messages.length : firstOther;
   const history = instructions(messages.slice(0, start));
@@ -32,12 +39,13 @@ export function repairHistory(messages: readonly ModelMessage[]): ModelMessage[]
     const message = repaired(given);
     if (message.role === "assistant") {
       if (last === "assistant") history.push(GO_ON);
-      history.push(message, ...resultsOf(message, messages, at + 1));
+      const results = resultsOf(message, messages, at + 1);
+      history.push(message, ...(model.takesResultFiles ? results : withFilesAfter(results)));
     } else {
       if (last !== "assistant") history.push(last === "tool" ? AFTER_RESULTS : AFTER_USER);
       history.push(message);
     }
-    last = hasCalls(message) ? "tool" : message.role;
+    last = history.at(-1)?.role ?? last;
   }
   if (last === "assistant") history.push(GO_ON);
   return history;
@@ -69,6 +77,20 @@ function resultsOf({ toolCalls }: AssistantMessage, messages: readonly ModelMess
   });
 }
 
+/** For an API that takes files only from the user. */
+function withFilesAfter(results: ModelMessage[]): ModelMessage[] {
+  const origins: string[] = [];
+  const bare = results.map((result): ModelMessage => {
+    if (result.role !== "tool" || !result.attachments?.length) return result;
+    const { attachments, ...rest } = result;
+    origins.push(`From ${result.name}: ${attachments.map(nameOf).join(", ")}`);
+    return rest;
+  });
+  if (origins.length === 0) return results;
+  const content = [NOT_THE_USER, ...origins].join("\n");
+  return [...bare, AFTER_RESULTS, { role: "user", content, attachments: results.flatMap(attachmentsOf) }];
+}
+
 function repaired(message: ModelMessage): ModelMessage {
   let known = repairs.get(message);
   if (!known) {
@@ -90,7 +112,8 @@ function repair(message: ModelMessage): ModelMessage {
     }
     case "tool": {
       const name = repairName(message.name);
-      const content = isBlank(message) ? NO_OUTPUT : message.content;
+      const standIn = message.attachments?.length ? ONLY_FILES : NO_OUTPUT;
+      const content = isBlank(message) ? standIn : message.content;
       return name === message.name && content === message.content ? message : { ...message, name, content };
     }
   }

@@ -118,6 +118,8 @@ export interface Model extends Timeouts {
   prices?: { input: number; output: number; cachedInput?: number; cacheWrite?: number };
   /** It reads stored files with `openFile`. Any other model gets them as `data:` URLs. */
   opensFiles?: boolean;
+  /** It reads the `attachments` of a tool's result. Any other model gets them in a user message after the results. */
+  takesResultFiles?: boolean;
   /** Tried in order once this model has failed for good. */
   fallbacks?: readonly Model[];
   /** Makes one request, with no retry. Rejects with a `ModelError`, or with the signal's reason on an abort. */
@@ -206,6 +208,8 @@ export function fallbackModel(models: readonly Model[]): Model {
     firstTokenTimeoutMs: first.firstTokenTimeoutMs,
     nextTokenTimeoutMs: first.nextTokenTimeoutMs,
     thinkTag: first.thinkTag,
+    opensFiles: first.opensFiles,
+    takesResultFiles: first.takesResultFiles,
     fallbacks,
     generate: (request, sink) => first.generate(request, sink),
   };

@@ -1,5 +1,6 @@
 import { abortable, sleep } from "../common/async.ts";
 import { type AssistantMessage, addUsage, type FinishReason, NO_USAGE, type Usage } from "../events/values.ts";
+import { FileError, hasStoredFile, withInlineFiles } from "./files.ts";
 import { repairHistory } from "./history.ts";
 import {
   Attempts,
@@ -21,7 +22,7 @@ import { repairTool } from "./tool-schema.ts";
  * servers take, it is held to the model's time-outs, and reasoning that is written into the text comes out as reasoning.
  */
 export async function requestReply(model: Model, given: ModelRequest, sink: ReplySink): Promise<ReplyEnd> {
-  const request = { ...given, messages: repairHistory(given.messages), tools: given.tools.map(repairTool) };
+  const request = { ...given, messages: repairHistory(given.messages, model), tools: given.tools.map(repairTool) };
   const think = new ThinkSplitter(model.thinkTag);
   const splitting: ReplySink = {
     signal: sink.signal,
@@ -31,7 +32,11 @@ export async function requestReply(model: Model, given: ModelRequest, sink: Repl
       return deltas ? deliver(deltas, sink) : sink.delta(delta);
     },
   };
-  const end = await withTimeouts(model, splitting, (timed) => model.generate(request, timed));
+  const end = await withTimeouts(model, splitting, (timed) =>
+    model.opensFiles || !request.messages.some(hasStoredFile)
+      ? model.generate(request, timed)
+      : withInlineFiles(request, timed.signal).then((inline) => model.generate(inline, timed)),
+  );
   const waiting = deliver(think.flush(), sink);
   if (waiting) await abortable(waiting, sink.signal);
   return end;
@@ -88,7 +93,8 @@ export async function complete(
       count();
       return { message: reply.message(end), finishReason: end.finishReason, usage };
     } catch (error) {
-      if (reported || !(error instanceof ModelError && error.refused)) count();
+      const isFree = error instanceof FileError || (error instanceof ModelError && error.refused);
+      if (reported || !isFree) count();
       const delayMs = error instanceof ModelError && !signal.aborted ? attempts.next(error) : undefined;
       if (delayMs === undefined) throw error;
       await sleep(delayMs, signal);

@@ -1,6 +1,7 @@
 import { estimateTokenCount } from "tokenx";
 import type { Attachment, ModelMessage, Usage } from "../events/values.ts";
-import { isImage, isInline, isText } from "./attachments.ts";
+import { attachmentsOf, isImage, isInline, isRemote, isText } from "./attachments.ts";
+import { base64Length } from "./bytes.ts";
 
 /** Counts the tokens of a text. */
 export type CountTokens = (text: string) => number;
@@ -31,9 +32,8 @@ export function estimateTokens(text: string): number {
 
 export function messageTokens(message: ModelMessage, count: CountTokens): number {
   let tokens = MESSAGE_TOKENS + count(message.content);
-  if (message.role === "user") {
-    for (const attachment of message.attachments ?? []) tokens += attachmentTokens(attachment);
-  } else if (message.role === "assistant") {
+  for (const attachment of attachmentsOf(message)) tokens += attachmentTokens(attachment);
+  if (message.role === "assistant") {
     if (message.reasoning) tokens += count(message.reasoning);
     for (const call of message.toolCalls) tokens += MESSAGE_TOKENS + count(call.name + call.arguments);
   }
@@ -41,10 +41,11 @@ export function messageTokens(message: ModelMessage, count: CountTokens): number
 }
 
 function attachmentTokens(attachment: Attachment): number {
-  const { url } = attachment;
-  if (isText(attachment)) return Math.ceil(url.length / BASE64_TEXT_CHARS_PER_TOKEN);
-  if (isImage(attachment) || !isInline(url)) return ATTACHMENT_TOKENS;
-  return Math.max(ATTACHMENT_TOKENS, Math.ceil(url.length / BINARY_CHARS_PER_TOKEN));
+  const { url, size = 0 } = attachment;
+  const chars = isInline(url) ? url.length : base64Length(size);
+  if (isText(attachment)) return Math.ceil(chars / BASE64_TEXT_CHARS_PER_TOKEN);
+  if (isImage(attachment) || isRemote(url)) return ATTACHMENT_TOKENS;
+  return Math.max(ATTACHMENT_TOKENS, Math.ceil(chars / BINARY_CHARS_PER_TOKEN));
 }
 
 /** What is known of one request. The estimates are made only if they are needed. */

@@ -5,15 +5,12 @@ import { ask, BASICS, serve } from "./support.ts";
 
 test("nothing is taken from the environment", async () => {
   const { model, provider } = await serve((_, reply) => reply.finish(), { apiKey: " " });
-  // The shared client reads the environment when it is made, so this needs modules of its own.
-  vi.resetModules();
-  const fresh = await import("../../src/models/chat-completions/model.ts");
   onTestFinished(() => void vi.unstubAllEnvs());
   for (const name of ["API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"]) vi.stubEnv(`OPENAI_${name}`, "leaked");
   vi.stubEnv("OPENAI_BASE_URL", `${provider.baseURL}/leaked`);
   vi.stubEnv("OPENAI_CUSTOM_HEADERS", "x-custom: leaked");
 
-  await ask(fresh.chatCompletionsModel({ ...BASICS, baseURL: provider.baseURL }));
+  await ask(chatCompletionsModel({ ...BASICS, baseURL: provider.baseURL }));
   await ask(model);
   expect(JSON.stringify(provider.requests)).not.toContain("leaked");
   expect(provider.requests.map(({ headers }) => headers.authorization)).toEqual([undefined, undefined]);

@@ -65,3 +65,19 @@ test.each<[string, ProviderHandler, string]>([
 ])("%s is a model error", async (_, handler, error) => {
   expect((await run(handler)).outcome).toMatchObject({ error });
 });
+
+test.each(["", "yes"])("a stored file is streamed with a Content-Length (client: %j)", async (viaClient) => {
+  const { request } = await run((_, reply) => reply.finish(), { photo: "1000001", viaClient });
+  const base64 = Buffer.from(new Uint8Array(1_000_001).map((_, at) => at)).toString("base64");
+  expect(request?.body.messages[0]?.content[1]).toEqual({
+    type: "image_url",
+    image_url: { url: `data:image/png;base64,${base64}` },
+  });
+  expect(request?.headers["content-length"]).toBe(String(Buffer.byteLength(JSON.stringify(request?.body))));
+  expect(request?.headers["transfer-encoding"]).toBeUndefined();
+});
+
+test("a file that ends early is not the provider's failure", async () => {
+  const { outcome } = await run((_, reply) => reply.finish(), { photo: "500000" });
+  expect(outcome).toMatchObject({ error: "FileError: The file a.png could not be read." });
+});

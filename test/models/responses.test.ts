@@ -156,7 +156,7 @@ describe("requests", () => {
     ];
     expect((await bodyOf({ messages: [{ role: "user", content: "Look", attachments }] })).input[0].content).toEqual([
       { type: "input_text", text: "Look" },
-      { type: "input_image", image_url: "data:image/png;base64,AAAA", detail: "auto" },
+      { type: "input_image", image_url: "data:image/png;base64,AAAA", detail: "high" },
       { type: "input_file", filename: "a.pdf", file_data: "data:application/pdf;base64,AAAA" },
       { type: "input_file", file_url: "https://files.example/b.pdf" },
     ]);

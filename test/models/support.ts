@@ -83,7 +83,7 @@ export function delta(fields: object, finish_reason: string | null = null) {
 export function answering(body: string | Uint8Array[], init?: ResponseInit) {
   const sent: ReturnType<typeof JSON.parse>[] = [];
   const fetch = async (_url: string, request: RequestInit) => {
-    sent.push(JSON.parse(String(request.body)));
+    sent.push(await new Response(request.body).json());
     const pieces = typeof body === "string" ? [new TextEncoder().encode(body)] : [...body];
     const stream = new ReadableStream({
       pull: (controller) => (pieces.length > 0 ? controller.enqueue(pieces.shift()) : controller.close()),

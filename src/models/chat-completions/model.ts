@@ -1,11 +1,17 @@
-import type { ChatCompletionContentPart, ChatCompletionFunctionTool } from "openai/resources/chat/completions";
+import type {
+  ChatCompletionContentPart,
+  ChatCompletionCreateParamsStreaming,
+  ChatCompletionFunctionTool,
+} from "openai/resources/chat/completions";
 import type { Json } from "../../common/json.ts";
 import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
 import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
 import { fieldsOf, itemsOf } from "../fields.ts";
 import { HistoryWriter, joinBody, outputFormat, stateFor, toolWriter, toWireCall, toWireCallId } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";
-import { providerModel } from "../http/exchange.ts";
+import { providerModel, type Target } from "../http/exchange.ts";
+import { isOpenAI, takesImageDetail } from "../http/hosts.ts";
+import { placeholderOf } from "../http/upload.ts";
 import type { Model, ModelRequest } from "../model.ts";
 import { partsOf } from "../reply.ts";
 import { ChatReader, reasoningFields, THINKING_PARTS } from "./reader.ts";
@@ -26,6 +32,7 @@ export interface ChatCompletionsOptions extends ProviderOptions {
 interface Style {
   origin: string | undefined;
   withBinary: boolean;
+  detail: ProviderOptions["imageDetail"];
   requireReasoningContent: boolean;
   unsignedCallContent: Json | undefined;
 }
@@ -34,26 +41,29 @@ const history = new HistoryWriter<Style>((message, style) => [toMessage(message,
 const writeTools = toolWriter((tool): ChatCompletionFunctionTool => ({ type: "function", function: tool }));
 
 /** The body of a request. Only the fields named here go out, because an unknown one is fatal to some providers. */
-export function chatBody(request: ModelRequest, options: ChatCompletionsOptions, origin: string | undefined): string {
+export function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url, origin }: Target): string {
   const { messages, settings, tools } = request;
   const { toolChoice } = settings;
   const format = outputFormat(request, options);
   const style: Style = {
     origin,
     withBinary: options.attachments !== false,
+    detail: options.imageDetail ?? (takesImageDetail(url) ? "high" : undefined),
     requireReasoningContent:
       options.requireReasoningContent ??
       messages.some((message) => fieldsOf(stateFor(message, origin)?.data).field === "reasoning_content"),
     unsignedCallContent: options.unsignedCallContent,
   };
-  return joinBody({
+  // Neither name works everywhere: OpenAI has retired the old one, and many others never took up the new.
+  const maxTokensField = options.maxTokensField ?? (isOpenAI(url) ? "max_completion_tokens" : "max_tokens");
+  return joinBody<ChatCompletionCreateParamsStreaming>({
     fields: {
       model: options.model.trim(),
       stream: true,
       stream_options: options.includeUsage === false ? undefined : { include_usage: true },
       temperature: settings.temperature,
       top_p: settings.topP,
-      [maxTokensField(options)]: settings.maxOutputTokens,
+      [maxTokensField]: settings.maxOutputTokens,
       reasoning_effort: settings.reasoningEffort,
       response_format: format && { type: "json_schema", json_schema: format },
       ...(tools.length > 0 && {
@@ -68,13 +78,6 @@ export function chatBody(request: ModelRequest, options: ChatCompletionsOptions,
   });
 }
 
-/** Neither name works everywhere: OpenAI has retired the old one, and many others never took up the new. */
-function maxTokensField({ maxTokensField, baseURL = "" }: ChatCompletionsOptions): string {
-  return (
-    maxTokensField ?? (/^\s*(?:$|https:\/\/api\.openai\.com\/)/.test(baseURL) ? "max_completion_tokens" : "max_tokens")
-  );
-}
-
 function toMessage(message: ModelMessage, style: Style): object {
   const { role, content } = message;
   switch (role) {
@@ -82,7 +85,10 @@ function toMessage(message: ModelMessage, style: Style): object {
       return { role, content };
     case "user":
       if (!message.attachments?.length) return { role, content };
-      return { role, content: toContent(toInputParts(content, message.attachments, style.withBinary)) };
+      return {
+        role,
+        content: toContent(toInputParts(content, message.attachments, style.withBinary, placeholderOf), style),
+      };
     case "assistant":
       return toAssistantMessage(message, style);
     case "tool":
@@ -119,14 +125,14 @@ function toThinkingParts(message: AssistantMessage): object[] {
 }
 
 /** Servers for text-only models may take nothing but a string. */
-function toContent(parts: InputPart[]): string | ChatCompletionContentPart[] {
-  const content = parts.map(toContentPart);
+function toContent(parts: InputPart[], { detail }: Style): string | ChatCompletionContentPart[] {
+  const content = parts.map((part) => toContentPart(part, detail));
   return content.every((part) => part.type === "text") ? content.map((part) => part.text).join("\n\n") : content;
 }
 
-function toContentPart(part: InputPart): ChatCompletionContentPart {
+function toContentPart(part: InputPart, detail: Style["detail"]): ChatCompletionContentPart {
   if (part.kind === "text") return { type: "text", text: part.text };
-  if (part.kind === "image") return { type: "image_url", image_url: { url: part.url } };
+  if (part.kind === "image") return { type: "image_url", image_url: { url: part.url, detail } };
   // This API has no field for a file's address, and a refusal would fail every later turn too.
   if (!part.inline) return { type: "text", text: unreadable(part) };
   const audio = /^audio\/(?:x-)?(wav|mpeg|mp3)\b/i.exec(part.mediaType)?.[1]?.toLowerCase();
@@ -149,6 +155,7 @@ function toContentPart(part: InputPart): ChatCompletionContentPart {
 export function chatCompletionsModel(options: ChatCompletionsOptions): Model {
   return providerModel(options, {
     path: "/chat/completions",
+    takesResultFiles: false,
     body: chatBody,
     reader: (reply, request) => new ChatReader(reply, request),
   });

@@ -8,7 +8,7 @@ import type { ProviderOptions } from "./connection.ts";
 const LONE_SURROGATE = /\\\\|\\ud[89a-f]../g;
 
 /** JSON with no lone surrogate, for which strict parsers refuse a whole request. */
-export function toWireJson(value: object): string {
+export function toWireJson(value: object | string): string {
   const json = JSON.stringify(value);
   return json.includes("\\ud") ? json.replace(LONE_SURROGATE, (found) => (found === "\\\\" ? found : "\ufffd")) : json;
 }
@@ -31,8 +31,9 @@ export function toolWriter(shape: (tool: ToolSpec) => object): (tools: readonly 
 }
 
 /** The parts of a request's body. The history and the tools are JSON already. */
-interface BodyParts {
-  fields: Record<string, unknown>;
+interface BodyParts<Params> {
+  /** Typed by the `openai` package, except that other providers have efforts of their own. */
+  fields: { [Name in keyof Params]?: Name extends "reasoning" | "reasoning_effort" ? unknown : Params[Name] };
   /** The user's `settings.body`. It wins over `fields`, adds to the tools, and cannot replace the history. */
   extra: Record<string, unknown> | undefined;
   historyField: string;
@@ -40,7 +41,7 @@ interface BodyParts {
   tools: string[];
 }
 
-export function joinBody({ fields, extra = {}, historyField, history, tools }: BodyParts): string {
+export function joinBody<Params>({ fields, extra = {}, historyField, history, tools }: BodyParts<Params>): string {
   const allTools = Array.isArray(extra.tools) ? [...tools, ...extra.tools.map(toWireJson)] : tools;
   const head = toWireJson({ ...fields, ...extra, [historyField]: undefined, tools: undefined }).slice(0, -1);
   const tail = allTools.length > 0 ? `,"tools":[${allTools.join(",")}]` : "";
@@ -116,7 +117,7 @@ const STRICT_FORMAT = /^(?:date-time|time|date|duration|email|hostname|ipv4|ipv6
 export function outputFormat(
   { output }: ModelRequest,
   options: ProviderOptions,
-): { name: string; schema: object; strict: boolean } | undefined {
+): { name: string; schema: Record<string, unknown>; strict: boolean } | undefined {
   if (output?.type !== "object" || options.responseFormat === false) return undefined;
   const schema = toWireSchema(output);
   return { name: "output", schema, strict: allowsStrict(schema) };

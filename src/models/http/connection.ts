@@ -1,10 +1,25 @@
-import { OpenAI } from "openai/client";
 import { TurnlogError } from "../../common/error.ts";
 import { withDefaults } from "../../common/limits.ts";
 import { type Model, ModelError, type ModelSettings, type RetryPolicy, type Timeouts } from "../model.ts";
 
 /** The part of `fetch` that a model uses. */
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
+
+/** The part of the `openai` package's `OpenAI` and `AzureOpenAI` that a model uses. Any copy of the package has it. */
+export interface OpenAIClient {
+  baseURL: string;
+  apiKey: string | null;
+  post(
+    path: string,
+    options: {
+      body: unknown;
+      headers: Record<string, string>;
+      signal: AbortSignal;
+      maxRetries: number;
+      fetchOptions: { redirect: "manual" };
+    },
+  ): { asResponse(): Promise<Response> };
+}
 
 /** What `chatCompletionsModel` and `responsesModel` both take. */
 export interface ProviderOptions extends Timeouts, Pick<Model, "thinkTag"> {
@@ -19,8 +34,10 @@ export interface ProviderOptions extends Timeouts, Pick<Model, "thinkTag"> {
   /** Sent with every request. Their values are kept out of errors, like the key. */
   headers?: Record<string, string | undefined>;
   settings?: ModelSettings;
-  /** Makes the request in place of the global `fetch`. */
+  /** Makes the request in place of the global `fetch`. The body is a string, or a stream if it holds stored files. */
   fetch?: Fetch;
+  /** Your own `OpenAI` or `AzureOpenAI`, in place of `baseURL`, `apiKey` and `fetch`. Its own retries are turned off. */
+  client?: OpenAIClient;
   retry?: Partial<RetryPolicy>;
   /** `false` neither stores reasoning state nor sends any back. */
   providerState?: boolean;
@@ -28,12 +45,17 @@ export interface ProviderOptions extends Timeouts, Pick<Model, "thinkTag"> {
   responseFormat?: boolean;
   /** `false` sends a line of text in place of each image and binary file, for a model that reads only text. */
   attachments?: boolean;
+  /** How closely images are read. Default: `high`, where the server is known to take the field. */
+  imageDetail?: "low" | "high" | "auto" | "original";
 }
 
 /** Throws for a mistake in the code. The address and the key come from a deployment, so a request reports those. */
 export function checkOptions(options: ProviderOptions): void {
   if (typeof options.model !== "string" || !options.model.trim()) {
     throw new TurnlogError("misconfigured", "`model` must be the name of a model");
+  }
+  if (options.client && (options.baseURL?.trim() || options.apiKey?.trim() || options.fetch)) {
+    throw new TurnlogError("misconfigured", "With `client`, `baseURL`, `apiKey` and `fetch` must be set on the client");
   }
   for (const name of ["contextWindow", "firstTokenTimeoutMs", "nextTokenTimeoutMs"] as const) {
     const value = options[name];
@@ -61,6 +83,8 @@ const HEADER_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/;
 /** Where one request goes, and with what credentials. */
 export interface Endpoint {
   url: string;
+  /** The API's path, which `url` ends in. */
+  path: string;
   headers: Record<string, string>;
   /** The model and its address, with no credentials. Reasoning state goes back to the same origin only. */
   origin: string;
@@ -74,7 +98,7 @@ export function resolveEndpoint(
   path: string,
   moreHeaders: Record<string, string> | undefined,
 ): Endpoint {
-  const baseURL = options.baseURL?.trim();
+  const baseURL = (options.client ?? options).baseURL?.trim();
   const url = parseAddress(baseURL || OPENAI_BASE_URL);
   const address = url.origin + url.pathname.replace(API_PATH, "") + path;
   const given = new Map<string, string>();
@@ -112,6 +136,7 @@ export function resolveEndpoint(
   for (const value of given.values()) secrets.push(value.replace(/^(?:Bearer|Basic)\s+/i, ""));
   return {
     url: address + url.search,
+    path,
     headers: { accept: "text/event-stream", "content-type": "application/json", ...Object.fromEntries(given) },
     origin: `${options.model.trim()} at ${address}`,
     secrets,
@@ -125,81 +150,4 @@ function parseAddress(address: string): URL {
 
 function misconfigured(code: "provider_auth" | "provider_rejected", message: string): ModelError {
   return new ModelError(code, message, { refused: true, misconfigured: true });
-}
-
-/** Each request's own `fetch`, found by its headers, so that one client can serve every model. */
-const fetchers = new WeakMap<object, Fetch>();
-
-/** Carries an error response past the client, which would read its body without a bound. */
-class Refusal extends Error {
-  readonly response: Response;
-
-  constructor(response: Response) {
-    super("Refused");
-    this.response = response;
-  }
-}
-
-/** What `post` gives the client. */
-type Posted = { method: "post"; path: string; headers: Endpoint["headers"]; body: string; signal: AbortSignal };
-type Built = Awaited<ReturnType<OpenAI["buildRequest"]>>;
-
-/**
- * A client that holds no address, key or timer, and takes nothing from the environment. It overrides members that a
- * minor release may change, so package.json names one version of `openai`.
- */
-class SharedClient extends OpenAI {
-  #plain: Built | undefined;
-
-  constructor() {
-    super({
-      apiKey: "unused",
-      adminAPIKey: null,
-      baseURL: null,
-      organization: null,
-      project: null,
-      maxRetries: 0,
-      logLevel: "off",
-    });
-    // No option stops the client from reading these from OPENAI_CUSTOM_HEADERS.
-    this._options.defaultHeaders = undefined;
-  }
-
-  protected override async authHeaders(): Promise<undefined> {}
-
-  protected override validateHeaders(): void {}
-
-  /** The client's own headers never change and are slow to build, so each request starts from a copy of them. */
-  override async buildRequest(options: Posted): Promise<Built> {
-    this.#plain ??= await super.buildRequest({ method: "post", path: "/" });
-    const { req, timeout } = this.#plain;
-    const headers = new Headers(req.headers);
-    for (const [name, value] of Object.entries(options.headers)) headers.set(name, value);
-    const send = fetchers.get(options.headers);
-    if (send) fetchers.set(headers, send);
-    return { url: options.path, timeout, req: { headers, body: options.body, signal: options.signal } };
-  }
-
-  override async fetchWithTimeout(url: RequestInfo, init: RequestInit = {}): Promise<Response> {
-    const send = (init.headers && fetchers.get(init.headers)) ?? fetch;
-    // A redirect would take the key to an address that nobody configured.
-    const response = await send(String(url), { ...init, method: "POST", redirect: "manual" });
-    if (!response.ok) throw new Refusal(response);
-    return response;
-  }
-}
-
-let client: SharedClient | undefined;
-
-/** Sends one request and gives the response unread, whatever its status. Rejects as `fetch` does. */
-export async function post(endpoint: Endpoint, body: string, signal: AbortSignal, send?: Fetch): Promise<Response> {
-  client ??= new SharedClient();
-  if (send) fetchers.set(endpoint.headers, send);
-  try {
-    return await client.post(endpoint.url, { body, headers: endpoint.headers, signal }).asResponse();
-  } catch (error) {
-    const cause = (error instanceof Error && error.cause) || error;
-    if (cause instanceof Refusal) return cause.response;
-    throw cause;
-  }
 }

@@ -2,18 +2,14 @@ import type { EventSourceMessage } from "eventsource-parser";
 import { abortable } from "../../common/async.ts";
 import { isRecord } from "../../common/json.ts";
 import { parseJson } from "../fields.ts";
+import { FileError, hasStoredFile } from "../files.ts";
 import { deliver, type Model, ModelError, type ModelRequest } from "../model.ts";
 import { type TimedSink, withTimeouts } from "../timeouts.ts";
-import {
-  checkOptions,
-  type Endpoint,
-  mergeSettings,
-  type ProviderOptions,
-  post,
-  resolveEndpoint,
-} from "./connection.ts";
+import { checkOptions, type Endpoint, mergeSettings, type ProviderOptions, resolveEndpoint } from "./connection.ts";
 import { classify, StreamError, toDetail } from "./errors.ts";
+import { post } from "./send.ts";
 import { BodyText, type ChunkReader, Frames, ReplyStream, type StreamEnd } from "./stream.ts";
+import { Upload } from "./upload.ts";
 
 /** The wait for usage after a whole reply, and for the body of an error. */
 const TRAILER_TIMEOUT_MS = 5000;
@@ -29,7 +25,11 @@ class Exchange {
   readonly #reply: ReplyStream;
   readonly #reader: ChunkReader;
   #body: BodyText | undefined;
-  readonly #close = (): void => this.#body?.cancel();
+  #upload: Upload | undefined;
+  readonly #close = (): void => {
+    this.#body?.cancel();
+    this.#upload?.close();
+  };
 
   constructor(options: ProviderOptions, endpoint: Endpoint, sink: TimedSink, reply: ReplyStream, reader: ChunkReader) {
     this.#options = options;
@@ -40,7 +40,8 @@ class Exchange {
   }
 
   /** `write` makes the request's body, which can be megabytes and so is not kept while the reply streams. */
-  async run(write: () => string): Promise<StreamEnd> {
+  async run(write: () => string, upload: Upload | undefined): Promise<StreamEnd> {
+    this.#upload = upload;
     const { signal } = this.#sink;
     signal.throwIfAborted();
     signal.addEventListener("abort", this.#close);
@@ -58,18 +59,23 @@ class Exchange {
       if (!(error instanceof StreamError)) throw error;
       throw classify({ body: error.body, started: this.#reply.started }, this.#endpoint.secrets);
     } finally {
+      upload?.close();
       signal.removeEventListener("abort", this.#close);
     }
   }
 
   /** Sends the request, and gives the body of a successful response. */
   async #open(write: () => string): Promise<BodyText> {
-    const request = write();
+    const upload = this.#upload;
+    const request = upload ? await upload.body(write()) : write();
     const { signal } = this.#sink;
     let response: Response;
     try {
-      response = await abortable(post(this.#endpoint, request, signal, this.#options.fetch), signal);
+      const sent = post(this.#options, this.#endpoint, request, signal);
+      // A `fetch` may report a body that failed as a lost connection, or not at all.
+      response = await abortable(upload ? abortable(sent, upload.signal) : sent, signal);
     } catch (error) {
+      if (error instanceof FileError) throw error;
       throw this.#unavailable("The model provider could not be reached. If this lasts, check `baseURL`.", error, true);
     }
     this.#body = new BodyText(response);
@@ -140,11 +146,19 @@ class Exchange {
   }
 }
 
+/** Who a body is written for. */
+export interface Target {
+  url: string;
+  /** Whose reasoning state may go into it. It is absent when none may. */
+  origin: string | undefined;
+}
+
 /** What tells one HTTP API from another. The request's settings already include the model's own. */
 interface Api<Options> {
   path: string;
-  /** The request's body. `origin` is whose reasoning state may go into it, and is absent when none may. */
-  body(request: ModelRequest, options: Options, origin: string | undefined): string;
+  takesResultFiles: boolean;
+  /** The request's body, with placeholders for stored files. */
+  body(request: ModelRequest, options: Options, target: Target): string;
   reader(reply: ReplyStream, request: ModelRequest): ChunkReader;
 }
 
@@ -161,6 +175,8 @@ export function providerModel<Options extends ProviderOptions>(options: Options,
     firstTokenTimeoutMs: options.firstTokenTimeoutMs,
     nextTokenTimeoutMs: options.nextTokenTimeoutMs,
     thinkTag: options.thinkTag,
+    opensFiles: true,
+    takesResultFiles: api.takesResultFiles,
     async generate(given, sink) {
       const request = { ...given, settings: mergeSettings(options.settings, given.settings) };
       const endpoint = resolveEndpoint(options, api.path, request.settings.headers);
@@ -168,7 +184,8 @@ export function providerModel<Options extends ProviderOptions>(options: Options,
       const { data, quoted, ...end } = await withTimeouts(options, sink, (timed) => {
         const reply = new ReplyStream(name, timed);
         const exchange = new Exchange(options, endpoint, timed, reply, api.reader(reply, request));
-        return exchange.run(() => api.body(request, options, origin));
+        const upload = request.messages.some(hasStoredFile) ? new Upload(request) : undefined;
+        return exchange.run(() => api.body(request, options, { url: endpoint.url, origin }), upload);
       });
       if (!origin || !(data || end.parts?.some((part) => part.data))) return end;
       return { ...end, providerState: { origin, ...(data ? { data } : {}), ...(quoted ? { quoted } : {}) } };

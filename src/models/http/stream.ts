@@ -2,6 +2,7 @@ import { createParser, type EventSourceMessage } from "eventsource-parser";
 import type { Json } from "../../common/json.ts";
 import { cutToChars } from "../../common/text.ts";
 import type { Usage } from "../../events/values.ts";
+import { type ByteReader, byteReader } from "../bytes.ts";
 import { countOf, type Fields, fieldsOf } from "../fields.ts";
 import { type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "../model.ts";
 
@@ -101,33 +102,16 @@ const STREAMING = { stream: true };
 export class BodyText {
   failure: unknown;
   readonly #decoder = new TextDecoder();
-  readonly #read: () => Promise<ReadableStreamReadResult<Uint8Array>>;
-  readonly #reader: { cancel(): Promise<void> };
+  readonly #reader: ByteReader;
 
   constructor(response: Response) {
-    const body = response.body ?? new Blob([]).stream();
-    try {
-      // Reading into one buffer takes all that has arrived at once, and on workerd allocates nothing.
-      const reader = body.getReader({ mode: "byob" });
-      let buffer = new ArrayBuffer(READ_BYTES);
-      this.#reader = reader;
-      this.#read = async () => {
-        const result = await reader.read(new Uint8Array(buffer));
-        if (result.value) buffer = result.value.buffer;
-        return result;
-      };
-    } catch {
-      // A custom `fetch` may give a stream that is not a byte stream.
-      const reader = body.getReader();
-      this.#reader = reader;
-      this.#read = () => reader.read();
-    }
+    this.#reader = byteReader(response.body ?? new Blob([]).stream(), READ_BYTES);
   }
 
   /** The next piece, or nothing at the end. */
   async next(): Promise<string | undefined> {
     try {
-      const result = await this.#read();
+      const result = await this.#reader.read();
       return result.done ? undefined : this.#decoder.decode(result.value, STREAMING);
     } catch (error) {
       this.failure = error;
@@ -148,7 +132,7 @@ export class BodyText {
 
   /** Closes the connection, and ends a `next` that is waiting. */
   cancel(): void {
-    this.#reader.cancel().catch(() => {});
+    this.#reader.cancel();
   }
 }
 

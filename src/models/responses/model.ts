@@ -1,10 +1,15 @@
-import type { FunctionTool, ResponseInputContent } from "openai/resources/responses/responses";
+import type {
+  FunctionTool,
+  ResponseCreateParamsStreaming,
+  ResponseInputContent,
+} from "openai/resources/responses/responses";
 import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
-import { type InputPart, toInputParts } from "../attachments.ts";
+import { attachmentsOf, type InputPart, toInputParts } from "../attachments.ts";
 import { type Fields, fieldsOf, itemsOf } from "../fields.ts";
 import { HistoryWriter, joinBody, outputFormat, stateFor, toolWriter, toWireCall, toWireCallId } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";
-import { providerModel } from "../http/exchange.ts";
+import { providerModel, type Target } from "../http/exchange.ts";
+import { placeholderOf } from "../http/upload.ts";
 import type { Model, ModelRequest } from "../model.ts";
 import { partsOf, type ReplyPart } from "../reply.ts";
 import { GAP, ResponsesReader } from "./reader.ts";
@@ -19,6 +24,7 @@ export interface ResponsesOptions extends ProviderOptions {
 interface Style {
   origin: string | undefined;
   withBinary: boolean;
+  detail: NonNullable<ProviderOptions["imageDetail"]>;
 }
 
 const history = new HistoryWriter(toItems);
@@ -26,17 +32,17 @@ const history = new HistoryWriter(toItems);
 const writeTools = toolWriter((tool): FunctionTool => ({ type: "function", ...tool, strict: false }));
 
 /** The body of a request. Only the fields named here go out. */
-export function responsesBody(request: ModelRequest, options: ResponsesOptions, origin: string | undefined): string {
+export function responsesBody(request: ModelRequest, options: ResponsesOptions, { origin }: Target): string {
   const { messages, settings, tools } = request;
   const { toolChoice, reasoningEffort: effort } = settings;
   const { reasoningSummary: summary } = options;
   const format = outputFormat(request, options);
-  return joinBody({
+  return joinBody<ResponseCreateParamsStreaming>({
     fields: {
       model: options.model.trim(),
       stream: true,
       store: false,
-      include: origin && ["reasoning.encrypted_content"],
+      include: origin ? ["reasoning.encrypted_content"] : undefined,
       temperature: settings.temperature,
       top_p: settings.topP,
       max_output_tokens: settings.maxOutputTokens,
@@ -49,7 +55,11 @@ export function responsesBody(request: ModelRequest, options: ResponsesOptions, 
     },
     extra: settings.body,
     historyField: "input",
-    history: history.write(messages, { origin, withBinary: options.attachments !== false }),
+    history: history.write(messages, {
+      origin,
+      withBinary: options.attachments !== false,
+      detail: options.imageDetail ?? "high",
+    }),
     tools: writeTools(tools),
   });
 }
@@ -60,12 +70,13 @@ function toItems(message: ModelMessage, style: Style): object[] {
     case "system":
       return [{ role, content }];
     case "user":
-      if (!message.attachments?.length) return [{ role, content }];
-      return [{ role, content: toInputParts(content, message.attachments, style.withBinary).map(toContent) }];
+      return [{ role, content: toContent(message, style) }];
     case "assistant":
       return toAssistantItems(message, style);
     case "tool":
-      return [{ type: "function_call_output", call_id: toWireCallId(message.toolCallId), output: content }];
+      return [
+        { type: "function_call_output", call_id: toWireCallId(message.toolCallId), output: toContent(message, style) },
+      ];
   }
 }
 
@@ -111,9 +122,15 @@ function formatOneParts({ content, reasoning = "", toolCalls }: AssistantMessage
   ];
 }
 
-function toContent(part: InputPart): ResponseInputContent {
+function toContent(message: ModelMessage, { withBinary, detail }: Style): string | ResponseInputContent[] {
+  const files = attachmentsOf(message);
+  if (files.length === 0) return message.content;
+  return toInputParts(message.content, files, withBinary, placeholderOf).map((part) => toContentPart(part, detail));
+}
+
+function toContentPart(part: InputPart, detail: Style["detail"]): ResponseInputContent {
   if (part.kind === "text") return { type: "input_text", text: part.text };
-  if (part.kind === "image") return { type: "input_image", image_url: part.url, detail: "auto" };
+  if (part.kind === "image") return { type: "input_image", image_url: part.url, detail };
   if (part.inline) return { type: "input_file", filename: part.name, file_data: part.url };
   return { type: "input_file", file_url: part.url };
 }
@@ -133,6 +150,7 @@ function toContent(part: InputPart): ResponseInputContent {
 export function responsesModel(options: ResponsesOptions): Model {
   return providerModel(options, {
     path: "/responses",
+    takesResultFiles: true,
     body: responsesBody,
     reader: (reply) => new ResponsesReader(reply),
   });

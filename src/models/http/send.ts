@@ -1,0 +1,52 @@
+import type { Endpoint, OpenAIClient, ProviderOptions } from "./connection.ts";
+import type { StreamedBody } from "./upload.ts";
+
+/** Sends one request and gives the response unread, whatever its status. Rejects as `fetch` does. */
+export function post(
+  { client, model, fetch: send = fetch }: ProviderOptions,
+  endpoint: Endpoint,
+  given: string | StreamedBody,
+  signal: AbortSignal,
+): Promise<Response> {
+  const init =
+    typeof given === "string"
+      ? { body: given, headers: endpoint.headers, signal }
+      : { body: given.stream, headers: { ...endpoint.headers, "content-length": String(given.length) }, signal };
+  if (client) return postWith(client, model.trim(), endpoint, init);
+  // A redirect would take the key to an address that nobody configured.
+  return send(endpoint.url, {
+    ...init,
+    method: "POST",
+    redirect: "manual",
+    ...(given !== init.body && { duplex: "half" }),
+  });
+}
+
+async function postWith(
+  client: OpenAIClient,
+  model: string,
+  { path, secrets }: Endpoint,
+  init: { body: string | ReadableStream<Uint8Array>; headers: Record<string, string>; signal: AbortSignal },
+): Promise<Response> {
+  // `AzureOpenAI` takes no string, and finds the deployment in the body's `model`.
+  const body =
+    "deploymentName" in client
+      ? Object.assign(typeof init.body === "string" ? new TextEncoder().encode(init.body) : init.body, { model })
+      : init.body;
+  try {
+    return await client.post(path, { ...init, body, maxRetries: 0, fetchOptions: { redirect: "manual" } }).asResponse();
+  } catch (error) {
+    // The client has read an error's response. It is put together again, to be judged like any other.
+    if (!isStatusError(error)) throw error;
+    const { status, headers } = error;
+    return Response.json({ error: error.error ?? error.message }, { status, headers });
+  } finally {
+    // A client that fetches its own tokens has one only now.
+    if (client.apiKey) secrets.push(client.apiKey);
+  }
+}
+
+/** The package's `APIError`, known by its fields so that none of the package's code is bundled. */
+function isStatusError(error: unknown): error is Error & { status: number; headers: Headers; error?: unknown } {
+  return error instanceof Error && "status" in error && typeof error.status === "number" && "headers" in error;
+}

@@ -1,0 +1,93 @@
+// Puts stored files into a request's body, where its JSON has placeholders for them.
+import type { Attachment } from "../../events/values.ts";
+import { attachmentsOf, fileAsText, isText } from "../attachments.ts";
+import { base64Length, toBase64 } from "../bytes.ts";
+import { blocksOf, readText } from "../files.ts";
+import type { ModelRequest } from "../model.ts";
+import { toWireJson } from "./body.ts";
+
+/** A body that is read as it is sent. */
+export interface StreamedBody {
+  stream: ReadableStream<Uint8Array>;
+  length: number;
+}
+
+const encoder = new TextEncoder();
+const placeholders = new WeakMap<Attachment, string>();
+
+/** Stands for a stored file's text or base64. It is random and never sent, so no message can imitate it. */
+export function placeholderOf(file: Attachment): string {
+  const placeholder = placeholders.get(file) ?? crypto.randomUUID();
+  placeholders.set(file, placeholder);
+  return placeholder;
+}
+
+/** The files of one request. `signal` aborts with a `FileError` if one fails while it is being sent. */
+export class Upload {
+  readonly #controller = new AbortController();
+  readonly signal: AbortSignal = this.#controller.signal;
+  readonly #request: ModelRequest;
+
+  constructor(request: ModelRequest) {
+    this.#request = request;
+  }
+
+  /** Text files are read now, because their length as JSON is not known before. With no other file, it is a string. */
+  async body(json: string): Promise<string | StreamedBody> {
+    const pieces: (Uint8Array | Attachment)[] = [];
+    let text = "";
+    let from = 0;
+    for (const file of this.#request.messages.flatMap(attachmentsOf)) {
+      const placeholder = placeholders.get(file) ?? "";
+      const at = placeholder ? json.indexOf(placeholder, from) : -1;
+      if (at < 0) continue;
+      text += json.slice(from, at);
+      from = at + placeholder.length;
+      if (isText(file)) {
+        text += toWireJson(fileAsText(file, await readText(file, this.#request.openFile, this.signal))).slice(1, -1);
+      } else {
+        pieces.push(encoder.encode(text), file);
+        text = "";
+      }
+    }
+    text += json.slice(from);
+    return pieces.length > 0 ? this.#streamed([...pieces, encoder.encode(text)]) : text;
+  }
+
+  /** Closes the file that is open, if any. */
+  close(reason?: unknown): void {
+    this.#controller.abort(reason);
+  }
+
+  #streamed(pieces: (Uint8Array | Attachment)[]): StreamedBody {
+    const length = pieces.reduce(
+      (sum, piece) => sum + ("url" in piece ? base64Length(piece.size ?? 0) : piece.length),
+      0,
+    );
+    const chunks = this.#chunks(pieces);
+    const source = {
+      // It gives a Content-Length on workerd, which takes none from the headers.
+      expectedLength: length,
+      pull: async (controller: ReadableStreamDefaultController<Uint8Array>): Promise<void> => {
+        const { done, value } = await chunks.next();
+        if (done) controller.close();
+        else controller.enqueue(value);
+      },
+    };
+    return { stream: new ReadableStream(source, { highWaterMark: 0 }), length };
+  }
+
+  async *#chunks(pieces: (Uint8Array | Attachment)[]): AsyncGenerator<Uint8Array, void> {
+    try {
+      for (let piece = pieces.shift(); piece; piece = pieces.shift()) {
+        if (!("url" in piece)) yield piece;
+        else
+          for await (const block of blocksOf(piece, this.#request.openFile, this.signal))
+            yield encoder.encode(toBase64(block));
+      }
+    } catch (error) {
+      this.close(error);
+      throw error;
+    }
+  }
+}
