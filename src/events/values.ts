@@ -140,6 +140,8 @@ export interface AssistantMessage {
   providerState?: ProviderState;
   /** Read it with `partsOf`. A plain reply has none: its reasoning comes first, then its text, then its calls. */
   parts?: StoredPart[];
+  /** It ended as `paused`, so the model that made it goes on from it, with no message between. */
+  paused?: boolean;
 }
 
 /** A message as a model reads it, in a form that belongs to no provider. */

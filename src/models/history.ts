@@ -24,28 +24,32 @@ const repairs = new WeakMap<ModelMessage, ModelMessage>();
 
 export function repairHistory(
   messages: readonly ModelMessage[],
-  model: Pick<Model, "takesResultFiles"> = {},
+  model: Pick<Model, "takesResultFiles" | "isOrigin"> = {},
 ): ModelMessage[] {
   const firstOther = messages.findIndex(({ role }) => role !== "system");
   const start = firstOther < 0 ? messages.length : firstOther;
   const history = instructions(messages.slice(0, start));
+  const isOwn = (message: ModelMessage): boolean =>
+    message.role === "assistant" && !!message.providerState && !!model.isOrigin?.(message.providerState.origin);
   // Templates count only users' messages and replies without calls, and those two must take turns.
-  let last: ModelMessage["role"] = "assistant";
+  let last: ModelMessage["role"] | "paused" = "assistant";
   for (let at = start; at < messages.length; at++) {
     const given = messages[at];
     // A result goes in with its call. One that has none would be refused.
     if (!given || given.role === "tool") continue;
-    if (isBlank(given) && given.role !== "user" && !hasCalls(given)) continue;
+    if (isBlank(given) && given.role !== "user" && !hasCalls(given) && !(hasProviderPart(given) && isOwn(given)))
+      continue;
     const message = repaired(given);
     if (message.role === "assistant") {
       if (last === "assistant") history.push(GO_ON);
       const results = resultsOf(message, messages, at + 1);
       history.push(message, ...(model.takesResultFiles ? results : withFilesAfter(results)));
     } else {
-      if (last !== "assistant") history.push(last === "tool" ? AFTER_RESULTS : AFTER_USER);
+      if (last === "tool" || last === "user") history.push(last === "tool" ? AFTER_RESULTS : AFTER_USER);
       history.push(message);
     }
-    last = history.at(-1)?.role ?? last;
+    const end = history.at(-1) ?? message;
+    last = end.role === "assistant" && end.paused && isOwn(end) ? "paused" : end.role;
   }
   if (last === "assistant") history.push(GO_ON);
   return history;
@@ -131,6 +135,10 @@ function repairName(name: string): string {
 
 function isBlank({ content }: ModelMessage): boolean {
   return !/\S/.test(content);
+}
+
+function hasProviderPart(message: ModelMessage): boolean {
+  return message.role === "assistant" && !!message.parts?.some(({ kind }) => kind === "provider");
 }
 
 function hasCalls(message: ModelMessage): boolean {

@@ -120,6 +120,8 @@ export interface Model extends Timeouts {
   opensFiles?: boolean;
   /** It reads the `attachments` of a tool's result. Any other model gets them in a user message after the results. */
   takesResultFiles?: boolean;
+  /** Whether it made the state of this `origin`. Only then is it sent a reply with no words, or left to go on from a paused one. */
+  isOrigin?(origin: string): boolean;
   /** Tried in order once this model has failed for good. */
   fallbacks?: readonly Model[];
   /** Makes one request, with no retry. Rejects with a `ModelError`, or with the signal's reason on an abort. */
@@ -208,6 +210,8 @@ export function fallbackModel(models: readonly Model[]): Model {
     firstTokenTimeoutMs: first.firstTokenTimeoutMs,
     nextTokenTimeoutMs: first.nextTokenTimeoutMs,
     thinkTag: first.thinkTag,
+    prices: first.prices,
+    isOrigin: (origin) => first.isOrigin?.(origin) ?? false,
     opensFiles: first.opensFiles,
     takesResultFiles: first.takesResultFiles,
     fallbacks,

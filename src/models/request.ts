@@ -1,5 +1,12 @@
 import { abortable, sleep } from "../common/async.ts";
-import { type AssistantMessage, addUsage, type FinishReason, NO_USAGE, type Usage } from "../events/values.ts";
+import {
+  type AssistantMessage,
+  addUsage,
+  type FinishReason,
+  NO_USAGE,
+  type Source,
+  type Usage,
+} from "../events/values.ts";
 import { FileError, hasStoredFile, withInlineFiles } from "./files.ts";
 import { repairHistory } from "./history.ts";
 import {
@@ -47,6 +54,7 @@ export interface Completion {
   message: AssistantMessage;
   finishReason: FinishReason;
   usage: Usage;
+  sources?: Source[];
 }
 
 /**
@@ -73,7 +81,8 @@ export async function complete(
     const count = (): void => {
       const estimateInput = (): number => requestTokens(request);
       const estimateOutput = (): number => messageTokens(reply.message(), estimateTokens);
-      const used = usageOf({ model: attempts.model.name, reported, isCurrent, estimateInput, estimateOutput });
+      const { name, prices } = attempts.model;
+      const used = usageOf({ model: name, prices, reported, isCurrent, estimateInput, estimateOutput });
       usage = addUsage(usage, used);
       onUsage?.(used);
     };
@@ -91,7 +100,8 @@ export async function complete(
       });
       isCurrent = true;
       count();
-      return { message: reply.message(end), finishReason: end.finishReason, usage };
+      const { finishReason, sources } = end;
+      return { message: reply.message(end), finishReason, usage, ...(sources && { sources }) };
     } catch (error) {
       const isFree = error instanceof FileError || (error instanceof ModelError && error.refused);
       if (reported || !isFree) count();

@@ -13,6 +13,24 @@ test("OpenAI's commentary and final answer are two parts, and the second is the 
   expect([message.content.slice(0, 6), finalText(message).slice(0, 8)]).toEqual(["Got it", "Here are"]);
 });
 
+test("OpenAI's web searches are reported, cited once each, and sent back as they came", async () => {
+  const [body = ""] = bodiesOf("native/openai-web-search-tool.1.chunks.txt");
+  const { fetch, sent } = answering(body);
+  const model = responsesModel({ ...BASICS, fetch });
+  const { message, providerCalls, sources, finishReason } = await ask(model);
+  expect([finishReason, message.toolCalls, sources?.length]).toEqual(["stop", [], 7]);
+  expect(providerCalls?.map(({ name }) => name)).toEqual(Array(6).fill("web_search"));
+
+  await ask(model, { messages: [message] });
+  const searches = body.split("\n\n").filter((line) => /output_item\.done.*web_search_call/.test(line));
+  expect(sent[1].input.slice(0, -1)).toEqual(searches.map((line) => JSON.parse(line.slice("data: ".length)).item));
+});
+
+test("Perplexity's citations are sources", async () => {
+  const { fetch } = answering(bodiesOf("chat-completions/perplexity-text.chunks.txt")[0]);
+  expect((await ask(chatCompletionsModel({ ...BASICS, fetch }))).sources).toHaveLength(5);
+});
+
 describe.each(Object.entries(EXPECTED))("%s", (file, responses) => {
   const create = file.startsWith("responses/") ? responsesModel : chatCompletionsModel;
   const bodies = bodiesOf(file);

@@ -6,6 +6,7 @@ import type {
 import type { Json } from "../../common/json.ts";
 import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
 import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
+import { cacheMarks } from "../cache.ts";
 import { fieldsOf, itemsOf } from "../fields.ts";
 import { HistoryWriter, joinBody, outputFormat, stateFor, toolWriter, toWireCall, toWireCallId } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";
@@ -37,11 +38,20 @@ interface Style {
   unsignedCallContent: Json | undefined;
 }
 
-const history = new HistoryWriter<Style>((message, style) => [toMessage(message, style)]);
+type WireMessage = Record<string, unknown> & { content: string | object[] };
+
+const history = new HistoryWriter<Style>((message, style, isMarked) => {
+  const item = toMessage(message, style);
+  return [isMarked ? withMark(item) : item];
+});
 const writeTools = toolWriter((tool): ChatCompletionFunctionTool => ({ type: "function", function: tool }));
 
 /** The body of a request. Only the fields named here go out, because an unknown one is fatal to some providers. */
-export function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url, origin }: Target): string {
+export function chatBody(
+  request: ModelRequest,
+  options: ChatCompletionsOptions,
+  { url, origin, cache }: Target,
+): string {
   const { messages, settings, tools } = request;
   const { toolChoice } = settings;
   const format = outputFormat(request, options);
@@ -56,11 +66,14 @@ export function chatBody(request: ModelRequest, options: ChatCompletionsOptions,
   };
   // Neither name works everywhere: OpenAI has retired the old one, and many others never took up the new.
   const maxTokensField = options.maxTokensField ?? (isOpenAI(url) ? "max_completion_tokens" : "max_tokens");
+  // With a `cache_control` of the user's own, ours could pass the limit of four.
+  const marks = cache === "marks" && !settings.body?.cache_control ? cacheMarks(messages) : [];
   return joinBody<ChatCompletionCreateParamsStreaming>({
     fields: {
       model: options.model.trim(),
       stream: true,
       stream_options: options.includeUsage === false ? undefined : { include_usage: true },
+      prompt_cache_key: cache === "key" ? request.cacheKey : undefined,
       temperature: settings.temperature,
       top_p: settings.topP,
       [maxTokensField]: settings.maxOutputTokens,
@@ -73,12 +86,19 @@ export function chatBody(request: ModelRequest, options: ChatCompletionsOptions,
     },
     extra: settings.body,
     historyField: "messages",
-    history: history.write(messages, style),
+    history: history.write(messages, style, marks),
     tools: writeTools(tools),
   });
 }
 
-function toMessage(message: ModelMessage, style: Style): object {
+/** The mark goes on the last part of the content. On a tool's message itself, OpenRouter is reported to hang. */
+function withMark(message: WireMessage): WireMessage {
+  if (!message.content) return message;
+  const parts = typeof message.content === "string" ? [{ type: "text", text: message.content }] : message.content;
+  return { ...message, content: parts.with(-1, { ...parts.at(-1), cache_control: { type: "ephemeral" } }) };
+}
+
+function toMessage(message: ModelMessage, style: Style): WireMessage {
   const { role, content } = message;
   switch (role) {
     case "system":
@@ -96,7 +116,7 @@ function toMessage(message: ModelMessage, style: Style): object {
   }
 }
 
-function toAssistantMessage(message: AssistantMessage, style: Style): object {
+function toAssistantMessage(message: AssistantMessage, style: Style): WireMessage {
   const state = stateFor(message, style.origin);
   // By position: if a hook has removed the first call, its signature still has to be on whichever comes first.
   const extras = itemsOf(fieldsOf(state?.data).calls);

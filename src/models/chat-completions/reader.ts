@@ -45,6 +45,8 @@ export class ChatReader implements ChunkReader {
     if (chunk.error || choice.error) throw new StreamError(chunk.error ? chunk : choice);
     if (chunk.object === "error" || itemsOf(chunk.errors).length > 0) throw new StreamError(chunk);
 
+    reply.cite(chunk.citations);
+    reply.cite(chunk.search_results);
     if (choice.delta) this.#readDelta(fieldsOf(choice.delta));
     else if (choice.message && !reply.started) this.#readDelta(numberCalls(fieldsOf(choice.message)));
     else if (!chunk.choices) this.#readDelta({ content: chunk.response ?? null, tool_calls: chunk.tool_calls ?? null });
@@ -72,6 +74,7 @@ export class ChatReader implements ChunkReader {
 
   #readDelta(delta: Fields): void {
     this.#reasoning.read(delta);
+    this.#reply.cite(delta.annotations);
     if (Array.isArray(delta.content)) for (const part of delta.content) this.#readPart(part);
     else this.#addText(textOf(delta.content));
     if (delta.refusal) {

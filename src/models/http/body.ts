@@ -55,22 +55,24 @@ const MAX_CACHED_CHARS = 256 * 1024;
 /** Serializes histories for one API, most messages only once. */
 export class HistoryWriter<Style extends object> {
   readonly #cache = new WeakMap<ModelMessage, { styleKey: string; json: string }>();
-  readonly #toItems: (message: ModelMessage, style: Style) => object[];
+  readonly #toItems: (message: ModelMessage, style: Style, isMarked: boolean) => object[];
 
   /** `toItems` must depend on its arguments alone. */
-  constructor(toItems: (message: ModelMessage, style: Style) => object[]) {
+  constructor(toItems: (message: ModelMessage, style: Style, isMarked: boolean) => object[]) {
     this.#toItems = toItems;
   }
 
-  write(messages: readonly ModelMessage[], style: Style): string[] {
-    const styleKey = JSON.stringify(style);
-    return messages.map((message) => this.#json(message, style, styleKey)).filter(Boolean);
+  /** `marks` are the indexes of the messages that get a cache mark. */
+  write(messages: readonly ModelMessage[], style: Style, marks: readonly number[] = []): string[] {
+    const plainKey = JSON.stringify(style);
+    return messages.map((message, at) => this.#json(message, style, plainKey, marks.includes(at))).filter(Boolean);
   }
 
-  #json(message: ModelMessage, style: Style, styleKey: string): string {
+  #json(message: ModelMessage, style: Style, plainKey: string, isMarked: boolean): string {
+    const styleKey = isMarked ? `${plainKey} marked` : plainKey;
     const cached = this.#cache.get(message);
     if (cached?.styleKey === styleKey) return cached.json;
-    const json = this.#toItems(message, style).map(toWireJson).join(",");
+    const json = this.#toItems(message, style, isMarked).map(toWireJson).join(",");
     if (json.length <= MAX_CACHED_CHARS) this.#cache.set(message, { styleKey, json });
     return json;
   }

@@ -22,7 +22,7 @@ export interface OpenAIClient {
 }
 
 /** What `chatCompletionsModel` and `responsesModel` both take. */
-export interface ProviderOptions extends Timeouts, Pick<Model, "thinkTag"> {
+export interface ProviderOptions extends Timeouts, Pick<Model, "thinkTag" | "prices"> {
   /** The provider's name for the model. */
   model: string;
   /** Tokens of input and output together. */
@@ -45,6 +45,11 @@ export interface ProviderOptions extends Timeouts, Pick<Model, "thinkTag"> {
   responseFormat?: boolean;
   /** `false` sends a line of text in place of each image and binary file, for a model that reads only text. */
   attachments?: boolean;
+  /**
+   * How a conversation's requests find the provider's cache: by Anthropic's `marks` (Chat Completions only), by OpenAI's
+   * `key`, or by Workers AI's `affinity` header. Default: whichever the address is known to take, or else none.
+   */
+  cache?: "marks" | "key" | "affinity" | false;
   /** How closely images are read. Default: `high`, where the server is known to take the field. */
   imageDetail?: "low" | "high" | "auto" | "original";
 }
@@ -56,6 +61,10 @@ export function checkOptions(options: ProviderOptions): void {
   }
   if (options.client && (options.baseURL?.trim() || options.apiKey?.trim() || options.fetch)) {
     throw new TurnlogError("misconfigured", "With `client`, `baseURL`, `apiKey` and `fetch` must be set on the client");
+  }
+  const { input, output, cachedInput = 0, cacheWrite = 0 } = options.prices ?? { input: 0, output: 0 };
+  if (![input, output, cachedInput, cacheWrite].every((price) => Number.isFinite(price) && price >= 0)) {
+    throw new TurnlogError("misconfigured", "`prices` must be dollars for a million tokens, with `input` and `output`");
   }
   for (const name of ["contextWindow", "firstTokenTimeoutMs", "nextTokenTimeoutMs"] as const) {
     const value = options[name];

@@ -3,10 +3,11 @@ import { abortable } from "../../common/async.ts";
 import { isRecord } from "../../common/json.ts";
 import { parseJson } from "../fields.ts";
 import { FileError, hasStoredFile } from "../files.ts";
-import { deliver, type Model, ModelError, type ModelRequest } from "../model.ts";
+import { deliver, type Model, ModelError, type ModelRequest, type ReplyEnd } from "../model.ts";
 import { type TimedSink, withTimeouts } from "../timeouts.ts";
 import { checkOptions, type Endpoint, mergeSettings, type ProviderOptions, resolveEndpoint } from "./connection.ts";
 import { classify, StreamError, toDetail } from "./errors.ts";
+import { cacheAt } from "./hosts.ts";
 import { post } from "./send.ts";
 import { BodyText, type ChunkReader, Frames, ReplyStream, type StreamEnd } from "./stream.ts";
 import { Upload } from "./upload.ts";
@@ -40,7 +41,7 @@ class Exchange {
   }
 
   /** `write` makes the request's body, which can be megabytes and so is not kept while the reply streams. */
-  async run(write: () => string, upload: Upload | undefined): Promise<StreamEnd> {
+  async run(write: () => string, upload: Upload | undefined): Promise<StreamEnd & Pick<ReplyEnd, "sources">> {
     this.#upload = upload;
     const { signal } = this.#sink;
     signal.throwIfAborted();
@@ -50,7 +51,8 @@ class Exchange {
       const end = this.#reader.end();
       await deliver(this.#reply.pending, this.#sink);
       signal.throwIfAborted();
-      return end;
+      const sources = this.#reply.sources.list();
+      return sources.length > 0 ? { ...end, sources } : end;
     } catch (error) {
       this.#close();
       // A model that wraps this one may go on to make another request with the same sink.
@@ -151,6 +153,7 @@ export interface Target {
   url: string;
   /** Whose reasoning state may go into it. It is absent when none may. */
   origin: string | undefined;
+  cache: ProviderOptions["cache"];
 }
 
 /** What tells one HTTP API from another. The request's settings already include the model's own. */
@@ -175,17 +178,25 @@ export function providerModel<Options extends ProviderOptions>(options: Options,
     firstTokenTimeoutMs: options.firstTokenTimeoutMs,
     nextTokenTimeoutMs: options.nextTokenTimeoutMs,
     thinkTag: options.thinkTag,
+    prices: options.prices,
+    isOrigin: (origin) =>
+      options.providerState !== false &&
+      origin === resolveEndpoint(options, api.path, options.settings?.headers).origin,
     opensFiles: true,
     takesResultFiles: api.takesResultFiles,
     async generate(given, sink) {
       const request = { ...given, settings: mergeSettings(options.settings, given.settings) };
       const endpoint = resolveEndpoint(options, api.path, request.settings.headers);
       const origin = options.providerState === false ? undefined : endpoint.origin;
+      // A request outside a conversation has no key, and would only pay to write what nobody reads.
+      const { cacheKey = "" } = request;
+      const cache = cacheKey !== "" && (options.cache ?? cacheAt(endpoint.url, name));
+      if (cache === "affinity") endpoint.headers["x-session-affinity"] ??= cacheKey;
       const { data, quoted, ...end } = await withTimeouts(options, sink, (timed) => {
         const reply = new ReplyStream(name, timed);
         const exchange = new Exchange(options, endpoint, timed, reply, api.reader(reply, request));
         const upload = request.messages.some(hasStoredFile) ? new Upload(request) : undefined;
-        return exchange.run(() => api.body(request, options, { url: endpoint.url, origin }), upload);
+        return exchange.run(() => api.body(request, options, { url: endpoint.url, origin, cache }), upload);
       });
       if (!origin || !(data || end.parts?.some((part) => part.data))) return end;
       return { ...end, providerState: { origin, ...(data ? { data } : {}), ...(quoted ? { quoted } : {}) } };

@@ -3,8 +3,9 @@ import type { Json } from "../../common/json.ts";
 import { cutToChars } from "../../common/text.ts";
 import type { Usage } from "../../events/values.ts";
 import { type ByteReader, byteReader } from "../bytes.ts";
-import { countOf, type Fields, fieldsOf } from "../fields.ts";
+import { countOf, type Fields, fieldsOf, itemsOf, textOf } from "../fields.ts";
 import { type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "../model.ts";
+import { Sources } from "../sources.ts";
 
 /** Several times what the largest output limit of any model allows. */
 const MAX_REPLY_CHARS = 4 * 1024 * 1024;
@@ -16,7 +17,7 @@ export function runaway(): ModelError {
 }
 
 /** How a reply ended, and what the provider wants back with it. */
-export interface StreamEnd extends Pick<ReplyEnd, "finishReason" | "parts"> {
+export interface StreamEnd extends Pick<ReplyEnd, "finishReason" | "parts" | "providerCalls"> {
   data?: Json | undefined;
   quoted?: Json | undefined;
 }
@@ -44,6 +45,7 @@ export class ReplyStream {
   /** The model that answers, which a router chooses. */
   model: string;
   usage: Usage | undefined;
+  readonly sources: Sources = new Sources();
   readonly #sink: ReplySink;
 
   constructor(model: string, sink: ReplySink) {
@@ -70,6 +72,14 @@ export class ReplyStream {
     return this.callCount++;
   }
 
+  /** Takes a list of annotations in either API's spelling, or of bare addresses. */
+  cite(list: Json | undefined): void {
+    for (const item of itemsOf(list)) {
+      const { url, title, filename, file_id } = fieldsOf(fieldsOf(item).url_citation ?? item);
+      this.sources.add({ url: textOf(url ?? item), title: textOf(title ?? filename), id: textOf(file_id) });
+    }
+  }
+
   /** Takes a usage report in either API's spelling. Reports are totals, and one of all zeros says nothing. */
   report(value: Json | undefined): void {
     const report = fieldsOf(value);
@@ -82,17 +92,31 @@ export class ReplyStream {
     const input = fieldsOf(report.prompt_tokens_details ?? report.input_tokens_details);
     const output = fieldsOf(report.completion_tokens_details ?? report.output_tokens_details);
     const cached = countOf(input.cached_tokens ?? report.prompt_cache_hit_tokens ?? report.cached_tokens);
+    const written = countOf(input.cache_write_tokens ?? report.cache_creation_input_tokens);
+    const cost = costIn(report);
     const reasoning = countOf(output.reasoning_tokens ?? report.reasoning_tokens) || (stated && outputTokens - stated);
     this.usage = {
       ...this.usage,
       inputTokens,
       outputTokens,
       ...(cached > 0 && { cachedInputTokens: Math.min(cached, inputTokens) }),
+      ...(written > 0 && { cacheWriteTokens: Math.min(written, inputTokens) }),
+      ...(cost !== undefined && { cost }),
       ...(reasoning > 0 && { reasoningTokens: Math.min(reasoning, outputTokens) }),
       model: cutToChars(this.model, MAX_MODEL_NAME_CHARS),
     };
     this.#sink.usage(this.usage);
   }
+}
+
+const XAI_TICKS_PER_DOLLAR = 1e10;
+
+/** The dollars in OpenRouter's, Perplexity's or xAI's report. */
+function costIn({ cost, cost_in_usd_ticks: ticks, is_byok, cost_details }: Fields): number | undefined {
+  const stated = typeof ticks === "number" ? ticks / XAI_TICKS_PER_DOLLAR : (fieldsOf(cost).total_cost ?? cost);
+  if (typeof stated !== "number") return undefined;
+  // With the user's own key for the provider behind it, OpenRouter's figure is only its fee.
+  return countOf(stated) + (is_byok ? countOf(fieldsOf(cost_details).upstream_inference_cost) : 0);
 }
 
 const READ_BYTES = 32 * 1024;

@@ -32,7 +32,7 @@ const history = new HistoryWriter(toItems);
 const writeTools = toolWriter((tool): FunctionTool => ({ type: "function", ...tool, strict: false }));
 
 /** The body of a request. Only the fields named here go out. */
-export function responsesBody(request: ModelRequest, options: ResponsesOptions, { origin }: Target): string {
+export function responsesBody(request: ModelRequest, options: ResponsesOptions, { origin, cache }: Target): string {
   const { messages, settings, tools } = request;
   const { toolChoice, reasoningEffort: effort } = settings;
   const { reasoningSummary: summary } = options;
@@ -42,6 +42,7 @@ export function responsesBody(request: ModelRequest, options: ResponsesOptions, 
       model: options.model.trim(),
       stream: true,
       store: false,
+      prompt_cache_key: cache === "key" ? request.cacheKey : undefined,
       include: origin ? ["reasoning.encrypted_content"] : undefined,
       temperature: settings.temperature,
       top_p: settings.topP,
@@ -95,7 +96,8 @@ function toAssistantItems(message: AssistantMessage, { origin }: Style): object[
     if (part.kind === "toolCall") {
       const { id: call_id, ...call } = toWireCall(part.call);
       length = items.push({ type: "function_call", call_id, ...call });
-    } else if (part.kind === "text" && text.trim()) length = items.push({ role: "assistant", content: text, phase });
+    } else if (part.kind === "provider") length = items.push(fieldsOf(part.data));
+    else if (part.kind === "text" && text.trim()) length = items.push({ role: "assistant", content: text, phase });
     else if (part.kind === "reasoning" && part.data && (encrypted || text)) {
       const body = encrypted ? { encrypted_content: encrypted } : { content: [{ type: "reasoning_text", text }] };
       items.push({ type: "reasoning", id, summary: [], ...body });

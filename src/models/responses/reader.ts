@@ -4,12 +4,18 @@ import { argumentsOf, type Fields, fieldsOf, itemsOf, textOf } from "../fields.t
 import { StreamError } from "../http/errors.ts";
 import { type ChunkReader, type ReplyStream, runaway, type StreamEnd } from "../http/stream.ts";
 import { MAX_PARTS } from "../reply.ts";
+import { isProviderItem, toProviderCall } from "./provider-tools.ts";
 
-type Kind = "message" | "reasoning" | "function_call";
+type Kind = "message" | "reasoning" | "function_call" | "provider";
 
 /** Sets an item's words off from those of the one before, for readers of the whole text. It does not go back. */
 export const GAP = "\n\n";
-const PART_KINDS = { message: "text", reasoning: "reasoning", function_call: "toolCall" } as const;
+const PART_KINDS = {
+  message: "text",
+  reasoning: "reasoning",
+  function_call: "toolCall",
+  provider: "provider",
+} as const;
 
 /** An output item that is being streamed. */
 interface Item {
@@ -62,6 +68,9 @@ export class ResponsesReader implements ChunkReader {
       case "response.function_call_arguments.done":
         this.#catchUp(this.#item(key, "function_call"), argumentsOf(event.arguments));
         break;
+      case "response.output_text.annotation.added":
+        this.#reply.cite([event.annotation ?? null]);
+        break;
       case "response.output_item.added":
         this.#begin(key, fieldsOf(event.item));
         break;
@@ -87,7 +96,10 @@ export class ResponsesReader implements ChunkReader {
       const { id, kind, data } = item;
       return { id, kind: PART_KINDS[kind], data, interim: kind === "message" && item !== answer };
     });
-    return { finishReason: this.#finishReason(), parts };
+    const providerCalls = this.#items.flatMap(
+      ({ kind, data }) => (kind === "provider" && toProviderCall(fieldsOf(data))) || [],
+    );
+    return { finishReason: this.#finishReason(), parts, ...(providerCalls.length > 0 && { providerCalls }) };
   }
 
   #item(key: Json | undefined, kind: Kind): Item {
@@ -104,7 +116,7 @@ export class ResponsesReader implements ChunkReader {
     if (kind === "function_call") {
       item.callIndex ??= this.#reply.nextCall();
       this.#reply.add({ kind: "toolCall", index: item.callIndex, name, content, part });
-    } else if (!content) return;
+    } else if (!content || kind === "provider") return;
     else {
       const startsParagraph = this.#shown.has(kind) && (!item.streamed || paragraph !== item.paragraph);
       item.paragraph = paragraph;
@@ -142,6 +154,7 @@ export class ResponsesReader implements ChunkReader {
       this.#catchUp(call, argumentsOf(raw.arguments));
     } else if (raw.type === "message") {
       const parts = itemsOf(raw.content).map(fieldsOf);
+      for (const part of parts) this.#reply.cite(part.annotations);
       this.#refused ||= parts.some((part) => part.refusal);
       const item = this.#item(key, raw.type);
       if (raw.phase) item.data = { phase: textOf(raw.phase) };
@@ -151,6 +164,10 @@ export class ResponsesReader implements ChunkReader {
       const clear = paragraphs(raw.content);
       if (!item.streamed) this.#add(item, clear || paragraphs(raw.summary));
       if (raw.encrypted_content || clear) this.#keep(item, raw);
+    } else if (isProviderItem(raw)) {
+      this.#reply.grow(JSON.stringify(raw).length);
+      this.#item(key, "provider").data = raw;
+      this.#shown.add("provider");
     }
     this.#open.delete(key);
   }
@@ -191,7 +208,8 @@ export class ResponsesReader implements ChunkReader {
     if (hasKept()) shown.add("reasoning");
     const streamedCount = this.#reply.started ? items.length : Number.POSITIVE_INFINITY;
     for (const [index, raw] of output.entries()) {
-      if (!shown.has(raw.type) || this.#open.get(index)?.kind === raw.type) this.#endItem(index, raw);
+      if (!shown.has(isProviderItem(raw) ? "provider" : raw.type) || this.#open.get(index)?.kind === raw.type)
+        this.#endItem(index, raw);
     }
     for (const raw of hasKept() ? [] : output.filter((each) => each.encrypted_content)) {
       this.#keep(this.#item(null, "reasoning"), raw);
