@@ -4,7 +4,9 @@
 import { isRecord } from "../common/json.ts";
 import { asNotice } from "../common/text.ts";
 import type { AssistantMessage, ModelMessage, ToolCall } from "../events/values.ts";
+import { attachmentsOf, nameOf } from "./attachments.ts";
 import { parseJson } from "./fields.ts";
+import type { Model } from "./model.ts";
 
 type Result = Extract<ModelMessage, { role: "tool" }>;
 
@@ -13,34 +15,49 @@ const AFTER_USER: ModelMessage = { role: "assistant", content: "(No reply yet.)"
 const GO_ON: ModelMessage = { role: "user", content: "(Continue.)" };
 const EMPTY: ModelMessage = { role: "user", content: "(An empty message.)" };
 const NO_OUTPUT = "(No output.)";
+const ONLY_FILES = "(The output is in the attached files.)";
+const NOT_THE_USER = "(These files are the output of the tool calls above. The user did not send them.)";
 const NO_RESULT = "(The result is not available.)";
 const MAX_NAME_CHARS = 64;
 
 const repairs = new WeakMap<ModelMessage, ModelMessage>();
 
-export function repairHistory(messages: readonly ModelMessage[]): ModelMessage[] {
+export function repairHistory(
+  messages: readonly ModelMessage[],
+  model: Pick<Model, "takesResultFiles" | "isOrigin"> = {},
+): ModelMessage[] {
   const firstOther = messages.findIndex(({ role }) => role !== "system");
   const start = firstOther < 0 ? messages.length : firstOther;
   const history = instructions(messages.slice(0, start));
+  const isOwn = (message: ModelMessage): boolean =>
+    message.role === "assistant" && !!message.providerState && !!model.isOrigin?.(message.providerState.origin);
   // Templates count only users' messages and replies without calls, and those two must take turns.
-  let last: ModelMessage["role"] = "assistant";
+  let last: ModelMessage["role"] | "paused" = "assistant";
   for (let at = start; at < messages.length; at++) {
     const given = messages[at];
     // A result goes in with its call. One that has none would be refused.
     if (!given || given.role === "tool") continue;
-    if (isBlank(given) && given.role !== "user" && !hasCalls(given)) continue;
+    if (isBlank(given) && given.role !== "user" && !hasCalls(given) && !(hasProviderPart(given) && isOwn(given)))
+      continue;
     const message = repaired(given);
     if (message.role === "assistant") {
       if (last === "assistant") history.push(GO_ON);
-      history.push(message, ...resultsOf(message, messages, at + 1));
+      const results = resultsOf(message, messages, at + 1);
+      history.push(message, ...(model.takesResultFiles ? results : withFilesAfter(results)));
     } else {
-      if (last !== "assistant") history.push(last === "tool" ? AFTER_RESULTS : AFTER_USER);
+      if (last === "tool" || last === "user") history.push(last === "tool" ? AFTER_RESULTS : AFTER_USER);
       history.push(message);
     }
-    last = hasCalls(message) ? "tool" : message.role;
+    const end = history.at(-1) ?? message;
+    last = end.role === "assistant" && end.paused && isOwn(end) ? "paused" : end.role;
   }
   if (last === "assistant") history.push(GO_ON);
   return history;
+}
+
+/** Whether a repair added this reply, which no model wrote. */
+export function isStandIn(message: ModelMessage): boolean {
+  return message === AFTER_RESULTS || message === AFTER_USER;
 }
 
 /** Templates take one system message, and only as the first. */
@@ -64,6 +81,20 @@ function resultsOf({ toolCalls }: AssistantMessage, messages: readonly ModelMess
   });
 }
 
+/** For an API that takes files only from the user. */
+function withFilesAfter(results: ModelMessage[]): ModelMessage[] {
+  const origins: string[] = [];
+  const bare = results.map((result): ModelMessage => {
+    if (result.role !== "tool" || !result.attachments?.length) return result;
+    const { attachments, ...rest } = result;
+    origins.push(`From ${result.name}: ${attachments.map(nameOf).join(", ")}`);
+    return rest;
+  });
+  if (origins.length === 0) return results;
+  const content = [NOT_THE_USER, ...origins].join("\n");
+  return [...bare, AFTER_RESULTS, { role: "user", content, attachments: results.flatMap(attachmentsOf) }];
+}
+
 function repaired(message: ModelMessage): ModelMessage {
   let known = repairs.get(message);
   if (!known) {
@@ -85,7 +116,8 @@ function repair(message: ModelMessage): ModelMessage {
     }
     case "tool": {
       const name = repairName(message.name);
-      const content = isBlank(message) ? NO_OUTPUT : message.content;
+      const standIn = message.attachments?.length ? ONLY_FILES : NO_OUTPUT;
+      const content = isBlank(message) ? standIn : message.content;
       return name === message.name && content === message.content ? message : { ...message, name, content };
     }
   }
@@ -103,6 +135,10 @@ function repairName(name: string): string {
 
 function isBlank({ content }: ModelMessage): boolean {
   return !/\S/.test(content);
+}
+
+function hasProviderPart(message: ModelMessage): boolean {
+  return message.role === "assistant" && !!message.parts?.some(({ kind }) => kind === "provider");
 }
 
 function hasCalls(message: ModelMessage): boolean {

@@ -1,11 +1,18 @@
-import type { ChatCompletionContentPart, ChatCompletionFunctionTool } from "openai/resources/chat/completions";
+import type {
+  ChatCompletionContentPart,
+  ChatCompletionCreateParamsStreaming,
+  ChatCompletionFunctionTool,
+} from "openai/resources/chat/completions";
 import type { Json } from "../../common/json.ts";
 import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
 import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
+import { cacheMarks } from "../cache.ts";
 import { fieldsOf, itemsOf } from "../fields.ts";
 import { HistoryWriter, joinBody, outputFormat, stateFor, toolWriter, toWireCall, toWireCallId } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";
-import { providerModel } from "../http/exchange.ts";
+import { providerModel, type Target } from "../http/exchange.ts";
+import { isOpenAI, takesImageDetail } from "../http/hosts.ts";
+import { placeholderOf } from "../http/upload.ts";
 import type { Model, ModelRequest } from "../model.ts";
 import { partsOf } from "../reply.ts";
 import { ChatReader, reasoningFields, THINKING_PARTS } from "./reader.ts";
@@ -26,34 +33,50 @@ export interface ChatCompletionsOptions extends ProviderOptions {
 interface Style {
   origin: string | undefined;
   withBinary: boolean;
+  detail: ProviderOptions["imageDetail"];
   requireReasoningContent: boolean;
   unsignedCallContent: Json | undefined;
 }
 
-const history = new HistoryWriter<Style>((message, style) => [toMessage(message, style)]);
+type WireMessage = Record<string, unknown> & { content: string | object[] };
+
+const history = new HistoryWriter<Style>((message, style, isMarked) => {
+  const item = toMessage(message, style);
+  return [isMarked ? withMark(item) : item];
+});
 const writeTools = toolWriter((tool): ChatCompletionFunctionTool => ({ type: "function", function: tool }));
 
 /** The body of a request. Only the fields named here go out, because an unknown one is fatal to some providers. */
-export function chatBody(request: ModelRequest, options: ChatCompletionsOptions, origin: string | undefined): string {
+export function chatBody(
+  request: ModelRequest,
+  options: ChatCompletionsOptions,
+  { url, origin, cache }: Target,
+): string {
   const { messages, settings, tools } = request;
   const { toolChoice } = settings;
   const format = outputFormat(request, options);
   const style: Style = {
     origin,
     withBinary: options.attachments !== false,
+    detail: options.imageDetail ?? (takesImageDetail(url) ? "high" : undefined),
     requireReasoningContent:
       options.requireReasoningContent ??
       messages.some((message) => fieldsOf(stateFor(message, origin)?.data).field === "reasoning_content"),
     unsignedCallContent: options.unsignedCallContent,
   };
-  return joinBody({
+  // Neither name works everywhere: OpenAI has retired the old one, and many others never took up the new.
+  const maxTokensField = options.maxTokensField ?? (isOpenAI(url) ? "max_completion_tokens" : "max_tokens");
+  // With a `cache_control` of the user's own, ours could pass the limit of four.
+  const marks = cache === "marks" && !settings.body?.cache_control ? cacheMarks(messages) : [];
+  return joinBody<ChatCompletionCreateParamsStreaming>({
     fields: {
       model: options.model.trim(),
       stream: true,
       stream_options: options.includeUsage === false ? undefined : { include_usage: true },
+      prompt_cache_key: cache === "key" ? request.cacheKey : undefined,
       temperature: settings.temperature,
       top_p: settings.topP,
-      [maxTokensField(options)]: settings.maxOutputTokens,
+      [maxTokensField]: settings.maxOutputTokens,
       reasoning_effort: settings.reasoningEffort,
       response_format: format && { type: "json_schema", json_schema: format },
       ...(tools.length > 0 && {
@@ -63,26 +86,29 @@ export function chatBody(request: ModelRequest, options: ChatCompletionsOptions,
     },
     extra: settings.body,
     historyField: "messages",
-    history: history.write(messages, style),
+    history: history.write(messages, style, marks),
     tools: writeTools(tools),
   });
 }
 
-/** Neither name works everywhere: OpenAI has retired the old one, and many others never took up the new. */
-function maxTokensField({ maxTokensField, baseURL = "" }: ChatCompletionsOptions): string {
-  return (
-    maxTokensField ?? (/^\s*(?:$|https:\/\/api\.openai\.com\/)/.test(baseURL) ? "max_completion_tokens" : "max_tokens")
-  );
+/** The mark goes on the last part of the content. On a tool's message itself, OpenRouter is reported to hang. */
+function withMark(message: WireMessage): WireMessage {
+  if (!message.content) return message;
+  const parts = typeof message.content === "string" ? [{ type: "text", text: message.content }] : message.content;
+  return { ...message, content: parts.with(-1, { ...parts.at(-1), cache_control: { type: "ephemeral" } }) };
 }
 
-function toMessage(message: ModelMessage, style: Style): object {
+function toMessage(message: ModelMessage, style: Style): WireMessage {
   const { role, content } = message;
   switch (role) {
     case "system":
       return { role, content };
     case "user":
       if (!message.attachments?.length) return { role, content };
-      return { role, content: toContent(toInputParts(content, message.attachments, style.withBinary)) };
+      return {
+        role,
+        content: toContent(toInputParts(content, message.attachments, style.withBinary, placeholderOf), style),
+      };
     case "assistant":
       return toAssistantMessage(message, style);
     case "tool":
@@ -90,7 +116,7 @@ function toMessage(message: ModelMessage, style: Style): object {
   }
 }
 
-function toAssistantMessage(message: AssistantMessage, style: Style): object {
+function toAssistantMessage(message: AssistantMessage, style: Style): WireMessage {
   const state = stateFor(message, style.origin);
   // By position: if a hook has removed the first call, its signature still has to be on whichever comes first.
   const extras = itemsOf(fieldsOf(state?.data).calls);
@@ -119,14 +145,14 @@ function toThinkingParts(message: AssistantMessage): object[] {
 }
 
 /** Servers for text-only models may take nothing but a string. */
-function toContent(parts: InputPart[]): string | ChatCompletionContentPart[] {
-  const content = parts.map(toContentPart);
+function toContent(parts: InputPart[], { detail }: Style): string | ChatCompletionContentPart[] {
+  const content = parts.map((part) => toContentPart(part, detail));
   return content.every((part) => part.type === "text") ? content.map((part) => part.text).join("\n\n") : content;
 }
 
-function toContentPart(part: InputPart): ChatCompletionContentPart {
+function toContentPart(part: InputPart, detail: Style["detail"]): ChatCompletionContentPart {
   if (part.kind === "text") return { type: "text", text: part.text };
-  if (part.kind === "image") return { type: "image_url", image_url: { url: part.url } };
+  if (part.kind === "image") return { type: "image_url", image_url: { url: part.url, detail } };
   // This API has no field for a file's address, and a refusal would fail every later turn too.
   if (!part.inline) return { type: "text", text: unreadable(part) };
   const audio = /^audio\/(?:x-)?(wav|mpeg|mp3)\b/i.exec(part.mediaType)?.[1]?.toLowerCase();
@@ -149,6 +175,7 @@ function toContentPart(part: InputPart): ChatCompletionContentPart {
 export function chatCompletionsModel(options: ChatCompletionsOptions): Model {
   return providerModel(options, {
     path: "/chat/completions",
+    takesResultFiles: false,
     body: chatBody,
     reader: (reply, request) => new ChatReader(reply, request),
   });
