@@ -1,5 +1,6 @@
 export { Agent, type Bundle } from "./agent/agent.ts";
 export { type InputGuardrailOptions, inputGuardrail } from "./agent/bundles/input-guardrail.ts";
+export { readBack } from "./agent/bundles/read-back.ts";
 export { summarizeWith } from "./agent/bundles/summarize.ts";
 export { type TokenBudgetOptions, tokenBudget } from "./agent/bundles/token-budget.ts";
 export type { Verbs } from "./agent/verbs.ts";
@@ -45,6 +46,7 @@ export type {
   Attachment,
   FinishReason,
   ModelMessage,
+  NewFile,
   ProviderCall,
   ProviderState,
   Source,

@@ -1,8 +1,9 @@
 import { MAX_TIMER_MS } from "../common/async.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { clone, type Json } from "../common/json.ts";
-import { execute, type Transport } from "../conversation/commands.ts";
+import { execute } from "../conversation/commands.ts";
 import { Conversation } from "../conversation/conversation.ts";
+import { type FileStore, MemoryFiles } from "../conversation/files.ts";
 import { type AgentOptions, Definition, type Dynamic } from "../definition/definition.ts";
 import { type Hook, type HookId, hookIds } from "../definition/hooks.ts";
 import type { Store } from "../definition/store.ts";
@@ -10,7 +11,8 @@ import type { Tool } from "../definition/tool.ts";
 import { type AgentEventTarget, ExternalEventQueue, type IncomingEvent, type Registration } from "../events/target.ts";
 import { payloadOf } from "../events/values.ts";
 import { type Journal, MemoryJournal } from "../log/journal.ts";
-import { Verbs } from "./verbs.ts";
+import { dueList } from "../log/state.ts";
+import { type Link, Verbs } from "./verbs.ts";
 
 /** A reusable set of hooks, tools and stores. Install it with `agent.use`. */
 export type Bundle = (agent: Agent<unknown>) => void;
@@ -40,6 +42,7 @@ function conversationOf(binding: Binding): Conversation {
   if (binding.conversation) return binding.conversation;
   binding.conversation = runInMemory({
     journal: new MemoryJournal(),
+    files: new MemoryFiles(),
     owner: "local",
     conversationId: crypto.randomUUID(),
     loadAgent: () => binding.definition,
@@ -50,12 +53,16 @@ function conversationOf(binding: Binding): Conversation {
 }
 
 /** Commands to a conversation in this process. Nothing that the caller gets is shared with the fold. */
-export function localTransport(current: () => Conversation): Transport {
-  return async (verb, input, user) => {
-    const conversation = current();
-    const output = clone(await execute(conversation, verb, input, user));
-    if (verb === "result") await conversation.settled();
-    return output;
+export function localLink(current: () => Conversation): Link {
+  return {
+    async run(verb, input, user) {
+      const conversation = current();
+      const output = clone(await execute(conversation, verb, input, user));
+      if (verb === "result") await conversation.settled();
+      return output;
+    },
+    upload: (file, user) => current().upload(file, user),
+    download: (url, user) => current().files.read({ url }, user),
   };
 }
 
@@ -76,7 +83,7 @@ export class Agent<Output = Json> extends Verbs<Output> {
 
   constructor(options: AgentOptions<Output>) {
     const binding: Binding = { definition: new Definition(options) };
-    super(localTransport(() => conversationOf(binding)));
+    super(localLink(() => conversationOf(binding)));
     bindings.set(this, binding);
     this.#definition = binding.definition;
     this.events = binding.definition.events;
@@ -185,6 +192,7 @@ export class Agent<Output = Json> extends Verbs<Output> {
 
 interface MemoryOptions {
   journal: Journal;
+  files: FileStore;
   owner: string;
   conversationId: string;
   loadAgent(): Definition | Promise<Definition>;
@@ -202,6 +210,9 @@ export function runInMemory({ erased, ...options }: MemoryOptions): Conversation
       nextAt === undefined || conversation.log.life.ended
         ? undefined
         : setTimeout(ring, Math.min(nextAt - Date.now(), MAX_TIMER_MS));
+    // Cleaning up memory is no reason for a process to stay.
+    if (dueList(conversation.log.state).every((due) => due.kind === "delivery" && due.delivery.kind === "file"))
+      Object(timer).unref?.();
   };
   const ring = (): void => {
     // Armed first: a timer can ring early, and what falls due in between is then caught by one or the other.

@@ -17,8 +17,15 @@ import {
   StepInput,
   withId,
 } from "../events/inputs.ts";
-import type { User } from "../events/values.ts";
+import type { Attachment, NewFile, User } from "../events/values.ts";
 import type { ConversationState, EventPage, Receipt, TurnResult } from "../log/pages.ts";
+
+/** The way to a conversation, wherever that runs. Files go apart from commands, because they are no JSON. */
+export interface Link {
+  run: Transport;
+  upload(file: NewFile, user: User | undefined): Promise<Attachment>;
+  download(url: string, user: User | undefined): Promise<Blob>;
+}
 
 function inputOf(message: MessageLike | string): MessageLike {
   return typeof message === "string" ? { content: message } : message;
@@ -29,17 +36,17 @@ function inputOf(message: MessageLike | string): MessageLike {
  * A refusal throws a `TurnlogError`. A turn that fails does not throw: its result has `reason: "failed"`.
  */
 export class Verbs<Result = Json> {
-  readonly #transport: Transport;
+  readonly #link: Link;
   readonly #user: User | undefined;
 
-  constructor(transport: Transport, user?: User) {
-    this.#transport = transport;
+  constructor(link: Link, user?: User) {
+    this.#link = link;
     this.#user = user;
   }
 
   /** The same conversation, acting as `user`. The default is the owner. */
   as(user: User): Verbs<Result> {
-    return new Verbs(this.#transport, user);
+    return new Verbs(this.#link, user);
   }
 
   /** Runs a turn, and resolves at its end. */
@@ -114,13 +121,23 @@ export class Verbs<Result = Json> {
     await this.#call("setStore", { name: nameOf(store), value: toJson(value) });
   }
 
+  /** Stores a file, and gives the attachment to send it as. It expires if no message does within a day. */
+  upload(file: NewFile): Promise<Attachment> {
+    return this.#link.upload(file, this.#user);
+  }
+
+  /** The bytes of an attachment of this conversation. */
+  readFile({ url }: Pick<Attachment, "url">): Promise<Blob> {
+    return this.#link.download(url, this.#user);
+  }
+
   /** Aborts whatever is running, and deletes the conversation. */
   async erase(): Promise<void> {
     await this.#call("erase", {});
   }
 
   #call<V extends Verb>(verb: V, input: Input<V>): Promise<Output<V>> {
-    return this.#transport(verb, input, this.#user);
+    return this.#link.run(verb, input, this.#user);
   }
 }
 

@@ -1,6 +1,7 @@
 // What a page shows of a conversation, as a pure fold over its events.
+
 import type { Json } from "../common/json.ts";
-import { endsReply, isStored } from "../events/event.ts";
+import { endsReply, hasSeq } from "../events/event.ts";
 import type { AgentEvent, StoredEvent } from "../events/schema.ts";
 import type { ErrorInfo, ToolCall } from "../events/values.ts";
 import {
@@ -89,7 +90,7 @@ export function viewOf(state: ConversationState, connection: Connection): View {
 }
 
 export function applyEvent(view: View, event: AgentEvent): View {
-  if (!isStored(event)) return { ...view, ...liveChange(view, event) };
+  if (!hasSeq(event)) return { ...view, ...liveChange(view, event) };
   const next = { ...view, ...storedChange(view, event), seq: event.seq };
   const message = messageOf(event);
   if (message) next.messages = [...next.messages, message];

@@ -10,8 +10,14 @@ export const AGENT_LIMITS = {
   maxToolResultBytes: 8 * MiB,
   /** How much of a tool's result the model reads. */
   maxRenderedChars: 100_000,
-  /** The model's window in memory, attachments included. Past it the window is pruned, whatever its token count. */
+  /** The model's window in memory. Past it the window is pruned, whatever its token count. */
   maxWindowChars: 12 * MiB,
+  /** The files of one request. Past it the oldest are taken off, and no text. */
+  maxWindowFileBytes: 20 * MiB,
+  maxFileBytes: 25 * MiB,
+  /** The files of one message or result together. */
+  maxMessageFileBytes: 32 * MiB,
+  maxTotalFileBytes: 1_024 * MiB,
   /** For one call of a hook, or of a function such as `instructions`. */
   hookTimeoutMs: 300_000,
   /** For the user code that takes in a message or an answer, which later ones wait behind. */
@@ -53,8 +59,10 @@ export type HttpLimits = typeof HTTP_LIMITS;
 export const MAX_OWNER_CHARS = 200;
 /** Production refuses rows of 2 MB, and the local runtime does not. The margin is for a row's other columns. */
 export const MAX_ROW_BYTES = 999_000;
-/** A page ends with the commit that takes it past this. */
+/** A page of events ends with the commit that takes it past this, and one of messages with the turn. */
 export const MAX_PAGE_CHARS = MiB;
+/** The tools' results in a page of one long turn. Past it, older ones are left out. */
+export const MAX_TURN_PAGE_CHARS = 16 * MiB;
 export const MAX_PAGE_ITEMS = 1_000;
 /** What a follower may leave unread in memory. Past it, the follower reads from the log at its own pace. */
 export const MAX_UNREAD_CHARS = MiB;
@@ -71,13 +79,17 @@ export const MAX_META_CHARS = MiB / 2;
 export const MAX_ANSWER_NODES = 100_000;
 
 export const MAX_ATTACHMENTS = 100;
+/** How long an upload waits for a message to use it, and how many may. */
+export const UNUSED_FILE_MS = 24 * 60 * 60 * 1_000;
+export const MAX_UNUSED_FILES = 200;
+export const MAX_SOURCES = 200;
 /** An attachment's name or media type, and its web address. */
 export const MAX_NAME_CHARS = 1_024;
 export const MAX_ADDRESS_CHARS = 16_384;
 
 /** A snapshot is due after this many commits for each row that it takes, which bounds what a wake reads. */
 export const SNAPSHOT_EVERY_COMMITS = 64;
-export const SNAPSHOT_EVERY_CHARS = 4 * MiB;
+export const SNAPSHOT_EVERY_CHARS = MiB / 2;
 export const WATCHDOG_MS = 5_000;
 /** Restarts, with no step or call finished between them, that fail a turn. No agent sets it: loading one may be what crashes. */
 export const MAX_RESTARTS = 5;

@@ -13,7 +13,7 @@ import { findCall } from "../log/state.ts";
 import { currentMessage } from "../log/window.ts";
 import type { Conversation } from "./conversation.ts";
 import { assertUnused, bytesOf, type Caller } from "./inbox.ts";
-import { checkArrival, errorOf } from "./message.ts";
+import { checkArrival, errorOf, refusalOr } from "./message.ts";
 import type { Phase } from "./phase.ts";
 import { parseParams } from "./turn/call-plan.ts";
 
@@ -58,7 +58,7 @@ export function answer(
 
 /** The answer as `onAnswer` leaves it, or why it is refused. */
 async function checkAnswer(
-  { agent, host }: Conversation,
+  { agent, host, files }: Conversation,
   phase: Phase,
   { toolCall, kind }: Desc<"ToolCallPending">,
   given: CallAnswer,
@@ -77,20 +77,28 @@ async function checkAnswer(
     );
   const forbidden = (): TurnlogError => new TurnlogError("forbidden", "This user may not answer this call.");
   if (!(await mayAnswer(params))) return forbidden();
+  const seen = await refusalOr(() => given.attachments && files.check(given.attachments, user));
+  if (seen instanceof TurnlogError) return seen;
   const left = await phase.hook(
     "answer",
-    { answer: clone(given), toolCall: { ...toolCall }, by: clone(user) },
+    { answer: clone({ ...given, attachments: seen }), toolCall: { ...toolCall }, by: clone(user) },
     (returned, fields) => {
       fields.answer = returned;
     },
   );
   const { id: _id, ...answered } = agent.hooks.has("answer")
     ? AnswerInput.parse(toJson(left.answer))
-    : { id: "", ...given };
+    : { id: "", ...left.answer };
   if ((kind === "approval") !== (answered.approved !== undefined)) {
     const expected = kind === "approval" ? "an approval: send `approved`" : "a result: send `result` or `error`";
     return new TurnlogError("invalid_request", `This call waits for ${expected}.`);
   }
+  const { attachments } = answered;
+  if (attachments)
+    return refusalOr(async () => ({
+      ...answered,
+      attachments: await files.move(files.check(attachments, user), user, seen),
+    }));
   if (!answered.params) return answered;
   if (!tool.editable) return new TurnlogError("invalid_request", `params: the tool "${tool.name}" is not editable.`);
   const edited = await parseParams(phase, tool, JSON.stringify(answered.params));

@@ -85,7 +85,7 @@ const HANDLERS: { [V in Verb]: Handler<V> } = {
   async getStore(conversation, { name, private: mayBePrivate }) {
     const { stores } = conversation;
     // What is written can be read privately even when the agent is broken, or no longer has the store.
-    await (mayBePrivate && stores.written(name) ? conversation.loadStores() : conversation.loadAgent());
+    await (mayBePrivate && stores.seqOf(name) > 0 ? conversation.loadStores() : conversation.loadAgent());
     const value = stores.value(name);
     if (value === undefined) throw noSuchStore();
     if (mayBePrivate || stores.named(name)?.public) return value;

@@ -1,17 +1,19 @@
 import { inTime, isThenable, type MaybePromise, within } from "../common/async.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
-import { clone } from "../common/json.ts";
+import { clone, digest } from "../common/json.ts";
 import { AGENT_LIMITS, type AgentLimits, CUT_SHORT_GRACE_MS } from "../common/limits.ts";
 import type { Definition } from "../definition/definition.ts";
-import type { MessageLike } from "../events/inputs.ts";
+import { FileInput, type MessageLike, parsePart } from "../events/inputs.ts";
 import type { Desc, Stop, StoredEvent } from "../events/schema.ts";
+import type { Attachment, NewFile, User } from "../events/values.ts";
 import { turnKey } from "../log/journal.ts";
 import { Log, type NewEvent, type Placed, placed } from "../log/log.ts";
 import { type Agenda, agendaOf, type Delivery, dueList, type Queued, type TurnState } from "../log/state.ts";
+import { Files } from "./files.ts";
 import type { Host } from "./host.ts";
 import { Inbox, unqueued } from "./inbox.ts";
 import { schedule } from "./message.ts";
-import { deliver } from "./outbox.ts";
+import { deliver, laneOf } from "./outbox.ts";
 import type { Phase } from "./phase.ts";
 import { Stores } from "./stores.ts";
 import { runTurn } from "./turn/loop.ts";
@@ -22,29 +24,37 @@ export class Conversation implements TurnHome {
   readonly host: Host;
   readonly log: Log;
   readonly stores: Stores;
+  readonly files: Files;
   readonly inbox: Inbox;
   lateHooks: Promise<void> | undefined;
   #agent: Definition | undefined;
   #loading: Promise<Definition> | undefined;
   #turn: Turn | undefined;
-  #delivering: Promise<void> | undefined;
+  /** By lane: deliveries in one lane go one at a time. */
+  readonly #delivering = new Map<string, Promise<void>>();
+  #cacheKey: Promise<string> | undefined;
 
   /** Reads the snapshot and the commits after it. It writes nothing and runs nothing. */
   constructor(host: Host) {
     this.host = host;
-    this.log = new Log(host.journal, {
-      appended: (event) => this.#appended(event),
-      committed: (wroteSnapshot) => {
-        const { agenda } = this;
-        host.committed(agenda, wroteSnapshot);
-        // Something may have fallen due since the last look, and the agenda no longer names its time.
-        if (agenda.busy && !this.log.state.turn) queueMicrotask(() => this.advance());
+    this.log = new Log(
+      host.journal,
+      {
+        appended: (event) => this.#appended(event),
+        committed: (wroteSnapshot) => {
+          const { agenda } = this;
+          host.committed(agenda, wroteSnapshot);
+          // Something may have fallen due since the last look, and the agenda no longer names its time.
+          if (agenda.busy && !this.log.state.turn) queueMicrotask(() => this.advance());
+        },
+        broke: (error) => {
+          this.report("storage_failed", { cause: describeCause(error) });
+          this.close(new TurnlogError("unavailable", "The conversation's storage failed. Send the request again."));
+        },
       },
-      broke: (error) => {
-        this.report("storage_failed", { cause: describeCause(error) });
-        this.close(new TurnlogError("unavailable", "The conversation's storage failed. Send the request again."));
-      },
-    });
+      host.conversationId,
+    );
+    this.files = new Files(this.log, host.files, () => this.limits);
     this.stores = new Stores(this.log, () => this.#agent);
     this.inbox = new Inbox(this);
   }
@@ -60,6 +70,11 @@ export class Conversation implements TurnHome {
 
   get loadedAgent(): Definition | undefined {
     return this.#agent;
+  }
+
+  get cacheKey(): Promise<string> {
+    this.#cacheKey ??= digest([this.host.owner, this.host.conversationId, this.log.state.mark]);
+    return this.#cacheKey;
   }
 
   get limits(): AgentLimits {
@@ -137,8 +152,8 @@ export class Conversation implements TurnHome {
 
   /** Resolves when the hooks that follow a turn's end have run, or have had a moment to. */
   async settled(): Promise<void> {
-    if (this.lateHooks || this.#delivering)
-      await within<unknown>(Promise.all([this.lateHooks, this.#delivering]), CUT_SHORT_GRACE_MS, () => {});
+    if (this.lateHooks || this.#delivering.size > 0)
+      await within<unknown>(Promise.all([this.lateHooks, ...this.#delivering.values()]), CUT_SHORT_GRACE_MS, () => {});
   }
 
   schedule(message: MessageLike, phase: Phase): Promise<{ turn: string }> {
@@ -151,6 +166,16 @@ export class Conversation implements TurnHome {
       return isThenable(returned) && inTime(returned, this.limits.hookTimeoutMs, name);
     };
     return this.#detach(name, () => Promise.resolve().then(run));
+  }
+
+  /** Stores a file for a message to come. */
+  async upload(file: NewFile, user: User = { id: this.host.owner }): Promise<Attachment> {
+    const { mediaType, name } = parsePart(FileInput, { mediaType: file.mediaType, name: file.name });
+    await this.loadAgent();
+    await this.register();
+    const stored = await this.files.add({ ...file, mediaType, name }, user);
+    await this.log.durable();
+    return stored;
   }
 
   report(event: string, fields: Record<string, unknown>): void {
@@ -191,11 +216,14 @@ export class Conversation implements TurnHome {
 
   /** It starts in this tick, so that logging the attempt shares the commit of its cause. */
   #deliver(delivery: Delivery): void {
-    this.#delivering ??= this.#detach("onTurnEnd", () => deliver(this, delivery)).then(() => {
-      this.#delivering = undefined;
+    const lane = laneOf(delivery);
+    if (this.#delivering.has(lane)) return;
+    const done = this.#detach(delivery.kind, () => deliver(this, delivery)).then(() => {
+      this.#delivering.delete(lane);
       this.advance();
       void this.log.commit();
     });
+    this.#delivering.set(lane, done);
   }
 
   /** Keeps the host alive for work that no request waits for. */
@@ -213,6 +241,7 @@ export class Conversation implements TurnHome {
   #appended({ seq, turn, desc }: StoredEvent): void {
     if (desc.type === "Failed") this.report("turn_failed", { turn, seq, ...desc.error, cause: desc.cause });
     if (desc.type !== "StoreChanged") return;
+    this.stores.remember(desc, seq);
     for (const listener of this.stores.listeners.get(desc.name) ?? [])
       void this.background("onChange", () => listener(clone(desc.value)));
   }

@@ -2,6 +2,7 @@ import type { MaybePromise } from "../common/async.ts";
 import type { Definition } from "../definition/definition.ts";
 import type { Journal } from "../log/journal.ts";
 import type { Agenda } from "../log/state.ts";
+import type { FileStore } from "./files.ts";
 
 export type SpanAttributes = Record<string, string | number | boolean | string[] | undefined>;
 
@@ -14,13 +15,14 @@ export interface Host {
   readonly owner: string;
   readonly conversationId: string;
   readonly journal: Journal;
+  readonly files: FileStore;
   /** Called when user code is first needed, and again if it threw. */
   loadAgent(): MaybePromise<Definition>;
   /** Called with every commit, in its transaction. The host calls `advance` when the agenda falls due. */
   committed(agenda: Agenda, wroteSnapshot: boolean): void;
   /** Keeps the host alive for work that no request waits for. The promise never rejects. */
   waitUntil(work: Promise<void>): void;
-  /** Deletes the journal. The conversation is closed by then. */
+  /** Deletes the journal and the files. The conversation is closed by then. */
   erase(): Promise<void>;
   /** Awaited before the first event is stored, and before the first message. */
   register?(firstMessage: string): Promise<void>;

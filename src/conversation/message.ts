@@ -1,10 +1,10 @@
 // From a message as it was sent to the events that queue it: `onUserMessage`, and the check that it can fit.
-
+import type { MaybePromise } from "../common/async.ts";
 import { isErrorCode, report, TurnlogError } from "../common/error.ts";
 import { clone, toJson } from "../common/json.ts";
 import { Lifetime } from "../common/lifetime.ts";
 import type { UserMessage } from "../definition/context.ts";
-import { budgetOf, type Definition } from "../definition/definition.ts";
+import { budgetOf } from "../definition/definition.ts";
 import { epochMs, MessageInput, type MessageLike, parseValue, saysSomething } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import { Payload, payloadChars, payloadOf, type User } from "../events/values.ts";
@@ -46,31 +46,52 @@ export async function checkArrival<Value>(
 
 /** The message as `onUserMessage` leaves it, or why it is refused. A notice is the server's, so it only has to fit. */
 export async function checkMessage(
-  agent: Definition,
+  { agent, files }: Home,
   phase: Phase,
   given: UserMessage,
   kind: Queued["kind"] = "turn",
 ): Promise<Payload | TurnlogError> {
-  let payload = payloadOf(given);
+  const seen = await refusalOr(() => given.attachments && files.check(given.attachments, phase.user));
+  if (seen instanceof TurnlogError) return seen;
+  let payload = payloadOf({ ...given, attachments: seen });
   if (kind !== "diagnostics" && agent.hooks.has("userMessage")) {
-    const { message } = await phase.hook("userMessage", { message: clone(given) }, (returned, fields) => {
-      fields.message = { ...returned, id: given.id };
-    });
-    payload = payloadOf(Payload.parse(toJson(message)));
+    const { message } = await phase.hook(
+      "userMessage",
+      { message: clone({ id: given.id, ...payload }) },
+      (returned, fields) => {
+        fields.message = { ...returned, id: given.id };
+      },
+    );
+    // A copy through JSON would copy every inline file.
+    payload = payloadOf(Payload.parse({ ...message, meta: message.meta && toJson(message.meta) }));
   }
   if (!saysSomething(payload)) return new TurnlogError("refused", "content: nothing of this message is allowed.");
   const chars = payloadChars(payload);
   const { maxWindowChars } = agent.limits;
-  if (chars <= ALWAYS_FITS_CHARS && !payload.attachments) return payload;
+  if (chars <= ALWAYS_FITS_CHARS && !payload.attachments && !seen) return payload;
   if (chars > maxWindowChars)
     return new TurnlogError("too_large", `content: the message is over maxWindowChars (${maxWindowChars}).`);
   const budget = budgetOf(await agent.model(phase));
-  const tokens = agent.tokensOf({ role: "user", ...payload });
-  if (tokens <= budget) return payload;
-  return new TurnlogError(
-    "too_large",
-    `content: the message has about ${tokens} tokens, and the model's context has room for ${budget}.`,
-  );
+  return refusalOr(async () => {
+    const attachments = files.check(payload.attachments ?? [], phase.user);
+    const tokens = agent.tokensOf({ role: "user", content: payload.content, attachments });
+    if (tokens > budget)
+      throw new TurnlogError(
+        "too_large",
+        `content: the message has about ${tokens} tokens, and the model's context has room for ${budget}.`,
+      );
+    return payloadOf({ ...payload, attachments: await files.move(attachments, phase.user, seen) });
+  });
+}
+
+/** Keeps a refusal of ours apart from a throw of the user's code, which fails a turn. */
+export async function refusalOr<T>(work: () => MaybePromise<T>): Promise<T | TurnlogError> {
+  try {
+    return await work();
+  } catch (error) {
+    if (error instanceof TurnlogError) return error;
+    throw error;
+  }
 }
 
 /** A message, a steering message or a notice, on its way into the queue. */
@@ -99,7 +120,7 @@ export async function prepareMessage(
   if (digest === undefined) return undefined;
   if (!life.ended) options.assertRoom();
   const message = { id, ...body };
-  const check = (phase: Phase): Promise<Payload | TurnlogError> => checkMessage(home.agent, phase, message, kind);
+  const check = (phase: Phase): Promise<Payload | TurnlogError> => checkMessage(home, phase, message, kind);
   const checked = await checkArrival(home, { id, user, step: 0, message, life }, check, options.writes);
   const queued = { type: "MessageQueued", messageId: id, kind, content: "", at, user, byAdmin, digest } as const;
   // A message that the hook did not get through is stored without its text, so that its turn can end in the log.

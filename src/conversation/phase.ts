@@ -11,11 +11,12 @@ import { HOOK_METHODS, type HookId, type HookPayloads, type HookResults } from "
 import type { MessageLike } from "../events/inputs.ts";
 import type { Desc, Stop } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
-import { turnKey } from "../log/journal.ts";
+import { turnKey, visibleEventsBefore } from "../log/journal.ts";
 import type { Log, NewEvent, Placed } from "../log/log.ts";
 import { usageSoFar } from "../log/state.ts";
-import { messagesOf } from "../log/window.ts";
+import { messagesOf, uncutMessage } from "../log/window.ts";
 import { Interrupt } from "./ending.ts";
+import type { Files } from "./files.ts";
 import type { Host } from "./host.ts";
 import { type Stores, StoreWrites } from "./stores.ts";
 
@@ -24,6 +25,7 @@ export interface Home {
   readonly host: Host;
   readonly log: Log;
   readonly stores: Stores;
+  readonly files: Files;
   /** For code that runs after `loadAgent`. */
   readonly agent: Definition;
   readonly limits: AgentLimits;
@@ -202,6 +204,17 @@ export class Phase {
       get usage() {
         return { ...usageSoFar(state) };
       },
+      get budget() {
+        return state.window.counted?.budget ?? Infinity;
+      },
+      *history(fromSeq = Infinity) {
+        // Only the way from the end shows what a rewind has hidden.
+        for (const { seq, desc } of visibleEventsBefore(home.log, state.seq)) {
+          const message = seq <= fromSeq && uncutMessage(desc);
+          if (message) yield { seq, message };
+        }
+      },
+      readFile: (file) => home.files.read(file),
       get signal() {
         return own.signal;
       },

@@ -55,10 +55,9 @@ export function regenerate(
       const { agent } = conversation;
       for (const store of agent.stores.values()) {
         const write = store.rewind && stores.writeAt(store, toSeq, isEdit && !target.steered ? target.turn : undefined);
-        if (write && write.seq !== (stores.written(store.name)?.seq ?? 0))
-          phase.writes.replace(store, write.text, write.seq);
+        if (write && write.seq !== stores.seqOf(store.name)) phase.writes.replace(store, write.text, write.seq);
       }
-      return isEdit ? checkMessage(agent, phase, message) : undefined;
+      return isEdit ? checkMessage(conversation, phase, message) : undefined;
     });
     assertUnused(log, id);
     if (checked.ending || life.ended) return checked.ending ?? interruptionOf(life);

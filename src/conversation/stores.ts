@@ -4,12 +4,11 @@ import { TurnlogError } from "../common/error.ts";
 import { type Json, toJson, toJsonText } from "../common/json.ts";
 import { AGENT_LIMITS } from "../common/limits.ts";
 import type { Definition } from "../definition/definition.ts";
-import { readText, type Store, type StoreHandle, storedText } from "../definition/store.ts";
+import { currentText, type Store, type StoreHandle, storedText } from "../definition/store.ts";
 import { publicView } from "../events/privacy.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import { readEvent } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
-import type { State } from "../log/state.ts";
 
 /** A phase's writes were refused, because they rest on a value that is no longer the store's. */
 export class StoreConflict extends TurnlogError {
@@ -24,8 +23,9 @@ export class Stores {
   readonly writers = new Set<StoreWrites>();
   readonly #log: Log;
   readonly #agent: () => Definition | undefined;
-  /** Each store's value as last read, and the stored value that it was read from. */
-  readonly #read = new Map<string, { stored: unknown; text: string }>();
+  /** Each store's JSON as last read or written, and where it stands. */
+  readonly #texts = new Map<string, { seq: number; text: string }>();
+  readonly #written = new WeakMap<object, string>();
 
   constructor(log: Log, agent: () => Definition | undefined) {
     this.#log = log;
@@ -40,26 +40,32 @@ export class Stores {
     return this.#agent()?.stores.get(name);
   }
 
-  written(name: string): State["stores"][string] | undefined {
+  /** Where the store was last written, or 0. */
+  seqOf(name: string): number {
     const { stores } = this.#log.state;
-    return Object.hasOwn(stores, name) ? stores[name] : undefined;
+    return (Object.hasOwn(stores, name) && stores[name]) || 0;
   }
 
   /** The stored value's JSON, through today's schema. */
   text(store: Store): string {
-    const written = this.written(store.name);
-    if (!written) return toJsonText(store.initial);
-    const read = this.#read.get(store.name);
-    if (read && read.stored === written.value) return read.text;
-    const text = readText(store, written.value);
-    this.#read.set(store.name, { stored: written.value, text });
+    const seq = this.seqOf(store.name);
+    const known = this.#texts.get(store.name);
+    const text = known?.seq === seq ? known.text : this.writeAt(store, seq).text;
+    this.#texts.set(store.name, { seq, text });
     return text;
   }
 
-  /** A written store's value, also of one that the agent no longer has. */
+  /** Spares reading back a write that has just been appended. */
+  remember(desc: Desc<"StoreChanged">, seq: number): void {
+    const text = this.#written.get(desc);
+    if (text !== undefined) this.#texts.set(desc.name, { seq, text });
+  }
+
+  /** A store's value, also of one that was written and that the agent no longer has. */
   value(name: string): Json | undefined {
     const store = this.named(name);
-    return store ? JSON.parse(this.text(store)) : this.written(name)?.value;
+    if (store) return JSON.parse(this.text(store));
+    return this.seqOf(name) > 0 ? JSON.parse(this.writeAt({ name, initial: null }, Infinity).text) : undefined;
   }
 
   /** The stores that have been written. Without an agent to say that one is public, it is not. */
@@ -74,12 +80,12 @@ export class Stores {
     if (shown?.desc.type !== "StoreChanged") return shown;
     const store = this.named(shown.desc.name);
     if (!store?.public) return undefined;
-    const text = this.written(store.name)?.seq === event.seq ? this.text(store) : readText(store, shown.desc.value);
+    const text = this.seqOf(store.name) === event.seq ? this.text(store) : currentText(store, shown.desc.value);
     return { ...shown, desc: { ...shown.desc, value: JSON.parse(text) } };
   }
 
   /** The event that writes `text`, which has passed the schema. */
-  changed(store: Store, text: string, builtOn = this.written(store.name)?.seq ?? 0): Desc<"StoreChanged"> {
+  changed(store: Store, text: string, builtOn = this.seqOf(store.name)): Desc<"StoreChanged"> {
     const value: Json = JSON.parse(text);
     const previousSeq = store.rewind ? builtOn : undefined;
     const desc = {
@@ -89,8 +95,7 @@ export class Stores {
       public: store.public || undefined,
       previousSeq,
     } as const;
-    // A string or a number has no identity to know it by again.
-    if (typeof value === "object" && value !== null) this.#read.set(store.name, { stored: value, text });
+    this.#written.set(desc, text);
     return desc;
   }
 
@@ -99,11 +104,11 @@ export class Stores {
    * no turn's, so it stays.
    */
   writeAt(store: Store, toSeq: number, editedTurn?: string): { text: string; seq: number } {
-    for (let seq = this.written(store.name)?.seq ?? 0; seq > 0; ) {
+    for (let seq = this.seqOf(store.name); seq > 0; ) {
       const { desc, turn } = readEvent(this.#log, seq) ?? {};
       const write = desc?.type === "StoreChanged" && desc.name === store.name ? desc : undefined;
       const stands = write?.by !== undefined || (seq <= toSeq && (turn === undefined || turn !== editedTurn));
-      if (write && stands) return { text: readText(store, write.value), seq };
+      if (write && stands) return { text: currentText(store, write.value), seq };
       seq = write?.previousSeq ?? seq - 1;
     }
     return { text: toJsonText(store.initial), seq: 0 };

@@ -1,5 +1,6 @@
 import type { MessageLike } from "../events/inputs.ts";
-import type { ModelMessage, Payload, Usage, User } from "../events/values.ts";
+import type { Attachment, ModelMessage, NewFile, Payload, Source, Usage, User } from "../events/values.ts";
+import type { ModelRequest } from "../models/model.ts";
 import type { Store, StoreHandle } from "./store.ts";
 
 /** A user's message with its id. */
@@ -25,6 +26,12 @@ export interface Context {
   readonly messages: ModelMessage[];
   /** The tokens of all the conversation's stored requests. */
   readonly usage: Usage;
+  /** The tokens that the latest request to the model was allowed. */
+  readonly budget: number;
+  /** The stored messages from `seq` back, newest first, with nothing cut or pruned. They are read as they are asked for. */
+  history(seq?: number): Iterable<{ seq: number; message: ModelMessage }>;
+  /** The bytes of an attachment of this conversation. */
+  readFile(attachment: Pick<Attachment, "url">): Promise<Blob>;
   /** Aborts when the turn is cancelled, stopped at once or fails, and in a tool at its `timeout`. */
   readonly signal: AbortSignal;
 
@@ -45,4 +52,13 @@ export interface ToolContext extends Context {
   readonly toolCallId: string;
   /** Sends `ToolProgress` to whoever is following. It is not stored. */
   progress(data: unknown): void;
+  /** Adds a file to the result, for the model to see and the client to show. It need not be awaited. */
+  attach(file: NewFile | Attachment): Promise<Attachment>;
+  /** Adds to the `sources` of the reply that the turn ends in. */
+  addSource(source: Source): void;
+}
+
+/** What a model's request needs to read this conversation's files. */
+export function opener({ readFile }: Context): ModelRequest["openFile"] {
+  return async (file) => (await readFile(file)).stream();
 }

@@ -31,6 +31,8 @@ export type Summarize = (request: {
 export interface AgentOptions<Output = unknown> {
   model: Dynamic<Model>;
   instructions?: Dynamic<string | undefined>;
+  /** What changes often. It is added to the history whenever it differs, so the provider's cache of all before holds. */
+  facts?: Dynamic<string | undefined>;
   tools?: Dynamic<readonly Tool[]>;
   stores?: readonly Store[];
   /** Model calls in one turn. Default: 10. */
@@ -100,6 +102,10 @@ export class Definition {
     const format =
       this.output && `Give your final answer as JSON only, matching this schema:\n${JSON.stringify(this.output.json)}`;
     return [instructions, format].filter(Boolean).join("\n\n") || null;
+  }
+
+  async facts(phase: UserCode): Promise<string> {
+    return `${(await evaluate(phase, "`facts`", this.options.facts)) ?? ""}`.trim();
   }
 
   async tools(phase: UserCode): Promise<ReadonlyMap<string, Tool>> {

@@ -64,7 +64,7 @@ export function storedText({ name, schema }: Store, value: unknown, maxBytes: nu
  * The JSON of a stored value as today's schema reads it, with new defaults and without dropped fields. A value that
  * the schema would refuse or convert a second time is given as it was stored, since nothing of it may be lost.
  */
-export function readText({ schema }: Store, stored: Json): string {
+export function currentText({ schema }: Store, stored: Json): string {
   const through = (text: string): string => {
     try {
       return schema ? toJsonText(schema.parse(JSON.parse(text))) : text;

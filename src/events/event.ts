@@ -31,7 +31,7 @@ export function isCancellation(event: AgentEvent): boolean {
   return event.desc.type === "Cancelled";
 }
 
-export function isStored(event: AgentEvent): event is StoredEvent {
+export function hasSeq(event: AgentEvent): event is StoredEvent {
   return event.seq !== undefined;
 }
 

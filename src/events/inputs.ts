@@ -45,21 +45,33 @@ const Content = z.string({
   error: ({ input }) => (input === undefined ? 'missing; send the text as {"content": "…"}' : "expected a string"),
 });
 
+/** Browsers give `""` for a type that they do not know. */
+const MediaType = z
+  .string()
+  .trim()
+  .toLowerCase()
+  .regex(/^([\w.+-]+\/[\w.+-]+(;[ -~]*)?)?$/, "expected a media type, such as image/png");
+
+export const FileInput = z.strictObject({
+  mediaType: MediaType.max(MAX_NAME_CHARS),
+  name: z.string().max(MAX_NAME_CHARS).optional(),
+});
+
 const payload = {
   content: Content,
   attachments: z
     .array(
       z.strictObject({
         ...Attachment.shape,
-        mediaType: z
+        mediaType: MediaType,
+        url: z
           .string()
-          .trim()
-          .toLowerCase()
-          .regex(/^[\w.+-]+\/[\w.+-]+(;.*)?$/, "expected a media type, such as image/png"),
-        url: z.string().regex(/^(https?:\/\/|data:)/, "expected an https: address or a data: URL"),
+          .regex(
+            /^(https?:\/\/|data:|\/.*\/files\/)/,
+            "expected an https: address, a data: URL or the `url` of an upload",
+          ),
       }),
     )
-    .max(MAX_ATTACHMENTS)
     .optional(),
   meta: Payload.shape.meta,
 };
@@ -116,11 +128,16 @@ export const AnswerInput = z
     params: z.record(z.string(), JsonValue).optional(),
     result: JsonValue.optional(),
     error: z.string().optional(),
+    attachments: payload.attachments,
   })
   .refine(
     ({ approved, result, error }) => [approved, result, error].filter((field) => field !== undefined).length === 1,
     "send exactly one of `approved`, `result` and `error`",
   )
+  .refine(({ result, attachments }) => result !== undefined || !attachments, {
+    path: ["attachments"],
+    error: "go only with `result`",
+  })
   .refine(({ approved, params }) => approved || !params, { path: ["params"], error: "goes only with `approved: true`" })
   .refine(({ approved, comment }) => approved !== undefined || !comment, {
     path: ["comment"],

@@ -1,5 +1,7 @@
 import * as z from "zod";
 import { type Json, weightOf } from "../common/json.ts";
+import { MAX_SOURCES } from "../common/limits.ts";
+import { cutToChars } from "../common/text.ts";
 
 /** Any JSON value. It checks nothing more, because every source of one has been through `JSON.parse`. */
 export const JsonValue = z.custom<Json>((value) => value !== undefined, "Expected a JSON value");
@@ -156,10 +158,43 @@ export function payloadOf({ content, attachments, meta }: Payload): Payload {
   return { content, ...(attachments?.length && { attachments }), ...(meta && { meta }) };
 }
 
-/** About the memory that a payload takes. */
+/** About the memory that a payload takes once it is stored, when no file is inline any more. */
 export function payloadChars({ content, attachments = [], meta }: Payload): number {
   return attachments.reduce(
-    (sum, { url, mediaType, name = "" }) => sum + url.length + mediaType.length + name.length,
+    (sum, { url, mediaType, name = "" }) =>
+      sum + (url.startsWith("data:") ? 0 : url.length) + mediaType.length + name.length,
     content.length + weightOf(meta),
   );
+}
+
+/** A file to store. A string is the text of a text file, and otherwise base64 or a `data:` URL. */
+export interface NewFile {
+  mediaType: string;
+  name?: string;
+  data: Uint8Array | ArrayBuffer | Blob | ReadableStream<Uint8Array> | string;
+  /** Of a stream, if it is known. */
+  size?: number;
+}
+
+const MAX_SOURCE_KEY_CHARS = 2048;
+const MAX_SOURCE_TITLE_CHARS = 300;
+
+/** `sources` with those of `more` that are new. Clients make links of addresses, so any but a web address is dropped. */
+export function addSources(sources: Source[] = [], more: Source[] = []): Source[] {
+  const known = new Map(sources.map((source) => [source.url ?? source.id ?? source.title, source]));
+  for (const { url: address = "", title = "", id = "" } of more) {
+    const url = /^https?:/i.test(address) ? address : "";
+    const shortTitle = cutToChars(title, MAX_SOURCE_TITLE_CHARS);
+    const key = url || id || (address ? "" : shortTitle);
+    if (!key || url.length + id.length > MAX_SOURCE_KEY_CHARS) continue;
+    if (known.has(key) ? known.get(key)?.title : known.size === MAX_SOURCES) continue;
+    known.set(key, { ...(url && { url }), ...(title && { title: shortTitle }), ...(id && { id }) });
+  }
+  return [...known.values()];
+}
+
+const NO_FILES: readonly Attachment[] = [];
+
+export function attachmentsOf(message: ModelMessage): readonly Attachment[] {
+  return ("attachments" in message && message.attachments) || NO_FILES;
 }

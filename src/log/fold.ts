@@ -1,7 +1,7 @@
 import type { Desc, StoredEvent } from "../events/schema.ts";
-import { addUsage, NO_USAGE, type Usage } from "../events/values.ts";
-import type { Commits } from "./journal.ts";
-import { type CallState, findCall, openCalls, type State, scheduledCount } from "./state.ts";
+import { type Attachment, addSources, addUsage, NO_USAGE, type Usage } from "../events/values.ts";
+import { type Commits, fileKey, turnKey } from "./journal.ts";
+import { type CallState, type Delivery, findCall, openCalls, type State, scheduledCount } from "./state.ts";
 import { applyToWindow, rewind } from "./window.ts";
 
 /** The `cause` of a `StepRetried` that a wake commits. */
@@ -26,6 +26,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
   state.seq = seq;
   state.mark ||= event.id.slice(0, MARK_CHARS);
 
+  if ("attachments" in desc && desc.attachments) keepFiles(state, desc.attachments);
   switch (desc.type) {
     case "ModelLoaded":
       loaded.model = desc.name;
@@ -34,7 +35,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       loaded.prompt = desc.prompt;
       return;
     case "ToolAdded":
-      loaded.tools = [...loaded.tools.filter(({ name }) => name !== desc.tool.name), desc.tool];
+      loaded.tools = [...new Map([...loaded.tools, desc.tool].map((tool) => [tool.name, tool])).values()];
       return;
     case "ToolRemoved":
       loaded.tools = loaded.tools.filter(({ name }) => name !== desc.name);
@@ -58,6 +59,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
     case "UserMessage":
     case "Diagnostics":
       if (turn) turn.reply = undefined;
+      if (desc.type === "UserMessage" && !desc.steered) state.sources = [];
       if (turn && desc.type === "Diagnostics" && desc.repair) turn.repairs++;
       return;
 
@@ -121,9 +123,10 @@ export function applyToTurns(state: State, event: StoredEvent): void {
         isCut: desc.finishReason === "length" || undefined,
       }));
       state.outage.turns = 0;
+      if (isFinal(desc)) state.sources = [];
       if (!turn) return;
       state.lastReplyStep = turn.steps + 1;
-      turn.reply = { seq, final: desc.toolCalls.length === 0, usage: desc.usage };
+      turn.reply = { seq, final: isFinal(desc), usage: desc.usage };
       Object.assign(turn, { steps: turn.steps + 1, requestTokens: undefined, retries: 0, restarts: 0 });
       return;
 
@@ -138,6 +141,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       return;
     case "PostToolCall":
       updateCall(state, desc.toolCall.id, { resultSeq: seq, pending: undefined, supplied: undefined });
+      if (desc.sources) state.sources = addSources(state.sources, desc.sources);
       if (turn) turn.restarts = 0;
       else if (openCalls(state).length === 0) Object.assign(state, { calls: [], waiting: undefined });
       return;
@@ -147,22 +151,41 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       return;
 
     case "StoreChanged":
-      state.stores[desc.name] = { value: desc.value, seq };
+      state.stores[desc.name] = seq;
       return;
 
     case "TurnEndWatched":
       loaded.turnEndRetry = desc.retry;
       return;
+    case "FileExpires": {
+      const id = fileKey(desc.fileId);
+      if (!state.outbox.some((owed) => owed.id === id))
+        state.outbox.push({ kind: "file", id, seq, attempts: 0, dueAt: 0 });
+      updateDelivery(state, id, { dueAt: desc.at });
+      return;
+    }
+    case "FileStored":
+      state.fileBytes += desc.size;
+      updateDelivery(state, fileKey(desc.fileId), { bytes: desc.size });
+      return;
     case "TurnEndAttempted":
-      state.outbox = state.outbox.map((owed) =>
-        owed.id === desc.turnId ? { ...owed, attempts: desc.attempt, dueAt: desc.retryAt } : owed,
-      );
+    case "DeliveryAttempted":
+      updateDelivery(state, "id" in desc ? desc.id : turnKey(desc.turnId), {
+        attempts: desc.attempt,
+        dueAt: desc.retryAt,
+      });
       return;
     case "TurnEndSettled":
-      state.outbox = state.outbox.filter(({ id }) => id !== desc.turnId);
+    case "DeliverySettled": {
+      const settled = state.outbox.find(({ id }) => id === ("id" in desc ? desc.id : turnKey(desc.turnId)));
+      state.fileBytes -= settled?.bytes ?? 0;
+      state.outbox = state.outbox.filter((owed) => owed !== settled);
       return;
-
+    }
     case "Rewound":
+      state.sources = [];
+      return;
+    case "FactsSet":
     case "Cancelled":
     case "Pruned":
     case "AssistantMessageDelta":
@@ -173,6 +196,22 @@ export function applyToTurns(state: State, event: StoredEvent): void {
     default:
       desc satisfies never;
   }
+}
+
+export function isFinal({
+  toolCalls,
+  finishReason,
+}: Pick<Desc<"AssistantMessage">, "toolCalls" | "finishReason">): boolean {
+  return toolCalls.length === 0 && finishReason !== "paused";
+}
+
+function keepFiles(state: State, attachments: Attachment[]): void {
+  const keys = new Set(attachments.map(({ url }) => fileKey(url.slice(url.lastIndexOf("/") + 1))));
+  state.outbox = state.outbox.filter(({ id }) => !keys.has(id));
+}
+
+function updateDelivery(state: State, id: string, change: Partial<Delivery>): void {
+  state.outbox = state.outbox.map((owed) => (owed.id === id ? { ...owed, ...change } : owed));
 }
 
 function answerField(answer: Desc<"ToolCallAnswered">): keyof CallState {
@@ -195,5 +234,5 @@ function oweTurnEnd(
   { seq, created }: StoredEvent,
 ): void {
   if (state.loaded.turnEndRetry)
-    state.outbox.push({ kind: "turnEnd", id: turnId, seq, user, attempts: 0, dueAt: created });
+    state.outbox.push({ kind: "turnEnd", id: turnKey(turnId), seq, user, attempts: 0, dueAt: created });
 }

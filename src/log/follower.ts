@@ -105,9 +105,9 @@ export class Follower implements Subscriber {
   }
 
   #readPage(frames: Frame[]): void {
-    const { journal, feed } = this.#log;
+    const { feed } = this.#log;
     let chars = 0;
-    for (const commit of commitsAfter(journal, this.#position.seq, feed.seq)) {
+    for (const commit of commitsAfter(this.#log, this.#position.seq, feed.seq)) {
       for (const event of commit.events) this.#pass(event, undefined, frames);
       chars += commit.chars;
       if (chars > MAX_PAGE_CHARS || this.ended) break;

@@ -1,8 +1,9 @@
 // Where a conversation is kept, how its events stand there, and how they are read back a commit at a time.
 
 import { TurnlogError } from "../common/error.ts";
+import { byteLength } from "../common/text.ts";
 import type { StoredEvent } from "../events/schema.ts";
-import { payloadChars, payloadOf } from "../events/values.ts";
+import { type Attachment, payloadChars, payloadOf } from "../events/values.ts";
 
 /** The version of the commits that this code writes. It refuses to read a later one. */
 export const FORMAT_VERSION = 1;
@@ -32,6 +33,8 @@ export interface Commit {
 }
 
 export interface Commits {
+  /** The start of the `url` of the conversation's files. Without it, files that stand in an event are left there. */
+  readonly filesPath?: string;
   /** The commit that holds event `seq`, if the log is that long. */
   commitAt(seq: number): Stored | undefined;
 }
@@ -89,6 +92,7 @@ type Row = StoredEvent & { payloadAt?: number };
 export const turnKey = (id: string): string => `t:${id}`;
 /** A schedule that went with the turn that made it. */
 export const undoneKey = (id: string): string => `u:${id}`;
+export const fileKey = (id: string): string => `f:${id}`;
 export const callKey = (toolCallId: string): string => `c:${toolCallId}`;
 
 export function encodeEvent(event: StoredEvent, payloadAt: number | undefined): string {
@@ -117,6 +121,7 @@ export function readCommit(journal: Commits, seq: number): Batch | undefined {
   const events: Row[] = JSON.parse(stored.text);
   let chars = stored.text.length;
   for (const event of events) {
+    if (journal.filesPath !== undefined) chars -= linkInlineFiles(event, journal.filesPath);
     if (event.payloadAt === undefined) continue;
     const queued = events.find(({ seq }) => seq === event.payloadAt) ?? readEvent(journal, event.payloadAt);
     if (queued?.desc.type !== "MessageQueued") throw new Error(`Event ${event.seq} has lost its payload.`);
@@ -125,6 +130,43 @@ export function readCommit(journal: Commits, seq: number): Batch | undefined {
     delete event.payloadAt;
   }
   return { events, chars };
+}
+
+/**
+ * Format 1 allows a message's files in its event, as `data:` URLs. Readers get them as stored files, whose id is their
+ * place in the log. This gives the characters that are saved.
+ */
+function linkInlineFiles({ seq, desc }: StoredEvent, filesPath: string): number {
+  let saved = 0;
+  if ((desc.type !== "MessageQueued" && desc.type !== "UserMessage") || !desc.attachments) return saved;
+  desc.attachments = desc.attachments.map((file, index) => {
+    if (!file.url.startsWith("data:")) return file;
+    saved += file.url.length;
+    return { ...asStored(file), url: `${filesPath}${seq}.${index}` };
+  });
+  return saved;
+}
+
+function asStored({ mediaType, name, url }: Attachment): { mediaType: string; name?: string; size: number } {
+  const comma = url.indexOf(",");
+  const [head, data] = [url.slice(0, comma), url.slice(comma + 1)];
+  const size = /;base64$/i.test(head)
+    ? Math.floor((data.length - (data.match(/[\s=]/g)?.length ?? 0)) * 0.75)
+    : byteLength(data) - 2 * (data.match(/%[\da-f]{2}/gi)?.length ?? 0);
+  // A slice would keep the whole URL in memory.
+  const charset = structuredClone(/;\s*charset=[^;]+/i.exec(head)?.[0]);
+  return { mediaType: charset ? mediaType.replace(/;.*|$/, charset) : mediaType, name, size };
+}
+
+/** The file that such an id stands for, as it was given and as readers are told of it. */
+export function inlineFile(
+  journal: Commits,
+  id: string,
+): { given: Attachment; stored: ReturnType<typeof asStored> } | undefined {
+  const [, seq, index] = /^(\d{1,15})\.(\d+)$/.exec(id) ?? [];
+  const desc = Number(seq) > 0 ? readEvent({ commitAt: (at) => journal.commitAt(at) }, Number(seq))?.desc : undefined;
+  const given = desc && "attachments" in desc ? desc.attachments?.[Number(index)] : undefined;
+  return given?.url.startsWith("data:") ? { given, stored: asStored(given) } : undefined;
 }
 
 export function readEvent(journal: Commits, seq: number): StoredEvent | undefined {

@@ -57,6 +57,7 @@ interface Staged {
  */
 export class Log implements Commits {
   readonly journal: Journal;
+  readonly filesPath: string;
   readonly state: State;
   readonly feed: Feed;
   /** The conversation's time in memory. It ends when the log takes no more events. */
@@ -69,12 +70,13 @@ export class Log implements Commits {
   #snapshotChars = 0;
   #sinceSnapshot = { commits: 0, chars: 0 };
 
-  constructor(journal: Journal, observer: LogObserver) {
+  constructor(journal: Journal, observer: LogObserver, conversationId = "") {
+    this.filesPath = `/chat/${encodeURIComponent(conversationId)}/files/`;
     this.journal = journal;
     this.#observer = observer;
     this.state = this.#readSnapshot() ?? emptyState();
-    for (const { events, chars } of commitsAfter(journal, this.state.seq)) {
-      for (const event of events) apply(this.state, event, journal);
+    for (const { events, chars } of commitsAfter(this, this.state.seq)) {
+      for (const event of events) apply(this.state, event, this);
       this.#countCommit(chars);
     }
     this.feed = new Feed(this.state.seq);

@@ -1,7 +1,8 @@
 // Messages as people read them. The browser client shares this file, so it imports types only.
+
 import type { Json } from "../common/json.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
-import type { FinishReason, Payload, ToolCall, Usage } from "../events/values.ts";
+import type { Attachment, FinishReason, Payload, ProviderCall, Source, ToolCall, Usage } from "../events/values.ts";
 
 /** One message of a conversation's history. Its `id` is the same in the stream and in every page. */
 export type Message = { id: string; seq: number; created: number; turn?: string } & (
@@ -13,6 +14,9 @@ export type Message = { id: string; seq: number; created: number; turn?: string 
       reasoning?: string;
       finishReason: FinishReason;
       usage?: Usage;
+      sources?: Source[];
+      /** The tools that the provider ran itself. */
+      providerCalls?: ProviderCall[];
     }
   | {
       role: "tool";
@@ -21,6 +25,9 @@ export type Message = { id: string; seq: number; created: number; turn?: string 
       result?: Json;
       error?: string;
       code?: Desc<"PostToolCall">["code"];
+      attachments?: Attachment[];
+      /** `result` is not whole: it was too large to store, or for this page. */
+      cut?: boolean;
     }
 );
 
@@ -45,12 +52,12 @@ export function messageOf({ id, seq, created, turn, desc }: StoredEvent): Messag
       return { ...base, id: messageId, role: "user", content, attachments, meta, steered };
     }
     case "AssistantMessage": {
-      const { content, toolCalls, reasoning, finishReason, usage } = desc;
-      return { ...base, role: "assistant", content, toolCalls, reasoning, finishReason, usage };
+      const { content, toolCalls, reasoning, finishReason, usage, sources, providerCalls } = desc;
+      return { ...base, role: "assistant", content, toolCalls, reasoning, finishReason, usage, sources, providerCalls };
     }
     case "PostToolCall": {
-      const { rendered, toolCall, result, error, code } = desc;
-      return { ...base, role: "tool", content: rendered, toolCall, result, error, code };
+      const { rendered, toolCall, result, error, code, attachments, cut } = desc;
+      return { ...base, role: "tool", content: rendered, toolCall, result, error, code, attachments, cut };
     }
     default:
       return undefined;

@@ -1,11 +1,11 @@
 // Reading a conversation a page at a time.
 
 import { TurnlogError } from "../common/error.ts";
-import type { Json } from "../common/json.ts";
-import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../common/limits.ts";
+import { type Json, weightOf } from "../common/json.ts";
+import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS, MAX_TURN_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
-import type { ErrorInfo, FinishReason, Usage } from "../events/values.ts";
+import { addSources, type ErrorInfo, type FinishReason, type Source, type Usage } from "../events/values.ts";
 import { formatCursor, parseCursor } from "./feed.ts";
 import { Follower, TurnFilter } from "./follower.ts";
 import { commitsAfter, visibleCommitsBefore } from "./journal.ts";
@@ -87,16 +87,20 @@ function readMessages(
   let nextSeq = before === undefined ? log.state.seq : parseCursor(before, log.state, "before").seq - 1;
   const messages: Message[] = [];
   let chars = 0;
+  let resultChars = 0;
   const page = (more: boolean): ReturnType<typeof readMessages> => ({
     messages: messages.reverse(),
     before: more ? `${nextSeq + 1}` : undefined,
   });
   for (const commit of visibleCommitsBefore(log, nextSeq)) {
-    // The newest messages are shown whatever stands after them.
-    if (chars > MAX_PAGE_CHARS && messages.length > 0) return page(true);
     for (const event of commit.events) {
       const message = messageOf(event);
-      if (message && messages.length >= limit) return page(true);
+      const oldest = messages.at(-1);
+      const isWholeTurn = oldest?.role === "user" && !oldest.steered;
+      if (message && (messages.length >= limit || (isWholeTurn && chars > MAX_PAGE_CHARS))) return page(true);
+      if (message?.role === "tool" && commit.chars > MAX_PAGE_CHARS / 16) resultChars += weightOf(message.result);
+      if (message?.role === "tool" && resultChars > MAX_TURN_PAGE_CHARS)
+        Object.assign(message, { result: message.content, cut: true });
       if (message) messages.push(message);
       nextSeq = event.desc.type === "Rewound" ? event.desc.toSeq : event.seq - 1;
     }
@@ -152,6 +156,8 @@ export interface TurnResult<Output = Json> {
   content: string;
   /** Why that reply ended. With `length`, it was cut off. */
   finishReason?: FinishReason;
+  /** What the turn's replies draw on. */
+  sources?: Source[];
   /** What the provider refused in the history, so that the model no longer reads it. */
   removed?: Removal[];
   /** The validated reply, when the agent has `output` and the turn completed. */
@@ -168,13 +174,14 @@ export interface TurnResult<Output = Json> {
 export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
   const follower = new Follower(log, { turn });
   const pendingCalls: PendingCall[] = [];
-  const last: Pick<TurnResult, "content" | "finishReason" | "removed"> = { content: "" };
+  const last: Pick<TurnResult, "content" | "finishReason" | "removed" | "sources"> = { content: "" };
   while (!follower.ended) {
     await follower.ready();
     for (const { event } of follower.take()) {
       const { desc } = event;
       if (desc.type === "AssistantMessage")
         Object.assign(last, { content: desc.content, finishReason: desc.finishReason });
+      if (desc.type === "AssistantMessage" && desc.sources) last.sources = addSources(last.sources, desc.sources);
       if (desc.type === "Pruned" && desc.rejected) last.removed = [...(last.removed ?? []), removalOf(desc)];
       if (desc.type === "ToolCallPending") pendingCalls.push(pendingCallOf(desc));
       if (!isStopping(event)) continue;

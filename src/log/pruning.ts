@@ -1,8 +1,8 @@
 // Deciding what leaves the model's window. The fold carries it out when the events are appended.
 
 import type { Desc } from "../events/schema.ts";
-import type { ModelMessage } from "../events/values.ts";
-import { attachmentsOf, currentIndex, ENTRY_CHARS, type Entry, shortened } from "./window.ts";
+import { attachmentsOf, type ModelMessage } from "../events/values.ts";
+import { currentIndex, ENTRY_CHARS, type Entry, fileBytesOf, shortened } from "./window.ts";
 
 /** Pruning goes down to this share of the budget, so that the next steps need none and the prompt cache holds. */
 const TARGET_SHARE = 0.6;
@@ -40,10 +40,10 @@ export function planPruning(
     chars += sign * (entry.chars + ENTRY_CHARS);
   };
   const shorten = (entry: Entry, index: number, keptChars?: number): void => {
-    const shorter = shortened(entry, keptChars);
+    const shorter = shortened(entry, { keptChars });
     const prunable =
       entry.message.role === "tool"
-        ? shorter.chars < entry.chars
+        ? shorter.chars < entry.chars || fileBytesOf(entry) > 0
         : attachmentsOf(entry.message).length > 0 && index < current;
     if (!prunable) return;
     count(entry, -1);
@@ -93,6 +93,19 @@ export function planPruning(
 
   const beforeSeq = leaving.length > 0 ? entries[cut]?.seq : undefined;
   return { pruned: [...pruned.values()], leaving, beforeSeq, tokens: Math.max(1, Math.round(tokens)) };
+}
+
+/** Takes the oldest files off until the rest are well under `maxBytes`. The newest stay, whatever their size. */
+export function planFilePruning(entries: readonly Entry[], maxBytes: number): Desc<"Pruned">[] {
+  let bytes = entries.reduce((sum, entry) => sum + fileBytesOf(entry), 0);
+  const pruned: Desc<"Pruned">[] = [];
+  if (bytes <= maxBytes) return pruned;
+  for (const entry of entries.filter((one) => fileBytesOf(one) > 0).slice(0, -1)) {
+    if (bytes <= maxBytes * TARGET_SHARE) break;
+    bytes -= fileBytesOf(entry);
+    pruned.push({ type: "Pruned", id: entry.id, part: "file" });
+  }
+  return pruned;
 }
 
 /** The one length to cut to so that `share` of the total is left. Short results stay whole. */

@@ -1,11 +1,11 @@
 // What the fold holds, and the questions asked of it. All of it is plain JSON, because a snapshot is its text.
 
-import type { Json } from "../common/json.ts";
 import type { Desc, Stop } from "../events/schema.ts";
 import {
   addUsage,
   type ErrorInfo,
   NO_USAGE,
+  type Source,
   type ToolCall,
   type ToolSpec,
   type Usage,
@@ -61,14 +61,17 @@ export interface CallState {
 
 /** Something that the outside is still to be told. It is folded from its cause, so the two are stored together. */
 export interface Delivery {
-  kind: "turnEnd";
-  /** What it is about: here, the turn. */
+  /** A turn's end for `onTurnEnd`, or the deletion of a file that nothing has used. */
+  kind: "turnEnd" | "file";
+  /** The key of what it is about. */
   id: string;
   /** Where its cause stands. */
   seq: number;
-  user: User | undefined;
+  user?: User;
   attempts: number;
   dueAt: number;
+  /** The file's size. */
+  bytes?: number;
 }
 
 export interface State {
@@ -86,8 +89,11 @@ export interface State {
   waiting?: { id: string; user: User | undefined };
   /** Why the latest turn failed, if it did. */
   error?: ErrorInfo;
-  /** Each written store's value, and where it was written. */
-  stores: Record<string, { value: Json; seq: number }>;
+  /** Where each store was last written. Its value is read from there when it is needed. */
+  stores: Record<string, number>;
+  fileBytes: number;
+  /** What tools have drawn on for the reply that is to come. */
+  sources: Source[];
   /** The messages that user code has scheduled in the day from `since`, with nobody starting a turn. */
   scheduled: { count: number; since: number };
   usage: Usage;
@@ -115,6 +121,8 @@ export function emptyState(): State {
     calls: [],
     lastReplyStep: 0,
     stores: {},
+    fileBytes: 0,
+    sources: [],
     scheduled: { count: 0, since: 0 },
     usage: NO_USAGE,
     hasMessage: false,

@@ -1,10 +1,9 @@
+import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
 import { asData } from "../common/text.ts";
-import type { Attachment, ModelMessage } from "../events/values.ts";
+import type { Attachment } from "../events/values.ts";
 
 const TEXTUAL = /^text\/|^application\/(?:json|xml|yaml|x-yaml|x-ndjson|javascript)\b|\+(?:json|xml)\b/i;
 const CHARSET = /;\s*charset\s*=\s*"?([^\s";,]+)/i;
-const BYTE_ORDER_MARKS = { "utf-8": [0xef, 0xbb, 0xbf], "utf-16le": [0xff, 0xfe], "utf-16be": [0xfe, 0xff] };
-const NO_FILES: readonly Attachment[] = [];
 
 /** A piece of a user's message, in terms that belong to neither API. */
 export type InputPart =
@@ -24,10 +23,6 @@ export function toInputParts(
 ): InputPart[] {
   const parts = attachments.map((attachment) => toPart(attachment, withBinary, standIn));
   return content.trim() ? [{ kind: "text", text: content }, ...parts] : parts;
-}
-
-export function attachmentsOf(message: ModelMessage): readonly Attachment[] {
-  return ("attachments" in message && message.attachments) || NO_FILES;
 }
 
 /** Tells the model of a file that it cannot be given. */
@@ -63,8 +58,7 @@ export function isStored({ url }: Attachment): boolean {
  * three bytes, if the file does. This throws for an unknown charset, and the decoder for bytes that do not decode.
  */
 export function decoderFor(mediaType: string, firstBytes: Uint8Array): TextDecoder {
-  const marked = Object.entries(BYTE_ORDER_MARKS).find(([, mark]) => mark.every((byte, at) => firstBytes[at] === byte));
-  return new TextDecoder(marked?.[0] ?? CHARSET.exec(mediaType)?.[1], { fatal: true });
+  return new TextDecoder(getBOMEncoding(firstBytes) ?? CHARSET.exec(mediaType)?.[1], { fatal: true });
 }
 
 /** A text file as the model reads it, or nothing if it does not decode. */

@@ -1,6 +1,6 @@
 // Reads stored files, whose bytes are beside the log.
-import type { Attachment, ModelMessage } from "../events/values.ts";
-import { attachmentsOf, attachmentText, isStored, isText, textOfBytes, toDataURL } from "./attachments.ts";
+import { type Attachment, attachmentsOf, type ModelMessage } from "../events/values.ts";
+import { attachmentText, isStored, isText, textOfBytes, toDataURL } from "./attachments.ts";
 import { type ByteReader, byteReader, toBase64 } from "./bytes.ts";
 import type { ModelRequest } from "./model.ts";
 

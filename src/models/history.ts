@@ -3,8 +3,8 @@
 
 import { isRecord } from "../common/json.ts";
 import { asNotice } from "../common/text.ts";
-import type { AssistantMessage, ModelMessage, ToolCall } from "../events/values.ts";
-import { attachmentsOf, nameOf } from "./attachments.ts";
+import { type AssistantMessage, attachmentsOf, type ModelMessage, type ToolCall } from "../events/values.ts";
+import { nameOf } from "./attachments.ts";
 import { parseJson } from "./fields.ts";
 import type { Model } from "./model.ts";
 

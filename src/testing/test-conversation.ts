@@ -1,8 +1,10 @@
-import { type Agent, attach, localTransport, runInMemory } from "../agent/agent.ts";
+import { type Agent, attach, localLink, runInMemory } from "../agent/agent.ts";
 import { Verbs } from "../agent/verbs.ts";
 import { TurnlogError } from "../common/error.ts";
 import type { Json } from "../common/json.ts";
 import type { Conversation } from "../conversation/conversation.ts";
+import { MemoryFiles } from "../conversation/files.ts";
+import type { Host } from "../conversation/host.ts";
 import { isStopping } from "../events/event.ts";
 import { AgentEvent, type StoredEvent } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
@@ -28,25 +30,28 @@ export class TestConversation<Output = Json> extends Verbs<Output> {
 
   constructor(createAgent: CreateAgent<Output>, { user, conversationId = "test" }: TestConversationOptions) {
     const info = { owner: user?.owner ?? user?.id ?? "test-user", conversationId };
-    const open = (journal: Conversation["log"]["journal"]): Conversation => {
+    const open = (
+      { journal, files }: Pick<Host, "journal" | "files"> = { journal: new MemoryJournal(), files: new MemoryFiles() },
+    ): Conversation => {
       const conversation: Conversation = runInMemory({
         ...info,
         journal,
+        files,
         loadAgent: async () => attach(await createAgent(info), conversation),
-        erased: () => (life.conversation = open(new MemoryJournal())),
+        erased: () => (life.conversation = open()),
       });
       return conversation;
     };
     const life = {
-      conversation: open(new MemoryJournal()),
+      conversation: open(),
       restart(): void {
         life.conversation.close(new TurnlogError("unavailable", "The conversation was restarted."));
-        life.conversation = open(life.conversation.log.journal);
+        life.conversation = open(life.conversation.host);
         life.conversation.advance();
       },
     };
     super(
-      localTransport(() => life.conversation),
+      localLink(() => life.conversation),
       user,
     );
     this.#life = life;

@@ -137,5 +137,9 @@ export function conversation<Output = Json>(
     owner: checkId("owner", which.owner, MAX_OWNER_CHARS),
     conversationId: checkId("id", which.id),
   });
-  return new ConversationHandle((verb, input, user) => remote.command({ verb, input, user }));
+  return new ConversationHandle({
+    run: (verb, input, user) => remote.command({ verb, input, user }),
+    upload: () => Promise.reject(new TurnlogError("unavailable", "Not yet.")),
+    download: () => Promise.reject(new TurnlogError("unavailable", "Not yet.")),
+  });
 }

@@ -91,8 +91,8 @@ describe("counting", () => {
     expect(descsOf(chat.log(), "TokenCounted").at(-1).tokenCount).toBe(5_020 + "new".length + 4);
   });
 
-  test("counts attachments, and takes old ones off when the window is over its size in memory", async () => {
-    const { chat, model } = converse(() => "ok", { limits: { maxWindowChars: 7_500 } });
+  test("counts attachments, and takes old ones off when the files are over their size", async () => {
+    const { chat, model } = converse(() => "ok", { limits: { maxWindowFileBytes: 5_000 } });
     for (const content of "ab") await chat.userMessage({ content, attachments: [image] });
     expect(descsOf(chat.log(), "TokenCounted")[0].tokenCount).toBeGreaterThan(1_000);
     expect(model.requests[1].messages).toEqual([

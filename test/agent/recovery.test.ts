@@ -2,8 +2,9 @@ import * as fc from "fast-check";
 import { Agent, chatCompletionsModel, fallbackModel, ModelError } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
-import { attach, localTransport, runInMemory } from "../../src/agent/agent.ts";
+import { attach, localLink, runInMemory } from "../../src/agent/agent.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
+import { MemoryFiles } from "../../src/conversation/files.ts";
 import { MemoryJournal } from "../../src/log/journal.ts";
 import fixture from "../fixtures/format-1-stuck.json" with { type: "json" };
 import { descsOf } from "../support/events.ts";
@@ -55,7 +56,7 @@ test("whichever item a provider refuses, with whatever status, the next turn com
     maxLength: 30,
     size: "max",
   });
-  const statuses = fc.constantFrom(200, 400, 409, 413, 415, 422, 500, 502, 503, 504);
+  const statuses = fc.constantFrom(200, 400, 403, 404, 409, 413, 415, 422, 500, 502, 503, 504);
   const property = fc.asyncProperty(turns, fc.nat(), statuses, async (history, pick, status) => {
     let results = 0;
     const { chat, provider, ask } = refusing(
@@ -355,8 +356,15 @@ test.each(Object.entries(fixture))(
       fetch: strictFetch(way),
     });
     const loadAgent = () => attach(new Agent({ model, instructions: "second" }), conversation);
-    const conversation = runInMemory({ journal, owner: "test-user", conversationId: "stuck", loadAgent, erased() {} });
-    const chat = new Verbs(localTransport(() => conversation));
+    const conversation = runInMemory({
+      journal,
+      files: new MemoryFiles(),
+      owner: "test-user",
+      conversationId: "stuck",
+      loadAgent,
+      erased() {},
+    });
+    const chat = new Verbs(localLink(() => conversation));
     expect((await chat.state()).error).toBeDefined();
     const { reason, removed = [] } = await chat.userMessage("And now?");
     expect([reason, removed.map(({ part }) => part)]).toEqual([

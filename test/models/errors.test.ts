@@ -95,7 +95,7 @@ describe("classification", () => {
   });
 
   test.each([
-    [404, said("File Not Found"), true],
+    [404, said("File Not Found"), false],
     [307, "", true],
     [400, said("x/y is not a valid model ID"), true],
     [400, said("Unsupported value: 'temperature' does not support 0.2"), true],

@@ -77,6 +77,7 @@ export function simulatedAgent(script: Script, outside: Outside) {
   const agent = new Agent({
     model,
     instructions: "Be brief.",
+    facts: (context) => `Saved: ${context.getStore(shelf).get().length}`,
     tools,
     stores: [marks, shelf],
     maxStep: 3,

@@ -89,7 +89,7 @@ export function checkWorld(world: World): void {
     "a tool schedules once",
   );
 
-  const marks = folded.stores.marks?.value ?? [];
+  const marks = descsOf(events, "StoreChanged").findLast(({ name }) => name === "marks")?.value ?? [];
   assertUnique(marks, "stores count once");
   for (const { toolCall, result } of results) {
     if (result !== undefined && toolCall.name !== "dynamic")
@@ -109,6 +109,17 @@ export function checkWorld(world: World): void {
     assert.ok(marks.includes(`step ${turn} 1`), "a completed turn has run onAfterStep");
   }
 
+  // Only pruning, going back or a search for what is refused may change what an earlier request had.
+  const breaks = /"(Rewound|Pruned|ContextPruned|searching|context_overflow|Summarized)"/.test(JSON.stringify(events));
+  if (world.script.contextWindow > 500 && !breaks)
+    for (const [index, { messages }] of outside.requests.entries()) {
+      const next = outside.requests[index + 1]?.messages ?? messages;
+      assert.equal(
+        JSON.stringify(next.slice(0, messages.length)),
+        JSON.stringify(messages),
+        "a request is the one before, and more",
+      );
+    }
   for (const { messages } of outside.requests) checkPairing(messages);
 }
 

@@ -42,7 +42,7 @@ export class Era {
 export class World {
   readonly script: Script;
   readonly eras = [new Era()];
-  readonly chat = new Verbs((verb, input, user) => execute(this.wake(), verb, input, user));
+  readonly chat = new Verbs({ run: (verb, input, user) => execute(this.wake(), verb, input, user) });
   /** What went wrong where nothing could throw it. */
   readonly faults: unknown[] = [];
   commits = 0;

@@ -1,8 +1,10 @@
 import type { MaybePromise } from "../../common/async.ts";
 import type { Json } from "../../common/json.ts";
-import type { Context, UserMessage } from "../../definition/context.ts";
+import { type Context, opener, type UserMessage } from "../../definition/context.ts";
 import type { Attachment } from "../../events/values.ts";
-import { attachmentText } from "../../models/attachments.ts";
+import { isRemote, isText } from "../../models/attachments.ts";
+import { toBase64 } from "../../models/bytes.ts";
+import { readText } from "../../models/files.ts";
 import type { Bundle } from "../agent.ts";
 
 /** What `inputGuardrail` takes. */
@@ -18,6 +20,9 @@ export interface InputGuardrailOptions {
   /** Sees the redacted message, or an answer's comment as one, and refuses it by giving the reason. If it throws, the turn fails. */
   check?(message: UserMessage, context: Context): MaybePromise<string | undefined>;
 }
+
+/** More than any model's context holds. */
+const MAX_CHECKED_BYTES = 8 * 1024 * 1024;
 
 /** All but the signs that stand for whole words, and would multiply a text's size. */
 const NORMALISED = /[^\u3300-\u3357\ufdfa\ufdfb]+/g;
@@ -49,20 +54,27 @@ export function inputGuardrail(options: InputGuardrailOptions): Bundle {
   /** For what cannot be used once it is redacted. */
   const keep = (text: string, context: Context): string =>
     clean(text, context) === text ? text : context.stopSync("The message is not allowed.");
-  const cleanFile = (file: Attachment, context: Context): Attachment => {
+  const cleanFile = async (file: Attachment, context: Context): Promise<Attachment> => {
     keep(file.mediaType, context);
     // The signature in an address may look like anything, and redacting it would break the address.
-    if (!file.url.startsWith("data:")) clean(file.url, context);
-    const text = attachmentText(file);
+    if (isRemote(file.url)) clean(file.url, context);
+    if (isText(file) && (file.size ?? 0) > MAX_CHECKED_BYTES) context.stopSync("The file is too long to be checked.");
+    const text = await readText(file, opener(context));
     const cleaned = text && clean(text, context);
-    const url = cleaned === text ? file.url : `data:text/plain,${encodeURIComponent(`${cleaned}`.toWellFormed())}`;
+    const url =
+      cleaned === text
+        ? file.url
+        : `data:text/plain;charset=utf-8;base64,${toBase64(new TextEncoder().encode(cleaned))}`;
     return { ...file, url, name: file.name && clean(file.name, context) };
+  };
+  const cleanFiles = async (holder: Pick<UserMessage, "attachments">, context: Context): Promise<void> => {
+    const files = blocked.length + redacted.length > 0 ? (holder.attachments ?? []) : [];
+    for (const [index, file] of files.entries()) files[index] = await cleanFile(file, context);
   };
   const cleanMessage = async (message: UserMessage, context: Context): Promise<void> => {
     if (message.content.length > maxChars) context.stopSync(`The message is longer than ${maxChars} characters.`);
     message.content = clean(message.content, context);
-    if (blocked.length + redacted.length > 0)
-      message.attachments &&= message.attachments.map((file) => cleanFile(file, context));
+    await cleanFiles(message, context);
     const reason = await check?.(message, context);
     if (reason) context.stopSync(reason);
   };
@@ -74,6 +86,7 @@ export function inputGuardrail(options: InputGuardrailOptions): Bundle {
       if (answer.params) mapText(answer.params, (text) => keep(text, context));
       answer.error &&= clean(answer.error, context);
       answer.result &&= mapText(answer.result, (text) => clean(text, context));
+      await cleanFiles(answer, context);
       if (!answer.comment) return;
       const comment = { id: toolCall.id, content: answer.comment };
       await cleanMessage(comment, context);

@@ -1,9 +1,14 @@
+import { AGENT_LIMITS } from "../../common/limits.ts";
 import { cutToChars } from "../../common/text.ts";
+import { opener } from "../../definition/context.ts";
 import { budgetOf, type Summarize } from "../../definition/definition.ts";
-import type { ModelMessage } from "../../events/values.ts";
-import type { Model } from "../../models/model.ts";
+import { type Attachment, attachmentsOf, type ModelMessage } from "../../events/values.ts";
+import { fileBytesOf } from "../../log/window.ts";
+import { isText, nameOf } from "../../models/attachments.ts";
+import { readText } from "../../models/files.ts";
+import type { Model, ModelRequest } from "../../models/model.ts";
 import { complete } from "../../models/request.ts";
-import { estimateTokens } from "../../models/tokens.ts";
+import { estimateTokens, messageTokens } from "../../models/tokens.ts";
 
 const INSTRUCTIONS =
   "You keep the memory of a conversation between a user and an assistant. Merge the earlier summary, if there is one, " +
@@ -12,6 +17,7 @@ const INSTRUCTIONS =
 
 /** The estimate is rough, and this request has no second try at a smaller size. */
 const TRANSCRIPT_SHARE = 0.7;
+const MAX_CHARS_PER_TOKEN = 8;
 const WORDS_PER_TOKEN = 0.6;
 
 /**
@@ -22,18 +28,60 @@ const WORDS_PER_TOKEN = 0.6;
  */
 export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS): Summarize {
   return async ({ messages, previous = "", maxTokens, onUsage, context }) => {
+    const openFile = opener(context);
     const room = budgetOf(model) * TRANSCRIPT_SHARE - estimateTokens(previous + instructions);
-    const lines = messages.map(lineOf);
-    // Every message gives up the same share, so that none drops out of the summary whole.
-    const share = Math.min(1, Math.max(0, room) / estimateTokens(lines.join("\n")));
-    const transcript = lines.map((line) => cutToChars(line, Math.ceil(line.length * share))).join("\n");
-    const request: ModelMessage[] = [
-      { role: "system", content: `${instructions} Use at most ${Math.ceil(maxTokens * WORDS_PER_TOKEN)} words.` },
-      { role: "user", content: `${previous && `Earlier summary:\n${previous}\n\n`}Transcript:\n${transcript}` },
-    ];
-    const { message } = await complete(model, { messages: request, tools: [], settings: {} }, context.signal, onUsage);
-    return message.content;
+    const lines: string[] = [];
+    for (const message of messages)
+      lines.push(lineOf(message) + (await filesOf(message, openFile, room * MAX_CHARS_PER_TOKEN)));
+    const ask = async (attachments: Attachment[]): Promise<string> => {
+      const left = room - messageTokens({ role: "user", content: "", attachments }, estimateTokens);
+      // Every message gives up the same share, so that none drops out of the summary whole.
+      const share = Math.min(1, Math.max(0, left) / estimateTokens(lines.join("\n")));
+      const transcript = lines.map((line) => cutToChars(line, Math.ceil(line.length * share))).join("\n");
+      const content = `${previous && `Earlier summary:\n${previous}\n\n`}Transcript:\n${transcript}`;
+      const request: ModelMessage[] = [
+        { role: "system", content: `${instructions} Use at most ${Math.ceil(maxTokens * WORDS_PER_TOKEN)} words.` },
+        { role: "user", content, ...(attachments.length > 0 && { attachments }) },
+      ];
+      const { message } = await complete(
+        model,
+        { messages: request, tools: [], settings: {}, openFile },
+        context.signal,
+        onUsage,
+      );
+      return message.content;
+    };
+    const shown = newestFiles(messages, room / 2);
+    // A model that is cheap enough for summaries may take no files.
+    return shown.length === 0 ? ask([]) : ask(shown).catch(() => ask([]));
   };
+}
+
+/** A message's files by name, and its text files with as much of their text as could fit. */
+async function filesOf(message: ModelMessage, openFile: ModelRequest["openFile"], maxChars: number): Promise<string> {
+  let said = "";
+  for (const file of attachmentsOf(message)) {
+    const text = await readText(file, openFile).catch(() => undefined);
+    said += `\n[Attached: ${nameOf(file)}]${text === undefined ? "" : `\n${cutToChars(text, maxChars)}`}`;
+  }
+  return said;
+}
+
+/** As many of the other files as fit `maxTokens`, and one request's bytes. */
+function newestFiles(messages: ModelMessage[], maxTokens: number): Attachment[] {
+  const shown: Attachment[] = [];
+  for (const file of messages
+    .flatMap(attachmentsOf)
+    .filter((one) => !isText(one))
+    .reverse()) {
+    const message: ModelMessage = { role: "user", content: "", attachments: [file, ...shown] };
+    if (
+      messageTokens(message, estimateTokens) <= maxTokens &&
+      fileBytesOf({ message }) <= AGENT_LIMITS.maxWindowFileBytes
+    )
+      shown.unshift(file);
+  }
+  return shown;
 }
 
 function lineOf(message: ModelMessage): string {

@@ -23,6 +23,8 @@ export interface Plan extends CallPayload {
   tool: Tool | undefined;
   phase: Phase;
   verdict: Verdict;
+  /** What the handler, or the answer, has added to the result. */
+  extras: Pick<Desc<"PostToolCall">, "attachments" | "sources"> & { refusals?: string };
 }
 
 export type Params =
@@ -46,7 +48,15 @@ export async function planCall(turn: Turn, call: CallState, tools: ReadonlyMap<s
   const tool = tools.get(call.toolCall.name);
   const edited = call.approval?.params;
   const toolCall = edited === undefined ? (call.shown ?? call.toolCall) : withParams(call.toolCall, edited);
-  const draft = { call, tool, toolCall, params: {}, approval: approvalOf(call), phase: turn.phase() };
+  const draft = {
+    call,
+    tool,
+    toolCall,
+    params: {},
+    approval: approvalOf(call),
+    phase: turn.phase(),
+    extras: { attachments: call.supplied?.attachments },
+  };
   const verdict = tool
     ? await decide(turn, draft, tool)
     : invalid(`Unknown tool ${JSON.stringify(toolCall.name)}. Use a tool that you were given, by its exact name.`);

@@ -23,7 +23,8 @@ export class Fitted {
     if (!desc) return;
     if (!this.#isCopy) this.window.entries = [...this.window.entries];
     this.#isCopy = true;
-    const event = { seq: 0, ...createEvent(desc) };
+    // It will stand after all that is stored.
+    const event = { seq: Number.MAX_SAFE_INTEGER, ...createEvent(desc) };
     applyToWindow(this.window, event);
     if (isStored) this.events.push({ desc, id: event.id });
   }

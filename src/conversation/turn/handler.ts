@@ -2,14 +2,18 @@
 
 import { describeCause, TurnlogError } from "../../common/error.ts";
 import { parseBounded, toJsonText } from "../../common/json.ts";
-import type { AgentLimits } from "../../common/limits.ts";
+import { type AgentLimits, MAX_ATTACHMENTS } from "../../common/limits.ts";
 import { cutToBytes, cutWithMark } from "../../common/text.ts";
 import type { ToolContext } from "../../definition/context.ts";
 import { type Tool, ToolError } from "../../definition/tool.ts";
 import { createEvent } from "../../events/event.ts";
+import { FileInput, parsePart } from "../../events/inputs.ts";
 import type { Desc } from "../../events/schema.ts";
+import { type Attachment, addSources, type NewFile, Source } from "../../events/values.ts";
 import { errorResult } from "../ending.ts";
 import { traced } from "../host.ts";
+import { refusalOr } from "../message.ts";
+import type { Phase } from "../phase.ts";
 import type { Outcome, Plan } from "./call-plan.ts";
 import type { Turn } from "./turn.ts";
 
@@ -25,7 +29,7 @@ export function runHandler(turn: Turn, plan: Plan, handler: Handler): Promise<Ou
   });
 }
 
-async function invoke(turn: Turn, { phase, tool, toolCall, params }: Plan, handler: Handler): Promise<Outcome> {
+async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Plan, handler: Handler): Promise<Outcome> {
   const timeoutMs = tool?.timeout ?? turn.agent.limits.toolTimeoutMs;
   const { id: toolCallId, name } = toolCall;
   let isRunning = true;
@@ -35,11 +39,24 @@ async function invoke(turn: Turn, { phase, tool, toolCall, params }: Plan, handl
     const desc = { type: "ToolProgress", toolCallId, data: parseBounded(text) } as const;
     turn.log.feed.publishTransient(createEvent(desc, { turn: turn.id }), text.length);
   };
+  const attaching: Promise<Attachment>[] = [];
+  const attach: ToolContext["attach"] = (file) => {
+    phase.assertOpen();
+    const stored = storeFile(turn, phase, file, attaching.length);
+    stored.catch(() => {});
+    attaching.push(stored);
+    return stored;
+  };
+  const addSource: ToolContext["addSource"] = (source) => {
+    phase.assertOpen();
+    extras.sources = addSources(extras.sources, [Source.parse(source)]);
+  };
   try {
     const outcome = await phase.runApart(timeoutMs, async (given) => {
-      const context = Object.assign(given, { toolCallId, progress });
+      const context = Object.assign(given, { toolCallId, progress, attach, addSource });
       const returned = await handler(params, context);
-      return { result: isGenerator(returned) ? await lastOf(returned, context) : returned };
+      const result = isGenerator(returned) ? await lastOf(returned, context) : returned;
+      return attaching.length === 0 ? { result } : withFiles(turn, result, attaching, extras);
     });
     const effect = tool?.readOnly ? "" : " It may or may not have taken effect.";
     return outcome ?? { code: "timeout", error: `The call timed out after ${timeoutMs} ms.${effect}` };
@@ -54,6 +71,38 @@ async function invoke(turn: Turn, { phase, tool, toolCall, params }: Plan, handl
   } finally {
     isRunning = false;
   }
+}
+
+async function storeFile(
+  { home }: Turn,
+  { user }: Phase,
+  file: NewFile | Attachment,
+  earlier: number,
+): Promise<Attachment> {
+  if (earlier >= MAX_ATTACHMENTS) throw new TurnlogError("too_large", `A result has at most ${MAX_ATTACHMENTS} files.`);
+  const { mediaType, name } = parsePart(FileInput, { mediaType: file.mediaType, name: file.name });
+  if ("data" in file) return home.files.add({ ...file, mediaType, name }, user);
+  const [stored = file] = await home.files.move(home.files.check([{ ...file, mediaType }], user), user);
+  return stored;
+}
+
+/** The tool has done its work, so a file that is refused leaves its result standing, with a word to the model. */
+async function withFiles(
+  turn: Turn,
+  result: unknown,
+  attaching: Promise<Attachment>[],
+  extras: Plan["extras"],
+): Promise<Outcome> {
+  const kept: Attachment[] = [];
+  for (const stored of attaching) {
+    const refused = await refusalOr(async () => {
+      turn.home.files.assertSendable([...kept, await stored]);
+      kept.push(await stored);
+    });
+    if (refused) extras.refusals = `${extras.refusals ?? ""}\n[Not attached: ${refused.message}]`;
+  }
+  if (kept.length > 0) extras.attachments = kept;
+  return { result };
 }
 
 /** Other things that can be iterated, such as an SDK's page of results, are values. */
@@ -73,7 +122,7 @@ async function lastOf(iterator: AsyncGenerator | Generator, { progress, signal }
 }
 
 export function resultOfCall(
-  { toolCall, tool, params }: Plan,
+  { toolCall, tool, params, extras: { refusals = "", ...extras } }: Plan,
   outcome: Outcome,
   limits: AgentLimits,
 ): Desc<"PostToolCall"> {
@@ -83,16 +132,15 @@ export function resultOfCall(
     const { result } = outcome;
     const json = toJsonText(result);
     const text = typeof result === "string" ? result : json;
-    const rendered = cutWithMark(`${tool?.render ? tool.render(result, params) : text}`, limits.maxRenderedChars);
+    const whole = `${tool?.render ? tool.render(result, params) : text}${refusals}`;
+    const rendered = cutWithMark(whole, limits.maxRenderedChars);
+    const uncut = rendered !== whole && tool?.render ? cutToBytes(whole, limits.maxToolResultBytes) : undefined;
     const fitting = cutToBytes(text, limits.maxToolResultBytes).length;
-    if (fitting < text.length)
-      return { type: "PostToolCall", toolCall, result: cutWithMark(text, fitting), cut: true, rendered };
-    return {
-      type: "PostToolCall",
-      toolCall,
-      result: typeof result === "string" ? result : parseBounded(json),
-      rendered,
-    };
+    const stored =
+      fitting < text.length
+        ? { result: cutWithMark(text, fitting), cut: true }
+        : { result: typeof result === "string" ? result : parseBounded(json) };
+    return { type: "PostToolCall", toolCall, ...stored, rendered, uncut, ...extras };
   } catch (error) {
     // Saying that it failed would invite the model to repeat a side effect.
     const message = "The tool ran, but its result could not be turned into text.";

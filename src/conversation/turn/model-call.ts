@@ -1,17 +1,20 @@
 // One step's model call: its requests, and what is done between them when one fails.
 
 import { sleep } from "../../common/async.ts";
+import { TurnlogError } from "../../common/error.ts";
 import { MAX_SEARCH_REQUESTS } from "../../common/limits.ts";
 import { budgetOf } from "../../definition/definition.ts";
 import type { Desc } from "../../events/schema.ts";
-import type { FinishReason } from "../../events/values.ts";
+import { attachmentsOf, type FinishReason } from "../../events/values.ts";
+import { type PrunePlan, planFilePruning } from "../../log/pruning.ts";
 import { currentIndex, summaryMessage, type Window } from "../../log/window.ts";
+import { FileError } from "../../models/files.ts";
 import { Attempts, type Model, ModelError, type ModelRequest, type ModelSettings } from "../../models/model.ts";
 import type { Phase } from "../phase.ts";
 import { Fitted, measure, prunedEvents } from "./fit.ts";
 import { mayBeHistory, removal, search, type Trial, unfitItems } from "./recovery.ts";
 import { injectedReply, ReplyRequest } from "./request.ts";
-import { configure, resolveSetup, type Setup } from "./setup.ts";
+import { changedFacts, configure, resolveSetup, type Setup } from "./setup.ts";
 import { summarize } from "./summary.ts";
 import type { Turn } from "./turn.ts";
 
@@ -188,10 +191,25 @@ class ModelCall {
     try {
       return await send(new ReplyRequest(turn, phase, model, tokens), made.config);
     } catch (error) {
+      if (error instanceof FileError) return this.#dropLostFile(error);
       if (!(error instanceof ModelError)) throw error;
       this.#givenUp = { cause: error.code, detail: error.detail };
       return error;
     }
+  }
+
+  /** A file that its store no longer has would fail every later request. */
+  #dropLostFile({ attachment, cause, message }: FileError): ModelError {
+    const { window } = this.#turn.log.state;
+    const isLost = cause instanceof TurnlogError && cause.code === "not_found";
+    const lost = window.entries.flatMap(({ id, message: held }) => {
+      const file = attachmentsOf(held).find(({ url }) => url === attachment.url);
+      return (isLost && file && removal(window, { id, part: "file", file }, "file_lost")) || [];
+    });
+    if (lost.length === 0) throw new TurnlogError("unavailable", message);
+    this.#turn.append(...lost);
+    this.#givenUp = { cause: "file_lost" };
+    return new ModelError("provider_unavailable", message, { retryable: true, retryAfterMs: 0 });
   }
 
   async #wait(delayMs: number): Promise<void> {
@@ -224,15 +242,25 @@ class ModelCall {
   async #fit(trial: Trial): Promise<Fitted> {
     const { agent, log } = this.#turn;
     const { fixedTokens } = this.#setup;
+    const facts = changedFacts(this.#setup, log.state.window);
+    if (facts) this.#turn.append(facts);
     const fitted = this.#without(log.state.window, trial);
+    for (const desc of planFilePruning(fitted.window.entries, agent.limits.maxWindowFileBytes)) fitted.change(desc);
     const { tokens, plan } = measure(agent, fitted.window, fixedTokens, this.#budget);
     const tokenCount =
       trial.leftOut.length > 0 ? measure(agent, log.state.window, fixedTokens, Infinity).tokens : tokens;
     this.#turn.append({ type: "TokenCounted", tokenCount, budget: this.#budget, fixedTokens });
     fitted.window.counted = { seq: log.state.seq, tokens, fixedTokens };
     fitted.tokens = tokens;
-    if (!plan) return fitted;
+    if (plan) await this.#prune(fitted, plan);
+    // The facts may have gone with the message that they had joined.
+    fitted.change(changedFacts(this.#setup, fitted.window));
+    return fitted;
+  }
 
+  async #prune(fitted: Fitted, plan: PrunePlan): Promise<void> {
+    const { agent } = this.#turn;
+    const { tokens } = fitted;
     const previous = fitted.window.summary;
     const { beforeSeq, leaving } = plan;
     if (!this.#summary || this.#summary.beforeSeq !== beforeSeq)
@@ -245,6 +273,5 @@ class ModelCall {
       text === undefined ? 0 : agent.tokensOf(summaryMessage(text)) - (previous ? agent.tokensOf(previous.message) : 0);
     fitted.tokens = Math.max(1, plan.tokens + growth);
     for (const desc of prunedEvents(tokens, { ...plan, tokens: fitted.tokens }, text)) fitted.change(desc);
-    return fitted;
   }
 }

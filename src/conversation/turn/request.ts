@@ -5,9 +5,11 @@ import { Lifetime } from "../../common/lifetime.ts";
 import { CUT_SHORT_GRACE_MS } from "../../common/limits.ts";
 import type { AiMessage, ReplyPayload, SuppliedMessage } from "../../definition/hooks.ts";
 import type { Desc } from "../../events/schema.ts";
-import { type FinishReason, NO_USAGE, ToolCall, type Usage } from "../../events/values.ts";
+import { addSources, type FinishReason, NO_USAGE, ToolCall, type Usage } from "../../events/values.ts";
 import { DeltaStream } from "../../log/feed.ts";
+import { isFinal } from "../../log/fold.ts";
 import type { Placed } from "../../log/log.ts";
+import { FileError } from "../../models/files.ts";
 import {
   type Model,
   type ModelDelta,
@@ -100,6 +102,7 @@ export class ReplyRequest implements OpenRequest {
     if (this.#refused && !this.#reported) return undefined;
     return usageOf({
       model: this.#model.name,
+      prices: this.#model.prices,
       reported: this.#reported,
       isCurrent: this.#reportIsCurrent,
       estimateInput: () => this.#inputTokens,
@@ -117,8 +120,7 @@ export class ReplyRequest implements OpenRequest {
     const desc = await this.#observingFailure(async () => this.#finish(await this.#stream(request, delta)));
     this.#whole = desc;
     await this.#observe(this.#phase, desc.finishReason);
-    const isEmpty =
-      !this.#hasAnswered && desc.finishReason !== "paused" && desc.toolCalls.length === 0 && !/\S/.test(desc.content);
+    const isEmpty = !this.#hasAnswered && isFinal(desc) && !/\S/.test(desc.content);
     return { reply: { desc, id: this.#id }, isEmpty };
   }
 
@@ -143,7 +145,7 @@ export class ReplyRequest implements OpenRequest {
     } catch (error) {
       this.#turn.life.check();
       this.#hasFailed = true;
-      this.#refused = error instanceof ModelError && error.refused;
+      this.#refused = error instanceof FileError || (error instanceof ModelError && error.refused);
       await this.#observe(this.#phase, "error");
       throw error;
     }
@@ -225,7 +227,10 @@ export class ReplyRequest implements OpenRequest {
     const whole = this.#reply.message(end);
     const reply = this.#payload(finishReason, whole);
     const { role: _role, ...message } = revised(whole, await reviewed(this.#turn, this.#phase, reply));
-    return { type: "AssistantMessage", ...message, finishReason, usage: reply.usage };
+    const drawnOn = isFinal({ ...message, finishReason }) ? this.#turn.log.state.sources : [];
+    const sources = drawnOn.length > 0 ? addSources(drawnOn, end.sources) : end.sources;
+    const { providerCalls } = end;
+    return { type: "AssistantMessage", ...message, finishReason, usage: reply.usage, sources, providerCalls };
   }
 
   #payload(finishReason: FinishReason, message: AiMessage = this.#whole ?? this.#reply.message()): ReplyPayload {

@@ -1,10 +1,12 @@
 // What a step's requests are made of besides the window, as the agent's options and hooks give it.
 
 import { clone } from "../../common/json.ts";
+import { cutWithMark } from "../../common/text.ts";
 import type { ModelConfig, SuppliedMessage } from "../../definition/hooks.ts";
-import type { ModelMessage, ToolSpec } from "../../events/values.ts";
+import type { Desc } from "../../events/schema.ts";
+import type { Attachment, ModelMessage, ToolSpec } from "../../events/values.ts";
 import type { Log } from "../../log/log.ts";
-import { messagesOf, type Window } from "../../log/window.ts";
+import { factsOf, messagesOf, type Window } from "../../log/window.ts";
 import type { Model, ModelRequest, ModelSettings } from "../../models/model.ts";
 import type { Phase } from "../phase.ts";
 import type { Turn } from "./turn.ts";
@@ -18,8 +20,11 @@ export async function configure(
   window: Window,
 ): Promise<{ config: ModelRequest; injected?: SuppliedMessage | string }> {
   const { hooks, output } = turn.agent;
+  const { files, cacheKey } = turn.home;
+  const openFile = async ({ url }: Attachment): Promise<ReadableStream<Uint8Array>> => (await files.open(url)).body;
+  const rest = { output: output?.json, cacheKey: await cacheKey, openFile };
   const messages = system.concat(messagesOf(window));
-  if (!hooks.has("before:modelInvocation")) return { config: { messages, tools, settings, output: output?.json } };
+  if (!hooks.has("before:modelInvocation")) return { config: { messages, tools, settings, ...rest } };
 
   let injected: SuppliedMessage | string | undefined;
   // Only what a hook looks at is copied, so one that checks a budget costs nothing however long the window is.
@@ -45,7 +50,7 @@ export async function configure(
     if ("injectMessage" in returned) injected = returned.injectMessage;
     else if (returned !== config) Object.assign(config, returned);
   });
-  return { config: { messages, tools, ...edits, settings: config.settings, output: output?.json }, injected };
+  return { config: { messages, tools, ...edits, settings: config.settings, ...rest }, injected };
 }
 
 /** The model, instructions and tools of one step. */
@@ -54,6 +59,8 @@ export interface Setup {
   /** The system message, if there is one. */
   system: ModelMessage[];
   tools: readonly ToolSpec[];
+  /** Nothing for an agent that has none. */
+  facts: string | undefined;
   /** The estimate for the instructions and tools. */
   fixedTokens: number;
 }
@@ -67,8 +74,14 @@ export async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
   const model = await agent.model(phase);
   const prompt = await agent.prompt(phase);
   turn.tools = await agent.tools(phase);
-  const specs = Array.from(turn.tools.values(), ({ spec }) => spec);
+  const facts =
+    agent.options.facts === undefined
+      ? undefined
+      : cutWithMark(await agent.facts(phase), agent.limits.maxRenderedChars);
   const { loaded } = turn.log.state;
+  // A source may list its tools in another order each time, which would cost the provider's whole cache.
+  const names = new Set([...loaded.tools.map(({ name }) => name), ...turn.tools.keys()]);
+  const specs = [...names].flatMap((name) => turn.tools?.get(name)?.spec ?? []);
   if (model.name !== loaded.model) turn.append({ type: "ModelLoaded", name: model.name });
   if (prompt !== loaded.prompt) turn.append({ type: "SystemPromptSet", prompt });
 
@@ -86,7 +99,7 @@ export async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
     sameTools && samePrompt
       ? before.fixedTokens
       : agent.countTokens(prompt ?? "") + (tools.length > 0 ? agent.countTokens(JSON.stringify(tools)) : 0);
-  const setup = { model, system, tools, fixedTokens };
+  const setup = { model, system, tools, fixedTokens, facts };
   latest.set(turn.log, setup);
   return setup;
 }
@@ -98,4 +111,11 @@ function logTools(turn: Turn, specs: readonly ToolSpec[]): void {
     logged.delete(tool.name);
   }
   for (const name of logged.keys()) turn.append({ type: "ToolRemoved", name });
+}
+
+/** What tells the model of the facts, unless the latest in the window are the same. */
+export function changedFacts({ facts }: Setup, window: Window): Desc<"FactsSet"> | undefined {
+  const known = facts === undefined ? facts : factsOf(window);
+  const content = facts === "" && known !== "" ? "(None.)" : facts;
+  return content === undefined || content === known ? undefined : { type: "FactsSet", content };
 }

@@ -2,11 +2,11 @@
 
 import { describeCause } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
-import { asData, cutWithMark } from "../../common/text.ts";
+import { cutWithMark } from "../../common/text.ts";
 import { addUsage, type ModelMessage, NO_USAGE, type Usage } from "../../events/values.ts";
 import { readEvent } from "../../log/journal.ts";
 import type { Log } from "../../log/log.ts";
-import type { Entry } from "../../log/window.ts";
+import { type Entry, uncutMessage } from "../../log/window.ts";
 import type { Phase } from "../phase.ts";
 import type { Turn } from "./turn.ts";
 
@@ -65,11 +65,8 @@ function restored(log: Log, entries: Entry[]): ModelMessage[] {
   const maxChars = Math.floor(MAX_RESTORED_CHARS / entries.filter(({ isShortened }) => isShortened).length);
   return entries.map(({ message, seq, isShortened }) => {
     const desc = isShortened ? readEvent(log, seq)?.desc : undefined;
-    if (desc?.type === "UserMessage")
-      return { role: "user", content: asData(desc.content), attachments: desc.attachments };
+    const whole = desc && uncutMessage(desc);
     // A copy, because a slice would keep the whole result alive.
-    if (desc?.type === "PostToolCall")
-      return { ...message, content: structuredClone(cutWithMark(asData(desc.rendered), maxChars)) };
-    return clone(message);
+    return whole ? { ...whole, content: structuredClone(cutWithMark(whole.content, maxChars)) } : clone(message);
   });
 }

@@ -19,6 +19,8 @@ import type { Item } from "./recovery.ts";
 /** What a turn needs of its conversation, beyond what a phase does. */
 export interface TurnHome extends Home {
   readonly inbox: Inbox;
+  /** Names the conversation to a provider's cache. */
+  readonly cacheKey: Promise<string>;
   readonly loadedAgent: Definition | undefined;
   /** The hooks of a request that was cut short, while they have a moment left to finish. */
   lateHooks: Promise<void> | undefined;

@@ -127,13 +127,15 @@ export function classify({ body, response, started }: Failure, secrets: readonly
   const transient = code === "provider_rate_limit" || code === "provider_unavailable" || code === "provider_timeout";
   const advice = response?.headers.get("x-should-retry");
   const mistake = code === "provider_rejected" && !blamesReasoning ? mistakeIn(status, words) : undefined;
+  const isBare = (status === 403 || status === 404) && !WRONG_KEY.test(words) && !WRONG_MODEL.test(words);
   const mayHaveWorked = slipped || code === "provider_timeout" || (!response && code === "provider_unavailable");
   return new ModelError(code, neverFits ? OVER_RATE : (mistake ?? MESSAGES[code]), {
     retryable: transient ? advice !== "false" && !neverFits : code === "provider_rejected" && advice === "true",
     retryAfterMs,
     detail: toDetail((response ? `HTTP ${response.status}: ` : "") + describe(error), secrets),
     refused: !started && !mayHaveWorked,
-    misconfigured: mistake !== undefined || code === "provider_auth" || code === "provider_region",
+    // A bare 403 or 404 is also how gateways answer a text or a file that they will not pass on.
+    misconfigured: code === "provider_region" || ((mistake !== undefined || code === "provider_auth") && !isBare),
     reported: true,
     blamesReasoning,
   });

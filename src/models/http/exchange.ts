@@ -51,7 +51,7 @@ class Exchange {
       const end = this.#reader.end();
       await deliver(this.#reply.pending, this.#sink);
       signal.throwIfAborted();
-      const sources = this.#reply.sources.list();
+      const { sources } = this.#reply;
       return sources.length > 0 ? { ...end, sources } : end;
     } catch (error) {
       this.#close();

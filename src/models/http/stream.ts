@@ -1,11 +1,10 @@
 import { createParser, type EventSourceMessage } from "eventsource-parser";
 import type { Json } from "../../common/json.ts";
 import { cutToChars } from "../../common/text.ts";
-import type { Usage } from "../../events/values.ts";
+import { addSources, type Source, type Usage } from "../../events/values.ts";
 import { type ByteReader, byteReader } from "../bytes.ts";
 import { countOf, type Fields, fieldsOf, itemsOf, textOf } from "../fields.ts";
 import { type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "../model.ts";
-import { Sources } from "../sources.ts";
 
 /** Several times what the largest output limit of any model allows. */
 const MAX_REPLY_CHARS = 4 * 1024 * 1024;
@@ -45,7 +44,7 @@ export class ReplyStream {
   /** The model that answers, which a router chooses. */
   model: string;
   usage: Usage | undefined;
-  readonly sources: Sources = new Sources();
+  sources: Source[] = [];
   readonly #sink: ReplySink;
 
   constructor(model: string, sink: ReplySink) {
@@ -76,7 +75,8 @@ export class ReplyStream {
   cite(list: Json | undefined): void {
     for (const item of itemsOf(list)) {
       const { url, title, filename, file_id } = fieldsOf(fieldsOf(item).url_citation ?? item);
-      this.sources.add({ url: textOf(url ?? item), title: textOf(title ?? filename), id: textOf(file_id) });
+      const source = { url: textOf(url ?? item), title: textOf(title ?? filename), id: textOf(file_id) };
+      this.sources = addSources(this.sources, [source]);
     }
   }
 

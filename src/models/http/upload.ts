@@ -1,6 +1,6 @@
 // Puts stored files into a request's body, where its JSON has placeholders for them.
-import type { Attachment } from "../../events/values.ts";
-import { attachmentsOf, fileAsText, isText } from "../attachments.ts";
+import { type Attachment, attachmentsOf } from "../../events/values.ts";
+import { fileAsText, isText } from "../attachments.ts";
 import { base64Length, toBase64 } from "../bytes.ts";
 import { blocksOf, readText } from "../files.ts";
 import type { ModelRequest } from "../model.ts";

@@ -3,8 +3,8 @@ import type {
   ResponseCreateParamsStreaming,
   ResponseInputContent,
 } from "openai/resources/responses/responses";
-import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
-import { attachmentsOf, type InputPart, toInputParts } from "../attachments.ts";
+import { type AssistantMessage, attachmentsOf, type ModelMessage } from "../../events/values.ts";
+import { type InputPart, toInputParts } from "../attachments.ts";
 import { type Fields, fieldsOf, itemsOf } from "../fields.ts";
 import { HistoryWriter, joinBody, outputFormat, stateFor, toolWriter, toWireCall, toWireCallId } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";

@@ -9,6 +9,7 @@ import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectNa
 import { serve } from "./adapter.ts";
 import { Alarm } from "./alarm.ts";
 import { type IndexBinding, titleOf } from "./conversation-index.ts";
+import { SqliteFiles } from "./file-stores.ts";
 import { Followers } from "./followers.ts";
 import { SqliteJournal } from "./sqlite-journal.ts";
 
@@ -79,6 +80,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     const conversation: Conversation = new Conversation({
       ...info,
       journal: new SqliteJournal(ctx.storage),
+      files: new SqliteFiles(ctx.storage),
       loadAgent: async () => attach(await this.createAgent(info), conversation),
       committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
       waitUntil: (work) => ctx.waitUntil(work),
