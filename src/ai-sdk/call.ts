@@ -1,0 +1,66 @@
+// A request as the options of `doStream`.
+
+import type {
+  LanguageModelV4,
+  LanguageModelV4CallOptions,
+  LanguageModelV4FunctionTool,
+  LanguageModelV4ProviderTool,
+} from "@ai-sdk/provider";
+import type { ToolSpec } from "../events/values.ts";
+import { outputFormat, toWireSchema } from "../models/http/body.ts";
+import type { ModelRequest } from "../models/model.ts";
+import { dialectOf, providerOptionsOf } from "./dialect.ts";
+import type { AiSdkModelOptions } from "./options.ts";
+import { toPrompt } from "./prompt.ts";
+
+type WireTool = LanguageModelV4FunctionTool | LanguageModelV4ProviderTool;
+
+/** A tool from `aiSdkTools`, with what only a provider's package can use. */
+export interface AiSdkSpec extends ToolSpec {
+  aiSdk?:
+    | Omit<LanguageModelV4ProviderTool, "name">
+    | Pick<LanguageModelV4FunctionTool, "type" | "strict" | "inputExamples" | "providerOptions">;
+}
+
+const EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
+
+export function toolsOf(specs: readonly AiSdkSpec[], { providerTools = {} }: AiSdkModelOptions): WireTool[] {
+  return [
+    ...specs.map(({ name, description, parameters, aiSdk }): WireTool => {
+      if (aiSdk?.type === "provider") return { name, ...aiSdk };
+      return { type: "function", name, description, inputSchema: toWireSchema(parameters), ...aiSdk };
+    }),
+    ...Object.entries(providerTools).map(([name, { id, args }]): WireTool => ({ type: "provider", name, id, args })),
+  ];
+}
+
+/** The request's settings already include the model's own. */
+export async function callOf(
+  model: LanguageModelV4,
+  options: AiSdkModelOptions,
+  request: ModelRequest,
+  origin: string,
+): Promise<LanguageModelV4CallOptions> {
+  const { temperature, topP, maxOutputTokens, headers, reasoningEffort, toolChoice = "auto" } = request.settings;
+  const tools = toolsOf(request.tools, options);
+  const format = outputFormat(request, options);
+  return {
+    prompt: toPrompt(request.messages, {
+      ...dialectOf(model, options),
+      origin,
+      withBinary: options.attachments !== false,
+      supportedUrls: await model.supportedUrls,
+    }),
+    temperature,
+    topP,
+    maxOutputTokens,
+    headers,
+    reasoning: EFFORTS.find((effort) => effort === reasoningEffort),
+    responseFormat: format && { type: "json", name: format.name, schema: format.schema },
+    ...(tools.length > 0 && {
+      tools,
+      toolChoice: typeof toolChoice === "string" ? { type: toolChoice } : { type: "tool", toolName: toolChoice.name },
+    }),
+    providerOptions: providerOptionsOf(model, options, request, format?.strict),
+  };
+}

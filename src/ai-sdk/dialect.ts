@@ -1,0 +1,85 @@
+// What is known of particular providers. A package reads only its own names in `providerOptions`, and ignores the rest.
+
+import type { JSONObject, LanguageModelV4, SharedV4ProviderOptions } from "@ai-sdk/provider";
+import { isRecord } from "../common/json.ts";
+import type { ModelRequest } from "../models/model.ts";
+import type { AiSdkModelOptions } from "./options.ts";
+
+/** How a history is written for one provider. */
+export interface Dialect {
+  /** Goes on a message that ends a cached prefix. */
+  cacheMark?: SharedV4ProviderOptions | undefined;
+  /** Goes on each image. */
+  imageOptions?: SharedV4ProviderOptions | undefined;
+  /** The API takes files in a tool's result. Other packages would send their bytes as text. */
+  filesInResults: boolean;
+}
+
+const CLAUDE = /claude/;
+/** From Fable 5.1 on. Older models have nothing to bind. */
+const BINDS_THINKING = /claude-[a-z]+-(?:5[-.][1-9](?!\d)|[6-9])/;
+const OPENAI = /^(?:openai|azure)\./;
+const OPENAI_MODEL = /^(?:gpt-|o)\d/;
+const FILES_IN_RESULTS = /anthropic|^google|^amazon-bedrock|^(?:openai|azure)\.responses/;
+
+export function dialectOf(model: LanguageModelV4, options: AiSdkModelOptions): Dialect {
+  const { cache, providerOptions, imageDetail = "high" } = options;
+  // A mark for the whole request would be a fifth, and the API takes four.
+  const hasOwnMark = Object.values(providerOptions ?? {}).some((own) => own.cacheControl ?? own.cache_control);
+  const mark: SharedV4ProviderOptions =
+    model.provider === "amazon-bedrock"
+      ? { bedrock: { cachePoint: { type: "default" } } }
+      : { anthropic: { cacheControl: { type: "ephemeral" } } };
+  return {
+    cacheMark: CLAUDE.test(model.modelId) && cache !== false && !hasOwnMark ? mark : undefined,
+    imageOptions: isOpenAI(model) ? { openai: { imageDetail }, azure: { imageDetail } } : undefined,
+    filesInResults: FILES_IN_RESULTS.test(model.provider),
+  };
+}
+
+/** The user's `providerOptions` over our defaults. `strict` says whether the output's schema fits strict mode. */
+export function providerOptionsOf(
+  model: LanguageModelV4,
+  { providerOptions: own = {}, cache }: AiSdkModelOptions,
+  { settings, tools, cacheKey }: ModelRequest,
+  strict: boolean | undefined,
+): SharedV4ProviderOptions {
+  const parallel = tools.length > 0 ? settings.parallelToolCalls : undefined;
+  // Azure's package reads one of these two names, and not both.
+  const openAIName = own.azure ? "azure" : "openai";
+  const openai = defined({
+    store: model.provider.endsWith(".responses") ? false : undefined,
+    promptCacheKey: isOpenAI(model) && cache !== false ? cacheKey : undefined,
+    parallelToolCalls: parallel,
+    strictJsonSchema: strict,
+  });
+  const anthropic = defined({ disableParallelToolUse: parallel === false || undefined });
+  const thinking = BINDS_THINKING.test(model.modelId) && boundThinking(own.anthropic, settings.reasoningEffort);
+  return {
+    ...own,
+    [openAIName]: { ...openai, ...own[openAIName] },
+    anthropic: { ...anthropic, ...own.anthropic, ...(thinking && { thinking }) },
+  };
+}
+
+/** OpenAI's package is also pointed at other servers' Chat Completions, and some refuse a field that they do not know. */
+function isOpenAI({ provider, modelId }: LanguageModelV4): boolean {
+  return OPENAI.test(provider) && (provider.endsWith(".responses") || OPENAI_MODEL.test(modelId));
+}
+
+/**
+ * Claude refuses a thinking block once anything before it has changed, as it does with pruning or new instructions.
+ * This has such a block dropped instead, in the modes of thinking that take the setting.
+ */
+function boundThinking(own: JSONObject | undefined, effort: string | undefined): JSONObject | undefined {
+  const blockBinding = { prefixMismatchBehavior: "drop_block" };
+  const thinking = own?.thinking;
+  if (isRecord(thinking)) return (thinking.type ?? "adaptive") === "adaptive" ? { blockBinding, ...thinking } : undefined;
+  if (effort === "none") return undefined;
+  // The package turns thinking on for an effort only where `thinking` is unset.
+  return effort ? { type: "adaptive", display: "summarized", blockBinding } : { blockBinding };
+}
+
+function defined(fields: JSONObject): JSONObject {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
+}

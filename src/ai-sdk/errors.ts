@@ -1,0 +1,52 @@
+// What a provider's package throws, as a `ModelError`.
+
+import { isRecord, toJson } from "../common/json.ts";
+import { fieldsOf, parseJson } from "../models/fields.ts";
+import { classify, toDetail } from "../models/http/errors.ts";
+import { ModelError } from "../models/model.ts";
+
+/** A well-known prefix, a long run of letters and digits, or a word with a digit or a mask that is called a key. */
+const KEY_LIKE =
+  /\b(?:sk-|AIza|gsk_|xai-)[\w*.-]{4,}|\b[a-z\d]{32,}|(?<=\b(?:key|token|bearer)(?: provided)?[\s:="'\\]{1,4})(?=[\w.-]{0,64}[\d*])[\w*.-]{8,}/gi;
+
+/** `started` says whether some of the reply had arrived. Errors are told by name, since each package has its own copy of their classes. */
+export function toModelError(error: unknown, started: boolean, known: readonly string[]): ModelError {
+  if (error instanceof ModelError) return error;
+  const fields: Record<string, unknown> = isRecord(error) ? error : { message: String(error) };
+  const { name, message = "", statusCode: status, responseBody, responseHeaders, cause } = fields;
+  const secretsIn = (text: string): string[] => [...known, ...(text.match(KEY_LIKE) ?? []).slice(0, MAX_KEYS)];
+
+  if (error instanceof Error && typeof status === "number" && status >= 300) {
+    const text = String(responseBody || message);
+    const given = Object.entries(isRecord(responseHeaders) ? responseHeaders : {});
+    const headers = new Headers(given.map(([header, value]) => [header, String(value)]));
+    return classify({ body: parseJson(text) ?? text, response: { status, headers }, started }, secretsIn(text));
+  }
+  // An error inside a 200 comes as plain data.
+  if (!(error instanceof Error)) {
+    const { data, ...said } = fieldsOf(toJson(fields));
+    const body = { status_code: said.statusCode ?? null, details: fieldsOf(data).details ?? null, ...said };
+    return classify({ body, started }, secretsIn(JSON.stringify(body)));
+  }
+
+  const words = cause instanceof Error ? `${message}: ${cause.message}` : String(message);
+  const refusal = { detail: toDetail(words, secretsIn(words)), refused: !started };
+  switch (name) {
+    case "AI_LoadAPIKeyError":
+      return new ModelError("provider_auth", "The model has no API key.", { ...refusal, misconfigured: true });
+    case "AI_LoadSettingError":
+    case "AI_InvalidArgumentError":
+      return new ModelError("provider_rejected", WRONG_SETTINGS, { ...refusal, misconfigured: true });
+    case "AI_UnsupportedFunctionalityError":
+    case "AI_InvalidPromptError":
+      return new ModelError("provider_rejected", UNSUPPORTED, { ...refusal, reported: true });
+    default:
+      return new ModelError("provider_unavailable", BROKEN, { ...refusal, retryable: true });
+  }
+}
+
+/** Each one is compared with every word of the error. */
+const MAX_KEYS = 16;
+const WRONG_SETTINGS = "The provider's package refused the model's settings. Check `providerOptions`.";
+const UNSUPPORTED = "The model provider does not take something in the request.";
+const BROKEN = "The model provider could not be reached, or sent a broken reply. Try again.";

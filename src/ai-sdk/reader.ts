@@ -1,0 +1,236 @@
+// The AI SDK's stream as our deltas and parts.
+
+import type { LanguageModelV4StreamPart, SharedV4ProviderMetadata } from "@ai-sdk/provider";
+import { type Json, toJson, toJsonText } from "../common/json.ts";
+import type { FinishReason, ProviderCall, Source, Usage } from "../events/values.ts";
+import { countOf, fieldsOf, parseJson } from "../models/fields.ts";
+import { ReplyStream, runaway } from "../models/http/stream.ts";
+import { type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "../models/model.ts";
+import { MAX_PARTS } from "../models/reply.ts";
+import type { AssistantPart } from "./prompt.ts";
+
+type Chunk<Type = LanguageModelV4StreamPart["type"]> = Extract<LanguageModelV4StreamPart, { type: Type }>;
+type Part = NonNullable<ReplyEnd["parts"]>[number];
+type Call = { part: Part; index: number; name: string; sent: string; isWhole: boolean };
+
+const REASONS: Record<Chunk<"finish">["finishReason"]["unified"], FinishReason | undefined> = {
+  stop: "stop",
+  length: "length",
+  "content-filter": "content_filter",
+  "tool-calls": "tool_calls",
+  other: "other",
+  error: undefined,
+  interrupted: undefined,
+};
+
+/** What a reader must know of the request. */
+interface Asked {
+  model: string;
+  origin: string;
+  /** Only the whole call of such a tool says who runs it. */
+  providerTools: ReadonlySet<string>;
+  wantsOutput: boolean;
+}
+
+export class ChunkReader {
+  readonly #asked: Asked;
+  readonly #sink: ReplySink;
+  readonly #reply: ReplyStream;
+  readonly #parts: Part[] = [];
+  readonly #open = { text: new Map<string, Part>(), reasoning: new Map<string, Part>() };
+  readonly #calls = new Map<string, Call>();
+  readonly #providerCalls = new Map<string, ProviderCall>();
+  readonly #sources: Source[] = [];
+  #finish: Chunk<"finish"> | undefined;
+
+  constructor(asked: Asked, sink: ReplySink) {
+    this.#asked = asked;
+    this.#sink = sink;
+    this.#reply = new ReplyStream(asked.model, sink);
+  }
+
+  /** Deltas that the sink has yet to get. */
+  get pending(): ModelDelta[] {
+    return this.#reply.pending;
+  }
+
+  /** Grows with all that the model makes, streamed or not. */
+  get size(): number {
+    return this.#reply.size;
+  }
+
+  read(chunk: Exclude<Chunk, { type: "error" }>): void {
+    switch (chunk.type) {
+      case "text-start":
+      case "text-delta":
+      case "text-end":
+        this.#words("text", chunk);
+        break;
+      case "reasoning-start":
+      case "reasoning-delta":
+      case "reasoning-end":
+        this.#words("reasoning", chunk);
+        break;
+      case "tool-input-start":
+        if (chunk.providerExecuted || this.#asked.providerTools.has(chunk.toolName)) this.#reply.grow(1);
+        else if (chunk.inputEncoding !== "text") this.#startCall(chunk.id, chunk.toolName);
+        break;
+      case "tool-input-delta":
+        this.#addArguments(this.#calls.get(chunk.id), chunk.delta);
+        break;
+      case "tool-call":
+        if (chunk.providerExecuted) this.#providerCall(chunk);
+        else this.#endCall(chunk);
+        break;
+      case "tool-result":
+        if (!chunk.preliminary) this.#providerResult(chunk);
+        break;
+      case "tool-approval-request":
+        throw new ModelError("provider_rejected", "A tool that the provider runs must be set to need no approval.", {
+          misconfigured: true,
+        });
+      case "source":
+        this.#sources.push(this.#counted({ id: chunk.id, title: chunk.title, url: "url" in chunk ? chunk.url : undefined }));
+        break;
+      case "custom":
+        if (chunk.kind === "anthropic.message_start") this.#earlyUsage(chunk.providerMetadata);
+        else this.#keep({ type: "custom", kind: chunk.kind, providerOptions: chunk.providerMetadata });
+        break;
+      case "response-metadata":
+        this.#reply.model = chunk.modelId ?? this.#reply.model;
+        break;
+      case "finish":
+        this.#finish = chunk;
+        this.#finalUsage(chunk);
+    }
+  }
+
+  /** Throws unless the reply is whole. */
+  end(): ReplyEnd {
+    const { unified = "interrupted", raw } = this.#finish?.finishReason ?? {};
+    const finishReason = raw === "pause_turn" ? "paused" : REASONS[unified];
+    // Some packages call a cut stream's end "other".
+    const isCut = finishReason === "other" && !raw && !this.#finish?.usage.outputTokens.total;
+    // A call that the package did not stand by must not run. The core sees to that after `length`.
+    const hasHalfCall = finishReason !== "length" && [...this.#calls.values()].some((call) => !call.isWhole);
+    if (!finishReason || isCut || hasHalfCall) {
+      const retryable = finishReason !== "content_filter";
+      throw new ModelError("provider_unavailable", "The model's reply was cut off. Try again.", { retryable, detail: raw });
+    }
+    const parts = this.#parts;
+    return {
+      finishReason,
+      parts,
+      ...(parts.some((part) => part.data ?? part.quoted) && { providerState: { origin: this.#asked.origin } }),
+      ...(this.#sources.length > 0 && { sources: this.#sources }),
+      ...(this.#providerCalls.size > 0 && { providerCalls: [...this.#providerCalls.values()] }),
+    };
+  }
+
+  #words(kind: "text" | "reasoning", chunk: Chunk<`${"text" | "reasoning"}-${"start" | "delta" | "end"}`>): void {
+    const open = this.#open[kind];
+    let part = open.get(chunk.id);
+    if (!part) {
+      part = this.#addPart(kind);
+      // Reasoning goes back only with `quoted`, which tells it from what a hook has changed or a `<think>` tag held.
+      if (kind === "reasoning") part.quoted = {};
+      open.set(chunk.id, part);
+    }
+    if (chunk.providerMetadata) {
+      // The latest replaces the one before, which some packages repeat on every delta.
+      part.quoted = toJson(chunk.providerMetadata);
+      if (Object.values(chunk.providerMetadata).some(({ phase }) => phase === "commentary")) part.interim = true;
+      this.#reply.grow(1);
+    }
+    if ("delta" in chunk) this.#reply.add({ kind, part: part.id, content: chunk.delta });
+    else if (chunk.type.endsWith("-end")) open.delete(chunk.id);
+  }
+
+  #startCall(id: string, name: string): Call {
+    const call = { part: this.#addPart("toolCall"), index: this.#reply.nextCall(), name, sent: "", isWhole: false };
+    this.#calls.set(id, call);
+    this.#reply.add({ kind: "toolCall", part: call.part.id, index: call.index, name, content: "" });
+    return call;
+  }
+
+  #addArguments(call: Call | undefined, content: string): void {
+    if (call && content) {
+      call.sent += content;
+      this.#reply.add({ kind: "toolCall", part: call.part.id, index: call.index, name: call.name, content });
+    } else this.#reply.grow(content.length);
+  }
+
+  #endCall({ toolCallId: id, toolName, input, providerMetadata: metadata }: Chunk<"tool-call">): void {
+    const begun = this.#calls.get(id);
+    const call = begun && !begun.isWhole ? begun : this.#startCall(id, toolName);
+    if (input.startsWith(call.sent)) this.#addArguments(call, input.slice(call.sent.length));
+    call.isWhole = true;
+    call.part.data = toJson(this.#counted({ id, metadata }));
+  }
+
+  #providerCall({ toolCallId, toolName, input, providerMetadata: providerOptions }: Chunk<"tool-call">): void {
+    // What the model says before a search would spoil the JSON after it.
+    if (this.#asked.wantsOutput) for (const part of this.#parts) if (part.kind === "text") part.interim = true;
+    this.#providerCalls.set(toolCallId, { id: toolCallId, name: toolName, arguments: input });
+    const call = { toolCallId, toolName, input: parseJson(input) ?? {}, providerOptions };
+    this.#keep({ type: "tool-call", providerExecuted: true, ...call });
+  }
+
+  #providerResult({ toolCallId, toolName, result, isError, providerMetadata }: Chunk<"tool-result">): void {
+    // After a pause, the call is in the reply before.
+    const call = this.#providerCalls.get(toolCallId) ?? { id: toolCallId, name: toolName, arguments: "" };
+    const shown = JSON.stringify(result ?? null, (key, value) => (key.startsWith("encrypted") ? undefined : value));
+    this.#providerCalls.set(toolCallId, { ...call, ...(isError ? { error: shown } : { result: parseJson(shown) }) });
+    const value = toJson(result);
+    this.#keep({
+      type: "tool-result",
+      toolCallId,
+      toolName,
+      output: typeof value === "string" && !isError ? { type: "text", value } : { type: isError ? "error-json" : "json", value },
+      providerOptions: providerMetadata,
+    });
+  }
+
+  /** Stores a part that has no words, as it is to go back. */
+  #keep(part: AssistantPart): void {
+    this.#addPart("provider").data = toJson(this.#counted(part));
+  }
+
+  #addPart(kind: Part["kind"]): Part {
+    if (this.#parts.length >= MAX_PARTS) throw runaway();
+    const part = { id: this.#parts.length, kind };
+    this.#parts.push(part);
+    this.#reply.grow(1);
+    return part;
+  }
+
+  #counted<Value>(value: Value): Value {
+    this.#reply.grow(toJsonText(value).length);
+    return value;
+  }
+
+  /** Anthropic states the input at the start, so a cancelled reply's cost need not be guessed. */
+  #earlyUsage(metadata: SharedV4ProviderMetadata | undefined): void {
+    const usage = fieldsOf(toJson(metadata?.anthropic?.usage));
+    const cachedInputTokens = countOf(usage.cache_read_input_tokens);
+    const cacheWriteTokens = countOf(usage.cache_creation_input_tokens);
+    const inputTokens = countOf(usage.input_tokens) + cachedInputTokens + cacheWriteTokens;
+    this.#report(inputTokens, countOf(usage.output_tokens), { cachedInputTokens, cacheWriteTokens });
+  }
+
+  #finalUsage({ usage: { inputTokens: input, outputTokens: output }, providerMetadata }: Chunk<"finish">): void {
+    const cost: Json | undefined = fieldsOf(toJson(providerMetadata?.openrouter?.usage)).cost;
+    this.#report(countOf(input.total), countOf(output.total), {
+      cachedInputTokens: countOf(input.cacheRead),
+      cacheWriteTokens: countOf(input.cacheWrite),
+      reasoningTokens: countOf(output.reasoning),
+      cost: countOf(cost),
+    });
+  }
+
+  #report(inputTokens: number, outputTokens: number, details: Partial<Usage>): void {
+    if (inputTokens + outputTokens === 0) return;
+    const stated = Object.fromEntries(Object.entries(details).filter(([, count]) => count !== 0));
+    this.#sink.usage({ inputTokens, outputTokens, ...stated, model: this.#reply.model });
+  }
+}
