@@ -64,7 +64,9 @@ function checkContents(project: string): void {
     paths.filter((path) => !wanted.test(path.replaceAll("\\", "/"))),
     [],
   );
-  assert.ok(!existsSync(join(project, "node_modules", MCP_CLIENT)), "The optional peer was installed.");
+  for (const peer of Object.keys(manifest.peerDependenciesMeta)) {
+    assert.ok(!existsSync(join(project, "node_modules", peer)), `The optional peer ${peer} was installed.`);
+  }
 }
 
 /** Three entry points need nothing of Cloudflare's, in their code or in their types. */
@@ -90,6 +92,21 @@ function checkMcp(project: string): void {
   writeFileSync(join(project, "mcp.ts"), source);
   typeCheck(project, "mcp.ts", { lib: ["es2024", "dom"], types: [], skipLibCheck: true });
   run(project, process.execPath, "mcp.ts");
+}
+
+/** A provider's package brings the optional peers with it, and `ai` is not needed. */
+function checkAiSdk(project: string): void {
+  install(project, current("@ai-sdk/anthropic"));
+  const source = `
+    import { createAnthropic } from "@ai-sdk/anthropic";
+    import { Agent } from "turnlog";
+    import { aiSdkModel, aiSdkTools } from "turnlog/ai-sdk";
+    const anthropic = createAnthropic({ apiKey: "test", baseURL: "http://127.0.0.1/v1" });
+    const model = aiSdkModel(anthropic("claude-sonnet-5-5"), { contextWindow: 200_000 });
+    new Agent({ model, tools: aiSdkTools({ search: anthropic.tools.webSearch_20250305() }) });`;
+  writeFileSync(join(project, "ai-sdk.ts"), source);
+  typeCheck(project, "ai-sdk.ts", { lib: ["es2024", "dom"], types: [], skipLibCheck: true });
+  run(project, process.execPath, "ai-sdk.ts");
 }
 
 async function withDevServer(cwd: string, use: (url: string) => Promise<void>): Promise<void> {
@@ -152,5 +169,6 @@ for (const [name, source, ...peers] of sources) {
   checkPortable(project);
   await checkExample(project);
   checkMcp(project);
+  checkAiSdk(project);
   console.log(`Installed from ${name} with ${peers.join(" and ")}: the README's example ran a turn on workerd.`);
 }

@@ -1,7 +1,8 @@
 // The settings of `npm start`, in a form that wrangler reads back unchanged.
 import { parseEnv } from "node:util";
 
-const FROM_SHELL = /^(OPENAI_\w+|API_TOKEN|ALLOWED_ORIGINS)$/;
+const FROM_SHELL =
+  /^((OPENAI|ANTHROPIC|GOOGLE_GENERATIVE_AI)_(API_KEY|BASE_URL|MODEL|CONTEXT_WINDOW)|MAX_OUTPUT_TOKENS|API_TOKEN|ALLOWED_ORIGINS)$/;
 
 /** What the files say, later ones winning, with the shell's settings over that. */
 export function mergeSettings(fileTexts, shell) {

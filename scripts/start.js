@@ -16,8 +16,9 @@ const {
 const isLocal = /^(localhost|127\.[\d.]+|::1)$/.test(ip) && !remote && !r && !tunnel;
 const files = [".env", ".dev.vars"].filter((file) => existsSync(file)).map((file) => readFileSync(file, "utf8"));
 const settings = { ...mergeSettings(files, process.env), LOCAL_DEV: `${isLocal}` };
-if (isLocal && !settings.OPENAI_API_KEY && !settings.OPENAI_BASE_URL) {
-  console.log("Neither OPENAI_API_KEY nor OPENAI_BASE_URL is set, so the rule-based demo model answers.");
+const providers = ["OPENAI_API_KEY", "OPENAI_BASE_URL", "ANTHROPIC_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"];
+if (isLocal && !providers.some((name) => settings[name])) {
+  console.log(`None of ${providers.join(", ")} is set, so the rule-based demo model answers.`);
 }
 
 // They go through a private file, since anyone on the machine can read a command line.

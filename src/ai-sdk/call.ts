@@ -43,7 +43,7 @@ export async function callOf(
 ): Promise<LanguageModelV4CallOptions> {
   const { temperature, topP, maxOutputTokens, headers, reasoningEffort, toolChoice = "auto" } = request.settings;
   const tools = toolsOf(request.tools, options);
-  const format = outputFormat(request, options);
+  const format = outputFormat(request, { ...options, model: model.modelId });
   return {
     prompt: toPrompt(request.messages, {
       ...dialectOf(model, options),

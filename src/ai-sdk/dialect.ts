@@ -74,7 +74,8 @@ function isOpenAI({ provider, modelId }: LanguageModelV4): boolean {
 function boundThinking(own: JSONObject | undefined, effort: string | undefined): JSONObject | undefined {
   const blockBinding = { prefixMismatchBehavior: "drop_block" };
   const thinking = own?.thinking;
-  if (isRecord(thinking)) return (thinking.type ?? "adaptive") === "adaptive" ? { blockBinding, ...thinking } : undefined;
+  if (isRecord(thinking))
+    return (thinking.type ?? "adaptive") === "adaptive" ? { blockBinding, ...thinking } : undefined;
   if (effort === "none") return undefined;
   // The package turns thinking on for an effort only where `thinking` is unset.
   return effort ? { type: "adaptive", display: "summarized", blockBinding } : { blockBinding };

@@ -49,7 +49,9 @@ async function streamReply(
 ): Promise<ReplyEnd> {
   const { signal } = sink;
   const origin = `${model.modelId} at ${model.provider}`;
-  const providerTools = new Set(toolsOf(request.tools, options).flatMap((tool) => (tool.type === "provider" ? tool.name : [])));
+  const providerTools = new Set(
+    toolsOf(request.tools, options).flatMap((tool) => (tool.type === "provider" ? tool.name : [])),
+  );
   const reader = new ChunkReader({ model: model.modelId, origin, providerTools, wantsOutput: !!request.output }, sink);
   // Only the provider's errors come here. What the sink throws is passed on as it is.
   const fail = (error: unknown): never => {

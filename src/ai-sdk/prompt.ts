@@ -91,7 +91,10 @@ class PromptWriter {
         const call = toWireCall(part.call);
         // A signature may cover the provider's own id, but some providers use the same ids in every reply.
         const toolCallId = id && !this.#usedIds.has(textOf(id)) ? textOf(id) : call.id;
-        const sent = { toolCallId, providerOptions: isStored<SharedV4ProviderOptions>(metadata) ? metadata : undefined };
+        const sent = {
+          toolCallId,
+          providerOptions: isStored<SharedV4ProviderOptions>(metadata) ? metadata : undefined,
+        };
         this.#usedIds.add(toolCallId);
         this.#calls.set(part.call.id, sent);
         return { type: "tool-call", toolName: call.name, input: parseJson(call.arguments) ?? {}, ...sent };
@@ -106,7 +109,8 @@ class PromptWriter {
     const isInside = files.length > 0 && this.#recipient.filesInResults;
     if (!isInside) this.#resultFiles.push(...files);
     const providerOptions = { ...call?.providerOptions };
-    for (const [name, fields] of Object.entries(mark ?? {})) providerOptions[name] = { ...providerOptions[name], ...fields };
+    for (const [name, fields] of Object.entries(mark ?? {}))
+      providerOptions[name] = { ...providerOptions[name], ...fields };
     return {
       type: "tool-result",
       toolCallId: call?.toolCallId ?? toWireCallId(message.toolCallId),
@@ -130,7 +134,8 @@ class PromptWriter {
     const about = part?.kind === "file" ? { filename: part.name } : { providerOptions: imageOptions };
     if (isInline(url)) return { type: "file", mediaType, data: { type: "data", data: base64Of(url) }, ...about };
     // To fetch it here would let any user aim the worker at any address.
-    if (!URL.canParse(url) || !isUrlSupported({ mediaType, url, supportedUrls })) return textPart(unreadable(attachment));
+    if (!URL.canParse(url) || !isUrlSupported({ mediaType, url, supportedUrls }))
+      return textPart(unreadable(attachment));
     return { type: "file", mediaType, data: { type: "url", url: new URL(url) }, ...about };
   }
 }
@@ -168,5 +173,7 @@ function base64Of(dataURL: string): string {
   const comma = dataURL.indexOf(",");
   const payload = dataURL.slice(comma + 1);
   // `unescape` gives one character a byte, which is what `btoa` takes.
-  return /;base64$/i.test(dataURL.slice(0, comma)) ? payload : btoa(unescape(payload.replace(/[^\0-\x7f]+/g, encodeURI)));
+  return /;base64$/i.test(dataURL.slice(0, comma))
+    ? payload
+    : btoa(unescape(payload.replace(/[^\0-\x7f]+/g, encodeURI)));
 }

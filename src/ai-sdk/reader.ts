@@ -90,7 +90,9 @@ export class ChunkReader {
           misconfigured: true,
         });
       case "source":
-        this.#sources.push(this.#counted({ id: chunk.id, title: chunk.title, url: "url" in chunk ? chunk.url : undefined }));
+        this.#sources.push(
+          this.#counted({ id: chunk.id, title: chunk.title, url: "url" in chunk ? chunk.url : undefined }),
+        );
         break;
       case "custom":
         if (chunk.kind === "anthropic.message_start") this.#earlyUsage(chunk.providerMetadata);
@@ -115,7 +117,10 @@ export class ChunkReader {
     const hasHalfCall = finishReason !== "length" && [...this.#calls.values()].some((call) => !call.isWhole);
     if (!finishReason || isCut || hasHalfCall) {
       const retryable = finishReason !== "content_filter";
-      throw new ModelError("provider_unavailable", "The model's reply was cut off. Try again.", { retryable, detail: raw });
+      throw new ModelError("provider_unavailable", "The model's reply was cut off. Try again.", {
+        retryable,
+        detail: raw,
+      });
     }
     const parts = this.#parts;
     return {
@@ -186,7 +191,10 @@ export class ChunkReader {
       type: "tool-result",
       toolCallId,
       toolName,
-      output: typeof value === "string" && !isError ? { type: "text", value } : { type: isError ? "error-json" : "json", value },
+      output:
+        typeof value === "string" && !isError
+          ? { type: "text", value }
+          : { type: isError ? "error-json" : "json", value },
       providerOptions: providerMetadata,
     });
   }

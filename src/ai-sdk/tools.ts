@@ -18,7 +18,6 @@ import { parseJson } from "../models/fields.ts";
 import type { AiSdkSpec } from "./call.ts";
 import { toPrompt } from "./prompt.ts";
 
-type Source = AiSdkTool<unknown, unknown, unknown>;
 type Params = Record<string, unknown>;
 
 /** What turnlog can say of a tool and the AI SDK cannot. */
@@ -56,7 +55,7 @@ function standIn(name: string): Tool {
   return tool({ name, description, readOnly: true, handler: () => Promise.reject(new ToolError(description)) });
 }
 
-function adapted(name: string, source: Source, { context: own, ...options }: AiSdkToolOptions): Tool {
+function adapted(name: string, source: AiSdkTool, { context: own, ...options }: AiSdkToolOptions): Tool {
   const { description = "", needsApproval, execute, toModelOutput } = source;
   const { jsonSchema, validate } = schemaOf(source.inputSchema);
   if (isThenable(jsonSchema)) {
@@ -69,7 +68,7 @@ function adapted(name: string, source: Source, { context: own, ...options }: AiS
     const { toolCallId } = context;
     const given = executionOptions(context, toolCallId, own);
     await source.onInputAvailable?.({ ...given, input });
-    let output = await source.execute?.(input, given);
+    let output: unknown = await source.execute?.(input, given);
     if (isRecord(output) && isStream(output)) {
       const stream = output;
       output = undefined;
@@ -138,7 +137,11 @@ function executionOptions(context: Context, toolCallId: string, own: unknown): T
     get messages() {
       const { messages } = context;
       const replyAt = messages.findLastIndex(({ role }) => role === "assistant");
-      return toPrompt(messages.slice(0, replyAt), { filesInResults: true, withBinary: true, supportedUrls: { "*": [/^/] } });
+      return toPrompt(messages.slice(0, replyAt), {
+        filesInResults: true,
+        withBinary: true,
+        supportedUrls: { "*": [/^/] },
+      });
     },
   };
 }

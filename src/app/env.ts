@@ -1,15 +1,19 @@
 import type { ConversationBinding, IndexBinding } from "turnlog/worker";
 
+/** The start of the names of a provider's settings. */
+export type Provider = "OPENAI" | "ANTHROPIC" | "GOOGLE_GENERATIVE_AI";
+
+type ProviderSettings = { [Name in `${Provider}_${"API_KEY" | "BASE_URL" | "MODEL"}`]?: string } & {
+  [Name in `${Provider}_CONTEXT_WINDOW`]?: string | number;
+};
+
 /** The bindings of wrangler.toml, and the settings and secrets of a deployment. */
-export interface Env {
+export interface Env extends ProviderSettings {
   CONVERSATION: ConversationBinding;
   INDEX: IndexBinding;
   LIMITER: RateLimit;
   API_TOKEN?: string;
-  OPENAI_API_KEY?: string;
-  OPENAI_BASE_URL?: string;
-  OPENAI_MODEL?: string;
-  OPENAI_CONTEXT_WINDOW?: string | number;
+  MAX_OUTPUT_TOKENS?: string | number;
   /** Separated by commas. */
   ALLOWED_ORIGINS?: string;
   /** Set by `npm start` alone. */

@@ -7,13 +7,14 @@ test.each([
   ["turnlog/client", []],
   ["turnlog/worker", ["cloudflare:workers", "hono"]],
   ["turnlog/mcp", ["@modelcontextprotocol/client"]],
-])("of the platform, hono and the optional peer, %s imports only %j", async (entry, expected) => {
+  ["turnlog/ai-sdk", ["@ai-sdk/provider-utils"]],
+])("of the platform, hono and the optional peers, %s imports only %j", async (entry, expected) => {
   const { metafile } = await build({
     stdin: { contents: `export * from "${entry}"`, resolveDir: "src" },
     tsconfig: "tsconfig.json",
     bundle: true,
     format: "esm",
-    external: ["cloudflare:*", "node:*", "hono", "@modelcontextprotocol/*"],
+    external: ["cloudflare:*", "node:*", "hono", "@modelcontextprotocol/*", "@ai-sdk/*", "ai"],
     metafile: true,
     write: false,
   });
