@@ -33,7 +33,8 @@ export interface AiSdkToolOptions extends Omit<ToolOptions, "name" | "descriptio
  * new Agent({ model, tools: aiSdkTools({ weather, refund }, { weather: { readOnly: true } }) });
  */
 export function aiSdkTools<Name extends string>(
-  tools: Record<Name, AiSdkTool>,
+  // Packages often have their own copies of the `Tool` type, and those do not fit each other.
+  tools: Record<Name, { inputSchema: unknown }>,
   options?: { [Key in NoInfer<Name>]?: AiSdkToolOptions },
 ): Tool[];
 export function aiSdkTools(

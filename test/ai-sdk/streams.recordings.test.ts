@@ -26,7 +26,7 @@ async function reference(file, baseURL) {
   const messages = [{ role: "user", content: "Hi" }];
   const [step] = await streamText({ ...options, messages }).steps;
   const reply = step.response.messages;
-  if (reply.length === 0) return step;
+  if (step.finishReason === "content-filter") return step;
   const next = reply.at(-1)?.role === "tool" ? [] : [{ role: "user", content: "More" }];
   await streamText({ ...options, messages: [...messages, ...reply, ...next] }).steps;
   return step;
