@@ -11,8 +11,6 @@ export interface Dialect {
   cacheMark?: SharedV4ProviderOptions | undefined;
   /** Goes on each image. */
   imageOptions?: SharedV4ProviderOptions | undefined;
-  /** The API takes files in a tool's result. Other packages would send their bytes as text. */
-  filesInResults: boolean;
 }
 
 const CLAUDE = /claude/;
@@ -21,6 +19,11 @@ const BINDS_THINKING = /claude-[a-z]+-(?:5[-.][1-9](?!\d)|[6-9])/;
 const OPENAI = /^(?:openai|azure)\./;
 const OPENAI_MODEL = /^(?:gpt-|o)\d/;
 const FILES_IN_RESULTS = /anthropic|^google|^amazon-bedrock|^(?:openai|azure)\.responses/;
+
+/** Other packages would send the bytes of a file in a tool's result as text. */
+export function takesResultFiles(model: LanguageModelV4): boolean {
+  return FILES_IN_RESULTS.test(model.provider);
+}
 
 export function dialectOf(model: LanguageModelV4, options: AiSdkModelOptions): Dialect {
   const { cache, providerOptions, imageDetail = "high" } = options;
@@ -33,7 +36,6 @@ export function dialectOf(model: LanguageModelV4, options: AiSdkModelOptions): D
   return {
     cacheMark: CLAUDE.test(model.modelId) && cache !== false && !hasOwnMark ? mark : undefined,
     imageOptions: isOpenAI(model) ? { openai: { imageDetail }, azure: { imageDetail } } : undefined,
-    filesInResults: FILES_IN_RESULTS.test(model.provider),
   };
 }
 

@@ -4,6 +4,7 @@ import { checkOptions, mergeSettings } from "../models/http/connection.ts";
 import { deliver, type Model, type ModelRequest, type ReplyEnd } from "../models/model.ts";
 import { type TimedSink, withTimeouts } from "../models/timeouts.ts";
 import { callOf, toolsOf } from "./call.ts";
+import { takesResultFiles } from "./dialect.ts";
 import { toModelError } from "./errors.ts";
 import type { AiSdkModelOptions } from "./options.ts";
 import { ChunkReader } from "./reader.ts";
@@ -27,6 +28,7 @@ export function aiSdkModel(model: LanguageModelV4, options: AiSdkModelOptions): 
   return {
     name: model.modelId,
     provider: model.provider.replace(/\..*/, ""),
+    takesResultFiles: takesResultFiles(model),
     contextWindow,
     settings,
     retry,

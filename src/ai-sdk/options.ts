@@ -6,15 +6,13 @@ import type { Model, Timeouts } from "../models/model.ts";
 export interface AiSdkModelOptions
   extends Timeouts,
     Pick<Model, "contextWindow" | "settings" | "retry" | "prices" | "thinkTag">,
-    Pick<ProviderOptions, "responseFormat" | "attachments"> {
+    Pick<ProviderOptions, "responseFormat" | "attachments" | "imageDetail"> {
   /** As in the AI SDK. Each field wins over our default for it. */
   providerOptions?: SharedV4ProviderOptions;
   /** Tools that the provider runs itself, by name, such as `{ search: anthropic.tools.webSearch_20250305() }`. */
   providerTools?: Record<string, Pick<LanguageModelV4ProviderTool, "id" | "args">>;
   /** `false` sends no cache marks and no cache key. */
   cache?: boolean;
-  /** How closely OpenAI's models look at an image. Default: `high`, since `auto` can cost several times as much. */
-  imageDetail?: "low" | "high" | "auto" | "original";
   /** Values to keep out of errors, besides those that look like keys. A provider's package does not reveal its key. */
   secrets?: readonly string[];
 }

@@ -11,7 +11,7 @@ import type {
 import { isUrlSupported } from "@ai-sdk/provider-utils";
 import { isRecord } from "../common/json.ts";
 import type { AssistantMessage, Attachment, ModelMessage } from "../events/values.ts";
-import { isInline, toInputParts, unreadable } from "../models/attachments.ts";
+import { fromDataURL, isInline, toInputParts, unreadable } from "../models/attachments.ts";
 import { cacheMarks } from "../models/cache.ts";
 import { fieldsOf, parseJson, textOf } from "../models/fields.ts";
 import { toWireCall, toWireCallId } from "../models/http/body.ts";
@@ -21,6 +21,8 @@ import type { Dialect } from "./dialect.ts";
 export type AssistantPart = Extract<LanguageModelV4Message, { role: "assistant" }>["content"][number];
 type UserPart = LanguageModelV4TextPart | LanguageModelV4FilePart;
 type Result = Extract<ModelMessage, { role: "tool" }>;
+
+const BASE64_URL = /^data:[^,]*;base64,/i;
 
 /** Who a prompt is for. */
 export interface Recipient extends Dialect {
@@ -34,10 +36,8 @@ export interface Recipient extends Dialect {
 export function toPrompt(messages: readonly ModelMessage[], recipient: Recipient): LanguageModelV4Prompt {
   const writer = new PromptWriter(recipient);
   const marks = recipient.cacheMark ? cacheMarks(messages) : [];
-  for (const [at, message] of messages.entries()) {
+  for (const [at, message] of messages.entries())
     writer.add(message, marks.includes(at) ? recipient.cacheMark : undefined);
-    if (messages[at + 1]?.role !== "tool") writer.endResults();
-  }
   return withoutHalfCalls(writer.prompt);
 }
 
@@ -47,8 +47,6 @@ class PromptWriter {
   /** How each call went out, by our id. Its result goes out the same way. */
   readonly #calls = new Map<string, Pick<LanguageModelV4ToolResultPart, "toolCallId" | "providerOptions">>();
   readonly #usedIds = new Set<string>();
-  #results: LanguageModelV4ToolResultPart[] = [];
-  #resultFiles: UserPart[] = [];
 
   constructor(recipient: Recipient) {
     this.#recipient = recipient;
@@ -56,21 +54,17 @@ class PromptWriter {
 
   add(message: ModelMessage, providerOptions: SharedV4ProviderOptions | undefined): void {
     const { role, content } = message;
-    if (role === "tool") this.#results.push(this.#result(message, providerOptions));
+    if (role === "tool") this.#addResult(this.#result(message, providerOptions));
     else if (role === "assistant") this.prompt.push({ role, content: this.#reply(message), providerOptions });
     else if (role === "system") this.prompt.push({ role, content: content.toWellFormed(), providerOptions });
     else this.prompt.push({ role, content: this.#userParts(content, message.attachments), providerOptions });
   }
 
   /** Gemini wants all the results of one reply in one message. */
-  endResults(): void {
-    if (this.#results.length > 0) this.prompt.push({ role: "tool", content: this.#results.splice(0) });
-    if (this.#resultFiles.length === 0) return;
-    // Strict servers refuse a user's message straight after a result.
-    this.prompt.push(
-      { role: "assistant", content: [textPart("(The files of these results follow.)")] },
-      { role: "user", content: this.#resultFiles.splice(0) },
-    );
+  #addResult(result: LanguageModelV4ToolResultPart): void {
+    const last = this.prompt.at(-1);
+    if (last?.role === "tool") last.content.push(result);
+    else this.prompt.push({ role: "tool", content: [result] });
   }
 
   #reply(message: AssistantMessage): AssistantPart[] {
@@ -78,10 +72,10 @@ class PromptWriter {
   }
 
   #replyPart(part: ReplyPart): AssistantPart | undefined {
-    const quoted = isStored<SharedV4ProviderOptions>(part.quoted) ? part.quoted : undefined;
+    const quoted = isKept<SharedV4ProviderOptions>(part.quoted) ? part.quoted : undefined;
     switch (part.kind) {
       case "provider":
-        return isStored<AssistantPart>(part.data) ? part.data : undefined;
+        return isKept<AssistantPart>(part.data) ? part.data : undefined;
       case "reasoning":
         return quoted && { type: "reasoning", text: part.content.toWellFormed(), providerOptions: quoted };
       case "text":
@@ -93,7 +87,7 @@ class PromptWriter {
         const toolCallId = id && !this.#usedIds.has(textOf(id)) ? textOf(id) : call.id;
         const sent = {
           toolCallId,
-          providerOptions: isStored<SharedV4ProviderOptions>(metadata) ? metadata : undefined,
+          providerOptions: isKept<SharedV4ProviderOptions>(metadata) ? metadata : undefined,
         };
         this.#usedIds.add(toolCallId);
         this.#calls.set(part.call.id, sent);
@@ -106,8 +100,6 @@ class PromptWriter {
     const call = this.#calls.get(message.toolCallId);
     const value = message.content.toWellFormed();
     const files = this.#userParts("", message.attachments);
-    const isInside = files.length > 0 && this.#recipient.filesInResults;
-    if (!isInside) this.#resultFiles.push(...files);
     const providerOptions = { ...call?.providerOptions };
     for (const [name, fields] of Object.entries(mark ?? {}))
       providerOptions[name] = { ...providerOptions[name], ...fields };
@@ -115,7 +107,7 @@ class PromptWriter {
       type: "tool-result",
       toolCallId: call?.toolCallId ?? toWireCallId(message.toolCallId),
       toolName: message.name,
-      output: isInside ? { type: "content", value: [textPart(value), ...files] } : { type: "text", value },
+      output: files.length > 0 ? { type: "content", value: [textPart(value), ...files] } : { type: "text", value },
       providerOptions,
     };
   }
@@ -132,9 +124,13 @@ class PromptWriter {
     const { url } = attachment;
     const mediaType = attachment.mediaType.replace(/\s*;.*/s, "").toLowerCase();
     const about = part?.kind === "file" ? { filename: part.name } : { providerOptions: imageOptions };
-    if (isInline(url)) return { type: "file", mediaType, data: { type: "data", data: base64Of(url) }, ...about };
+    // Base64 is passed on as it is, without being decoded.
+    const data = BASE64_URL.test(url)
+      ? url.slice(url.indexOf(",") + 1)
+      : isInline(url) && fromDataURL(attachment)?.bytes;
+    if (data) return { type: "file", mediaType, data: { type: "data", data }, ...about };
     // To fetch it here would let any user aim the worker at any address.
-    if (!URL.canParse(url) || !isUrlSupported({ mediaType, url, supportedUrls }))
+    if (isInline(url) || !URL.canParse(url) || !isUrlSupported({ mediaType, url, supportedUrls }))
       return textPart(unreadable(attachment));
     return { type: "file", mediaType, data: { type: "url", url: new URL(url) }, ...about };
   }
@@ -161,19 +157,10 @@ function withoutHalfCalls(prompt: LanguageModelV4Prompt): LanguageModelV4Prompt 
 }
 
 /** Fields come back to the origin that made them, so they have the shape that its reader gave them. */
-function isStored<Shape>(value: unknown): value is Shape {
+function isKept<Shape>(value: unknown): value is Shape {
   return isRecord(value);
 }
 
 function textPart(text: string): LanguageModelV4TextPart {
   return { type: "text", text: text.toWellFormed() };
-}
-
-function base64Of(dataURL: string): string {
-  const comma = dataURL.indexOf(",");
-  const payload = dataURL.slice(comma + 1);
-  // `unescape` gives one character a byte, which is what `btoa` takes.
-  return /;base64$/i.test(dataURL.slice(0, comma))
-    ? payload
-    : btoa(unescape(payload.replace(/[^\0-\x7f]+/g, encodeURI)));
 }

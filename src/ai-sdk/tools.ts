@@ -139,7 +139,6 @@ function executionOptions(context: Context, toolCallId: string, own: unknown): T
       const { messages } = context;
       const replyAt = messages.findLastIndex(({ role }) => role === "assistant");
       return toPrompt(messages.slice(0, replyAt), {
-        filesInResults: true,
         withBinary: true,
         supportedUrls: { "*": [/^/] },
       });

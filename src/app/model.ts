@@ -1,5 +1,6 @@
 import { createAnthropic } from "@ai-sdk/anthropic";
 import { createGoogleGenerativeAI } from "@ai-sdk/google";
+import { OpenAI } from "openai";
 import { chatCompletionsModel, type Model, responsesModel } from "turnlog";
 import { aiSdkModel } from "turnlog/ai-sdk";
 import { DEMO_MODEL, demoFetch } from "./demo/provider.ts";
@@ -56,7 +57,11 @@ export function modelOf(env: Env): Model {
     return aiSdkModel(create({ apiKey, baseURL, fetch: fetchHere })(model), { ...options, secrets: [apiKey] });
   }
   // OpenAI's current models need the Responses API for tools with reasoning. Most others have only Chat Completions.
-  const isOpenAI = !baseURL || /(^|\.)api\.openai\.com$/.test(URL.parse(baseURL)?.hostname ?? "");
+  if (!baseURL) {
+    const client = new OpenAI({ apiKey: apiKey.replace(/^Bearer\s+/i, ""), baseURL: null });
+    return responsesModel({ ...options, model, client });
+  }
+  const isOpenAI = /(^|\.)api\.openai\.com$/.test(URL.parse(baseURL)?.hostname ?? "");
   return (isOpenAI ? responsesModel : chatCompletionsModel)({ ...options, model, baseURL, apiKey });
 }
 
