@@ -36,18 +36,20 @@ export function aiSdkTools<Name extends string>(
   // Packages often have their own copies of the `Tool` type, and those do not fit each other.
   tools: Record<Name, { inputSchema: unknown }>,
   options?: { [Key in NoInfer<Name>]?: AiSdkToolOptions },
-): Tool[];
-export function aiSdkTools(
-  tools: Record<string, AiSdkTool>,
-  options: Record<string, AiSdkToolOptions | undefined> = {},
 ): Tool[] {
+  const added = new Map(Object.entries<AiSdkToolOptions | undefined>(options ?? {}));
   return Object.entries(tools).map(([name, source]) => {
-    const made = source.isProviderExecuted ? standIn(name) : adapted(name, source, options[name] ?? {});
+    if (!isAiSdkTool(source)) throw new TurnlogError("misconfigured", `Tool "${name}" needs an \`inputSchema\`.`);
+    const made = source.isProviderExecuted ? standIn(name) : adapted(name, source, added.get(name) ?? {});
     const { type, id, args, strict, inputExamples, providerOptions } = source;
     const aiSdk: AiSdkSpec["aiSdk"] =
       type === "provider" ? { type, id, args } : { type: "function", strict, inputExamples, providerOptions };
     return { ...made, spec: { ...made.spec, aiSdk } };
   });
+}
+
+function isAiSdkTool(value: unknown): value is AiSdkTool {
+  return isRecord(value) && value.inputSchema !== undefined;
 }
 
 /** Holds the place of a tool that the provider runs. Only a model that is not the AI SDK's sees this. */
@@ -119,9 +121,9 @@ function adapted(name: string, source: AiSdkTool, { context: own, ...options }: 
 /** Agents are made on every wake, and their schemas mostly once. */
 const schemas = new WeakMap<object, Schema>();
 
-function schemaOf(given: FlexibleSchema<unknown> | undefined): Schema {
-  const schema = (given && schemas.get(given)) ?? asSchema(given);
-  if (given) schemas.set(given, schema);
+function schemaOf(given: FlexibleSchema<unknown>): Schema {
+  const schema = schemas.get(given) ?? asSchema(given);
+  schemas.set(given, schema);
   return schema;
 }
 

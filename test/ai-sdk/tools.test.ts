@@ -48,7 +48,8 @@ test.each([
   expect(results()).toMatchObject([{ content: "2" }, { content: expect.stringContaining("not valid") }]);
 });
 
-test("a promise for a schema is refused by the tool's name", () => {
+test("a missing schema, or a promise for one, is refused by the tool's name", () => {
+  expect(() => aiSdkTools({ old: { parameters: inputSchema } })).toThrow('"old"');
   expect(() => aiSdkTools({ late: tool({ inputSchema: jsonSchema(Promise.resolve(json)) }) })).toThrow('"late"');
 });
 
