@@ -28,6 +28,7 @@ export function aiSdkModel(model: LanguageModelV4, options: AiSdkModelOptions): 
   return {
     name: model.modelId,
     provider: model.provider.replace(/\..*/, ""),
+    isOrigin: (origin) => origin === originOf(model),
     takesResultFiles: takesResultFiles(model),
     contextWindow,
     settings,
@@ -43,6 +44,11 @@ export function aiSdkModel(model: LanguageModelV4, options: AiSdkModelOptions): 
   };
 }
 
+/** A package does not reveal its address, so its name stands for it. */
+function originOf({ modelId, provider }: LanguageModelV4): string {
+  return `${modelId} at ${provider}`;
+}
+
 async function streamReply(
   model: LanguageModelV4,
   options: AiSdkModelOptions,
@@ -50,7 +56,7 @@ async function streamReply(
   sink: TimedSink,
 ): Promise<ReplyEnd> {
   const { signal } = sink;
-  const origin = `${model.modelId} at ${model.provider}`;
+  const origin = originOf(model);
   const providerTools = new Set(
     toolsOf(request.tools, options).flatMap((tool) => (tool.type === "provider" ? tool.name : [])),
   );

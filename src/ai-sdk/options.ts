@@ -12,7 +12,7 @@ export interface AiSdkModelOptions
   /** Tools that the provider runs itself, by name, such as `{ search: anthropic.tools.webSearch_20250305() }`. */
   providerTools?: Record<string, Pick<LanguageModelV4ProviderTool, "id" | "args">>;
   /** `false` sends no cache marks and no cache key. */
-  cache?: boolean;
+  cache?: false;
   /** Values to keep out of errors, besides those that look like keys. A provider's package does not reveal its key. */
   secrets?: readonly string[];
 }

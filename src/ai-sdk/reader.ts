@@ -1,7 +1,7 @@
 // The AI SDK's stream as our deltas and parts.
 
 import type { LanguageModelV4StreamPart, SharedV4ProviderMetadata } from "@ai-sdk/provider";
-import { type Json, toJson, toJsonText } from "../common/json.ts";
+import { toJson, toJsonText } from "../common/json.ts";
 import type { FinishReason, ProviderCall, Source, Usage } from "../events/values.ts";
 import { countOf, fieldsOf, parseJson } from "../models/fields.ts";
 import { ReplyStream, runaway } from "../models/http/stream.ts";
@@ -226,8 +226,9 @@ export class ChunkReader {
     this.#report(inputTokens, countOf(usage.output_tokens), { cachedInputTokens, cacheWriteTokens });
   }
 
-  #finalUsage({ usage: { inputTokens: input, outputTokens: output }, providerMetadata }: Chunk<"finish">): void {
-    const cost: Json | undefined = fieldsOf(toJson(providerMetadata?.openrouter?.usage)).cost;
+  #finalUsage({ usage: { inputTokens: input, outputTokens: output, raw }, providerMetadata }: Chunk<"finish">): void {
+    // With the user's own key for the provider behind it, OpenRouter's figure is only its fee.
+    const cost = raw?.is_byok ? undefined : fieldsOf(toJson(providerMetadata?.openrouter?.usage)).cost;
     this.#report(countOf(input.total), countOf(output.total), {
       cachedInputTokens: countOf(input.cacheRead),
       cacheWriteTokens: countOf(input.cacheWrite),

@@ -104,6 +104,15 @@ describe("replies", () => {
     expect(requests[6].body.input.flatMap(({ output }) => output ?? [])).toEqual(["2", "3", "4"]);
   });
 
+  test("a call in a reply that ran out of tokens is not run", async () => {
+    const handler = vi.fn();
+    const cut = claude([{ type: "tool_use", id: "toolu_1", name: "add", input: { a: 1 } }], "max_tokens");
+    const { anthropic } = await useServer(cut, claudeSays("Sorry"));
+    await new Agent({ model: wrap(anthropic(SONNET)), tools: [{ ...add, handler }] }).userMessage("Hi");
+
+    expect(handler).not.toHaveBeenCalled();
+  });
+
   test("thinking whose words were changed is not sent back under its signature", async () => {
     const thinking = { type: "thinking", thinking: "Hm.", signature: "claude-signed" };
     const { anthropic, requests } = await useServer(claude([thinking, { type: "text", text: "A" }]), claudeSays("B"));
@@ -164,6 +173,14 @@ describe("tools that the provider runs", () => {
     expect(requests[1].body.messages[2].content).toHaveLength(1);
   });
 
+  test("a turn goes on after a pause that had no words", async () => {
+    const { anthropic, requests } = await useServer(claude([call], "pause_turn"), claude([found, cited]));
+    const result = await new Agent({ model: searching(anthropic) }).userMessage("Hi");
+
+    expect(result).toMatchObject({ reason: "completed", content: "At six." });
+    expect(unmarked(requests[1].body.messages.at(-1).content)).toEqual([call]);
+  });
+
   test("a paused call goes back to be continued, and is left out once the user has spoken", async () => {
     const said = { type: "text", text: "Searching." };
     const { anthropic, requests } = await useServer(
@@ -173,10 +190,11 @@ describe("tools that the provider runs", () => {
     );
     const model = searching(anthropic);
     const { message, finishReason } = await ask(model);
-    await endOf(model, { messages: [HI, message] });
+    await ask(model, { messages: [HI, message] });
     await ask(model, { messages: [HI, message, HI] });
 
     expect(finishReason).toBe("paused");
+    expect(requests[1].body.messages).toHaveLength(2);
     expect(requests.slice(1).map(({ body }) => unmarked(body.messages[1].content))).toEqual([[said, call], [said]]);
   });
 });
