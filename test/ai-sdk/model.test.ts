@@ -190,7 +190,7 @@ describe("tools that the provider runs", () => {
     );
     const model = searching(anthropic);
     const { message, finishReason } = await ask(model);
-    await ask(model, { messages: [HI, message] });
+    await ask(model, { messages: [HI, { ...message, paused: true }] });
     await ask(model, { messages: [HI, message, HI] });
 
     expect(finishReason).toBe("paused");
