@@ -1,0 +1,166 @@
+// A history as the AI SDK's prompt.
+
+import type {
+  LanguageModelV4FilePart,
+  LanguageModelV4Message,
+  LanguageModelV4Prompt,
+  LanguageModelV4TextPart,
+  LanguageModelV4ToolResultPart,
+  SharedV4ProviderOptions,
+} from "@ai-sdk/provider";
+import { isUrlSupported } from "@ai-sdk/provider-utils";
+import { isRecord } from "../common/json.ts";
+import type { AssistantMessage, Attachment, ModelMessage } from "../events/values.ts";
+import { fromDataURL, isInline, toInputParts, unreadable } from "../models/attachments.ts";
+import { cacheMarks } from "../models/cache.ts";
+import { fieldsOf, parseJson, textOf } from "../models/fields.ts";
+import { toWireCall, toWireCallId } from "../models/http/body.ts";
+import { partsOf, type ReplyPart } from "../models/reply.ts";
+import type { Dialect } from "./dialect.ts";
+
+export type AssistantPart = Extract<LanguageModelV4Message, { role: "assistant" }>["content"][number];
+type UserPart = LanguageModelV4TextPart | LanguageModelV4FilePart;
+type Result = Extract<ModelMessage, { role: "tool" }>;
+
+const BASE64_URL = /^data:[^,]*;base64,/i;
+
+/** Who a prompt is for. */
+export interface Recipient extends Dialect {
+  /** Whose fields go back with a reply. */
+  origin?: string;
+  withBinary: boolean;
+  /** The addresses that the provider fetches itself. */
+  supportedUrls: Record<string, RegExp[]>;
+}
+
+export function toPrompt(messages: readonly ModelMessage[], recipient: Recipient): LanguageModelV4Prompt {
+  const writer = new PromptWriter(recipient);
+  const marks = recipient.cacheMark ? cacheMarks(messages) : [];
+  for (const [at, message] of messages.entries())
+    writer.add(message, marks.includes(at) ? recipient.cacheMark : undefined);
+  return withoutHalfCalls(writer.prompt);
+}
+
+class PromptWriter {
+  readonly prompt: LanguageModelV4Prompt = [];
+  readonly #recipient: Recipient;
+  /** How each call went out, by our id. Its result goes out the same way. */
+  readonly #calls = new Map<string, Pick<LanguageModelV4ToolResultPart, "toolCallId" | "providerOptions">>();
+  readonly #usedIds = new Set<string>();
+
+  constructor(recipient: Recipient) {
+    this.#recipient = recipient;
+  }
+
+  add(message: ModelMessage, providerOptions: SharedV4ProviderOptions | undefined): void {
+    const { role, content } = message;
+    if (role === "tool") this.#addResult(this.#result(message, providerOptions));
+    else if (role === "assistant") this.prompt.push({ role, content: this.#reply(message), providerOptions });
+    else if (role === "system") this.prompt.push({ role, content: content.toWellFormed(), providerOptions });
+    else this.prompt.push({ role, content: this.#userParts(content, message.attachments), providerOptions });
+  }
+
+  /** Gemini wants all the results of one reply in one message. */
+  #addResult(result: LanguageModelV4ToolResultPart): void {
+    const last = this.prompt.at(-1);
+    if (last?.role === "tool") last.content.push(result);
+    else this.prompt.push({ role: "tool", content: [result] });
+  }
+
+  #reply(message: AssistantMessage): AssistantPart[] {
+    return partsOf(message, this.#recipient.origin).flatMap((part) => this.#replyPart(part) ?? []);
+  }
+
+  #replyPart(part: ReplyPart): AssistantPart | undefined {
+    const quoted = isKept<SharedV4ProviderOptions>(part.quoted) ? part.quoted : undefined;
+    switch (part.kind) {
+      case "provider":
+        return isKept<AssistantPart>(part.data) ? part.data : undefined;
+      case "reasoning":
+        return quoted && { type: "reasoning", text: part.content.toWellFormed(), providerOptions: quoted };
+      case "text":
+        return part.content || quoted ? { ...textPart(part.content), providerOptions: quoted } : undefined;
+      case "toolCall": {
+        const { id, metadata } = fieldsOf(part.data);
+        const call = toWireCall(part.call);
+        // A signature may cover the provider's own id, but some providers use the same ids in every reply.
+        const toolCallId = id && !this.#usedIds.has(textOf(id)) ? textOf(id) : call.id;
+        const sent = {
+          toolCallId,
+          providerOptions: isKept<SharedV4ProviderOptions>(metadata) ? metadata : undefined,
+        };
+        this.#usedIds.add(toolCallId);
+        this.#calls.set(part.call.id, sent);
+        return { type: "tool-call", toolName: call.name, input: parseJson(call.arguments) ?? {}, ...sent };
+      }
+    }
+  }
+
+  #result(message: Result, mark: SharedV4ProviderOptions | undefined): LanguageModelV4ToolResultPart {
+    const call = this.#calls.get(message.toolCallId);
+    const value = message.content.toWellFormed();
+    const files = this.#userParts("", message.attachments);
+    const providerOptions = { ...call?.providerOptions };
+    for (const [name, fields] of Object.entries(mark ?? {}))
+      providerOptions[name] = { ...providerOptions[name], ...fields };
+    return {
+      type: "tool-result",
+      toolCallId: call?.toolCallId ?? toWireCallId(message.toolCallId),
+      toolName: message.name,
+      output: files.length > 0 ? { type: "content", value: [textPart(value), ...files] } : { type: "text", value },
+      providerOptions,
+    };
+  }
+
+  #userParts(content: string, attachments: readonly Attachment[] = []): UserPart[] {
+    const files = attachments.map((attachment) => this.#file(attachment));
+    return content.trim() ? [textPart(content), ...files] : files;
+  }
+
+  #file(attachment: Attachment): UserPart {
+    const { withBinary, supportedUrls, imageOptions } = this.#recipient;
+    const [part] = toInputParts("", [attachment], withBinary);
+    if (part?.kind === "text") return textPart(part.text);
+    const { url } = attachment;
+    const mediaType = attachment.mediaType.replace(/\s*;.*/s, "").toLowerCase();
+    const about = part?.kind === "file" ? { filename: part.name } : { providerOptions: imageOptions };
+    // Base64 is passed on as it is, without being decoded.
+    const data = BASE64_URL.test(url)
+      ? url.slice(url.indexOf(",") + 1)
+      : isInline(url) && fromDataURL(attachment)?.bytes;
+    if (data) return { type: "file", mediaType, data: { type: "data", data }, ...about };
+    // To fetch it here would let any user aim the worker at any address.
+    if (isInline(url) || !URL.canParse(url) || !isUrlSupported({ mediaType, url, supportedUrls }))
+      return textPart(unreadable(attachment));
+    return { type: "file", mediaType, data: { type: "url", url: new URL(url) }, ...about };
+  }
+}
+
+/**
+ * A provider refuses a call of its own that has no result, unless it is still to go on with it, and a result with no call.
+ * A cancel after a pause leaves the first, and pruning the second.
+ */
+function withoutHalfCalls(prompt: LanguageModelV4Prompt): LanguageModelV4Prompt {
+  const parts = prompt.flatMap((message) => (message.role === "assistant" ? message.content : []));
+  const idsOf = (type: "tool-call" | "tool-result"): Set<string> =>
+    new Set(parts.flatMap((part) => (part.type === type ? part.toolCallId : [])));
+  const [called, answered] = [idsOf("tool-call"), idsOf("tool-result")];
+  const lastUser = prompt.findLastIndex(({ role }) => role === "user");
+  return prompt.flatMap((message, at) => {
+    if (message.role !== "assistant") return message;
+    const content = message.content.filter((part) => {
+      if (part.type === "tool-result") return called.has(part.toolCallId);
+      return part.type !== "tool-call" || !part.providerExecuted || at > lastUser || answered.has(part.toolCallId);
+    });
+    return content.length > 0 ? { ...message, content } : [];
+  });
+}
+
+/** Fields come back to the origin that made them, so they have the shape that its reader gave them. */
+function isKept<Shape>(value: unknown): value is Shape {
+  return isRecord(value);
+}
+
+function textPart(text: string): LanguageModelV4TextPart {
+  return { type: "text", text: text.toWellFormed() };
+}
