@@ -2,7 +2,7 @@
 
 import type { LanguageModelV4StreamPart, SharedV4ProviderMetadata } from "@ai-sdk/provider";
 import { toJson, toJsonText } from "../common/json.ts";
-import type { FinishReason, ProviderCall, Source, Usage } from "../events/values.ts";
+import { addSources, type FinishReason, type ProviderCall, type Source, type Usage } from "../events/values.ts";
 import { countOf, fieldsOf, parseJson } from "../models/fields.ts";
 import { ReplyStream, runaway } from "../models/http/stream.ts";
 import { type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "../models/model.ts";
@@ -127,7 +127,7 @@ export class ChunkReader {
       finishReason,
       parts,
       ...(parts.some((part) => part.data ?? part.quoted) && { providerState: { origin: this.#asked.origin } }),
-      ...(this.#sources.length > 0 && { sources: this.#sources }),
+      ...(this.#sources.length > 0 && { sources: addSources([], this.#sources) }),
       ...(this.#providerCalls.size > 0 && { providerCalls: [...this.#providerCalls.values()] }),
     };
   }

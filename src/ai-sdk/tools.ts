@@ -11,10 +11,9 @@ import * as z from "zod";
 import { isThenable } from "../common/async.ts";
 import { describeIssues, TurnlogError } from "../common/error.ts";
 import { isRecord, toJsonText } from "../common/json.ts";
-import type { Context, ToolContext } from "../definition/context.ts";
+import type { CallContext, ToolContext } from "../definition/context.ts";
 import type { Checked } from "../definition/schema.ts";
 import { type Tool, ToolError, type ToolOptions, tool } from "../definition/tool.ts";
-import { parseJson } from "../models/fields.ts";
 import type { AiSdkSpec } from "./call.ts";
 import { toPrompt } from "./prompt.ts";
 
@@ -69,7 +68,7 @@ function adapted(name: string, source: AiSdkTool, { context: own, ...options }: 
 
   async function* run(input: Params, context: ToolContext): AsyncGenerator<unknown> {
     const { toolCallId } = context;
-    const given = executionOptions(context, toolCallId, own);
+    const given = executionOptions(context, own);
     await source.onInputAvailable?.({ ...given, input });
     let output: unknown = await source.execute?.(input, given);
     if (isRecord(output) && isStream(output)) {
@@ -102,7 +101,7 @@ function adapted(name: string, source: AiSdkTool, { context: own, ...options }: 
     idempotent: source.replay === "safe",
     needsApproval:
       typeof needsApproval === "function"
-        ? async (input, context) => needsApproval(input, executionOptions(context, callIdOf(context, name, input), own))
+        ? async (input, context) => needsApproval(input, executionOptions(context, own))
         : needsApproval,
     handler: execute ? run : "dynamic",
     render: toModelOutput && render,
@@ -131,9 +130,9 @@ function isStream(value: object): value is AsyncIterable<unknown> {
   return Symbol.asyncIterator in value;
 }
 
-function executionOptions(context: Context, toolCallId: string, own: unknown): ToolExecutionOptions<unknown> {
+function executionOptions(context: CallContext, own: unknown): ToolExecutionOptions<unknown> {
   return {
-    toolCallId,
+    toolCallId: context.toolCallId,
     abortSignal: context.signal,
     context: own ?? context,
     // As in the AI SDK, they end before the reply that made the call. Few tools read them.
@@ -146,14 +145,6 @@ function executionOptions(context: Context, toolCallId: string, own: unknown): T
       });
     },
   };
-}
-
-/** `needsApproval` is not told which call it is asked about. */
-function callIdOf({ messages }: Context, name: string, input: Params): string {
-  const calls = messages.findLast((message) => message.role === "assistant")?.toolCalls ?? [];
-  const named = calls.filter((call) => call.name === name);
-  const json = toJsonText(input);
-  return (named.find((call) => toJsonText(parseJson(call.arguments)) === json) ?? named[0])?.id ?? "";
 }
 
 function textOf(output: ToolResultOutput): string {

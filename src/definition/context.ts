@@ -46,10 +46,13 @@ export interface Context {
   defer(cleanUp: () => unknown): void;
 }
 
-/** What a tool's handler is given. */
-export interface ToolContext extends Context {
+export interface CallContext extends Context {
   /** The same after a restart, so it serves as an idempotency key. */
   readonly toolCallId: string;
+}
+
+/** What a tool's handler is given. */
+export interface ToolContext extends CallContext {
   /** Sends `ToolProgress` to whoever is following. It is not stored. */
   progress(data: unknown): void;
   /** Adds a file to the result, for the model to see and the client to show. It need not be awaited. */

@@ -2,7 +2,7 @@ import type * as z from "zod";
 import type { MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import type { ToolSpec, User } from "../events/values.ts";
-import type { Context, ToolContext } from "./context.ts";
+import type { CallContext, ToolContext } from "./context.ts";
 import { type CompiledSchema, compileSchema, type JsonSchema } from "./schema.ts";
 
 /** A function type that is compared as a method is, so that tools of any parameters fit in one list. */
@@ -29,7 +29,7 @@ export interface ToolOptions<Params = unknown, Result = unknown> {
   /** Milliseconds until the call is aborted and the model is told. Default: ten minutes. */
   timeout?: number;
   /** The call waits for a yes. */
-  needsApproval?: boolean | Method<[params: Params, context: Context], MaybePromise<boolean>>;
+  needsApproval?: boolean | Method<[params: Params, context: CallContext], MaybePromise<boolean>>;
   /** Who may answer a waiting call. Default: the conversation's owner. */
   canAnswer?(user: User, params: Params): MaybePromise<boolean>;
   /** An approval may come with other `params`. */

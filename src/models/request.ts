@@ -101,7 +101,8 @@ export async function complete(
       isCurrent = true;
       count();
       const { finishReason, sources } = end;
-      return { message: reply.message(end), finishReason, usage, ...(sources && { sources }) };
+      const message = { ...reply.message(end), ...(finishReason === "paused" && { paused: true }) };
+      return { message, finishReason, usage, ...(sources && { sources }) };
     } catch (error) {
       const isFree = error instanceof FileError || (error instanceof ModelError && error.refused);
       if (reported || !isFree) count();

@@ -86,5 +86,5 @@ test("sources are web addresses or files, each once, and bounded", async () => {
     { id: "file_1", title: "tides.pdf" },
     { url: many[0] },
   ]);
-  expect(sources).toHaveLength(100);
+  expect(sources).toHaveLength(200);
 });

@@ -118,7 +118,9 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
     const rule = tool.needsApproval;
     needsApproval = Boolean(
       typeof rule === "function"
-        ? await phase.run(`\`needsApproval\` of "${tool.name}"`, (context) => rule(plan.params, context))
+        ? await phase.run(`\`needsApproval\` of "${tool.name}"`, (context) =>
+            rule(plan.params, Object.assign(context, { toolCallId: call.toolCall.id })),
+          )
         : rule,
     );
   }
