@@ -1,13 +1,14 @@
 export { Agent, type Bundle } from "./agent/agent.ts";
 export { type InputGuardrailOptions, inputGuardrail } from "./agent/bundles/input-guardrail.ts";
+export { type OutputGuardrailOptions, outputGuardrail } from "./agent/bundles/output-guardrail.ts";
 export { readBack } from "./agent/bundles/read-back.ts";
 export { summarizeWith } from "./agent/bundles/summarize.ts";
 export { type TokenBudgetOptions, tokenBudget } from "./agent/bundles/token-budget.ts";
-export type { Verbs } from "./agent/verbs.ts";
+export type { Report, Verbs } from "./agent/verbs.ts";
 export { type ErrorCode, TurnlogError } from "./common/error.ts";
 export type { Json } from "./common/json.ts";
 export type { AgentLimits } from "./common/limits.ts";
-export type { Context, ToolContext, UserMessage } from "./definition/context.ts";
+export type { CallContext, Context, ToolContext, UserMessage } from "./definition/context.ts";
 export type { AgentOptions, Dynamic, Summarize } from "./definition/definition.ts";
 export type {
   AiMessage,
@@ -18,17 +19,21 @@ export type {
   HookPayloads,
   HookResults,
   ModelConfig,
+  PlannedRequest,
   StepOptions,
   SuppliedMessage,
+  UsedRequest,
 } from "./definition/hooks.ts";
 export type { JsonSchema } from "./definition/schema.ts";
 export { type Store, type StoreHandle, store } from "./definition/store.ts";
-export { type Tool, ToolError, type ToolOptions, tool } from "./definition/tool.ts";
+export { type AgentToolOptions, agentTool, type Tool, ToolError, type ToolOptions, tool } from "./definition/tool.ts";
 export { createEvent, isCancellation, isIncoming, isStarting, isStopping } from "./events/event.ts";
 export type {
   AnswerInput,
+  AppendedMessage,
   CancelInput,
   EventsQuery,
+  ForkInput,
   MessageInput,
   MessageLike,
   RegenerateInput,
@@ -55,7 +60,7 @@ export type {
   Usage,
   User,
 } from "./events/values.ts";
-export type { Message, PendingCall, QueuedMessage, Removal } from "./log/messages.ts";
+export type { Message, PendingCall, QueuedMessage, Removal, SuspendedCall } from "./log/messages.ts";
 export type { ConversationState, EventPage, Receipt, TurnResult } from "./log/pages.ts";
 export type { Status } from "./log/state.ts";
 export { isStored } from "./models/attachments.ts";

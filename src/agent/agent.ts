@@ -1,18 +1,14 @@
-import { MAX_TIMER_MS } from "../common/async.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
-import { clone, type Json } from "../common/json.ts";
-import { execute } from "../conversation/commands.ts";
-import { Conversation } from "../conversation/conversation.ts";
-import { type FileStore, MemoryFiles } from "../conversation/files.ts";
+import type { Json } from "../common/json.ts";
+import type { Conversation } from "../conversation/conversation.ts";
 import { type AgentOptions, Definition, type Dynamic } from "../definition/definition.ts";
 import { type Hook, type HookId, hookIds } from "../definition/hooks.ts";
 import type { Store } from "../definition/store.ts";
 import type { Tool } from "../definition/tool.ts";
 import { type AgentEventTarget, ExternalEventQueue, type IncomingEvent, type Registration } from "../events/target.ts";
 import { payloadOf } from "../events/values.ts";
-import { type Journal, MemoryJournal } from "../log/journal.ts";
-import { dueList } from "../log/state.ts";
-import { type Link, Verbs } from "./verbs.ts";
+import { InMemory, localLink } from "./in-memory.ts";
+import { Verbs } from "./verbs.ts";
 
 /** A reusable set of hooks, tools and stores. Install it with `agent.use`. */
 export type Bundle = (agent: Agent<unknown>) => void;
@@ -21,6 +17,7 @@ export type Bundle = (agent: Agent<unknown>) => void;
 interface Binding {
   definition: Definition;
   conversation?: Conversation;
+  own?: InMemory;
 }
 
 const bindings = new WeakMap<object, Binding>();
@@ -28,7 +25,7 @@ const bindings = new WeakMap<object, Binding>();
 /** Makes `agent` serve the conversation of `conversation`, in place of one of its own in memory. */
 export function attach(agent: unknown, conversation: Conversation): Definition {
   const binding = agent instanceof Agent ? bindings.get(agent) : undefined;
-  if (!binding || binding.conversation) {
+  if (!binding || binding.conversation || binding.own) {
     throw new TurnlogError(
       "misconfigured",
       "createAgent must return a new Agent each time, because an Agent serves one conversation.",
@@ -38,32 +35,19 @@ export function attach(agent: unknown, conversation: Conversation): Definition {
   return binding.definition;
 }
 
-function conversationOf(binding: Binding): Conversation {
-  if (binding.conversation) return binding.conversation;
-  binding.conversation = runInMemory({
-    journal: new MemoryJournal(),
-    files: new MemoryFiles(),
-    owner: "local",
-    conversationId: crypto.randomUUID(),
-    loadAgent: () => binding.definition,
-    erased: () => delete binding.conversation,
-  });
-  binding.conversation.adopt(binding.definition);
-  return binding.conversation;
+/** For bundles that work below the hooks. */
+export function definitionOf(agent: Agent<unknown>): Definition {
+  const binding = bindings.get(agent);
+  if (!binding) throw new TurnlogError("misconfigured", "A bundle must be installed with `agent.use`.");
+  return binding.definition;
 }
 
-/** Commands to a conversation in this process. Nothing that the caller gets is shared with the fold. */
-export function localLink(current: () => Conversation): Link {
-  return {
-    async run(verb, input, user) {
-      const conversation = current();
-      const output = clone(await execute(conversation, verb, input, user));
-      if (verb === "result") await conversation.settled();
-      return output;
-    },
-    upload: (file, user) => current().upload(file, user),
-    download: (url, user) => current().files.read({ url }, user),
-  };
+function conversationOf(binding: Binding): Conversation {
+  if (binding.conversation) return binding.conversation;
+  const { definition } = binding;
+  binding.own ??= new InMemory({ owner: "local", conversationId: crypto.randomUUID(), loadAgent: () => definition });
+  binding.own.conversation.adopt(definition);
+  return binding.own.conversation;
 }
 
 /**
@@ -177,6 +161,26 @@ export class Agent<Output = Json> extends Verbs<Output> {
     return this.on("turnEnd", handler);
   }
 
+  /** Before every request to a model: replies, summaries, titles, and those of sub-agents. May return `{ refuse }`. */
+  onBeforeRequest(handler: Hook<"before:request">): Registration {
+    return this.on("before:request", handler);
+  }
+
+  /** At least once for every request that `onBeforeRequest` may have seen, whether it was made or not. */
+  onAfterRequest(handler: Hook<"after:request">): Registration {
+    return this.on("after:request", handler);
+  }
+
+  /** At least once for every request that may be billed, also if a restart, a cancel or an erasure cut it off. */
+  onUsage(handler: Hook<"usage">): Registration {
+    return this.on("usage", handler);
+  }
+
+  /** At least once after the conversation is erased. */
+  onErase(handler: Hook<"erase">): Registration {
+    return this.on("erase", handler);
+  }
+
   async #receive({ id, desc }: IncomingEvent): Promise<void> {
     try {
       if (desc.type === "Cancelled") await this.cancel();
@@ -188,44 +192,4 @@ export class Agent<Output = Json> extends Verbs<Output> {
       throw error;
     }
   }
-}
-
-interface MemoryOptions {
-  journal: Journal;
-  files: FileStore;
-  owner: string;
-  conversationId: string;
-  loadAgent(): Definition | Promise<Definition>;
-  /** The conversation is closed for good: make another, on an empty journal. */
-  erased(): void;
-}
-
-/** Runs a conversation in this process. A timer stands in for the alarm, and nothing needs a watchdog. */
-export function runInMemory({ erased, ...options }: MemoryOptions): Conversation {
-  let timer: ReturnType<typeof setTimeout> | undefined;
-  const arm = (): void => {
-    if (timer !== undefined) clearTimeout(timer);
-    const { nextAt } = conversation.agenda;
-    timer =
-      nextAt === undefined || conversation.log.life.ended
-        ? undefined
-        : setTimeout(ring, Math.min(nextAt - Date.now(), MAX_TIMER_MS));
-    // Cleaning up memory is no reason for a process to stay.
-    if (dueList(conversation.log.state).every((due) => due.kind === "delivery" && due.delivery.kind === "file"))
-      Object(timer).unref?.();
-  };
-  const ring = (): void => {
-    // Armed first: a timer can ring early, and what falls due in between is then caught by one or the other.
-    arm();
-    conversation.advance();
-  };
-  const conversation: Conversation = new Conversation({
-    ...options,
-    committed: arm,
-    waitUntil() {},
-    erase: async () => erased(),
-  });
-  conversation.log.life.onEnd(arm);
-  arm();
-  return conversation;
 }

@@ -1,12 +1,16 @@
-import { type Json, toJson } from "../common/json.ts";
+import { TurnlogError } from "../common/error.ts";
+import { digest, type Json, toJson } from "../common/json.ts";
 import { HTTP_LIMITS } from "../common/limits.ts";
-import type { Input, Output, Transport, Verb } from "../conversation/commands.ts";
+import type { FileCopy, Input, Output, Transport, Verb } from "../conversation/commands.ts";
 import type { Store } from "../definition/store.ts";
 import {
   AnswerInput,
+  type AppendedMessage,
+  AppendInput,
   CancelInput,
   checkDepth,
   EventsQuery,
+  ForkInput,
   MessageInput,
   type MessageLike,
   NoticeInput,
@@ -15,17 +19,26 @@ import {
   StateQuery,
   SteerInput,
   StepInput,
+  TitleInput,
   withId,
 } from "../events/inputs.ts";
-import type { Attachment, NewFile, User } from "../events/values.ts";
+import type { StoredEvent } from "../events/schema.ts";
+import { type Attachment, fileIdOf, type NewFile, type User } from "../events/values.ts";
 import type { ConversationState, EventPage, Receipt, TurnResult } from "../log/pages.ts";
 
 /** The way to a conversation, wherever that runs. Files go apart from commands, because they are no JSON. */
 export interface Link {
   run: Transport;
-  upload(file: NewFile, user: User | undefined): Promise<Attachment>;
+  upload(file: NewFile, user: User | undefined, copy?: FileCopy): Promise<Attachment>;
   download(url: string, user: User | undefined): Promise<Blob>;
+  /** Its id, and the way to its owner's other conversations. An `Agent` by itself has none. */
+  family?: { id: string; linkTo(conversationId: string): Link };
 }
+
+type AnswerLike = Omit<AnswerInput, "params" | "result" | "progress"> & { params?: object; result?: unknown };
+
+/** How a suspended call's work has ended, or how far it has got. */
+export type Report = { result: unknown; attachments?: Attachment[] } | { error: string } | { progress: unknown };
 
 function inputOf(message: MessageLike | string): MessageLike {
   return typeof message === "string" ? { content: message } : message;
@@ -80,16 +93,63 @@ export class Verbs<Result = Json> {
   }
 
   /** Answers a call that waits. While others still do, the result is `waiting`; the last answer runs the new turn. */
-  async answer(
-    toolCallId: string,
-    answer: Omit<AnswerInput, "params" | "result"> & { params?: object; result?: unknown },
-  ): Promise<TurnResult<Result>> {
-    const { turn, pendingCalls } = await this.#call("answer", { ...parseValue(AnswerInput, answer), toolCallId });
+  async answer(toolCallId: string, answer: AnswerLike): Promise<TurnResult<Result>> {
+    const { turn, pendingCalls } = await this.sendAnswer(toolCallId, answer);
     const result = await this.result(turn);
     return pendingCalls ? { ...result, pendingCalls } : result;
   }
 
-  /** Cancels one turn or, with no argument, the running turn and the messages that wait, but no schedule. */
+  /** Answers a call that waits, and resolves as soon as that is stored. */
+  async sendAnswer(toolCallId: string, answer: AnswerLike): Promise<Receipt> {
+    return this.#call("answer", { ...parseValue(AnswerInput, answer), toolCallId });
+  }
+
+  /** Tells a suspended call of its work, and resolves as soon as that is stored. The same outcome again does no harm. */
+  async report(toolCallId: string, report: Report): Promise<Receipt> {
+    return this.sendAnswer(
+      toolCallId,
+      "result" in report ? { ...report, result: report.result ?? null } : { error: undefined, ...report },
+    );
+  }
+
+  /** Adds messages to the history, and runs no model or hook. One whose `id` is there already is passed over. */
+  async append(messages: readonly AppendedMessage[]): Promise<{ ids: string[] }> {
+    return this.#call("append", {
+      messages: parseValue(AppendInput, { messages }).messages.map((message) => ({
+        ...message,
+        id: message.id ?? crypto.randomUUID(),
+      })),
+    });
+  }
+
+  /** Cancels the running turn. Until `resume`, messages are stored and no model is asked. */
+  async pause(): Promise<void> {
+    await this.#call("pause", { paused: true });
+  }
+
+  async resume(): Promise<void> {
+    await this.#call("pause", { paused: false });
+  }
+
+  /** Names the conversation in its owner's list. */
+  async setTitle(title: string): Promise<void> {
+    await this.#call("setTitle", parseValue(TitleInput, { title }));
+  }
+
+  /** Makes a new conversation with the history, stores and files as they were after a turn. */
+  async fork(input: ForkInput = {}): Promise<{ id: string }> {
+    return fork(this.#link, parseValue(ForkInput, input), this.#user);
+  }
+
+  /** Every event so far, read a page at a time. With `private`, it is all that `replay` needs. */
+  async *export(query: Pick<EventsQuery, "private"> = {}): AsyncGenerator<StoredEvent> {
+    for (let page: EventPage | undefined; page?.more ?? true; ) {
+      page = await this.readEvents({ private: query.private, after: page?.cursor });
+      yield* page.events;
+    }
+  }
+
+  /** Cancels a turn or a suspended call. With no argument: the running turn and the messages that wait, but no schedule or background call. */
   async cancel(input: CancelInput = {}): Promise<{ cancelled: string[] }> {
     return this.#call("cancel", parseValue(CancelInput, input));
   }
@@ -138,6 +198,41 @@ export class Verbs<Result = Json> {
 
   #call<V extends Verb>(verb: V, input: Input<V>): Promise<Output<V>> {
     return this.#link.run(verb, input, this.#user);
+  }
+}
+
+async function fork(
+  source: Link,
+  { id = crypto.randomUUID(), messageId }: ForkInput,
+  user: User | undefined,
+): Promise<{ id: string }> {
+  if (!source.family)
+    throw new TurnlogError(
+      "misconfigured",
+      "An Agent by itself has one conversation, so it cannot fork: use testConversation.",
+    );
+  const target = source.family.linkTo(id);
+  const point = await source.run("forkPoint", { messageId }, user);
+  const forked = {
+    fork: crypto.randomUUID(),
+    from: source.family.id,
+    digest: await digest([source.family.id, point.mark, messageId]),
+  };
+  const copied = new Set<string>();
+  for (let afterSeq = 0; ; ) {
+    const { events, files } = await source.run("forkPage", { ...point, afterSeq }, user);
+    if ((await target.run("copy", { forked, afterSeq, events }, user)).isWhole) return { id };
+    afterSeq += events.length;
+    for (const file of files) {
+      if (copied.has(file.url)) continue;
+      copied.add(file.url);
+      // A file that the source has lost, the fork lacks too.
+      const data = await source.download(file.url, undefined).catch((error: unknown) => {
+        if (!(error instanceof TurnlogError && error.code === "not_found")) throw error;
+      });
+      if (data)
+        await target.upload({ mediaType: file.mediaType, data }, user, { fork: forked.fork, fileId: fileIdOf(file) });
+    }
   }
 }
 

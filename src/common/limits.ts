@@ -4,7 +4,7 @@ const MiB = 1024 * 1024;
 export const AGENT_LIMITS = {
   maxQueuedMessages: 100,
   maxQueuedBytes: 16 * MiB,
-  /** Messages that `context.schedule` may queue in a day, since someone last started a turn. */
+  /** Messages that `context.schedule` may queue, and background calls that follow from others, in a day, since someone last started a turn. */
   maxScheduledTurns: 10,
   maxStoreBytes: MiB,
   maxToolResultBytes: 8 * MiB,
@@ -24,6 +24,13 @@ export const AGENT_LIMITS = {
   admissionTimeoutMs: 60_000,
   /** For a tool that sets no `timeout`. */
   toolTimeoutMs: 600_000,
+  /** For a suspended call whose tool sets no `timeout`. */
+  suspendTimeoutMs: 24 * 60 * 60 * 1_000,
+  /** Background calls at once, and sub-agents at work at once. */
+  maxJobs: 100,
+  maxChildren: 16,
+  /** The least time between two runs of a `cron` message. */
+  minCronIntervalMs: 60_000,
   /** The longest that a delta is held, to go out as one with those that follow it. */
   deltaMergeMs: 50,
   /** How often the model may correct a reply that does not match `output`. */
@@ -63,6 +70,8 @@ export const MAX_ROW_BYTES = 999_000;
 export const MAX_PAGE_CHARS = MiB;
 /** The tools' results in a page of one long turn. Past it, older ones are left out. */
 export const MAX_TURN_PAGE_CHARS = 16 * MiB;
+/** Where a long run of events is split into commits, because a reader parses a whole one for any event of it. */
+export const COMMIT_CHARS = MiB / 8;
 export const MAX_PAGE_ITEMS = 1_000;
 /** What a follower may leave unread in memory. Past it, the follower reads from the log at its own pace. */
 export const MAX_UNREAD_CHARS = MiB;
@@ -90,6 +99,14 @@ export const MAX_ADDRESS_CHARS = 16_384;
 /** A snapshot is due after this many commits for each row that it takes, which bounds what a wake reads. */
 export const SNAPSHOT_EVERY_COMMITS = 64;
 export const SNAPSHOT_EVERY_CHARS = MiB / 2;
+/** Levels of sub-agents under a conversation. */
+export const MAX_CHILD_DEPTH = 3;
+/** The JSON of a suspended call's progress. */
+export const MAX_PROGRESS_CHARS = 16_384;
+export const MAX_APPENDED_MESSAGES = 20_000;
+export const MAX_TITLE_CHARS = 100;
+/** The year 2191, which is about as far as an alarm can be set. */
+export const LATEST_AT = 7e12;
 export const WATCHDOG_MS = 5_000;
 /** Restarts, with no step or call finished between them, that fail a turn. No agent sets it: loading one may be what crashes. */
 export const MAX_RESTARTS = 5;

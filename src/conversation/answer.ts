@@ -6,24 +6,41 @@ import type { CallAnswer } from "../definition/hooks.ts";
 import { AnswerInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
-import { callKey, eventsAfter, visibleEventsBefore } from "../log/journal.ts";
+import { callKey, eventsAfter, jobKey, readEvent, reportKey, turnKey, visibleEventsBefore } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import { pendingCallsOf, type Receipt } from "../log/pages.ts";
-import { findCall } from "../log/state.ts";
+import { findCall, pendingOf, takesReport } from "../log/state.ts";
 import { currentMessage } from "../log/window.ts";
+import { parseParams } from "./call.ts";
+import type { Caller, Input } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
-import { assertUnused, bytesOf, type Caller } from "./inbox.ts";
+import { assertUnused, bytesOf } from "./inbox.ts";
+import { receiptOf, reportJob } from "./jobs.ts";
 import { checkArrival, errorOf, refusalOr } from "./message.ts";
+import { hear, reach } from "./news.ts";
 import type { Phase } from "./phase.ts";
-import { parseParams } from "./turn/call-plan.ts";
 
 export function answer(
   conversation: Conversation,
   { toolCallId, id = crypto.randomUUID(), ...given }: AnswerInput & { toolCallId: string },
-  { user }: Caller,
+  caller: Caller,
+  isFromParent = false,
 ): Promise<Receipt> {
   const { log } = conversation;
+  const { user } = caller;
   return conversation.inbox.admit({ kind: "command", user, body: given }, async (life) => {
+    const waitedAt = log.find(callKey(toolCallId));
+    const isJob =
+      takesReport(log.state, toolCallId) ||
+      log.find(reportKey(toolCallId)) ||
+      (!waitedAt && log.find(jobKey(toolCallId)));
+    if (isJob && given.approved === undefined) return reportJob(conversation, toolCallId, given, caller);
+    if (!isFromParent) conversation.assertWritable();
+    if (waitedAt && given.progress !== undefined)
+      throw new TurnlogError("invalid_request", "progress: only a suspended call takes it.");
+    const waited = log.state.hasChildren && readEvent(log, waitedAt ?? 0)?.desc;
+    if (waited && waited.type === "ToolCallPending" && waited.child !== undefined)
+      return answerInChild(conversation, waited.child, { toolCallId, id, ...given }, user);
     const answerDigest = await digest(given);
     const { waiting, lastReplyStep: step, window } = log.state;
     const call = findCall(log.state, toolCallId);
@@ -41,19 +58,31 @@ export function answer(
     const { value, phase } = checked;
     if (value instanceof TurnlogError) throw value;
     const answered = { type: "ToolCallAnswered", toolCallId, ...value, by: user.id, digest: answerDigest } as const;
-    if (pendingCallsOf(log.state).length > 1) {
+    if (pendingOf(log.state).length > 1) {
       assertRoom(conversation, answered);
       phase.finish([answered], undefined);
       return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
     }
     assertUnused(log, id);
-    conversation.start(
-      id,
-      { trigger: "answers", continues: waiting.id, user: waiting.user },
-      { before: [answered], phase },
-    );
+    conversation.goOn(id, { before: [answered], phase });
     return { turn: id };
   });
+}
+
+/** The child judges the answer and stores it first. If this conversation then dies, the child's news tells it. */
+async function answerInChild(
+  conversation: Conversation,
+  child: string,
+  { id, ...given }: Input<"answer"> & { id: string },
+  user: User,
+): Promise<Receipt> {
+  const { log } = conversation;
+  const news = await reach(conversation, child, "answerChild", given, user);
+  const { toolCallId, approved, comment } = given;
+  hear(log, news, { type: "ToolCallAnswered", toolCallId, approved, comment, by: user.id });
+  if (log.state.waiting && pendingOf(log.state).length === 0 && !log.find(turnKey(id))) conversation.goOn(id);
+  conversation.advance();
+  return receiptOf(log.state);
 }
 
 /** The answer as `onAnswer` leaves it, or why it is refused. */
@@ -73,7 +102,7 @@ async function checkAnswer(
     );
   const mayAnswer = (checked: unknown): Promise<boolean> =>
     phase.run(`\`canAnswer\` of "${tool.name}"`, () =>
-      tool.canAnswer ? tool.canAnswer(user, checked) : user.id === host.owner,
+      tool.canAnswer ? tool.canAnswer(user, checked) : [host.owner, phase.user.id].includes(user.id),
     );
   const forbidden = (): TurnlogError => new TurnlogError("forbidden", "This user may not answer this call.");
   if (!(await mayAnswer(params))) return forbidden();

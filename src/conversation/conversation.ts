@@ -3,21 +3,33 @@ import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { clone, digest } from "../common/json.ts";
 import { AGENT_LIMITS, type AgentLimits, CUT_SHORT_GRACE_MS } from "../common/limits.ts";
 import type { Definition } from "../definition/definition.ts";
+import { compileSchema } from "../definition/schema.ts";
 import { FileInput, type MessageLike, parsePart } from "../events/inputs.ts";
-import type { Desc, Stop, StoredEvent } from "../events/schema.ts";
+import type { Desc, EventDesc, Stop, StoredEvent } from "../events/schema.ts";
 import type { Attachment, NewFile, User } from "../events/values.ts";
+import { type Agenda, agendaOf, type Due, dueList } from "../log/due.ts";
 import { turnKey } from "../log/journal.ts";
 import { Log, type NewEvent, type Placed, placed } from "../log/log.ts";
-import { type Agenda, agendaOf, type Delivery, dueList, type Queued, type TurnState } from "../log/state.ts";
+import { agentNameOf, exists, type Queued, type TurnState } from "../log/state.ts";
+import type { FileCopy } from "./commands.ts";
+import { cutOff, expire } from "./erasure.ts";
 import { Files } from "./files.ts";
 import type { Host } from "./host.ts";
 import { Inbox, unqueued } from "./inbox.ts";
+import { expired, givenUp, turnOfJob } from "./jobs.ts";
 import { schedule } from "./message.ts";
-import { deliver, laneOf } from "./outbox.ts";
+import { isChildId } from "./news.ts";
+import { Outbox } from "./outbox.ts";
 import type { Phase } from "./phase.ts";
+import { nextRun } from "./series.ts";
 import { Stores } from "./stores.ts";
 import { runTurn } from "./turn/loop.ts";
 import { Turn, type TurnHome } from "./turn/turn.ts";
+import { watches } from "./watches.ts";
+
+/** How long a fork may take for one page or file, and an erasure waits for the hooks and children that it sets off. */
+const COPY_PATIENCE_MS = 30_000;
+const INHERIT_PATIENCE_MS = 5_000;
 
 /** One conversation while it is awake: its log, its agent once that is needed, and whatever work the log says is due. */
 export class Conversation implements TurnHome {
@@ -26,12 +38,20 @@ export class Conversation implements TurnHome {
   readonly stores: Stores;
   readonly files: Files;
   readonly inbox: Inbox;
+  readonly liveRequests = new Set<string>();
   lateHooks: Promise<void> | undefined;
+  /** When the latest part of a fork came. */
+  copiedAt = 0;
   #agent: Definition | undefined;
   #loading: Promise<Definition> | undefined;
   #turn: Turn | undefined;
-  /** By lane: deliveries in one lane go one at a time. */
-  readonly #delivering = new Map<string, Promise<void>>();
+  /** The turn that was last seen asleep. Taking it up is no restart. */
+  #sleeper: TurnState | undefined;
+  readonly #outbox = new Outbox(this);
+  #isExpiring = false;
+  #isInheriting = false;
+  /** The minute of the activity that the owner's list has been told of. */
+  #listedMinute: number;
   #cacheKey: Promise<string> | undefined;
 
   /** Reads the snapshot and the commits after it. It writes nothing and runs nothing. */
@@ -45,7 +65,9 @@ export class Conversation implements TurnHome {
           const { agenda } = this;
           host.committed(agenda, wroteSnapshot);
           // Something may have fallen due since the last look, and the agenda no longer names its time.
-          if (agenda.busy && !this.log.state.turn) queueMicrotask(() => this.advance());
+          const { turn, outbox, jobs } = this.log.state;
+          if (agenda.busy && (!turn || outbox.length + jobs.length > 0)) queueMicrotask(() => this.advance());
+          this.#relist();
         },
         broke: (error) => {
           this.report("storage_failed", { cause: describeCause(error) });
@@ -57,10 +79,20 @@ export class Conversation implements TurnHome {
     this.files = new Files(this.log, host.files, () => this.limits);
     this.stores = new Stores(this.log, () => this.#agent);
     this.inbox = new Inbox(this);
+    const { turn, activeAt } = this.log.state;
+    this.#sleeper = turn?.asleep ? turn : undefined;
+    this.#listedMinute = minuteOf(activeAt);
   }
 
   get agenda(): Agenda {
     return agendaOf(this.log.state, Date.now());
+  }
+
+  /** Whether anything is being done, or is about to be. */
+  get isBusy(): boolean {
+    return (
+      this.agenda.busy || !this.inbox.isEmpty || this.#outbox.underWay(true).length > 0 || this.log.stagedChars > 0
+    );
   }
 
   get agent(): Definition {
@@ -84,8 +116,12 @@ export class Conversation implements TurnHome {
   loadAgent(): Promise<Definition> {
     const timeoutMs = AGENT_LIMITS.admissionTimeoutMs;
     const error = (): Error => new TurnlogError("timeout", `createAgent did not finish within ${timeoutMs} ms.`);
-    const load = async (): Promise<Definition> =>
-      this.adopt(await this.log.life.race(this.host.loadAgent(), { timeoutMs, error }));
+    const load = async (): Promise<Definition> => {
+      const name = agentNameOf(this.log.state);
+      if (name === undefined && isChildId(this.host.conversationId))
+        throw new TurnlogError("not_found", "There is no such sub-agent.");
+      return this.adopt(await this.log.life.race(this.host.loadAgent(name), { timeoutMs, error }));
+    };
     this.#loading ??= load().catch((thrown: unknown) => {
       this.#loading = undefined;
       throw thrown;
@@ -97,6 +133,8 @@ export class Conversation implements TurnHome {
   adopt(agent: Definition): Definition {
     if (this.#agent) return this.#agent;
     this.#agent = agent;
+    const output = this.log.state.lineage?.output;
+    if (output) agent.output ??= compileSchema(output, "`output`");
     this.inbox.trim();
     this.log.feed.subscribers.add({
       push(events) {
@@ -116,15 +154,86 @@ export class Conversation implements TurnHome {
     });
   }
 
-  /** Starts whatever is due. It is safe to call at any time. */
   advance(): void {
-    const now = Date.now();
-    for (const due of dueList(this.log.state)) {
-      if (due.at > now || this.log.life.ended) continue;
-      if (due.kind === "delivery") this.#deliver(due.delivery);
-      else if (due.kind === "message") this.#takeUp(due.message);
-      else if (this.#turn?.state !== due.turn) this.#run(this.turnOf(due.turn));
+    const { state, life } = this.log;
+    for (let seq = -1; seq !== state.seq; ) {
+      seq = state.seq;
+      const now = Date.now();
+      // Once anything is appended, the list is out of date.
+      for (const due of dueList(state)) if (due.at <= now && !life.ended && seq === state.seq) this.#begin(due);
     }
+  }
+
+  #begin(due: Due): void {
+    const { log } = this;
+    const { state } = log;
+    switch (due.kind) {
+      case "turn":
+        if (this.#turn?.state !== due.turn) this.#run(this.turnOf(due.turn));
+        return;
+      case "message":
+        return this.#takeUp(due.message);
+      case "continuation":
+        return this.goOn(crypto.randomUUID());
+      case "series":
+        return log.append(nextRun(state, due.message));
+      case "deadline":
+        return log.append([givenUp(due.job, "timeout")], turnOfJob(state, due.job));
+      case "expiry":
+        return log.append([expired(due.pending)]);
+      case "request":
+        return log.append(this.liveRequests.has(due.request.requestId) ? [] : [cutOff(due.request)]);
+      case "delivery":
+        return this.#outbox.start(due.delivery);
+      case "retention":
+        if (this.#isExpiring) return;
+        this.#isExpiring = true;
+        return void this.detach("retention", () => expire(this).finally(() => (this.#isExpiring = false)));
+      case "remnant":
+        // Somebody may have begun to use the name again.
+        if (this.inbox.isEmpty && !this.isBeingCopied && !this.#isInheriting)
+          void this.detach("erase", () => this.discard());
+    }
+  }
+
+  /** Starts the turn that goes on from the one that waited. */
+  goOn(id: string, start?: Start): void {
+    const { waiting } = this.log.state;
+    this.start(id, { trigger: "answers", continues: waiting?.id, user: waiting?.user }, start);
+  }
+
+  get isBeingCopied(): boolean {
+    return this.log.state.copying !== undefined && Date.now() < this.copiedAt + COPY_PATIENCE_MS;
+  }
+
+  /** Deletes a log that is no conversation: what an erasure or an unfinished fork has left. */
+  discard(): Promise<void> {
+    this.close(new TurnlogError("unavailable", "The conversation was being erased. Send the request again."));
+    return this.host.erase([]);
+  }
+
+  /** Takes on what the erased conversation of this name still owed. It resolves when that is done, or has had its time. */
+  async inherit(remnant: EventDesc[]): Promise<void> {
+    if (remnant.length === 0) return;
+    const { log } = this;
+    const deadline = Date.now() + INHERIT_PATIENCE_MS;
+    this.#isInheriting = true;
+    log.append(remnant);
+    this.advance();
+    await log.commit();
+    while (this.#outbox.underWay(true).length > 0 && Date.now() < deadline)
+      await within<unknown>(Promise.all(this.#outbox.underWay(true)), deadline - Date.now(), () => {});
+    this.#isInheriting = false;
+    if (!log.life.ended && log.state.erased && log.state.outbox.length === 0 && this.inbox.isEmpty)
+      await this.discard();
+  }
+
+  assertWritable(): void {
+    if (isChildId(this.host.conversationId))
+      throw new TurnlogError(
+        "forbidden",
+        "This is a sub-agent's conversation: answer, cancel or erase it through its parent.",
+      );
   }
 
   /** The one way that a turn begins. */
@@ -146,14 +255,16 @@ export class Conversation implements TurnHome {
   turnOf(state: TurnState): Turn {
     if (this.#turn?.state === state) return this.#turn;
     this.#turn = new Turn(this, state);
-    this.#turn.countRestart();
+    if (this.#sleeper !== state) this.#turn.countRestart();
+    this.#sleeper = undefined;
     return this.#turn;
   }
 
   /** Resolves when the hooks that follow a turn's end have run, or have had a moment to. */
   async settled(): Promise<void> {
-    if (this.lateHooks || this.#delivering.size > 0)
-      await within<unknown>(Promise.all([this.lateHooks, ...this.#delivering.values()]), CUT_SHORT_GRACE_MS, () => {});
+    const hooks = this.#outbox.underWay();
+    if (this.lateHooks || hooks.length > 0)
+      await within<unknown>(Promise.all([this.lateHooks, ...hooks]), CUT_SHORT_GRACE_MS, () => {});
   }
 
   schedule(message: MessageLike, phase: Phase): Promise<{ turn: string }> {
@@ -165,15 +276,24 @@ export class Conversation implements TurnHome {
       const returned = work();
       return isThenable(returned) && inTime(returned, this.limits.hookTimeoutMs, name);
     };
-    return this.#detach(name, () => Promise.resolve().then(run));
+    return this.detach(name, () => Promise.resolve().then(run));
   }
 
-  /** Stores a file for a message to come. */
-  async upload(file: NewFile, user: User = { id: this.host.owner }): Promise<Attachment> {
+  /** Stores a file for a message to come or, with `copy`, for the fork that is being made. */
+  async upload(file: NewFile, user: User = { id: this.host.owner }, copy?: FileCopy): Promise<Attachment> {
+    if (copy) {
+      if (copy.fork !== this.log.state.copying)
+        throw new TurnlogError("conflict", "The fork was interrupted. Ask for it again.");
+      this.copiedAt = Date.now();
+      await this.files.copy(copy.fileId, file);
+      return { mediaType: file.mediaType, url: this.log.filesPath + copy.fileId };
+    }
     const { mediaType, name } = parsePart(FileInput, { mediaType: file.mediaType, name: file.name });
-    await this.loadAgent();
+    this.assertWritable();
+    const agent = await this.loadAgent();
     await this.register();
     const stored = await this.files.add({ ...file, mediaType, name }, user);
+    this.log.append(watches(this.log.state, agent));
     await this.log.durable();
     return stored;
   }
@@ -184,9 +304,10 @@ export class Conversation implements TurnHome {
 
   /** Await it before appending what may be the conversation's first event or first message. */
   async register(firstMessage = ""): Promise<void> {
-    const { seq, hasMessage } = this.log.state;
+    const { hasMessage, lineage } = this.log.state;
     this.log.life.check();
-    if (seq === 0 || (!hasMessage && firstMessage !== "")) await this.host.register?.(firstMessage);
+    if (lineage) return;
+    if (!exists(this.log.state) || (!hasMessage && firstMessage !== "")) await this.host.register?.(firstMessage);
   }
 
   /** Stops everything without storing anything, as a crash would. */
@@ -197,15 +318,19 @@ export class Conversation implements TurnHome {
   #takeUp(message: Queued): void {
     const { turn, queue } = this.log.state;
     if (turn) return;
-    const { messageId: id, user, stop, seq, at, digest } = message;
+    const { messageId: id, user, stop, seq, at, digest, series, job } = message;
     const notices = queue.filter((queued) => queued.kind === "diagnostics" && queued.seq < seq);
     const before = [...notices, message].flatMap((queued) => unqueued(queued, id));
-    this.start(id, { trigger: "message", user, digest: at === undefined ? undefined : digest }, { before, stop });
+    this.start(
+      id,
+      { trigger: "message", user, digest: at === undefined ? undefined : digest, series, byJob: job && true },
+      { before, stop },
+    );
   }
 
   #run(turn: Turn): void {
     this.#turn = turn;
-    void this.#detach("turn", async () => {
+    void this.detach("turn", async () => {
       await runTurn(turn);
       if (this.#turn === turn) this.#turn = undefined;
       this.advance();
@@ -214,20 +339,7 @@ export class Conversation implements TurnHome {
     });
   }
 
-  /** It starts in this tick, so that logging the attempt shares the commit of its cause. */
-  #deliver(delivery: Delivery): void {
-    const lane = laneOf(delivery);
-    if (this.#delivering.has(lane)) return;
-    const done = this.#detach(delivery.kind, () => deliver(this, delivery)).then(() => {
-      this.#delivering.delete(lane);
-      this.advance();
-      void this.log.commit();
-    });
-    this.#delivering.set(lane, done);
-  }
-
-  /** Keeps the host alive for work that no request waits for. */
-  #detach(hook: string, work: () => Promise<unknown>): Promise<void> {
+  detach(hook: string, work: () => Promise<unknown>): Promise<void> {
     const done = work().then(
       () => {},
       (error: unknown) => {
@@ -238,13 +350,29 @@ export class Conversation implements TurnHome {
     return done;
   }
 
+  /** The order of the owner's list is worth no row of the log, so a failure is only reported. */
+  #relist(): void {
+    const { activeAt: updated, lineage, copying } = this.log.state;
+    const [before, minute] = [this.#listedMinute, minuteOf(updated)];
+    if (before === minute) return;
+    this.#listedMinute = minute;
+    const { relist } = this.host;
+    if (relist && before > 0 && !lineage && !copying) void this.detach("index", () => relist({ updated }));
+  }
+
   #appended({ seq, turn, desc }: StoredEvent): void {
+    if (this.log.state.copying) return;
+    if (desc.type === "TurnSlept") [this.#sleeper, this.#turn] = [this.log.state.turn, undefined];
     if (desc.type === "Failed") this.report("turn_failed", { turn, seq, ...desc.error, cause: desc.cause });
     if (desc.type !== "StoreChanged") return;
     this.stores.remember(desc, seq);
     for (const listener of this.stores.listeners.get(desc.name) ?? [])
       void this.background("onChange", () => listener(clone(desc.value)));
   }
+}
+
+function minuteOf(time: number): number {
+  return Math.floor(time / 60_000);
 }
 
 interface Start {

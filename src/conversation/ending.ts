@@ -4,9 +4,8 @@ import { describeCause, TurnlogError } from "../common/error.ts";
 import type { Lifetime } from "../common/lifetime.ts";
 import type { Desc } from "../events/schema.ts";
 import { type ErrorInfo, NO_USAGE, type ToolCall, type Usage } from "../events/values.ts";
-import { callKey } from "../log/journal.ts";
 import type { Placed } from "../log/log.ts";
-import { type CallState, openCalls, type Queued, type State } from "../log/state.ts";
+import { type CallState, findJob, type Job, openCalls, type Queued, type State } from "../log/state.ts";
 import { ModelError } from "../models/model.ts";
 
 export type Ending =
@@ -31,6 +30,10 @@ export function interruptionOf({ reason }: Lifetime): Ending | undefined {
 
 export type CallError = Required<Pick<Desc<"PostToolCall">, "error" | "code">> & { cause?: string };
 
+export const MAY_HAVE_HAPPENED = "It may or may not have taken effect.";
+/** The `detail` of a turn that ends because the conversation is paused. */
+export const PAUSED = "The conversation is paused.";
+
 export const OUTCOME_UNKNOWN: CallError = {
   code: "outcome_unknown",
   error: "The call was interrupted, outcome unknown: it may or may not have taken effect.",
@@ -52,13 +55,17 @@ export function errorResult(toolCall: ToolCall, failed: CallError): Desc<"PostTo
 
 /** A result for every open call, without which a provider refuses the history for good. */
 export function closedCalls(state: State, why: string): Desc<"PostToolCall">[] {
-  return openCalls(state).map((call) => errorResult(call.started ?? call.toolCall, closedAs(call, why)));
+  return openCalls(state).map((call) =>
+    errorResult(call.started ?? call.toolCall, closedAs(call, findJob(state, call.toolCall.id), why)),
+  );
 }
 
-function closedAs({ started, pending, supplied }: CallState, why: string): CallError {
-  if (started) return OUTCOME_UNKNOWN;
+function closedAs({ started, pending, supplied }: CallState, job: Job | undefined, why: string): CallError {
+  if (job && job.reportSeq === undefined)
+    return { code: "cancelled", error: `The call was given up: ${why}. ${MAY_HAVE_HAPPENED}` };
+  if (started && !job) return OUTCOME_UNKNOWN;
   // The answer has not passed `onToolCall`, so the model may not read it.
-  if (supplied)
+  if (supplied || job)
     return { code: "outcome_unknown", error: `The call was answered, but the answer was not used: ${why}.` };
   return { code: "not_run", error: `The call ${pending ? "went unanswered and " : ""}was not run: ${why}.` };
 }
@@ -67,7 +74,7 @@ export function stoppingEvents(turn: string, ending: Ending, usage: Usage): Plac
   if (ending.reason === "failed")
     return [{ turn, desc: { type: "Failed", error: ending.error, usage, cause: ending.cause } }];
   const { pending = [], ...fields } = ending;
-  const waiting = pending.map((desc) => ({ turn, desc, key: callKey(desc.toolCall.id) }));
+  const waiting = pending.map((desc) => ({ turn, desc }));
   return [...waiting, { turn, desc: { type: "PostConversation", ...fields, usage } }];
 }
 

@@ -84,7 +84,7 @@ export class Files {
       await this.#store.write(fileId, counted(this), stated);
       if (size === 0) throw refusal("invalid_request", file, "is empty");
       const stored = { mediaType: kind.end(), name, size };
-      log.append([{ desc: { type: "FileStored", fileId, ...stored, by: user.id }, key: fileKey(fileId) }]);
+      log.append([{ type: "FileStored", fileId, ...stored, by: user.id }]);
       return { ...stored, url: log.filesPath + fileId };
     } catch (error) {
       // An erasure may have passed over what was still on its way.
@@ -154,6 +154,21 @@ export class Files {
     const { maxMessageFileBytes: max } = this.#limits();
     if (attachments.reduce((sum, { url, size }) => sum + (isInline(url) ? url.length * 0.75 : (size ?? 0)), 0) > max)
       throw new TurnlogError("too_large", `attachments: together they are over maxMessageFileBytes (${max}).`);
+  }
+
+  /** Keeps the bytes of a file that the copied events of a fork already name. */
+  async copy(fileId: string, file: NewFile): Promise<void> {
+    const { chunks, size } = chunksOf(file);
+    await this.#store.write(
+      fileId,
+      (async function* () {
+        yield* chunks;
+      })(),
+      size,
+    );
+    // An erasure may have passed over what was still on its way.
+    if (this.#log.life.ended) await this.#store.delete(fileId);
+    this.#log.life.check();
   }
 
   delete(fileId: string): Promise<void> {

@@ -1,7 +1,9 @@
 import type { MaybePromise } from "../common/async.ts";
 import type { Definition } from "../definition/definition.ts";
+import type { EventDesc } from "../events/schema.ts";
+import type { Agenda } from "../log/due.ts";
 import type { Journal } from "../log/journal.ts";
-import type { Agenda } from "../log/state.ts";
+import type { Transport } from "./commands.ts";
 import type { FileStore } from "./files.ts";
 
 export type SpanAttributes = Record<string, string | number | boolean | string[] | undefined>;
@@ -17,15 +19,22 @@ export interface Host {
   readonly journal: Journal;
   readonly files: FileStore;
   /** Called when user code is first needed, and again if it threw. */
-  loadAgent(): MaybePromise<Definition>;
+  loadAgent(agent: string | undefined): MaybePromise<Definition>;
+  /** The way to the owner's other conversations, which sub-agents need. */
+  readonly conversations?: (conversationId: string) => Transport;
   /** Called with every commit, in its transaction. The host calls `advance` when the agenda falls due. */
   committed(agenda: Agenda, wroteSnapshot: boolean): void;
   /** Keeps the host alive for work that no request waits for. The promise never rejects. */
   waitUntil(work: Promise<void>): void;
-  /** Deletes the journal and the files. The conversation is closed by then. */
-  erase(): Promise<void>;
+  /**
+   * Deletes the journal and the files. The conversation is closed by then. If there is a `remnant`, the next conversation
+   * must `inherit` it in the same transaction.
+   */
+  erase(remnant: EventDesc[]): Promise<void>;
   /** Awaited before the first event is stored, and before the first message. */
   register?(firstMessage: string): Promise<void>;
+  /** Changes the conversation's entry in the owner's list, if it has one. */
+  relist?(change: { title?: string; updated?: number }): Promise<void>;
   trace?<T>(name: string, attributes: SpanAttributes, work: (span: Span) => Promise<T>): Promise<T>;
 }
 

@@ -9,15 +9,9 @@ import { type Payload, payloadChars, payloadOf, type User } from "../events/valu
 import { eventsAfter, turnKey } from "../log/journal.ts";
 import type { Log, NewEvent, Placed } from "../log/log.ts";
 import { isDue } from "../log/messages.ts";
-import type { Queued, State } from "../log/state.ts";
+import { pendingOf, type Queued, type State } from "../log/state.ts";
 import { Interrupt } from "./ending.ts";
 import type { Home } from "./phase.ts";
-
-/** Who asks. The server's own code acts as the owner, with an admin's rights. */
-export interface Caller {
-  user: User;
-  isAdmin: boolean;
-}
 
 /** What asks to be taken in. */
 export interface Arrival {
@@ -67,6 +61,10 @@ export class Inbox {
       this.#waiting.find(inLine)?.start.resolve();
       entry.life.end();
     }
+  }
+
+  get isEmpty(): boolean {
+    return this.#waiting.length === 0;
   }
 
   /** Refuses what came while the agent was loading, and is past its limits. */
@@ -141,8 +139,12 @@ export function bytesOf(body: Arrival["body"]): number {
 }
 
 /** Whether a new message closes the calls that wait, as unanswered. */
-export function closesCalls({ waiting, calls }: State, message: Pick<Queued, "kind" | "at">): boolean {
-  return waiting !== undefined && isDue(message, Date.now()) && !calls.some(({ pending }) => pending?.whileWaiting);
+export function closesCalls(state: State, message: Pick<Queued, "kind" | "at">): boolean {
+  return (
+    state.waiting !== undefined &&
+    isDue(message, Date.now()) &&
+    !pendingOf(state).some(({ whileWaiting }) => whileWaiting)
+  );
 }
 
 /** Whether something queued joins a turn that runs as `user`. Nobody's words may run with rights that are not theirs. */
@@ -156,7 +158,7 @@ export function joins(
 
 /** Moves a message or a notice from the queue into `turn`, where the model reads it. */
 export function unqueued(queued: Queued, turn: string): NewEvent[] {
-  const { messageId, kind, content, seq, at } = queued;
+  const { messageId, kind, content, seq, at, job, user } = queued;
   // Any number of turns may stand between a schedule and its start, so its id leads to the start from now on.
   const left: Placed = {
     desc: { type: "MessageUnqueued", messageId },
@@ -164,7 +166,13 @@ export function unqueued(queued: Queued, turn: string): NewEvent[] {
   };
   if (kind === "diagnostics") return [left, { type: "Diagnostics", content }];
   const steered = messageId === turn ? undefined : true;
-  return [left, { desc: { type: "UserMessage", ...payloadOf(queued), messageId, steered }, payloadAt: seq }];
+  return [
+    left,
+    {
+      desc: { type: "UserMessage", ...payloadOf(queued), messageId, steered, job, author: job ? undefined : user?.id },
+      payloadAt: seq,
+    },
+  ];
 }
 
 /** The first event that says who sent the message or started the turn `id`, and with what body. */
@@ -174,6 +182,7 @@ export function originOf(
 ): (Desc<"MessageQueued" | "PreConversation"> & { seq: number }) | undefined {
   const first = log.find(turnKey(id));
   for (const { seq, desc, turn } of first ? eventsAfter(log, first - 1) : []) {
+    if ("appended" in desc) return undefined;
     if ((desc.type === "MessageQueued" && desc.messageId === id) || (desc.type === "PreConversation" && turn === id))
       return { ...desc, seq };
   }

@@ -1,4 +1,5 @@
 // From a message as it was sent to the events that queue it: `onUserMessage`, and the check that it can fit.
+
 import type { MaybePromise } from "../common/async.ts";
 import { isErrorCode, report, TurnlogError } from "../common/error.ts";
 import { clone, toJson } from "../common/json.ts";
@@ -8,11 +9,12 @@ import { budgetOf } from "../definition/definition.ts";
 import { epochMs, MessageInput, type MessageLike, parseValue, saysSomething } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import { Payload, payloadChars, payloadOf, type User } from "../events/values.ts";
-import { turnKey, undoneKey } from "../log/journal.ts";
+import { undoneKey } from "../log/journal.ts";
 import { type Queued, scheduledCount } from "../log/state.ts";
 import { type Ending, failure, Interrupt, interruptionOf, withdrawal } from "./ending.ts";
 import { type Arrival, digestIfNew, type Inbox } from "./inbox.ts";
 import { type Home, Phase, type Purpose } from "./phase.ts";
+import { assertInterval, firstRun } from "./series.ts";
 import type { StoreWrites } from "./stores.ts";
 
 /** Any model has room for this much, so a short message is not counted twice. */
@@ -95,34 +97,51 @@ export async function refusalOr<T>(work: () => MaybePromise<T>): Promise<T | Tur
 }
 
 /** A message, a steering message or a notice, on its way into the queue. */
-export interface Sent extends Arrival {
+export interface Sent extends Arrival, Pick<Queued, "cron" | "timeZone"> {
   id: string;
   kind: Queued["kind"];
   body: Payload;
 }
 
 export function sentOf(
-  { id = crypto.randomUUID(), at, ...payload }: MessageInput,
+  { id = crypto.randomUUID(), at, cron, timeZone, ...payload }: MessageInput,
   kind: Sent["kind"],
   user: User,
 ): Sent {
-  return { id, kind, at: at === undefined ? undefined : epochMs(at), user, body: payloadOf(payload) };
+  const when =
+    cron === undefined
+      ? { at: at === undefined ? at : epochMs(at) }
+      : { at: firstRun({ cron, timeZone }), cron, timeZone };
+  return { id, kind, ...when, user, body: payloadOf(payload) };
 }
 
 /** The event that queues a message, once all that can wait is done. It gives nothing for a repeat. */
 export async function prepareMessage(
   home: Home,
-  { id, kind, at, user, byAdmin, body }: Sent,
+  { id, kind, at, cron, timeZone, user, byAdmin, body }: Sent,
   life: Lifetime,
   options: { assertRoom(): void; writes?: StoreWrites },
 ): Promise<{ queued: Desc<"MessageQueued">; phase?: Phase; ending?: Ending } | undefined> {
-  const digest = await digestIfNew(home.log, id, [kind, body, at]);
+  const digest = await digestIfNew(home.log, id, [kind, body, cron === undefined ? at : [cron, timeZone]]);
   if (digest === undefined) return undefined;
   if (!life.ended) options.assertRoom();
   const message = { id, ...body };
-  const check = (phase: Phase): Promise<Payload | TurnlogError> => checkMessage(home, phase, message, kind);
+  const check = async (phase: Phase): Promise<Payload | TurnlogError> =>
+    (cron !== undefined && (await refusalOr(() => assertInterval({ cron, timeZone }, home.limits)))) ||
+    checkMessage(home, phase, message, kind);
   const checked = await checkArrival(home, { id, user, step: 0, message, life }, check, options.writes);
-  const queued = { type: "MessageQueued", messageId: id, kind, content: "", at, user, byAdmin, digest } as const;
+  const queued = {
+    type: "MessageQueued",
+    messageId: id,
+    kind,
+    content: "",
+    at,
+    cron,
+    timeZone,
+    user,
+    byAdmin,
+    digest,
+  } as const;
   // A message that the hook did not get through is stored without its text, so that its turn can end in the log.
   if (checked.ending && kind === "diagnostics" && checked.ending.reason === "failed") throw errorOf(checked.ending);
   if (checked.ending) return { queued, ending: checked.ending };
@@ -152,6 +171,8 @@ export async function schedule(
       "misconfigured",
       "A scheduled message passes onUserMessage too, so call `schedule` from a later hook.",
     );
+  if (home.log.state.lineage)
+    throw new TurnlogError("misconfigured", "A sub-agent ends with its task, so it cannot schedule a message.");
   const sent = sentOf(parseValue(MessageInput, message), "turn", phase.user);
   // An id names one turn for good, so what a regenerated turn schedules again needs another.
   while (message.id !== undefined && home.log.find(undoneKey(sent.id))) sent.id += "+";
@@ -178,7 +199,7 @@ export async function schedule(
       const withdrawn = prepared.ending ? withdrawal(queued, prepared.ending) : [];
       phase.scheduled.set(sent.id, {
         queued,
-        events: [{ desc: queued, turn: sent.id, key: turnKey(sent.id) }, ...withdrawn],
+        events: [{ desc: queued, turn: sent.id }, ...withdrawn],
       });
     }
     return { turn: sent.id };

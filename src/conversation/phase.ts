@@ -26,6 +26,8 @@ export interface Home {
   readonly log: Log;
   readonly stores: Stores;
   readonly files: Files;
+  /** The ids of the requests that user code has under way. */
+  readonly liveRequests: Set<string>;
   /** For code that runs after `loadAgent`. */
   readonly agent: Definition;
   readonly limits: AgentLimits;
@@ -34,6 +36,10 @@ export interface Home {
   schedule(message: MessageLike, phase: Phase): Promise<{ turn: string }>;
   /** Runs user code that nothing waits for, never on the caller's stack. A failure becomes a log line. */
   background(name: string, work: () => unknown): Promise<void>;
+  /** Keeps the host alive for work that no request waits for. A failure becomes a log line. */
+  detach(name: string, work: () => Promise<unknown>): Promise<void>;
+  /** Starts whatever is due. It is safe to call at any time. */
+  advance(): void;
   /** Writes a log line that names the conversation. */
   report(event: string, fields: Record<string, unknown>): void;
 }

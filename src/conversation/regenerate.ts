@@ -6,17 +6,19 @@ import { MAX_REWIND_CHARS } from "../common/limits.ts";
 import type { RegenerateInput, StepInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import { payloadOf, type User } from "../events/values.ts";
-import { readEvent, turnKey, undoneKey, visibleCommitsBefore } from "../log/journal.ts";
+import { readEvent, undoneKey, visibleCommitsBefore } from "../log/journal.ts";
 import type { Log, NewEvent } from "../log/log.ts";
 import { type Message, messageOf } from "../log/messages.ts";
 import type { Receipt } from "../log/pages.ts";
 import { statusOf } from "../log/state.ts";
 import { currentIndex } from "../log/window.ts";
+import type { Caller } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
-import { closedCalls, type Ending, interruptionOf, withdrawal } from "./ending.ts";
-import { type Arrival, assertUnused, type Caller, digestIfNew, originOf } from "./inbox.ts";
+import { closedCalls, type Ending, interruptionOf, PAUSED, withdrawal } from "./ending.ts";
+import { type Arrival, assertUnused, digestIfNew, originOf } from "./inbox.ts";
+import { dropped } from "./jobs.ts";
 import { checkArrival, checkMessage } from "./message.ts";
-import { turnEndWatch } from "./outbox.ts";
+import { watches } from "./watches.ts";
 export function step(
   conversation: Conversation,
   { id = crypto.randomUUID() }: StepInput,
@@ -29,7 +31,7 @@ export function step(
     assertNotRunning(conversation.log);
     if (conversation.log.state.waiting)
       throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
-    const author = unansweredAuthor(conversation.log);
+    const author = unansweredAuthor(conversation.log, caller);
     if (author && !mayActFor(author, caller)) throw notTheAuthor();
     conversation.start(id, { trigger: "step", user: runsAs(author, caller), digest });
     return undefined;
@@ -66,16 +68,22 @@ export function regenerate(
     // A schedule may have had its turn while user code ran.
     const { notices, turns } = plan.seq === log.state.seq ? plan : planRewind(log, target.id, caller);
     assertNotRunning(log);
-    const schedules = log.state.queue.filter(
-      ({ scheduledBy, seq }) => scheduledBy && turns.has(scheduledBy) && seq > toSeq,
+    const schedules = log.state.queue.filter(({ scheduledBy, seq, job }) =>
+      job ? job.seq > toSeq : scheduledBy && turns.has(scheduledBy) && seq > toSeq,
     );
     const before: NewEvent[] = [
       ...closedCalls(log.state, "the reply was discarded").map((desc) => ({ desc, turn: undefined })),
       { type: "Rewound", toSeq },
       ...schedules.flatMap((queued) => withdrawal(queued, { reason: "cancelled" }, undoneKey(queued.messageId))),
-      ...notices,
+      ...dropped(
+        log.state.jobs.filter(({ seq }) => seq > toSeq),
+        "the reply was discarded",
+      ),
+      ...notices.filter((desc) => desc.type !== "UserMessage" || (desc.job?.seq ?? 0) <= toSeq),
     ];
-    const edited = edit && ({ type: "UserMessage", ...edit, messageId: target.id, steered: target.steered } as const);
+    const edited =
+      edit &&
+      ({ type: "UserMessage", ...edit, messageId: target.id, steered: target.steered, author: user.id } as const);
     conversation.start(id, { trigger: "regenerate", user, digest }, { before, phase, message: edited });
     return undefined;
   });
@@ -97,8 +105,8 @@ function admitTurn(
     if (ending) {
       // It ends as the turn of a message does that never left the queue.
       const queued = { type: "MessageQueued", messageId: id, kind: "turn", content: "", user, digest } as const;
-      const watch = turnEndWatch(log.state, conversation.loadedAgent);
-      log.append([...watch, { desc: queued, key: turnKey(id) }, ...withdrawal(queued, ending)], id);
+      const watch = watches(log.state, conversation.loadedAgent);
+      log.append([...watch, queued, ...withdrawal(queued, ending)], id);
       conversation.advance();
     }
     return { turn: id };
@@ -106,6 +114,7 @@ function admitTurn(
 }
 
 function assertNotRunning({ state }: Log): void {
+  if (state.paused) throw new TurnlogError("conflict", PAUSED);
   if (statusOf(state, Date.now()) === "running")
     throw new TurnlogError("conflict", "A turn is running: wait for its end, or cancel it.");
 }
@@ -114,8 +123,8 @@ interface Rewind {
   /** The user's message that is answered again. */
   target: Message & { role: "user" };
   author: User | undefined;
-  /** Those that came after it. They are an admin's, so they are given again. */
-  notices: Desc<"Diagnostics">[];
+  /** What came after it from an admin or a background call, and so is given again. */
+  notices: Desc<"Diagnostics" | "UserMessage">[];
   /** The turns that are discarded. */
   turns: Set<string | undefined>;
   /** The end of the log that this was read from. */
@@ -125,7 +134,7 @@ interface Rewind {
 /** Finds the user's message that `messageId` is or is a reply to, by default the latest, if `caller` may go back to it. */
 function planRewind(log: Log, messageId: string | undefined, caller: Caller): Rewind {
   assertNotRunning(log);
-  const notices: Desc<"Diagnostics">[] = [];
+  const notices: Rewind["notices"] = [];
   let found = messageId === undefined;
   const turns = new Set<string | undefined>();
   let passesOthers = false;
@@ -138,8 +147,15 @@ function planRewind(log: Log, messageId: string | undefined, caller: Caller): Re
         passesOthers ||= !mayActFor(event.desc.user, caller);
       const message = messageOf(event);
       found ||= message?.id === messageId;
+      if (!found && event.desc.type === "UserMessage" && event.desc.job) {
+        notices.unshift({ ...event.desc, steered: true });
+        continue;
+      }
+      // A person's reply is theirs, as a message is.
+      if (message?.role === "assistant" && message.author !== undefined)
+        passesOthers ||= !mayActFor({ id: message.author }, caller);
       if (message?.role !== "user" || (caller.isAdmin && !found)) continue;
-      const author = authorOf(log, message);
+      const author = authorOf(log, message, caller);
       passesOthers ||= !mayActFor(author, caller);
       if (!found) continue;
       if (passesOthers) throw notTheAuthor();
@@ -169,15 +185,19 @@ function notTheAuthor(): TurnlogError {
 }
 
 /** Whose message a step would go on with, if the latest has had no final reply. */
-function unansweredAuthor(log: Log): User | undefined {
+function unansweredAuthor(log: Log, caller: Caller): User | undefined {
   const { entries } = log.state.window;
   const [current, ...later] = entries.slice(Math.max(0, currentIndex(entries)));
   if (!current?.sent || later.some(({ message }) => message.role === "assistant" && message.toolCalls.length === 0))
     return undefined;
-  return authorOf(log, { ...current, turn: readEvent(log, current.seq)?.turn });
+  const event = readEvent(log, current.seq);
+  const message = event && messageOf(event);
+  return message?.role === "user" ? authorOf(log, message, caller) : undefined;
 }
 
-function authorOf(log: Log, { id, turn = id, seq }: Pick<Message, "id" | "turn" | "seq">): User | undefined {
+function authorOf(log: Log, { id, turn, seq, author }: Rewind["target"], { user }: Caller): User | undefined {
+  // Of an appended message's author only the id is known.
+  if (turn === undefined) return { id: author ?? user.id, owner: user.owner };
   // An edit stands before the start of its turn, and a steering message after it.
   const origin = originOf(log, turn);
   return (

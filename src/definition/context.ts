@@ -40,9 +40,9 @@ export interface Context {
   stop(detail?: string): void;
   /** Ends the turn as `stopped` at once, by throwing. Catching the throw changes nothing. */
   stopSync(detail?: string): never;
-  /** Queues a message for the time `at`. It is stored with this phase's outcome, so a restart does not double it. */
-  schedule(message: MessageLike & { at: number | string }): Promise<{ turn: string }>;
-  /** Runs `cleanUp` when the turn is over, however it ends. It lives in memory, so it suits closing connections. */
+  /** Queues a message for the time `at`, or for every time of `cron`. It is stored with this phase's outcome, so a restart does not double it. */
+  schedule(message: MessageLike & ({ at: number | string } | { cron: string })): Promise<{ turn: string }>;
+  /** Runs `cleanUp` when the turn is over, however it ends, or goes to sleep. It lives in memory, so it suits closing connections. */
   defer(cleanUp: () => unknown): void;
 }
 
@@ -59,6 +59,8 @@ export interface ToolContext extends CallContext {
   attach(file: NewFile | Attachment): Promise<Attachment>;
   /** Adds to the `sources` of the reply that the turn ends in. */
   addSource(source: Source): void;
+  /** Return it from the handler to leave the call open, until `report` says how its work ended. */
+  suspend<Result = never>(): Result;
 }
 
 /** What a model's request needs to read this conversation's files. */

@@ -40,6 +40,8 @@ export interface AgentOptions<Output = unknown> {
   /** The last reply of a turn must be JSON of this schema, and the result has it as `output`. */
   output?: z.ZodType<Output>;
   summarize?: Summarize;
+  /** Erases a conversation that nothing has happened in, and that has waited for nothing, for this long. */
+  retention?: { idleDays: number };
   /** Replaces the estimate of a text's tokens. */
   countTokens?: CountTokens;
   /** Names the agent in traces. */
@@ -52,6 +54,13 @@ interface UserCode {
   run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T>;
 }
 
+/** Changes a reply's text and reasoning after all hooks, both as they stream and as they are stored. */
+export interface OutputFilter {
+  whole(text: string): string;
+  /** Makes a function that takes each piece and gives what may be shown of the text so far; with `flush`, all the rest. */
+  stream(): (piece: string, flush: boolean) => string;
+}
+
 const DEFAULT_MAX_STEP = 10;
 
 /** What an `Agent` consists of, as the turn loop sees it. */
@@ -59,9 +68,12 @@ export class Definition {
   readonly options: AgentOptions;
   readonly limits: AgentLimits;
   readonly maxStep: number;
-  readonly output: CompiledSchema | undefined;
+  output: CompiledSchema | undefined;
+  /** Set by `titleWith`. */
+  title: ((context: Context) => Promise<string>) | undefined;
   readonly countTokens: CountTokens;
   readonly hooks = new Hooks();
+  readonly filters: OutputFilter[] = [];
   readonly events: AgentEventTarget;
   readonly stores = new Map<string, Store>();
   readonly #toolSources: Dynamic<readonly Tool[]>[] = [];
@@ -71,6 +83,8 @@ export class Definition {
   constructor(options: AgentOptions) {
     if (!options.model)
       throw new TurnlogError("misconfigured", "An Agent needs a `model`, such as chatCompletionsModel({ … }).");
+    if (options.retention && !(options.retention.idleDays > 0))
+      throw new TurnlogError("misconfigured", "`retention` needs `idleDays`, a number above 0.");
     this.options = options;
     this.limits = withDefaults(AGENT_LIMITS, options.limits);
     this.maxStep = options.maxStep ?? DEFAULT_MAX_STEP;

@@ -1,10 +1,11 @@
 import type { MaybePromise } from "../common/async.ts";
 import type { Json } from "../common/json.ts";
 import type { AnswerInput } from "../events/inputs.ts";
+import type { Errand, RequestKind } from "../events/schema.ts";
 import type { Registration } from "../events/target.ts";
 import type { FinishReason, ModelMessage, Payload, ToolCall, ToolSpec, Usage, User } from "../events/values.ts";
 import type { TurnResult } from "../log/pages.ts";
-import type { ModelDelta, ModelSettings } from "../models/model.ts";
+import type { Model, ModelDelta, ModelSettings } from "../models/model.ts";
 import type { Context, UserMessage } from "./context.ts";
 import type { Tool } from "./tool.ts";
 
@@ -44,7 +45,24 @@ export interface Approval {
 }
 
 /** What someone sent for a call that waits. */
-export type CallAnswer = Omit<AnswerInput, "id">;
+export type CallAnswer = Omit<AnswerInput, "id" | "progress">;
+
+/** A request to a model that is about to be made. */
+export interface PlannedRequest {
+  requestId: string;
+  kind: RequestKind;
+  model: Pick<Model, "name" | "prices">;
+  /** An estimate. */
+  inputTokens: number;
+  maxOutputTokens: number | undefined;
+  /** The conversation of the sub-agent that makes it, if one does. */
+  child?: string;
+}
+
+/** A request that is over. `requestId` is the same if the hook runs again. */
+export interface UsedRequest extends Pick<PlannedRequest, "requestId" | "kind" | "child"> {
+  usage: Usage;
+}
 
 export interface ReplyPayload {
   message: AiMessage;
@@ -80,6 +98,12 @@ export interface HookPayloads<Output = Json> {
   "after:toolCall": OutcomePayload;
   "after:step": { step: number; newMessages: ModelMessage[]; usage: Usage };
   turnEnd: { result: TurnResult<Output> };
+  "before:request": PlannedRequest;
+  /** There is no usage if the request was not made, or was turned away. */
+  "after:request": Omit<UsedRequest, "usage"> & { usage: Usage | undefined };
+  usage: UsedRequest;
+  /** The conversation is empty by now, so `stores` has what they held. */
+  erase: Pick<Extract<Errand, { kind: "onErase" }>, "reason" | "stores">;
 }
 
 /** What each hook may return. Returning nothing keeps the value, edits in place included. */
@@ -96,6 +120,10 @@ export interface HookResults {
   "after:toolCall": unknown;
   "after:step": unknown;
   turnEnd: unknown;
+  "before:request": { refuse?: string };
+  "after:request": unknown;
+  usage: unknown;
+  erase: unknown;
 }
 
 /** The id of a lifecycle hook, as `agent.on` takes it. */
@@ -144,6 +172,10 @@ export const HOOK_METHODS: Record<HookId, string> = {
   "after:toolCall": "onAfterToolCall",
   "after:step": "onAfterStep",
   turnEnd: "onTurnEnd",
+  "before:request": "onBeforeRequest",
+  "after:request": "onAfterRequest",
+  usage: "onUsage",
+  erase: "onErase",
 };
 
 export const hookIds: readonly string[] = Object.keys(HOOK_METHODS);

@@ -6,21 +6,24 @@ import { countNodes, isRecord, nestsDeeperThan, toJson, toJsonText } from "../co
 import {
   HTTP_LIMITS,
   type HttpLimits,
+  LATEST_AT,
   MAX_ADDRESS_CHARS,
   MAX_ANSWER_NODES,
+  MAX_APPENDED_MESSAGES,
   MAX_ATTACHMENTS,
   MAX_META_CHARS,
   MAX_META_NODES,
   MAX_NAME_CHARS,
   MAX_PAGE_ITEMS,
+  MAX_TITLE_CHARS,
 } from "../common/limits.ts";
 import { Attachment, JsonValue, Payload } from "./values.ts";
 
-/** The years 1973 and 2191. A time outside them is most likely in another unit. */
+/** The year 1973. A time before it, or after `LATEST_AT`, is most likely in another unit. */
 const EARLIEST_AT = 1e11;
-const LATEST_AT = 7e12;
 
 const Id = z.string();
+const Name = z.string().trim().max(MAX_NAME_CHARS);
 
 const AT_FORMS =
   "expected epoch milliseconds (not seconds, and not a delay), or an ISO time with its offset, such as 2030-01-31T09:00:00Z";
@@ -83,9 +86,14 @@ export function saysSomething({ content, attachments }: Partial<Payload>): boole
 }
 
 export const MessageInput = z
-  .strictObject({ ...payload, id: Id.optional(), at: At.optional() })
-  .refine(saysSomething, NOT_BLANK);
-/** A user's message. Sending the same `id` again runs nothing new. `at` makes it wait for that time. */
+  .strictObject({ ...payload, id: Id.optional(), at: At.optional(), cron: Name.optional(), timeZone: Name.optional() })
+  .refine(saysSomething, NOT_BLANK)
+  .refine(({ at, cron }) => at === undefined || cron === undefined, { path: ["cron"], error: "goes in place of `at`" })
+  .refine(({ cron, timeZone }) => cron !== undefined || timeZone === undefined, {
+    path: ["timeZone"],
+    error: "goes only with `cron`",
+  });
+/** A user's message. Sending the same `id` again runs nothing new. `at` makes it wait for that time, and `cron` recur. */
 export type MessageInput = z.infer<typeof MessageInput>;
 
 /** A message as code passes it. `meta` is stored as its JSON. */
@@ -128,11 +136,13 @@ export const AnswerInput = z
     params: z.record(z.string(), JsonValue).optional(),
     result: JsonValue.optional(),
     error: z.string().optional(),
+    progress: JsonValue.optional(),
     attachments: payload.attachments,
   })
   .refine(
-    ({ approved, result, error }) => [approved, result, error].filter((field) => field !== undefined).length === 1,
-    "send exactly one of `approved`, `result` and `error`",
+    ({ approved, result, error, progress }) =>
+      [approved, result, error, progress].filter((field) => field !== undefined).length === 1,
+    "send exactly one of `approved`, `result` and `error`, or a suspended call's `progress`",
   )
   .refine(({ result, attachments }) => result !== undefined || !attachments, {
     path: ["attachments"],
@@ -143,12 +153,53 @@ export const AnswerInput = z
     path: ["comment"],
     error: "goes only with `approved`",
   });
-/** `approved` for an approval; `result` or `error` for a dynamic call. `id` is that of the turn that goes on. */
+/** `approved` for an approval; `result` or `error` for a dynamic or a suspended call. `id` is that of the turn that goes on. */
 export type AnswerInput = z.infer<typeof AnswerInput>;
 
-export const CancelInput = z.strictObject({ turn: Id.optional() });
-/** Without `turn`: the running turn and the messages that wait, but no schedule. */
+export const CancelInput = z
+  .strictObject({ turn: Id.optional(), call: Id.optional() })
+  .refine(({ turn, call }) => turn === undefined || call === undefined, "send `turn` or `call`, not both");
+/** With neither: the running turn and the messages that wait, but no schedule and no background call. */
 export type CancelInput = z.infer<typeof CancelInput>;
+
+const AppendedMessage = z.strictObject({
+  role: z.enum(["user", "assistant", "tool"], {
+    error: "expected user, assistant or tool. Instructions belong to the agent",
+  }),
+  content: z
+    .string()
+    .nullish()
+    .transform((content) => content ?? ""),
+  id: Id.nullish(),
+  author: Id.nullish(),
+  created: At.nullish(),
+  toolCalls: z
+    .array(
+      z.strictObject({
+        id: Id,
+        name: z.string(),
+        arguments: z.union([z.string(), z.record(z.string(), JsonValue)]).default("{}"),
+      }),
+    )
+    .nullish(),
+  toolCallId: Id.nullish(),
+  attachments: payload.attachments.nullable(),
+});
+/** A message that is added to the history as it is. A `tool` message is the result of the call `toolCallId`. */
+export type AppendedMessage = z.input<typeof AppendedMessage>;
+
+export const AppendInput = z.strictObject({
+  messages: z
+    .array(AppendedMessage)
+    .max(MAX_APPENDED_MESSAGES, `at most ${MAX_APPENDED_MESSAGES} at a time (MAX_APPENDED_MESSAGES)`),
+});
+export type AppendInput = z.infer<typeof AppendInput>;
+
+export const ForkInput = z.strictObject({ id: Id.optional(), messageId: Id.optional() });
+/** `id` is the new conversation's. It ends with the turn of `messageId`, by default the last that has ended. */
+export type ForkInput = z.infer<typeof ForkInput>;
+
+export const TitleInput = z.strictObject({ title: z.string().trim().min(1).max(MAX_TITLE_CHARS) });
 
 const Cursor = z.union([z.string(), z.number()]);
 const page = { limit: z.int().min(1).max(MAX_PAGE_ITEMS).optional(), private: z.boolean().optional() };
@@ -215,10 +266,10 @@ export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limi
     throw new TurnlogError("invalid_request", 'The body must be a JSON object, such as {"content": "Hello"}.');
   checkDepth(value, limits.maxJsonDepth);
   checkSizes(value);
-  const hasOther = value.approved != null || value.error != null;
+  const hasOther = value.approved != null || value.error != null || value.progress != null;
   const fields = Object.entries(value).filter(([key, field]) => field !== null || (key === "result" && !hasOther));
   const data = parsePart(schema, Object.fromEntries(fields));
-  for (const field of ["id", "turn", "messageId"]) {
+  for (const field of ["id", "turn", "call", "messageId"]) {
     if (typeof value[field] === "string") checkId(field, value[field], limits.maxIdChars);
   }
   return data;

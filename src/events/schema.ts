@@ -18,6 +18,63 @@ const Stop = z.object({ detail: z.string().optional() });
 /** What `context.stop` was given. */
 export type Stop = z.infer<typeof Stop>;
 
+const CallCode = z.enum(["failed", "invalid_call", "timeout", "denied", "outcome_unknown", "not_run", "cancelled"]);
+
+const outcome = {
+  result: JsonValue.optional(),
+  error: z.string().optional(),
+  code: CallCode.optional(),
+  attachments: Payload.shape.attachments,
+  sources: z.array(Source).optional(),
+};
+
+/** On the message that tells the model how a background call ended: the call, and where it was suspended. */
+const JobMark = z.object({ toolCallId: z.string(), name: z.string(), seq: z.number() });
+
+export const RequestKind = z.enum(["reply", "summary", "title", "other"]);
+/** What a request to a model is for. */
+export type RequestKind = z.infer<typeof RequestKind>;
+
+const Lineage = z.object({
+  parent: z.string(),
+  root: z.string(),
+  toolCallId: z.string(),
+  agent: z.string(),
+  depth: z.number(),
+  output: z.record(z.string(), z.unknown()).optional(),
+  /** Whether a conversation above wants to be asked before each request, and the root to be told after it. */
+  asks: z.boolean(),
+  tells: z.boolean(),
+});
+/** Where a sub-agent's conversation belongs. */
+export type Lineage = z.infer<typeof Lineage>;
+
+function errand<Kind extends string, Shape extends z.ZodRawShape>(kind: Kind, shape: Shape) {
+  return z.object({ kind: z.literal(kind), ...shape });
+}
+
+export const Errand = z.discriminatedUnion("kind", [
+  errand("turnEnd", { turn: z.string() }),
+  errand("file", { fileId: z.string(), bytes: z.number().optional() }),
+  errand("onCancel", { turn: z.string(), toolCall: ToolCall }),
+  errand("outcome", { toolCallId: z.string() }),
+  errand("child", { op: z.enum(["start", "cancel", "erase"]), child: z.string(), toolCallId: z.string() }),
+  errand("news", {}),
+  errand("usage", {
+    turn: z.string(),
+    requestId: z.string(),
+    request: RequestKind,
+    usage: Usage.optional(),
+    child: z.string().optional(),
+    root: z.string().optional(),
+  }),
+  errand("onErase", { reason: z.enum(["request", "retention", "parent"]), stores: z.record(z.string(), JsonValue) }),
+  errand("title", { turn: z.string() }),
+  errand("index", {}),
+]);
+/** Something to be done outside the conversation, at least once. */
+export type Errand = z.infer<typeof Errand>;
+
 function desc<Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) {
   return z.object({ type: z.literal(type), ...shape });
 }
@@ -39,9 +96,26 @@ export const EventDesc = z.discriminatedUnion("type", [
     stop: Stop.optional(),
     byAdmin: z.boolean().optional(),
     scheduledBy: z.string().optional(),
+    cron: z.string().optional(),
+    timeZone: z.string().optional(),
+    series: z.string().optional(),
+    job: JobMark.optional(),
   }),
+  desc("MessageRescheduled", { messageId: z.string(), at: z.number(), skipped: z.boolean().optional() }),
   desc("MessageUnqueued", { messageId: z.string(), withdrawn: z.boolean().optional() }),
-  desc("UserMessage", { ...Payload.shape, messageId: z.string().optional(), steered: z.boolean().optional() }),
+  desc("UserMessage", {
+    ...Payload.shape,
+    messageId: z.string().optional(),
+    steered: z.boolean().optional(),
+    author: z.string().optional(),
+    job: JobMark.optional(),
+    appended: z.boolean().optional(),
+  }),
+  desc("Appended", { by: z.string() }),
+  desc("Paused", { by: z.string() }),
+  desc("Resumed", { by: z.string() }),
+  desc("TitleSet", { title: z.string() }),
+  desc("Forked", { fork: z.string(), from: z.string(), by: z.string(), digest: z.string() }),
   desc("Diagnostics", { content: z.string(), repair: z.boolean().optional(), loop: z.boolean().optional() }),
   desc("FactsSet", { content: z.string() }),
   desc("Cancelled", {}),
@@ -49,6 +123,8 @@ export const EventDesc = z.discriminatedUnion("type", [
   desc("PreConversation", {
     trigger: z.enum(["message", "step", "answers", "regenerate"]),
     continues: z.string().optional(),
+    series: z.string().optional(),
+    byJob: z.boolean().optional(),
     user: User.optional(),
     digest: z.string().optional(),
   }),
@@ -71,6 +147,7 @@ export const EventDesc = z.discriminatedUnion("type", [
     cause: z.string().optional(),
   }),
   desc("Summarized", { usage: Usage }),
+  desc("UsageCounted", { usage: Usage.optional(), requestId: z.string().optional(), child: z.string().optional() }),
   desc("ContextPruned", {
     originTokenCount: z.number(),
     prunedTokenCount: z.number(),
@@ -101,18 +178,16 @@ export const EventDesc = z.discriminatedUnion("type", [
     providerCalls: z.array(ProviderCall).optional(),
     providerState: ProviderState.optional(),
     parts: z.array(StoredPart).optional(),
+    author: z.string().optional(),
+    appended: z.boolean().optional(),
   }),
 
-  desc("PreToolCall", { toolCall: ToolCall }),
+  desc("PreToolCall", { toolCall: ToolCall, onCancel: z.boolean().optional() }),
   desc("ToolProgress", { toolCallId: z.string(), data: JsonValue }),
   desc("PostToolCall", {
     toolCall: ToolCall,
-    result: JsonValue.optional(),
-    error: z.string().optional(),
-    code: z.enum(["failed", "invalid_call", "timeout", "denied", "outcome_unknown", "not_run"]).optional(),
+    ...outcome,
     rendered: z.string(),
-    attachments: Payload.shape.attachments,
-    sources: z.array(Source).optional(),
     cut: z.boolean().optional(),
     uncut: z.string().optional(),
     cause: z.string().optional(),
@@ -121,7 +196,21 @@ export const EventDesc = z.discriminatedUnion("type", [
     toolCall: ToolCall,
     kind: z.enum(["approval", "dynamic"]),
     whileWaiting: z.literal("queue").optional(),
+    deadline: z.number().optional(),
+    child: z.string().optional(),
+    via: z.string().optional(),
   }),
+  desc("ToolCallSuspended", {
+    toolCallId: z.string(),
+    deadline: z.number(),
+    background: z.boolean().optional(),
+    child: z.string().optional(),
+    brief: Lineage.pick({ agent: true, output: true, asks: true, tells: true }).extend({ task: z.string() }).optional(),
+    attachments: outcome.attachments,
+    sources: outcome.sources,
+  }),
+  desc("ToolCallReported", { toolCallId: z.string(), ...outcome, digest: z.string().optional() }),
+  desc("ToolCallFinished", { toolCall: ToolCall, ...outcome, cut: z.boolean().optional() }),
   desc("ToolCallAnswered", {
     toolCallId: z.string(),
     approved: z.boolean().optional(),
@@ -131,6 +220,7 @@ export const EventDesc = z.discriminatedUnion("type", [
     error: z.string().optional(),
     attachments: Payload.shape.attachments,
     by: z.string(),
+    expired: z.boolean().optional(),
     digest: z.string().optional(),
   }),
 
@@ -154,6 +244,13 @@ export const EventDesc = z.discriminatedUnion("type", [
     size: z.number(),
     by: z.string(),
   }),
+  desc("TurnSlept", {}),
+  desc("ChildStarted", Lineage.shape),
+  desc("ChildHeard", { toolCallId: z.string(), childSeq: z.number(), total: Usage }),
+  desc("RequestOpened", { requestId: z.string(), kind: RequestKind, estimate: Usage, turnId: z.string(), user: User }),
+  desc("Watched", { usage: z.boolean().optional(), title: z.boolean().optional(), idleMs: z.number().optional() }),
+  desc("Erased", { agent: z.string().optional() }),
+  desc("DeliveryOwed", { id: z.string(), errand: Errand, user: User.optional(), outlives: z.boolean().optional() }),
   desc("DeliveryAttempted", { id: z.string(), attempt: z.number(), retryAt: z.number() }),
   desc("DeliverySettled", { id: z.string(), delivered: z.boolean(), cause: z.string().optional() }),
   desc("TurnEndWatched", { retry: z.object({ maxAttempts: z.number(), delayMs: z.number() }).nullable() }),
@@ -178,6 +275,8 @@ export const AgentEvent = z.object({
   /** Epoch milliseconds. */
   created: z.number(),
   turn: z.string().optional(),
+  /** On the first event of a fork. The copy is whole once a `Forked` with this value follows. */
+  fork: z.string().optional(),
   desc: EventDesc,
 });
 export type AgentEvent = z.infer<typeof AgentEvent>;

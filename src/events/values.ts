@@ -115,18 +115,26 @@ export type ErrorInfo = z.infer<typeof ErrorInfo>;
 
 export const NO_USAGE: Usage = { inputTokens: 0, outputTokens: 0 };
 
+const AMOUNTS = [
+  "inputTokens",
+  "outputTokens",
+  "cachedInputTokens",
+  "cacheWriteTokens",
+  "reasoningTokens",
+  "cost",
+] as const;
+
+/** What a total has gained since it was `earlier`, if anything. */
+export function usageSince({ model: _model, ...total }: Usage, earlier: Usage): Usage | undefined {
+  for (const key of AMOUNTS) if (total[key] !== undefined) total[key] -= earlier[key] ?? 0;
+  return total.inputTokens + total.outputTokens > 0 ? total : undefined;
+}
+
 /** The sum of two reports. It is `estimated` if either is, and names the later model. */
 export function addUsage(total: Usage, more: Usage | undefined): Usage {
   if (!more) return total;
   const sum: Usage = { ...total, ...more };
-  for (const key of [
-    "inputTokens",
-    "outputTokens",
-    "cachedInputTokens",
-    "cacheWriteTokens",
-    "reasoningTokens",
-    "cost",
-  ] as const) {
+  for (const key of AMOUNTS) {
     if (total[key] !== undefined) sum[key] = total[key] + (more[key] ?? 0);
   }
   if (total.estimated) sum.estimated = true;
@@ -197,4 +205,9 @@ const NO_FILES: readonly Attachment[] = [];
 
 export function attachmentsOf(message: ModelMessage): readonly Attachment[] {
   return ("attachments" in message && message.attachments) || NO_FILES;
+}
+
+/** The id in a stored file's `url`. */
+export function fileIdOf({ url }: Pick<Attachment, "url">): string {
+  return url.slice(url.lastIndexOf("/") + 1);
 }

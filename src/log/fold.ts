@@ -1,13 +1,33 @@
-import type { Desc, StoredEvent } from "../events/schema.ts";
-import { type Attachment, addSources, addUsage, NO_USAGE, type Usage } from "../events/values.ts";
-import { type Commits, fileKey, turnKey } from "./journal.ts";
-import { type CallState, type Delivery, findCall, openCalls, type State, scheduledCount } from "./state.ts";
+import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
+import { addSources, addUsage, NO_USAGE, type Usage } from "../events/values.ts";
+import { applyToJobs } from "./jobs.ts";
+import type { Commits } from "./journal.ts";
+import { applyToOutbox } from "./owed.ts";
+import { type CallState, findCall, openCalls, type State, scheduledCount } from "./state.ts";
 import { applyToWindow, rewind } from "./window.ts";
 
 /** The `cause` of a `StepRetried` that a wake commits. */
 export const RESTART = "restart";
 
 const MARK_CHARS = 6;
+
+/** What shows that a conversation is in use. */
+const ACTIVITY = new Set<EventDesc["type"]>([
+  "MessageQueued",
+  "PreConversation",
+  "PostConversation",
+  "Failed",
+  "Cancelled",
+  "ToolCallFinished",
+  "StoreChanged",
+  "FileExpires",
+  "FileStored",
+  "Appended",
+  "Paused",
+  "Resumed",
+  "TitleSet",
+  "Forked",
+]);
 
 /**
  * Folds one event into the state, in place. The outcome depends on the events alone: `earlier` only lets a
@@ -26,7 +46,11 @@ export function applyToTurns(state: State, event: StoredEvent): void {
   state.seq = seq;
   state.mark ||= event.id.slice(0, MARK_CHARS);
 
-  if ("attachments" in desc && desc.attachments) keepFiles(state, desc.attachments);
+  if (event.fork !== undefined) state.copying = event.fork;
+
+  applyToOutbox(state, event);
+  applyToJobs(state, event);
+  applyToLife(state, event);
   switch (desc.type) {
     case "ModelLoaded":
       loaded.model = desc.name;
@@ -44,16 +68,16 @@ export function applyToTurns(state: State, event: StoredEvent): void {
     case "MessageQueued":
       state.queue.push({ ...desc, seq });
       state.hasMessage ||= desc.kind !== "diagnostics" && desc.content !== "";
-      if (desc.scheduledBy !== undefined) {
-        const count = scheduledCount(state, event.created);
-        state.scheduled = { count: count + 1, since: count > 0 ? state.scheduled.since : event.created };
-      } else if (desc.kind !== "diagnostics") state.scheduled.count = 0;
+      if (desc.scheduledBy !== undefined) countUnattended(state, event.created);
+      else if (desc.kind !== "diagnostics" && !desc.job && !desc.series) state.scheduled.count = 0;
+      return;
+    case "MessageRescheduled":
+      state.queue = state.queue.map((held) => (held.messageId === desc.messageId ? { ...held, at: desc.at } : held));
       return;
     case "MessageUnqueued": {
       const message = state.queue.find(({ messageId }) => messageId === desc.messageId);
       state.queue = state.queue.filter((other) => other !== message);
       if (!desc.withdrawn && message?.kind === "steer") turn?.joined.push(desc.messageId);
-      if (desc.withdrawn && message?.kind !== "diagnostics") oweTurnEnd(state, desc.messageId, message?.user, event);
       return;
     }
     case "UserMessage":
@@ -74,7 +98,10 @@ export function applyToTurns(state: State, event: StoredEvent): void {
         restarts: 0,
         repairs: 0,
         searches: 0,
+        series: desc.series ?? state.waiting?.series,
+        byJob: desc.byJob,
       };
+      state.lastTurn = state.turn.id;
       if (desc.trigger === "regenerate" || desc.trigger === "step") state.scheduled.count = 0;
       // The step that waited ends a second time, with the results that it gains from here on.
       if (state.waiting) state.turn.reply = { seq, final: false, usage: undefined };
@@ -93,9 +120,8 @@ export function applyToTurns(state: State, event: StoredEvent): void {
         state.outage = { turns: state.outage.turns + 1, at: event.created };
       if (desc.type === "PostConversation") state.error = undefined;
       state.calls = openCalls(state);
-      if (state.calls.length > 0) state.waiting = { id: turn.id, user: turn.user };
+      if (state.calls.length > 0) state.waiting = { id: turn.id, user: turn.user, series: turn.series };
       state.usage = addUsage(state.usage, desc.usage);
-      oweTurnEnd(state, turn.id, turn.user, event);
       return;
 
     case "TokenCounted":
@@ -105,6 +131,10 @@ export function applyToTurns(state: State, event: StoredEvent): void {
     case "Summarized":
     case "ContextPruned":
       spend(state, desc.usage);
+      return;
+    case "UsageCounted":
+      if (turn && turn.id === event.turn) spend(state, desc.usage);
+      else state.usage = addUsage(state.usage, desc.usage);
       return;
     case "StepRetried":
       spend(state, desc.usage);
@@ -131,10 +161,13 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       return;
 
     case "PreToolCall":
-      updateCall(state, desc.toolCall.id, { started: desc.toolCall });
+      updateCall(state, desc.toolCall.id, { started: desc.toolCall, onCancel: desc.onCancel });
+      return;
+    case "ToolCallSuspended":
+      if (desc.background && turn?.byJob) countUnattended(state, event.created);
       return;
     case "ToolCallPending":
-      updateCall(state, desc.toolCall.id, { pending: desc, shown: desc.toolCall });
+      if (desc.via === undefined) updateCall(state, desc.toolCall.id, { pending: desc, shown: desc.toolCall });
       return;
     case "ToolCallAnswered":
       updateCall(state, desc.toolCallId, { pending: undefined, [answerField(desc)]: desc });
@@ -157,44 +190,15 @@ export function applyToTurns(state: State, event: StoredEvent): void {
     case "TurnEndWatched":
       loaded.turnEndRetry = desc.retry;
       return;
-    case "FileExpires": {
-      const id = fileKey(desc.fileId);
-      if (!state.outbox.some((owed) => owed.id === id))
-        state.outbox.push({ kind: "file", id, seq, attempts: 0, dueAt: 0 });
-      updateDelivery(state, id, { dueAt: desc.at });
-      return;
-    }
-    case "FileStored":
-      state.fileBytes += desc.size;
-      updateDelivery(state, fileKey(desc.fileId), { bytes: desc.size });
-      return;
-    case "TurnEndAttempted":
-    case "DeliveryAttempted":
-      updateDelivery(state, "id" in desc ? desc.id : turnKey(desc.turnId), {
-        attempts: desc.attempt,
-        dueAt: desc.retryAt,
-      });
-      return;
-    case "TurnEndSettled":
-    case "DeliverySettled": {
-      const settled = state.outbox.find(({ id }) => id === ("id" in desc ? desc.id : turnKey(desc.turnId)));
-      state.fileBytes -= settled?.bytes ?? 0;
-      state.outbox = state.outbox.filter((owed) => owed !== settled);
+    case "Watched": {
+      const { type: _type, ...watched } = desc;
+      loaded.watched = watched;
       return;
     }
     case "Rewound":
       state.sources = [];
       return;
-    case "FactsSet":
-    case "Cancelled":
-    case "Pruned":
-    case "AssistantMessageDelta":
-    case "ReasoningDelta":
-    case "ToolCallDelta":
-    case "ToolProgress":
-      return;
     default:
-      desc satisfies never;
   }
 }
 
@@ -205,13 +209,28 @@ export function isFinal({
   return toolCalls.length === 0 && finishReason !== "paused";
 }
 
-function keepFiles(state: State, attachments: Attachment[]): void {
-  const keys = new Set(attachments.map(({ url }) => fileKey(url.slice(url.lastIndexOf("/") + 1))));
-  state.outbox = state.outbox.filter(({ id }) => !keys.has(id));
+/** Who began the conversation, when it was last used, and what has been done to it as a whole. */
+function applyToLife(state: State, { desc, created }: StoredEvent): void {
+  if (ACTIVITY.has(desc.type)) {
+    state.activeAt = created;
+    state.erased = undefined;
+    state.startedBy ??= "by" in desc ? desc.by : "user" in desc ? desc.user?.id : undefined;
+  }
+  if (desc.type === "Paused" || desc.type === "Resumed") state.paused = desc.type === "Paused" || undefined;
+  if (desc.type === "TitleSet") state.title = desc.title;
+  if (desc.type === "Erased") state.erased = desc;
+  if (desc.type === "ChildStarted") {
+    const { type: _type, ...lineage } = desc;
+    state.lineage = lineage;
+  }
+  if (desc.type !== "Forked") return;
+  Object.assign(state, { forked: desc, startedBy: desc.by, paused: undefined, lineage: undefined });
+  if (state.copying === desc.fork) state.copying = undefined;
 }
 
-function updateDelivery(state: State, id: string, change: Partial<Delivery>): void {
-  state.outbox = state.outbox.map((owed) => (owed.id === id ? { ...owed, ...change } : owed));
+function countUnattended(state: State, now: number): void {
+  const count = scheduledCount(state, now);
+  state.scheduled = { count: count + 1, since: count > 0 ? state.scheduled.since : now };
 }
 
 function answerField(answer: Desc<"ToolCallAnswered">): keyof CallState {
@@ -225,14 +244,4 @@ function updateCall(state: State, toolCallId: string, change: Partial<CallState>
 
 function spend({ turn }: State, usage: Usage | undefined): void {
   if (turn) turn.usage = addUsage(turn.usage, usage);
-}
-
-function oweTurnEnd(
-  state: State,
-  turnId: string,
-  user: Desc<"MessageQueued">["user"],
-  { seq, created }: StoredEvent,
-): void {
-  if (state.loaded.turnEndRetry)
-    state.outbox.push({ kind: "turnEnd", id: turnKey(turnId), seq, user, attempts: 0, dueAt: created });
 }

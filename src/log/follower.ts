@@ -165,6 +165,9 @@ export class TurnFilter {
       else if (desc.kind === "diagnostics") this.ended = true;
       return true;
     }
+    if (desc.type === "MessageRescheduled") return desc.messageId === this.#id;
+    // An appended message has no turn.
+    if ("appended" in desc && event.id === this.#id) this.ended = true;
     if (turn !== this.#id) return false;
     this.ended = isStopping(event);
     return true;

@@ -95,6 +95,36 @@ export const undoneKey = (id: string): string => `u:${id}`;
 export const fileKey = (id: string): string => `f:${id}`;
 export const callKey = (toolCallId: string): string => `c:${toolCallId}`;
 
+export const jobKey = (toolCallId: string): string => `j:${toolCallId}`;
+export const reportKey = (toolCallId: string): string => `r:${toolCallId}`;
+export const childKey = (toolCallId: string): string => `h:${toolCallId}`;
+
+/** The id under which an event can be found again, where that follows from the event alone. */
+export function keyOf({ id, desc }: StoredEvent): string | undefined {
+  switch (desc.type) {
+    case "MessageQueued":
+      return turnKey(desc.messageId);
+    case "UserMessage":
+    case "AssistantMessage":
+      return desc.appended ? turnKey(id) : undefined;
+    case "ToolCallPending":
+      return callKey(desc.toolCall.id);
+    case "ToolCallSuspended":
+      return jobKey(desc.toolCallId);
+    case "PostToolCall":
+      // Its work may still report.
+      return desc.code === "timeout" || desc.code === "outcome_unknown" ? jobKey(desc.toolCall.id) : undefined;
+    case "ToolCallReported":
+      return reportKey(desc.toolCallId);
+    case "ChildHeard":
+      return childKey(desc.toolCallId);
+    case "FileStored":
+      return fileKey(desc.fileId);
+    default:
+      return undefined;
+  }
+}
+
 export function encodeEvent(event: StoredEvent, payloadAt: number | undefined): string {
   const { desc } = event;
   if (payloadAt === undefined || desc.type !== "UserMessage" || payloadChars(desc) < SHARED_PAYLOAD_CHARS) {
@@ -109,7 +139,7 @@ export function encodeEvent(event: StoredEvent, payloadAt: number | undefined): 
 
 /** The commit that holds event `seq`. */
 export function readCommit(journal: Commits, seq: number): Batch | undefined {
-  const stored = journal.commitAt(seq);
+  const stored = seq > 0 && journal.commitAt(seq);
   if (!stored) return undefined;
   if (stored.version > FORMAT_VERSION) {
     throw new TurnlogError(

@@ -10,6 +10,7 @@ import {
   encodeEvent,
   FORMAT_VERSION,
   type Journal,
+  keyOf,
   SNAPSHOT_VERSION,
   type Stored,
 } from "./journal.ts";
@@ -21,7 +22,9 @@ export interface Placed {
   desc: EventDesc;
   turn?: string;
   id?: string;
-  /** An id under which this position can be found again. */
+  created?: number;
+  fork?: string;
+  /** An id under which this position can be found again, in place of the one that the event has by itself. */
   key?: string;
   /** The `MessageQueued` that already holds this message's payload. */
   payloadAt?: number;
@@ -92,9 +95,9 @@ export class Log implements Commits {
     if (batch.length === 0) return;
     // User code may have supplied a value that JSON cannot hold, and that must leave no half of a batch behind.
     const encoded = batch.map((given, index) => {
-      const { desc, key, payloadAt, ...fields } = { turn, ...placed(given) };
-      const event = { seq: this.state.seq + 1 + index, ...createEvent(desc, fields) };
-      return { event, key, text: encodeEvent(event, payloadAt) };
+      const { desc, key, payloadAt, fork, ...fields } = { turn, ...placed(given) };
+      const event = { seq: this.state.seq + 1 + index, ...createEvent(desc, fields), ...(fork && { fork }) };
+      return { event, key: key ?? keyOf(event), text: encodeEvent(event, payloadAt) };
     });
     try {
       for (const { event, key, text } of encoded) {

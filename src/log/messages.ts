@@ -6,7 +6,13 @@ import type { Attachment, FinishReason, Payload, ProviderCall, Source, ToolCall,
 
 /** One message of a conversation's history. Its `id` is the same in the stream and in every page. */
 export type Message = { id: string; seq: number; created: number; turn?: string } & (
-  | ({ role: "user"; steered?: boolean } & Payload)
+  | ({
+      role: "user";
+      steered?: boolean;
+      author?: string;
+      /** Set if no person wrote it: it tells the model how this background call ended. */
+      job?: { toolCallId: string; name: string };
+    } & Payload)
   | {
       role: "assistant";
       content: string;
@@ -17,6 +23,8 @@ export type Message = { id: string; seq: number; created: number; turn?: string 
       sources?: Source[];
       /** The tools that the provider ran itself. */
       providerCalls?: ProviderCall[];
+      /** Who wrote it, if it was appended in place of a model's reply. */
+      author?: string;
     }
   | {
       role: "tool";
@@ -34,6 +42,20 @@ export type Message = { id: string; seq: number; created: number; turn?: string 
 /** A call that waits for an answer. `arguments` is the JSON that it would run with. */
 export interface PendingCall extends ToolCall {
   kind: Desc<"ToolCallPending">["kind"];
+  /** When it is denied or fails by itself, in epoch milliseconds. */
+  deadline?: number;
+  /** If it is a sub-agent's: that conversation, and the call here that waits for it. */
+  child?: string;
+  via?: string;
+}
+
+/** A call whose work goes on elsewhere. `child` is the id of a sub-agent's conversation. */
+export interface SuspendedCall extends ToolCall {
+  deadline: number;
+  background?: boolean;
+  child?: string;
+  /** The latest that was reported. */
+  progress?: Json;
 }
 
 /** A message that waits for its turn, for the next step (`steer`), or for the time `at`. */
@@ -41,6 +63,11 @@ export interface QueuedMessage extends Payload {
   id: string;
   kind: Desc<"MessageQueued">["kind"];
   at?: number;
+  /** Of a series. `at` is then its next run. */
+  cron?: string;
+  timeZone?: string;
+  /** Set on the outcome of a background call. */
+  job?: { toolCallId: string; name: string };
 }
 
 /** The message that an event adds to the history, if any. It has no private field. */
@@ -48,12 +75,23 @@ export function messageOf({ id, seq, created, turn, desc }: StoredEvent): Messag
   const base = { id, seq, created, turn };
   switch (desc.type) {
     case "UserMessage": {
-      const { messageId = id, content, attachments, meta, steered } = desc;
-      return { ...base, id: messageId, role: "user", content, attachments, meta, steered };
+      const { messageId = id, content, attachments, meta, steered, author, job } = desc;
+      return { ...base, id: messageId, role: "user", content, attachments, meta, steered, author, job };
     }
     case "AssistantMessage": {
-      const { content, toolCalls, reasoning, finishReason, usage, sources, providerCalls } = desc;
-      return { ...base, role: "assistant", content, toolCalls, reasoning, finishReason, usage, sources, providerCalls };
+      const { content, toolCalls, reasoning, finishReason, usage, sources, providerCalls, author } = desc;
+      return {
+        ...base,
+        role: "assistant",
+        content,
+        toolCalls,
+        reasoning,
+        finishReason,
+        usage,
+        sources,
+        providerCalls,
+        author,
+      };
     }
     case "PostToolCall": {
       const { rendered, toolCall, result, error, code, attachments, cut } = desc;
@@ -64,13 +102,13 @@ export function messageOf({ id, seq, created, turn, desc }: StoredEvent): Messag
   }
 }
 
-export function pendingCallOf({ toolCall, kind }: Desc<"ToolCallPending">): PendingCall {
-  return { ...toolCall, kind };
+export function pendingCallOf({ toolCall, kind, deadline, child, via }: Desc<"ToolCallPending">): PendingCall {
+  return { ...toolCall, kind, deadline, child, via };
 }
 
 export function queuedMessageOf(queued: Desc<"MessageQueued">): QueuedMessage {
-  const { messageId, kind, content, attachments, meta, at } = queued;
-  return { id: messageId, kind, content, attachments, meta, at };
+  const { messageId, kind, content, attachments, meta, at, cron, timeZone, job } = queued;
+  return { id: messageId, kind, content, attachments, meta, at, cron, timeZone, job };
 }
 
 /** One line of an owner's list. `created` is epoch milliseconds. */
@@ -82,9 +120,9 @@ export interface ConversationList {
   before?: string;
 }
 
-/** Whether a message wants a turn now. A notice never does. */
-export function isDue({ kind, at = 0 }: Pick<QueuedMessage, "kind" | "at">, now: number): boolean {
-  return kind !== "diagnostics" && at <= now;
+/** Whether a message wants a turn now. A notice never does, nor does a series, whose runs are messages of their own. */
+export function isDue({ kind, at = 0, cron }: Pick<QueuedMessage, "kind" | "at" | "cron">, now: number): boolean {
+  return kind !== "diagnostics" && cron === undefined && at <= now;
 }
 
 /** Something that a provider refused: a message's text, one of its files, or the reasoning up to it. */

@@ -19,8 +19,9 @@ import {
   queuedMessageOf,
   type Removal,
   removalOf,
+  type SuspendedCall,
 } from "./messages.ts";
-import { type State, type Status, statusOf, usageSoFar } from "./state.ts";
+import { pendingOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
 
 const DEFAULT_MESSAGES = 50;
 
@@ -36,7 +37,13 @@ export interface ConversationState {
   /** If there may be older messages: pass it as `before` to get them. */
   before?: string;
   pendingCalls: PendingCall[];
+  suspendedCalls: SuspendedCall[];
   queued: QueuedMessage[];
+  /** While it is set, messages are stored and no model is asked. */
+  paused?: boolean;
+  title?: string;
+  /** In a sub-agent's conversation: the one that called it. */
+  parent?: string;
   /** The stores that have been written. */
   stores: Record<string, Json>;
   usage: Usage;
@@ -58,7 +65,7 @@ interface PageOptions {
 }
 
 export function pendingCallsOf(state: State): PendingCall[] {
-  return state.calls.flatMap(({ pending }) => (pending ? [pendingCallOf(pending)] : []));
+  return pendingOf(state, true).map(pendingCallOf);
 }
 
 /** What the stores hold and show is the agent's to say, so they are not in it. */
@@ -73,6 +80,16 @@ export function readState(
     error: state.error,
     ...readMessages(log, options.before, options.limit ?? DEFAULT_MESSAGES),
     pendingCalls: pendingCallsOf(state),
+    suspendedCalls: state.jobs.map(({ toolCall, deadline, background, child, progress }) => ({
+      ...toolCall,
+      deadline,
+      background,
+      child,
+      progress,
+    })),
+    paused: state.paused,
+    title: state.title,
+    parent: state.lineage?.parent,
     queued: state.queue.filter(({ kind }) => kind !== "diagnostics" || options.private).map(queuedMessageOf),
     usage: usageSoFar(state),
     cursor: formatCursor(state, state),
@@ -173,7 +190,7 @@ export interface TurnResult<Output = Json> {
 /** Waits for a turn's stopping event, and tells the turn from its events. It is the same live and days later. */
 export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
   const follower = new Follower(log, { turn });
-  const pendingCalls: PendingCall[] = [];
+  let pendingCalls: PendingCall[] = [];
   const last: Pick<TurnResult, "content" | "finishReason" | "removed" | "sources"> = { content: "" };
   while (!follower.ended) {
     await follower.ready();
@@ -184,6 +201,10 @@ export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
       if (desc.type === "AssistantMessage" && desc.sources) last.sources = addSources(last.sources, desc.sources);
       if (desc.type === "Pruned" && desc.rejected) last.removed = [...(last.removed ?? []), removalOf(desc)];
       if (desc.type === "ToolCallPending") pendingCalls.push(pendingCallOf(desc));
+      // A child's calls can be answered, or close, while the turn runs.
+      const closed =
+        desc.type === "ToolCallAnswered" ? desc.toolCallId : desc.type === "PostToolCall" && desc.toolCall.id;
+      if (closed) pendingCalls = pendingCalls.filter(({ id, via }) => id !== closed && via !== closed);
       if (!isStopping(event)) continue;
       const told = { turn: event.turn ?? turn, ...last, pendingCalls, usage: event.desc.usage };
       if (event.desc.type === "Failed") return { ...told, reason: "failed", error: event.desc.error };
@@ -191,5 +212,8 @@ export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
       return { ...told, ...ending };
     }
   }
-  throw follower.failure ?? new TurnlogError("not_found", "turn: that id belongs to a notice, which has no turn.");
+  throw (
+    follower.failure ??
+    new TurnlogError("not_found", "turn: that id belongs to a notice or an appended message, which has no turn.")
+  );
 }

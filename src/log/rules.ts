@@ -1,7 +1,7 @@
 // The rules that every log keeps. Each append asserts them, and `checkLog` does for a whole log.
 
 import type { StoredEvent } from "../events/schema.ts";
-import { type CallState, findCall, type State } from "./state.ts";
+import { type CallState, findCall, findJob, pendingOf, type State, takesReport } from "./state.ts";
 
 /** Throws unless `event` may follow `previous`, the last event that `state` has folded. */
 export function assertRules(state: State, event: StoredEvent, previous: StoredEvent | undefined): void {
@@ -10,20 +10,25 @@ export function assertRules(state: State, event: StoredEvent, previous: StoredEv
   const isRunning = turn !== undefined && turn === state.turn?.id;
   const isQueued = (id: string): boolean => state.queue.some(({ messageId }) => messageId === id);
   const isOpen = (call: CallState | undefined): boolean => call !== undefined && call.resultSeq === undefined;
+  const isAway = (id: string): boolean => findJob(state, id) !== undefined && takesReport(state, id);
   switch (desc.type) {
     case "MessageQueued":
       must(!isQueued(desc.messageId), "a message is queued once");
       return;
     case "MessageUnqueued":
-      must(isQueued(desc.messageId), "only a queued message is unqueued");
+    case "MessageRescheduled":
+      must(isQueued(desc.messageId), "only a queued message is unqueued or moved");
       return;
     case "PreConversation":
       must(!state.turn, "one turn runs at a time");
-      must(!state.calls.some(({ pending }) => pending), "no turn starts while a call waits");
+      must(pendingOf(state).length === 0, "no turn starts while a call waits");
       return;
     case "AssistantMessage":
     case "TokenCounted":
-      must(isRunning, "a reply belongs to the running turn");
+      must(
+        "appended" in desc ? !state.turn : isRunning,
+        "a reply belongs to the running turn, or is appended between turns",
+      );
       must(!state.calls.some(isOpen), "every call has its result first");
       return;
     case "UserMessage":
@@ -33,10 +38,24 @@ export function assertRules(state: State, event: StoredEvent, previous: StoredEv
       return;
     case "PreToolCall":
     case "ToolCallPending":
-      must(isRunning && isOpen(findCall(state, desc.toolCall.id)), "only an open call starts or waits");
+      if ("via" in desc && desc.via) must(isAway(desc.via), "only a child that is at work has calls that wait");
+      else must(isRunning && isOpen(findCall(state, desc.toolCall.id)), "only an open call starts or waits");
+      return;
+    case "ToolCallSuspended":
+      must(isRunning && isOpen(findCall(state, desc.toolCallId)), "only an open call is suspended");
+      must(!findJob(state, desc.toolCallId), "a call is suspended once");
+      return;
+    case "ToolCallReported":
+      must(takesReport(state, desc.toolCallId), "a call that is at work has one report");
+      return;
+    case "ToolCallFinished":
+      must(findJob(state, desc.toolCall.id)?.background === true, "a background call has one outcome");
       return;
     case "ToolCallAnswered":
-      must(findCall(state, desc.toolCallId)?.pending !== undefined, "only a call that waits is answered");
+      must(
+        pendingOf(state, true).some(({ toolCall }) => toolCall.id === desc.toolCallId),
+        "only a call that waits is answered",
+      );
       return;
     case "PostToolCall":
       must(isOpen(findCall(state, desc.toolCall.id)), "a call has one result");

@@ -1,6 +1,7 @@
 // What the fold holds, and the questions asked of it. All of it is plain JSON, because a snapshot is its text.
 
-import type { Desc, Stop } from "../events/schema.ts";
+import type { Json } from "../common/json.ts";
+import type { Desc, Errand, Lineage, Stop } from "../events/schema.ts";
 import {
   addUsage,
   type ErrorInfo,
@@ -38,6 +39,12 @@ export interface TurnState {
   searches: number;
   probePassed?: boolean;
   stop?: Stop;
+  /** All that it can do is wait for suspended calls. */
+  asleep?: boolean;
+  /** The `cron` message that it is a run of. */
+  series?: string;
+  /** A background call's outcome started it, and no person. */
+  byJob?: boolean;
 }
 
 /** A call of the latest reply. */
@@ -54,25 +61,43 @@ export interface CallState {
   approval?: Desc<"ToolCallAnswered">;
   /** A dynamic call's result or error, from outside. */
   supplied?: Desc<"ToolCallAnswered">;
+  /** Its tool has an `onCancel`. */
+  onCancel?: boolean;
+  /** What was reported while its handler ran. */
+  early?: Pick<Job, "reportSeq" | "progress">;
   /** Where its result stands. */
   resultSeq?: number;
   afterHookRan?: boolean;
 }
 
+/** A call that is suspended, until the model has been given its outcome. */
+export interface Job extends Pick<Desc<"ToolCallSuspended">, "deadline" | "background" | "child"> {
+  toolCall: ToolCall;
+  /** Where it was suspended, in which turn and for whom. */
+  seq: number;
+  turn: string;
+  user: User | undefined;
+  onCancel?: boolean;
+  progress?: Json;
+  /** Where its outcome stands. */
+  reportSeq?: number;
+  /** The calls that its child waits for. */
+  pending: Desc<"ToolCallPending">[];
+  /** Since when one of those has been an approval, for which the deadline stands still. */
+  pausedAt?: number;
+}
+
 /** Something that the outside is still to be told. It is folded from its cause, so the two are stored together. */
-export interface Delivery {
-  /** A turn's end for `onTurnEnd`, or the deletion of a file that nothing has used. */
-  kind: "turnEnd" | "file";
-  /** The key of what it is about. */
+export type Delivery = Errand & {
   id: string;
   /** Where its cause stands. */
   seq: number;
   user?: User;
   attempts: number;
   dueAt: number;
-  /** The file's size. */
-  bytes?: number;
-}
+  /** It is about a conversation that has been erased since. */
+  outlives?: boolean;
+};
 
 export interface State {
   version: number;
@@ -86,7 +111,25 @@ export interface State {
   /** The step that made them. */
   lastReplyStep: number;
   /** The turn that ended as `waiting`, while its calls are open. */
-  waiting?: { id: string; user: User | undefined };
+  waiting?: Pick<TurnState, "id" | "user" | "series">;
+  /** The latest turn that has started. */
+  lastTurn?: string;
+  jobs: Job[];
+  hasChildren?: boolean;
+  /** Set in a sub-agent's conversation. */
+  lineage?: Lineage;
+  /** Requests to a model that `onUsage` has not yet been owed for. */
+  requests: Desc<"RequestOpened">[];
+  paused?: boolean;
+  title?: string;
+  /** Who wrote first, and when anything last happened. */
+  startedBy?: string;
+  activeAt: number;
+  /** Set while the log is only part of a fork, and once it is a whole one. */
+  copying?: string;
+  forked?: Desc<"Forked">;
+  /** Set while the log holds only what an erased conversation still owed. */
+  erased?: Desc<"Erased">;
   /** Why the latest turn failed, if it did. */
   error?: ErrorInfo;
   /** Where each store was last written. Its value is read from there when it is needed. */
@@ -100,7 +143,13 @@ export interface State {
   /** Whether a user has written anything yet. */
   hasMessage: boolean;
   /** The agent as last logged. */
-  loaded: { model?: string; prompt: string | null; tools: ToolSpec[]; turnEndRetry: Desc<"TurnEndWatched">["retry"] };
+  loaded: {
+    model?: string;
+    prompt: string | null;
+    tools: ToolSpec[];
+    turnEndRetry: Desc<"TurnEndWatched">["retry"];
+    watched: Omit<Desc<"Watched">, "type">;
+  };
   outbox: Delivery[];
   /** The messages that the latest search for a refusal's cause came down to. */
   suspects: string[];
@@ -126,7 +175,10 @@ export function emptyState(): State {
     scheduled: { count: 0, since: 0 },
     usage: NO_USAGE,
     hasMessage: false,
-    loaded: { prompt: null, tools: [], turnEndRetry: null },
+    loaded: { prompt: null, tools: [], turnEndRetry: null, watched: {} },
+    jobs: [],
+    requests: [],
+    activeAt: 0,
     outbox: [],
     suspects: [],
     outage: { turns: 0, at: 0 },
@@ -139,6 +191,40 @@ export function openCalls(state: State): CallState[] {
 
 export function findCall({ calls }: State, toolCallId: string): CallState | undefined {
   return calls.find(({ toolCall }) => toolCall.id === toolCallId);
+}
+
+export function findJob({ jobs }: State, toolCallId: string): Job | undefined {
+  return jobs.find(({ toolCall }) => toolCall.id === toolCallId);
+}
+
+/** Whether the call is suspended, or its handler is running, and nothing has yet said how it ended. */
+export function takesReport(state: State, toolCallId: string): boolean {
+  const [job, call] = [findJob(state, toolCallId), findCall(state, toolCallId)];
+  if (job) return job.reportSeq === undefined;
+  return call?.started !== undefined && call.resultSeq === undefined && call.early?.reportSeq === undefined;
+}
+
+/** The suspended calls that the latest reply still waits for. */
+export function awaitedJobs({ jobs }: State): Job[] {
+  return jobs.filter(({ background, reportSeq }) => !background && reportSeq === undefined);
+}
+
+/** The calls that wait for an answer, here or in a child. Without `ofBackground`, only those that hold up a turn. */
+export function pendingOf({ calls, jobs }: State, ofBackground = false): Desc<"ToolCallPending">[] {
+  return [
+    ...calls.flatMap(({ pending }) => pending ?? []),
+    ...jobs.flatMap(({ pending, background }) => (background && !ofBackground ? [] : pending)),
+  ];
+}
+
+/** Whether nothing is under way, waited for or scheduled. */
+export function isAtRest({ turn, waiting, jobs, queue }: State): boolean {
+  return !turn && !waiting && jobs.length === 0 && queue.every(({ kind }) => kind === "diagnostics");
+}
+
+/** Whether a conversation has anything that a user would miss. */
+export function exists({ seq, erased }: State): boolean {
+  return seq > 0 && !erased;
 }
 
 /** A message that is due counts as running from its acceptance on. */
@@ -159,34 +245,16 @@ export function scheduledCount({ scheduled: { count, since } }: State, now: numb
   return now - since < DAY_MS ? count : 0;
 }
 
-/** Work that needs no request, and the time from which it can be done. */
-export type Due = { at: number } & (
-  | { kind: "turn"; turn: TurnState }
-  | { kind: "message"; message: Queued }
-  | { kind: "delivery"; delivery: Delivery }
-);
-
-/** All such work, in the order to take it up. What starts next and when the alarm rings both follow from this list. */
-export function dueList({ turn, waiting, queue, outbox }: State): Due[] {
-  const list: Due[] = turn ? [{ at: 0, kind: "turn", turn }] : [];
-  for (const message of waiting ? [] : queue) {
-    if (message.kind !== "diagnostics") list.push({ at: message.at ?? 0, kind: "message", message });
-  }
-  for (const delivery of outbox) list.push({ at: delivery.dueAt, kind: "delivery", delivery });
-  return list;
+/** Which agent `createAgent` is asked for. */
+export function agentNameOf({ lineage, erased }: State): string | undefined {
+  return (lineage ?? erased)?.agent;
 }
 
-/** What a conversation needs of a clock: whether work is under way, and when more falls due. */
-export interface Agenda {
-  busy: boolean;
-  nextAt: number | undefined;
+export function openReply({ requests }: State): Desc<"RequestOpened"> | undefined {
+  return requests.find(({ kind }) => kind === "reply");
 }
 
-export function agendaOf(state: State, now: number): Agenda {
-  const agenda: Agenda = { busy: false, nextAt: undefined };
-  for (const { at } of dueList(state)) {
-    if (at <= now) agenda.busy = true;
-    else agenda.nextAt = Math.min(at, agenda.nextAt ?? at);
-  }
-  return agenda;
+/** Whether a call of the latest reply has an outcome that is not yet its result. */
+export function hasReports({ jobs }: State): boolean {
+  return jobs.some(({ background, reportSeq }) => !background && reportSeq !== undefined);
 }

@@ -1,17 +1,17 @@
-import { type Agent, attach, localLink, runInMemory } from "../agent/agent.ts";
-import { Verbs } from "../agent/verbs.ts";
+import { type Agent, attach } from "../agent/agent.ts";
+import { InMemory, localLink } from "../agent/in-memory.ts";
+import { type Link, Verbs } from "../agent/verbs.ts";
+import { type MaybePromise, sleep } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
-import type { Json } from "../common/json.ts";
-import type { Conversation } from "../conversation/conversation.ts";
-import { MemoryFiles } from "../conversation/files.ts";
-import type { Host } from "../conversation/host.ts";
+import { clone, type Json } from "../common/json.ts";
 import { isStopping } from "../events/event.ts";
 import { AgentEvent, type StoredEvent } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
 import { applyToTurns } from "../log/fold.ts";
-import { eventsAfter, MemoryJournal } from "../log/journal.ts";
+import { eventsAfter } from "../log/journal.ts";
 import { assertRule, assertRules } from "../log/rules.ts";
 import { emptyState } from "../log/state.ts";
+import { Clock } from "./clock.ts";
 
 /** Who a test conversation belongs to. `user` acts unless `as` says otherwise; default: `{ id: "test-user" }`. */
 export interface TestConversationOptions {
@@ -22,39 +22,71 @@ export interface TestConversationOptions {
 type CreateAgent<Output> = (conversation: {
   owner: string;
   conversationId: string;
-}) => Agent<Output> | Promise<Agent<Output>>;
+  agent?: string;
+}) => MaybePromise<Agent<Output> | Agent<unknown>>;
+
+/** How long `advanceTime` waits for work that is under way, before it moves on. */
+const PATIENCE_MS = 1_000;
+
+/** An owner's conversations in memory, and their clock. */
+class Family {
+  readonly members = new Map<string, InMemory>();
+  readonly clock = new Clock();
+  readonly #createAgent: CreateAgent<unknown>;
+  readonly #owner: string;
+
+  constructor(createAgent: CreateAgent<unknown>, owner: string) {
+    this.#createAgent = createAgent;
+    this.#owner = owner;
+  }
+
+  member(conversationId: string): InMemory {
+    const info = { owner: this.#owner, conversationId };
+    const member =
+      this.members.get(conversationId) ??
+      new InMemory({
+        ...info,
+        conversations: (id) => (verb, input, user) => this.linkTo(id).run(verb, clone(input), user),
+        loadAgent: async (conversation, agent) =>
+          attach(await this.#createAgent(agent === undefined ? info : { ...info, agent }), conversation),
+      });
+    this.members.set(conversationId, member);
+    return member;
+  }
+
+  linkTo(id: string): Link {
+    return localLink(() => this.member(id).conversation, { id, linkTo: (other) => this.linkTo(other) });
+  }
+
+  /** Resolves when none of them has work under way, with the time at which the next falls due. */
+  async rest(): Promise<number> {
+    for (const started = performance.now(); ; ) {
+      await sleep(0);
+      const all = [...this.members.values()]
+        .map(({ conversation }) => conversation)
+        .filter(({ log }) => !log.life.ended);
+      if (all.every(({ isBusy }) => !isBusy) || performance.now() > started + PATIENCE_MS)
+        return Math.min(...all.map(({ agenda }) => agenda.nextAt ?? Infinity));
+    }
+  }
+}
 
 /** A conversation in memory that can be restarted. */
 export class TestConversation<Output = Json> extends Verbs<Output> {
-  readonly #life: { conversation: Conversation; restart(): void };
+  readonly id: string;
+  readonly #family: Family;
+  readonly #user: User | undefined;
 
-  constructor(createAgent: CreateAgent<Output>, { user, conversationId = "test" }: TestConversationOptions) {
-    const info = { owner: user?.owner ?? user?.id ?? "test-user", conversationId };
-    const open = (
-      { journal, files }: Pick<Host, "journal" | "files"> = { journal: new MemoryJournal(), files: new MemoryFiles() },
-    ): Conversation => {
-      const conversation: Conversation = runInMemory({
-        ...info,
-        journal,
-        files,
-        loadAgent: async () => attach(await createAgent(info), conversation),
-        erased: () => (life.conversation = open()),
-      });
-      return conversation;
-    };
-    const life = {
-      conversation: open(),
-      restart(): void {
-        life.conversation.close(new TurnlogError("unavailable", "The conversation was restarted."));
-        life.conversation = open(life.conversation.host);
-        life.conversation.advance();
-      },
-    };
-    super(
-      localLink(() => life.conversation),
-      user,
-    );
-    this.#life = life;
+  constructor(family: Family, id: string, user: User | undefined) {
+    super(family.linkTo(id), user);
+    this.id = id;
+    this.#family = family;
+    this.#user = user;
+  }
+
+  /** Another conversation of the same owner: a sub-agent's, by its `child`, or a fork. */
+  conversation(id: string): TestConversation<Output> {
+    return new TestConversation(this.#family, id, this.#user);
   }
 
   /**
@@ -62,19 +94,34 @@ export class TestConversation<Output = Json> extends Verbs<Output> {
    * new agent. Promises that were waiting reject, as requests do; `result(turn)` waits anew.
    */
   restart(): void {
-    this.#life.restart();
+    this.#family.member(this.id).restart();
+  }
+
+  /**
+   * Lets what is under way finish, then moves the clock, and runs each deadline, schedule and retry at its time.
+   * It is `Date` itself that moves, for your code too, until `close`.
+   */
+  async advanceTime(ms = 0): Promise<void> {
+    const family = this.#family;
+    const until = Date.now() + ms;
+    for (let next = await family.rest(); next <= until || Date.now() < until; next = await family.rest()) {
+      family.clock.moveTo(Math.max(Date.now(), Math.min(next, until)));
+      for (const member of family.members.values()) member.ring();
+    }
   }
 
   /** All the stored events, private ones included. It throws if they break a rule of the log. */
   log(): StoredEvent[] {
-    const events = [...eventsAfter(this.#life.conversation.log.journal, 0)];
+    const events = [...eventsAfter(this.#family.member(this.id).conversation.log.journal, 0)];
     checkLog(events);
     return events;
   }
 
-  /** Stops everything, timers for scheduled messages included. */
+  /** Stops everything, in sub-agents and forks too, and puts the clock back. */
   close(): void {
-    this.#life.conversation.close(new TurnlogError("gone", "The conversation was closed."));
+    for (const { conversation } of this.#family.members.values())
+      conversation.close(new TurnlogError("gone", "The conversation was closed."));
+    this.#family.clock.restore();
   }
 }
 
@@ -89,9 +136,9 @@ export class TestConversation<Output = Json> extends Verbs<Output> {
  */
 export function testConversation<Output = Json>(
   createAgent: CreateAgent<Output>,
-  options: TestConversationOptions = {},
+  { user, conversationId = "test" }: TestConversationOptions = {},
 ): TestConversation<Output> {
-  return new TestConversation(createAgent, options);
+  return new TestConversation(new Family(createAgent, user?.owner ?? user?.id ?? "test-user"), conversationId, user);
 }
 
 /**

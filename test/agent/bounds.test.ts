@@ -156,7 +156,7 @@ describe("user code that never finishes", () => {
 
   test.each([
     ...hookIds
-      .filter((id) => !["answer", "turnEnd"].includes(id))
+      .filter((id) => !["answer", "turnEnd", "after:request", "usage", "erase"].includes(id))
       .map((id) => [id, { install: (agent) => agent.on(id, () => never) }]),
     ...["model", "instructions", "tools"].map((name) => [name, { [name]: () => never }]),
     ["needsApproval", { tools: it({ needsApproval: () => never }) }],

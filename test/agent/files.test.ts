@@ -1,7 +1,8 @@
 import { Agent, inputGuardrail, ModelError, readBack, summarizeWith } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { attach, localLink, runInMemory } from "../../src/agent/agent.ts";
+import { attach } from "../../src/agent/agent.ts";
+import { InMemory, localLink } from "../../src/agent/in-memory.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
 import { MemoryFiles } from "../../src/conversation/files.ts";
 import { MemoryJournal } from "../../src/log/journal.ts";
@@ -21,8 +22,8 @@ const words = (count: number) => "word ".repeat(count);
 function opened(model, events = [], options = {}) {
   const [journal, files] = [new MemoryJournal(), new MemoryFiles()];
   if (events.length > 0) journal.append({ lastSeq: events.length, text: JSON.stringify(events), keys: new Map() });
-  const loadAgent = () => attach(new Agent({ model, ...options }), conversation);
-  const conversation = runInMemory({ journal, files, owner: "o", conversationId: "c", loadAgent, erased() {} });
+  const loadAgent = (conversation) => attach(new Agent({ model, ...options }), conversation);
+  const { conversation } = new InMemory({ owner: "o", conversationId: "c", loadAgent }, { journal, files });
   onTestFinished(() => conversation.close(new Error("Done")));
   return { chat: new Verbs(localLink(() => conversation)), conversation, files };
 }

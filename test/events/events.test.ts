@@ -93,6 +93,39 @@ const PINNED = [
   { type: "FileStored", fileId: "SECRET", mediaType: "image/png", name: "a.png", size: 1, by: "u" },
   { type: "DeliveryAttempted", id: "SECRET", attempt: 1, retryAt: 1 },
   { type: "DeliverySettled", id: "d", delivered: false, cause: "SECRET" },
+  { type: "MessageRescheduled", messageId: "m1", at: 9, skipped: true },
+  { type: "Appended", by: "u" },
+  { type: "Paused", by: "u" },
+  { type: "Resumed", by: "u" },
+  { type: "TitleSet", title: "A title" },
+  { type: "Forked", fork: "f", from: "c", by: "u", digest: "SECRET" },
+  { type: "UsageCounted", usage, requestId: "SECRET", child: "c" },
+  {
+    type: "ToolCallSuspended",
+    toolCallId: "c1",
+    deadline: 9,
+    background: true,
+    child: "c",
+    brief: { agent: "SECRET", task: "SECRET", asks: true, tells: false },
+  },
+  { type: "ToolCallReported", toolCallId: "c1", result: "SECRET", error: "SECRET", code: "timeout", digest: "SECRET" },
+  { type: "ToolCallFinished", toolCall: { id: "c1", name: "n", arguments: "{}" }, result: 1 },
+  { type: "TurnSlept" },
+  {
+    type: "ChildStarted",
+    parent: "SECRET",
+    root: "p",
+    toolCallId: "c1",
+    agent: "a",
+    depth: 1,
+    asks: false,
+    tells: false,
+  },
+  { type: "ChildHeard", toolCallId: "SECRET", childSeq: 1, total: usage },
+  { type: "RequestOpened", requestId: "SECRET", kind: "reply", estimate: usage, turnId: "m1", user: { id: "u" } },
+  { type: "Watched", usage: true, title: true, idleMs: 9 },
+  { type: "Erased", agent: "SECRET" },
+  { type: "DeliveryOwed", id: "SECRET", errand: { kind: "index" }, outlives: true },
   { type: "Rewound", toSeq: 3 },
   { type: "StopRequested", detail: "SECRET" },
   { type: "HookRan", hook: "after:toolCall", toolCallId: "SECRET" },
@@ -123,7 +156,7 @@ describe("the vocabulary", () => {
     const before = JSON.stringify(events);
     const shown = events.map(publicView).filter(Boolean);
     expect(JSON.stringify(shown)).not.toContain("SECRET");
-    expect(shown).toHaveLength(26);
+    expect(shown).toHaveLength(36);
     expect(JSON.stringify(events)).toBe(before);
   });
 

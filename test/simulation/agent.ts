@@ -1,5 +1,6 @@
+import * as z from "zod";
 import { hookIds } from "../../src/definition/hooks.ts";
-import { Agent, ModelError, type ModelRequest, store, tool } from "../../src/index.ts";
+import { Agent, agentTool, ModelError, type ModelRequest, store, tool, type Usage } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { wait } from "./clock.ts";
 import type { Script } from "./script.ts";
@@ -11,6 +12,59 @@ export class Outside {
   turnEnds: string[] = [];
   runs: { user: string; turn: string }[] = [];
   hookRuns = new Map<string, number>();
+}
+
+/** What the outside world has seen of jobs, children and bills. It outlasts an erasure too. */
+export class Lasting {
+  jobs: { conversationId: string; toolCallId: string }[] = [];
+  stopped = new Set<string>();
+  /** Those whose end may have been stored. */
+  reported = new Set<string>();
+  childEffects: string[] = [];
+  requests = 0;
+  billed = new Map<string, Usage>();
+}
+
+function jobTools(lasting: Lasting, agent: string | undefined) {
+  const job = (name, background) =>
+    tool({
+      name,
+      description: "",
+      background,
+      timeout: 3_600_000,
+      async handler(_, { conversationId, toolCallId, suspend }) {
+        lasting.jobs.push({ conversationId, toolCallId });
+        await wait(7);
+        return suspend();
+      },
+      onCancel: (_, { toolCallId }) => lasting.stopped.add(toolCallId),
+    });
+  const child = (name, background) => agentTool({ name, description: "", agent, background, schema: z.object({}) });
+  return [job("job", false), job("lateJob", true), ...(agent ? [child("child", false), child("lateChild", true)] : [])];
+}
+
+/** A sub-agent. It makes the script's calls for it, and then replies. Only the first level has children of its own. */
+export function childAgent(script: Script, lasting: Lasting, name: string) {
+  const model = scriptedModel(async ({ messages }) => {
+    lasting.requests++;
+    await wait(5);
+    return messages.length === 1
+      ? { content: "Working.", toolCalls: script.childCalls.map((call) => ({ name: call })) }
+      : "Done.";
+  });
+  const effect = (call, needsApproval) =>
+    tool({
+      name: call,
+      description: "",
+      needsApproval,
+      handler: (_, { toolCallId }) => lasting.childEffects.push(toolCallId),
+    });
+  const tools = [
+    effect("write", false),
+    effect("guarded", true),
+    ...jobTools(lasting, name === "child" ? "grandchild" : undefined),
+  ];
+  return new Agent({ model, tools });
 }
 
 /** Each phase adds a mark of its own, so a write that is lost or made twice shows. */
@@ -25,12 +79,15 @@ const FAULTS = {
   overflow: () => new ModelError("context_overflow", "Long", { refused: true }),
 };
 
-export function simulatedAgent(script: Script, outside: Outside) {
+export function simulatedAgent(script: Script, outside: Outside, lasting: Lasting) {
+  const isRefused = ({ messages }) =>
+    messages.some(({ content }) => content.includes(`message ${script.refusedMessage} by`));
   const model = scriptedModel(
     (request) => {
       const index = outside.requests.push(request) - 1;
-      if (request.messages.some(({ content }) => content.startsWith(`message ${script.refusedMessage} `)))
-        return new ModelError("provider_rejected", "Filtered", { refused: true });
+      if (!FAULTS[script.replies[index % script.replies.length].fault]?.().refused && !isRefused(request))
+        lasting.requests++;
+      if (isRefused(request)) return new ModelError("provider_rejected", "Filtered", { refused: true });
       const { calls, fault, delayMs } = script.replies[index % script.replies.length];
       if (fault === "empty") return "";
       async function* content() {
@@ -72,6 +129,7 @@ export function simulatedAgent(script: Script, outside: Outside) {
     define("throws"),
     define("save", { readOnly: true }),
     define("later", { idempotent: true }),
+    ...(script.childCalls ? jobTools(lasting, "child") : []),
   ];
 
   const agent = new Agent({
@@ -82,7 +140,7 @@ export function simulatedAgent(script: Script, outside: Outside) {
     stores: [marks, shelf],
     maxStep: 3,
     // Far past the watchdog, so that a retry's alarm does not stand in for that of another delivery.
-    limits: { turnEndRetryMs: 60_000 },
+    limits: { turnEndRetryMs: 60_000, maxScheduledTurns: script.childCalls ? 1 : 10 },
     summarize: () => wait(1).then(() => "In short."),
   });
   agent.onUserMessage(({ context }) => void mark(context, `admitted ${context.turn.id}`));
@@ -94,7 +152,8 @@ export function simulatedAgent(script: Script, outside: Outside) {
     outside.turnEnds.push(result.turn);
     mark(context, `ended ${result.turn}`);
   });
-  for (const id of hookIds) {
+  if (script.metered) agent.onUsage(({ requestId, usage }) => void lasting.billed.set(requestId, usage));
+  for (const id of hookIds.filter((one) => script.metered || !/request|usage|erase/.test(one))) {
     agent.on(id, async ({ context }) => {
       const nth = outside.hookRuns.get(id) ?? 0;
       outside.hookRuns.set(id, nth + 1);

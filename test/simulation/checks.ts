@@ -92,11 +92,11 @@ export function checkWorld(world: World): void {
   const marks = descsOf(events, "StoreChanged").findLast(({ name }) => name === "marks")?.value ?? [];
   assertUnique(marks, "stores count once");
   for (const { toolCall, result } of results) {
-    if (result !== undefined && toolCall.name !== "dynamic")
+    if (result !== undefined && !/dynamic|job|child/i.test(toolCall.name))
       assert.ok(marks.includes(`ran ${toolCall.id}`), "a result has its writes");
   }
-  for (const { messageId, kind, content } of queued) {
-    if (kind !== "diagnostics" && content !== "")
+  for (const { messageId, kind, content, job } of queued) {
+    if (!job && kind !== "diagnostics" && content !== "")
       assert.ok(marks.includes(`admitted ${messageId}`), "a message has its writes");
   }
   for (const { turn, desc } of events) {
@@ -129,10 +129,11 @@ function checkRights({ journal, outside }: Era, events: StoredEvent[]): void {
   const userOf = (id: string) => starts.find(({ turn }) => turn === id)?.desc.user.id;
   const visibleAt = (seq: number) => [...visibleEventsBefore(journal, seq)];
   for (const { desc, turn, seq } of events) {
-    if (desc.type === "UserMessage") assert.equal(authorOf(desc.content), userOf(turn), "words run as their author");
+    if (desc.type === "UserMessage" && !desc.job)
+      assert.equal(authorOf(desc.content), userOf(turn), "words run as their author");
     if (desc.type !== "Rewound") continue;
     for (const passed of visibleAt(seq - 1).filter(
-      (event) => event.desc.type === "UserMessage" && event.seq >= desc.toSeq,
+      (event) => event.desc.type === "UserMessage" && !event.desc.job && event.seq >= desc.toSeq,
     )) {
       assert.equal(authorOf(passed.desc.content), userOf(turn), "nobody goes back to or past another's words");
     }

@@ -44,7 +44,7 @@ const hookFault = fc.record({
 });
 
 /** What clients, the provider and user code do. Replies are used in a cycle. */
-export const scripts = fc.record({
+const common = {
   actions: fc.array(action, { minLength: 2, maxLength: 9, size: "max" }),
   replies: fc.array(reply, { minLength: 2, maxLength: 5 }),
   hookFaults: fc.array(hookFault, { maxLength: 2 }),
@@ -55,6 +55,51 @@ export const scripts = fc.record({
   /** The provider refuses any request that has this message, if there is one. */
   refusedMessage: fc.nat(8),
   snapshotEvery: fc.integer({ min: 1, max: 6 }),
+  metered: fc.constantFrom(false, false, true),
+};
+
+export const scripts = fc.record(common);
+
+const familyAction = fc
+  .tuple(
+    action,
+    fc.constantFrom(
+      ...[
+        "send",
+        "send",
+        "report",
+        "report",
+        "answer",
+        "answer",
+        "cancel",
+        "cancelCall",
+        "erase",
+        "regenerate",
+        "steer",
+      ],
+    ),
+  )
+  .map(([fields, kind]) => ({ ...fields, kind }));
+const familyCalls = fc.array(fc.constantFrom("job", "lateJob", "child", "child", "lateChild", "write", "guarded"), {
+  minLength: 1,
+  maxLength: 2,
 });
 
-export type Script = typeof scripts extends fc.Arbitrary<infer Value> ? Value : never;
+/** The same with jobs and sub-agents. `mishaps` is what befalls each message between conversations, in order. */
+export const familyScripts = fc.record({
+  ...common,
+  actions: fc
+    .tuple(action, fc.array(familyAction, { minLength: 1, maxLength: 4, size: "max" }))
+    .map(([first, rest]) => [{ ...first, kind: "send" }, ...rest]),
+  replies: familyCalls.map((calls) => [calls, [], []].map((made) => ({ calls: made, fault: "", delayMs: 1 }))),
+  childCalls: fc.oneof(fc.constant([]), familyCalls),
+  mishaps: fc.array(fc.constantFrom("", "", "", "lost", "unanswered", "again", "overtaken", "slow"), {
+    maxLength: 12,
+    size: "max",
+  }),
+  metered: fc.boolean(),
+  refusedMessage: fc.constant(-1),
+  contextWindow: fc.constant(100_000),
+});
+
+export type Script = typeof familyScripts extends fc.Arbitrary<infer Value> ? Value : never;

@@ -3,8 +3,10 @@ import * as fc from "fast-check";
 import type { ModelRequest } from "../../src/index.ts";
 import { checkWorld } from "./checks.ts";
 import { inVirtualTime } from "./clock.ts";
+import { checkFamily } from "./family-checks.ts";
+import type { Crash } from "./place.ts";
 import { type Script, scripts } from "./script.ts";
-import { type Crash, World } from "./world.ts";
+import { World } from "./world.ts";
 
 /** Plays a script to its end and checks the history. Gives the number of commits. */
 function playHistory(script: Script, crashes: Crash[], onRequest?: (request: ModelRequest) => void): Promise<number> {
@@ -17,8 +19,13 @@ function playHistory(script: Script, crashes: Crash[], onRequest?: (request: Mod
     );
     await runUntilQuiet();
     // Nobody is left to answer, so calls that wait are cancelled. Nothing else may need a push.
-    for (let round = 0; world.wake().log.state.waiting && round < 20; round++) {
-      void world.request(() => world.chat.cancel({ turn: world.wake().log.state.waiting?.id }));
+    for (
+      let round = 0;
+      (world.wake().log.state.waiting || world.wake().log.state.jobs.length > 0) && round < 20;
+      round++
+    ) {
+      const { waiting, jobs } = world.wake().log.state;
+      void world.request(() => world.chat.cancel(waiting ? { turn: waiting.id } : { call: jobs[0].toolCall.id }));
       await runUntilQuiet();
     }
     // The followers catch up with what the last wake found.
@@ -26,6 +33,7 @@ function playHistory(script: Script, crashes: Crash[], onRequest?: (request: Mod
     try {
       assert.ifError(outcome);
       checkWorld(world);
+      checkFamily(world);
     } catch (cause) {
       throw new Error(`With crashes at ${JSON.stringify(crashes)}: ${cause.message}`, { cause });
     }
@@ -38,10 +46,10 @@ function playHistory(script: Script, crashes: Crash[], onRequest?: (request: Mod
 export async function simulate(
   seed: number,
   numRuns: number,
-  { crashes = true, onRequest = undefined } = {},
+  { crashes = true, kind = scripts, onRequest = undefined } = {},
 ): Promise<number> {
   let histories = 0;
-  const property = fc.asyncProperty(scripts, async (script) => {
+  const property = fc.asyncProperty(kind, async (script) => {
     const commits = await playHistory(script, [], onRequest);
     for (let commit = 0; crashes && commit < commits; commit++) {
       // Every third history crashes again while it recovers.

@@ -1,29 +1,20 @@
 import assert from "node:assert/strict";
 import { attach } from "../../src/agent/agent.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
-import { WATCHDOG_MS } from "../../src/common/limits.ts";
-import { execute } from "../../src/conversation/commands.ts";
-import { Conversation } from "../../src/conversation/conversation.ts";
+import type { Conversation } from "../../src/conversation/conversation.ts";
+import { execute } from "../../src/conversation/execute.ts";
 import { type AgentEvent, TurnlogError } from "../../src/index.ts";
 import { Follower } from "../../src/log/follower.ts";
-import { type Commit, MemoryJournal } from "../../src/log/journal.ts";
-import { Alarm } from "../../src/worker/object/alarm.ts";
-import { Outside, shelf, simulatedAgent } from "./agent.ts";
+import type { MemoryJournal } from "../../src/log/journal.ts";
+import { childAgent, Lasting, Outside, shelf, simulatedAgent } from "./agent.ts";
 import { wait } from "./clock.ts";
+import { type Crash, Place } from "./place.ts";
 import type { Script } from "./script.ts";
-
-const ALARM_RETRY_MS = 2_000;
-
-/** The process dies at this commit: just before it is written, or once it is but before anyone hears of it. */
-export interface Crash {
-  commit: number;
-  written: boolean;
-}
 
 /** A conversation until it is erased, and what has been seen of it. */
 export class Era {
   readonly outside = new Outside();
-  readonly journal = new MemoryJournal();
+  readonly journal: MemoryJournal;
   /** The messages, answers and store writes whose acceptance a client has heard of. */
   readonly acknowledged = new Set<string>();
   readonly answered = new Set<string>();
@@ -32,27 +23,40 @@ export class Era {
   readonly followers = [0, 30].map((pauseMs) => ({ pauseMs, cursor: "0", events: [] as AgentEvent[] }));
   seenAtErasure: string | undefined;
 
+  constructor(journal: MemoryJournal) {
+    this.journal = journal;
+  }
+
   get seen(): string {
     const { requests, effects, turnEnds } = this.outside;
     return [requests.length, effects.length, turnEnds.length].join();
   }
 }
 
-/** One conversation with its storage, its alarm and its clients. After a crash only a request or the alarm wakes it. */
+/** One conversation with its clients and its descendants. */
 export class World {
   readonly script: Script;
-  readonly eras = [new Era()];
-  readonly chat = new Verbs({ run: (verb, input, user) => execute(this.wake(), verb, input, user) });
-  /** What went wrong where nothing could throw it. */
+  readonly crashes: Crash[];
   readonly faults: unknown[] = [];
+  readonly root = new Place(this, "simulated");
+  readonly children = new Map<string, Place>();
+  readonly eras = [new Era(this.root.journal)];
+  readonly lasting = new Lasting();
+  readonly chat = new Verbs({ run: (verb, input, user) => execute(this.wake(), verb, input, user) });
   commits = 0;
-  readonly #crashes: Crash[];
-  #awake: { conversation: Conversation; alarm: Alarm } | undefined;
-  #alarm: { at: number; timer: ReturnType<typeof setTimeout> } | undefined;
+  #sent = 0;
 
   constructor(script: Script, crashes: Crash[]) {
     this.script = script;
-    this.#crashes = crashes;
+    this.crashes = crashes;
+    this.root.onWake = (conversation) => {
+      for (const follower of this.era.followers)
+        follow(conversation, follower).catch((error) => this.faults.push(error));
+    };
+    this.root.onErase = () => {
+      this.era.seenAtErasure = this.era.seen;
+      this.eras.push(new Era(this.root.journal));
+    };
   }
 
   get era(): Era {
@@ -60,49 +64,31 @@ export class World {
   }
 
   wake(): Conversation {
-    if (this.#awake && !this.#awake.conversation.log.life.ended) return this.#awake.conversation;
-    const { era } = this;
-    const { journal } = era;
-    let crash: Crash | undefined;
-    const conversation: Conversation = new Conversation({
-      owner: "owner",
-      conversationId: "simulated",
-      journal: {
-        append: (commit: Commit) => {
-          if (era !== this.era) this.faults.push(new Error("an erased conversation writes nothing"));
-          const index = this.commits++;
-          crash = this.#crashes.find((planned) => planned.commit === index);
-          if (crash && !crash.written) throw new Error("Crashed");
-          const snapshot = index % this.script.snapshotEvery === 0 ? JSON.stringify(conversation.log.state) : undefined;
-          journal.append({ ...commit, snapshot });
-        },
-        sync: () => {
-          this.#checkAlarm(conversation);
-          if (crash) throw new Error("Crashed");
-          return this.script.hookDelayMs > 0 ? wait(1).then(() => {}) : Promise.resolve();
-        },
-        commitAt: (seq) => journal.commitAt(seq),
-        find: (key) => journal.find(key),
-        snapshot: () => journal.snapshot(),
-      },
-      loadAgent: () => attach(simulatedAgent(this.script, era.outside), conversation),
-      committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
-      waitUntil() {},
-      erase: async () => {
-        this.#setAlarm(undefined);
-        era.seenAtErasure = era.seen;
-        this.eras.push(new Era());
-      },
-    });
-    const { life } = conversation.log;
-    // Like any write, a change of the alarm is lost once the process that makes it has died.
-    const set = (at?: number) => life.ended || this.#setAlarm(at);
-    const alarm = new Alarm({ setAlarm: set, deleteAlarm: set }, conversation.agenda);
-    life.onEnd(() => crash || life.reason.code === "gone" || this.faults.push(new Error("the log broke by itself")));
-    for (const follower of era.followers) follow(conversation, follower).catch((error) => this.faults.push(error));
-    this.#awake = { conversation, alarm };
-    return conversation;
+    return this.root.wake();
   }
+
+  agentFor(_: Place, conversation: Conversation, name: string | undefined) {
+    const { script, lasting } = this;
+    return attach(
+      name ? childAgent(script, lasting, name) : simulatedAgent(script, this.era.outside, lasting),
+      conversation,
+    );
+  }
+
+  /** The way between conversations, which loses, repeats and delays what is sent. */
+  readonly conversations = (id: string) => async (verb, input, user) => {
+    if (id !== this.root.id && !this.children.has(id)) this.children.set(id, new Place(this, id));
+    const deliver = () => execute((this.children.get(id) ?? this.root).wake(), verb, structuredClone(input), user);
+    const mishap = this.script.mishaps?.[this.#sent++];
+    await wait(mishap === "slow" ? 60 : 1);
+    if (mishap === "again" || mishap === "overtaken")
+      void wait(mishap === "again" ? 30 : 5_000)
+        .then(deliver)
+        .catch(() => {});
+    const output = mishap === "lost" || mishap === "overtaken" ? undefined : await deliver();
+    if (!output || mishap === "unanswered") throw new TurnlogError("unavailable", "Lost");
+    return structuredClone(output);
+  };
 
   /** Starts each action at its time, without waiting for those before. */
   async play(): Promise<void> {
@@ -129,6 +115,8 @@ export class World {
         step: (era) => accepted(era, chat.step({ id: message.id })),
         put: (era) => this.chat.setStore(shelf, [message.id]).then(() => era.put.add(message.id)),
         erase: () => this.chat.erase(),
+        report: () => this.#report(pick),
+        cancelCall: async () => chat.cancel({ call: (await chat.state()).suspendedCalls.at(-pick % 2)?.id ?? "none" }),
       };
       if (kind === "send") sent.push(message);
       work.push(this.request(actions[kind]));
@@ -147,6 +135,16 @@ export class World {
     }
   }
 
+  /** The work of each job that has been set going ends, or of one. */
+  async #report(pick: number): Promise<void> {
+    for (const { conversationId, toolCallId } of this.lasting.jobs.slice(pick === 0 ? -1 : 0)) {
+      const place = this.children.get(conversationId) ?? this.root;
+      const report = pick === 1 ? { progress: 1 } : { result: "from the job" };
+      if (report.result) this.lasting.reported.add(toolCallId);
+      await this.request(() => execute(place.wake(), "answer", { toolCallId, ...report }, undefined));
+    }
+  }
+
   /** A client may send a request again if its server died. A refusal is an answer, but any other exception is a fault. */
   async request(make: (era: Era) => Promise<unknown>): Promise<void> {
     try {
@@ -155,32 +153,6 @@ export class World {
       if (!(error instanceof TurnlogError)) throw error;
       if (error.code === "unavailable" && this.script.retries) await wait(3).then(() => this.request(make));
     }
-  }
-
-  /** The process may die after any commit, so each must leave an alarm for all the work that it leaves. */
-  #checkAlarm({ log: { state } }: Conversation): void {
-    const messages = state.waiting ? [] : state.queue.filter(({ kind }) => kind !== "diagnostics");
-    const times = [
-      state.turn ? 0 : Infinity,
-      ...messages.map(({ at = 0 }) => at),
-      ...state.outbox.map(({ dueAt }) => dueAt),
-    ];
-    const latest = Math.max(Math.min(...times), Date.now() + WATCHDOG_MS);
-    if ((this.#alarm?.at ?? Infinity) > latest) this.faults.push(new Error("work that is left has an alarm"));
-  }
-
-  #setAlarm(at: number | undefined): void {
-    clearTimeout(this.#alarm?.timer);
-    this.#alarm = at === undefined ? at : { at, timer: setTimeout(() => this.#ring(), at - Date.now()) };
-  }
-
-  /** An alarm is delivered at least once: if the process dies in its handler, the platform calls that again. */
-  #ring(): void {
-    const conversation = this.wake();
-    this.#setAlarm(Date.now() + ALARM_RETRY_MS);
-    const retry = this.#alarm;
-    this.#awake.alarm.ring(conversation);
-    if (this.#alarm === retry && !conversation.log.life.ended) this.#setAlarm(undefined);
   }
 }
 

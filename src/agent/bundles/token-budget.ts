@@ -22,7 +22,7 @@ const tokensIn = ({ inputTokens, outputTokens }: Usage): number => inputTokens +
 
 /**
  * Stops a conversation's turns once it has used `maxTokens`. Every request counts: failed, cancelled and interrupted
- * ones, and summaries. The request that crosses the line is finished, so set `maxOutputTokens` to bound the excess.
+ * ones, summaries, and those of sub-agents. The request that crosses the line is finished, so set `maxOutputTokens` to bound the excess.
  *
  * @example
  * agent.use(tokenBudget({ maxTokens: 200_000 }));
@@ -41,19 +41,21 @@ export function tokenBudget(options: TokenBudgetOptions): Bundle {
     const known = context.getStore(counted);
     if (known.get() === null) known.update((total) => total ?? tokensIn(context.usage));
   };
-  const check = ({ context }: { context: Context }): void => {
+  const isSpent = (context: Context): boolean => {
     begin({ context });
     const uncounted = tokensIn(context.usage) - (context.getStore(counted).get() ?? 0);
     if (uncounted !== 0) count(context, uncounted);
-    if (context.getStore(spent).get().used >= maxTokens) context.stopSync(detail);
+    return context.getStore(spent).get().used >= maxTokens;
+  };
+  const check = ({ context }: { context: Context }): void => {
+    if (isSpent(context)) context.stopSync(detail);
   };
   return (agent) => {
     agent.addStore(spent);
     agent.addStore(counted);
     agent.onUserMessage(begin);
-    // A step may ask for a summary before it asks for a reply.
     agent.onBeforeStep(check);
-    agent.onBeforeModelInvocation(check);
+    agent.onBeforeRequest(({ context }) => (isSpent(context) ? { refuse: detail } : undefined));
     agent.onAfterModelInvocation(({ context, usage }) => count(context, tokensIn(usage)));
   };
 }

@@ -1,43 +1,31 @@
 // Deciding what becomes of a call: it runs, it waits, or its outcome is known without running it.
 
 import { TurnlogError } from "../../common/error.ts";
-import { isRecord } from "../../common/json.ts";
-import type { Approval, CallPayload } from "../../definition/hooks.ts";
+import { MAX_CHILD_DEPTH } from "../../common/limits.ts";
+import type { Approval } from "../../definition/hooks.ts";
 import type { Tool } from "../../definition/tool.ts";
 import type { Desc } from "../../events/schema.ts";
 import type { ToolCall } from "../../events/values.ts";
-import type { CallState } from "../../log/state.ts";
-import { readArguments } from "../../models/arguments.ts";
-import { type CallError, OUTCOME_UNKNOWN } from "../ending.ts";
+import { type CallState, findJob, scheduledCount } from "../../log/state.ts";
+import { type Call, type Outcome, outcomeOf, outcomeOfJob, parseParams } from "../call.ts";
+import { OUTCOME_UNKNOWN } from "../ending.ts";
+import { childIdOf, conversationsOf } from "../news.ts";
 import type { Phase } from "../phase.ts";
 import type { Turn } from "./turn.ts";
 
-export type Outcome = { result: unknown } | CallError;
-
 type Verdict =
-  { run: Exclude<Tool["handler"], "dynamic"> } | { wait: Desc<"ToolCallPending">["kind"] } | { outcome: Outcome };
+  | { run: Exclude<Tool["handler"], "dynamic"> }
+  | { wait: Desc<"ToolCallPending">["kind"] }
+  | { run: Exclude<Tool["handler"], "dynamic"> }
+  /** For a person, or for one of the children that are at work to finish. */
+  | { wait: Desc<"ToolCallPending">["kind"] | "room" }
+  | { suspend: Pick<Desc<"ToolCallSuspended">, "child" | "brief"> }
+  | { outcome: Outcome };
 
-/** A call with its phase open. `toolCall` has the arguments as edits and hooks left them. */
-export interface Plan extends CallPayload {
+/** A call of the running turn, with what is to become of it. */
+export interface Plan extends Call {
   call: CallState;
-  tool: Tool | undefined;
-  phase: Phase;
   verdict: Verdict;
-  /** What the handler, or the answer, has added to the result. */
-  extras: Pick<Desc<"PostToolCall">, "attachments" | "sources"> & { refusals?: string };
-}
-
-export type Params =
-  | { params: Record<string, unknown>; corrected?: string; problem?: undefined }
-  | { params?: undefined; corrected?: undefined; problem: string };
-
-/** A call's arguments, checked against its tool's schema. */
-export async function parseParams(phase: Phase, tool: Tool, text: string): Promise<Params> {
-  const { value, corrected, problem } = readArguments(text, tool.spec.parameters);
-  if (!value) return { problem };
-  const checked = await phase.run(`The schema of "${tool.name}"`, () => tool.check(value));
-  if (!checked.ok) return { problem: checked.problem };
-  return isRecord(checked.value) ? { params: checked.value, corrected } : { problem: "the schema must give an object" };
 }
 
 export function approvalOf({ approval }: CallState): Approval | undefined {
@@ -57,6 +45,13 @@ export async function planCall(turn: Turn, call: CallState, tools: ReadonlyMap<s
     phase: turn.phase(),
     extras: { attachments: call.supplied?.attachments },
   };
+  const job = findJob(turn.log.state, toolCall.id);
+  if (job || call.early?.reportSeq !== undefined) {
+    draft.toolCall = call.started ?? toolCall;
+    draft.params = (tool && (await parseParams(draft.phase, tool, draft.toolCall.arguments)).params) ?? {};
+    // If a restart has cut the handler off, the report shows that its work was under way.
+    return { ...draft, verdict: job ? { outcome: await outcomeOfJob(turn.home, draft, job) } : { suspend: {} } };
+  }
   const verdict = tool
     ? await decide(turn, draft, tool)
     : invalid(`Unknown tool ${JSON.stringify(toolCall.name)}. Use a tool that you were given, by its exact name.`);
@@ -80,7 +75,10 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
       "The reply reached the limit on output tokens, so this call may be incomplete and was not run. Make it again, shorter.",
     );
   const refused = await parse();
-  if (call.supplied) return { outcome: outcomeOf(call.supplied) };
+  if (call.supplied)
+    return { outcome: outcomeOf({ ...call.supplied, code: call.supplied.expired ? "timeout" : "failed" }) };
+  if (call.approval?.expired)
+    return { outcome: { code: "denied", error: "The call was denied: nobody approved it in time." } };
   if (approval && !approval.approved) {
     const by = approval.by === phase.user.id ? "" : " by another user";
     return {
@@ -126,7 +124,45 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
   }
   if (needsApproval && !approval) return { wait: "approval" };
   if (asked) return { outcome: asked };
+  const full = tool.background && noRoomInBackground(turn);
+  if (full) return failed(full);
+  if (tool.child) return delegate(turn, plan, tool.child);
   return tool.handler === "dynamic" ? { wait: "dynamic" } : { run: tool.handler };
+}
+
+function noRoomInBackground({ log: { state }, agent: { limits }, state: { byJob } }: Turn): string | undefined {
+  if (state.jobs.filter(({ background }) => background).length >= limits.maxJobs)
+    return `${limits.maxJobs} background calls are under way, which is the limit (maxJobs).`;
+  // Otherwise an outcome could start a call whose outcome starts another, for ever.
+  if (byJob && scheduledCount(state, Date.now()) >= limits.maxScheduledTurns)
+    return `No more can be started until someone writes again, or for a day (maxScheduledTurns is ${limits.maxScheduledTurns}).`;
+  return undefined;
+}
+
+async function delegate(
+  { home, log: { state }, agent }: Turn,
+  { phase, params, toolCall }: Call,
+  child: NonNullable<Tool["child"]>,
+): Promise<Verdict> {
+  conversationsOf(home.host);
+  const { lineage } = state;
+  const { maxChildren } = agent.limits;
+  if ((lineage?.depth ?? 0) >= MAX_CHILD_DEPTH)
+    return failed(`Agents can only be ${MAX_CHILD_DEPTH} levels deep (MAX_CHILD_DEPTH). Do this yourself.`);
+  const atWork = state.jobs.filter((job) => job.child !== undefined && job.reportSeq === undefined);
+  if (atWork.length >= maxChildren)
+    return atWork.some(({ background }) => !background)
+      ? { wait: "room" }
+      : failed(`${maxChildren} agents are at work, which is the limit (maxChildren).`);
+  const task = await phase.run(`\`task\` of "${toolCall.name}"`, () => child.task(params));
+  const asks = lineage?.asks === true || agent.hooks.has("before:request");
+  const tells = lineage?.tells ?? state.loaded.watched.usage ?? false;
+  const brief = { agent: child.agent, task: `${task}`, output: child.output?.json, asks, tells };
+  return { suspend: { child: await childIdOf(home, toolCall.id), brief } };
+}
+
+function failed(error: string): Verdict {
+  return { outcome: { code: "failed", error } };
 }
 
 /** The call with the fields that a hook changed. The others stay as the model sent them, so they are transformed once. */
@@ -157,11 +193,6 @@ async function withChanges(
     "misconfigured",
     `onBeforeToolCall changed a field that the schema of "${tool.name}" lacks or transforms, so it would be lost or transformed twice: leave that to the handler.`,
   );
-}
-
-/** The outcome that a hook or an answer gives. */
-export function outcomeOf({ result, error }: { result?: unknown; error?: string }): Outcome {
-  return error === undefined ? { result } : { code: "failed", error: `${error}` };
 }
 
 /** A schema may turn text into a BigInt, which plain JSON cannot hold. */

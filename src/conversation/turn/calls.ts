@@ -1,19 +1,21 @@
 // Running the calls of the latest reply, in the model's order.
 
-import { MAX_ROW_BYTES } from "../../common/limits.ts";
+import { LATEST_AT, MAX_ROW_BYTES } from "../../common/limits.ts";
 import type { Tool } from "../../definition/tool.ts";
-import type { Desc } from "../../events/schema.ts";
+import type { Desc, EventDesc } from "../../events/schema.ts";
 import { readEvent } from "../../log/journal.ts";
-import { type CallState, openCalls } from "../../log/state.ts";
+import { awaitedJobs, type CallState, findJob, hasReports, openCalls } from "../../log/state.ts";
+import { parseParams, resultOfCall, review } from "../call.ts";
 import { errorResult } from "../ending.ts";
+import { receiptFor } from "../jobs.ts";
 import { StoreConflict } from "../stores.ts";
-import { approvalOf, type Outcome, outcomeOf, type Plan, parseParams, planCall } from "./call-plan.ts";
-import { resultOfCall, runHandler } from "./handler.ts";
+import { approvalOf, type Plan, planCall } from "./call-plan.ts";
+import { runHandler } from "./handler.ts";
 import type { Turn } from "./turn.ts";
 
 type Tools = ReadonlyMap<string, Tool>;
 
-/** Runs calls up to the first that must wait, and gives all that must. */
+/** Runs calls up to the first that must wait for a person, and gives all that must. One that suspends holds up no other. */
 export async function runCalls(turn: Turn): Promise<Desc<"ToolCallPending">[]> {
   const { state } = turn.log;
   if (state.calls.length === 0 || turn.stop) return [];
@@ -24,7 +26,12 @@ export async function runCalls(turn: Turn): Promise<Desc<"ToolCallPending">[]> {
   const mayShare = (call: CallState | undefined): boolean =>
     call !== undefined && tools.get(call.toolCall.name)?.readOnly === true && !clashed.has(call);
 
-  for (let calls = openCalls(state); calls.length > 0 && !turn.stop; calls = openCalls(state)) {
+  const ready = (): CallState[] => {
+    const away = new Set(awaitedJobs(state).map(({ toolCall }) => toolCall.id));
+    return openCalls(state).filter(({ toolCall }) => !away.has(toolCall.id));
+  };
+
+  for (let calls = ready(); calls.length > 0 && !turn.stop; calls = ready()) {
     const group: Plan[] = [];
     let held: Plan | undefined;
     for (const [index, call] of calls.entries()) {
@@ -34,12 +41,18 @@ export async function runCalls(turn: Turn): Promise<Desc<"ToolCallPending">[]> {
       if (held || !mayShare(call) || !mayShare(calls[index + 1])) break;
     }
     await runTogether(turn, group);
-    const lost = group.filter(({ call }) => call.resultSeq === undefined);
+    const lost = group.filter(({ call }) => call.resultSeq === undefined && !findJob(state, call.toolCall.id));
     for (const { call } of lost) clashed.add(call);
     await afterCalls(turn, tools, group);
-    if (held?.phase.stop) turn.requestStop(held.phase.stop);
-    else if (held && lost.length === 0 && held.phase.writes.isCurrent) return pendingFrom(turn, held, tools);
-    else held?.phase.discard();
+    if (!held) continue;
+    // Nobody is asked until the suspended calls before it have their results.
+    const isFirst = lost.length === 0 && !hasReports(state);
+    const isAway = awaitedJobs(state).length > 0;
+    const needsRoom = "wait" in held.verdict && held.verdict.wait === "room";
+    if (held.phase.stop) turn.requestStop(held.phase.stop);
+    else if (isFirst && !isAway && !needsRoom && held.phase.writes.isCurrent) return pendingFrom(turn, held, tools);
+    else held.phase.discard();
+    if (isFirst && isAway) break;
   }
   return [];
 }
@@ -63,42 +76,61 @@ async function runTogether(turn: Turn, group: Plan[]): Promise<void> {
     group.map(async (plan) => {
       const { verdict } = plan;
       if ("wait" in verdict) return;
-      const outcome = "run" in verdict ? await runHandler(turn, plan, verdict.run) : verdict.outcome;
-      const reviewed = await review(turn, plan, outcome);
-      storeResult(turn, plan, resultOfCall(plan, reviewed, turn.agent.limits), group.length > 1);
+      const ran =
+        "run" in verdict
+          ? await runHandler(turn, plan, verdict.run)
+          : "outcome" in verdict
+            ? verdict.outcome
+            : { suspended: [] };
+      const events =
+        "suspended" in ran
+          ? suspension(turn, plan, ran.suspended)
+          : [resultOfCall(plan, await review(turn.home, plan, ran), turn.agent.limits)];
+      storeResult(turn, plan, events, group.length > 1);
       // Several large results in one commit would all have to be in memory at once.
       if (turn.log.stagedChars > MAX_ROW_BYTES) await turn.commit();
     }),
   );
 }
 
-function announcement({ call, toolCall }: Plan): Desc<"PreToolCall">[] {
-  return call.started ? [] : [{ type: "PreToolCall", toolCall }];
+function announcement({ call, toolCall, tool, verdict }: Plan): Desc<"PreToolCall">[] {
+  const onCancel = "outcome" in verdict ? undefined : tool?.onCancel && true;
+  return call.started ? [] : [{ type: "PreToolCall", toolCall, onCancel }];
+}
+
+function suspension(
+  { agent }: Turn,
+  { call, tool, toolCall, verdict, extras }: Plan,
+  progress: Desc<"ToolProgress">[],
+): EventDesc[] {
+  const { attachments, sources } = extras;
+  const background = tool?.background || undefined;
+  const deadline = deadlineIn(tool?.timeout ?? agent.limits.suspendTimeoutMs);
+  const child = "suspend" in verdict ? verdict.suspend : {};
+  return [
+    { type: "ToolCallSuspended", toolCallId: toolCall.id, deadline, background, ...child, attachments, sources },
+    ...(call.early ? [] : progress),
+    ...(background ? [receiptFor(toolCall)] : []),
+  ];
+}
+
+function deadlineIn(timeoutMs: number): number {
+  return Math.min(Math.ceil(Date.now() + timeoutMs), LATEST_AT);
 }
 
 /** If the call's writes are refused, its result says so or, with `mayRepeat`, it gets none. */
-function storeResult(turn: Turn, plan: Plan, desc: Desc<"PostToolCall">, mayRepeat: boolean): void {
+function storeResult(turn: Turn, plan: Plan, events: EventDesc[], mayRepeat: boolean): void {
   try {
     // A call that ran no handler is announced only now, so that a restart does not take it for an interrupted one.
-    turn.finish(plan.phase, [...announcement(plan), desc], mayRepeat);
+    turn.finish(plan.phase, [...announcement(plan), ...events], mayRepeat);
   } catch (error) {
     if (!(error instanceof StoreConflict)) throw error;
     const told = `The call ran, but none of its changes to stores was kept. ${error.message}`;
+    // Work that it has set going is stopped.
+    const code = events[0]?.type === "ToolCallSuspended" ? "outcome_unknown" : "failed";
     if (mayRepeat) plan.phase.discard();
-    else storeResult(turn, plan, errorResult(plan.toolCall, { code: "failed", error: told }), false);
+    else storeResult(turn, plan, [errorResult(plan.toolCall, { code, error: told })], false);
   }
-}
-
-/** The outcome as `onToolCall` leaves it. */
-async function review(turn: Turn, { phase, tool, toolCall, params, approval }: Plan, given: Outcome): Promise<Outcome> {
-  if (!turn.agent.hooks.has("toolCall")) return given;
-  const shown = "error" in given ? { error: given.error } : given;
-  const fields = { toolCall: { ...toolCall }, params, tool, approval, ...shown };
-  const left = await phase.hook("toolCall", fields, (returned, payload) => {
-    if (returned.error !== undefined) Object.assign(payload, { result: undefined, error: returned.error });
-    else if ("result" in returned) Object.assign(payload, { result: returned.result, error: undefined });
-  });
-  return "error" in given && left.error !== undefined ? { ...given, error: `${left.error}` } : outcomeOf(left);
 }
 
 /** Runs `onAfterToolCall` for each stored result that it has not seen, one at a time so that their writes cannot clash. */
@@ -133,8 +165,11 @@ async function pendingFrom(turn: Turn, first: Plan, tools: Tools): Promise<Desc<
   for (const call of openCalls(turn.log.state)) {
     const { verdict, phase, toolCall, tool } = call === first.call ? first : await planCall(turn, call, tools);
     const whileWaiting = tool?.whileWaiting === "queue" ? "queue" : undefined;
+    const kind = "wait" in verdict && verdict.wait !== "room" && verdict.wait;
+    const timeoutMs = kind === "approval" ? tool?.approvalTimeout : tool?.timeout;
+    const deadline = timeoutMs === undefined ? undefined : deadlineIn(timeoutMs);
     if (phase.stop) turn.requestStop(phase.stop);
-    else if ("wait" in verdict) pending.push({ type: "ToolCallPending", toolCall, kind: verdict.wait, whileWaiting });
+    else if (kind) pending.push({ type: "ToolCallPending", toolCall, kind, whileWaiting, deadline });
     // This call is planned again when its time comes.
     else phase.discard();
   }

@@ -2,24 +2,27 @@
 
 import { describeCause, TurnlogError } from "../../common/error.ts";
 import { parseBounded, toJsonText } from "../../common/json.ts";
-import { type AgentLimits, MAX_ATTACHMENTS } from "../../common/limits.ts";
-import { cutToBytes, cutWithMark } from "../../common/text.ts";
+import { MAX_ATTACHMENTS, MAX_PROGRESS_CHARS } from "../../common/limits.ts";
 import type { ToolContext } from "../../definition/context.ts";
 import { type Tool, ToolError } from "../../definition/tool.ts";
 import { createEvent } from "../../events/event.ts";
 import { FileInput, parsePart } from "../../events/inputs.ts";
 import type { Desc } from "../../events/schema.ts";
 import { type Attachment, addSources, type NewFile, Source } from "../../events/values.ts";
-import { errorResult } from "../ending.ts";
+import type { Outcome } from "../call.ts";
+import { MAY_HAVE_HAPPENED } from "../ending.ts";
 import { traced } from "../host.ts";
 import { refusalOr } from "../message.ts";
 import type { Phase } from "../phase.ts";
-import type { Outcome, Plan } from "./call-plan.ts";
+import type { Plan } from "./call-plan.ts";
 import type { Turn } from "./turn.ts";
 
 type Handler = Exclude<Tool["handler"], "dynamic">;
 
-export function runHandler(turn: Turn, plan: Plan, handler: Handler): Promise<Outcome> {
+/** An outcome, or a suspension with the handler's last progress. */
+export type Ran = Outcome | { suspended: Desc<"ToolProgress">[] };
+
+export function runHandler(turn: Turn, plan: Plan, handler: Handler): Promise<Ran> {
   const { id, name } = plan.toolCall;
   const attributes = { "gen_ai.tool.name": name, "gen_ai.tool.call.id": id, "gen_ai.tool.type": "function" };
   return traced(turn.home.host, "execute_tool", name, attributes, async (span) => {
@@ -29,14 +32,17 @@ export function runHandler(turn: Turn, plan: Plan, handler: Handler): Promise<Ou
   });
 }
 
-async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Plan, handler: Handler): Promise<Outcome> {
+async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Plan, handler: Handler): Promise<Ran> {
   const timeoutMs = tool?.timeout ?? turn.agent.limits.toolTimeoutMs;
   const { id: toolCallId, name } = toolCall;
   let isRunning = true;
+  let isSuspended = false;
+  let lastProgress: Desc<"ToolProgress">[] = [];
   const progress = (data: unknown): void => {
     if (!isRunning || turn.life.ended) return;
     const text = toJsonText(data);
     const desc = { type: "ToolProgress", toolCallId, data: parseBounded(text) } as const;
+    lastProgress = text.length > MAX_PROGRESS_CHARS ? [] : [desc];
     turn.log.feed.publishTransient(createEvent(desc, { turn: turn.id }), text.length);
   };
   const attaching: Promise<Attachment>[] = [];
@@ -51,14 +57,23 @@ async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Pla
     phase.assertOpen();
     extras.sources = addSources(extras.sources, [Source.parse(source)]);
   };
+  function suspend<Result>(): Result;
+  function suspend(): void {
+    isSuspended = true;
+    // It has set its work going after it was given up, so `onCancel` may have run too soon.
+    if (isRunning || !tool?.onCancel || turn.log.life.ended) return;
+    const errand = { kind: "onCancel", turn: turn.id, toolCall } as const;
+    turn.log.append([{ type: "DeliveryOwed", id: `late:${toolCallId}`, errand, user: turn.user }]);
+  }
   try {
     const outcome = await phase.runApart(timeoutMs, async (given) => {
-      const context = Object.assign(given, { toolCallId, progress, attach, addSource });
+      const context = Object.assign(given, { toolCallId, progress, attach, addSource, suspend });
       const returned = await handler(params, context);
       const result = isGenerator(returned) ? await lastOf(returned, context) : returned;
       return attaching.length === 0 ? { result } : withFiles(turn, result, attaching, extras);
     });
-    const effect = tool?.readOnly ? "" : " It may or may not have taken effect.";
+    if (outcome && isSuspended) return { suspended: lastProgress };
+    const effect = tool?.readOnly ? "" : ` ${MAY_HAVE_HAPPENED}`;
     return outcome ?? { code: "timeout", error: `The call timed out after ${timeoutMs} ms.${effect}` };
   } catch (error) {
     turn.life.check();
@@ -118,32 +133,5 @@ async function lastOf(iterator: AsyncGenerator | Generator, { progress, signal }
     if (signal.aborted) return iterator.return(undefined);
     progress(value);
     last = value;
-  }
-}
-
-export function resultOfCall(
-  { toolCall, tool, params, extras: { refusals = "", ...extras } }: Plan,
-  outcome: Outcome,
-  limits: AgentLimits,
-): Desc<"PostToolCall"> {
-  if ("error" in outcome)
-    return errorResult(toolCall, { ...outcome, error: cutWithMark(outcome.error, limits.maxRenderedChars) });
-  try {
-    const { result } = outcome;
-    const json = toJsonText(result);
-    const text = typeof result === "string" ? result : json;
-    const whole = `${tool?.render ? tool.render(result, params) : text}${refusals}`;
-    const rendered = cutWithMark(whole, limits.maxRenderedChars);
-    const uncut = rendered !== whole && tool?.render ? cutToBytes(whole, limits.maxToolResultBytes) : undefined;
-    const fitting = cutToBytes(text, limits.maxToolResultBytes).length;
-    const stored =
-      fitting < text.length
-        ? { result: cutWithMark(text, fitting), cut: true }
-        : { result: typeof result === "string" ? result : parseBounded(json) };
-    return { type: "PostToolCall", toolCall, ...stored, rendered, uncut, ...extras };
-  } catch (error) {
-    // Saying that it failed would invite the model to repeat a side effect.
-    const message = "The tool ran, but its result could not be turned into text.";
-    return errorResult(toolCall, { code: "outcome_unknown", error: message, cause: describeCause(error) });
   }
 }

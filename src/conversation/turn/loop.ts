@@ -9,21 +9,21 @@ import type { StepOptions } from "../../definition/hooks.ts";
 import type { Checked, CompiledSchema } from "../../definition/schema.ts";
 import type { Desc } from "../../events/schema.ts";
 import { NO_USAGE } from "../../events/values.ts";
-import type { Queued } from "../../log/state.ts";
+import { awaitedJobs, hasReports, openCalls, type Queued } from "../../log/state.ts";
 import { parseJson } from "../../models/fields.ts";
 import { finalText } from "../../models/reply.ts";
-import { type Ending, failure } from "../ending.ts";
+import { type Ending, failure, PAUSED } from "../ending.ts";
 import { type SpanAttributes, traced } from "../host.ts";
 import { joins, unqueued } from "../inbox.ts";
-import { turnEndWatch } from "../outbox.ts";
 import type { Phase } from "../phase.ts";
+import { watches } from "../watches.ts";
 import { runCalls } from "./calls.ts";
 import { callModel } from "./model-call.ts";
 import type { Turn } from "./turn.ts";
 
 const LOOP_CALLS = 3;
 
-/** Whatever happens in it, the turn has ended when this resolves. */
+/** Whatever happens in it, the turn has ended or is asleep when this resolves. */
 export async function runTurn(turn: Turn): Promise<void> {
   const { home, state } = turn;
   try {
@@ -37,7 +37,7 @@ export async function runTurn(turn: Turn): Promise<void> {
     const agent = await home.loadAgent();
     // What the hooks of a cancelled request write, this turn must see.
     if (home.lateHooks) await home.lateHooks;
-    turn.append(...turnEndWatch(turn.log.state, agent));
+    turn.append(...watches(turn.log.state, agent));
     const { name } = agent.options;
     await traced(
       home.host,
@@ -45,7 +45,8 @@ export async function runTurn(turn: Turn): Promise<void> {
       name,
       { "gen_ai.agent.name": name, "turnlog.turn.id": turn.id },
       async (span) => {
-        turn.end(await runSteps(turn).catch(failure));
+        const ending = await runSteps(turn).catch(failure);
+        if (ending) turn.end(ending);
         span?.setAttributes(spanEnding(turn));
       },
     );
@@ -54,14 +55,19 @@ export async function runTurn(turn: Turn): Promise<void> {
   }
 }
 
-async function runSteps(turn: Turn): Promise<Ending> {
+/** It gives no ending if the turn has gone to sleep. */
+async function runSteps(turn: Turn): Promise<Ending | undefined> {
   const { state, log, home } = turn;
   const joining = (): Queued[] => log.state.queue.filter((queued) => joins(queued, turn.user));
   for (;;) {
     const pending = await runCalls(turn);
+    const isAway = !turn.stop && pending.length === 0 && openCalls(log.state).length > 0;
+    if (isAway && hasReports(log.state)) continue;
+    // Only when every suspended call is a child that waits for a person does the turn.
+    if (isAway && awaitedJobs(log.state).some((job) => job.pending.length === 0)) return void turn.sleep();
     if (!turn.stop) await afterStep(turn);
     if (turn.stop) return { reason: "stopped", ...turn.stop };
-    if (pending.length > 0) return { reason: "waiting", pending };
+    if (pending.length > 0 || isAway) return { reason: "waiting", pending };
 
     // A reply with no calls ends the turn, unless it needs repair or a steering message waits.
     const ending = state.reply?.final ? await checkOutput(turn) : undefined;
@@ -70,6 +76,7 @@ async function runSteps(turn: Turn): Promise<Ending> {
     if (turn.stop) continue;
     if (ending && !joining().some(({ kind }) => kind === "steer")) return ending;
 
+    if (log.state.paused) return { reason: "stopped", detail: PAUSED };
     const phase = turn.phase();
     const { maxStep, settings } = await beforeStep(turn, phase);
     if (phase.stop) return { reason: "stopped", ...phase.stop };

@@ -10,6 +10,7 @@ import { type PrunePlan, planFilePruning } from "../../log/pruning.ts";
 import { currentIndex, summaryMessage, type Window } from "../../log/window.ts";
 import { FileError } from "../../models/files.ts";
 import { Attempts, type Model, ModelError, type ModelRequest, type ModelSettings } from "../../models/model.ts";
+import { openRequest } from "../meter.ts";
 import type { Phase } from "../phase.ts";
 import { Fitted, measure, prunedEvents } from "./fit.ts";
 import { mayBeHistory, removal, search, type Trial, unfitItems } from "./recovery.ts";
@@ -185,6 +186,20 @@ class ModelCall {
         phase,
         made?.injected === undefined ? [] : [...pruning, await injectedReply(turn, phase, made.injected)],
       );
+      return "done";
+    }
+    const { maxOutputTokens = model.settings?.maxOutputTokens } = made.config.settings;
+    const planned = {
+      requestId: crypto.randomUUID(),
+      kind: "reply",
+      model,
+      inputTokens: tokens,
+      maxOutputTokens,
+    } as const;
+    const detail = await openRequest(turn.home, phase, planned);
+    if (detail !== undefined) {
+      turn.finish(phase, []);
+      turn.requestStop({ detail });
       return "done";
     }
     await turn.commit();

@@ -24,6 +24,7 @@ import { usageOf } from "../../models/tokens.ts";
 import { unlessStopped } from "../ending.ts";
 import { type Span, traced } from "../host.ts";
 import { Phase } from "../phase.ts";
+import { filteredDeltas, filteredReply } from "./filters.ts";
 import type { OpenRequest, Turn } from "./turn.ts";
 
 const Supplied = z.object({
@@ -60,7 +61,7 @@ export async function injectedReply(
   const given = checkedMessage(typeof supplied === "string" ? { content: supplied } : supplied, []);
   const finishReason = given.toolCalls.length > 0 ? "tool_calls" : "stop";
   const message = await reviewed(turn, phase, { message: given, finishReason, usage: NO_USAGE });
-  return { type: "AssistantMessage", ...message, finishReason };
+  return filteredReply({ type: "AssistantMessage", ...message, finishReason }, turn.agent.filters);
 }
 
 interface Reply {
@@ -76,7 +77,7 @@ export class ReplyRequest implements OpenRequest {
   readonly #inputTokens: number;
   readonly #id = crypto.randomUUID();
   readonly #reply = new ReplyBuilder();
-  readonly #deltas: DeltaStream;
+  readonly #deltas: Pick<DeltaStream, "add" | "flush">;
   #reported: Usage | undefined;
   #refused = false;
   #hasFailed = false;
@@ -94,7 +95,11 @@ export class ReplyRequest implements OpenRequest {
     this.#phase = phase;
     this.#model = model;
     this.#inputTokens = inputTokens;
-    this.#deltas = new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, turn.agent.limits.deltaMergeMs);
+    const { limits, filters } = turn.agent;
+    this.#deltas = filteredDeltas(
+      new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, limits.deltaMergeMs),
+      filters,
+    );
   }
 
   /** What the request has cost so far. It is nothing only if the provider turned it away. */
@@ -160,14 +165,17 @@ export class ReplyRequest implements OpenRequest {
     const message: Desc<"AssistantMessage"> | undefined =
       this.#whole ??
       (partial
-        ? {
-            type: "AssistantMessage",
-            content,
-            toolCalls: [],
-            reasoning: reasoning || undefined,
-            finishReason: "cancelled",
-            usage,
-          }
+        ? filteredReply(
+            {
+              type: "AssistantMessage",
+              content,
+              toolCalls: [],
+              reasoning: reasoning || undefined,
+              finishReason: "cancelled",
+              usage,
+            },
+            this.#turn.agent.filters,
+          )
         : undefined);
     return message ? { events: [...this.#pruning, { desc: message, id: this.#id }] } : { usage };
   }
@@ -230,7 +238,15 @@ export class ReplyRequest implements OpenRequest {
     const drawnOn = isFinal({ ...message, finishReason }) ? this.#turn.log.state.sources : [];
     const sources = drawnOn.length > 0 ? addSources(drawnOn, end.sources) : end.sources;
     const { providerCalls } = end;
-    return { type: "AssistantMessage", ...message, finishReason, usage: reply.usage, sources, providerCalls };
+    const desc = {
+      type: "AssistantMessage",
+      ...message,
+      finishReason,
+      usage: reply.usage,
+      sources,
+      providerCalls,
+    } as const;
+    return filteredReply(desc, this.#turn.agent.filters);
   }
 
   #payload(finishReason: FinishReason, message: AiMessage = this.#whole ?? this.#reply.message()): ReplyPayload {

@@ -7,12 +7,13 @@ import type { Stop } from "../../events/schema.ts";
 import { addUsage, type Usage, type User } from "../../events/values.ts";
 import { RESTART } from "../../log/fold.ts";
 import type { Log, NewEvent, Placed } from "../../log/log.ts";
-import type { TurnState } from "../../log/state.ts";
+import { openReply, type TurnState } from "../../log/state.ts";
 import { currentMessage } from "../../log/window.ts";
 import { closedCalls, type Ending, Interrupt, interruptionOf, stoppingEvents } from "../ending.ts";
 import type { Inbox } from "../inbox.ts";
-import { turnEndWatch } from "../outbox.ts";
+import { isMetered } from "../meter.ts";
 import { type Home, Phase, type Purpose } from "../phase.ts";
+import { watches } from "../watches.ts";
 import { boundWindow } from "./fit.ts";
 import type { Item } from "./recovery.ts";
 
@@ -108,13 +109,23 @@ export class Turn implements Purpose {
   /** For a request that the restart cut off, the input was counted and nothing is known of the output. */
   countRestart(): void {
     const { requestTokens: inputTokens, retries } = this.state;
-    const { model } = this.log.state.loaded;
-    const usage = inputTokens === undefined ? undefined : { inputTokens, outputTokens: 1, model, estimated: true };
+    const { state } = this.log;
+    const counted =
+      inputTokens === undefined
+        ? undefined
+        : { inputTokens, outputTokens: 1, model: state.loaded.model, estimated: true };
+    const usage = isMetered(state) ? openReply(state)?.estimate : counted;
     this.append({ type: "StepRetried", attempt: retries + 1, cause: RESTART, usage });
   }
 
   requestStop(stop: Stop): void {
     if (!this.life.ended && !this.stop) this.append({ type: "StopRequested", ...stop });
+  }
+
+  /** Leaves memory, until one of its suspended calls has news. */
+  sleep(): void {
+    this.append({ type: "TurnSlept" });
+    this.life.end();
   }
 
   /** It waits for nothing, and only the first call counts. */
@@ -133,6 +144,8 @@ export class Turn implements Purpose {
     const { reason } = ending;
     const { events = [], usage } = this.request?.settle(reason === "cancelled") ?? {};
     log.append(events, id);
+    const open = usage && openReply(log.state);
+    if (open) log.append([{ type: "UsageCounted", requestId: open.requestId, usage }], id);
     if (reason !== "waiting") log.append(closedCalls(log.state, WHY_CLOSED[reason]), id);
     for (const phase of this.phases) {
       try {
@@ -144,7 +157,10 @@ export class Turn implements Purpose {
     const agent = home.loadedAgent;
     const batch: NewEvent[] = agent && this.state.steps === 0 ? boundWindow(agent, log.state.window) : [];
     if (reason === "cancelled") batch.push({ type: "Cancelled" });
-    batch.push(...turnEndWatch(log.state, agent), ...stoppingEvents(id, ending, addUsage(this.state.usage, usage)));
+    batch.push(
+      ...watches(log.state, agent),
+      ...stoppingEvents(id, ending, addUsage(this.state.usage, open ? undefined : usage)),
+    );
     log.append(batch, id);
   }
 }

@@ -2,8 +2,8 @@
 
 import { TurnlogError } from "../../common/error.ts";
 import { toJson } from "../../common/json.ts";
-import { execute } from "../../conversation/commands.ts";
 import type { Conversation } from "../../conversation/conversation.ts";
+import { execute } from "../../conversation/execute.ts";
 import { formatCursor, type Subscriber } from "../../log/feed.ts";
 import { Follower } from "../../log/follower.ts";
 import { callKey, turnKey, visibleCommitsBefore } from "../../log/journal.ts";

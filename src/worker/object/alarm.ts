@@ -1,6 +1,6 @@
 import { WATCHDOG_MS } from "../../common/limits.ts";
 import type { Conversation } from "../../conversation/conversation.ts";
-import type { Agenda } from "../../log/state.ts";
+import type { Agenda } from "../../log/due.ts";
 
 interface AlarmStorage {
   setAlarm(at: number): unknown;

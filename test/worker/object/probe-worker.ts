@@ -4,8 +4,8 @@ import { scriptedModel } from "turnlog/testing";
 import { type ConversationInfo, ConversationObject, conversation, createApp, tokenAuth } from "turnlog/worker";
 import * as z from "zod";
 import { attach } from "../../../src/agent/agent.ts";
-import { execute } from "../../../src/conversation/commands.ts";
 import { Conversation as Awake } from "../../../src/conversation/conversation.ts";
+import { execute } from "../../../src/conversation/execute.ts";
 import { SqliteJournal } from "../../../src/worker/object/sqlite-journal.ts";
 
 interface Env {

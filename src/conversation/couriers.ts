@@ -1,0 +1,156 @@
+// How each kind of thing in the outbox is delivered.
+
+import { TurnlogError } from "../common/error.ts";
+import { clone } from "../common/json.ts";
+import type { Lifetime } from "../common/lifetime.ts";
+import type { UserMessage } from "../definition/context.ts";
+import { payloadOf, type ToolCall } from "../events/values.ts";
+import { readEvent, turnKey, visibleEventsBefore } from "../log/journal.ts";
+import type { Log, NewEvent } from "../log/log.ts";
+import { resultOf } from "../log/pages.ts";
+import { type Delivery, findJob, takesReport } from "../log/state.ts";
+import { fieldsOf, parseJson } from "../models/fields.ts";
+import { type Call, outcomeOfJob, parseParams, resultOfCall, review } from "./call.ts";
+import { unlessStopped } from "./ending.ts";
+import { toldOf } from "./jobs.ts";
+import { newsOf, reach } from "./news.ts";
+import { type Home, Phase, type Purpose } from "./phase.ts";
+
+type Owed<Kind extends Delivery["kind"]> = Extract<Delivery, { kind: Kind }>;
+
+/** What is stored with a delivery's success: the writes of the user code that it ran, and what follows from it. */
+interface Delivered {
+  phase?: Phase;
+  events?(): NewEvent[];
+}
+
+interface Courier<Kind extends Delivery["kind"]> {
+  /** Deliveries of this kind wait for one another. */
+  inOrder?: boolean;
+  maxAttempts?: number;
+  attempt(home: Home, delivery: Owed<Kind>, life: Lifetime): Promise<Delivered | undefined>;
+}
+
+export const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
+  turnEnd: {
+    inOrder: true,
+    async attempt(home, delivery, life) {
+      const phase = await phaseFor(home, delivery, life, "turnEndTimeoutMs");
+      await phase.hook("turnEnd", { result: await resultOf(home.log, delivery.turn) }).catch(unlessStopped(life));
+      return { phase };
+    },
+  },
+  usage: {
+    inOrder: true,
+    async attempt(home, { id: _id, seq, user, root, attempts: _attempts, dueAt: _dueAt, outlives, ...errand }, life) {
+      if (root !== undefined) {
+        await reach(home, root, "childUsage", { ...errand, child: home.host.conversationId }, user);
+        return undefined;
+      }
+      const { requestId, request: kind, usage, child, turn } = errand;
+      const phase = await phaseFor(home, { turn, user, seq, outlives }, life);
+      await phase.hook("after:request", clone({ requestId, kind, child, usage }));
+      if (usage) await phase.hook("usage", clone({ requestId, kind, child, usage })).catch(unlessStopped(life));
+      return { phase };
+    },
+  },
+  onErase: {
+    async attempt(home, delivery, life) {
+      const phase = await phaseFor(home, delivery, life);
+      await phase.hook("erase", clone({ reason: delivery.reason, stores: delivery.stores }));
+      return { phase };
+    },
+  },
+  onCancel: {
+    async attempt(home, delivery, life) {
+      const { toolCall } = delivery;
+      const { phase, tool, params } = await callFor(home, await phaseFor(home, delivery, life), toolCall);
+      if (!tool) throw new TurnlogError("misconfigured", `The agent no longer has the tool "${toolCall.name}".`);
+      await phase.run(`\`onCancel\` of "${tool.name}"`, (context) =>
+        tool.onCancel?.(params, Object.assign(context, { toolCallId: toolCall.id })),
+      );
+      return { phase };
+    },
+  },
+  outcome: {
+    inOrder: true,
+    async attempt(home, { toolCallId }, life) {
+      const job = findJob(home.log.state, toolCallId);
+      if (!job) return undefined;
+      const call = { ...(await callFor(home, await phaseFor(home, job, life), job.toolCall)), extras: {} };
+      const result = resultOfCall(call, await review(home, call, await outcomeOfJob(home, call, job)), home.limits);
+      // A rewind may have ended it meanwhile.
+      return { phase: call.phase, events: () => (findJob(home.log.state, toolCallId) ? toldOf(job, result) : []) };
+    },
+  },
+  child: {
+    async attempt(home, { op, child, toolCallId }) {
+      const input = { parent: home.host.conversationId, toolCallId };
+      const { refusal: error } = await reach(home, child, `${op}Child`, input);
+      const isRefused = (): boolean => error !== undefined && takesReport(home.log.state, toolCallId);
+      return { events: () => (isRefused() ? [{ type: "ToolCallReported", toolCallId, error }] : []) };
+    },
+  },
+  news: {
+    inOrder: true,
+    async attempt(home) {
+      const { lineage } = home.log.state;
+      if (lineage) await reach(home, lineage.parent, "news", await newsOf(home.log, lineage));
+      return undefined;
+    },
+  },
+  title: {
+    maxAttempts: 3,
+    async attempt(home, delivery, life) {
+      const { state } = home.log;
+      const phase = await phaseFor(home, delivery, life);
+      const { title: write } = home.agent;
+      const title = write && !state.paused && (await phase.run("`titleWith`", write));
+      return { phase, events: () => (title && state.title === undefined ? [{ type: "TitleSet", title }] : []) };
+    },
+  },
+  index: {
+    inOrder: true,
+    attempt: async ({ host, log }) => void (await host.relist?.({ title: log.state.title })),
+  },
+  file: { inOrder: true, attempt: async ({ files }, { fileId }) => void (await files.delete(fileId)) },
+};
+
+/** Makes one attempt. */
+export function carry<Kind extends Delivery["kind"]>(
+  home: Home,
+  delivery: Owed<Kind> & { kind: Kind },
+  life: Lifetime,
+): Promise<Delivered | undefined> {
+  return COURIERS[delivery.kind].attempt(home, delivery, life);
+}
+
+/** A phase for user code that runs after its turn, or beside it. */
+export async function phaseFor(
+  home: Home,
+  { turn = "", user, seq, outlives }: Pick<Delivery, "user" | "seq" | "outlives"> & { turn?: string },
+  life: Lifetime,
+  deadline?: Purpose["deadline"],
+): Promise<Phase> {
+  await home.loadAgent();
+  const message = outlives ? undefined : messageOfTurn(home.log, turn, seq);
+  return new Phase(home, { id: turn, user, step: 0, message, life, deadline });
+}
+
+/** The call with today's tool of its name, if there is one. */
+async function callFor(home: Home, phase: Phase, toolCall: ToolCall): Promise<Omit<Call, "extras">> {
+  const tool = (await home.agent.tools(phase)).get(toolCall.name);
+  const parsed = tool && (await parseParams(phase, tool, toolCall.arguments));
+  // Work that an earlier schema took must still be stopped.
+  return { phase, tool, toolCall, params: parsed?.params ?? fieldsOf(parseJson(toolCall.arguments)) };
+}
+
+/** The message that the turn answered. The conversation may have moved on since, so it comes from the log. */
+function messageOfTurn(log: Log, turn: string, seq: number): UserMessage | undefined {
+  const first = readEvent(log, log.find(turnKey(turn)) ?? seq)?.desc;
+  if (first?.type === "MessageQueued") return { id: turn, ...payloadOf(first) };
+  for (const { id, desc } of visibleEventsBefore(log, seq)) {
+    if (desc.type === "UserMessage" && !desc.steered) return { id: desc.messageId ?? id, ...payloadOf(desc) };
+  }
+  return undefined;
+}

@@ -1,0 +1,88 @@
+// Erasing a conversation. What it still owes the outside is carried over into a new log, which goes when that is done.
+
+import { within } from "../common/async.ts";
+import { TurnlogError } from "../common/error.ts";
+import type { Definition } from "../definition/definition.ts";
+import type { Desc, Errand } from "../events/schema.ts";
+import { dueList } from "../log/due.ts";
+import { eventsAfter } from "../log/journal.ts";
+import { agentNameOf, exists, type TurnState } from "../log/state.ts";
+import { closedCalls } from "./ending.ts";
+import { dropped } from "./jobs.ts";
+import type { Home } from "./phase.ts";
+import type { Turn } from "./turn/turn.ts";
+import { watches } from "./watches.ts";
+
+/** An erasure does not wait longer for `createAgent`. */
+const LOAD_TIMEOUT_MS = 5_000;
+
+/** What erasing needs of a conversation, beyond what a phase does. */
+interface Erasable extends Home {
+  readonly loadedAgent: Definition | undefined;
+  turnOf(state: TurnState): Turn;
+}
+
+export async function erase(home: Erasable, reason: Extract<Errand, { kind: "onErase" }>["reason"]): Promise<void> {
+  const { log } = home;
+  const { state } = log;
+  if (exists(state) && !home.loadedAgent)
+    await within(
+      home.loadAgent().catch(() => {}),
+      LOAD_TIMEOUT_MS,
+      () => {},
+    );
+  log.life.check();
+  // None of this is stored. It is folded, so that the outbox says what is owed.
+  if (state.turn) home.turnOf(state.turn).end({ reason: "cancelled" });
+  log.append([
+    ...closedCalls(state, "it was erased"),
+    ...dropped(state.jobs, "it was erased"),
+    ...state.requests.map(cutOff),
+  ]);
+  const owed = state.outbox.flatMap(
+    ({ id, user, seq: _seq, attempts: _attempts, dueAt: _dueAt, outlives: _outlives, ...errand }) =>
+      ["usage", "onCancel", "onErase"].includes(errand.kind) || ("op" in errand && errand.op === "erase")
+        ? { id, user, errand }
+        : [],
+  );
+  for (const { desc } of state.hasChildren ? eventsAfter(log, 0) : []) {
+    if (desc.type !== "ToolCallSuspended" || desc.child === undefined) continue;
+    const { child, toolCallId } = desc;
+    owed.push({
+      id: `erase:${toolCallId}`,
+      user: undefined,
+      errand: { kind: "child", op: "erase", child, toolCallId },
+    });
+  }
+  // An agent that cannot be made may have the hook.
+  if (exists(state) && (home.loadedAgent?.hooks.has("erase") ?? true))
+    owed.push({
+      id: `onErase:${state.mark}`,
+      user: undefined,
+      errand: { kind: "onErase", reason, stores: home.stores.shown(true) },
+    });
+  const erased = { type: "Erased", agent: agentNameOf(state) } as const;
+  const remnant = owed.map((fields) => ({ type: "DeliveryOwed", ...fields, outlives: true }) as const);
+  log.close(new TurnlogError("gone", "The conversation was erased."));
+  await home.host.erase(owed.length > 0 ? [erased, ...remnant] : []);
+}
+
+/** Counts a request whose end nobody has seen. */
+export function cutOff({ requestId, estimate }: Desc<"RequestOpened">): Desc<"UsageCounted"> {
+  return { type: "UsageCounted", requestId, usage: estimate };
+}
+
+/** A deploy may have changed `retention` since it was logged, so it is today's agent that decides. */
+export async function expire(home: Erasable): Promise<void> {
+  const { log } = home;
+  const { state } = log;
+  try {
+    log.append(watches(state, await home.loadAgent()));
+  } catch (error) {
+    log.append([{ type: "Watched", ...state.loaded.watched, idleMs: Date.now() - state.activeAt + RETRY_EXPIRY_MS }]);
+    throw error;
+  }
+  if (dueList(state).some(({ kind, at }) => kind === "retention" && at <= Date.now())) await erase(home, "retention");
+}
+
+const RETRY_EXPIRY_MS = 60 * 60 * 1_000;

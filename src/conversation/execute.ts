@@ -1,0 +1,118 @@
+// Runs a command in the conversation that it is for.
+
+import { TurnlogError } from "../common/error.ts";
+import { clone } from "../common/json.ts";
+import { storedText } from "../definition/store.ts";
+import type { User } from "../events/values.ts";
+import { readEvents, readState, resultOf } from "../log/pages.ts";
+import { exists } from "../log/state.ts";
+import { answer } from "./answer.ts";
+import { append } from "./append.ts";
+import { assertAdmin, type Handlers, type Input, type Output, type Verb } from "./commands.ts";
+import type { Conversation } from "./conversation.ts";
+import { PAUSED } from "./ending.ts";
+import { erase } from "./erasure.ts";
+import { FROM_FAMILY } from "./family.ts";
+import { FOR_FORKS } from "./fork.ts";
+import { sentOf } from "./message.ts";
+import { regenerate, step } from "./regenerate.ts";
+import { cancel, send } from "./send.ts";
+import { StoreWrites } from "./stores.ts";
+import { watches } from "./watches.ts";
+
+const HANDLERS: Handlers<Conversation, Verb> = {
+  send(conversation, input, caller) {
+    if (input.cron !== undefined) assertAdmin(caller, "send a recurring message");
+    return send(conversation, sentOf(input, "turn", caller.user));
+  },
+  external: (conversation, { type, ...input }, { user, isAdmin }) =>
+    send(
+      conversation,
+      type === "Diagnostics"
+        ? sentOf(input, "diagnostics", user)
+        : { ...sentOf(input, "steer", user), byAdmin: isAdmin || undefined },
+    ),
+  step,
+  regenerate,
+  answer,
+  cancel,
+  result: ({ log }, { turn }) => resultOf(log, turn),
+  async state(conversation, query) {
+    await conversation.loadStores();
+    return { ...readState(conversation.log, query), stores: conversation.stores.shown(query.private) };
+  },
+  async events(conversation, query) {
+    if (!query.private) await conversation.loadStores();
+    return readEvents(conversation.log, query, (event) => conversation.stores.view(event));
+  },
+  async getStore(conversation, { name, private: mayBePrivate }) {
+    const { stores } = conversation;
+    // What is written can be read privately even when the agent is broken, or no longer has the store.
+    await (mayBePrivate && stores.seqOf(name) > 0 ? conversation.loadStores() : conversation.loadAgent());
+    const value = stores.value(name);
+    if (value === undefined) throw noSuchStore();
+    if (mayBePrivate || stores.named(name)?.public) return value;
+    throw new TurnlogError("forbidden", "This store is private: only an admin may read it.");
+  },
+  async setStore(conversation, { name, value }, { user }) {
+    const { stores, log } = conversation;
+    const store = (await conversation.loadAgent()).stores.get(name);
+    if (!store) throw noSuchStore();
+    const text = storedText(store, value, stores.maxBytes);
+    await conversation.register();
+    const writes = new StoreWrites(stores, false);
+    writes.replace(store, text);
+    log.append([...watches(log.state, conversation.agent), ...writes.take().map((desc) => ({ ...desc, by: user.id }))]);
+    return JSON.parse(text);
+  },
+  append,
+  async pause(conversation, { paused }, caller) {
+    assertAdmin(caller, "pause or resume a conversation");
+    const { log } = conversation;
+    if (paused) await conversation.register();
+    if (paused === (log.state.paused ?? false)) return { paused };
+    log.append([{ type: paused ? "Paused" : "Resumed", by: caller.user.id }]);
+    if (paused && log.state.turn) conversation.turnOf(log.state.turn).end({ reason: "cancelled", detail: PAUSED });
+    conversation.advance();
+    return { paused };
+  },
+  setTitle(conversation, { title }) {
+    if (!exists(conversation.log.state)) throw new TurnlogError("not_found", "There is no such conversation.");
+    conversation.log.append([{ type: "TitleSet", title }]);
+    conversation.advance();
+    return { title };
+  },
+  async erase(conversation, { authorized }, { user, isAdmin }) {
+    const { log, host } = conversation;
+    if (!authorized && !isAdmin && exists(log.state) && user.id !== host.owner && user.id !== log.state.startedBy)
+      throw new TurnlogError("forbidden", "Only whoever began a conversation, its owner or an admin may erase it.");
+    await erase(conversation, "request");
+    return { erased: true };
+  },
+  ...FROM_FAMILY,
+  ...FOR_FORKS,
+};
+
+/** All that anyone but its parent may ask of a sub-agent's conversation. `answer` takes only reports there. */
+const FOR_CHILDREN = new Set(["result", "state", "events", "getStore", "answer", ...Object.keys(FROM_FAMILY)]);
+/** A turn that a restart interrupted is not taken up again only to be ended. */
+const ENDING = new Set<Verb>(["cancel", "cancelChild", "erase", "eraseChild", "pause"]);
+
+/** Runs a command, and resolves when all that its output tells of is durable. With no `user`, the server's own code asks. */
+export async function execute<V extends Verb>(
+  conversation: Conversation,
+  verb: V,
+  input: Input<V>,
+  user: User | undefined,
+): Promise<Output<V>> {
+  if (!FOR_CHILDREN.has(verb)) conversation.assertWritable();
+  if (!ENDING.has(verb)) conversation.advance();
+  const caller = { user: clone(user) ?? { id: conversation.host.owner }, isAdmin: !user || user.admin === true };
+  const output = await HANDLERS[verb](conversation, input, caller);
+  if (verb !== "erase" && verb !== "eraseChild") await conversation.log.durable();
+  return output;
+}
+
+function noSuchStore(): TurnlogError {
+  return new TurnlogError("not_found", "name: the agent has no store of that name.");
+}

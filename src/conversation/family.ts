@@ -1,0 +1,98 @@
+// The commands that parents and children send one another. Any of them may come twice, late or not at all.
+
+import { TurnlogError } from "../common/error.ts";
+import { Lifetime } from "../common/lifetime.ts";
+import { readEvent, turnKey } from "../log/journal.ts";
+import { exists, findJob } from "../log/state.ts";
+import { answer } from "./answer.ts";
+import type { Handlers } from "./commands.ts";
+import type { Conversation } from "./conversation.ts";
+import { phaseFor } from "./couriers.ts";
+import { failure, interruptionOf, withdrawal } from "./ending.ts";
+import { erase } from "./erasure.ts";
+import { dropped } from "./jobs.ts";
+import { errorOf, refusalOr, sentOf } from "./message.ts";
+import { permit, REFUSED } from "./meter.ts";
+import { countChild, hear, newsOf, reach, TASK } from "./news.ts";
+import { cancel, enqueue } from "./send.ts";
+
+type FamilyVerb = `${"start" | "answer" | "cancel" | "erase"}Child` | "brief" | "news" | "permit" | "childUsage";
+
+export const FROM_FAMILY: Handlers<Conversation, FamilyVerb> = {
+  /** It asks the parent for its task, so a start that comes after a cancel or an erasure finds none. */
+  startChild(child, { parent, toolCallId }, caller) {
+    const { log, inbox } = child;
+    return inbox.admit({ id: TASK, kind: "turn", user: caller.user, body: {} }, async (life) => {
+      if (log.find(turnKey(TASK))) return {};
+      const { task = "", user = caller.user, lineage } = await reach(child, parent, "brief", { toolCallId });
+      if (!lineage || life.ended) return {};
+      if (!log.state.lineage) log.append([{ type: "ChildStarted", ...lineage }]);
+      const refused = await refusalOr(() => enqueue(child, sentOf({ id: TASK, content: task }, "turn", user), life));
+      log.life.check();
+      return refused instanceof TurnlogError ? { refusal: `The agent refused its task. ${refused.message}` } : {};
+    });
+  },
+  async answerChild(child, input, caller) {
+    const { lineage } = child.log.state;
+    if (!lineage) throw new TurnlogError("conflict", "This call was closed before it could run.");
+    await answer(child, input, caller, true);
+    return newsOf(child.log, lineage);
+  },
+  cancelChild(child) {
+    const { log } = child;
+    log.append(dropped(log.state.jobs, "its parent has ended"));
+    for (const message of log.state.queue.filter(({ job }) => job))
+      log.append(withdrawal(message, { reason: "cancelled" }));
+    cancel(child, {}, { isAdmin: true });
+    return {};
+  },
+  async eraseChild(child, { parent }) {
+    // A fork names the children of its source.
+    if ((child.log.state.lineage?.parent ?? parent) === parent) await erase(child, "parent");
+    return {};
+  },
+
+  brief({ log, host }, { toolCallId }) {
+    const { lineage: above } = log.state;
+    const job = findJob(log.state, toolCallId);
+    const desc = job && job.reportSeq === undefined ? readEvent(log, job.seq)?.desc : undefined;
+    if (desc?.type !== "ToolCallSuspended" || !desc.brief) return {};
+    const { task, ...brief } = desc.brief;
+    const parent = host.conversationId;
+    const lineage = { ...brief, parent, toolCallId, root: above?.root ?? parent, depth: (above?.depth ?? 0) + 1 };
+    return { task, user: job?.user, lineage };
+  },
+  news: (parent, news, { user }) =>
+    parent.inbox.admit({ kind: "command", user, body: {} }, async () => {
+      hear(parent.log, news);
+      parent.advance();
+      return {};
+    }),
+  async permit(parent, { request, ...spent }) {
+    countChild(parent.log, spent);
+    const job = findJob(parent.log.state, spent.toolCallId);
+    if (!job || job.reportSeq !== undefined) return { refusal: "Its parent no longer waits for it." };
+    const life = new Lifetime(parent.log.life);
+    try {
+      const phase = await phaseFor(parent, job, life);
+      const refusal = await permit(parent, phase, request);
+      phase.finish([], undefined);
+      return { refusal };
+    } catch (error) {
+      const ending = interruptionOf(life) ?? failure(error);
+      parent.log.life.check();
+      if (ending.reason === "failed") throw errorOf(ending);
+      return { refusal: ending.detail ?? REFUSED };
+    } finally {
+      life.end();
+    }
+  },
+  childUsage(root, errand, { user }) {
+    const { log } = root;
+    const outlives = !exists(log.state) || undefined;
+    if (log.state.seq === 0) log.append([{ type: "Erased" }]);
+    log.append([{ type: "DeliveryOwed", id: `usage:${errand.requestId}`, errand, user, outlives }]);
+    root.advance();
+    return {};
+  },
+};

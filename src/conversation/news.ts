@@ -1,0 +1,107 @@
+// What passes between a child and its parent while it works: how it is told, and how it is taken in.
+
+import { TurnlogError } from "../common/error.ts";
+import { digest } from "../common/json.ts";
+import type { Desc, EventDesc, Lineage } from "../events/schema.ts";
+import { NO_USAGE, type User, usageSince } from "../events/values.ts";
+import { childKey, jobKey, readEvent, turnKey } from "../log/journal.ts";
+import type { Log } from "../log/log.ts";
+import { resultOf } from "../log/pages.ts";
+import { findJob, isAtRest, pendingOf, usageSoFar } from "../log/state.ts";
+import type { Input, News, Output, Verb } from "./commands.ts";
+import type { Host } from "./host.ts";
+import { turnOfJob } from "./jobs.ts";
+import type { Home } from "./phase.ts";
+
+const CHILD_ID = /^sub~[\w-]{24}$/;
+/** The id of a child's first turn. */
+export const TASK = "task";
+/** Longer than a child may take to admit its task. */
+const REACH_TIMEOUT_MS = 150_000;
+
+/** The same after a restart, and not to be guessed. */
+export async function childIdOf({ host, log }: Home, toolCallId: string): Promise<string> {
+  const hash = await digest([host.conversationId, log.state.mark, toolCallId]);
+  return `sub~${hash.replaceAll("+", "-").replaceAll("/", "_")}`;
+}
+
+export function isChildId(conversationId: string): boolean {
+  return CHILD_ID.test(conversationId);
+}
+
+export function conversationsOf({ conversations }: Host): NonNullable<Host["conversations"]> {
+  if (conversations) return conversations;
+  throw new TurnlogError(
+    "misconfigured",
+    "agentTool needs `conversations` on your ConversationObject, set to that class's own binding (in a test, use testConversation).",
+  );
+}
+
+/** Runs a command in another conversation of the same owner. */
+export function reach<V extends Verb>(
+  { host, log }: Home,
+  id: string,
+  verb: V,
+  input: Input<V>,
+  user?: User,
+): Promise<Output<V>> {
+  const error = (): Error =>
+    new TurnlogError("unavailable", "A sub-agent's conversation, or its parent, did not answer.");
+  return log.life.race(conversationsOf(host)(id)(verb, input, user), { timeoutMs: REACH_TIMEOUT_MS, error });
+}
+
+/** How things stand in a child. It resolves when that is durable. */
+export async function newsOf(log: Log, { toolCallId }: Lineage): Promise<News> {
+  const { state } = log;
+  const news = { toolCallId, childSeq: state.seq, total: usageSoFar(state), pending: pendingOf(state, true) };
+  const ended = isAtRest(state) && log.find(turnKey(TASK)) ? (state.lastTurn ?? TASK) : undefined;
+  await log.durable();
+  if (ended === undefined) return news;
+  const { reason, output, content, error, detail, sources } = await resultOf(log, ended);
+  if (reason === "completed") return { ...news, outcome: { result: output === undefined ? content : output, sources } };
+  const why = reason === "maxStep" ? "It used all its steps." : (error?.message ?? detail ?? "");
+  const words = content && `\nIts last words: ${content}`;
+  return { ...news, outcome: { error: `The agent did not finish (${reason}). ${why}${words}`.trim() } };
+}
+
+/** Takes in a child's news. `answered` is the answer that has just been passed to it, if one has. */
+export function hear(log: Log, news: News, answered?: Desc<"ToolCallAnswered">): void {
+  const { toolCallId, outcome } = news;
+  const job = findJob(log.state, toolCallId);
+  if (!countChild(log, news) || !job || job.reportSeq !== undefined) return;
+  const lacks = (list: News["pending"], { toolCall, kind }: News["pending"][number]): boolean =>
+    !list.some((other) => other.toolCall.id === toolCall.id && other.kind === kind);
+  const batch: EventDesc[] = [];
+  for (const { toolCall } of job.pending.filter((pending) => lacks(news.pending, pending)))
+    batch.push(
+      answered?.toolCallId === toolCall.id ? answered : { type: "ToolCallAnswered", toolCallId: toolCall.id, by: "" },
+    );
+  for (const pending of news.pending.filter((one) => lacks(job.pending, one)))
+    batch.push({ ...pending, child: job.child, via: toolCallId });
+  if (outcome) batch.push({ type: "ToolCallReported", toolCallId, ...outcome });
+  log.append(batch, turnOfJob(log.state, job));
+}
+
+/** Adds what a child has used since it was last heard. It says whether the rest of the news is new too. */
+export function countChild(
+  log: Log,
+  { toolCallId, total, childSeq = 0 }: Pick<News, "toolCallId" | "total"> & Partial<News>,
+): boolean {
+  const { desc: suspended } = readEvent(log, log.find(jobKey(toolCallId)) ?? 0) ?? {};
+  if (suspended?.type !== "ToolCallSuspended") return false;
+  const { desc } = readEvent(log, log.find(childKey(toolCallId)) ?? 0) ?? {};
+  const last = desc?.type === "ChildHeard" ? desc : { childSeq: 0, total: NO_USAGE };
+  const usage = usageSince(total, last.total);
+  const job = findJob(log.state, toolCallId);
+  const batch: EventDesc[] = usage ? [{ type: "UsageCounted", usage, child: suspended.child }] : [];
+  const isNew = childSeq > last.childSeq;
+  if (usage || isNew)
+    batch.push({
+      type: "ChildHeard",
+      toolCallId,
+      childSeq: Math.max(childSeq, last.childSeq),
+      total: usage ? total : last.total,
+    });
+  log.append(batch, job && turnOfJob(log.state, job));
+  return isNew;
+}

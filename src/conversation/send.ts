@@ -1,0 +1,87 @@
+// Putting a message into the queue, and taking it out again.
+
+import { TurnlogError } from "../common/error.ts";
+import type { Lifetime } from "../common/lifetime.ts";
+import type { CancelInput } from "../events/inputs.ts";
+import type { NewEvent } from "../log/log.ts";
+import type { Receipt } from "../log/pages.ts";
+import { findJob, type Queued } from "../log/state.ts";
+import type { Caller } from "./commands.ts";
+import type { Conversation } from "./conversation.ts";
+import { closedCalls, interruptionOf, withdrawal } from "./ending.ts";
+import { type Arrival, assertUnused, closesCalls, joins } from "./inbox.ts";
+import { givenUp } from "./jobs.ts";
+import { prepareMessage, type Sent } from "./message.ts";
+import { watches } from "./watches.ts";
+
+export function send(conversation: Conversation, sent: Sent): Promise<Receipt> {
+  return conversation.inbox.admit(sent, (life) => enqueue(conversation, sent, life));
+}
+
+/** For a message that the inbox has admitted. */
+export async function enqueue(conversation: Conversation, sent: Sent, life: Lifetime): Promise<Receipt> {
+  const { log, inbox } = conversation;
+  const { id, kind } = sent;
+  const prepared = await prepareMessage(conversation, sent, life, { assertRoom: () => inbox.assertRoom(sent) });
+  if (!prepared) return { turn: id };
+  const { queued, phase } = prepared;
+  await conversation.register(kind === "diagnostics" ? "" : queued.content);
+  assertUnused(log, id);
+  const ending = prepared.ending ?? interruptionOf(life);
+  if (!ending) inbox.assertRoom({ ...sent, body: queued });
+  const running = log.state.turn;
+  const turn = running && joins(queued, running.user) ? running.id : kind === "diagnostics" ? undefined : id;
+  const batch: NewEvent[] = [...watches(log.state, conversation.loadedAgent), queued];
+  if (!ending && closesCalls(log.state, queued)) batch.push(...closedCalls(log.state, "the user sent another message"));
+  if (phase) phase.finish(batch, turn);
+  else log.append(batch, turn);
+  if (ending) log.append(withdrawal(queued, ending));
+  conversation.advance();
+  return { turn: id };
+}
+
+/** Cancels in one commit, waiting for no user code. With nothing to cancel, it stores nothing. */
+export function cancel(
+  conversation: Conversation,
+  { turn: named, call }: CancelInput,
+  { isAdmin }: Pick<Caller, "isAdmin">,
+): { cancelled: string[] } {
+  const { log, inbox } = conversation;
+  if (call !== undefined) {
+    const job = findJob(log.state, call);
+    if (!job || job.reportSeq !== undefined) return { cancelled: [] };
+    log.append([givenUp(job, "cancelled")]);
+    conversation.advance();
+    return { cancelled: [call] };
+  }
+  const { turn, waiting, queue } = log.state;
+  const cancelled: string[] = [];
+  const applies = (
+    id: string | undefined,
+    { kind, at, job, series }: Partial<Pick<Queued, "at" | "job" | "series"> & Pick<Arrival, "kind">> = {},
+  ): boolean => {
+    if (named === undefined) return kind !== "diagnostics" && at === undefined && !job;
+    if (id === named && kind === "diagnostics" && !isAdmin)
+      throw new TurnlogError("forbidden", "Only an admin may withdraw a notice.");
+    return id === named || series === named;
+  };
+  // A steering message that has joined the turn stands for it.
+  if (turn && [turn.id, ...turn.joined].some((id) => applies(id))) {
+    conversation.turnOf(turn).end({ reason: "cancelled" });
+    cancelled.push(turn.id);
+  }
+  const closes = waiting !== undefined && applies(waiting.id);
+  if (closes) {
+    // That turn has had its stopping event, so these belong to none.
+    log.append([...closedCalls(log.state, "it was cancelled"), { type: "Cancelled" }]);
+    cancelled.push(waiting.id);
+  }
+  for (const message of queue.filter((queued) => applies(queued.messageId, queued))) {
+    log.append(withdrawal(message, { reason: "cancelled" }));
+    cancelled.push(message.messageId);
+  }
+  cancelled.push(...inbox.cancel((arrival) => (arrival.id === undefined ? closes : applies(arrival.id, arrival))));
+  // The commit waits for the event loop to turn, so the provider's connection is closed before the write blocks it.
+  conversation.advance();
+  return { cancelled: [...new Set(cancelled)] };
+}

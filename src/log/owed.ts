@@ -1,0 +1,151 @@
+// The part of the fold that holds the outbox. A delivery follows from its cause, so the two are stored together.
+
+import type { Desc, Errand, StoredEvent } from "../events/schema.ts";
+import { type Attachment, fileIdOf, type Usage, type User } from "../events/values.ts";
+import { fileKey, turnKey } from "./journal.ts";
+import { type Delivery, findCall, findJob, type Job, type State } from "./state.ts";
+
+/** It reads the state as it was before `event`. */
+export function applyToOutbox(state: State, event: StoredEvent): void {
+  const { desc, seq, created } = event;
+  const { turn, loaded, lineage } = state;
+  const owe = (id: string, errand: Errand, user?: User, outlives?: boolean): void => {
+    if (!state.outbox.some((owed) => owed.id === id))
+      state.outbox.push({ ...errand, id, seq, user, outlives, attempts: 0, dueAt: created });
+  };
+  const oweTurnEnd = (id: string, user: User | undefined): void => {
+    if (loaded.turnEndRetry) owe(turnKey(id), { kind: "turnEnd", turn: id }, user);
+  };
+  const oweNews = (): void => {
+    // News is read from the state when it is sent, so one that has not yet left will do.
+    if (lineage && !state.outbox.some(({ kind, attempts }) => kind === "news" && attempts === 0))
+      owe(`news:${seq}`, { kind: "news" });
+  };
+  const oweCancel = (work: Pick<Job, "toolCall" | "turn" | "user" | "child" | "onCancel">): void => {
+    const { toolCall, child } = work;
+    const { id: toolCallId } = toolCall;
+    if (work.onCancel) owe(`onCancel:${toolCallId}`, { kind: "onCancel", turn: work.turn, toolCall }, work.user);
+    if (child !== undefined) owe(`cancel:${toolCallId}`, { kind: "child", op: "cancel", child, toolCallId });
+  };
+  const oweUsage = (isIt: (request: Desc<"RequestOpened">) => boolean, usage: Usage | undefined): void => {
+    const open = state.requests.find(isIt);
+    if (!open) return;
+    state.requests = state.requests.filter((other) => other !== open);
+    const { requestId, kind: request, turnId, user } = open;
+    const errand = { kind: "usage", turn: turnId, requestId, request, usage } as const;
+    if (loaded.watched.usage) owe(`usage:${requestId}`, errand, user);
+    if (lineage?.tells) owe(`root:${requestId}`, { ...errand, root: lineage.root }, user);
+  };
+
+  if ("attachments" in desc && desc.attachments) keepFiles(state, desc.attachments);
+  switch (desc.type) {
+    case "MessageUnqueued": {
+      const message = state.queue.find(({ messageId }) => messageId === desc.messageId);
+      if (desc.withdrawn && message?.kind !== "diagnostics") oweTurnEnd(desc.messageId, message?.user);
+      return;
+    }
+    case "PostConversation":
+    case "Failed":
+      oweNews();
+      if (!turn || turn.id !== event.turn) return;
+      oweUsage(isReply, undefined);
+      oweTurnEnd(turn.id, turn.user);
+      if (loaded.watched.title && state.title === undefined && desc.type !== "Failed" && desc.reason === "completed")
+        owe("title", { kind: "title", turn: turn.id }, turn.user);
+      return;
+    case "TitleSet":
+      owe(`index:${seq}`, { kind: "index" });
+      return;
+
+    case "RequestOpened":
+      state.requests.push(desc);
+      return;
+    case "AssistantMessage":
+    case "StepRetried":
+      oweUsage(isReply, desc.usage);
+      return;
+    case "UsageCounted":
+      oweUsage(({ requestId }) => requestId === desc.requestId, desc.usage);
+      if (!turn) oweNews();
+      return;
+
+    case "ToolCallSuspended": {
+      const { toolCallId, child } = desc;
+      if (child !== undefined) owe(`start:${toolCallId}`, { kind: "child", op: "start", child, toolCallId });
+      if (desc.background && findCall(state, toolCallId)?.early?.reportSeq)
+        owe(`outcome:${toolCallId}`, { kind: "outcome", toolCallId });
+      return;
+    }
+    case "ToolCallPending":
+    case "ToolCallAnswered":
+      if (state.jobs.length > 0 || "expired" in desc) oweNews();
+      return;
+    case "ToolCallReported": {
+      const { toolCallId, code } = desc;
+      const job = findJob(state, toolCallId);
+      if (job && (code === "timeout" || code === "cancelled")) oweCancel(job);
+      if (job?.background) owe(`outcome:${toolCallId}`, { kind: "outcome", toolCallId });
+      if (job?.pending.length) oweNews();
+      return;
+    }
+    case "PostToolCall": {
+      const [job, call] = [findJob(state, desc.toolCall.id), findCall(state, desc.toolCall.id)];
+      if (job && !job.background && job.reportSeq === undefined) oweCancel(job);
+      // Its handler was cut short, and may have set the work going by then.
+      if (!job && turn && call?.started && (desc.code === "timeout" || desc.code === "outcome_unknown"))
+        oweCancel({ toolCall: call.started, turn: turn.id, user: turn.user, onCancel: call.onCancel });
+      return;
+    }
+    case "ToolCallFinished": {
+      const job = findJob(state, desc.toolCall.id);
+      if (job && job.reportSeq === undefined) oweCancel(job);
+      oweNews();
+      return;
+    }
+
+    case "FileExpires":
+      owe(fileKey(desc.fileId), { kind: "file", fileId: desc.fileId });
+      update(state, fileKey(desc.fileId), { dueAt: desc.at });
+      return;
+    case "FileStored":
+      state.fileBytes += desc.size;
+      update(state, fileKey(desc.fileId), { bytes: desc.size });
+      return;
+
+    case "DeliveryOwed":
+      owe(desc.id, desc.errand, desc.user, desc.outlives);
+      return;
+    case "TurnEndAttempted":
+    case "DeliveryAttempted":
+      update(state, "id" in desc ? desc.id : turnKey(desc.turnId), { attempts: desc.attempt, dueAt: desc.retryAt });
+      return;
+    case "TurnEndSettled":
+    case "DeliverySettled":
+      settle(state, ({ id }) => id === ("id" in desc ? desc.id : turnKey(desc.turnId)));
+      return;
+    case "Forked":
+      // What the source owed, the source delivers.
+      settle(state, () => true);
+      state.requests = [];
+      return;
+    default:
+  }
+}
+
+function isReply({ kind }: Desc<"RequestOpened">): boolean {
+  return kind === "reply";
+}
+
+function keepFiles(state: State, attachments: Attachment[]): void {
+  const keys = new Set(attachments.map((file) => fileKey(fileIdOf(file))));
+  state.outbox = state.outbox.filter(({ id }) => !keys.has(id));
+}
+
+function update(state: State, id: string, change: { attempts?: number; dueAt?: number; bytes?: number }): void {
+  state.outbox = state.outbox.map((owed) => (owed.id === id ? { ...owed, ...change } : owed));
+}
+
+function settle(state: State, isIt: (owed: Delivery) => boolean): void {
+  for (const owed of state.outbox) if (owed.kind === "file" && isIt(owed)) state.fileBytes -= owed.bytes ?? 0;
+  state.outbox = state.outbox.filter((owed) => !isIt(owed));
+}

@@ -1,0 +1,123 @@
+import { WATCHDOG_MS } from "../../src/common/limits.ts";
+import { Conversation } from "../../src/conversation/conversation.ts";
+import type { Host } from "../../src/conversation/host.ts";
+import { type Commit, MemoryJournal } from "../../src/log/journal.ts";
+import { Alarm } from "../../src/worker/object/alarm.ts";
+import { wait } from "./clock.ts";
+import type { Script } from "./script.ts";
+
+const ALARM_RETRY_MS = 2_000;
+
+/** The process dies at this commit: just before it is written, or once it is but before anyone hears of it. */
+export interface Crash {
+  commit: number;
+  written: boolean;
+}
+
+/** What all the conversations of one history share. */
+interface Surroundings {
+  script: Script;
+  crashes: Crash[];
+  commits: number;
+  /** What went wrong where nothing could throw it. */
+  faults: unknown[];
+  conversations: Host["conversations"];
+  agentFor(place: Place, conversation: Conversation, name: string | undefined);
+}
+
+/** One conversation's storage and alarm. After a crash only a request or the alarm wakes it. */
+export class Place {
+  readonly id: string;
+  journal = new MemoryJournal();
+  onWake = (_: Conversation) => {};
+  onErase = () => {};
+  readonly #world: Surroundings;
+  #awake: { conversation: Conversation; alarm: Alarm } | undefined;
+  #alarm: { at: number; timer: ReturnType<typeof setTimeout> } | undefined;
+
+  constructor(world: Surroundings, id: string) {
+    this.#world = world;
+    this.id = id;
+  }
+
+  wake(): Conversation {
+    if (this.#awake && !this.#awake.conversation.log.life.ended) return this.#awake.conversation;
+    const world = this.#world;
+    const { journal } = this;
+    let crash: Crash | undefined;
+    let isErasing = false;
+    const conversation: Conversation = new Conversation({
+      owner: "owner",
+      conversationId: this.id,
+      conversations: world.conversations,
+      journal: {
+        append: (commit: Commit) => {
+          if (journal !== this.journal) world.faults.push(new Error("an erased conversation writes nothing"));
+          const index = world.commits++;
+          crash = world.crashes.find((planned) => planned.commit === index);
+          // A remnant is written in the transaction that erases.
+          if (crash && !crash.written && !commit.text.includes('"Erased"')) throw new Error("Crashed");
+          const snapshot =
+            index % world.script.snapshotEvery === 0 ? JSON.stringify(conversation.log.state) : undefined;
+          journal.append({ ...commit, snapshot });
+        },
+        sync: () => {
+          this.#checkAlarm(conversation);
+          if (crash) throw new Error("Crashed");
+          return world.script.hookDelayMs > 0 ? wait(1).then(() => {}) : Promise.resolve();
+        },
+        commitAt: (seq) => journal.commitAt(seq),
+        find: (key) => journal.find(key),
+        snapshot: () => journal.snapshot(),
+      },
+      loadAgent: (name) => world.agentFor(this, conversation, name),
+      committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
+      waitUntil() {},
+      erase: async (remnant) => {
+        isErasing = true;
+        this.#setAlarm(undefined);
+        this.journal = new MemoryJournal();
+        this.onErase();
+        await this.wake().inherit(remnant);
+      },
+    });
+    const { life } = conversation.log;
+    // Like any write, a change of the alarm is lost once the process that makes it has died.
+    const set = (at?: number) => life.ended || this.#setAlarm(at);
+    const alarm = new Alarm({ setAlarm: set, deleteAlarm: set }, conversation.agenda);
+    life.onEnd(() =>
+      queueMicrotask(() => crash || isErasing || world.faults.push(new Error("the log broke by itself"))),
+    );
+    this.#awake = { conversation, alarm };
+    this.onWake(conversation);
+    return conversation;
+  }
+
+  /** The process may die after any commit, so each must leave an alarm for all the work that it leaves. */
+  #checkAlarm({ log: { state } }: Conversation): void {
+    const messages =
+      state.waiting || state.turn?.asleep ? [] : state.queue.filter(({ kind }) => kind !== "diagnostics");
+    const times = [
+      state.turn && !state.turn.asleep ? 0 : Infinity,
+      ...state.jobs.flatMap(({ deadline, reportSeq, pending }) => (reportSeq || pending.length > 0 ? [] : deadline)),
+      ...messages.map(({ at = 0 }) => at),
+      ...state.outbox.map(({ dueAt }) => dueAt),
+    ];
+    const latest = Math.max(Math.min(...times), Date.now() + WATCHDOG_MS);
+    if ((this.#alarm?.at ?? Infinity) > latest) this.#world.faults.push(new Error("work that is left has an alarm"));
+  }
+
+  #setAlarm(at: number | undefined): void {
+    clearTimeout(this.#alarm?.timer);
+    this.#alarm = at === undefined ? at : { at, timer: setTimeout(() => this.#ring(), at - Date.now()) };
+  }
+
+  /** An alarm is delivered at least once: if the process dies in its handler, the platform calls that again. */
+  #ring(): void {
+    const conversation = this.wake();
+    this.#setAlarm(Date.now() + ALARM_RETRY_MS);
+    const retry = this.#alarm;
+    this.#awake.alarm.ring(conversation);
+    if (this.#alarm === retry && !conversation.log.life.ended) this.#setAlarm(undefined);
+  }
+}
