@@ -62,6 +62,7 @@ export type {
 } from "./events/values.ts";
 export type { Message, PendingCall, QueuedMessage, Removal, SuspendedCall } from "./log/messages.ts";
 export type { ConversationState, EventPage, Receipt, TurnResult } from "./log/pages.ts";
+export type { Change, PastRequest } from "./log/requests.ts";
 export type { Status } from "./log/state.ts";
 export { isStored } from "./models/attachments.ts";
 export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/model.ts";

@@ -25,6 +25,7 @@ import {
 import type { StoredEvent } from "../events/schema.ts";
 import { type Attachment, fileIdOf, type NewFile, type User } from "../events/values.ts";
 import type { ConversationState, EventPage, Receipt, TurnResult } from "../log/pages.ts";
+import type { PastRequest } from "../log/requests.ts";
 
 /** The way to a conversation, wherever that runs. Files go apart from commands, because they are no JSON. */
 export interface Link {
@@ -168,6 +169,11 @@ export class Verbs<Result = Json> {
   /** A page of the log. */
   async readEvents(query: EventsQuery = {}): Promise<EventPage> {
     return this.#call("events", parseValue(EventsQuery, query));
+  }
+
+  /** What the model was sent for the reply at `seq`, and what in it broke with the request before. */
+  async readRequest(seq: number): Promise<PastRequest> {
+    return this.#call("request", { seq });
   }
 
   /** A store's value, public or not. */

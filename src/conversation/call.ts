@@ -21,7 +21,7 @@ export interface Call extends CallPayload {
   tool: Tool | undefined;
   phase: Phase;
   /** What the handler, or the answer, has added to the result. */
-  extras: Pick<Desc<"PostToolCall">, "attachments" | "sources"> & { refusals?: string };
+  extras: Pick<Desc<"PostToolCall">, "attachments" | "sources" | "revised"> & { refusals?: string };
 }
 
 export type Params =
@@ -68,16 +68,18 @@ export async function outcomeOfJob({ log }: Home, { phase, tool, extras }: Call,
 /** The outcome as `onToolCall` leaves it. */
 export async function review(
   { agent }: Home,
-  { phase, tool, toolCall, params, approval }: Call,
+  { phase, tool, toolCall, params, approval, extras }: Call,
   given: Outcome,
 ): Promise<Outcome> {
   if (!agent.hooks.has("toolCall")) return given;
   const shown = "error" in given ? { error: given.error } : given;
   const fields = { toolCall: { ...toolCall }, params, tool, approval, ...shown };
+  const before = textOf(shown);
   const left = await phase.hook("toolCall", fields, (returned, payload) => {
     if (returned.error !== undefined) Object.assign(payload, { result: undefined, error: returned.error });
     else if ("result" in returned) Object.assign(payload, { result: returned.result, error: undefined });
   });
+  if (textOf(left) !== before) extras.revised = true;
   return "error" in given && left.error !== undefined ? { ...given, error: `${left.error}` } : outcomeOf(left);
 }
 
@@ -105,5 +107,13 @@ export function resultOfCall(
     // Saying that it failed would invite the model to repeat a side effect.
     const message = "The tool ran, but its result could not be turned into text.";
     return errorResult(toolCall, { code: "outcome_unknown", error: message, cause: describeCause(error) });
+  }
+}
+
+function textOf({ result, error }: { result?: unknown; error?: string }): string | undefined {
+  try {
+    return toJsonText([result, error]);
+  } catch {
+    return undefined;
   }
 }

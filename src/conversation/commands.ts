@@ -18,6 +18,7 @@ import type {
 import type { Desc, Errand, Lineage, StoredEvent } from "../events/schema.ts";
 import type { Attachment, Usage, User } from "../events/values.ts";
 import type { ConversationState, EventPage, Receipt, TurnResult } from "../log/pages.ts";
+import type { PastRequest } from "../log/requests.ts";
 
 /** What a child tells its parent. It says how things stand, so hearing it twice or late does no harm. */
 export interface News {
@@ -49,6 +50,7 @@ export interface Commands {
   result: [{ turn: string }, TurnResult];
   state: [StateQuery, ConversationState];
   events: [EventsQuery, EventPage];
+  request: [{ seq: number }, PastRequest];
   getStore: [{ name: string; private?: boolean }, Json];
   setStore: [{ name: string; value: Json }, Json];
   append: [AppendInput, { ids: string[] }];

@@ -71,10 +71,15 @@ export class Conversation implements TurnHome {
         },
         broke: (error) => {
           this.report("storage_failed", { cause: describeCause(error) });
-          this.close(new TurnlogError("unavailable", "The conversation's storage failed. Send the request again."));
+          this.close(
+            error instanceof TurnlogError
+              ? error
+              : new TurnlogError("unavailable", "The conversation's storage failed. Send the request again."),
+          );
         },
       },
       host.conversationId,
+      host.state,
     );
     this.files = new Files(this.log, host.files, () => this.limits);
     this.stores = new Stores(this.log, () => this.#agent);
@@ -299,15 +304,19 @@ export class Conversation implements TurnHome {
   }
 
   report(event: string, fields: Record<string, unknown>): void {
-    report(event, { owner: this.host.owner, conversationId: this.host.conversationId, ...fields });
+    (this.host.report ?? report)(event, {
+      owner: this.host.owner,
+      conversationId: this.host.conversationId,
+      ...fields,
+    });
   }
 
-  /** Await it before appending what may be the conversation's first event or first message. */
-  async register(firstMessage = ""): Promise<void> {
+  /** What may be the conversation's first event or first message must not be written before this resolves. */
+  register(firstMessage = ""): Promise<void> | undefined {
     const { hasMessage, lineage } = this.log.state;
     this.log.life.check();
-    if (lineage) return;
-    if (!exists(this.log.state) || (!hasMessage && firstMessage !== "")) await this.host.register?.(firstMessage);
+    const isNew = !exists(this.log.state) || (!hasMessage && firstMessage !== "");
+    return isNew && !lineage ? this.host.register?.(firstMessage) : undefined;
   }
 
   /** Stops everything without storing anything, as a crash would. */
@@ -335,7 +344,8 @@ export class Conversation implements TurnHome {
       if (this.#turn === turn) this.#turn = undefined;
       this.advance();
       // After a cancel the provider's connection closes first, and the commit follows when the event loop turns.
-      if (turn.ending?.reason !== "cancelled") void this.log.commit();
+      // So does the next turn's request leave first.
+      if (turn.ending?.reason !== "cancelled" && !this.log.state.turn) void this.log.commit();
     });
   }
 
@@ -360,7 +370,9 @@ export class Conversation implements TurnHome {
     if (relist && before > 0 && !lineage && !copying) void this.detach("index", () => relist({ updated }));
   }
 
-  #appended({ seq, turn, desc }: StoredEvent): void {
+  #appended(event: StoredEvent): void {
+    const { seq, turn, desc } = event;
+    this.host.appended?.(event);
     if (this.log.state.copying) return;
     if (desc.type === "TurnSlept") [this.#sleeper, this.#turn] = [this.log.state.turn, undefined];
     if (desc.type === "Failed") this.report("turn_failed", { turn, seq, ...desc.error, cause: desc.cause });

@@ -5,7 +5,10 @@ import { clone } from "../common/json.ts";
 import { storedText } from "../definition/store.ts";
 import type { User } from "../events/values.ts";
 import { readEvents, readState, resultOf } from "../log/pages.ts";
+import { pastRequest } from "../log/requests.ts";
 import { exists } from "../log/state.ts";
+import { repairHistory } from "../models/history.ts";
+import { repairTool } from "../models/tool-schema.ts";
 import { answer } from "./answer.ts";
 import { append } from "./append.ts";
 import { assertAdmin, type Handlers, type Input, type Output, type Verb } from "./commands.ts";
@@ -44,6 +47,11 @@ const HANDLERS: Handlers<Conversation, Verb> = {
   async events(conversation, query) {
     if (!query.private) await conversation.loadStores();
     return readEvents(conversation.log, query, (event) => conversation.stores.view(event));
+  },
+  request({ log }, { seq }, caller) {
+    assertAdmin(caller, "read what the model was sent");
+    const { messages, tools, ...rest } = pastRequest(log, seq);
+    return { ...rest, messages: repairHistory(messages), tools: tools.map(repairTool) };
   },
   async getStore(conversation, { name, private: mayBePrivate }) {
     const { stores } = conversation;
@@ -94,7 +102,15 @@ const HANDLERS: Handlers<Conversation, Verb> = {
 };
 
 /** All that anyone but its parent may ask of a sub-agent's conversation. `answer` takes only reports there. */
-const FOR_CHILDREN = new Set(["result", "state", "events", "getStore", "answer", ...Object.keys(FROM_FAMILY)]);
+const FOR_CHILDREN = new Set([
+  "result",
+  "state",
+  "events",
+  "request",
+  "getStore",
+  "answer",
+  ...Object.keys(FROM_FAMILY),
+]);
 /** A turn that a restart interrupted is not taken up again only to be ended. */
 const ENDING = new Set<Verb>(["cancel", "cancelChild", "erase", "eraseChild", "pause"]);
 

@@ -7,8 +7,8 @@ import { COMMIT_CHARS, MAX_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { type Attachment, fileIdOf } from "../events/values.ts";
-import { commitsAfter, eventsAfter, readCommit, turnKey, visibleEventsBefore } from "../log/journal.ts";
-import type { Log } from "../log/log.ts";
+import { commitsAfter, eventsAfter, readCommit, visibleEventsBefore } from "../log/journal.ts";
+import { copyOf, type Log } from "../log/log.ts";
 import { messageOf } from "../log/messages.ts";
 import { exists } from "../log/state.ts";
 import { isStored } from "../models/attachments.ts";
@@ -51,11 +51,10 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
     if (state.seq === 0) await conversation.register();
     for (const event of events) {
       if (event.seq !== state.seq + 1) continue;
-      const { seq, desc, ...fields } = event;
+      const { seq, desc } = event;
       if ("attachments" in desc && desc.attachments)
         desc.attachments = desc.attachments.map((file) => moved(file, log));
-      const key = desc.type === "PreConversation" && desc.trigger !== "message" ? turnKey(event.turn ?? "") : undefined;
-      log.append([{ turn: undefined, ...fields, desc, key, fork: seq === 1 ? forked.fork : undefined }]);
+      log.append([{ ...copyOf(event), fork: seq === 1 ? forked.fork : undefined }]);
       // The rules read a withdrawal and its stopping event together.
       if (log.stagedChars > COMMIT_CHARS && desc.type !== "MessageUnqueued") void log.commit();
     }

@@ -1,8 +1,9 @@
 import type { MaybePromise } from "../common/async.ts";
 import type { Definition } from "../definition/definition.ts";
-import type { EventDesc } from "../events/schema.ts";
+import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import type { Agenda } from "../log/due.ts";
 import type { Journal } from "../log/journal.ts";
+import type { State } from "../log/state.ts";
 import type { Transport } from "./commands.ts";
 import type { FileStore } from "./files.ts";
 
@@ -18,6 +19,8 @@ export interface Host {
   readonly conversationId: string;
   readonly journal: Journal;
   readonly files: FileStore;
+  /** The fold of the whole journal, from a host that has it at hand. */
+  readonly state?: State;
   /** Called when user code is first needed, and again if it threw. */
   loadAgent(agent: string | undefined): MaybePromise<Definition>;
   /** The way to the owner's other conversations, which sub-agents need. */
@@ -35,6 +38,10 @@ export interface Host {
   register?(firstMessage: string): Promise<void>;
   /** Changes the conversation's entry in the owner's list, if it has one. */
   relist?(change: { title?: string; updated?: number }): Promise<void>;
+  /** Sees each event as it is appended, before it is durable. */
+  appended?(event: StoredEvent): void;
+  /** Takes the place of the log line. */
+  report?(event: string, fields: Record<string, unknown>): void;
   trace?<T>(name: string, attributes: SpanAttributes, work: (span: Span) => Promise<T>): Promise<T>;
 }
 

@@ -89,7 +89,7 @@ export function receiptFor(toolCall: ToolCall): Desc<"PostToolCall"> {
 /** A background call's end, with the message that gives it to the model. */
 export function toldOf(
   { toolCall, seq, user }: Job,
-  { rendered, uncut: _uncut, cause: _cause, ...result }: Desc<"PostToolCall">,
+  { rendered, uncut: _uncut, cause: _cause, revised: _revised, ...result }: Desc<"PostToolCall">,
 ): NewEvent[] {
   const { id: toolCallId, name } = toolCall;
   const messageId = crypto.randomUUID();

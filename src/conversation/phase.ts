@@ -171,6 +171,7 @@ export class Phase {
   finish(outcome: readonly NewEvent[], turn: string | undefined, strict?: boolean): void {
     const { log } = this.#home;
     const writes = this.#writes?.take(strict) ?? [];
+    if (outcome.length === 0) for (const write of writes) write.alone = true;
     const scheduled = [...this.scheduled].flatMap(([id, { events }]) => (log.find(turnKey(id)) ? [] : events));
     log.append([...outcome, ...scheduled, ...writes], turn);
     this.discard();

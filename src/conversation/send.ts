@@ -25,7 +25,9 @@ export async function enqueue(conversation: Conversation, sent: Sent, life: Life
   const prepared = await prepareMessage(conversation, sent, life, { assertRoom: () => inbox.assertRoom(sent) });
   if (!prepared) return { turn: id };
   const { queued, phase } = prepared;
-  await conversation.register(kind === "diagnostics" ? "" : queued.content);
+  // The model need not wait for the index, so long as the commit does.
+  const listed = conversation.register(kind === "diagnostics" ? "" : queued.content);
+  if (listed) log.holdUntil(listed);
   assertUnused(log, id);
   const ending = prepared.ending ?? interruptionOf(life);
   if (!ending) inbox.assertRoom({ ...sent, body: queued });

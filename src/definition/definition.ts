@@ -74,7 +74,8 @@ export class Definition {
   readonly countTokens: CountTokens;
   readonly hooks = new Hooks();
   readonly filters: OutputFilter[] = [];
-  readonly events: AgentEventTarget;
+  events: AgentEventTarget;
+  summarize: Summarize | undefined;
   readonly stores = new Map<string, Store>();
   readonly #toolSources: Dynamic<readonly Tool[]>[] = [];
   readonly #fixedTools = new Map<string, Tool>();
@@ -86,6 +87,7 @@ export class Definition {
     if (options.retention && !(options.retention.idleDays > 0))
       throw new TurnlogError("misconfigured", "`retention` needs `idleDays`, a number above 0.");
     this.options = options;
+    this.summarize = options.summarize;
     this.limits = withDefaults(AGENT_LIMITS, options.limits);
     this.maxStep = options.maxStep ?? DEFAULT_MAX_STEP;
     this.output = options.output && compileSchema(options.output, "`output`");

@@ -147,6 +147,10 @@ export class Hooks {
     return { remove: () => void all[id]?.delete(entry) };
   }
 
+  clear(id: HookId): void {
+    this.#handlers[id]?.clear();
+  }
+
   /** In order of registration. Each entry is one registration, also of a function that has several. */
   of<Id extends HookId>(id: Id): ReadonlySet<{ handler: Hook<Id> }> | undefined {
     return this.#handlers[id];

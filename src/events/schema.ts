@@ -79,6 +79,16 @@ function desc<Type extends string, Shape extends z.ZodRawShape>(type: Type, shap
   return z.object({ type: z.literal(type), ...shape });
 }
 
+const Pruned = desc("Pruned", {
+  id: z.string(),
+  keptChars: z.number().optional(),
+  rejected: z.boolean().optional(),
+  part: z.enum(["text", "file", "reasoning"]).optional(),
+  index: z.number().optional(),
+  name: z.string().optional(),
+  cause: z.string().optional(),
+});
+
 /** What happened. `privacy.ts` says which types and fields only an admin sees. */
 export const EventDesc = z.discriminatedUnion("type", [
   desc("ModelLoaded", { name: z.string() }),
@@ -137,15 +147,7 @@ export const EventDesc = z.discriminatedUnion("type", [
   desc("Failed", { error: ErrorInfo, usage: Usage, cause: z.string().optional() }),
 
   desc("TokenCounted", { tokenCount: z.number(), budget: z.number().optional(), fixedTokens: z.number().optional() }),
-  desc("Pruned", {
-    id: z.string(),
-    keptChars: z.number().optional(),
-    rejected: z.boolean().optional(),
-    part: z.enum(["text", "file", "reasoning"]).optional(),
-    index: z.number().optional(),
-    name: z.string().optional(),
-    cause: z.string().optional(),
-  }),
+  Pruned,
   desc("Summarized", { usage: Usage }),
   desc("UsageCounted", { usage: Usage.optional(), requestId: z.string().optional(), child: z.string().optional() }),
   desc("ContextPruned", {
@@ -180,9 +182,14 @@ export const EventDesc = z.discriminatedUnion("type", [
     parts: z.array(StoredPart).optional(),
     author: z.string().optional(),
     appended: z.boolean().optional(),
+    /** How its request differed from the window: what was left out of it, and the digest of a hook's edit. */
+    without: z.array(Pruned).optional(),
+    edited: z.string().optional(),
+    /** A hook changed what the model said. */
+    revised: z.boolean().optional(),
   }),
 
-  desc("PreToolCall", { toolCall: ToolCall, onCancel: z.boolean().optional() }),
+  desc("PreToolCall", { toolCall: ToolCall, onCancel: z.boolean().optional(), skipped: z.boolean().optional() }),
   desc("ToolProgress", { toolCallId: z.string(), data: JsonValue }),
   desc("PostToolCall", {
     toolCall: ToolCall,
@@ -190,6 +197,7 @@ export const EventDesc = z.discriminatedUnion("type", [
     rendered: z.string(),
     cut: z.boolean().optional(),
     uncut: z.string().optional(),
+    revised: z.boolean().optional(),
     cause: z.string().optional(),
   }),
   desc("ToolCallPending", {
@@ -230,11 +238,13 @@ export const EventDesc = z.discriminatedUnion("type", [
     public: z.boolean().optional(),
     by: z.string().optional(),
     previousSeq: z.number().optional(),
+    /** Its phase had no outcome, so it does not belong to the event before it. */
+    alone: z.boolean().optional(),
   }),
   desc("Rewound", { toSeq: z.number() }),
 
   // Bookkeeping, so that a restart finds in the log what user code has asked for and which hooks are still owed.
-  desc("StopRequested", Stop.shape),
+  desc("StopRequested", { ...Stop.shape, refused: z.boolean().optional() }),
   desc("HookRan", { hook: z.enum(["after:toolCall", "after:step"]), toolCallId: z.string().optional() }),
   desc("FileExpires", { fileId: z.string(), at: z.number() }),
   desc("FileStored", {

@@ -13,6 +13,7 @@ import {
   keyOf,
   SNAPSHOT_VERSION,
   type Stored,
+  turnKey,
 } from "./journal.ts";
 import { assertRules } from "./rules.ts";
 import { emptyState, type State } from "./state.ts";
@@ -34,6 +35,12 @@ export type NewEvent = EventDesc | Placed;
 
 export function placed(event: NewEvent): Placed {
   return "desc" in event ? event : { desc: event };
+}
+
+/** An event of another log, to stand at the same place in this one. */
+export function copyOf({ id, created, turn, desc }: StoredEvent): Placed {
+  const key = desc.type === "PreConversation" && desc.trigger !== "message" ? turnKey(turn ?? "") : undefined;
+  return { id, created, turn, desc, key };
 }
 
 interface LogObserver {
@@ -70,14 +77,15 @@ export class Log implements Commits {
   #durable: Promise<void> = Promise.resolve();
   /** Keeps commits in order for the feed, whatever order the journal confirms them in. */
   #published: Promise<void> = Promise.resolve();
+  #holds = 0;
   #snapshotChars = 0;
   #sinceSnapshot = { commits: 0, chars: 0 };
 
-  constructor(journal: Journal, observer: LogObserver, conversationId = "") {
+  constructor(journal: Journal, observer: LogObserver, conversationId = "", folded?: State) {
     this.filesPath = `/chat/${encodeURIComponent(conversationId)}/files/`;
     this.journal = journal;
     this.#observer = observer;
-    this.state = this.#readSnapshot() ?? emptyState();
+    this.state = folded ?? this.#readSnapshot() ?? emptyState();
     for (const { events, chars } of commitsAfter(this, this.state.seq)) {
       for (const event of events) apply(this.state, event, this);
       this.#countCommit(chars);
@@ -133,8 +141,21 @@ export class Log implements Commits {
     return this.#durable;
   }
 
+  /** Writes nothing until `condition` is met. If that fails, nothing is written at all. */
+  holdUntil(condition: Promise<void>): void {
+    this.#holds++;
+    condition.then(
+      () => {
+        this.#holds--;
+        void this.commit();
+      },
+      (error: unknown) => this.life.ended || this.#observer.broke(error),
+    );
+  }
+
   /** Writes what is staged. Resolves when it is durable. */
   commit(): Promise<void> {
+    if (this.#holds > 0) return this.#durable;
     const staged = this.#takeStaged();
     if (!staged) return this.#durable;
     const { events, texts, chars, keys, durable } = staged;

@@ -71,7 +71,8 @@ async function loadTools(turn: Turn): Promise<Tools> {
 async function runTogether(turn: Turn, group: Plan[]): Promise<void> {
   const running = group.filter(({ verdict }) => "run" in verdict);
   turn.append(...running.flatMap(announcement));
-  if (running.length > 0) await turn.commit();
+  // A read-only tool may run again, so it need not wait. If it is slow, its start is stored while it runs.
+  if (running.some(({ tool }) => !tool?.readOnly || tool.onCancel)) await turn.commit();
   await Promise.all(
     group.map(async (plan) => {
       const { verdict } = plan;
@@ -94,8 +95,8 @@ async function runTogether(turn: Turn, group: Plan[]): Promise<void> {
 }
 
 function announcement({ call, toolCall, tool, verdict }: Plan): Desc<"PreToolCall">[] {
-  const onCancel = "outcome" in verdict ? undefined : tool?.onCancel && true;
-  return call.started ? [] : [{ type: "PreToolCall", toolCall, onCancel }];
+  const marks = "outcome" in verdict ? { skipped: true } : { onCancel: tool?.onCancel && true };
+  return call.started ? [] : [{ type: "PreToolCall", toolCall, ...marks }];
 }
 
 function suspension(

@@ -38,7 +38,7 @@ export function filteredReply(
   if (filters.length === 0) return reply;
   const clean = (text: string): string => filters.reduce((left, filter) => filter.whole(left), text);
   const { type, content, toolCalls, reasoning, providerState, parts, ...rest } = reply;
-  const given: AssistantMessage = { role: "assistant", content, toolCalls, reasoning, providerState, parts };
+  const given = { role: "assistant", content, toolCalls, reasoning, providerState, parts } as const;
   const words = { content: clean(content), toolCalls, reasoning: reasoning && clean(reasoning) };
   if (words.content === content && words.reasoning === reasoning) return reply;
   const message = revised(given, words);
@@ -49,5 +49,5 @@ export function filteredReply(
       ? clean(value) === value
       : typeof value !== "object" || Object.values(value ?? {}).every(isClean);
   const { role: _role, ...kept } = isClean(opaque) ? message : withoutReasoningState(message);
-  return { type, ...kept, ...rest };
+  return { type, ...kept, ...rest, revised: true };
 }

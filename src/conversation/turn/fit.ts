@@ -1,7 +1,8 @@
 // Keeping the window within the model's context, and within its memory.
+
 import type { Definition } from "../../definition/definition.ts";
 import { createEvent } from "../../events/event.ts";
-import type { EventDesc } from "../../events/schema.ts";
+import type { Desc, EventDesc } from "../../events/schema.ts";
 import type { Placed } from "../../log/log.ts";
 import { type PrunePlan, planPruning } from "../../log/pruning.ts";
 import { applyToWindow, messagesOf, type Window, windowChars } from "../../log/window.ts";
@@ -10,6 +11,8 @@ import { applyToWindow, messagesOf, type Window, windowChars } from "../../log/w
 export class Fitted {
   readonly window: Window;
   readonly events: Placed[] = [];
+  /** What only this request lacks. */
+  readonly without: Desc<"Pruned">[] = [];
   /** The size of the request. */
   tokens = 0;
   #isCopy = false;
@@ -27,6 +30,7 @@ export class Fitted {
     const event = { seq: Number.MAX_SAFE_INTEGER, ...createEvent(desc) };
     applyToWindow(this.window, event);
     if (isStored) this.events.push({ desc, id: event.id });
+    else if (desc.type === "Pruned") this.without.push(desc);
   }
 }
 

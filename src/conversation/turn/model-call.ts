@@ -10,7 +10,7 @@ import { type PrunePlan, planFilePruning } from "../../log/pruning.ts";
 import { currentIndex, summaryMessage, type Window } from "../../log/window.ts";
 import { FileError } from "../../models/files.ts";
 import { Attempts, type Model, ModelError, type ModelRequest, type ModelSettings } from "../../models/model.ts";
-import { openRequest } from "../meter.ts";
+import { isMetered, openRequest } from "../meter.ts";
 import type { Phase } from "../phase.ts";
 import { Fitted, measure, prunedEvents } from "./fit.ts";
 import { mayBeHistory, removal, search, type Trial, unfitItems } from "./recovery.ts";
@@ -171,10 +171,10 @@ class ModelCall {
     });
   }
 
-  /** What every request passes: `onBeforeModelInvocation`, which may end the step, and a commit. */
+  /** What every request passes: `onBeforeModelInvocation`, which may end the step, and the meter. */
   async #request(
     model: Model,
-    { window, tokens, events }: Fitted,
+    { window, tokens, events, without }: Fitted,
     send: (request: ReplyRequest, config: ModelRequest) => Promise<Outcome>,
   ): Promise<Outcome> {
     const [turn, phase] = [this.#turn, this.#phase];
@@ -199,12 +199,20 @@ class ModelCall {
     const detail = await openRequest(turn.home, phase, planned);
     if (detail !== undefined) {
       turn.finish(phase, []);
-      turn.requestStop({ detail });
+      turn.append({ type: "StopRequested", detail, refused: true });
       return "done";
     }
-    await turn.commit();
+    // Otherwise the request leaves first, and its commit is confirmed while the model thinks.
+    if (isMetered(turn.log.state)) await turn.commit();
+    turn.life.check();
     try {
-      return await send(new ReplyRequest(turn, phase, model, tokens), made.config);
+      return await send(
+        new ReplyRequest(turn, phase, model, tokens, {
+          edited: made.edited,
+          without: without.length > 0 ? without : undefined,
+        }),
+        made.config,
+      );
     } catch (error) {
       if (error instanceof FileError) return this.#dropLostFile(error);
       if (!(error instanceof ModelError)) throw error;

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { within } from "../../common/async.ts";
-import { clone } from "../../common/json.ts";
+import { canonicalText, clone } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
 import { CUT_SHORT_GRACE_MS } from "../../common/limits.ts";
 import type { AiMessage, ReplyPayload, SuppliedMessage } from "../../definition/hooks.ts";
@@ -64,6 +64,9 @@ export async function injectedReply(
   return filteredReply({ type: "AssistantMessage", ...message, finishReason }, turn.agent.filters);
 }
 
+/** What the log would not otherwise show of how a reply came about. */
+type Marks = Pick<Desc<"AssistantMessage">, "edited" | "without" | "revised">;
+
 interface Reply {
   id: string;
   desc: Desc<"AssistantMessage">;
@@ -77,7 +80,10 @@ export class ReplyRequest implements OpenRequest {
   readonly #inputTokens: number;
   readonly #id = crypto.randomUUID();
   readonly #reply = new ReplyBuilder();
-  readonly #deltas: Pick<DeltaStream, "add" | "flush">;
+  readonly #marks: Marks;
+  /** Deltas follow the events that led to them, so it begins once those are durable. */
+  #deltas: Pick<DeltaStream, "add" | "flush"> | undefined;
+  #begun: Promise<void> | undefined;
   #reported: Usage | undefined;
   #refused = false;
   #hasFailed = false;
@@ -90,16 +96,12 @@ export class ReplyRequest implements OpenRequest {
   /** Set once nothing can change the reply any more. */
   #whole: Desc<"AssistantMessage"> | undefined;
 
-  constructor(turn: Turn, phase: Phase, model: Model, inputTokens: number) {
+  constructor(turn: Turn, phase: Phase, model: Model, inputTokens: number, marks: Marks) {
+    this.#marks = marks;
     this.#turn = turn;
     this.#phase = phase;
     this.#model = model;
     this.#inputTokens = inputTokens;
-    const { limits, filters } = turn.agent;
-    this.#deltas = filteredDeltas(
-      new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, limits.deltaMergeMs),
-      filters,
-    );
   }
 
   /** What the request has cost so far. It is nothing only if the provider turned it away. */
@@ -121,12 +123,25 @@ export class ReplyRequest implements OpenRequest {
    */
   async perform(request: ModelRequest, pruning: Placed[]): Promise<{ reply: Reply; isEmpty: boolean }> {
     this.#pruning = pruning;
-    const delta = this.#turn.agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
+    const take = this.#turn.agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
+    const delta: ReplySink["delta"] = (given) => (this.#deltas ? take(given) : this.#begin().then(() => take(given)));
     const desc = await this.#observingFailure(async () => this.#finish(await this.#stream(request, delta)));
     this.#whole = desc;
     await this.#observe(this.#phase, desc.finishReason);
     const isEmpty = !this.#hasAnswered && isFinal(desc) && !/\S/.test(desc.content);
     return { reply: { desc, id: this.#id }, isEmpty };
+  }
+
+  #begin(): Promise<void> {
+    const turn = this.#turn;
+    const { limits, filters } = turn.agent;
+    this.#begun ??= turn.commit().then(() => {
+      this.#deltas = filteredDeltas(
+        new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, limits.deltaMergeMs),
+        filters,
+      );
+    });
+    return this.#begun;
   }
 
   /** Resolves if the request is taken, and shows nobody the reply. With `atOnce`, its first piece is proof enough. */
@@ -159,7 +174,7 @@ export class ReplyRequest implements OpenRequest {
   settle(cancelled: boolean): { events?: Placed[]; usage?: Usage } {
     const { content, reasoning = "" } = this.#reply.message();
     const { usage } = this;
-    this.#deltas.flush();
+    this.#deltas?.flush();
     this.#observeLate();
     const partial = cancelled && !this.#hasFailed && (content || reasoning) !== "";
     const message: Desc<"AssistantMessage"> | undefined =
@@ -172,6 +187,7 @@ export class ReplyRequest implements OpenRequest {
               toolCalls: [],
               reasoning: reasoning || undefined,
               finishReason: "cancelled",
+              ...this.#marks,
               usage,
             },
             this.#turn.agent.filters,
@@ -202,7 +218,7 @@ export class ReplyRequest implements OpenRequest {
       span?.setAttributes({ "gen_ai.response.finish_reasons": [end.finishReason] });
       return end;
     } finally {
-      this.#deltas.flush();
+      this.#deltas?.flush();
       span?.setAttributes({
         "gen_ai.response.model": this.#reported?.model,
         "gen_ai.usage.input_tokens": this.#reported?.inputTokens,
@@ -217,7 +233,8 @@ export class ReplyRequest implements OpenRequest {
     this.#turn.life.check();
     this.#reportIsCurrent = false;
     this.#hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
-    this.#deltas.add(content === delta.content ? delta : { ...delta, content }, this.#reply.add(delta, content));
+    if (content !== delta.content) this.#marks.revised = true;
+    this.#deltas?.add(content === delta.content ? delta : { ...delta, content }, this.#reply.add(delta, content));
   }
 
   async #filter(given: ModelDelta): Promise<void> {
@@ -234,7 +251,9 @@ export class ReplyRequest implements OpenRequest {
     const { finishReason } = end;
     const whole = this.#reply.message(end);
     const reply = this.#payload(finishReason, whole);
-    const { role: _role, ...message } = revised(whole, await reviewed(this.#turn, this.#phase, reply));
+    const words = await reviewed(this.#turn, this.#phase, reply);
+    const { role: _role, ...message } = revised(whole, words);
+    if (words !== reply.message && canonicalText(words) !== canonicalText(reply.message)) this.#marks.revised = true;
     const drawnOn = isFinal({ ...message, finishReason }) ? this.#turn.log.state.sources : [];
     const sources = drawnOn.length > 0 ? addSources(drawnOn, end.sources) : end.sources;
     const { providerCalls } = end;
@@ -245,6 +264,7 @@ export class ReplyRequest implements OpenRequest {
       usage: reply.usage,
       sources,
       providerCalls,
+      ...this.#marks,
     } as const;
     return filteredReply(desc, this.#turn.agent.filters);
   }

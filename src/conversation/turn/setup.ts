@@ -1,6 +1,5 @@
 // What a step's requests are made of besides the window, as the agent's options and hooks give it.
-
-import { clone } from "../../common/json.ts";
+import { clone, digest } from "../../common/json.ts";
 import { cutWithMark } from "../../common/text.ts";
 import type { ModelConfig, SuppliedMessage } from "../../definition/hooks.ts";
 import type { Desc } from "../../events/schema.ts";
@@ -18,7 +17,7 @@ export async function configure(
   { system, tools }: Setup,
   settings: ModelSettings,
   window: Window,
-): Promise<{ config: ModelRequest; injected?: SuppliedMessage | string }> {
+): Promise<{ config: ModelRequest; injected?: SuppliedMessage | string; edited?: string }> {
   const { hooks, output } = turn.agent;
   const { files, cacheKey } = turn.home;
   const openFile = async ({ url }: Attachment): Promise<ReadableStream<Uint8Array>> => (await files.open(url)).body;
@@ -50,7 +49,11 @@ export async function configure(
     if ("injectMessage" in returned) injected = returned.injectMessage;
     else if (returned !== config) Object.assign(config, returned);
   });
-  return { config: { messages, tools, ...edits, settings: config.settings, ...rest }, injected };
+  const isEdited = Object.entries(edits).some(
+    ([key, value]) => JSON.stringify(value) !== JSON.stringify(key === "tools" ? tools : messages),
+  );
+  const edited = isEdited ? await digest(edits) : undefined;
+  return { config: { messages, tools, ...edits, settings: config.settings, ...rest }, injected, edited };
 }
 
 /** The model, instructions and tools of one step. */

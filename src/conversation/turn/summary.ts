@@ -23,8 +23,7 @@ export async function summarize(
   previous: string | undefined,
   budget: number,
 ): Promise<string | undefined> {
-  const { options, countTokens, limits } = turn.agent;
-  const { summarize: write } = options;
+  const { summarize: write, countTokens, limits } = turn.agent;
   if (!write || leaving.length === 0) return undefined;
   const maxTokens = Math.ceil(Math.min(budget * SUMMARY_SHARE, MAX_SUMMARY_TOKENS));
   let usage: Usage | undefined;

@@ -1,0 +1,122 @@
+// What the model was sent for a stored reply, made again from the log.
+
+import { TurnlogError } from "../common/error.ts";
+import { canonicalText } from "../common/json.ts";
+import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
+import type { ModelMessage, ToolSpec } from "../events/values.ts";
+import { apply } from "./fold.ts";
+import { type Commits, eventsAfter, readCommit, readEvent } from "./journal.ts";
+import { emptyState, type State } from "./state.ts";
+import { applyToWindow, messagesOf } from "./window.ts";
+
+/** The request that a reply answered. */
+export interface PastRequest {
+  model: string;
+  /** The instructions come first, as a system message. Files are given by their `url`. */
+  messages: ModelMessage[];
+  tools: ToolSpec[];
+  /** False if `onBeforeModelInvocation` edited it: this is then what that hook was given. */
+  exact: boolean;
+  /** The first thing that broke with the request before, and so ended the use of the provider's cache. */
+  changed: Change | null;
+}
+
+/** `event` made the change. `index` is the first message of the window that differs, and `name` the first tool. */
+export interface Change {
+  kind: "model" | "tool" | "instructions" | "pruning" | "rewind" | "hook";
+  event?: StoredEvent;
+  name?: string;
+  index?: number;
+}
+
+/** A request before it is repaired for a provider. */
+export interface Asked {
+  model: string;
+  prompt: string | null;
+  tools: ToolSpec[];
+  messages: ModelMessage[];
+  edited: string | undefined;
+}
+
+/** The request for `reply`, from the state just before that. */
+export function askedOf(
+  { window, loaded }: State,
+  { without = [], edited }: Pick<Desc<"AssistantMessage">, "without" | "edited">,
+): Asked {
+  const sent = without.length > 0 ? { ...window, entries: [...window.entries] } : window;
+  for (const desc of without) applyToWindow(sent, { seq: 0, id: "", created: 0, desc });
+  return { model: loaded.model ?? "", prompt: loaded.prompt, tools: loaded.tools, messages: messagesOf(sent), edited };
+}
+
+/** Where `after` first fails to repeat `before`, or -1. */
+export function firstDifference(before: readonly unknown[], after: readonly unknown[]): number {
+  return before.findIndex((item, at) => item !== after[at] && canonicalText(item) !== canonicalText(after[at]));
+}
+
+const CAUSES: Partial<Record<EventDesc["type"], Change["kind"]>> = {
+  ModelLoaded: "model",
+  ToolAdded: "tool",
+  ToolRemoved: "tool",
+  SystemPromptSet: "instructions",
+  Pruned: "pruning",
+  ContextPruned: "pruning",
+  Rewound: "rewind",
+};
+
+/** The request for the `AssistantMessage` at `seq`, unrepaired. It folds the log up to there. */
+export function pastRequest(log: Commits, seq: number): PastRequest {
+  const reply = readEvent(log, seq)?.desc;
+  if (reply?.type !== "AssistantMessage")
+    throw new TurnlogError("not_found", "seq: no reply of the model stands there.");
+  if (!reply.usage)
+    throw new TurnlogError("not_found", "seq: a hook or `append` gave this reply, so no model was asked.");
+  const beforeSeq = previousReply(log, seq);
+  const state = emptyState();
+  let before: Asked | undefined;
+  const causes: StoredEvent[] = [];
+  for (const event of eventsAfter(log, 0, seq - 1)) {
+    if (event.seq === beforeSeq && event.desc.type === "AssistantMessage") before = askedOf(state, event.desc);
+    if (before && CAUSES[event.desc.type]) causes.push(event);
+    apply(state, event, log);
+  }
+  const asked = askedOf(state, reply);
+  const { prompt, messages, tools } = asked;
+  return {
+    model: reply.usage.model ?? asked.model,
+    messages: prompt === null ? messages : [{ role: "system", content: prompt }, ...messages],
+    tools,
+    exact: reply.edited === undefined,
+    changed: before ? changeOf(before, asked, causes) : null,
+  };
+}
+
+function previousReply(log: Commits, seq: number): number | undefined {
+  for (let at = seq - 1; at > 0; ) {
+    for (const event of readCommit(log, at)?.events.reverse() ?? []) {
+      if (event.seq <= at && event.desc.type === "AssistantMessage" && event.desc.usage) return event.seq;
+      at = Math.min(at, event.seq - 1);
+    }
+  }
+  return undefined;
+}
+
+/** In the order in which a provider's cache reads them. */
+function changeOf(before: Asked, after: Asked, causes: StoredEvent[]): Change | null {
+  const by = (...kinds: Change["kind"][]): StoredEvent | undefined =>
+    causes.find(({ desc }) => kinds.some((kind) => kind === CAUSES[desc.type]));
+  if (before.model !== after.model) return { kind: "model", event: by("model") };
+  if (canonicalText(before.tools) !== canonicalText(after.tools)) {
+    const event = by("tool");
+    const { desc } = event ?? {};
+    return {
+      kind: "tool",
+      event,
+      name: desc?.type === "ToolAdded" ? desc.tool.name : desc?.type === "ToolRemoved" ? desc.name : undefined,
+    };
+  }
+  if (before.prompt !== after.prompt) return { kind: "instructions", event: by("instructions") };
+  const index = firstDifference(before.messages, after.messages);
+  const event = by("pruning", "rewind");
+  if (index >= 0) return { kind: event?.desc.type === "Rewound" ? "rewind" : "pruning", event, index };
+  return before.edited === undefined && after.edited === undefined ? null : { kind: "hook" };
+}

@@ -1,0 +1,246 @@
+import { type Agent, definitionOf } from "../../agent/agent.ts";
+import type { MaybePromise } from "../../common/async.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { canonicalText, clone, isRecord } from "../../common/json.ts";
+import { ToolError } from "../../definition/tool.ts";
+import { isStarting } from "../../events/event.ts";
+import type { StoredEvent } from "../../events/schema.ts";
+import { addUsage, NO_USAGE, payloadOf, type ToolCall, type Usage } from "../../events/values.ts";
+import type { TurnResult } from "../../log/pages.ts";
+import { isStored } from "../../models/attachments.ts";
+import { parseJson } from "../../models/fields.ts";
+import type { Model } from "../../models/model.ts";
+import { type Difference, type DivergenceKind, difference, endingsOf, playMessage, playPhase } from "./compare.ts";
+import { descsOf, type Segment, segmentsOf } from "./segments.ts";
+import { recordedOutcome, type Scene, Stage, type StageOptions } from "./stage.ts";
+
+/** The first place in a turn where today's agent differs from the log. */
+export interface Divergence extends Difference {
+  turn: string;
+  /** From 1. It is 0 on a message's arrival. */
+  step: number;
+}
+
+/** What came of a turn. `usage.cost` is its cost, if that is known. */
+export interface TurnSummary {
+  reason: TurnResult["reason"] | undefined;
+  /** The last reply's text. */
+  content: string;
+  calls: Omit<ToolCall, "id">[];
+  usage: Usage;
+}
+
+/** A turn as the log has it and, with `model`, as that answered. */
+export interface ReplayedTurn {
+  turn: string;
+  /** The text of the message that it answers. */
+  message: string | undefined;
+  recorded: TurnSummary;
+  replayed?: TurnSummary;
+}
+
+/** What `replay` takes. */
+export interface ReplayOptions extends Partial<StageOptions> {
+  /** Kinds that are meant to differ. */
+  ignore?: readonly DivergenceKind[];
+}
+
+type Export = string | Iterable<StoredEvent> | AsyncIterable<StoredEvent>;
+
+/**
+ * Runs today's agent over a private export, given as events or as JSON Lines. Recorded replies and results stand in, so
+ * no provider, handler or delivery runs. With `{ model }`, that model answers each turn from its recorded history.
+ * `Date` shows the recorded time meanwhile, so run one replay at a time.
+ *
+ * @example
+ * const { divergences } = await replay(await readFile("complaint.jsonl", "utf8"), (model) => createAgent(model));
+ * expect(divergences).toEqual([]);
+ */
+export async function replay(
+  exported: Export,
+  createAgent: (model: Model) => MaybePromise<Agent<unknown>>,
+  { ignore = [], ...options }: ReplayOptions = {},
+): Promise<{ turns: ReplayedTurn[]; divergences: Divergence[] }> {
+  const events = await eventsOf(exported);
+  const user = descsOf(events, "PreConversation")[0]?.user;
+  const stage = new Stage(events, {
+    owner: user?.owner ?? user?.id ?? "",
+    conversationId: conversationIdOf(events),
+    ...options,
+  });
+  const byTurn = new Map<string | undefined, StoredEvent[]>();
+  for (const event of events) (byTurn.get(event.turn) ?? byTurn.set(event.turn, []).get(event.turn))?.push(event);
+  const starts = events.filter(isStarting);
+  const turns = starts.map(({ turn = "" }): ReplayedTurn => {
+    const own = byTurn.get(turn) ?? [];
+    return { turn, message: descsOf(own, "UserMessage")[0]?.content, recorded: summaryOf(own) };
+  });
+  const divergences = new Map<string, Divergence>();
+  const note = (turn: string, step: number, differences: Difference[]): void => {
+    const first = differences.find(({ kind }) => !ignore.includes(kind));
+    if (first && !divergences.has(turn))
+      divergences.set(turn, {
+        turn,
+        step,
+        ...first,
+        message: `Turn ${JSON.stringify(turn)}, step ${step}. ${first.message}.`,
+      });
+  };
+  try {
+    stage.clock.moveTo(events[0]?.created ?? Date.now());
+    stage.cast(definitionOf(await createAgent(stage.model)));
+    if (options.model) {
+      const outcomes = outcomesOf(events);
+      for (const [index, turn] of turns.entries()) {
+        turn.replayed = summaryOf(
+          await answerAgain(stage, starts[index]?.seq ?? 0, byTurn.get(turn.turn) ?? [], outcomes),
+        );
+        const [expected, got] = [turn.recorded, turn.replayed].map(({ calls }) => calls.map(keyOfCall).sort());
+        note(turn.turn, 1, difference("calls", "The calls", expected, got));
+      }
+    } else await replayPhases(stage, events, note);
+  } finally {
+    stage.clock.restore();
+  }
+  return { turns, divergences: [...divergences.values()] };
+}
+
+async function replayPhases(
+  stage: Stage,
+  events: StoredEvent[],
+  note: (turn: string, step: number, differences: Difference[]) => void,
+): Promise<void> {
+  const ended = new Set<string>();
+  for (const segment of segmentsOf(events)) {
+    const { kind, turn, afterSeq } = segment;
+    if (kind === "message") note(turn, 0, (await playMessage(stage, segment)).differences);
+    // A stop that came with the message is the verdict of its arrival.
+    else if (
+      !ended.has(turn) &&
+      !(isStarting(events[afterSeq - 1] ?? segment.events[0]) && isStopOfArrival(segment, events))
+    ) {
+      const foreign = events
+        .slice(afterSeq, segment.events.at(-1)?.seq)
+        .filter((event) => !segment.events.includes(event));
+      const { differences, isLast } = await playPhase(stage, segment, foreign);
+      note(turn, Math.max(1, (stage.state.turn?.steps ?? 0) + (kind === "step" ? 1 : 0)), differences);
+      if (isLast) ended.add(turn);
+    }
+  }
+}
+
+function isStopOfArrival({ afterSeq }: Segment, events: StoredEvent[]): boolean {
+  return events[afterSeq - 1]?.desc.type === "PreConversation" && events[afterSeq]?.desc.type === "StopRequested";
+}
+
+async function eventsOf(exported: Export): Promise<StoredEvent[]> {
+  const events: StoredEvent[] = [];
+  const refusal = (why: string): TurnlogError => new TurnlogError("invalid_request", why);
+  const lines = (text: string): unknown[] => {
+    const whole = text.trimStart().startsWith("[") && parseJson(text.trim());
+    return Array.isArray(whole)
+      ? whole
+      : text.split("\n").flatMap((line) => (line.trim() ? [parseJson(line.trim())] : []));
+  };
+  for await (const given of typeof exported === "string" ? lines(exported) : exported) {
+    if (!isEvent(given))
+      throw refusal(
+        `Line ${events.length + 1} is not an event. replay takes what GET /chat/:id/export?private=1 gives.`,
+      );
+    if (given.seq !== events.length + 1 || (given.desc.type === "PreConversation" && !given.desc.user))
+      throw refusal(
+        "This export lacks private events, which replay needs. Export it again with `private`: ?private=1, as an admin.",
+      );
+    events.push(clone(given));
+  }
+  return events;
+}
+
+function isEvent(value: unknown): value is StoredEvent {
+  return isRecord(value) && typeof value.seq === "number" && isRecord(value.desc);
+}
+
+/** Only the address of a file tells it. */
+function conversationIdOf(events: StoredEvent[]): string {
+  const file = events.flatMap(({ desc }) => ("attachments" in desc && desc.attachments) || []).find(isStored);
+  return file ? decodeURIComponent(file.url.split("/").at(-3) ?? "") : "replay";
+}
+
+function summaryOf(events: StoredEvent[]): TurnSummary {
+  const replies = descsOf(events, "AssistantMessage");
+  return {
+    reason: endingsOf(events)[0]?.reason,
+    content: replies.at(-1)?.content ?? "",
+    calls: replies.flatMap(({ toolCalls }) => toolCalls.map(({ id: _id, ...call }) => call)),
+    usage: replies.reduce((sum, { usage }) => addUsage(sum, usage), NO_USAGE),
+  };
+}
+
+function keyOfCall({ name, arguments: text }: Omit<ToolCall, "id">): string {
+  return `${name} ${canonicalText(parseJson(text.trim() || "{}") ?? text)}`;
+}
+
+/** By call, its result and the writes that were stored with that. */
+function outcomesOf(events: StoredEvent[]): Map<string, StoredEvent[]> {
+  const outcomes = new Map<string, StoredEvent[]>();
+  let latest: StoredEvent[] | undefined;
+  for (const event of events) {
+    const { desc } = event;
+    if (desc.type === "PostToolCall") outcomes.set(desc.toolCall.id, (latest = [event]));
+    else if (desc.type === "StoreChanged" && desc.by === undefined && !desc.alone) latest?.push(event);
+    else latest = undefined;
+  }
+  return outcomes;
+}
+
+/** Plays a whole turn with a real model. Steering joins before the step that it joined. */
+async function answerAgain(
+  stage: Stage,
+  startSeq: number,
+  own: StoredEvent[],
+  outcomes: Map<string, StoredEvent[]>,
+): Promise<StoredEvent[]> {
+  let step = 0;
+  const steering = own.flatMap(({ desc, seq }) => {
+    if (desc.type === "AssistantMessage") step++;
+    return seq > startSeq && desc.type === "UserMessage" ? { step, desc } : [];
+  });
+  const steer = (scene: Scene): void => {
+    const { turn } = scene.log.state;
+    for (const { step: at, desc } of steering)
+      if (at === turn?.steps)
+        scene.log.append([
+          {
+            type: "MessageQueued",
+            ...payloadOf(desc),
+            messageId: crypto.randomUUID(),
+            kind: "steer",
+            user: turn.user,
+            job: desc.job,
+          },
+        ]);
+  };
+  const unused = descsOf(own, "AssistantMessage").flatMap(({ toolCalls }) => toolCalls);
+  const scene = stage.open(
+    startSeq + 1,
+    {
+      call(_, toolCall, context) {
+        const at = unused.findIndex((call) => keyOfCall(call) === keyOfCall(toolCall));
+        const recorded = outcomes.get(at < 0 ? toolCall.id : (unused.splice(at, 1)[0]?.id ?? "")) ?? [];
+        const [result] = descsOf(recorded, "PostToolCall");
+        if (!result) throw new ToolError("This call was not run: the recorded conversation has no such call.");
+        for (const { name, value } of descsOf(recorded, "StoreChanged"))
+          if (stage.agent.stores.has(name)) context.getStore(name).set(value);
+        return recordedOutcome(result);
+      },
+      appended({ desc }, running) {
+        if (desc.type === "AssistantMessage") steer(running);
+      },
+    },
+    (state) => (state.queue = state.queue.filter(({ kind }) => kind !== "steer")),
+  );
+  steer(scene);
+  await scene.play();
+  scene.end();
+  return scene.events;
+}

@@ -1,0 +1,141 @@
+// Cutting a recorded turn into its phases. Each is replayed by itself, from the state that the log had just before it,
+// so whatever came from outside in between is simply there.
+
+import { isStopping } from "../../events/event.ts";
+import { saysSomething } from "../../events/inputs.ts";
+import type { Desc, EventDesc, StoredEvent } from "../../events/schema.ts";
+import { RESTART } from "../../log/fold.ts";
+
+export interface Segment {
+  /** `message` is an arrival, and `hook` one of the hooks that follow a call or a step. */
+  kind: "message" | "step" | "calls" | "hook" | "repair" | "ending";
+  turn: string;
+  /** The turn's own events in it. */
+  events: StoredEvent[];
+  /** The turn's own event before it, and the segment that follows. */
+  afterSeq: number;
+  next?: Segment;
+  /** The stop that directly follows its outcome. Its own phase may have asked for it, or the next one. */
+  stop?: Desc<"StopRequested">;
+}
+
+/** What a turn is told, as against what it does. */
+const FROM_OUTSIDE = new Set<EventDesc["type"]>([
+  "MessageQueued",
+  "ToolCallAnswered",
+  "ToolCallReported",
+  "ToolProgress",
+  "ChildHeard",
+  "UsageCounted",
+  "TurnSlept",
+]);
+
+/** The codes of calls whose outcome their tool did not give. */
+export function isInterrupted({ code }: Desc<"PostToolCall">): boolean {
+  return code === "not_run" || code === "outcome_unknown" || code === "cancelled" || code === "timeout";
+}
+
+/** In the order of their first events. */
+export function segmentsOf(events: readonly StoredEvent[]): Segment[] {
+  const segments: Segment[] = [];
+  let own: StoredEvent[] | undefined;
+  /** Where the writes that follow an event belong. */
+  let writes: StoredEvent[] | undefined;
+  const scheduled = new Set<string | undefined>();
+  for (const event of events) {
+    const { desc, turn = "", seq } = event;
+    const isOwn = own !== undefined && turn === own[0]?.turn;
+    if (desc.type === "MessageQueued" && desc.scheduledBy !== undefined) scheduled.add(desc.messageId);
+    if (desc.type === "PreConversation") scheduled.delete(turn);
+    if (scheduled.has(turn)) continue;
+    if (desc.type === "StoreChanged") {
+      if (desc.by === undefined) (desc.alone ? (isOwn ? own : undefined) : writes)?.push(event);
+      continue;
+    }
+    writes = undefined;
+    if (desc.type === "PreConversation") own = [event];
+    else if (desc.type === "MessageQueued") {
+      if (desc.kind === "diagnostics" || desc.job || desc.series || !saysSomething(desc)) continue;
+      writes = [event];
+      segments.push({ kind: "message", turn: event.turn ?? desc.messageId, events: writes, afterSeq: seq - 1 });
+    } else if (own && isOwn && !FROM_OUTSIDE.has(desc.type) && !("via" in desc && desc.via)) {
+      own.push(event);
+      writes = own;
+      if (!isStopping(event)) continue;
+      segments.push(...cut(own));
+      own = writes = undefined;
+    }
+  }
+  if (own) segments.push(...cut(own));
+  return segments.sort((a, b) => startOf(a) - startOf(b));
+}
+
+export function startOf({ events }: Segment): number {
+  return events[0]?.seq ?? 0;
+}
+
+/** A turn's own events, from its `PreConversation` on. */
+function cut([first, ...own]: StoredEvent[]): Segment[] {
+  const segments: Segment[] = [];
+  const turn = first?.turn ?? "";
+  const closingAt = own.findLastIndex((event) => !isClosing(event)) + 1;
+  const running = new Set<string>();
+  let afterSeq = first?.seq ?? 0;
+  let events: StoredEvent[] = [];
+  let kind: Segment["kind"] | undefined;
+  const push = (): void => {
+    const segment = { kind: kind ?? "ending", turn, events, afterSeq };
+    Object.assign(segments.at(-1) ?? {}, { next: segment });
+    segments.push(segment);
+    [afterSeq, events, kind] = [events.at(-1)?.seq ?? 0, [], undefined];
+  };
+  let isStopped = false;
+  for (const [index, event] of own.entries()) {
+    const { desc } = event;
+    const isTail = desc.type === "StoreChanged" ? !desc.alone : desc.type === "PostToolCall" && isReceipt(desc, events);
+    if (kind && !isTail) push();
+    if (desc.type === "StopRequested" && events.length === 0) Object.assign(segments.at(-1) ?? {}, { stop: desc });
+    // What follows a stop was already under way, and cannot be entered again.
+    isStopped ||= desc.type === "StopRequested";
+    events.push(event);
+    if (isStopped || isTail || (index >= closingAt && isStopping(own.at(-1) ?? event))) continue;
+    if (desc.type === "StepRetried" && desc.cause === RESTART) {
+      [afterSeq, events] = [event.seq, []];
+      running.clear();
+    } else if (desc.type === "PreToolCall") running.add(desc.toolCall.id);
+    else if (desc.type === "AssistantMessage") kind = "step";
+    else if (desc.type === "Diagnostics" && desc.repair) kind = "repair";
+    else if (desc.type === "HookRan" && running.size === 0) kind = "hook";
+    else if (landedId(desc) !== undefined) {
+      running.delete(landedId(desc) ?? "");
+      if (running.size === 0) kind = "calls";
+    }
+  }
+  if (kind || events.some(isStopping)) push();
+  return segments;
+}
+
+/** The call that this event ends, for the time being. */
+export function landedId(desc: EventDesc): string | undefined {
+  return desc.type === "PostToolCall"
+    ? desc.toolCall.id
+    : desc.type === "ToolCallSuspended"
+      ? desc.toolCallId
+      : undefined;
+}
+
+function isReceipt({ toolCall }: Desc<"PostToolCall">, before: StoredEvent[]): boolean {
+  return before.some(({ desc }) => desc.type === "ToolCallSuspended" && desc.toolCallId === toolCall.id);
+}
+
+/** Whether a turn's end may have appended it. */
+function isClosing(event: StoredEvent): boolean {
+  const { desc } = event;
+  if (desc.type === "PostToolCall") return isInterrupted(desc);
+  if (desc.type === "StoreChanged") return desc.alone === true;
+  return isStopping(event) || ["Cancelled", "ToolCallPending", "Pruned", "ContextPruned"].includes(desc.type);
+}
+
+export function descsOf<Type extends EventDesc["type"]>(events: readonly StoredEvent[], type: Type): Desc<Type>[] {
+  return events.map(({ desc }) => desc).filter((desc): desc is Desc<Type> => desc.type === type);
+}
