@@ -62,6 +62,20 @@ test.each<[ProviderHandler, object]>([
   expect(provider.requests).toHaveLength(1);
 });
 
+test.each([OpenAI, AzureOpenAI])("a client's own headers and query are kept out of errors (%#)", async (Client) => {
+  const message = "OpenAI takes no application/json from swordfish or opensesame";
+  const { provider } = await serve((_, reply) => reply.fail(400, { message }));
+  const secret = {
+    defaultHeaders: { "cf-aig-authorization": "Bearer swordfish" },
+    defaultQuery: { key: "opensesame" },
+  };
+  const client = new Client({ apiKey, baseURL: provider.baseURL, apiVersion: "1", ...secret });
+  const { error } = await ask(chatCompletionsModel({ ...MODEL, client }));
+
+  expect(error?.detail).toBe("HTTP 400: OpenAI takes no application/json from [redacted] or [redacted]");
+  expect(provider.requests).toHaveLength(1);
+});
+
 test("a cancel closes a client's connection", async () => {
   const { model, provider } = await through((_, reply) => reply.text("One"));
   const controller = new AbortController();

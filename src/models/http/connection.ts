@@ -9,6 +9,7 @@ export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
 export interface OpenAIClient {
   baseURL: string;
   apiKey: string | null;
+  buildRequest(options: { method: "post"; path: string }): Promise<{ req: { headers: Headers }; url: string }>;
   post(
     path: string,
     options: {
@@ -142,7 +143,7 @@ export function resolveEndpoint(
     throw misconfigured("provider_auth", "The model has no API key. Set `apiKey`, or `baseURL` for a local server.");
   }
 
-  for (const value of given.values()) secrets.push(value.replace(/^(?:Bearer|Basic)\s+/i, ""));
+  for (const value of given.values()) secrets.push(credentialIn(value));
   return {
     url: address + url.search,
     path,
@@ -150,6 +151,11 @@ export function resolveEndpoint(
     origin: `${options.model.trim()} at ${address}`,
     secrets,
   };
+}
+
+/** A header's value without its scheme. */
+export function credentialIn(value: string): string {
+  return value.replace(/^(?:Bearer|Basic)\s+/i, "");
 }
 
 function parseAddress(address: string): URL {

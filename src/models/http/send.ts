@@ -1,4 +1,4 @@
-import type { Endpoint, OpenAIClient, ProviderOptions } from "./connection.ts";
+import { credentialIn, type Endpoint, type OpenAIClient, type ProviderOptions } from "./connection.ts";
 import type { StreamedBody } from "./upload.ts";
 
 /** Sends one request and gives the response unread, whatever its status. Rejects as `fetch` does. */
@@ -33,6 +33,7 @@ async function postWith(
     "deploymentName" in client
       ? Object.assign(typeof init.body === "string" ? new TextEncoder().encode(init.body) : init.body, { model })
       : init.body;
+  secrets.push(...(await secretsOf(client, path)));
   try {
     return await client.post(path, { ...init, body, maxRetries: 0, fetchOptions: { redirect: "manual" } }).asResponse();
   } catch (error) {
@@ -44,6 +45,22 @@ async function postWith(
     // A client that fetches its own tokens has one only now.
     if (client.apiKey) secrets.push(client.apiKey);
   }
+}
+
+/** The package's own headers, whose values are ordinary words. */
+const PLAIN_HEADER = /^(?:accept|content-type|user-agent|x-stainless-.*)$/;
+const clientSecrets = new WeakMap<OpenAIClient, string[]>();
+
+/** A client shows its default headers and query only in a request, so one is built, once, and not sent. */
+async function secretsOf(client: OpenAIClient, path: string): Promise<string[]> {
+  let secrets = clientSecrets.get(client);
+  if (!secrets) {
+    const { req, url } = await client.buildRequest({ method: "post", path });
+    const headers = [...req.headers].flatMap(([name, value]) => (PLAIN_HEADER.test(name) ? [] : credentialIn(value)));
+    secrets = [...headers, ...new URL(url).searchParams.values()].filter(Boolean);
+    clientSecrets.set(client, secrets);
+  }
+  return secrets;
 }
 
 /** The package's `APIError`, known by its fields so that none of the package's code is bundled. */
