@@ -9,7 +9,7 @@ import type {
 import type { ToolSpec } from "../events/values.ts";
 import { outputFormat, toWireSchema } from "../models/http/body.ts";
 import type { ModelRequest } from "../models/model.ts";
-import { dialectOf, providerOptionsOf } from "./dialect.ts";
+import { dialectOf, latestContainer, providerOptionsOf } from "./dialect.ts";
 import type { AiSdkModelOptions } from "./options.ts";
 import { toPrompt } from "./prompt.ts";
 
@@ -44,6 +44,9 @@ export async function callOf(
   const { temperature, topP, maxOutputTokens, headers, reasoningEffort, toolChoice = "auto" } = request.settings;
   const tools = toolsOf(request.tools, options);
   const format = outputFormat(request, { ...options, model: model.modelId });
+  // A container belongs to that tool, which a later deployment may not have.
+  const runsCode = tools.some((tool) => tool.type === "provider" && tool.id.startsWith("anthropic.code_execution"));
+  const containerId = runsCode ? latestContainer(request.messages, origin) : undefined;
   return {
     prompt: toPrompt(request.messages, {
       ...dialectOf(model, options),
@@ -61,6 +64,6 @@ export async function callOf(
       tools,
       toolChoice: typeof toolChoice === "string" ? { type: toolChoice } : { type: "tool", toolName: toolChoice.name },
     }),
-    providerOptions: providerOptionsOf(model, options, request, format?.strict),
+    providerOptions: providerOptionsOf(model, options, request, format?.strict, containerId),
   };
 }

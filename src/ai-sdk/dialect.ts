@@ -1,7 +1,9 @@
 // What is known of particular providers. A package reads only its own names in `providerOptions`, and ignores the rest.
 
-import type { JSONObject, LanguageModelV4, SharedV4ProviderOptions } from "@ai-sdk/provider";
-import { isRecord } from "../common/json.ts";
+import type { JSONObject, LanguageModelV4, SharedV4ProviderMetadata, SharedV4ProviderOptions } from "@ai-sdk/provider";
+import { isRecord, type Json, toJson } from "../common/json.ts";
+import type { ModelMessage } from "../events/values.ts";
+import { fieldsOf, textOf } from "../models/fields.ts";
 import type { ModelRequest } from "../models/model.ts";
 import type { AiSdkModelOptions } from "./options.ts";
 
@@ -45,6 +47,7 @@ export function providerOptionsOf(
   { providerOptions: own = {}, cache }: AiSdkModelOptions,
   { settings, tools, cacheKey }: ModelRequest,
   strict: boolean | undefined,
+  containerId: string | undefined,
 ): SharedV4ProviderOptions {
   const parallel = tools.length > 0 ? settings.parallelToolCalls : undefined;
   // Azure's package reads one of these two names, and not both.
@@ -57,11 +60,28 @@ export function providerOptionsOf(
   });
   const anthropic = defined({ disableParallelToolUse: parallel === false || undefined });
   const thinking = BINDS_THINKING.test(model.modelId) && boundThinking(own.anthropic, settings.reasoningEffort);
+  const container = containerId && { id: containerId, ...fieldsOf(toJson(own.anthropic?.container)) };
   return {
     ...own,
     [openAIName]: { ...openai, ...own[openAIName] },
-    anthropic: { ...anthropic, ...own.anthropic, ...(thinking && { thinking }) },
+    anthropic: { ...anthropic, ...own.anthropic, ...(thinking && { thinking }), ...(container && { container }) },
   };
+}
+
+/** What a reply keeps of the container that Claude ran code in. */
+export function containerIn(metadata: SharedV4ProviderMetadata | undefined): Json | undefined {
+  const { id, expiresAt = null } = fieldsOf(toJson(metadata?.anthropic?.container));
+  return id ? { container: { id, expiresAt } } : undefined;
+}
+
+/** The id of the latest container in a history, unless it has expired. */
+export function latestContainer(messages: readonly ModelMessage[], origin: string): string | undefined {
+  const containers = messages.flatMap((message) => {
+    const state = message.role === "assistant" ? message.providerState : undefined;
+    return (state?.origin === origin && fieldsOf(state.data).container) || [];
+  });
+  const { id, expiresAt } = fieldsOf(containers.at(-1));
+  return Date.parse(textOf(expiresAt)) > Date.now() ? textOf(id) : undefined;
 }
 
 /** OpenAI's package is also pointed at other servers' Chat Completions, and some refuse a field that they do not know. */

@@ -18,14 +18,19 @@ export function toModelError(error: unknown, started: boolean, known: readonly s
 
   if (error instanceof Error && typeof status === "number" && status >= 300) {
     const text = String(responseBody || message);
+    const body = parseJson(text) ?? text;
+    // OpenAI's package makes up a status for a response that fails inside a 200.
+    const failed = fieldsOf(fieldsOf(body).response).error;
+    if (failed) return classify({ body: failed, started }, secretsIn(text));
     const given = Object.entries(isRecord(responseHeaders) ? responseHeaders : {});
     const headers = new Headers(given.map(([header, value]) => [header, String(value)]));
-    return classify({ body: parseJson(text) ?? text, response: { status, headers }, started }, secretsIn(text));
+    return classify({ body, response: { status, headers }, started }, secretsIn(text));
   }
   // An error inside a 200 comes as plain data.
   if (!(error instanceof Error)) {
     const { data, ...said } = fieldsOf(toJson(fields));
-    const body = { status_code: said.statusCode ?? null, details: fieldsOf(data).details ?? null, ...said };
+    const failed = fieldsOf(fieldsOf(data).response).error;
+    const body = failed ?? { status_code: said.statusCode ?? null, details: fieldsOf(data).details ?? null, ...said };
     return classify({ body, started }, secretsIn(JSON.stringify(body)));
   }
 

@@ -79,7 +79,8 @@ class PromptWriter {
       case "reasoning":
         return quoted && { type: "reasoning", text: part.content.toWellFormed(), providerOptions: quoted };
       case "text":
-        return part.content || quoted ? { ...textPart(part.content), providerOptions: quoted } : undefined;
+        // Claude refuses a block of nothing but white space, which many models write before a call.
+        return part.content.trim() || quoted ? { ...textPart(part.content), providerOptions: quoted } : undefined;
       case "toolCall": {
         const { id, metadata } = fieldsOf(part.data);
         const call = toWireCall(part.call);

@@ -6,7 +6,8 @@ import { addSources, type FinishReason, type ProviderCall, type Source, type Usa
 import { countOf, fieldsOf, parseJson } from "../models/fields.ts";
 import { ReplyStream, runaway } from "../models/http/stream.ts";
 import { type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "../models/model.ts";
-import { MAX_PARTS } from "../models/reply.ts";
+import { MAX_PARTS, newToolCallId } from "../models/reply.ts";
+import { containerIn } from "./dialect.ts";
 import type { AssistantPart } from "./prompt.ts";
 
 type Chunk<Type = LanguageModelV4StreamPart["type"]> = Extract<LanguageModelV4StreamPart, { type: Type }>;
@@ -42,6 +43,8 @@ export class ChunkReader {
   readonly #providerCalls = new Map<string, ProviderCall>();
   readonly #sources: Source[] = [];
   #finish: Chunk<"finish"> | undefined;
+  #hasLostFile = false;
+  #hasText = false;
 
   constructor(asked: Asked, sink: ReplySink) {
     this.#asked = asked;
@@ -94,6 +97,9 @@ export class ChunkReader {
           this.#counted({ id: chunk.id, title: chunk.title, url: "url" in chunk ? chunk.url : undefined }),
         );
         break;
+      case "file":
+        this.#lostFile(chunk.mediaType);
+        break;
       case "custom":
         if (chunk.kind === "anthropic.message_start") this.#earlyUsage(chunk.providerMetadata);
         else this.#keep({ type: "custom", kind: chunk.kind, providerOptions: chunk.providerMetadata });
@@ -122,11 +128,18 @@ export class ChunkReader {
         detail: raw,
       });
     }
+    // Taken for an empty reply, it would be asked for and paid for again.
+    if (this.#hasLostFile && !this.#hasText && this.#calls.size === 0) {
+      const message = "The model replied with nothing but a file, which is not kept. Make files with a tool.";
+      throw new ModelError("provider_rejected", message, { misconfigured: true });
+    }
     const parts = this.#parts;
+    const data = containerIn(this.#finish?.providerMetadata);
+    const providerState = { origin: this.#asked.origin, ...(data && { data }) };
     return {
       finishReason,
       parts,
-      ...(parts.some((part) => part.data ?? part.quoted) && { providerState: { origin: this.#asked.origin } }),
+      ...((data || parts.some((part) => part.data ?? part.quoted)) && { providerState }),
       ...(this.#sources.length > 0 && { sources: addSources([], this.#sources) }),
       ...(this.#providerCalls.size > 0 && { providerCalls: [...this.#providerCalls.values()] }),
     };
@@ -147,6 +160,7 @@ export class ChunkReader {
       if (Object.values(chunk.providerMetadata).some(({ phase }) => phase === "commentary")) part.interim = true;
       this.#reply.grow(1);
     }
+    if (chunk.type === "text-delta") this.#hasText ||= /\S/.test(chunk.delta);
     if ("delta" in chunk) this.#reply.add({ kind, part: part.id, content: chunk.delta });
     else if (chunk.type.endsWith("-end")) open.delete(chunk.id);
   }
@@ -197,6 +211,19 @@ export class ChunkReader {
           : { type: isError ? "error-json" : "json", value },
       providerOptions: providerMetadata,
     });
+  }
+
+  /** A reply holds no files, so clients are told of one as of a tool that failed. */
+  #lostFile(mediaType: string): void {
+    const id = newToolCallId();
+    const call = {
+      id,
+      name: "generated_file",
+      arguments: JSON.stringify({ mediaType }),
+      error: "The file was not kept.",
+    };
+    this.#providerCalls.set(id, this.#counted(call));
+    this.#hasLostFile = true;
   }
 
   /** Stores a part that has no words, as it is to go back. */

@@ -109,7 +109,7 @@ export function planFilePruning(entries: readonly Entry[], maxBytes: number): De
 }
 
 /** The one length to cut to so that `share` of the total is left. Short results stay whole. */
-function fairShare(lengths: number[], share: number): number {
+export function fairShare(lengths: number[], share: number): number {
   let room = share * lengths.reduce((sum, length) => sum + length, 0);
   for (const [index, length] of lengths.toSorted((a, b) => a - b).entries()) {
     const each = Math.floor(room / (lengths.length - index));

@@ -174,10 +174,11 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       return;
     }
     case "AssistantMessage": {
-      const { type: _type, finishReason, usage, sources: _sources, providerCalls: _providerCalls, ...said } = desc;
+      const { type: _type, finishReason, usage, sources: _sources, providerCalls, ...said } = desc;
       const reply = finishReason === "paused" ? { ...said, paused: true } : said;
       insert(window, { seq, id, message: { role: "assistant", ...reply }, chars: JSON.stringify(reply).length });
-      if (counted && usage && !usage.estimated) {
+      // A provider that runs tools reads the request again after each, and reports the sum.
+      if (counted && usage && !usage.estimated && !providerCalls?.length) {
         // Providers keep reasoning in the context only while a turn's calls go on.
         const dropped = reply.toolCalls.length === 0 && finishReason !== "paused" ? (usage.reasoningTokens ?? 0) : 0;
         window.counted = { ...counted, seq, tokens: usage.inputTokens + usage.outputTokens - dropped };

@@ -105,7 +105,11 @@ class ArgumentReader {
 
   /** Text may be the JSON of another type, and an integer that is too large may be its digits. */
   #otherMeaning(value: unknown): unknown {
-    if (value instanceof UnsafeNumber) return /^-?\d+$/.test(value.source) ? value.source : undefined;
+    if (value instanceof UnsafeNumber) {
+      const { source } = value;
+      // Digits just as a double prints them may have been rounded on the way, as they are by Gemini's package.
+      return /^-?\d+$/.test(source) && source !== String(Number(source)) ? source : undefined;
+    }
     if (typeof value !== "string") return undefined;
     if (!this.#meanings.has(value)) {
       const parsed = parseExactly(value);

@@ -155,6 +155,8 @@ export interface ModelErrorOptions {
   reported?: boolean;
   /** The provider's words point at reasoning that was sent back, such as its signature. It is a hint, not proof. */
   blamesReasoning?: boolean;
+  /** The provider says that it is too busy, so the history is not the cause. */
+  overloaded?: boolean;
 }
 
 /** A failed model request. Clients see `code` and `message`, so the message holds nothing that a provider said. */
@@ -168,6 +170,7 @@ export class ModelError extends Error {
   readonly misconfigured: boolean;
   readonly reported: boolean;
   readonly blamesReasoning: boolean;
+  readonly overloaded: boolean;
 
   constructor(code: ModelErrorCode, message: string, options: ModelErrorOptions = {}) {
     super(message);
@@ -179,6 +182,7 @@ export class ModelError extends Error {
     this.misconfigured = options.misconfigured ?? false;
     this.reported = options.reported ?? false;
     this.blamesReasoning = options.blamesReasoning ?? false;
+    this.overloaded = options.overloaded ?? false;
   }
 }
 

@@ -31,12 +31,22 @@ import { repairTool } from "./tool-schema.ts";
 export async function requestReply(model: Model, given: ModelRequest, sink: ReplySink): Promise<ReplyEnd> {
   const request = { ...given, messages: repairHistory(given.messages, model), tools: given.tools.map(repairTool) };
   const think = new ThinkSplitter(model.thinkTag);
-  const splitting: ReplySink = {
+  let hasStarted = false;
+  let hasAnswered = false;
+  const watching: ReplySink = {
     signal: sink.signal,
     usage: (usage) => sink.usage(usage),
     delta(delta) {
+      hasStarted = true;
+      hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
+      return sink.delta(delta);
+    },
+  };
+  const splitting: ReplySink = {
+    ...watching,
+    delta(delta) {
       const deltas = think.split(delta);
-      return deltas ? deliver(deltas, sink) : sink.delta(delta);
+      return deltas ? deliver(deltas, watching) : watching.delta(delta);
     },
   };
   const end = await withTimeouts(model, splitting, (timed) =>
@@ -44,8 +54,13 @@ export async function requestReply(model: Model, given: ModelRequest, sink: Repl
       ? model.generate(request, timed)
       : withInlineFiles(request, timed.signal).then((inline) => model.generate(inline, timed)),
   );
-  const waiting = deliver(think.flush(), sink);
+  const waiting = deliver(think.flush(), watching);
   if (waiting) await abortable(waiting, sink.signal);
+  // This is how Claude and Gemini refuse a prompt. As a reply, it would leave the cause in the history for good.
+  if (end.finishReason === "content_filter" && !hasAnswered) {
+    const message = "The model provider's filter withheld the reply.";
+    throw new ModelError("provider_rejected", message, { reported: true, refused: !hasStarted });
+  }
   return end;
 }
 

@@ -17,6 +17,8 @@ const MESSAGE_TOKENS = 4;
 const ATTACHMENT_TOKENS = 1_500;
 /** Most of a PDF's or a recording's bytes never become tokens. The provider's next report corrects the guess. */
 const BINARY_CHARS_PER_TOKEN = 200;
+/** What a provider's own tool found is mostly encrypted, so only its length tells anything. */
+const PROVIDER_CHARS_PER_TOKEN = 4;
 const BASE64_TEXT_CHARS_PER_TOKEN = 5;
 
 export function estimateTokens(text: string): number {
@@ -37,6 +39,8 @@ export function messageTokens(message: ModelMessage, count: CountTokens): number
   if (message.role === "assistant") {
     if (message.reasoning) tokens += count(message.reasoning);
     for (const call of message.toolCalls) tokens += MESSAGE_TOKENS + count(call.name + call.arguments);
+    for (const { kind, data = null } of message.parts ?? [])
+      if (kind === "provider") tokens += Math.ceil(JSON.stringify(data).length / PROVIDER_CHARS_PER_TOKEN);
   }
   return tokens;
 }

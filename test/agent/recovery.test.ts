@@ -1,5 +1,5 @@
 import * as fc from "fast-check";
-import { Agent, chatCompletionsModel, fallbackModel, ModelError } from "turnlog";
+import { Agent, chatCompletionsModel, fallbackModel, ModelError, summarizeWith } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
 import { attach, localLink, runInMemory } from "../../src/agent/agent.ts";
@@ -115,7 +115,17 @@ describe("nothing leaves on a guess", () => {
     expect([requests, removals(chat)]).toEqual([[5, 5, 4, 4], []]);
   });
 
-  test.each([401, 402, 429])("and nothing is searched for after a %i", async (status) => {
+  test("when an error comes and goes so that one item looks guilty", async () => {
+    const { chat, provider, ask } = refusing();
+    await ask("first");
+    // Four attempts fail, the barest request passes, and from there on every other one does.
+    let count = 0;
+    provider.refuse = () => ![5, 7, 9].includes(++count) && 500;
+    await ask("go");
+    expect(removals(chat)).toEqual([]);
+  });
+
+  test.each([401, 402, 429, 529])("and nothing is searched for after a %i", async (status) => {
     const { provider, ask } = await withFiles();
     provider.refuse = () => status;
     expect(new Set(provider.bodies.slice(-(await ask("go")).requests)).size).toBe(1);
@@ -158,7 +168,7 @@ describe("a file that is refused", () => {
     for (let turn = 0; turn < 12; turn++) await ask({ content: `text-${turn}.`, attachments: [file(`f${turn}`)] });
     provider.refuse = (body) => body.includes("image_url") && 500;
     const results = [];
-    for (let turn = 0; turn < 12; turn++) results.push(await ask("go"));
+    for (let turn = 0; turn < 13; turn++) results.push(await ask("go"));
     expect(new Set(results.map(({ reason }) => reason))).toEqual(new Set(["completed"]));
     expect(Math.max(...results.map(({ requests }) => requests))).toBeLessThanOrEqual(4 + 12);
     expect([results.at(-1).requests, removals(chat).length, provider.bodies.at(-1).match(/text-\d+/g).length]).toEqual([
@@ -268,16 +278,29 @@ describe("what the model says", () => {
     expect([(await chat.userMessage("c")).content, model.requests.length]).toEqual(["Next.", 5]);
   });
 
-  test.each([
-    ["length", "maxOutputTokens"],
-    ["content_filter", "filter"],
-  ])("an empty reply that ends with %s says why", async (finishReason, word) => {
-    const { chat } = converse([{ reasoning: "Hm.", finishReason }]);
+  test("an empty reply that ran out of tokens says why", async () => {
+    const { chat } = converse([{ reasoning: "Hm.", finishReason: "length" }]);
     expect(await chat.userMessage("a")).toMatchObject({
-      finishReason,
-      error: { code: "empty_reply", message: expect.stringContaining(word) },
+      finishReason: "length",
+      error: { code: "empty_reply", message: expect.stringContaining("maxOutputTokens") },
     });
   });
+
+  test.each(["", "Hm."])(
+    "a filter that withholds the reply (after %j) fails one turn, and no later one",
+    async (reasoning) => {
+      const { chat, model } = converse(({ messages }) =>
+        JSON.stringify(messages).includes("BAD") ? { reasoning, finishReason: "content_filter" } : "ok",
+      );
+      await chat.userMessage("first");
+      expect((await chat.userMessage({ id: "m", content: "BAD" })).error).toEqual({
+        code: "provider_rejected",
+        message: expect.stringContaining("filter"),
+      });
+      expect(await chat.userMessage("next")).toMatchObject({ content: "ok", removed: [{ id: "m", part: "text" }] });
+      expect(model.requests.at(-1).messages[0].content).toBe("first");
+    },
+  );
 
   test("silence after a call completes the turn, and so does a reply that a hook has blanked", async () => {
     const { chat } = converse([calling("it"), "", "", "SECRET"], {
@@ -324,6 +347,30 @@ describe("what the model says", () => {
       ).toEqual(noticedAt);
     },
   );
+});
+
+test("a summarizer with little room cuts the long results, and nothing that the user said", async () => {
+  const cheap = scriptedModel(() => "In short.", { contextWindow: 2_000 });
+  const model = scriptedModel(({ messages }) => (messages.at(-1).role === "user" ? calling("look") : words(500)), {
+    contextWindow: 8_000,
+  });
+  const { chat } = converse([], {
+    model,
+    summarize: summarizeWith(cheap),
+    tools: [simple("look", () => words(3_000))],
+  });
+  while (cheap.requests.length === 0) await chat.userMessage("My order is number 4711.");
+  const { content } = cheap.requests[0].messages[1];
+  expect(content).toContain("user: My order is number 4711.\n");
+  expect(content.length).toBeLessThan(8_000);
+});
+
+test("a summary holds a bounded part of any number of text files", async () => {
+  const roomy = scriptedModel(["In short."], { contextWindow: 1e8 });
+  const attachments = [{ mediaType: "text/plain", url: `data:text/plain,${"a".repeat(500_000)}` }];
+  const messages = Array.from({ length: 20 }, () => ({ role: "user", content: "Read", attachments }));
+  await summarizeWith(roomy)({ messages, maxTokens: 100, onUsage() {}, context: {} });
+  expect(roomy.requests[0].messages[1].content.length / 2 ** 20).toBeCloseTo(4, 1);
 });
 
 test("a summary is given the results and files that were pruned before their turns left", async () => {

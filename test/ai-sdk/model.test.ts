@@ -104,6 +104,39 @@ describe("replies", () => {
     expect(requests[6].body.input.flatMap(({ output }) => output ?? [])).toEqual(["2", "3", "4"]);
   });
 
+  test("a long id that Gemini's package has rounded does not reach the tool as digits", async () => {
+    const handler = vi.fn();
+    const find = tool({ name: "find", description: "Find", schema: z.object({ id: z.string() }), handler });
+    const call = gemini([{ functionCall: { name: "find", args: { id: 0 } }, thoughtSignature: "gemini-signed" }]);
+    const { google, requests } = await useServer(
+      (response) => response.end(sse(call).replace('"id":0', '"id":1234567890123456789')),
+      gemini([{ text: "Done" }]),
+    );
+    await new Agent({ model: wrap(google(GEMINI)), tools: [find] }).userMessage("Hi");
+
+    expect(handler).not.toHaveBeenCalled();
+    expect(JSON.stringify(requests[1].body)).toContain("Send it as a string");
+  });
+
+  test("white space before a call does not go to Claude as a block", async () => {
+    const { anthropic, requests } = await useServer(claudeSays("Done"));
+    const reply = { role: "assistant", content: "\n\n", toolCalls: [{ id: "a", name: "add", arguments: "{}" }] };
+    await ask(wrap(anthropic(SONNET)), { messages: [HI, reply] });
+
+    expect(requests[0].body.messages[1].content).toMatchObject([{ type: "tool_use" }]);
+  });
+
+  test("a file that the model makes is reported, and alone it fails the turn at once", async () => {
+    const image = { inlineData: { mimeType: "image/png", data: "AAAA" } };
+    const { google } = await useServer(gemini([{ text: "Here" }, image]), gemini([image]));
+    const model = wrap(google(GEMINI));
+
+    expect((await endOf(model)).providerCalls).toMatchObject([
+      { name: "generated_file", arguments: '{"mediaType":"image/png"}', error: "The file was not kept." },
+    ]);
+    expect((await new Agent({ model }).userMessage("Draw")).error.message).toContain("nothing but a file");
+  });
+
   test("a call in a reply that ran out of tokens is not run", async () => {
     const handler = vi.fn();
     const cut = claude([{ type: "tool_use", id: "toolu_1", name: "add", input: { a: 1 } }], "max_tokens");
@@ -171,6 +204,36 @@ describe("tools that the provider runs", () => {
     expect(requests[0].body.tools[1]).toEqual({ type: "web_search_20250305", name: "web_search", max_uses: 2 });
     expect(requests[1].body.messages[1].content).toEqual(blocks);
     expect(requests[1].body.messages[2].content).toHaveLength(1);
+  });
+
+  test("their requests' summed usage is not taken for the window's size, and what they found is counted", async () => {
+    const large = { ...found, content: [{ ...found.content[0], encrypted_content: "x".repeat(40_000) }] };
+    const reply = claude([call, large, cited]);
+    reply.at(-2).usage.input_tokens = 150_000;
+    const { anthropic, requests } = await useServer(claudeSays("One"), reply, claudeSays("Three"));
+    const agent = new Agent({ model: searching(anthropic) });
+    const counts = [];
+    agent.events.addListener(({ desc }) => desc.type === "TokenCounted" && counts.push(desc.tokenCount));
+    for (const text of "abc") await agent.userMessage(text);
+
+    expect(requests[2].body.messages).toHaveLength(5);
+    expect(Math.floor(counts[2] / 1000)).toBe(10);
+  });
+
+  test.each([
+    ["goes on", "2999-01-01T00:00:00Z", true, "container_1"],
+    ["is left once it has expired", "2001-01-01T00:00:00Z", true, undefined],
+    ["is left with its tool", "2999-01-01T00:00:00Z", false, undefined],
+  ])("Claude's container %s", async (_, expires_at, keepsTool, expected) => {
+    const reply = claudeSays("Ran");
+    reply.at(-2).delta.container = { id: "container_1", expires_at };
+    const { anthropic, requests } = await useServer(reply, claudeSays("Two"), claudeSays("Three"));
+    const providerTools = { code_execution: anthropic.tools.codeExecution_20260120() };
+    const model = () => wrap(anthropic(SONNET), { providerTools: keepsTool || !requests[0] ? providerTools : {} });
+    const agent = new Agent({ model });
+    for (const text of "abc") await agent.userMessage(text);
+
+    expect(requests.map(({ body }) => body.container)).toEqual([undefined, expected, expected]);
   });
 
   test("a turn goes on after a pause that had no words", async () => {
@@ -341,6 +404,14 @@ describe("failures", () => {
       [...begun, said("rate_limit_error", "Slow")],
       { code: "provider_rate_limit", refused: false },
     ],
+    ["a refusal with no words", claude([], "refusal"), { code: "provider_rejected", reported: true }],
+    ["a busy provider", failure(529, said("overloaded_error", "Overloaded")), { retryable: true, overloaded: true }],
+    ["a wrong model", failure(404, said("not_found_error", "model: claude-x")), { misconfigured: true }],
+    [
+      "a spent budget",
+      failure(400, said("invalid_request_error", "You have reached your specified API usage limits.")),
+      { code: "provider_quota" },
+    ],
     ["a cut stream", begun, { code: "provider_unavailable", retryable: true }],
     ["an empty stream", [], { code: "provider_unavailable", retryable: true }],
     [
@@ -373,6 +444,15 @@ describe("failures", () => {
     await expect(ask(wrap(anthropic(SONNET), { providerOptions: { anthropic: { effort: 1 } } }))).rejects.toMatchObject(
       { ...rejected, misconfigured: true },
     );
+  });
+
+  test.each([0, 3])("a response that fails for an image after %i chunks is not retried", async (length) => {
+    const response = { error: { code: "image_parse_error", message: "Bad" } };
+    const { openai } = await useServer([
+      ...openAISays("Half").slice(0, length),
+      { type: "response.failed", sequence_number: 1, response },
+    ]);
+    await expect(ask(wrap(openai("gpt-5.5")))).rejects.toMatchObject({ code: "provider_rejected", retryable: false });
   });
 
   test("a call that Gemini could not write is asked for again", async () => {

@@ -3,6 +3,7 @@ import { cutToChars } from "../../common/text.ts";
 import { opener } from "../../definition/context.ts";
 import { budgetOf, type Summarize } from "../../definition/definition.ts";
 import { type Attachment, attachmentsOf, type ModelMessage } from "../../events/values.ts";
+import { fairShare } from "../../log/pruning.ts";
 import { fileBytesOf } from "../../log/window.ts";
 import { isText, nameOf } from "../../models/attachments.ts";
 import { readText } from "../../models/files.ts";
@@ -18,6 +19,8 @@ const INSTRUCTIONS =
 /** The estimate is rough, and this request has no second try at a smaller size. */
 const TRANSCRIPT_SHARE = 0.7;
 const MAX_CHARS_PER_TOKEN = 8;
+/** What all the text files of one summary may take in memory. Pruning can have taken any number off the messages. */
+const MAX_FILES_CHARS = 4 * 1024 * 1024;
 const WORDS_PER_TOKEN = 0.6;
 
 /**
@@ -30,14 +33,19 @@ export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS)
   return async ({ messages, previous = "", maxTokens, onUsage, context }) => {
     const openFile = opener(context);
     const room = budgetOf(model) * TRANSCRIPT_SHARE - estimateTokens(previous + instructions);
+    const textFiles = messages.flatMap(attachmentsOf).filter(isText);
+    const maxFileChars = Math.floor(Math.min(room * MAX_CHARS_PER_TOKEN, MAX_FILES_CHARS / textFiles.length));
     const lines: string[] = [];
-    for (const message of messages)
-      lines.push(lineOf(message) + (await filesOf(message, openFile, room * MAX_CHARS_PER_TOKEN)));
+    for (const message of messages) lines.push(lineOf(message) + (await filesOf(message, openFile, maxFileChars)));
     const ask = async (attachments: Attachment[]): Promise<string> => {
       const left = room - messageTokens({ role: "user", content: "", attachments }, estimateTokens);
-      // Every message gives up the same share, so that none drops out of the summary whole.
       const share = Math.min(1, Math.max(0, left) / estimateTokens(lines.join("\n")));
-      const transcript = lines.map((line) => cutToChars(line, Math.ceil(line.length * share))).join("\n");
+      // The longest are cut, so that a large result costs nothing of what the user said.
+      const maxChars = fairShare(
+        lines.map(({ length }) => length),
+        share,
+      );
+      const transcript = lines.map((line) => cutToChars(line, maxChars)).join("\n");
       const content = `${previous && `Earlier summary:\n${previous}\n\n`}Transcript:\n${transcript}`;
       const request: ModelMessage[] = [
         { role: "system", content: `${instructions} Use at most ${Math.ceil(maxTokens * WORDS_PER_TOKEN)} words.` },
@@ -62,7 +70,9 @@ async function filesOf(message: ModelMessage, openFile: ModelRequest["openFile"]
   let said = "";
   for (const file of attachmentsOf(message)) {
     const text = await readText(file, openFile).catch(() => undefined);
-    said += `\n[Attached: ${nameOf(file)}]${text === undefined ? "" : `\n${cutToChars(text, maxChars)}`}`;
+    said += `\n[Attached: ${nameOf(file)}]`;
+    // A copy, because a slice would keep the whole file alive.
+    if (text !== undefined) said += `\n${structuredClone(cutToChars(text, maxChars))}`;
   }
   return said;
 }

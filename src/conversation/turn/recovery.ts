@@ -24,12 +24,14 @@ export interface Trial {
 }
 
 const MAX_SUSPECTS = 64;
+const PROOF_ROUNDS = 3;
 /** After this many turns in which even the barest request failed, the provider is taken to be down for a while. */
 const OUTAGE_TURNS = 2;
 const OUTAGE_MS = 60_000;
 
-export function mayBeHistory({ code, misconfigured, reported }: ModelError): boolean {
-  if (misconfigured || ["provider_quota", "provider_rate_limit", "context_overflow"].includes(code)) return false;
+export function mayBeHistory({ code, misconfigured, overloaded, reported }: ModelError): boolean {
+  if (misconfigured || overloaded) return false;
+  if (["provider_quota", "provider_rate_limit", "context_overflow"].includes(code)) return false;
   return reported || code === "provider_rejected" || code === "request_too_large";
 }
 
@@ -78,10 +80,14 @@ export function* search(state: State, window: Window, error: ModelError): Genera
       yield { ...real(found, [...reasoning, ...rest.slice(0, high)]), suspects: suspects() };
       return;
     }
+    // An error that comes and goes by itself leads to some item all the same, so spare requests repeat the proof.
+    for (let round = 0; error.retryable && found.length === 0 && round < PROOF_ROUNDS && room() > 2; round++) {
+      const hasPassed = yield probe([...reasoning, ...rest.slice(0, high)]);
+      if (!hasPassed || room() > 2) yield real([]);
+      if (!hasPassed) return;
+    }
     found.push(...range());
     rest = rest.slice(0, low);
-    // An error that comes and goes by itself may have misled the search.
-    if (error.retryable && found.length === 1 && room() > 2) yield real([]);
     if (reasoning.length > 0 && found.length > 0 && room() > 1) yield real(found);
     if (rest.length > 0 && room() === 1) yield real(found, [...reasoning, ...rest]);
     else yield real([...found, ...reasoning]);

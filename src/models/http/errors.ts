@@ -33,6 +33,7 @@ const NO_CREDIT = anyOf(
   "credit balance is too low",
   "billing_(?:hard_limit|not_active)",
   "spending limit",
+  "reached your specified (?:workspace )?API usage limits",
   "daily free allocation",
   "quotaId[^,]{0,80}PerDay",
 );
@@ -40,6 +41,7 @@ const NO_CREDIT = anyOf(
 const QUOTA = anyOf("exceeded your current quota", "per[- ]day");
 const WRONG_KEY = anyOf("api[_ ]key[_ ](?:not valid|invalid|expired)", "(?:invalid|incorrect)[_ ](?:x-)?api[_ -]key");
 const RATE_LIMIT = anyOf("rate[_ ]limit", "too[_ ]many[_ ]requests", "resource_exhausted");
+const OVERLOADED = anyOf("overloaded", "over capacity", "capacity (?:temporarily )?exceeded", "high demand");
 const FILTERED = anyOf("moderation", "content[_ ](?:filter|policy)");
 const BAD_REQUEST = anyOf("invalid_(?:request|prompt|argument|image)");
 /** The codes with which the Responses API ends a response that would fail again. */
@@ -54,6 +56,7 @@ const REASONING_STATE = anyOf(
 );
 const WRONG_MODEL = anyOf(
   "model_(?:not_found|decommissioned)",
+  '"not_found_error","message":"model: ',
   "model.{0,120}(?:does not exist|not found)",
   "(?:invalid|unknown|no such|not a valid)[_ ]model",
 );
@@ -138,6 +141,7 @@ export function classify({ body, response, started }: Failure, secrets: readonly
     misconfigured: code === "provider_region" || ((mistake !== undefined || code === "provider_auth") && !isBare),
     reported: true,
     blamesReasoning,
+    overloaded: code === "provider_unavailable" && (status === 529 || OVERLOADED.test(words)),
   });
 }
 
