@@ -68,7 +68,11 @@ class PromptWriter {
   }
 
   #reply(message: AssistantMessage): AssistantPart[] {
-    return partsOf(message, this.#recipient.origin).flatMap((part) => this.#replyPart(part) ?? []);
+    // Claude refuses a text that is nothing but white space, which many models write before a call.
+    const isBlank = !message.content.trim();
+    return partsOf(message, this.#recipient.origin)
+      .filter((part) => !(isBlank && part.kind === "text" && !part.quoted))
+      .flatMap((part) => this.#replyPart(part) ?? []);
   }
 
   #replyPart(part: ReplyPart): AssistantPart | undefined {
@@ -79,8 +83,7 @@ class PromptWriter {
       case "reasoning":
         return quoted && { type: "reasoning", text: part.content.toWellFormed(), providerOptions: quoted };
       case "text":
-        // Claude refuses a block of nothing but white space, which many models write before a call.
-        return part.content.trim() || quoted ? { ...textPart(part.content), providerOptions: quoted } : undefined;
+        return part.content || quoted ? { ...textPart(part.content), providerOptions: quoted } : undefined;
       case "toolCall": {
         const { id, metadata } = fieldsOf(part.data);
         const call = toWireCall(part.call);

@@ -11,7 +11,12 @@ describe("facts", () => {
     let facts;
     const { chat, model } = converse(["ok", calling("buy"), "ok", "ok", "ok", "ok"], {
       facts: () => facts,
-      tools: [simple("buy", () => (facts = "tea, milk") && "Bought.")],
+      tools: [
+        simple("buy", () => {
+          facts = "tea, milk";
+          return "Bought.";
+        }),
+      ],
     });
     await chat.userMessage("a");
     facts = "tea";
