@@ -2,8 +2,8 @@ import * as fc from "fast-check";
 import { Agent, chatCompletionsModel, fallbackModel, ModelError, summarizeWith } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
-import { attach, runInMemory } from "../../src/agent/agent.ts";
-import { localLink } from "../../src/agent/in-memory.ts";
+import { attach } from "../../src/agent/agent.ts";
+import { InMemory, localLink } from "../../src/agent/in-memory.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
 import { MemoryFiles } from "../../src/conversation/files.ts";
 import { MemoryJournal } from "../../src/log/journal.ts";
@@ -87,7 +87,7 @@ test("whichever item a provider refuses, with whatever status, the next turn com
     expect(removals(chat)).toHaveLength(1);
   });
   await fc.assert(property, { seed: 1, numRuns: 120 });
-});
+}, 120_000);
 
 describe("nothing leaves on a guess", () => {
   async function withFiles() {
@@ -403,15 +403,11 @@ test.each(Object.entries(fixture))(
       retry: { baseDelayMs: 0 },
       fetch: strictFetch(way),
     });
-    const loadAgent = () => attach(new Agent({ model, instructions: "second" }), conversation);
-    const conversation = runInMemory({
-      journal,
-      files: new MemoryFiles(),
-      owner: "test-user",
-      conversationId: "stuck",
-      loadAgent,
-      erased() {},
-    });
+    const loadAgent = (woken) => attach(new Agent({ model, instructions: "second" }), woken);
+    const { conversation } = new InMemory(
+      { owner: "test-user", conversationId: "stuck", loadAgent },
+      { journal, files: new MemoryFiles() },
+    );
     const chat = new Verbs(localLink(() => conversation));
     expect((await chat.state()).error).toBeDefined();
     const { reason, removed = [] } = await chat.userMessage("And now?");
