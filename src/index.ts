@@ -3,6 +3,7 @@ export { type InputGuardrailOptions, inputGuardrail } from "./agent/bundles/inpu
 export { type OutputGuardrailOptions, outputGuardrail } from "./agent/bundles/output-guardrail.ts";
 export { readBack } from "./agent/bundles/read-back.ts";
 export { summarizeWith } from "./agent/bundles/summarize.ts";
+export { titleWith } from "./agent/bundles/title.ts";
 export { type TokenBudgetOptions, tokenBudget } from "./agent/bundles/token-budget.ts";
 export type { Report, Verbs } from "./agent/verbs.ts";
 export { type ErrorCode, TurnlogError } from "./common/error.ts";

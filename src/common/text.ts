@@ -34,15 +34,15 @@ export function asNotice(text: string): string {
   return `<notice from the environment>\n${text}\n</notice>`;
 }
 
-/** The opening of the tag of a notice or of facts, also in the case, spacing, wide letters and invisible marks that read the same. */
-const NOTICE_TAG = new RegExp(`[<＜﹤](?=${["noticefrom", "currentfacts"].map(spelled).join("|")})`, "giu");
+/** The opening of the tag of a notice, of facts or of an author, also in the case, spacing, wide letters and invisible marks that read the same. */
+const NOTICE_TAG = new RegExp(`[<＜﹤](?=${["noticefrom", "currentfacts", "messagefrom"].map(spelled).join("|")})`, "giu");
 
 function spelled(word: string): string {
   const wide = (letter: string): string => String.fromCharCode(letter.charCodeAt(0) + 0xfee0);
   return Array.from(word, (letter) => `[\\s\\p{Cf}_-]*[${letter}${wide(letter)}]`).join("");
 }
 
-/** Text from a user, a file or a tool, in a form that cannot pass for a notice or for facts. */
+/** Text from a user, a file or a tool, in a form that cannot pass for a notice, for facts or for another's words. */
 export function asData(text: string): string {
   return text.replace(NOTICE_TAG, "&lt;");
 }

@@ -276,6 +276,10 @@ export class Conversation implements TurnHome {
     return schedule(this, this.inbox, message, phase);
   }
 
+  complete(phase: Phase, signal: AbortSignal, ...request: Parameters<Context["complete"]>): Promise<Completion> {
+    return completeFor(this, phase, signal, ...request);
+  }
+
   background(name: string, work: () => unknown): Promise<void> {
     const run = (): MaybePromise<unknown> => {
       const returned = work();
@@ -311,7 +315,6 @@ export class Conversation implements TurnHome {
     });
   }
 
-  /** What may be the conversation's first event or first message must not be written before this resolves. */
   register(firstMessage = ""): Promise<void> | undefined {
     const { hasMessage, lineage } = this.log.state;
     this.log.life.check();

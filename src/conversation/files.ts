@@ -139,6 +139,9 @@ export class Files {
     return { mediaType, name, url: this.#log.filesPath + fileId, size, body };
   }
 
+  /** For a model's request. */
+  readonly openFile = async ({ url }: Attachment): Promise<ReadableStream<Uint8Array>> => (await this.open(url)).body;
+
   /** Any attachment's bytes, unless it is only an address. */
   async read(file: Pick<Attachment, "url"> & Partial<Attachment>, user?: User): Promise<Blob> {
     if (!isInline(file.url)) {

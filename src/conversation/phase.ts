@@ -34,6 +34,9 @@ export interface Home {
   loadAgent(): Promise<Definition>;
   /** Takes in a message that `phase` schedules, for it to store. */
   schedule(message: MessageLike, phase: Phase): Promise<{ turn: string }>;
+  complete(phase: Phase, signal: AbortSignal, ...request: Parameters<Context["complete"]>): Promise<Completion>;
+  /** What may be the conversation's first event or first message must not be written before this resolves. */
+  register(firstMessage?: string): Promise<void> | undefined;
   /** Runs user code that nothing waits for, never on the caller's stack. A failure becomes a log line. */
   background(name: string, work: () => unknown): Promise<void>;
   /** Keeps the host alive for work that no request waits for. A failure becomes a log line. */
@@ -68,6 +71,8 @@ export class Phase {
   readonly purpose: Purpose;
   /** The events of the messages that it has scheduled, by id. */
   readonly scheduled = new Map<string, { queued: Desc<"MessageQueued">; events: Placed[] }>();
+  /** Closes each request to a model that its code has under way. */
+  readonly requests = new Set<() => void>();
   readonly #home: Home;
   #stop: Stop | undefined;
   #writes: StoreWrites | undefined;
@@ -236,6 +241,7 @@ export class Phase {
         purpose.life.end(interrupt);
         throw interrupt;
       },
+      complete: (...request) => home.complete(this, own.signal, ...request),
       schedule: (message) => home.schedule(message, this),
       defer: (cleanUp) => void purpose.life.onEnd(() => void home.background("defer", cleanUp)),
     };

@@ -40,10 +40,8 @@ export class Stores {
     return this.#agent()?.stores.get(name);
   }
 
-  /** Where the store was last written, or 0. */
   seqOf(name: string): number {
-    const { stores } = this.#log.state;
-    return (Object.hasOwn(stores, name) && stores[name]) || 0;
+    return lastWrite(this.#log.state, name);
   }
 
   /** The stored value's JSON, through today's schema. */

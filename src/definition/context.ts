@@ -35,6 +35,8 @@ export interface Context {
   /** Aborts when the turn is cancelled, stopped at once or fails, and in a tool at its `timeout`. */
   readonly signal: AbortSignal;
 
+  /** Gets one reply from `model`, as `complete` does. It counts towards the turn, its budgets and `onUsage`. */
+  complete(model: Model, request: Pick<ModelRequest, "messages"> & Partial<ModelRequest>, kind?: Exclude<RequestKind, "reply">): Promise<Completion>;
   getStore<Value>(store: Store<Value> | string): StoreHandle<Value>;
   /** Lets what is under way finish and be stored, starts nothing more, and ends the turn as `stopped`. */
   stop(detail?: string): void;

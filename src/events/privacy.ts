@@ -16,7 +16,6 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   Failed: ["cause"],
   TokenCounted: ["fixedTokens"],
   Pruned: [],
-  Summarized: [],
   ContextPruned: ["summary"],
   AssistantMessageDelta: [],
   ReasoningDelta: [],

@@ -148,7 +148,6 @@ export const EventDesc = z.discriminatedUnion("type", [
 
   desc("TokenCounted", { tokenCount: z.number(), budget: z.number().optional(), fixedTokens: z.number().optional() }),
   Pruned,
-  desc("Summarized", { usage: Usage }),
   desc("UsageCounted", { usage: Usage.optional(), requestId: z.string().optional(), child: z.string().optional() }),
   desc("ContextPruned", {
     originTokenCount: z.number(),

@@ -128,7 +128,6 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       state.calls = [];
       if (turn) Object.assign(turn, { reply: undefined, requestTokens: desc.tokenCount });
       return;
-    case "Summarized":
     case "ContextPruned":
       spend(state, desc.usage);
       return;
@@ -150,7 +149,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       spend(state, desc.usage);
       state.calls = desc.toolCalls.map((toolCall) => ({
         toolCall,
-        isCut: desc.finishReason === "length" || undefined,
+        isCut: desc.finishReason === "length" || desc.finishReason === "content_filter" || undefined,
       }));
       state.outage.turns = 0;
       if (isFinal(desc)) state.sources = [];

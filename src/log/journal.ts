@@ -1,12 +1,13 @@
 // Where a conversation is kept, how its events stand there, and how they are read back a commit at a time.
 
+import { applyDelta, createDelta } from "fossil-delta";
 import { TurnlogError } from "../common/error.ts";
 import { byteLength } from "../common/text.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import { type Attachment, payloadChars, payloadOf } from "../events/values.ts";
 
 /** The version of the commits that this code writes. It refuses to read a later one. */
-export const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 2;
 
 /** The version of the fold. A snapshot of any other is passed over, and the log is folded again. */
 export const SNAPSHOT_VERSION = 2;
@@ -86,8 +87,23 @@ export interface Batch {
   chars: number;
 }
 
-/** A `UserMessage` whose payload stands in the `MessageQueued` at `payloadAt`. */
-type Row = StoredEvent & { payloadAt?: number };
+/**
+ * An event as it is stored. A `UserMessage` may have its payload in the `MessageQueued` at `payloadAt`, and a
+ * `StoreChanged` its value as a `patch` of an earlier one.
+ */
+type Row = StoredEvent & { payloadAt?: number; patch?: Patch };
+
+/** `delta` is base64, and turns the JSON of the whole value at `baseSeq` into one of `chars`. */
+interface Patch {
+  baseSeq: number;
+  delta: string;
+  chars: number;
+}
+
+/** A smaller value takes a page of storage either way. */
+const PATCHED_VALUE_CHARS = 16_384;
+/** Patches of one value grow as it drifts. Past this share of its size, it is written whole again. */
+const PATCH_SHARE = 1 / 16;
 
 export const turnKey = (id: string): string => `t:${id}`;
 /** A schedule that went with the turn that made it. */
@@ -125,7 +141,44 @@ export function keyOf({ id, desc }: StoredEvent): string | undefined {
   }
 }
 
-export function encodeEvent(event: StoredEvent, payloadAt: number | undefined): string {
+/** The event's text, and the length that it has once it is read. `lastSeq` is a store's write before this one. */
+export function encodeEvent(journal: Commits, event: StoredEvent, payloadAt?: number, lastSeq = 0): { text: string; chars: number } {
+  const whole = withoutPayload(event, payloadAt);
+  const { desc } = event;
+  const plain = { text: whole, chars: whole.length };
+  if (desc.type !== "StoreChanged" || whole.length < PATCHED_VALUE_CHARS || lastSeq === 0) return plain;
+  const last = rowAt(journal, lastSeq);
+  const baseSeq = last?.patch?.baseSeq ?? lastSeq;
+  const bytes = createDelta(valueBytes(last?.patch ? rowAt(journal, baseSeq) : last), valueBytes(event));
+  if (bytes.length > whole.length * PATCH_SHARE) return plain;
+  const patch = { baseSeq, delta: btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join("")), chars: whole.length };
+  return { ...plain, text: JSON.stringify({ ...event, desc: { ...desc, value: null }, patch }) };
+}
+
+function rowAt(journal: Commits, seq: number): Row | undefined {
+  const rows: Row[] = JSON.parse(journal.commitAt(seq)?.text ?? "[]");
+  return rows.find((row) => row.seq === seq);
+}
+
+function valueBytes(row: Row | undefined): Uint8Array {
+  if (row?.desc.type !== "StoreChanged") throw new Error("A store's value has lost the write that it builds on.");
+  return new TextEncoder().encode(JSON.stringify(row.desc.value));
+}
+
+/** Most readers pass over a store's value, so it is put together only for one that looks. */
+function linkPatch(journal: Commits, desc: EventDesc, { baseSeq, delta }: Patch): void {
+  const settle = (value: unknown): unknown => {
+    Object.defineProperty(desc, "value", { value, writable: true });
+    return value;
+  };
+  const get = (): unknown => {
+    const bytes = applyDelta(valueBytes(rowAt(journal, baseSeq)), Uint8Array.from(atob(delta), (char) => char.charCodeAt(0)));
+    return settle(JSON.parse(new TextDecoder().decode(bytes)));
+  };
+  Object.defineProperty(desc, "value", { get, set: settle });
+}
+
+function withoutPayload(event: StoredEvent, payloadAt: number | undefined): string {
   const { desc } = event;
   if (payloadAt === undefined || desc.type !== "UserMessage" || payloadChars(desc) < SHARED_PAYLOAD_CHARS) {
     return JSON.stringify(event);
@@ -152,6 +205,11 @@ export function readCommit(journal: Commits, seq: number): Batch | undefined {
   let chars = stored.text.length;
   for (const event of events) {
     if (journal.filesPath !== undefined) chars -= linkInlineFiles(event, journal.filesPath);
+    if (event.patch) {
+      linkPatch(journal, event.desc, event.patch);
+      chars += event.patch.chars;
+      delete event.patch;
+    }
     if (event.payloadAt === undefined) continue;
     const queued = events.find(({ seq }) => seq === event.payloadAt) ?? readEvent(journal, event.payloadAt);
     if (queued?.desc.type !== "MessageQueued") throw new Error(`Event ${event.seq} has lost its payload.`);

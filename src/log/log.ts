@@ -105,15 +105,15 @@ export class Log implements Commits {
     const encoded = batch.map((given, index) => {
       const { desc, key, payloadAt, fork, ...fields } = { turn, ...placed(given) };
       const event = { seq: this.state.seq + 1 + index, ...createEvent(desc, fields), ...(fork && { fork }) };
-      return { event, key: key ?? keyOf(event), text: encodeEvent(event, payloadAt) };
+      return { event, key: key ?? keyOf(event), ...encodeEvent(this, event, payloadAt, desc.type === "StoreChanged" ? lastWrite(this.state, desc.name) : 0) };
     });
     try {
-      for (const { event, key, text } of encoded) {
+      for (const { event, key, text, chars } of encoded) {
         this.#staged ??= this.#startCommit();
         assertRules(this.state, event, this.#staged.events.at(-1));
         this.#staged.events.push(event);
         this.#staged.texts.push(text);
-        this.#staged.chars += text.length;
+        this.#staged.chars += chars;
         if (key !== undefined) this.#staged.keys.set(key, event.seq);
         apply(this.state, event, this);
       }
@@ -164,9 +164,10 @@ export class Log implements Commits {
       durable.reject(this.life.reason);
     };
     try {
-      this.#countCommit(chars);
+      const text = `[${texts.join()}]`;
+      this.#countCommit(text.length);
       const snapshot = this.#snapshotIfDue();
-      this.journal.append({ lastSeq: this.state.seq, text: `[${texts.join()}]`, keys, snapshot });
+      this.journal.append({ lastSeq: this.state.seq, text, keys, snapshot });
       this.#observer.committed(snapshot !== undefined);
       this.#published = Promise.all([this.journal.sync(), this.#published])
         .then(() => {

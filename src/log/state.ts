@@ -50,7 +50,7 @@ export interface TurnState {
 /** A call of the latest reply. */
 export interface CallState {
   toolCall: ToolCall;
-  /** Its reply ran out of tokens. */
+  /** Its reply ran out of tokens, or a filter ended it. */
   isCut?: boolean;
   /** The call as its handler got it. */
   started?: ToolCall;
@@ -257,4 +257,10 @@ export function openReply({ requests }: State): Desc<"RequestOpened"> | undefine
 /** Whether a call of the latest reply has an outcome that is not yet its result. */
 export function hasReports({ jobs }: State): boolean {
   return jobs.some(({ background, reportSeq }) => !background && reportSeq !== undefined);
+}
+
+
+/** Where a store was last written, or 0. */
+export function lastWrite({ stores }: State, name: string): number {
+  return (Object.hasOwn(stores, name) && stores[name]) || 0;
 }

@@ -40,6 +40,8 @@ export interface Window {
   prunedAtSeq: number;
   /** Stands for the messages that have left. */
   summary?: Entry & { text: string };
+  /** Who wrote first, and where a second person did. */
+  authors?: { first: string; secondSeq?: number };
   /** The last known size of the request: `tokens` covers entries up to `seq`, and `fixedTokens` of instructions and tools. */
   counted?: { seq: number; tokens: number; fixedTokens: number; budget?: number };
 }
@@ -155,8 +157,8 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
   const { entries, counted } = window;
   switch (desc.type) {
     case "UserMessage": {
-      const { content, attachments, meta, messageId = id, steered } = desc;
-      const message: ModelMessage = { role: "user", content: asData(content), ...(attachments && { attachments }) };
+      const { content, attachments, meta, messageId = id, steered, author } = desc;
+      const message: ModelMessage = { role: "user", content: byline(window, seq, author) + asData(content), ...(attachments && { attachments }) };
       insert(window, {
         seq,
         id: messageId,
@@ -168,13 +170,18 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       });
       return;
     }
+    case "MessageQueued":
+      // Format 1 names an author only here.
+      if (desc.kind !== "diagnostics" && desc.user && entries.length === 0) window.authors ??= { first: desc.user.id };
+      return;
     case "Diagnostics": {
       const content = asNotice(desc.content);
       insert(window, { seq, id, message: { role: "user", content }, chars: content.length });
       return;
     }
     case "AssistantMessage": {
-      const { type: _type, finishReason, usage, sources: _sources, providerCalls, ...said } = desc;
+      const { content, toolCalls, reasoning, providerState, parts, finishReason, usage, providerCalls } = desc;
+      const said = { content, toolCalls, ...(reasoning && { reasoning }), ...(providerState && { providerState }), ...(parts && { parts }) };
       const reply = finishReason === "paused" ? { ...said, paused: true } : said;
       insert(window, { seq, id, message: { role: "assistant", ...reply }, chars: JSON.stringify(reply).length });
       // A provider that runs tools reads the request again after each, and reports the sum.
@@ -236,6 +243,16 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       return;
     default:
   }
+}
+
+/** From the second author on, each message says whose it is. The earlier ones stay as the provider has cached them. */
+function byline(window: Window, seq: number, author: string | undefined): string {
+  if (author === undefined) return "";
+  const { first = author, secondSeq = author === first ? undefined : seq } = window.authors ?? {};
+  window.authors = { first, secondSeq };
+  if (secondSeq === undefined || seq < secondSeq) return "";
+  const quoted = (id: string): string => JSON.stringify(id).replace(/[<>]/g, " ");
+  return `<message from=${quoted(author)}${seq === secondSeq ? ` earlier-messages-from=${quoted(first)}` : ""}/>\n`;
 }
 
 function insert(window: Window, entry: Entry, index = window.entries.length): void {
@@ -301,8 +318,9 @@ function addResult(window: Window, seq: number, id: string, desc: Desc<"PostTool
 
 /** The window as it was at `toSeq`. If anything has been pruned since, it is made again from the log. */
 export function rewind(window: Window, toSeq: number, journal: Commits): Window {
+  const authors = window.authors && (window.authors.secondSeq ?? 0) > toSeq ? { first: window.authors.first } : window.authors;
   if (window.prunedAtSeq <= toSeq) {
-    return { ...window, ...holding(window.entries.filter((entry) => entry.seq <= toSeq)), counted: undefined };
+    return { ...window, authors, ...holding(window.entries.filter((entry) => entry.seq <= toSeq)), counted: undefined };
   }
   const events: StoredEvent[] = [];
   let startSeq = 0;
@@ -314,7 +332,7 @@ export function rewind(window: Window, toSeq: number, journal: Commits): Window 
     if (!["MessageQueued", "StoreChanged", "ToolCallAnswered"].includes(desc.type)) events.push(event);
     if (event.seq <= startSeq && desc.type === "UserMessage" && !desc.steered) break;
   }
-  const rebuilt = emptyWindow();
+  const rebuilt = { ...emptyWindow(), authors };
   for (const event of events.reverse()) applyToWindow(rebuilt, event);
   return { ...rebuilt, counted: undefined };
 }

@@ -80,11 +80,24 @@ export interface Completion {
  * const messages = [{ role: "user", content: "Name this conversation: …" }] as const;
  * const { message } = await complete(model, { messages, tools: [], settings: {} });
  */
-export async function complete(
+export function complete(
   model: Model,
   request: ModelRequest,
   signal: AbortSignal = new AbortController().signal,
   onUsage?: (usage: Usage) => void,
+): Promise<Completion> {
+  return completeWatched(model, request, signal, (_, spent) => () => {
+    const usage = spent();
+    if (usage) onUsage?.(usage);
+  });
+}
+
+/** `begin` is awaited before each attempt, and gives what to call after it. `spent` is that attempt's usage so far. */
+export async function completeWatched(
+  model: Model,
+  request: ModelRequest,
+  signal: AbortSignal,
+  begin: (model: Model, spent: () => Usage | undefined) => MaybePromise<() => void>,
 ): Promise<Completion> {
   const attempts = new Attempts(model);
   let usage = NO_USAGE;
@@ -93,13 +106,18 @@ export async function complete(
     const reply = new ReplyBuilder();
     let reported: Usage | undefined;
     let isCurrent = false;
-    const count = (): void => {
+    let isFree = false;
+    const spent = (): Usage | undefined => {
+      if (isFree && !reported) return undefined;
       const estimateInput = (): number => requestTokens(request);
       const estimateOutput = (): number => messageTokens(reply.message(), estimateTokens);
       const { name, prices } = attempts.model;
-      const used = usageOf({ model: name, prices, reported, isCurrent, estimateInput, estimateOutput });
-      usage = addUsage(usage, used);
-      onUsage?.(used);
+      return usageOf({ model: name, prices, reported, isCurrent, estimateInput, estimateOutput });
+    };
+    const ended = await begin(attempts.model, spent);
+    const count = (): void => {
+      usage = addUsage(usage, spent());
+      ended();
     };
     try {
       const end = await requestReply(attempts.model, request, {
@@ -119,8 +137,8 @@ export async function complete(
       const message = { ...reply.message(end), ...(finishReason === "paused" && { paused: true }) };
       return { message, finishReason, usage, ...(sources && { sources }) };
     } catch (error) {
-      const isFree = error instanceof FileError || (error instanceof ModelError && error.refused);
-      if (reported || !isFree) count();
+      isFree = error instanceof FileError || (error instanceof ModelError && error.refused);
+      count();
       const delayMs = error instanceof ModelError && !signal.aborted ? attempts.next(error) : undefined;
       if (delayMs === undefined) throw error;
       await sleep(delayMs, signal);
@@ -128,7 +146,7 @@ export async function complete(
   }
 }
 
-function requestTokens({ messages, tools }: ModelRequest): number {
+export function requestTokens({ messages, tools }: ModelRequest): number {
   const toolTokens = tools.length > 0 ? estimateTokens(JSON.stringify(tools)) : 0;
   return messages.reduce((sum, message) => sum + messageTokens(message, estimateTokens), toolTokens);
 }

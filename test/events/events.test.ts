@@ -87,7 +87,6 @@ const PINNED = [
   },
   { type: "StoreChanged", name: "s", value: "SECRET" },
   { type: "StoreChanged", name: "s", value: 1, public: true },
-  { type: "Summarized", usage },
   { type: "FactsSet", content: "SECRET" },
   { type: "FileExpires", fileId: "SECRET", at: 1 },
   { type: "FileStored", fileId: "SECRET", mediaType: "image/png", name: "a.png", size: 1, by: "u" },
@@ -156,7 +155,7 @@ describe("the vocabulary", () => {
     const before = JSON.stringify(events);
     const shown = events.map(publicView).filter(Boolean);
     expect(JSON.stringify(shown)).not.toContain("SECRET");
-    expect(shown).toHaveLength(36);
+    expect(shown).toHaveLength(35);
     expect(JSON.stringify(events)).toBe(before);
   });
 

@@ -30,7 +30,7 @@ const WORDS_PER_TOKEN = 0.6;
  * new Agent({ model, summarize: summarizeWith(cheapModel) });
  */
 export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS): Summarize {
-  return async ({ messages, previous = "", maxTokens, onUsage, context }) => {
+  const summarize: Summarize = async ({ messages, previous = "", maxTokens, context }) => {
     const openFile = opener(context);
     const room = budgetOf(model) * TRANSCRIPT_SHARE - estimateTokens(previous + instructions);
     const textFiles = messages.flatMap(attachmentsOf).filter(isText);
@@ -51,18 +51,14 @@ export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS)
         { role: "system", content: `${instructions} Use at most ${Math.ceil(maxTokens * WORDS_PER_TOKEN)} words.` },
         { role: "user", content, ...(attachments.length > 0 && { attachments }) },
       ];
-      const { message } = await complete(
-        model,
-        { messages: request, tools: [], settings: {}, openFile },
-        context.signal,
-        onUsage,
-      );
+      const { message } = await context.complete(model, { messages: request }, "summary");
       return message.content;
     };
     const shown = newestFiles(messages, room / 2);
     // A model that is cheap enough for summaries may take no files.
     return shown.length === 0 ? ask([]) : ask(shown).catch(() => ask([]));
   };
+  return Object.assign(summarize, { usesContext: true });
 }
 
 /** A message's files by name, and its text files with as much of their text as could fit. */

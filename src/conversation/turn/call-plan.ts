@@ -72,7 +72,7 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
   };
   if (call.isCut)
     return invalid(
-      "The reply reached the limit on output tokens, so this call may be incomplete and was not run. Make it again, shorter.",
+      "The reply was cut off, by the limit on output tokens or by a filter, so this call may be incomplete and was not run. Make it again, shorter.",
     );
   const refused = await parse();
   if (call.supplied)

@@ -147,7 +147,7 @@ function loopNotice({ log, state }: Turn): Desc<"Diagnostics">[] {
   const results = new Map<string, string>();
   for (let at = entries.length - 1, steps = 0; state.steps > 0 && steps < LOOP_CALLS; at--) {
     const message = entries[at]?.message;
-    if (message?.role === "tool") results.set(message.toolCallId, message.content);
+    if (message?.role === "tool") results.set(message.toolCallId, message.content + attachmentsOf(message).map(({ url }) => url).join());
     else if (message?.role !== "assistant") break;
     else {
       for (const { id, name, arguments: text } of message.toolCalls) {

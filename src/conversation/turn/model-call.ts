@@ -23,11 +23,8 @@ import type { Turn } from "./turn.ts";
 const OVERFLOW_SHARE = 0.9;
 const WHOLE: Trial = { leftOut: [], isReal: true, proven: [] };
 
-const EMPTY_REPLIES: Partial<Record<FinishReason, string>> = {
-  length:
-    "The model used all its output tokens before its first word. Raise `maxOutputTokens`, or lower its reasoning.",
-  content_filter: "The model provider's filter withheld the reply.",
-};
+const OUT_OF_TOKENS =
+  "The model used all its output tokens before its first word. Raise `maxOutputTokens`, or lower its reasoning.";
 
 /** Appends the step's reply, and so ends `phase`. There is none if a hook stops the turn before a request. */
 export async function callModel(turn: Turn, phase: Phase, settings: ModelSettings): Promise<void> {
@@ -143,7 +140,7 @@ class ModelCall {
     return this.#request(model, this.#fitted, async (request, config) => {
       const { reply, isEmpty } = await request.perform(config, events);
       const { finishReason } = reply.desc;
-      if (isEmpty && !this.#wasEmpty && !EMPTY_REPLIES[finishReason]) {
+      if (isEmpty && !this.#wasEmpty && finishReason !== "length") {
         this.#wasEmpty = true;
         this.#givenUp = { cause: "empty_reply" };
         return this.#ask(model, trial);
@@ -196,7 +193,8 @@ class ModelCall {
       inputTokens: tokens,
       maxOutputTokens,
     } as const;
-    const detail = await openRequest(turn.home, phase, planned);
+    openRequest(turn.home, phase, { requestId: planned.requestId, kind: "reply", estimate: estimateOf(model, tokens) });
+    const detail = await permit(turn.home, phase, planned);
     if (detail !== undefined) {
       turn.finish(phase, []);
       turn.append({ type: "StopRequested", detail, refused: true });

@@ -19,8 +19,7 @@ export async function configure(
   window: Window,
 ): Promise<{ config: ModelRequest; injected?: SuppliedMessage | string; edited?: string }> {
   const { hooks, output } = turn.agent;
-  const { files, cacheKey } = turn.home;
-  const openFile = async ({ url }: Attachment): Promise<ReadableStream<Uint8Array>> => (await files.open(url)).body;
+  const { files: { openFile }, cacheKey } = turn.home;
   const rest = { output: output?.json, cacheKey: await cacheKey, openFile };
   const messages = system.concat(messagesOf(window));
   if (!hooks.has("before:modelInvocation")) return { config: { messages, tools, settings, ...rest } };

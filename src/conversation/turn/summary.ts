@@ -30,23 +30,25 @@ export async function summarize(
   const onUsage = (more: Usage): void => {
     usage = addUsage(usage ?? NO_USAGE, more);
   };
-  // A summary that is cut off has not reported what it read.
-  const cutOff = (): Usage => {
-    const inputTokens = leaving.reduce((sum, { message }) => sum + turn.agent.tokensOf(message), 0);
-    return addUsage(usage ?? NO_USAGE, { inputTokens, outputTokens: 1, estimated: true });
-  };
+  // What `summarize` asks by itself is one request, which has not reported what it read if it is cut off.
+  const inputTokens = leaving.reduce((sum, { message }) => sum + turn.agent.tokensOf(message), 0);
+  const estimate = { inputTokens, outputTokens: 1, estimated: true };
+  let isCutOff = true;
+  const spent = (): Usage | undefined => (isCutOff ? addUsage(usage ?? NO_USAGE, estimate) : usage);
+  const open = (): (() => void) => openOwnRequest(turn.home, phase, { requestId: crypto.randomUUID(), kind: "summary", estimate }, spent);
+  const close = write.usesContext ? undefined : open();
   await turn.commit();
-  turn.request = { settle: () => ({ usage: cutOff() }) };
   let summary = previous;
   try {
     const messages = restored(turn.log, leaving);
-    const written = await phase.runApart(limits.hookTimeoutMs, async (context) => [
-      await write({ messages, previous, maxTokens, onUsage, context }),
-    ]);
-    if (!written) {
-      usage = cutOff();
-      throw new Error(`\`summarize\` did not finish within hookTimeoutMs (${limits.hookTimeoutMs} ms).`);
-    }
+    const written = await phase.runApart(limits.hookTimeoutMs, async (context) => {
+      try {
+        return [await write({ messages, previous, maxTokens, onUsage, context })];
+      } finally {
+        isCutOff = context.signal.aborted;
+      }
+    });
+    if (!written) throw new Error(`\`summarize\` did not finish within hookTimeoutMs (${limits.hookTimeoutMs} ms).`);
     const [text = ""] = written;
     if (text.trim() !== "") summary = cutWithMark(text, Math.floor((text.length * maxTokens) / countTokens(text)));
   } catch (error) {
@@ -54,8 +56,7 @@ export async function summarize(
     turn.life.check();
     turn.home.report("summary_failed", { turn: turn.id, cause: describeCause(error) });
   }
-  turn.request = undefined;
-  if (usage) turn.append({ type: "Summarized", usage });
+  close?.();
   return summary;
 }
 

@@ -142,6 +142,7 @@ export class Turn implements Purpose {
     const { ending } = this;
     if (!ending) return;
     const { reason } = ending;
+    for (const phase of this.phases) for (const close of phase.requests) close();
     const { events = [], usage } = this.request?.settle(reason === "cancelled") ?? {};
     log.append(events, id);
     const open = usage && openReply(log.state);

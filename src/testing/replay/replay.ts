@@ -117,7 +117,7 @@ async function replayPhases(
     // A stop that came with the message is the verdict of its arrival.
     else if (
       !ended.has(turn) &&
-      !(isStarting(events[afterSeq - 1] ?? segment.events[0]) && isStopOfArrival(segment, events))
+      !isStopOfArrival(segment, events)
     ) {
       const foreign = events
         .slice(afterSeq, segment.events.at(-1)?.seq)

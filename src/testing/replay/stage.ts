@@ -39,6 +39,7 @@ export interface StageOptions {
   readFile?(fileId: string): MaybePromise<Blob | undefined>;
 }
 
+const NO_REPLY = "The log has no reply for this request.";
 /** Far more than any log holds. */
 const UNBOUNDED_TOKENS = 1e9;
 
@@ -46,7 +47,14 @@ const UNBOUNDED_TOKENS = 1e9;
 export class Scene extends Conversation {
   readonly events: StoredEvent[] = [];
 
+  /** Whether a provider may be asked. */
+  isLive = false;
+
   override advance(): void {}
+
+  override complete(...request: Parameters<Conversation["complete"]>): Promise<Completion> {
+    return this.isLive ? super.complete(...request) : Promise.reject(new ModelError("provider_rejected", NO_REPLY));
+  }
 
   /** Runs the state's turn until it ends, sleeps or `end` is called. */
   async play(): Promise<void> {
@@ -93,7 +101,7 @@ export class Stage {
         const generate = request.cacheKey === undefined ? undefined : this.#run?.outside.generate;
         return (
           generate?.(request, sink) ??
-          Promise.reject(new ModelError("provider_rejected", "The log has no reply for this request."))
+          Promise.reject(new ModelError("provider_rejected", NO_REPLY))
         );
       },
     };
@@ -181,6 +189,7 @@ export class Stage {
       },
       report() {},
     });
+    scene.isLive = this.#options.model !== undefined;
     scene.adopt(this.agent);
     this.#run = { outside, scene };
     return scene;
