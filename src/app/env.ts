@@ -12,6 +12,8 @@ export interface Env extends ProviderSettings {
   CONVERSATION: ConversationBinding;
   INDEX: IndexBinding;
   LIMITER: RateLimit;
+  /** Without it, files are kept in each conversation's SQLite. */
+  FILES?: R2Bucket;
   API_TOKEN?: string;
   MAX_OUTPUT_TOKENS?: string | number;
   /** Separated by commas. */

@@ -10,6 +10,7 @@ export { ConversationIndex } from "turnlog/worker";
 
 export class Conversation extends ConversationObject<Env> {
   protected override readonly index = this.env.INDEX;
+  protected override readonly files = this.env.FILES;
 
   createAgent(): Agent {
     return createAgent(this.env);

@@ -5,7 +5,13 @@ import { evaluate } from "./arithmetic.ts";
 const MAX_NOTES = 50;
 const YEAR_SECONDS = 365 * 24 * 60 * 60;
 
-export const notes = store({ name: "notes", schema: z.array(z.string()).max(MAX_NOTES), initial: [], public: true });
+export const notes = store({
+  name: "notes",
+  schema: z.array(z.string()).max(MAX_NOTES),
+  initial: [],
+  public: true,
+  rewind: true,
+});
 
 const calculate = tool({
   name: "calculate",

@@ -1,11 +1,11 @@
 import type { Json } from "../common/json.ts";
 import type { AgentEvent } from "../events/schema.ts";
-import type { Payload } from "../events/values.ts";
+import type { Attachment, Payload } from "../events/values.ts";
 import type { ConversationList, ListedConversation } from "../log/messages.ts";
 import type { ConversationState, EventPage, Receipt } from "../log/pages.ts";
-import { type ClientOptions, createId, requestJson, segment } from "./http.ts";
+import { type ClientOptions, createId, request, requestJson, segment, toClientError } from "./http.ts";
 import { Subscription } from "./subscription.ts";
-import type { View } from "./view.ts";
+import { joinProviderCalls, type View } from "./view.ts";
 
 /** One user's conversations with one agent. A request that fails rejects with a `ClientError`. */
 export interface Client {
@@ -43,7 +43,9 @@ export type OutgoingMessage = Payload & { id?: string };
 
 /** `approved` for an approval; `result` or `error` for a dynamic call. */
 export type Answer =
-  { approved: boolean; comment?: string; params?: Record<string, Json> } | { result: Json } | { error: string };
+  | { approved: boolean; comment?: string; params?: Record<string, Json> }
+  | { result: Json; attachments?: Attachment[] }
+  | { error: string };
 
 /**
  * One conversation. It is connected while it has a listener, and commands work either way. No function needs `this`.
@@ -69,6 +71,10 @@ export interface Chat {
   answer(toolCallId: string, answer: Answer): Promise<Receipt>;
   /** Answers the last message again, or `messageId`. With `content`, that message is edited first. */
   regenerate(input?: Partial<OutgoingMessage> & { messageId?: string }): Promise<Receipt>;
+  /** Stores a file, and gives the attachment to send it as. `name` defaults to a `File`'s own. */
+  upload(file: Blob & { name?: string }, options?: { name?: string; signal?: AbortSignal }): Promise<Attachment>;
+  /** The bytes of a stored file of this conversation. An `<img>` sends no token, so show them with `URL.createObjectURL`. */
+  readFile(attachment: Pick<Attachment, "url">): Promise<Blob>;
   /** Puts the previous page of messages in front of `messages`, if `before` says that there may be one. */
   loadOlder(limit?: number): Promise<void>;
   /** A page of stored events. `after` is a cursor or a `seq`. */
@@ -105,13 +111,28 @@ function createChat(options: ClientOptions, id: string): Chat {
     cancel: ({ turn } = {}) =>
       requestJson(options, `${path}/cancel`, { method: "POST", body: { turn } }, turn !== undefined),
     readEvents: (query) => requestJson(options, `${path}/events`, { query }),
+    // If it is sent twice, the copy that no message uses expires.
+    upload: (body, { name = body.name, signal } = {}) =>
+      requestJson(options, `${path}/files`, { method: "POST", query: { name }, body, signal }),
+    async readFile({ url }) {
+      // Only the file's id is taken, so that no address can lead the credentials elsewhere.
+      const file = `${path}/files${segment(url.slice(url.lastIndexOf("/") + 1))}`;
+      try {
+        return await (await request(options, file, {})).blob();
+      } catch (error) {
+        throw toClientError(error);
+      }
+    },
     async loadOlder(limit) {
       const { before } = subscription.view;
       if (before === undefined) return;
       const page = await requestJson<ConversationState>(options, path, { query: { before, limit } });
       // Another call, or a rewind, may have got there first.
       if (subscription.view.before !== before) return;
-      subscription.update({ messages: [...page.messages, ...subscription.view.messages], before: page.before });
+      subscription.update({
+        messages: joinProviderCalls([...page.messages, ...subscription.view.messages]),
+        before: page.before,
+      });
     },
   };
 }

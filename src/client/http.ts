@@ -34,6 +34,7 @@ export class ClientError extends Error {
 export interface RequestParts {
   method?: string;
   query?: Record<string, string | number | undefined>;
+  /** A blob goes as it is, and anything else as JSON. */
   body?: object;
   headers?: Record<string, string>;
   signal?: AbortSignal;
@@ -95,14 +96,15 @@ export async function request(options: ClientOptions, path: string, parts: Reque
   const search = new URLSearchParams();
   for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, `${value}`);
   const headers = new Headers(typeof given === "function" ? await given() : given);
-  const own = { Accept: "application/json", ...(body && { "Content-Type": "application/json" }), ...parts.headers };
+  const type = body instanceof Blob ? body.type || "application/octet-stream" : "application/json";
+  const own = { Accept: "application/json", ...(body && { "Content-Type": type }), ...parts.headers };
   for (const [name, value] of Object.entries(own)) headers.set(name, value);
 
   const address = `${url.replace(/\/$/, "")}/chat${path}${`${search}` && `?${search}`}`;
   const response = await send(address, {
     method,
     headers,
-    body: body && JSON.stringify(body),
+    body: body instanceof Blob ? body : body && JSON.stringify(body),
     signal,
     cache: "no-store",
   });
@@ -130,9 +132,10 @@ export async function requestJson<T>(
       return await readJson<T>(await request(options, path, parts));
     } catch (thrown) {
       const error = toClientError(thrown);
+      parts.signal?.throwIfAborted();
       // A person is waiting, and would rather hear of a rate limit than sit through it.
       if (!repeatable || failures === MAX_RETRIES || !mayHeal(error) || error.status === 429) throw error;
-      await backOff(options, failures, error);
+      await backOff(options, failures, error, parts.signal);
     }
   }
 }

@@ -2,7 +2,7 @@
 export type { Json } from "../common/json.ts";
 export { isStopping } from "../events/event.ts";
 export type { AgentEvent, Desc, EventDesc, StoredEvent } from "../events/schema.ts";
-export type { Attachment, ErrorInfo, ToolCall, Usage } from "../events/values.ts";
+export type { Attachment, ErrorInfo, ProviderCall, Source, ToolCall, Usage } from "../events/values.ts";
 export type { ConversationList, ListedConversation, Message, PendingCall, QueuedMessage } from "../log/messages.ts";
 export type { EventPage, Receipt } from "../log/pages.ts";
 export type { Status } from "../log/state.ts";

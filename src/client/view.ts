@@ -3,7 +3,7 @@
 import type { Json } from "../common/json.ts";
 import { endsReply, hasSeq } from "../events/event.ts";
 import type { AgentEvent, StoredEvent } from "../events/schema.ts";
-import type { ErrorInfo, ToolCall } from "../events/values.ts";
+import type { ErrorInfo, ProviderCall, ToolCall } from "../events/values.ts";
 import {
   isDue,
   type Message,
@@ -78,7 +78,7 @@ export function viewOf(state: ConversationState, connection: Connection): View {
     loaded: true,
     status,
     turn,
-    messages,
+    messages: joinProviderCalls(messages),
     before,
     pendingCalls,
     queued,
@@ -94,12 +94,32 @@ export function applyEvent(view: View, event: AgentEvent): View {
   const next = { ...view, ...storedChange(view, event), seq: event.seq };
   const message = messageOf(event);
   if (message) next.messages = [...next.messages, message];
+  if (message?.role === "assistant" && message.providerCalls) next.messages = joinProviderCalls(next.messages);
   // The stopping event of a withdrawn message leaves another turn's reply alone.
   if (endsReply(event) && event.turn === view.reply?.turn) next.reply = undefined;
   // The event's time is the server's, so this device's clock does not matter.
   const isRunning = next.turn !== undefined || next.queued.some((queued) => isDue(queued, event.created));
   next.status = next.pendingCalls.length > 0 ? "waiting" : isRunning ? "running" : "idle";
   return next;
+}
+
+/** A provider's tool may give its result in a later reply, as an entry with no arguments. That goes to its call. */
+export function joinProviderCalls(messages: Message[]): Message[] {
+  const late = new Map<string, ProviderCall>();
+  const asked = new Set<string>();
+  for (const message of messages) {
+    for (const call of (message.role === "assistant" && message.providerCalls) || []) {
+      if (call.arguments === "" && asked.has(call.id)) late.set(call.id, call);
+      else asked.add(call.id);
+    }
+  }
+  return messages.map((message) => {
+    if (message.role !== "assistant" || !message.providerCalls?.some(({ id }) => late.has(id))) return message;
+    const providerCalls = message.providerCalls
+      .filter((call) => late.get(call.id) !== call)
+      .map((call) => ({ ...call, ...late.get(call.id), arguments: call.arguments }));
+    return { ...message, providerCalls };
+  });
 }
 
 function liveChange(view: View, { id, turn, desc }: AgentEvent): Partial<View> | undefined {

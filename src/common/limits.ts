@@ -39,6 +39,8 @@ export type AgentLimits = typeof AGENT_LIMITS;
 /** What a request may ask for. Change them with `createApp({ limits })`. */
 export const HTTP_LIMITS = {
   maxBodyBytes: 8 * MiB,
+  /** A body for `/ai-sdk` or `/ag-ui`, with the history that is read past. */
+  maxHistoryBytes: 256 * MiB,
   maxJsonDepth: 64,
   /** The values in a body: objects, arrays, strings and the rest. They are counted before it is parsed. */
   maxJsonNodes: 500_000,
@@ -82,6 +84,12 @@ export const MAX_ATTACHMENTS = 100;
 /** How long an upload waits for a message to use it, and how many may. */
 export const UNUSED_FILE_MS = 24 * 60 * 60 * 1_000;
 export const MAX_UNUSED_FILES = 200;
+/** The files that one page of a frontend's history, or one event, holds as bytes. The others are links. */
+export const MAX_INLINE_BYTES = 48 * MiB;
+/** The bodies that one isolate takes in at once. Each is copied a few times on its way. */
+export const MAX_ARRIVING_BYTES = 16 * MiB;
+/** A body of up to this size never waits. */
+export const SMALL_BODY_BYTES = 64 * 1024;
 export const MAX_SOURCES = 200;
 /** An attachment's name or media type, and its web address. */
 export const MAX_NAME_CHARS = 1_024;

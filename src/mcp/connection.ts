@@ -17,7 +17,8 @@ import * as z from "zod";
 import { abortable, within } from "../common/async.ts";
 import { report } from "../common/error.ts";
 import { toJsonText } from "../common/json.ts";
-import { cutWithMark } from "../common/text.ts";
+import { MAX_NAME_CHARS } from "../common/limits.ts";
+import { cutToChars, cutWithMark } from "../common/text.ts";
 import type { Context, ToolContext } from "../definition/context.ts";
 import { ToolError } from "../definition/tool.ts";
 import { redact } from "../models/http/errors.ts";
@@ -76,7 +77,7 @@ export class Connection {
       });
     const result = { content, structuredContent };
     if (isError) throw new ToolError(this.describe(renderResult(result), "model"));
-    return result;
+    return { ...result, content: content.map((block) => attachBytes(block, context)) };
   }
 
   /** Writes a log line that names the server by its origin, since the rest of an address may hold a key. */
@@ -215,6 +216,21 @@ async function request(server: Server, url: string | URL, init: RequestInit | un
   return new Response(response.body.pipeThrough(bounded), response);
 }
 
+/** Makes a block's bytes a file of the call, and gives the block without them. */
+function attachBytes(block: ContentBlock, { attach }: ToolContext): ContentBlock {
+  // A file that is refused is named in the result, so nothing waits for it here.
+  const store = (base64: string, mediaType = "", name?: string): void =>
+    void attach({ mediaType, name, data: `data:;base64,${base64}` });
+  if (block.type === "image" || block.type === "audio") {
+    store(block.data, block.mimeType);
+    return { ...block, data: "" };
+  }
+  if (block.type !== "resource" || !("blob" in block.resource)) return block;
+  const { blob, mimeType, uri } = block.resource;
+  store(blob, mimeType, cutToChars(uri.split(/[?#]/)[0]?.split("/").at(-1) ?? "", MAX_NAME_CHARS) || undefined);
+  return { ...block, resource: { ...block.resource, blob: "" } };
+}
+
 /** What the model reads. `result` is the server's, unless `onToolCall` has put something else in its place. */
 export function renderResult(result: unknown): string {
   if (!isCallToolResult(result)) return typeof result === "string" ? result : toJsonText(result);
@@ -234,20 +250,19 @@ function isSameJson(text: string, json: string): boolean {
   }
 }
 
-/** A tool's message is text, and base64 would fill the context with nothing that a model can read. */
 function renderBlock(block: ContentBlock): string {
   switch (block.type) {
     case "text":
       return block.text;
     case "image":
     case "audio":
-      return `[${block.type} (${block.mimeType}), not shown]`;
+      return `[${block.type} (${block.mimeType})]`;
     case "resource_link":
       return `[link to ${block.name}: ${block.uri}]${block.description ? ` ${block.description}` : ""}`;
     case "resource": {
       const { resource } = block;
       if ("text" in resource) return `[resource ${resource.uri}]\n${resource.text}`;
-      return `[resource ${resource.uri} (${resource.mimeType ?? "binary"}), not shown]`;
+      return `[resource ${resource.uri} (${resource.mimeType ?? "binary"})]`;
     }
   }
 }

@@ -10,6 +10,7 @@ import { isDue } from "../log/messages.ts";
 import type { Receipt } from "../log/pages.ts";
 import type { State } from "../log/state.ts";
 import type { ConversationPort, Encoder } from "./port.ts";
+import type { ShownFiles } from "./shown-files.ts";
 
 /** Far more calls than one reply makes. It bounds the look-ups that one request can cause. */
 export const MAX_ANSWERS = 1_000;
@@ -75,6 +76,7 @@ export function framesOf(items: readonly object[]): string {
 /** An encoder for one follower, whose `encode` never sees anything private. `opening` goes before the first event. */
 export function frontendEncoder(
   conversation: ConversationPort,
+  { expand }: ShownFiles,
   opening: readonly object[],
   encode: (event: AgentEvent) => string,
   headers?: Record<string, string>,
@@ -82,6 +84,7 @@ export function frontendEncoder(
   let unsent = framesOf(opening);
   return {
     headers,
+    expand,
     frame({ event }) {
       const shown = conversation.publicEvent(event);
       const text = unsent + (shown ? encode(shown) : "");

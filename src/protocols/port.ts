@@ -5,6 +5,7 @@ import type { Json } from "../common/json.ts";
 import type { HttpLimits } from "../common/limits.ts";
 import type { Transport } from "../conversation/commands.ts";
 import type { AgentEvent } from "../events/schema.ts";
+import type { Attachment, User } from "../events/values.ts";
 import type { LiveReply } from "../log/feed.ts";
 import type { Frame } from "../log/follower.ts";
 import type { Batch } from "../log/journal.ts";
@@ -17,6 +18,13 @@ export interface Encoder {
   headers?: Record<string, string>;
   /** Gives whole frames, or "" for an event that this format does not show. Events still have their private fields. */
   frame(frame: Frame): string;
+  /** For frames that stand for more than they hold: what to write in their place. */
+  expand?(text: string): AsyncIterable<string> | undefined;
+}
+
+/** A message, a result or an event's description. */
+export interface Attached {
+  attachments?: Attachment[];
 }
 
 export type StreamLimits = Pick<HttpLimits, "maxFollowers" | "heartbeatMs" | "stalledFollowerMs">;
@@ -25,6 +33,8 @@ export type StreamLimits = Pick<HttpLimits, "maxFollowers" | "heartbeatMs" | "st
 export interface Parking {
   /** The object may answer that the turn is parked, in place of holding the request. */
   mayPark?: boolean;
+  /** It does so for a turn that runs, too: the request holds a large body, which a wait does not. */
+  mustPark?: boolean;
   /** The socket that tells the Worker when to ask again. */
   watcher?: string;
 }
@@ -68,6 +78,13 @@ export interface ConversationPort {
   publicStores(): Record<string, Json>;
   /** The initial values of the public stores. */
   initialStores(): Promise<Record<string, Json>>;
+
+  /** The same, with its stored files' addresses under the path that the app is mounted at. `run` gives them so. */
+  linked<Holder extends object>(holder: Holder & Attached): Holder & Attached;
+  /** With `user`, a file that no message has used is only its uploader's. */
+  openFile(url: string, user?: User): Promise<Attachment & { size: number; body: ReadableStream<Uint8Array> }>;
+  /** A response that is made as the client reads it. */
+  respond(pieces: AsyncIterable<string | Uint8Array>, headers: Record<string, string>, size?: number): Response;
 
   /** Streams to an onlooker, if there is room. */
   follow(following: Following): Promise<Response>;

@@ -7,7 +7,7 @@ import { isRecord } from "../common/json.ts";
 import { type HttpLimits, MAX_PAGE_ITEMS } from "../common/limits.ts";
 import type { Input, Output, Verb } from "../conversation/commands.ts";
 import { checkId, parseInput } from "../events/inputs.ts";
-import { ErrorInfo, type User } from "../events/values.ts";
+import { type Attachment, ErrorInfo, type NewFile, type User } from "../events/values.ts";
 import { parseCursor } from "../log/feed.ts";
 import type { ConversationList, ListedConversation } from "../log/messages.ts";
 import type { ConversationPort, Parking, StreamOptions } from "./port.ts";
@@ -44,8 +44,12 @@ export interface Route<Own extends Op = Op, Name extends string = string> {
   summary: string;
   needsIndex?: boolean;
   parameters?: Parameter[];
-  /** Without it, no body is read. */
+  /** Without it, no JSON is read. */
   body?: Name;
+  /** Of a body that is over `maxBodyBytes`, this many of the last `messages` are kept. Without it, that is refused. */
+  keptMessages?: number;
+  /** The request's body, or that of a 200, is a file. */
+  file?: "taken" | "given";
   /** The JSON of a 200, and of a 202. */
   json?: Name;
   accepted?: Name;
@@ -58,8 +62,8 @@ export interface Route<Own extends Op = Op, Name extends string = string> {
 }
 
 export interface Action {
-  /** Whether it can start a turn, and so has to pass `limit`. */
-  startsTurn?: boolean;
+  /** Whether it can start a turn or store a file, and so has to pass `limit`. */
+  isLimited?: boolean;
   run(): Promise<Response>;
 }
 
@@ -69,11 +73,13 @@ export interface RemoteConversation<Own extends Op = Op> {
   fetch(request: Own): Promise<Response>;
   /** The command's output, or its refusal as a `TurnlogError`. */
   command<V extends Verb>(command: Command<V>): Promise<Output<V>>;
+  /** Streams a file to the object. The `url` that it gives is without the path that the app is mounted at. */
+  upload(file: NewFile, user: User | undefined): Promise<Attachment>;
   /** Streams the whole conversation. While it is idle, the Worker holds the stream and the object sleeps. */
   follow(request: Own): Promise<Response>;
   /**
    * As `fetch`, but if the turn is parked, the Worker waits for it and asks `again`. Past `maxWaits`, a message that
-   * `wasAccepted` gets its receipt.
+   * `wasAccepted` gets its receipt. Such a request loses its `input` once that is sent, so that the wait holds no body.
    */
   wait(request: Own, again: (turn: string) => Own, wasAccepted?: boolean): Promise<Response>;
 }
@@ -93,12 +99,33 @@ export class RouteRequest<Own extends Op = Op> {
   readonly conversations: OwnerConversations<Own>;
   /** The body's JSON, unchecked, or nothing if there is no body. */
   json: unknown;
+  /** The path that the app is mounted at, or "". */
+  readonly base: string;
+  #leave: (() => void) | undefined;
 
-  constructor(http: HonoRequest, limits: HttpLimits, user: User, conversations: OwnerConversations<Own>) {
+  constructor(http: HonoRequest, limits: HttpLimits, user: User, conversations: OwnerConversations<Own>, base: string) {
+    this.base = base;
     this.http = http;
     this.limits = limits;
     this.user = user;
     this.conversations = conversations;
+  }
+
+  /** Whether the body holds a place that others may be waiting for. */
+  get isLarge(): boolean {
+    return this.#leave !== undefined;
+  }
+
+  hold(leave: () => void): void {
+    this.#leave = leave;
+  }
+
+  /** Lets go of a large body and of its place. The request itself may be open for days. */
+  release(): void {
+    if (!this.#leave) return;
+    this.#leave();
+    this.#leave = this.json = undefined;
+    this.http.bodyCache = {};
   }
 
   /** A path parameter that is an id. */
@@ -154,11 +181,31 @@ export class RouteRequest<Own extends Op = Op> {
   }
 }
 
+/** Stands for a string, or a whole message, that a body over `maxBodyBytes` has lost. */
+export const NOT_KEPT = "\0not kept";
+
+export function isWhole(value: unknown): boolean {
+  // It has not been checked for depth, so this does not recurse.
+  const values = [value];
+  for (const item of values)
+    if (typeof item === "object" && item !== null) for (const inner of Object.values(item)) values.push(inner);
+  return !values.includes(NOT_KEPT);
+}
+
+/** Refuses a part of a posted history that is needed, and was too large to keep. */
+export function assertWhole(value: unknown, { maxBodyBytes }: Pick<HttpLimits, "maxBodyBytes">): void {
+  if (!isWhole(value))
+    throw new TurnlogError(
+      "too_large",
+      `messages: what is new is over maxBodyBytes (${maxBodyBytes}). Upload a large file to /chat/:id/files, and send its url.`,
+    );
+}
+
 /** Far more than one message has parts. */
 const MAX_LIST_ITEMS = 10_000;
 
 /**
- * Bounds the lists that `holders` have as `field`, together. CallState it before zod sees them: zod describes every item
+ * Bounds the lists that `holders` have as `field`, together. Call it before zod sees them: zod describes every item
  * that is wrong before it looks at a length, which takes a hundred times the item's own memory.
  */
 export function checkItems(field: string, holders: unknown[]): void {

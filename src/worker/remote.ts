@@ -6,13 +6,24 @@ import { describeCause, isErrorCode, report, TurnlogError } from "../common/erro
 import { isRecord, type Json } from "../common/json.ts";
 import { HTTP_LIMITS, type HttpLimits, MAX_OWNER_CHARS } from "../common/limits.ts";
 import type { Output, Verb } from "../conversation/commands.ts";
-import { checkId, type EventsQuery } from "../events/inputs.ts";
-import type { ErrorInfo } from "../events/values.ts";
+import { chunksOf, decoded } from "../conversation/file-kind.ts";
+import { checkId, type EventsQuery, FileInput, parsePart } from "../events/inputs.ts";
+import type { Attachment, ErrorInfo, NewFile, User } from "../events/values.ts";
 import type { EventPage, Receipt } from "../log/pages.ts";
+import { isInline } from "../models/attachments.ts";
+import type { FileOp } from "../protocols/native/files.ts";
 import { jsonResponse } from "../protocols/port.ts";
 import type { Command, Op, RemoteConversation } from "../protocols/route.ts";
 import { relay, type Watched } from "./watcher.ts";
-import { type ConversationInfo, type ObjectRequest, objectName, PARKED_HEADER } from "./wire.ts";
+import {
+  type ConversationInfo,
+  type ObjectRequest,
+  objectName,
+  PARKED_HEADER,
+  UPLOAD_HEADER,
+  UPLOAD_PREFIX,
+  type UploadRequest,
+} from "./wire.ts";
 
 /** The Durable Object binding of a class that extends `ConversationObject`. */
 export interface ConversationBinding {
@@ -49,11 +60,15 @@ export async function withRetries<T>(call: () => Promise<T>, isSafe = true): Pro
   }
 }
 
-interface RemoteOptions {
+export interface RemoteOptions {
   limits?: HttpLimits;
   indexed?: boolean;
   /** Aborts when nobody is left to wait for. */
   signal?: AbortSignal;
+  /** The path that the app is mounted at. */
+  base?: string;
+  /** Called when the object has answered, and so has no more use for what was sent. */
+  onAnswer?(): void;
 }
 
 /** One conversation's object. */
@@ -62,27 +77,62 @@ export class Remote implements RemoteConversation, Watched {
   readonly signal: AbortSignal | undefined;
   readonly #binding: ConversationBinding;
   readonly #name: string;
-  readonly #indexed: boolean | undefined;
+  readonly #options: RemoteOptions;
 
   constructor(binding: ConversationBinding | undefined, info: ConversationInfo, options: RemoteOptions = {}) {
     this.limits = options.limits ?? HTTP_LIMITS;
     this.signal = options.signal;
     this.#binding = checkBinding(binding);
     this.#name = objectName(info);
-    this.#indexed = options.indexed;
+    this.#options = options;
   }
 
   fetch(request: ObjectRequest): Promise<Response> {
-    const body = JSON.stringify({ ...request, indexed: this.#indexed });
+    const { indexed, base } = this.#options;
+    const body = JSON.stringify({ ...request, indexed, base: base || undefined });
     return withRetries(() => this.#stub().fetch("http://object/", { method: "POST", body }), isSafeToRepeat(request));
   }
 
   async command<V extends Verb>(command: Command<V>): Promise<Output<V>> {
     const request = { op: "command", ...command };
-    const response = await this.wait(request, () => request);
-    if (response.ok) return response.json();
-    const { error } = await response.json<{ error: ErrorInfo }>();
-    throw new TurnlogError(isErrorCode(error.code) ? error.code : "internal", error.message);
+    return (await unlessRefused(await this.wait(request, () => request))).json();
+  }
+
+  async upload(file: NewFile, user: User | undefined): Promise<Attachment> {
+    const { name } = parsePart(FileInput, { mediaType: file.mediaType, name: file.name });
+    const { mediaType, chunks, size } = chunksOf(file);
+    const request: UploadRequest = {
+      mediaType,
+      name,
+      size,
+      user: user && { id: user.id },
+      indexed: this.#options.indexed,
+    };
+    const headers = { [UPLOAD_HEADER]: encodeURIComponent(JSON.stringify(request)) };
+    const { readable: body, writable } = new IdentityTransformStream();
+    const pipe = async (): Promise<void> => {
+      const writer = writable.getWriter();
+      await writer.write(new TextEncoder().encode(UPLOAD_PREFIX));
+      if (chunks instanceof ReadableStream) {
+        writer.releaseLock();
+        return chunks.pipeTo(writable);
+      }
+      for await (const chunk of chunks) await writer.write(chunk);
+      await writer.close();
+    };
+    // If either side breaks off, the object's answer says so.
+    pipe().catch(() => writable.abort().catch(() => {}));
+    const send = (): Promise<Response> => this.#stub().fetch("http://object/", { method: "PUT", headers, body });
+    return (await unlessRefused(await withRetries(send, false))).json();
+  }
+
+  async download(url: string, user: User | undefined): Promise<Blob> {
+    if (isInline(url)) {
+      const { bytes, mediaType } = decoded({ mediaType: "", url });
+      return new Blob([bytes], { type: mediaType });
+    }
+    const request: FileOp = { op: "file", url, user };
+    return (await unlessRefused(await this.fetch(request))).blob();
   }
 
   follow(request: Op): Promise<Response> {
@@ -91,6 +141,8 @@ export class Remote implements RemoteConversation, Watched {
 
   async wait(request: Op, again: (turn: string) => Op, wasAccepted = false): Promise<Response> {
     const response = await this.fetch({ ...request, mayPark: true });
+    this.#options.onAnswer?.();
+    if (wasAccepted) Reflect.deleteProperty(request, "input");
     const mark = response.headers.get(PARKED_HEADER);
     if (mark === null) return response;
     const receipt = await response.json<Receipt>();
@@ -107,6 +159,12 @@ export class Remote implements RemoteConversation, Watched {
   #stub(): ReturnType<ConversationBinding["getByName"]> {
     return this.#binding.getByName(this.#name);
   }
+}
+
+async function unlessRefused(response: Response): Promise<Response> {
+  if (response.ok) return response;
+  const { error } = await response.json<{ error: ErrorInfo }>();
+  throw new TurnlogError(isErrorCode(error.code) ? error.code : "internal", error.message);
 }
 
 /** Whatever starts a turn has an id by now. These three could hit what came after their first try. */
@@ -139,7 +197,7 @@ export function conversation<Output = Json>(
   });
   return new ConversationHandle({
     run: (verb, input, user) => remote.command({ verb, input, user }),
-    upload: () => Promise.reject(new TurnlogError("unavailable", "Not yet.")),
-    download: () => Promise.reject(new TurnlogError("unavailable", "Not yet.")),
+    upload: (file, user) => remote.upload(file, user),
+    download: (url, user) => remote.download(url, user),
   });
 }

@@ -3,6 +3,7 @@
 
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { exceedsBytes } from "../common/text.ts";
+import type { NewFile, User } from "../events/values.ts";
 import { jsonResponse } from "../protocols/port.ts";
 import type { Command, Op } from "../protocols/route.ts";
 
@@ -17,7 +18,18 @@ export interface ObjectRequest extends Op, Partial<Command> {
   indexed?: boolean;
   /** That of the log in which a wait began. Under another, the conversation has been erased. */
   mark?: string;
+  /** The path that the app is mounted at. */
+  base?: string;
 }
+
+/** An upload is a PUT of the file, with the rest in `UPLOAD_HEADER`. */
+export interface UploadRequest extends Omit<NewFile, "data">, Pick<ObjectRequest, "indexed"> {
+  user: Pick<User, "id"> | undefined;
+}
+
+export const UPLOAD_HEADER = "Turnlog-Upload";
+/** It goes before the file. An object of release 0.1.0 reads any body as JSON, and must not take a file for an op. */
+export const UPLOAD_PREFIX = "\0";
 
 /** `ctx.id.name` is lost past this. */
 const MAX_NAME_BYTES = 1_024;

@@ -74,3 +74,19 @@ test.concurrent("it is open under a loopback name only", async () => {
   expect(response.status).toBe(503);
   expect(await response.text()).toContain("API_TOKEN");
 });
+
+test.concurrent("notes reach the model as facts, which the rules pass over, and go with a rewind", async () => {
+  const chat = chatAt(worker.url);
+  await chat.ask({ id: "first", content: "Remember that it is time to go" });
+  await chat.json("PUT", "/stores/notes", ["9 + 9"]);
+  expect((await chat.ask("What is 1 + 1?")).content).toMatch(/^`1 \+ 1` is \*\*2\*\*\.\n\n\*Rule/);
+  expect(descsOf(await chat.log(), "FactsSet").at(-1).content).toContain("9 + 9");
+  await chat.ask({ id: "second", content: "Remember the milk" });
+  await chat.json("POST", "/regenerate", { messageId: "second", content: "Count to 1" });
+  expect((await chat.state()).stores).toEqual({ notes: ["9 + 9"] });
+});
+
+test.concurrent.each(["text/csv", "image/png"])("a file of %s is acknowledged", async (mediaType) => {
+  const attachments = [{ mediaType, url: `data:${mediaType},1+1` }];
+  expect((await chatAt(worker.url).ask({ content: "Look", attachments })).content).toContain("Your file has arrived");
+});

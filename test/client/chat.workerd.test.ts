@@ -158,3 +158,15 @@ test("bad input is refused with the reason", async () => {
   });
   for (const id of ["", ".", ".."]) await expect(client.erase(id)).rejects.toThrow("cannot be an id");
 });
+
+test("an upload is sent as it stands, and read back from the view", async () => {
+  const chat = await app.open();
+  const file = await chat.upload(new File(["a,b"], "list 語.csv"));
+  expect(file).toMatchObject({ name: "list 語.csv", mediaType: "text/csv", size: 3 });
+  await chat.send({ content: "Look", attachments: [file] });
+  say(await app.provider.next(), "Seen");
+  await until(chat).toMatchObject({ status: "idle", texts: ["Look", "Seen"] });
+  expect(await (await chat.readFile(chat.getSnapshot().messages[0].attachments[0])).text()).toBe("a,b");
+  await expect(chat.readFile({ url: "/chat/other/files/none" })).rejects.toMatchObject({ code: "not_found" });
+  await expect(chat.upload(new Blob(["x"]), { signal: AbortSignal.abort() })).rejects.toThrow("abort");
+});

@@ -16,3 +16,15 @@ test("a failure during another turn is over when that turn completes, as it is a
   await running;
   expect([await folded(), (await chat.state()).error]).toEqual([undefined, undefined]);
 });
+
+test("a provider's result that comes after a pause joins its call", () => {
+  const call = { id: "a", name: "web_search", arguments: "{}" };
+  const events = [call, { ...call, arguments: "", result: 1 }].map((entry, at) => ({
+    seq: at + 1,
+    id: `${at}`,
+    created: 0,
+    desc: { type: "AssistantMessage", content: "", toolCalls: [], finishReason: "stop", providerCalls: [entry] },
+  }));
+  const { messages } = events.reduce(applyEvent, EMPTY_VIEW);
+  expect(messages.map(({ providerCalls }) => providerCalls)).toEqual([[{ ...call, result: 1 }], []]);
+});

@@ -6,8 +6,8 @@ import { onTestFinished, vi } from "vitest";
 /** A conversation whose model calls the tool that a message names ("add {…}"), and then repeats what it read. */
 export function chatWith(options: McpOptions, agentOptions = {}, setUp = (_agent: Agent) => {}) {
   const model = scriptedModel(({ messages }) => {
-    const { role, content } = messages.at(-1);
-    if (role === "tool" || content === "hello") return content;
+    const { role, content, attachments } = messages.at(-1);
+    if (role === "tool" || content === "hello" || attachments) return content;
     const [, name, args] = /^(\S+) ?(.*)$/.exec(content);
     return { toolCalls: [{ name, arguments: args }] };
   });
@@ -23,6 +23,7 @@ export function chatWith(options: McpOptions, agentOptions = {}, setUp = (_agent
   });
   return {
     chat,
+    model,
     ask: async (content: string) => (await chat.userMessage(content)).content,
     offered: () => model.requests.at(-1).tools,
     names: () => model.requests.at(-1).tools.map(({ name }) => name),

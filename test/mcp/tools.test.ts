@@ -151,23 +151,50 @@ test.each([
   ["structured content", { content: [], structuredContent: { n: 1 } }, '{"n":1}'],
   ["structured content and its copy", { ...said('{ "n": 1 }'), structuredContent: { n: 1 } }, '{ "n": 1 }'],
   ["structured content and a remark", { ...said("Found"), structuredContent: { n: 1 } }, 'Found\n{"n":1}'],
-  ["an image", { content: [{ type: "image", mimeType: "image/png", data: "AAAA" }] }, "[image (image/png), not shown]"],
   [
     "resources",
     {
       content: [
         { type: "resource", resource: { uri: "file:///a", text: "Alpha" } },
-        { type: "resource", resource: { uri: "file:///b", blob: "AAAA" } },
         { type: "resource_link", uri: "file:///c", name: "C" },
       ],
     },
-    "[resource file:///a]\nAlpha\n[resource file:///b (binary), not shown]\n[link to C: file:///c]",
+    "[resource file:///a]\nAlpha\n[link to C: file:///c]",
   ],
 ])("of %s, the model reads text and the client gets all", async (_, result, rendered) => {
   const { url } = await startMcp((server) => server.registerTool("get", {}, () => result));
   const { ask, logged } = chatWith({ url });
   expect(await ask("get")).toBe(rendered);
   expect(logged("PostToolCall")[0].result).toEqual(result);
+});
+
+test("images and binary resources become files of the result, and their bytes stay out of the log", async () => {
+  const content = [
+    { type: "image", mimeType: "image/png", data: btoa("PNG bytes") },
+    { type: "resource", resource: { uri: "file:///a/b.csv?v=1", mimeType: "text/csv", blob: btoa("a,b") } },
+    { type: "audio", mimeType: "no type", data: "AAAA" },
+  ];
+  const { url } = await startMcp((server) => server.registerTool("get", {}, () => ({ content })));
+  const { chat, model, logged } = chatWith({ url });
+  await chat.userMessage("get");
+  const [{ attachments, rendered }] = logged("PostToolCall");
+  expect(attachments).toMatchObject([{ mediaType: "image/png" }, { mediaType: "text/csv", name: "b.csv" }]);
+  expect(await (await chat.readFile(attachments[1])).text()).toBe("a,b");
+  expect(rendered).toContain("[Not attached: mediaType");
+  expect(JSON.stringify(model.requests.at(-1))).toContain(content[0].data);
+  expect(JSON.stringify(chat.log())).not.toContain(content[0].data);
+});
+
+test("tools keep their order, however the server lists them", async () => {
+  const listed = ["b", "a", "c"];
+  const { url } = await startMcp((server) => {
+    for (const name of listed) server.registerTool(name, {}, () => said(name));
+  });
+  const { ask, names } = chatWith({ url });
+  await ask("hello");
+  listed.reverse().unshift("d");
+  await ask("hello");
+  expect(names()).toEqual(["b", "a", "c", "d"]);
 });
 
 test.each([

@@ -249,6 +249,60 @@ describe("a run", () => {
   });
 });
 
+describe("files and sources", () => {
+  const image = (bytes: number) =>
+    ({ type: "image", source: { type: "data", mimeType: "image/png", value: "A".repeat((bytes / 3) * 4) } }) as const;
+  const contents = ({ messages }: HttpAgent) => messages.map(({ role, content }) => [role, content]);
+
+  test("a tool's image and sources arrive live and in the history, and a frontend tool's image reaches the model", async () => {
+    const agent = open();
+    server.script(call("draw", "locate"), say("Seen."));
+    await ask(agent, "Draw");
+    expect(agent.messages.at(-1).content).toEqual([{ type: "text", text: "Drawn" }, image(300_000)]);
+    const toolCallId = agent.messages[1].toolCalls[1].id;
+    agent.addMessage({ id: "shot", role: "tool", toolCallId, content: [image(300_000)] });
+    expect((await run(agent)).end).toMatchObject({ type: "RUN_ERROR", code: "too_large" });
+    agent.messages.at(-1).content = [image(3)];
+    await run(agent);
+    expect(server.read().at(-1)[1]).toContainEqual({
+      type: "image_url",
+      image_url: { url: "data:image/png;base64,AAAA" },
+    });
+
+    server.script(call("draw"), say("Here."));
+    const { events } = await ask(agent, "Again");
+    const sources = [{ url: "https://example.com/a", title: "A" }, { id: "manual" }];
+    expect(events.find(({ name }) => name === "Sources").value).toEqual({
+      messageId: agent.messages.at(-1).id,
+      sources,
+    });
+    const fresh = open(agent.threadId);
+    await run(fresh);
+    expect([contents(fresh), fresh.messages.at(-1).metadata]).toEqual([contents(agent), { sources }]);
+
+    const linked = new HttpAgent({ url: server.url("/ag-ui?files=links"), headers, threadId: agent.threadId });
+    await run(linked);
+    expect(linked.messages[2].content[1].source).toMatchObject({
+      type: "url",
+      value: expect.stringMatching(/^\/api\/acme\/chat\//),
+    });
+  });
+
+  test("a provider's call has one result, though that comes after a pause", async () => {
+    const agent = open();
+    await ask(agent, "search");
+    const fresh = open(agent.threadId);
+    await run(fresh);
+    for (const client of [agent, fresh])
+      expect(told(client)).toEqual([
+        "user: search",
+        'assistant: Searching.web_search{"q":"a"}',
+        'tool: ["A"]',
+        "assistant: Found.",
+      ]);
+  });
+});
+
 describe("interrupts", () => {
   test("an approval runs the call, and public stores are the state", async () => {
     const agent = await waitingToBuy();

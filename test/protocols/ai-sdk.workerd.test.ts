@@ -175,6 +175,74 @@ describe("a reply", () => {
   });
 });
 
+describe("files and sources", () => {
+  const photo = (bytes: number) =>
+    ({ type: "file", mediaType: "image/png", url: `data:image/png;base64,${"A".repeat((bytes / 3) * 4)}` }) as const;
+
+  test("a history of photos grows past maxBodyBytes, and goes on after one that is too large", async () => {
+    const chat = open();
+    for (let count = 0; count < 4; count++) {
+      server.script(say("Seen."));
+      await chat.sendMessage({ text: "Look", files: [photo(60_000)] });
+      await settles(chat, "Seen.");
+    }
+    await chat.sendMessage({ text: "Look", files: [photo(600_000)] });
+    expect(chat.error?.message).toContain("maxBodyBytes");
+    server.script(say("Still here."));
+    await chat.sendMessage({ text: "Never mind" });
+    expect(told(chat.lastMessage)).toEqual(["Still here."]);
+
+    const [{ url }] = (await history(chat.id, "?files=links")).messages[0].parts;
+    expect((await (await fetch(server.origin() + url, { headers })).blob()).size).toBe(60_000);
+    expect((await server.get(`/ai-sdk/${chat.id}?files=1`)).status).toBe(400);
+  });
+
+  test("a tool's image and sources are parts, and an approval beside a large one is taken", async () => {
+    const chat = open();
+    server.script(call("draw", ["buy", { item: "tea" }], ["add", { a: 1, b: 1 }]), say("Done."));
+    await chat.sendMessage({ text: "Draw" });
+    await settles(chat, "tool-draw output-available", "file", "tool-buy approval-requested");
+    expect(chat.lastMessage?.parts).toContainEqual(photo(300_000));
+    await approve(chat);
+    await settles(
+      chat,
+      "tool-draw output-available",
+      "file",
+      "tool-buy output-available",
+      "tool-add output-available",
+      "Done.",
+    );
+
+    server.script(call("draw"), say("Here."));
+    const other = open();
+    await other.sendMessage({ text: "Draw" });
+    await settles(other, "tool-draw output-available", "file", "Here.", "source-url", "source-document");
+  });
+
+  test.each([
+    ["a data: URL", { shot: photo(3).url }],
+    ["a file part", [photo(3)]],
+    ["a result's part", { type: "content", value: [{ type: "image-data", mediaType: "image/png", data: "AAAA" }] }],
+  ])("a client tool's image, as %s, is seen by the model", async (_, output) => {
+    const chat = open({
+      onToolCall: ({ toolCall }) =>
+        void chat.addToolOutput({ tool: "locate", toolCallId: toolCall.toolCallId, output }),
+    });
+    server.script(call("locate"), say("Seen."));
+    await chat.sendMessage({ text: "Look" });
+    await settles(chat, "tool-locate output-available", "file", "Seen.");
+    expect(server.read().at(-1)[1]).toContainEqual({ type: "image_url", image_url: { url: photo(3).url } });
+    expect(server.read().find(([role]) => role === "tool")[1]).not.toContain("AAAA");
+  });
+
+  test("a provider's call is one part, though its result comes after a pause", async () => {
+    const chat = open({ onToolCall: () => expect.fail("The client was asked to run it.") });
+    await chat.sendMessage({ text: "search" });
+    await settles(chat, "Searching.", "tool-web_search output-available", "Found.");
+    expect(tools(chat)).toMatchObject([{ input: { q: "a" }, output: ["A"], providerExecuted: true }]);
+  });
+});
+
 describe("waiting calls", () => {
   test("an approval runs the call in the same message, and public stores reach onData", async () => {
     const data: unknown[] = [];
@@ -393,7 +461,7 @@ describe("history", () => {
     server.script(call(["add", { a: 1, b: 1 }]), say("A1"), say("A2"));
     await chat.sendMessage({
       text: "Q1",
-      files: [{ type: "file", mediaType: "image/png", url: "data:image/png;base64,AA" }],
+      files: [{ type: "file", mediaType: "image/png", url: "data:image/png;base64,AA==" }],
     });
     await chat.sendMessage({ text: "Q2" });
     return chat;

@@ -62,7 +62,8 @@ test("real requests and responses of every operation fit its schemas", async () 
     const [method, path, query = ""] = key.split(" ");
     const { requestBody, responses } = document.paths[path][method];
     untried.delete(`${method} ${path}`);
-    if (body) expect(problems(document, requestBody.content["application/json"].schema, body)).toEqual([]);
+    const schemaOf = ({ content }, type: string) => (content[type] ?? content["*/*"]).schema;
+    if (body) expect(problems(document, schemaOf(requestBody, "application/json"), body)).toEqual([]);
     const response = await fetch(
       server.url(path.replace(/\{(\w+)}/g, (_: string, name: string) => values[name]) + query),
       {
@@ -77,7 +78,7 @@ test("real requests and responses of every operation fit its schemas", async () 
     if (status === 204) return expect(described).toBeDefined();
     const type = response.headers.get("content-type") ?? "";
     const value = type === "application/json" ? JSON.parse(text) : text;
-    expect([key, problems(document, described.content[type].schema, value)]).toEqual([key, []]);
+    expect([key, problems(document, schemaOf(described, type), value)]).toEqual([key, []]);
     return value;
   }
 
@@ -110,6 +111,9 @@ test("real requests and responses of every operation fit its schemas", async () 
   await check("post /ag-ui", 200, { threadId: values.id, runId: "r", messages: [] });
   const frames = await (await server.native(values.id).stream("Hi")).all();
   expect(frames.flatMap((event) => problems(document, { $ref: "#/components/schemas/AgentEvent" }, event))).toEqual([]);
+  const { url } = await check("post /chat/{id}/files ?name=a.json", 200, "A file");
+  values.fileId = url.split("/").at(-1);
+  await check("get /chat/{id}/files/{fileId}", 200);
   await check("patch /chat/{id}", 200, { title: "Tea" });
   await check("get /chat ?limit=1", 200);
   await check("delete /chat/{id}", 200);

@@ -1,5 +1,5 @@
 import { Hono } from "hono";
-import { Agent, chatCompletionsModel, store, tool } from "turnlog";
+import { Agent, chatCompletionsModel, type Model, store, tool } from "turnlog";
 import {
   type AppContext,
   type ConversationBinding,
@@ -43,6 +43,16 @@ const tools = [
   }),
   tool({ name: "refund", description: "Refund", needsApproval: true, canAnswer: () => false, handler: () => "done" }),
   tool({ name: "dump", description: "Dump", handler: () => "x".repeat(6_000_000), render: () => "Large" }),
+  tool({
+    name: "draw",
+    description: "Draw",
+    handler(_, context) {
+      void context.attach({ mediaType: "image/png", data: new Uint8Array(300_000) });
+      context.addSource({ url: "https://example.com/a", title: "A" });
+      context.addSource({ id: "manual" });
+      return "Drawn";
+    },
+  }),
   tool({ name: "locate", description: "Locate", handler: "dynamic" }),
   tool({ name: "camera", description: "Photograph", handler: "dynamic", needsApproval: true }),
   tool({
@@ -65,7 +75,25 @@ export class Conversation extends ConversationObject<Env> {
       contextWindow: 128_000,
       retry: { baseDelayMs: 1 },
     });
-    const agent = new Agent({ model, instructions: "SECRET instructions", tools, stores: [cart, vault] });
+    // The provider's own search pauses the reply, and has its result in the next.
+    const searching: Model = {
+      name: "searching",
+      contextWindow: 128_000,
+      async generate({ messages }, sink) {
+        const search = { id: "search", name: "web_search" };
+        const hasPaused = messages.some(({ role }) => role === "assistant");
+        await sink.delta({ type: "text", content: hasPaused ? "Found." : "Searching." });
+        return hasPaused
+          ? { finishReason: "stop", providerCalls: [{ ...search, arguments: "", result: ["A"] }] }
+          : { finishReason: "paused", providerCalls: [{ ...search, arguments: '{"q":"a"}' }] };
+      },
+    };
+    const agent = new Agent({
+      model: ({ turn }) => (turn.message?.content === "search" ? searching : model),
+      instructions: "SECRET instructions",
+      tools,
+      stores: [cart, vault],
+    });
     agent.onUserMessage(({ message, context }) => {
       if (message.content === "forbidden") context.stopSync("Not that.");
     });

@@ -53,9 +53,16 @@ const RULES: [pattern: RegExp, call: (match: RegExpExecArray) => DemoCall][] = [
   [/\b(?:time|date)\b(?:.*?\b(\w+\/[\w/-]+))?/i, ([, timeZone]) => ({ name: "current_time", input: { timeZone } })],
 ];
 
-export function replyTo(messages: ChatMessage[]): DemoReply {
+const FACTS = /\s*<current facts[^>]*>[\s\S]*?<\/current facts>/g;
+
+export function replyTo(given: ChatMessage[]): DemoReply {
+  // Facts that could not join a message come as one of their own.
+  const messages = given.filter((message) => message.role !== "user" || textOf(message) !== "" || hasFile(message));
   const last = messages.at(-1);
   if (last?.role === "tool") return { text: `${describeResults(messages).join("\n\n")}\n\n${LABEL}`, calls: [] };
+
+  if (last && hasFile(last))
+    return { text: `Your file has arrived, but it takes a real model to read it.\n\n${LABEL}`, calls: [] };
 
   const text = textOf(last).slice(0, MAX_READ_CHARS);
   if (text.startsWith("Reminder: "))
@@ -82,7 +89,12 @@ export function replyTo(messages: ChatMessage[]): DemoReply {
 
 function textOf(message: ChatMessage | undefined): string {
   const content = message?.content ?? "";
-  return typeof content === "string" ? content : content.map(({ text = "" }) => text).join(" ");
+  return (typeof content === "string" ? content : content.map(({ text = "" }) => text).join(" ")).replace(FACTS, "");
+}
+
+function hasFile(message: ChatMessage): boolean {
+  const isBinary = Array.isArray(message.content) && message.content.some(({ text }) => text === undefined);
+  return isBinary || /(?:^|\s)\[Attached[:,] /.test(textOf(message));
 }
 
 function describeResults(messages: ChatMessage[]): string[] {

@@ -3,9 +3,19 @@
 import { TurnlogError } from "../../common/error.ts";
 import type { ErrorInfo, User } from "../../events/values.ts";
 import type { Receipt } from "../../log/pages.ts";
-import { answerAll, framesOf, frontendEncoder, ignoreConflict, isKnown, runningTurn, submit } from "../frontend.ts";
+import {
+  answerAll,
+  framesOf,
+  frontendEncoder,
+  ignoreConflict,
+  isKnown,
+  MAX_ANSWERS,
+  runningTurn,
+  submit,
+} from "../frontend.ts";
 import { type ConversationPort, type Following, SSE_HEADERS, type StreamLimits } from "../port.ts";
 import type { Protocol } from "../route.ts";
+import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
 import { AgUiInput, approvalOf, bringsNews, type RunIntent, readRequest } from "./request.ts";
 import { RunWriter } from "./run.ts";
 
@@ -14,6 +24,7 @@ interface AgUiOp {
   intent: RunIntent;
   user: User;
   limits: StreamLimits;
+  links?: boolean;
 }
 
 export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
@@ -23,12 +34,21 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
       path: "/ag-ui",
       operationId: "agUiRun",
       summary: "Run a turn for an AG-UI client",
+      parameters: [FILES],
       body: "AgUiInput",
+      // One more than may be new, so that too many are seen to be.
+      keptMessages: MAX_ANSWERS + 1,
       stream: "an AG-UI event",
       read(request) {
         const intent = readRequest(request.json, request.limits);
-        const op: AgUiOp = { op: "ag-ui", intent, user: request.user, limits: request.streamOptions.limits };
-        return { startsTurn: bringsNews(intent), run: () => request.remote(intent.threadId).fetch(op) };
+        const op: AgUiOp = {
+          op: "ag-ui",
+          intent,
+          user: request.user,
+          limits: request.streamOptions.limits,
+          links: wantsLinks(request),
+        };
+        return { isLimited: bringsNews(intent), run: () => request.remote(intent.threadId).fetch(op) };
       },
     },
   ],
@@ -42,16 +62,17 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
   },
 };
 
-function wholeStream(events: object[]): Response {
-  return new Response(framesOf(events), { headers: SSE_HEADERS });
+function wholeStream(files: ShownFiles, events: object[]): Response {
+  return files.respond(framesOf(events), SSE_HEADERS);
 }
 
 /** Carries out what the run brings, and gives its whole response or the turn to stream. */
 async function startRun(
   conversation: ConversationPort,
-  { intent, user, limits }: AgUiOp,
+  { intent, user, limits, links }: AgUiOp,
 ): Promise<Response | Following> {
   const { threadId, runId, message } = intent;
+  const files = new ShownFiles(conversation, links);
   await conversation.catchUp();
   const startSeq = conversation.state.seq;
   let answered: Answered;
@@ -59,7 +80,7 @@ async function startRun(
     answered = await answer(conversation, intent, user);
   } catch (error) {
     // The protocol wants a bad resume refused inside a run.
-    return wholeStream([
+    return wholeStream(files, [
       { type: "RUN_STARTED", threadId, runId },
       { type: "RUN_ERROR", ...refusalOf(error) },
     ]);
@@ -81,18 +102,20 @@ async function startRun(
   const isNews = message && !((receipt || cancelled) && isKnown(conversation, message.id));
   const sent = isNews ? await submit(conversation, message, intent, user).catch(refused) : undefined;
 
-  const writer = new RunWriter(conversation, { threadId, runId }, await conversation.initialStores(), supplied);
+  const writer = new RunWriter(conversation, files, { threadId, runId }, await conversation.initialStores(), supplied);
   conversation.assertOpen();
   const turn = sent?.turn ?? continued ?? runningTurn(conversation.state);
   if (turn === undefined) {
     const ending = cancelled ? ({ reason: "cancelled" } as const) : undefined;
     const events = [...writer.start(turn, receipt ? undefined : "now"), ...refusals, ...writer.end(ending)];
     await conversation.durable();
-    return wholeStream(events);
+    return wholeStream(files, events);
   }
   const joins = !(sent || continued) || refusals.length > 0 || (conversation.seqOfTurn(turn) ?? 0) <= startSeq;
   const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
-  const encoder = frontendEncoder(conversation, [...opening, ...refusals], (event) => framesOf(writer.add(event)));
+  const encoder = frontendEncoder(conversation, files, [...opening, ...refusals], (event) =>
+    framesOf(writer.add(event)),
+  );
   await conversation.durable();
   return { turn, encoder, limits };
 }
@@ -112,11 +135,16 @@ interface Answered {
 
 async function answer(
   conversation: ConversationPort,
-  { resume, answers, turn }: RunIntent,
+  { resume, answers, turn, tooLarge = [] }: RunIntent,
   user: User,
 ): Promise<Answered> {
   const { calls, waiting } = conversation.state;
   const callOf = (id: string): (typeof calls)[number] | undefined => calls.find(({ toolCall }) => toolCall.id === id);
+  if (tooLarge.some((id) => callOf(id)?.pending?.kind === "dynamic"))
+    throw new TurnlogError(
+      "too_large",
+      "messages: the tools' results are over maxBodyBytes. Upload a large file, and send its url.",
+    );
   // Cancelling an interrupt that is already closed is allowed: it is a client's only way to be rid of one.
   const entries = resume.filter(({ status, interruptId }) => status === "resolved" || callOf(interruptId)?.pending);
   if (waiting && entries.length > 0 && resume.every(({ status }) => status === "cancelled")) {

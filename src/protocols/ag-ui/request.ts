@@ -6,7 +6,7 @@ import { isRecord } from "../../common/json.ts";
 import type { HttpLimits } from "../../common/limits.ts";
 import { AnswerInput, checkDepth, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
 import { type Answer, type Intent, MAX_ANSWERS } from "../frontend.ts";
-import { checkItems } from "../route.ts";
+import { assertWhole, checkItems, isWhole } from "../route.ts";
 
 const Resume = z.lazy(() =>
   z.object({ interruptId: z.string(), status: z.enum(["resolved", "cancelled"]), payload: z.unknown().optional() }),
@@ -44,6 +44,8 @@ export interface RunIntent extends Intent {
   threadId: string;
   runId: string;
   resume: Resume[];
+  /** The calls whose results were too large to keep. Only the object knows if one is news, or the server's own. */
+  tooLarge?: string[];
 }
 
 /** Of the messages after the assistant's last, reads the tool results, and the user's if it comes last. */
@@ -64,10 +66,13 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
     .filter(({ role }) => role === "user" || role === "tool");
   if (tail.length > MAX_ANSWERS) throw new TurnlogError("too_large", `messages: at most ${MAX_ANSWERS} can be new.`);
   checkItems("content", tail);
-  const { message, results } = parsePart(News, {
-    message: tail.at(-1)?.role === "user" ? tail.at(-1) : undefined,
-    results: tail.filter(({ role }) => role === "tool"),
-  });
+  const last = tail.at(-1)?.role === "user" ? tail.at(-1) : undefined;
+  assertWhole([last, isRecord(input.messages.at(-1)) || input.messages.at(-1)], limits);
+  const { whole = [], cut = [] } = Object.groupBy(
+    tail.filter(({ role }) => role === "tool"),
+    (result) => (isWhole(result) ? "whole" : "cut"),
+  );
+  const { message, results } = parsePart(News, { message: last, results: whole });
   const regenerates = message && isRecord(input.forwardedProps) && input.forwardedProps.regenerate === true;
   return {
     threadId,
@@ -79,9 +84,15 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
       ...parseInput(MessageInput, { id: message.id, ...payloadOf(message.content) }, limits),
       id: message.id,
     },
-    answers: results.map(({ toolCallId, content, error }) =>
-      error ? { toolCallId, error } : { toolCallId, result: payloadOf(content).content },
-    ),
+    answers: results.map(({ toolCallId, content, error }) => {
+      if (error) return { toolCallId, error };
+      const { content: result, attachments } = payloadOf(content);
+      return {
+        ...(attachments?.length ? parseInput(AnswerInput, { result, attachments }, limits) : { result }),
+        toolCallId,
+      };
+    }),
+    tooLarge: cut.map(({ toolCallId }) => `${toolCallId}`),
   };
 }
 

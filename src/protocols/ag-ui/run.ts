@@ -1,21 +1,16 @@
-// Events and the history as one AG-UI run.
+// Events as one AG-UI run.
 
-import { type Json, toJsonText } from "../../common/json.ts";
-import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
+import type { Json } from "../../common/json.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
-import type { FinishReason, Payload, Usage } from "../../events/values.ts";
-import { type Message, removalOf } from "../../log/messages.ts";
+import type { FinishReason, Usage } from "../../events/values.ts";
+import { removalOf } from "../../log/messages.ts";
 import { pendingCallsOf } from "../../log/pages.ts";
 import { type Change, ReplyParts, reasoningId } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
+import type { ShownFiles } from "../shown-files.ts";
+import { providerCallsOf, resultContent, snapshotOf } from "./messages.ts";
 import { RESPONSE_SCHEMA } from "./request.ts";
-
-/** A client sends a snapshot back with every run, so it has to stay well within a request's size. */
-const MAX_SNAPSHOT_CHARS = 2 * MAX_PAGE_CHARS;
-const MAX_MESSAGE_CHARS = MAX_PAGE_CHARS;
-const MAX_PAGES = 8;
-const LEFT_OUT = "[Left out: this is too large. GET /chat/:id has it.]";
 
 interface AgUiEvent {
   type: string;
@@ -38,6 +33,30 @@ function partEvents(change: Exclude<Change, { type: "drop" }>): AgUiEvent[] {
   return [...span("REASONING_START"), { type: `${prefix}_START`, ...ids, ...fields[kind] }];
 }
 
+/** The provider's own calls, and the sources. */
+function findings(replyId: string, reply: Desc<"AssistantMessage">): AgUiEvent[] {
+  const { calls, results } = providerCallsOf(reply);
+  const { sources } = reply;
+  return [
+    ...calls.flatMap(({ id, name, arguments: content }) => {
+      const part = { kind: "call", id, replyId, name } as const;
+      return [
+        ...partEvents({ type: "open", part }),
+        ...partEvents({ type: "grow", part, content }),
+        ...partEvents({ type: "close", part }),
+      ];
+    }),
+    ...results.map(({ id: messageId, error, ...result }) => ({
+      type: "TOOL_CALL_RESULT",
+      messageId,
+      role: "tool",
+      ...result,
+      metadata: error === undefined ? undefined : { error: "failed" },
+    })),
+    ...(sources ? [{ type: "CUSTOM", name: "Sources", value: { messageId: replyId, sources } }] : []),
+  ];
+}
+
 function usageOf({ estimated: _estimated, ...usage }: Usage): object[] {
   return [{ ...usage, totalTokens: usage.inputTokens + usage.outputTokens }];
 }
@@ -45,6 +64,7 @@ function usageOf({ estimated: _estimated, ...usage }: Usage): object[] {
 /** Tells one run. */
 export class RunWriter {
   readonly #conversation: ConversationPort;
+  readonly #files: ShownFiles;
   readonly #ids: { threadId: string; runId: string };
   /** The calls for which the client has a tool message of its own. */
   readonly #supplied: Set<string>;
@@ -59,11 +79,13 @@ export class RunWriter {
 
   constructor(
     conversation: ConversationPort,
+    files: ShownFiles,
     ids: { threadId: string; runId: string },
     initialStores: Record<string, Json>,
     supplied: string[],
   ) {
     this.#conversation = conversation;
+    this.#files = files;
     this.#ids = ids;
     this.#state = initialStores;
     this.#supplied = new Set(supplied);
@@ -149,20 +171,22 @@ export class RunWriter {
       // A client has its own message for a result that it supplied, and a second would show twice.
       if (this.#supplied.has(desc.toolCall.id)) return [];
       const metadata = desc.code && { error: desc.code };
-      const fields = { messageId: id, toolCallId: desc.toolCall.id, role: "tool", content: resultText(desc), metadata };
+      const content = resultContent(desc, this.#files.page()(desc));
+      const fields = { messageId: id, toolCallId: desc.toolCall.id, role: "tool", content, metadata };
       return [{ type: "TOOL_CALL_RESULT", ...fields }];
     }
-    return this.#parts.add(event).flatMap((change) => {
+    const events = this.#parts.add(event).flatMap((change) => {
       if (change.type !== "drop") return partEvents(change);
       return [this.#snapshot(seq - 1, change.parts.find(({ kind }) => kind === "reasoning")?.id)];
     });
+    return desc.type === "AssistantMessage" ? [...events, ...findings(id, desc)] : events;
   }
 
   #snapshot(seq: number, blankId?: string): AgUiEvent {
     this.#messagesSeq = seq;
     this.#missesMessages = false;
     this.#supplied.clear();
-    return messagesSnapshot(this.#conversation, seq, blankId);
+    return { type: "MESSAGES_SNAPSHOT", messages: snapshotOf(this.#conversation, this.#files.page(), seq, blankId) };
   }
 
   /** A store's name has no character that a JSON Pointer escapes. */
@@ -170,64 +194,4 @@ export class RunWriter {
     this.#state[name] = value;
     return { type: "STATE_DELTA", delta: [{ op: "add", path: `/${name}`, value }] };
   }
-}
-
-function resultText({ result, error }: { result?: Json; error?: string }): string {
-  return error ?? (typeof result === "string" ? result : toJsonText(result));
-}
-
-/**
- * The history up to `seq`, which is the protocol's only way to take something back. Clients keep their reasoning
- * unless a snapshot has some, so the reasoning `blankId` is emptied by name.
- */
-function messagesSnapshot(conversation: ConversationPort, seq: number, blankId?: string): AgUiEvent {
-  const newestFirst: object[][] = [];
-  let chars = 0;
-  for (const message of messagesBefore(conversation, seq)) {
-    const whole = messagesOf(message);
-    const { length } = JSON.stringify(whole);
-    const isTooLarge = length > MAX_MESSAGE_CHARS && message.role !== "assistant";
-    chars += isTooLarge ? LEFT_OUT.length : length;
-    if (chars > MAX_SNAPSHOT_CHARS && newestFirst.length > 0) break;
-    newestFirst.push(isTooLarge ? whole.map((item) => ({ ...item, content: LEFT_OUT })) : whole);
-  }
-  const messages = newestFirst.reverse().flat();
-  if (blankId !== undefined) messages.push({ id: blankId, role: "reasoning", content: "" });
-  return { type: "MESSAGES_SNAPSHOT", messages };
-}
-
-function* messagesBefore(conversation: ConversationPort, seq: number): Generator<Message> {
-  let before = seq < conversation.state.seq ? `${seq + 1}` : undefined;
-  for (let pages = 0; pages < MAX_PAGES; pages++) {
-    const page = conversation.messages({ before, limit: MAX_PAGE_ITEMS });
-    yield* page.messages.reverse();
-    before = page.before;
-    if (before === undefined) return;
-  }
-}
-
-function messagesOf(message: Message): object[] {
-  const { id, role } = message;
-  if (role === "user") return [{ id, role, content: userContent(message) }];
-  if (role === "tool")
-    return [{ id, role, toolCallId: message.toolCall.id, content: resultText(message), error: message.error }];
-  const { reasoning, content } = message;
-  const calls = message.toolCalls.map(({ id, ...call }) => ({ id, type: "function", function: call }));
-  const reply = { id, role, content: content || undefined, toolCalls: calls.length > 0 ? calls : undefined };
-  return [
-    ...(reasoning ? [{ id: reasoningId(id), role: "reasoning", content: reasoning }] : []),
-    ...(reply.content || reply.toolCalls ? [reply] : []),
-  ];
-}
-
-function userContent({ content, attachments }: Payload): string | object[] {
-  if (!attachments?.length) return content;
-  const media = attachments.map(({ mediaType: mimeType, url }) => {
-    const prefix = `data:${mimeType};base64,`;
-    const source = url.startsWith(prefix)
-      ? { type: "data", value: url.slice(prefix.length) }
-      : { type: "url", value: url };
-    return { type: /^(image|audio|video)\//.exec(mimeType)?.[1] ?? "document", source: { ...source, mimeType } };
-  });
-  return content === "" ? media : [{ type: "text", text: content }, ...media];
 }

@@ -3,10 +3,11 @@
 import type { Json } from "../../common/json.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
-import type { FinishReason, Payload, ToolCall } from "../../events/values.ts";
+import type { FinishReason, Payload, Source, ToolCall } from "../../events/values.ts";
 import { type Removal, removalOf } from "../../log/messages.ts";
 import { type Answer, type Change, framesOf, frontendEncoder, ReplyParts } from "../frontend.ts";
 import type { ConversationPort, Encoder } from "../port.ts";
+import type { ShowFiles, ShownFiles } from "../shown-files.ts";
 
 export const UI_HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
 export const DONE = "data: [DONE]\n\n";
@@ -32,6 +33,9 @@ export type Chunk =
       | { type: "tool-output-denied" }
     ))
   | { type: "tool-approval-response"; approvalId: string; approved: boolean; reason?: string }
+  | { type: "file"; mediaType: string; url: string }
+  | { type: "source-url"; sourceId: string; url: string; title?: string }
+  | { type: "source-document"; sourceId: string; mediaType: string; title: string }
   | { type: "steering-message"; id: string; parts: UiPart[] }
   | { type: "data-store"; data: { name: string; value: Json }; transient: true }
   | { type: "data-removed"; data: Removal }
@@ -42,8 +46,9 @@ export type Chunk =
 /** A message's turn has that message's id, so the reply needs another. */
 export const replyId = (firstTurn: string): string => `reply:${firstTurn}`;
 
-export function userParts({ content, attachments = [] }: Payload): UiPart[] {
-  const files = attachments.map(({ mediaType, name, url }) => ({ type: "file", mediaType, filename: name, url }));
+export function userParts(payload: Payload, show: ShowFiles): UiPart[] {
+  const { content } = payload;
+  const files = show(payload).map(({ mediaType, name, url }) => ({ type: "file", mediaType, filename: name, url }));
   return content === "" ? files : [...files, { type: "text", text: content }];
 }
 
@@ -68,6 +73,11 @@ function outputChunk(toolCallId: string, { result = null, error }: { result?: Js
   return error === undefined
     ? { type: "tool-output-available", toolCallId, output: result, providerExecuted: true }
     : { type: "tool-output-error", toolCallId, errorText: error, providerExecuted: true };
+}
+
+function sourceChunk({ url, title, id }: Source): Chunk {
+  if (url !== undefined) return { type: "source-url", sourceId: id ?? url, url, title };
+  return { type: "source-document", sourceId: id ?? title ?? "", mediaType: "text/plain", title: title ?? id ?? "" };
 }
 
 function inputOf(text: string): Json {
@@ -102,9 +112,16 @@ export class MessageWriter {
   /** The arguments that each of its calls is shown with. */
   readonly #shown = new Map<string, string>();
   readonly #forClient = new Map<string, ToolCall>();
+  /** The provider's own calls, with the id of the reply that made each. */
+  readonly #providerCalls = new Map<string, string>();
+  readonly #page: () => ShowFiles;
   #started = false;
   #finishReason: FinishReason | undefined;
   #ending: Desc<"PostConversation" | "Failed"> | undefined;
+
+  constructor(page: () => ShowFiles) {
+    this.#page = page;
+  }
 
   add(event: AgentEvent): Chunk[] {
     const changes = this.#parts.add(event);
@@ -149,7 +166,10 @@ export class MessageWriter {
         return [];
       case "UserMessage":
         if (!desc.steered) return [];
-        return [...this.#finishStep(), { type: "steering-message", id: desc.messageId ?? id, parts: userParts(desc) }];
+        return [
+          ...this.#finishStep(),
+          { type: "steering-message", id: desc.messageId ?? id, parts: userParts(desc, this.#page()) },
+        ];
       case "AssistantMessage":
         this.#started = true;
         this.#reply = event;
@@ -157,7 +177,7 @@ export class MessageWriter {
         this.#shown.clear();
         if (this.#step === "drafting") this.#step = "replied";
         this.#finishReason = desc.finishReason;
-        return desc.toolCalls.flatMap((call) => this.#show(call));
+        return [...this.#findings(id, desc), ...desc.toolCalls.flatMap((call) => this.#show(call))];
       case "PreToolCall":
         return this.#show(desc.toolCall);
       case "ToolProgress":
@@ -169,7 +189,7 @@ export class MessageWriter {
         this.#outcomes.push(desc);
         if (desc.type === "PostToolCall") this.#forClient.delete(desc.toolCall.id);
         else if (desc.kind === "dynamic") this.#forClient.set(desc.toolCall.id, desc.toolCall);
-        return [...this.#show(desc.toolCall), ...outcomeChunks(desc)];
+        return [...this.#show(desc.toolCall), ...outcomeChunks(desc, this.#page())];
       case "ToolCallAnswered":
         this.#forClient.delete(desc.toolCallId);
         return [answerChunk(desc)];
@@ -180,6 +200,19 @@ export class MessageWriter {
       default:
         return [];
     }
+  }
+
+  /**
+   * The provider's own calls, and the sources. A call with no result gets a null one, since the client sends no
+   * approval while any call is open. A result that comes in a later reply replaces that.
+   */
+  #findings(id: string, { providerCalls = [], sources = [] }: Desc<"AssistantMessage">): Chunk[] {
+    const calls = providerCalls.flatMap((call) => {
+      const isEarlier = call.arguments === "" && (this.#providerCalls.get(call.id) ?? id) !== id;
+      if (!isEarlier) this.#providerCalls.set(call.id, id);
+      return [...(isEarlier ? [] : [inputChunk(call)]), outputChunk(call.id, call)];
+    });
+    return [...calls, ...sources.map(sourceChunk)];
   }
 
   /** A hook or an approver may have changed the arguments since the model wrote them. */
@@ -204,7 +237,8 @@ export class MessageWriter {
     return [
       { type: "reset-step" },
       ...new ReplyParts().add({ ...reply, desc: { ...reply.desc, toolCalls: [] } }).flatMap(partChunks),
-      ...outcomes.flatMap((desc) => [inputChunk(desc.toolCall), ...outcomeChunks(desc)]),
+      ...this.#findings(reply.id, reply.desc),
+      ...outcomes.flatMap((desc) => [inputChunk(desc.toolCall), ...outcomeChunks(desc, this.#page())]),
     ];
   }
 
@@ -215,17 +249,26 @@ export class MessageWriter {
   }
 }
 
-function outcomeChunks(desc: Outcome): Chunk[] {
+function outcomeChunks(desc: Outcome, show: ShowFiles): Chunk[] {
   const toolCallId = desc.toolCall.id;
   if (desc.type === "PostToolCall")
-    return [desc.code === "denied" ? { type: "tool-output-denied", toolCallId } : outputChunk(toolCallId, desc)];
+    return [
+      desc.code === "denied" ? { type: "tool-output-denied", toolCallId } : outputChunk(toolCallId, desc),
+      ...show(desc).map(({ mediaType, url }): Chunk => ({ type: "file", mediaType, url })),
+    ];
   return desc.kind === "approval" ? [{ type: "tool-approval-request", toolCallId, approvalId: toolCallId }] : [];
 }
 
 /** Encodes one turn, after `opening`. */
-export function turnEncoder(conversation: ConversationPort, opening: Chunk[], writer = new MessageWriter()): Encoder {
+export function turnEncoder(
+  conversation: ConversationPort,
+  files: ShownFiles,
+  opening: Chunk[],
+  writer = new MessageWriter(() => files.page()),
+): Encoder {
   return frontendEncoder(
     conversation,
+    files,
     opening,
     (event) => framesOf(writer.add(event)) + (isStopping(event) ? framesOf(writer.end()) + DONE : ""),
     UI_HEADERS,

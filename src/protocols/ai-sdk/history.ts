@@ -6,6 +6,7 @@ import { isStopping } from "../../events/event.ts";
 import type { StoredEvent } from "../../events/schema.ts";
 import { parseCursor } from "../../log/feed.ts";
 import type { ConversationPort } from "../port.ts";
+import type { ShowFiles } from "../shown-files.ts";
 import { type Chunk, MessageWriter, replyId, type UiPart, userParts } from "./chunks.ts";
 
 const DEFAULT_MESSAGES = 50;
@@ -58,6 +59,7 @@ export function latestReply(conversation: ConversationPort): Span | undefined {
 export function readHistory(
   conversation: ConversationPort,
   { before, limit = DEFAULT_MESSAGES }: { before?: string | number; limit?: number },
+  show: ShowFiles,
 ): { messages: UiMessage[]; before?: string } {
   const { seq } = conversation.state;
   const messages: UiMessage[] = [];
@@ -66,17 +68,17 @@ export function readHistory(
   for (const span of spansBefore(conversation, oldest - 1)) {
     if (messages.length >= limit || chars > MAX_PAGE_CHARS)
       return { messages: messages.reverse(), before: `${oldest}` };
-    messages.push(messageOf(span));
+    messages.push(messageOf(span, show));
     oldest = span.first.seq;
     chars += span.chars;
   }
   return { messages: messages.reverse() };
 }
 
-function messageOf({ first: { id, turn = id, desc }, events }: Span): UiMessage {
+function messageOf({ first: { id, turn = id, desc }, events }: Span, show: ShowFiles): UiMessage {
   if (desc.type === "UserMessage")
-    return { id: desc.messageId ?? id, role: "user", metadata: desc.meta, parts: userParts(desc) };
-  const writer = new MessageWriter();
+    return { id: desc.messageId ?? id, role: "user", metadata: desc.meta, parts: userParts(desc, show) };
+  const writer = new MessageWriter(() => show);
   const message: UiMessage = { id: replyId(turn), role: "assistant", parts: [] };
   for (const chunk of [...events.flatMap((event) => writer.add(event)), ...writer.end()]) apply(message, chunk);
   return message;
@@ -107,6 +109,9 @@ function apply(message: UiMessage, chunk: Chunk): void {
       parts.push({ type: "reasoning", id: chunk.id, text: chunk.delta, state: "done" });
       break;
     case "steering-message":
+    case "file":
+    case "source-url":
+    case "source-document":
     case "data-removed":
       parts.push(chunk);
       break;

@@ -11,6 +11,7 @@ import { statusOf } from "../../log/state.ts";
 import { answerAll, framesOf, type Intent, ignoreConflict, runningTurn, submit } from "../frontend.ts";
 import { type ConversationPort, jsonResponse, SSE_HEADERS, type StreamLimits } from "../port.ts";
 import { AFTER, BEFORE, LIMIT, type Protocol } from "../route.ts";
+import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
 import {
   answerChunk,
   type Chunk,
@@ -25,9 +26,9 @@ import { latestReply, readHistory } from "./history.ts";
 import { AiSdkInput, PostedMessage, readRequest, StopInput } from "./request.ts";
 
 type AiSdkOp =
-  | { op: "ai-sdk"; intent: Intent; user: User; limits: StreamLimits }
-  | { op: "ai-sdk-resume"; after?: string; limits: StreamLimits }
-  | { op: "ai-sdk-history"; query: Input<"state"> }
+  | { op: "ai-sdk"; intent: Intent; user: User; limits: StreamLimits; links?: boolean }
+  | { op: "ai-sdk-resume"; after?: string; limits: StreamLimits; links?: boolean }
+  | { op: "ai-sdk-history"; query: Input<"state">; links?: boolean }
   | { op: "ai-sdk-stop"; messageId: string; user: User };
 type OpOf<Name extends AiSdkOp["op"]> = Extract<AiSdkOp, { op: Name }>;
 
@@ -40,12 +41,20 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
       path: "/ai-sdk",
       operationId: "aiSdkSend",
       summary: "Run a turn for useChat",
+      parameters: [FILES],
       body: "AiSdkInput",
+      keptMessages: 2,
       stream: FRAME,
       read(request) {
         const { conversationId, intent } = readRequest(request.json, request.limits);
-        const op: AiSdkOp = { op: "ai-sdk", intent, user: request.user, limits: request.streamOptions.limits };
-        return { startsTurn: true, run: () => request.remote(conversationId).fetch(op) };
+        const op: AiSdkOp = {
+          op: "ai-sdk",
+          intent,
+          user: request.user,
+          limits: request.streamOptions.limits,
+          links: wantsLinks(request),
+        };
+        return { isLimited: true, run: () => request.remote(conversationId).fetch(op) };
       },
     },
     {
@@ -53,11 +62,11 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
       path: "/ai-sdk/:id",
       operationId: "aiSdkHistory",
       summary: "Read UIMessages",
-      parameters: [LIMIT, BEFORE],
+      parameters: [LIMIT, BEFORE, FILES],
       json: "UiHistory",
       read(request) {
         const query = request.query(StateQuery, "before");
-        return { run: () => request.remote().fetch({ op: "ai-sdk-history", query }) };
+        return { run: () => request.remote().fetch({ op: "ai-sdk-history", query, links: wantsLinks(request) }) };
       },
     },
     {
@@ -65,12 +74,14 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
       path: "/ai-sdk/:id/stream",
       operationId: "aiSdkResume",
       summary: "Replay and follow the newest reply",
-      parameters: [AFTER],
+      parameters: [AFTER, FILES],
       stream: FRAME,
       empty: "There is nothing to resume.",
       read(request) {
         const { after, limits } = request.streamOptions;
-        return { run: () => request.remote().fetch({ op: "ai-sdk-resume", after, limits }) };
+        return {
+          run: () => request.remote().fetch({ op: "ai-sdk-resume", after, limits, links: wantsLinks(request) }),
+        };
       },
     },
     {
@@ -113,12 +124,13 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
   },
 };
 
-function wholeStream(chunks: Chunk[]): Response {
-  return new Response(framesOf(chunks) + DONE, { headers: { ...SSE_HEADERS, ...UI_HEADERS } });
+function wholeStream(files: ShownFiles, chunks: Chunk[]): Response {
+  return files.respond(framesOf(chunks) + DONE, { ...SSE_HEADERS, ...UI_HEADERS });
 }
 
 function send(conversation: ConversationPort, request: OpOf<"ai-sdk">): Promise<Response> {
-  const { intent, user, limits } = request;
+  const { intent, user, limits, links } = request;
+  const files = new ShownFiles(conversation, links);
   return conversation.asSender(limits, async () => {
     if (intent.message) {
       // What the client has answered but not yet sent would otherwise be closed as unanswered.
@@ -130,7 +142,7 @@ function send(conversation: ConversationPort, request: OpOf<"ai-sdk">): Promise<
         ? await conversation.run("send", intent.message, user).catch(ignoreConflict)
         : undefined;
       const { turn } = attached ?? (await submit(conversation, intent.message, intent, user));
-      return { turn, encoder: turnEncoder(conversation, [{ type: "start", messageId: replyId(turn) }]), limits };
+      return { turn, encoder: turnEncoder(conversation, files, [{ type: "start", messageId: replyId(turn) }]), limits };
     }
     const answers = intent.answers.filter(({ toolCallId }) => conversation.hasWaited(toolCallId));
     const receipt = await answerAll(conversation, answers, intent.turn, user);
@@ -142,9 +154,9 @@ function send(conversation: ConversationPort, request: OpOf<"ai-sdk">): Promise<
     }
     // With no id, the client goes on with the message that it has.
     if (!receipt.pendingCalls)
-      return { turn: receipt.turn, encoder: turnEncoder(conversation, [{ type: "start" }]), limits };
+      return { turn: receipt.turn, encoder: turnEncoder(conversation, files, [{ type: "start" }]), limits };
     // Other calls still wait. The answers are marked as taken, or the client would send them again at once.
-    return wholeStream([
+    return wholeStream(files, [
       { type: "start" },
       ...answers.map(answerChunk),
       { type: "finish", finishReason: "tool-calls" },
@@ -163,7 +175,10 @@ function hasReplyToGive(conversation: ConversationPort, messageId: string): bool
 }
 
 /** The client clears its message and sends no cursor, so the message is replayed from its first turn. */
-async function resume(conversation: ConversationPort, { after, limits }: OpOf<"ai-sdk-resume">): Promise<Response> {
+async function resume(
+  conversation: ConversationPort,
+  { after, limits, links }: OpOf<"ai-sdk-resume">,
+): Promise<Response> {
   await conversation.catchUp();
   const seenSeq = after === undefined ? Infinity : parseCursor(after, conversation.state).seq;
   const turn = runningTurn(conversation.state);
@@ -174,7 +189,8 @@ async function resume(conversation: ConversationPort, { after, limits }: OpOf<"a
   const firstTurn = reply?.first.turn ?? turn;
   if (firstTurn === undefined) return new Response(null, { status: 204 });
 
-  const writer = new MessageWriter();
+  const files = new ShownFiles(conversation, links);
+  const writer = new MessageWriter(() => files.page());
   const liveSeq = (turn !== undefined && conversation.seqOfTurn(turn)) || Infinity;
   const opening: Chunk[] = [
     { type: "start", messageId: replyId(firstTurn) },
@@ -182,22 +198,23 @@ async function resume(conversation: ConversationPort, { after, limits }: OpOf<"a
     ...(reply?.events ?? []).flatMap((event) => (event.seq < liveSeq ? writer.add(event) : [])),
   ];
   await conversation.durable();
-  if (turn === undefined) return wholeStream([...opening, ...writer.end()]);
-  return conversation.follow({ turn, encoder: turnEncoder(conversation, opening, writer), limits });
+  if (turn === undefined) return wholeStream(files, [...opening, ...writer.end()]);
+  return conversation.follow({ turn, encoder: turnEncoder(conversation, files, opening, writer), limits });
 }
 
-async function history(conversation: ConversationPort, { query }: OpOf<"ai-sdk-history">): Promise<Response> {
+async function history(conversation: ConversationPort, { query, links }: OpOf<"ai-sdk-history">): Promise<Response> {
   await conversation.catchUp();
   const { state } = conversation;
   const status = statusOf(state, Date.now());
+  const files = new ShownFiles(conversation, links);
   const page = {
     status,
-    ...readHistory(conversation, query),
+    ...readHistory(conversation, query, files.page()),
     stores: conversation.publicStores(),
     cursor: formatCursor(state, state),
   };
   await conversation.durable();
-  return jsonResponse(page);
+  return files.respond(JSON.stringify(page), { "Content-Type": "application/json", "Cache-Control": "no-store" });
 }
 
 /** Cancels the reply that `messageId` is or is answered by, in whichever of its turns, and never a later reply. */

@@ -2,11 +2,12 @@
 
 import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
-import { isRecord } from "../../common/json.ts";
+import { isRecord, type Json } from "../../common/json.ts";
 import type { HttpLimits } from "../../common/limits.ts";
 import { AnswerInput, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
+import type { Attachment } from "../../events/values.ts";
 import { type Answer, type Intent, MAX_ANSWERS } from "../frontend.ts";
-import { checkItems } from "../route.ts";
+import { assertWhole, checkItems } from "../route.ts";
 
 export const PostedMessage = z.lazy(() =>
   z.object({
@@ -38,7 +39,10 @@ export function readRequest(body: unknown, limits: HttpLimits): { conversationId
   const regenerates = trigger === "regenerate-message";
   const named = regenerates ? undefined : messages.findLast((one) => isRecord(one) && one.id === messageId);
   checkItems("parts", [named ?? messages.at(-1), messages.at(-2)]);
-  const { message } = parsePart(Picked, { message: named ?? messages.at(-1) });
+  const picked = named ?? messages.at(-1);
+  // Of a reply only the answers are needed.
+  if (!isRecord(picked) || picked.role !== "assistant") assertWhole(picked, limits);
+  const { message } = parsePart(Picked, { message: picked });
 
   if (message.role === "user") {
     const again = regenerates ? "regenerate" : named ? "edit" : undefined;
@@ -72,7 +76,13 @@ function answersOf({ parts }: PostedMessage, limits: HttpLimits): Answer[] {
     const given = answerOf(part);
     if (!given || typeof part.toolCallId !== "string") return [];
     const toolCallId = checkId("toolCallId", part.toolCallId, limits.maxIdChars);
-    return [{ ...parseInput(AnswerInput, given, limits), toolCallId }];
+    assertWhole(given, limits);
+    const answer = parseInput(AnswerInput, given, limits);
+    const attachments: Attachment[] = [];
+    const result = answer.result && withoutFiles(answer.result, attachments);
+    return [
+      { ...(attachments.length > 0 ? parseInput(AnswerInput, { result, attachments }, limits) : answer), toolCallId },
+    ];
   });
 }
 
@@ -82,4 +92,33 @@ function answerOf({ state, approval, providerExecuted, output, errorText }: Post
   if (providerExecuted) return undefined;
   if (state === "output-error") return { error: errorText };
   return state === "output-available" ? { result: output ?? null } : undefined;
+}
+
+const MEDIA_URL = /^data:((?:image|audio|video)\/[\w.+-]+|application\/pdf);base64,/i;
+/** A file part of a message, and the AI SDK's and MCP's parts of a tool's result. */
+const FILE_PART = /^(?:file|image|audio|media|(?:file|image)-(?:data|url))$/;
+
+/** A client tool's output is any JSON. Its files go into `found`, and a note takes the place of each. */
+function withoutFiles(value: Json, found: Attachment[]): Json {
+  const file = fileOf(value);
+  if (file) return `[file ${found.push(file)} (${file.mediaType}), attached]`;
+  if (typeof value !== "object" || value === null) return value;
+  if (Array.isArray(value)) return value.map((item) => withoutFiles(item, found));
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, withoutFiles(item, found)]));
+}
+
+function fileOf(value: unknown): Attachment | undefined {
+  if (typeof value === "string") {
+    const mediaType = MEDIA_URL.exec(value)?.[1];
+    return mediaType === undefined ? undefined : { mediaType, url: value };
+  }
+  if (!isRecord(value) || typeof value.type !== "string" || !FILE_PART.test(value.type)) return undefined;
+  const { mimeType, mediaType = mimeType, data, url = data, filename } = value;
+  if (typeof mediaType !== "string" || typeof url !== "string") return undefined;
+  const name = typeof filename === "string" ? filename : undefined;
+  if (/^(?:data:|\/(?:.*\/)?chat\/[^/]+\/files\/)/.test(url)) return { mediaType, name, url };
+  // Any other address is left for the model to read, since it may be one that only the browser can open.
+  return url === data && /^[\w+/=\s]+$/.test(url)
+    ? { mediaType, name, url: `data:${mediaType};base64,${url}` }
+    : undefined;
 }

@@ -3,13 +3,14 @@ import type { AgentEvent } from "../../events/schema.ts";
 import { parseCursor } from "../../log/feed.ts";
 import { type ConversationPort, type Encoder, jsonResponse } from "../port.ts";
 import type { Protocol } from "../route.ts";
+import { serveFile } from "./files.ts";
 import { NATIVE_ROUTES, type NativeOp } from "./routes.ts";
 import { type NativeSchema, nativeSchemas } from "./schemas.ts";
 
 export const native: Protocol<NativeOp, NativeSchema> = {
   routes: NATIVE_ROUTES,
   schemas: nativeSchemas,
-  ops: ["command", "turn", "follow"],
+  ops: ["command", "turn", "follow", "file"],
   async serve(conversation, request) {
     switch (request.op) {
       case "command": {
@@ -20,6 +21,8 @@ export const native: Protocol<NativeOp, NativeSchema> = {
       }
       case "turn":
         return runTurn(conversation, request);
+      case "file":
+        return serveFile(conversation, request);
       case "follow":
         await conversation.catchUp();
         await conversation.durable();
@@ -29,14 +32,14 @@ export const native: Protocol<NativeOp, NativeSchema> = {
 };
 
 async function runTurn(conversation: ConversationPort, request: Extract<NativeOp, { op: "turn" }>): Promise<Response> {
-  const { verb, input, user, reply, after, limits, mayPark } = request;
+  const { verb, input, user, reply, after, limits, mayPark, mustPark } = request;
   if (reply === "receipt") return jsonResponse(await conversation.run(verb, input, user), 202);
   // A bad cursor is refused before anything is stored.
   if (after !== undefined) parseCursor(after, conversation.state, "Last-Event-ID");
   return conversation.asSender(limits, async () => {
     const receipt = await conversation.run(verb, input, user);
     if (receipt.pendingCalls) return jsonResponse(receipt, 202);
-    if (reply === "result") return conversation.result(receipt.turn, { mayPark });
+    if (reply === "result") return conversation.result(receipt.turn, { mayPark, mustPark });
     return { turn: receipt.turn, encoder: nativeEncoder(conversation, request.private), after, limits, mayPark };
   });
 }
@@ -45,10 +48,16 @@ async function runTurn(conversation: ConversationPort, request: Extract<NativeOp
 const publicTexts = new WeakMap<AgentEvent, string>();
 const privateTexts = new WeakMap<AgentEvent, string>();
 
-export function nativeEncoder(conversation: Pick<ConversationPort, "publicEvent">, withPrivate = false): Encoder {
+export function nativeEncoder(
+  conversation: Pick<ConversationPort, "publicEvent" | "linked">,
+  withPrivate = false,
+): Encoder {
   const texts = withPrivate ? privateTexts : publicTexts;
   return {
-    frame({ event, cursor }) {
+    frame({ event: stored, cursor }) {
+      // Followers may have come by different paths, so an event with files to link is made anew for each.
+      const desc = conversation.linked(stored.desc);
+      const event = desc === stored.desc ? stored : { ...stored, desc };
       // JSON has no raw line break, so no text can end its frame or start another.
       const text = texts.get(event) ?? JSON.stringify(withPrivate ? event : conversation.publicEvent(event)) ?? "";
       texts.set(event, text);

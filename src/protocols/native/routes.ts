@@ -17,6 +17,7 @@ import {
 import { JsonValue } from "../../events/values.ts";
 import { jsonResponse, type Parking, type StreamOptions } from "../port.ts";
 import { type Action, AFTER, BEFORE, type Command, LIMIT, parameter, type Route, type RouteRequest } from "../route.ts";
+import { download, type FileOp, upload } from "./files.ts";
 import { ListQuery, type NativeSchema, RenameInput } from "./schemas.ts";
 
 /** The verbs that give a `Receipt` for a turn. */
@@ -26,7 +27,8 @@ type NativeStream = StreamOptions & { private?: boolean };
 export type NativeOp =
   | ({ op: "command" } & Command & Parking)
   | ({ op: "turn"; reply: "stream" | "result" | "receipt" } & Command<TurnVerb> & NativeStream)
-  | ({ op: "follow"; turn?: string } & NativeStream);
+  | ({ op: "follow"; turn?: string } & NativeStream)
+  | FileOp;
 
 type NativeRequest = RouteRequest<NativeOp>;
 type NativeRoute = Route<NativeOp, NativeSchema | "Value" | "Cancelled">;
@@ -139,6 +141,24 @@ export const NATIVE_ROUTES: NativeRoute[] = [
     read: sendEvent,
   },
   {
+    method: "POST",
+    path: "/chat/:id/files",
+    operationId: "upload",
+    summary: "Store a file, for a message to attach",
+    parameters: [parameter("name", "The file's name. It gives the type where Content-Type does not.")],
+    file: "taken",
+    json: "Attachment",
+    read: upload,
+  },
+  {
+    method: "GET",
+    path: "/chat/:id/files/:fileId",
+    operationId: "download",
+    summary: "Read a file",
+    file: "given",
+    read: download,
+  },
+  {
     method: "GET",
     path: "/chat/:id/stores/:name",
     operationId: "getStore",
@@ -201,8 +221,16 @@ function turn<V extends TurnVerb>(request: NativeRequest, verb: V, input: Input<
     reply === "result"
       ? { op: "command", verb: "result", input: { turn }, user }
       : { op: "follow", turn, ...streamOptions };
-  const op: NativeOp = { op: "turn", verb, input: withId(input), user, reply, ...streamOptions };
-  return { startsTurn: true, run: () => remote.wait(op, again, true) };
+  const op: NativeOp = {
+    op: "turn",
+    verb,
+    input: withId(input),
+    user,
+    reply,
+    ...streamOptions,
+    mustPark: request.isLarge || undefined,
+  };
+  return { isLimited: true, run: () => remote.wait(op, again, true) };
 }
 
 function start(request: NativeRequest): Action {
@@ -238,7 +266,7 @@ function sendEvent(request: NativeRequest): Action {
     const { turn } = await remote.command({ verb: "external", input: withId(input), user });
     return jsonResponse(input.type === "Diagnostics" ? { id: turn } : { id: turn, turn }, 202);
   };
-  return { startsTurn: input.type === "UserMessage", run };
+  return { isLimited: input.type === "UserMessage", run };
 }
 
 function setStore(request: NativeRequest): Action {

@@ -11,7 +11,17 @@ import {
   StepInput,
 } from "../../events/inputs.ts";
 import { AgentEvent } from "../../events/schema.ts";
-import { ErrorInfo, FinishReason, JsonValue, Payload, ToolCall, Usage } from "../../events/values.ts";
+import {
+  Attachment,
+  ErrorInfo,
+  FinishReason,
+  JsonValue,
+  Payload,
+  ProviderCall,
+  Source,
+  ToolCall,
+  Usage,
+} from "../../events/values.ts";
 import type { ConversationList } from "../../log/messages.ts";
 import type { ConversationState, EventPage, Receipt, TurnResult } from "../../log/pages.ts";
 
@@ -40,6 +50,7 @@ export function nativeSchemas() {
   const number = z.number();
   const stores = z.record(text, JsonValue);
   const status = z.enum(["idle", "running", "waiting"]);
+  const sources = z.array(Source).optional();
   const base = { id: text, seq: number, created: number, turn: maybe, content: text };
   const Message = z.discriminatedUnion("role", [
     Payload.extend({ ...base, role: z.literal("user"), steered: z.boolean().optional() }),
@@ -50,6 +61,8 @@ export function nativeSchemas() {
       reasoning: maybe,
       finishReason: FinishReason,
       usage: Usage.optional(),
+      sources,
+      providerCalls: z.array(ProviderCall).optional(),
     }),
     z.object({
       ...base,
@@ -58,6 +71,8 @@ export function nativeSchemas() {
       result: JsonValue.optional(),
       error: maybe,
       code: z.enum(["failed", "invalid_call", "timeout", "denied", "outcome_unknown", "not_run"]).optional(),
+      attachments: Payload.shape.attachments,
+      cut: z.boolean().optional(),
     }),
   ]);
   const PendingCall = ToolCall.extend({ kind: z.enum(["approval", "dynamic"]) });
@@ -65,7 +80,7 @@ export function nativeSchemas() {
   const Conversation = z.object({ id: text, title: text, created: number });
   return {
     ...{ MessageInput, StepInput, RegenerateInput, AnswerInput, CancelInput, ExternalInput, RenameInput },
-    ...{ AgentEvent, Message, ToolCall, PendingCall, Usage, Conversation },
+    ...{ AgentEvent, Message, ToolCall, PendingCall, Usage, Conversation, Attachment, Source, ProviderCall },
     Receipt: z.object({ turn: text, pendingCalls: pendingCalls.optional() }) satisfies z.ZodType<Receipt>,
     Accepted: z.union([z.object({ id: text, turn: maybe }), z.object({ cancelled: z.array(text) })]),
     Erased: z.object({ erased: z.literal(true) }),
@@ -75,6 +90,7 @@ export function nativeSchemas() {
       reason: z.enum(["completed", "stopped", "cancelled", "maxStep", "waiting", "failed"]),
       content: text,
       finishReason: FinishReason.optional(),
+      sources,
       removed: z
         .array(z.object({ id: text, part: z.enum(["text", "file", "reasoning"]), name: maybe, cause: text }))
         .optional(),

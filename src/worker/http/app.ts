@@ -3,8 +3,8 @@ import { HTTPException } from "hono/http-exception";
 import { TurnlogError } from "../../common/error.ts";
 import { HTTP_LIMITS, withDefaults } from "../../common/limits.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
+import { Incoming, statedBytes } from "../incoming.ts";
 import { errorResponse } from "../wire.ts";
-import { discard, limitBody } from "./body.ts";
 import { type AppOptions, authenticate, checkOrigin, limitRate, readAction } from "./middleware.ts";
 import { withOpenApi } from "./openapi.ts";
 
@@ -24,13 +24,13 @@ export function createApp<Env extends object>(options: AppOptions<Env>): Hono<{ 
   }
   const limits = withDefaults(HTTP_LIMITS, options.limits);
   const origin = checkOrigin(options);
-  const [auth, body, rate] = [authenticate(options, limits), limitBody(limits.maxBodyBytes), limitRate(options)];
+  const rate = limitRate(options);
   const run: MiddlewareHandler = (c) => c.get("turnlogAction").run();
   const table = withOpenApi(PROTOCOLS, options.index !== undefined);
 
   const app = new Hono<{ Bindings: Env }>();
   for (const route of table) {
-    app.on(route.method, [route.path], origin, auth, ...(route.body ? [body] : []), readAction(route), rate, run);
+    app.on(route.method, [route.path], origin, authenticate(options, limits, route), readAction(route), rate, run);
   }
   for (const [path, routes] of Map.groupBy(table, (route) => route.path)) {
     const methods = routes.map(({ method }) => method).join(", ");
@@ -45,7 +45,7 @@ export function createApp<Env extends object>(options: AppOptions<Env>): Hono<{ 
   );
   app.onError(async (error, c) => {
     const { body } = c.req.raw;
-    if (body && !body.locked) await discard(body);
+    if (body && !body.locked) await new Incoming(body, statedBytes(c.req.raw)).discard();
     // Hono's own middleware, which `auth` may use, refuses by throwing.
     return error instanceof HTTPException ? error.getResponse() : errorResponse(error);
   });

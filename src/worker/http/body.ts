@@ -1,65 +1,85 @@
 // Reading a request's body, within its bounds.
 
-import type { HonoRequest, MiddlewareHandler } from "hono";
-import { bodyLimit } from "hono/body-limit";
+import type { HonoRequest } from "hono";
 import { TurnlogError } from "../../common/error.ts";
-import type { HttpLimits } from "../../common/limits.ts";
+import { type HttpLimits, SMALL_BODY_BYTES } from "../../common/limits.ts";
+import { exceedsBytes } from "../../common/text.ts";
+import type { RouteRequest } from "../../protocols/route.ts";
+import { Gate } from "../gate.ts";
+import { Incoming, statedBytes } from "../incoming.ts";
+import { bodyTooLarge, endOfString, HistoryTail } from "./history.ts";
 
 const EXAMPLE = '{"content": "Hello"}';
-/** An upload that goes on for longer than this after its refusal is cut off. */
-const MAX_DISCARDED_BYTES = 64 * 1024 * 1024;
 
-/** Refuses a body of over `maxBytes`. */
-export function limitBody(maxBytes: number): MiddlewareHandler {
-  const limit = bodyLimit({
-    maxSize: maxBytes,
-    onError() {
-      throw new TurnlogError("too_large", `The body is over maxBodyBytes (${maxBytes}).`);
-    },
-  });
-  return async (c, next) => {
-    const { raw } = c.req;
-    if (!raw.body || (raw.headers.has("Content-Length") && !raw.headers.has("Transfer-Encoding")))
-      return limit(c, next);
-    // Hono counts a body of unknown length by reading it, and keeps its lock. So it gets a stream of its own, and the
-    // rest of a refused upload can still be discarded. A body that `auth` has read comes from Hono's cache.
-    const chunks = (raw.bodyUsed ? new Blob([await c.req.arrayBuffer()]).stream() : raw.body).values();
-    const pull = async (controller: ReadableStreamDefaultController): Promise<void> => {
-      const { done, value } = await chunks.next();
-      if (done) controller.close();
-      else controller.enqueue(value);
-    };
-    c.req.raw = new Request(raw, { body: new ReadableStream({ pull }, { highWaterMark: 0 }) });
-    try {
-      return await limit(c, next);
-    } catch (error) {
-      await discard(chunks);
-      throw error;
-    }
-  };
-}
+const bodies = new Gate();
 
-/** The request's JSON, or nothing if it has no body. */
-export async function readJson(request: HonoRequest, limits: HttpLimits): Promise<unknown> {
-  const bytes = await request.arrayBuffer();
-  if (bytes.byteLength === 0) return undefined;
-  const contentType = request.header("Content-Type") ?? "";
-  if (!/^\s*application\/([\w.-]+\+)?json\s*($|[;,])/i.test(contentType)) {
-    throw new TurnlogError(
-      "unsupported_media_type",
-      `Content-Type: send "application/json", with a body such as ${EXAMPLE}.`,
-    );
-  }
-  const text = decode(bytes, /charset="?([\w-]+)/i.exec(contentType)?.[1] ?? "utf-8");
+/** Gives the request its JSON, if it has a body. A large one takes a place, until the request's `release`. */
+export async function readJson(request: RouteRequest, keptMessages: number | undefined): Promise<void> {
+  const { http, limits } = request;
+  const isSmall = (statedBytes(http.raw) ?? Infinity) <= Math.min(SMALL_BODY_BYTES, limits.maxBodyBytes);
+  const text = isSmall ? await readSmall(http) : await readInPieces(request, keptMessages);
+  if (text === undefined) return;
   checkNodes(text, limits);
   try {
-    return JSON.parse(text);
+    request.json = JSON.parse(text);
   } catch (error) {
     throw new TurnlogError(
       "invalid_request",
       `The body is not valid JSON (${error instanceof Error ? error.message : error}).`,
     );
   }
+}
+
+async function readSmall(http: HonoRequest): Promise<string | undefined> {
+  const bytes = await http.arrayBuffer();
+  return bytes.byteLength === 0 ? undefined : decoderOf(http)(new Uint8Array(bytes), false);
+}
+
+async function readInPieces(request: RouteRequest, keptMessages: number | undefined): Promise<string | undefined> {
+  const { http, limits, user } = request;
+  const { maxBodyBytes, maxHistoryBytes } = limits;
+  const stated = statedBytes(http.raw);
+  // A body that `auth` has read comes from Hono's cache.
+  const stream = http.raw.bodyUsed ? new Blob([await http.arrayBuffer()]).stream() : http.raw.body;
+  if (!stream) return undefined;
+  const body = new Incoming(stream, stated);
+  const assertFits = (bytes = 0): void => {
+    if (bytes <= maxBodyBytes) return;
+    if (keptMessages === undefined) throw bodyTooLarge(limits);
+    if (bytes > maxHistoryBytes)
+      throw new TurnlogError(
+        "too_large",
+        `The body is over maxHistoryBytes (${maxHistoryBytes}). Send only its last messages.`,
+      );
+  };
+  const pieces: string[] = [];
+  let decode: ReturnType<typeof decoderOf> | undefined;
+  let tail: HistoryTail | undefined;
+  try {
+    assertFits(stated);
+    for (let bytes = await body.next(); bytes; bytes = await body.next()) {
+      assertFits(body.bytes);
+      decode ??= decoderOf(http);
+      pieces.push(decode(bytes, true));
+      // A sender that stalls before this holds no place.
+      if (!body.place && body.bytes > SMALL_BODY_BYTES) {
+        body.place = await bodies.enter(user.id, Math.min(stated ?? Infinity, maxBodyBytes), http.raw.signal);
+        request.hold(body.place.leave);
+      }
+      if (keptMessages === undefined || (stated ?? body.bytes) <= maxBodyBytes) continue;
+      tail ??= new HistoryTail(keptMessages, limits);
+      for (const piece of pieces.splice(0)) tail.write(piece);
+    }
+  } catch (error) {
+    await body.discard();
+    throw error;
+  }
+  if (!decode) return undefined;
+  const text = (tail?.end() ?? pieces.join("")) + decode(new Uint8Array(), false);
+  if (tail && exceedsBytes(text, maxBodyBytes)) throw bodyTooLarge(limits);
+  // `limit` may read the body too.
+  Object.assign(http.bodyCache, { text: Promise.resolve(text) });
+  return text;
 }
 
 /** Counts the values in JSON text. Parsing would be too late: `{}` takes twenty times its length in memory. */
@@ -85,36 +105,26 @@ export function checkNodes(text: string, { maxJsonNodes, maxJsonDepth }: HttpLim
   }
 }
 
-/** Where the string that opens at `start` closes: at the first quote after an even number of backslashes. */
-function endOfString(text: string, start: number): number {
-  for (let quote = text.indexOf('"', start + 1); quote !== -1; quote = text.indexOf('"', quote + 1)) {
-    let backslashes = 0;
-    while (text[quote - backslashes - 1] === "\\") backslashes++;
-    if (backslashes % 2 === 0) return quote;
-  }
-  return text.length;
-}
-
-/** Await it before a refusal: a client that is answered in mid-upload often sees a reset in place of the answer. */
-export async function discard(chunks: AsyncIterable<Uint8Array>): Promise<void> {
-  let size = 0;
-  try {
-    for await (const chunk of chunks) {
-      size += chunk.byteLength;
-      if (size > MAX_DISCARDED_BYTES) return;
-    }
-  } catch {
-    // The client has gone, so nobody is left to tell.
-  }
-}
-
-function decode(bytes: ArrayBuffer, charset: string): string {
-  try {
-    return new TextDecoder(charset, { fatal: true, ignoreBOM: false }).decode(bytes);
-  } catch {
+/** Throws unless the request says that it is JSON. */
+function decoderOf(http: HonoRequest): (bytes: Uint8Array, stream: boolean) => string {
+  const contentType = http.header("Content-Type") ?? "";
+  if (!/^\s*application\/([\w.-]+\+)?json\s*($|[;,])/i.test(contentType)) {
     throw new TurnlogError(
-      "invalid_request",
-      `The body is not valid ${charset}: save it as UTF-8, or name its charset in Content-Type.`,
+      "unsupported_media_type",
+      `Content-Type: send "application/json", with a body such as ${EXAMPLE}.`,
     );
   }
+  const charset = /charset="?([\w-]+)/i.exec(contentType)?.[1] ?? "utf-8";
+  let decoder: TextDecoder | undefined;
+  return (bytes, stream) => {
+    try {
+      decoder ??= new TextDecoder(charset, { fatal: true, ignoreBOM: false });
+      return decoder.decode(bytes, { stream });
+    } catch {
+      throw new TurnlogError(
+        "invalid_request",
+        `The body is not valid ${charset}: save it as UTF-8, or name its charset in Content-Type.`,
+      );
+    }
+  };
 }

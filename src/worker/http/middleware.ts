@@ -10,7 +10,7 @@ import { checkId } from "../../events/inputs.ts";
 import type { User } from "../../events/values.ts";
 import { type Action, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
 import type { IndexBinding } from "../object/conversation-index.ts";
-import { type ConversationBinding, checkBinding, Remote, withRetries } from "../remote.ts";
+import { type ConversationBinding, checkBinding, Remote, type RemoteOptions, withRetries } from "../remote.ts";
 import type { AppContext, Auth } from "./auth.ts";
 import { readJson } from "./body.ts";
 
@@ -29,7 +29,7 @@ export interface AppOptions<Env extends object> {
   auth: Auth<Env>;
   /** The binding of a `ConversationIndex`, for listing, renaming and erasing all. */
   index?: (env: Env) => IndexBinding;
-  /** Asked before every request that can start a turn. A no gives 429. A rate-limit binding's answer fits as it is. */
+  /** Asked before every upload, and every request that can start a turn. A no gives 429. A rate-limit binding's answer fits as it is. */
   limit?: (c: AppContext<Env>, user: User) => MaybePromise<boolean | { success: boolean }>;
   /** The other origins whose pages may call the app, such as `https://app.example.com`. Default: none. */
   origins?: readonly string[] | ((env: Env) => readonly string[]);
@@ -40,7 +40,7 @@ const allow = cors({
   origin: (origin) => origin,
   credentials: true,
   allowMethods: ["GET", "POST", "PUT", "PATCH", "DELETE"],
-  exposeHeaders: ["Location", "Retry-After"],
+  exposeHeaders: ["Location", "Retry-After", "Content-Disposition"],
   maxAge: 7_200,
 });
 
@@ -78,7 +78,9 @@ function originOf(entry: string): string {
 export function authenticate<Env extends object>(
   options: AppOptions<Env>,
   limits: HttpLimits,
+  route: Route,
 ): MiddlewareHandler<{ Bindings: Env }> {
+  const ownSegments = route.path.split("/").length - 1;
   return async (c, next) => {
     const given = await answerOf("auth", options.auth(c), limits);
     if (!given) throw new TurnlogError("unauthorized", "Authorization: the credentials are missing or not valid.");
@@ -87,8 +89,17 @@ export function authenticate<Env extends object>(
     if (typeof id !== "string" || (owner !== undefined && typeof owner !== "string")) {
       throw new TurnlogError("misconfigured", "`auth` must give a user whose `id`, and `owner` if any, is a string.");
     }
-    const conversations = conversationsOf(checkId("the user's id", owner ?? id, MAX_OWNER_CHARS), c, options, limits);
-    c.set("turnlogRequest", new RouteRequest(c.req, limits, { id, owner, admin, claims }, conversations));
+    // With two slashes in front, an address would name another host.
+    const base = new URL(c.req.url).pathname
+      .split("/")
+      .slice(0, -ownSegments)
+      .join("/")
+      .replace(/^\/+/, "/")
+      .replace(/\/$/, "");
+    const remote = { limits, base, onAnswer: () => request.release() };
+    const conversations = conversationsOf(checkId("the user's id", owner ?? id, MAX_OWNER_CHARS), c, options, remote);
+    const request: RouteRequest = new RouteRequest(c.req, limits, { id, owner, admin, claims }, conversations, base);
+    c.set("turnlogRequest", request);
     return next();
   };
 }
@@ -97,9 +108,9 @@ function conversationsOf<Env extends object>(
   owner: string,
   { env, req }: AppContext<Env>,
   { binding, index }: AppOptions<Env>,
-  limits: HttpLimits,
+  remote: RemoteOptions,
 ): OwnerConversations {
-  const options = { limits, indexed: index && true, signal: req.raw.signal };
+  const options = { ...remote, indexed: index && true, signal: req.raw.signal };
   const inIndex = <T>(ask: (stub: ReturnType<IndexBinding["getByName"]>) => Promise<T>): Promise<T> => {
     if (!index) throw new TurnlogError("not_found", "This route needs an index: give createApp an `index`.");
     const checked = checkBinding(index(env));
@@ -116,16 +127,20 @@ function conversationsOf<Env extends object>(
 export function readAction(route: Route): MiddlewareHandler {
   return async (c, next) => {
     const request = c.get("turnlogRequest");
-    if (route.body) request.json = await readJson(c.req, request.limits);
-    c.set("turnlogAction", route.read(request));
-    return next();
+    try {
+      if (route.body) await readJson(request, route.keptMessages);
+      c.set("turnlogAction", route.read(request));
+      await next();
+    } finally {
+      request.release();
+    }
   };
 }
 
-/** Asks `limit` before anything that can start a turn. */
+/** Asks `limit` before anything that can start a turn or store a file. */
 export function limitRate<Env extends object>(options: AppOptions<Env>): MiddlewareHandler<{ Bindings: Env }> {
   return async (c, next) => {
-    if (!options.limit || !c.get("turnlogAction").startsTurn) return next();
+    if (!options.limit || !c.get("turnlogAction").isLimited) return next();
     const { user, limits } = c.get("turnlogRequest");
     const answer = await answerOf("limit", options.limit(c, user), limits);
     if (typeof answer === "object" ? answer.success : answer) return next();

@@ -46,6 +46,7 @@ function documentOf(routes: Route[], named: Record<string, z.ZodType>, serverUrl
     const frames = stream && {
       "text/event-stream": { schema: { ...TEXT, description: `Each \`data\` is ${stream}.` } },
     };
+    const binary = { "*/*": { schema: { type: "string", contentMediaType: "application/octet-stream" } } };
     const description = json && stream ? "A stream, or JSON if Accept names only that." : "OK";
     const operation = {
       operationId,
@@ -54,9 +55,15 @@ function documentOf(routes: Route[], named: Record<string, z.ZodType>, serverUrl
         ...[...pattern.matchAll(/:(\w+)/g)].map(([, name]) => ({ name, in: "path", required: true, schema: TEXT })),
         ...parameters,
       ],
-      requestBody: body && { required: body === "Value" || !named[body]?.safeParse({}).success, content: jsonOf(body) },
+      requestBody:
+        route.file === "taken"
+          ? { required: true, content: binary }
+          : body && { required: body === "Value" || !named[body]?.safeParse({}).success, content: jsonOf(body) },
       responses: {
-        200: (json || stream) && { description, content: { ...frames, ...jsonOf(json) } },
+        200:
+          route.file === "given"
+            ? { description, content: binary }
+            : (json || stream) && { description, content: { ...frames, ...jsonOf(json) } },
         202: accepted && { description: "Stored.", content: jsonOf(accepted) },
         204: empty && { description: empty },
         default: { description: "Refused or failed.", content: jsonOf("Error") },

@@ -2,7 +2,7 @@
 
 import { TurnlogError } from "../../common/error.ts";
 import { toJson } from "../../common/json.ts";
-import { execute } from "../../conversation/commands.ts";
+import { execute, type Output, type Verb } from "../../conversation/commands.ts";
 import type { Conversation } from "../../conversation/conversation.ts";
 import { formatCursor, type Subscriber } from "../../log/feed.ts";
 import { Follower } from "../../log/follower.ts";
@@ -11,10 +11,11 @@ import type { Log } from "../../log/log.ts";
 import { isDue } from "../../log/messages.ts";
 import { readState } from "../../log/pages.ts";
 import { type Queued, type State, statusOf } from "../../log/state.ts";
+import { isStored } from "../../models/attachments.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
 import { type ConversationPort, type Following, jsonResponse } from "../../protocols/port.ts";
 import { type ObjectRequest, PARKED_HEADER } from "../wire.ts";
-import { type Followers, openStream, type Stream } from "./followers.ts";
+import { type Followers, openStream, type Stream, streamResponse } from "./followers.ts";
 
 const PROTOCOL_OF_OP = new Map(PROTOCOLS.flatMap((protocol) => protocol.ops.map((op) => [op, protocol])));
 
@@ -30,13 +31,27 @@ export async function serve(
   if (request.mark !== undefined && request.mark !== conversation.log.state.mark) {
     throw new TurnlogError("gone", "The conversation was erased.");
   }
-  return protocol.serve(portOf(conversation, followers), request);
+  return protocol.serve(portOf(conversation, followers, request.base), request);
 }
 
-function portOf(conversation: Conversation, followers: Followers): ConversationPort {
-  const { log, stores } = conversation;
+function portOf(conversation: Conversation, followers: Followers, base = ""): ConversationPort {
+  const { log, stores, files } = conversation;
+  const linked: ConversationPort["linked"] = (holder) => {
+    if (base === "" || !holder.attachments?.some(isStored)) return holder;
+    return {
+      ...holder,
+      attachments: holder.attachments.map((file) => (isStored(file) ? { ...file, url: base + file.url } : file)),
+    };
+  };
+  const linkers: { [V in Verb]?: (output: Output<V>) => Output<V> } = {
+    state: (state) => ({ ...state, messages: state.messages.map(linked), queued: state.queued.map(linked) }),
+    events: (page) => ({ ...page, events: page.events.map((event) => ({ ...event, desc: linked(event.desc) })) }),
+  };
   return {
-    run: (verb, input, user) => execute(conversation, verb, input, user),
+    async run(verb, input, user) {
+      const output = await execute(conversation, verb, input, user);
+      return (base && linkers[verb]?.(output)) || output;
+    },
     catchUp() {
       conversation.advance();
       return conversation.loadStores();
@@ -60,6 +75,10 @@ function portOf(conversation: Conversation, followers: Followers): ConversationP
       return Object.fromEntries(shown.map(({ name, initial }) => [name, toJson(initial)]));
     },
 
+    linked,
+    openFile: (url, user) => files.open(url, user),
+    respond: streamResponse,
+
     async follow(following) {
       const { turn, watcher, limits } = following;
       if (watcher === undefined) {
@@ -75,8 +94,9 @@ function portOf(conversation: Conversation, followers: Followers): ConversationP
         await conversation.loadStores();
         return reply instanceof Response ? reply : (parkedReceipt(log, reply) ?? streamOf(log, reply));
       }),
-    async result(turn, { mayPark, watcher }) {
+    async result(turn, { mayPark, mustPark, watcher }) {
       conversation.advance();
+      if (mustPark) return parked(log.state, turn);
       // The turn ahead of a queued message may end in calls that wait.
       while (mayPark && queuedOf(log.state, turn)) {
         const receipt = parkedReceipt(log, { turn, mayPark });
@@ -105,7 +125,11 @@ function isAsleep(state: State, turn: string | undefined): boolean {
 
 /** What hands the wait for a turn over to the Worker, if the turn is asleep and the Worker can take it. */
 function parkedReceipt({ state }: Log, { turn, mayPark }: Pick<Following, "turn" | "mayPark">): Response | undefined {
-  return mayPark && isAsleep(state, turn) ? jsonResponse({ turn }, 202, { [PARKED_HEADER]: state.mark }) : undefined;
+  return mayPark && isAsleep(state, turn) ? parked(state, turn) : undefined;
+}
+
+function parked({ mark }: State, turn: string | undefined): Response {
+  return jsonResponse({ turn }, 202, { [PARKED_HEADER]: mark });
 }
 
 function streamOf(log: Log, following: Following): Stream | Response {

@@ -1,5 +1,6 @@
-import { type MaybePromise, sleep } from "../../common/async.ts";
+import { inTime, type MaybePromise, sleep } from "../../common/async.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
+import { HTTP_LIMITS } from "../../common/limits.ts";
 import { cutToChars } from "../../common/text.ts";
 import type { AgentEvent } from "../../events/schema.ts";
 import type { Subscriber } from "../../log/feed.ts";
@@ -167,7 +168,14 @@ export function openStream(follower: Follower, encoder: Encoder, limits: StreamL
     else probe();
   }, limits.heartbeatMs);
 
-  const write = async (text: string): Promise<void> => {
+  const write = (text: string): Promise<void> => {
+    const pieces = encoder.expand?.(text);
+    return pieces ? writeEach(pieces) : writeSlices(text);
+  };
+  const writeEach = async (pieces: AsyncIterable<string>): Promise<void> => {
+    for await (const piece of pieces) await writeSlices(piece);
+  };
+  const writeSlices = async (text: string): Promise<void> => {
     for (let rest = text; rest !== ""; ) {
       const slice = cutToChars(rest, MAX_WRITE_CHARS);
       rest = rest.slice(slice.length);
@@ -209,4 +217,30 @@ export function openStream(follower: Follower, encoder: Encoder, limits: StreamL
     },
   );
   return { response: new Response(readable, { headers: { ...SSE_HEADERS, ...encoder.headers } }), done, probe };
+}
+
+/** Writes `pieces` at the client's pace. A client that stops reading is dropped, since it keeps the object awake. */
+export function streamResponse(
+  pieces: AsyncIterable<string | Uint8Array>,
+  headers: Record<string, string>,
+  size?: number,
+): Response {
+  const { readable, writable } = size === undefined ? new IdentityTransformStream() : new FixedLengthStream(size);
+  const writer = writable.getWriter();
+  let isWriting = false;
+  const pump = async (): Promise<void> => {
+    for await (const piece of pieces) {
+      isWriting = true;
+      const bytes = typeof piece === "string" ? utf8.encode(piece) : piece;
+      await inTime(writer.write(bytes), HTTP_LIMITS.stalledFollowerMs, "The client");
+      isWriting = false;
+    }
+    isWriting = true;
+    await writer.close();
+  };
+  pump().catch((error: unknown) => {
+    if (!isWriting) report("stream_failed", { cause: describeCause(error) });
+    writer.abort("The response broke off.").catch(() => {});
+  });
+  return new Response(readable, { headers });
 }

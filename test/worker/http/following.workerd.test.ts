@@ -281,20 +281,20 @@ describe("followers that misbehave", () => {
 
   /** Stores more than the sockets between the object and a client can buffer. */
   async function flood(chat) {
-    const meta = { padding: "x".repeat(3_000_000) };
-    for (let turn = 0; turn < 4; turn++) await chat.ask({ content: "Hi", id: `${turn}`, meta });
+    const meta = { padding: "x".repeat(500_000) };
+    for (let turn = 0; turn < 24; turn++) await chat.ask({ content: "Hi", id: `${turn}`, meta });
   }
 
   test("one that never reads delays nobody, and still gets everything when it does", async () => {
     const chat = server.chat();
     const [asleep, awake] = [await chat.request("GET", "/events"), await chat.follow()];
-    const isLast = ({ turn, desc }) => turn === "3" && desc.type === "PostConversation";
+    const isLast = ({ turn, desc }) => turn === "23" && desc.type === "PostConversation";
     await Promise.all([flood(chat), awake.until(isLast)]);
     const late = sseOf(asleep);
     await late.until(isLast);
     const ids = (stream) => stored(eventsOf(stream)).map(({ id }) => id);
     expect(ids(late)).toEqual(ids(awake));
-    expect(descsOf(eventsOf(late), "AssistantMessage")).toHaveLength(4);
+    expect(descsOf(eventsOf(late), "AssistantMessage")).toHaveLength(24);
   });
 
   test("one that takes nothing for stalledFollowerMs loses its place", async () => {

@@ -9,7 +9,7 @@ export const JSON_TYPE = { "content-type": "application/json" };
 export const as = (user: object) => ({ "x-test-user": JSON.stringify(user) });
 export const eventually = <T>(check: () => T | Promise<T>) => vi.waitFor(check, { timeout: 30_000, interval: 10 });
 
-/** Every route, with a body that it accepts and whether it can start a turn. */
+/** Every route, with a body that it accepts and whether it passes `limit`. */
 export const ROUTES: [method: string, path: string, body: unknown, startsTurn: boolean][] = [
   ["POST", "/chat", { content: "Hi" }, true],
   ["POST", "/chat/:id", { content: "Hi" }, true],
@@ -20,6 +20,8 @@ export const ROUTES: [method: string, path: string, body: unknown, startsTurn: b
   ["POST", "/chat/:id/events", { type: "UserMessage", content: "Hi" }, true],
   ["POST", "/chat/:id/events", { type: "Diagnostics", content: "Hi" }, false],
   ["POST", "/chat/:id/events", { type: "Cancelled" }, false],
+  ["POST", "/chat/:id/files", "A file", true],
+  ["GET", "/chat/:id/files/some-file", undefined, false],
   ["POST", "/chat/:id/cancel", {}, false],
   ["GET", "/chat/:id", undefined, false],
   ["GET", "/chat/:id/events", undefined, false],

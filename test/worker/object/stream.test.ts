@@ -21,7 +21,10 @@ afterEach(() => {
   vi.restoreAllMocks();
 });
 
-async function streamOf(content: string, encoder = nativeEncoder({ publicEvent: publicView })) {
+async function streamOf(
+  content: string,
+  encoder = nativeEncoder({ publicEvent: publicView, linked: (holder) => holder }),
+) {
   const log = new Log(new MemoryJournal(), { committed() {}, broke() {} });
   log.append([{ type: "UserMessage", content }]);
   await log.commit();

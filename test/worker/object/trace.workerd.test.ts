@@ -107,8 +107,9 @@ test("a failure leaves its kind on the spans, and not its text", async () => {
   });
   await chat.ask("Hello");
 
-  const spans = await spansOf(chat.id, 4);
+  // One more request looks for the cause in the history.
+  const spans = await spansOf(chat.id, 5);
   const kinds = spans.map(({ attributes }) => attributes["error.type"]);
-  expect(kinds).toEqual([undefined, "failed", "provider_rejected", "provider_rejected"]);
+  expect(kinds).toEqual([undefined, "failed", ...Array(3).fill("provider_rejected")]);
   expect(JSON.stringify(spans)).not.toMatch(/PRIVATE|was refused/);
 });

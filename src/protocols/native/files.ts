@@ -1,0 +1,94 @@
+// Uploading and downloading.
+
+import { getMimeType } from "hono/utils/mime";
+import { TurnlogError } from "../../common/error.ts";
+import { FileInput, parsePart } from "../../events/inputs.ts";
+import type { Attachment, User } from "../../events/values.ts";
+import { isText } from "../../models/attachments.ts";
+import { blocksOf } from "../../models/files.ts";
+import { type ConversationPort, jsonResponse } from "../port.ts";
+import type { Action, RouteRequest } from "../route.ts";
+
+export interface FileOp {
+  op: "file";
+  url: string;
+  user: User | undefined;
+  /** What a client's request says. Without it, server code asks, and gets the file under its own type. */
+  client?: { isHead: boolean; knownTags?: string };
+}
+
+/** What curl and browsers send when they were told nothing of a file. */
+const UNSAID_TYPE = /^(?:application\/(?:x-www-form-urlencoded|octet-stream)\b|$)/i;
+/** These cannot hold a script. Anything else is a download. */
+const SHOWN_TYPE = /^(?:image\/(?:png|jpeg|gif|webp|avif|bmp)|(?:audio|video)\/[\w.-]+|text\/plain)$/;
+/** What a page could load as its script or its style, with this origin's trust. */
+const ACTIVE_TYPE = /script|^text\/(?:html|css)$|xhtml|wasm/;
+
+export function upload(request: Pick<RouteRequest, "http" | "remote" | "user" | "base">): Action {
+  const { http, user } = request;
+  const name = http.query("name") || undefined;
+  const sent = http.header("Content-Type")?.trim() ?? "";
+  if (/^multipart\//i.test(sent))
+    throw new TurnlogError(
+      "unsupported_media_type",
+      "Content-Type: send the file itself as the body, and not a form: curl --data-binary @photo.png",
+    );
+  const mediaType = UNSAID_TYPE.test(sent) ? (getMimeType(name ?? "")?.replace(/;.*/, "") ?? "") : sent;
+  const file = parsePart(FileInput, { mediaType, name });
+  const remote = request.remote();
+  const run = async (): Promise<Response> => {
+    const { body, bodyUsed, headers } = http.raw;
+    // A body that `auth` has read comes from Hono's cache.
+    const data = bodyUsed || !body ? await http.arrayBuffer() : body;
+    const size = headers.has("Content-Length") ? Number(headers.get("Content-Length")) : undefined;
+    const stored = await remote.upload({ ...file, data, size }, user);
+    return jsonResponse({ ...stored, url: request.base + stored.url });
+  };
+  return { isLimited: true, run };
+}
+
+export function download<Own extends { op: string }>(request: RouteRequest<Own | FileOp>): Action {
+  const { http, user } = request;
+  const url = `/chat/${encodeURIComponent(request.param("id"))}/files/${request.param("fileId")}`;
+  const client = { isHead: http.method === "HEAD", knownTags: http.header("If-None-Match") };
+  return { run: () => request.remote().fetch({ op: "file", url, user, client }) };
+}
+
+export async function serveFile(conversation: ConversationPort, { url, user, client }: FileOp): Promise<Response> {
+  const { body, ...file } = await conversation.openFile(url, user);
+  // Another owner's conversation, or this one after an erasure, can have a file at the same address.
+  const tag = `"${conversation.state.mark}"`;
+  const headers: Record<string, string> = client
+    ? { ...safeHeaders(file), ETag: tag }
+    : { "Content-Type": file.mediaType };
+  const isKnown = client?.knownTags?.includes(tag);
+  if (isKnown || client?.isHead) {
+    await body.cancel();
+    return new Response(null, {
+      status: isKnown ? 304 : 200,
+      headers: { ...headers, "Content-Length": `${file.size}` },
+    });
+  }
+  const blocks = blocksOf(file, async () => body);
+  return conversation.respond(blocks, headers, file.size);
+}
+
+function safeHeaders(file: Attachment): Record<string, string> {
+  // A browser takes the last type of a list, so no parameter is passed on as it came.
+  const [own = ""] = file.mediaType.split(";");
+  const type = ACTIVE_TYPE.test(own) ? "text/plain" : own;
+  const charset = /;\s*charset\s*=\s*"?([\w-]+)/.exec(file.mediaType)?.[1] ?? "utf-8";
+  const name = encodeURIComponent(file.name?.toWellFormed() ?? "").replace(
+    /['()*]/g,
+    (char) => `%${char.charCodeAt(0).toString(16)}`,
+  );
+  return {
+    "Content-Type": isText(file) ? `${type}; charset=${charset}` : type,
+    "Content-Disposition": `${SHOWN_TYPE.test(own) ? "inline" : "attachment"}${name && `; filename*=UTF-8''${name}`}`,
+    "Content-Security-Policy": "sandbox; default-src 'none'",
+    "X-Content-Type-Options": "nosniff",
+    // A browser keeps the bytes, and `auth` is asked each time that it shows them.
+    "Cache-Control": "private, no-cache, no-transform",
+    "Content-Encoding": "identity",
+  };
+}

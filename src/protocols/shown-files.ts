@@ -1,0 +1,79 @@
+// Stock frontends cannot send a token with an `<img>`, so they get a file's bytes in place of its address.
+import { TurnlogError } from "../common/error.ts";
+import { MAX_INLINE_BYTES } from "../common/limits.ts";
+import type { Attachment } from "../events/values.ts";
+import { isStored, toDataURL } from "../models/attachments.ts";
+import { toBase64 } from "../models/bytes.ts";
+import { blocksOf } from "../models/files.ts";
+import type { Attached, ConversationPort } from "./port.ts";
+import { type Parameter, parameter, type RouteRequest } from "./route.ts";
+
+export const FILES: Parameter = parameter("files", "`links` gives files' addresses in place of their bytes.", {
+  schema: { enum: ["links", "inline"] },
+});
+
+export function wantsLinks({ http }: Pick<RouteRequest, "http">): boolean {
+  const given = http.query("files") || "inline";
+  if (given !== "links" && given !== "inline")
+    throw new TurnlogError("invalid_request", "files: expected links or inline.");
+  return given === "links";
+}
+
+/** Gives the attachments of a message or a result as a frontend is to see them. */
+export type ShowFiles = (holder: Attached) => Attachment[];
+
+/**
+ * The files of one response. Its text holds a stand-in for each file's base64, which `expand` replaces from the
+ * store as the client reads. No text can pass for a stand-in, since its mark is random and never sent.
+ */
+export class ShownFiles {
+  readonly #conversation: ConversationPort;
+  readonly #links: boolean;
+  #mark: string | undefined;
+
+  constructor(conversation: ConversationPort, links = false) {
+    this.#conversation = conversation;
+    this.#links = links;
+  }
+
+  /** For one page, newest first, or one event. Files past `MAX_INLINE_BYTES` are links. */
+  page(): ShowFiles {
+    let room = this.#links ? 0 : MAX_INLINE_BYTES;
+    return (holder) =>
+      (this.#conversation.linked(holder).attachments ?? []).map((file) => {
+        const { size = Infinity, url } = file;
+        if (!isStored(file) || size > room) return file;
+        room -= size;
+        this.#mark ??= crypto.randomUUID();
+        // The address may hold anything that JSON would escape.
+        return { ...file, url: toDataURL(file, `${this.#mark}${size} ${encodeURIComponent(url)}${this.#mark}`) };
+      });
+  }
+
+  /** The text with its files, in pieces, or nothing if it has none. */
+  readonly expand = (text: string): AsyncIterable<string> | undefined =>
+    this.#mark !== undefined && text.includes(this.#mark) ? this.#pieces(text.split(this.#mark)) : undefined;
+
+  /** A whole response. */
+  respond(text: string, headers: Record<string, string>): Response {
+    const pieces = this.expand(text);
+    return pieces ? this.#conversation.respond(pieces, headers) : new Response(text, { headers });
+  }
+
+  async *#pieces(parts: string[]): AsyncGenerator<string> {
+    for (const [index, part] of parts.entries()) {
+      if (index % 2 === 0) yield part;
+      else yield* this.#base64(part);
+    }
+  }
+
+  async *#base64(standIn: string): AsyncGenerator<string> {
+    const [size, address = ""] = standIn.split(" ");
+    const file = { mediaType: "", url: decodeURIComponent(address), size: Number(size) };
+    // A file that its store has lost is empty, so that the rest of the history can be read.
+    const opened = await this.#conversation.openFile(file.url).catch((error: unknown) => {
+      if (!(error instanceof TurnlogError && error.code === "not_found")) throw error;
+    });
+    if (opened) for await (const block of blocksOf(file, async () => opened.body)) yield toBase64(block);
+  }
+}

@@ -1,0 +1,11 @@
+import { Agent, chatCompletionsModel } from "turnlog";
+import { ConversationObject, createApp, tokenAuth } from "turnlog/worker";
+
+export class Chat extends ConversationObject {
+  createAgent() {
+    const baseURL = "http://127.0.0.1:PROVIDER_PORT/v1";
+    return new Agent({ model: chatCompletionsModel({ model: "fake", baseURL, contextWindow: 128_000 }) });
+  }
+}
+
+export default createApp({ binding: (env) => env.CHAT, auth: tokenAuth((env) => env.API_TOKEN) });
