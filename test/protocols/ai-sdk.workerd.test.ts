@@ -203,7 +203,7 @@ describe("files and sources", () => {
     await chat.sendMessage({ text: "Draw" });
     await settles(chat, "tool-draw output-available", "file", "tool-buy approval-requested");
     expect(chat.lastMessage?.parts).toContainEqual(photo(300_000));
-    await approve(chat);
+    await approve(chat, 1);
     await settles(
       chat,
       "tool-draw output-available",

@@ -82,7 +82,7 @@ export class Conversation extends ConversationObject<Env> {
       async generate({ messages }, sink) {
         const search = { id: "search", name: "web_search" };
         const hasPaused = messages.some(({ role }) => role === "assistant");
-        await sink.delta({ type: "text", content: hasPaused ? "Found." : "Searching." });
+        await sink.delta({ kind: "text", content: hasPaused ? "Found." : "Searching." });
         return hasPaused
           ? { finishReason: "stop", providerCalls: [{ ...search, arguments: "", result: ["A"] }] }
           : { finishReason: "paused", providerCalls: [{ ...search, arguments: '{"q":"a"}' }] };
