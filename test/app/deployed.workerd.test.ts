@@ -62,8 +62,8 @@ test("with a token set it needs that token, even locally, and gives the provider
   expect(await chat.ask("Hello")).toMatchObject({ reason: "completed", content: "Done." });
   const [request] = provider.requests;
   expect(request).toMatchObject({ url: "/v1/chat/completions", headers: { authorization: "Bearer sk-test-key" } });
-  expect(request?.body.tools).toHaveLength(5);
-  expect(request?.body.messages[0]?.content).toContain('["launch on Friday"]');
+  expect(request?.body.tools).toHaveLength(7);
+  expect(request?.body.messages.at(-1)?.content).toContain('["launch on Friday"]');
 });
 
 test("the rate limiter stops one user's turns, and neither their reading nor another user", async () => {

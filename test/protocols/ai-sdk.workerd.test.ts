@@ -211,6 +211,8 @@ describe("files and sources", () => {
       "tool-buy output-available",
       "tool-add output-available",
       "Done.",
+      "source-url",
+      "source-document",
     );
 
     server.script(call("draw"), say("Here."));

@@ -40,7 +40,7 @@ const allow = cors({
   origin: (origin) => origin,
   credentials: true,
   allowMethods: ["GET", "POST", "PUT", "PATCH", "DELETE"],
-  exposeHeaders: ["Location", "Retry-After", "Content-Disposition"],
+  exposeHeaders: ["Location", "Retry-After"],
   maxAge: 7_200,
 });
 

@@ -46,7 +46,7 @@ async function userSeenByTool(app: string, headers: Record<string, string>) {
 
 test("the routes that these tests try are all that a conversation and the index have", () => {
   const tried = ROUTES.map(([method, path]) =>
-    `${method} ${path}`.replace("some-call", ":toolCallId").replace("cart", ":name"),
+    `${method} ${path}`.replace("some-call", ":toolCallId").replace("some-file", ":fileId").replace("cart", ":name"),
   );
   expect(new Set(tried)).toEqual(new Set(NATIVE_ROUTES.map(({ method, path }) => `${method} ${path}`)));
 });
@@ -289,13 +289,16 @@ describe("origins", () => {
 });
 
 describe("limit", () => {
-  test.each(["boolean", "binding"])("a no as a %s refuses exactly the routes that can start a turn", async (id) => {
-    const responses = await tryRoutes("limited", as({ id, admin: true }));
-    expect(statusesOf(responses).map((status) => (status < 300 ? "served" : status))).toEqual(
-      ROUTES.map(([, , , startsTurn]) => (startsTurn ? 429 : "served")),
-    );
-    expect(responses[0].headers.get("retry-after")).toBe("10");
-  });
+  test.each(["boolean", "binding"])(
+    "a no as a %s refuses exactly the routes that can start a turn or store a file",
+    async (id) => {
+      const responses = await tryRoutes("limited", as({ id, admin: true }));
+      expect(statusesOf(responses).map((status) => (status < 300 || status === 404 ? "served" : status))).toEqual(
+        ROUTES.map(([, , , startsTurn]) => (startsTurn ? 429 : "served")),
+      );
+      expect(responses[0].headers.get("retry-after")).toBe("10");
+    },
+  );
 
   test("a yes refuses nothing", async () => {
     expect(statusesOf(await tryRoutes("limited", as({ id: "welcome", admin: true })))).not.toContain(429);
