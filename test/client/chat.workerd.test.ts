@@ -90,8 +90,8 @@ test("calls wait until the last is answered", async () => {
   await until(chat).toMatchObject({ status: "waiting", pendingCalls: [{ kind: "approval" }, { kind: "dynamic" }] });
   const [refund, locate] = chat.getSnapshot().pendingCalls;
 
-  expect(await chat.answer(refund.id, { approved: true })).toMatchObject({ pendingCalls: [locate] });
-  await until(chat).toMatchObject({ status: "waiting", pendingCalls: [locate] });
+  expect(await chat.answer(refund.id, { approved: true })).toMatchObject({ pendingCalls: [{ id: locate.id }] });
+  await until(chat).toMatchObject({ status: "waiting", pendingCalls: [{ id: locate.id }] });
   await expectSameAsLoaded(chat);
   await chat.answer(locate.id, { result: "Lisbon" });
   say(await app.provider.next(), "Done");

@@ -70,7 +70,9 @@ export function nativeSchemas() {
       toolCall: ToolCall,
       result: JsonValue.optional(),
       error: maybe,
-      code: z.enum(["failed", "invalid_call", "timeout", "denied", "outcome_unknown", "not_run"]).optional(),
+      code: z
+        .enum(["failed", "invalid_call", "timeout", "denied", "outcome_unknown", "not_run", "cancelled"])
+        .optional(),
       attachments: Payload.shape.attachments,
       cut: z.boolean().optional(),
     }),
@@ -107,6 +109,14 @@ export function nativeSchemas() {
       messages: z.array(Message),
       before: maybe,
       pendingCalls,
+      suspendedCalls: z.array(
+        ToolCall.extend({
+          deadline: number,
+          background: z.boolean().optional(),
+          child: maybe,
+          progress: JsonValue.optional(),
+        }),
+      ),
       queued: z.array(
         Payload.extend({ id: text, kind: z.enum(["turn", "steer", "diagnostics"]), at: number.optional() }),
       ),

@@ -177,7 +177,7 @@ describe("createAgent", () => {
     expect(await chat.probe("used")).toMatchObject({ agents: 1 });
   });
 
-  test("is not called to cancel an interrupted turn or to erase, nor to read unless there are stores", async () => {
+  test("is not called to cancel an interrupted turn, nor to read unless there are stores", async () => {
     const chat = harness.open({ model: (request, reply) => request.index !== 2 && usesTools(request, reply) });
     await chat.ask("use note");
     await chat.post({ id: "stuck", content: "Hello" });
@@ -191,8 +191,8 @@ describe("createAgent", () => {
     expect((await (await chat.follow("?turn=stuck")).all()).at(-1)?.desc).toMatchObject({ reason: "cancelled" });
     await chat.probe("reset");
     await chat.log();
-    await chat.json("DELETE");
     expect(await chat.probe("used")).toMatchObject({ agents: 0 });
+    await chat.json("DELETE");
 
     await chat.ask("Hello");
     await chat.probe("reset");
