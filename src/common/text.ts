@@ -35,7 +35,10 @@ export function asNotice(text: string): string {
 }
 
 /** The opening of the tag of a notice, of facts or of an author, also in the case, spacing, wide letters and invisible marks that read the same. */
-const NOTICE_TAG = new RegExp(`[<＜﹤](?=${["noticefrom", "currentfacts", "messagefrom"].map(spelled).join("|")})`, "giu");
+const NOTICE_TAG = new RegExp(
+  `[<＜﹤](?=${["noticefrom", "currentfacts", "messagefrom"].map(spelled).join("|")})`,
+  "giu",
+);
 
 function spelled(word: string): string {
   const wide = (letter: string): string => String.fromCharCode(letter.charCodeAt(0) + 0xfee0);

@@ -15,6 +15,7 @@ import { turnKey, visibleEventsBefore } from "../log/journal.ts";
 import type { Log, NewEvent, Placed } from "../log/log.ts";
 import { usageSoFar } from "../log/state.ts";
 import { messagesOf, uncutMessage } from "../log/window.ts";
+import type { Completion } from "../models/request.ts";
 import { Interrupt } from "./ending.ts";
 import type { Files } from "./files.ts";
 import type { Host } from "./host.ts";

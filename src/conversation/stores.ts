@@ -9,6 +9,7 @@ import { publicView } from "../events/privacy.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import { readEvent } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
+import { lastWrite } from "../log/state.ts";
 
 /** A phase's writes were refused, because they rest on a value that is no longer the store's. */
 export class StoreConflict extends TurnlogError {

@@ -1,6 +1,8 @@
 import type { MessageLike } from "../events/inputs.ts";
+import type { RequestKind } from "../events/schema.ts";
 import type { Attachment, ModelMessage, NewFile, Payload, Source, Usage, User } from "../events/values.ts";
-import type { ModelRequest } from "../models/model.ts";
+import type { Model, ModelRequest } from "../models/model.ts";
+import type { Completion } from "../models/request.ts";
 import type { Store, StoreHandle } from "./store.ts";
 
 /** A user's message with its id. */
@@ -36,7 +38,11 @@ export interface Context {
   readonly signal: AbortSignal;
 
   /** Gets one reply from `model`, as `complete` does. It counts towards the turn, its budgets and `onUsage`. */
-  complete(model: Model, request: Pick<ModelRequest, "messages"> & Partial<ModelRequest>, kind?: Exclude<RequestKind, "reply">): Promise<Completion>;
+  complete(
+    model: Model,
+    request: Pick<ModelRequest, "messages"> & Partial<ModelRequest>,
+    kind?: Exclude<RequestKind, "reply">,
+  ): Promise<Completion>;
   getStore<Value>(store: Store<Value> | string): StoreHandle<Value>;
   /** Lets what is under way finish and be stored, starts nothing more, and ends the turn as `stopped`. */
   stop(detail?: string): void;

@@ -16,7 +16,9 @@ import type { Tool } from "./tool.ts";
 export type Dynamic<Value> = Value | ((context: Context) => MaybePromise<Value>);
 
 /** Retells the messages that leave the model's window. `summarizeWith` makes one from a model. */
-export type Summarize = { /** It asks only through `context.complete`, which counts each request. */ usesContext?: boolean } & ((request: {
+export type Summarize = {
+  /** It asks only through `context.complete`, which counts each request. */ usesContext?: boolean;
+} & ((request: {
   messages: ModelMessage[];
   /** The summary of what left earlier, which the new one replaces. */
   previous: string | undefined;

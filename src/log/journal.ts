@@ -3,7 +3,7 @@
 import { applyDelta, createDelta } from "fossil-delta";
 import { TurnlogError } from "../common/error.ts";
 import { byteLength } from "../common/text.ts";
-import type { StoredEvent } from "../events/schema.ts";
+import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { type Attachment, payloadChars, payloadOf } from "../events/values.ts";
 
 /** The version of the commits that this code writes. It refuses to read a later one. */
@@ -142,7 +142,12 @@ export function keyOf({ id, desc }: StoredEvent): string | undefined {
 }
 
 /** The event's text, and the length that it has once it is read. `lastSeq` is a store's write before this one. */
-export function encodeEvent(journal: Commits, event: StoredEvent, payloadAt?: number, lastSeq = 0): { text: string; chars: number } {
+export function encodeEvent(
+  journal: Commits,
+  event: StoredEvent,
+  payloadAt?: number,
+  lastSeq = 0,
+): { text: string; chars: number } {
   const whole = withoutPayload(event, payloadAt);
   const { desc } = event;
   const plain = { text: whole, chars: whole.length };
@@ -151,7 +156,11 @@ export function encodeEvent(journal: Commits, event: StoredEvent, payloadAt?: nu
   const baseSeq = last?.patch?.baseSeq ?? lastSeq;
   const bytes = createDelta(valueBytes(last?.patch ? rowAt(journal, baseSeq) : last), valueBytes(event));
   if (bytes.length > whole.length * PATCH_SHARE) return plain;
-  const patch = { baseSeq, delta: btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join("")), chars: whole.length };
+  const patch = {
+    baseSeq,
+    delta: btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join("")),
+    chars: whole.length,
+  };
   return { ...plain, text: JSON.stringify({ ...event, desc: { ...desc, value: null }, patch }) };
 }
 
@@ -172,7 +181,10 @@ function linkPatch(journal: Commits, desc: EventDesc, { baseSeq, delta }: Patch)
     return value;
   };
   const get = (): unknown => {
-    const bytes = applyDelta(valueBytes(rowAt(journal, baseSeq)), Uint8Array.from(atob(delta), (char) => char.charCodeAt(0)));
+    const bytes = applyDelta(
+      valueBytes(rowAt(journal, baseSeq)),
+      Uint8Array.from(atob(delta), (char) => char.charCodeAt(0)),
+    );
     return settle(JSON.parse(new TextDecoder().decode(bytes)));
   };
   Object.defineProperty(desc, "value", { get, set: settle });

@@ -16,7 +16,7 @@ import {
   turnKey,
 } from "./journal.ts";
 import { assertRules } from "./rules.ts";
-import { emptyState, type State } from "./state.ts";
+import { emptyState, lastWrite, type State } from "./state.ts";
 
 /** An event to append, with where it belongs. */
 export interface Placed {
@@ -105,7 +105,11 @@ export class Log implements Commits {
     const encoded = batch.map((given, index) => {
       const { desc, key, payloadAt, fork, ...fields } = { turn, ...placed(given) };
       const event = { seq: this.state.seq + 1 + index, ...createEvent(desc, fields), ...(fork && { fork }) };
-      return { event, key: key ?? keyOf(event), ...encodeEvent(this, event, payloadAt, desc.type === "StoreChanged" ? lastWrite(this.state, desc.name) : 0) };
+      return {
+        event,
+        key: key ?? keyOf(event),
+        ...encodeEvent(this, event, payloadAt, desc.type === "StoreChanged" ? lastWrite(this.state, desc.name) : 0),
+      };
     });
     try {
       for (const { event, key, text, chars } of encoded) {

@@ -259,7 +259,6 @@ export function hasReports({ jobs }: State): boolean {
   return jobs.some(({ background, reportSeq }) => !background && reportSeq !== undefined);
 }
 
-
 /** Where a store was last written, or 0. */
 export function lastWrite({ stores }: State, name: string): number {
   return (Object.hasOwn(stores, name) && stores[name]) || 0;

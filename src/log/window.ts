@@ -158,7 +158,11 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
   switch (desc.type) {
     case "UserMessage": {
       const { content, attachments, meta, messageId = id, steered, author } = desc;
-      const message: ModelMessage = { role: "user", content: byline(window, seq, author) + asData(content), ...(attachments && { attachments }) };
+      const message: ModelMessage = {
+        role: "user",
+        content: byline(window, seq, author) + asData(content),
+        ...(attachments && { attachments }),
+      };
       insert(window, {
         seq,
         id: messageId,
@@ -181,7 +185,13 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
     }
     case "AssistantMessage": {
       const { content, toolCalls, reasoning, providerState, parts, finishReason, usage, providerCalls } = desc;
-      const said = { content, toolCalls, ...(reasoning && { reasoning }), ...(providerState && { providerState }), ...(parts && { parts }) };
+      const said = {
+        content,
+        toolCalls,
+        ...(reasoning && { reasoning }),
+        ...(providerState && { providerState }),
+        ...(parts && { parts }),
+      };
       const reply = finishReason === "paused" ? { ...said, paused: true } : said;
       insert(window, { seq, id, message: { role: "assistant", ...reply }, chars: JSON.stringify(reply).length });
       // A provider that runs tools reads the request again after each, and reports the sum.
@@ -318,7 +328,8 @@ function addResult(window: Window, seq: number, id: string, desc: Desc<"PostTool
 
 /** The window as it was at `toSeq`. If anything has been pruned since, it is made again from the log. */
 export function rewind(window: Window, toSeq: number, journal: Commits): Window {
-  const authors = window.authors && (window.authors.secondSeq ?? 0) > toSeq ? { first: window.authors.first } : window.authors;
+  const authors =
+    window.authors && (window.authors.secondSeq ?? 0) > toSeq ? { first: window.authors.first } : window.authors;
   if (window.prunedAtSeq <= toSeq) {
     return { ...window, authors, ...holding(window.entries.filter((entry) => entry.seq <= toSeq)), counted: undefined };
   }

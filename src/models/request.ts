@@ -1,4 +1,4 @@
-import { abortable, sleep } from "../common/async.ts";
+import { abortable, type MaybePromise, sleep } from "../common/async.ts";
 import {
   type AssistantMessage,
   addUsage,

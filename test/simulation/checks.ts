@@ -110,7 +110,7 @@ export function checkWorld(world: World): void {
   }
 
   // Only pruning, going back or a search for what is refused may change what an earlier request had.
-  const breaks = /"(Rewound|Pruned|ContextPruned|searching|context_overflow|Summarized)"/.test(JSON.stringify(events));
+  const breaks = /"(Rewound|Pruned|ContextPruned|searching|context_overflow)"/.test(JSON.stringify(events));
   if (world.script.contextWindow > 500 && !breaks)
     for (const [index, { messages }] of outside.requests.entries()) {
       const next = outside.requests[index + 1]?.messages ?? messages;

@@ -23,9 +23,7 @@ export function checkFamily(world: World): void {
     const { state } = place.wake().log;
     checkLog(events);
     assert.ok(isAtRest(state) && state.outbox.length + state.requests.length === 0, `${place.id} is at rest`);
-    const own = events.filter(
-      ({ desc }) => /AssistantMessage|StepRetried|Summarized|UsageCounted/.test(desc.type) && !desc.child,
-    );
+    const own = events.filter(({ desc }) => /AssistantMessage|StepRetried|UsageCounted/.test(desc.type) && !desc.child);
     // What a failed or cancelled request cost may stand only in its turn's total.
     let used = tokens(own.map(({ desc }) => desc.usage));
     for (const { desc, turn } of events.filter((event) => /PostConversation|Failed/.test(event.desc.type)))

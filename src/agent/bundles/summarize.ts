@@ -8,7 +8,6 @@ import { fileBytesOf } from "../../log/window.ts";
 import { isText, nameOf } from "../../models/attachments.ts";
 import { readText } from "../../models/files.ts";
 import type { Model, ModelRequest } from "../../models/model.ts";
-import { complete } from "../../models/request.ts";
 import { estimateTokens, messageTokens } from "../../models/tokens.ts";
 
 const INSTRUCTIONS =

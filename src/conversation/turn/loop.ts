@@ -8,7 +8,7 @@ import { MAX_RESTARTS } from "../../common/limits.ts";
 import type { StepOptions } from "../../definition/hooks.ts";
 import type { Checked, CompiledSchema } from "../../definition/schema.ts";
 import type { Desc } from "../../events/schema.ts";
-import { NO_USAGE } from "../../events/values.ts";
+import { attachmentsOf, NO_USAGE } from "../../events/values.ts";
 import { awaitedJobs, hasReports, openCalls, type Queued } from "../../log/state.ts";
 import { parseJson } from "../../models/fields.ts";
 import { finalText } from "../../models/reply.ts";
@@ -147,7 +147,14 @@ function loopNotice({ log, state }: Turn): Desc<"Diagnostics">[] {
   const results = new Map<string, string>();
   for (let at = entries.length - 1, steps = 0; state.steps > 0 && steps < LOOP_CALLS; at--) {
     const message = entries[at]?.message;
-    if (message?.role === "tool") results.set(message.toolCallId, message.content + attachmentsOf(message).map(({ url }) => url).join());
+    if (message?.role === "tool")
+      results.set(
+        message.toolCallId,
+        message.content +
+          attachmentsOf(message)
+            .map(({ url }) => url)
+            .join(),
+      );
     else if (message?.role !== "assistant") break;
     else {
       for (const { id, name, arguments: text } of message.toolCalls) {

@@ -5,12 +5,12 @@ import { TurnlogError } from "../../common/error.ts";
 import { MAX_SEARCH_REQUESTS } from "../../common/limits.ts";
 import { budgetOf } from "../../definition/definition.ts";
 import type { Desc } from "../../events/schema.ts";
-import { attachmentsOf, type FinishReason } from "../../events/values.ts";
+import { attachmentsOf } from "../../events/values.ts";
 import { type PrunePlan, planFilePruning } from "../../log/pruning.ts";
 import { currentIndex, summaryMessage, type Window } from "../../log/window.ts";
 import { FileError } from "../../models/files.ts";
 import { Attempts, type Model, ModelError, type ModelRequest, type ModelSettings } from "../../models/model.ts";
-import { isMetered, openRequest } from "../meter.ts";
+import { estimateOf, isMetered, openRequest, permit } from "../meter.ts";
 import type { Phase } from "../phase.ts";
 import { Fitted, measure, prunedEvents } from "./fit.ts";
 import { mayBeHistory, removal, search, type Trial, unfitItems } from "./recovery.ts";
@@ -150,7 +150,7 @@ class ModelCall {
       turn.leftOut = trial.leftOut.filter((item) => !trial.proven.includes(item));
       // After its calls, a model may rightly have nothing to add.
       const message =
-        EMPTY_REPLIES[finishReason] ?? (turn.state.steps > 1 ? undefined : "The model's reply was empty, twice.");
+        finishReason === "length" ? OUT_OF_TOKENS : turn.state.steps <= 1 && "The model's reply was empty, twice.";
       if (isEmpty && message) turn.end({ reason: "failed", error: { code: "empty_reply", message } });
       turn.life.check();
       return "done";

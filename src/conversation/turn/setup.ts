@@ -3,7 +3,7 @@ import { clone, digest } from "../../common/json.ts";
 import { cutWithMark } from "../../common/text.ts";
 import type { ModelConfig, SuppliedMessage } from "../../definition/hooks.ts";
 import type { Desc } from "../../events/schema.ts";
-import type { Attachment, ModelMessage, ToolSpec } from "../../events/values.ts";
+import type { ModelMessage, ToolSpec } from "../../events/values.ts";
 import type { Log } from "../../log/log.ts";
 import { factsOf, messagesOf, type Window } from "../../log/window.ts";
 import type { Model, ModelRequest, ModelSettings } from "../../models/model.ts";
@@ -19,7 +19,10 @@ export async function configure(
   window: Window,
 ): Promise<{ config: ModelRequest; injected?: SuppliedMessage | string; edited?: string }> {
   const { hooks, output } = turn.agent;
-  const { files: { openFile }, cacheKey } = turn.home;
+  const {
+    files: { openFile },
+    cacheKey,
+  } = turn.home;
   const rest = { output: output?.json, cacheKey: await cacheKey, openFile };
   const messages = system.concat(messagesOf(window));
   if (!hooks.has("before:modelInvocation")) return { config: { messages, tools, settings, ...rest } };

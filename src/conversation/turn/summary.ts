@@ -7,6 +7,7 @@ import { addUsage, type ModelMessage, NO_USAGE, type Usage } from "../../events/
 import { readEvent } from "../../log/journal.ts";
 import type { Log } from "../../log/log.ts";
 import { type Entry, uncutMessage } from "../../log/window.ts";
+import { openOwnRequest } from "../meter.ts";
 import type { Phase } from "../phase.ts";
 import type { Turn } from "./turn.ts";
 
@@ -35,7 +36,8 @@ export async function summarize(
   const estimate = { inputTokens, outputTokens: 1, estimated: true };
   let isCutOff = true;
   const spent = (): Usage | undefined => (isCutOff ? addUsage(usage ?? NO_USAGE, estimate) : usage);
-  const open = (): (() => void) => openOwnRequest(turn.home, phase, { requestId: crypto.randomUUID(), kind: "summary", estimate }, spent);
+  const open = (): (() => void) =>
+    openOwnRequest(turn.home, phase, { requestId: crypto.randomUUID(), kind: "summary", estimate }, spent);
   const close = write.usesContext ? undefined : open();
   await turn.commit();
   let summary = previous;

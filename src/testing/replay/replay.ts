@@ -115,10 +115,7 @@ async function replayPhases(
     const { kind, turn, afterSeq } = segment;
     if (kind === "message") note(turn, 0, (await playMessage(stage, segment)).differences);
     // A stop that came with the message is the verdict of its arrival.
-    else if (
-      !ended.has(turn) &&
-      !isStopOfArrival(segment, events)
-    ) {
+    else if (!ended.has(turn) && !isStopOfArrival(segment, events)) {
       const foreign = events
         .slice(afterSeq, segment.events.at(-1)?.seq)
         .filter((event) => !segment.events.includes(event));

@@ -18,6 +18,7 @@ import { FORMAT_VERSION, MemoryJournal, type Stored } from "../../log/journal.ts
 import { copyOf, Log } from "../../log/log.ts";
 import { findCall, type State } from "../../log/state.ts";
 import { type Model, ModelError } from "../../models/model.ts";
+import type { Completion } from "../../models/request.ts";
 import { Clock } from "../clock.ts";
 
 /** What stands in for the outside, for one run. */
@@ -99,10 +100,7 @@ export class Stage {
       generate: (request, sink) => {
         // Only a turn's own requests have a cache key, and only they are in the log.
         const generate = request.cacheKey === undefined ? undefined : this.#run?.outside.generate;
-        return (
-          generate?.(request, sink) ??
-          Promise.reject(new ModelError("provider_rejected", NO_REPLY))
-        );
+        return generate?.(request, sink) ?? Promise.reject(new ModelError("provider_rejected", NO_REPLY));
       },
     };
   }
