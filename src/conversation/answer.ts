@@ -22,13 +22,13 @@ import type { Phase } from "./phase.ts";
 
 export function answer(
   conversation: Conversation,
-  { toolCallId, id = crypto.randomUUID(), ...given }: AnswerInput & { toolCallId: string },
+  { toolCallId, id = crypto.randomUUID(), body, ...given }: AnswerInput & { toolCallId: string },
   caller: Caller,
   isFromParent = false,
 ): Promise<Receipt> {
   const { log } = conversation;
   const { user } = caller;
-  return conversation.inbox.admit({ kind: "command", user, body: given }, async (life) => {
+  return conversation.inbox.admit({ kind: "command", user, held: given }, async (life) => {
     const waitedAt = log.find(callKey(toolCallId));
     const isJob =
       takesReport(log.state, toolCallId) ||
@@ -64,7 +64,7 @@ export function answer(
       return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
     }
     assertUnused(log, id);
-    conversation.goOn(id, { before: [answered], phase });
+    conversation.goOn(id, { before: [answered], phase, body });
     return { turn: id };
   });
 }

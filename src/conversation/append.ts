@@ -28,7 +28,7 @@ export function append(
   assertAdmin(caller, "append messages");
   const { log, inbox, files } = conversation;
   const { user } = caller;
-  return inbox.admit({ kind: "command", user, body: {} }, async () => {
+  return inbox.admit({ kind: "command", user, held: {} }, async () => {
     const agent = await conversation.loadAgent();
     const withIds = messages.map((message) => ({ ...message, id: message.id ?? crypto.randomUUID() }));
     const groups = unknownOf(log, groupsOf(withIds, agent.limits));

@@ -180,23 +180,31 @@ export class Conversation implements TurnHome {
         if (this.#turn?.state !== due.turn) this.#run(this.turnOf(due.turn));
         return;
       case "message":
-        return this.#takeUp(due.message);
+        this.#takeUp(due.message);
+        return;
       case "continuation":
-        return this.goOn(crypto.randomUUID());
+        this.goOn(crypto.randomUUID());
+        return;
       case "series":
-        return log.append(nextRun(state, due.message));
+        log.append(nextRun(state, due.message));
+        return;
       case "deadline":
-        return log.append([givenUp(due.job, "timeout")], turnOfJob(state, due.job));
+        log.append([givenUp(due.job, "timeout")], turnOfJob(state, due.job));
+        return;
       case "expiry":
-        return log.append([expired(due.pending)]);
+        log.append([expired(due.pending)]);
+        return;
       case "request":
-        return log.append(this.liveRequests.has(due.request.requestId) ? [] : [cutOff(due.request)]);
+        log.append(this.liveRequests.has(due.request.requestId) ? [] : [cutOff(due.request)]);
+        return;
       case "delivery":
-        return this.#outbox.start(due.delivery);
+        this.#outbox.start(due.delivery);
+        return;
       case "retention":
         if (this.#isExpiring) return;
         this.#isExpiring = true;
-        return void this.detach("retention", () => expire(this).finally(() => (this.#isExpiring = false)));
+        void this.detach("retention", () => expire(this).finally(() => (this.#isExpiring = false)));
+        return;
       case "remnant":
         // Somebody may have begun to use the name again.
         if (this.inbox.isEmpty && !this.isBeingCopied && !this.#isInheriting)
@@ -205,9 +213,9 @@ export class Conversation implements TurnHome {
   }
 
   /** Starts the turn that goes on from the one that waited. */
-  goOn(id: string, start?: Start): void {
+  goOn(id: string, { body, ...start }: Start & Pick<Queued, "body"> = {}): void {
     const { waiting } = this.log.state;
-    this.start(id, { trigger: "answers", continues: waiting?.id, user: waiting?.user }, start);
+    this.start(id, { trigger: "answers", continues: waiting?.id, user: waiting?.user, body }, start);
   }
 
   get isBeingCopied(): boolean {
@@ -333,12 +341,12 @@ export class Conversation implements TurnHome {
   #takeUp(message: Queued): void {
     const { turn, queue } = this.log.state;
     if (turn) return;
-    const { messageId: id, user, stop, seq, at, digest, series, job } = message;
+    const { messageId: id, user, stop, seq, at, digest, series, job, body } = message;
     const notices = queue.filter((queued) => queued.kind === "diagnostics" && queued.seq < seq);
     const before = [...notices, message].flatMap((queued) => unqueued(queued, id));
     this.start(
       id,
-      { trigger: "message", user, digest: at === undefined ? undefined : digest, series, byJob: job && true },
+      { trigger: "message", user, digest: at === undefined ? undefined : digest, series, body, byJob: job && true },
       { before, stop },
     );
   }

@@ -22,7 +22,7 @@ export const FROM_FAMILY: Handlers<Conversation, FamilyVerb> = {
   /** It asks the parent for its task, so a start that comes after a cancel or an erasure finds none. */
   startChild(child, { parent, toolCallId }, caller) {
     const { log, inbox } = child;
-    return inbox.admit({ id: TASK, kind: "turn", user: caller.user, body: {} }, async (life) => {
+    return inbox.admit({ id: TASK, kind: "turn", user: caller.user, held: {} }, async (life) => {
       if (log.find(turnKey(TASK))) return {};
       const { task = "", user = caller.user, lineage } = await reach(child, parent, "brief", { toolCallId });
       if (!lineage || life.ended) return {};
@@ -63,7 +63,7 @@ export const FROM_FAMILY: Handlers<Conversation, FamilyVerb> = {
     return { task, user: job?.user, lineage };
   },
   news: (parent, news, { user }) =>
-    parent.inbox.admit({ kind: "command", user, body: {} }, async () => {
+    parent.inbox.admit({ kind: "command", user, held: {} }, async () => {
       hear(parent.log, news);
       parent.advance();
       return {};

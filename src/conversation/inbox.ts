@@ -24,7 +24,9 @@ export interface Arrival {
   /** Set on steering that has an admin's rights. */
   byAdmin?: boolean;
   /** What it holds in memory while it waits. */
-  body: Partial<Payload> & Pick<Desc<"ToolCallAnswered">, "comment" | "error" | "params" | "result">;
+  held: Partial<Payload> &
+    Pick<Desc<"MessageQueued">, "body"> &
+    Pick<Desc<"ToolCallAnswered">, "comment" | "error" | "params" | "result">;
 }
 
 interface Waiting extends Arrival {
@@ -82,7 +84,7 @@ export class Inbox {
   }
 
   /** Throws unless the queue can take `message`, after those in `ahead`. */
-  assertRoom(message: Arrival, ahead: readonly Pick<Arrival, "body">[] = []): void {
+  assertRoom(message: Arrival, ahead: readonly Pick<Arrival, "held">[] = []): void {
     const refusal = this.#refusal(message, ahead);
     if (refusal) throw refusal;
   }
@@ -102,7 +104,7 @@ export class Inbox {
     return entry && new Promise((resolve) => entry.life.onEnd(resolve));
   }
 
-  #refusal(arrival: Arrival, ahead: readonly Pick<Arrival, "body">[]): TurnlogError | undefined {
+  #refusal(arrival: Arrival, ahead: readonly Pick<Arrival, "held">[]): TurnlogError | undefined {
     const { log, limits } = this.#home;
     const { turn, waiting, queue } = log.state;
     // What gets the queue moving needs no room in it, or notices and schedules could fill it for good.
@@ -110,10 +112,10 @@ export class Inbox {
     const moves =
       kind === "command" || (waiting ? closesCalls(log.state, { kind, at }) : !turn && isDue({ kind, at }, Date.now()));
     if (moves && ahead.length === 0) return undefined;
-    const others = [...(moves ? [] : queue), ...ahead.map(({ body }) => body)];
+    const others = [...(moves ? [] : queue), ...ahead.map(({ held }) => held)];
     if (others.length - (moves ? 1 : 0) >= limits.maxQueuedMessages)
       return queueFull(`is at maxQueuedMessages (${limits.maxQueuedMessages})`);
-    if (others.reduce((sum, body) => sum + bytesOf(body), bytesOf(arrival.body)) > limits.maxQueuedBytes)
+    if (others.reduce((sum, held) => sum + bytesOf(held), bytesOf(arrival.held)) > limits.maxQueuedBytes)
       return queueFull(`would be over maxQueuedBytes (${limits.maxQueuedBytes})`);
     return undefined;
   }
@@ -126,15 +128,16 @@ export function queueFull(how: string): TurnlogError {
 const MESSAGE_BYTES = 16;
 const sizes = new WeakMap<object, number>();
 
-export function bytesOf(body: Arrival["body"]): number {
-  const { content = "", attachments, meta, comment = "", error = "", params, result = params } = body;
+export function bytesOf(held: Arrival["held"]): number {
+  const { content = "", attachments, meta, comment = "", error = "", params, result = params, body } = held;
   const bytes =
-    sizes.get(body) ??
+    sizes.get(held) ??
     MESSAGE_BYTES +
       byteLength(content + comment + error) +
       payloadChars({ content: "", attachments, meta }) +
-      weightOf(result);
-  sizes.set(body, bytes);
+      weightOf(result) +
+      weightOf(body);
+  sizes.set(held, bytes);
   return bytes;
 }
 

@@ -100,11 +100,11 @@ export async function refusalOr<T>(work: () => MaybePromise<T>): Promise<T | Tur
 export interface Sent extends Arrival, Pick<Queued, "cron" | "timeZone"> {
   id: string;
   kind: Queued["kind"];
-  body: Payload;
+  held: Payload & Pick<Queued, "body">;
 }
 
 export function sentOf(
-  { id = crypto.randomUUID(), at, cron, timeZone, ...payload }: MessageInput,
+  { id = crypto.randomUUID(), at, cron, timeZone, body, ...payload }: MessageInput,
   kind: Sent["kind"],
   user: User,
 ): Sent {
@@ -112,29 +112,31 @@ export function sentOf(
     cron === undefined
       ? { at: at === undefined ? at : epochMs(at) }
       : { at: firstRun({ cron, timeZone }), cron, timeZone };
-  return { id, kind, ...when, user, body: payloadOf(payload) };
+  return { id, kind, ...when, user, held: { ...payloadOf(payload), ...(body && { body }) } };
 }
 
 /** The event that queues a message, once all that can wait is done. It gives nothing for a repeat. */
 export async function prepareMessage(
   home: Home,
-  { id, kind, at, cron, timeZone, user, byAdmin, body }: Sent,
+  { id, kind, at, cron, timeZone, user, byAdmin, held }: Sent,
   life: Lifetime,
   options: { assertRoom(): void; writes?: StoreWrites },
 ): Promise<{ queued: Desc<"MessageQueued">; phase?: Phase; ending?: Ending } | undefined> {
-  const digest = await digestIfNew(home.log, id, [kind, body, cron === undefined ? at : [cron, timeZone]]);
+  const digest = await digestIfNew(home.log, id, [kind, held, cron === undefined ? at : [cron, timeZone]]);
   if (digest === undefined) return undefined;
   if (!life.ended) options.assertRoom();
-  const message = { id, ...body };
+  const { body, ...payload } = held;
+  const message = { id, ...payload };
   const check = async (phase: Phase): Promise<Payload | TurnlogError> =>
     (cron !== undefined && (await refusalOr(() => assertInterval({ cron, timeZone }, home.limits)))) ||
     checkMessage(home, phase, message, kind);
-  const checked = await checkArrival(home, { id, user, step: 0, message, life }, check, options.writes);
+  const checked = await checkArrival(home, { id, user, step: 0, message, body, life }, check, options.writes);
   const queued = {
     type: "MessageQueued",
     messageId: id,
     kind,
     content: "",
+    body,
     at,
     cron,
     timeZone,
@@ -186,7 +188,7 @@ export async function schedule(
       );
     inbox.assertRoom(
       sent,
-      ahead.map(({ queued }) => ({ body: queued })),
+      ahead.map(({ queued }) => ({ held: queued })),
     );
   };
   const life = new Lifetime(purpose.life);

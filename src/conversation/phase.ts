@@ -10,7 +10,7 @@ import type { Definition } from "../definition/definition.ts";
 import { HOOK_METHODS, type HookId, type HookPayloads, type HookResults } from "../definition/hooks.ts";
 import type { MessageLike } from "../events/inputs.ts";
 import type { Desc, Stop } from "../events/schema.ts";
-import type { User } from "../events/values.ts";
+import type { Payload, User } from "../events/values.ts";
 import { turnKey, visibleEventsBefore } from "../log/journal.ts";
 import type { Log, NewEvent, Placed } from "../log/log.ts";
 import { usageSoFar } from "../log/state.ts";
@@ -54,6 +54,7 @@ export interface Purpose {
   readonly user: User | undefined;
   readonly step: number;
   readonly message: UserMessage | undefined;
+  readonly body?: Payload["meta"];
   /** Gives the context its signal, and its end is when what was deferred runs. */
   readonly life: Lifetime;
   /** Default: `hookTimeoutMs`. */
@@ -209,7 +210,7 @@ export class Phase {
       owner: home.host.owner,
       conversationId: home.host.conversationId,
       get turn() {
-        return { id: purpose.id, message: clone(purpose.message), step: purpose.step };
+        return { id: purpose.id, message: clone(purpose.message), body: clone(purpose.body), step: purpose.step };
       },
       get messages() {
         return clone(messagesOf(state.window));

@@ -21,21 +21,26 @@ import { checkArrival, checkMessage } from "./message.ts";
 import { watches } from "./watches.ts";
 export function step(
   conversation: Conversation,
-  { id = crypto.randomUUID() }: StepInput,
+  { id = crypto.randomUUID(), body }: StepInput,
   caller: Caller,
 ): Promise<Receipt> {
-  return admitTurn(conversation, { id, user: caller.user, body: {} }, ["step"], async (life, digest) => {
-    await conversation.register();
-    assertUnused(conversation.log, id);
-    if (life.ended) return interruptionOf(life);
-    assertNotRunning(conversation.log);
-    if (conversation.log.state.waiting)
-      throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
-    const author = unansweredAuthor(conversation.log, caller);
-    if (author && !mayActFor(author, caller)) throw notTheAuthor();
-    conversation.start(id, { trigger: "step", user: runsAs(author, caller), digest });
-    return undefined;
-  });
+  return admitTurn(
+    conversation,
+    { id, user: caller.user, held: { body } },
+    body ? ["step", body] : ["step"],
+    async (life, digest) => {
+      await conversation.register();
+      assertUnused(conversation.log, id);
+      if (life.ended) return interruptionOf(life);
+      assertNotRunning(conversation.log);
+      if (conversation.log.state.waiting)
+        throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
+      const author = unansweredAuthor(conversation.log, caller);
+      if (author && !mayActFor(author, caller)) throw notTheAuthor();
+      conversation.start(id, { trigger: "step", user: runsAs(author, caller), digest, body });
+      return undefined;
+    },
+  );
 }
 
 export function regenerate(
@@ -45,7 +50,7 @@ export function regenerate(
 ): Promise<Receipt> {
   const { log, stores } = conversation;
   const isEdit = input.content !== undefined;
-  const arrival = { id, user: caller.user, body: input };
+  const arrival = { id, user: caller.user, held: input };
   return admitTurn(conversation, arrival, ["regenerate", input], async (life, digest) => {
     const plan = planRewind(log, input.messageId, caller);
     const { target, author } = plan;
@@ -53,14 +58,19 @@ export function regenerate(
     const user = isEdit ? caller.user : runsAs(author, caller);
     // An edit keeps what it does not replace.
     const message = { id: target.id, ...payloadOf({ ...target, ...input }) };
-    const checked = await checkArrival(conversation, { id, user, step: 0, message, life }, async (phase) => {
-      const { agent } = conversation;
-      for (const store of agent.stores.values()) {
-        const write = store.rewind && stores.writeAt(store, toSeq, isEdit && !target.steered ? target.turn : undefined);
-        if (write && write.seq !== stores.seqOf(store.name)) phase.writes.replace(store, write.text, write.seq);
-      }
-      return isEdit ? checkMessage(conversation, phase, message) : undefined;
-    });
+    const checked = await checkArrival(
+      conversation,
+      { id, user, step: 0, message, body: input.body, life },
+      async (phase) => {
+        const { agent } = conversation;
+        for (const store of agent.stores.values()) {
+          const write =
+            store.rewind && stores.writeAt(store, toSeq, isEdit && !target.steered ? target.turn : undefined);
+          if (write && write.seq !== stores.seqOf(store.name)) phase.writes.replace(store, write.text, write.seq);
+        }
+        return isEdit ? checkMessage(conversation, phase, message) : undefined;
+      },
+    );
     assertUnused(log, id);
     if (checked.ending || life.ended) return checked.ending ?? interruptionOf(life);
     const { value: edit, phase } = checked;
@@ -84,7 +94,11 @@ export function regenerate(
     const edited =
       edit &&
       ({ type: "UserMessage", ...edit, messageId: target.id, steered: target.steered, author: user.id } as const);
-    conversation.start(id, { trigger: "regenerate", user, digest }, { before, phase, message: edited });
+    conversation.start(
+      id,
+      { trigger: "regenerate", user, digest, body: input.body },
+      { before, phase, message: edited },
+    );
     return undefined;
   });
 }

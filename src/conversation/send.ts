@@ -30,7 +30,7 @@ export async function enqueue(conversation: Conversation, sent: Sent, life: Life
   if (listed) log.holdUntil(listed);
   assertUnused(log, id);
   const ending = prepared.ending ?? interruptionOf(life);
-  if (!ending) inbox.assertRoom({ ...sent, body: queued });
+  if (!ending) inbox.assertRoom({ ...sent, held: queued });
   const running = log.state.turn;
   const turn = running && joins(queued, running.user) ? running.id : kind === "diagnostics" ? undefined : id;
   const batch: NewEvent[] = [...watches(log.state, conversation.loadedAgent), queued];

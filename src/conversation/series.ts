@@ -48,7 +48,7 @@ export function assertInterval(series: Series, { minCronIntervalMs }: AgentLimit
 
 /** The run that is due, unless the last is unfinished, and the series' next time. Runs that were missed are not made up. */
 export function nextRun({ turn, waiting, queue }: State, series: Queued): Placed[] {
-  const { messageId, user, stop } = series;
+  const { messageId, user, stop, body } = series;
   const skipped = [turn, waiting, ...queue].some((other) => other?.series === messageId) || undefined;
   const id = crypto.randomUUID();
   const run = {
@@ -58,6 +58,7 @@ export function nextRun({ turn, waiting, queue }: State, series: Queued): Placed
     ...payloadOf(series),
     user,
     stop,
+    body,
     series: messageId,
   } as const;
   const [at = Infinity] = runsOf(series, 1);

@@ -1,3 +1,4 @@
+import type { Json } from "../common/json.ts";
 import type { MessageLike } from "../events/inputs.ts";
 import type { RequestKind } from "../events/schema.ts";
 import type { Attachment, ModelMessage, NewFile, Payload, Source, Usage, User } from "../events/values.ts";
@@ -21,6 +22,8 @@ export interface Context {
     readonly id: string;
     /** The message that is being answered. A turn with no message of its own has the latest one. */
     readonly message: UserMessage | undefined;
+    /** The `body` that came with the request that started the turn, such as `useChat`'s extra fields. */
+    readonly body: Record<string, Json> | undefined;
     /** Counts the turn's steps from 1. It is 0 before the first. */
     readonly step: number;
   };

@@ -45,7 +45,7 @@ export interface Approval {
 }
 
 /** What someone sent for a call that waits. */
-export type CallAnswer = Omit<AnswerInput, "id" | "progress">;
+export type CallAnswer = Omit<AnswerInput, "id" | "body" | "progress">;
 
 /** A request to a model that is about to be made. */
 export interface PlannedRequest {

@@ -79,6 +79,9 @@ const payload = {
   meta: Payload.shape.meta,
 };
 
+/** What starts a turn. `body` is for the agent alone, as `context.turn.body`: no client and no model sees it. */
+const turn = { id: Id.optional(), body: Payload.shape.meta };
+
 const NOT_BLANK = { path: ["content"], error: "must not be blank, unless there are attachments" };
 
 export function saysSomething({ content, attachments }: Partial<Payload>): boolean {
@@ -86,7 +89,7 @@ export function saysSomething({ content, attachments }: Partial<Payload>): boole
 }
 
 export const MessageInput = z
-  .strictObject({ ...payload, id: Id.optional(), at: At.optional(), cron: Name.optional(), timeZone: Name.optional() })
+  .strictObject({ ...payload, ...turn, at: At.optional(), cron: Name.optional(), timeZone: Name.optional() })
   .refine(saysSomething, NOT_BLANK)
   .refine(({ at, cron }) => at === undefined || cron === undefined, { path: ["cron"], error: "goes in place of `at`" })
   .refine(({ cron, timeZone }) => cron !== undefined || timeZone === undefined, {
@@ -97,10 +100,10 @@ export const MessageInput = z
 export type MessageInput = z.infer<typeof MessageInput>;
 
 /** A message as code passes it. `meta` is stored as its JSON. */
-export type MessageLike = Omit<MessageInput, "meta"> & { meta?: object };
+export type MessageLike = Omit<MessageInput, "meta" | "body"> & { meta?: object; body?: object };
 
 export const SteerInput = z
-  .strictObject({ type: z.literal("UserMessage"), ...payload, id: Id.optional() })
+  .strictObject({ type: z.literal("UserMessage"), ...payload, ...turn })
   .refine(saysSomething, NOT_BLANK);
 export const NoticeInput = z
   .strictObject({ type: z.literal("Diagnostics"), content: Content, id: Id.optional() })
@@ -114,12 +117,12 @@ export const ExternalInput = z.discriminatedUnion(
 );
 export type ExternalInput = z.infer<typeof ExternalInput>;
 
-export const StepInput = z.strictObject({ id: Id.optional() });
+export const StepInput = z.strictObject(turn);
 /** `id` is the new turn's. */
 export type StepInput = z.infer<typeof StepInput>;
 
 export const RegenerateInput = z
-  .strictObject({ ...payload, content: Content.optional(), id: Id.optional(), messageId: Id.optional() })
+  .strictObject({ ...payload, content: Content.optional(), ...turn, messageId: Id.optional() })
   .refine(saysSomething, NOT_BLANK)
   .refine(({ content, attachments, meta }) => content !== undefined || !(attachments || meta), {
     path: ["content"],
@@ -130,7 +133,7 @@ export type RegenerateInput = z.infer<typeof RegenerateInput>;
 
 export const AnswerInput = z
   .strictObject({
-    id: Id.optional(),
+    ...turn,
     approved: z.boolean().optional(),
     comment: z.string().optional(),
     params: z.record(z.string(), JsonValue).optional(),
@@ -233,12 +236,15 @@ export function checkDepth(value: unknown, maxDepth: number): void {
 }
 
 /** Refuses what would take far more memory than its characters, before anything copies it. */
-function checkSizes({ meta, result, params, attachments }: Record<string, unknown>): void {
+function checkSizes({ meta, body, result, params, attachments }: Record<string, unknown>): void {
   const bound = (field: string, size: number, max: number, limit: string, unit: string): void => {
     if (size > max) throw new TurnlogError("too_large", `${field}: at most ${max} ${unit} (${limit}).`);
   };
-  bound("meta", countNodes(meta), MAX_META_NODES, "MAX_META_NODES", "values");
-  bound("meta", toJsonText(meta).length, MAX_META_CHARS, "MAX_META_CHARS", "characters");
+  for (const [field, value] of Object.entries({ meta, body })) {
+    if (value === undefined) continue;
+    bound(field, countNodes(value), MAX_META_NODES, "MAX_META_NODES", "values");
+    bound(field, toJsonText(value).length, MAX_META_CHARS, "MAX_META_CHARS", "characters");
+  }
   bound(params ? "params" : "result", countNodes(params ?? result), MAX_ANSWER_NODES, "MAX_ANSWER_NODES", "values");
   if (!Array.isArray(attachments)) return;
   if (attachments.length > MAX_ATTACHMENTS)

@@ -100,6 +100,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
         searches: 0,
         series: desc.series ?? state.waiting?.series,
         byJob: desc.byJob,
+        body: desc.body ?? state.waiting?.body,
       };
       state.lastTurn = state.turn.id;
       if (desc.trigger === "regenerate" || desc.trigger === "step") state.scheduled.count = 0;
@@ -120,7 +121,8 @@ export function applyToTurns(state: State, event: StoredEvent): void {
         state.outage = { turns: state.outage.turns + 1, at: event.created };
       if (desc.type === "PostConversation") state.error = undefined;
       state.calls = openCalls(state);
-      if (state.calls.length > 0) state.waiting = { id: turn.id, user: turn.user, series: turn.series };
+      if (state.calls.length > 0)
+        state.waiting = { id: turn.id, user: turn.user, series: turn.series, body: turn.body };
       state.usage = addUsage(state.usage, desc.usage);
       return;
 

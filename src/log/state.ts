@@ -6,6 +6,7 @@ import {
   addUsage,
   type ErrorInfo,
   NO_USAGE,
+  type Payload,
   type Source,
   type ToolCall,
   type ToolSpec,
@@ -45,6 +46,7 @@ export interface TurnState {
   series?: string;
   /** A background call's outcome started it, and no person. */
   byJob?: boolean;
+  body?: Payload["meta"];
 }
 
 /** A call of the latest reply. */
@@ -111,7 +113,7 @@ export interface State {
   /** The step that made them. */
   lastReplyStep: number;
   /** The turn that ended as `waiting`, while its calls are open. */
-  waiting?: Pick<TurnState, "id" | "user" | "series">;
+  waiting?: Pick<TurnState, "id" | "user" | "series" | "body">;
   /** The latest turn that has started. */
   lastTurn?: string;
   jobs: Job[];

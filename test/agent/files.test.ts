@@ -307,11 +307,9 @@ describe("readBack", () => {
   });
 
   test("reads no more than a small window keeps, and not the same part for ever", async () => {
-    const again = call("read_back", { id: "11" });
+    const again = call("read_back", { id: "12" });
     const model = scriptedModel([calling("dump"), again, again, again, "ok"], { contextWindow: 2_000 });
     const { chat } = converse([], { model, tools: [simple("dump", () => long)], install });
-    const id = () => chat.log().find(({ desc }) => desc.type === "PostToolCall")?.seq;
-    again.toolCalls[0].arguments = { toJSON: () => ({ id: `${id()}` }) };
     await chat.userMessage("go");
     expect(model.requests.slice(2).map(last)).toEqual([
       ...[1, 2].map(() => expect.stringMatching(/^\[id \d+ from 0 to 480 of \d+\]\n(word ){96}$/)),

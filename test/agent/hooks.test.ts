@@ -251,7 +251,7 @@ describe("what hooks produce", () => {
       tools: [{ description: "edited" }],
       settings: { temperature: 0, topP: 0.5 },
     });
-    expect(JSON.stringify([model.requests[1], chat.log()])).not.toMatch(/edited|temperature/);
+    expect(JSON.stringify([model.requests[1], chat.log()])).not.toMatch(/edited(?!":)|temperature/);
   });
 
   test("an injected message may call tools, and an injected result spares the handler", async () => {

@@ -1,5 +1,5 @@
 import * as fc from "fast-check";
-import { Agent, chatCompletionsModel, fallbackModel, ModelError, summarizeWith } from "turnlog";
+import { Agent, chatCompletionsModel, complete, fallbackModel, ModelError, summarizeWith } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
 import { attach } from "../../src/agent/agent.ts";
@@ -370,7 +370,8 @@ test("a summary holds a bounded part of any number of text files", async () => {
   const roomy = scriptedModel(["In short."], { contextWindow: 1e8 });
   const attachments = [{ mediaType: "text/plain", url: `data:text/plain,${"a".repeat(500_000)}` }];
   const messages = Array.from({ length: 20 }, () => ({ role: "user", content: "Read", attachments }));
-  await summarizeWith(roomy)({ messages, maxTokens: 100, onUsage() {}, context: {} });
+  const context = { complete: (model, request) => complete(model, { tools: [], settings: {}, ...request }) };
+  await summarizeWith(roomy)({ messages, maxTokens: 100, onUsage() {}, context });
   expect(roomy.requests[0].messages[1].content.length / 2 ** 20).toBeCloseTo(4, 1);
 });
 

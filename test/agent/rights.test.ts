@@ -16,7 +16,7 @@ describe("steering", () => {
     const refund = simple("refund", (context) => ran.push(context.user));
     const { chat } = converse(
       ({ messages }) => {
-        const { content } = messages.at(-1);
+        const content = messages.at(-1).content.split("\n").at(-1);
         return content === "hold" ? slow.pass().then(() => "Held.") : content === "refund" ? calling("refund") : "ok";
       },
       { conversation, tools: ({ user }) => (user.id === "s" || user.admin ? [refund] : []) },

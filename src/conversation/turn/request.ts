@@ -81,9 +81,9 @@ export class ReplyRequest implements OpenRequest {
   readonly #id = crypto.randomUUID();
   readonly #reply = new ReplyBuilder();
   readonly #marks: Marks;
-  /** Deltas follow the events that led to them, so it begins once those are durable. */
   #deltas: Pick<DeltaStream, "add" | "flush"> | undefined;
   #begun: Promise<void> | undefined;
+  readonly #held: Parameters<DeltaStream["add"]>[] = [];
   #reported: Usage | undefined;
   #refused = false;
   #hasFailed = false;
@@ -123,8 +123,7 @@ export class ReplyRequest implements OpenRequest {
    */
   async perform(request: ModelRequest, pruning: Placed[]): Promise<{ reply: Reply; isEmpty: boolean }> {
     this.#pruning = pruning;
-    const take = this.#turn.agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
-    const delta: ReplySink["delta"] = (given) => (this.#deltas ? take(given) : this.#begin().then(() => take(given)));
+    const delta = this.#turn.agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
     const desc = await this.#observingFailure(async () => this.#finish(await this.#stream(request, delta)));
     this.#whole = desc;
     await this.#observe(this.#phase, desc.finishReason);
@@ -132,16 +131,17 @@ export class ReplyRequest implements OpenRequest {
     return { reply: { desc, id: this.#id }, isEmpty };
   }
 
-  #begin(): Promise<void> {
+  /** Deltas follow the events that led to them, so they are held until those are durable. */
+  async #beginDeltas(): Promise<void> {
     const turn = this.#turn;
+    await turn.commit();
     const { limits, filters } = turn.agent;
-    this.#begun ??= turn.commit().then(() => {
-      this.#deltas = filteredDeltas(
-        new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, limits.deltaMergeMs),
-        filters,
-      );
-    });
-    return this.#begun;
+    const deltas = filteredDeltas(
+      new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, limits.deltaMergeMs),
+      filters,
+    );
+    this.#deltas = deltas;
+    for (const held of this.#held.splice(0)) deltas.add(...held);
   }
 
   /** Resolves if the request is taken, and shows nobody the reply. With `atOnce`, its first piece is proof enough. */
@@ -218,6 +218,7 @@ export class ReplyRequest implements OpenRequest {
       span?.setAttributes({ "gen_ai.response.finish_reasons": [end.finishReason] });
       return end;
     } finally {
+      if (!this.#deltas) await this.#begun;
       this.#deltas?.flush();
       span?.setAttributes({
         "gen_ai.response.model": this.#reported?.model,
@@ -234,7 +235,12 @@ export class ReplyRequest implements OpenRequest {
     this.#reportIsCurrent = false;
     this.#hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
     if (content !== delta.content) this.#marks.revised = true;
-    this.#deltas?.add(content === delta.content ? delta : { ...delta, content }, this.#reply.add(delta, content));
+    const shown = content === delta.content ? delta : { ...delta, content };
+    const call = this.#reply.add(delta, content);
+    if (this.#deltas) this.#deltas.add(shown, call);
+    else this.#held.push([shown, call]);
+    // If it fails, the turn has ended.
+    this.#begun ??= this.#beginDeltas().catch(() => {});
   }
 
   async #filter(given: ModelDelta): Promise<void> {

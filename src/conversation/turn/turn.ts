@@ -4,7 +4,7 @@ import type { UserMessage } from "../../definition/context.ts";
 import type { Definition } from "../../definition/definition.ts";
 import type { Tool } from "../../definition/tool.ts";
 import type { Stop } from "../../events/schema.ts";
-import { addUsage, type Usage, type User } from "../../events/values.ts";
+import { addUsage, type Payload, type Usage, type User } from "../../events/values.ts";
 import { RESTART } from "../../log/fold.ts";
 import type { Log, NewEvent, Placed } from "../../log/log.ts";
 import { openReply, type TurnState } from "../../log/state.ts";
@@ -79,6 +79,10 @@ export class Turn implements Purpose {
 
   get message(): UserMessage | undefined {
     return currentMessage(this.log.state.window);
+  }
+
+  get body(): Payload["meta"] {
+    return this.state.body;
   }
 
   get stop(): Stop | undefined {

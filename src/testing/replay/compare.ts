@@ -63,9 +63,9 @@ export async function playMessage(stage: Stage, segment: Segment): Promise<Playe
   if (!queued || !stage.agent.hooks.has("userMessage"))
     return { differences: storeDifferences(segment.events, [], []), isLast: false };
   const { messageId: id, kind, at, cron, timeZone, user = { id: "" } } = queued;
-  const body = payloadOf(queued);
+  const held = { ...payloadOf(queued), ...(queued.body && { body: queued.body }) };
   const scene = stage.open(startOf(segment), { call() {} });
-  const sent = { id, kind, at, cron, timeZone, user, body };
+  const sent = { id, kind, at, cron, timeZone, user, held };
   const prepared = await refusalOr(() =>
     prepareMessage(scene, sent, new Lifetime(scene.log.life), { assertRoom() {} }),
   );

@@ -183,8 +183,10 @@ function outcomesOf(events: StoredEvent[]): Map<string, StoredEvent[]> {
   let latest: StoredEvent[] | undefined;
   for (const event of events) {
     const { desc } = event;
-    if (desc.type === "PostToolCall") outcomes.set(desc.toolCall.id, (latest = [event]));
-    else if (desc.type === "StoreChanged" && desc.by === undefined && !desc.alone) latest?.push(event);
+    if (desc.type === "PostToolCall") {
+      latest = [event];
+      outcomes.set(desc.toolCall.id, latest);
+    } else if (desc.type === "StoreChanged" && desc.by === undefined && !desc.alone) latest?.push(event);
     else latest = undefined;
   }
   return outcomes;

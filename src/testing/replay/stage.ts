@@ -132,7 +132,9 @@ export class Stage {
     agent.hooks.clear("before:request");
     if (!this.#options.model) {
       agent.summarize &&= () => this.#run?.outside.summary ?? "";
-      agent.hooks.add("before:step", ({ options }) => void (this.#replyTokens = options.settings.maxOutputTokens ?? 0));
+      agent.hooks.add("before:step", ({ options }) => {
+        this.#replyTokens = options.settings.maxOutputTokens ?? 0;
+      });
       return;
     }
     // A provider is asked at today's time.
