@@ -61,7 +61,7 @@ export type {
   Usage,
   User,
 } from "./events/values.ts";
-export type { Message, PendingCall, QueuedMessage, Removal, SuspendedCall } from "./log/messages.ts";
+export type { Ending, Message, PendingCall, QueuedMessage, Removal, Retry, SuspendedCall } from "./log/messages.ts";
 export type { ConversationState, EventPage, Receipt, TurnResult } from "./log/pages.ts";
 export type { Change, PastRequest } from "./log/requests.ts";
 export type { Status } from "./log/state.ts";

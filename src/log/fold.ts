@@ -142,6 +142,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       if (!turn) return;
       turn.requestTokens = undefined;
       turn.retries++;
+      turn.retry = { attempt: desc.attempt, cause: desc.cause, retryAt: desc.retryAt };
       if (desc.searching) turn.searches++;
       if (desc.cause === "probe") turn.probePassed = true;
       state.suspects = desc.suspects ?? state.suspects;
@@ -158,7 +159,13 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       if (!turn) return;
       state.lastReplyStep = turn.steps + 1;
       turn.reply = { seq, final: isFinal(desc), usage: desc.usage };
-      Object.assign(turn, { steps: turn.steps + 1, requestTokens: undefined, retries: 0, restarts: 0 });
+      Object.assign(turn, {
+        steps: turn.steps + 1,
+        requestTokens: undefined,
+        retries: 0,
+        retry: undefined,
+        restarts: 0,
+      });
       return;
 
     case "PreToolCall":
@@ -176,7 +183,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
     case "PostToolCall":
       updateCall(state, desc.toolCall.id, { resultSeq: seq, pending: undefined, supplied: undefined });
       if (desc.sources) state.sources = addSources(state.sources, desc.sources);
-      if (turn) turn.restarts = 0;
+      if (turn) Object.assign(turn, { restarts: 0, retry: undefined });
       else if (openCalls(state).length === 0) Object.assign(state, { calls: [], waiting: undefined });
       return;
     case "HookRan":

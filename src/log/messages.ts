@@ -2,7 +2,16 @@
 
 import type { Json } from "../common/json.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
-import type { Attachment, FinishReason, Payload, ProviderCall, Source, ToolCall, Usage } from "../events/values.ts";
+import type {
+  Attachment,
+  ErrorInfo,
+  FinishReason,
+  Payload,
+  ProviderCall,
+  Source,
+  ToolCall,
+  Usage,
+} from "../events/values.ts";
 
 /** One message of a conversation's history. Its `id` is the same in the stream and in every page. */
 export type Message = { id: string; seq: number; created: number; turn?: string } & (
@@ -139,3 +148,22 @@ export interface Removal {
 export function removalOf({ id, part = "text", name, cause = "provider_rejected" }: Desc<"Pruned">): Removal {
   return { id, part, name, cause };
 }
+
+/** The end of a turn that neither completed nor waits. By its `seq` it has a place among the messages. */
+export interface Ending {
+  turn: string;
+  seq: number;
+  created: number;
+  reason: "stopped" | "cancelled" | "maxStep" | "failed";
+  detail?: string;
+  error?: ErrorInfo;
+}
+
+export function endingOf({ turn = "", seq, created, desc }: StoredEvent): Ending | undefined {
+  if (desc.type === "Failed") return { turn, seq, created, reason: "failed", error: desc.error };
+  if (desc.type !== "PostConversation" || desc.reason === "completed" || desc.reason === "waiting") return undefined;
+  return { turn, seq, created, reason: desc.reason, detail: desc.detail };
+}
+
+/** Why the running turn is asking the model again, and when it will. */
+export type Retry = Pick<Desc<"StepRetried">, "attempt" | "cause" | "retryAt">;

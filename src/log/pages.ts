@@ -11,6 +11,8 @@ import { Follower, TurnFilter } from "./follower.ts";
 import { commitsAfter, visibleCommitsBefore } from "./journal.ts";
 import type { Log } from "./log.ts";
 import {
+  type Ending,
+  endingOf,
   type Message,
   messageOf,
   type PendingCall,
@@ -18,6 +20,7 @@ import {
   type QueuedMessage,
   queuedMessageOf,
   type Removal,
+  type Retry,
   removalOf,
   type SuspendedCall,
 } from "./messages.ts";
@@ -34,6 +37,10 @@ export interface ConversationState {
   error?: ErrorInfo;
   /** Oldest first. */
   messages: Message[];
+  /** Of the turns on this page. */
+  endings: Ending[];
+  /** Set while the running turn asks the model again. */
+  retry?: Retry;
   /** If there may be older messages: pass it as `before` to get them. */
   before?: string;
   pendingCalls: PendingCall[];
@@ -78,6 +85,7 @@ export function readState(
     status: statusOf(state, Date.now()),
     turn: (state.turn ?? state.waiting)?.id,
     error: state.error,
+    retry: state.turn?.retry,
     ...readMessages(log, options.before, options.limit ?? DEFAULT_MESSAGES),
     pendingCalls: pendingCallsOf(state),
     suspendedCalls: state.jobs.map(({ toolCall, deadline, background, child, progress }) => ({
@@ -100,25 +108,33 @@ function readMessages(
   log: Log,
   before: string | number | undefined,
   limit: number,
-): Pick<ConversationState, "messages" | "before"> {
+): Pick<ConversationState, "messages" | "endings" | "before"> {
   let nextSeq = before === undefined ? log.state.seq : parseCursor(before, log.state, "before").seq - 1;
   const messages: Message[] = [];
+  const endings: Ending[] = [];
   let chars = 0;
   let resultChars = 0;
   const page = (more: boolean): ReturnType<typeof readMessages> => ({
     messages: messages.reverse(),
+    endings: endings.reverse(),
     before: more ? `${nextSeq + 1}` : undefined,
   });
   for (const commit of visibleCommitsBefore(log, nextSeq)) {
     for (const event of commit.events) {
       const message = messageOf(event);
+      const ending = endingOf(event);
       const oldest = messages.at(-1);
       const isWholeTurn = oldest?.role === "user" && !oldest.steered;
-      if (message && (messages.length >= limit || (isWholeTurn && chars > MAX_PAGE_CHARS))) return page(true);
+      if (
+        (message || ending) &&
+        (messages.length >= limit || endings.length >= MAX_PAGE_ITEMS || (isWholeTurn && chars > MAX_PAGE_CHARS))
+      )
+        return page(true);
       if (message?.role === "tool" && commit.chars > MAX_PAGE_CHARS / 16) resultChars += weightOf(message.result);
       if (message?.role === "tool" && resultChars > MAX_TURN_PAGE_CHARS)
         Object.assign(message, { result: message.content, cut: true });
       if (message) messages.push(message);
+      if (ending) endings.push(ending);
       nextSeq = event.desc.type === "Rewound" ? event.desc.toSeq : event.seq - 1;
     }
     chars += commit.chars;

@@ -14,7 +14,7 @@ import {
   type User,
 } from "../events/values.ts";
 import { SNAPSHOT_VERSION } from "./journal.ts";
-import { isDue } from "./messages.ts";
+import { isDue, type Retry } from "./messages.ts";
 import { emptyWindow, type Window } from "./window.ts";
 
 export type Queued = Desc<"MessageQueued"> & { seq: number };
@@ -33,6 +33,7 @@ export interface TurnState {
   requestTokens?: number;
   /** Requests of this step that were given up. */
   retries: number;
+  retry?: Retry;
   /** Restarts since a step or a call last finished. */
   restarts: number;
   repairs: number;

@@ -170,6 +170,7 @@ describe("a turn", () => {
       for (const letter of "abcdefg") {
         vi.setSystemTime(Date.now() + gapMs);
         yield letter;
+        await new Promise((resolve) => setTimeout(resolve));
       }
     }
     const script = [{ content: content(20_000) }, { content: content(60_000) }];
