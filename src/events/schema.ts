@@ -128,7 +128,7 @@ export const EventDesc = z.discriminatedUnion("type", [
   desc("TitleSet", { title: z.string() }),
   desc("Forked", { fork: z.string(), from: z.string(), by: z.string(), digest: z.string() }),
   desc("Diagnostics", { content: z.string(), repair: z.boolean().optional(), loop: z.boolean().optional() }),
-  desc("FactsSet", { content: z.string() }),
+  desc("FactsSet", { content: z.string(), apart: z.boolean().optional() }),
   desc("Cancelled", {}),
 
   desc("PreConversation", {

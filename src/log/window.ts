@@ -208,6 +208,7 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       // Where the model has not yet read the last message they join it, which spares a pretended reply in between.
       if (
         last &&
+        !desc.apart &&
         (last.sent || last.message.role === "tool") &&
         last.facts === undefined &&
         last.seq > (counted?.seq ?? 0)

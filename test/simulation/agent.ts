@@ -79,7 +79,7 @@ const FAULTS = {
   overflow: () => new ModelError("context_overflow", "Long", { refused: true }),
 };
 
-export function simulatedAgent(script: Script, outside: Outside, lasting: Lasting) {
+export function simulatedAgent(script: Script, outside: Outside, lasting: Lasting, changes = {}) {
   const isRefused = ({ messages }) =>
     messages.some(({ content }) => content.includes(`message ${script.refusedMessage} by`));
   const model = scriptedModel(
@@ -142,6 +142,7 @@ export function simulatedAgent(script: Script, outside: Outside, lasting: Lastin
     // Far past the watchdog, so that a retry's alarm does not stand in for that of another delivery.
     limits: { turnEndRetryMs: 60_000, maxScheduledTurns: script.childCalls ? 1 : 10 },
     summarize: () => wait(1).then(() => "In short."),
+    ...changes,
   });
   agent.onUserMessage(({ context }) => void mark(context, `admitted ${context.turn.id}`));
   agent.onBeforeStep(({ context }) => void outside.runs.push({ user: context.user.id, turn: context.turn.id }));
@@ -158,7 +159,10 @@ export function simulatedAgent(script: Script, outside: Outside, lasting: Lastin
       const nth = outside.hookRuns.get(id) ?? 0;
       outside.hookRuns.set(id, nth + 1);
       if (script.hookDelayMs > 0 && id !== "modelInvocation") await wait(script.hookDelayMs);
-      const does = script.hookFaults.find((fault) => fault.hook === id && fault.nth === nth)?.does;
+      // Within a turn it depends on the turn alone, so that a replay meets the same.
+      const isIt = (fault) =>
+        /^(turnEnd|usage|erase|after:request)$/.test(id) ? fault.nth === nth : context.turn.id === `m${fault.nth}`;
+      const does = script.hookFaults.find((fault) => fault.hook === id && isIt(fault))?.does;
       if (does === "throw") throw new Error("A hook threw");
       if (does) context[does]();
     });

@@ -8,10 +8,16 @@ import type { Script } from "./script.ts";
 
 const ALARM_RETRY_MS = 2_000;
 
-/** The process dies at this commit: just before it is written, or once it is but before anyone hears of it. */
+/** Long enough for a request to the model, its reply and the calls in it. */
+const UNCONFIRMED_MS = 12;
+
+/**
+ * The process dies at this commit: just before it is written, or once it is but before anyone hears of it. If it is
+ * `unconfirmed`, the process runs on for a while, and then the commit is lost with all that followed.
+ */
 export interface Crash {
   commit: number;
-  written: boolean;
+  written: boolean | "unconfirmed";
 }
 
 /** What all the conversations of one history share. */
@@ -46,6 +52,8 @@ export class Place {
     const { journal } = this;
     let crash: Crash | undefined;
     let isErasing = false;
+    /** What has been written since an unconfirmed commit, and the promise that it never keeps. */
+    let doomed: { journal: MemoryJournal; fromSeq: number; death: Promise<void> } | undefined;
     const conversation: Conversation = new Conversation({
       owner: "owner",
       conversationId: this.id,
@@ -54,20 +62,27 @@ export class Place {
         append: (commit: Commit) => {
           if (journal !== this.journal) world.faults.push(new Error("an erased conversation writes nothing"));
           const index = world.commits++;
-          crash = world.crashes.find((planned) => planned.commit === index);
+          crash ??= world.crashes.find((planned) => planned.commit === index);
           // A remnant is written in the transaction that erases.
-          if (crash && !crash.written && !commit.text.includes('"Erased"')) throw new Error("Crashed");
+          if (crash && commit.text.includes('"Erased"')) crash = { ...crash, written: true };
+          if (crash?.written === false) throw new Error("Crashed");
+          if (crash?.written === "unconfirmed") {
+            const death = doomed?.death ?? wait(UNCONFIRMED_MS).then(() => Promise.reject(new Error("Crashed")));
+            doomed ??= { journal: new MemoryJournal(), fromSeq: JSON.parse(commit.text)[0].seq, death };
+            return doomed.journal.append(commit);
+          }
           const snapshot =
             index % world.script.snapshotEvery === 0 ? JSON.stringify(conversation.log.state) : undefined;
           journal.append({ ...commit, snapshot });
         },
         sync: () => {
+          if (doomed) return doomed.death;
           this.#checkAlarm(conversation);
           if (crash) throw new Error("Crashed");
           return world.script.hookDelayMs > 0 ? wait(1).then(() => {}) : Promise.resolve();
         },
-        commitAt: (seq) => journal.commitAt(seq),
-        find: (key) => journal.find(key),
+        commitAt: (seq) => (doomed && seq >= doomed.fromSeq ? doomed.journal : journal).commitAt(seq),
+        find: (key) => doomed?.journal.find(key) ?? journal.find(key),
         snapshot: () => journal.snapshot(),
       },
       loadAgent: (name) => world.agentFor(this, conversation, name),
@@ -83,7 +98,7 @@ export class Place {
     });
     const { life } = conversation.log;
     // Like any write, a change of the alarm is lost once the process that makes it has died.
-    const set = (at?: number) => life.ended || this.#setAlarm(at);
+    const set = (at?: number) => life.ended || doomed || this.#setAlarm(at);
     const alarm = new Alarm({ setAlarm: set, deleteAlarm: set }, conversation.agenda);
     life.onEnd(() =>
       queueMicrotask(() => crash || isErasing || world.faults.push(new Error("the log broke by itself"))),
@@ -118,6 +133,8 @@ export class Place {
     this.#setAlarm(Date.now() + ALARM_RETRY_MS);
     const retry = this.#alarm;
     this.#awake.alarm.ring(conversation);
-    if (this.#alarm === retry && !conversation.log.life.ended) this.#setAlarm(undefined);
+    // The handler counts as done only once what it wrote is confirmed.
+    const done = () => this.#alarm === retry && !conversation.log.life.ended && this.#setAlarm(undefined);
+    conversation.log.durable().then(done, () => {});
   }
 }

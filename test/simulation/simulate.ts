@@ -9,7 +9,7 @@ import { type Script, scripts } from "./script.ts";
 import { World } from "./world.ts";
 
 /** Plays a script to its end and checks the history. Gives the number of commits. */
-function playHistory(script: Script, crashes: Crash[], onRequest?: (request: ModelRequest) => void): Promise<number> {
+function playHistory(script: Script, crashes: Crash[], check?: (world: World) => unknown): Promise<number> {
   return inVirtualTime(async (runUntilQuiet) => {
     const world = new World(script, crashes);
     let outcome: unknown = "a request was never answered";
@@ -37,27 +37,36 @@ function playHistory(script: Script, crashes: Crash[], onRequest?: (request: Mod
     } catch (cause) {
       throw new Error(`With crashes at ${JSON.stringify(crashes)}: ${cause.message}`, { cause });
     }
-    for (const { outside } of world.eras) for (const request of outside.requests) onRequest?.(request);
+    let isChecked = false;
+    let failure: unknown;
+    void (async () => check?.(world))().then(
+      () => (isChecked = true),
+      (error) => (failure = error),
+    );
+    await runUntilQuiet();
+    if (!isChecked)
+      throw new Error(`With crashes at ${JSON.stringify(crashes)}: ${failure?.message}`, { cause: failure });
     return world.commits;
   });
 }
 
-/** Plays each script whole, and again with a crash on either side of every commit. Gives the number of histories. */
+/** Plays each script whole, and again with each kind of crash at every commit. Gives the number of histories. */
 export async function simulate(
   seed: number,
   numRuns: number,
-  { crashes = true, kind = scripts, onRequest = undefined } = {},
+  { crashes = true, kind = scripts, check = undefined } = {},
 ): Promise<number> {
   let histories = 0;
   const property = fc.asyncProperty(kind, async (script) => {
-    const commits = await playHistory(script, [], onRequest);
+    const commits = await playHistory(script, [], check);
     for (let commit = 0; crashes && commit < commits; commit++) {
       // Every third history crashes again while it recovers.
       const again = commit % 3 === 0 ? [{ commit: commit + 1 + (commit % 4), written: commit % 2 === 0 }] : [];
       await playHistory(script, [{ commit, written: false }, ...again]);
-      await playHistory(script, [{ commit, written: true }]);
+      await playHistory(script, [{ commit, written: true }], commit % 5 === 0 ? check : undefined);
+      await playHistory(script, [{ commit, written: "unconfirmed" }], commit % 5 === 1 ? check : undefined);
     }
-    histories += 1 + 2 * commits;
+    histories += 1 + 3 * commits;
   });
   await fc.assert(property, { seed, numRuns, includeErrorInReport: true });
   return histories;

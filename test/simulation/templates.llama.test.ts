@@ -21,7 +21,10 @@ beforeAll(async () => {
     `${role} ${toolCalls?.length} ${/^[[<(].{14}|^Error/.exec(content)}`;
   await simulate(2, 400, {
     crashes: false,
-    onRequest: (request) => requests.set(request.messages.map(shapeOf).join(), request),
+    check({ eras }) {
+      for (const request of eras.flatMap(({ outside }) => outside.requests))
+        requests.set(request.messages.map(shapeOf).join(), request);
+    },
   });
 });
 afterAll(() => rmSync(scratch, { recursive: true }));

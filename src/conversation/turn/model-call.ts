@@ -275,7 +275,8 @@ class ModelCall {
     fitted.tokens = tokens;
     if (plan) await this.#prune(fitted, plan);
     // The facts may have gone with the message that they had joined.
-    fitted.change(changedFacts(this.#setup, fitted.window));
+    const lost = changedFacts(this.#setup, fitted.window);
+    fitted.change(lost && { ...lost, apart: true });
     return fitted;
   }
 

@@ -10,7 +10,8 @@ import type { TurnResult } from "../../log/pages.ts";
 import { isStored } from "../../models/attachments.ts";
 import { parseJson } from "../../models/fields.ts";
 import type { Model } from "../../models/model.ts";
-import { type Difference, type DivergenceKind, difference, endingsOf, playMessage, playPhase } from "./compare.ts";
+import { type Difference, type DivergenceKind, difference, endingsOf } from "./compare.ts";
+import { playMessage, playPhase } from "./play.ts";
 import { descsOf, type Segment, segmentsOf } from "./segments.ts";
 import { recordedOutcome, type Scene, Stage, type StageOptions } from "./stage.ts";
 
@@ -223,7 +224,7 @@ async function answerAgain(
   const scene = stage.open(
     startSeq + 1,
     {
-      call(_, toolCall, context) {
+      call(toolCall, context) {
         const at = unused.findIndex((call) => keyOfCall(call) === keyOfCall(toolCall));
         const recorded = outcomes.get(at < 0 ? toolCall.id : (unused.splice(at, 1)[0]?.id ?? "")) ?? [];
         const [result] = descsOf(recorded, "PostToolCall");
@@ -232,8 +233,8 @@ async function answerAgain(
           if (stage.agent.stores.has(name)) context.getStore(name).set(value);
         return recordedOutcome(result);
       },
-      appended({ desc }, running) {
-        if (desc.type === "AssistantMessage") steer(running);
+      appended({ desc }) {
+        if (desc.type === "AssistantMessage") steer(scene);
       },
     },
     (state) => (state.queue = state.queue.filter(({ kind }) => kind !== "steer")),

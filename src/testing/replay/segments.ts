@@ -52,6 +52,8 @@ export function segmentsOf(events: readonly StoredEvent[]): Segment[] {
       if (desc.by === undefined) (desc.alone ? (isOwn ? own : undefined) : writes)?.push(event);
       continue;
     }
+    // A message closes the calls that wait before its writes.
+    if (desc.type === "PostToolCall" && !own) continue;
     writes = undefined;
     if (desc.type === "PreConversation") own = [event];
     else if (desc.type === "MessageQueued") {

@@ -25,12 +25,12 @@ import { Clock } from "../clock.ts";
 export interface Outside {
   /** Gives the next reply, in place of the stand-in model. */
   generate?: Model["generate"];
-  call(tool: Tool, toolCall: ToolCall, context: ToolContext): unknown;
+  call(toolCall: ToolCall, context: ToolContext): unknown;
   summary?: string;
   /** The tokens that the recorded request was allowed. */
   budget?: number;
   /** Called with each event that the run appends. */
-  appended?(event: StoredEvent, scene: Scene): void;
+  appended?(event: StoredEvent): void;
 }
 
 export interface StageOptions {
@@ -185,7 +185,7 @@ export class Stage {
       erase: async () => {},
       appended(event) {
         scene.events.push(event);
-        outside.appended?.(event, scene);
+        outside.appended?.(event);
       },
       report() {},
     });
@@ -199,7 +199,7 @@ export class Stage {
     if (tool.handler === "dynamic" && !(tool.child && this.#options.model)) return tool;
     const handler = (_: unknown, context: ToolContext): unknown => {
       const toolCall = this.#run && findCall(this.#run.scene.log.state, context.toolCallId)?.started;
-      return toolCall && this.#run?.outside.call(tool, toolCall, context);
+      return toolCall && this.#run?.outside.call(toolCall, context);
     };
     return { ...tool, handler, child: undefined };
   }

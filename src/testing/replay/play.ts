@@ -1,0 +1,246 @@
+// Running today's agent in place of one recorded phase.
+
+import { TurnlogError } from "../../common/error.ts";
+import { Lifetime } from "../../common/lifetime.ts";
+import { prepareMessage, refusalOr } from "../../conversation/message.ts";
+import { isStopping } from "../../events/event.ts";
+import type { Desc, EventDesc, StoredEvent } from "../../events/schema.ts";
+import { NO_USAGE, payloadOf, usageSince } from "../../events/values.ts";
+import { apply } from "../../log/fold.ts";
+import type { Commits } from "../../log/journal.ts";
+import { askedOf } from "../../log/requests.ts";
+import { findJob, type State } from "../../log/state.ts";
+import { ModelError, type ReplyEnd, type ReplySink } from "../../models/model.ts";
+import {
+  callDifferences,
+  type Difference,
+  difference,
+  endingsOf,
+  replyDifferences,
+  requestDifferences,
+  storeDifferences,
+} from "./compare.ts";
+import { descsOf, landedId, type Segment, startOf } from "./segments.ts";
+import { copyOfState, type Outside, recordedOutcome, type Stage } from "./stage.ts";
+
+/** What today's agent did in place of a segment. */
+export interface Played {
+  differences: Difference[];
+  /** The next segment's stop or ending was this one's doing, so there is nothing left to enter. */
+  isLast: boolean;
+}
+
+/** The log has a message as `onUserMessage` left it. Its digest shows whether that is also how it was sent. */
+export async function playMessage(stage: Stage, segment: Segment): Promise<Played> {
+  const [queued] = descsOf(segment.events, "MessageQueued");
+  if (!queued || !stage.agent.hooks.has("userMessage"))
+    return { differences: storeDifferences(segment.events, [], []), isLast: false };
+  const { messageId: id, kind, at, cron, timeZone, user = { id: "" } } = queued;
+  const held = { ...payloadOf(queued), ...(queued.body && { body: queued.body }) };
+  const scene = stage.open(startOf(segment), { call() {} });
+  const sent = { id, kind, at, cron, timeZone, user, held };
+  const prepared = await refusalOr(() =>
+    prepareMessage(scene, sent, new Lifetime(scene.log.life), { assertRoom() {} }),
+  );
+  const what = `The verdict of onUserMessage on ${JSON.stringify(id)}`;
+  let differences: Difference[] = [];
+  if (prepared instanceof TurnlogError)
+    differences = difference("hook", what, "accepted", `refused: ${prepared.message}`);
+  else if (prepared?.ending) differences = difference("hook", what, "accepted", prepared.ending);
+  else if (prepared && prepared.queued.digest === queued.digest) {
+    prepared.phase?.finish([], id);
+    const [was, is] = [queued, prepared.queued].map((desc) => ({ ...payloadOf(desc), stop: desc.stop }));
+    differences = [...difference("hook", what, was, is), ...storeDifferences(segment.events, scene.events, [])];
+  }
+  scene.end();
+  return { differences, isLast: false };
+}
+
+/** What today's agent did from a segment's start, until it had that segment's outcome or went another way. */
+interface Run {
+  events: StoredEvent[];
+  /** It had the outcome. */
+  isDone: boolean;
+  /** The calls whose handlers it asked for. */
+  handled: Set<string>;
+  /** Where it went that the log has no answer from. */
+  reached?: "the model" | "a handler";
+  log: Commits;
+}
+
+/** `foreign` is what others appended since the turn's event before it. */
+export async function playPhase(stage: Stage, segment: Segment, foreign: StoredEvent[]): Promise<Played> {
+  const { kind, events, next } = segment;
+  if (isFromOutside(events)) return { differences: [], isLast: true };
+  const run = await runPhase(stage, segment);
+  const differences = compareRequests(stage, segment, run, foreign);
+  // A cancel keeps what there is of a reply, before its hooks have run.
+  if (kind === "step" && next && isFromOutside(next.events) && startOf(next) === (events.at(-1)?.seq ?? 0) + 1)
+    return { differences, isLast: true };
+
+  const [reply, gotReply] = [events, run.events].map((some) => descsOf(some, "AssistantMessage")[0]);
+  if (reply && gotReply) differences.push(...replyDifferences(stage.agent, reply, gotReply));
+  if (kind === "calls") differences.push(...callDifferences(events, run.events, run.handled));
+  differences.push(...compareCourse(stage.state, segment, run, foreign));
+
+  const hasEnded = run.events.some(isStopping);
+  // The log does not tell a hook's writes from those of a handler, or of a request that failed.
+  const isHooksOnly =
+    kind === "step"
+      ? run.isDone && !hasEnded && !reply?.revised && descsOf(events, "StepRetried").length === 0
+      : kind !== "calls" && !run.reached;
+  if (isHooksOnly || (kind === "hook" && !run.isDone)) {
+    const written = run.isDone || kind === "ending" ? run.events : [];
+    differences.push(...storeDifferences(events, written, foreign));
+  }
+  const isStopped =
+    descsOf(run.events, "StopRequested").length > 0 || (segment.stop !== undefined && run.handled.size > 0);
+  return { differences, isLast: (hasEnded || isStopped) && (kind !== "hook" || run.isDone) };
+}
+
+async function runPhase(stage: Stage, segment: Segment): Promise<Run> {
+  const { kind, events } = segment;
+  const [reply] = descsOf(events, "AssistantMessage");
+  const landed = (id: string): EventDesc | undefined => events.find(({ desc }) => landedId(desc) === id)?.desc;
+  const awaited = new Set(events.map(({ desc }) => landedId(desc)).filter(Boolean));
+  const isOutcome = (desc: EventDesc): boolean => {
+    if (kind === "calls") return awaited.delete(landedId(desc)) && awaited.size === 0;
+    if (kind === "hook") return desc.type === "HookRan" && desc.hook === descsOf(events, "HookRan")[0]?.hook;
+    return kind === "step" ? desc.type === "AssistantMessage" : kind === "repair" && "repair" in desc;
+  };
+  const outside: Outside = {
+    budget: descsOf(events, "TokenCounted")[0]?.budget,
+    summary: descsOf(events, "ContextPruned").at(-1)?.summary,
+    async generate(_, sink) {
+      if (reply?.usage) return speak(reply, sink);
+      run.reached = "the model";
+      // The recorded request may have been turned away, and a hook have ended the turn for that.
+      throw new ModelError("provider_auth", "The log has no reply here.", { refused: true });
+    },
+    call({ id }, context) {
+      const desc = landed(id);
+      run.handled.add(id);
+      if (desc?.type === "ToolCallSuspended") return context.suspend();
+      if (kind === "calls") return desc?.type === "PostToolCall" ? recordedOutcome(desc) : null;
+      run.reached = "a handler";
+      return scene.end();
+    },
+    appended({ desc }) {
+      if (!isOutcome(desc)) return;
+      run.isDone = true;
+      // The rest of its batch follows in this tick.
+      queueMicrotask(() => scene.end());
+    },
+  };
+  const scene = stage.open(startOf(segment), outside, (state) => {
+    // It is no restart that takes these up.
+    for (const call of state.calls) if (!findJob(state, call.toolCall.id) && !call.early) call.started = undefined;
+    if (state.turn) state.turn.restarts = 0;
+    // What came a moment too late for the recorded turn is too late for this one.
+    const joined = descsOf(events, "MessageUnqueued").map(({ messageId }) => messageId);
+    if (kind === "step" || endingsOf(events)[0]?.reason === "completed" || descsOf(events, "TokenCounted").length > 0)
+      state.queue = state.queue.filter(({ messageId }) => joined.includes(messageId));
+  });
+  const run: Run = { events: scene.events, isDone: false, handled: new Set(), log: scene.log };
+  await scene.play();
+  scene.end();
+  return run;
+}
+
+function compareRequests(stage: Stage, segment: Segment, run: Run, foreign: StoredEvent[]): Difference[] {
+  const [was, is] = [segment.events, run.events].map((events) => {
+    if (descsOf(events, "TokenCounted").length === 0) return undefined;
+    const state = copyOfState(stage.state);
+    for (const event of events) {
+      if (event.desc.type === "AssistantMessage") return { asked: askedOf(state, event.desc), reply: event.desc };
+      apply(state, event, run.log);
+    }
+    return { asked: askedOf(state, {}) };
+  });
+  if (!was || !is) return [];
+  // Only a reply stores how its request was fitted, and what a provider's refusal did to that cannot be played.
+  const wasRefused = descsOf(segment.events, "StepRetried").some(
+    ({ cause, searching }) => searching || /overflow|file_lost/.test(cause),
+  );
+  const isRaced = foreign.some(({ desc, seq }) => desc.type === "StoreChanged" && seq > startOf(segment));
+  return requestDifferences(
+    was.asked,
+    is.asked,
+    Boolean(was.reply && is.reply) && !was.reply?.without && !wasRefused && !isRaced,
+  );
+}
+
+const OUTCOMES = {
+  message: "a message",
+  step: "a reply",
+  calls: "results of calls",
+  hook: "the next phase",
+  repair: "a repair of `output`",
+  ending: "its end",
+};
+
+/** Whether today's turn goes on, stops or ends where the recorded one did. */
+function compareCourse(state: State, segment: Segment, run: Run, foreign: StoredEvent[]): Difference[] {
+  const { kind, events, next, stop } = segment;
+  const [ending] = endingsOf(events);
+  const gotEnding = endingsOf(run.events).find(({ error }) => !run.reached || error !== "provider_auth");
+  const [gotStop] = descsOf(run.events, "StopRequested");
+  if (run.isDone) {
+    // A hook can stop or end the turn in the same breath as its phase.
+    if (gotStop)
+      return difference("hook", "The stop that a hook asks for", stop && { detail: stop.detail }, {
+        detail: gotStop.detail,
+      });
+    return gotEnding ? difference("ending", "The turn's end", endingsOf(next?.events ?? [])[0], gotEnding) : [];
+  }
+  // A hook that is gone is missed only for its writes. If one now ends the turn, the next phase meets that too.
+  if (kind === "hook") return [];
+  if (kind === "ending" && run.reached && wentAsFar(state, events, run.reached)) return [];
+  // The steering that this step was for has been withdrawn.
+  if (kind !== "ending" || ending?.reason !== "completed")
+    if (
+      gotEnding?.reason === "completed" &&
+      foreign.some(({ desc }) => desc.type === "MessageUnqueued" && desc.withdrawn)
+    )
+      return [];
+  const got = gotEnding ?? `goes on${run.reached ? ` to ${run.reached}` : ""}`;
+  return difference(
+    ending || gotEnding ? "ending" : "hook",
+    "What comes next in the turn",
+    ending ?? OUTCOMES[kind],
+    got,
+  );
+}
+
+/** Whether it was no decision of the agent that ended the turn here. */
+function isFromOutside(events: StoredEvent[]): boolean {
+  const [{ reason, error } = {}] = endingsOf(events);
+  return (
+    reason === "cancelled" ||
+    error === "restart_limit" ||
+    error === "timeout" ||
+    descsOf(events, "StopRequested").some(({ refused }) => refused)
+  );
+}
+
+/** Whether the recorded turn too got to a provider or a handler, and ended there. */
+function wentAsFar({ calls, turn }: State, events: StoredEvent[], reached: Run["reached"]): boolean {
+  if (reached === "a handler")
+    return descsOf(events, "PreToolCall").length > 0 || calls.some((call) => call.started && !call.resultSeq);
+  const last = events.filter(isStopping).at(-1)?.desc;
+  const hasSpent = last && usageSince(last.usage, turn?.usage ?? NO_USAGE) !== undefined;
+  return (
+    descsOf(events, "TokenCounted").length > 0 &&
+    (last?.type === "Failed" || hasSpent || descsOf(events, "StepRetried").length > 0)
+  );
+}
+
+async function speak(reply: Desc<"AssistantMessage">, sink: ReplySink): Promise<ReplyEnd> {
+  const { reasoning, content, toolCalls, usage, finishReason } = reply;
+  if (reasoning) await sink.delta({ kind: "reasoning", content: reasoning });
+  if (content) await sink.delta({ kind: "text", content });
+  for (const [index, call] of toolCalls.entries())
+    await sink.delta({ kind: "toolCall", index, name: call.name, content: call.arguments });
+  if (usage) sink.usage(usage);
+  return { finishReason };
+}
