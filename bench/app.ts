@@ -66,9 +66,9 @@ export class App {
     return conversation;
   }
 
-  /** Runs the common paths often enough for V8 to compile them. */
-  async warmUp(): Promise<void> {
-    for (let count = 0; count < 25; count++) {
+  /** Runs the common paths, by default often enough for V8 to compile them. */
+  async warmUp(turns = 100): Promise<void> {
+    for (let count = 0; count < turns / 4; count++) {
       const conversation = this.conversation();
       for (let turn = 0; turn < 4; turn++) await conversation.turn({ deltas: 20 });
     }

@@ -1,5 +1,5 @@
 import { builtinModules } from "node:module";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { build } from "esbuild";
 
 /** A worker as one module. */
@@ -8,10 +8,13 @@ export interface Bundle {
   sourceMap: string;
 }
 
-/** Bundles `workers/<name>.ts`, with the export conditions that wrangler uses. */
-export async function bundle(name: string, minify = true): Promise<Bundle> {
+const root = join(import.meta.dirname, "..");
+
+/** Bundles `workers/<name>.ts`, with the export conditions that wrangler uses, and the turnlog of `checkout`. */
+export async function bundle(name: string, { minify = true, checkout = root } = {}): Promise<Bundle> {
+  const source = (folder: string): string => resolve(checkout, "src", folder, "index.ts");
   const { outputFiles } = await build({
-    absWorkingDir: join(import.meta.dirname, ".."),
+    absWorkingDir: root,
     entryPoints: [`bench/workers/${name}.ts`],
     outfile: "app.js",
     bundle: true,
@@ -24,10 +27,12 @@ export async function bundle(name: string, minify = true): Promise<Bundle> {
     conditions: ["workerd", "worker", "browser"],
     external: ["cloudflare:*", "node:*", ...builtinModules],
     // An alias resolves from the root, which gives every system the same single copy of zod.
-    alias: { turnlog: "./src/index.ts", "turnlog/worker": "./src/worker/index.ts", zod: "zod" },
+    alias: { turnlog: source("."), "turnlog/worker": source("worker"), "turnlog/ai-sdk": source("ai-sdk"), zod: "zod" },
     define: { "process.env.NODE_ENV": '"production"' },
     // A CommonJS dependency of the Agents SDK requires a built-in module.
-    banner: { js: name === "agents" ? 'import{createRequire as $r}from"node:module";const require=$r("/");' : "" },
+    banner: {
+      js: /^(agents|think)$/.test(name) ? 'import{createRequire as $r}from"node:module";const require=$r("/");' : "",
+    },
   });
   const output = (suffix: string): string => outputFiles.find(({ path }) => path.endsWith(suffix))?.text ?? "";
   return { code: output(".js"), sourceMap: output(".map") };

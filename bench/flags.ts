@@ -1,9 +1,10 @@
 import { parseArgs } from "node:util";
 import { systems } from "./systems.ts";
 import { paths } from "./wide/paths.ts";
+import { photoPaths } from "./wide/photos.ts";
 import { workloads } from "./workloads.ts";
 
-const measures = ["cpu", "usage", "bundle", "cancel", "crowd"].map((id) => ({ id }));
+const measures = ["tokens", "waits", "cpu", "light", "usage", "bundle", "cancel", "crowd"].map((id) => ({ id }));
 const ids = (items: { id: string }[]): string => items.map(({ id }) => id).join(",");
 
 const help = `Usage: npm run bench -- [flags]
@@ -11,8 +12,11 @@ const help = `Usage: npm run bench -- [flags]
   --systems   ${ids(systems)}
   --workloads ${ids(workloads)}
   --measures  ${ids(measures)} (with --workloads, the default is cpu,usage)
-  --rounds N  rounds of each workload, and of cancels
-  --wide [ID] time turnlog's other paths, each at two sizes, and its memory; or only those named
+  --rounds N  rounds of each measure
+  --against D compare turnlog with the one in the checkout D, as "baseline" (the default measures are cpu,usage)
+  --wide [ID] time turnlog's other paths, each at two sizes, and its memory; or only those named:
+              ${ids(paths)}
+  --photos    the wide paths with photos: ${ids(photoPaths)}
   --profile   print turnlog's busiest functions for each workload, and measure nothing
   --report    print the tables and draw the chart again from bench/results.json
 
@@ -34,7 +38,16 @@ function parse() {
   const lists = { systems: text, workloads: text, measures: text };
   try {
     return parseArgs({
-      options: { ...lists, rounds: text, wide: flag, profile: flag, report: flag, help: flag },
+      options: {
+        ...lists,
+        rounds: text,
+        against: text,
+        wide: flag,
+        photos: flag,
+        profile: flag,
+        report: flag,
+        help: flag,
+      },
       allowPositionals: true,
     });
   } catch (error) {
@@ -51,15 +64,23 @@ if (values.rounds !== undefined && !/^[1-9]\d*$/.test(values.rounds))
   refuse("--rounds must be a whole number above 0.");
 if (positionals.length > 0 && !values.wide) refuse(`"${positionals[0]}" is not a flag.`);
 
+const available = systems.filter(({ id }) => id !== "baseline" || values.against);
+const usualSystems = values.against ? "baseline,turnlog" : values.profile ? "turnlog" : undefined;
+const usualPaths = values.photos ? photoPaths : paths;
+
 /** What the command line asks for. */
 export const flags = {
-  systems: pick("systems", systems, values.systems ?? (values.profile ? "turnlog" : undefined)),
+  systems: pick("systems", available, values.systems ?? usualSystems),
   workloads: pick("workloads", workloads, values.workloads),
   measures: new Set(
-    pick("measures", measures, values.measures ?? (values.workloads && "cpu,usage")).map(({ id }) => id),
+    pick("measures", measures, values.measures ?? ((values.workloads ?? values.against) && "cpu,usage")).map(
+      ({ id }) => id,
+    ),
   ),
   rounds: values.rounds === undefined ? undefined : Number(values.rounds),
-  wide: values.wide && pick("wide", paths, positionals.join(",") || undefined),
+  wide:
+    (values.wide || values.photos) && pick("wide", [...paths, ...photoPaths], positionals.join(",") || ids(usualPaths)),
+  against: values.against,
   profile: values.profile,
   report: values.report,
   whole: Object.keys(values).length === 0,

@@ -3,17 +3,20 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 import { App } from "./app.ts";
-import { bundle } from "./bundle.ts";
+import { type Bundle, bundle } from "./bundle.ts";
 import { flags } from "./flags.ts";
 import { measureCancel } from "./measure/cancel.ts";
-import { measureCpu } from "./measure/cpu.ts";
+import { measureCpu, measureLightCpu } from "./measure/cpu.ts";
 import { measureCrowd } from "./measure/crowd.ts";
 import { profile } from "./measure/profile.ts";
 import { measureUsage } from "./measure/usage.ts";
+import { measureWaits } from "./measure/waits.ts";
 import { chart } from "./report/chart.ts";
 import { profileTable, tables, wideTables } from "./report/tables.ts";
 import { emptyResults, type Results } from "./results.ts";
-import type { System } from "./systems.ts";
+import type { System, SystemId } from "./systems.ts";
+import { measureTokens } from "./tokens/measure.ts";
+import { talks } from "./tokens/talks.ts";
 import { measurePath, type WideRow } from "./wide/measure.ts";
 import type { Workload } from "./workloads.ts";
 
@@ -25,27 +28,33 @@ function progress(label: string): void {
 }
 
 function systemsFor(workload: Workload): System[] {
-  return flags.systems.filter(({ id }) => workload.systems?.includes(id) ?? true);
+  return flags.systems.filter(({ id, claude }) => id !== workload.without && (!claude || workload.claude));
+}
+
+const withoutClaude = (systems: System[]): System[] => systems.filter(({ claude }) => !claude);
+
+function bundleOf(id: SystemId, minify: boolean): Promise<Bundle> {
+  return id === "baseline" ? bundle("turnlog", { minify, checkout: flags.against }) : bundle(id, { minify });
 }
 
 const built = new Map<string, string>();
 
 /** Built once, so that an edit during a run cannot mix two versions in one set of figures. */
-async function codeOf(worker: string): Promise<string> {
-  const code = built.get(worker) ?? (await bundle(worker)).code;
-  built.set(worker, code);
+async function codeOf(id: SystemId): Promise<string> {
+  const code = built.get(id) ?? (await bundleOf(id, true)).code;
+  built.set(id, code);
   return code;
 }
 
 /** Every measurement gets fresh processes, so that its figures do not depend on what ran before it. */
 async function withApps<Result>(
   systems: System[],
-  { worker, ...options }: { worker?: string; metered?: boolean; inspector?: boolean },
+  options: { metered?: boolean; inspector?: boolean },
   measure: (apps: App[]) => Promise<Result>,
 ): Promise<Result> {
   const apps: App[] = [];
   for (const system of systems) {
-    const code = await codeOf(worker ?? system.id);
+    const code = await codeOf(system.id);
     apps.push(await new App(system).start({ code, ...options }));
   }
   const result = await measure(apps);
@@ -59,26 +68,36 @@ async function measureAll(): Promise<Results> {
     if (flags.measures.has(measure)) progress(`${measure} ${label}`);
     return flags.measures.has(measure);
   };
+  const systems = withoutClaude(flags.systems);
+  if (wanted("tokens")) for (const talk of talks) results.tokens.push(await measureTokens(talk));
+  if (wanted("waits")) {
+    const storing = systems.filter(({ id, hasObject }) => hasObject && id !== "limit");
+    await withApps(storing, { metered: true }, async (apps) => {
+      for (const app of apps) results.waits[app.system.id] = await measureWaits(app, flags.rounds ?? 3);
+    });
+  }
   for (const workload of flags.workloads) {
-    const { id, title, target, worker } = workload;
-    const systems = systemsFor(workload);
+    const { id, title, target } = workload;
+    const own = systemsFor(workload);
     const rounds = flags.rounds ?? workload.rounds;
-    const timing = wanted("cpu", id)
-      ? await withApps(systems, { worker }, (apps) => measureCpu(apps, workload, rounds))
-      : {};
+    const timing = wanted("cpu", id) ? await withApps(own, {}, (apps) => measureCpu(apps, workload, rounds)) : {};
+    const lightCpuMs =
+      workload.light && wanted("light", id)
+        ? await withApps(own, {}, (apps) => measureLightCpu(apps, workload, flags.rounds ?? 15))
+        : {};
     const usage = wanted("usage", id)
-      ? await withApps(systems, { worker, metered: true }, (apps) => measureUsage(apps, workload, rounds))
+      ? await withApps(withoutClaude(own), { metered: true }, (apps) => measureUsage(apps, workload, rounds))
       : {};
-    results.workloads.push({ id, title, target, timing, usage });
+    results.workloads.push({ id, title, target, timing, lightCpuMs, usage });
   }
   if (wanted("bundle")) {
     for (const { id } of flags.systems) results.gzippedKb[id] = gzipSync(await codeOf(id)).length / 1000;
   }
   if (wanted("cancel")) {
-    results.cancelMs = await withApps(flags.systems, {}, (apps) => measureCancel(apps, flags.rounds ?? 20));
+    results.cancelMs = await withApps(systems, {}, (apps) => measureCancel(apps, flags.rounds ?? 20));
   }
   if (wanted("crowd")) {
-    await withApps(flags.systems, { inspector: true }, async (apps) => {
+    await withApps(systems, { inspector: true }, async (apps) => {
       for (const app of apps) results.crowd[app.system.id] = await measureCrowd(app);
     });
   }
@@ -89,7 +108,7 @@ async function measureAll(): Promise<Results> {
 async function profileAll(): Promise<void> {
   for (const workload of flags.workloads) {
     for (const system of systemsFor(workload)) {
-      const { code, sourceMap } = await bundle(workload.worker ?? system.id, false);
+      const { code, sourceMap } = await bundleOf(system.id, false);
       const app = await new App(system).start({ code, inspector: true });
       const functions = await profile(app, workload, flags.rounds ?? workload.rounds, sourceMap);
       app.workerd.stop();

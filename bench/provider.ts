@@ -1,28 +1,41 @@
 import assert from "node:assert/strict";
 import { EventEmitter, once } from "node:events";
-import { createServer, type ServerResponse } from "node:http";
-import { text } from "node:stream/consumers";
+import type { ServerResponse } from "node:http";
 import { setImmediate, setTimeout } from "node:timers/promises";
-import { deltasOf, type Script } from "./script.ts";
+import { type MessagesRequest, messageEvents } from "./anthropic.ts";
+import { deltasOf, PHOTO_BYTES, type Script } from "./script.ts";
+import { serve } from "./serve.ts";
+
+const PHOTO_CHARS = (PHOTO_BYTES * 4) / 3;
+const PHOTO_TOKENS = 1_500;
 
 interface Message {
   role: string;
-  content: string | { text: string }[] | null;
+  content: string | { text?: string; image_url?: { url: string } }[] | null;
 }
 
-/** Emits `close <tag>` when a reply's connection is closed early. Emit `resume` on it to end every pause. */
+/** Emits `request`, and `close <tag>` when a reply's connection is closed early. Emit `resume` to end every pause. */
 export const providerEvents = new EventEmitter().setMaxListeners(0);
 
 function textOf({ content }: Message): string {
   return Array.isArray(content) ? content.map((part) => part.text).join("") : (content ?? "");
 }
 
+function photosOf(messages: Message[]): string[] {
+  return messages
+    .flatMap(({ content }) => (Array.isArray(content) ? content.flatMap((part) => part.image_url?.url ?? []) : []))
+    .filter((url) => url.length - url.indexOf(",") - 1 === PHOTO_CHARS);
+}
+
+const argumentsOf = (step: number): string[] => [`{"a":${step},`, `"b":2}`];
+
 /** Finds the script and the step, and refuses a request that lacks history or has a wrong tool result. */
 function readRequest(messages: Message[]): { script: Script; step: number } {
-  const scripts = messages.filter(({ role }) => role === "user").map((message): Script => JSON.parse(textOf(message)));
-  const script = scripts.pop();
+  const texts = messages.filter(({ role }) => role === "user").map(textOf);
+  const script: Script | null = JSON.parse(texts.pop() ?? "null");
   assert(script, "The request has no user message");
   if (script.contextWindow) return { script, step: 0 };
+  const scripts = texts.map((text): Script => JSON.parse(text));
   assert.equal(scripts.length, script.earlierTurns, "The history has the wrong number of turns");
   const replies = messages.filter(({ role }) => role === "assistant").map(textOf);
   assert.deepEqual(
@@ -53,7 +66,6 @@ async function streamResponses(response: ServerResponse, script: Script, inputTo
     { type: "response.output_item.done", output_index: 0, item: whole },
     { type: "response.completed", response: { status: "completed", output: [whole], usage } },
   ];
-  response.writeHead(200, { "content-type": "text/event-stream" });
   for (const event of events) await writeEvent(response, event);
   response.end();
 }
@@ -64,12 +76,11 @@ async function stream(response: ServerResponse, script: Script, step: number, in
   const send = (delta: object, finish_reason: string | null = null): Promise<void> =>
     write({ choices: [{ index: 0, delta, finish_reason }] });
 
-  response.writeHead(200, { "content-type": "text/event-stream" });
   await send({ role: "assistant", content: "" });
   if (step < (script.toolSteps ?? 0)) {
     const call = { index: 0, id: `call_${script.tag}_${step}`, type: "function" };
     await send({ tool_calls: [{ ...call, function: { name: "add", arguments: "" } }] });
-    for (const piece of [`{"a":${step},`, `"b":2}`]) {
+    for (const piece of argumentsOf(step)) {
       await send({ tool_calls: [{ index: 0, function: { arguments: piece } }] });
     }
     await send({}, "tool_calls");
@@ -87,22 +98,35 @@ async function stream(response: ServerResponse, script: Script, step: number, in
   response.end("data: [DONE]\n\n");
 }
 
-const server = createServer({ keepAliveTimeout: 0 }, async (request, response) => {
-  try {
-    const body = await text(request);
-    const { messages, input } = JSON.parse(body);
-    const { script, step } = readRequest(messages ?? input);
-    const inputTokens = Math.ceil(body.length / 4);
-    response.on("close", () => response.writableEnded || providerEvents.emit(`close ${script.tag}`));
-    await (input ? streamResponses(response, script, inputTokens) : stream(response, script, step, inputTokens));
-  } catch (error) {
-    console.error("The provider refused a request:", error);
-    response.writeHead(400).end();
-  }
-});
-await once(server.listen({ host: "127.0.0.1", port: 0, backlog: 4096 }).unref(), "listening");
-const address = server.address();
-assert(typeof address === "object" && address);
+/** A step in Anthropic's Messages API. */
+async function streamMessage(response: ServerResponse, script: Script, step: number, tokens: number): Promise<void> {
+  const block =
+    step < (script.toolSteps ?? 0)
+      ? { call: { id: `toolu_${script.tag}_${step}`, name: "add" }, pieces: argumentsOf(step) }
+      : { pieces: deltasOf(script) };
+  for (const event of messageEvents(script.tag, [block], tokens)) await writeEvent(response, event);
+  response.end();
+}
+
+/** Anthropic has a tool's result in a user's message. */
+function fromAnthropic({ messages }: MessagesRequest): Message[] {
+  return messages.map(({ role, content }) =>
+    content[0]?.type === "tool_result" ? { role: "tool", content: content[0].content ?? "" } : { role, content },
+  );
+}
 
 /** The base URL of the one provider that every system calls. */
-export const providerUrl = `http://127.0.0.1:${address.port}/v1`;
+export const providerUrl = await serve(async (body, response, path) => {
+  providerEvents.emit("request");
+  const request = JSON.parse(body);
+  const isAnthropic = path.endsWith("/messages");
+  const messages: Message[] = isAnthropic ? fromAnthropic(request) : (request.messages ?? request.input);
+  const { script, step } = readRequest(messages);
+  const photos = photosOf(messages);
+  assert(photos.length >= (script.photos ?? 0), `The request has only ${photos.length} whole photos`);
+  const inputTokens = Math.ceil((body.length - photos.length * PHOTO_CHARS) / 4) + photos.length * PHOTO_TOKENS;
+  response.on("close", () => response.writableEnded || providerEvents.emit(`close ${script.tag}`));
+  if (script.thinkMs) await setTimeout(script.thinkMs);
+  if (request.input) await streamResponses(response, script, inputTokens);
+  else await (isAnthropic ? streamMessage : stream)(response, script, step, inputTokens);
+});

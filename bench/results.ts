@@ -15,10 +15,27 @@ export interface Timing {
 /** What Cloudflare bills a turn for, CPU aside. */
 export interface Usage {
   rowsWritten: number;
+  /** The values bound to SQL statements that write. */
+  bytesWritten: number;
   rowsRead: number;
   workerRequests: number;
   objectRequests: number;
   awakeMs: number;
+}
+
+/** Waits for storage in a turn of five read-only steps. */
+export interface Waits {
+  beforeModel: number;
+  inTurn: number;
+}
+
+/** A conversation's input tokens, each weighted by its price. A plain one counts as 1. */
+export interface TokenBill {
+  title: string;
+  target: number;
+  least: number;
+  /** By the caller's title. */
+  billed: Record<string, number>;
 }
 
 export interface Crowd {
@@ -30,6 +47,7 @@ export interface Crowd {
 
 export interface WorkloadResult extends Pick<Workload, "id" | "title" | "target"> {
   timing: BySystem<Timing>;
+  lightCpuMs: BySystem<number>;
   usage: BySystem<Usage>;
 }
 
@@ -40,6 +58,8 @@ export interface Results {
   compatibilityDate: string;
   versions: Record<string, string>;
   workloads: WorkloadResult[];
+  tokens: TokenBill[];
+  waits: BySystem<Waits>;
   gzippedKb: BySystem<number>;
   cancelMs: BySystem<number | null>;
   crowd: BySystem<Crowd>;
@@ -49,13 +69,13 @@ export interface Results {
 export function emptyResults(): Results {
   const folders = [
     "..",
-    ...["workerd", "hono", "zod", "openai"].map((name) => `../node_modules/${name}`),
-    ...["agents", "@cloudflare/ai-chat", "ai", "@ai-sdk/openai"].map((name) => `node_modules/${name}`),
+    ...["workerd", "hono", "zod", "openai", "@ai-sdk/anthropic"].map((name) => `../node_modules/${name}`),
+    ...["agents", "agents-next", "@cloudflare/ai-chat", "ai", "@ai-sdk/openai"].map((name) => `node_modules/${name}`),
   ];
   const versions: Record<string, string> = { node: process.versions.node };
   for (const folder of folders) {
     const { name, version } = JSON.parse(readFileSync(new URL(`${folder}/package.json`, import.meta.url), "utf8"));
-    versions[name] = version;
+    versions[folder.split("node_modules/")[1] ?? name] = version;
   }
   const memory = `${Math.round(totalmem() / 2 ** 30)} GiB`;
   return {
@@ -64,6 +84,8 @@ export function emptyResults(): Results {
     compatibilityDate,
     versions,
     workloads: [],
+    tokens: [],
+    waits: {},
     gzippedKb: {},
     cancelMs: {},
     crowd: {},

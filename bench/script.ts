@@ -1,3 +1,5 @@
+export const PHOTO_BYTES = 3_000_000;
+
 /** The reply that a turn asks the provider for. */
 export interface Reply {
   deltas: number;
@@ -5,6 +7,10 @@ export interface Reply {
   gapMs?: number;
   /** Steps that each call the tool once, before the step with the text. */
   toolSteps?: number;
+  /** The provider's pause before each step. */
+  thinkMs?: number;
+  /** The whole photos that the request must hold at least. */
+  photos?: number;
   /** Stop halfway until the provider is told to go on. */
   pause?: boolean;
   /** Makes the agent of `workers/wide.ts` prune to fit, so the provider takes any history. */

@@ -9,10 +9,11 @@ export type Action = () => Promise<Turn[]>;
 export interface Workload {
   id: string;
   title: string;
-  /** Default: all. */
-  systems?: SystemId[];
-  /** A file of `workers/` to run in place of the system's own, for a workload that needs another agent. */
-  worker?: string;
+  without?: SystemId;
+  /** The systems that ask Claude run it too. */
+  claude?: boolean;
+  /** It is also measured in a lightly used isolate. */
+  light?: boolean;
   rounds: number;
   actionsPerRound: number;
   /** It mostly waits, so the systems run it at the same time, and once less: no round is spent on warming up. */
@@ -38,6 +39,7 @@ export const workloads: Workload[] = [
   {
     id: "new",
     title: "new conversation, 20 deltas",
+    light: true,
     rounds: 9,
     actionsPerRound: 5,
     target: { timesLess: 4, rows: 14 },
@@ -46,6 +48,8 @@ export const workloads: Workload[] = [
   {
     id: "next",
     title: "next turn, 20 deltas",
+    claude: true,
+    light: true,
     rounds: 9,
     actionsPerRound: 5,
     target: { timesLess: 4, rows: 5 },
@@ -54,6 +58,8 @@ export const workloads: Workload[] = [
   {
     id: "burst",
     title: "1,000 deltas at once",
+    claude: true,
+    light: true,
     rounds: 9,
     actionsPerRound: 1,
     target: { timesLess: 20, rows: 5 },
@@ -62,15 +68,18 @@ export const workloads: Workload[] = [
   {
     id: "tools",
     title: "5 tool steps",
-    systems: ["ai-sdk", "agents", "turnlog"],
+    without: "limit",
+    claude: true,
+    light: true,
     rounds: 9,
     actionsPerRound: 4,
-    target: { timesLess: 4, rows: 15 },
+    target: { timesLess: 4, rows: 10 },
     prepare: secondTurn({ ...short, toolSteps: 5 }),
   },
   {
     id: "history",
     title: "after 400 messages",
+    light: true,
     rounds: 9,
     actionsPerRound: 2,
     target: { timesLess: 5 },

@@ -1,7 +1,15 @@
+import { setTimeout } from "node:timers/promises";
 import type { App, Turn } from "../app.ts";
 import type { BySystem, Timing } from "../results.ts";
-import type { Workload } from "../workloads.ts";
+import type { Action, Workload } from "../workloads.ts";
 import { eachApp, median, prepareRound, warmUp } from "./rounds.ts";
+
+const LIGHT = { warmUpTurns: 40, pauseMs: 250 };
+
+function rotated(apps: App[], round: number): App[] {
+  const first = round % apps.length;
+  return [...apps.slice(first), ...apps.slice(0, first)];
+}
 
 /**
  * CPU per turn and time to the first token. A round's figure is the mean of its turns, which keeps garbage collection
@@ -11,8 +19,7 @@ export async function measureCpu(apps: App[], workload: Workload, rounds: number
   const samples: { app: App; cpuMs: number; firstTokenMs: number[] }[] = [];
   for (const app of apps) await warmUp(app, workload);
   for (let round = 0; round < rounds; round++) {
-    const first = round % apps.length;
-    await eachApp([...apps.slice(first), ...apps.slice(0, first)], workload, async (app) => {
+    await eachApp(rotated(apps, round), workload, async (app) => {
       const actions = await prepareRound(app, workload);
       const before = app.workerd.cpuMs();
       const turns: Turn[] = [];
@@ -33,4 +40,28 @@ export async function measureCpu(apps: App[], workload: Workload, rounds: number
     timings[app.system.id] = { cpuMs: median(cpuMsByRound), cpuMsByRound, firstTokenMs };
   }
   return timings;
+}
+
+/**
+ * CPU per turn in an isolate that is lightly used: V8 has seen 40 turns, and each turn follows a pause that lets the
+ * processor's caches go cold. It is the mean, so the compiling that is still going on counts.
+ */
+export async function measureLightCpu(apps: App[], workload: Workload, rounds: number): Promise<BySystem<number>> {
+  const cpuMs: BySystem<number> = {};
+  for (const app of apps) {
+    await app.warmUp(LIGHT.warmUpTurns);
+    await (await workload.prepare(app, false))();
+  }
+  for (let round = 0; round < rounds; round++) {
+    const actions = new Map<App, Action>();
+    for (const app of rotated(apps, round)) actions.set(app, await workload.prepare(app, false));
+    await setTimeout(LIGHT.pauseMs);
+    for (const [{ workerd, system }, action] of actions) {
+      const before = workerd.cpuMs();
+      await action();
+      await workerd.settle(20);
+      cpuMs[system.id] = (cpuMs[system.id] ?? 0) + (workerd.cpuMs() - before) / rounds;
+    }
+  }
+  return cpuMs;
 }

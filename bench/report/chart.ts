@@ -1,24 +1,26 @@
-import type { Results, WorkloadResult } from "../results.ts";
-import { type SystemId, systems } from "../systems.ts";
+import type { BySystem, Results, WorkloadResult } from "../results.ts";
+import { systems } from "../systems.ts";
 import { figure } from "./format.ts";
 
-const colors: Record<SystemId, string> = {
+const colors: BySystem<string> = {
   limit: "#afb8c1",
   "ai-sdk": "#8c959f",
   agents: "#d9822b",
+  think: "#e3a866",
   turnlog: "#2f81f7",
 };
 const margin = 20;
 const headerHeight = 62;
-const panel = { width: 280, height: 128, columns: 3, labelWidth: 82, barWidth: 150 };
+const panel = { width: 280, height: 150, columns: 3, labelWidth: 88, barWidth: 144 };
 
 // The chart brings its own background, so it stays readable where the page's theme is not the system's.
 const style = `text{font:12px system-ui,sans-serif;fill:#1f2328}.strong{font-weight:600}.title{font-size:16px}
 .page{fill:#fff}@media(prefers-color-scheme:dark){text{fill:#e6edf3}.page{fill:#0d1117}}`;
 
 function drawPanel({ title, timing }: WorkloadResult, index: number): string {
-  const most = Math.max(...Object.values(timing).map(({ cpuMs }) => cpuMs));
-  const bars = systems.toReversed().map(({ id, title }, row) => {
+  const drawn = systems.filter(({ id }) => colors[id]);
+  const most = Math.max(...drawn.map(({ id }) => timing[id]?.cpuMs ?? 0));
+  const bars = drawn.toReversed().map(({ id, title }, row) => {
     const y = 12 + row * 22;
     const width = Math.round((panel.barWidth * (timing[id]?.cpuMs ?? 0)) / most);
     const text = `y="${y + 12}"${id === "turnlog" ? ' class="strong"' : ""}`;

@@ -15,12 +15,12 @@ const objectGb = 0.128;
 /**
  * Dollars for a million turns, stored data aside. Only a Worker's CPU is billed, not an object's, and one process
  * cannot tell them apart. So a system whose reply passes through its Worker is charged for all of its CPU, an upper
- * bound, and the Agents SDK, whose socket goes straight to the object, for none.
+ * bound, and the Agents SDK's two, whose sockets go straight to the object, for none.
  */
 export function costOfMillion(system: SystemId, usage: Usage, cpuMs: number): number {
   return (
     usage.workerRequests * prices.workerRequests +
-    (system === "agents" ? 0 : cpuMs) * prices.workerCpuMs +
+    (system === "agents" || system === "think" ? 0 : cpuMs) * prices.workerCpuMs +
     usage.objectRequests * prices.objectRequests +
     (usage.awakeMs / 1000) * objectGb * prices.gbSeconds +
     usage.rowsWritten * prices.rowsWritten +

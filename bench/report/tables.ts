@@ -1,5 +1,5 @@
 import type { SelfTime } from "../measure/profile.ts";
-import type { Results, WorkloadResult } from "../results.ts";
+import type { Results, TokenBill, Waits, WorkloadResult } from "../results.ts";
 import { type SystemId, systems } from "../systems.ts";
 import type { WideRow } from "../wide/measure.ts";
 import { costOfMillion } from "./cost.ts";
@@ -37,12 +37,46 @@ function verdict(target: string, met: boolean): string {
   return `${target}: ${met ? "met" : "**missed**"}`;
 }
 
-function cpuRow({ title, target, timing }: WorkloadResult): Row {
-  const row: Row = { title, cell: (id) => figure(timing[id]?.cpuMs) };
-  if (!target || !timing.turnlog || !timing.agents) return row;
-  // Rounded down, so that a near miss never prints as the target.
-  const times = Math.floor((10 * timing.agents.cpuMs) / timing.turnlog.cpuMs) / 10;
-  return { ...row, target: `${verdict(`${target.timesLess}× less`, times >= target.timesLess)} (${times}×)` };
+/** With `claude`, the systems that ask Claude, where the target is against the AI SDK. Otherwise the rest. */
+function cpuTable(
+  title: string,
+  workloads: WorkloadResult[],
+  cpuOf: (workload: WorkloadResult, id: SystemId) => number | undefined,
+  claude = false,
+): string {
+  const shown = new Set(systems.filter((system) => !!system.claude === claude).map(({ id }) => id));
+  const rows = workloads.map((workload): Row => {
+    const cell = (id: SystemId): string | undefined => (shown.has(id) ? figure(cpuOf(workload, id)) : undefined);
+    const ours = cpuOf(workload, claude ? "turnlog-claude" : "turnlog");
+    const theirs = cpuOf(workload, claude ? "ai-sdk-claude" : "agents");
+    const timesLess = claude ? 2 : workload.target?.timesLess;
+    if (!timesLess || !ours || !theirs) return { title: workload.title, cell };
+    // Rounded down, so that a near miss never prints as the target.
+    const times = Math.floor((10 * theirs) / ours) / 10;
+    return { title: workload.title, cell, target: `${verdict(`${timesLess}× less`, times >= timesLess)} (${times}×)` };
+  });
+  return table(title, rows);
+}
+
+function tokensTable(bills: TokenBill[]): string {
+  if (!bills[0]) return "";
+  return markdown(
+    ["Simulated bill of input tokens, times the least", "Least, tokens", ...Object.keys(bills[0].billed), "Target"],
+    bills.map(({ title, target, least, billed }) => [
+      title,
+      figure(least),
+      ...Object.values(billed).map((tokens) => (tokens / least).toFixed(2)),
+      verdict(`at most ${target}`, (billed.turnlog ?? Infinity) <= target * least),
+    ]),
+  );
+}
+
+function waitsRow({ waits }: Results, key: keyof Waits, title: string, most: number): Row {
+  return {
+    title,
+    cell: (id) => figure(waits[id]?.[key], 0),
+    target: waits.turnlog && verdict(`at most ${most}`, Math.round(waits.turnlog[key]) <= most),
+  };
 }
 
 function firstTokenRow({ title, timing }: WorkloadResult): Row {
@@ -77,9 +111,7 @@ function costRow({ title, timing, usage }: WorkloadResult): Row {
 
 function bundleRow({ gzippedKb }: Results): Row {
   const row: Row = { title: "minimal app, gzipped, KB", cell: (id) => figure(gzippedKb[id]) };
-  if (!gzippedKb.turnlog || !gzippedKb.agents) return row;
-  const percent = Math.ceil((100 * gzippedKb.turnlog) / gzippedKb.agents);
-  return { ...row, target: `${verdict("at most 40%", percent <= 40)} (${percent}%)` };
+  return gzippedKb.turnlog ? { ...row, target: verdict("at most 110", gzippedKb.turnlog <= 110) } : row;
 }
 
 function cancelRow({ cancelMs }: Results): Row {
@@ -112,7 +144,15 @@ export function tables(results: Results): string {
   const versions = Object.entries(results.versions).map((entry) => entry.join(" "));
   return [
     `${results.date}; ${results.hardware}; compatibility date ${results.compatibilityDate}; ${versions.join(", ")}\n`,
-    table("CPU per turn, ms", workloads.map(cpuRow)),
+    tokensTable(results.tokens),
+    table("Waits for storage", [
+      waitsRow(results, "beforeModel", "before the model is asked", 0),
+      waitsRow(results, "inTurn", "in a turn of five read-only steps", 2),
+    ]),
+    ...[false, true].flatMap((claude) => [
+      cpuTable("CPU per turn in a hot loop, ms", workloads, ({ timing }, id) => timing[id]?.cpuMs, claude),
+      cpuTable("CPU per turn, lightly used, ms", workloads, ({ lightCpuMs }, id) => lightCpuMs[id], claude),
+    ]),
     table("First token, ms", workloads.map(firstTokenRow)),
     table("Rows written per turn", workloads.map(writesRow)),
     table("Requests per turn, Worker + object", workloads.map(requestsRow)),
@@ -124,21 +164,21 @@ export function tables(results: Results): string {
     .join("\n");
 }
 
-/** The wide paths as Markdown: their CPU, and what some of them say of memory. */
+/** The wide paths as Markdown: their CPU, and what else some of them measure. */
 export function wideTables(rows: WideRow[]): string {
   const cpu = rows.map(({ title, small, large }) => [
     title,
-    ...[small, large].flatMap(({ size, cpuMs }) => [figure(size), figure(cpuMs)]),
-    `${figure(large.cpuMs / small.cpuMs)}×`,
+    ...[small, large].flatMap(({ size, cpuMs }) => [figure(size), cpuMs === undefined ? "**failed**" : figure(cpuMs)]),
+    small.cpuMs && large.cpuMs ? `${figure(large.cpuMs / small.cpuMs)}×` : "–",
   ]);
-  const memory = rows.flatMap(({ small, large }) =>
-    Object.keys(small.memory).map((title) => [
+  const others = rows.flatMap(({ small, large }) =>
+    Object.keys(small.others).map((title) => [
       title,
-      ...[small, large].flatMap(({ size, memory }) => [figure(size), figure(memory[title])]),
+      ...[small, large].flatMap(({ size, others }) => [figure(size), figure(others[title])]),
     ]),
   );
   const tables = [markdown(["Path", "Size", "CPU, ms", "Size", "CPU, ms", "Growth"], cpu)];
-  if (memory.length > 0) tables.push(markdown(["Memory", "Size", "Used", "Size", "Used"], memory));
+  if (others.length > 0) tables.push(markdown(["Memory and storage", "Size", "Used", "Size", "Used"], others));
   return tables.join("\n");
 }
 

@@ -8,8 +8,9 @@ const ISOLATE_MB = 128;
 
 interface Figures {
   size: number;
-  cpuMs: number;
-  memory: Record<string, number>;
+  /** Missing if the path failed. */
+  cpuMs?: number;
+  others: Record<string, number>;
 }
 
 /** One path at its two sizes. */
@@ -19,36 +20,41 @@ export interface WideRow {
   large: Figures;
 }
 
-async function withApp<Result>(code: string, inspector: boolean, use: (app: App) => Promise<Result>): Promise<Result> {
-  const system = systems.find(({ id }) => id === "turnlog");
-  assert(system);
-  const app = await new App(system).start({ code, inspector, heapMb: ISOLATE_MB });
+async function measureIn(app: App, path: Path, size: number, rounds: number): Promise<Figures> {
   await app.warmUp();
-  const result = await use(app);
-  app.workerd.stop();
-  return result;
+  const residentKb = app.workerd.residentKb();
+  const others = (await path.figures?.(app, size)) ?? {};
+  const cpuMs = (): number => (path.inClient ? performance.now() : app.workerd.cpuMs());
+  const samples: number[] = [];
+  // A round before the others warms the path up.
+  while (samples.length < (path.once ? 1 : 1 + rounds)) {
+    const action = await path.prepare(app, size);
+    await app.workerd.settle(30);
+    const before = cpuMs();
+    await action();
+    if (!path.inClient) await app.workerd.settle(50);
+    samples.push(cpuMs() - before);
+  }
+  if (path.once) others[`peak growth, MB, of ${path.title}`] = (app.workerd.residentKb("peak") - residentKb) / 1024;
+  return { size, cpuMs: median(samples.slice(-rounds)), others };
 }
 
-function measureSize(path: Path, size: number, code: string, rounds: number): Promise<Figures> {
-  return withApp(code, path.memory !== undefined, async (app) => {
-    const memory = (await path.memory?.(app, size)) ?? {};
-    const cpuMs = (): number => (path.inClient ? performance.now() : app.workerd.cpuMs());
-    const samples: number[] = [];
-    while (samples.length <= rounds) {
-      const action = await path.prepare(app, size);
-      await app.workerd.settle(30);
-      const before = cpuMs();
-      await action();
-      if (!path.inClient) await app.workerd.settle(50);
-      samples.push(cpuMs() - before);
-    }
-    // The first round warms the path up.
-    return { size, cpuMs: median(samples.slice(1)), memory };
-  });
-}
-
-/** The median CPU of a path at each size, each in a fresh process. */
+/** The median CPU of a path at each size, each in a fresh process. A failure fails the run, after the other paths. */
 export async function measurePath(path: Path, code: string, rounds: number): Promise<WideRow> {
-  const small = await measureSize(path, path.sizes[0], code, rounds);
-  return { title: path.title, small, large: await measureSize(path, path.sizes[1], code, rounds) };
+  const measureSize = async (size: number): Promise<Figures> => {
+    const system = systems.find(({ id }) => id === "turnlog");
+    assert(system);
+    const options = { code, inspector: path.figures !== undefined, metered: path.metered, heapMb: ISOLATE_MB };
+    const app = await new App(system).start(options);
+    try {
+      return await measureIn(app, path, size, rounds);
+    } catch (error) {
+      console.error(`${path.id} failed at ${size}:`, error);
+      process.exitCode = 1;
+      return { size, others: {} };
+    } finally {
+      app.workerd.stop();
+    }
+  };
+  return { title: path.title, small: await measureSize(path.sizes[0]), large: await measureSize(path.sizes[1]) };
 }

@@ -6,8 +6,9 @@ import { applyEvent, EMPTY_VIEW } from "../../src/client/view.ts";
 import type { App } from "../app.ts";
 import { inspect } from "../inspector.ts";
 import { liveHeapKb } from "../measure/heap.ts";
+import { readWhenIdle } from "../measure/usage.ts";
 import { providerEvents } from "../provider.ts";
-import { erase, evict, filled, follow, frontendTurn, newId, textOf, turnWith, wake } from "./requests.ts";
+import { erase, evict, filled, follow, frontendTurn, newId, textOf, turnWith, wake, wokenHeapKb } from "./requests.ts";
 
 export interface Path {
   id: string;
@@ -15,12 +16,15 @@ export interface Path {
   title: string;
   sizes: [number, number];
   rounds?: number;
+  /** It runs once, with no round to warm it up, and the process's peak memory is shown. */
+  once?: boolean;
+  metered?: boolean;
   /** The work is this process's, not the server's. */
   inClient?: boolean;
   /** Unmeasured set-up for one round, which gives the measured part. */
   prepare(app: App, size: number): Promise<() => Promise<unknown>>;
   /** Figures by their titles. It runs before the rounds. */
-  memory?(app: App, size: number): Promise<Record<string, number>>;
+  figures?(app: App, size: number): Promise<Record<string, number>>;
 }
 
 /** About 100 messages, so that a long log has the same window as a short one. */
@@ -53,6 +57,10 @@ async function prepareReplay(app: App, size: number): Promise<() => Promise<Agen
 
 function image(bytes: number): object {
   return { attachments: [{ mediaType: "image/png", url: `data:image/png;base64,${"A".repeat(bytes)}` }] };
+}
+
+function storeTurn(app: App, bytes: number): Promise<unknown> {
+  return app.conversation(newId(`store.${bytes}`)).turn({ deltas: 20, toolSteps: 100 });
 }
 
 export const paths: Path[] = [
@@ -124,7 +132,7 @@ export const paths: Path[] = [
       const fields = image(size);
       return () => turnWith(app, "image", { deltas: 20 }, fields);
     },
-    async memory(app, size) {
+    async figures(app, size) {
       const inspector = await inspect(app.workerd.inspectorUrl);
       const heapKb = await liveHeapKb(app, inspector);
       const residentKb = app.workerd.residentKb();
@@ -149,16 +157,23 @@ export const paths: Path[] = [
       await evict(app, "log");
       return () => wake(app, "log");
     },
-    async memory(app, size) {
+    async figures(app, size) {
       await filled(app, "log", size, SMALL_WINDOW);
-      const inspector = await inspect(app.workerd.inspectorUrl);
-      // The first wake compiles code that later ones share.
-      await evict(app, "log");
-      await wake(app, "log");
-      await evict(app, "log");
-      const asleepKb = await liveHeapKb(app, inspector);
-      await wake(app, "log");
-      return { "live heap of a woken conversation, KB: turns": (await liveHeapKb(app, inspector)) - asleepKb };
+      return { "live heap of a woken conversation, KB: turns": await wokenHeapKb(app, "log") };
+    },
+  },
+  {
+    id: "store",
+    title: "100 steps that each change a line of a store: its bytes",
+    sizes: [100_000, 1_000_000],
+    rounds: 1,
+    metered: true,
+    prepare: async (app, size) => () => storeTurn(app, size),
+    async figures(app, size) {
+      const before = await readWhenIdle(app);
+      await storeTurn(app, size);
+      const bytes = (await readWhenIdle(app)).bytesWritten - before.bytesWritten;
+      return { "written by 100 steps that each change a line of a store, MB: its bytes": bytes / 1e6 };
     },
   },
 ];

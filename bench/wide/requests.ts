@@ -4,6 +4,8 @@ import type { AgentEvent } from "../../src/client/index.ts";
 import type { App, Conversation } from "../app.ts";
 import { postForFrames, readFrames } from "../clients/client.ts";
 import { headers } from "../clients/turnlog.ts";
+import { inspect } from "../inspector.ts";
+import { liveHeapKb } from "../measure/heap.ts";
 import { deltasOf, type Reply, type Script } from "../script.ts";
 
 export const newId = (kind = "plain"): string => `${kind}.${crypto.randomUUID()}`;
@@ -24,6 +26,18 @@ export async function evict(app: App, id: string): Promise<void> {
 export async function wake(app: App, id: string): Promise<void> {
   const { messages } = await (await request(app, `${id}?limit=1`)).json();
   assert.equal(messages.length, 1);
+}
+
+/** What a conversation that is awake and idle holds of the heap. */
+export async function wokenHeapKb(app: App, id: string): Promise<number> {
+  const inspector = await inspect(app.workerd.inspectorUrl);
+  // The first wake compiles code that later ones share.
+  await evict(app, id);
+  await wake(app, id);
+  await evict(app, id);
+  const asleepKb = await liveHeapKb(app, inspector);
+  await wake(app, id);
+  return (await liveHeapKb(app, inspector)) - asleepKb;
 }
 
 /** A conversation of at least `turns` turns. */

@@ -1,11 +1,11 @@
 import { AIChatAgent, type OnChatMessageOptions } from "@cloudflare/ai-chat";
 import { routeAgentRequest } from "agents";
-import { reply } from "./ai-sdk-reply.ts";
+import { openAI, reply } from "./ai-sdk-reply.ts";
 import type { Settings } from "./shared.ts";
 
 export class Chat extends AIChatAgent<Settings> {
   override onChatMessage(_onFinish: unknown, options?: OnChatMessageOptions): Promise<Response> {
-    return reply(this.env, this.messages, options?.abortSignal);
+    return reply(openAI(this.env), this.messages, options?.abortSignal);
   }
 }
 

@@ -1,11 +1,13 @@
 // Wraps a system's finished bundle and counts what Cloudflare bills. Plain JavaScript: workerd loads it as it is, and
-// it patches the runtime's own classes. `GET /meter` gives the totals so far.
+// it patches the runtime's own classes. `GET /meter` gives the totals so far. With `?confirmMs=`, it
+// also makes storage as slow to confirm a write as that, which local workerd does at once.
 
 import { waitUntil } from "cloudflare:workers";
 import { AsyncLocalStorage } from "node:async_hooks";
+import { Buffer } from "node:buffer";
 import * as app from "app.js";
 
-const totals = { rowsWritten: 0, rowsRead: 0, workerRequests: 0, objectRequests: 0, awakeMs: 0 };
+const totals = { rowsWritten: 0, bytesWritten: 0, rowsRead: 0, workerRequests: 0, objectRequests: 0, awakeMs: 0 };
 const cursors = [];
 const alarms = new Set();
 const inObject = new AsyncLocalStorage();
@@ -18,6 +20,27 @@ function wrap(target, name, around) {
   // Not an assignment, because the Agents SDK makes its handlers read-only.
   Object.defineProperty(target, name, { value, configurable: true, writable: true });
 }
+
+// The output gate: whatever leaves an object waits until the writes made before it are confirmed, and no later ones.
+let confirmMs = 0;
+let confirmed;
+
+function wrote() {
+  if (confirmMs > 0) confirmed = scheduler.wait(confirmMs);
+}
+
+function gated(send) {
+  return confirmed && inObject.getStore() ? confirmed.then(send) : send();
+}
+
+function gatedResponse(response) {
+  if (!confirmMs || !response?.body) return response;
+  const gate = new TransformStream({ transform: (chunk, controller) => gated(() => controller.enqueue(chunk)) });
+  return gated(() => new Response(response.body.pipeThrough(gate), response));
+}
+
+wrap(globalThis, "fetch", gated);
+wrap(WebSocket.prototype, "send", gated);
 
 // An object is billed while anything keeps it from hibernating. One conversation runs at a time, so one count will do.
 let holds = 0;
@@ -64,10 +87,12 @@ for (const kind of ["Timeout", "Interval"]) {
 function meterKeys(store) {
   wrap(store, "put", (put, [keys]) => {
     totals.rowsWritten += typeof keys === "string" ? 1 : Object.keys(keys).length;
+    wrote();
     return put();
   });
   wrap(store, "delete", (remove) => {
     const deleted = remove();
+    wrote();
     void Promise.resolve(deleted).then((count) => {
       totals.rowsWritten += Number(count);
     });
@@ -80,6 +105,7 @@ function meterAlarms(store, object) {
   for (const name of ["setAlarm", "deleteAlarm"]) {
     wrap(store, name, (call) => {
       totals.rowsWritten++;
+      wrote();
       alarms[name === "setAlarm" ? "add" : "delete"](object);
       return call();
     });
@@ -89,11 +115,15 @@ function meterAlarms(store, object) {
 function meterState(ctx) {
   const { storage } = ctx;
   // A cursor's counts are final only once it has been read, so they are added up later.
-  wrap(storage.sql, "exec", (exec) => {
+  wrap(storage.sql, "exec", (exec, [, ...values]) => {
     const cursor = exec();
     cursors.push(cursor);
+    if (cursor.rowsWritten === 0) return cursor;
+    wrote();
+    for (const value of values) totals.bytesWritten += value?.byteLength ?? Buffer.byteLength(String(value));
     return cursor;
   });
+  wrap(storage, "sync", gated);
   meterKeys(storage);
   meterKeys(storage.kv);
   meterAlarms(storage, ctx);
@@ -123,7 +153,7 @@ export class Chat extends (app.Chat ?? Object) {
       wrap(this, name, (handle) => {
         totals.objectRequests += requests;
         if (name === "alarm") alarms.delete(ctx);
-        return inObject.run(true, () => whileAwake(handle));
+        return inObject.run(true, () => whileAwake(handle).then(gatedResponse));
       });
     }
   }
@@ -154,7 +184,10 @@ const metered = new WeakSet();
 
 export default {
   fetch(request, env, ctx) {
-    if (new URL(request.url).pathname === "/meter") {
+    const { pathname, searchParams } = new URL(request.url);
+    if (pathname === "/meter") {
+      confirmMs = Number(searchParams.get("confirmMs"));
+      confirmed = undefined;
       for (const cursor of cursors.splice(0)) {
         totals.rowsWritten += cursor.rowsWritten;
         totals.rowsRead += cursor.rowsRead;

@@ -1,25 +1,12 @@
-import { Agent, chatCompletionsModel, tool } from "turnlog";
-import { ConversationObject, createApp, tokenAuth } from "turnlog/worker";
-import { type Settings, sums } from "./shared.ts";
+import { chatCompletionsModel, type Model } from "turnlog";
+import { sums } from "./shared.ts";
+import { app, Sums } from "./turnlog-app.ts";
 
-interface Env extends Settings {
-  CHAT: DurableObjectNamespace<Chat>;
-}
-
-const add = tool({
-  name: "add",
-  description: sums.description,
-  readOnly: true,
-  schema: sums.schema,
-  handler: sums.add,
-});
-
-export class Chat extends ConversationObject<Env> {
-  createAgent(): Agent {
+export class Chat extends Sums {
+  protected model(): Model {
     const { PROVIDER_URL: baseURL, API_TOKEN: apiKey } = this.env;
-    const model = chatCompletionsModel({ model: sums.model, baseURL, apiKey, contextWindow: 128_000 });
-    return new Agent({ model, instructions: sums.instructions, tools: [add] });
+    return chatCompletionsModel({ model: sums.model, baseURL, apiKey, contextWindow: 128_000 });
   }
 }
 
-export default createApp<Env>({ binding: (env) => env.CHAT, auth: tokenAuth((env) => env.API_TOKEN) });
+export default app;

@@ -1,5 +1,6 @@
-// turnlog for the wide paths. A conversation's id starts with what its agent has: `responses`, `hooks`, `tools.50`.
-import { Agent, chatCompletionsModel, responsesModel, tool } from "turnlog";
+// turnlog for the wide paths. A conversation's id starts with what its agent has: `responses`, `hooks`, `tools.50`,
+// `store.1000000`.
+import { Agent, chatCompletionsModel, responsesModel, store, type Tool, tool } from "turnlog";
 import { type ConversationInfo, ConversationObject, createApp, tokenAuth } from "turnlog/worker";
 import * as z from "zod";
 import { type Settings, sums } from "./shared.ts";
@@ -18,6 +19,26 @@ const tools = Array.from({ length: 500 }, (_, index) =>
   }),
 );
 
+const LINE_BYTES = 100;
+const notes = store<string[]>({ name: "notes", initial: [] });
+
+/** Adds, and changes one line of a store of `bytes`, which its first call fills. */
+function noting(bytes: number): Tool {
+  // Quotes and a comma make up the line's bytes.
+  const line = (text: string): string => text.padEnd(LINE_BYTES - 3, ".");
+  const filled = (): string[] => Array.from({ length: bytes / LINE_BYTES }, (_, index) => line(`${index}`));
+  return tool({
+    name: "add",
+    description: sums.description,
+    schema: sums.schema,
+    handler(params, context) {
+      const changed = line(context.toolCallId);
+      context.getStore(notes).update((lines) => (lines.length > 0 ? lines : filled()).with(params.a, changed));
+      return sums.add(params);
+    },
+  });
+}
+
 export class Chat extends ConversationObject<Env> {
   createAgent({ conversationId }: ConversationInfo): Agent {
     const [kind, count] = conversationId.split(".");
@@ -30,6 +51,7 @@ export class Chat extends ConversationObject<Env> {
       },
       instructions: sums.instructions,
       tools: tools.slice(0, kind === "tools" ? Number(count) : 1),
+      ...(kind === "store" && { tools: [noting(Number(count))], stores: [notes], maxStep: 101 }),
     });
     if (kind === "hooks") {
       agent.onModelInvocation(({ delta }) => ({ ...delta, content: delta.content.replaceAll("secret", "***") }));
