@@ -1,7 +1,7 @@
 import type { App } from "../app.ts";
 import type { Inspector } from "../inspector.ts";
 
-/** The JavaScript heap that is left after a full collection. */
+/** The JavaScript heap, with the buffers and strings that it keeps outside, that is left after a full collection. */
 export async function liveHeapKb(app: App, inspector: Inspector): Promise<number> {
   await app.workerd.settle(50);
   const collected = inspector("HeapProfiler.collectGarbage");
@@ -9,6 +9,6 @@ export async function liveHeapKb(app: App, inspector: Inspector): Promise<number
   await inspector("Runtime.getHeapUsage");
   await app.conversation("nudge").turn({ deltas: 1 });
   await collected;
-  const { usedSize } = await inspector<{ usedSize: number }>("Runtime.getHeapUsage");
-  return usedSize / 1024;
+  const usage = await inspector<{ usedSize: number; backingStorageSize: number }>("Runtime.getHeapUsage");
+  return (usage.usedSize + usage.backingStorageSize) / 1024;
 }

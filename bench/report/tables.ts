@@ -172,7 +172,7 @@ export function wideTables(rows: WideRow[]): string {
     small.cpuMs && large.cpuMs ? `${figure(large.cpuMs / small.cpuMs)}×` : "–",
   ]);
   const others = rows.flatMap(({ small, large }) =>
-    Object.keys(small.others).map((title) => [
+    Object.keys({ ...small.others, ...large.others }).map((title) => [
       title,
       ...[small, large].flatMap(({ size, others }) => [figure(size), figure(others[title])]),
     ]),

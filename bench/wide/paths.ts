@@ -8,7 +8,7 @@ import { inspect } from "../inspector.ts";
 import { liveHeapKb } from "../measure/heap.ts";
 import { readWhenIdle } from "../measure/usage.ts";
 import { providerEvents } from "../provider.ts";
-import { erase, evict, filled, follow, frontendTurn, newId, textOf, turnWith, wake, wokenHeapKb } from "./requests.ts";
+import { erase, evict, filled, follow, frontendTurn, heldKb, newId, textOf, turnWith, wake } from "./requests.ts";
 
 export interface Path {
   id: string;
@@ -159,7 +159,7 @@ export const paths: Path[] = [
     },
     async figures(app, size) {
       await filled(app, "log", size, SMALL_WINDOW);
-      return { "live heap of a woken conversation, KB: turns": await wokenHeapKb(app, "log") };
+      return { "live heap of a woken conversation, KB: turns": (await heldKb(app, "log")).woken };
     },
   },
   {

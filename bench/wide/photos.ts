@@ -8,7 +8,7 @@ import type { App } from "../app.ts";
 import { headers } from "../clients/turnlog.ts";
 import { deltasOf, PHOTO_BYTES, type Script } from "../script.ts";
 import type { Path } from "./paths.ts";
-import { erase, evict, follow, newId, request, textOf, turnWith, wake, wokenHeapKb } from "./requests.ts";
+import { erase, evict, follow, heldKb, newId, request, textOf, turnWith, wake } from "./requests.ts";
 
 const mediaType = "image/jpeg";
 const reply = { deltas: 20, contextWindow: 1_000_000 };
@@ -77,8 +77,11 @@ export const photoPaths: Path[] = [
     },
     rounds: 3,
     async figures(app, size) {
-      const heapKb = await wokenHeapKb(app, await withPhotos(app, size, 10));
-      return { "live heap of a woken conversation of ten turns, KB: photos": heapKb };
+      const { idle, woken } = await heldKb(app, await withPhotos(app, size, 10));
+      return {
+        "live heap of an idle conversation of ten turns, KB: photos": idle,
+        "the same after a wake, KB: photos": woken,
+      };
     },
   },
   {

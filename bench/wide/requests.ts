@@ -6,6 +6,7 @@ import { postForFrames, readFrames } from "../clients/client.ts";
 import { headers } from "../clients/turnlog.ts";
 import { inspect } from "../inspector.ts";
 import { liveHeapKb } from "../measure/heap.ts";
+import { median } from "../measure/rounds.ts";
 import { deltasOf, type Reply, type Script } from "../script.ts";
 
 export const newId = (kind = "plain"): string => `${kind}.${crypto.randomUUID()}`;
@@ -28,16 +29,19 @@ export async function wake(app: App, id: string): Promise<void> {
   assert.equal(messages.length, 1);
 }
 
-/** What a conversation that is awake and idle holds of the heap. */
-export async function wokenHeapKb(app: App, id: string): Promise<number> {
+/** The heap that a conversation holds: as its turns left it, and after a wake. Each is what an eviction then frees. */
+export async function heldKb(app: App, id: string): Promise<{ idle: number; woken: number }> {
   const inspector = await inspect(app.workerd.inspectorUrl);
-  // The first wake compiles code that later ones share.
-  await evict(app, id);
-  await wake(app, id);
-  await evict(app, id);
-  const asleepKb = await liveHeapKb(app, inspector);
-  await wake(app, id);
-  return (await liveHeapKb(app, inspector)) - asleepKb;
+  const freed = async (): Promise<number> => {
+    const awakeKb = await liveHeapKb(app, inspector);
+    await evict(app, id);
+    const asleepKb = await liveHeapKb(app, inspector);
+    await wake(app, id);
+    return awakeKb - asleepKb;
+  };
+  // The first collection frees what the warm-up left.
+  await liveHeapKb(app, inspector);
+  return { idle: await freed(), woken: median([await freed(), await freed(), await freed()]) };
 }
 
 /** A conversation of at least `turns` turns. */
