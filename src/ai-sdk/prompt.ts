@@ -68,7 +68,11 @@ class PromptWriter {
   }
 
   #reply(message: AssistantMessage): AssistantPart[] {
-    return partsOf(message, this.#recipient.origin).flatMap((part) => this.#replyPart(part) ?? []);
+    // Claude refuses a text that is nothing but white space, which many models write before a call.
+    const isBlank = !message.content.trim();
+    return partsOf(message, this.#recipient.origin)
+      .filter((part) => !(isBlank && part.kind === "text" && !part.quoted))
+      .flatMap((part) => this.#replyPart(part) ?? []);
   }
 
   #replyPart(part: ReplyPart): AssistantPart | undefined {

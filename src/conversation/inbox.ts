@@ -9,15 +9,9 @@ import { type Payload, payloadChars, payloadOf, type User } from "../events/valu
 import { eventsAfter, turnKey } from "../log/journal.ts";
 import type { Log, NewEvent, Placed } from "../log/log.ts";
 import { isDue } from "../log/messages.ts";
-import type { Queued, State } from "../log/state.ts";
+import { pendingOf, type Queued, type State } from "../log/state.ts";
 import { Interrupt } from "./ending.ts";
 import type { Home } from "./phase.ts";
-
-/** Who asks. The server's own code acts as the owner, with an admin's rights. */
-export interface Caller {
-  user: User;
-  isAdmin: boolean;
-}
 
 /** What asks to be taken in. */
 export interface Arrival {
@@ -30,7 +24,9 @@ export interface Arrival {
   /** Set on steering that has an admin's rights. */
   byAdmin?: boolean;
   /** What it holds in memory while it waits. */
-  body: Partial<Payload> & Pick<Desc<"ToolCallAnswered">, "comment" | "error" | "params" | "result">;
+  held: Partial<Payload> &
+    Pick<Desc<"MessageQueued">, "body"> &
+    Pick<Desc<"ToolCallAnswered">, "comment" | "error" | "params" | "result">;
 }
 
 interface Waiting extends Arrival {
@@ -69,6 +65,10 @@ export class Inbox {
     }
   }
 
+  get isEmpty(): boolean {
+    return this.#waiting.length === 0;
+  }
+
   /** Refuses what came while the agent was loading, and is past its limits. */
   trim(): void {
     const ahead: Waiting[] = [];
@@ -84,7 +84,7 @@ export class Inbox {
   }
 
   /** Throws unless the queue can take `message`, after those in `ahead`. */
-  assertRoom(message: Arrival, ahead: readonly Pick<Arrival, "body">[] = []): void {
+  assertRoom(message: Arrival, ahead: readonly Pick<Arrival, "held">[] = []): void {
     const refusal = this.#refusal(message, ahead);
     if (refusal) throw refusal;
   }
@@ -104,7 +104,7 @@ export class Inbox {
     return entry && new Promise((resolve) => entry.life.onEnd(resolve));
   }
 
-  #refusal(arrival: Arrival, ahead: readonly Pick<Arrival, "body">[]): TurnlogError | undefined {
+  #refusal(arrival: Arrival, ahead: readonly Pick<Arrival, "held">[]): TurnlogError | undefined {
     const { log, limits } = this.#home;
     const { turn, waiting, queue } = log.state;
     // What gets the queue moving needs no room in it, or notices and schedules could fill it for good.
@@ -112,10 +112,10 @@ export class Inbox {
     const moves =
       kind === "command" || (waiting ? closesCalls(log.state, { kind, at }) : !turn && isDue({ kind, at }, Date.now()));
     if (moves && ahead.length === 0) return undefined;
-    const others = [...(moves ? [] : queue), ...ahead.map(({ body }) => body)];
+    const others = [...(moves ? [] : queue), ...ahead.map(({ held }) => held)];
     if (others.length - (moves ? 1 : 0) >= limits.maxQueuedMessages)
       return queueFull(`is at maxQueuedMessages (${limits.maxQueuedMessages})`);
-    if (others.reduce((sum, body) => sum + bytesOf(body), bytesOf(arrival.body)) > limits.maxQueuedBytes)
+    if (others.reduce((sum, held) => sum + bytesOf(held), bytesOf(arrival.held)) > limits.maxQueuedBytes)
       return queueFull(`would be over maxQueuedBytes (${limits.maxQueuedBytes})`);
     return undefined;
   }
@@ -128,21 +128,26 @@ export function queueFull(how: string): TurnlogError {
 const MESSAGE_BYTES = 16;
 const sizes = new WeakMap<object, number>();
 
-export function bytesOf(body: Arrival["body"]): number {
-  const { content = "", attachments, meta, comment = "", error = "", params, result = params } = body;
+export function bytesOf(held: Arrival["held"]): number {
+  const { content = "", attachments, meta, comment = "", error = "", params, result = params, body } = held;
   const bytes =
-    sizes.get(body) ??
+    sizes.get(held) ??
     MESSAGE_BYTES +
       byteLength(content + comment + error) +
       payloadChars({ content: "", attachments, meta }) +
-      weightOf(result);
-  sizes.set(body, bytes);
+      weightOf(result) +
+      weightOf(body);
+  sizes.set(held, bytes);
   return bytes;
 }
 
 /** Whether a new message closes the calls that wait, as unanswered. */
-export function closesCalls({ waiting, calls }: State, message: Pick<Queued, "kind" | "at">): boolean {
-  return waiting !== undefined && isDue(message, Date.now()) && !calls.some(({ pending }) => pending?.whileWaiting);
+export function closesCalls(state: State, message: Pick<Queued, "kind" | "at">): boolean {
+  return (
+    state.waiting !== undefined &&
+    isDue(message, Date.now()) &&
+    !pendingOf(state).some(({ whileWaiting }) => whileWaiting)
+  );
 }
 
 /** Whether something queued joins a turn that runs as `user`. Nobody's words may run with rights that are not theirs. */
@@ -156,7 +161,7 @@ export function joins(
 
 /** Moves a message or a notice from the queue into `turn`, where the model reads it. */
 export function unqueued(queued: Queued, turn: string): NewEvent[] {
-  const { messageId, kind, content, seq, at } = queued;
+  const { messageId, kind, content, seq, at, job, user } = queued;
   // Any number of turns may stand between a schedule and its start, so its id leads to the start from now on.
   const left: Placed = {
     desc: { type: "MessageUnqueued", messageId },
@@ -164,7 +169,13 @@ export function unqueued(queued: Queued, turn: string): NewEvent[] {
   };
   if (kind === "diagnostics") return [left, { type: "Diagnostics", content }];
   const steered = messageId === turn ? undefined : true;
-  return [left, { desc: { type: "UserMessage", ...payloadOf(queued), messageId, steered }, payloadAt: seq }];
+  return [
+    left,
+    {
+      desc: { type: "UserMessage", ...payloadOf(queued), messageId, steered, job, author: job ? undefined : user?.id },
+      payloadAt: seq,
+    },
+  ];
 }
 
 /** The first event that says who sent the message or started the turn `id`, and with what body. */
@@ -174,6 +185,7 @@ export function originOf(
 ): (Desc<"MessageQueued" | "PreConversation"> & { seq: number }) | undefined {
   const first = log.find(turnKey(id));
   for (const { seq, desc, turn } of first ? eventsAfter(log, first - 1) : []) {
+    if ("appended" in desc) return undefined;
     if ((desc.type === "MessageQueued" && desc.messageId === id) || (desc.type === "PreConversation" && turn === id))
       return { ...desc, seq };
   }

@@ -10,11 +10,12 @@ import type { Definition } from "../definition/definition.ts";
 import { HOOK_METHODS, type HookId, type HookPayloads, type HookResults } from "../definition/hooks.ts";
 import type { MessageLike } from "../events/inputs.ts";
 import type { Desc, Stop } from "../events/schema.ts";
-import type { User } from "../events/values.ts";
+import type { Payload, User } from "../events/values.ts";
 import { turnKey, visibleEventsBefore } from "../log/journal.ts";
 import type { Log, NewEvent, Placed } from "../log/log.ts";
 import { usageSoFar } from "../log/state.ts";
 import { messagesOf, uncutMessage } from "../log/window.ts";
+import type { Completion } from "../models/request.ts";
 import { Interrupt } from "./ending.ts";
 import type { Files } from "./files.ts";
 import type { Host } from "./host.ts";
@@ -26,14 +27,23 @@ export interface Home {
   readonly log: Log;
   readonly stores: Stores;
   readonly files: Files;
+  /** The ids of the requests that user code has under way. */
+  readonly liveRequests: Set<string>;
   /** For code that runs after `loadAgent`. */
   readonly agent: Definition;
   readonly limits: AgentLimits;
   loadAgent(): Promise<Definition>;
   /** Takes in a message that `phase` schedules, for it to store. */
   schedule(message: MessageLike, phase: Phase): Promise<{ turn: string }>;
+  complete(phase: Phase, signal: AbortSignal, ...request: Parameters<Context["complete"]>): Promise<Completion>;
+  /** What may be the conversation's first event or first message must not be written before this resolves. */
+  register(firstMessage?: string): Promise<void> | undefined;
   /** Runs user code that nothing waits for, never on the caller's stack. A failure becomes a log line. */
   background(name: string, work: () => unknown): Promise<void>;
+  /** Keeps the host alive for work that no request waits for. A failure becomes a log line. */
+  detach(name: string, work: () => Promise<unknown>): Promise<void>;
+  /** Starts whatever is due. It is safe to call at any time. */
+  advance(): void;
   /** Writes a log line that names the conversation. */
   report(event: string, fields: Record<string, unknown>): void;
 }
@@ -44,6 +54,7 @@ export interface Purpose {
   readonly user: User | undefined;
   readonly step: number;
   readonly message: UserMessage | undefined;
+  readonly body?: Payload["meta"];
   /** Gives the context its signal, and its end is when what was deferred runs. */
   readonly life: Lifetime;
   /** Default: `hookTimeoutMs`. */
@@ -62,6 +73,8 @@ export class Phase {
   readonly purpose: Purpose;
   /** The events of the messages that it has scheduled, by id. */
   readonly scheduled = new Map<string, { queued: Desc<"MessageQueued">; events: Placed[] }>();
+  /** Closes each request to a model that its code has under way. */
+  readonly requests = new Set<() => void>();
   readonly #home: Home;
   #stop: Stop | undefined;
   #writes: StoreWrites | undefined;
@@ -165,6 +178,7 @@ export class Phase {
   finish(outcome: readonly NewEvent[], turn: string | undefined, strict?: boolean): void {
     const { log } = this.#home;
     const writes = this.#writes?.take(strict) ?? [];
+    if (outcome.length === 0) for (const write of writes) write.alone = true;
     const scheduled = [...this.scheduled].flatMap(([id, { events }]) => (log.find(turnKey(id)) ? [] : events));
     log.append([...outcome, ...scheduled, ...writes], turn);
     this.discard();
@@ -196,7 +210,7 @@ export class Phase {
       owner: home.host.owner,
       conversationId: home.host.conversationId,
       get turn() {
-        return { id: purpose.id, message: clone(purpose.message), step: purpose.step };
+        return { id: purpose.id, message: clone(purpose.message), body: clone(purpose.body), step: purpose.step };
       },
       get messages() {
         return clone(messagesOf(state.window));
@@ -229,6 +243,7 @@ export class Phase {
         purpose.life.end(interrupt);
         throw interrupt;
       },
+      complete: (...request) => home.complete(this, own.signal, ...request),
       schedule: (message) => home.schedule(message, this),
       defer: (cleanUp) => void purpose.life.onEnd(() => void home.background("defer", cleanUp)),
     };

@@ -6,34 +6,41 @@ import { MAX_REWIND_CHARS } from "../common/limits.ts";
 import type { RegenerateInput, StepInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import { payloadOf, type User } from "../events/values.ts";
-import { readEvent, turnKey, undoneKey, visibleCommitsBefore } from "../log/journal.ts";
+import { readEvent, undoneKey, visibleCommitsBefore } from "../log/journal.ts";
 import type { Log, NewEvent } from "../log/log.ts";
 import { type Message, messageOf } from "../log/messages.ts";
 import type { Receipt } from "../log/pages.ts";
 import { statusOf } from "../log/state.ts";
 import { currentIndex } from "../log/window.ts";
+import type { Caller } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
-import { closedCalls, type Ending, interruptionOf, withdrawal } from "./ending.ts";
-import { type Arrival, assertUnused, type Caller, digestIfNew, originOf } from "./inbox.ts";
+import { closedCalls, type Ending, interruptionOf, PAUSED, withdrawal } from "./ending.ts";
+import { type Arrival, assertUnused, digestIfNew, originOf } from "./inbox.ts";
+import { dropped } from "./jobs.ts";
 import { checkArrival, checkMessage } from "./message.ts";
-import { turnEndWatch } from "./outbox.ts";
+import { watches } from "./watches.ts";
 export function step(
   conversation: Conversation,
-  { id = crypto.randomUUID() }: StepInput,
+  { id = crypto.randomUUID(), body }: StepInput,
   caller: Caller,
 ): Promise<Receipt> {
-  return admitTurn(conversation, { id, user: caller.user, body: {} }, ["step"], async (life, digest) => {
-    await conversation.register();
-    assertUnused(conversation.log, id);
-    if (life.ended) return interruptionOf(life);
-    assertNotRunning(conversation.log);
-    if (conversation.log.state.waiting)
-      throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
-    const author = unansweredAuthor(conversation.log);
-    if (author && !mayActFor(author, caller)) throw notTheAuthor();
-    conversation.start(id, { trigger: "step", user: runsAs(author, caller), digest });
-    return undefined;
-  });
+  return admitTurn(
+    conversation,
+    { id, user: caller.user, held: { body } },
+    body ? ["step", body] : ["step"],
+    async (life, digest) => {
+      await conversation.register();
+      assertUnused(conversation.log, id);
+      if (life.ended) return interruptionOf(life);
+      assertNotRunning(conversation.log);
+      if (conversation.log.state.waiting)
+        throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
+      const author = unansweredAuthor(conversation.log, caller);
+      if (author && !mayActFor(author, caller)) throw notTheAuthor();
+      conversation.start(id, { trigger: "step", user: runsAs(author, caller), digest, body });
+      return undefined;
+    },
+  );
 }
 
 export function regenerate(
@@ -43,7 +50,7 @@ export function regenerate(
 ): Promise<Receipt> {
   const { log, stores } = conversation;
   const isEdit = input.content !== undefined;
-  const arrival = { id, user: caller.user, body: input };
+  const arrival = { id, user: caller.user, held: input };
   return admitTurn(conversation, arrival, ["regenerate", input], async (life, digest) => {
     const plan = planRewind(log, input.messageId, caller);
     const { target, author } = plan;
@@ -51,14 +58,19 @@ export function regenerate(
     const user = isEdit ? caller.user : runsAs(author, caller);
     // An edit keeps what it does not replace.
     const message = { id: target.id, ...payloadOf({ ...target, ...input }) };
-    const checked = await checkArrival(conversation, { id, user, step: 0, message, life }, async (phase) => {
-      const { agent } = conversation;
-      for (const store of agent.stores.values()) {
-        const write = store.rewind && stores.writeAt(store, toSeq, isEdit && !target.steered ? target.turn : undefined);
-        if (write && write.seq !== stores.seqOf(store.name)) phase.writes.replace(store, write.text, write.seq);
-      }
-      return isEdit ? checkMessage(conversation, phase, message) : undefined;
-    });
+    const checked = await checkArrival(
+      conversation,
+      { id, user, step: 0, message, body: input.body, life },
+      async (phase) => {
+        const { agent } = conversation;
+        for (const store of agent.stores.values()) {
+          const write =
+            store.rewind && stores.writeAt(store, toSeq, isEdit && !target.steered ? target.turn : undefined);
+          if (write && write.seq !== stores.seqOf(store.name)) phase.writes.replace(store, write.text, write.seq);
+        }
+        return isEdit ? checkMessage(conversation, phase, message) : undefined;
+      },
+    );
     assertUnused(log, id);
     if (checked.ending || life.ended) return checked.ending ?? interruptionOf(life);
     const { value: edit, phase } = checked;
@@ -66,17 +78,27 @@ export function regenerate(
     // A schedule may have had its turn while user code ran.
     const { notices, turns } = plan.seq === log.state.seq ? plan : planRewind(log, target.id, caller);
     assertNotRunning(log);
-    const schedules = log.state.queue.filter(
-      ({ scheduledBy, seq }) => scheduledBy && turns.has(scheduledBy) && seq > toSeq,
+    const schedules = log.state.queue.filter(({ scheduledBy, seq, job }) =>
+      job ? job.seq > toSeq : scheduledBy && turns.has(scheduledBy) && seq > toSeq,
     );
     const before: NewEvent[] = [
       ...closedCalls(log.state, "the reply was discarded").map((desc) => ({ desc, turn: undefined })),
       { type: "Rewound", toSeq },
       ...schedules.flatMap((queued) => withdrawal(queued, { reason: "cancelled" }, undoneKey(queued.messageId))),
-      ...notices,
+      ...dropped(
+        log.state.jobs.filter(({ seq }) => seq > toSeq),
+        "the reply was discarded",
+      ),
+      ...notices.filter((desc) => desc.type !== "UserMessage" || (desc.job?.seq ?? 0) <= toSeq),
     ];
-    const edited = edit && ({ type: "UserMessage", ...edit, messageId: target.id, steered: target.steered } as const);
-    conversation.start(id, { trigger: "regenerate", user, digest }, { before, phase, message: edited });
+    const edited =
+      edit &&
+      ({ type: "UserMessage", ...edit, messageId: target.id, steered: target.steered, author: user.id } as const);
+    conversation.start(
+      id,
+      { trigger: "regenerate", user, digest, body: input.body },
+      { before, phase, message: edited },
+    );
     return undefined;
   });
 }
@@ -97,8 +119,8 @@ function admitTurn(
     if (ending) {
       // It ends as the turn of a message does that never left the queue.
       const queued = { type: "MessageQueued", messageId: id, kind: "turn", content: "", user, digest } as const;
-      const watch = turnEndWatch(log.state, conversation.loadedAgent);
-      log.append([...watch, { desc: queued, key: turnKey(id) }, ...withdrawal(queued, ending)], id);
+      const watch = watches(log.state, conversation.loadedAgent);
+      log.append([...watch, queued, ...withdrawal(queued, ending)], id);
       conversation.advance();
     }
     return { turn: id };
@@ -106,6 +128,7 @@ function admitTurn(
 }
 
 function assertNotRunning({ state }: Log): void {
+  if (state.paused) throw new TurnlogError("conflict", PAUSED);
   if (statusOf(state, Date.now()) === "running")
     throw new TurnlogError("conflict", "A turn is running: wait for its end, or cancel it.");
 }
@@ -114,8 +137,8 @@ interface Rewind {
   /** The user's message that is answered again. */
   target: Message & { role: "user" };
   author: User | undefined;
-  /** Those that came after it. They are an admin's, so they are given again. */
-  notices: Desc<"Diagnostics">[];
+  /** What came after it from an admin or a background call, and so is given again. */
+  notices: Desc<"Diagnostics" | "UserMessage">[];
   /** The turns that are discarded. */
   turns: Set<string | undefined>;
   /** The end of the log that this was read from. */
@@ -125,7 +148,7 @@ interface Rewind {
 /** Finds the user's message that `messageId` is or is a reply to, by default the latest, if `caller` may go back to it. */
 function planRewind(log: Log, messageId: string | undefined, caller: Caller): Rewind {
   assertNotRunning(log);
-  const notices: Desc<"Diagnostics">[] = [];
+  const notices: Rewind["notices"] = [];
   let found = messageId === undefined;
   const turns = new Set<string | undefined>();
   let passesOthers = false;
@@ -138,8 +161,15 @@ function planRewind(log: Log, messageId: string | undefined, caller: Caller): Re
         passesOthers ||= !mayActFor(event.desc.user, caller);
       const message = messageOf(event);
       found ||= message?.id === messageId;
+      if (!found && event.desc.type === "UserMessage" && event.desc.job) {
+        notices.unshift({ ...event.desc, steered: true });
+        continue;
+      }
+      // A person's reply is theirs, as a message is.
+      if (message?.role === "assistant" && message.author !== undefined)
+        passesOthers ||= !mayActFor({ id: message.author }, caller);
       if (message?.role !== "user" || (caller.isAdmin && !found)) continue;
-      const author = authorOf(log, message);
+      const author = authorOf(log, message, caller);
       passesOthers ||= !mayActFor(author, caller);
       if (!found) continue;
       if (passesOthers) throw notTheAuthor();
@@ -169,15 +199,19 @@ function notTheAuthor(): TurnlogError {
 }
 
 /** Whose message a step would go on with, if the latest has had no final reply. */
-function unansweredAuthor(log: Log): User | undefined {
+function unansweredAuthor(log: Log, caller: Caller): User | undefined {
   const { entries } = log.state.window;
   const [current, ...later] = entries.slice(Math.max(0, currentIndex(entries)));
   if (!current?.sent || later.some(({ message }) => message.role === "assistant" && message.toolCalls.length === 0))
     return undefined;
-  return authorOf(log, { ...current, turn: readEvent(log, current.seq)?.turn });
+  const event = readEvent(log, current.seq);
+  const message = event && messageOf(event);
+  return message?.role === "user" ? authorOf(log, message, caller) : undefined;
 }
 
-function authorOf(log: Log, { id, turn = id, seq }: Pick<Message, "id" | "turn" | "seq">): User | undefined {
+function authorOf(log: Log, { id, turn, seq, author }: Rewind["target"], { user }: Caller): User | undefined {
+  // Of an appended message's author only the id is known.
+  if (turn === undefined) return { id: author ?? user.id, owner: user.owner };
   // An edit stands before the start of its turn, and a steering message after it.
   const origin = originOf(log, turn);
   return (

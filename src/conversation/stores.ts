@@ -9,6 +9,7 @@ import { publicView } from "../events/privacy.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import { readEvent } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
+import { lastWrite } from "../log/state.ts";
 
 /** A phase's writes were refused, because they rest on a value that is no longer the store's. */
 export class StoreConflict extends TurnlogError {
@@ -40,10 +41,8 @@ export class Stores {
     return this.#agent()?.stores.get(name);
   }
 
-  /** Where the store was last written, or 0. */
   seqOf(name: string): number {
-    const { stores } = this.#log.state;
-    return (Object.hasOwn(stores, name) && stores[name]) || 0;
+    return lastWrite(this.#log.state, name);
   }
 
   /** The stored value's JSON, through today's schema. */

@@ -1,6 +1,9 @@
+import type { Json } from "../common/json.ts";
 import type { MessageLike } from "../events/inputs.ts";
+import type { RequestKind } from "../events/schema.ts";
 import type { Attachment, ModelMessage, NewFile, Payload, Source, Usage, User } from "../events/values.ts";
-import type { ModelRequest } from "../models/model.ts";
+import type { Model, ModelRequest } from "../models/model.ts";
+import type { Completion } from "../models/request.ts";
 import type { Store, StoreHandle } from "./store.ts";
 
 /** A user's message with its id. */
@@ -19,6 +22,8 @@ export interface Context {
     readonly id: string;
     /** The message that is being answered. A turn with no message of its own has the latest one. */
     readonly message: UserMessage | undefined;
+    /** The `body` that came with the request that started the turn, such as `useChat`'s extra fields. */
+    readonly body: Record<string, Json> | undefined;
     /** Counts the turn's steps from 1. It is 0 before the first. */
     readonly step: number;
   };
@@ -35,14 +40,20 @@ export interface Context {
   /** Aborts when the turn is cancelled, stopped at once or fails, and in a tool at its `timeout`. */
   readonly signal: AbortSignal;
 
+  /** Gets one reply from `model`, as `complete` does. It counts towards the turn, its budgets and `onUsage`. */
+  complete(
+    model: Model,
+    request: Pick<ModelRequest, "messages"> & Partial<ModelRequest>,
+    kind?: Exclude<RequestKind, "reply">,
+  ): Promise<Completion>;
   getStore<Value>(store: Store<Value> | string): StoreHandle<Value>;
   /** Lets what is under way finish and be stored, starts nothing more, and ends the turn as `stopped`. */
   stop(detail?: string): void;
   /** Ends the turn as `stopped` at once, by throwing. Catching the throw changes nothing. */
   stopSync(detail?: string): never;
-  /** Queues a message for the time `at`. It is stored with this phase's outcome, so a restart does not double it. */
-  schedule(message: MessageLike & { at: number | string }): Promise<{ turn: string }>;
-  /** Runs `cleanUp` when the turn is over, however it ends. It lives in memory, so it suits closing connections. */
+  /** Queues a message for the time `at`, or for every time of `cron`. It is stored with this phase's outcome, so a restart does not double it. */
+  schedule(message: MessageLike & ({ at: number | string } | { cron: string })): Promise<{ turn: string }>;
+  /** Runs `cleanUp` when the turn is over, however it ends, or goes to sleep. It lives in memory, so it suits closing connections. */
   defer(cleanUp: () => unknown): void;
 }
 
@@ -59,6 +70,8 @@ export interface ToolContext extends CallContext {
   attach(file: NewFile | Attachment): Promise<Attachment>;
   /** Adds to the `sources` of the reply that the turn ends in. */
   addSource(source: Source): void;
+  /** Return it from the handler to leave the call open, until `report` says how its work ended. */
+  suspend<Result = never>(): Result;
 }
 
 /** What a model's request needs to read this conversation's files. */

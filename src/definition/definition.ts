@@ -16,7 +16,9 @@ import type { Tool } from "./tool.ts";
 export type Dynamic<Value> = Value | ((context: Context) => MaybePromise<Value>);
 
 /** Retells the messages that leave the model's window. `summarizeWith` makes one from a model. */
-export type Summarize = (request: {
+export type Summarize = {
+  /** It asks only through `context.complete`, which counts each request. */ usesContext?: boolean;
+} & ((request: {
   messages: ModelMessage[];
   /** The summary of what left earlier, which the new one replaces. */
   previous: string | undefined;
@@ -25,7 +27,7 @@ export type Summarize = (request: {
   /** Counts tokens towards the turn. */
   onUsage(usage: Usage): void;
   context: Context;
-}) => MaybePromise<string>;
+}) => MaybePromise<string>);
 
 /** What `new Agent` takes. */
 export interface AgentOptions<Output = unknown> {
@@ -40,6 +42,8 @@ export interface AgentOptions<Output = unknown> {
   /** The last reply of a turn must be JSON of this schema, and the result has it as `output`. */
   output?: z.ZodType<Output>;
   summarize?: Summarize;
+  /** Erases a conversation that nothing has happened in, and that has waited for nothing, for this long. */
+  retention?: { idleDays: number };
   /** Replaces the estimate of a text's tokens. */
   countTokens?: CountTokens;
   /** Names the agent in traces. */
@@ -52,6 +56,13 @@ interface UserCode {
   run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T>;
 }
 
+/** Changes a reply's text and reasoning after all hooks, both as they stream and as they are stored. */
+export interface OutputFilter {
+  whole(text: string): string;
+  /** Makes a function that takes each piece and gives what may be shown of the text so far; with `flush`, all the rest. */
+  stream(): (piece: string, flush: boolean) => string;
+}
+
 const DEFAULT_MAX_STEP = 10;
 
 /** What an `Agent` consists of, as the turn loop sees it. */
@@ -59,10 +70,14 @@ export class Definition {
   readonly options: AgentOptions;
   readonly limits: AgentLimits;
   readonly maxStep: number;
-  readonly output: CompiledSchema | undefined;
+  output: CompiledSchema | undefined;
+  /** Set by `titleWith`. */
+  title: ((context: Context) => Promise<string>) | undefined;
   readonly countTokens: CountTokens;
   readonly hooks = new Hooks();
-  readonly events: AgentEventTarget;
+  readonly filters: OutputFilter[] = [];
+  events: AgentEventTarget;
+  summarize: Summarize | undefined;
   readonly stores = new Map<string, Store>();
   readonly #toolSources: Dynamic<readonly Tool[]>[] = [];
   readonly #fixedTools = new Map<string, Tool>();
@@ -71,7 +86,10 @@ export class Definition {
   constructor(options: AgentOptions) {
     if (!options.model)
       throw new TurnlogError("misconfigured", "An Agent needs a `model`, such as chatCompletionsModel({ … }).");
+    if (options.retention && !(options.retention.idleDays > 0))
+      throw new TurnlogError("misconfigured", "`retention` needs `idleDays`, a number above 0.");
     this.options = options;
+    this.summarize = options.summarize;
     this.limits = withDefaults(AGENT_LIMITS, options.limits);
     this.maxStep = options.maxStep ?? DEFAULT_MAX_STEP;
     this.output = options.output && compileSchema(options.output, "`output`");

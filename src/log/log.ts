@@ -10,18 +10,22 @@ import {
   encodeEvent,
   FORMAT_VERSION,
   type Journal,
+  keyOf,
   SNAPSHOT_VERSION,
   type Stored,
+  turnKey,
 } from "./journal.ts";
 import { assertRules } from "./rules.ts";
-import { emptyState, type State } from "./state.ts";
+import { emptyState, lastWrite, type State } from "./state.ts";
 
 /** An event to append, with where it belongs. */
 export interface Placed {
   desc: EventDesc;
   turn?: string;
   id?: string;
-  /** An id under which this position can be found again. */
+  created?: number;
+  fork?: string;
+  /** An id under which this position can be found again, in place of the one that the event has by itself. */
   key?: string;
   /** The `MessageQueued` that already holds this message's payload. */
   payloadAt?: number;
@@ -31,6 +35,12 @@ export type NewEvent = EventDesc | Placed;
 
 export function placed(event: NewEvent): Placed {
   return "desc" in event ? event : { desc: event };
+}
+
+/** An event of another log, to stand at the same place in this one. */
+export function copyOf({ id, created, turn, desc }: StoredEvent): Placed {
+  const key = desc.type === "PreConversation" && desc.trigger !== "message" ? turnKey(turn ?? "") : undefined;
+  return { id, created, turn, desc, key };
 }
 
 interface LogObserver {
@@ -67,14 +77,15 @@ export class Log implements Commits {
   #durable: Promise<void> = Promise.resolve();
   /** Keeps commits in order for the feed, whatever order the journal confirms them in. */
   #published: Promise<void> = Promise.resolve();
+  #holds = 0;
   #snapshotChars = 0;
   #sinceSnapshot = { commits: 0, chars: 0 };
 
-  constructor(journal: Journal, observer: LogObserver, conversationId = "") {
+  constructor(journal: Journal, observer: LogObserver, conversationId = "", folded?: State) {
     this.filesPath = `/chat/${encodeURIComponent(conversationId)}/files/`;
     this.journal = journal;
     this.#observer = observer;
-    this.state = this.#readSnapshot() ?? emptyState();
+    this.state = folded ?? this.#readSnapshot() ?? emptyState();
     for (const { events, chars } of commitsAfter(this, this.state.seq)) {
       for (const event of events) apply(this.state, event, this);
       this.#countCommit(chars);
@@ -92,17 +103,21 @@ export class Log implements Commits {
     if (batch.length === 0) return;
     // User code may have supplied a value that JSON cannot hold, and that must leave no half of a batch behind.
     const encoded = batch.map((given, index) => {
-      const { desc, key, payloadAt, ...fields } = { turn, ...placed(given) };
-      const event = { seq: this.state.seq + 1 + index, ...createEvent(desc, fields) };
-      return { event, key, text: encodeEvent(event, payloadAt) };
+      const { desc, key, payloadAt, fork, ...fields } = { turn, ...placed(given) };
+      const event = { seq: this.state.seq + 1 + index, ...createEvent(desc, fields), ...(fork && { fork }) };
+      return {
+        event,
+        key: key ?? keyOf(event),
+        ...encodeEvent(this, event, payloadAt, desc.type === "StoreChanged" ? lastWrite(this.state, desc.name) : 0),
+      };
     });
     try {
-      for (const { event, key, text } of encoded) {
+      for (const { event, key, text, chars } of encoded) {
         this.#staged ??= this.#startCommit();
         assertRules(this.state, event, this.#staged.events.at(-1));
         this.#staged.events.push(event);
         this.#staged.texts.push(text);
-        this.#staged.chars += text.length;
+        this.#staged.chars += chars;
         if (key !== undefined) this.#staged.keys.set(key, event.seq);
         apply(this.state, event, this);
       }
@@ -130,8 +145,21 @@ export class Log implements Commits {
     return this.#durable;
   }
 
+  /** Writes nothing until `condition` is met. If that fails, nothing is written at all. */
+  holdUntil(condition: Promise<void>): void {
+    this.#holds++;
+    condition.then(
+      () => {
+        this.#holds--;
+        void this.commit();
+      },
+      (error: unknown) => this.life.ended || this.#observer.broke(error),
+    );
+  }
+
   /** Writes what is staged. Resolves when it is durable. */
   commit(): Promise<void> {
+    if (this.#holds > 0) return this.#durable;
     const staged = this.#takeStaged();
     if (!staged) return this.#durable;
     const { events, texts, chars, keys, durable } = staged;
@@ -140,9 +168,10 @@ export class Log implements Commits {
       durable.reject(this.life.reason);
     };
     try {
-      this.#countCommit(chars);
+      const text = `[${texts.join()}]`;
+      this.#countCommit(text.length);
       const snapshot = this.#snapshotIfDue();
-      this.journal.append({ lastSeq: this.state.seq, text: `[${texts.join()}]`, keys, snapshot });
+      this.journal.append({ lastSeq: this.state.seq, text, keys, snapshot });
       this.#observer.committed(snapshot !== undefined);
       this.#published = Promise.all([this.journal.sync(), this.#published])
         .then(() => {

@@ -1,4 +1,4 @@
-import { abortable, sleep } from "../common/async.ts";
+import { abortable, type MaybePromise, sleep } from "../common/async.ts";
 import {
   type AssistantMessage,
   addUsage,
@@ -31,12 +31,22 @@ import { repairTool } from "./tool-schema.ts";
 export async function requestReply(model: Model, given: ModelRequest, sink: ReplySink): Promise<ReplyEnd> {
   const request = { ...given, messages: repairHistory(given.messages, model), tools: given.tools.map(repairTool) };
   const think = new ThinkSplitter(model.thinkTag);
-  const splitting: ReplySink = {
+  let hasStarted = false;
+  let hasAnswered = false;
+  const watching: ReplySink = {
     signal: sink.signal,
     usage: (usage) => sink.usage(usage),
     delta(delta) {
+      hasStarted = true;
+      hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
+      return sink.delta(delta);
+    },
+  };
+  const splitting: ReplySink = {
+    ...watching,
+    delta(delta) {
       const deltas = think.split(delta);
-      return deltas ? deliver(deltas, sink) : sink.delta(delta);
+      return deltas ? deliver(deltas, watching) : watching.delta(delta);
     },
   };
   const end = await withTimeouts(model, splitting, (timed) =>
@@ -44,8 +54,13 @@ export async function requestReply(model: Model, given: ModelRequest, sink: Repl
       ? model.generate(request, timed)
       : withInlineFiles(request, timed.signal).then((inline) => model.generate(inline, timed)),
   );
-  const waiting = deliver(think.flush(), sink);
+  const waiting = deliver(think.flush(), watching);
   if (waiting) await abortable(waiting, sink.signal);
+  // This is how Claude and Gemini refuse a prompt. As a reply, it would leave the cause in the history for good.
+  if (end.finishReason === "content_filter" && !hasAnswered) {
+    const message = "The model provider's filter withheld the reply.";
+    throw new ModelError("provider_rejected", message, { reported: true, refused: !hasStarted });
+  }
   return end;
 }
 
@@ -65,11 +80,24 @@ export interface Completion {
  * const messages = [{ role: "user", content: "Name this conversation: …" }] as const;
  * const { message } = await complete(model, { messages, tools: [], settings: {} });
  */
-export async function complete(
+export function complete(
   model: Model,
   request: ModelRequest,
   signal: AbortSignal = new AbortController().signal,
   onUsage?: (usage: Usage) => void,
+): Promise<Completion> {
+  return completeWatched(model, request, signal, (_, spent) => () => {
+    const usage = spent();
+    if (usage) onUsage?.(usage);
+  });
+}
+
+/** `begin` is awaited before each attempt, and gives what to call after it. `spent` is that attempt's usage so far. */
+export async function completeWatched(
+  model: Model,
+  request: ModelRequest,
+  signal: AbortSignal,
+  begin: (model: Model, spent: () => Usage | undefined) => MaybePromise<() => void>,
 ): Promise<Completion> {
   const attempts = new Attempts(model);
   let usage = NO_USAGE;
@@ -78,13 +106,18 @@ export async function complete(
     const reply = new ReplyBuilder();
     let reported: Usage | undefined;
     let isCurrent = false;
-    const count = (): void => {
+    let isFree = false;
+    const spent = (): Usage | undefined => {
+      if (isFree && !reported) return undefined;
       const estimateInput = (): number => requestTokens(request);
       const estimateOutput = (): number => messageTokens(reply.message(), estimateTokens);
       const { name, prices } = attempts.model;
-      const used = usageOf({ model: name, prices, reported, isCurrent, estimateInput, estimateOutput });
-      usage = addUsage(usage, used);
-      onUsage?.(used);
+      return usageOf({ model: name, prices, reported, isCurrent, estimateInput, estimateOutput });
+    };
+    const ended = await begin(attempts.model, spent);
+    const count = (): void => {
+      usage = addUsage(usage, spent());
+      ended();
     };
     try {
       const end = await requestReply(attempts.model, request, {
@@ -104,8 +137,8 @@ export async function complete(
       const message = { ...reply.message(end), ...(finishReason === "paused" && { paused: true }) };
       return { message, finishReason, usage, ...(sources && { sources }) };
     } catch (error) {
-      const isFree = error instanceof FileError || (error instanceof ModelError && error.refused);
-      if (reported || !isFree) count();
+      isFree = error instanceof FileError || (error instanceof ModelError && error.refused);
+      count();
       const delayMs = error instanceof ModelError && !signal.aborted ? attempts.next(error) : undefined;
       if (delayMs === undefined) throw error;
       await sleep(delayMs, signal);
@@ -113,7 +146,7 @@ export async function complete(
   }
 }
 
-function requestTokens({ messages, tools }: ModelRequest): number {
+export function requestTokens({ messages, tools }: ModelRequest): number {
   const toolTokens = tools.length > 0 ? estimateTokens(JSON.stringify(tools)) : 0;
   return messages.reduce((sum, message) => sum + messageTokens(message, estimateTokens), toolTokens);
 }

@@ -5,11 +5,12 @@ import { TurnlogError } from "../../common/error.ts";
 import { MAX_SEARCH_REQUESTS } from "../../common/limits.ts";
 import { budgetOf } from "../../definition/definition.ts";
 import type { Desc } from "../../events/schema.ts";
-import { attachmentsOf, type FinishReason } from "../../events/values.ts";
+import { attachmentsOf } from "../../events/values.ts";
 import { type PrunePlan, planFilePruning } from "../../log/pruning.ts";
 import { currentIndex, summaryMessage, type Window } from "../../log/window.ts";
 import { FileError } from "../../models/files.ts";
 import { Attempts, type Model, ModelError, type ModelRequest, type ModelSettings } from "../../models/model.ts";
+import { estimateOf, isMetered, openRequest, permit } from "../meter.ts";
 import type { Phase } from "../phase.ts";
 import { Fitted, measure, prunedEvents } from "./fit.ts";
 import { mayBeHistory, removal, search, type Trial, unfitItems } from "./recovery.ts";
@@ -22,11 +23,8 @@ import type { Turn } from "./turn.ts";
 const OVERFLOW_SHARE = 0.9;
 const WHOLE: Trial = { leftOut: [], isReal: true, proven: [] };
 
-const EMPTY_REPLIES: Partial<Record<FinishReason, string>> = {
-  length:
-    "The model used all its output tokens before its first word. Raise `maxOutputTokens`, or lower its reasoning.",
-  content_filter: "The model provider's filter withheld the reply.",
-};
+const OUT_OF_TOKENS =
+  "The model used all its output tokens before its first word. Raise `maxOutputTokens`, or lower its reasoning.";
 
 /** Appends the step's reply, and so ends `phase`. There is none if a hook stops the turn before a request. */
 export async function callModel(turn: Turn, phase: Phase, settings: ModelSettings): Promise<void> {
@@ -142,7 +140,7 @@ class ModelCall {
     return this.#request(model, this.#fitted, async (request, config) => {
       const { reply, isEmpty } = await request.perform(config, events);
       const { finishReason } = reply.desc;
-      if (isEmpty && !this.#wasEmpty && !EMPTY_REPLIES[finishReason]) {
+      if (isEmpty && !this.#wasEmpty && finishReason !== "length") {
         this.#wasEmpty = true;
         this.#givenUp = { cause: "empty_reply" };
         return this.#ask(model, trial);
@@ -152,7 +150,7 @@ class ModelCall {
       turn.leftOut = trial.leftOut.filter((item) => !trial.proven.includes(item));
       // After its calls, a model may rightly have nothing to add.
       const message =
-        EMPTY_REPLIES[finishReason] ?? (turn.state.steps > 1 ? undefined : "The model's reply was empty, twice.");
+        finishReason === "length" ? OUT_OF_TOKENS : turn.state.steps <= 1 && "The model's reply was empty, twice.";
       if (isEmpty && message) turn.end({ reason: "failed", error: { code: "empty_reply", message } });
       turn.life.check();
       return "done";
@@ -170,10 +168,10 @@ class ModelCall {
     });
   }
 
-  /** What every request passes: `onBeforeModelInvocation`, which may end the step, and a commit. */
+  /** What every request passes: `onBeforeModelInvocation`, which may end the step, and the meter. */
   async #request(
     model: Model,
-    { window, tokens, events }: Fitted,
+    { window, tokens, events, without }: Fitted,
     send: (request: ReplyRequest, config: ModelRequest) => Promise<Outcome>,
   ): Promise<Outcome> {
     const [turn, phase] = [this.#turn, this.#phase];
@@ -187,9 +185,32 @@ class ModelCall {
       );
       return "done";
     }
-    await turn.commit();
+    const { maxOutputTokens = model.settings?.maxOutputTokens } = made.config.settings;
+    const planned = {
+      requestId: crypto.randomUUID(),
+      kind: "reply",
+      model,
+      inputTokens: tokens,
+      maxOutputTokens,
+    } as const;
+    openRequest(turn.home, phase, { requestId: planned.requestId, kind: "reply", estimate: estimateOf(model, tokens) });
+    const detail = await permit(turn.home, phase, planned);
+    if (detail !== undefined) {
+      turn.finish(phase, []);
+      turn.append({ type: "StopRequested", detail, refused: true });
+      return "done";
+    }
+    // Otherwise the request leaves first, and its commit is confirmed while the model thinks.
+    if (isMetered(turn.log.state)) await turn.commit();
+    turn.life.check();
     try {
-      return await send(new ReplyRequest(turn, phase, model, tokens), made.config);
+      return await send(
+        new ReplyRequest(turn, phase, model, tokens, {
+          edited: made.edited,
+          without: without.length > 0 ? without : undefined,
+        }),
+        made.config,
+      );
     } catch (error) {
       if (error instanceof FileError) return this.#dropLostFile(error);
       if (!(error instanceof ModelError)) throw error;

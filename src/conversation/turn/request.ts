@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { within } from "../../common/async.ts";
-import { clone } from "../../common/json.ts";
+import { canonicalText, clone } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
 import { CUT_SHORT_GRACE_MS } from "../../common/limits.ts";
 import type { AiMessage, ReplyPayload, SuppliedMessage } from "../../definition/hooks.ts";
@@ -24,6 +24,7 @@ import { usageOf } from "../../models/tokens.ts";
 import { unlessStopped } from "../ending.ts";
 import { type Span, traced } from "../host.ts";
 import { Phase } from "../phase.ts";
+import { filteredDeltas, filteredReply } from "./filters.ts";
 import type { OpenRequest, Turn } from "./turn.ts";
 
 const Supplied = z.object({
@@ -60,8 +61,11 @@ export async function injectedReply(
   const given = checkedMessage(typeof supplied === "string" ? { content: supplied } : supplied, []);
   const finishReason = given.toolCalls.length > 0 ? "tool_calls" : "stop";
   const message = await reviewed(turn, phase, { message: given, finishReason, usage: NO_USAGE });
-  return { type: "AssistantMessage", ...message, finishReason };
+  return filteredReply({ type: "AssistantMessage", ...message, finishReason }, turn.agent.filters);
 }
+
+/** What the log would not otherwise show of how a reply came about. */
+type Marks = Pick<Desc<"AssistantMessage">, "edited" | "without" | "revised">;
 
 interface Reply {
   id: string;
@@ -76,7 +80,10 @@ export class ReplyRequest implements OpenRequest {
   readonly #inputTokens: number;
   readonly #id = crypto.randomUUID();
   readonly #reply = new ReplyBuilder();
-  readonly #deltas: DeltaStream;
+  readonly #marks: Marks;
+  #deltas: Pick<DeltaStream, "add" | "flush"> | undefined;
+  #begun: Promise<void> | undefined;
+  readonly #held: Parameters<DeltaStream["add"]>[] = [];
   #reported: Usage | undefined;
   #refused = false;
   #hasFailed = false;
@@ -89,12 +96,12 @@ export class ReplyRequest implements OpenRequest {
   /** Set once nothing can change the reply any more. */
   #whole: Desc<"AssistantMessage"> | undefined;
 
-  constructor(turn: Turn, phase: Phase, model: Model, inputTokens: number) {
+  constructor(turn: Turn, phase: Phase, model: Model, inputTokens: number, marks: Marks) {
+    this.#marks = marks;
     this.#turn = turn;
     this.#phase = phase;
     this.#model = model;
     this.#inputTokens = inputTokens;
-    this.#deltas = new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, turn.agent.limits.deltaMergeMs);
   }
 
   /** What the request has cost so far. It is nothing only if the provider turned it away. */
@@ -122,6 +129,19 @@ export class ReplyRequest implements OpenRequest {
     await this.#observe(this.#phase, desc.finishReason);
     const isEmpty = !this.#hasAnswered && isFinal(desc) && !/\S/.test(desc.content);
     return { reply: { desc, id: this.#id }, isEmpty };
+  }
+
+  /** Deltas follow the events that led to them, so they are held until those are durable. */
+  async #beginDeltas(): Promise<void> {
+    const turn = this.#turn;
+    await turn.commit();
+    const { limits, filters } = turn.agent;
+    const deltas = filteredDeltas(
+      new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, limits.deltaMergeMs),
+      filters,
+    );
+    this.#deltas = deltas;
+    for (const held of this.#held.splice(0)) deltas.add(...held);
   }
 
   /** Resolves if the request is taken, and shows nobody the reply. With `atOnce`, its first piece is proof enough. */
@@ -154,20 +174,24 @@ export class ReplyRequest implements OpenRequest {
   settle(cancelled: boolean): { events?: Placed[]; usage?: Usage } {
     const { content, reasoning = "" } = this.#reply.message();
     const { usage } = this;
-    this.#deltas.flush();
+    this.#deltas?.flush();
     this.#observeLate();
     const partial = cancelled && !this.#hasFailed && (content || reasoning) !== "";
     const message: Desc<"AssistantMessage"> | undefined =
       this.#whole ??
       (partial
-        ? {
-            type: "AssistantMessage",
-            content,
-            toolCalls: [],
-            reasoning: reasoning || undefined,
-            finishReason: "cancelled",
-            usage,
-          }
+        ? filteredReply(
+            {
+              type: "AssistantMessage",
+              content,
+              toolCalls: [],
+              reasoning: reasoning || undefined,
+              finishReason: "cancelled",
+              ...this.#marks,
+              usage,
+            },
+            this.#turn.agent.filters,
+          )
         : undefined);
     return message ? { events: [...this.#pruning, { desc: message, id: this.#id }] } : { usage };
   }
@@ -194,7 +218,8 @@ export class ReplyRequest implements OpenRequest {
       span?.setAttributes({ "gen_ai.response.finish_reasons": [end.finishReason] });
       return end;
     } finally {
-      this.#deltas.flush();
+      if (!this.#deltas) await this.#begun;
+      this.#deltas?.flush();
       span?.setAttributes({
         "gen_ai.response.model": this.#reported?.model,
         "gen_ai.usage.input_tokens": this.#reported?.inputTokens,
@@ -209,7 +234,13 @@ export class ReplyRequest implements OpenRequest {
     this.#turn.life.check();
     this.#reportIsCurrent = false;
     this.#hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
-    this.#deltas.add(content === delta.content ? delta : { ...delta, content }, this.#reply.add(delta, content));
+    if (content !== delta.content) this.#marks.revised = true;
+    const shown = content === delta.content ? delta : { ...delta, content };
+    const call = this.#reply.add(delta, content);
+    if (this.#deltas) this.#deltas.add(shown, call);
+    else this.#held.push([shown, call]);
+    // If it fails, the turn has ended.
+    this.#begun ??= this.#beginDeltas().catch(() => {});
   }
 
   async #filter(given: ModelDelta): Promise<void> {
@@ -226,11 +257,22 @@ export class ReplyRequest implements OpenRequest {
     const { finishReason } = end;
     const whole = this.#reply.message(end);
     const reply = this.#payload(finishReason, whole);
-    const { role: _role, ...message } = revised(whole, await reviewed(this.#turn, this.#phase, reply));
+    const words = await reviewed(this.#turn, this.#phase, reply);
+    const { role: _role, ...message } = revised(whole, words);
+    if (words !== reply.message && canonicalText(words) !== canonicalText(reply.message)) this.#marks.revised = true;
     const drawnOn = isFinal({ ...message, finishReason }) ? this.#turn.log.state.sources : [];
     const sources = drawnOn.length > 0 ? addSources(drawnOn, end.sources) : end.sources;
     const { providerCalls } = end;
-    return { type: "AssistantMessage", ...message, finishReason, usage: reply.usage, sources, providerCalls };
+    const desc = {
+      type: "AssistantMessage",
+      ...message,
+      finishReason,
+      usage: reply.usage,
+      sources,
+      providerCalls,
+      ...this.#marks,
+    } as const;
+    return filteredReply(desc, this.#turn.agent.filters);
   }
 
   #payload(finishReason: FinishReason, message: AiMessage = this.#whole ?? this.#reply.message()): ReplyPayload {
