@@ -11,7 +11,7 @@ import { resultOf } from "../log/pages.ts";
 import { type Delivery, findJob, takesReport } from "../log/state.ts";
 import { fieldsOf, parseJson } from "../models/fields.ts";
 import { type Call, outcomeOfJob, parseParams, resultOfCall, review } from "./call.ts";
-import { unlessStopped } from "./ending.ts";
+import { errorResult, unlessStopped } from "./ending.ts";
 import { toldOf } from "./jobs.ts";
 import { newsOf, reach } from "./news.ts";
 import { type Home, Phase, type Purpose } from "./phase.ts";
@@ -28,10 +28,12 @@ interface Courier<Kind extends Delivery["kind"]> {
   /** Deliveries of this kind wait for one another. */
   inOrder?: boolean;
   maxAttempts?: number;
+  /** What is stored when the last attempt has failed. */
+  abandoned?(home: Home, delivery: Owed<Kind>): NewEvent[];
   attempt(home: Home, delivery: Owed<Kind>, life: Lifetime): Promise<Delivered | undefined>;
 }
 
-export const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
+const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
   turnEnd: {
     inOrder: true,
     async attempt(home, delivery, life) {
@@ -74,6 +76,12 @@ export const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
   },
   outcome: {
     inOrder: true,
+    maxAttempts: 12,
+    abandoned({ log }, { toolCallId }) {
+      const job = findJob(log.state, toolCallId);
+      const error = "The call has ended, but the agent's code failed on its outcome.";
+      return job ? toldOf(job, errorResult(job.toolCall, { code: "outcome_unknown", error })) : [];
+    },
     async attempt(home, { toolCallId }, life) {
       const job = findJob(home.log.state, toolCallId);
       if (!job) return undefined;
@@ -116,13 +124,8 @@ export const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
   file: { inOrder: true, attempt: async ({ files }, { fileId }) => void (await files.delete(fileId)) },
 };
 
-/** Makes one attempt. */
-export function carry<Kind extends Delivery["kind"]>(
-  home: Home,
-  delivery: Owed<Kind> & { kind: Kind },
-  life: Lifetime,
-): Promise<Delivered | undefined> {
-  return COURIERS[delivery.kind].attempt(home, delivery, life);
+export function courierOf<Kind extends Delivery["kind"]>({ kind }: { kind: Kind }): Courier<Kind> {
+  return COURIERS[kind];
 }
 
 /** A phase for user code that runs after its turn, or beside it. */

@@ -4,7 +4,7 @@ import { describeCause } from "../common/error.ts";
 import { Lifetime } from "../common/lifetime.ts";
 import type { EventDesc } from "../events/schema.ts";
 import type { Delivery } from "../log/state.ts";
-import { COURIERS, carry } from "./couriers.ts";
+import { courierOf } from "./couriers.ts";
 import { failure, Interrupt } from "./ending.ts";
 import type { Home } from "./phase.ts";
 
@@ -30,7 +30,7 @@ export class Outbox {
   /** It starts in this tick, so that logging the attempt shares the commit of its cause. */
   start(delivery: Delivery): void {
     const home = this.#home;
-    const lane = COURIERS[delivery.kind].inOrder ? delivery.kind : delivery.id;
+    const lane = courierOf(delivery).inOrder ? delivery.kind : delivery.id;
     if (this.#lanes.has(lane) || this.#lanes.size >= MAX_AT_ONCE) return;
     const done = home
       .detach(delivery.kind, () => this.#attempt(delivery))
@@ -47,15 +47,16 @@ export class Outbox {
     const home = this.#home;
     const { log } = home;
     const { kind, id, attempts } = delivery;
+    const courier = courierOf(delivery);
     // A turn's end has events, log lines and limits of its own. The agent may not be loaded, so those come from the log.
     const turnId = kind === "turnEnd" ? delivery.turn : undefined;
-    const policy = turnId === undefined ? { ...RETRY, ...COURIERS[kind] } : log.state.loaded.turnEndRetry;
+    const policy = turnId === undefined ? { ...RETRY, ...courier } : log.state.loaded.turnEndRetry;
     const { maxAttempts = 1, delayMs = 0 } = policy ?? {};
     const [name, about] = turnId === undefined ? ["delivery", { kind, id }] : ["turn_end", { turn: turnId }];
     const settled = (fields: { delivered: boolean; cause?: string }): EventDesc =>
       turnId === undefined ? { type: "DeliverySettled", id, ...fields } : { type: "TurnEndSettled", turnId, ...fields };
     const giveUp = (cause: string): void => {
-      log.append([settled({ delivered: false, cause })]);
+      log.append([...(courier.abandoned?.(home, delivery) ?? []), settled({ delivered: false, cause })]);
       home.report(`${name}_abandoned`, { ...about, cause });
     };
 
@@ -71,7 +72,7 @@ export class Outbox {
     await log.commit();
     const life = new Lifetime(log.life);
     try {
-      const { phase, events } = (await carry(home, delivery, life)) ?? {};
+      const { phase, events } = (await courier.attempt(home, delivery, life)) ?? {};
       const batch = [...(events?.() ?? []), settled({ delivered: true })];
       // What is done for an erased conversation leaves nothing behind.
       if (phase && !delivery.outlives) phase.finish(batch, undefined);

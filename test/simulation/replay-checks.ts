@@ -11,7 +11,6 @@ export async function checkReplay(world: World): Promise<void> {
   const { script } = world;
   const [outside, lasting] = [new Outside(), new Lasting()];
   const events = [...eventsAfter(world.era.journal, 0)];
-  if (process.env.DUMP) globalThis.lastEvents = events;
   const again = (changes) =>
     replay(events, () => simulatedAgent(script, outside, lasting, changes), { owner: "owner" });
   assert.deepEqual(

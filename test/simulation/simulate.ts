@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import type { ModelRequest } from "../../src/index.ts";
 import { checkWorld } from "./checks.ts";
 import { inVirtualTime } from "./clock.ts";
 import { checkFamily } from "./family-checks.ts";

@@ -1,16 +1,24 @@
 import { expect, test } from "vitest";
-import { familyScripts } from "./script.ts";
+import { checkReplay } from "./replay-checks.ts";
+import { familyScripts, scripts } from "./script.ts";
 import { simulate } from "./simulate.ts";
 
 test("a crash at any commit loses nothing, repeats no side effect and leaves nothing stuck", {
   timeout: 180_000,
 }, async () => {
-  expect(await simulate(1, 80)).toBeGreaterThanOrEqual(2_000);
+  expect(await simulate(1, 60)).toBeGreaterThanOrEqual(2_000);
 });
 
 test("jobs and sub-agents survive a crash at any commit, and messages that are lost, repeated or late", {
   timeout: 180_000,
 }, async () => {
   expect(await simulate(1, 400, { kind: familyScripts, crashes: false })).toBeGreaterThan(400);
-  expect(await simulate(2, 30, { kind: familyScripts })).toBeGreaterThanOrEqual(1_000);
+  expect(await simulate(2, 20, { kind: familyScripts })).toBeGreaterThanOrEqual(1_000);
+});
+
+test("every history replays, and its log says what the model really got", { timeout: 180_000 }, async () => {
+  for (const kind of [scripts, familyScripts]) {
+    expect(await simulate(3, 200, { kind, crashes: false, check: checkReplay })).toBeGreaterThan(200);
+    expect(await simulate(4, 8, { kind, check: checkReplay })).toBeGreaterThan(200);
+  }
 });

@@ -15,8 +15,6 @@ import type { Turn } from "./turn.ts";
 
 type Verdict =
   | { run: Exclude<Tool["handler"], "dynamic"> }
-  | { wait: Desc<"ToolCallPending">["kind"] }
-  | { run: Exclude<Tool["handler"], "dynamic"> }
   /** For a person, or for one of the children that are at work to finish. */
   | { wait: Desc<"ToolCallPending">["kind"] | "room" }
   | { suspend: Pick<Desc<"ToolCallSuspended">, "child" | "brief"> }

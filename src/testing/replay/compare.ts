@@ -108,7 +108,12 @@ export function replyDifferences(
   return difference("hook", "The reply", expected, got);
 }
 
-export function callDifferences(recorded: StoredEvent[], today: StoredEvent[], handled: Set<string>): Difference[] {
+export function callDifferences(
+  { hooks }: Definition,
+  recorded: StoredEvent[],
+  today: StoredEvent[],
+  handled: Set<string>,
+): Difference[] {
   const differences: Difference[] = [];
   for (const was of descsOf(recorded, "PreToolCall")) {
     const { id, name } = was.toolCall;
@@ -132,6 +137,10 @@ export function callDifferences(recorded: StoredEvent[], today: StoredEvent[], h
   }
   for (const was of descsOf(recorded, "PostToolCall")) {
     const is = resultIn(today, was.toolCall.id);
+    if (was.revised)
+      differences.push(
+        ...difference("hook", `Whether a hook changes the result of ${was.toolCall.name}`, true, hooks.has("toolCall")),
+      );
     if (!is || was.revised || was.cut || (handled.has(was.toolCall.id) && isInterrupted(was))) continue;
     const kind = is.revised || (is.code !== was.code && !handled.has(was.toolCall.id)) ? "hook" : "messages";
     differences.push(

@@ -9,7 +9,7 @@ import { NO_USAGE, payloadOf, usageSince } from "../../events/values.ts";
 import { apply } from "../../log/fold.ts";
 import type { Commits } from "../../log/journal.ts";
 import { askedOf } from "../../log/requests.ts";
-import { findJob, type State } from "../../log/state.ts";
+import { findJob } from "../../log/state.ts";
 import { ModelError, type ReplyEnd, type ReplySink } from "../../models/model.ts";
 import {
   callDifferences,
@@ -80,8 +80,8 @@ export async function playPhase(stage: Stage, segment: Segment, foreign: StoredE
 
   const [reply, gotReply] = [events, run.events].map((some) => descsOf(some, "AssistantMessage")[0]);
   if (reply && gotReply) differences.push(...replyDifferences(stage.agent, reply, gotReply));
-  if (kind === "calls") differences.push(...callDifferences(events, run.events, run.handled));
-  differences.push(...compareCourse(stage.state, segment, run, foreign));
+  if (kind === "calls") differences.push(...callDifferences(stage.agent, events, run.events, run.handled));
+  differences.push(...compareCourse(stage, segment, run, foreign));
 
   const hasEnded = run.events.some(isStopping);
   // The log does not tell a hook's writes from those of a handler, or of a request that failed.
@@ -180,7 +180,7 @@ const OUTCOMES = {
 };
 
 /** Whether today's turn goes on, stops or ends where the recorded one did. */
-function compareCourse(state: State, segment: Segment, run: Run, foreign: StoredEvent[]): Difference[] {
+function compareCourse(stage: Stage, segment: Segment, run: Run, foreign: StoredEvent[]): Difference[] {
   const { kind, events, next, stop } = segment;
   const [ending] = endingsOf(events);
   const gotEnding = endingsOf(run.events).find(({ error }) => !run.reached || error !== "provider_auth");
@@ -193,9 +193,9 @@ function compareCourse(state: State, segment: Segment, run: Run, foreign: Stored
       });
     return gotEnding ? difference("ending", "The turn's end", endingsOf(next?.events ?? [])[0], gotEnding) : [];
   }
-  // A hook that is gone is missed only for its writes. If one now ends the turn, the next phase meets that too.
-  if (kind === "hook") return [];
-  if (kind === "ending" && run.reached && wentAsFar(state, events, run.reached)) return [];
+  // A hook that is gone is missed only for its writes.
+  if (kind === "hook" && !descsOf(events, "HookRan").some(({ hook }) => stage.agent.hooks.has(hook))) return [];
+  if (kind === "ending" && run.reached && wentAsFar(stage, events, run.reached)) return [];
   // The steering that this step was for has been withdrawn.
   if (kind !== "ending" || ending?.reason !== "completed")
     if (
@@ -224,14 +224,18 @@ function isFromOutside(events: StoredEvent[]): boolean {
 }
 
 /** Whether the recorded turn too got to a provider or a handler, and ended there. */
-function wentAsFar({ calls, turn }: State, events: StoredEvent[], reached: Run["reached"]): boolean {
+function wentAsFar(
+  { state: { calls, turn }, skipsHooks }: Stage,
+  events: StoredEvent[],
+  reached: Run["reached"],
+): boolean {
   if (reached === "a handler")
     return descsOf(events, "PreToolCall").length > 0 || calls.some((call) => call.started && !call.resultSeq);
   const last = events.filter(isStopping).at(-1)?.desc;
   const hasSpent = last && usageSince(last.usage, turn?.usage ?? NO_USAGE) !== undefined;
   return (
     descsOf(events, "TokenCounted").length > 0 &&
-    (last?.type === "Failed" || hasSpent || descsOf(events, "StepRetried").length > 0)
+    (skipsHooks || last?.type === "Failed" || hasSpent || descsOf(events, "StepRetried").length > 0)
   );
 }
 

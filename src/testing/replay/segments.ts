@@ -127,7 +127,9 @@ export function landedId(desc: EventDesc): string | undefined {
 }
 
 function isReceipt({ toolCall }: Desc<"PostToolCall">, before: StoredEvent[]): boolean {
-  return before.some(({ desc }) => desc.type === "ToolCallSuspended" && desc.toolCallId === toolCall.id);
+  return before.some(
+    ({ desc }) => desc.type === "ToolCallSuspended" && desc.background && desc.toolCallId === toolCall.id,
+  );
 }
 
 /** Whether a turn's end may have appended it. */

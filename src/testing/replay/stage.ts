@@ -72,6 +72,8 @@ export class Stage {
   /** The model that `createAgent` is given. */
   readonly model: Model;
   readonly clock = new Clock();
+  /** Whether the agent has `onBeforeRequest`, which does not run: it would reserve money. */
+  skipsHooks = false;
   readonly #events: readonly StoredEvent[];
   readonly #options: StageOptions;
   readonly #recorded: Log;
@@ -129,6 +131,7 @@ export class Stage {
         ]),
       );
     agent.events = new AgentEventTarget();
+    this.skipsHooks = agent.hooks.has("before:request");
     agent.hooks.clear("before:request");
     if (!this.#options.model) {
       agent.summarize &&= () => this.#run?.outside.summary ?? "";
