@@ -64,7 +64,7 @@ export function answer(
       return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
     }
     assertUnused(log, id);
-    conversation.goOn(id, { before: [answered], phase, body });
+    conversation.turns.goOn(id, { before: [answered], phase, body });
     return { turn: id };
   });
 }
@@ -80,7 +80,7 @@ async function answerInChild(
   const news = await reach(conversation, child, "answerChild", given, user);
   const { toolCallId, approved, comment } = given;
   hear(log, news, { type: "ToolCallAnswered", toolCallId, approved, comment, by: user.id });
-  if (log.state.waiting && pendingOf(log.state).length === 0 && !log.find(turnKey(id))) conversation.goOn(id);
+  if (log.state.waiting && pendingOf(log.state).length === 0 && !log.find(turnKey(id))) conversation.turns.goOn(id);
   conversation.advance();
   return receiptOf(log.state);
 }

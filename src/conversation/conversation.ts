@@ -6,18 +6,17 @@ import type { Context } from "../definition/context.ts";
 import type { Definition } from "../definition/definition.ts";
 import { compileSchema } from "../definition/schema.ts";
 import { FileInput, type MessageLike, parsePart } from "../events/inputs.ts";
-import type { Desc, EventDesc, Stop, StoredEvent } from "../events/schema.ts";
+import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import type { Attachment, NewFile, User } from "../events/values.ts";
 import { type Agenda, agendaOf, type Due, dueList } from "../log/due.ts";
-import { turnKey } from "../log/journal.ts";
-import { Log, type NewEvent, type Placed, placed } from "../log/log.ts";
-import { agentNameOf, exists, type Queued, type TurnState } from "../log/state.ts";
+import { Log } from "../log/log.ts";
+import { agentNameOf, exists } from "../log/state.ts";
 import type { Completion } from "../models/request.ts";
 import type { FileCopy } from "./commands.ts";
-import { cutOff, expire } from "./erasure.ts";
+import { cutOff, Eraser } from "./erasure.ts";
 import { Files } from "./files.ts";
 import type { Host } from "./host.ts";
-import { Inbox, unqueued } from "./inbox.ts";
+import { Inbox } from "./inbox.ts";
 import { expired, givenUp, turnOfJob } from "./jobs.ts";
 import { schedule } from "./message.ts";
 import { completeFor } from "./meter.ts";
@@ -26,13 +25,9 @@ import { Outbox } from "./outbox.ts";
 import type { Phase } from "./phase.ts";
 import { nextRun } from "./series.ts";
 import { Stores } from "./stores.ts";
-import { runTurn } from "./turn/loop.ts";
-import { Turn, type TurnHome } from "./turn/turn.ts";
+import type { TurnHome } from "./turn/turn.ts";
+import { Turns } from "./turn/turns.ts";
 import { watches } from "./watches.ts";
-
-/** How long a fork may take for one page or file, and an erasure waits for the hooks and children that it sets off. */
-const COPY_PATIENCE_MS = 30_000;
-const INHERIT_PATIENCE_MS = 5_000;
 
 /** One conversation while it is awake: its log, its agent once that is needed, and whatever work the log says is due. */
 export class Conversation implements TurnHome {
@@ -41,18 +36,13 @@ export class Conversation implements TurnHome {
   readonly stores: Stores;
   readonly files: Files;
   readonly inbox: Inbox;
+  readonly turns: Turns;
+  readonly eraser: Eraser = new Eraser(this);
   readonly liveRequests = new Set<string>();
   lateHooks: Promise<void> | undefined;
-  /** When the latest part of a fork came. */
-  copiedAt = 0;
   #agent: Definition | undefined;
   #loading: Promise<Definition> | undefined;
-  #turn: Turn | undefined;
-  /** The turn that was last seen asleep. Taking it up is no restart. */
-  #sleeper: TurnState | undefined;
-  readonly #outbox = new Outbox(this);
-  #isExpiring = false;
-  #isInheriting = false;
+  readonly outbox: Outbox = new Outbox(this);
   /** The minute of the activity that the owner's list has been told of. */
   #listedMinute: number;
   #cacheKey: Promise<string> | undefined;
@@ -87,9 +77,8 @@ export class Conversation implements TurnHome {
     this.files = new Files(this.log, host.files, () => this.limits);
     this.stores = new Stores(this.log, () => this.#agent);
     this.inbox = new Inbox(this);
-    const { turn, activeAt } = this.log.state;
-    this.#sleeper = turn?.asleep ? turn : undefined;
-    this.#listedMinute = minuteOf(activeAt);
+    this.turns = new Turns(this);
+    this.#listedMinute = minuteOf(this.log.state.activeAt);
   }
 
   get agenda(): Agenda {
@@ -98,9 +87,7 @@ export class Conversation implements TurnHome {
 
   /** Whether anything is being done, or is about to be. */
   get isBusy(): boolean {
-    return (
-      this.agenda.busy || !this.inbox.isEmpty || this.#outbox.underWay(true).length > 0 || this.log.stagedChars > 0
-    );
+    return this.agenda.busy || !this.inbox.isEmpty || this.outbox.underWay(true).length > 0 || this.log.stagedChars > 0;
   }
 
   get agent(): Definition {
@@ -177,13 +164,13 @@ export class Conversation implements TurnHome {
     const { state } = log;
     switch (due.kind) {
       case "turn":
-        if (this.#turn?.state !== due.turn) this.#run(this.turnOf(due.turn));
+        this.turns.resume(due.turn);
         return;
       case "message":
-        this.#takeUp(due.message);
+        this.turns.takeUp(due.message);
         return;
       case "continuation":
-        this.goOn(crypto.randomUUID());
+        this.turns.goOn(crypto.randomUUID());
         return;
       case "series":
         log.append(nextRun(state, due.message));
@@ -198,50 +185,17 @@ export class Conversation implements TurnHome {
         log.append(this.liveRequests.has(due.request.requestId) ? [] : [cutOff(due.request)]);
         return;
       case "delivery":
-        this.#outbox.start(due.delivery);
+        this.outbox.start(due.delivery);
         return;
       case "retention":
-        if (this.#isExpiring) return;
-        this.#isExpiring = true;
-        void this.detach("retention", () => expire(this).finally(() => (this.#isExpiring = false)));
-        return;
       case "remnant":
-        // Somebody may have begun to use the name again.
-        if (this.inbox.isEmpty && !this.isBeingCopied && !this.#isInheriting)
-          void this.detach("erase", () => this.discard());
+        this.eraser.begin(due.kind);
     }
   }
 
-  /** Starts the turn that goes on from the one that waited. */
-  goOn(id: string, { body, ...start }: Start & Pick<Queued, "body"> = {}): void {
-    const { waiting } = this.log.state;
-    this.start(id, { trigger: "answers", continues: waiting?.id, user: waiting?.user, body }, start);
-  }
-
-  get isBeingCopied(): boolean {
-    return this.log.state.copying !== undefined && Date.now() < this.copiedAt + COPY_PATIENCE_MS;
-  }
-
-  /** Deletes a log that is no conversation: what an erasure or an unfinished fork has left. */
-  discard(): Promise<void> {
-    this.close(new TurnlogError("unavailable", "The conversation was being erased. Send the request again."));
-    return this.host.erase([]);
-  }
-
   /** Takes on what the erased conversation of this name still owed. It resolves when that is done, or has had its time. */
-  async inherit(remnant: EventDesc[]): Promise<void> {
-    if (remnant.length === 0) return;
-    const { log } = this;
-    const deadline = Date.now() + INHERIT_PATIENCE_MS;
-    this.#isInheriting = true;
-    log.append(remnant);
-    this.advance();
-    await log.commit();
-    while (this.#outbox.underWay(true).length > 0 && Date.now() < deadline)
-      await within<unknown>(Promise.all(this.#outbox.underWay(true)), deadline - Date.now(), () => {});
-    this.#isInheriting = false;
-    if (!log.life.ended && log.state.erased && log.state.outbox.length === 0 && this.inbox.isEmpty)
-      await this.discard();
+  inherit(remnant: EventDesc[]): Promise<void> {
+    return this.eraser.inherit(remnant);
   }
 
   assertWritable(): void {
@@ -252,33 +206,9 @@ export class Conversation implements TurnHome {
       );
   }
 
-  /** The one way that a turn begins. */
-  start(id: string, opening: Omit<Desc<"PreConversation">, "type">, start: Start = {}): void {
-    const { log } = this;
-    const { before = [], phase, message, stop = phase?.stop } = start;
-    const first = before.map(placed);
-    const last: Placed[] = [...(message ? [{ desc: message }] : []), { desc: { type: "PreConversation", ...opening } }];
-    if (stop) last.push({ desc: { type: "StopRequested", ...stop } });
-    // The id of a queued message is stored already.
-    if (opening.trigger !== "message") Object.assign(first[0] ?? last[0] ?? {}, { key: turnKey(id) });
-    if (phase) phase.finish(first, id);
-    else log.append(first, id);
-    log.append(last, id);
-    if (log.state.turn) this.#run(new Turn(this, log.state.turn));
-  }
-
-  /** The running turn. For one that a restart interrupted, this counts the restart and sets nothing going. */
-  turnOf(state: TurnState): Turn {
-    if (this.#turn?.state === state) return this.#turn;
-    this.#turn = new Turn(this, state);
-    if (this.#sleeper !== state) this.#turn.countRestart();
-    this.#sleeper = undefined;
-    return this.#turn;
-  }
-
   /** Resolves when the hooks that follow a turn's end have run, or have had a moment to. */
   async settled(): Promise<void> {
-    const hooks = this.#outbox.underWay();
+    const hooks = this.outbox.underWay();
     if (this.lateHooks || hooks.length > 0)
       await within<unknown>(Promise.all([this.lateHooks, ...hooks]), CUT_SHORT_GRACE_MS, () => {});
   }
@@ -304,7 +234,7 @@ export class Conversation implements TurnHome {
     if (copy) {
       if (copy.fork !== this.log.state.copying)
         throw new TurnlogError("conflict", "The fork was interrupted. Ask for it again.");
-      this.copiedAt = Date.now();
+      this.eraser.copiedAt = Date.now();
       await this.files.copy(copy.fileId, file);
       return { mediaType: file.mediaType, url: this.log.filesPath + copy.fileId };
     }
@@ -338,31 +268,6 @@ export class Conversation implements TurnHome {
     this.log.close(reason);
   }
 
-  #takeUp(message: Queued): void {
-    const { turn, queue } = this.log.state;
-    if (turn) return;
-    const { messageId: id, user, stop, seq, at, digest, series, job, body } = message;
-    const notices = queue.filter((queued) => queued.kind === "diagnostics" && queued.seq < seq);
-    const before = [...notices, message].flatMap((queued) => unqueued(queued, id));
-    this.start(
-      id,
-      { trigger: "message", user, digest: at === undefined ? undefined : digest, series, body, byJob: job && true },
-      { before, stop },
-    );
-  }
-
-  #run(turn: Turn): void {
-    this.#turn = turn;
-    void this.detach("turn", async () => {
-      await runTurn(turn);
-      if (this.#turn === turn) this.#turn = undefined;
-      this.advance();
-      // After a cancel the provider's connection closes first, and the commit follows when the event loop turns.
-      // So does the next turn's request leave first.
-      if (turn.ending?.reason !== "cancelled" && !this.log.state.turn) void this.log.commit();
-    });
-  }
-
   detach(hook: string, work: () => Promise<unknown>): Promise<void> {
     const done = work().then(
       () => {},
@@ -388,7 +293,7 @@ export class Conversation implements TurnHome {
     const { seq, turn, desc } = event;
     this.host.appended?.(event);
     if (this.log.state.copying) return;
-    if (desc.type === "TurnSlept") [this.#sleeper, this.#turn] = [this.log.state.turn, undefined];
+    if (desc.type === "TurnSlept") this.turns.slept();
     if (desc.type === "Failed") this.report("turn_failed", { turn, seq, ...desc.error, cause: desc.cause });
     if (desc.type !== "StoreChanged") return;
     this.stores.remember(desc, seq);
@@ -399,14 +304,4 @@ export class Conversation implements TurnHome {
 
 function minuteOf(time: number): number {
   return Math.floor(time / 60_000);
-}
-
-interface Start {
-  /** What leads up to the turn, and the phase of the arrival that asked for it. */
-  before?: NewEvent[];
-  phase?: Phase;
-  /** An edited message. It follows the phase's writes, so that going back to it keeps them. */
-  message?: Desc<"UserMessage">;
-  /** The turn calls no model. */
-  stop?: Stop;
 }

@@ -3,23 +3,31 @@
 import { within } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import type { Definition } from "../definition/definition.ts";
-import type { Desc, Errand } from "../events/schema.ts";
+import type { Desc, Errand, EventDesc } from "../events/schema.ts";
 import { dueList } from "../log/due.ts";
 import { eventsAfter } from "../log/journal.ts";
-import { agentNameOf, exists, type TurnState } from "../log/state.ts";
+import { agentNameOf, exists } from "../log/state.ts";
 import { closedCalls } from "./ending.ts";
+import type { Inbox } from "./inbox.ts";
 import { dropped } from "./jobs.ts";
+import type { Outbox } from "./outbox.ts";
 import type { Home } from "./phase.ts";
-import type { Turn } from "./turn/turn.ts";
+import type { Turns } from "./turn/turns.ts";
 import { watches } from "./watches.ts";
 
 /** An erasure does not wait longer for `createAgent`. */
 const LOAD_TIMEOUT_MS = 5_000;
+const RETRY_EXPIRY_MS = 60 * 60 * 1_000;
+/** How long a fork may take for one page or file, and an erasure waits for the hooks and children that it sets off. */
+const COPY_PATIENCE_MS = 30_000;
+const INHERIT_PATIENCE_MS = 5_000;
 
 /** What erasing needs of a conversation, beyond what a phase does. */
 interface Erasable extends Home {
   readonly loadedAgent: Definition | undefined;
-  turnOf(state: TurnState): Turn;
+  readonly turns: Turns;
+  readonly inbox: Inbox;
+  readonly outbox: Outbox;
 }
 
 export async function erase(home: Erasable, reason: Extract<Errand, { kind: "onErase" }>["reason"]): Promise<void> {
@@ -33,7 +41,7 @@ export async function erase(home: Erasable, reason: Extract<Errand, { kind: "onE
     );
   log.life.check();
   // None of this is stored. It is folded, so that the outbox says what is owed.
-  if (state.turn) home.turnOf(state.turn).end({ reason: "cancelled" });
+  if (state.turn) home.turns.turnOf(state.turn).end({ reason: "cancelled" });
   log.append([
     ...closedCalls(state, "it was erased"),
     ...dropped(state.jobs, "it was erased"),
@@ -73,7 +81,7 @@ export function cutOff({ requestId, estimate }: Desc<"RequestOpened">): Desc<"Us
 }
 
 /** A deploy may have changed `retention` since it was logged, so it is today's agent that decides. */
-export async function expire(home: Erasable): Promise<void> {
+async function expire(home: Erasable): Promise<void> {
   const { log } = home;
   const { state } = log;
   try {
@@ -85,4 +93,47 @@ export async function expire(home: Erasable): Promise<void> {
   if (dueList(state).some(({ kind, at }) => kind === "retention" && at <= Date.now())) await erase(home, "retention");
 }
 
-const RETRY_EXPIRY_MS = 60 * 60 * 1_000;
+/** Erases what nobody has asked to: an idle conversation, and a log that is none, such as an unfinished fork. */
+export class Eraser {
+  /** When the latest part of a fork came. */
+  copiedAt = 0;
+  readonly #home: Erasable;
+  #isAtWork = false;
+
+  constructor(home: Erasable) {
+    this.#home = home;
+  }
+
+  get isBeingCopied(): boolean {
+    return this.#home.log.state.copying !== undefined && Date.now() < this.copiedAt + COPY_PATIENCE_MS;
+  }
+
+  begin(due: "retention" | "remnant"): void {
+    const home = this.#home;
+    // Somebody may have begun to use it again.
+    if (this.#isAtWork || this.isBeingCopied || !home.inbox.isEmpty) return;
+    this.#isAtWork = true;
+    void home.detach(due, () =>
+      (due === "retention" ? expire(home) : this.discard()).finally(() => (this.#isAtWork = false)),
+    );
+  }
+
+  discard(): Promise<void> {
+    this.#home.log.close(new TurnlogError("unavailable", "The conversation was being erased. Send the request again."));
+    return this.#home.host.erase([]);
+  }
+
+  async inherit(remnant: EventDesc[]): Promise<void> {
+    if (remnant.length === 0) return;
+    const { log, outbox, inbox } = this.#home;
+    const deadline = Date.now() + INHERIT_PATIENCE_MS;
+    this.#isAtWork = true;
+    log.append(remnant);
+    this.#home.advance();
+    await log.commit();
+    while (outbox.underWay(true).length > 0 && Date.now() < deadline)
+      await within<unknown>(Promise.all(outbox.underWay(true)), deadline - Date.now(), () => {});
+    this.#isAtWork = false;
+    if (!log.life.ended && log.state.erased && log.state.outbox.length === 0 && inbox.isEmpty) await this.discard();
+  }
+}

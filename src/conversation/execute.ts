@@ -80,7 +80,8 @@ const HANDLERS: Handlers<Conversation, Verb> = {
     if (paused) await conversation.register();
     if (paused === (log.state.paused ?? false)) return { paused };
     log.append([{ type: paused ? "Paused" : "Resumed", by: caller.user.id }]);
-    if (paused && log.state.turn) conversation.turnOf(log.state.turn).end({ reason: "cancelled", detail: PAUSED });
+    if (paused && log.state.turn)
+      conversation.turns.turnOf(log.state.turn).end({ reason: "cancelled", detail: PAUSED });
     conversation.advance();
     return { paused };
   },

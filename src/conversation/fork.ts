@@ -47,7 +47,7 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
     if (!state.copying && state.seq > 0) throw new TurnlogError("conflict", "id: a conversation already has this id.");
     if (afterSeq > state.seq || (state.copying ?? forked.fork) !== forked.fork)
       throw new TurnlogError("conflict", "The fork was interrupted. Ask for it again.");
-    conversation.copiedAt = Date.now();
+    conversation.eraser.copiedAt = Date.now();
     if (state.seq === 0) await conversation.register();
     for (const event of events) {
       if (event.seq !== state.seq + 1) continue;
@@ -125,6 +125,6 @@ export async function whole(current: () => Conversation, fork?: string): Promise
   for (let conversation = current(); ; conversation = current()) {
     const { copying } = conversation.log.state;
     if (copying === undefined || copying === fork) return conversation;
-    await (conversation.isBeingCopied ? sleep(POLL_MS) : conversation.discard());
+    await (conversation.eraser.isBeingCopied ? sleep(POLL_MS) : conversation.eraser.discard());
   }
 }

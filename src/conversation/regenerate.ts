@@ -37,7 +37,7 @@ export function step(
         throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
       const author = unansweredAuthor(conversation.log, caller);
       if (author && !mayActFor(author, caller)) throw notTheAuthor();
-      conversation.start(id, { trigger: "step", user: runsAs(author, caller), digest, body });
+      conversation.turns.start(id, { trigger: "step", user: runsAs(author, caller), digest, body });
       return undefined;
     },
   );
@@ -94,7 +94,7 @@ export function regenerate(
     const edited =
       edit &&
       ({ type: "UserMessage", ...edit, messageId: target.id, steered: target.steered, author: user.id } as const);
-    conversation.start(
+    conversation.turns.start(
       id,
       { trigger: "regenerate", user, digest, body: input.body },
       { before, phase, message: edited },

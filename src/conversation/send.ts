@@ -69,7 +69,7 @@ export function cancel(
   };
   // A steering message that has joined the turn stands for it.
   if (turn && [turn.id, ...turn.joined].some((id) => applies(id))) {
-    conversation.turnOf(turn).end({ reason: "cancelled" });
+    conversation.turns.turnOf(turn).end({ reason: "cancelled" });
     cancelled.push(turn.id);
   }
   const closes = waiting !== undefined && applies(waiting.id);
