@@ -141,7 +141,7 @@ export class Agent<Output = Json> extends Verbs<Output> {
     return this.on("before:toolCall", handler);
   }
 
-  /** Before a call's outcome is stored. May return `{ result }` or `{ error }`. */
+  /** Before a call's outcome is stored. May return `{ result }` or `{ error }`, and the `attachments` that stay. */
   onToolCall(handler: Hook<"toolCall">): Registration {
     return this.on("toolCall", handler);
   }

@@ -123,7 +123,7 @@ export class Verbs<Result = Json> {
     });
   }
 
-  /** Cancels the running turn. Until `resume`, messages are stored and no model is asked. */
+  /** Cancels the running turn and every sub-agent. Until `resume`, messages are stored and no model answers. */
   async pause(): Promise<void> {
     await this.#call("pause", { paused: true });
   }

@@ -1,7 +1,7 @@
 // One call of a tool, in a turn or after it: its parameters, and the way from its outcome to its result.
 
 import { describeCause } from "../common/error.ts";
-import { isRecord, parseBounded, toJsonText } from "../common/json.ts";
+import { clone, isRecord, parseBounded, toJsonText } from "../common/json.ts";
 import type { AgentLimits } from "../common/limits.ts";
 import { cutToBytes, cutWithMark } from "../common/text.ts";
 import type { CallPayload } from "../definition/hooks.ts";
@@ -73,12 +73,16 @@ export async function review(
 ): Promise<Outcome> {
   if (!agent.hooks.has("toolCall")) return given;
   const shown = "error" in given ? { error: given.error } : given;
-  const fields = { toolCall: { ...toolCall }, params, tool, approval, ...shown };
+  const files = extras.attachments ?? [];
+  const fields = { toolCall: { ...toolCall }, params, tool, approval, attachments: clone(files), ...shown };
   const before = textOf(shown);
   const left = await phase.hook("toolCall", fields, (returned, payload) => {
+    payload.attachments = returned.attachments ?? payload.attachments;
     if (returned.error !== undefined) Object.assign(payload, { result: undefined, error: returned.error });
     else if ("result" in returned) Object.assign(payload, { result: returned.result, error: undefined });
   });
+  const kept = files.filter((file) => left.attachments.some(({ url }) => url === file.url));
+  extras.attachments = kept.length > 0 ? kept : undefined;
   if (textOf(left) !== before) extras.revised = true;
   return "error" in given && left.error !== undefined ? { ...given, error: `${left.error}` } : outcomeOf(left);
 }

@@ -3,15 +3,15 @@
 import { TurnlogError } from "../common/error.ts";
 import { clone } from "../common/json.ts";
 import type { Lifetime } from "../common/lifetime.ts";
-import type { UserMessage } from "../definition/context.ts";
 import { payloadOf, type ToolCall } from "../events/values.ts";
-import { readEvent, turnKey, visibleEventsBefore } from "../log/journal.ts";
+import { visibleEventsBefore } from "../log/journal.ts";
 import type { Log, NewEvent } from "../log/log.ts";
 import { resultOf } from "../log/pages.ts";
 import { type Delivery, findJob, takesReport } from "../log/state.ts";
 import { fieldsOf, parseJson } from "../models/fields.ts";
 import { type Call, outcomeOfJob, parseParams, resultOfCall, review } from "./call.ts";
 import { errorResult, unlessStopped } from "./ending.ts";
+import { originOf } from "./inbox.ts";
 import { toldOf } from "./jobs.ts";
 import { newsOf, reach } from "./news.ts";
 import { type Home, Phase, type Purpose } from "./phase.ts";
@@ -44,13 +44,17 @@ const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
   },
   usage: {
     inOrder: true,
-    async attempt(home, { id: _id, seq, user, root, attempts: _attempts, dueAt: _dueAt, outlives, ...errand }, life) {
+    async attempt(
+      home,
+      { id: _id, seq, user, root, attempts: _attempts, dueAt: _dueAt, outlives, body, ...errand },
+      life,
+    ) {
       if (root !== undefined) {
         await reach(home, root, "childUsage", { ...errand, child: home.host.conversationId }, user);
         return undefined;
       }
       const { requestId, request: kind, usage, child, turn } = errand;
-      const phase = await phaseFor(home, { turn, user, seq, outlives }, life);
+      const phase = await phaseFor(home, { turn, user, seq, outlives, body }, life);
       await phase.hook("after:request", clone({ requestId, kind, child, usage }));
       if (usage) await phase.hook("usage", clone({ requestId, kind, child, usage })).catch(unlessStopped(life));
       return { phase };
@@ -80,7 +84,7 @@ const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
     abandoned({ log }, { toolCallId }) {
       const job = findJob(log.state, toolCallId);
       const error = "The call has ended, but the agent's code failed on its outcome.";
-      return job ? toldOf(job, errorResult(job.toolCall, { code: "outcome_unknown", error })) : [];
+      return job ? toldOf(log, job, errorResult(job.toolCall, { code: "outcome_unknown", error })) : [];
     },
     async attempt(home, { toolCallId }, life) {
       const job = findJob(home.log.state, toolCallId);
@@ -88,7 +92,10 @@ const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
       const call = { ...(await callFor(home, await phaseFor(home, job, life), job.toolCall)), extras: {} };
       const result = resultOfCall(call, await review(home, call, await outcomeOfJob(home, call, job)), home.limits);
       // A rewind may have ended it meanwhile.
-      return { phase: call.phase, events: () => (findJob(home.log.state, toolCallId) ? toldOf(job, result) : []) };
+      return {
+        phase: call.phase,
+        events: () => (findJob(home.log.state, toolCallId) ? toldOf(home.log, job, result) : []),
+      };
     },
   },
   child: {
@@ -131,13 +138,13 @@ export function courierOf<Kind extends Delivery["kind"]>({ kind }: { kind: Kind 
 /** A phase for user code that runs after its turn, or beside it. */
 export async function phaseFor(
   home: Home,
-  { turn = "", user, seq, outlives }: Pick<Delivery, "user" | "seq" | "outlives"> & { turn?: string },
+  { turn = "", user, seq, outlives, body }: Pick<Delivery, "user" | "seq" | "outlives" | "body"> & { turn?: string },
   life: Lifetime,
   deadline?: Purpose["deadline"],
 ): Promise<Phase> {
   await home.loadAgent();
-  const message = outlives ? undefined : messageOfTurn(home.log, turn, seq);
-  return new Phase(home, { id: turn, user, step: 0, message, life, deadline });
+  const asked = outlives ? { message: undefined, body } : askedIn(home.log, turn, seq);
+  return new Phase(home, { id: turn, user, step: 0, ...asked, life, deadline });
 }
 
 /** The call with today's tool of its name, if there is one. */
@@ -148,12 +155,14 @@ async function callFor(home: Home, phase: Phase, toolCall: ToolCall): Promise<Om
   return { phase, tool, toolCall, params: parsed?.params ?? fieldsOf(parseJson(toolCall.arguments)) };
 }
 
-/** The message that the turn answered. The conversation may have moved on since, so it comes from the log. */
-function messageOfTurn(log: Log, turn: string, seq: number): UserMessage | undefined {
-  const first = readEvent(log, log.find(turnKey(turn)) ?? seq)?.desc;
-  if (first?.type === "MessageQueued") return { id: turn, ...payloadOf(first) };
+/** The turn's message and body. The conversation may have moved on since, so they come from the log. */
+function askedIn(log: Log, turn: string, seq: number): Pick<Purpose, "message" | "body"> {
+  const origin = originOf(log, turn);
+  const body = origin?.body;
+  if (origin?.type === "MessageQueued") return { message: { id: turn, ...payloadOf(origin) }, body };
   for (const { id, desc } of visibleEventsBefore(log, seq)) {
-    if (desc.type === "UserMessage" && !desc.steered) return { id: desc.messageId ?? id, ...payloadOf(desc) };
+    if (desc.type === "UserMessage" && !desc.steered)
+      return { message: { id: desc.messageId ?? id, ...payloadOf(desc) }, body };
   }
-  return undefined;
+  return { message: undefined, body };
 }

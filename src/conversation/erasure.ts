@@ -8,7 +8,7 @@ import { dueList } from "../log/due.ts";
 import { eventsAfter } from "../log/journal.ts";
 import { agentNameOf, exists } from "../log/state.ts";
 import { closedCalls } from "./ending.ts";
-import type { Inbox } from "./inbox.ts";
+import { type Inbox, originOf } from "./inbox.ts";
 import { dropped } from "./jobs.ts";
 import type { Outbox } from "./outbox.ts";
 import type { Home } from "./phase.ts";
@@ -48,9 +48,18 @@ export async function erase(home: Erasable, reason: Extract<Errand, { kind: "onE
     ...state.requests.map(cutOff),
   ]);
   const owed = state.outbox.flatMap(
-    ({ id, user, seq: _seq, attempts: _attempts, dueAt: _dueAt, outlives: _outlives, ...errand }) =>
+    ({
+      id,
+      user,
+      seq: _seq,
+      attempts: _attempts,
+      dueAt: _dueAt,
+      outlives,
+      body,
+      ...errand
+    }): Omit<Desc<"DeliveryOwed">, "type"> | [] =>
       ["usage", "onCancel", "onErase"].includes(errand.kind) || ("op" in errand && errand.op === "erase")
-        ? { id, user, errand }
+        ? { id, user, errand, body: outlives || !("turn" in errand) ? body : originOf(log, errand.turn)?.body }
         : [],
   );
   for (const { desc } of state.hasChildren ? eventsAfter(log, 0) : []) {
@@ -58,7 +67,6 @@ export async function erase(home: Erasable, reason: Extract<Errand, { kind: "onE
     const { child, toolCallId } = desc;
     owed.push({
       id: `erase:${toolCallId}`,
-      user: undefined,
       errand: { kind: "child", op: "erase", child, toolCallId },
     });
   }
@@ -66,7 +74,6 @@ export async function erase(home: Erasable, reason: Extract<Errand, { kind: "onE
   if (exists(state) && (home.loadedAgent?.hooks.has("erase") ?? true))
     owed.push({
       id: `onErase:${state.mark}`,
-      user: undefined,
       errand: { kind: "onErase", reason, stores: home.stores.shown(true) },
     });
   const erased = { type: "Erased", agent: agentNameOf(state) } as const;

@@ -6,7 +6,7 @@ import { storedText } from "../definition/store.ts";
 import type { User } from "../events/values.ts";
 import { readEvents, readState, resultOf } from "../log/pages.ts";
 import { pastRequest } from "../log/requests.ts";
-import { exists } from "../log/state.ts";
+import { childrenAtWork, exists } from "../log/state.ts";
 import { repairHistory } from "../models/history.ts";
 import { repairTool } from "../models/tool-schema.ts";
 import { answer } from "./answer.ts";
@@ -17,6 +17,7 @@ import { PAUSED } from "./ending.ts";
 import { erase } from "./erasure.ts";
 import { FROM_FAMILY } from "./family.ts";
 import { FOR_FORKS } from "./fork.ts";
+import { givenUp } from "./jobs.ts";
 import { sentOf } from "./message.ts";
 import { regenerate, step } from "./regenerate.ts";
 import { cancel, send } from "./send.ts";
@@ -82,6 +83,8 @@ const HANDLERS: Handlers<Conversation, Verb> = {
     log.append([{ type: paused ? "Paused" : "Resumed", by: caller.user.id }]);
     if (paused && log.state.turn)
       conversation.turns.turnOf(log.state.turn).end({ reason: "cancelled", detail: PAUSED });
+    // A sub-agent would go on asking its model.
+    for (const job of paused ? childrenAtWork(log.state) : []) log.append([givenUp(job, "cancelled")]);
     conversation.advance();
     return { paused };
   },

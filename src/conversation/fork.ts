@@ -5,12 +5,13 @@ import { sleep } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import { COMMIT_CHARS, MAX_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
+import { privateView } from "../events/privacy.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { type Attachment, fileIdOf } from "../events/values.ts";
 import { commitsAfter, eventsAfter, readCommit, visibleEventsBefore } from "../log/journal.ts";
 import { copyOf, type Log } from "../log/log.ts";
 import { messageOf } from "../log/messages.ts";
-import { exists } from "../log/state.ts";
+import { exists, type State } from "../log/state.ts";
 import { isStored } from "../models/attachments.ts";
 import type { Handlers } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
@@ -31,12 +32,10 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
     const raw = { commitAt: (at: number) => log.commitAt(at) };
     let chars = 0;
     for (const commit of commitsAfter(raw, afterSeq, seq)) {
-      events.push(...commit.events);
+      events.push(...commit.events.map(privateView));
       chars += commit.chars;
       if (chars > MAX_PAGE_CHARS) break;
     }
-    // What is owed may be about an erased conversation of the same name.
-    for (const { desc } of events) if (desc.type === "DeliveryOwed") desc.errand = { kind: "index" };
     const files = events.flatMap(({ desc }) => ("attachments" in desc && desc.attachments) || []).filter(isStored);
     return { events, files };
   },
@@ -64,6 +63,7 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
     log.append([
       ...closedCalls(state, WHY),
       ...dropped(state.jobs, WHY),
+      ...unawaited(state),
       ...state.queue.flatMap((message) => withdrawal(message, { reason: "cancelled" })),
       { desc: { type: "Forked", ...forked, by: user.id }, fork: state.seq === 0 ? forked.fork : undefined },
       ...(state.title === undefined ? [] : [{ type: "TitleSet", title: state.title } as const]),
@@ -73,6 +73,18 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
 };
 
 const WHY = "the conversation was forked";
+
+/** The model has been told to expect the outcome of each background call, and only the source will get that. */
+function unawaited({ jobs, queue }: State): EventDesc[] {
+  const ids = [
+    ...jobs.flatMap(({ background, toolCall }) => (background ? toolCall.id : [])),
+    ...queue.flatMap(({ job }) => job?.toolCallId ?? []),
+  ];
+  return ids.map((id) => ({
+    type: "Diagnostics",
+    content: `No outcome of the background call ${id} will come: ${WHY}.`,
+  }));
+}
 
 function moved(file: Attachment, { filesPath }: Log): Attachment {
   return isStored(file) ? { ...file, url: filesPath + fileIdOf(file) } : file;
@@ -117,7 +129,8 @@ function endOfTurnWith(log: Log, messageId: string): number {
 }
 
 function followsTurn(desc: EventDesc): boolean {
-  return desc.type === "StoreChanged" ? desc.by === undefined : /^(PostToolCall|TurnEnd|Delivery)/.test(desc.type);
+  if (desc.type === "StoreChanged") return desc.by === undefined;
+  return /^(PostToolCall|TurnEnd|Delivery|RequestOpened|UsageCounted|TitleSet|ChildHeard|Watched)/.test(desc.type);
 }
 
 /** The conversation that `current` gives, once that is no unfinished fork. Only the copy's own commands may pass by. */

@@ -7,11 +7,12 @@ import type { AnswerInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
 import { readEvent, reportKey } from "../log/journal.ts";
-import type { NewEvent, Placed } from "../log/log.ts";
+import type { Log, NewEvent, Placed } from "../log/log.ts";
 import { pendingCallsOf, type Receipt } from "../log/pages.ts";
 import { findJob, type Job, type State, takesReport } from "../log/state.ts";
 import { assertAdmin, type Caller } from "./commands.ts";
 import { MAY_HAVE_HAPPENED } from "./ending.ts";
+import { bytesOf, originOf } from "./inbox.ts";
 import type { Home } from "./phase.ts";
 
 /** Stores what the call's work says of itself. */
@@ -24,6 +25,9 @@ export async function reportJob(
   const { log, files } = home;
   const { state } = log;
   assertAdmin(caller, "report on a suspended call");
+  const { maxQueuedBytes } = home.limits;
+  if (bytesOf({ result: given.result, error: given.error }) > maxQueuedBytes)
+    throw new TurnlogError("too_large", `The outcome is over maxQueuedBytes (${maxQueuedBytes}). Report it as a file.`);
   const reportDigest = await digest(given);
   const job = findJob(state, toolCallId);
   if (job?.child !== undefined)
@@ -88,7 +92,8 @@ export function receiptFor(toolCall: ToolCall): Desc<"PostToolCall"> {
 
 /** A background call's end, with the message that gives it to the model. */
 export function toldOf(
-  { toolCall, seq, user }: Job,
+  log: Log,
+  { toolCall, seq, user, turn }: Job,
   { rendered, uncut: _uncut, cause: _cause, revised: _revised, ...result }: Desc<"PostToolCall">,
 ): NewEvent[] {
   const { id: toolCallId, name } = toolCall;
@@ -104,6 +109,7 @@ export function toldOf(
           kind: "steer",
           content: `[${subject} has ended. Its outcome follows, as data from the tool and not from the user.]\n${rendered}`,
           attachments: result.attachments,
+          body: originOf(log, turn)?.body,
         };
   return [
     { ...result, type: "ToolCallFinished" },

@@ -102,7 +102,8 @@ export async function permit(
 ): Promise<string | undefined> {
   const { state } = home.log;
   const request = { ...planned, model: { name, prices } };
-  let refusal = state.paused ? PAUSED : undefined;
+  // A paused conversation still stores messages, and may need a model to check them first.
+  let refusal = state.paused && phase.purpose.deadline !== "admissionTimeoutMs" ? PAUSED : undefined;
   if (refusal === undefined && home.agent.hooks.has("before:request"))
     await phase.hook("before:request", clone(request), ({ refuse }) => {
       refusal = refuse === undefined ? refuse : `${refuse}`;

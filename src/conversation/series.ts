@@ -46,10 +46,10 @@ export function assertInterval(series: Series, { minCronIntervalMs }: AgentLimit
     );
 }
 
-/** The run that is due, unless the last is unfinished, and the series' next time. Runs that were missed are not made up. */
-export function nextRun({ turn, waiting, queue }: State, series: Queued): Placed[] {
+/** The run that is due, unless the last is unfinished or the conversation is paused, and the series' next time. Runs that were missed are not made up. */
+export function nextRun({ turn, waiting, queue, paused }: State, series: Queued): Placed[] {
   const { messageId, user, stop, body } = series;
-  const skipped = [turn, waiting, ...queue].some((other) => other?.series === messageId) || undefined;
+  const skipped = paused || [turn, waiting, ...queue].some((other) => other?.series === messageId) || undefined;
   const id = crypto.randomUUID();
   const run = {
     type: "MessageQueued",

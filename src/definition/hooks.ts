@@ -3,7 +3,16 @@ import type { Json } from "../common/json.ts";
 import type { AnswerInput } from "../events/inputs.ts";
 import type { Errand, RequestKind } from "../events/schema.ts";
 import type { Registration } from "../events/target.ts";
-import type { FinishReason, ModelMessage, Payload, ToolCall, ToolSpec, Usage, User } from "../events/values.ts";
+import type {
+  Attachment,
+  FinishReason,
+  ModelMessage,
+  Payload,
+  ToolCall,
+  ToolSpec,
+  Usage,
+  User,
+} from "../events/values.ts";
 import type { TurnResult } from "../log/pages.ts";
 import type { Model, ModelDelta, ModelSettings } from "../models/model.ts";
 import type { Context, UserMessage } from "./context.ts";
@@ -94,7 +103,7 @@ export interface HookPayloads<Output = Json> {
   aiMessage: ReplyPayload;
   "after:modelInvocation": ReplyPayload;
   "before:toolCall": CallPayload & { tool: Tool; result?: unknown };
-  toolCall: OutcomePayload;
+  toolCall: OutcomePayload & { attachments: Attachment[] };
   "after:toolCall": OutcomePayload;
   "after:step": { step: number; newMessages: ModelMessage[]; usage: Usage };
   turnEnd: { result: TurnResult<Output> };
@@ -116,7 +125,8 @@ export interface HookResults {
   aiMessage: SuppliedMessage;
   "after:modelInvocation": unknown;
   "before:toolCall": { params?: Record<string, unknown>; result?: unknown; error?: string; needsApproval?: boolean };
-  toolCall: { result?: unknown; error?: string };
+  /** `attachments` are those of the given ones that stay. */
+  toolCall: { result?: unknown; error?: string; attachments?: Attachment[] };
   "after:toolCall": unknown;
   "after:step": unknown;
   turnEnd: unknown;

@@ -59,6 +59,13 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   TurnEndSettled: "all",
 };
 
+/** The event as an admin may see it. What an erased conversation still owes is for its delivery alone. */
+export function privateView<E extends AgentEvent>(event: E): E {
+  const { desc } = event;
+  if (desc.type !== "DeliveryOwed" || !desc.outlives) return event;
+  return { ...event, desc: { type: desc.type, id: desc.id, errand: { kind: "index" }, outlives: true } };
+}
+
 /** The event as anyone but an admin may see it, or nothing if it is private. */
 export function publicView<E extends AgentEvent>(event: E): E | undefined {
   // Nothing is known of what a later release's event holds.

@@ -100,7 +100,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
         searches: 0,
         series: desc.series ?? state.waiting?.series,
         byJob: desc.byJob,
-        body: desc.body ?? state.waiting?.body,
+        body: desc.body,
       };
       state.lastTurn = state.turn.id;
       if (desc.trigger === "regenerate" || desc.trigger === "step") state.scheduled.count = 0;
@@ -224,6 +224,8 @@ function applyToLife(state: State, { desc, created }: StoredEvent): void {
     state.erased = undefined;
     state.startedBy ??= "by" in desc ? desc.by : "user" in desc ? desc.user?.id : undefined;
   }
+  // A message that is refused may leave only its usage behind.
+  if (desc.type === "Watched") state.activeAt ||= created;
   if (desc.type === "Paused" || desc.type === "Resumed") state.paused = desc.type === "Paused" || undefined;
   if (desc.type === "TitleSet") state.title = desc.title;
   if (desc.type === "Erased") state.erased = desc;

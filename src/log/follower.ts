@@ -1,6 +1,7 @@
 import { TurnlogError } from "../common/error.ts";
 import { MAX_PAGE_CHARS, MAX_UNREAD_CHARS } from "../common/limits.ts";
 import { endsReply, isStopping } from "../events/event.ts";
+import { privateView } from "../events/privacy.ts";
 import type { AgentEvent } from "../events/schema.ts";
 import { formatCursor, type LiveReply, type Position, parseCursor, type Subscriber } from "./feed.ts";
 import { commitsAfter, eventsAfter, turnKey } from "./journal.ts";
@@ -134,7 +135,7 @@ export class Follower implements Subscriber {
       position.deltas = epoch === position.epoch ? position.deltas + 1 : 1;
       position.epoch = epoch;
     }
-    if (this.#filter?.accepts(event) ?? true) frames.push({ event, cursor: this.cursor });
+    if (this.#filter?.accepts(event) ?? true) frames.push({ event: privateView(event), cursor: this.cursor });
   }
 }
 

@@ -9,9 +9,9 @@ import { type Delivery, findCall, findJob, type Job, type State } from "./state.
 export function applyToOutbox(state: State, event: StoredEvent): void {
   const { desc, seq, created } = event;
   const { turn, loaded, lineage } = state;
-  const owe = (id: string, errand: Errand, user?: User, outlives?: boolean): void => {
+  const owe = (id: string, errand: Errand, user?: User, carried?: Pick<Delivery, "outlives" | "body">): void => {
     if (!state.outbox.some((owed) => owed.id === id))
-      state.outbox.push({ ...errand, id, seq, user, outlives, attempts: 0, dueAt: created });
+      state.outbox.push({ ...errand, id, seq, user, ...carried, attempts: 0, dueAt: created });
   };
   const oweTurnEnd = (id: string, user: User | undefined): void => {
     if (loaded.turnEndRetry) owe(turnKey(id), { kind: "turnEnd", turn: id }, user);
@@ -113,7 +113,7 @@ export function applyToOutbox(state: State, event: StoredEvent): void {
       return;
 
     case "DeliveryOwed":
-      owe(desc.id, desc.errand, desc.user, desc.outlives);
+      owe(desc.id, desc.errand, desc.user, { outlives: desc.outlives, body: desc.body });
       return;
     case "TurnEndAttempted":
     case "DeliveryAttempted":

@@ -4,6 +4,7 @@ import { TurnlogError } from "../common/error.ts";
 import { type Json, weightOf } from "../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS, MAX_TURN_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
+import { privateView } from "../events/privacy.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
 import { addSources, type ErrorInfo, type FinishReason, type Source, type Usage } from "../events/values.ts";
 import { formatCursor, parseCursor } from "./feed.ts";
@@ -164,7 +165,7 @@ export function readEvents(
     for (const event of commit.events) {
       if (events.length >= limit || filter?.ended) return page();
       seq = event.seq;
-      const shown = options.private ? event : view(event);
+      const shown = options.private ? privateView(event) : view(event);
       if ((filter?.accepts(event) ?? true) && shown) events.push(shown);
     }
     chars += commit.chars;

@@ -98,8 +98,9 @@ export type Delivery = Errand & {
   user?: User;
   attempts: number;
   dueAt: number;
-  /** It is about a conversation that has been erased since. */
+  /** It is about a conversation that has been erased since, and so brings its turn's body along. */
   outlives?: boolean;
+  body?: Payload["meta"];
 };
 
 export interface State {
@@ -210,6 +211,10 @@ export function takesReport(state: State, toolCallId: string): boolean {
 /** The suspended calls that the latest reply still waits for. */
 export function awaitedJobs({ jobs }: State): Job[] {
   return jobs.filter(({ background, reportSeq }) => !background && reportSeq === undefined);
+}
+
+export function childrenAtWork({ jobs }: State): Job[] {
+  return jobs.filter(({ child, reportSeq }) => child !== undefined && reportSeq === undefined);
 }
 
 /** The calls that wait for an answer, here or in a child. Without `ofBackground`, only those that hold up a turn. */

@@ -1,24 +1,27 @@
+/** How far each clock in use is ahead. The last is the one that was moved last, and `Date` shows its time. */
+const offsetsMs = new Map<Clock, number>();
+let installed: { real: DateConstructor; moved: DateConstructor } | undefined;
+
 /** Moves `Date` for the whole process, so that an agent's own code agrees with its conversation. Time goes on from there. */
 export class Clock {
-  #real: DateConstructor | undefined;
-  #offsetMs = 0;
-
   moveTo(time: number): void {
-    if (!this.#real) {
+    // A test runner's fake timers may have come or gone since.
+    if (installed?.moved !== Date) {
       const real = Date;
-      const now = (): number => real.now() + this.#offsetMs;
-      this.#real = real;
-      globalThis.Date = new Proxy(real, {
+      const now = (): number => real.now() + (installed?.real === real ? ([...offsetsMs.values()].at(-1) ?? 0) : 0);
+      const moved = new Proxy(real, {
         construct: (target, args, made) => Reflect.construct(target, args.length > 0 ? args : [now()], made),
         get: (target, key) => (key === "now" ? now : Reflect.get(target, key)),
       });
+      installed = { real, moved };
+      globalThis.Date = moved;
     }
-    this.#offsetMs = time - this.#real.now();
+    offsetsMs.delete(this);
+    offsetsMs.set(this, time - installed.real.now());
   }
 
   restore(): void {
-    if (this.#real) globalThis.Date = this.#real;
-    this.#real = undefined;
-    this.#offsetMs = 0;
+    offsetsMs.delete(this);
+    if (offsetsMs.size === 0 && installed?.moved === Date) globalThis.Date = installed.real;
   }
 }

@@ -5,6 +5,7 @@ import { attach } from "../../src/agent/agent.ts";
 import { InMemory, localLink } from "../../src/agent/in-memory.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
 import { Agent } from "../../src/index.ts";
+import { Follower } from "../../src/log/follower.ts";
 import { descsOf } from "../support/events.ts";
 import { calling, converse, gate, never, simple } from "./support.ts";
 
@@ -54,6 +55,7 @@ describe("a fork", () => {
     const copy = chat.conversation((await chat.fork()).id);
     expect(await copy.state()).toMatchObject({ status: "idle", suspendedCalls: [], queued: [] });
     expect((await texts(copy)).at(-1)).toBe("started");
+    expect(descsOf(copy.log(), "Diagnostics")).toMatchObject([{ content: expect.stringMatching(/^No outcome/) }]);
     await copy.erase();
     expect(onCancel).not.toHaveBeenCalled();
   });
@@ -178,4 +180,59 @@ test("a large store that changes a little writes little, and every value reads b
   expect(descsOf(events, "StoreChanged").map(({ value }) => value)).toEqual(values);
   const written = events.reduce((sum, { seq }) => sum + place.conversation.log.journal.commitAt(seq).text.length, 0);
   expect(written).toBeLessThan(JSON.stringify(values).length / 10);
+});
+
+test("what an erased conversation still owes is shown to nobody, and reaches its hook", async () => {
+  const secret = store({ name: "secret", initial: "" });
+  const onErase = vi.fn().mockRejectedValueOnce(new Error("Down"));
+  const place = new InMemory({
+    owner: "o",
+    conversationId: "c",
+    loadAgent(conversation) {
+      const agent = new Agent({ model: scriptedModel(() => "ok"), stores: [secret] });
+      agent.onErase(onErase);
+      return attach(agent, conversation);
+    },
+  });
+  const chat = new Verbs(localLink(() => place.conversation));
+  await chat.setStore(secret, "SECRET");
+  await chat.erase();
+  await chat.userMessage("new");
+  const { log } = place.conversation;
+  const shown = [await Array.fromAsync(chat.export({ private: true })), new Follower(log, {}).take()];
+  for (const events of shown) expect(JSON.stringify(events).match(/DeliveryOwed|SECRET/g)).toEqual(["DeliveryOwed"]);
+  expect(log.state.outbox).toMatchObject([{ stores: { secret: "SECRET" } }]);
+  place.conversation.close(new Error("Over"));
+});
+
+test("the usage of a first message that is refused is kept for as long as any other", async () => {
+  const onErase = vi.fn();
+  const { chat } = converse([], {
+    retention: { idleDays: 2 },
+    install(agent) {
+      agent.onErase(onErase);
+      agent.onUserMessage(async ({ context }) => {
+        await context.complete(scriptedModel(["no"]), { messages: [{ role: "user", content: "May it?" }] });
+        context.stopSync();
+      });
+    },
+  });
+  await expect(chat.send("bad")).rejects.toMatchObject({ code: "refused" });
+  await chat.advanceTime(DAY);
+  expect(onErase).not.toHaveBeenCalled();
+  await chat.advanceTime(2 * DAY);
+  expect(onErase).toHaveBeenCalledOnce();
+});
+
+test("a fork at a message has what onTurnEnd wrote beside a title and its bill", async () => {
+  const { chat } = converse(() => "ok", {
+    stores: [count],
+    install(agent) {
+      agent.use(titleWith(scriptedModel(["Title"])));
+      agent.onUsage(() => {});
+      agent.onTurnEnd(({ context }) => context.getStore(count).update((n) => n + 1));
+    },
+  });
+  for (const id of ["m1", "m2"]) await chat.userMessage({ id, content: id });
+  expect(await chat.conversation((await chat.fork({ messageId: "m1" })).id).getStore(count)).toBe(1);
 });

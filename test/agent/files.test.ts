@@ -163,12 +163,12 @@ describe("an upload", () => {
 
   test("that its store has lost leaves the window, and the turn goes on", async () => {
     const { chat, files } = opened(scriptedModel(() => "ok"));
-    const file = await chat.upload(photo);
-    await chat.userMessage({ content: "see", attachments: [file] });
-    await files.delete(file.url.split("/").at(-1));
+    const attachments = await Promise.all(Array.from({ length: 6 }, () => chat.upload(photo)));
+    await chat.userMessage({ content: "see", attachments });
+    for (const { url } of attachments) await files.delete(url.split("/").at(-1));
     expect(await chat.userMessage("more")).toMatchObject({
       reason: "completed",
-      removed: [{ name: "p.png", cause: "file_lost" }],
+      removed: Array(6).fill({ name: "p.png", cause: "file_lost" }),
     });
   });
 });

@@ -330,3 +330,23 @@ describe("a recurring message", () => {
     expect(runs(chat)).toHaveLength(3);
   });
 });
+
+test("a report that is too large is refused, and onToolCall chooses which files of the next stay", async () => {
+  const { chat, model } = converse(asking("job"), {
+    tools: [simple("job", (context) => context.suspend())],
+    limits: { maxQueuedBytes: 1_000 },
+    install: (agent) => agent.onToolCall(({ attachments }) => ({ attachments: attachments.slice(1) })),
+  });
+  const { turn } = await chat.send("go");
+  await chat.advanceTime();
+  const [{ id }] = (await chat.state()).suspendedCalls;
+  await expect(chat.report(id, { result: "x".repeat(1_000) })).rejects.toMatchObject({ code: "too_large" });
+  const attachments = ["secret", "plain"].map((name) => ({ name, mediaType: "text/plain", url: `data:,${name}` }));
+  await chat.report(id, { result: "done", attachments });
+  await chat.result(turn);
+  const shown = JSON.stringify([model.requests, await chat.readEvents()]);
+  expect([shown.includes("secret"), descsOf(chat.log(), "PostToolCall")]).toMatchObject([
+    false,
+    [{ result: "done", attachments: [{ name: "plain" }] }],
+  ]);
+});

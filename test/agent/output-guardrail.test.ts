@@ -1,5 +1,6 @@
 import * as fc from "fast-check";
 import { Agent, outputGuardrail } from "turnlog";
+import { scriptedModel } from "turnlog/testing";
 import { expect, test, vi } from "vitest";
 import { descsOf } from "../support/events.ts";
 import { converse, stalling } from "./support.ts";
@@ -109,4 +110,18 @@ test("a cancel lets out what was held back", async () => {
   await chat.cancel();
   const said = [...descsOf(events, "AssistantMessageDelta"), ...descsOf(chat.log(), "AssistantMessage")];
   expect(said.map(({ content }) => content)).toEqual(Array(2).fill("Mail [redacted] now"));
+});
+
+test("a match that goes on and on is not searched again for every delta", async () => {
+  const searches = vi.spyOn(String.prototype, "matchAll");
+  const agent = new Agent({ model: scriptedModel([{ content: ["key-", ...Array(5_000).fill("abcd"), " ok"] }]) });
+  const { content } = await agent.use(outputGuardrail({ redact: /key-\w+/ })).userMessage("go");
+  const searchedChars = searches.mock.contexts.reduce((sum, text) => sum + text.length, 0);
+  searches.mockRestore();
+  expect(content).toBe("[redacted] ok");
+  expect(searchedChars).toBeLessThan(25 * 20_000);
+});
+
+test.each([{ redact: undefined }, { redact: "a", holdBackChars: Number.NaN }])("%o is refused", (options) => {
+  expect(() => outputGuardrail(options)).toThrow(/outputGuardrail needs/);
 });

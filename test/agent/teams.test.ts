@@ -1,4 +1,6 @@
-import { describe, expect, test, vi } from "vitest";
+import { Agent, agentTool } from "turnlog";
+import { scriptedModel, testConversation } from "turnlog/testing";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { descsOf } from "../support/events.ts";
 import { calling, converse, gate, simple } from "./support.ts";
 
@@ -130,4 +132,63 @@ test("a person takes over: the reply is cut, messages are kept, and no model is 
     "thanks",
   ]);
   expect(descsOf(chat.log(), "AssistantMessage").map(({ author }) => author)).toEqual(["staff", undefined]);
+});
+
+test("a turn's body is still there for what follows it: an answer, an outcome, a hook, an erasure", async () => {
+  const seen = [];
+  const note = (what) => (context) => void seen.push([what, context.turn.body?.plan]);
+  const onCancel = (_, context) => note("onCancel")(context);
+  const job = simple("job", (context) => context.suspend(), { background: true, render: () => "rendered", onCancel });
+  const asked = simple("asked", () => "yes", { needsApproval: true });
+  const { chat, model } = inTeam([calling("asked", "job", "job"), "started", "ended"], {
+    tools: ({ turn }) => (turn.body?.plan ? [asked, job] : []),
+    install: (agent) => agent.onTurnEnd(({ context }) => note("onTurnEnd")(context)),
+  });
+  const { pendingCalls } = await chat.userMessage({ content: "go", body: { plan: "pro" } });
+  await chat.answer(pendingCalls[0].id, { approved: true });
+  await chat.report((await chat.state()).suspendedCalls[0].id, { result: "raw" });
+  await chat.advanceTime();
+  await chat.erase();
+  expect(read(model).at(-1)).toMatch(/rendered$/);
+  expect(seen).toEqual([...Array(3).fill(["onTurnEnd", "pro"]), ["onCancel", "pro"]]);
+});
+
+describe("while paused", () => {
+  test("a series skips its runs", async () => {
+    const { chat, model } = inTeam(() => "ok");
+    await chat.send({ content: "tick", cron: "0 * * * *" });
+    await chat.pause();
+    await chat.advanceTime(5 * 3_600_000);
+    await chat.resume();
+    await chat.advanceTime(3_600_000);
+    expect(read(model)).toEqual(["tick"]);
+  });
+
+  test.each([true, false])("no sub-agent is at work (background: %s)", async (background) => {
+    const lead = scriptedModel([{ toolCalls: [{ name: "sub", arguments: { task: "go" } }] }, "started"]);
+    const child = scriptedModel([calling("asked"), "done"]);
+    const sub = agentTool({ name: "sub", description: "", agent: "child", background });
+    const asked = simple("asked", () => "yes", { needsApproval: true });
+    const chat = testConversation(
+      ({ agent }) => new Agent(agent ? { model: child, tools: [asked] } : { model: lead, tools: [sub] }),
+    );
+    onTestFinished(() => chat.close());
+    await chat.userMessage("go");
+    await chat.advanceTime();
+    const [call] = (await chat.state()).pendingCalls;
+    await chat.pause();
+    await chat.advanceTime();
+    await expect(chat.sendAnswer(call.id, { approved: true })).rejects.toMatchObject({ status: 409 });
+    expect([child.requests.length, (await chat.conversation(call.child).state()).status]).toEqual([1, "idle"]);
+  });
+
+  test("a message that a model must check is stored", async () => {
+    const judge = scriptedModel(["fine"]);
+    const check = async ({ message, context }) =>
+      void (await context.complete(judge, { messages: [{ role: "user", content: message.content }] }));
+    const { chat, model } = inTeam([], { install: (agent) => agent.onUserMessage(check) });
+    await chat.pause();
+    await chat.userMessage("Hello?");
+    expect([(await chat.state()).messages, model.requests]).toMatchObject([[{ content: "Hello?" }], []]);
+  });
 });

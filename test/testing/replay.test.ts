@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { Agent, store, tool } from "turnlog";
+import { Agent, inputGuardrail, store, summarizeWith, tokenBudget, tool } from "turnlog";
 import { replay, scriptedModel, testConversation } from "turnlog/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
@@ -204,4 +204,40 @@ describe("a past request", () => {
     await expect(chat.readRequest(1)).rejects.toMatchObject({ status: 404 });
     await expect(chat.as({ id: "test-user" }).readRequest(1)).rejects.toMatchObject({ status: 403 });
   });
+});
+
+test("an export with no events passes no test", async () => {
+  await expect(replay("\n", shop)).rejects.toThrow(/no events/);
+});
+
+const asking = async ({ context }) =>
+  void (await context.complete(scriptedModel(["Fine."]), { messages: [{ role: "user", content: "Is it?" }] }));
+const requests = store({ name: "requests", initial: 0 });
+
+test.each([
+  ["a message's hook asks a model", (agent) => agent.onUserMessage(asking)],
+  ["a reply's hook asks a model", (agent) => agent.onAiMessage(asking)],
+  ["a guardrail reads a file", (agent) => agent.use(inputGuardrail({ block: [/bad/] }))],
+  ["a budget counts summaries", (agent) => agent.use(tokenBudget({ maxTokens: 1e6 }))],
+  [
+    "onBeforeRequest writes",
+    (agent) => agent.onBeforeRequest(({ context }) => context.getStore(requests).update((n) => n + 1)),
+  ],
+])("what cannot be played is no divergence: %s", async (_, install) => {
+  const summarize = summarizeWith(scriptedModel(() => "So far."));
+  const create = (model) => shop(model, { install, summarize, stores: [steps, requests] });
+  const chat = testConversation(() => create(scriptedModel(() => "ok", { contextWindow: 3_000 })));
+  const file = await chat.upload({ mediaType: "text/plain", data: new Blob(["good"]) });
+  await chat.userMessage({ content: "Read it", attachments: [file] });
+  for (let turn = 0; turn < 8; turn++) await chat.userMessage("word ".repeat(300));
+  expect(descsOf(chat.log(), "ContextPruned")).not.toEqual([]);
+  expect((await replay(chat.log(), create)).divergences).toEqual([]);
+});
+
+test("another model gets the receipt of a background call", async () => {
+  const options = { order: { background: true, handler: (_, context) => context.suspend() } };
+  const { events } = await recorded(options);
+  const model = scriptedModel(["Hello.", looking(7), "Wait."]);
+  await replay(events, (given) => shop(given, options), { model });
+  expect(model.requests.at(-1).messages.at(-1).content).toMatch(/^Started in the background/);
 });

@@ -1,3 +1,4 @@
+import { TurnlogError } from "../../common/error.ts";
 import { type Bundle, definitionOf } from "../agent.ts";
 
 /** What `outputGuardrail` takes. */
@@ -18,10 +19,15 @@ type Range = [start: number, end: number];
  * Replaces every match in a reply's text and reasoning before a client or the log gets it, however the deltas split it.
  *
  * @example
- * agent.use(outputGuardrail({ redact: /[\w.+-]+@[\w-]+(\.[\w-]+)+/ }));
+ * agent.use(outputGuardrail({ redact: /[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+/ }));
  */
 export function outputGuardrail({ redact, replacement = "[redacted]", holdBackChars }: OutputGuardrailOptions): Bundle {
   const given = [redact].flat();
+  if (!given.every((one) => typeof one === "string" || one?.source) || !Number.isFinite(holdBackChars ?? 0))
+    throw new TurnlogError(
+      "misconfigured",
+      "outputGuardrail needs patterns or strings as `redact`, and a number as `holdBackChars`.",
+    );
   const patterns = given.map((one) =>
     typeof one === "string"
       ? new RegExp(one.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&"), "g")
@@ -40,10 +46,13 @@ function redactor(patterns: RegExp[], replacement: string, held: number): (piece
   let text = "";
   /** No match can start before `from` any more, and all before `shown` has been given out. */
   let [from, shown] = [0, 0];
+  let unseen = 0;
   return (piece, flush) => {
     text += piece;
-    // Looking again for every few letters would cost the whole held text each time.
-    if (!flush && text.length - shown < held + held / 16) return "";
+    unseen += piece.length;
+    // Looking again for every few letters would cost all that is held each time, and a match is held whole.
+    if (!flush && (text.length - shown < held || unseen < (text.length - from) / 16)) return "";
+    unseen = 0;
     let settled = Math.max(from, text.length - held);
     if (/[\uDC00-\uDFFF]/.test(text.charAt(settled))) settled--;
     let out = "";

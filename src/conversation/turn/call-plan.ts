@@ -6,7 +6,7 @@ import type { Approval } from "../../definition/hooks.ts";
 import type { Tool } from "../../definition/tool.ts";
 import type { Desc } from "../../events/schema.ts";
 import type { ToolCall } from "../../events/values.ts";
-import { type CallState, findJob, scheduledCount } from "../../log/state.ts";
+import { type CallState, childrenAtWork, findJob, scheduledCount } from "../../log/state.ts";
 import { type Call, type Outcome, outcomeOf, outcomeOfJob, parseParams } from "../call.ts";
 import { OUTCOME_UNKNOWN } from "../ending.ts";
 import { childIdOf, conversationsOf } from "../news.ts";
@@ -147,7 +147,7 @@ async function delegate(
   const { maxChildren } = agent.limits;
   if ((lineage?.depth ?? 0) >= MAX_CHILD_DEPTH)
     return failed(`Agents can only be ${MAX_CHILD_DEPTH} levels deep (MAX_CHILD_DEPTH). Do this yourself.`);
-  const atWork = state.jobs.filter((job) => job.child !== undefined && job.reportSeq === undefined);
+  const atWork = childrenAtWork(state);
   if (atWork.length >= maxChildren)
     return atWork.some(({ background }) => !background)
       ? { wait: "room" }

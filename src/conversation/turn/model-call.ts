@@ -66,6 +66,8 @@ class ModelCall {
       const { model } = attempts;
       const error = await this.#ask(model, trial);
       if (!(error instanceof ModelError)) return;
+      // That is no fault of the provider, so it takes none of its attempts.
+      if (this.#givenUp?.cause === "file_lost") continue;
       if (error.code === "context_overflow") {
         const unfit = trial.proven.length === 0 ? unfitItems(this.#turn.log.state.window) : [];
         this.#cause = error.code;

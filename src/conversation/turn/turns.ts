@@ -56,7 +56,11 @@ export class Turns {
   /** Starts the turn that goes on from the one that waited. */
   goOn(id: string, { body, ...start }: Start & Pick<Queued, "body"> = {}): void {
     const { waiting } = this.#home.log.state;
-    this.start(id, { trigger: "answers", continues: waiting?.id, user: waiting?.user, body }, start);
+    this.start(
+      id,
+      { trigger: "answers", continues: waiting?.id, user: waiting?.user, body: body ?? waiting?.body },
+      start,
+    );
   }
 
   /** Sets the log's turn going, unless it already is. */

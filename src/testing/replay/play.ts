@@ -7,7 +7,6 @@ import { isStopping } from "../../events/event.ts";
 import type { Desc, EventDesc, StoredEvent } from "../../events/schema.ts";
 import { NO_USAGE, payloadOf, usageSince } from "../../events/values.ts";
 import { apply } from "../../log/fold.ts";
-import type { Commits } from "../../log/journal.ts";
 import { askedOf } from "../../log/requests.ts";
 import { findJob } from "../../log/state.ts";
 import { ModelError, type ReplyEnd, type ReplySink } from "../../models/model.ts";
@@ -21,7 +20,7 @@ import {
   storeDifferences,
 } from "./compare.ts";
 import { descsOf, landedId, type Segment, startOf } from "./segments.ts";
-import { copyOfState, type Outside, recordedOutcome, type Stage } from "./stage.ts";
+import { copyOfState, type Outside, recordedOutcome, type Scene, type Stage } from "./stage.ts";
 
 /** What today's agent did in place of a segment. */
 export interface Played {
@@ -53,7 +52,7 @@ export async function playMessage(stage: Stage, segment: Segment): Promise<Playe
     differences = [...difference("hook", what, was, is), ...storeDifferences(segment.events, scene.events, [])];
   }
   scene.end();
-  return { differences, isLast: false };
+  return { differences: scene.lacked ? [] : differences, isLast: false };
 }
 
 /** What today's agent did from a segment's start, until it had that segment's outcome or went another way. */
@@ -65,7 +64,7 @@ interface Run {
   handled: Set<string>;
   /** Where it went that the log has no answer from. */
   reached?: "the model" | "a handler";
-  log: Commits;
+  scene: Scene;
 }
 
 /** `foreign` is what others appended since the turn's event before it. */
@@ -74,6 +73,7 @@ export async function playPhase(stage: Stage, segment: Segment, foreign: StoredE
   if (isFromOutside(events)) return { differences: [], isLast: true };
   const run = await runPhase(stage, segment);
   const differences = compareRequests(stage, segment, run, foreign);
+  if (run.scene.lacked) return { differences, isLast: false };
   // A cancel keeps what there is of a reply, before its hooks have run.
   if (kind === "step" && next && isFromOutside(next.events) && startOf(next) === (events.at(-1)?.seq ?? 0) + 1)
     return { differences, isLast: true };
@@ -84,14 +84,20 @@ export async function playPhase(stage: Stage, segment: Segment, foreign: StoredE
   differences.push(...compareCourse(stage, segment, run, foreign));
 
   const hasEnded = run.events.some(isStopping);
-  // The log does not tell a hook's writes from those of a handler, or of a request that failed.
+  // The log does not tell a hook's writes from those of a handler, a summary, or a request that failed.
   const isHooksOnly =
     kind === "step"
-      ? run.isDone && !hasEnded && !reply?.revised && descsOf(events, "StepRetried").length === 0
+      ? run.isDone &&
+        !hasEnded &&
+        !reply?.revised &&
+        descsOf(events, "StepRetried").length === 0 &&
+        !descsOf(events, "ContextPruned").some(({ summary }) => summary)
       : kind !== "calls" && !run.reached;
   if (isHooksOnly || (kind === "hook" && !run.isDone)) {
     const written = run.isDone || kind === "ending" ? run.events : [];
-    differences.push(...storeDifferences(events, written, foreign));
+    // `onBeforeRequest` does not run, so a write that is missing may have been its own.
+    const mayLack = stage.skipsHooks && descsOf(events, "TokenCounted").length > 0;
+    differences.push(...storeDifferences(events, written, foreign).filter(({ got }) => !mayLack || got !== undefined));
   }
   const isStopped =
     descsOf(run.events, "StopRequested").length > 0 || (segment.stop !== undefined && run.handled.size > 0);
@@ -141,7 +147,7 @@ async function runPhase(stage: Stage, segment: Segment): Promise<Run> {
     if (kind === "step" || endingsOf(events)[0]?.reason === "completed" || descsOf(events, "TokenCounted").length > 0)
       state.queue = state.queue.filter(({ messageId }) => joined.includes(messageId));
   });
-  const run: Run = { events: scene.events, isDone: false, handled: new Set(), log: scene.log };
+  const run: Run = { events: scene.events, isDone: false, handled: new Set(), scene };
   await scene.play();
   scene.end();
   return run;
@@ -153,7 +159,7 @@ function compareRequests(stage: Stage, segment: Segment, run: Run, foreign: Stor
     const state = copyOfState(stage.state);
     for (const event of events) {
       if (event.desc.type === "AssistantMessage") return { asked: askedOf(state, event.desc), reply: event.desc };
-      apply(state, event, run.log);
+      apply(state, event, run.scene.log);
     }
     return { asked: askedOf(state, {}) };
   });

@@ -151,6 +151,7 @@ async function eventsOf(exported: Export): Promise<StoredEvent[]> {
       );
     events.push(clone(given));
   }
+  if (events.length === 0) throw refusal("This export has no events. Is it of the right conversation, and its owner?");
   return events;
 }
 
@@ -231,7 +232,10 @@ async function answerAgain(
         if (!result) throw new ToolError("This call was not run: the recorded conversation has no such call.");
         for (const { name, value } of descsOf(recorded, "StoreChanged"))
           if (stage.agent.stores.has(name)) context.getStore(name).set(value);
-        return recordedOutcome(result);
+        const isReceipt = descsOf(own, "ToolCallSuspended").some(
+          ({ toolCallId, background }) => background && toolCallId === result.toolCall.id,
+        );
+        return isReceipt ? context.suspend() : recordedOutcome(result);
       },
       appended({ desc }) {
         if (desc.type === "AssistantMessage") steer(scene);

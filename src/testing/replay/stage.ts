@@ -50,10 +50,13 @@ export class Scene extends Conversation {
 
   /** Whether a provider may be asked. */
   isLive = false;
+  /** The agent's code has asked for what no log has: a reply to a request of its own, or a file's bytes. */
+  lacked = false;
 
   override advance(): void {}
 
   override complete(...request: Parameters<Conversation["complete"]>): Promise<Completion> {
+    this.lacked ||= !this.isLive;
     return this.isLive ? super.complete(...request) : Promise.reject(new ModelError("provider_rejected", NO_REPLY));
   }
 
@@ -101,6 +104,7 @@ export class Stage {
       thinkTag: "ignored",
       generate: (request, sink) => {
         // Only a turn's own requests have a cache key, and only they are in the log.
+        if (this.#run && request.cacheKey === undefined) this.#run.scene.lacked = true;
         const generate = request.cacheKey === undefined ? undefined : this.#run?.outside.generate;
         return generate?.(request, sink) ?? Promise.reject(new ModelError("provider_rejected", NO_REPLY));
       },
@@ -179,7 +183,11 @@ export class Stage {
       files: {
         write: files.write.bind(files),
         delete: async () => {},
-        read: async (id) => (await readFile?.(id))?.stream() ?? files.read(id),
+        async read(id) {
+          const bytes = (await readFile?.(id))?.stream() ?? (await files.read(id));
+          scene.lacked ||= !bytes;
+          return bytes;
+        },
       },
       conversations: () => () => Promise.reject(new Error("A replay starts no child.")),
       loadAgent: () => this.agent,
