@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { privateView } from "../../src/events/privacy.ts";
 import { isStopping, type ModelMessage, type StoredEvent } from "../../src/index.ts";
 import { apply } from "../../src/log/fold.ts";
 import { eventsAfter, visibleEventsBefore } from "../../src/log/journal.ts";
@@ -31,7 +32,7 @@ export function checkWorld(world: World): void {
   assert.deepEqual(plain(world.wake().log.state), plain(folded), "memory equals the log");
   assert.equal(statusOf(folded, Infinity), "idle", "nothing is left running, waiting or queued");
   for (const follower of era.followers)
-    assert.deepEqual(plain(follower.events), events, "a follower gets the log, once and in order");
+    assert.deepEqual(plain(follower.events), events.map(privateView), "a follower gets the log, once and in order");
   checkRights(era, events);
   checkShelf(era, events);
 

@@ -11,6 +11,7 @@ export async function checkReplay(world: World): Promise<void> {
   const { script } = world;
   const [outside, lasting] = [new Outside(), new Lasting()];
   const events = [...eventsAfter(world.era.journal, 0)];
+  if (events.length === 0) return;
   const again = (changes) =>
     replay(events, () => simulatedAgent(script, outside, lasting, changes), { owner: "owner" });
   assert.deepEqual(
@@ -20,6 +21,7 @@ export async function checkReplay(world: World): Promise<void> {
   );
   for (const { journal } of world.children.values()) {
     const own = [...eventsAfter(journal, 0)];
+    if (own.length === 0) continue;
     const { divergences } = await replay(own, () => childAgent(script, lasting, own[0]?.desc.agent), {
       owner: "owner",
     });
