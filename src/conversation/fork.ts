@@ -1,7 +1,7 @@
 // A fork is its source's log up to a point, event for event, and then the events that close whatever was open there.
 // Until those are stored it is no conversation, and is deleted if its maker falls silent.
 
-import { sleep } from "../common/async.ts";
+import { type MaybePromise, sleep } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import { COMMIT_CHARS, MAX_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
@@ -121,8 +121,8 @@ function followsTurn(desc: EventDesc): boolean {
 }
 
 /** The conversation that `current` gives, once that is no unfinished fork. Only the copy's own commands may pass by. */
-export async function whole(current: () => Conversation, fork?: string): Promise<Conversation> {
-  for (let conversation = current(); ; conversation = current()) {
+export async function whole(current: () => MaybePromise<Conversation>, fork?: string): Promise<Conversation> {
+  for (let conversation = await current(); ; conversation = await current()) {
     const { copying } = conversation.log.state;
     if (copying === undefined || copying === fork) return conversation;
     await (conversation.isBeingCopied ? sleep(POLL_MS) : conversation.discard());

@@ -111,8 +111,8 @@ export function queuedMessageOf(queued: Desc<"MessageQueued">): QueuedMessage {
   return { id: messageId, kind, content, attachments, meta, at, cron, timeZone, job };
 }
 
-/** One line of an owner's list. `created` is epoch milliseconds. */
-export type ListedConversation = { id: string; title: string; created: number };
+/** One line of an owner's list. Times are epoch milliseconds, and `updated` is right to the minute. */
+export type ListedConversation = { id: string; title: string; created: number; updated: number };
 
 /** A page of an owner's conversations, newest first. If there are more, pass `before` to get them. */
 export interface ConversationList {

@@ -7,6 +7,7 @@ export { type JwtAuthOptions, jwtAuth, tokenAuth } from "./http/auth.ts";
 export type { AppOptions } from "./http/middleware.ts";
 export { ConversationIndex, type IndexBinding } from "./object/conversation-index.ts";
 export { ConversationObject } from "./object/conversation-object.ts";
+export { type Placement, setPlacement } from "./placement.ts";
 export type { ConversationBinding } from "./remote.ts";
 export { type ConversationHandle, conversation } from "./remote.ts";
 export type { ConversationInfo } from "./wire.ts";

@@ -1,11 +1,11 @@
 // Reaching a conversation's object from a Worker, for routes and for server code.
 
-import { Verbs } from "../agent/verbs.ts";
+import { type Link, Verbs } from "../agent/verbs.ts";
 import { sleep } from "../common/async.ts";
 import { describeCause, isErrorCode, report, TurnlogError } from "../common/error.ts";
 import { isRecord, type Json } from "../common/json.ts";
 import { HTTP_LIMITS, type HttpLimits, MAX_OWNER_CHARS } from "../common/limits.ts";
-import type { Output, Verb } from "../conversation/commands.ts";
+import type { FileCopy, Output, Verb } from "../conversation/commands.ts";
 import { chunksOf, decoded } from "../conversation/file-kind.ts";
 import { checkId, type EventsQuery, FileInput, parsePart } from "../events/inputs.ts";
 import type { Attachment, ErrorInfo, NewFile, User } from "../events/values.ts";
@@ -14,6 +14,7 @@ import { isInline } from "../models/attachments.ts";
 import type { FileOp } from "../protocols/native/files.ts";
 import { jsonResponse } from "../protocols/port.ts";
 import type { Command, Op, RemoteConversation } from "../protocols/route.ts";
+import { type Binding, checkBinding, stubOf } from "./placement.ts";
 import { relay, type Watched } from "./watcher.ts";
 import {
   type ConversationInfo,
@@ -26,20 +27,12 @@ import {
 } from "./wire.ts";
 
 /** The Durable Object binding of a class that extends `ConversationObject`. */
-export interface ConversationBinding {
-  getByName(name: string): { fetch(url: string, init?: RequestInit): Promise<Response> };
-}
+export type ConversationBinding = Binding<{ fetch(url: string, init?: RequestInit): Promise<Response> }>;
+
+export { checkBinding };
 
 const MAX_ATTEMPTS = 4;
 const RETRY_DELAY_MS = 100;
-
-export function checkBinding<Binding extends { getByName: unknown }>(binding: Binding | undefined): Binding {
-  if (typeof binding?.getByName === "function") return binding;
-  throw new TurnlogError(
-    "misconfigured",
-    "A Durable Object binding is missing: add it under [durable_objects] in wrangler.toml, by the name that your code reads from env.",
-  );
-}
 
 /** Makes a call to an object. `call` takes a new stub each time, because one that has thrown may stay broken. */
 export async function withRetries<T>(call: () => Promise<T>, isSafe = true): Promise<T> {
@@ -76,6 +69,7 @@ export class Remote implements RemoteConversation, Watched {
   readonly limits: HttpLimits;
   readonly signal: AbortSignal | undefined;
   readonly #binding: ConversationBinding;
+  readonly #info: ConversationInfo;
   readonly #name: string;
   readonly #options: RemoteOptions;
 
@@ -83,8 +77,22 @@ export class Remote implements RemoteConversation, Watched {
     this.limits = options.limits ?? HTTP_LIMITS;
     this.signal = options.signal;
     this.#binding = checkBinding(binding);
+    this.#info = info;
     this.#name = objectName(info);
     this.#options = options;
+  }
+
+  /** What `Verbs` needs, with the way to the owner's other conversations. */
+  get link(): Link {
+    const { owner, conversationId: id } = this.#info;
+    const linkTo = (other: string): Link =>
+      new Remote(this.#binding, { owner, conversationId: other }, this.#options).link;
+    return {
+      run: (verb, input, user) => this.command({ verb, input, user }),
+      upload: (file, user, copy) => this.upload(file, user, copy),
+      download: (url, user) => this.download(url, user),
+      family: { id, linkTo },
+    };
   }
 
   fetch(request: ObjectRequest): Promise<Response> {
@@ -98,7 +106,7 @@ export class Remote implements RemoteConversation, Watched {
     return (await unlessRefused(await this.wait(request, () => request))).json();
   }
 
-  async upload(file: NewFile, user: User | undefined): Promise<Attachment> {
+  async upload(file: NewFile, user: User | undefined, copy?: FileCopy): Promise<Attachment> {
     const { name } = parsePart(FileInput, { mediaType: file.mediaType, name: file.name });
     const { mediaType, chunks, size } = chunksOf(file);
     const request: UploadRequest = {
@@ -106,6 +114,7 @@ export class Remote implements RemoteConversation, Watched {
       name,
       size,
       user: user && { id: user.id },
+      copy,
       indexed: this.#options.indexed,
     };
     const headers = { [UPLOAD_HEADER]: encodeURIComponent(JSON.stringify(request)) };
@@ -157,7 +166,7 @@ export class Remote implements RemoteConversation, Watched {
   }
 
   #stub(): ReturnType<ConversationBinding["getByName"]> {
-    return this.#binding.getByName(this.#name);
+    return stubOf(this.#binding, this.#name);
   }
 }
 
@@ -167,9 +176,11 @@ async function unlessRefused(response: Response): Promise<Response> {
   throw new TurnlogError(isErrorCode(error.code) ? error.code : "internal", error.message);
 }
 
-/** Whatever starts a turn has an id by now. These three could hit what came after their first try. */
+/** Whatever starts a turn has an id by now. What names no target could hit, or undo, what came after its first try. */
 function isSafeToRepeat({ verb, input = {} }: ObjectRequest): boolean {
-  return verb === "cancel" ? "turn" in input : verb !== "setStore" && verb !== "erase";
+  if (verb === "cancel") return Object.values(input).some((target) => target !== undefined);
+  if ("messages" in input) return input.messages.every(({ id }) => id !== undefined);
+  return verb !== "setStore" && verb !== "setTitle" && verb !== "pause" && verb !== "erase";
 }
 
 /** A stored conversation, as server code sees it. */
@@ -195,9 +206,5 @@ export function conversation<Output = Json>(
     owner: checkId("owner", which.owner, MAX_OWNER_CHARS),
     conversationId: checkId("id", which.id),
   });
-  return new ConversationHandle({
-    run: (verb, input, user) => remote.command({ verb, input, user }),
-    upload: (file, user) => remote.upload(file, user),
-    download: (url, user) => remote.download(url, user),
-  });
+  return new ConversationHandle(remote.link);
 }

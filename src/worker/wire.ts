@@ -3,6 +3,7 @@
 
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { exceedsBytes } from "../common/text.ts";
+import type { FileCopy } from "../conversation/commands.ts";
 import type { NewFile, User } from "../events/values.ts";
 import { jsonResponse } from "../protocols/port.ts";
 import type { Command, Op } from "../protocols/route.ts";
@@ -11,6 +12,8 @@ import type { Command, Op } from "../protocols/route.ts";
 export interface ConversationInfo {
   owner: string;
   conversationId: string;
+  /** In a sub-agent's conversation, the `agent` that its `agentTool` names. */
+  agent?: string;
 }
 
 export interface ObjectRequest extends Op, Partial<Command> {
@@ -25,6 +28,7 @@ export interface ObjectRequest extends Op, Partial<Command> {
 /** An upload is a PUT of the file, with the rest in `UPLOAD_HEADER`. */
 export interface UploadRequest extends Omit<NewFile, "data">, Pick<ObjectRequest, "indexed"> {
   user: Pick<User, "id"> | undefined;
+  copy?: FileCopy;
 }
 
 export const UPLOAD_HEADER = "Turnlog-Upload";

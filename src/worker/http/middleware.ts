@@ -10,7 +10,8 @@ import { checkId } from "../../events/inputs.ts";
 import type { User } from "../../events/values.ts";
 import { type Action, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
 import type { IndexBinding } from "../object/conversation-index.ts";
-import { type ConversationBinding, checkBinding, Remote, type RemoteOptions, withRetries } from "../remote.ts";
+import { checkBinding } from "../placement.ts";
+import { type ConversationBinding, Remote, type RemoteOptions, withRetries } from "../remote.ts";
 import type { AppContext, Auth } from "./auth.ts";
 import { readJson } from "./body.ts";
 

@@ -27,7 +27,8 @@ export class Alarm {
     this.#at = "none";
     this.#snapshotWritten = false;
     conversation.advance();
-    this.follow(conversation.agenda);
+    // An erasure has taken the alarm over.
+    if (!conversation.log.life.ended) this.follow(conversation.agenda);
   }
 
   /** It awaits nothing, so the change is part of the commit that caused it. A failed write resets the object. */

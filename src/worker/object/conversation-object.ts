@@ -1,17 +1,22 @@
 import { DurableObject, tracing } from "cloudflare:workers";
 import { type Agent, attach } from "../../agent/agent.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
-import { SMALL_BODY_BYTES, WATCHDOG_MS } from "../../common/limits.ts";
+import { SMALL_BODY_BYTES } from "../../common/limits.ts";
+import { forkOf } from "../../conversation/commands.ts";
 import { Conversation } from "../../conversation/conversation.ts";
+import { whole } from "../../conversation/fork.ts";
 import type { Span, SpanAttributes } from "../../conversation/host.ts";
+import { isChildId } from "../../conversation/news.ts";
+import type { EventDesc } from "../../events/schema.ts";
 import { ModelError } from "../../models/model.ts";
 import { Gate, type Place } from "../gate.ts";
 import { statedBytes } from "../incoming.ts";
-import { checkBinding, withRetries } from "../remote.ts";
+import { type ConversationBinding, Remote } from "../remote.ts";
 import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
 import { serve } from "./adapter.ts";
 import { Alarm } from "./alarm.ts";
-import { type IndexBinding, titleOf } from "./conversation-index.ts";
+import { type IndexBinding, inIndex, titleOf } from "./conversation-index.ts";
+import { markErasure, markedErasure } from "./erasure.ts";
 import { BucketFiles, SqliteFiles, usesBucket } from "./file-stores.ts";
 import { Followers } from "./followers.ts";
 import { SqliteJournal } from "./sqlite-journal.ts";
@@ -40,12 +45,15 @@ interface Awake {
 export abstract class ConversationObject<Env = unknown> extends DurableObject<Env> {
   /** The binding of a `ConversationIndex`, if conversations are to be listed. */
   protected readonly index: IndexBinding | undefined;
+  /** This class's own binding, if its agents have sub-agents. */
+  protected readonly conversations: ConversationBinding | undefined;
   /** An R2 bucket for the conversation's files. Without one they are kept in its SQLite. */
   protected readonly files: R2Bucket | undefined;
   readonly #followers = new Followers(this.ctx);
   #awake: Awake | undefined;
-  /** Changes to the index and erasures, which must not overtake one another. */
-  #housekeeping: Promise<unknown> = Promise.resolve();
+  /** Changes to the index, which must not overtake one another. */
+  #listing: Promise<unknown> = Promise.resolve();
+  /** Settles when the storage is free for the next conversation, or the erasure has failed. It never rejects. */
   #erasing: Promise<unknown> | undefined;
 
   /** Makes a new `Agent`. It is called once for each wake, when one is first needed. If it throws, the turn fails. */
@@ -59,7 +67,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
         return await this.#followers.watch(`${query.get("watcher")}`, Number(query.get("max")), query.has("wait"));
       }
       if (request.method === "PUT")
-        return await receiveUpload(request, this.#info.owner, (upload) => this.#open(upload));
+        return await receiveUpload(request, this.#info.owner, (upload) => this.#open(upload, upload.copy?.fork));
       // The Workers that send to an isolate's objects may each be in an isolate of their own.
       const bytes = statedBytes(request) ?? 0;
       if (bytes > SMALL_BODY_BYTES) {
@@ -67,7 +75,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
         place.state = "arrived";
       }
       const body = await request.json<ObjectRequest>();
-      return await serve(await this.#open(body), this.#followers, body);
+      return await serve(await this.#open(body, forkOf(body)), this.#followers, body);
     } catch (error) {
       return errorResponse(error);
     } finally {
@@ -93,41 +101,53 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     return parseObjectName(this.ctx.id.name);
   }
 
-  async #open({ indexed }: Pick<ObjectRequest, "indexed">): Promise<Conversation> {
+  async #open({ indexed }: Pick<ObjectRequest, "indexed">, fork: string | undefined): Promise<Conversation> {
     if (indexed && !this.index) {
       throw new TurnlogError(
         "misconfigured",
         "createApp has an `index`, so set `index` in your ConversationObject to the same binding.",
       );
     }
-    return (await this.#wakeWhenErased()).conversation;
+    return whole(async () => (await this.#wakeWhenErased()).conversation, fork);
   }
 
-  /** An erasure that a crash or the bucket has cut short is finished first, so nothing of it is ever read again. */
+  /** An erasure that was cut short is finished first, so nothing of it is ever read again. */
   async #wakeWhenErased(): Promise<Awake> {
     for (;;) {
       while (this.#erasing) await this.#erasing;
       if (this.#awake && !this.#awake.conversation.log.life.ended) return this.#awake;
-      const bucket = this.files && new BucketFiles(this.ctx, this.files);
-      if (!bucket?.isErasing) return this.#wake(bucket);
-      await this.#erase(this.#info, bucket);
+      const remnant = markedErasure(this.ctx.storage);
+      if (!remnant) return this.#wake();
+      await this.#finishErasure(remnant, this.#bucket());
     }
   }
 
-  #wake(bucket: BucketFiles | undefined): Awake {
-    const { ctx } = this;
+  #wake(): Awake {
+    const { ctx, conversations } = this;
     const info = this.#info;
+    const { owner, conversationId } = info;
+    const index = this.#ownIndex;
+    const bucket = this.#bucket();
+    let hasRegistered = false;
+    let erased: Promise<void> | undefined;
     const conversation: Conversation = new Conversation({
       ...info,
       journal: new SqliteJournal(ctx.storage),
       files: bucket ?? new SqliteFiles(ctx.storage),
-      loadAgent: async () => attach(await this.createAgent(info), conversation),
+      loadAgent: async (agent) =>
+        attach(await this.createAgent(agent === undefined ? info : { ...info, agent }), conversation),
+      conversations: conversations && ((id) => new Remote(conversations, { owner, conversationId: id }).link.run),
       committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
       waitUntil: (work) => ctx.waitUntil(work),
       register:
-        this.index &&
-        ((text) => this.#inOrder(() => this.#inIndex(info, (index) => index.add(info.conversationId, titleOf(text))))),
-      erase: () => this.#erase(info, bucket),
+        index &&
+        ((text) => {
+          hasRegistered = true;
+          return this.#inIndex((stub) => stub.add(conversationId, titleOf(text)));
+        }),
+      relist: index && ((change) => this.#inIndex((stub) => stub.update(conversationId, change))),
+      // The entry of the conversation that left a remnant is gone already.
+      erase: (remnant) => (erased ??= this.#erase(remnant, bucket, hasRegistered || !conversation.log.state.erased)),
       trace,
     });
     const alarm = new Alarm(ctx.storage, conversation.agenda);
@@ -136,34 +156,47 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     return this.#awake;
   }
 
-  /** The bucket goes before the log, and that before the index: a crash may leave an empty conversation listed, never a stored one unlisted. */
-  #erase(info: ConversationInfo, bucket: BucketFiles | undefined): Promise<void> {
+  /** A sub-agent is never listed. */
+  get #ownIndex(): IndexBinding | undefined {
+    return this.index && !isChildId(this.#info.conversationId) ? this.index : undefined;
+  }
+
+  #bucket(): BucketFiles | undefined {
+    return this.files && new BucketFiles(this.ctx, this.files);
+  }
+
+  async #erase(remnant: EventDesc[], bucket: BucketFiles | undefined, mayBeListed: boolean): Promise<void> {
     const { storage } = this.ctx;
-    if (!bucket && usesBucket(storage)) report("files_left", { ...info, prefix: `${this.ctx.id}/` });
-    // This takes the alarm too. Deleting that first could leave a running turn with no watchdog.
-    const deleted = bucket
-      ? bucket.erase(Date.now() + WATCHDOG_MS).then(() => storage.deleteAll())
-      : storage.deleteAll();
-    deleted.catch(() => {});
-    const erased = this.#inOrder(async () => {
-      await deleted;
-      if (this.index) await this.#inIndex(info, (index) => index.remove(info.conversationId));
-    });
-    this.#erasing = this.#housekeeping.then(() => (this.#erasing = undefined));
-    return erased;
+    bucket?.close();
+    if (!usesBucket(storage) && !(mayBeListed && this.#ownIndex)) return this.#replaceWith(remnant);
+    markErasure(storage, remnant);
+    await (await this.#finishErasure(remnant, bucket)).inherited;
   }
 
-  #inIndex(
-    { owner }: ConversationInfo,
-    change: (index: ReturnType<IndexBinding["getByName"]>) => Promise<void>,
-  ): Promise<void> {
-    const binding = checkBinding(this.index);
-    return withRetries(() => change(binding.getByName(owner)));
+  /** Requests wait until the bucket and the index are rid of the conversation, but not for what it still owes. */
+  #finishErasure(remnant: EventDesc[], bucket: BucketFiles | undefined): Promise<{ inherited: Promise<void> }> {
+    const info = this.#info;
+    const finish = async (): Promise<{ inherited: Promise<void> }> => {
+      if (bucket) await bucket.erase();
+      else if (usesBucket(this.ctx.storage)) report("files_left", { ...info, prefix: `${this.ctx.id}/` });
+      if (this.#ownIndex) await this.#inIndex((stub) => stub.remove(info.conversationId));
+      const inherited = this.#replaceWith(remnant);
+      this.ctx.waitUntil(inherited.catch(() => {}));
+      return { inherited };
+    };
+    const finished = finish();
+    this.#erasing = finished.catch(() => {}).then(() => (this.#erasing = undefined));
+    return finished;
   }
 
-  #inOrder(work: () => Promise<void>): Promise<void> {
-    const done = this.#housekeeping.then(work);
-    this.#housekeeping = done.catch(() => {});
+  /** Deletes all storage, the alarm included, and writes the remnant in the same tick, so that the two commit together. */
+  async #replaceWith(remnant: EventDesc[]): Promise<void> {
+    await Promise.all([this.ctx.storage.deleteAll(), this.#wake().conversation.inherit(remnant)]);
+  }
+
+  #inIndex(change: (index: ReturnType<IndexBinding["getByName"]>) => Promise<void>): Promise<void> {
+    const done = this.#listing.then(() => inIndex(this.index, this.#info.owner, change));
+    this.#listing = done.catch(() => {});
     return done;
   }
 }

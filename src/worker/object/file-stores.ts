@@ -61,7 +61,7 @@ export class SqliteFiles implements FileStore {
   }
 }
 
-/** The table is there once the bucket may hold a file, and has a row while an erasure is under way. */
+/** The table is there once the bucket may hold a file. */
 const BUCKET_TABLE = "turnlog_bucket";
 
 export function usesBucket(storage: DurableObjectStorage): boolean {
@@ -109,17 +109,14 @@ export class BucketFiles implements FileStore {
     await this.#bucket.delete(this.#prefix + id).catch(unreachable);
   }
 
-  /** Whether an erasure has begun and not finished. */
-  get isErasing(): boolean {
-    return usesBucket(this.#storage) && !this.#storage.sql.exec(`SELECT 1 FROM ${BUCKET_TABLE}`).next().done;
+  /** Refuses any more files, and breaks off those that are on their way. */
+  close(): void {
+    this.#erased.abort(new TurnlogError("gone", "The conversation was erased."));
   }
 
-  /** Deletes all the files. That it has begun is stored first, with an alarm at `retryAt` for if it does not finish. */
-  async erase(retryAt: number): Promise<void> {
-    this.#erased.abort(new TurnlogError("gone", "The conversation was erased."));
+  /** Deletes all that is in the bucket. */
+  async erase(): Promise<void> {
     if (!usesBucket(this.#storage)) return;
-    this.#storage.sql.exec(`INSERT OR IGNORE INTO ${BUCKET_TABLE} VALUES (1)`);
-    await this.#storage.setAlarm(retryAt);
     await Promise.allSettled(this.#puts);
     for (let isMore = true; isMore; ) {
       const { objects, truncated } = await this.#bucket.list({ prefix: this.#prefix }).catch(unreachable);
@@ -131,7 +128,7 @@ export class BucketFiles implements FileStore {
   async #put(id: string, chunks: AsyncIterable<Uint8Array>, size: number): Promise<void> {
     const { signal } = this.#erased;
     signal.throwIfAborted();
-    this.#storage.sql.exec(`CREATE TABLE IF NOT EXISTS ${BUCKET_TABLE} (erasing INTEGER PRIMARY KEY)`);
+    this.#storage.sql.exec(`CREATE TABLE IF NOT EXISTS ${BUCKET_TABLE} (unused INTEGER PRIMARY KEY)`);
     const { readable, writable } = new FixedLengthStream(size);
     const writer = writable.getWriter();
     const put = this.#bucket.put(this.#prefix + id, readable);

@@ -58,14 +58,8 @@ export class SqliteJournal implements Journal {
     return this.#sql.exec<{ seq: number }>("SELECT seq FROM turnlog_keys WHERE key = ?", key).toArray()[0]?.seq;
   }
 
-  /** The text is JSON, which escapes the NULs and lone surrogates that SQLite would not keep. */
   #write(insert: string, seq: number, text: string): number {
-    const parts: string[] = [];
-    for (let rest = text; rest !== ""; ) {
-      const part = cutToBytes(rest.slice(0, MAX_ROW_BYTES + 1), MAX_ROW_BYTES);
-      parts.push(part);
-      rest = rest.slice(part.length);
-    }
+    const parts = rowsOf(text);
     for (const [index, part] of parts.entries()) {
       this.#sql.exec(
         `${insert} INTO turnlog_log VALUES (?, ?, ?, ?)`,
@@ -88,6 +82,17 @@ export class SqliteJournal implements Journal {
     );
     return { version: first.version, text: [first, ...rest].map(({ text }) => text).join("") };
   }
+}
+
+/** Cuts JSON, which escapes the NULs and lone surrogates that SQLite would not keep, into texts that each fit a row. */
+export function rowsOf(json: string): string[] {
+  const parts: string[] = [];
+  for (let rest = json; rest !== ""; ) {
+    const part = cutToBytes(rest.slice(0, MAX_ROW_BYTES + 1), MAX_ROW_BYTES);
+    parts.push(part);
+    rest = rest.slice(part.length);
+  }
+  return parts;
 }
 
 export function hasTable(storage: DurableObjectStorage, name: string): boolean {

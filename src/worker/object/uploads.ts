@@ -17,7 +17,7 @@ export async function receiveUpload(
   open: (request: UploadRequest) => Promise<Conversation>,
 ): Promise<Response> {
   const upload: UploadRequest = JSON.parse(decodeURIComponent(request.headers.get(UPLOAD_HEADER) ?? ""));
-  const { mediaType, name, size, user } = upload;
+  const { mediaType, name, size, user, copy } = upload;
   const body = new Incoming(request.body ?? new Blob([]).stream(), size);
   try {
     body.place = await uploads.enter(user?.id ?? owner, FILE_ROW_BYTES);
@@ -36,7 +36,7 @@ export async function receiveUpload(
       { highWaterMark: 0 },
     );
     const conversation = await open(upload);
-    return jsonResponse(await conversation.upload({ mediaType, name, size, data }, user));
+    return jsonResponse(await conversation.upload({ mediaType, name, size, data }, user, copy));
   } catch (error) {
     await body.discard();
     throw error;

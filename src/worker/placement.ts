@@ -1,0 +1,70 @@
+// Where Cloudflare puts objects. Every stub is made here, so one setting holds for them all.
+
+import { report, TurnlogError } from "../common/error.ts";
+
+const JURISDICTIONS = ["eu", "us", "fedramp", "fedramp-high"] as const;
+const HINTS = ["wnam", "enam", "sam", "weur", "eeur", "apac", "apac-ne", "apac-se", "oc", "afr", "me"] as const;
+
+/** What `setPlacement` takes. */
+export interface Placement {
+  /** The region in which Cloudflare tries to create new objects. Default: near the first request. */
+  locationHint?: (typeof HINTS)[number];
+  /** Where objects must run and keep their data. Each has objects of its own, so a change leaves the stored ones behind. */
+  jurisdiction?: (typeof JURISDICTIONS)[number];
+}
+
+/** A Durable Object binding. */
+export interface Binding<Stub> {
+  getByName(name: string, options?: Pick<Placement, "locationHint">): Stub;
+  jurisdiction?(jurisdiction: NonNullable<Placement["jurisdiction"]>): Binding<Stub>;
+}
+
+let placement: Placement = {};
+
+/**
+ * Places conversations, sub-agents, indexes and ledgers. Call it at the top level of every Worker that reaches them.
+ *
+ * @example
+ * setPlacement({ jurisdiction: "eu", locationHint: "weur" });
+ */
+export function setPlacement({ locationHint, jurisdiction }: Placement): void {
+  checkName("locationHint", locationHint, HINTS);
+  checkName("jurisdiction", jurisdiction, JURISDICTIONS);
+  placement = { locationHint, jurisdiction };
+}
+
+function checkName(option: string, given: string | undefined, names: readonly string[]): void {
+  if (given !== undefined && !names.includes(given))
+    throw new TurnlogError("misconfigured", `${option}: ${JSON.stringify(given)} is not one of ${names.join(", ")}.`);
+}
+
+export function checkBinding<Given extends { getByName: unknown }>(binding: Given | undefined): Given {
+  if (typeof binding?.getByName === "function") return binding;
+  throw new TurnlogError(
+    "misconfigured",
+    "A Durable Object binding is missing: add it under [durable_objects] in wrangler.toml, by the name that your code reads from env.",
+  );
+}
+
+export function stubOf<Stub>(binding: Binding<Stub> | undefined, name: string): Stub {
+  const { locationHint } = placement;
+  return restricted(checkBinding(binding)).getByName(name, locationHint && { locationHint });
+}
+
+/** The local runtime alone refuses in these words. Any other refusal fails the request. */
+const LOCAL_REFUSAL = "Jurisdiction restrictions are not implemented in workerd";
+
+function restricted<Stub>(binding: Binding<Stub>): Binding<Stub> {
+  const { jurisdiction } = placement;
+  if (jurisdiction === undefined) return binding;
+  if (!binding.jurisdiction)
+    throw new TurnlogError("misconfigured", "With a jurisdiction, give turnlog the binding itself, not a wrapper.");
+  try {
+    return binding.jurisdiction(jurisdiction);
+  } catch (error) {
+    if (!`${error}`.includes(LOCAL_REFUSAL)) throw error;
+    report("jurisdiction_ignored", { jurisdiction, cause: LOCAL_REFUSAL });
+    placement = { locationHint: placement.locationHint };
+    return binding;
+  }
+}
