@@ -82,7 +82,7 @@ async function answerInChild(
   hear(log, news, { type: "ToolCallAnswered", toolCallId, approved, comment, by: user.id });
   if (log.state.waiting && pendingOf(log.state).length === 0 && !log.find(turnKey(id))) conversation.goOn(id);
   conversation.advance();
-  return receiptOf(log.state);
+  return log.find(turnKey(id)) ? { turn: id } : receiptOf(log.state);
 }
 
 /** The answer as `onAnswer` leaves it, or why it is refused. */

@@ -53,7 +53,7 @@ export async function reportJob(
 
 /** For what was stored without starting a turn of its own. */
 export function receiptOf(state: State): Receipt {
-  return { turn: state.lastTurn ?? "", pendingCalls: state.waiting && pendingCallsOf(state) };
+  return { turn: state.lastTurn ?? "", pendingCalls: state.waiting && pendingCallsOf(state), startedNoTurn: true };
 }
 
 /** What is heard of a call is part of the running turn, if that waits for it. */

@@ -179,6 +179,8 @@ export interface Receipt {
   turn: string;
   /** After an answer that was not the last: the calls that still wait. `turn` is then the turn that asked. */
   pendingCalls?: PendingCall[];
+  /** After a report, or an answer that was passed to a sub-agent. `turn` is then the latest. */
+  startedNoTurn?: true;
 }
 
 /** How a turn ended. */

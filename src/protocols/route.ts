@@ -2,12 +2,13 @@
 
 import type { HonoRequest } from "hono";
 import * as z from "zod";
+import type { Link } from "../agent/verbs.ts";
 import { TurnlogError } from "../common/error.ts";
 import { isRecord } from "../common/json.ts";
 import { type HttpLimits, MAX_PAGE_ITEMS } from "../common/limits.ts";
 import type { Input, Output, Verb } from "../conversation/commands.ts";
 import { checkId, parseInput } from "../events/inputs.ts";
-import { type Attachment, ErrorInfo, type NewFile, type User } from "../events/values.ts";
+import { type Attachment, ErrorInfo, type NewFile, type Payload, payloadOf, type User } from "../events/values.ts";
 import { parseCursor } from "../log/feed.ts";
 import type { ConversationList, ListedConversation } from "../log/messages.ts";
 import type { ConversationPort, Parking, StreamOptions } from "./port.ts";
@@ -50,6 +51,8 @@ export interface Route<Own extends Op = Op, Name extends string = string> {
   keptMessages?: number;
   /** The request's body, or that of a 200, is a file. */
   file?: "taken" | "given";
+  /** What each line of a 200 in JSON Lines holds. */
+  lines?: string;
   /** The JSON of a 200, and of a 202. */
   json?: Name;
   accepted?: Name;
@@ -61,10 +64,33 @@ export interface Route<Own extends Op = Op, Name extends string = string> {
   read(request: RouteRequest<Own>): Action;
 }
 
+/** Something that a request would do, as `authorize` is asked about it. */
+export type Access =
+  | { action: "list"; conversationId?: undefined; message?: undefined }
+  | {
+      action: "read" | "write" | "answer" | "erase";
+      conversationId: string;
+      /** With `write`: the message that is sent, or the new text of one that is edited. */
+      message?: Payload & { id?: string };
+    };
+
 export interface Action {
-  /** Whether it can start a turn or store a file, and so has to pass `limit`. */
+  /** All that `authorize` has to allow. */
+  needs: Access[];
+  /** Whether it can cost money or storage, and so has to pass `limit`. */
   isLimited?: boolean;
-  run(): Promise<Response>;
+  /** `isGranted` says that `authorize` gave `true` for all of `needs`, and did not just leave the default. */
+  run(isGranted: boolean): Promise<Response>;
+}
+
+export function notAllowed(action: Access["action"]): TurnlogError {
+  return new TurnlogError("forbidden", `This user may not do that here (authorize: ${action}).`);
+}
+
+/** A message or an edit, or anything else that writes. */
+export function writing(conversationId: string, { id, content, ...rest }: Partial<Payload> & { id?: string }): Access {
+  const message = content === undefined ? undefined : { id, ...payloadOf({ ...rest, content }) };
+  return { action: "write", conversationId, ...(message && { message }) };
 }
 
 /** A conversation's object, from the Worker. */
@@ -87,9 +113,16 @@ export interface RemoteConversation<Own extends Op = Op> {
 /** The conversations of one owner. */
 export interface OwnerConversations<Own extends Op = Op> {
   get(conversationId: string): RemoteConversation<Own>;
-  list(limit: number, before?: number): Promise<ConversationList>;
+  /** The same conversation, for what takes more than one command. */
+  link(conversationId: string): Link;
+  list(limit: number, before?: string, order?: ListOrder): Promise<ConversationList>;
+  entry(conversationId: string): Promise<ListedConversation | undefined>;
   rename(conversationId: string, title: string): Promise<ListedConversation | undefined>;
+  /** What `authorize` says. Nothing means that the default holds. */
+  allows(access: Access): Promise<boolean | undefined>;
 }
+
+export type ListOrder = "created" | "updated";
 
 /** One authenticated request, with what every route needs of it. */
 export class RouteRequest<Own extends Op = Op> {
@@ -136,6 +169,11 @@ export class RouteRequest<Own extends Op = Op> {
   /** The object of one of this owner's conversations: by default, the one in the path. */
   remote(conversationId: string = this.param("id")): RemoteConversation<Own> {
     return this.conversations.get(conversationId);
+  }
+
+  /** The `needs` of a request that does one thing to the conversation in its path. */
+  needs(action: Exclude<Access["action"], "list">): Access[] {
+    return [{ action, conversationId: this.param("id") }];
   }
 
   /** The body, checked. No body counts as `{}`. */
@@ -208,10 +246,10 @@ const MAX_LIST_ITEMS = 10_000;
  * Bounds the lists that `holders` have as `field`, together. Call it before zod sees them: zod describes every item
  * that is wrong before it looks at a length, which takes a hundred times the item's own memory.
  */
-export function checkItems(field: string, holders: unknown[]): void {
+export function checkItems(field: string, holders: unknown[], max = MAX_LIST_ITEMS): void {
   const lists = holders.map((holder) => (isRecord(holder) ? holder[field] : undefined));
   const items = lists.reduce((sum: number, list) => sum + (Array.isArray(list) ? list.length : 0), 0);
-  if (items > MAX_LIST_ITEMS) throw new TurnlogError("too_large", `${field}: over ${MAX_LIST_ITEMS} items.`);
+  if (items > max) throw new TurnlogError("too_large", `${field}: over ${max} items.`);
 }
 
 /** A query parameter or a header, as OpenAPI has it. */
@@ -230,6 +268,9 @@ export const LIMIT: Parameter = parameter("limit", "Items in a page.", {
   schema: { type: "integer", minimum: 1, maximum: MAX_PAGE_ITEMS },
 });
 export const BEFORE: Parameter = parameter("before", "The `before` of the previous page.");
+export const PRIVATE: Parameter = parameter("private", "Adds private events and fields. Admins only.", {
+  schema: { enum: ["1", "true"] },
+});
 export const AFTER: Parameter = parameter("after", "The cursor to go on from.");
 
 export function commonSchemas(): Record<"Value" | "Error" | "Cancelled", z.ZodType> {

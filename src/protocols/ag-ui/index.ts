@@ -14,7 +14,7 @@ import {
   submit,
 } from "../frontend.ts";
 import { type ConversationPort, type Following, SSE_HEADERS, type StreamLimits } from "../port.ts";
-import type { Protocol } from "../route.ts";
+import { type Protocol, writing } from "../route.ts";
 import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
 import { AgUiInput, approvalOf, bringsNews, type RunIntent, readRequest } from "./request.ts";
 import { RunWriter } from "./run.ts";
@@ -48,7 +48,15 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
           limits: request.streamOptions.limits,
           links: wantsLinks(request),
         };
-        return { isLimited: bringsNews(intent), run: () => request.remote(intent.threadId).fetch(op) };
+        const conversationId = intent.threadId;
+        return {
+          needs: [
+            { action: "read", conversationId },
+            ...(intent.message ? [writing(conversationId, intent.message)] : []),
+          ],
+          isLimited: bringsNews(intent),
+          run: () => request.remote(intent.threadId).fetch(op),
+        };
       },
     },
   ],

@@ -10,7 +10,7 @@ import { pendingCallsOf } from "../../log/pages.ts";
 import { statusOf } from "../../log/state.ts";
 import { answerAll, framesOf, type Intent, ignoreConflict, runningTurn, submit } from "../frontend.ts";
 import { type ConversationPort, jsonResponse, SSE_HEADERS, type StreamLimits } from "../port.ts";
-import { AFTER, BEFORE, LIMIT, type Protocol } from "../route.ts";
+import { AFTER, BEFORE, LIMIT, type Protocol, writing } from "../route.ts";
 import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
 import {
   answerChunk,
@@ -54,7 +54,11 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
           limits: request.streamOptions.limits,
           links: wantsLinks(request),
         };
-        return { isLimited: true, run: () => request.remote(conversationId).fetch(op) };
+        return {
+          needs: [intent.message ? writing(conversationId, intent.message) : { action: "answer", conversationId }],
+          isLimited: true,
+          run: () => request.remote(conversationId).fetch(op),
+        };
       },
     },
     {
@@ -66,7 +70,10 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
       json: "UiHistory",
       read(request) {
         const query = request.query(StateQuery, "before");
-        return { run: () => request.remote().fetch({ op: "ai-sdk-history", query, links: wantsLinks(request) }) };
+        return {
+          needs: request.needs("read"),
+          run: () => request.remote().fetch({ op: "ai-sdk-history", query, links: wantsLinks(request) }),
+        };
       },
     },
     {
@@ -80,6 +87,7 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
       read(request) {
         const { after, limits } = request.streamOptions;
         return {
+          needs: request.needs("read"),
           run: () => request.remote().fetch({ op: "ai-sdk-resume", after, limits, links: wantsLinks(request) }),
         };
       },
@@ -93,7 +101,10 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
       json: "Cancelled",
       read(request) {
         const { messageId } = parsePart(StopInput, request.json ?? {});
-        return { run: () => request.remote().fetch({ op: "ai-sdk-stop", messageId, user: request.user }) };
+        return {
+          needs: request.needs("write"),
+          run: () => request.remote().fetch({ op: "ai-sdk-stop", messageId, user: request.user }),
+        };
       },
     },
   ],

@@ -7,7 +7,7 @@ import type { Attachment, User } from "../../events/values.ts";
 import { isText } from "../../models/attachments.ts";
 import { blocksOf } from "../../models/files.ts";
 import { type ConversationPort, jsonResponse } from "../port.ts";
-import type { Action, RouteRequest } from "../route.ts";
+import { type Action, parameter, type Route, type RouteRequest } from "../route.ts";
 
 export interface FileOp {
   op: "file";
@@ -24,7 +24,28 @@ const SHOWN_TYPE = /^(?:image\/(?:png|jpeg|gif|webp|avif|bmp)|(?:audio|video)\/[
 /** What a page could load as its script or its style, with this origin's trust. */
 const ACTIVE_TYPE = /script|^text\/(?:html|css)$|xhtml|wasm/;
 
-export function upload(request: Pick<RouteRequest, "http" | "remote" | "user" | "base">): Action {
+export const FILE_ROUTES: Route<FileOp, "Attachment">[] = [
+  {
+    method: "POST",
+    path: "/chat/:id/files",
+    operationId: "upload",
+    summary: "Store a file, for a message to attach",
+    parameters: [parameter("name", "The file's name. It gives the type where Content-Type does not.")],
+    file: "taken",
+    json: "Attachment",
+    read: upload,
+  },
+  {
+    method: "GET",
+    path: "/chat/:id/files/:fileId",
+    operationId: "download",
+    summary: "Read a file",
+    file: "given",
+    read: download,
+  },
+];
+
+function upload(request: RouteRequest<FileOp>): Action {
   const { http, user } = request;
   const name = http.query("name") || undefined;
   const sent = http.header("Content-Type")?.trim() ?? "";
@@ -44,14 +65,14 @@ export function upload(request: Pick<RouteRequest, "http" | "remote" | "user" | 
     const stored = await remote.upload({ ...file, data, size }, user);
     return jsonResponse({ ...stored, url: request.base + stored.url });
   };
-  return { isLimited: true, run };
+  return { needs: request.needs("write"), isLimited: true, run };
 }
 
-export function download<Own extends { op: string }>(request: RouteRequest<Own | FileOp>): Action {
+function download(request: RouteRequest<FileOp>): Action {
   const { http, user } = request;
   const url = `/chat/${encodeURIComponent(request.param("id"))}/files/${request.param("fileId")}`;
   const client = { isHead: http.method === "HEAD", knownTags: http.header("If-None-Match") };
-  return { run: () => request.remote().fetch({ op: "file", url, user, client }) };
+  return { needs: request.needs("read"), run: () => request.remote().fetch({ op: "file", url, user, client }) };
 }
 
 export async function serveFile(conversation: ConversationPort, { url, user, client }: FileOp): Promise<Response> {

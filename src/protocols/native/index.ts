@@ -3,14 +3,19 @@ import type { AgentEvent } from "../../events/schema.ts";
 import { parseCursor } from "../../log/feed.ts";
 import { type ConversationPort, type Encoder, jsonResponse } from "../port.ts";
 import type { Protocol } from "../route.ts";
-import { serveFile } from "./files.ts";
-import { NATIVE_ROUTES, type NativeOp } from "./routes.ts";
+import { EXPORT_ROUTES, serveExport } from "./export.ts";
+import { FILE_ROUTES, serveFile } from "./files.ts";
+import { LISTING_ROUTES } from "./listing.ts";
+import { MANAGING_ROUTES } from "./managing.ts";
+import type { NativeOp } from "./ops.ts";
+import { READING_ROUTES } from "./reading.ts";
 import { type NativeSchema, nativeSchemas } from "./schemas.ts";
+import { TURN_ROUTES } from "./turns.ts";
 
 export const native: Protocol<NativeOp, NativeSchema> = {
-  routes: NATIVE_ROUTES,
+  routes: [TURN_ROUTES, READING_ROUTES, MANAGING_ROUTES, FILE_ROUTES, LISTING_ROUTES, EXPORT_ROUTES].flat(),
   schemas: nativeSchemas,
-  ops: ["command", "turn", "follow", "file"],
+  ops: ["command", "turn", "follow", "file", "export", "root"],
   async serve(conversation, request) {
     switch (request.op) {
       case "command": {
@@ -23,6 +28,10 @@ export const native: Protocol<NativeOp, NativeSchema> = {
         return runTurn(conversation, request);
       case "file":
         return serveFile(conversation, request);
+      case "export":
+        return serveExport(conversation, request);
+      case "root":
+        return jsonResponse({ root: conversation.state.lineage?.root });
       case "follow":
         await conversation.catchUp();
         await conversation.durable();
@@ -38,7 +47,7 @@ async function runTurn(conversation: ConversationPort, request: Extract<NativeOp
   if (after !== undefined) parseCursor(after, conversation.state, "Last-Event-ID");
   return conversation.asSender(limits, async () => {
     const receipt = await conversation.run(verb, input, user);
-    if (receipt.pendingCalls) return jsonResponse(receipt, 202);
+    if (receipt.pendingCalls || receipt.startedNoTurn) return jsonResponse(receipt, 202);
     if (reply === "result") return conversation.result(receipt.turn, { mayPark, mustPark });
     return { turn: receipt.turn, encoder: nativeEncoder(conversation, request.private), after, limits, mayPark };
   });

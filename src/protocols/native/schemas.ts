@@ -4,8 +4,10 @@ import * as z from "zod";
 import { MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import {
   AnswerInput,
+  AppendInput,
   CancelInput,
   ExternalInput,
+  ForkInput,
   MessageInput,
   RegenerateInput,
   StepInput,
@@ -20,6 +22,7 @@ import {
   ProviderCall,
   Source,
   ToolCall,
+  ToolSpec,
   Usage,
 } from "../../events/values.ts";
 import type { ConversationList } from "../../log/messages.ts";
@@ -31,7 +34,11 @@ export const ListQuery = z.strictObject({
     .string()
     .regex(/^\d{1,15}$/, "expected the `before` of the previous page")
     .optional(),
+  order: z.enum(["created", "updated"]).optional(),
+  id: z.string().optional(),
 });
+
+export const NoInput = z.strictObject({});
 
 export const RenameInput = z.strictObject({
   title: z
@@ -51,9 +58,11 @@ export function nativeSchemas() {
   const stores = z.record(text, JsonValue);
   const status = z.enum(["idle", "running", "waiting"]);
   const sources = z.array(Source).optional();
+  const flag = z.boolean().optional();
+  const job = z.object({ toolCallId: text, name: text }).optional();
   const base = { id: text, seq: number, created: number, turn: maybe, content: text };
   const Message = z.discriminatedUnion("role", [
-    Payload.extend({ ...base, role: z.literal("user"), steered: z.boolean().optional() }),
+    Payload.extend({ ...base, role: z.literal("user"), steered: flag, author: maybe, job }),
     z.object({
       ...base,
       role: z.literal("assistant"),
@@ -63,6 +72,7 @@ export function nativeSchemas() {
       usage: Usage.optional(),
       sources,
       providerCalls: z.array(ProviderCall).optional(),
+      author: maybe,
     }),
     z.object({
       ...base,
@@ -74,19 +84,47 @@ export function nativeSchemas() {
         .enum(["failed", "invalid_call", "timeout", "denied", "outcome_unknown", "not_run", "cancelled"])
         .optional(),
       attachments: Payload.shape.attachments,
-      cut: z.boolean().optional(),
+      cut: flag,
     }),
   ]);
-  const PendingCall = ToolCall.extend({ kind: z.enum(["approval", "dynamic"]) });
+  const PendingCall = ToolCall.extend({
+    kind: z.enum(["approval", "dynamic"]),
+    deadline: number.optional(),
+    child: maybe,
+    via: maybe,
+  });
   const pendingCalls = z.array(PendingCall);
-  const Conversation = z.object({ id: text, title: text, created: number });
+  const Conversation = z.object({ id: text, title: text, created: number, updated: number });
   return {
     ...{ MessageInput, StepInput, RegenerateInput, AnswerInput, CancelInput, ExternalInput, RenameInput },
+    ...{ AppendInput, ForkInput, NoInput },
     ...{ AgentEvent, Message, ToolCall, PendingCall, Usage, Conversation, Attachment, Source, ProviderCall },
-    Receipt: z.object({ turn: text, pendingCalls: pendingCalls.optional() }) satisfies z.ZodType<Receipt>,
+    Receipt: z.object({
+      turn: text,
+      pendingCalls: pendingCalls.optional(),
+      startedNoTurn: z.literal(true).optional(),
+    }) satisfies z.ZodType<Receipt>,
     Accepted: z.union([z.object({ id: text, turn: maybe }), z.object({ cancelled: z.array(text) })]),
     Erased: z.object({ erased: z.literal(true) }),
-    ErasedAll: z.object({ erased: number, more: z.boolean() }),
+    ErasedAll: z.object({ erased: number, more: z.boolean(), before: maybe }),
+    Appended: z.object({ ids: z.array(text) }),
+    Paused: z.object({ paused: z.boolean() }),
+    Title: z.object({ title: text }),
+    Forked: z.object({ id: text }),
+    PastRequest: z.object({
+      model: text,
+      messages: z.array(z.looseObject({ role: z.enum(["system", "user", "assistant", "tool"]), content: text })),
+      tools: z.array(ToolSpec),
+      exact: z.boolean(),
+      changed: z
+        .object({
+          kind: z.enum(["model", "tool", "instructions", "pruning", "rewind", "hook"]),
+          event: AgentEvent.optional(),
+          name: maybe,
+          index: number.optional(),
+        })
+        .nullable(),
+    }),
     TurnResult: z.object({
       turn: text,
       reason: z.enum(["completed", "stopped", "cancelled", "maxStep", "waiting", "failed"]),
@@ -107,19 +145,40 @@ export function nativeSchemas() {
       turn: maybe,
       error: ErrorInfo.optional(),
       messages: z.array(Message),
+      endings: z.array(
+        z.object({
+          turn: text,
+          seq: number,
+          created: number,
+          reason: z.enum(["stopped", "cancelled", "maxStep", "failed"]),
+          detail: maybe,
+          error: ErrorInfo.optional(),
+        }),
+      ),
+      retry: z.object({ attempt: number, cause: text, retryAt: number.optional() }).optional(),
       before: maybe,
       pendingCalls,
       suspendedCalls: z.array(
         ToolCall.extend({
           deadline: number,
-          background: z.boolean().optional(),
+          background: flag,
           child: maybe,
           progress: JsonValue.optional(),
         }),
       ),
       queued: z.array(
-        Payload.extend({ id: text, kind: z.enum(["turn", "steer", "diagnostics"]), at: number.optional() }),
+        Payload.extend({
+          id: text,
+          kind: z.enum(["turn", "steer", "diagnostics"]),
+          at: number.optional(),
+          cron: maybe,
+          timeZone: maybe,
+          job,
+        }),
       ),
+      paused: flag,
+      title: maybe,
+      parent: maybe,
       stores,
       usage: Usage,
       cursor: text,

@@ -50,9 +50,9 @@ export function tokenAuth<Env extends object>(
   };
 }
 
-type FromEnv<Env> = string | ((env: Env) => string | undefined);
+type FromEnv<Env, Value = string> = Value | ((env: Env) => Value | undefined);
 
-/** What `jwtAuth` takes: either `secret`, or `jwks` with `issuer` and `audience`. */
+/** What `jwtAuth` takes: either `secret`, or `jwks` with `issuer`, and `audience` or `authorizedParties`. */
 export interface JwtAuthOptions<Env> {
   /** The shared secret of tokens signed with `algorithm`. */
   secret?: FromEnv<Env>;
@@ -62,6 +62,8 @@ export interface JwtAuthOptions<Env> {
   jwks?: FromEnv<Env>;
   issuer?: FromEnv<Env>;
   audience?: FromEnv<Env>;
+  /** What `azp` may be. With Clerk, whose tokens have no `aud`: the origins of your pages. */
+  authorizedParties?: FromEnv<Env, readonly string[]>;
   /** The header that holds the token, with or without `Bearer`. Default: `Authorization`. */
   header?: string;
   /** A cookie to read when the header has no token, which a native `EventSource` needs. */
@@ -101,10 +103,10 @@ const KEYS_TIMEOUT_MS = 10_000;
 export function jwtAuth<Env extends object>(options: JwtAuthOptions<Env>): Auth<Env> {
   if ("secret" in options === "jwks" in options)
     throw new TurnlogError("misconfigured", "jwtAuth needs either `secret` or `jwks`.");
-  if ("jwks" in options && !(options.issuer && options.audience)) {
+  if ("jwks" in options && !(options.issuer && (options.audience || options.authorizedParties))) {
     throw new TurnlogError(
       "misconfigured",
-      "jwtAuth with `jwks` needs `issuer` and `audience`, or tokens meant for other apps would pass.",
+      "jwtAuth with `jwks` needs `issuer` and `audience` (or `authorizedParties`), or tokens meant for other apps would pass.",
     );
   }
   const keySets = new Map<string, JWTVerifyGetKey>();
@@ -117,7 +119,14 @@ export function jwtAuth<Env extends object>(options: JwtAuthOptions<Env>): Auth<
     const [key, issuer, audience] = [options.secret ?? options.jwks, options.issuer, options.audience].map((setting) =>
       typeof setting === "function" ? setting(c.env)?.trim() : setting,
     );
-    if (!key || (options.issuer && !issuer) || (options.audience && !audience)) {
+    const { authorizedParties } = options;
+    const parties = typeof authorizedParties === "function" ? authorizedParties(c.env) : authorizedParties;
+    if (
+      !key ||
+      (options.issuer && !issuer) ||
+      (options.audience && !audience) ||
+      (authorizedParties && !parties?.length)
+    ) {
       report("auth_unset", { message: "A setting of jwtAuth is not set, so everyone is refused." });
       return undefined;
     }
@@ -129,19 +138,41 @@ export function jwtAuth<Env extends object>(options: JwtAuthOptions<Env>): Auth<
     let claims: Record<string, unknown>;
     try {
       const { payload, protectedHeader } = await jwtVerify(token, keyOf, { issuer, audience, algorithms });
-      if (!TOKEN_TYPES.test(protectedHeader.typ || "JWT")) return undefined;
+      if (!TOKEN_TYPES.test(protectedHeader.typ || "JWT")) return refused("Its `typ` is neither JWT nor at+jwt.");
       claims = payload;
     } catch (error) {
       if (error instanceof TurnlogError) throw error;
+      refused(reasonOf(error));
       if (error instanceof errors.JWTExpired)
         throw new TurnlogError("unauthorized", "Authorization: the token has expired.");
       return undefined;
     }
     if (typeof claims.sub !== "string" || claims.sub === "" || claims.exp === undefined) {
+      refused("It needs `exp`, and a `sub` that is a string.");
       throw new TurnlogError("unauthorized", "Authorization: the token needs `exp`, and a `sub` that is a string.");
     }
+    // Issuers leave `azp` out where `aud` says it all. With neither, nothing shows that the token is for this app.
+    if (parties && claims.azp === undefined && !audience) return refused("It has no `azp`, and no `audience` is set.");
+    if (parties && claims.azp !== undefined && !new Set<unknown>(parties).has(claims.azp))
+      return refused("Its `azp` is not one of authorizedParties.");
     return { id: claims.sub, claims, ...options.user?.(claims) };
   };
+}
+
+function refused(reason: string): undefined {
+  report("token_refused", { reason });
+  return undefined;
+}
+
+/** Some of jose's messages quote the token's header, so those are told by their code alone. */
+function reasonOf(error: unknown): string {
+  if (error instanceof errors.JWTExpired) return "It has expired.";
+  if (error instanceof errors.JWTClaimValidationFailed)
+    return `Its \`${error.claim}\` is ${error.reason === "missing" ? "missing" : "not accepted"}.`;
+  if (error instanceof errors.JWSSignatureVerificationFailed) return "Its signature does not match the key.";
+  if (error instanceof errors.JWKSNoMatchingKey) return "The issuer has no key with its `kid`.";
+  if (error instanceof errors.JOSEAlgNotAllowed) return "Its `alg` is not allowed.";
+  return `It cannot be verified (${error instanceof errors.JOSEError ? error.code : "the key is not usable"}).`;
 }
 
 /**

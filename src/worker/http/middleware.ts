@@ -2,22 +2,24 @@
 
 import type { MiddlewareHandler } from "hono";
 import { cors } from "hono/cors";
-import { type MaybePromise, within } from "../../common/async.ts";
+import type { Link } from "../../agent/verbs.ts";
+import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { isRecord } from "../../common/json.ts";
 import { type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
 import { checkId } from "../../events/inputs.ts";
 import type { User } from "../../events/values.ts";
-import { type Action, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
+import { type Access, type Action, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
 import type { IndexBinding } from "../object/conversation-index.ts";
 import { type ConversationBinding, checkBinding, Remote, type RemoteOptions, withRetries } from "../remote.ts";
 import type { AppContext, Auth } from "./auth.ts";
+import { type Authorize, answerOf, Judge } from "./authorize.ts";
 import { readJson } from "./body.ts";
 
 declare module "hono" {
   interface ContextVariableMap {
     turnlogRequest: RouteRequest;
     turnlogAction: Action;
+    turnlogJudge: Judge;
   }
 }
 
@@ -27,9 +29,11 @@ export interface AppOptions<Env extends object> {
   binding: (env: Env) => ConversationBinding;
   /** Covers every route. See `tokenAuth` and `jwtAuth`. */
   auth: Auth<Env>;
+  /** Decides what a user may do among their owner's conversations. */
+  authorize?: Authorize<Env>;
   /** The binding of a `ConversationIndex`, for listing, renaming and erasing all. */
   index?: (env: Env) => IndexBinding;
-  /** Asked before every upload, and every request that can start a turn. A no gives 429. A rate-limit binding's answer fits as it is. */
+  /** Asked before every request that can cost money or storage. A no gives 429. A rate-limit binding's answer fits as it is. */
   limit?: (c: AppContext<Env>, user: User) => MaybePromise<boolean | { success: boolean }>;
   /** The other origins whose pages may call the app, such as `https://app.example.com`. Default: none. */
   origins?: readonly string[] | ((env: Env) => readonly string[]);
@@ -97,8 +101,12 @@ export function authenticate<Env extends object>(
       .replace(/^\/+/, "/")
       .replace(/\/$/, "");
     const remote = { limits, base, onAnswer: () => request.release() };
-    const conversations = conversationsOf(checkId("the user's id", owner ?? id, MAX_OWNER_CHARS), c, options, remote);
-    const request: RouteRequest = new RouteRequest(c.req, limits, { id, owner, admin, claims }, conversations, base);
+    const owned = conversationsOf(checkId("the user's id", owner ?? id, MAX_OWNER_CHARS), c, options, remote);
+    const user = { id, owner, admin, claims };
+    const judge = new Judge((access) => options.authorize?.(user, access, c), owned.get, limits);
+    const conversations = { ...owned, allows: (access: Access) => judge.allows(access) };
+    const request: RouteRequest = new RouteRequest(c.req, limits, user, conversations, base);
+    c.set("turnlogJudge", judge);
     c.set("turnlogRequest", request);
     return next();
   };
@@ -109,16 +117,25 @@ function conversationsOf<Env extends object>(
   { env, req }: AppContext<Env>,
   { binding, index }: AppOptions<Env>,
   remote: RemoteOptions,
-): OwnerConversations {
+): Omit<OwnerConversations, "allows"> {
   const options = { ...remote, indexed: index && true, signal: req.raw.signal };
   const inIndex = <T>(ask: (stub: ReturnType<IndexBinding["getByName"]>) => Promise<T>): Promise<T> => {
     if (!index) throw new TurnlogError("not_found", "This route needs an index: give createApp an `index`.");
     const checked = checkBinding(index(env));
     return withRetries(() => ask(checked.getByName(owner)));
   };
+  const get = (conversationId: string): Remote => new Remote(binding(env), { owner, conversationId }, options);
+  const link = (id: string): Link => ({
+    run: (verb, input, user) => get(id).command({ verb, input, user }),
+    upload: (file, user) => get(id).upload(file, user),
+    download: (url, user) => get(id).download(url, user),
+    family: { id, linkTo: link },
+  });
   return {
-    get: (conversationId) => new Remote(binding(env), { owner, conversationId }, options),
-    list: (limit, before) => inIndex((stub) => stub.list(limit, before)),
+    get,
+    link,
+    list: (limit, before) => inIndex((stub) => stub.list(limit, before === undefined ? undefined : Number(before))),
+    entry: (id) => inIndex((stub) => stub.get(id)),
     rename: (id, title) => inIndex((stub) => stub.rename(id, title)),
   };
 }
@@ -137,21 +154,17 @@ export function readAction(route: Route): MiddlewareHandler {
   };
 }
 
-/** Asks `limit` before anything that can start a turn or store a file. */
-export function limitRate<Env extends object>(options: AppOptions<Env>): MiddlewareHandler<{ Bindings: Env }> {
-  return async (c, next) => {
-    if (!options.limit || !c.get("turnlogAction").isLimited) return next();
+/** Asks `authorize`, then `limit`, and does what the request asks for. */
+export function runAction<Env extends object>(options: AppOptions<Env>): MiddlewareHandler<{ Bindings: Env }> {
+  return async (c) => {
+    const { needs, isLimited, run } = c.get("turnlogAction");
     const { user, limits } = c.get("turnlogRequest");
-    const answer = await answerOf("limit", options.limit(c, user), limits);
-    if (typeof answer === "object" ? answer.success : answer) return next();
-    throw new TurnlogError("rate_limited", "Too many turns (limit). Wait, then send the request again.");
+    const isGranted = options.authorize !== undefined && (await c.get("turnlogJudge").require(needs));
+    if (options.limit && isLimited) {
+      const answer = await answerOf("limit", options.limit(c, user), limits);
+      if (!(typeof answer === "object" ? answer.success : answer))
+        throw new TurnlogError("rate_limited", "Too many turns (limit). Wait, then send the request again.");
+    }
+    return run(isGranted);
   };
-}
-
-/** An answer that is already there needs no timer. */
-function answerOf<T>(option: string, answer: MaybePromise<T>, { accessTimeoutMs }: HttpLimits): MaybePromise<T> {
-  if (!isRecord(answer) || typeof answer.then !== "function") return answer;
-  return within(answer, accessTimeoutMs, () => {
-    throw new TurnlogError("unavailable", `\`${option}\` did not answer within accessTimeoutMs (${accessTimeoutMs}).`);
-  });
 }

@@ -23,7 +23,7 @@ export function withOpenApi(protocols: Protocol[], hasIndex: boolean): Route[] {
       operationId: "getOpenApi",
       summary: "This document",
       json: "Value",
-      read: ({ http }) => ({ run: () => describe(http.url) }),
+      read: ({ http }) => ({ needs: [], run: () => describe(http.url) }),
     },
   ];
   return routes;
@@ -46,6 +46,9 @@ function documentOf(routes: Route[], named: Record<string, z.ZodType>, serverUrl
     const frames = stream && {
       "text/event-stream": { schema: { ...TEXT, description: `Each \`data\` is ${stream}.` } },
     };
+    const lines = route.lines && {
+      "application/x-ndjson": { schema: { ...TEXT, description: `Each line is ${route.lines}.` } },
+    };
     const binary = { "*/*": { schema: { type: "string", contentMediaType: "application/octet-stream" } } };
     const description = json && stream ? "A stream, or JSON if Accept names only that." : "OK";
     const operation = {
@@ -63,7 +66,7 @@ function documentOf(routes: Route[], named: Record<string, z.ZodType>, serverUrl
         200:
           route.file === "given"
             ? { description, content: binary }
-            : (json || stream) && { description, content: { ...frames, ...jsonOf(json) } },
+            : (json || stream || lines) && { description, content: { ...frames, ...lines, ...jsonOf(json) } },
         202: accepted && { description: "Stored.", content: jsonOf(accepted) },
         204: empty && { description: empty },
         default: { description: "Refused or failed.", content: jsonOf("Error") },

@@ -1,0 +1,128 @@
+// The routes that go through the owner's list. They reach no conversation that the user could not reach by its id.
+
+import { TurnlogError } from "../../common/error.ts";
+import type { ConversationList, ListedConversation } from "../../log/messages.ts";
+import { jsonResponse } from "../port.ts";
+import { type Action, BEFORE, LIMIT, parameter } from "../route.ts";
+import type { NativeRequest, NativeRoute } from "./ops.ts";
+import { ListQuery, RenameInput } from "./schemas.ts";
+
+const DEFAULT_PAGE = 50;
+/** How often a page that `authorize` has thinned is filled up. */
+const MAX_LIST_READS = 10;
+/** One request erases this many, which is well within a Worker's subrequests on any plan. */
+const MAX_ERASED = 500;
+const AT_ONCE = 20;
+
+export const LISTING_ROUTES: NativeRoute[] = [
+  {
+    method: "GET",
+    path: "/chat",
+    operationId: "list",
+    summary: "List conversations",
+    needsIndex: true,
+    parameters: [
+      LIMIT,
+      BEFORE,
+      parameter("order", "`updated` puts the latest activity first.", { schema: { enum: ["created", "updated"] } }),
+      parameter("id", "Only this conversation."),
+    ],
+    json: "ConversationList",
+    read: list,
+  },
+  {
+    method: "PATCH",
+    path: "/chat/:id",
+    operationId: "rename",
+    summary: "Rename",
+    needsIndex: true,
+    body: "RenameInput",
+    json: "Conversation",
+    read: rename,
+  },
+  {
+    method: "DELETE",
+    path: "/chat",
+    operationId: "eraseAll",
+    summary: "Erase the owner's conversations, as far as the user may",
+    needsIndex: true,
+    json: "ErasedAll",
+    parameters: [BEFORE],
+    read: eraseAll,
+  },
+];
+
+/** Runs `work` for every item, a few at a time. One that fails does not keep the others from running. */
+async function eachOf<Item, Result>(items: Item[], work: (item: Item) => Promise<Result>): Promise<Result[]> {
+  const outcomes: PromiseSettledResult<Result>[] = [];
+  for (let start = 0; start < items.length; start += AT_ONCE)
+    outcomes.push(...(await Promise.allSettled(items.slice(start, start + AT_ONCE).map(work))));
+  return outcomes.map((outcome) => {
+    if (outcome.status === "rejected") throw outcome.reason;
+    return outcome.value;
+  });
+}
+
+/** The entries that `authorize` lets the user read. */
+export async function readable(
+  { conversations }: NativeRequest,
+  entries: ListedConversation[],
+): Promise<ListedConversation[]> {
+  const verdicts = await eachOf(entries, ({ id }) => conversations.allows({ action: "read", conversationId: id }));
+  return entries.filter((_entry, index) => verdicts[index] !== false);
+}
+
+function list(request: NativeRequest): Action {
+  const { limit = DEFAULT_PAGE, order, id, before } = request.query(ListQuery, "before", "order", "id");
+  const one = async (conversationId: string): Promise<ConversationList> => {
+    const entry = await request.conversations.entry(conversationId);
+    return { conversations: await readable(request, entry ? [entry] : []) };
+  };
+  const many = async (): Promise<ConversationList> => {
+    const shown: ConversationList = { conversations: [], before };
+    for (let reads = 0; reads < MAX_LIST_READS; reads++) {
+      const page = await request.conversations.list(limit - shown.conversations.length, shown.before, order);
+      shown.conversations.push(...(await readable(request, page.conversations)));
+      shown.before = page.before;
+      if (page.before === undefined || shown.conversations.length === limit) break;
+    }
+    return shown;
+  };
+  return { needs: [{ action: "list" }], run: async () => jsonResponse(await (id === undefined ? many() : one(id))) };
+}
+
+/** As setting the title, but the list has it by the time of the reply. */
+function rename(request: NativeRequest): Action {
+  const id = request.param("id");
+  const input = request.body(RenameInput);
+  const run = async (): Promise<Response> => {
+    const renamed = await request.conversations.rename(id, input.title);
+    if (!renamed) throw new TurnlogError("not_found", "id: there is no such conversation.");
+    await request.remote().command({ verb: "setTitle", input, user: request.user });
+    return jsonResponse(renamed);
+  };
+  return { needs: request.needs("write"), isLimited: true, run };
+}
+
+function eraseAll(request: NativeRequest): Action {
+  const { conversations, user } = request;
+  const query = request.query(ListQuery, "before");
+  const erase = async ({ id }: ListedConversation): Promise<boolean> => {
+    const authorized = await conversations.allows({ action: "erase", conversationId: id });
+    if (authorized === false) return false;
+    try {
+      return (await request.remote(id).command({ verb: "erase", input: { authorized }, user })).erased;
+    } catch (error) {
+      if (error instanceof TurnlogError && error.code === "forbidden") return false;
+      throw error;
+    }
+  };
+  const run = async (): Promise<Response> => {
+    const page = await conversations.list(MAX_ERASED, query.before);
+    const erased = (await eachOf(page.conversations, erase)).filter(Boolean).length;
+    // The next request has to get past those that were kept.
+    const hasKept = erased < page.conversations.length || query.before !== undefined;
+    return jsonResponse({ erased, more: page.before !== undefined, before: hasKept ? page.before : undefined });
+  };
+  return { needs: [{ action: "list" }], run };
+}
