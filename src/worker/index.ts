@@ -13,3 +13,5 @@ export { type Placement, setPlacement } from "./placement.ts";
 export type { ConversationBinding } from "./remote.ts";
 export { type ConversationHandle, conversation } from "./remote.ts";
 export type { ConversationInfo } from "./wire.ts";
+export { type LedgerBinding, readSpend, type SpendCapOptions, spendCap } from "./spend/cap.ts";
+export { type Spend, SpendLedger } from "./spend/ledger.ts";

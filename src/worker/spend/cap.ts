@@ -1,0 +1,108 @@
+import type { Bundle } from "../../agent/agent.ts";
+import { inTime } from "../../common/async.ts";
+import { describeCause, report, TurnlogError } from "../../common/error.ts";
+import { MAX_OWNER_CHARS } from "../../common/limits.ts";
+import type { Context } from "../../definition/context.ts";
+import { checkId } from "../../events/inputs.ts";
+import { type Binding, checkBinding, stubOf } from "../placement.ts";
+import { withRetries } from "../remote.ts";
+import type { Reservation, Spend, SpendPeriod, Verdict } from "./ledger.ts";
+
+const LEDGER_TIMEOUT_MS = 10_000;
+/** What is set aside for the reply of a request that has no `maxOutputTokens`. */
+const UNBOUNDED_OUTPUT_TOKENS = 16_000;
+
+interface LedgerStub {
+  reserve(reservation: Reservation): Promise<Verdict>;
+  settle(requestId: string, usd: number): Promise<void>;
+  read(per: SpendPeriod): Promise<Spend>;
+}
+
+/** The Durable Object binding of `SpendLedger`. */
+export type LedgerBinding = Binding<LedgerStub>;
+
+/** What `spendCap` takes. */
+export interface SpendCapOptions {
+  ledger: LedgerBinding;
+  /** The dollars that each key may spend in a period. */
+  usd: number;
+  per: SpendPeriod;
+  /** Who pays. Default: the turn's user, within the owner. A bill outlives its conversation, so no store can be read here. */
+  key?(context: Pick<Context, "owner" | "user" | "conversationId">): string;
+}
+
+/** A user within an owner, who by default is the owner, or else what a cap's own `key` gives. */
+export type Spender = { owner: string; user?: string } | { key: string };
+
+/**
+ * Caps what a user spends across all of their conversations, summaries, titles and sub-agents included. The most that a
+ * request can cost is reserved before it is made. If that does not fit, the turn ends as `stopped`. Models need `prices`.
+ * A request with no `maxOutputTokens` is made if its input fits, so its reply can cross the cap.
+ *
+ * @example
+ * agent.use(spendCap({ ledger: this.env.LEDGER, usd: 2, per: "day" }));
+ */
+export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bundle {
+  checkBinding(ledger);
+  checkPeriod(per);
+  if (typeof capUsd !== "number" || !(capUsd >= 0))
+    throw new TurnlogError("misconfigured", "spendCap needs `usd`, a number of dollars.");
+  const payer = ({ owner, user, conversationId }: Context): string =>
+    nameOf(key ? { key: key({ owner, user, conversationId }) } : { owner, user: user.id });
+  const refusals: Record<Verdict | "unreachable", string | undefined> = {
+    allowed: undefined,
+    spent: `${per === "day" ? "Today's" : "This month's"} spending limit has been reached.`,
+    busy: "Other replies that are under way may use up the spending limit. Try again when they are done.",
+    unreachable: "The spending limit could not be checked. Try again in a moment.",
+  };
+  return (agent) => {
+    agent.onBeforeRequest(async ({ requestId, model: { name, prices }, inputTokens, maxOutputTokens, context }) => {
+      if (!prices) return { refuse: `The model "${name}" has no \`prices\`, which spendCap needs.` };
+      const cost = (outputTokens: number): number =>
+        (inputTokens * Math.max(prices.input, prices.cacheWrite ?? 0) + outputTokens * prices.output) / 1e6;
+      const [neededUsd, heldUsd] = [cost(maxOutputTokens ?? 1), cost(maxOutputTokens ?? UNBOUNDED_OUTPUT_TOKENS)];
+      const reservation = { requestId, per, capUsd, neededUsd, heldUsd };
+      const verdict = await inLedger(ledger, payer(context), (stub) => stub.reserve(reservation)).catch(
+        (error: unknown) => {
+          report("ledger_failed", { conversationId: context.conversationId, cause: describeCause(error) });
+          return "unreachable" as const;
+        },
+      );
+      return { refuse: refusals[verdict] };
+    });
+    agent.onAfterRequest(({ requestId, usage, context }) =>
+      inLedger(ledger, payer(context), (stub) => stub.settle(requestId, usage?.cost ?? 0)),
+    );
+  };
+}
+
+/**
+ * What has been spent under a `spendCap` today, or this month.
+ *
+ * @example
+ * const { usd } = await readSpend(env.LEDGER, { owner: "acme", user: userId, per: "month" });
+ */
+export async function readSpend(ledger: LedgerBinding, which: Spender & { per: SpendPeriod }): Promise<Spend> {
+  checkPeriod(which.per);
+  const { usd, reservedUsd } = await inLedger(ledger, nameOf(which), (stub) => stub.read(which.per));
+  return { usd, reservedUsd };
+}
+
+function checkPeriod(per: string): void {
+  if (per !== "day" && per !== "month") throw new TurnlogError("misconfigured", '`per` must be "day" or "month".');
+}
+
+/** JSON keeps the parts apart, so no key names another's ledger. */
+function nameOf(spender: Spender): string {
+  if (!("key" in spender)) return JSON.stringify([spender.owner, spender.user ?? spender.owner]);
+  if (typeof spender.key !== "string") throw new TurnlogError("misconfigured", "spendCap's `key` must give a string.");
+  return JSON.stringify([checkId("key", spender.key, MAX_OWNER_CHARS)]);
+}
+
+function inLedger<T>(ledger: LedgerBinding, name: string, ask: (stub: LedgerStub) => Promise<T>): Promise<T> {
+  return inTime(
+    withRetries(() => ask(stubOf(ledger, name))),
+    LEDGER_TIMEOUT_MS,
+    "The ledger",
+  );
+}
