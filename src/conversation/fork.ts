@@ -48,7 +48,6 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
     if (afterSeq > state.seq || (state.copying ?? forked.fork) !== forked.fork)
       throw new TurnlogError("conflict", "The fork was interrupted. Ask for it again.");
     conversation.copiedAt = Date.now();
-    if (state.seq === 0) await conversation.register();
     for (const event of events) {
       if (event.seq !== state.seq + 1) continue;
       const { seq, desc } = event;

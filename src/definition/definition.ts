@@ -106,6 +106,10 @@ export class Definition {
     else for (const tool of tools) addUnique(this.#fixedTools, tool, "tools");
   }
 
+  get hasTools(): boolean {
+    return this.#fixedTools.size + this.#toolSources.length > 0;
+  }
+
   addStore(store: Store): void {
     addUnique(this.stores, store, "stores");
   }

@@ -12,6 +12,6 @@ export { ConversationObject } from "./object/conversation-object.ts";
 export { type Placement, setPlacement } from "./placement.ts";
 export type { ConversationBinding } from "./remote.ts";
 export { type ConversationHandle, conversation } from "./remote.ts";
-export type { ConversationInfo } from "./wire.ts";
 export { type LedgerBinding, readSpend, type SpendCapOptions, spendCap } from "./spend/cap.ts";
 export { type Spend, SpendLedger } from "./spend/ledger.ts";
+export type { ConversationInfo } from "./wire.ts";

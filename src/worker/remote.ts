@@ -15,9 +15,11 @@ import type { FileOp } from "../protocols/native/files.ts";
 import { jsonResponse } from "../protocols/port.ts";
 import type { Command, Op, RemoteConversation } from "../protocols/route.ts";
 import { type Binding, checkBinding, stubOf } from "./placement.ts";
-import { relay, type Watched } from "./watcher.ts";
+import { relay, takeOver, type Watched } from "./watcher.ts";
 import {
   type ConversationInfo,
+  HANDOVER_HEADER,
+  type Handover,
   type ObjectRequest,
   objectName,
   PARKED_HEADER,
@@ -152,6 +154,11 @@ export class Remote implements RemoteConversation, Watched {
     const response = await this.fetch({ ...request, mayPark: true });
     this.#options.onAnswer?.();
     if (wasAccepted) Reflect.deleteProperty(request, "input");
+    const offered = response.headers.get(HANDOVER_HEADER);
+    if (offered !== null) {
+      const { watcher, turn, mark }: Handover = JSON.parse(decodeURIComponent(offered));
+      return takeOver(this, { ...again(turn), mayPark: true, mark }, watcher, response);
+    }
     const mark = response.headers.get(PARKED_HEADER);
     if (mark === null) return response;
     const receipt = await response.json<Receipt>();
@@ -159,9 +166,9 @@ export class Remote implements RemoteConversation, Watched {
     return wasAccepted && reply.status === 429 ? jsonResponse(receipt, 202) : reply;
   }
 
-  watch(watcher: string, isWait: boolean): Promise<Response> {
+  watch(watcher: string, isWait: boolean, joins: boolean): Promise<Response> {
     const { maxFollowers, maxWaits } = this.limits;
-    const url = `http://object/?watcher=${watcher}&max=${isWait ? `${maxWaits}&wait` : maxFollowers}`;
+    const url = `http://object/?watcher=${watcher}&max=${isWait ? `${maxWaits}&wait` : maxFollowers}${joins ? "&joins" : ""}`;
     return withRetries(() => this.#stub().fetch(url, { headers: { Upgrade: "websocket" } }));
   }
 

@@ -5,10 +5,12 @@ import { sleep, within } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
 import { SSE_HEADERS } from "../protocols/port.ts";
-import { HEARTBEAT, type ObjectRequest, PARKED, PARKED_HEADER, PROBE } from "./wire.ts";
+import { HANDOVER_HEADER, HEARTBEAT, type ObjectRequest, PARKED, PARKED_HEADER, PROBE } from "./wire.ts";
 
 /** The waits of one conversation lose their sockets together, so they spread out over this before they come back. */
 const RECONNECT_MS = 250;
+/** A socket costs a request, so a stream that is over within this gets none. */
+const JOIN_AFTER_MS = 500;
 
 /** The object that is waited on. */
 export interface Watched {
@@ -16,7 +18,7 @@ export interface Watched {
   readonly signal: AbortSignal | undefined;
   fetch(request: ObjectRequest): Promise<Response>;
   /** Opens a socket, or gives the refusal. */
-  watch(watcher: string, isWait: boolean): Promise<Response>;
+  watch(watcher: string, isWait: boolean, joins: boolean): Promise<Response>;
 }
 
 /** Asks `request` each time that the object has news for it, and makes one response of the answers. */
@@ -37,6 +39,13 @@ export async function relay(object: Watched, request: ObjectRequest): Promise<Re
   }
 }
 
+/** Passes on a stream that the object has begun. If its turn goes to sleep, `request` asks for the rest. */
+export function takeOver(object: Watched, request: ObjectRequest, id: string, first: Response): Response {
+  const watcher = new Watcher(object, request);
+  watcher.join(id);
+  return joinStreams(watcher, first);
+}
+
 function isStream({ headers }: Response): boolean {
   return headers.get("Content-Type") === SSE_HEADERS["Content-Type"];
 }
@@ -46,6 +55,7 @@ function joinStreams(watcher: Watcher, first: Response): Response {
   const pipe = async (): Promise<void> => {
     for (let response = first; isStream(response); response = await watcher.ask()) {
       await response.body?.pipeTo(writable, { preventClose: true, preventAbort: true });
+      await watcher.joined();
       const writer = writable.getWriter();
       await watcher.sleep(() => writer.write(new TextEncoder().encode(HEARTBEAT))).finally(() => writer.releaseLock());
       if (!watcher.goesOn) return;
@@ -57,7 +67,9 @@ function joinStreams(watcher: Watcher, first: Response): Response {
     return writable.close().catch(() => {});
   };
   pipe().then(end, end);
-  return new Response(readable, { headers: SSE_HEADERS });
+  const response = new Response(readable, { headers: first.headers });
+  response.headers.delete(HANDOVER_HEADER);
+  return response;
 }
 
 /** One request and the Worker's end of its socket. */
@@ -71,11 +83,30 @@ class Watcher {
   /** What the socket has said since the object was last asked. */
   #heard = { parked: false, news: false };
   #wake: (() => void) | undefined;
+  #joinTimer: ReturnType<typeof setTimeout> | undefined;
+  #joining: Promise<unknown> | undefined;
+  #isOver = false;
 
   constructor(object: Watched, request: ObjectRequest) {
     this.#object = object;
     this.#request = request;
     object.signal?.addEventListener("abort", () => this.close());
+  }
+
+  /** Opens the socket of a stream that has begun, if that lasts. Without one, the object just serves it to its end. */
+  join(id: string): void {
+    this.#joinTimer = setTimeout(() => {
+      this.#joining = this.#connect(id).then(
+        (refusal) => refusal?.body?.cancel(),
+        () => {},
+      );
+    }, JOIN_AFTER_MS);
+  }
+
+  /** Call it at a stream's end, which may overtake the socket that it was parked on. */
+  joined(): Promise<unknown> | undefined {
+    if (this.#joinTimer !== undefined) clearTimeout(this.#joinTimer);
+    return this.#joining;
   }
 
   /** After `sleep`: whether there is more to ask for, from a known place. */
@@ -102,15 +133,21 @@ class Watcher {
   }
 
   close(): void {
+    this.#isOver = true;
+    void this.joined();
+    this.#hangUp();
+  }
+
+  #hangUp(): void {
     if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.close(1000);
     this.#socket = undefined;
     this.#wake?.();
   }
 
-  async #connect(): Promise<Response | undefined> {
+  async #connect(joins?: string): Promise<Response | undefined> {
     if (this.#id !== "") await sleep(RECONNECT_MS * Math.random());
-    this.#id = crypto.randomUUID();
-    const opened = await this.#object.watch(this.#id, this.#request.mayPark === true);
+    this.#id = joins ?? crypto.randomUUID();
+    const opened = await this.#object.watch(this.#id, this.#request.mayPark === true, joins !== undefined);
     const socket = opened.webSocket;
     if (!socket) return opened;
     this.#socket = socket;
@@ -118,9 +155,10 @@ class Watcher {
     socket.addEventListener("message", ({ data }) => this.#hear(`${data}`));
     for (const type of ["close", "error"] as const) {
       socket.addEventListener(type, () => {
-        if (this.#socket === socket) this.close();
+        if (this.#socket === socket) this.#hangUp();
       });
     }
+    if (this.#isOver) this.#hangUp();
     return undefined;
   }
 

@@ -62,6 +62,16 @@ export const PARKED = "parked ";
 /** Marks a receipt that the object gives in place of holding the request. Its value is the log's mark. */
 export const PARKED_HEADER = "Turnlog-Parked";
 
+/** Marks the stream of a turn that may go to sleep. Once the Worker has opened its socket, the stream ends if it does. */
+export const HANDOVER_HEADER = "Turnlog-Handover";
+
+export interface Handover {
+  /** The name to open the socket by. */
+  watcher: string;
+  turn: string;
+  mark: string;
+}
+
 const RETRY_AFTER_SECONDS = { 429: "10", 503: "2" };
 
 /** The text of an unexpected exception goes to the log, never to the caller. */

@@ -5,18 +5,19 @@ import { toJson } from "../../common/json.ts";
 import type { Output, Verb } from "../../conversation/commands.ts";
 import type { Conversation } from "../../conversation/conversation.ts";
 import { execute } from "../../conversation/execute.ts";
-import { formatCursor, type Subscriber } from "../../log/feed.ts";
+import { formatCursor, parseCursor } from "../../log/feed.ts";
 import { Follower } from "../../log/follower.ts";
 import { callKey, turnKey, visibleCommitsBefore } from "../../log/journal.ts";
 import type { Log } from "../../log/log.ts";
-import { isDue } from "../../log/messages.ts";
 import { readState } from "../../log/pages.ts";
-import { type Queued, type State, statusOf } from "../../log/state.ts";
+import { type State } from "../../log/state.ts";
 import { isStored } from "../../models/attachments.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
-import { type ConversationPort, type Following, jsonResponse } from "../../protocols/port.ts";
-import { type ObjectRequest, PARKED_HEADER } from "../wire.ts";
-import { type Followers, openStream, type Stream, streamResponse } from "./followers.ts";
+import { type ConversationPort, type Encoder, type Following, jsonResponse } from "../../protocols/port.ts";
+import { type Handover, HANDOVER_HEADER, type ObjectRequest, PARKED_HEADER } from "../wire.ts";
+import { type Followers } from "./followers.ts";
+import { isAsleep, nextCommit, openTurn, queuedOf } from "./sleep.ts";
+import { openStream, type Stream, streamResponse } from "./streams.ts";
 
 const PROTOCOL_OF_OP = new Map(PROTOCOLS.flatMap((protocol) => protocol.ops.map((op) => [op, protocol])));
 
@@ -81,74 +82,73 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
     respond: streamResponse,
 
     async follow(following) {
-      const { turn, watcher, limits } = following;
-      if (watcher === undefined) {
-        return parkedReceipt(log, following) ?? followers.admit("follower", limits, () => streamOf(log, following));
-      }
-      const follower = new Follower(log, following);
-      if (follower.ended) return new Response(null, { status: 204 });
-      return followers.streamTo(watcher, follower, following, () => isAsleep(log.state, turn));
+      const open = (): Stream | Response => streamOf(conversation, followers, following);
+      if (following.watcher !== undefined) return followers.keep(open());
+      return parkedReceipt(log, following) ?? followers.admit("follower", following.limits, open);
     },
     asSender: (limits, work) =>
       followers.admit("sender", limits, async () => {
         const reply = await work();
         await conversation.loadStores();
-        return reply instanceof Response ? reply : (parkedReceipt(log, reply) ?? streamOf(log, reply));
+        if (reply instanceof Response) return reply;
+        return parkedReceipt(log, reply) ?? streamOf(conversation, followers, reply);
       }),
     async result(turn, { mayPark, mustPark, watcher }) {
+      const { state } = log;
       conversation.advance();
-      if (mustPark) return parked(log.state, turn);
-      // The turn ahead of a queued message may end in calls that wait.
-      while (mayPark && queuedOf(log.state, turn)) {
-        const receipt = parkedReceipt(log, { turn, mayPark });
-        if (receipt && watcher !== undefined) followers.park(watcher, formatCursor(log.state, log.state), turn);
-        if (receipt) return receipt;
-        await nextEvent(log);
+      if (queuedOf(state, turn)?.cron !== undefined)
+        throw new TurnlogError("invalid_request", "turn: a recurring message has no result. Each run has its own.");
+      if (mustPark) return parked(state, turn);
+      for (let open = mayPark ? openTurn(log, turn) : undefined; open !== undefined; open = openTurn(log, open)) {
+        if (isAsleep(state, open)) {
+          if (watcher !== undefined) followers.park(watcher, formatCursor(state, state), open);
+          return parked(state, turn);
+        }
+        await nextCommit(log);
       }
       return jsonResponse(await execute(conversation, "result", { turn }, undefined));
     },
   };
 }
 
-/** A notice is queued too, but never gets a turn. */
-function queuedOf({ queue }: State, turn: string): Queued | undefined {
-  return queue.find(({ messageId, kind }) => messageId === turn && kind !== "diagnostics");
-}
-
-/** Whether there is nothing to tell of the turn, or of the whole conversation, until the alarm or a request comes. */
-function isAsleep(state: State, turn: string | undefined): boolean {
-  const now = Date.now();
-  const isRunning = statusOf(state, now) === "running";
-  if (turn === undefined) return !isRunning;
-  const queued = queuedOf(state, turn);
-  return queued !== undefined && !(isRunning && isDue(queued, now));
-}
-
-/** What hands the wait for a turn over to the Worker, if the turn is asleep and the Worker can take it. */
-function parkedReceipt({ state }: Log, { turn, mayPark }: Pick<Following, "turn" | "mayPark">): Response | undefined {
-  return mayPark && isAsleep(state, turn) ? parked(state, turn) : undefined;
+/** What hands the wait for a turn over to the Worker before its stream begins, if the turn is asleep. */
+function parkedReceipt(log: Log, { turn, mayPark, replays }: Following): Response | undefined {
+  // What such an encoder opens with, it sends only here.
+  const open = mayPark && !replays && turn !== undefined ? openTurn(log, turn) : undefined;
+  return open !== undefined && isAsleep(log.state, open) ? parked(log.state, turn) : undefined;
 }
 
 function parked({ mark }: State, turn: string | undefined): Response {
   return jsonResponse({ turn }, 202, { [PARKED_HEADER]: mark });
 }
 
-function streamOf(log: Log, following: Following): Stream | Response {
-  const follower = new Follower(log, following);
-  return follower.ended
-    ? new Response(null, { status: 204 })
-    : openStream(follower, following.encoder, following.limits);
+function streamOf({ log, loadedAgent }: Conversation, followers: Followers, following: Following): Stream | Response {
+  const { state } = log;
+  const { turn, mayPark, watcher, limits, replays, after } = following;
+  const follower = new Follower(log, replays ? { turn } : following);
+  if (follower.ended) return new Response(null, { status: 204 });
+  const encoder = replays && after !== undefined ? silentUpTo(parseCursor(after, state).seq, following) : following.encoder;
+  const asleep = (): { turn?: string } | undefined => {
+    // Until the follower has been told all, the state may be about a later turn.
+    if (log.feed.seq < state.seq) return undefined;
+    const open = turn === undefined || queuedOf(state, turn) ? turn : state.turn?.id;
+    return isAsleep(state, open) ? { turn: open } : undefined;
+  };
+  if (watcher !== undefined) return followers.stream(watcher, true, follower, encoder, limits, asleep);
+  // Only a tool can put a turn to sleep.
+  if (!mayPark || turn === undefined || loadedAgent?.hasTools === false) return openStream(follower, encoder, limits);
+  const handover: Handover = { watcher: crypto.randomUUID(), turn, mark: state.mark };
+  const stream = followers.stream(handover.watcher, false, follower, encoder, limits, asleep);
+  stream.response.headers.set(HANDOVER_HEADER, encodeURIComponent(JSON.stringify(handover)));
+  return stream;
 }
 
-function nextEvent(log: Log): Promise<void> {
-  log.life.check();
-  const { promise, resolve, reject } = Promise.withResolvers<void>();
-  const subscriber: Subscriber = {
-    push([event]) {
-      if (event?.seq !== undefined) resolve();
+function silentUpTo(seq: number, { encoder }: Following): Encoder {
+  return {
+    ...encoder,
+    frame(frame) {
+      const text = encoder.frame(frame);
+      return (frame.event.seq ?? Infinity) > seq ? text : "";
     },
-    close: reject,
   };
-  log.feed.subscribers.add(subscriber);
-  return promise.finally(() => log.feed.subscribers.delete(subscriber));
 }

@@ -1,12 +1,11 @@
-import { inTime, type MaybePromise, sleep } from "../../common/async.ts";
-import { describeCause, report, TurnlogError } from "../../common/error.ts";
-import { HTTP_LIMITS } from "../../common/limits.ts";
-import { cutToChars } from "../../common/text.ts";
+import { type MaybePromise, sleep } from "../../common/async.ts";
+import { TurnlogError } from "../../common/error.ts";
 import type { AgentEvent } from "../../events/schema.ts";
 import type { Subscriber } from "../../log/feed.ts";
 import type { Follower } from "../../log/follower.ts";
-import { type Encoder, type Following, SSE_HEADERS, type StreamLimits } from "../../protocols/port.ts";
-import { HEARTBEAT, PARKED, PROBE } from "../wire.ts";
+import type { Encoder, StreamLimits } from "../../protocols/port.ts";
+import { PARKED, PROBE } from "../wire.ts";
+import { openStream, type Stream } from "./streams.ts";
 
 /** A dead connection shows at the second write, so at a limit all are written to a few times before anyone is refused. */
 const PROBE_WAITS_MS = [10, 20, 40, 80, 160, 320];
@@ -27,6 +26,8 @@ type Parked = string | { cursor: string; turn: string };
 export class Followers implements Subscriber {
   readonly #ctx: DurableObjectState;
   readonly #streams = new Set<Stream>();
+  /** The streams that have no socket yet, by the name that it would have. Each is told when it gets one. */
+  readonly #unwatched = new Map<string, () => void>();
   /** The open requests for which no socket stands. */
   readonly #open = { follower: 0, sender: 0 };
 
@@ -49,12 +50,18 @@ export class Followers implements Subscriber {
     for (const socket of this.#sockets()) socket.close();
   }
 
-  /** Opens the socket of a follower of the whole conversation, or of a wait for one turn, if fewer than `max` are open. */
-  async watch(watcher: string, max: number, isWait: boolean): Promise<Response> {
+  /**
+   * Opens the socket of a follower of the whole conversation, or of a wait for one turn, if fewer than `max` are open.
+   * One that `joins` is for a stream that has begun, and is not needed if that is over.
+   */
+  async watch(watcher: string, max: number, isWait: boolean, joins: boolean): Promise<Response> {
     const isFull = (): boolean => (isWait ? this.#sockets(WAIT).length : this.#count("follower")) >= max;
     while (isFull()) await this.#makeRoom(isFull, `${isWait ? "maxWaits" : "maxFollowers"} (${max})`);
+    const onWatched = this.#unwatched.get(watcher);
+    if (joins && !onWatched) return new Response(null, { status: 204 });
     const { 0: theirs, 1: ours } = new WebSocketPair();
     this.#ctx.acceptWebSocket(ours, isWait ? [watcher, WAIT] : [watcher]);
+    onWatched?.();
     return new Response(null, { status: 101, webSocket: theirs });
   }
 
@@ -66,22 +73,34 @@ export class Followers implements Subscriber {
     }
   }
 
-  /** Streams to a watcher until `isAsleep`, and then parks it. If the stream ends in any other way, so does the socket. */
-  streamTo(
+  /**
+   * A stream that ends, and parks its watcher, once it `isWatched` and `asleep` says what to wait for. If it ends in any
+   * other way, so does the socket.
+   */
+  stream(
     watcher: string,
+    isWatched: boolean,
     follower: Follower,
-    { turn, encoder, limits }: Following,
-    isAsleep: () => boolean,
-  ): Response {
-    let parked = false;
-    const park = (): boolean => {
-      parked = isAsleep();
-      if (parked) this.park(watcher, follower.cursor, turn);
-      return parked;
+    encoder: Encoder,
+    limits: StreamLimits,
+    asleep: () => { turn?: string } | undefined,
+  ): Stream {
+    let isParked = false;
+    const onWatched = (): void => {
+      this.#unwatched.delete(watcher);
+      follower.interrupt();
     };
-    return this.#keep(openStream(follower, encoder, limits, park), () => {
-      if (!parked) for (const socket of this.#sockets(watcher)) socket.close();
+    if (!isWatched) this.#unwatched.set(watcher, onWatched);
+    const stream = openStream(follower, encoder, limits, () => {
+      const awaited = this.#unwatched.has(watcher) ? undefined : asleep();
+      if (awaited) this.park(watcher, follower.cursor, awaited.turn);
+      isParked = awaited !== undefined;
+      return isParked;
     });
+    void stream.done.then(() => {
+      if (!this.#unwatched.delete(watcher) && !isParked) for (const socket of this.#sockets(watcher)) socket.close();
+    });
+    return stream;
   }
 
   /** Runs a request that has no socket, if there is room. Its place is held until its stream is over. */
@@ -98,18 +117,19 @@ export class Followers implements Subscriber {
       const reply = await work();
       if (reply instanceof Response) return reply;
       streaming = true;
-      return this.#keep(reply, () => this.#open[kind]--);
+      return this.keep(reply, () => this.#open[kind]--);
     } finally {
       if (!streaming) this.#open[kind]--;
     }
   }
 
   /** Keeps a stream where it can be probed, until it is over. */
-  #keep(stream: Stream, onOver: () => void): Response {
+  keep(stream: Stream | Response, onOver?: () => void): Response {
+    if (stream instanceof Response) return stream;
     this.#streams.add(stream);
     void stream.done.then(() => {
       this.#streams.delete(stream);
-      onOver();
+      onOver?.();
     });
     return stream.response;
   }
@@ -134,113 +154,8 @@ export class Followers implements Subscriber {
   }
 }
 
-/** A steering message leaves the queue under the id of the turn that it joins. */
+/** A steering message leaves the queue under the id of the turn that it joins, and a series has no turn. */
 function concerns({ turn, desc }: AgentEvent, id: string): boolean {
-  return turn === id || (desc.type === "MessageUnqueued" && desc.messageId === id);
+  return turn === id || ((desc.type === "MessageUnqueued" || desc.type === "MessageRescheduled") && desc.messageId === id);
 }
 
-const utf8 = new TextEncoder();
-/** Larger text goes out in slices, so that a slow reader is seen to make progress and no event is copied whole. */
-const MAX_WRITE_CHARS = 64 * 1024;
-
-export interface Stream {
-  response: Response;
-  /** Settles when the stream is over, with whether it ended whole. It never rejects. */
-  done: Promise<boolean>;
-  /** Sends a comment now. Writing is the only sure way to learn that a client has gone. */
-  probe(): void;
-}
-
-/** Writes a follower's events as SSE, at the pace of whoever reads them, until it ends or `isOver` says so. */
-export function openStream(follower: Follower, encoder: Encoder, limits: StreamLimits, isOver?: () => boolean): Stream {
-  const { readable, writable } = new IdentityTransformStream();
-  const writer = writable.getWriter();
-  const stalled = Promise.withResolvers<never>();
-  let comment = true;
-  let writingSince: number | undefined;
-
-  const probe = (): void => {
-    comment = true;
-    follower.interrupt();
-  };
-  const heartbeat = setInterval(() => {
-    if (writingSince !== undefined && Date.now() - writingSince >= limits.stalledFollowerMs) stalled.reject();
-    else probe();
-  }, limits.heartbeatMs);
-
-  const write = (text: string): Promise<void> => {
-    const pieces = encoder.expand?.(text);
-    return pieces ? writeEach(pieces) : writeSlices(text);
-  };
-  const writeEach = async (pieces: AsyncIterable<string>): Promise<void> => {
-    for await (const piece of pieces) await writeSlices(piece);
-  };
-  const writeSlices = async (text: string): Promise<void> => {
-    for (let rest = text; rest !== ""; ) {
-      const slice = cutToChars(rest, MAX_WRITE_CHARS);
-      rest = rest.slice(slice.length);
-      writingSince = Date.now();
-      await writer.write(utf8.encode(slice));
-      writingSince = undefined;
-    }
-  };
-
-  const pump = async (): Promise<void> => {
-    for (;;) {
-      let text = comment ? HEARTBEAT : "";
-      comment = false;
-      for (const frame of follower.take()) {
-        text += encoder.frame(frame);
-        if (text.length < MAX_WRITE_CHARS) continue;
-        await write(text);
-        text = "";
-      }
-      if (follower.ended && text !== "") await follower.durable();
-      await write(text);
-      if (follower.ended || (follower.caughtUp && isOver?.())) return;
-      if (!comment) await follower.ready();
-    }
-  };
-
-  const finish = (whole: boolean): boolean => {
-    clearInterval(heartbeat);
-    follower.close();
-    (whole ? writer.close() : writer.abort("The follower was dropped.")).catch(() => {});
-    return whole;
-  };
-  const done = Promise.race([pump(), stalled.promise]).then(
-    () => finish(true),
-    (error: unknown) => {
-      // A write that fails or stalls only means that the client has gone.
-      if (writingSince === undefined) report("stream_failed", { cause: describeCause(error) });
-      return finish(false);
-    },
-  );
-  return { response: new Response(readable, { headers: { ...SSE_HEADERS, ...encoder.headers } }), done, probe };
-}
-
-/** Writes `pieces` at the client's pace. A client that stops reading is dropped, since it keeps the object awake. */
-export function streamResponse(
-  pieces: AsyncIterable<string | Uint8Array>,
-  headers: Record<string, string>,
-  size?: number,
-): Response {
-  const { readable, writable } = size === undefined ? new IdentityTransformStream() : new FixedLengthStream(size);
-  const writer = writable.getWriter();
-  let isWriting = false;
-  const pump = async (): Promise<void> => {
-    for await (const piece of pieces) {
-      isWriting = true;
-      const bytes = typeof piece === "string" ? utf8.encode(piece) : piece;
-      await inTime(writer.write(bytes), HTTP_LIMITS.stalledFollowerMs, "The client");
-      isWriting = false;
-    }
-    isWriting = true;
-    await writer.close();
-  };
-  pump().catch((error: unknown) => {
-    if (!isWriting) report("stream_failed", { cause: describeCause(error) });
-    writer.abort("The response broke off.").catch(() => {});
-  });
-  return new Response(readable, { headers });
-}

@@ -6,7 +6,7 @@ import { Follower } from "../../../src/log/follower.ts";
 import { MemoryJournal } from "../../../src/log/journal.ts";
 import { Log } from "../../../src/log/log.ts";
 import { nativeEncoder } from "../../../src/protocols/native/index.ts";
-import { openStream } from "../../../src/worker/object/followers.ts";
+import { openStream } from "../../../src/worker/object/streams.ts";
 
 const logged = vi.fn();
 
