@@ -10,12 +10,12 @@ import { Follower } from "../../log/follower.ts";
 import { callKey, turnKey, visibleCommitsBefore } from "../../log/journal.ts";
 import type { Log } from "../../log/log.ts";
 import { readState } from "../../log/pages.ts";
-import { type State } from "../../log/state.ts";
+import type { State } from "../../log/state.ts";
 import { isStored } from "../../models/attachments.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
 import { type ConversationPort, type Encoder, type Following, jsonResponse } from "../../protocols/port.ts";
-import { type Handover, HANDOVER_HEADER, type ObjectRequest, PARKED_HEADER } from "../wire.ts";
-import { type Followers } from "./followers.ts";
+import { HANDOVER_HEADER, type Handover, type ObjectRequest, PARKED_HEADER } from "../wire.ts";
+import type { Followers } from "./followers.ts";
 import { isAsleep, nextCommit, openTurn, queuedOf } from "./sleep.ts";
 import { openStream, type Stream, streamResponse } from "./streams.ts";
 
@@ -127,7 +127,8 @@ function streamOf({ log, loadedAgent }: Conversation, followers: Followers, foll
   const { turn, mayPark, watcher, limits, replays, after } = following;
   const follower = new Follower(log, replays ? { turn } : following);
   if (follower.ended) return new Response(null, { status: 204 });
-  const encoder = replays && after !== undefined ? silentUpTo(parseCursor(after, state).seq, following) : following.encoder;
+  const encoder =
+    replays && after !== undefined ? silentUpTo(parseCursor(after, state).seq, following) : following.encoder;
   const asleep = (): { turn?: string } | undefined => {
     // Until the follower has been told all, the state may be about a later turn.
     if (log.feed.seq < state.seq) return undefined;

@@ -64,7 +64,12 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     try {
       if (request.method === "GET") {
         const query = new URL(request.url).searchParams;
-        return await this.#followers.watch(`${query.get("watcher")}`, Number(query.get("max")), query.has("wait"), query.has("joins"));
+        return await this.#followers.watch(
+          `${query.get("watcher")}`,
+          Number(query.get("max")),
+          query.has("wait"),
+          query.has("joins"),
+        );
       }
       if (request.method === "PUT")
         return await receiveUpload(request, this.#info.owner, (upload) => this.#open(upload, upload.copy?.fork));

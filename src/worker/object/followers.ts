@@ -156,6 +156,7 @@ export class Followers implements Subscriber {
 
 /** A steering message leaves the queue under the id of the turn that it joins, and a series has no turn. */
 function concerns({ turn, desc }: AgentEvent, id: string): boolean {
-  return turn === id || ((desc.type === "MessageUnqueued" || desc.type === "MessageRescheduled") && desc.messageId === id);
+  return (
+    turn === id || ((desc.type === "MessageUnqueued" || desc.type === "MessageRescheduled") && desc.messageId === id)
+  );
 }
-
