@@ -1,16 +1,18 @@
 // What the AI SDK and AG-UI mappings share. Both clients send their whole history; only what is new becomes a command.
 
 import { TurnlogError } from "../common/error.ts";
+import type { HttpLimits } from "../common/limits.ts";
 import type { Input } from "../conversation/commands.ts";
-import { endsReply } from "../events/event.ts";
-import type { MessageInput } from "../events/inputs.ts";
+import { type MessageInput, parseInput, StepInput } from "../events/inputs.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
-import { isDue } from "../log/messages.ts";
-import type { Receipt } from "../log/pages.ts";
+import { isDue, type PendingCall, type Retry } from "../log/messages.ts";
+import { pendingCallsOf, type Receipt } from "../log/pages.ts";
 import type { State } from "../log/state.ts";
 import type { ConversationPort, Encoder } from "./port.ts";
+import { notAllowed, type RouteRequest } from "./route.ts";
 import type { ShownFiles } from "./shown-files.ts";
+import { hasFailed, type Span, spansBefore } from "./spans.ts";
 
 /** Far more calls than one reply makes. It bounds the look-ups that one request can cause. */
 export const MAX_ANSWERS = 1_000;
@@ -27,6 +29,31 @@ export interface Intent {
   /** The client does not say whether this is an edit, or a message that it sends again for want of a reply. */
   mayBeRepeat?: boolean;
   answers: Answer[];
+  /** The app's own fields, for `context.turn.body`. */
+  body?: Body;
+  /** `authorize` has refused `answer`. A client also sends back old answers, so only the object knows if that matters. */
+  mayNotAnswer?: boolean;
+}
+
+type Body = StepInput["body"];
+
+export function bodyOf(fields: Record<string, unknown>, limits: HttpLimits): Body {
+  return Object.keys(fields).length > 0 ? parseInput(StepInput, { body: fields }, limits).body : undefined;
+}
+
+/** Asks `authorize` about answers that may be old ones. */
+export async function judgeAnswers(
+  { conversations }: Pick<RouteRequest, "conversations">,
+  conversationId: string,
+  intent: Intent,
+): Promise<void> {
+  if (intent.answers.length > 0 && (await conversations.allows({ action: "answer", conversationId })) === false)
+    intent.mayNotAnswer = true;
+}
+
+/** The calls that wait for an answer, a sub-agent's included, by id. */
+export function waitingCalls(state: State): Map<string, PendingCall> {
+  return new Map(pendingCallsOf(state).map((call) => [call.id, call]));
 }
 
 export function isKnown(conversation: ConversationPort, messageId: string): boolean {
@@ -37,13 +64,75 @@ export function isKnown(conversation: ConversationPort, messageId: string): bool
 export function submit(
   conversation: ConversationPort,
   message: NonNullable<Intent["message"]>,
-  { turn, again }: Intent,
+  { turn, again, body }: Intent,
   user: User,
 ): Promise<Receipt> {
-  if (!again || !isKnown(conversation, message.id)) return conversation.run("send", message, user);
+  if (!again || !isKnown(conversation, message.id)) return conversation.run("send", { ...message, body }, user);
   const edit = again === "edit" && { attachments: [], ...message };
-  return conversation.run("regenerate", { ...edit, id: turn, messageId: message.id }, user);
+  return conversation.run("regenerate", { ...edit, id: turn, messageId: message.id, body }, user);
 }
+
+/**
+ * A frontend's "Try again" is its regenerate. If the latest reply failed after a tool had run, and follows a message
+ * that `isMeant`, this goes on from that tool's result. Otherwise it gives nothing.
+ */
+export async function retry(
+  conversation: ConversationPort,
+  { turn: id, body }: Intent,
+  user: User,
+  isMeant: (before: Span | undefined) => boolean,
+): Promise<Receipt | undefined> {
+  // A repeat. If it was no retry the first time, its id belongs to another command.
+  if (isKnown(conversation, id)) return conversation.run("step", { id, body }, user).catch(ignoreConflict);
+  const spans = spansBefore(conversation, conversation.state.seq);
+  const reply = spans.next().value;
+  const hasRunTool = reply?.events.some(({ desc }) => desc.type === "PostToolCall");
+  if (!reply || !hasFailed(reply) || !hasRunTool || !isMeant(spans.next().value)) return undefined;
+  return conversation.run("step", { id, body }, user);
+}
+
+/** Whether a client that cannot say so sends the message as it is stored. Files' addresses change on the way, so they are counted. */
+export function isSameMessage(
+  stored: Span | undefined,
+  { id, content, attachments = [] }: NonNullable<Intent["message"]>,
+): boolean {
+  const desc = stored?.first.desc;
+  return (
+    desc?.type === "UserMessage" &&
+    desc.messageId === id &&
+    desc.content === content &&
+    (desc.attachments ?? []).length === attachments.length
+  );
+}
+
+/** How a background call ended, for the message `messageId` that tells the model. */
+export function jobOutcome(
+  conversation: ConversationPort,
+  messageId: string,
+  { toolCallId, name }: Pick<JobOutcome, "toolCallId" | "name">,
+): JobOutcome {
+  // The two are stored together.
+  const [commit] = conversation.commitsBefore(conversation.seqOfTurn(messageId) ?? 0);
+  const { desc } =
+    commit?.events.find(({ desc }) => desc.type === "ToolCallFinished" && desc.toolCall.id === toolCallId) ?? {};
+  if (desc?.type !== "ToolCallFinished") return { toolCallId, name };
+  return { toolCallId, name, result: desc.result, error: desc.error, code: desc.code };
+}
+
+type Suspension = Pick<Desc<"ToolCallSuspended">, "deadline" | "background" | "child">;
+
+export function suspensionOf({ deadline, background, child }: Suspension): Suspension {
+  return { deadline, background, child };
+}
+
+export function retryOf({ attempt, cause, retryAt }: Retry): Retry {
+  return { attempt, cause, retryAt };
+}
+
+export type JobOutcome = Pick<Desc<"ToolCallFinished">, "result" | "error" | "code"> & {
+  toolCallId: string;
+  name: string;
+};
 
 /** For `catch`: an id that was used with another body gives nothing, and any other error goes on. */
 export function ignoreConflict(error: unknown): undefined {
@@ -55,12 +144,18 @@ export function ignoreConflict(error: unknown): undefined {
 export async function answerAll(
   conversation: ConversationPort,
   answers: Answer[],
-  turn: string,
+  { turn, body, mayNotAnswer }: Intent,
   user: User,
 ): Promise<Receipt | undefined> {
+  if (mayNotAnswer && answers.length > 0) throw notAllowed("answer");
   let receipt: Receipt | undefined;
-  for (const answer of answers) receipt = await conversation.run("answer", { ...answer, id: turn }, user);
+  for (const answer of answers) receipt = await conversation.run("answer", { ...answer, id: turn, body }, user);
   return receipt;
+}
+
+/** The turn that goes on from the answers, if one does. */
+export function turnAfter(receipt: Receipt | undefined): string | undefined {
+  return receipt?.pendingCalls || receipt?.startedNoTurn ? undefined : receipt?.turn;
 }
 
 /** The turn that runs, or is about to. */
@@ -92,97 +187,4 @@ export function frontendEncoder(
       return text;
     },
   };
-}
-
-/** The reasoning, the text or one call of the reply `replyId`. A call's `id` is its own. */
-export interface Part {
-  kind: "reasoning" | "text" | "call";
-  id: string;
-  replyId: string;
-  name?: string;
-}
-
-/** `drop` takes back all that was sent of the reply. Every part is closed before it. */
-export type Change =
-  | { type: "open" | "close"; part: Part }
-  | { type: "grow"; part: Part; content: string }
-  | { type: "drop"; parts: Part[] };
-
-type Piece = [Part, string];
-
-export const reasoningId = (replyId: string): string => `${replyId}:reasoning`;
-
-function piece(kind: "reasoning" | "text", replyId: string, content: string): Piece {
-  return [{ kind, id: kind === "text" ? replyId : reasoningId(replyId), replyId }, content];
-}
-
-function piecesOf(replyId: string, { reasoning = "", content, toolCalls }: Desc<"AssistantMessage">): Piece[] {
-  return [
-    ...[piece("reasoning", replyId, reasoning), piece("text", replyId, content)].filter(([, text]) => text !== ""),
-    ...toolCalls.map(({ id, name, arguments: text }): Piece => [{ kind: "call", id, replyId, name }, text]),
-  ];
-}
-
-/**
- * What one follower has been sent of the reply in progress. Frontends build a reply of parts that open, grow and close,
- * and that can be dropped but never rewritten.
- */
-export class ReplyParts {
-  readonly #sent = new Map<string, Piece>();
-  readonly #open = new Map<string, Part>();
-
-  /** The changes that bring the follower up to `event`, whether it got all of a reply's deltas, some or none. */
-  add(event: AgentEvent): Change[] {
-    const { id, desc } = event;
-    switch (desc.type) {
-      case "ReasoningDelta":
-        return this.#grow(piece("reasoning", id, desc.content));
-      case "AssistantMessageDelta":
-        return this.#grow(piece("text", id, desc.content));
-      case "ToolCallDelta":
-        return this.#grow([{ kind: "call", id: desc.toolCallId, replyId: id, name: desc.name }, desc.content]);
-      case "AssistantMessage":
-        return this.#complete(piecesOf(id, desc));
-      default:
-        return endsReply(event) ? this.#drop() : [];
-    }
-  }
-
-  #grow([part, content]: Piece): Change[] {
-    const changes: Change[] = [];
-    if (!this.#open.has(part.id)) {
-      // Providers interleave the arguments of calls, so only those stay open.
-      changes.push(...this.#close(({ kind }) => kind !== "call"), { type: "open", part });
-      this.#open.set(part.id, part);
-    }
-    this.#sent.set(part.id, [part, (this.#sent.get(part.id)?.[1] ?? "") + content]);
-    if (content !== "") changes.push({ type: "grow", part, content });
-    return changes;
-  }
-
-  /** A hook may have rewritten the reply, and a cancel cuts its calls: then what was sent is no prefix of it. */
-  #complete(whole: Piece[]): Change[] {
-    const isPrefix = [...this.#sent.values()].every(([{ id, name }, sent]) =>
-      whole.some(([part, text]) => part.id === id && part.name === name && text.startsWith(sent)),
-    );
-    const changes = isPrefix ? [] : this.#drop();
-    for (const [part, text] of whole) {
-      const sent = this.#sent.get(part.id)?.[1];
-      if (sent !== text) changes.push(...this.#grow([part, text.slice(sent?.length)]));
-    }
-    this.#sent.clear();
-    return [...changes, ...this.#close()];
-  }
-
-  #drop(): Change[] {
-    const parts = [...this.#sent.values()].map(([part]) => part);
-    this.#sent.clear();
-    return parts.length > 0 ? [...this.#close(), { type: "drop", parts }] : [];
-  }
-
-  #close(applies: (part: Part) => boolean = () => true): Change[] {
-    const parts = [...this.#open.values()].filter(applies);
-    for (const { id } of parts) this.#open.delete(id);
-    return parts.map((part) => ({ type: "close", part }));
-  }
 }

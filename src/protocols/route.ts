@@ -95,6 +95,8 @@ export function writing(conversationId: string, { id, content, ...rest }: Partia
 
 /** A conversation's object, from the Worker. */
 export interface RemoteConversation<Own extends Op = Op> {
+  /** For what takes more than one command. */
+  readonly link: Link;
   /** The object's own response, which a route can pass on as it is. */
   fetch(request: Own): Promise<Response>;
   /** The command's output, or its refusal as a `TurnlogError`. */
@@ -113,8 +115,6 @@ export interface RemoteConversation<Own extends Op = Op> {
 /** The conversations of one owner. */
 export interface OwnerConversations<Own extends Op = Op> {
   get(conversationId: string): RemoteConversation<Own>;
-  /** The same conversation, for what takes more than one command. */
-  link(conversationId: string): Link;
   list(limit: number, before?: string, order?: ListOrder): Promise<ConversationList>;
   entry(conversationId: string): Promise<ListedConversation | undefined>;
   rename(conversationId: string, title: string): Promise<ListedConversation | undefined>;

@@ -1,7 +1,7 @@
 import * as fc from "fast-check";
 import { createEvent } from "turnlog";
 import { expect, test } from "vitest";
-import { ReplyParts } from "../../src/protocols/frontend.ts";
+import { ReplyParts } from "../../src/protocols/reply-parts.ts";
 
 const KEYS = ["reasoning", "text", "a", "b"] as const;
 const text = fc.string({ unit: fc.constantFrom("x", "y"), maxLength: 2 });

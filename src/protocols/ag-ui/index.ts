@@ -3,29 +3,33 @@
 import { TurnlogError } from "../../common/error.ts";
 import type { ErrorInfo, User } from "../../events/values.ts";
 import type { Receipt } from "../../log/pages.ts";
+import { pendingOf } from "../../log/state.ts";
 import {
   answerAll,
   framesOf,
   frontendEncoder,
   ignoreConflict,
   isKnown,
+  isSameMessage,
+  judgeAnswers,
   MAX_ANSWERS,
+  retry,
   runningTurn,
   submit,
+  turnAfter,
+  waitingCalls,
 } from "../frontend.ts";
-import { type ConversationPort, type Following, SSE_HEADERS, type StreamLimits } from "../port.ts";
-import { type Protocol, writing } from "../route.ts";
+import { type ConversationPort, type Following, SSE_HEADERS, type StreamOptions } from "../port.ts";
+import { type Access, notAllowed, type Protocol, writing } from "../route.ts";
 import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
 import { AgUiInput, approvalOf, bringsNews, type RunIntent, readRequest } from "./request.ts";
 import { RunWriter } from "./run.ts";
 
-interface AgUiOp {
-  op: "ag-ui";
-  intent: RunIntent;
-  user: User;
-  limits: StreamLimits;
-  links?: boolean;
-}
+type Streaming = StreamOptions & { links?: boolean };
+type RunOp = { op: "ag-ui"; intent: RunIntent; user: User } & Streaming;
+/** The rest of a run whose turn slept or was queued. */
+type FollowOp = { op: "ag-ui-follow"; turn: string; threadId: string; runId: string } & Streaming;
+type AgUiOp = RunOp | FollowOp;
 
 export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
   routes: [
@@ -41,28 +45,31 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
       stream: "an AG-UI event",
       read(request) {
         const intent = readRequest(request.json, request.limits);
-        const op: AgUiOp = {
-          op: "ag-ui",
-          intent,
-          user: request.user,
-          limits: request.streamOptions.limits,
-          links: wantsLinks(request),
+        const { threadId: conversationId, runId, message, resume } = intent;
+        const streaming = { limits: request.streamOptions.limits, links: wantsLinks(request) };
+        const again = (turn: string): FollowOp => ({
+          op: "ag-ui-follow",
+          turn,
+          threadId: conversationId,
+          runId,
+          ...streaming,
+        });
+        // Any run may be given the history.
+        const needs: Access[] = [{ action: "read", conversationId }];
+        if (message) needs.push(writing(conversationId, message));
+        if (resume.length > 0) needs.push({ action: "answer", conversationId });
+        const run = async (): Promise<Response> => {
+          if (resume.length === 0) await judgeAnswers(request, conversationId, intent);
+          return request.remote(conversationId).wait({ op: "ag-ui", intent, user: request.user, ...streaming }, again);
         };
-        const conversationId = intent.threadId;
-        return {
-          needs: [
-            { action: "read", conversationId },
-            ...(intent.message ? [writing(conversationId, intent.message)] : []),
-          ],
-          isLimited: bringsNews(intent),
-          run: () => request.remote(intent.threadId).fetch(op),
-        };
+        return { needs, isLimited: bringsNews(intent), run };
       },
     },
   ],
   schemas: () => ({ AgUiInput }),
-  ops: ["ag-ui"],
+  ops: ["ag-ui", "ag-ui-follow"],
   async serve(conversation, request) {
+    if (request.op === "ag-ui-follow") return follow(conversation, request);
     if (bringsNews(request.intent)) return conversation.asSender(request.limits, () => startRun(conversation, request));
     // A run that brings nothing new gets the history, and then the running turn or what the conversation waits for.
     const run = await startRun(conversation, request);
@@ -74,15 +81,35 @@ function wholeStream(files: ShownFiles, events: object[]): Response {
   return files.respond(framesOf(events), SSE_HEADERS);
 }
 
+async function follow(
+  conversation: ConversationPort,
+  { threadId, runId, links, ...request }: FollowOp,
+): Promise<Response> {
+  const { turn, after } = request;
+  const files = new ShownFiles(conversation, links);
+  await conversation.catchUp();
+  const stores = after === undefined ? await conversation.initialStores() : {};
+  const writer = new RunWriter(conversation, files, { threadId, runId }, stores, []);
+  const isQueued = conversation.state.queue.some(({ messageId }) => messageId === turn);
+  const opening = after === undefined ? writer.start(turn, isQueued ? "later" : "now") : [];
+  if (after !== undefined) writer.goOn();
+  const encoder = frontendEncoder(conversation, files, opening, (event) => framesOf(writer.add(event)));
+  await conversation.durable();
+  return conversation.follow({ ...request, encoder });
+}
+
 /** Carries out what the run brings, and gives its whole response or the turn to stream. */
 async function startRun(
   conversation: ConversationPort,
-  { intent, user, limits, links }: AgUiOp,
+  { intent, user, limits, links, mayPark }: RunOp,
 ): Promise<Response | Following> {
   const { threadId, runId, message } = intent;
   const files = new ShownFiles(conversation, links);
   await conversation.catchUp();
   const startSeq = conversation.state.seq;
+  const waiting = waitingCalls(conversation.state);
+  if (intent.mayNotAnswer && intent.answers.some(({ toolCallId }) => waiting.has(toolCallId)))
+    throw notAllowed("answer");
   let answered: Answered;
   try {
     answered = await answer(conversation, intent, user);
@@ -94,7 +121,7 @@ async function startRun(
     ]);
   }
   const { receipt, cancelled, supplied = [] } = answered;
-  const continued = receipt?.pendingCalls ? undefined : receipt?.turn;
+  const continued = turnAfter(receipt);
   conversation.assertOpen();
   const isBehind = cancelled || runningTurn(conversation.state) !== undefined;
   const isRepeat = message && !intent.again && isKnown(conversation, message.id);
@@ -108,7 +135,9 @@ async function startRun(
     return undefined;
   };
   const isNews = message && !((receipt || cancelled) && isKnown(conversation, message.id));
-  const sent = isNews ? await submit(conversation, message, intent, user).catch(refused) : undefined;
+  const retried =
+    isNews && intent.again && (await retry(conversation, intent, user, (before) => isSameMessage(before, message)));
+  const sent = retried || (isNews ? await submit(conversation, message, intent, user).catch(refused) : undefined);
 
   const writer = new RunWriter(conversation, files, { threadId, runId }, await conversation.initialStores(), supplied);
   conversation.assertOpen();
@@ -119,13 +148,15 @@ async function startRun(
     await conversation.durable();
     return wholeStream(files, events);
   }
-  const joins = !(sent || continued) || refusals.length > 0 || (conversation.seqOfTurn(turn) ?? 0) <= startSeq;
+  const joins =
+    !(sent || continued) || retried || refusals.length > 0 || (conversation.seqOfTurn(turn) ?? 0) <= startSeq;
   const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
   const encoder = frontendEncoder(conversation, files, [...opening, ...refusals], (event) =>
     framesOf(writer.add(event)),
   );
   await conversation.durable();
-  return { turn, encoder, limits };
+  // A run that the Worker takes up begins anew, and would not tell of the refusal.
+  return { turn, encoder, limits, mayPark: mayPark && refusals.length === 0 };
 }
 
 /** A refusal of what the client sent. Any other error goes on. */
@@ -141,21 +172,22 @@ interface Answered {
   supplied?: string[];
 }
 
-async function answer(
-  conversation: ConversationPort,
-  { resume, answers, turn, tooLarge = [] }: RunIntent,
-  user: User,
-): Promise<Answered> {
+async function answer(conversation: ConversationPort, intent: RunIntent, user: User): Promise<Answered> {
+  const { resume, answers, tooLarge = [] } = intent;
+  const open = waitingCalls(conversation.state);
   const { calls, waiting } = conversation.state;
   const callOf = (id: string): (typeof calls)[number] | undefined => calls.find(({ toolCall }) => toolCall.id === id);
-  if (tooLarge.some((id) => callOf(id)?.pending?.kind === "dynamic"))
+  if (tooLarge.some((id) => open.get(id)?.kind === "dynamic"))
     throw new TurnlogError(
       "too_large",
       "messages: the tools' results are over maxBodyBytes. Upload a large file, and send its url.",
     );
   // Cancelling an interrupt that is already closed is allowed: it is a client's only way to be rid of one.
-  const entries = resume.filter(({ status, interruptId }) => status === "resolved" || callOf(interruptId)?.pending);
-  if (waiting && entries.length > 0 && resume.every(({ status }) => status === "cancelled")) {
+  const entries = resume.filter(({ status, interruptId }) => status === "resolved" || open.has(interruptId));
+  const holdsTurn = pendingOf(conversation.state).some(({ toolCall }) =>
+    entries.some(({ interruptId }) => interruptId === toolCall.id),
+  );
+  if (waiting && holdsTurn && resume.every(({ status }) => status === "cancelled")) {
     await conversation.run("cancel", { turn: waiting.id }, user);
     return { cancelled: true };
   }
@@ -165,8 +197,8 @@ async function answer(
     return !(approved && call?.pending && call.approval);
   });
   // A client also sends back the results that the server gave it.
-  const results = answers.filter(({ toolCallId }) => callOf(toolCallId)?.pending?.kind === "dynamic");
+  const results = answers.filter(({ toolCallId }) => open.get(toolCallId)?.kind === "dynamic");
   const earlier = answers.filter(({ toolCallId }) => callOf(toolCallId)?.supplied);
-  const receipt = await answerAll(conversation, [...approvals, ...results], turn, user);
+  const receipt = await answerAll(conversation, [...approvals, ...results], intent, user);
   return { receipt, supplied: [...earlier, ...results].map(({ toolCallId }) => toolCallId) };
 }

@@ -4,8 +4,9 @@ import { type Json, toJsonText } from "../../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import type { Attachment, ProviderCall } from "../../events/values.ts";
 import type { Message } from "../../log/messages.ts";
-import { reasoningId } from "../frontend.ts";
+import { jobOutcome } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
+import { reasoningId } from "../reply-parts.ts";
 import type { ShowFiles } from "../shown-files.ts";
 
 /** A snapshot is made whole in memory, apart from its files. */
@@ -54,12 +55,13 @@ export function snapshotOf(conversation: ConversationPort, show: ShowFiles, seq:
   const newestFirst: object[][] = [];
   let chars = 0;
   for (const message of messagesBefore(conversation, seq)) {
-    const whole = messagesOf(message, show);
+    const whole = messagesOf(conversation, message, show);
     const { length } = JSON.stringify(whole);
     const isTooLarge = length > MAX_MESSAGE_CHARS && message.role !== "assistant";
     chars += isTooLarge ? LEFT_OUT.length : length;
     if (chars > MAX_SNAPSHOT_CHARS && newestFirst.length > 0) break;
-    newestFirst.push(isTooLarge ? whole.map((item) => ({ ...item, content: LEFT_OUT })) : whole);
+    const content = message.role === "user" && message.job ? { ...message.job, result: LEFT_OUT } : LEFT_OUT;
+    newestFirst.push(isTooLarge ? whole.map((item) => ({ ...item, content })) : whole);
   }
   const messages = newestFirst.reverse().flat();
   if (blankId !== undefined) messages.push({ id: blankId, role: "reasoning", content: "" });
@@ -76,9 +78,13 @@ function* messagesBefore(conversation: ConversationPort, seq: number): Generator
   }
 }
 
-function messagesOf(message: Message, show: ShowFiles): object[] {
+function messagesOf(conversation: ConversationPort, message: Message, show: ShowFiles): object[] {
   const { id, role } = message;
-  if (role === "user") return [{ id, role, content: contentOf(message.content, show(message)) }];
+  if (role === "user" && message.job) {
+    const content = { ...jobOutcome(conversation, id, message.job), attachments: message.attachments && show(message) };
+    return [{ id, role: "activity", activityType: "job", content }];
+  }
+  if (role === "user") return [{ id, role, name: message.author, content: contentOf(message.content, show(message)) }];
   if (role === "tool")
     return [
       {
@@ -99,6 +105,7 @@ function messagesOf(message: Message, show: ShowFiles): object[] {
   const reply = {
     id,
     role,
+    name: message.author,
     content: content || undefined,
     toolCalls: calls.length > 0 ? calls : undefined,
     metadata: sources && { sources },

@@ -5,7 +5,7 @@ import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { HttpLimits } from "../../common/limits.ts";
 import { AnswerInput, checkDepth, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
-import { type Answer, type Intent, MAX_ANSWERS } from "../frontend.ts";
+import { type Answer, bodyOf, type Intent, MAX_ANSWERS } from "../frontend.ts";
 import { assertWhole, checkItems, isWhole } from "../route.ts";
 
 const Resume = z.lazy(() =>
@@ -73,11 +73,14 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
     (result) => (isWhole(result) ? "whole" : "cut"),
   );
   const { message, results } = parsePart(News, { message: last, results: whole });
-  const regenerates = message && isRecord(input.forwardedProps) && input.forwardedProps.regenerate === true;
+  const props = input.forwardedProps ?? {};
+  const { regenerate, ...own } = isRecord(props) ? props : { regenerate: false, value: props };
+  const regenerates = message && regenerate === true;
   return {
     threadId,
     runId,
     resume,
+    body: bodyOf(own, limits),
     turn: regenerates ? runId : crypto.randomUUID(),
     again: regenerates ? "edit" : undefined,
     message: message && {

@@ -3,11 +3,12 @@
 import type { Json } from "../../common/json.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
-import type { FinishReason, Usage } from "../../events/values.ts";
-import { removalOf } from "../../log/messages.ts";
+import type { FinishReason, ToolCall, Usage } from "../../events/values.ts";
+import { pendingCallOf, removalOf } from "../../log/messages.ts";
 import { pendingCallsOf } from "../../log/pages.ts";
-import { type Change, ReplyParts, reasoningId } from "../frontend.ts";
+import { retryOf, suspensionOf } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
+import { type Change, ReplyParts, reasoningId } from "../reply-parts.ts";
 import type { ShownFiles } from "../shown-files.ts";
 import { providerCallsOf, resultContent, snapshotOf } from "./messages.ts";
 import { RESPONSE_SCHEMA } from "./request.ts";
@@ -33,19 +34,25 @@ function partEvents(change: Exclude<Change, { type: "drop" }>): AgUiEvent[] {
   return [...span("REASONING_START"), { type: `${prefix}_START`, ...ids, ...fields[kind] }];
 }
 
+function wholeCall({ id, name, arguments: content }: ToolCall, replyId: string): AgUiEvent[] {
+  const part = { kind: "call", id, replyId, name } as const;
+  return [
+    ...partEvents({ type: "open", part }),
+    ...partEvents({ type: "grow", part, content }),
+    ...partEvents({ type: "close", part }),
+  ];
+}
+
+function custom(name: string, value: object): AgUiEvent {
+  return { type: "CUSTOM", name, value };
+}
+
 /** The provider's own calls, and the sources. */
 function findings(replyId: string, reply: Desc<"AssistantMessage">): AgUiEvent[] {
   const { calls, results } = providerCallsOf(reply);
   const { sources } = reply;
   return [
-    ...calls.flatMap(({ id, name, arguments: content }) => {
-      const part = { kind: "call", id, replyId, name } as const;
-      return [
-        ...partEvents({ type: "open", part }),
-        ...partEvents({ type: "grow", part, content }),
-        ...partEvents({ type: "close", part }),
-      ];
-    }),
+    ...calls.flatMap((call) => wholeCall(call, replyId)),
     ...results.map(({ id: messageId, error, ...result }) => ({
       type: "TOOL_CALL_RESULT",
       messageId,
@@ -53,7 +60,7 @@ function findings(replyId: string, reply: Desc<"AssistantMessage">): AgUiEvent[]
       ...result,
       metadata: error === undefined ? undefined : { error: "failed" },
     })),
-    ...(sources ? [{ type: "CUSTOM", name: "Sources", value: { messageId: replyId, sources } }] : []),
+    ...(sources ? [custom("Sources", { messageId: replyId, sources })] : []),
   ];
 }
 
@@ -99,14 +106,28 @@ export class RunWriter {
     const { state, live } = this.#conversation;
     this.#stateSeq = state.seq;
     const events: AgUiEvent[] = [
-      { type: "RUN_STARTED", ...this.#ids, metadata: turn === undefined ? undefined : { turn } },
+      {
+        type: "RUN_STARTED",
+        ...this.#ids,
+        metadata: turn === undefined && !state.paused ? undefined : { turn, paused: state.paused },
+      },
       { type: "STATE_SNAPSHOT", snapshot: { ...Object.assign(this.#state, this.#conversation.publicStores()) } },
     ];
     const thinking = live.reply?.deltas.find(({ desc }) => desc.type === "ReasoningDelta");
     if (sync === "now") events.push(this.#snapshot(live.seq, thinking && reasoningId(thinking.id)));
+    for (const job of state.jobs) {
+      const toolCallId = job.toolCall.id;
+      events.push(custom("ToolCallSuspended", { toolCallId, ...suspensionOf(job) }));
+      if (job.progress !== undefined) events.push(custom("ToolProgress", { toolCallId, data: job.progress }));
+    }
     // The turn's own message is in no snapshot until it leaves the queue.
     this.#missesMessages = sync !== undefined;
     return events;
+  }
+
+  /** In place of `start`, for a run whose stream was let go. If its turn is still to begin, another has run since. */
+  goOn(): void {
+    this.#missesMessages = true;
   }
 
   add(event: AgentEvent): AgUiEvent[] {
@@ -114,8 +135,7 @@ export class RunWriter {
     const events = seq > this.#messagesSeq ? this.#messageEvents(event, seq) : [];
     if (desc.type === "StoreChanged" && seq > this.#stateSeq) events.push(this.#setStore(desc.name, desc.value));
     if (desc.type === "AssistantMessage") this.#finishReason = desc.finishReason;
-    if (desc.type === "Pruned" && desc.rejected)
-      events.push({ type: "CUSTOM", name: "Removed", value: removalOf(desc) });
+    if (desc.type === "Pruned" && desc.rejected) events.push(custom("Removed", removalOf(desc)));
     if (isStopping(event)) events.push(...this.end(event.desc));
     return events;
   }
@@ -133,19 +153,23 @@ export class RunWriter {
     const pending = pendingCallsOf(state);
     const interrupts = pending
       .filter(({ kind }) => kind === "approval")
-      .map(({ id, name, arguments: text }) => ({
+      .map(({ id, name, arguments: text, child, via }) => ({
         id,
         reason: "tool_call",
         message: `Allow ${name}?`,
-        toolCallId: id,
+        // A sub-agent's call is in no message here.
+        toolCallId: via ?? id,
         responseSchema: RESPONSE_SCHEMA,
         // A hook may have changed them since the model wrote them.
-        metadata: { name, arguments: text },
+        metadata: { name, arguments: text, child },
       }));
     const { reason, detail, output } = ending ?? {};
     let outcome: object = { type: "success", pendingToolCallIds: pending.map(({ id }) => id) };
     if (interrupts.length > 0) outcome = { type: "interrupt", interrupts };
     if (reason === "cancelled") outcome = { type: "cancelled" };
+    // The client can only run a call that it has in a message.
+    else if (interrupts.length === 0)
+      events.push(...pending.flatMap((call) => (call.via ? wholeCall(call, `${call.id}:call`) : [])));
     const result = output ?? undefined;
     return [
       ...events,
@@ -162,11 +186,13 @@ export class RunWriter {
 
   #messageEvents(event: AgentEvent, seq: number): AgUiEvent[] {
     const { id, desc } = event;
-    if (desc.type === "UserMessage" && desc.steered) return [this.#snapshot(seq)];
+    if (desc.type === "UserMessage" && (desc.steered || desc.job)) return [this.#snapshot(seq)];
     // A client adds what it lacks at the end, so its own message has to leave before it can come last.
     if (desc.type === "UserMessage" && this.#missesMessages) return [this.#snapshot(seq - 1), this.#snapshot(seq)];
-    if (desc.type === "ToolProgress")
-      return [{ type: "CUSTOM", name: "ToolProgress", value: { toolCallId: desc.toolCallId, data: desc.data } }];
+    if (desc.type === "ToolProgress") return [custom("ToolProgress", { toolCallId: desc.toolCallId, data: desc.data })];
+    if (desc.type === "ToolCallSuspended")
+      return [custom("ToolCallSuspended", { toolCallId: desc.toolCallId, ...suspensionOf(desc) })];
+    if (desc.type === "ToolCallPending" && desc.via) return [custom("ToolCallPending", pendingCallOf(desc))];
     if (desc.type === "PostToolCall") {
       // A client has its own message for a result that it supplied, and a second would show twice.
       if (this.#supplied.has(desc.toolCall.id)) return [];
@@ -179,6 +205,7 @@ export class RunWriter {
       if (change.type !== "drop") return partEvents(change);
       return [this.#snapshot(seq - 1, change.parts.find(({ kind }) => kind === "reasoning")?.id)];
     });
+    if (desc.type === "StepRetried") events.push(custom("StepRetried", retryOf(desc)));
     return desc.type === "AssistantMessage" ? [...events, ...findings(id, desc)] : events;
   }
 

@@ -2,17 +2,16 @@
 
 import { isRecord } from "../../common/json.ts";
 import { MAX_PAGE_CHARS } from "../../common/limits.ts";
-import { isStopping } from "../../events/event.ts";
-import type { StoredEvent } from "../../events/schema.ts";
 import { parseCursor } from "../../log/feed.ts";
+import { findJob } from "../../log/state.ts";
+import { jobOutcome, suspensionOf } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
 import type { ShowFiles } from "../shown-files.ts";
-import { type Chunk, MessageWriter, replyId, type UiPart, userParts } from "./chunks.ts";
+import { type Span, spansBefore } from "../spans.ts";
+import { type Chunk, fileChunks, messageIdOf, type UiPart, userParts } from "./chunks.ts";
+import { MessageWriter } from "./writer.ts";
 
 const DEFAULT_MESSAGES = 50;
-/** A message is never split, so this bounds one: past it, its older tool results are left out. */
-const MAX_MESSAGE_CHARS = 16 * MAX_PAGE_CHARS;
-const LEFT_OUT = "[Left out: this message is too large. GET /chat/:id has the result.]";
 
 export interface UiMessage {
   id: string;
@@ -21,45 +20,12 @@ export interface UiMessage {
   parts: UiPart[];
 }
 
-/** The public events of one `UIMessage`. `first` is a user's message, or starts the reply's first turn. */
-export interface Span {
-  first: StoredEvent;
-  events: StoredEvent[];
-  chars: number;
-}
-
-/** The messages up to `seq`, newest first. */
-function* spansBefore(conversation: ConversationPort, seq: number): Generator<Span> {
-  let later: StoredEvent[] = [];
-  let chars = 0;
-  for (const commit of conversation.commitsBefore(seq)) {
-    chars += commit.chars;
-    for (const event of commit.events.flatMap((stored) => conversation.publicEvent(stored) ?? [])) {
-      const { desc } = event;
-      if (desc.type === "MessageQueued" || desc.type === "StoreChanged") continue;
-      if (desc.type === "PostToolCall" && chars > MAX_MESSAGE_CHARS)
-        event.desc = { ...desc, result: LEFT_OUT, rendered: "" };
-      later.push(event);
-      if (desc.type === "UserMessage" ? desc.steered : desc.type !== "PreConversation" || desc.continues) continue;
-      // A withdrawn message has a stopping event too, in the middle of whatever was running.
-      const turns = new Set(later.filter((one) => one.desc.type === "PreConversation").map(({ turn }) => turn));
-      yield { first: event, events: later.reverse().filter((one) => !isStopping(one) || turns.has(one.turn)), chars };
-      later = [];
-      chars = 0;
-    }
-  }
-}
-
-export function latestReply(conversation: ConversationPort): Span | undefined {
-  const [span] = spansBefore(conversation, conversation.state.seq);
-  return span?.first.desc.type === "PreConversation" ? span : undefined;
-}
-
 /** A page of whole messages, oldest first. */
 export function readHistory(
   conversation: ConversationPort,
   { before, limit = DEFAULT_MESSAGES }: { before?: string | number; limit?: number },
   show: ShowFiles,
+  reader: string | undefined,
 ): { messages: UiMessage[]; before?: string } {
   const { seq } = conversation.state;
   const messages: UiMessage[] = [];
@@ -68,19 +34,39 @@ export function readHistory(
   for (const span of spansBefore(conversation, oldest - 1)) {
     if (messages.length >= limit || chars > MAX_PAGE_CHARS)
       return { messages: messages.reverse(), before: `${oldest}` };
-    messages.push(messageOf(span, show));
+    messages.push(messageOf(conversation, span, { show, reader, isNewest: oldest > seq }));
     oldest = span.first.seq;
     chars += span.chars;
   }
   return { messages: messages.reverse() };
 }
 
-function messageOf({ first: { id, turn = id, desc }, events }: Span, show: ShowFiles): UiMessage {
-  if (desc.type === "UserMessage")
-    return { id: desc.messageId ?? id, role: "user", metadata: desc.meta, parts: userParts(desc, show) };
-  const writer = new MessageWriter(() => show);
-  const message: UiMessage = { id: replyId(turn), role: "assistant", parts: [] };
-  for (const chunk of [...events.flatMap((event) => writer.add(event)), ...writer.end()]) apply(message, chunk);
+function messageOf(
+  conversation: ConversationPort,
+  { first, events }: Span,
+  { show, reader, isNewest }: { show: ShowFiles; reader: string | undefined; isNewest: boolean },
+): UiMessage {
+  const { desc } = first;
+  const id = messageIdOf(first);
+  // A client has its own messages without the field.
+  const by =
+    "author" in desc && desc.author !== undefined && (desc.author !== reader || desc.type !== "UserMessage")
+      ? { author: desc.author }
+      : undefined;
+  if (desc.type === "UserMessage" && !desc.job)
+    return { id, role: "user", metadata: by ? { ...desc.meta, ...by } : desc.meta, parts: userParts(desc, show) };
+  if (desc.type === "UserMessage" && desc.job) {
+    const data = jobOutcome(conversation, id, desc.job);
+    return { id, role: "assistant", parts: [{ type: "data-job", data }, ...fileChunks(desc, show)] };
+  }
+  const writer = new MessageWriter(conversation, () => show);
+  const message: UiMessage = { id, role: "assistant", metadata: by, parts: [] };
+  for (const chunk of [...events.flatMap((event) => writer.add(event)), ...writer.end(isNewest)]) apply(message, chunk);
+  // A background call goes on after its turn, where no stream tells of it.
+  for (const part of message.parts) {
+    const job = isRecord(part.toolMetadata) && findJob(conversation.state, `${part.toolCallId}`);
+    if (job && job.background) Object.assign(part, { toolMetadata: { ...suspensionOf(job), progress: job.progress } });
+  }
   return message;
 }
 
@@ -115,8 +101,11 @@ function apply(message: UiMessage, chunk: Chunk): void {
     case "data-removed":
       parts.push(chunk);
       break;
+    case "data-job":
+      if (!chunk.transient) parts.push(chunk);
+      break;
     case "tool-input-available": {
-      const { toolCallId, toolName, input, providerExecuted } = chunk;
+      const { toolCallId, toolName, input, providerExecuted, toolMetadata } = chunk;
       if (!parts.findLast((one) => one.toolCallId === toolCallId)) parts.push({ type: `tool-${toolName}`, toolCallId });
       update(toolCallId, {
         state: "input-available",
@@ -124,6 +113,8 @@ function apply(message: UiMessage, chunk: Chunk): void {
         providerExecuted,
         output: undefined,
         errorText: undefined,
+        preliminary: undefined,
+        ...(toolMetadata && { toolMetadata }),
       });
       break;
     }
@@ -135,11 +126,24 @@ function apply(message: UiMessage, chunk: Chunk): void {
       update(id, { state: "approval-responded", approval: { id, approved, reason } });
       break;
     }
-    case "tool-output-available":
-      update(chunk.toolCallId, { state: "output-available", output: chunk.output, errorText: undefined });
+    case "tool-output-available": {
+      const { toolCallId, output, preliminary, toolMetadata } = chunk;
+      update(toolCallId, {
+        state: "output-available",
+        output,
+        errorText: undefined,
+        preliminary,
+        ...(toolMetadata && { toolMetadata }),
+      });
       break;
+    }
     case "tool-output-error":
-      update(chunk.toolCallId, { state: "output-error", output: undefined, errorText: chunk.errorText });
+      update(chunk.toolCallId, {
+        state: "output-error",
+        output: undefined,
+        errorText: chunk.errorText,
+        preliminary: undefined,
+      });
       break;
     case "tool-output-denied":
       update(chunk.toolCallId, { state: "output-denied" });

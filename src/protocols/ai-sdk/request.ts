@@ -3,10 +3,10 @@
 import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord, type Json } from "../../common/json.ts";
-import type { HttpLimits } from "../../common/limits.ts";
+import { type HttpLimits, MAX_NAME_CHARS } from "../../common/limits.ts";
 import { AnswerInput, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
 import type { Attachment } from "../../events/values.ts";
-import { type Answer, type Intent, MAX_ANSWERS } from "../frontend.ts";
+import { type Answer, bodyOf, type Intent, MAX_ANSWERS } from "../frontend.ts";
 import { assertWhole, checkItems } from "../route.ts";
 
 export const PostedMessage = z.lazy(() =>
@@ -20,9 +20,9 @@ export const PostedMessage = z.lazy(() =>
 type PostedMessage = z.infer<typeof PostedMessage>;
 
 export const AiSdkInput = z.lazy(() =>
-  z.object({
+  z.looseObject({
     id: z.string(),
-    messages: z.array(z.unknown()).min(1),
+    messages: z.array(z.unknown()),
     trigger: z.enum(["submit-message", "regenerate-message"]).nullish(),
     messageId: z.string().nullish(),
     /** Names the turn of an edit or a regeneration, so that sending it again runs nothing new. */
@@ -30,13 +30,30 @@ export const AiSdkInput = z.lazy(() =>
   }),
 );
 
-export const StopInput = z.lazy(() => z.strictObject({ messageId: z.string().min(1).max(1_024) }));
+const MessageId = z.lazy(() => z.string().min(1).max(MAX_NAME_CHARS));
+export const StopInput = z.lazy(() => z.strictObject({ messageId: MessageId }));
+const Redo = z.lazy(() => z.object({ after: MessageId.optional(), messageId: MessageId.optional() }));
+
+export interface ChatIntent extends Intent {
+  /** Make again a reply that follows no user's message: the one with `messageId`, or the newest, which follows `after`. */
+  redo?: z.infer<typeof Redo>;
+  /** The client's last message, if that is a reply. */
+  replyId?: string;
+}
 
 /** Reads the message that `messageId` names, or else the last; and before a new message, the answers of the one before. */
-export function readRequest(body: unknown, limits: HttpLimits): { conversationId: string; intent: Intent } {
-  const { id, messages, trigger, messageId, requestId } = parsePart(AiSdkInput, body);
+export function readRequest(json: unknown, limits: HttpLimits): { conversationId: string; intent: ChatIntent } {
+  const { id, messages, trigger, messageId, requestId, ...extra } = parsePart(AiSdkInput, json);
   const conversationId = checkId("id", id, limits.maxIdChars);
+  const turn = checkId("requestId", requestId ?? crypto.randomUUID(), limits.maxIdChars);
+  const body = bodyOf(extra, limits);
   const regenerates = trigger === "regenerate-message";
+  const redoing = (after?: string): ReturnType<typeof readRequest> => {
+    const redo = parsePart(Redo, { after, messageId: messageId ?? undefined });
+    return { conversationId, intent: { turn, body, answers: [], redo } };
+  };
+  if (messages.length === 0 && regenerates) return redoing();
+  if (messages.length === 0) throw new TurnlogError("invalid_request", "messages: expected at least one.");
   const named = regenerates ? undefined : messages.findLast((one) => isRecord(one) && one.id === messageId);
   checkItems("parts", [named ?? messages.at(-1), messages.at(-2)]);
   const picked = named ?? messages.at(-1);
@@ -46,14 +63,21 @@ export function readRequest(body: unknown, limits: HttpLimits): { conversationId
 
   if (message.role === "user") {
     const again = regenerates ? "regenerate" : named ? "edit" : undefined;
-    const turn = checkId("requestId", requestId ?? crypto.randomUUID(), limits.maxIdChars);
     const before = again ? undefined : PostedMessage.safeParse(messages.at(-2)).data;
     const answers = before?.role === "assistant" ? answersOf(before, limits) : [];
     const mayBeRepeat = again === "edit" && !requestId;
-    return { conversationId, intent: { turn, again, mayBeRepeat, message: userMessageOf(message, limits), answers } };
+    return {
+      conversationId,
+      intent: { turn, body, again, mayBeRepeat, message: userMessageOf(message, limits), answers },
+    };
   }
-  if (regenerates) throw new TurnlogError("invalid_request", "messages: to regenerate, the last must be the user's.");
-  return { conversationId, intent: { turn: crypto.randomUUID(), answers: answersOf(message, limits) } };
+  if (regenerates) return redoing(message.id);
+  // An answer is safe to repeat by itself.
+  const answers = answersOf(message, limits);
+  return {
+    conversationId,
+    intent: { turn: answers.length > 0 ? crypto.randomUUID() : turn, body, answers, replyId: message.id },
+  };
 }
 
 const Picked = z.lazy(() => z.object({ message: PostedMessage }));

@@ -104,7 +104,7 @@ function pause(request: NativeRequest, paused: boolean): Action {
 
 function fork(request: NativeRequest): Action {
   const { id = crypto.randomUUID(), messageId } = request.body(ForkInput);
-  const source = new Verbs(request.conversations.link(request.param("id")), request.user);
+  const source = new Verbs(request.remote().link, request.user);
   return {
     needs: [...request.needs("read"), { action: "write", conversationId: id }],
     isLimited: true,

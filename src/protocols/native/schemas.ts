@@ -32,7 +32,7 @@ export const ListQuery = z.strictObject({
   limit: z.int().min(1).max(MAX_PAGE_ITEMS).optional(),
   before: z
     .string()
-    .regex(/^\d{1,15}$/, "expected the `before` of the previous page")
+    .regex(/^\d{1,15}(-\d{1,15})?$/, "expected the `before` of the previous page")
     .optional(),
   order: z.enum(["created", "updated"]).optional(),
   id: z.string().optional(),

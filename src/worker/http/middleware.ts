@@ -2,16 +2,15 @@
 
 import type { MiddlewareHandler } from "hono";
 import { cors } from "hono/cors";
-import type { Link } from "../../agent/verbs.ts";
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
 import { checkId } from "../../events/inputs.ts";
 import type { User } from "../../events/values.ts";
 import { type Access, type Action, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
-import type { IndexBinding } from "../object/conversation-index.ts";
+import { type IndexBinding, inIndex } from "../object/conversation-index.ts";
 import { checkBinding } from "../placement.ts";
-import { type ConversationBinding, Remote, type RemoteOptions, withRetries } from "../remote.ts";
+import { type ConversationBinding, Remote, type RemoteOptions } from "../remote.ts";
 import type { AppContext, Auth } from "./auth.ts";
 import { type Authorize, answerOf, Judge } from "./authorize.ts";
 import { readJson } from "./body.ts";
@@ -120,24 +119,16 @@ function conversationsOf<Env extends object>(
   remote: RemoteOptions,
 ): Omit<OwnerConversations, "allows"> {
   const options = { ...remote, indexed: index && true, signal: req.raw.signal };
-  const inIndex = <T>(ask: (stub: ReturnType<IndexBinding["getByName"]>) => Promise<T>): Promise<T> => {
+  const listed = <T>(ask: Parameters<typeof inIndex<T>>[2]): Promise<T> => {
     if (!index) throw new TurnlogError("not_found", "This route needs an index: give createApp an `index`.");
-    const checked = checkBinding(index(env));
-    return withRetries(() => ask(checked.getByName(owner)));
+    return inIndex(checkBinding(index(env)), owner, ask);
   };
   const get = (conversationId: string): Remote => new Remote(binding(env), { owner, conversationId }, options);
-  const link = (id: string): Link => ({
-    run: (verb, input, user) => get(id).command({ verb, input, user }),
-    upload: (file, user) => get(id).upload(file, user),
-    download: (url, user) => get(id).download(url, user),
-    family: { id, linkTo: link },
-  });
   return {
     get,
-    link,
-    list: (limit, before) => inIndex((stub) => stub.list(limit, before === undefined ? undefined : Number(before))),
-    entry: (id) => inIndex((stub) => stub.get(id)),
-    rename: (id, title) => inIndex((stub) => stub.rename(id, title)),
+    list: (limit, before, order) => listed((stub) => stub.list(limit, before, order)),
+    entry: (id) => listed((stub) => stub.get(id)),
+    rename: (id, title) => listed((stub) => stub.rename(id, title)),
   };
 }
 
@@ -161,6 +152,8 @@ export function runAction<Env extends object>(options: AppOptions<Env>): Middlew
     const { needs, isLimited, run } = c.get("turnlogAction");
     const { user, limits } = c.get("turnlogRequest");
     const isGranted = options.authorize !== undefined && (await c.get("turnlogJudge").require(needs));
+    // They may hold a large message, and the request may be open for days.
+    needs.length = 0;
     if (options.limit && isLimited) {
       const answer = await answerOf("limit", options.limit(c, user), limits);
       if (!(typeof answer === "object" ? answer.success : answer))

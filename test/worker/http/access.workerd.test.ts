@@ -1,5 +1,5 @@
 import { afterAll, describe, expect, test } from "vitest";
-import { NATIVE_ROUTES } from "../../../src/protocols/native/routes.ts";
+import { native } from "../../../src/protocols/native/index.ts";
 import { typesOf } from "../../support/events.ts";
 import { sseOf } from "../../support/http.ts";
 import { ADMIN, as, callTools, expectRefusal, ROUTES, say, textsOf, useServer } from "./support.ts";
@@ -48,7 +48,7 @@ test("the routes that these tests try are all that a conversation and the index 
   const tried = ROUTES.map(([method, path]) =>
     `${method} ${path}`.replace("some-call", ":toolCallId").replace("some-file", ":fileId").replace("cart", ":name"),
   );
-  expect(new Set(tried)).toEqual(new Set(NATIVE_ROUTES.map(({ method, path }) => `${method} ${path}`)));
+  expect(new Set(tried)).toEqual(new Set(native.routes.map(({ method, path }) => `${method} ${path}`)));
 });
 
 test("every route refuses a request that auth does not know, before any object wakes", async () => {

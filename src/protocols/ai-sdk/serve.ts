@@ -1,0 +1,242 @@
+// How the object serves `useChat`.
+
+import { TurnlogError } from "../../common/error.ts";
+import type { Input } from "../../conversation/commands.ts";
+import { isStopping } from "../../events/event.ts";
+import type { AgentEvent } from "../../events/schema.ts";
+import type { User } from "../../events/values.ts";
+import { formatCursor, parseCursor } from "../../log/feed.ts";
+import { pendingCallsOf, type Receipt } from "../../log/pages.ts";
+import { statusOf } from "../../log/state.ts";
+import {
+  answerAll,
+  framesOf,
+  frontendEncoder,
+  ignoreConflict,
+  isKnown,
+  isSameMessage,
+  retry,
+  runningTurn,
+  submit,
+  suspensionOf,
+  turnAfter,
+  waitingCalls,
+} from "../frontend.ts";
+import { type ConversationPort, type Following, jsonResponse, SSE_HEADERS, type StreamOptions } from "../port.ts";
+import { ShownFiles } from "../shown-files.ts";
+import { hasFailed, hasTurn, latestReply, type Span, spansBefore } from "../spans.ts";
+import { answerChunk, type Chunk, DONE, messageIdOf, replyId, storeChunk } from "./chunks.ts";
+import { readHistory } from "./history.ts";
+import type { ChatIntent } from "./request.ts";
+import { MessageWriter } from "./writer.ts";
+
+type Streaming = StreamOptions & { links?: boolean };
+/** What the client lacks: the whole message, that and the stores, or only what the turn adds to it. */
+type Opening = "whole" | "replay" | "rest";
+
+export type AiSdkOp =
+  | ({ op: "ai-sdk"; intent: ChatIntent; user: User } & Streaming)
+  | ({ op: "ai-sdk-resume" } & Streaming)
+  | ({ op: "ai-sdk-follow"; turn: string; opening: Opening } & Streaming)
+  | { op: "ai-sdk-history"; query: Input<"state">; links?: boolean; reader?: string }
+  | { op: "ai-sdk-stop"; messageId: string; user: User };
+export type OpOf<Name extends AiSdkOp["op"]> = Extract<AiSdkOp, { op: Name }>;
+
+function wholeStream(files: ShownFiles, chunks: Chunk[]): Response {
+  return files.respond(framesOf(chunks) + DONE, SSE_HEADERS);
+}
+
+/** The stream of one turn, as a part of its message. With `after`, the client has all of it up to there. */
+function streamOf(
+  conversation: ConversationPort,
+  turn: string,
+  opening: Opening,
+  { links, limits, after, mayPark, watcher }: Streaming,
+  dropsQuestions = false,
+): Following {
+  const { state } = conversation;
+  const files = new ShownFiles(conversation, links);
+  const writer = new MessageWriter(conversation, () => files.page());
+  const seenSeq = after === undefined ? (conversation.seqOfTurn(turn) ?? 1) - 1 : parseCursor(after, state).seq;
+  const isQueued = state.queue.some(({ messageId }) => messageId === turn);
+  const goesOn = opening === "rest" && after === undefined;
+  const found = isQueued ? undefined : latestReply(conversation, goesOn || after !== undefined ? seenSeq : state.seq);
+  const reply = found && (goesOn || hasTurn(found, turn)) ? found : undefined;
+  const earlier = (reply?.events ?? []).flatMap((event) => (event.seq <= seenSeq ? writer.add(event) : []));
+
+  const chunks: Chunk[] = [];
+  // With no id, the client goes on with the message that it has. It merges metadata, so an error has to be taken back.
+  if (goesOn) chunks.push({ type: "start", messageMetadata: reply && hasFailed(reply) ? { error: null } : undefined });
+  else if (after === undefined)
+    chunks.push(
+      { type: "start", messageId: replyId(reply?.first.turn ?? turn) },
+      ...(opening === "replay" ? storeChunks(conversation) : []),
+      ...earlier,
+    );
+  if (dropsQuestions) chunks.push(writer.dropQuestions());
+  const encode = (event: AgentEvent): string =>
+    framesOf(writer.add(event)) + (isStopping(event) ? framesOf(writer.end(state.lastTurn === event.turn)) + DONE : "");
+  return { turn, encoder: frontendEncoder(conversation, files, chunks, encode), limits, after, mayPark, watcher };
+}
+
+function storeChunks(conversation: ConversationPort): Chunk[] {
+  return Object.entries(conversation.publicStores()).map(([name, value]) => storeChunk(name, value));
+}
+
+export function send(conversation: ConversationPort, request: OpOf<"ai-sdk">): Promise<Response> {
+  const { intent, user, limits } = request;
+  return conversation.asSender(limits, async () => {
+    if (intent.answers.length > 0 && !intent.message) return answer(conversation, request);
+    const { turn } = await begin(conversation, intent, user);
+    return streamOf(conversation, turn, intent.replyId === undefined ? "whole" : "rest", request);
+  });
+}
+
+/** Starts the turn that a request without answers, or with a message, asks for. */
+async function begin(conversation: ConversationPort, intent: ChatIntent, user: User): Promise<Receipt> {
+  const { message, redo, turn: id, body } = intent;
+  const follows = (messageId: string | undefined) => (before: Span | undefined) =>
+    (before && messageIdOf(before.first)) === messageId;
+  if (redo) {
+    const retried = await retry(conversation, intent, user, follows(redo.after));
+    return retried ?? conversation.run("regenerate", { id, messageId: turnToRedo(conversation, redo), body }, user);
+  }
+  if (!message) {
+    // `sendMessage()` with nothing new is a retry too.
+    const reply = latestReply(conversation);
+    if (!isKnown(conversation, id) && !(reply && hasFailed(reply) && messageIdOf(reply.first) === intent.replyId))
+      throw nothingNew();
+    return conversation.run("step", { id, body }, user);
+  }
+  // What the client has answered but not yet sent would otherwise be closed as unanswered.
+  const waiting = waitingCalls(conversation.state);
+  const owed = intent.answers.filter(({ toolCallId }) => waiting.has(toolCallId));
+  await answerAll(conversation, owed, intent, user).catch(ignoreConflict);
+  const isRepeat = intent.mayBeRepeat && hasReplyToGive(conversation, message.id);
+  const repeated = isRepeat && (await conversation.run("send", { ...message, body }, user).catch(ignoreConflict));
+  const isUnchanged = (before: Span | undefined): boolean =>
+    intent.again === "regenerate" ? follows(message.id)(before) : isSameMessage(before, message);
+  const retried = !repeated && intent.again && (await retry(conversation, intent, user, isUnchanged));
+  return repeated || retried || submit(conversation, message, intent, user);
+}
+
+function nothingNew(): TurnlogError {
+  return new TurnlogError(
+    "invalid_request",
+    "messages: the last is neither the user's nor the answer to a call that has waited.",
+  );
+}
+
+function turnToRedo(conversation: ConversationPort, { after, messageId }: NonNullable<ChatIntent["redo"]>): string {
+  if (messageId !== undefined)
+    return messageId.startsWith(replyId("")) ? messageId.slice(replyId("").length) : messageId;
+  const [reply, before] = spansBefore(conversation, conversation.state.seq);
+  if (reply && (before && messageIdOf(before.first)) === after) return reply.first.turn ?? reply.first.id;
+  throw new TurnlogError(
+    "conflict",
+    "messages: the newest reply does not follow the last of these. Load the history again.",
+  );
+}
+
+async function answer(conversation: ConversationPort, request: OpOf<"ai-sdk">): Promise<Response | Following> {
+  const { intent, user, links } = request;
+  const answers = intent.answers.filter(({ toolCallId }) => conversation.hasWaited(toolCallId));
+  const ids = new Set(answers.map(({ toolCallId }) => toolCallId));
+  const isForChild =
+    conversation.state.hasChildren === true &&
+    (pendingCallsOf(conversation.state).some(({ id, via }) => via && ids.has(id)) ||
+      (latestReply(conversation)?.events ?? []).some(
+        ({ desc }) => desc.type === "ToolCallPending" && desc.via && ids.has(desc.toolCall.id),
+      ));
+  const receipt = await answerAll(conversation, answers, intent, user);
+  if (!receipt) throw nothingNew();
+  const turn = turnAfter(receipt);
+  if (turn !== undefined) return streamOf(conversation, turn, "rest", request, isForChild);
+  // No turn goes on yet. The answers are marked as taken, or the client would send them again at once.
+  const files = new ShownFiles(conversation, links);
+  const writer = new MessageWriter(conversation, () => files.page());
+  const taken: Chunk[] = isForChild
+    ? [writer.dropQuestions(), ...writer.end(true)]
+    : [...answers.map(answerChunk), { type: "finish", finishReason: "tool-calls" }];
+  return wholeStream(files, [{ type: "start" }, ...taken]);
+}
+
+/** Whether the message's own turn is still to come, or is the latest and has not failed or been cancelled. */
+function hasReplyToGive(conversation: ConversationPort, messageId: string): boolean {
+  if (conversation.state.queue.some((queued) => queued.messageId === messageId)) return true;
+  const reply = latestReply(conversation);
+  return (
+    reply?.first.turn === messageId &&
+    !reply.events.some(({ desc }) => desc.type === "Failed" || desc.type === "Cancelled")
+  );
+}
+
+/** The client clears its message and sends no cursor, so the message is replayed from its first turn. */
+export async function resume(
+  conversation: ConversationPort,
+  { after, ...request }: OpOf<"ai-sdk-resume">,
+): Promise<Response> {
+  await conversation.catchUp();
+  const { state } = conversation;
+  const seenSeq = after === undefined ? Infinity : parseCursor(after, state).seq;
+  const turn = runningTurn(state);
+  if (turn !== undefined) return follow(conversation, { ...request, turn, opening: "replay" });
+  const isOwed = pendingCallsOf(state).some(({ kind }) => kind === "dynamic");
+  const reply = isOwed || seenSeq < state.seq ? latestReply(conversation) : undefined;
+  if (!reply) return new Response(null, { status: 204 });
+  const files = new ShownFiles(conversation, request.links);
+  const writer = new MessageWriter(conversation, () => files.page());
+  const chunks: Chunk[] = [
+    { type: "start", messageId: messageIdOf(reply.first) },
+    ...storeChunks(conversation),
+    ...reply.events.flatMap((event) => writer.add(event)),
+    ...writer.end(true),
+  ];
+  await conversation.durable();
+  return wholeStream(files, chunks);
+}
+
+export async function follow(
+  conversation: ConversationPort,
+  request: Omit<OpOf<"ai-sdk-follow">, "op">,
+): Promise<Response> {
+  await conversation.catchUp();
+  const following = streamOf(conversation, request.turn, request.opening, request);
+  await conversation.durable();
+  return conversation.follow(following);
+}
+
+export async function history(
+  conversation: ConversationPort,
+  { query, links, reader }: OpOf<"ai-sdk-history">,
+): Promise<Response> {
+  await conversation.catchUp();
+  const { state } = conversation;
+  const status = statusOf(state, Date.now());
+  const files = new ShownFiles(conversation, links);
+  const page = {
+    status,
+    ...readHistory(conversation, query, files.page(), reader),
+    paused: state.paused,
+    title: state.title,
+    pendingCalls: pendingCallsOf(state),
+    suspendedCalls: state.jobs.map((job) => ({ ...job.toolCall, ...suspensionOf(job), progress: job.progress })),
+    stores: conversation.publicStores(),
+    cursor: formatCursor(state, state),
+  };
+  await conversation.durable();
+  return files.respond(JSON.stringify(page), { "Content-Type": "application/json", "Cache-Control": "no-store" });
+}
+
+/** Cancels the reply that `messageId` is or is answered by, in whichever of its turns, and never a later reply. */
+export async function stop(
+  conversation: ConversationPort,
+  { messageId, user }: OpOf<"ai-sdk-stop">,
+): Promise<Response> {
+  const current = conversation.state.turn ?? conversation.state.waiting;
+  const firstTurn = current && latestReply(conversation)?.first.turn;
+  const named =
+    conversation.state.queue.find((queued) => replyId(queued.messageId) === messageId)?.messageId ?? messageId;
+  const isCurrent = firstTurn !== undefined && [firstTurn, replyId(firstTurn)].includes(messageId);
+  return jsonResponse(await conversation.run("cancel", { turn: current && isCurrent ? current.id : named }, user));
+}

@@ -1,0 +1,266 @@
+// Events as the chunks of one assistant message.
+
+import type { Json } from "../../common/json.ts";
+import { isStopping } from "../../events/event.ts";
+import type { AgentEvent, Desc } from "../../events/schema.ts";
+import type { FinishReason, ToolCall } from "../../events/values.ts";
+import { pendingCallOf, removalOf } from "../../log/messages.ts";
+import { pendingCallsOf } from "../../log/pages.ts";
+import { jobOutcome, retryOf, suspensionOf } from "../frontend.ts";
+import type { ConversationPort } from "../port.ts";
+import { ReplyParts } from "../reply-parts.ts";
+import type { ShowFiles } from "../shown-files.ts";
+import {
+  answerChunk,
+  type Chunk,
+  fileChunks,
+  inputChunk,
+  outputChunk,
+  partChunks,
+  sourceChunk,
+  storeChunk,
+  userParts,
+} from "./chunks.ts";
+
+const FINISH_REASONS: Partial<Record<FinishReason, string>> = { length: "length", content_filter: "content-filter" };
+
+/** A call of the latest reply, as the client has it. */
+interface ShownCall {
+  toolCall: ToolCall;
+  outcome?: Desc<"PostToolCall" | "ToolCallPending">;
+  suspended?: object;
+  progress?: Json;
+  wasApproved?: boolean;
+}
+
+/** Tells one assistant message from its events, live or stored. */
+export class MessageWriter {
+  readonly #parts = new ReplyParts();
+  /** The step that the client has open, if any: one whose reply is still to come, or one that has it. */
+  #step: "none" | "drafting" | "replied" = "none";
+  /** The latest reply, and what has become of its calls. */
+  #reply: AgentEvent | undefined;
+  #ids = new Set<string>();
+  readonly #calls = new Map<string, ShownCall>();
+  readonly #forClient = new Map<string, ToolCall>();
+  /** The provider's own calls, with the id of the reply that made each. */
+  readonly #providerCalls = new Map<string, string>();
+  readonly #conversation: ConversationPort;
+  readonly #page: () => ShowFiles;
+  #finishReason: FinishReason | undefined;
+  #ending: Desc<"PostConversation" | "Failed"> | undefined;
+
+  constructor(conversation: ConversationPort, page: () => ShowFiles) {
+    this.#conversation = conversation;
+    this.#page = page;
+  }
+
+  add(event: AgentEvent): Chunk[] {
+    const changes = this.#parts.add(event);
+    const chunks = changes.flatMap(partChunks);
+    if (changes.length > 0 && this.#step !== "drafting") {
+      chunks.unshift(...this.#finishStep(), { type: "start-step" });
+      this.#step = "drafting";
+    }
+    return [...chunks, ...this.#chunksOf(event)];
+  }
+
+  /** Takes back the step that asked about sub-agents' calls. Whatever comes next goes into it. */
+  dropQuestions(): Chunk {
+    this.#step = "drafting";
+    return { type: "reset-step" };
+  }
+
+  /** What follows the last event. Only now is the client asked to run its calls: in a replay, most have answers. */
+  end(isNewest: boolean): Chunk[] {
+    const ending = this.#ending;
+    if (ending?.type === "Failed") return [{ type: "error", errorText: ending.error.message }];
+    const chunks = [...this.#forClient.values()].map((call) => inputChunk(call, false));
+    if (isNewest) chunks.push(...this.#questions());
+    if (ending?.reason === "cancelled") chunks.push({ type: "abort" });
+    const byReason: Record<string, string> = {
+      completed: FINISH_REASONS[this.#finishReason ?? "stop"] ?? "stop",
+      waiting: "tool-calls",
+    };
+    const finishReason = byReason[ending?.reason ?? ""] ?? "other";
+    return [...chunks, ...this.#finishStep(), { type: "finish", finishReason }];
+  }
+
+  /**
+   * The calls that sub-agents wait for. They are in no reply, so the newest message has them for as long as they wait.
+   * The client sends answers only when no call of the last step is under way, so they get a step of their own.
+   */
+  #questions(): Chunk[] {
+    const { state } = this.#conversation;
+    const calls = pendingCallsOf(state);
+    if (state.turn || calls.length === 0 || calls.some(({ via }) => via === undefined)) return [];
+    const opening: Chunk[] = this.#step === "drafting" ? [] : [...this.#finishStep(), { type: "start-step" }];
+    this.#step = "replied";
+    return opening.concat(
+      calls.flatMap(({ kind, child, via, ...call }): Chunk[] => [
+        inputChunk(call, kind === "approval", { child, via }),
+        // The client may still have the same call in an earlier message.
+        ...(kind === "approval"
+          ? [
+              {
+                type: "tool-approval-request" as const,
+                toolCallId: call.id,
+                approvalId: `${call.id}:${state.lastTurn}`,
+              },
+            ]
+          : []),
+      ]),
+    );
+  }
+
+  #chunksOf(event: AgentEvent): Chunk[] {
+    const { id, desc, turn } = event;
+    if (isStopping(event)) {
+      this.#ending = event.desc;
+      const { type, ...fields } = event.desc;
+      const messageMetadata = {
+        turn,
+        finishReason: this.#finishReason,
+        ...fields,
+        ...(type === "Failed" && { reason: "failed" }),
+      };
+      return [...this.#hideHeldCalls(), { type: "message-metadata", messageMetadata }];
+    }
+    switch (desc.type) {
+      case "PreConversation":
+        this.#ending = undefined;
+        return [];
+      case "UserMessage": {
+        const { messageId = id, job, steered } = desc;
+        const data = job && jobOutcome(this.#conversation, messageId, job);
+        // What starts a turn is a message of its own in the history.
+        if (!steered) return data ? [{ type: "data-job", data, transient: true }] : [];
+        if (data) return [...this.#finishStep(), { type: "data-job", data }, ...fileChunks(desc, this.#page())];
+        return [
+          ...this.#finishStep(),
+          { type: "steering-message", id: messageId, parts: userParts(desc, this.#page()) },
+        ];
+      }
+      case "AssistantMessage":
+        this.#reply = event;
+        this.#calls.clear();
+        this.#finishReason = desc.finishReason;
+        if (this.#step === "drafting") this.#step = "replied";
+        this.#ids = new Set(desc.toolCalls.map((call) => call.id));
+        return [...this.#findings(id, desc), ...desc.toolCalls.flatMap((call) => this.#show(call))];
+      case "StepRetried":
+        return [{ type: "data-retry", data: retryOf(desc), transient: true }];
+      case "PreToolCall":
+        return this.#show(desc.toolCall);
+      case "ToolCallSuspended":
+        return this.#underWay(desc.toolCallId, { suspended: suspensionOf(desc) });
+      case "ToolProgress":
+        return this.#underWay(desc.toolCallId, { progress: desc.data });
+      case "PostToolCall":
+      case "ToolCallPending": {
+        if (desc.type === "ToolCallPending" && desc.via !== undefined)
+          return [{ type: "data-pending", data: pendingCallOf(desc), transient: true }];
+        const chunks = this.#show(desc.toolCall);
+        const call = this.#calls.get(desc.toolCall.id);
+        // A new message first closes the calls of the reply before, which is not this stream's.
+        if (!call) return [];
+        call.outcome = desc;
+        if (desc.type === "PostToolCall") this.#forClient.delete(desc.toolCall.id);
+        else if (desc.kind === "dynamic") this.#forClient.set(desc.toolCall.id, desc.toolCall);
+        return [...chunks, ...this.#outcomeChunks(call)];
+      }
+      case "ToolCallAnswered": {
+        const call = this.#calls.get(desc.toolCallId);
+        if (!call) return [];
+        Object.assign(call, { outcome: undefined, wasApproved: desc.approved });
+        this.#forClient.delete(desc.toolCallId);
+        return [answerChunk(desc)];
+      }
+      case "Pruned":
+        return desc.rejected ? [{ type: "data-removed", data: removalOf(desc) }] : [];
+      case "StoreChanged":
+        return [storeChunk(desc.name, desc.value)];
+      default:
+        return [];
+    }
+  }
+
+  /**
+   * The provider's own calls, and the sources. A call with no result gets a null one, since the client sends no
+   * approval while any call is open. A result that comes in a later reply replaces that.
+   */
+  #findings(id: string, { providerCalls = [], sources = [] }: Desc<"AssistantMessage">): Chunk[] {
+    const calls = providerCalls.flatMap((call) => {
+      const isEarlier = call.arguments === "" && (this.#providerCalls.get(call.id) ?? id) !== id;
+      if (!isEarlier) this.#providerCalls.set(call.id, id);
+      return [...(isEarlier ? [] : [inputChunk(call)]), outputChunk(call.id, call)];
+    });
+    return [...calls, ...sources.map(sourceChunk)];
+  }
+
+  /** A hook or an approver may have changed the arguments since the model wrote them. */
+  #show(call: ToolCall): Chunk[] {
+    const shown = this.#calls.get(call.id);
+    if (!this.#ids.has(call.id) || shown?.toolCall.arguments === call.arguments) return [];
+    this.#calls.set(call.id, { ...shown, toolCall: call });
+    if (this.#step === "drafting") this.#step = "replied";
+    return [inputChunk(call)];
+  }
+
+  /** A background call's progress comes after its receipt, and must not replace that. */
+  #underWay(toolCallId: string, news: Pick<ShownCall, "suspended" | "progress">): Chunk[] {
+    const call = this.#calls.get(toolCallId);
+    if (!call || call.outcome?.type === "PostToolCall") return [];
+    return this.#outcomeChunks(Object.assign(call, news));
+  }
+
+  #outcomeChunks({ toolCall, outcome, suspended, progress, wasApproved }: ShownCall): Chunk[] {
+    const toolCallId = toolCall.id;
+    if (outcome?.type === "PostToolCall")
+      return [
+        outcome.code === "denied" ? { type: "tool-output-denied", toolCallId } : outputChunk(toolCallId, outcome),
+        ...fileChunks(outcome, this.#page()),
+      ];
+    if (outcome)
+      return outcome.kind === "approval" ? [{ type: "tool-approval-request", toolCallId, approvalId: toolCallId }] : [];
+    // A part that has an approval cannot go back to waiting for its output.
+    if (progress === undefined && !wasApproved) return [inputChunk(toolCall, true, suspended)];
+    return [
+      {
+        type: "tool-output-available",
+        toolCallId,
+        output: progress ?? null,
+        preliminary: true,
+        toolMetadata: suspended,
+      },
+    ];
+  }
+
+  /**
+   * The client sends approvals only once every call of the step has an outcome or a decision. A call that is held
+   * behind a waiting one has neither, so the step is told again without it, and it is shown when it starts.
+   */
+  #hideHeldCalls(): Chunk[] {
+    const reply = this.#reply;
+    this.#reply = undefined;
+    if (reply?.desc.type !== "AssistantMessage") return [];
+    const held = [...this.#calls.values()].filter(({ outcome, suspended }) => !outcome && !suspended);
+    if (held.length === 0) return [];
+    for (const { toolCall } of held) this.#calls.delete(toolCall.id);
+    return [
+      { type: "reset-step" },
+      ...new ReplyParts().add({ ...reply, desc: { ...reply.desc, toolCalls: [] } }).flatMap(partChunks),
+      ...this.#findings(reply.id, reply.desc),
+      ...[...this.#calls.values()].flatMap((call) => [
+        inputChunk(call.toolCall, true, call.suspended),
+        ...this.#outcomeChunks(call),
+      ]),
+    ];
+  }
+
+  #finishStep(): Chunk[] {
+    const chunks: Chunk[] = this.#step === "none" ? [] : [{ type: "finish-step" }];
+    this.#step = "none";
+    return chunks;
+  }
+}

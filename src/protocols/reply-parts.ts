@@ -1,0 +1,97 @@
+// A reply as parts that open, grow and close, which is how both kinds of frontend take it.
+
+import { endsReply } from "../events/event.ts";
+import type { AgentEvent, Desc } from "../events/schema.ts";
+
+/** The reasoning, the text or one call of the reply `replyId`. A call's `id` is its own. */
+export interface Part {
+  kind: "reasoning" | "text" | "call";
+  id: string;
+  replyId: string;
+  name?: string;
+}
+
+/** `drop` takes back all that was sent of the reply. Every part is closed before it. */
+export type Change =
+  | { type: "open" | "close"; part: Part }
+  | { type: "grow"; part: Part; content: string }
+  | { type: "drop"; parts: Part[] };
+
+type Piece = [Part, string];
+
+export const reasoningId = (replyId: string): string => `${replyId}:reasoning`;
+
+function piece(kind: "reasoning" | "text", replyId: string, content: string): Piece {
+  return [{ kind, id: kind === "text" ? replyId : reasoningId(replyId), replyId }, content];
+}
+
+function piecesOf(replyId: string, { reasoning = "", content, toolCalls }: Desc<"AssistantMessage">): Piece[] {
+  return [
+    ...[piece("reasoning", replyId, reasoning), piece("text", replyId, content)].filter(([, text]) => text !== ""),
+    ...toolCalls.map(({ id, name, arguments: text }): Piece => [{ kind: "call", id, replyId, name }, text]),
+  ];
+}
+
+/**
+ * What one follower has been sent of the reply in progress. Frontends build a reply of parts that open, grow and close,
+ * and that can be dropped but never rewritten.
+ */
+export class ReplyParts {
+  readonly #sent = new Map<string, Piece>();
+  readonly #open = new Map<string, Part>();
+
+  /** The changes that bring the follower up to `event`, whether it got all of a reply's deltas, some or none. */
+  add(event: AgentEvent): Change[] {
+    const { id, desc } = event;
+    switch (desc.type) {
+      case "ReasoningDelta":
+        return this.#grow(piece("reasoning", id, desc.content));
+      case "AssistantMessageDelta":
+        return this.#grow(piece("text", id, desc.content));
+      case "ToolCallDelta":
+        return this.#grow([{ kind: "call", id: desc.toolCallId, replyId: id, name: desc.name }, desc.content]);
+      case "AssistantMessage":
+        return this.#complete(piecesOf(id, desc));
+      default:
+        return endsReply(event) ? this.#drop() : [];
+    }
+  }
+
+  #grow([part, content]: Piece): Change[] {
+    const changes: Change[] = [];
+    if (!this.#open.has(part.id)) {
+      // Providers interleave the arguments of calls, so only those stay open.
+      changes.push(...this.#close(({ kind }) => kind !== "call"), { type: "open", part });
+      this.#open.set(part.id, part);
+    }
+    this.#sent.set(part.id, [part, (this.#sent.get(part.id)?.[1] ?? "") + content]);
+    if (content !== "") changes.push({ type: "grow", part, content });
+    return changes;
+  }
+
+  /** A hook may have rewritten the reply, and a cancel cuts its calls: then what was sent is no prefix of it. */
+  #complete(whole: Piece[]): Change[] {
+    const isPrefix = [...this.#sent.values()].every(([{ id, name }, sent]) =>
+      whole.some(([part, text]) => part.id === id && part.name === name && text.startsWith(sent)),
+    );
+    const changes = isPrefix ? [] : this.#drop();
+    for (const [part, text] of whole) {
+      const sent = this.#sent.get(part.id)?.[1];
+      if (sent !== text) changes.push(...this.#grow([part, text.slice(sent?.length)]));
+    }
+    this.#sent.clear();
+    return [...changes, ...this.#close()];
+  }
+
+  #drop(): Change[] {
+    const parts = [...this.#sent.values()].map(([part]) => part);
+    this.#sent.clear();
+    return parts.length > 0 ? [...this.#close(), { type: "drop", parts }] : [];
+  }
+
+  #close(applies: (part: Part) => boolean = () => true): Change[] {
+    const parts = [...this.#open.values()].filter(applies);
+    for (const { id } of parts) this.#open.delete(id);
+    return parts.map((part) => ({ type: "close", part }));
+  }
+}

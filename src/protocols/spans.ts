@@ -1,0 +1,78 @@
+// The log as frontends divide it: a reply is a turn, with the turns that go on from it after answers or a failure.
+
+import { MAX_PAGE_CHARS } from "../common/limits.ts";
+import { isStopping } from "../events/event.ts";
+import type { EventDesc, StoredEvent } from "../events/schema.ts";
+import type { ConversationPort } from "./port.ts";
+
+/** A message is never split, so this bounds one: past it, its older tool results are left out. */
+const MAX_MESSAGE_CHARS = 16 * MAX_PAGE_CHARS;
+const LEFT_OUT = "[Left out: this message is too large. GET /chat/:id has the result.]";
+
+/** The public events of one message. `first` is a user's or an appended message, or starts the reply's first turn. */
+export interface Span {
+  first: StoredEvent;
+  events: StoredEvent[];
+  chars: number;
+}
+
+function begins(desc: EventDesc): boolean {
+  if (desc.type === "UserMessage") return !desc.steered;
+  return desc.type === "AssistantMessage" ? desc.appended === true : desc.type === "PreConversation" && !desc.continues;
+}
+
+export function hasFailed({ events }: Span): boolean {
+  return events.findLast(isStopping)?.desc.type === "Failed" && !isUnderWay(events);
+}
+
+function isUnderWay(events: StoredEvent[]): boolean {
+  return events.findLastIndex(({ desc }) => desc.type === "PreConversation") > events.findLastIndex(isStopping);
+}
+
+export function hasTurn({ events }: Span, id: string): boolean {
+  return events.some(({ turn, desc }) => turn === id && desc.type === "PreConversation");
+}
+
+/** The messages up to `seq`, newest first. */
+export function* spansBefore(conversation: ConversationPort, seq: number): Generator<Span, undefined> {
+  /** What `step` began, until it is known whether that went on from a failure. */
+  let held: Span | undefined;
+  for (const earlier of piecesBefore(conversation, seq)) {
+    let span = earlier;
+    if (held && hasFailed(earlier) && held.chars < MAX_MESSAGE_CHARS) {
+      const events = [...earlier.events.filter(({ desc }) => desc.type !== "Failed"), ...held.events];
+      span = { first: earlier.first, events, chars: earlier.chars + held.chars };
+    } else if (held) yield held;
+    const { desc } = span.first;
+    held = desc.type === "PreConversation" && desc.trigger === "step" ? span : undefined;
+    if (!held) yield span;
+  }
+  if (held) yield held;
+}
+
+function* piecesBefore(conversation: ConversationPort, seq: number): Generator<Span> {
+  let later: StoredEvent[] = [];
+  let chars = 0;
+  for (const commit of conversation.commitsBefore(seq)) {
+    chars += commit.chars;
+    for (const event of commit.events.flatMap((stored) => conversation.publicEvent(stored) ?? [])) {
+      const { desc } = event;
+      if (desc.type === "MessageQueued" || desc.type === "StoreChanged") continue;
+      if (desc.type === "PostToolCall" && chars > MAX_MESSAGE_CHARS)
+        event.desc = { ...desc, result: LEFT_OUT, rendered: "" };
+      later.push(event);
+      if (!begins(desc)) continue;
+      // A withdrawn message has a stopping event too, in the middle of whatever was running.
+      const turns = new Set(later.filter((one) => one.desc.type === "PreConversation").map(({ turn }) => turn));
+      yield { first: event, events: later.reverse().filter((one) => !isStopping(one) || turns.has(one.turn)), chars };
+      later = [];
+      chars = 0;
+    }
+  }
+}
+
+/** The message that is the newest at `seq`, if a turn made it. */
+export function latestReply(conversation: ConversationPort, seq = conversation.state.seq): Span | undefined {
+  const [span] = spansBefore(conversation, seq);
+  return span?.first.desc.type === "PreConversation" ? span : undefined;
+}
