@@ -1,20 +1,32 @@
 import { Agent, chatCompletionsModel, tool } from "turnlog";
-import { type ConversationBinding, ConversationObject, createApp, jwtAuth } from "turnlog/worker";
+import {
+  type ConversationBinding,
+  ConversationObject,
+  createApp,
+  jwtAuth,
+  type LedgerBinding,
+  spendCap,
+} from "turnlog/worker";
 import * as z from "zod";
+
+export { SpendLedger } from "turnlog/worker";
 
 interface Env {
   CONVERSATION: ConversationBinding;
+  LEDGER: LedgerBinding;
   DB: D1Database;
   JWT_SECRET: string;
   OPENAI_API_KEY?: string;
   OPENAI_BASE_URL?: string;
   OPENAI_MODEL: string;
-  DAILY_TOKENS: number;
+  DAILY_USD: number;
+  PRICES: { input: number; output: number };
 }
 
 export class Conversation extends ConversationObject<Env> {
   createAgent(): Agent {
-    const { DB, DAILY_TOKENS, OPENAI_API_KEY: apiKey, OPENAI_BASE_URL: baseURL, OPENAI_MODEL: model } = this.env;
+    const { DB, LEDGER, DAILY_USD, PRICES: prices } = this.env;
+    const { OPENAI_API_KEY: apiKey, OPENAI_BASE_URL: baseURL, OPENAI_MODEL: model } = this.env;
 
     const refund = tool({
       name: "refund",
@@ -33,23 +45,20 @@ export class Conversation extends ConversationObject<Env> {
     });
 
     const agent = new Agent({
-      model: chatCompletionsModel({ model, baseURL, apiKey, contextWindow: 128_000 }),
+      model: chatCompletionsModel({
+        model,
+        baseURL,
+        apiKey,
+        contextWindow: 128_000,
+        prices,
+        settings: { maxOutputTokens: 4_000 },
+      }),
       instructions: "You are the support agent of a shop.",
       tools: [refund],
     });
 
-    // A store belongs to one conversation. A quota spans all of a user's, so it is kept in D1.
-    agent.onBeforeModelInvocation(async ({ context }) => {
-      const spent = await DB.prepare("SELECT tokens FROM usage WHERE user = ? AND day = date()")
-        .bind(context.user.id)
-        .first<number>("tokens");
-      if ((spent ?? 0) >= DAILY_TOKENS) context.stopSync("Today's quota is spent.");
-    });
-    agent.onAfterModelInvocation(async ({ context, usage }) => {
-      await DB.prepare("INSERT INTO usage VALUES (?1, date(), ?2) ON CONFLICT DO UPDATE SET tokens = tokens + ?2")
-        .bind(context.user.id, usage.inputTokens + usage.outputTokens)
-        .run();
-    });
+    // The owner is the customer, who also pays for the turns that staff set going.
+    agent.use(spendCap({ ledger: LEDGER, usd: DAILY_USD, per: "day", key: ({ owner }) => owner }));
     return agent;
   }
 }
@@ -58,7 +67,8 @@ export default createApp<Env>({
   binding: (env) => env.CONVERSATION,
   auth: jwtAuth({
     secret: (env) => env.JWT_SECRET,
-    // A staff member's token names the customer whose conversations it opens.
-    user: ({ role, customer }) => (role === "staff" && typeof customer === "string" ? { owner: customer } : {}),
+    // A staff member's token names the customer whose conversations it opens. An admin may pause and append.
+    user: ({ role, customer }) =>
+      role === "staff" && typeof customer === "string" ? { owner: customer, admin: true } : {},
   }),
 });

@@ -48,8 +48,6 @@ export interface StreamOptions extends Parking {
 export interface Following extends StreamOptions {
   turn?: string;
   encoder: Encoder;
-  /** The encoder has a memory. So it is given the turn from its start, and what it makes up to `after` is dropped. */
-  replays?: boolean;
 }
 
 /** One conversation, as a wire format sees it. It alone says what is public. */

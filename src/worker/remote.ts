@@ -31,8 +31,6 @@ import {
 /** The Durable Object binding of a class that extends `ConversationObject`. */
 export type ConversationBinding = Binding<{ fetch(url: string, init?: RequestInit): Promise<Response> }>;
 
-export { checkBinding };
-
 const MAX_ATTEMPTS = 4;
 const RETRY_DELAY_MS = 100;
 

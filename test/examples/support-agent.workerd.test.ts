@@ -55,13 +55,37 @@ test("the customer cannot approve a refund, and a staff member can after a resta
   expect(await refunds()).toEqual([{ id: pendingCalls[0].id, customer: "customer-1", order_id: "7", cents: 1_250 }]);
 });
 
-test("the quota spans a user's conversations, and spares other users", async () => {
+test("a staff member takes over, replies and hands back, and the customer can do none of that", async () => {
+  const customer = await chatOf({ sub: "customer-3" });
+  const staff = await chatOf({ sub: "staff-1", role: "staff", customer: "customer-3" }, customer.id);
+  const reply = { messages: [{ role: "assistant", author: "staff-1", content: "It ships today." }] };
+  await customer.ask("Hello");
+  expect((await customer.request("POST", "/pause")).status).toBe(403);
+  expect((await customer.request("POST", "/messages", reply)).status).toBe(403);
+
+  await staff.json("POST", "/pause");
+  const asked = provider.requests.length;
+  await customer.ask("Where is my order?");
+  await staff.json("POST", "/messages", reply);
+  expect((await customer.state()).messages.at(-1)).toMatchObject(reply.messages[0]);
+  expect((await customer.request("POST", "/resume")).status).toBe(403);
+  expect(provider.requests).toHaveLength(asked);
+
+  await staff.json("POST", "/resume");
+  expect(await customer.ask("Thanks")).toMatchObject({ reason: "completed" });
+  expect(JSON.stringify(provider.requests.at(-1)?.body.messages)).toContain("It ships today.");
+});
+
+test("the cap spans a user's conversations, and spares other users", async () => {
   const ask = async (sub: string, content: string) => (await chatOf({ sub })).ask(content);
   expect(await ask("heavy", "Write a book")).toMatchObject({ reason: "completed" });
   expect(await ask("heavy", "Write a book")).toMatchObject({ reason: "completed" });
   const asked = provider.requests.length;
 
-  expect(await ask("heavy", "Hello")).toMatchObject({ reason: "stopped", detail: "Today's quota is spent." });
+  expect(await ask("heavy", "Hello")).toMatchObject({
+    reason: "stopped",
+    detail: "Today's spending limit has been reached.",
+  });
   expect(provider.requests).toHaveLength(asked);
   expect(await ask("light", "Hello")).toMatchObject({ reason: "completed" });
 });

@@ -5,7 +5,7 @@ import { toJson } from "../../common/json.ts";
 import type { Output, Verb } from "../../conversation/commands.ts";
 import type { Conversation } from "../../conversation/conversation.ts";
 import { execute } from "../../conversation/execute.ts";
-import { formatCursor, parseCursor } from "../../log/feed.ts";
+import { formatCursor } from "../../log/feed.ts";
 import { Follower } from "../../log/follower.ts";
 import { callKey, turnKey, visibleCommitsBefore } from "../../log/journal.ts";
 import type { Log } from "../../log/log.ts";
@@ -13,7 +13,7 @@ import { readState } from "../../log/pages.ts";
 import type { State } from "../../log/state.ts";
 import { isStored } from "../../models/attachments.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
-import { type ConversationPort, type Encoder, type Following, jsonResponse } from "../../protocols/port.ts";
+import { type ConversationPort, type Following, jsonResponse } from "../../protocols/port.ts";
 import { HANDOVER_HEADER, type Handover, type ObjectRequest, PARKED_HEADER } from "../wire.ts";
 import type { Followers } from "./followers.ts";
 import { isAsleep, nextCommit, openTurn, queuedOf } from "./sleep.ts";
@@ -112,9 +112,8 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
 }
 
 /** What hands the wait for a turn over to the Worker before its stream begins, if the turn is asleep. */
-function parkedReceipt(log: Log, { turn, mayPark, replays }: Following): Response | undefined {
-  // What such an encoder opens with, it sends only here.
-  const open = mayPark && !replays && turn !== undefined ? openTurn(log, turn) : undefined;
+function parkedReceipt(log: Log, { turn, mayPark }: Following): Response | undefined {
+  const open = mayPark && turn !== undefined ? openTurn(log, turn) : undefined;
   return open !== undefined && isAsleep(log.state, open) ? parked(log.state, turn) : undefined;
 }
 
@@ -124,11 +123,9 @@ function parked({ mark }: State, turn: string | undefined): Response {
 
 function streamOf({ log, loadedAgent }: Conversation, followers: Followers, following: Following): Stream | Response {
   const { state } = log;
-  const { turn, mayPark, watcher, limits, replays, after } = following;
-  const follower = new Follower(log, replays ? { turn } : following);
+  const { turn, mayPark, watcher, limits, encoder } = following;
+  const follower = new Follower(log, following);
   if (follower.ended) return new Response(null, { status: 204 });
-  const encoder =
-    replays && after !== undefined ? silentUpTo(parseCursor(after, state).seq, following) : following.encoder;
   const asleep = (): { turn?: string } | undefined => {
     // Until the follower has been told all, the state may be about a later turn.
     if (log.feed.seq < state.seq) return undefined;
@@ -142,14 +139,4 @@ function streamOf({ log, loadedAgent }: Conversation, followers: Followers, foll
   const stream = followers.stream(handover.watcher, false, follower, encoder, limits, asleep);
   stream.response.headers.set(HANDOVER_HEADER, encodeURIComponent(JSON.stringify(handover)));
   return stream;
-}
-
-function silentUpTo(seq: number, { encoder }: Following): Encoder {
-  return {
-    ...encoder,
-    frame(frame) {
-      const text = encoder.frame(frame);
-      return (frame.event.seq ?? Infinity) > seq ? text : "";
-    },
-  };
 }

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { SNAPSHOT_VERSION } from "../../../src/log/journal.ts";
+import { FORMAT_VERSION, SNAPSHOT_VERSION } from "../../../src/log/journal.ts";
 import { type Chat, type Harness, startHarness, until } from "./harness.ts";
 
 /** Rows as format 1 wrote them, and the state that was read from them then. It must never be written again. */
@@ -76,12 +76,14 @@ describe("a conversation of a newer format", () => {
 
   test("is refused and left as it is", async () => {
     const chat = await stored();
-    await chat.probe("sql", "UPDATE turnlog_log SET version = 2 WHERE id = (SELECT max(id) FROM turnlog_log)");
+    await chat.probe("sql", "UPDATE turnlog_log SET version = 99 WHERE id = (SELECT max(id) FROM turnlog_log)");
     const before = await rows(chat);
 
     for (const response of [await chat.request("GET"), await chat.post("Hello")]) {
       expect(response.status).toBe(503);
-      expect(await response.text()).toContain("format 2 and this code reads up to 1: deploy a newer turnlog");
+      expect(await response.text()).toContain(
+        `format 99 and this code reads up to ${FORMAT_VERSION}: deploy a newer turnlog`,
+      );
     }
     expect(await rows(chat)).toEqual(before);
   });
@@ -90,12 +92,12 @@ describe("a conversation of a newer format", () => {
     const chat = harness.open({ model() {} });
     await chat.post("Hello");
     await until(() => chat.requests.length === 1);
-    await chat.probe("sql", "UPDATE turnlog_log SET version = 2");
+    await chat.probe("sql", "UPDATE turnlog_log SET version = 99");
     await chat.crash();
 
     await until(async () => (await chat.probe("alarmAt")) > Date.now() + 120_000);
     await until(() => harness.reports(chat.id).some(({ event }) => event === "turnlog.wake_failed"));
-    await chat.probe("sql", "UPDATE turnlog_log SET version = 1");
+    await chat.probe("sql", "UPDATE turnlog_log SET version = ?", FORMAT_VERSION);
     await chat.probe("ring");
     await until(() => chat.requests.length === 2);
   });

@@ -24,8 +24,8 @@ export interface Effect {
 }
 
 export interface Script {
-  /** Chooses the agent in probe-worker.ts. */
-  kind?: "plain" | "local" | "hooked" | "reporting" | "patient" | "shared";
+  /** The start of the conversation's id, by which the worker chooses its agent. */
+  kind?: string;
   /** `index` counts this conversation's requests. Default: "Done." */
   model?: ProviderHandler;
   /** Gives what the tool returns. */

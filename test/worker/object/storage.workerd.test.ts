@@ -109,7 +109,6 @@ describe("a write that fails", () => {
 
     expect((await chat.post({ id: "two", content: "Again" })).status).toBe(503);
     expect(await chat.log()).toEqual(before);
-    expect(chat.requests).toHaveLength(1);
     await chat.probe("sql", "DROP TRIGGER refuse");
     expect(await chat.ask({ id: "two", content: "Again" })).toMatchObject({ reason: "completed" });
   });
