@@ -33,16 +33,14 @@ afterAll(async () => {
 test("three researchers feed one report, and a restart asks again only for the one that was unfinished", async () => {
   const open = (id?: string) => chatAt(worker.url, { authorization: `Bearer ${API_TOKEN}` }, id);
   const lead = open();
+  const told = async (type: string) => descsOf((await lead.json("GET", "/events")).events, type);
   const message = { id: "topic", content: "Tidal power" };
   await lead.post(message);
-  await vi.waitUntil(
-    async () => descsOf(await lead.log(), "ToolCallReported").length === 2 && timesAsked("Wildlife?"),
-    20_000,
-  );
+  await vi.waitUntil(async () => (await told("ToolCallReported")).length === 2 && timesAsked("Wildlife?"), 20_000);
   await worker.restart();
 
   expect(await lead.ask(message)).toMatchObject({ content: "On Cost? On Output? On Wildlife?" });
   expect(QUESTIONS.map(timesAsked)).toEqual([1, 1, 2]);
-  const [{ child }] = descsOf(await lead.log(), "ToolCallSuspended");
+  const [{ child }] = await told("ToolCallSuspended");
   expect((await open(child).state()).messages[0].content).toBe("Cost?");
 });

@@ -77,7 +77,7 @@ describe("the index", () => {
     const second = await old("list", 3, first.before, "updated");
     expect([idsOf(first), idsOf(second), second.before]).toEqual(["fbe", "dca", undefined]);
     expect(idsOf(await old("list", 9, 4))).toBe("cba");
-    await expect(old("list", 3, first.before)).rejects.toThrow("same order");
+    expect(await product.get(`/chat?before=${first.before}`)).toMatchObject({ error: { code: "invalid_request" } });
   });
 
   test("writes one row for activity, none for what it knows, and adds no entry for it", async () => {
@@ -125,9 +125,15 @@ describe.each(["sqlite", "bucket"])("with files in %s", (store) => {
   });
 
   test("retention reaches the index, the files and the children", async () => {
-    const chat = product.open(`brief-billed-${store}`);
+    const chat = product.open(`brief-billed-${store}`, {
+      model({ index }, reply) {
+        if (index > 0) return say(reply);
+        reply.toolCall("ask", { task: "Look" });
+        reply.finish();
+      },
+    });
     const stream = await chat.stream({
-      content: "use ask:Hello",
+      content: "Hello",
       attachments: [{ mediaType: "image/png", url: "data:image/png;base64,AAAA" }],
     });
     const [{ child }] = descsOf(await stream.all(), "ToolCallSuspended");

@@ -10,7 +10,8 @@ const callOf = (chat: Chat) => until(async () => (await chat.state()).suspendedC
 const parked = (chat: Chat, count = 1) =>
   until(async () => {
     const { parked, serving } = await chat.probe("waits");
-    return parked === count && serving === 0 && (await chat.probe("timers")).length === 0;
+    // The isolate's timers include the heartbeat of each stream that the Worker holds.
+    return parked === count && serving === 0 && (await chat.probe("timers")).length <= count;
   });
 /** An eviction waits for the object's open responses, so it shows that there is none. */
 const evict = (chat: Chat, webSockets: "close" | "hibernate") =>
