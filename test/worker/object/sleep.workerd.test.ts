@@ -1,4 +1,5 @@
 // A turn that only waits for suspended calls.
+import { request } from "node:http";
 import { describe, expect, test } from "vitest";
 import { descsOf } from "../../support/events.ts";
 import { AUTH, type Chat, HOUR_MS, until } from "./harness.ts";
@@ -145,15 +146,14 @@ test("a job writes the same rows however long it sleeps under its stream", async
   expect(long).toBe(brief);
 });
 
-test("a JSON wait whose client has left gives up its place", async () => {
+// A client that only closes its side may still be reading, so workerd tells nothing of that.
+test("a JSON wait whose connection is reset gives up its place", async () => {
   const chat = product.open();
-  const client = new AbortController();
   const headers = { ...AUTH, accept: "application/json", "content-type": "application/json" };
-  const init = { method: "POST", headers, body: '{"content":"use job"}', signal: client.signal };
-  const left = fetch(`${product.worker.url}/chat/${chat.id}`, init).catch(() => {});
+  const client = request(`${product.worker.url}/chat/${chat.id}`, { method: "POST", headers, agent: false });
+  client.on("error", () => {}).end('{"content":"use job"}');
   await parked(chat);
-  client.abort();
-  await left;
+  client.socket?.resetAndDestroy();
   await parked(chat, 0);
 });
 
