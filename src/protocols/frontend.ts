@@ -119,7 +119,12 @@ export function jobOutcome(
   return { toolCallId, name, result: desc.result, error: desc.error, code: desc.code };
 }
 
-type Suspension = Pick<Desc<"ToolCallSuspended">, "deadline" | "background" | "child">;
+/** A client has its own messages without an author, so only the others' are given one. */
+export function otherAuthor(author: string | undefined, reader: string | undefined): string | undefined {
+  return author === reader ? undefined : author;
+}
+
+export type Suspension = Pick<Desc<"ToolCallSuspended">, "deadline" | "background" | "child">;
 
 export function suspensionOf({ deadline, background, child }: Suspension): Suspension {
   return { deadline, background, child };

@@ -22,7 +22,7 @@ test("it names the prefix that it is mounted under, and leaves out the routes of
   const [listed, unlisted] = [await load(), await load(`${server.origin()}/unlisted/openapi.json`)];
   expect([listed.servers, unlisted.servers]).toEqual([[{ url: "/api/acme" }], [{ url: "/unlisted" }]]);
   const missing = operationsOf(listed).filter((operation) => !operationsOf(unlisted).includes(operation));
-  expect(missing).toEqual(["get /chat", "delete /chat", "patch /chat/{id}"]);
+  expect(missing).toEqual(["get /chat", "delete /chat", "patch /chat/{id}", "get /export"]);
 });
 
 test("every operation is behind auth", async () => {
@@ -115,7 +115,17 @@ test("real requests and responses of every operation fit its schemas", async () 
   values.fileId = url.split("/").at(-1);
   await check("get /chat/{id}/files/{fileId}", 200);
   await check("patch /chat/{id}", 200, { title: "Tea" });
-  await check("get /chat ?limit=1", 200);
+  await check("put /chat/{id}/title", 200, { title: "Jam" });
+  await check("post /chat/{id}/pause", 200);
+  await check("post /chat/{id}/messages", 200, { messages: [{ role: "assistant", author: "staff", content: "Hi" }] });
+  const { messages } = await check("get /chat/{id}", 200);
+  await check("post /chat/{id}/resume", 200);
+  values.seq = messages.findLast(({ usage }) => usage).seq;
+  await check("get /chat/{id}/requests/{seq} ?private=1", 200);
+  await check("post /chat/{id}/fork", 200, {});
+  await check("get /chat/{id}/export", 200);
+  await check("get /export", 200);
+  await check("get /chat ?limit=1&order=updated", 200);
   await check("delete /chat/{id}", 200);
   await check("delete /chat", 200);
   await check("get /openapi.json", 200);

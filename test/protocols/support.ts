@@ -35,6 +35,7 @@ export function useServer() {
       entry: "test/protocols/worker.ts",
       objects: { CONVERSATION: "Conversation", INDEX: "ConversationIndex" },
       vars: { BASE_URL: provider.baseURL },
+      miniflare: { name: "protocols" },
     });
   });
   beforeEach(() => {
@@ -50,6 +51,13 @@ export function useServer() {
     url,
     origin: () => worker.url,
     restart: () => worker.restart(),
+    logs: () => worker.logs,
+    /** It waits for the object's open requests, so it would hang on a stream that the object still serves. */
+    evict: (id: string) =>
+      worker.miniflare.unsafeEvictDurableObject("protocols", "Conversation", {
+        name: JSON.stringify(["user", id]),
+        webSockets: "hibernate",
+      }),
     requests: () => provider.requests,
     /** What the model last read, without the instructions. */
     read: () =>
@@ -58,6 +66,8 @@ export function useServer() {
         ?.body.messages.slice(1)
         .map(({ role, content }) => [role, content]),
     script: (...next: Step[]) => void steps.push(...next),
+    /** In place of what is left of the script. */
+    reset: (...next: Step[]) => void (steps = next),
     /** Scripts a reply that the test writes itself. */
     hold: () => new Promise<ProviderReply>((resolve) => steps.push(resolve)),
     native: (id: string) => chatAt(url(), headers, id),

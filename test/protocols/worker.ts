@@ -1,7 +1,8 @@
 import { Hono } from "hono";
-import { Agent, chatCompletionsModel, type Model, store, tool } from "turnlog";
+import { Agent, agentTool, chatCompletionsModel, type Model, store, tool } from "turnlog";
 import {
   type AppContext,
+  type Authorize,
   type ConversationBinding,
   ConversationIndex,
   ConversationObject,
@@ -53,6 +54,12 @@ const tools = [
       return "Drawn";
     },
   }),
+  tool({ name: "render", description: "Render", handler: (_, context) => context.suspend() }),
+  tool({ name: "publish", description: "Publish", needsApproval: true, handler: (_, context) => context.suspend() }),
+  tool({ name: "encode", description: "Encode", background: true, handler: (_, context) => context.suspend() }),
+  agentTool({ name: "delegate", description: "Delegate", agent: "helper" }),
+  agentTool({ name: "commission", description: "Commission", agent: "helper", background: true }),
+  tool({ name: "settings", description: "Tell", handler: (_, { turn }) => Object.keys(turn.body ?? {}) }),
   tool({ name: "locate", description: "Locate", handler: "dynamic" }),
   tool({ name: "camera", description: "Photograph", handler: "dynamic", needsApproval: true }),
   tool({
@@ -66,6 +73,7 @@ const tools = [
 
 export class Conversation extends ConversationObject<Env> {
   override index = this.env.INDEX;
+  override conversations = this.env.CONVERSATION;
 
   createAgent() {
     const model = chatCompletionsModel({
@@ -110,7 +118,29 @@ const options = {
 };
 const app = createApp({ ...options, index: (env: Env) => env.INDEX });
 
+const namedUser = (c: AppContext<Env>) => JSON.parse(c.req.header("x-user") ?? "null") ?? undefined;
+
+/** The request brings the rules: a verdict for "action id", for an action, for a message's text, or for anything. */
+const authorize: Authorize<Env> = async (_, { action, conversationId, message }, c) => {
+  const rules = JSON.parse(c.req.header("x-rules") ?? "{}");
+  const key = [`${action} ${conversationId}`, action, message?.content, "*"].find((one) => one && one in rules);
+  const verdict = key && rules[key];
+  if (verdict === "throw") throw new Error("SECRET rule");
+  return verdict === "hang" ? new Promise(() => {}) : verdict;
+};
+
 export default new Hono()
   .get("/routes", (c) => c.json(app.routes.map(({ method, path }) => ({ method, path }))))
+  .route("/team", createApp({ ...options, index: (env: Env) => env.INDEX, auth: namedUser, limits: {} }))
+  .route(
+    "/ruled",
+    createApp({
+      ...options,
+      index: (env: Env) => env.INDEX,
+      auth: namedUser,
+      authorize,
+      limits: { accessTimeoutMs: 500 },
+    }),
+  )
   .route("/unlisted", createApp(options))
   .route("/api/:tenant", app);

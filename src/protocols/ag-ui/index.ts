@@ -28,7 +28,7 @@ import { RunWriter } from "./run.ts";
 type Streaming = StreamOptions & { links?: boolean };
 type RunOp = { op: "ag-ui"; intent: RunIntent; user: User } & Streaming;
 /** The rest of a run whose turn slept or was queued. */
-type FollowOp = { op: "ag-ui-follow"; turn: string; threadId: string; runId: string } & Streaming;
+type FollowOp = { op: "ag-ui-follow"; turn: string; threadId: string; runId: string; reader: string } & Streaming;
 type AgUiOp = RunOp | FollowOp;
 
 export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
@@ -52,6 +52,7 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
           turn,
           threadId: conversationId,
           runId,
+          reader: request.user.id,
           ...streaming,
         });
         // Any run may be given the history.
@@ -83,19 +84,14 @@ function wholeStream(files: ShownFiles, events: object[]): Response {
 
 async function follow(
   conversation: ConversationPort,
-  { threadId, runId, links, ...request }: FollowOp,
+  { threadId, runId, reader, links, ...request }: FollowOp,
 ): Promise<Response> {
-  const { turn, after } = request;
   const files = new ShownFiles(conversation, links);
   await conversation.catchUp();
-  const stores = after === undefined ? await conversation.initialStores() : {};
-  const writer = new RunWriter(conversation, files, { threadId, runId }, stores, []);
-  const isQueued = conversation.state.queue.some(({ messageId }) => messageId === turn);
-  const opening = after === undefined ? writer.start(turn, isQueued ? "later" : "now") : [];
-  if (after !== undefined) writer.goOn();
-  const encoder = frontendEncoder(conversation, files, opening, (event) => framesOf(writer.add(event)));
-  await conversation.durable();
-  return conversation.follow({ ...request, encoder });
+  const writer = new RunWriter(conversation, files, { threadId, runId, reader }, {}, []);
+  writer.goOn();
+  const encoder = frontendEncoder(conversation, files, [], (event) => framesOf(writer.add(event)));
+  return conversation.follow({ ...request, encoder, replays: true });
 }
 
 /** Carries out what the run brings, and gives its whole response or the turn to stream. */
@@ -139,7 +135,13 @@ async function startRun(
     isNews && intent.again && (await retry(conversation, intent, user, (before) => isSameMessage(before, message)));
   const sent = retried || (isNews ? await submit(conversation, message, intent, user).catch(refused) : undefined);
 
-  const writer = new RunWriter(conversation, files, { threadId, runId }, await conversation.initialStores(), supplied);
+  const writer = new RunWriter(
+    conversation,
+    files,
+    { threadId, runId, reader: user.id },
+    await conversation.initialStores(),
+    supplied,
+  );
   conversation.assertOpen();
   const turn = sent?.turn ?? continued ?? runningTurn(conversation.state);
   if (turn === undefined) {
@@ -155,8 +157,7 @@ async function startRun(
     framesOf(writer.add(event)),
   );
   await conversation.durable();
-  // A run that the Worker takes up begins anew, and would not tell of the refusal.
-  return { turn, encoder, limits, mayPark: mayPark && refusals.length === 0 };
+  return { turn, encoder, replays: true, limits, mayPark };
 }
 
 /** A refusal of what the client sent. Any other error goes on. */

@@ -4,7 +4,7 @@ import { type Json, toJsonText } from "../../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import type { Attachment, ProviderCall } from "../../events/values.ts";
 import type { Message } from "../../log/messages.ts";
-import { jobOutcome } from "../frontend.ts";
+import { jobOutcome, otherAuthor } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
 import { reasoningId } from "../reply-parts.ts";
 import type { ShowFiles } from "../shown-files.ts";
@@ -51,11 +51,17 @@ export function providerCallsOf(
  * The history up to `seq`, which is the protocol's only way to take something back. Clients keep their reasoning
  * unless a snapshot has some, so the reasoning `blankId` is emptied by name.
  */
-export function snapshotOf(conversation: ConversationPort, show: ShowFiles, seq: number, blankId?: string): object[] {
+export function snapshotOf(
+  conversation: ConversationPort,
+  show: ShowFiles,
+  reader: string,
+  seq: number,
+  blankId?: string,
+): object[] {
   const newestFirst: object[][] = [];
   let chars = 0;
   for (const message of messagesBefore(conversation, seq)) {
-    const whole = messagesOf(conversation, message, show);
+    const whole = messagesOf(conversation, message, show, reader);
     const { length } = JSON.stringify(whole);
     const isTooLarge = length > MAX_MESSAGE_CHARS && message.role !== "assistant";
     chars += isTooLarge ? LEFT_OUT.length : length;
@@ -78,13 +84,16 @@ function* messagesBefore(conversation: ConversationPort, seq: number): Generator
   }
 }
 
-function messagesOf(conversation: ConversationPort, message: Message, show: ShowFiles): object[] {
+function messagesOf(conversation: ConversationPort, message: Message, show: ShowFiles, reader: string): object[] {
   const { id, role } = message;
   if (role === "user" && message.job) {
     const content = { ...jobOutcome(conversation, id, message.job), attachments: message.attachments && show(message) };
     return [{ id, role: "activity", activityType: "job", content }];
   }
-  if (role === "user") return [{ id, role, name: message.author, content: contentOf(message.content, show(message)) }];
+  if (role === "user")
+    return [
+      { id, role, name: otherAuthor(message.author, reader), content: contentOf(message.content, show(message)) },
+    ];
   if (role === "tool")
     return [
       {

@@ -73,6 +73,7 @@ export class RunWriter {
   readonly #conversation: ConversationPort;
   readonly #files: ShownFiles;
   readonly #ids: { threadId: string; runId: string };
+  readonly #reader: string;
   /** The calls for which the client has a tool message of its own. */
   readonly #supplied: Set<string>;
   readonly #parts = new ReplyParts();
@@ -87,13 +88,14 @@ export class RunWriter {
   constructor(
     conversation: ConversationPort,
     files: ShownFiles,
-    ids: { threadId: string; runId: string },
+    { reader, ...ids }: { threadId: string; runId: string; reader: string },
     initialStores: Record<string, Json>,
     supplied: string[],
   ) {
     this.#conversation = conversation;
     this.#files = files;
     this.#ids = ids;
+    this.#reader = reader;
     this.#state = initialStores;
     this.#supplied = new Set(supplied);
   }
@@ -213,7 +215,10 @@ export class RunWriter {
     this.#messagesSeq = seq;
     this.#missesMessages = false;
     this.#supplied.clear();
-    return { type: "MESSAGES_SNAPSHOT", messages: snapshotOf(this.#conversation, this.#files.page(), seq, blankId) };
+    return {
+      type: "MESSAGES_SNAPSHOT",
+      messages: snapshotOf(this.#conversation, this.#files.page(), this.#reader, seq, blankId),
+    };
   }
 
   /** A store's name has no character that a JSON Pointer escapes. */

@@ -4,7 +4,7 @@ import { isRecord } from "../../common/json.ts";
 import { MAX_PAGE_CHARS } from "../../common/limits.ts";
 import { parseCursor } from "../../log/feed.ts";
 import { findJob } from "../../log/state.ts";
-import { jobOutcome, suspensionOf } from "../frontend.ts";
+import { jobOutcome, otherAuthor, suspensionOf } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
 import type { ShowFiles } from "../shown-files.ts";
 import { type Span, spansBefore } from "../spans.ts";
@@ -48,11 +48,9 @@ function messageOf(
 ): UiMessage {
   const { desc } = first;
   const id = messageIdOf(first);
-  // A client has its own messages without the field.
-  const by =
-    "author" in desc && desc.author !== undefined && (desc.author !== reader || desc.type !== "UserMessage")
-      ? { author: desc.author }
-      : undefined;
+  const author =
+    "author" in desc ? otherAuthor(desc.author, desc.type === "UserMessage" ? reader : undefined) : undefined;
+  const by = author === undefined ? undefined : { author };
   if (desc.type === "UserMessage" && !desc.job)
     return { id, role: "user", metadata: by ? { ...desc.meta, ...by } : desc.meta, parts: userParts(desc, show) };
   if (desc.type === "UserMessage" && desc.job) {

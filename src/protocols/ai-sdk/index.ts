@@ -6,7 +6,6 @@ import { JsonValue, ToolCall } from "../../events/values.ts";
 import { judgeAnswers } from "../frontend.ts";
 import { type Access, AFTER, BEFORE, LIMIT, type Protocol, type RouteRequest, writing } from "../route.ts";
 import { FILES, wantsLinks } from "../shown-files.ts";
-import { UI_HEADERS } from "./chunks.ts";
 import { AiSdkInput, PostedMessage, readRequest, StopInput } from "./request.ts";
 import { type AiSdkOp, follow, history, type OpOf, resume, send, stop } from "./serve.ts";
 
@@ -128,16 +127,12 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
 };
 
 /** While the turn sleeps, the Worker holds the stream, and asks for the rest when there is news. */
-async function streamed(
+function streamed(
   request: RouteRequest<AiSdkOp>,
   conversationId: string,
   op: OpOf<"ai-sdk" | "ai-sdk-resume">,
   opening: OpOf<"ai-sdk-follow">["opening"],
 ): Promise<Response> {
   const { limits, links } = op;
-  const reply = await request
-    .remote(conversationId)
-    .wait(op, (turn) => ({ op: "ai-sdk-follow", turn, opening, limits, links }));
-  if (reply.status !== 200) return reply;
-  return new Response(reply.body, { headers: { ...Object.fromEntries(reply.headers), ...UI_HEADERS } });
+  return request.remote(conversationId).wait(op, (turn) => ({ op: "ai-sdk-follow", turn, opening, limits, links }));
 }

@@ -25,7 +25,7 @@ import {
 import { type ConversationPort, type Following, jsonResponse, SSE_HEADERS, type StreamOptions } from "../port.ts";
 import { ShownFiles } from "../shown-files.ts";
 import { hasFailed, hasTurn, latestReply, type Span, spansBefore } from "../spans.ts";
-import { answerChunk, type Chunk, DONE, messageIdOf, replyId, storeChunk } from "./chunks.ts";
+import { answerChunk, type Chunk, DONE, messageIdOf, replyId, storeChunk, UI_HEADERS } from "./chunks.ts";
 import { readHistory } from "./history.ts";
 import type { ChatIntent } from "./request.ts";
 import { MessageWriter } from "./writer.ts";
@@ -43,40 +43,36 @@ export type AiSdkOp =
 export type OpOf<Name extends AiSdkOp["op"]> = Extract<AiSdkOp, { op: Name }>;
 
 function wholeStream(files: ShownFiles, chunks: Chunk[]): Response {
-  return files.respond(framesOf(chunks) + DONE, SSE_HEADERS);
+  return files.respond(framesOf(chunks) + DONE, { ...SSE_HEADERS, ...UI_HEADERS });
 }
 
 /** The stream of one turn, as a part of its message. With `after`, the client has all of it up to there. */
-function streamOf(
-  conversation: ConversationPort,
-  turn: string,
-  opening: Opening,
-  { links, limits, after, mayPark, watcher }: Streaming,
-  dropsQuestions = false,
-): Following {
+function streamOf(conversation: ConversationPort, turn: string, opening: Opening, request: Streaming): Following {
+  const { links, limits, after, mayPark, watcher } = request;
   const { state } = conversation;
   const files = new ShownFiles(conversation, links);
   const writer = new MessageWriter(conversation, () => files.page());
-  const seenSeq = after === undefined ? (conversation.seqOfTurn(turn) ?? 1) - 1 : parseCursor(after, state).seq;
+  const beforeSeq = (conversation.seqOfTurn(turn) ?? 1) - 1;
+  const goesOn = opening === "rest";
   const isQueued = state.queue.some(({ messageId }) => messageId === turn);
-  const goesOn = opening === "rest" && after === undefined;
-  const found = isQueued ? undefined : latestReply(conversation, goesOn || after !== undefined ? seenSeq : state.seq);
+  const found = isQueued ? undefined : latestReply(conversation, goesOn ? beforeSeq : state.seq);
   const reply = found && (goesOn || hasTurn(found, turn)) ? found : undefined;
-  const earlier = (reply?.events ?? []).flatMap((event) => (event.seq <= seenSeq ? writer.add(event) : []));
-
-  const chunks: Chunk[] = [];
+  const earlier = (reply?.events ?? []).flatMap((event) => (event.seq <= beforeSeq ? writer.add(event) : []));
   // With no id, the client goes on with the message that it has. It merges metadata, so an error has to be taken back.
-  if (goesOn) chunks.push({ type: "start", messageMetadata: reply && hasFailed(reply) ? { error: null } : undefined });
-  else if (after === undefined)
-    chunks.push(
-      { type: "start", messageId: replyId(reply?.first.turn ?? turn) },
-      ...(opening === "replay" ? storeChunks(conversation) : []),
-      ...earlier,
-    );
-  if (dropsQuestions) chunks.push(writer.dropQuestions());
+  const chunks: Chunk[] = goesOn
+    ? [
+        { type: "start", messageMetadata: reply && hasFailed(reply) ? { error: null } : undefined },
+        ...(writer.waitsForChild ? [writer.dropQuestions()] : []),
+      ]
+    : [
+        { type: "start", messageId: replyId(reply?.first.turn ?? turn) },
+        ...(opening === "replay" ? storeChunks(conversation) : []),
+        ...earlier,
+      ];
   const encode = (event: AgentEvent): string =>
     framesOf(writer.add(event)) + (isStopping(event) ? framesOf(writer.end(state.lastTurn === event.turn)) + DONE : "");
-  return { turn, encoder: frontendEncoder(conversation, files, chunks, encode), limits, after, mayPark, watcher };
+  const encoder = frontendEncoder(conversation, files, chunks, encode, UI_HEADERS);
+  return { turn, encoder, replays: true, limits, after, mayPark, watcher };
 }
 
 function storeChunks(conversation: ConversationPort): Chunk[] {
@@ -151,7 +147,7 @@ async function answer(conversation: ConversationPort, request: OpOf<"ai-sdk">): 
   const receipt = await answerAll(conversation, answers, intent, user);
   if (!receipt) throw nothingNew();
   const turn = turnAfter(receipt);
-  if (turn !== undefined) return streamOf(conversation, turn, "rest", request, isForChild);
+  if (turn !== undefined) return streamOf(conversation, turn, "rest", request);
   // No turn goes on yet. The answers are marked as taken, or the client would send them again at once.
   const files = new ShownFiles(conversation, links);
   const writer = new MessageWriter(conversation, () => files.page());

@@ -6,7 +6,7 @@ import type { AgentEvent, Desc } from "../../events/schema.ts";
 import type { FinishReason, ToolCall } from "../../events/values.ts";
 import { pendingCallOf, removalOf } from "../../log/messages.ts";
 import { pendingCallsOf } from "../../log/pages.ts";
-import { jobOutcome, retryOf, suspensionOf } from "../frontend.ts";
+import { jobOutcome, retryOf, type Suspension, suspensionOf } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
 import { ReplyParts } from "../reply-parts.ts";
 import type { ShowFiles } from "../shown-files.ts";
@@ -28,7 +28,7 @@ const FINISH_REASONS: Partial<Record<FinishReason, string>> = { length: "length"
 interface ShownCall {
   toolCall: ToolCall;
   outcome?: Desc<"PostToolCall" | "ToolCallPending">;
-  suspended?: object;
+  suspended?: Suspension;
   progress?: Json;
   wasApproved?: boolean;
 }
@@ -63,6 +63,10 @@ export class MessageWriter {
       this.#step = "drafting";
     }
     return [...chunks, ...this.#chunksOf(event)];
+  }
+
+  get waitsForChild(): boolean {
+    return [...this.#calls.values()].some(({ suspended, outcome }) => suspended?.child !== undefined && !outcome);
   }
 
   /** Takes back the step that asked about sub-agents' calls. Whatever comes next goes into it. */

@@ -5,7 +5,7 @@ import { HTTP_LIMITS, withDefaults } from "../../common/limits.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
 import { Incoming, statedBytes } from "../incoming.ts";
 import { errorResponse } from "../wire.ts";
-import { type AppOptions, authenticate, checkOrigin, readAction, runAction } from "./middleware.ts";
+import { type AppOptions, authenticate, checkOrigin, serveRoute } from "./middleware.ts";
 import { withOpenApi } from "./openapi.ts";
 
 /**
@@ -24,12 +24,11 @@ export function createApp<Env extends object>(options: AppOptions<Env>): Hono<{ 
   }
   const limits = withDefaults(HTTP_LIMITS, options.limits);
   const origin = checkOrigin(options);
-  const run = runAction(options);
   const table = withOpenApi(PROTOCOLS, options.index !== undefined);
 
   const app = new Hono<{ Bindings: Env }>();
   for (const route of table) {
-    app.on(route.method, [route.path], origin, authenticate(options, limits, route), readAction(route), run);
+    app.on(route.method, [route.path], origin, authenticate(options, limits, route), serveRoute(options, route));
   }
   for (const [path, routes] of Map.groupBy(table, (route) => route.path)) {
     const methods = routes.map(({ method }) => method).join(", ");

@@ -7,7 +7,7 @@ import { TurnlogError } from "../../common/error.ts";
 import { type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
 import { checkId } from "../../events/inputs.ts";
 import type { User } from "../../events/values.ts";
-import { type Access, type Action, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
+import { type Access, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
 import { type IndexBinding, inIndex } from "../object/conversation-index.ts";
 import { checkBinding } from "../placement.ts";
 import { type ConversationBinding, Remote, type RemoteOptions } from "../remote.ts";
@@ -18,7 +18,6 @@ import { readJson } from "./body.ts";
 declare module "hono" {
   interface ContextVariableMap {
     turnlogRequest: RouteRequest;
-    turnlogAction: Action;
     turnlogJudge: Judge;
   }
 }
@@ -132,33 +131,30 @@ function conversationsOf<Env extends object>(
   };
 }
 
-/** Lets the route check the request and say what it asks for. */
-export function readAction(route: Route): MiddlewareHandler {
-  return async (c, next) => {
+/**
+ * Lets the route check the request and say what it asks for, asks `authorize` and `limit`, and then does it. The action
+ * may hold a large body, so it is not put in Hono's context, which lives as long as a stream.
+ */
+export function serveRoute<Env extends object>(
+  options: AppOptions<Env>,
+  route: Route,
+): MiddlewareHandler<{ Bindings: Env }> {
+  return async (c) => {
     const request = c.get("turnlogRequest");
     try {
       if (route.body) await readJson(request, route.keptMessages);
-      c.set("turnlogAction", route.read(request));
-      await next();
+      const { needs, isLimited, run } = route.read(request);
+      const isGranted = options.authorize !== undefined && (await c.get("turnlogJudge").require(needs));
+      // They may hold a large message, and the request may be open for days.
+      needs.length = 0;
+      if (options.limit && isLimited) {
+        const answer = await answerOf("limit", options.limit(c, request.user), request.limits);
+        if (!(typeof answer === "object" ? answer.success : answer))
+          throw new TurnlogError("rate_limited", "Too many turns (limit). Wait, then send the request again.");
+      }
+      return await run(isGranted);
     } finally {
       request.release();
     }
-  };
-}
-
-/** Asks `authorize`, then `limit`, and does what the request asks for. */
-export function runAction<Env extends object>(options: AppOptions<Env>): MiddlewareHandler<{ Bindings: Env }> {
-  return async (c) => {
-    const { needs, isLimited, run } = c.get("turnlogAction");
-    const { user, limits } = c.get("turnlogRequest");
-    const isGranted = options.authorize !== undefined && (await c.get("turnlogJudge").require(needs));
-    // They may hold a large message, and the request may be open for days.
-    needs.length = 0;
-    if (options.limit && isLimited) {
-      const answer = await answerOf("limit", options.limit(c, user), limits);
-      if (!(typeof answer === "object" ? answer.success : answer))
-        throw new TurnlogError("rate_limited", "Too many turns (limit). Wait, then send the request again.");
-    }
-    return run(isGranted);
   };
 }

@@ -46,7 +46,11 @@ async function userSeenByTool(app: string, headers: Record<string, string>) {
 
 test("the routes that these tests try are all that a conversation and the index have", () => {
   const tried = ROUTES.map(([method, path]) =>
-    `${method} ${path}`.replace("some-call", ":toolCallId").replace("some-file", ":fileId").replace("cart", ":name"),
+    `${method} ${path}`
+      .replace("some-call", ":toolCallId")
+      .replace("some-file", ":fileId")
+      .replace("cart", ":name")
+      .replace("1?private=1", ":seq"),
   );
   expect(new Set(tried)).toEqual(new Set(native.routes.map(({ method, path }) => `${method} ${path}`)));
 });

@@ -18,8 +18,8 @@ test("conversations are listed newest first, in pages that new ones do not shift
   await owner.chat("a").post("More");
   const first = await owner.list("?limit=2");
   expect(first.conversations).toEqual([
-    { id: "d", title: "About d", created: expect.any(Number) },
-    { id: "c", title: "About c", created: expect.any(Number) },
+    { id: "d", title: "About d", created: expect.any(Number), updated: expect.any(Number) },
+    { id: "c", title: "About c", created: expect.any(Number), updated: expect.any(Number) },
   ]);
   await owner.chat("e").post("About e");
   const second = await owner.list(`?limit=2&before=${first.before}`);

@@ -62,3 +62,31 @@ test.each([
 ])("the options %j are refused at once", (options, word) => {
   expect(() => jwtAuth(options)).toThrow(word);
 });
+
+test.each([
+  ["a listed azp and no aud", undefined, { aud: undefined, azp: "https://app.example.com" }, undefined],
+  ["another azp", undefined, { aud: undefined, azp: "https://other.example.com" }, "authorizedParties"],
+  ["neither azp nor aud", undefined, { aud: undefined }, "no `azp`"],
+  ["the audience and no azp", "chat", {}, undefined],
+  ["another audience", "chat", { aud: "mail", azp: "https://app.example.com" }, "`aud`"],
+  ["another issuer", "chat", { iss: "other" }, "`iss`"],
+  ["a past expiry", "chat", { exp: 1 }, "expired"],
+])(
+  "with authorizedParties, a token with %s is taken, or refused with a reason",
+  async (_, audience, claims, reason) => {
+    const { issuer } = await setUp();
+    const log = vi.spyOn(console, "error").mockImplementation(() => {});
+    onTestFinished(() => log.mockRestore());
+    const auth = jwtAuth({
+      jwks: issuer.url,
+      issuer: "issuer",
+      audience,
+      authorizedParties: ["https://app.example.com"],
+    });
+    const app = new Hono().get("/", async (c) => c.text((await auth(c))?.id ?? "")).onError((_error, c) => c.text(""));
+    const token = oldKey.token(claims);
+    const id = await (await app.request("/", { headers: { authorization: `Bearer ${token}` } })).text();
+    expect([id, log.mock.calls.flat()]).toEqual(reason ? ["", [expect.stringContaining(reason)]] : ["someone", []]);
+    for (const part of token.split(".")) expect(log.mock.calls.join()).not.toContain(part);
+  },
+);

@@ -10,7 +10,7 @@ export const as = (user: object) => ({ "x-test-user": JSON.stringify(user) });
 export const eventually = <T>(check: () => T | Promise<T>) => vi.waitFor(check, { timeout: 30_000, interval: 10 });
 
 /** Every route, with a body that it accepts and whether it passes `limit`. */
-export const ROUTES: [method: string, path: string, body: unknown, startsTurn: boolean][] = [
+export const ROUTES: [method: string, path: string, body: unknown, isLimited: boolean][] = [
   ["POST", "/chat", { content: "Hi" }, true],
   ["POST", "/chat/:id", { content: "Hi" }, true],
   ["POST", "/chat/:id", { content: "Hi", at: "2100-01-01T00:00:00Z" }, true],
@@ -18,7 +18,7 @@ export const ROUTES: [method: string, path: string, body: unknown, startsTurn: b
   ["POST", "/chat/:id/regenerate", {}, true],
   ["POST", "/chat/:id/calls/some-call", { approved: true }, true],
   ["POST", "/chat/:id/events", { type: "UserMessage", content: "Hi" }, true],
-  ["POST", "/chat/:id/events", { type: "Diagnostics", content: "Hi" }, false],
+  ["POST", "/chat/:id/events", { type: "Diagnostics", content: "Hi" }, true],
   ["POST", "/chat/:id/events", { type: "Cancelled" }, false],
   ["POST", "/chat/:id/files", "A file", true],
   ["GET", "/chat/:id/files/some-file", undefined, false],
@@ -26,9 +26,17 @@ export const ROUTES: [method: string, path: string, body: unknown, startsTurn: b
   ["GET", "/chat/:id", undefined, false],
   ["GET", "/chat/:id/events", undefined, false],
   ["GET", "/chat/:id/stores/cart", undefined, false],
-  ["PUT", "/chat/:id/stores/cart", ["pear"], false],
+  ["PUT", "/chat/:id/stores/cart", ["pear"], true],
   ["GET", "/chat", undefined, false],
-  ["PATCH", "/chat/:id", { title: "Renamed" }, false],
+  ["PATCH", "/chat/:id", { title: "Renamed" }, true],
+  ["PUT", "/chat/:id/title", { title: "Titled" }, true],
+  ["POST", "/chat/:id/messages", { messages: [{ role: "user", content: "Hi" }] }, true],
+  ["POST", "/chat/:id/pause", {}, false],
+  ["POST", "/chat/:id/resume", {}, true],
+  ["POST", "/chat/:id/fork", {}, true],
+  ["GET", "/chat/:id/export", undefined, true],
+  ["GET", "/export", undefined, true],
+  ["GET", "/chat/:id/requests/1?private=1", undefined, false],
   ["DELETE", "/chat/:id", undefined, false],
   ["DELETE", "/chat", undefined, false],
 ];
