@@ -47,4 +47,7 @@ export class Conversation extends ConversationObject<Env> {
   }
 }
 
-export default createApp<Env>({ binding: (env) => env.CONVERSATION, auth: tokenAuth((env) => env.API_TOKEN, { owner: "me" }) });
+export default createApp<Env>({
+  binding: (env) => env.CONVERSATION,
+  auth: tokenAuth((env) => env.API_TOKEN, { owner: "me" }),
+});
