@@ -19,7 +19,7 @@ import {
   turnAfter,
   waitingCalls,
 } from "../frontend.ts";
-import { type ConversationPort, type Following, SSE_HEADERS, type StreamOptions } from "../port.ts";
+import { type ConversationPort, type Encoder, type Following, SSE_HEADERS, type StreamOptions } from "../port.ts";
 import { type Access, notAllowed, type Protocol, writing } from "../route.ts";
 import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
 import { AgUiInput, approvalOf, bringsNews, type RunIntent, readRequest } from "./request.ts";
@@ -82,6 +82,11 @@ function wholeStream(files: ShownFiles, events: object[]): Response {
   return files.respond(framesOf(events), SSE_HEADERS);
 }
 
+/** It is made apart from the request, since a closure would keep that, and its files, for as long as the stream. */
+function encoderOf(conversation: ConversationPort, files: ShownFiles, writer: RunWriter, opening: object[]): Encoder {
+  return frontendEncoder(conversation, files, opening, (event) => framesOf(writer.add(event)));
+}
+
 async function follow(
   conversation: ConversationPort,
   { threadId, runId, reader, links, ...request }: FollowOp,
@@ -90,7 +95,7 @@ async function follow(
   await conversation.catchUp();
   const writer = new RunWriter(conversation, files, { threadId, runId, reader }, {}, []);
   writer.goOn();
-  const encoder = frontendEncoder(conversation, files, [], (event) => framesOf(writer.add(event)));
+  const encoder = encoderOf(conversation, files, writer, []);
   return conversation.follow({ ...request, encoder, replays: true });
 }
 
@@ -153,9 +158,7 @@ async function startRun(
   const joins =
     !(sent || continued) || retried || refusals.length > 0 || (conversation.seqOfTurn(turn) ?? 0) <= startSeq;
   const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
-  const encoder = frontendEncoder(conversation, files, [...opening, ...refusals], (event) =>
-    framesOf(writer.add(event)),
-  );
+  const encoder = encoderOf(conversation, files, writer, [...opening, ...refusals]);
   await conversation.durable();
   return { turn, encoder, replays: true, limits, mayPark };
 }

@@ -147,8 +147,15 @@ function apply(message: UiMessage, chunk: Chunk): void {
       update(chunk.toolCallId, { state: "output-denied" });
       break;
     case "message-metadata":
-      message.metadata = chunk.messageMetadata;
+      message.metadata = merged(message.metadata, chunk.messageMetadata);
       break;
     default:
   }
+}
+
+function merged(earlier: unknown, later: object): object {
+  if (!isRecord(earlier)) return later;
+  const given = Object.entries(later).filter(([, value]) => value !== undefined);
+  const fields = given.map(([key, value]) => [key, isRecord(value) ? merged(earlier[key], value) : value]);
+  return { ...earlier, ...Object.fromEntries(fields) };
 }

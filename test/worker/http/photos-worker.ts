@@ -1,10 +1,12 @@
-import { Agent, chatCompletionsModel } from "turnlog";
+import { Agent, chatCompletionsModel, tool } from "turnlog";
 import { ConversationObject, createApp, tokenAuth } from "turnlog/worker";
 
 export class Chat extends ConversationObject {
   createAgent() {
     const baseURL = "http://127.0.0.1:PROVIDER_PORT/v1";
-    return new Agent({ model: chatCompletionsModel({ model: "fake", baseURL, contextWindow: 128_000 }) });
+    // With a tool the turn may sleep, so the Worker stays with each stream.
+    const tools = [tool({ name: "wait", description: "Wait", handler: (_, context) => context.suspend() })];
+    return new Agent({ tools, model: chatCompletionsModel({ model: "fake", baseURL, contextWindow: 128_000 }) });
   }
 }
 
