@@ -12,6 +12,10 @@ export interface ClientOptions {
   retryMs?: number;
   /** A stream that is silent for this long counts as dead. Keep it above the app's `heartbeatMs`. Default: 40,000. */
   silenceMs?: number;
+  /** How long the server has to begin its answer. It doubles each time that a command is sent again. Default: 15,000. */
+  timeoutMs?: number;
+  /** Keeps the stream of a hidden tab open. By default such a tab lets go of it between replies, and catches up when it is shown. */
+  whileHidden?: boolean;
 }
 
 /** A request that failed. `code` is the server's, or else `network` or `bad_response`. */
@@ -38,11 +42,19 @@ export interface RequestParts {
   body?: object;
   headers?: Record<string, string>;
   signal?: AbortSignal;
+  /** Whether a repeat could do harm, so that it is sent once, and waited for however long it takes. */
+  once?: boolean;
 }
 
+type Read<T> = (response: Response) => Promise<T>;
+
 const MAX_RETRIES = 3;
+/** The slowest line that a request's body is given time for. */
+const MIN_BYTES_PER_MS = 5;
 const MAX_DOUBLINGS = 5;
 const MAX_RETRY_AFTER_MS = 60_000;
+
+const NO_ANSWER = "The server did not answer in time.";
 
 /** A random id for a conversation or a message. Unlike `crypto.randomUUID`, it works on a page served over `http:`. */
 export function createId(): string {
@@ -89,52 +101,91 @@ export function backOff(
   });
 }
 
-/** One request to a path under `/chat`. Any status but a 2xx throws. */
-export async function request(options: ClientOptions, path: string, parts: RequestParts): Promise<Response> {
-  const { url = "", headers: given, fetch: send = fetch } = options;
-  const { method, query = {}, body, signal } = parts;
-  const search = new URLSearchParams();
-  for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, `${value}`);
-  const headers = new Headers(typeof given === "function" ? await given() : given);
-  const type = body instanceof Blob ? body.type || "application/octet-stream" : "application/json";
-  const own = { Accept: "application/json", ...(body && { "Content-Type": type }), ...parts.headers };
-  for (const [name, value] of Object.entries(own)) headers.set(name, value);
+/** One request to a path under `/chat`, and the reading of its body. It fails if the server refuses, or goes silent. */
+export async function request<T>(
+  options: ClientOptions,
+  path: string,
+  parts: RequestParts,
+  read: Read<T>,
+  failures = 0,
+): Promise<T> {
+  const { url = "", headers: given, fetch: send = fetch, timeoutMs = 15_000, silenceMs = 40_000 } = options;
+  const { method, query = {}, signal, once } = parts;
+  const body = parts.body instanceof Blob ? parts.body : parts.body && JSON.stringify(parts.body);
+  const attempt = new AbortController();
+  const abort = (): void => attempt.abort();
+  let timer: ReturnType<typeof setTimeout> | null = null;
+  const allow = (ms: number): void => {
+    clearTimeout(timer);
+    if (!attempt.signal.aborted) timer = setTimeout(abort, ms);
+  };
+  signal?.addEventListener("abort", abort);
+  try {
+    const search = new URLSearchParams();
+    for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, `${value}`);
+    const headers = new Headers(typeof given === "function" ? await given() : given);
+    const type = body instanceof Blob ? body.type || "application/octet-stream" : "application/json";
+    const own = { Accept: "application/json", ...(body && { "Content-Type": type }), ...parts.headers };
+    for (const [name, value] of Object.entries(own)) headers.set(name, value);
+    signal?.throwIfAborted();
 
-  const address = `${url.replace(/\/$/, "")}/chat${path}${`${search}` && `?${search}`}`;
-  const response = await send(address, {
-    method,
-    headers,
-    body: body instanceof Blob ? body : body && JSON.stringify(body),
-    signal,
-    cache: "no-store",
-  });
-  if (response.ok) return response;
+    const size = body instanceof Blob ? body.size : (body?.length ?? 0);
+    if (!once) allow(timeoutMs * 2 ** failures + size / MIN_BYTES_PER_MS);
+    const address = `${url.replace(/\/$/, "")}/chat${path}${`${search}` && `?${search}`}`;
+    const answer = await send(address, { method, headers, body, signal: attempt.signal, cache: "no-store" });
+    attempt.signal.throwIfAborted();
+    allow(silenceMs);
+    // Every chunk counts as a sign of life, so a large page on a slow line is not taken for silence.
+    const listening = new TransformStream({
+      transform(chunk, controller) {
+        allow(silenceMs);
+        controller.enqueue(chunk);
+      },
+    });
+    const response = new Response(answer.body?.pipeThrough(listening, { signal: attempt.signal }), answer);
+    if (!response.ok) throw await refusalOf(response);
+    return await read(response);
+  } catch (error) {
+    throw attempt.signal.aborted ? new ClientError("network", NO_ANSWER) : toClientError(error);
+  } finally {
+    signal?.removeEventListener("abort", abort);
+    clearTimeout(timer);
+    abort();
+  }
+}
+
+async function refusalOf(response: Response): Promise<ClientError> {
   const { status } = response;
   const refusal = await readJson<{ error?: { code?: string; message?: string } } | null>(response).catch(() => null);
   const { code = "bad_response", message = `The server answered ${status}.${status === 404 ? " Check `url`." : ""}` } =
     refusal?.error ?? {};
-  throw new ClientError(code, message, status, Number(response.headers.get("Retry-After")) * 1_000 || 0);
+  return new ClientError(code, message, status, Number(response.headers.get("Retry-After")) * 1_000 || 0);
 }
 
 export async function readJson<T>(response: Response): Promise<T> {
   return JSON.parse(await response.text());
 }
 
-/** A request's JSON. One that is `repeatable` is sent again when the network or the server fails. */
-export async function requestJson<T>(
+export function readBlob(response: Response): Promise<Blob> {
+  return response.blob();
+}
+
+/** A request that is sent again when the network or the server fails. By default it gives JSON. */
+export async function call<T>(
   options: ClientOptions,
   path: string,
   parts: RequestParts,
-  repeatable = true,
+  read: Read<T> = readJson,
 ): Promise<T> {
   for (let failures = 0; ; failures++) {
     try {
-      return await readJson<T>(await request(options, path, parts));
+      return await request(options, path, parts, read, failures);
     } catch (thrown) {
       const error = toClientError(thrown);
       parts.signal?.throwIfAborted();
-      // A person is waiting, and would rather hear of a rate limit than sit through it.
-      if (!repeatable || failures === MAX_RETRIES || !mayHeal(error) || error.status === 429) throw error;
+      // A person is waiting, and would rather hear of a rate limit or a read that hangs than sit through more.
+      const isSlow = error.status === 429 || (!parts.method && error.message === NO_ANSWER);
+      if (parts.once || failures === MAX_RETRIES || !mayHeal(error) || isSlow) throw error;
       await backOff(options, failures, error, parts.signal);
     }
   }

@@ -3,10 +3,28 @@ export type { Json } from "../common/json.ts";
 export { isStopping } from "../events/event.ts";
 export type { AgentEvent, Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 export type { Attachment, ErrorInfo, ProviderCall, Source, ToolCall, Usage } from "../events/values.ts";
-export type { ConversationList, ListedConversation, Message, PendingCall, QueuedMessage } from "../log/messages.ts";
+export type {
+  ConversationList,
+  Ending,
+  ListedConversation,
+  Message,
+  PendingCall,
+  QueuedMessage,
+  Retry,
+  SuspendedCall,
+} from "../log/messages.ts";
 export type { EventPage, Receipt } from "../log/pages.ts";
+export type { PastRequest } from "../log/requests.ts";
 export type { Status } from "../log/state.ts";
-export type { Answer, Chat, OutgoingMessage } from "./client.ts";
+export type { Answer, Chat, OutgoingMessage, TurnOptions, UploadOptions } from "./chat.ts";
 export { type Client, createClient } from "./client.ts";
 export { ClientError, type ClientOptions, createId } from "./http.ts";
-export type { Connection, Reply, View } from "./view.ts";
+export {
+  type Activity,
+  type Connection,
+  type HistoryEntry,
+  historyOf,
+  type Reply,
+  type SendingMessage,
+  type View,
+} from "./view.ts";

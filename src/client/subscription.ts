@@ -1,25 +1,15 @@
 import { createParser } from "eventsource-parser";
 import type { AgentEvent } from "../events/schema.ts";
 import type { ConversationState } from "../log/pages.ts";
-import {
-  backOff,
-  ClientError,
-  type ClientOptions,
-  mayHeal,
-  type RequestParts,
-  readJson,
-  request,
-  toClientError,
-} from "./http.ts";
-import { applyEvent, EMPTY_VIEW, type View, viewOf } from "./view.ts";
+import { isHidden, watchVisibility } from "./browser.ts";
+import { applyEvents, viewOf, without } from "./fold.ts";
+import { backOff, ClientError, type ClientOptions, mayHeal, readJson, request, toClientError } from "./http.ts";
+import { EMPTY_VIEW, type SendingMessage, type View } from "./view.ts";
 
 interface Listener {
   onChange?(): void;
   onEvent?(event: AgentEvent): void;
 }
-
-/** A request under the conversation's path, within one attempt. */
-type Get = (path: string, parts: RequestParts) => Promise<Response>;
 
 const GONE = 410;
 
@@ -29,6 +19,8 @@ export class Subscription {
   readonly #options: ClientOptions;
   readonly #path: string;
   readonly #listeners = new Set<Listener>();
+  /** The ids in `sending` that the server has stored. They stay there until the stream has had time to show them. */
+  readonly #stored = new Set<string>();
   /** Nothing until the conversation is loaded. */
   #cursor: string | undefined;
   #run: AbortController | undefined;
@@ -48,11 +40,22 @@ export class Subscription {
 
   /** Drops the connection and, if anyone listens, opens another. */
   restart(): void {
-    this.#run?.abort();
-    this.#run = this.#listeners.size > 0 ? new AbortController() : undefined;
-    this.#failures = 0;
-    if (this.#run) void this.#follow(this.#run.signal);
-    this.update({ connection: this.#run ? "connecting" : "closed", error: undefined });
+    const isWanted = this.#listeners.size > 0;
+    watchVisibility(this.#onVisibility, isWanted);
+    this.#connect(isWanted);
+  }
+
+  /** After a command: the server is evidently there, and has something to show. */
+  revive(): void {
+    if (this.view.error || (!this.#run && this.#listeners.size > 0)) this.restart();
+  }
+
+  /** Shows `message` as being sent, until the view has it or `sent` rejects. */
+  showSending(message: SendingMessage, sent: Promise<unknown>): void {
+    const { id } = message;
+    if (!has(this.view, id)) this.update({ sending: [...without(this.view.sending, id), message] });
+    const drop = (): void => this.update({ sending: without(this.view.sending, id) });
+    sent.then(() => (this.#run ? this.#stored.add(id) : drop()), drop);
   }
 
   update(change: Partial<View>, events: AgentEvent[] = []): void {
@@ -71,14 +74,41 @@ export class Subscription {
     }
   }
 
+  #connect(isWanted: boolean): void {
+    this.#run?.abort();
+    this.#run = isWanted ? new AbortController() : undefined;
+    this.#failures = 0;
+    if (this.#run) void this.#follow(this.#run.signal);
+    else this.#dropStored();
+    this.update({ connection: isWanted ? "connecting" : "closed", error: undefined });
+  }
+
+  readonly #onVisibility = (): void => {
+    if (isHidden()) this.#rest();
+    else if (!this.#run) this.restart();
+  };
+
+  /** Over HTTP/1.1 a browser has six connections to a host for all its tabs, so one that is hidden keeps none idle. */
+  #rest(): void {
+    const { loaded, status, sending, suspendedCalls } = this.view;
+    const isBusy = sending.length > 0 || (status === "running" && suspendedCalls.every((call) => call.background));
+    if (isHidden() && loaded && !isBusy && !this.#options.whileHidden) this.#connect(false);
+  }
+
+  /** The repeat of an old message has no event to show it. */
+  #dropStored(): void {
+    const sending = this.view.sending.filter(({ id }) => !this.#stored.has(id));
+    this.#stored.clear();
+    if (sending.length < this.view.sending.length) this.update({ sending });
+  }
+
   async #follow(stopped: AbortSignal): Promise<void> {
     while (!stopped.aborted) {
-      const error = await this.#attempt(stopped);
+      const error = await this.#attempt(stopped).catch(toClientError);
       if (stopped.aborted) return;
       if (error.status === GONE) {
         this.#cursor = undefined;
-        this.view = EMPTY_VIEW;
-        this.update({ connection: "connecting" });
+        this.#replace(EMPTY_VIEW);
       } else if (mayHeal(error)) {
         this.update({ connection: "reconnecting", error });
       } else {
@@ -89,77 +119,62 @@ export class Subscription {
     }
   }
 
-  /** Follows until something goes wrong, and gives what did. */
-  async #attempt(stopped: AbortSignal): Promise<ClientError> {
-    const attempt = new AbortController();
-    const abort = (): void => attempt.abort();
-    const { silenceMs = 40_000 } = this.#options;
-    let timer = setTimeout(abort, silenceMs);
-    const heard = (): void => {
-      clearTimeout(timer);
-      timer = setTimeout(abort, silenceMs);
-    };
-    stopped.addEventListener("abort", abort);
-    try {
-      const { signal } = attempt;
-      const get: Get = async (path, parts) => {
-        const { body } = await request(this.#options, this.#path + path, { ...parts, signal });
-        signal.throwIfAborted();
-        // Every chunk counts as a sign of life, so a large page on a slow line is not taken for silence.
-        const listening = new TransformStream({
-          transform(chunk, controller) {
-            heard();
-            controller.enqueue(chunk);
-          },
-        });
-        return new Response(body?.pipeThrough(listening));
-      };
-      if (this.#cursor === undefined) await this.#load(get, signal);
-      await this.#stream(get, signal);
-      return new ClientError("network", "The stream ended.");
-    } catch (error) {
-      return toClientError(error);
-    } finally {
-      clearTimeout(timer);
-      stopped.removeEventListener("abort", abort);
-      abort();
+  #replace(view: View): void {
+    const sending = this.view.sending.filter(({ id }) => !has(view, id));
+    this.view = view;
+    this.update({ connection: "connecting", sending });
+  }
+
+  /** Follows until something goes wrong. */
+  async #attempt(signal: AbortSignal): Promise<ClientError> {
+    if (this.#cursor === undefined) {
+      const state = await request(this.#options, this.#path, { signal }, readJson<ConversationState>);
+      signal.throwIfAborted();
+      if (!state?.messages) throw new ClientError("bad_response", "The response is not a conversation. Check `url`.");
+      const view = viewOf(state);
+      this.#cursor = state.cursor;
+      this.#replace(view);
+      this.#rest();
     }
+    const parts = { query: { after: this.#cursor }, headers: { Accept: "text/event-stream" }, signal };
+    await request(this.#options, `${this.#path}/events`, parts, (response) => this.#read(response, signal));
+    return new ClientError("network", "The stream ended.");
   }
 
-  async #load(get: Get, signal: AbortSignal): Promise<void> {
-    const state = await readJson<ConversationState>(await get("", {}));
-    signal.throwIfAborted();
-    if (!state?.messages) throw new ClientError("bad_response", "The response is not a conversation. Check `url`.");
-    this.#cursor = state.cursor;
-    this.view = viewOf(state, "connecting");
-    this.update({});
-  }
-
-  async #stream(get: Get, signal: AbortSignal): Promise<void> {
-    const parts = { query: { after: this.#cursor }, headers: { Accept: "text/event-stream" } };
-    const { body } = await get("/events", parts);
-    signal.throwIfAborted();
+  async #read({ body }: Response, signal: AbortSignal): Promise<void> {
     if (!body) return;
     this.update({ connection: "open", error: undefined });
-
     const events: AgentEvent[] = [];
+    let cursor = this.#cursor;
+    let comments = 0;
     const parser = createParser({
-      onEvent: ({ id, data }) => {
-        const event: AgentEvent = JSON.parse(data);
-        this.view = applyEvent(this.view, event);
-        this.#cursor = id ?? this.#cursor;
-        events.push(event);
+      onComment: () => comments++,
+      onEvent: ({ id = cursor, data }) => {
+        events.push(JSON.parse(data));
+        cursor = id;
       },
     });
     const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let chunks = 0; ; chunks++) {
+    for (;;) {
       const { done, value } = await reader.read();
       if (done || signal.aborted) return;
       parser.feed(value);
-      // Every stream opens with a comment, so only what comes after it shows that this one works.
-      if (chunks > 0 || events.length > 0) this.#failures = 0;
       // The events of one commit arrive together, and are shown together.
-      if (events.length > 0) this.update({}, events.splice(0));
+      if (events.length > 0) {
+        this.#failures = 0;
+        this.#cursor = cursor;
+        this.update(applyEvents(this.view, events), events.splice(0));
+      }
+      // Every stream opens with a comment. Any later one is a heartbeat: the stream works, and has caught up.
+      if (comments < 2) continue;
+      comments = 1;
+      this.#failures = 0;
+      this.#dropStored();
+      this.#rest();
     }
   }
+}
+
+function has({ messages, queued }: View, id: string): boolean {
+  return queued.some((message) => message.id === id) || messages.some((message) => message.id === id);
 }

@@ -1,19 +1,8 @@
-// What a page shows of a conversation, as a pure fold over its events.
+// What a page shows of a conversation.
 
 import type { Json } from "../common/json.ts";
-import { endsReply, hasSeq } from "../events/event.ts";
-import type { AgentEvent, StoredEvent } from "../events/schema.ts";
-import type { ErrorInfo, ProviderCall, ToolCall } from "../events/values.ts";
-import {
-  isDue,
-  type Message,
-  messageOf,
-  type PendingCall,
-  pendingCallOf,
-  type QueuedMessage,
-  queuedMessageOf,
-} from "../log/messages.ts";
-import type { ConversationState } from "../log/pages.ts";
+import type { ErrorInfo, Payload, ToolCall } from "../events/values.ts";
+import type { Ending, Message, PendingCall, QueuedMessage, Retry, SuspendedCall } from "../log/messages.ts";
 import type { Status } from "../log/state.ts";
 import type { ClientError } from "./http.ts";
 
@@ -27,7 +16,13 @@ export interface Reply {
   toolCalls: ToolCall[];
 }
 
-/** `closed` means that nobody is subscribed or, if there is an `error`, that the server has refused for good. */
+/** A message that this client has sent, and that the server has not shown yet. */
+export type SendingMessage = Payload & { id: string };
+
+/** What a running turn is doing. `thinking` is the wait for the model's first word. */
+export type Activity = "thinking" | "retrying" | "writing" | "tools";
+
+/** `closed` means that nobody is subscribed, that the tab is hidden or, if there is an `error`, that the server has refused for good. */
 export type Connection = "connecting" | "open" | "reconnecting" | "closed";
 
 /** A conversation as it stands. It is never changed in place, and a part that has not changed keeps its identity. */
@@ -37,15 +32,33 @@ export interface View {
   status: Status;
   /** The turn that is running. */
   turn?: string;
+  /** The turn that waits for `pendingCalls`. */
+  waitingTurn?: string;
+  activity?: Activity;
+  /** While `retrying`: why, and when the model is asked again, by the server's clock. */
+  retrying?: Retry;
+  /** Whether the last message still lacks a whole answer, so that `retry` has something to go on with. */
+  canRetry: boolean;
   /** Oldest first. */
   messages: Message[];
+  /** The turns that failed, were stopped or ran out of steps. `historyOf` puts them among the messages. */
+  endings: Ending[];
   /** Set while `loadOlder` may find more messages. */
   before?: string;
   reply?: Reply;
   pendingCalls: PendingCall[];
+  /** Jobs and sub-agents that have not finished. */
+  suspendedCalls: SuspendedCall[];
   /** What each running tool last reported, by call id. */
   progress: Record<string, Json>;
   queued: QueuedMessage[];
+  /** In the order in which they will arrive. */
+  sending: SendingMessage[];
+  /** While it is set, messages are stored and no model is asked. */
+  paused?: boolean;
+  title?: string;
+  /** In a sub-agent's conversation: the one that called it. */
+  parent?: string;
   /** The public stores that have been written. */
   stores: Record<string, Json>;
   /** Why the latest turn failed, if it did. */
@@ -60,122 +73,45 @@ export interface View {
 export const EMPTY_VIEW: View = {
   loaded: false,
   status: "idle",
+  canRetry: false,
   messages: [],
+  endings: [],
   pendingCalls: [],
+  suspendedCalls: [],
   progress: {},
   queued: [],
+  sending: [],
   stores: {},
   seq: 0,
   connection: "closed",
 };
 
-export function viewOf(state: ConversationState, connection: Connection): View {
-  const { status, messages, before, pendingCalls, queued, stores, error: failure } = state;
-  const turn = status === "running" ? state.turn : undefined;
-  const seq = Number.parseInt(state.cursor, 10);
-  return {
-    ...EMPTY_VIEW,
-    loaded: true,
-    status,
-    turn,
-    messages: joinProviderCalls(messages),
-    before,
-    pendingCalls,
-    queued,
-    stores,
-    failure,
-    seq,
-    connection,
-  };
-}
+/** One line of the history. A `job` is the outcome of a background call, which the model reads and no person wrote. */
+export type HistoryEntry =
+  | Message
+  | (Omit<Extract<Message, { role: "user" }>, "role"> & { role: "job" })
+  | (Ending & { role: "ending"; id: string });
 
-export function applyEvent(view: View, event: AgentEvent): View {
-  if (!hasSeq(event)) return { ...view, ...liveChange(view, event) };
-  const next = { ...view, ...storedChange(view, event), seq: event.seq };
-  const message = messageOf(event);
-  if (message) next.messages = [...next.messages, message];
-  if (message?.role === "assistant" && message.providerCalls) next.messages = joinProviderCalls(next.messages);
-  // The stopping event of a withdrawn message leaves another turn's reply alone.
-  if (endsReply(event) && event.turn === view.reply?.turn) next.reply = undefined;
-  // The event's time is the server's, so this device's clock does not matter.
-  const isRunning = next.turn !== undefined || next.queued.some((queued) => isDue(queued, event.created));
-  next.status = next.pendingCalls.length > 0 ? "waiting" : isRunning ? "running" : "idle";
-  return next;
-}
+const entries = new WeakMap<Message | Ending, HistoryEntry>();
 
-/** A provider's tool may give its result in a later reply, as an entry with no arguments. That goes to its call. */
-export function joinProviderCalls(messages: Message[]): Message[] {
-  const late = new Map<string, ProviderCall>();
-  const asked = new Set<string>();
-  for (const message of messages) {
-    for (const call of (message.role === "assistant" && message.providerCalls) || []) {
-      if (call.arguments === "" && asked.has(call.id)) late.set(call.id, call);
-      else asked.add(call.id);
-    }
-  }
-  return messages.map((message) => {
-    if (message.role !== "assistant" || !message.providerCalls?.some(({ id }) => late.has(id))) return message;
-    const providerCalls = message.providerCalls
-      .filter((call) => late.get(call.id) !== call)
-      .map((call) => ({ ...call, ...late.get(call.id), arguments: call.arguments }));
-    return { ...message, providerCalls };
-  });
-}
-
-function liveChange(view: View, { id, turn, desc }: AgentEvent): Partial<View> | undefined {
-  const reply = view.reply?.id === id ? view.reply : { id, turn, content: "", reasoning: "", toolCalls: [] };
-  switch (desc.type) {
-    case "AssistantMessageDelta":
-      return { reply: { ...reply, content: reply.content + desc.content } };
-    case "ReasoningDelta":
-      return { reply: { ...reply, reasoning: reply.reasoning + desc.content } };
-    case "ToolCallDelta": {
-      const old = reply.toolCalls.find((call) => call.id === desc.toolCallId);
-      const call = { id: desc.toolCallId, name: desc.name, arguments: (old?.arguments ?? "") + desc.content };
-      const toolCalls = old ? reply.toolCalls.map((each) => (each === old ? call : each)) : [...reply.toolCalls, call];
-      return { reply: { ...reply, toolCalls } };
-    }
-    case "ToolProgress":
-      return { progress: { ...view.progress, [desc.toolCallId]: desc.data } };
-    default:
-      return undefined;
-  }
-}
-
-function storedChange(view: View, { turn, desc }: StoredEvent): Partial<View> | undefined {
-  const ended = turn === view.turn ? { turn: undefined } : undefined;
-  switch (desc.type) {
-    case "MessageQueued":
-      return desc.kind === "diagnostics" ? undefined : { queued: [...view.queued, queuedMessageOf(desc)] };
-    case "MessageUnqueued":
-      return { queued: without(view.queued, desc.messageId) };
-    case "PreConversation":
-      return { turn, failure: undefined };
-    case "PostConversation":
-      return ended && { ...ended, failure: undefined };
-    case "Failed":
-      return { ...ended, failure: desc.error };
-    case "ToolCallPending":
-      return { pendingCalls: [...without(view.pendingCalls, desc.toolCall.id), pendingCallOf(desc)] };
-    case "ToolCallAnswered":
-      return { pendingCalls: without(view.pendingCalls, desc.toolCallId) };
-    case "PostToolCall": {
-      const { [desc.toolCall.id]: _, ...progress } = view.progress;
-      return { pendingCalls: without(view.pendingCalls, desc.toolCall.id), progress };
-    }
-    case "StoreChanged":
-      return { stores: { ...view.stores, [desc.name]: desc.value } };
-    case "Rewound":
-      return {
-        messages: view.messages.filter(({ seq }) => seq <= desc.toSeq),
-        // Older pages must start below what has just been hidden.
-        before: view.before && `${Math.min(Number(view.before), desc.toSeq + 1)}`,
-      };
-    default:
-      return undefined;
-  }
-}
-
-function without<T extends { id: string }>(items: T[], id: string): T[] {
-  return items.some((item) => item.id === id) ? items.filter((item) => item.id !== id) : items;
+/**
+ * The messages, with each ending at its place. An entry keeps its identity from one view to the next.
+ *
+ * @example
+ * for (const entry of historyOf(view)) console.log(entry.role === "ending" ? entry.reason : entry.content);
+ */
+export function historyOf({ messages, endings }: Pick<View, "messages" | "endings">): HistoryEntry[] {
+  const turns = new Set(messages.map(({ turn }) => turn));
+  // A message that was withdrawn from the queue leaves no trace.
+  const shown = endings.filter(({ reason, turn }) => reason !== "cancelled" || turns.has(turn));
+  return [...messages, ...shown]
+    .sort((a, b) => a.seq - b.seq)
+    .map((item) => {
+      if ("role" in item && !(item.role === "user" && item.job)) return item;
+      const entry: HistoryEntry =
+        entries.get(item) ??
+        ("role" in item ? { ...item, role: "job" } : { ...item, role: "ending", id: `ending-${item.seq}` });
+      entries.set(item, entry);
+      return entry;
+    });
 }

@@ -171,7 +171,16 @@ test("the wait between attempts doubles up to a bound, and follows Retry-After",
 });
 
 test("events of a type that it does not know change nothing but `seq`", async () => {
-  const state = { status: "idle", messages: [], pendingCalls: [], queued: [], stores: {}, cursor: "0" };
+  const state = {
+    status: "idle",
+    messages: [],
+    endings: [],
+    pendingCalls: [],
+    suspendedCalls: [],
+    queued: [],
+    stores: {},
+    cursor: "0",
+  };
   const frames = [
     { id: "a", desc: { type: "Live" } },
     { id: "b", seq: 1, desc: { type: "Stored" } },

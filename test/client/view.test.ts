@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { applyEvent, EMPTY_VIEW } from "../../src/client/view.ts";
+import { applyEvents } from "../../src/client/fold.ts";
+import { EMPTY_VIEW } from "../../src/client/view.ts";
 import { converse, gate } from "../agent/support.ts";
 
 test("a failure during another turn is over when that turn completes, as it is after a reload", async () => {
@@ -8,7 +9,7 @@ test("a failure during another turn is over when that turn completes, as it is a
     install: (agent) =>
       agent.onUserMessage(({ message }) => (message.content === "bad" ? Promise.reject(new Error("No")) : undefined)),
   });
-  const folded = async () => (await chat.readEvents()).events.reduce(applyEvent, EMPTY_VIEW).failure;
+  const folded = async () => applyEvents(EMPTY_VIEW, (await chat.readEvents()).events).failure;
   const running = chat.userMessage("good");
   await chat.userMessage("bad");
   expect(await folded()).toMatchObject({ code: "internal" });
@@ -25,6 +26,6 @@ test("a provider's result that comes after a pause joins its call", () => {
     created: 0,
     desc: { type: "AssistantMessage", content: "", toolCalls: [], finishReason: "stop", providerCalls: [entry] },
   }));
-  const { messages } = events.reduce(applyEvent, EMPTY_VIEW);
+  const { messages } = applyEvents(EMPTY_VIEW, events);
   expect(messages.map(({ providerCalls }) => providerCalls)).toEqual([[{ ...call, result: 1 }], []]);
 });

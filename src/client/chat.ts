@@ -1,0 +1,191 @@
+import type { Json } from "../common/json.ts";
+import type { AgentEvent } from "../events/schema.ts";
+import type { Attachment, Payload } from "../events/values.ts";
+import type { ConversationState, EventPage, Receipt } from "../log/pages.ts";
+import type { PastRequest } from "../log/requests.ts";
+import { fetchWithProgress } from "./browser.ts";
+import { viewOf, withOlder } from "./fold.ts";
+import { type ClientOptions, call, createId, readBlob, segment } from "./http.ts";
+import { Subscription } from "./subscription.ts";
+import type { View } from "./view.ts";
+
+/** A user's message. Sending the same `id` again runs nothing new. */
+export type OutgoingMessage = Payload & TurnOptions;
+
+/** `id` is the turn's. `body` is for the agent alone, as `context.turn.body`. */
+export interface TurnOptions {
+  id?: string;
+  body?: Record<string, Json>;
+}
+
+/** `name` defaults to a `File`'s own. `onProgress` gets a share from 0 to 1. */
+export interface UploadOptions {
+  name?: string;
+  signal?: AbortSignal;
+  onProgress?(share: number): void;
+}
+
+/** `approved` for an approval; `result` or `error` for a dynamic call. */
+export type Answer =
+  | { approved: boolean; comment?: string; params?: Record<string, Json> }
+  | { result: Json; attachments?: Attachment[] }
+  | { error: string };
+
+type Cancelled = { cancelled: string[] };
+
+/**
+ * One conversation. It is connected while it has a listener, and commands work either way. No function needs `this`.
+ *
+ * @example
+ * const view = useSyncExternalStore(chat.subscribe, chat.getSnapshot);
+ */
+export interface Chat {
+  readonly id: string;
+  /** The view. It is the same object until something changes. */
+  getSnapshot(): View;
+  /** Calls `onChange` after each change of the view, and gives the function that unsubscribes. */
+  subscribe(onChange: () => void): () => void;
+  /** Calls `listener` once with each event that follows the loading of the view, deltas included. */
+  onEvent(listener: (event: AgentEvent) => void): () => void;
+  /** Queues a message for a turn of its own. `at` (epoch milliseconds or an ISO time) makes it wait until then. */
+  send(message: string | (OutgoingMessage & { at?: number | string })): Promise<Receipt>;
+  /** Adds a message to the running turn, between its steps. If none is running, it starts one. */
+  steer(message: string | OutgoingMessage): Promise<Receipt>;
+  /** Ends the turn that runs or waits. Queued messages stay, and the next one starts. */
+  stop(): Promise<Cancelled>;
+  /** Takes back a message that is queued or being sent, or ends a series. Doing so twice does no more. */
+  withdraw(messageId: string): Promise<Cancelled>;
+  /** Cancels one turn, queued message or suspended `call` or, with no argument, the running turn and all that are due. */
+  cancel(input?: { turn?: string; call?: string }): Promise<Cancelled>;
+  /** Goes on from the last finished step, after a failure, a stop or `maxStep`. No tool runs again. */
+  retry(options?: TurnOptions): Promise<Receipt>;
+  /** Answers one of `pendingCalls`. The last answer starts the turn that goes on. */
+  answer(toolCallId: string, answer: Answer & TurnOptions): Promise<Receipt>;
+  /** Answers the last message again, or `messageId`. With `content`, that message is edited first. */
+  regenerate(input?: Partial<OutgoingMessage> & { messageId?: string }): Promise<Receipt>;
+  /** Stores a file, and gives the attachment to send it as. */
+  upload(file: Blob & { name?: string }, options?: UploadOptions): Promise<Attachment>;
+  /** The bytes of a stored file of this conversation. An `<img>` sends no token, so show them with `URL.createObjectURL`. */
+  readFile(attachment: Pick<Attachment, "url">): Promise<Blob>;
+  /** Puts the previous page of messages in front of `messages`, if `before` says that there may be one. */
+  loadOlder(limit?: number): Promise<void>;
+  /** A page of stored events. `after` is a cursor or a `seq`. */
+  readEvents(query?: { after?: string | number; turn?: string; limit?: number }): Promise<EventPage>;
+  /** Copies the conversation up to the end of the turn of `messageId`, by default all of it, and gives the copy's id. */
+  fork(input?: { id?: string; messageId?: string }): Promise<{ id: string }>;
+  /** Names the conversation. Every view of it gets the `title`. */
+  setTitle(title: string): Promise<{ title: string }>;
+  /** The id of the conversation of the sub-agent that a call in the view started, if it started one. */
+  childOf(toolCallId: string): Promise<string | undefined>;
+  /** The events, as JSON Lines. `private` is for an admin. */
+  export(options?: { private?: boolean }): Promise<Blob>;
+  /** For an admin: what the model was sent for the reply with this `seq`. */
+  readRequest(seq: number): Promise<PastRequest>;
+  /** Connects again now: after a refusal, once its cause is mended, or to cut a back-off short. */
+  reconnect(): void;
+}
+
+export function createChat(options: ClientOptions, id: string): Chat {
+  const path = segment(id);
+  const subscription = new Subscription(options, path);
+  /** The messages on their way, each of which waits for the one before. */
+  const sends = new Map<string, Promise<unknown>>();
+
+  /** The id is made once, before the first attempt, so the server takes every later one for a repeat. */
+  async function command<T = Receipt>(route: string, input: TurnOptions = {}): Promise<T> {
+    const body = { ...input, id: input.id ?? createId() };
+    const receipt = await call<T>(options, path + route, {
+      method: "POST",
+      body,
+      headers: { Prefer: "respond-async" },
+    });
+    subscription.revive();
+    return receipt;
+  }
+
+  function send(route: string, given: string | OutgoingMessage, fields?: object): Promise<Receipt> {
+    const input = typeof given === "string" ? { content: given } : given;
+    const message = { ...input, ...fields, id: input.id ?? createId() };
+    const sent = Promise.allSettled(sends.values()).then(() => command(route, message));
+    const done = (): unknown => sends.get(message.id) === sent && sends.delete(message.id);
+    sends.set(message.id, sent);
+    sent.then(done, done);
+    subscription.showSending(message, sent);
+    return sent;
+  }
+
+  // Sent again without a name, it could cancel a turn that has started since.
+  const cancel: Chat["cancel"] = ({ turn, call: toolCallId } = {}) =>
+    call(options, `${path}/cancel`, { method: "POST", body: { turn, call: toolCallId }, once: !(turn ?? toolCallId) });
+
+  async function withdraw(turn: string): Promise<Cancelled> {
+    // A cancel that overtook its message would find nothing.
+    await Promise.allSettled([sends.get(turn)]);
+    return cancel({ turn });
+  }
+
+  const readEvents: Chat["readEvents"] = (query) => call(options, `${path}/events`, { query });
+
+  return {
+    id,
+    getSnapshot: () => subscription.view,
+    subscribe: (onChange) => subscription.listen({ onChange }),
+    onEvent: (onEvent) => subscription.listen({ onEvent }),
+    reconnect: () => subscription.restart(),
+    send: (message) => send("", message),
+    steer: (message) => send("/events", message, { type: "UserMessage" }),
+    answer: async (toolCallId, answer) => command(`/calls${segment(toolCallId)}`, answer),
+    regenerate: (input) => command("/regenerate", input),
+    retry: (input) => command("/step", input),
+    fork: (input) => command("/fork", input),
+    cancel,
+    withdraw,
+    async stop() {
+      const { view } = subscription;
+      const current = view.connection === "open" ? view : viewOf(await call(options, path, { query: { limit: 1 } }));
+      const turn = current.turn ?? current.waitingTurn ?? view.sending[0]?.id;
+      return turn === undefined ? { cancelled: [] } : withdraw(turn);
+    },
+    setTitle: (title) => call(options, `${path}/title`, { method: "PUT", body: { title } }),
+    readEvents,
+    readRequest: (seq) => call(options, `${path}/requests/${seq}`, { query: { private: 1 } }),
+    export: (input) =>
+      call(options, `${path}/export`, { query: { private: input?.private ? 1 : undefined } }, readBlob),
+    async childOf(toolCallId) {
+      const { messages, suspendedCalls } = subscription.view;
+      const running = suspendedCalls.find((suspended) => suspended.id === toolCallId);
+      if (running) return running.child;
+      const reply = messages.findLast(
+        (message) => message.role === "assistant" && message.toolCalls.some((made) => made.id === toolCallId),
+      );
+      for (let after: string | number | undefined = reply?.seq; after !== undefined; ) {
+        const { events, cursor, more }: EventPage = await readEvents({ after, limit: 100 });
+        for (const { desc } of events) {
+          if (desc.type === "ToolCallSuspended" && desc.toolCallId === toolCallId) return desc.child;
+          if (desc.type === "PostToolCall" && desc.toolCall.id === toolCallId) return undefined;
+        }
+        after = more ? cursor : undefined;
+      }
+      return undefined;
+    },
+    async upload(body, { name = body.name, signal, onProgress } = {}) {
+      const send = options.fetch ?? (onProgress && fetchWithProgress((bytes) => onProgress(bytes / (body.size || 1))));
+      onProgress?.(0);
+      // If it is sent twice, the copy that no message uses expires.
+      const parts = { method: "POST", query: { name }, body, signal };
+      const attachment = await call<Attachment>({ ...options, fetch: send }, `${path}/files`, parts);
+      onProgress?.(1);
+      return attachment;
+    },
+    // Only the file's id is taken, so that no address can lead the credentials elsewhere.
+    readFile: async ({ url }) =>
+      call(options, `${path}/files${segment(url.slice(url.lastIndexOf("/") + 1))}`, {}, readBlob),
+    async loadOlder(limit) {
+      const { before } = subscription.view;
+      if (before === undefined) return;
+      const page = await call<ConversationState>(options, path, { query: { before, limit } });
+      // Another call, or a rewind, may have got there first.
+      if (subscription.view.before === before) subscription.update(withOlder(subscription.view, page));
+    },
+  };
+}
