@@ -36,6 +36,8 @@ export class ClientError extends Error {
 }
 
 export interface RequestParts {
+  /** What the path is under. Default: `/chat`. */
+  root?: string;
   method?: string;
   query?: Record<string, string | number | undefined>;
   /** A blob goes as it is, and anything else as JSON. */
@@ -85,7 +87,7 @@ export function mayHeal({ status, code }: ClientError): boolean {
 export function backOff(
   { retryMs = 400 }: ClientOptions,
   failures: number,
-  { retryAfterMs }: ClientError,
+  { retryAfterMs } = { retryAfterMs: 0 },
   signal?: AbortSignal,
 ): Promise<void> {
   const waitMs = retryMs * 2 ** Math.min(failures, MAX_DOUBLINGS) * (0.5 + Math.random() / 2);
@@ -101,7 +103,7 @@ export function backOff(
   });
 }
 
-/** One request to a path under `/chat`, and the reading of its body. It fails if the server refuses, or goes silent. */
+/** One request, and the reading of its body. It fails if the server refuses, or goes silent. */
 export async function request<T>(
   options: ClientOptions,
   path: string,
@@ -110,13 +112,13 @@ export async function request<T>(
   failures = 0,
 ): Promise<T> {
   const { url = "", headers: given, fetch: send = fetch, timeoutMs = 15_000, silenceMs = 40_000 } = options;
-  const { method, query = {}, signal, once } = parts;
+  const { root = "/chat", method, query = {}, signal, once } = parts;
   const body = parts.body instanceof Blob ? parts.body : parts.body && JSON.stringify(parts.body);
   const attempt = new AbortController();
   const abort = (): void => attempt.abort();
-  let timer: ReturnType<typeof setTimeout> | null = null;
+  let timer: ReturnType<typeof setTimeout> | undefined;
   const allow = (ms: number): void => {
-    clearTimeout(timer);
+    if (timer) clearTimeout(timer);
     if (!attempt.signal.aborted) timer = setTimeout(abort, ms);
   };
   signal?.addEventListener("abort", abort);
@@ -131,7 +133,7 @@ export async function request<T>(
 
     const size = body instanceof Blob ? body.size : (body?.length ?? 0);
     if (!once) allow(timeoutMs * 2 ** failures + size / MIN_BYTES_PER_MS);
-    const address = `${url.replace(/\/$/, "")}/chat${path}${`${search}` && `?${search}`}`;
+    const address = `${url.replace(/\/$/, "")}${root}${path}${`${search}` && `?${search}`}`;
     const answer = await send(address, { method, headers, body, signal: attempt.signal, cache: "no-store" });
     attempt.signal.throwIfAborted();
     allow(silenceMs);
@@ -149,8 +151,8 @@ export async function request<T>(
     throw attempt.signal.aborted ? new ClientError("network", NO_ANSWER) : toClientError(error);
   } finally {
     signal?.removeEventListener("abort", abort);
-    clearTimeout(timer);
     abort();
+    allow(0);
   }
 }
 

@@ -1,0 +1,78 @@
+import { useInsertionEffect, useMemo, useState, useSyncExternalStore } from "react";
+import type { Chat } from "../client/chat.ts";
+import { ClientError } from "../client/http.ts";
+import type { View } from "../client/view.ts";
+import { replaceOptions, useRetryWithNewHeaders } from "./conversation.ts";
+import { Mirror, NOT_LOADED, type UiChat } from "./mirror.ts";
+import { lend, type TurnlogTransport } from "./transport.ts";
+import type { UiMessage } from "./ui-messages.ts";
+import { UiSession } from "./ui-session.ts";
+
+/** What `useTurnlogChat` adds to the result of `useChat`. */
+export interface TurnlogChat {
+  /** Whether the history has arrived. */
+  loaded: boolean;
+  hasOlder: boolean;
+  loadOlder(limit?: number): Promise<void>;
+  /** Ends the reply on the server too. */
+  stop(): Promise<void>;
+  canRetry: boolean;
+  /** Sends again what did not arrive, or else goes on from the last finished step. No tool runs again. */
+  retry(options?: { body?: object }): Promise<void>;
+  /** What `useChat` has no place for, such as jobs, the queue and the state of the connection, with the commands. */
+  conversation: Omit<View, "reply"> & Chat;
+}
+
+/**
+ * Gives a `useChat` its history, and keeps it up to date through reloads, restarts and turns that began elsewhere.
+ *
+ * @example
+ * const transport = turnlogTransport();
+ * const { messages, sendMessage, stop, retry } = useTurnlogChat(useChat({ id, transport }), transport);
+ */
+export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Message>>(
+  ui: Ui & { messages: Message[] },
+  transport: TurnlogTransport,
+): Ui & TurnlogChat {
+  const { id } = ui;
+  const { url } = transport.options;
+  // biome-ignore lint/correctness/useExhaustiveDependencies: `ui` is new at each render, and is handed over below.
+  const mirror = useMemo(() => new Mirror<Message>(new UiSession({ url }, id), ui), [id, url]);
+  const { session } = mirror;
+  useInsertionEffect(() => {
+    mirror.ui = ui;
+    replaceOptions(session.options, transport.options);
+    return lend(transport, session);
+  });
+  const { view, loaded, before, error: unread } = useSyncExternalStore(mirror.subscribe, mirror.getSnapshot, () => NOT_LOADED);
+  useRetryWithNewHeaders(session.chat, transport.options);
+
+  const { failure, canRetry } = view;
+  const [cleared, setCleared] = useState<View["failure"]>();
+  const failed = useMemo(
+    () => (failure && failure !== cleared ? new ClientError(failure.code, failure.message) : undefined),
+    [failure, cleared],
+  );
+  const isRunning = view.turn !== undefined;
+  const isQuiet = ui.status === "ready" || (ui.status === "error" && !session.unsent && isRunning);
+  const refusal = !loaded || view.connection === "closed" ? (view.error ?? unread) : undefined;
+  const error = isQuiet ? (refusal ?? (isRunning ? undefined : failed)) : ui.error;
+  const status = !isQuiet ? ui.status : error ? "error" : isRunning ? "streaming" : "ready";
+  // Pages have `regenerate()` behind their "Try again", where it would run the failed turn's tools a second time.
+  const regenerate: UiChat["regenerate"] = (options) =>
+    failure && canRetry && options?.messageId === undefined ? mirror.retry(options) : ui.regenerate(options);
+  return {
+    ...ui,
+    ...{ status, error, regenerate, loaded },
+    clearError() {
+      setCleared(failure);
+      ui.clearError();
+    },
+    hasOlder: before !== undefined,
+    loadOlder: mirror.loadOlder,
+    stop: mirror.stop,
+    canRetry: session.open === 0 && (canRetry || session.unsent !== undefined),
+    retry: mirror.retry,
+    conversation: useMemo(() => ({ ...view, ...session.chat }), [view, session]),
+  };
+}

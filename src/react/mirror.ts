@@ -1,0 +1,176 @@
+// Keeps the messages of a `useChat` the same as the server's. The client's view says when they have changed.
+
+import { backOff, type ClientError, mayHeal, toClientError } from "../client/http.ts";
+import { EMPTY_VIEW, type View } from "../client/view.ts";
+import type { Json } from "../common/json.ts";
+import { type UiMessage, withNewest } from "./ui-messages.ts";
+import type { UiSession } from "./ui-session.ts";
+
+/** What is used of the result of `useChat`. */
+export interface UiChat<Message extends UiMessage = UiMessage> {
+  readonly id: string;
+  messages: Message[];
+  status: "submitted" | "streaming" | "ready" | "error";
+  error: Error | undefined;
+  setMessages(change: (messages: Message[]) => Message[]): void;
+  sendMessage(): Promise<void>;
+  regenerate(options?: { messageId?: string; body?: object }): Promise<void>;
+  resumeStream(): Promise<void>;
+  stop(): Promise<void>;
+  clearError(): void;
+}
+
+export interface Mirrored {
+  /** It has no `reply`, so that a delta, which `useChat` has too, causes no second render. */
+  view: View;
+  loaded: boolean;
+  before?: string;
+  error?: ClientError;
+}
+
+export const NOT_LOADED: Mirrored = { view: EMPTY_VIEW, loaded: false };
+
+/** A message, its reply, and one before them that the page already has. */
+const NEWEST = 3;
+
+export class Mirror<Message extends UiMessage> {
+  readonly session: UiSession;
+  /** The latest render's. */
+  ui: UiChat<Message>;
+  #state = NOT_LOADED;
+  #onChange: (() => void) | undefined;
+  #run: AbortController | undefined;
+  /** The revision that the messages show. Nothing after a request of the page's own, which may have left them anyhow. */
+  #shown: string | undefined;
+  #lastRead: string | undefined;
+  #isReading = false;
+  #failures = 0;
+
+  constructor(session: UiSession, ui: UiChat<Message>) {
+    this.session = session;
+    this.ui = ui;
+  }
+
+  readonly getSnapshot = (): Mirrored => this.#state;
+
+  readonly subscribe = (onChange: () => void): (() => void) => {
+    const { session } = this;
+    const run = new AbortController();
+    this.#run = run;
+    this.#onChange = onChange;
+    this.#shown = undefined;
+    session.onSettled = (wasCut) => {
+      this.#shown = undefined;
+      this.#failures = wasCut ? this.#failures + 1 : 0;
+      void this.#catchUp();
+    };
+    const unsubscribe = session.chat.subscribe(() => {
+      const view = { ...session.chat.getSnapshot(), reply: undefined };
+      const old: Record<string, unknown> = { ...this.#state.view };
+      if (Object.entries(view).some(([key, value]) => old[key] !== value)) this.#set({ view });
+      void this.#catchUp();
+    });
+    return () => {
+      run.abort();
+      session.onSettled = this.#onChange = undefined;
+      unsubscribe();
+    };
+  };
+
+  readonly loadOlder = async (limit?: number): Promise<void> => {
+    const { before } = this.#state;
+    if (before === undefined) return;
+    const page = await this.session.readPage<Message>({ before, limit });
+    if (this.#state.before !== before) return;
+    this.ui.setMessages((shown) => [...page.messages, ...shown]);
+    this.#set({ before: page.before });
+  };
+
+  readonly stop = async (): Promise<void> => {
+    const { chat, unsent, open, turn } = this.session;
+    // A message that is still on its way, its files included, goes no further.
+    if (unsent && open > 0) await this.ui.stop();
+    const { cancelled } = await chat.stop();
+    if (cancelled.length === 0 && open > 0 && turn !== undefined) await chat.withdraw(turn);
+  };
+
+  readonly retry = async (options?: { body?: object }): Promise<void> => {
+    const { session, ui } = this;
+    if (session.unsent) return session.unsent.message.role === "user" ? ui.regenerate(options) : ui.sendMessage();
+    const body: Record<string, Json> = JSON.parse(JSON.stringify(await session.bodyWith(options?.body)));
+    await session.chat.retry(Object.keys(body).length > 0 ? { body } : {});
+  };
+
+  #set(change: Partial<Mirrored>): void {
+    this.#state = { ...this.#state, ...change };
+    this.#onChange?.();
+  }
+
+  /** While a request of the page's own is open, its stream tells what happens, and the rest has to wait for its end. */
+  #isBehind(): boolean {
+    const view = this.session.chat.getSnapshot();
+    if (!view.loaded || view.error || this.#run?.signal.aborted) return false;
+    return !this.#state.loaded || (this.session.open === 0 && revisionOf(view) !== this.#shown);
+  }
+
+  async #catchUp(): Promise<void> {
+    if (this.#isReading) return;
+    this.#isReading = true;
+    while (this.#isBehind()) {
+      const signal = this.#run?.signal;
+      try {
+        if (this.#failures > 0) await backOff(this.session.options, this.#failures - 1, undefined, signal);
+        await this.#read(signal);
+      } catch (thrown) {
+        if (signal?.aborted) continue;
+        const error = toClientError(thrown);
+        this.#set({ error });
+        this.#failures++;
+        if (!mayHeal(error)) break;
+      }
+    }
+    this.#isReading = false;
+  }
+
+  async #read(signal: AbortSignal | undefined): Promise<void> {
+    const { session } = this;
+    const { begun } = session;
+    const { loaded } = this.#state;
+    const view = session.chat.getSnapshot();
+    let page = await session.readPage<Message>(loaded ? { limit: NEWEST } : {}, signal);
+    const start = (shown: Message[]): number =>
+      loaded && page.before !== undefined ? shown.findIndex(({ id }) => id === page.messages[0]?.id) : -1;
+    if (loaded && page.before !== undefined && start(this.ui.messages) < 0) page = await session.readPage({}, signal);
+    signal?.throwIfAborted();
+
+    const has = (message: UiMessage): boolean => page.messages.some(({ id }) => id === message.id);
+    let { before } = page;
+    if (session.open > 0 || session.begun !== begun) {
+      if (loaded) return;
+      // A message was sent before the history had come.
+      this.ui.setMessages((shown) => [...page.messages.filter(({ id }) => !shown.some((own) => own.id === id)), ...shown]);
+      return this.#set({ loaded: true, before, error: undefined });
+    }
+    const unsent = session.unsent?.message;
+    if (unsent && (unsent.role === "user" ? has(unsent) : view.pendingCalls.length === 0)) session.unsent = undefined;
+    this.ui.setMessages((shown) => {
+      const from = start(shown);
+      if (from >= 0) before = this.#state.before;
+      const own = shown.filter((message) => message === session.unsent?.message && !has(message));
+      return [...withNewest(shown, Math.max(from, 0), page.messages), ...own];
+    });
+    const revision = revisionOf(view);
+    if (revision !== this.#lastRead && !session.unsent && !view.failure) this.ui.clearError();
+    this.#shown = this.#lastRead = revision;
+    this.#set({ loaded: true, before, error: undefined });
+
+    const isAsked = view.pendingCalls.some(({ id, kind, via }) => kind === "dynamic" && !via && !session.handed.has(id));
+    if (view.turn === undefined && !(isAsked && view.status === "waiting")) this.#failures = 0;
+    else void this.ui.resumeStream();
+  }
+}
+
+/** It differs whenever the messages of a `useChat` would. */
+function revisionOf({ messages, endings, turn, pendingCalls }: View): string {
+  return JSON.stringify([messages.at(-1)?.id, messages.at(-1)?.seq, endings.at(-1)?.seq, turn, pendingCalls.length]);
+}

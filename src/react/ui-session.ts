@@ -1,0 +1,175 @@
+// The requests of one `useChat`, on the routes under /ai-sdk.
+
+import { createParser } from "eventsource-parser";
+import { type Chat, createChat } from "../client/chat.ts";
+import { type ClientOptions, call, createId, type RequestParts, segment } from "../client/http.ts";
+import type { Attachment } from "../events/values.ts";
+import { answersOf, type UiMessage, type UiPart } from "./ui-messages.ts";
+
+/** What `turnlogTransport` takes. */
+export interface TransportOptions extends ClientOptions {
+  /** Sent with every request that starts a turn, under the request's own `body`. The agent reads it as `context.turn.body`. */
+  body?: object | (() => object | Promise<object>);
+}
+
+export interface UiRequest {
+  chatId: string;
+  abortSignal?: AbortSignal;
+  headers?: Record<string, string> | Headers;
+  body?: object;
+}
+
+export interface UiSend extends UiRequest {
+  trigger: string;
+  messageId?: string;
+  messages: UiMessage[];
+}
+
+export interface UiPage<Message> {
+  messages: Message[];
+  before?: string;
+}
+
+const ROOT = "/ai-sdk";
+
+export class UiSession {
+  readonly options: TransportOptions;
+  readonly chat: Chat;
+  /** Counts the requests that have begun, and those of them that are not over. */
+  begun = 0;
+  open = 0;
+  /** The latest message, or reply with answers, for as long as the server is not known to have it. */
+  unsent: { message: UiMessage; body?: object } | undefined;
+  /** The turn that the latest message starts. */
+  turn: string | undefined;
+  /** The calls that the page has been asked to run. */
+  readonly handed = new Set<string>();
+  /** Set by the hook, which takes up a reply whose stream was cut. */
+  onSettled: ((wasCut: boolean) => void) | undefined;
+  #previous: Promise<unknown> = Promise.resolve();
+  /** Of the latest message, by `data:` URL: sent again, it has to name the same files. */
+  #uploads = new Map<string, Attachment>();
+
+  constructor(options: TransportOptions, id: string) {
+    this.options = options;
+    this.chat = createChat(options, id);
+  }
+
+  readPage<Message>(query: { before?: string; limit?: number }, signal?: AbortSignal): Promise<UiPage<Message>> {
+    return call(this.options, segment(this.chat.id), { root: ROOT, query, signal });
+  }
+
+  async bodyWith(own?: object): Promise<object> {
+    const { body } = this.options;
+    return { ...(typeof body === "function" ? await body() : body), ...own };
+  }
+
+  send<Chunk>(request: UiSend): Promise<ReadableStream<Chunk> | null> {
+    const { messages } = request;
+    const named = request.trigger === "submit-message" && messages.find(({ id }) => id === request.messageId);
+    const message = named || messages.at(-1);
+    if (!message) return Promise.reject(new Error("There is no message to send."));
+    // `regenerate()` after a send that failed is that send again, so it runs once even if the first did arrive.
+    const isRepeat = this.unsent?.message === message && message.role === "user";
+    const { trigger, messageId } = isRepeat ? { trigger: "submit-message", messageId: undefined } : request;
+    const unsent = { message, body: request.body ?? (isRepeat ? this.unsent?.body : undefined) };
+    const isNew = message.role === "user" && trigger === "submit-message" && messageId === undefined;
+    const requestId = message.role === "user" && !isNew ? createId() : undefined;
+    this.unsent = requestId ? undefined : unsent;
+    this.turn = requestId ?? message.id;
+
+    const previous = this.#previous;
+    const opened = this.#stream<Chunk>("", request, async () => {
+      await previous;
+      const before = isNew ? messages.at(-2) : undefined;
+      const owed = before?.role === "assistant" ? [answersOf(before)].filter(({ parts }) => parts.length > 0) : [];
+      const last = message.role === "user" ? await this.#withUploads(message, request) : answersOf(message);
+      const own = { id: this.chat.id, trigger, messageId, messages: [...owed, last] };
+      return { method: "POST", body: { requestId, ...(await this.bodyWith(unsent.body)), ...own } };
+    });
+    this.#previous = opened.then(
+      () => {
+        if (this.unsent === unsent) this.unsent = undefined;
+      },
+      () => {},
+    );
+    return opened;
+  }
+
+  resume<Chunk>(request: UiRequest): Promise<ReadableStream<Chunk> | null> {
+    return this.#stream(`${segment(this.chat.id)}/stream`, request, async () => ({}));
+  }
+
+  async #withUploads(message: UiMessage, { abortSignal: signal, headers }: UiRequest): Promise<UiMessage> {
+    const { headers: usual } = this.options;
+    const both = async (): Promise<Record<string, string>> => ({
+      ...plain(typeof usual === "function" ? await usual() : usual),
+      ...plain(headers),
+    });
+    const { upload } = createChat({ ...this.options, headers: both }, this.chat.id);
+    const earlier = this.#uploads;
+    this.#uploads = new Map();
+    const stored = async (part: UiPart): Promise<UiPart> => {
+      const { type, url = "", mediaType, filename: name } = part;
+      if (type !== "file" || !/^(data|blob):/.test(url)) return part;
+      const file =
+        earlier.get(url) ?? (await upload(new Blob([await (await fetch(url)).blob()], { type: mediaType }), { name, signal }));
+      this.#uploads.set(url, file);
+      return { ...part, url: file.url, mediaType: file.mediaType };
+    };
+    return { ...message, parts: await Promise.all(message.parts.map(stored)) };
+  }
+
+  /** Resolves when the server has begun to answer: with its chunks, or with nothing if it has none. */
+  #stream<Chunk>(
+    path: string,
+    { abortSignal, headers }: UiRequest,
+    prepare: () => Promise<RequestParts>,
+  ): Promise<ReadableStream<Chunk> | null> {
+    this.begun++;
+    this.open++;
+    let wasCut = false;
+    return new Promise((resolve, reject) => {
+      const read = async ({ status, body }: Response): Promise<void> => {
+        if (status === 204 || !body) return resolve(null);
+        const { readable, writable } = new TransformStream<Chunk, Chunk>();
+        resolve(readable);
+        const writer = writable.getWriter();
+        wasCut = !(await this.#relay(body, writer).catch(() => false));
+        // The SDK takes an abort quietly, and a `TypeError` of this wording for a connection to resume.
+        const cut = this.onSettled ? new DOMException("The stream was cut.", "AbortError") : new TypeError("network error");
+        await (wasCut ? writer.abort(cut) : writer.close()).catch(() => {});
+      };
+      const own = { root: ROOT, signal: abortSignal, headers: { ...plain(headers), Accept: "text/event-stream" } };
+      prepare()
+        .then((parts) => call(this.options, path, { ...parts, ...own }, read))
+        .catch(reject)
+        .finally(() => {
+          this.open--;
+          this.onSettled?.(wasCut);
+        });
+    });
+  }
+
+  /** Gives whether the stream came to its end. */
+  async #relay<Chunk>(body: ReadableStream, writer: WritableStreamDefaultWriter<Chunk>): Promise<boolean> {
+    const frames: string[] = [];
+    const parser = createParser({ onEvent: ({ data }) => frames.push(data) });
+    const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let next = await reader.read(); !next.done; next = await reader.read()) {
+      parser.feed(next.value);
+      for (const frame of frames.splice(0)) {
+        if (frame === "[DONE]") return true;
+        const chunk = JSON.parse(frame);
+        if (chunk.type === "tool-input-available" && !chunk.providerExecuted) this.handed.add(chunk.toolCallId);
+        await writer.write(chunk);
+        if (chunk.type === "error") return true;
+      }
+    }
+    return false;
+  }
+}
+
+function plain(headers: UiRequest["headers"]): Record<string, string> {
+  return Object.fromEntries(new Headers(headers));
+}
