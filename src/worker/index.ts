@@ -9,6 +9,7 @@ export type { Authorize } from "./http/authorize.ts";
 export type { AppOptions } from "./http/middleware.ts";
 export { ConversationIndex, type IndexBinding } from "./object/conversation-index.ts";
 export { ConversationObject } from "./object/conversation-object.ts";
+export { type Placement, setPlacement } from "./placement.ts";
 export type { ConversationBinding } from "./remote.ts";
 export { type ConversationHandle, conversation } from "./remote.ts";
 export type { ConversationInfo } from "./wire.ts";
