@@ -36,7 +36,6 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
 ): Ui & TurnlogChat {
   const { id } = ui;
   const { url } = transport.options;
-  // biome-ignore lint/correctness/useExhaustiveDependencies: `ui` is new at each render, and is handed over below.
   const mirror = useMemo(() => new Mirror<Message>(new UiSession({ url }, id), ui), [id, url]);
   const { session } = mirror;
   useInsertionEffect(() => {
@@ -44,7 +43,12 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
     replaceOptions(session.options, transport.options);
     return lend(transport, session);
   });
-  const { view, loaded, before, error: unread } = useSyncExternalStore(mirror.subscribe, mirror.getSnapshot, () => NOT_LOADED);
+  const {
+    view,
+    loaded,
+    before,
+    error: unread,
+  } = useSyncExternalStore(mirror.subscribe, mirror.getSnapshot, () => NOT_LOADED);
   useRetryWithNewHeaders(session.chat, transport.options);
 
   const { failure, canRetry } = view;

@@ -148,7 +148,10 @@ export class Mirror<Message extends UiMessage> {
     if (session.open > 0 || session.begun !== begun) {
       if (loaded) return;
       // A message was sent before the history had come.
-      this.ui.setMessages((shown) => [...page.messages.filter(({ id }) => !shown.some((own) => own.id === id)), ...shown]);
+      this.ui.setMessages((shown) => [
+        ...page.messages.filter(({ id }) => !shown.some((own) => own.id === id)),
+        ...shown,
+      ]);
       return this.#set({ loaded: true, before, error: undefined });
     }
     const unsent = session.unsent?.message;
@@ -164,7 +167,9 @@ export class Mirror<Message extends UiMessage> {
     this.#shown = this.#lastRead = revision;
     this.#set({ loaded: true, before, error: undefined });
 
-    const isAsked = view.pendingCalls.some(({ id, kind, via }) => kind === "dynamic" && !via && !session.handed.has(id));
+    const isAsked = view.pendingCalls.some(
+      ({ id, kind, via }) => kind === "dynamic" && !via && !session.handed.has(id),
+    );
     if (view.turn === undefined && !(isAsked && view.status === "waiting")) this.#failures = 0;
     else void this.ui.resumeStream();
   }

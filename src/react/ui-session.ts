@@ -113,7 +113,8 @@ export class UiSession {
       const { type, url = "", mediaType, filename: name } = part;
       if (type !== "file" || !/^(data|blob):/.test(url)) return part;
       const file =
-        earlier.get(url) ?? (await upload(new Blob([await (await fetch(url)).blob()], { type: mediaType }), { name, signal }));
+        earlier.get(url) ??
+        (await upload(new Blob([await (await fetch(url)).blob()], { type: mediaType }), { name, signal }));
       this.#uploads.set(url, file);
       return { ...part, url: file.url, mediaType: file.mediaType };
     };
@@ -137,7 +138,9 @@ export class UiSession {
         const writer = writable.getWriter();
         wasCut = !(await this.#relay(body, writer).catch(() => false));
         // The SDK takes an abort quietly, and a `TypeError` of this wording for a connection to resume.
-        const cut = this.onSettled ? new DOMException("The stream was cut.", "AbortError") : new TypeError("network error");
+        const cut = this.onSettled
+          ? new DOMException("The stream was cut.", "AbortError")
+          : new TypeError("network error");
         await (wasCut ? writer.abort(cut) : writer.close()).catch(() => {});
       };
       const own = { root: ROOT, signal: abortSignal, headers: { ...plain(headers), Accept: "text/event-stream" } };

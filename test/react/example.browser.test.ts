@@ -1,0 +1,203 @@
+import type { Page } from "playwright-core";
+import { createId } from "turnlog/client";
+import { describe, expect, test } from "vitest";
+import { say } from "../client/manual-provider.ts";
+import { eventually, useSite } from "./site.ts";
+
+const site = useSite("examples/react-chat/index.ts", "examples/react-chat/page/main.tsx");
+
+const click = (page: Page, name: string) => page.getByRole("button", { name, exact: true }).click();
+
+async function send(page: Page, text: string) {
+  await page.getByLabel("Message").fill(text);
+  await page.getByLabel("Message").press("Enter");
+}
+
+function shows(page: Page, status: string, ...texts: string[]) {
+  return eventually(async () => [
+    await page.getByRole("status").textContent(),
+    ...(await page.locator(".user, .assistant").allTextContents()),
+  ]).toEqual([status, ...texts]);
+}
+
+async function callTool(name: string, input = {}) {
+  const reply = await site.provider.next();
+  reply.toolCall(name, input);
+  reply.finish();
+}
+
+function setHidden(page: Page, hidden: boolean) {
+  return page.evaluate((value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+  }, hidden);
+}
+
+describe.each(["useConversation", "useChat"])("with %s", (hook) => {
+  async function open(id = createId()) {
+    const page = await site.open({ id, hook });
+    await eventually(() => page.getByRole("status").textContent()).not.toBe("Loading…");
+    return { page, id, chat: site.chat(id) };
+  }
+
+  test("a reply goes on after a reload", async () => {
+    const { page } = await open();
+    await send(page, "Hello");
+    const reply = await site.provider.next();
+    await shows(page, "Thinking…", "Hello");
+    reply.text("One ");
+    await shows(page, "Writing…", "Hello", "One ");
+    await page.reload();
+    await shows(page, "Writing…", "Hello", "One ");
+    reply.text("two");
+    await shows(page, "Writing…", "Hello", "One two");
+    reply.finish();
+    await shows(page, "Ready", "Hello", "One two");
+  });
+
+  test("a reply begins again after the server is killed, with no error", async () => {
+    const { page } = await open();
+    await send(page, "Hello");
+    (await site.provider.next()).text("Lost");
+    await shows(page, "Writing…", "Hello", "Lost");
+    await site.worker.kill();
+    await shows(page, "Reconnecting…", "Hello", "Lost");
+    expect(await page.getByRole("alert").count()).toBe(0);
+    await site.worker.start();
+    const reply = await site.provider.next();
+    reply.text("Found");
+    await shows(page, "Writing…", "Hello", "Found");
+    reply.finish();
+    await shows(page, "Ready", "Hello", "Found");
+    expect(await page.getByRole("alert").count()).toBe(0);
+  });
+
+  test("an approval survives a reload, and goes from a second tab once it is given", async () => {
+    const { page, id } = await open();
+    const { page: other } = await open(id);
+    await send(page, "Refund");
+    await callTool("refund", { order: "7" });
+    await other.getByText('refund {"order":"7"}').waitFor();
+    await page.reload();
+    await click(page, "Approve");
+    const reply = await site.provider.next();
+    reply.text("Done");
+    for (const tab of [page, other]) await shows(tab, "Writing…", "Refund", "Done");
+    reply.finish();
+    for (const tab of [page, other]) {
+      await shows(tab, "Ready", "Refund", "Done");
+      expect(await tab.getByText("Used refund").count()).toBe(1);
+      expect(await tab.getByText("Approve").count()).toBe(0);
+    }
+  });
+
+  test("a photo is uploaded apart from its message, reaches the model, and shows after a reload", async () => {
+    const { page } = await open();
+    const posted = [];
+    page.on("request", (request) => request.method() === "POST" && posted.push(request));
+    const buffer = await page.screenshot({ clip: { x: 0, y: 0, width: 40, height: 30 } });
+    await page.getByLabel("Photo").setInputFiles({ name: "cat.png", mimeType: "image/png", buffer });
+    await send(page, "Look");
+    say(await site.provider.next(), "A cat");
+    expect(JSON.stringify(site.provider.requests.at(-1).body)).toContain(buffer.toString("base64"));
+    await shows(page, "Ready", "Look", "A cat");
+    await send(page, "echo Thanks");
+    await shows(page, "Ready", "Look", "A cat", "echo Thanks", "Thanks");
+    expect(posted.map((request) => request.url().includes("/files"))).toEqual([true, false, false]);
+    expect(posted[1].postData()).not.toContain("data:");
+    expect(posted[2].postData()).not.toMatch(/Look|A cat/);
+    await page.reload();
+    await eventually(() => page.getByAltText("cat.png").evaluate((image) => image.naturalWidth)).toBe(40);
+  });
+
+  test("a job shows its progress, and its end starts a reply", async () => {
+    const { page, id } = await open();
+    await send(page, "Print");
+    await callTool("print");
+    say(await site.provider.next(), "Started");
+    await shows(page, "Ready", "Print", "Started");
+    const printer = `${site.worker.url}/printer/${id}/${await page.locator(".job code").textContent()}`;
+    const report = (body) => fetch(printer, { method: "PUT", body: JSON.stringify(body) });
+    await report({ progress: "drying" });
+    await page.getByText("drying").waitFor();
+    await page.reload();
+    await page.getByText("drying").waitFor();
+    await report({ result: "counter 2" });
+    const reply = await site.provider.next();
+    reply.text("It is ready");
+    await shows(page, "Writing…", "Print", "Started", "It is ready");
+    reply.finish();
+    await shows(page, "Ready", "Print", "Started", "It is ready");
+    expect(await page.locator(".job").count()).toBe(0);
+  });
+
+  test("a second tab shows a turn live, and can stop it, which keeps the text and the queue", async () => {
+    const { page, id, chat } = await open();
+    const { page: other } = await open(id);
+    await send(page, "Hello");
+    (await site.provider.next()).text("So far");
+    await shows(other, "Writing…", "Hello", "So far");
+    await chat.send("echo Next");
+    await click(other, "Stop");
+    for (const tab of [page, other]) await shows(tab, "Ready", "Hello", "So far", "echo Next", "Next");
+  });
+
+  test("a failure shows after a reload, and trying again runs no tool twice", async () => {
+    const { page, chat } = await open();
+    await send(page, "Refund");
+    await callTool("refund", { order: "7" });
+    await click(page, "Approve");
+    (await site.provider.next()).fail(401);
+    await page.getByRole("alert").waitFor();
+    await page.reload();
+    await page.getByRole("alert").waitFor();
+    await click(page, "Try again");
+    say(await site.provider.next(), "Done");
+    expect(site.provider.requests.at(-1).body.messages.at(-1).content).toBe("Order 7 is refunded.");
+    await shows(page, "Ready", "Refund", "Done");
+    expect((await chat.readEvents()).events.filter(({ desc }) => desc.type === "PostToolCall")).toHaveLength(1);
+    expect(await page.getByText("Try again").count()).toBe(0);
+  });
+
+  test("two quick messages keep their order when the first has to be sent again", async () => {
+    const { page } = await open();
+    let posts = 0;
+    await page.route("**", (route) =>
+      route.request().method() === "POST" && ++posts === 1 ? route.abort() : route.continue(),
+    );
+    await send(page, "echo 1");
+    await send(page, "echo 2");
+    await shows(page, "Ready", "echo 1", "1", "echo 2", "2");
+    await page.reload();
+    await shows(page, "Ready", "echo 1", "1", "echo 2", "2");
+  });
+
+  test("older messages load, and stay when more arrive", async () => {
+    const id = createId();
+    const texts = Array.from({ length: 30 }, (_, n) => [`echo ${n}`, `${n}`]).flat();
+    const { page, chat } = await open(id);
+    for (let n = 0; n < 30; n++) await chat.send(`echo ${n}`);
+    await eventually(() => page.locator(".assistant").last().textContent()).toBe("29");
+    await page.reload();
+    await shows(page, "Ready", ...texts.slice(-50));
+    await click(page, "Older messages");
+    await chat.send("echo more");
+    await shows(page, "Ready", ...texts, "echo more", "more");
+    expect(await page.getByText("Older messages").count()).toBe(0);
+  });
+
+  test("a hidden tab lets go of its stream, and catches up when it is shown", async () => {
+    const streams = new Set();
+    const id = createId();
+    const page = await site.open({ id, hook }, (tab) => {
+      tab.on("response", (response) => response.url().includes("/events") && streams.add(response.request()));
+      tab.on("requestfailed", (request) => streams.delete(request));
+    });
+    await eventually(() => streams.size).toBe(1);
+    await setHidden(page, true);
+    await eventually(() => streams.size).toBe(0);
+    for (const word of ["a", "b"]) await site.chat(id).send(`echo ${word}`);
+    await setHidden(page, false);
+    await shows(page, "Ready", "echo a", "a", "echo b", "b");
+  });
+});
