@@ -109,6 +109,20 @@ function checkAiSdk(project: string): void {
   run(project, process.execPath, "ai-sdk.ts");
 }
 
+/** The hooks need React alone, in their code and in their types. */
+function checkReact(project: string): void {
+  install(project, current("react"), current("react-dom"), current("@types/react"), current("@types/react-dom"));
+  const source = `
+    import { createElement } from "react";
+    import { renderToString } from "react-dom/server";
+    import { useConversation } from "turnlog/react";
+    const html = renderToString(createElement(() => useConversation("trip").status));
+    if (html !== "idle") throw new Error(html);`;
+  writeFileSync(join(project, "react.ts"), source);
+  typeCheck(project, "react.ts", { lib: ["es2024", "dom"], types: [], skipLibCheck: false });
+  run(project, process.execPath, "react.ts");
+}
+
 async function withDevServer(cwd: string, use: (url: string) => Promise<void>): Promise<void> {
   const args = ["dev", "--ip", "127.0.0.1", "--port", "0", "--inspector-port", "0"];
   const server = spawn("wrangler", args, { cwd, stdio: ["ignore", "pipe", "inherit"], timeout: SERVER_TIMEOUT_MS });
@@ -168,6 +182,7 @@ for (const [name, source, ...peers] of sources) {
   checkContents(project);
   checkPortable(project);
   await checkExample(project);
+  checkReact(project);
   checkMcp(project);
   checkAiSdk(project);
   console.log(`Installed from ${name} with ${peers.join(" and ")}: the README's example ran a turn on workerd.`);

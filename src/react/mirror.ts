@@ -4,7 +4,7 @@ import { backOff, type ClientError, mayHeal, toClientError } from "../client/htt
 import { EMPTY_VIEW, type View } from "../client/view.ts";
 import type { Json } from "../common/json.ts";
 import { type UiMessage, withNewest } from "./ui-messages.ts";
-import type { UiSession } from "./ui-session.ts";
+import type { UiPage, UiSession } from "./ui-session.ts";
 
 /** What is used of the result of `useChat`. */
 export interface UiChat<Message extends UiMessage = UiMessage> {
@@ -43,6 +43,8 @@ export class Mirror<Message extends UiMessage> {
   /** The revision that the messages show. Nothing after a request of the page's own, which may have left them anyhow. */
   #shown: string | undefined;
   #lastRead: string | undefined;
+  /** The ids of the messages that the server has put in order. Those that the page added may stand elsewhere. */
+  readonly #placed = new Set<string>();
   #isReading = false;
   #failures = 0;
 
@@ -59,9 +61,9 @@ export class Mirror<Message extends UiMessage> {
     this.#run = run;
     this.#onChange = onChange;
     this.#shown = undefined;
-    session.onSettled = (wasCut) => {
+    session.onSettled = (isWhole) => {
       this.#shown = undefined;
-      this.#failures = wasCut ? this.#failures + 1 : 0;
+      this.#failures = isWhole ? 0 : this.#failures + 1;
       void this.#catchUp();
     };
     const unsubscribe = session.chat.subscribe(() => {
@@ -138,41 +140,53 @@ export class Mirror<Message extends UiMessage> {
     const { loaded } = this.#state;
     const view = session.chat.getSnapshot();
     let page = await session.readPage<Message>(loaded ? { limit: NEWEST } : {}, signal);
-    const start = (shown: Message[]): number =>
-      loaded && page.before !== undefined ? shown.findIndex(({ id }) => id === page.messages[0]?.id) : -1;
-    if (loaded && page.before !== undefined && start(this.ui.messages) < 0) page = await session.readPage({}, signal);
+    if (loaded && page.before !== undefined && this.#startOf(page, this.ui.messages) < 0)
+      page = await session.readPage({}, signal);
     signal?.throwIfAborted();
+    if (session.open === 0 && session.begun === begun) return this.#show(page, view);
+    if (loaded) return;
+    // A message was sent before the history had come.
+    this.ui.setMessages((shown) => [...page.messages.filter((message) => !has(shown, message)), ...shown]);
+    this.#set({ loaded: true, before: page.before, error: undefined });
+  }
 
-    const has = (message: UiMessage): boolean => page.messages.some(({ id }) => id === message.id);
-    let { before } = page;
-    if (session.open > 0 || session.begun !== begun) {
-      if (loaded) return;
-      // A message was sent before the history had come.
-      this.ui.setMessages((shown) => [
-        ...page.messages.filter(({ id }) => !shown.some((own) => own.id === id)),
-        ...shown,
-      ]);
-      return this.#set({ loaded: true, before, error: undefined });
-    }
+  /** Where a page begins among the messages that are shown, or -1 if it does not join them. */
+  #startOf({ messages: [first], before }: UiPage<Message>, shown: Message[]): number {
+    return first && before !== undefined && this.#placed.has(first.id)
+      ? shown.findIndex(({ id }) => id === first.id)
+      : -1;
+  }
+
+  /** `view` is no newer than `page`. */
+  #show(page: UiPage<Message>, view: View): void {
+    const { session, ui } = this;
     const unsent = session.unsent?.message;
-    if (unsent && (unsent.role === "user" ? has(unsent) : view.pendingCalls.length === 0)) session.unsent = undefined;
-    this.ui.setMessages((shown) => {
-      const from = start(shown);
-      if (from >= 0) before = this.#state.before;
-      const own = shown.filter((message) => message === session.unsent?.message && !has(message));
-      return [...withNewest(shown, Math.max(from, 0), page.messages), ...own];
+    if (unsent && (unsent.role === "user" ? has(page.messages, unsent) : view.pendingCalls.length === 0))
+      session.unsent = undefined;
+    let { before } = page;
+    ui.setMessages((shown) => {
+      const start = this.#startOf(page, shown);
+      if (start >= 0) before = this.#state.before;
+      const own = shown.filter((message) => message === session.unsent?.message && !has(page.messages, message));
+      return [...withNewest(shown, Math.max(start, 0), page.messages), ...own];
     });
+    for (const { id } of page.messages) this.#placed.add(id);
     const revision = revisionOf(view);
-    if (revision !== this.#lastRead && !session.unsent && !view.failure) this.ui.clearError();
+    // The conversation has moved on from whatever was refused.
+    if (revision !== this.#lastRead && !session.unsent && !view.failure) ui.clearError();
     this.#shown = this.#lastRead = revision;
     this.#set({ loaded: true, before, error: undefined });
 
-    const isAsked = view.pendingCalls.some(
-      ({ id, kind, via }) => kind === "dynamic" && !via && !session.handed.has(id),
-    );
-    if (view.turn === undefined && !(isAsked && view.status === "waiting")) this.#failures = 0;
-    else void this.ui.resumeStream();
+    const isAsked =
+      view.status === "waiting" &&
+      view.pendingCalls.some(({ id, kind, via }) => kind === "dynamic" && !via && !session.handed.has(id));
+    if (view.turn !== undefined || isAsked) void ui.resumeStream();
+    else this.#failures = 0;
   }
+}
+
+function has(messages: UiMessage[], { id }: UiMessage): boolean {
+  return messages.some((message) => message.id === id);
 }
 
 /** It differs whenever the messages of a `useChat` would. */

@@ -45,7 +45,7 @@ export class UiSession {
   /** The calls that the page has been asked to run. */
   readonly handed = new Set<string>();
   /** Set by the hook, which takes up a reply whose stream was cut. */
-  onSettled: ((wasCut: boolean) => void) | undefined;
+  onSettled: ((isWhole: boolean) => void) | undefined;
   #previous: Promise<unknown> = Promise.resolve();
   /** Of the latest message, by `data:` URL: sent again, it has to name the same files. */
   #uploads = new Map<string, Attachment>();
@@ -129,19 +129,19 @@ export class UiSession {
   ): Promise<ReadableStream<Chunk> | null> {
     this.begun++;
     this.open++;
-    let wasCut = false;
+    let isWhole = false;
     return new Promise((resolve, reject) => {
       const read = async ({ status, body }: Response): Promise<void> => {
         if (status === 204 || !body) return resolve(null);
         const { readable, writable } = new TransformStream<Chunk, Chunk>();
         resolve(readable);
         const writer = writable.getWriter();
-        wasCut = !(await this.#relay(body, writer).catch(() => false));
+        isWhole = await this.#relay(body, writer).catch(() => false);
         // The SDK takes an abort quietly, and a `TypeError` of this wording for a connection to resume.
         const cut = this.onSettled
           ? new DOMException("The stream was cut.", "AbortError")
           : new TypeError("network error");
-        await (wasCut ? writer.abort(cut) : writer.close()).catch(() => {});
+        await (isWhole ? writer.close() : writer.abort(cut)).catch(() => {});
       };
       const own = { root: ROOT, signal: abortSignal, headers: { ...plain(headers), Accept: "text/event-stream" } };
       prepare()
@@ -149,7 +149,7 @@ export class UiSession {
         .catch(reject)
         .finally(() => {
           this.open--;
-          this.onSettled?.(wasCut);
+          this.onSettled?.(isWhole);
         });
     });
   }

@@ -5,11 +5,6 @@ import { echo, PATIENT, textsOf, until, useWorker } from "./setup.ts";
 
 const app = useWorker();
 
-/** What was folded from the stream is what a new client loads. */
-async function expectSameAsLoaded(chat) {
-  expect((await app.open({}, chat.id)).getSnapshot()).toEqual(chat.getSnapshot());
-}
-
 test("a reply streams into the view, and its message replaces it", async () => {
   const chat = await app.open();
   const { turn } = await chat.send("Hello");
@@ -29,7 +24,7 @@ test("a reply streams into the view, and its message replaces it", async () => {
   reply.finish();
   await until(chat).toMatchObject({ status: "idle", reply: undefined, texts: ["Hello", "Hi there"] });
   expect(chat.getSnapshot().messages[1].id).toBe(before.reply.id);
-  await expectSameAsLoaded(chat);
+  await app.expectSameAsLoaded(chat);
 });
 
 test("a tool's call, progress and public store reach the view, and a private store does not", async () => {
@@ -46,7 +41,7 @@ test("a tool's call, progress and public store reach the view, and a private sto
   await until(chat).toMatchObject({ status: "idle", texts: ["Count", "", "counted", "Done"] });
   expect(progress).toEqual([{ percent: 50 }]);
   expect(chat.getSnapshot().stores).toEqual({ shown: 1 });
-  await expectSameAsLoaded(chat);
+  await app.expectSameAsLoaded(chat);
 });
 
 test("withdrawing a queued message leaves the reply alone, and a cancel keeps its text", async () => {
@@ -67,7 +62,7 @@ test("a scheduled message waits in the queue of an idle conversation", async () 
   const chat = await app.open();
   await chat.send({ content: "Later", at: Date.now() + 3_600_000 });
   await until(chat).toMatchObject({ status: "idle", queued: [{ content: "Later" }] });
-  await expectSameAsLoaded(chat);
+  await app.expectSameAsLoaded(chat);
 });
 
 test("a steering message joins the running turn", async () => {
@@ -92,7 +87,7 @@ test("calls wait until the last is answered", async () => {
 
   expect(await chat.answer(refund.id, { approved: true })).toMatchObject({ pendingCalls: [{ id: locate.id }] });
   await until(chat).toMatchObject({ status: "waiting", pendingCalls: [{ id: locate.id }] });
-  await expectSameAsLoaded(chat);
+  await app.expectSameAsLoaded(chat);
   await chat.answer(locate.id, { result: "Lisbon" });
   say(await app.provider.next(), "Done");
   await until(chat).toMatchObject({ status: "idle", texts: ["Refund", "", "refunded", "Lisbon", "Done"] });
@@ -103,7 +98,7 @@ test("a failed turn shows its error until a regenerate succeeds", async () => {
   await chat.send("Hello");
   (await app.provider.next()).fail(400);
   await until(chat).toMatchObject({ status: "idle", failure: { code: "provider_rejected" } });
-  await expectSameAsLoaded(chat);
+  await app.expectSameAsLoaded(chat);
   await chat.regenerate();
   say(await app.provider.next(), "Hi");
   await until(chat).toMatchObject({ status: "idle", failure: undefined, texts: ["Hello", "Hi"] });

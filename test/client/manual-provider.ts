@@ -22,6 +22,11 @@ export async function startManualProvider() {
   };
 }
 
+export function callTools(reply: ProviderReply, ...calls: (string | [string, object])[]) {
+  for (const call of calls) typeof call === "string" ? reply.toolCall(call) : reply.toolCall(...call);
+  reply.finish();
+}
+
 export function say(reply: ProviderReply, text: string) {
   reply.text(text);
   reply.finish();

@@ -16,6 +16,11 @@ export function useWorker() {
       await until(chat).toMatchObject({ connection: "open" });
       return chat;
     },
+    /** What was folded from the stream is what a new client loads. */
+    async expectSameAsLoaded(chat: Chat) {
+      const other = await context.open({}, chat.id);
+      await expect.poll(other.getSnapshot, PATIENT).toEqual(chat.getSnapshot());
+    },
   };
   beforeAll(async () => {
     context.provider = await startManualProvider();

@@ -1,4 +1,4 @@
-import { Agent, chatCompletionsModel, store, tool } from "turnlog";
+import { Agent, agentTool, chatCompletionsModel, store, tool } from "turnlog";
 import { ConversationObject, createApp } from "turnlog/worker";
 
 export { ConversationIndex } from "turnlog/worker";
@@ -18,10 +18,21 @@ const tools = [
   }),
   tool({ name: "refund", description: "Waits for a yes", needsApproval: true, handler: () => "refunded" }),
   tool({ name: "locate", description: "Waits for a result", handler: "dynamic" }),
+  tool({ name: "body", description: "Gives the turn's body", handler: (_, context) => context.turn.body ?? null }),
+  tool({ name: "job", description: "Waits for a report", handler: (_, context) => context.suspend() }),
+  tool({
+    name: "errand",
+    description: "The same, in the background",
+    background: true,
+    handler: (_, context) => context.suspend(),
+  }),
+  agentTool({ name: "ask", description: "Asks a sub-agent", agent: "helper" }),
+  agentTool({ name: "delegate", description: "The same, in the background", agent: "helper", background: true }),
 ];
 
 export class Conversation extends ConversationObject {
   index = this.env.INDEX;
+  conversations = this.env.CONVERSATION;
 
   createAgent() {
     const model = chatCompletionsModel({ model: "test", baseURL: this.env.OPENAI_BASE_URL, contextWindow: 1_000_000 });
@@ -32,6 +43,9 @@ export class Conversation extends ConversationObject {
 export default createApp({
   binding: (env) => env.CONVERSATION,
   index: (env) => env.INDEX,
-  auth: (c) => (c.req.header("X-User-Id") === "nobody" ? undefined : { id: c.req.header("X-User-Id") ?? "user" }),
+  auth: (c) =>
+    c.req.header("X-User-Id") === "nobody"
+      ? undefined
+      : { id: c.req.header("X-User-Id") ?? "user", admin: c.req.header("X-Admin") === "1" },
   limits: { heartbeatMs: 200 },
 });

@@ -1,7 +1,7 @@
 import type { Page } from "playwright-core";
 import { createId } from "turnlog/client";
 import { describe, expect, test } from "vitest";
-import { say } from "../client/manual-provider.ts";
+import { callTools, say } from "../client/manual-provider.ts";
 import { eventually, useSite } from "./site.ts";
 
 const site = useSite("examples/react-chat/index.ts", "examples/react-chat/page/main.tsx");
@@ -18,12 +18,6 @@ function shows(page: Page, status: string, ...texts: string[]) {
     await page.getByRole("status").textContent(),
     ...(await page.locator(".user, .assistant").allTextContents()),
   ]).toEqual([status, ...texts]);
-}
-
-async function callTool(name: string, input = {}) {
-  const reply = await site.provider.next();
-  reply.toolCall(name, input);
-  reply.finish();
 }
 
 function setHidden(page: Page, hidden: boolean) {
@@ -76,7 +70,7 @@ describe.each(["useConversation", "useChat"])("with %s", (hook) => {
     const { page, id } = await open();
     const { page: other } = await open(id);
     await send(page, "Refund");
-    await callTool("refund", { order: "7" });
+    callTools(await site.provider.next(), ["refund", { order: "7" }]);
     await other.getByText('refund {"order":"7"}').waitFor();
     await page.reload();
     await click(page, "Approve");
@@ -113,7 +107,7 @@ describe.each(["useConversation", "useChat"])("with %s", (hook) => {
   test("a job shows its progress, and its end starts a reply", async () => {
     const { page, id } = await open();
     await send(page, "Print");
-    await callTool("print");
+    callTools(await site.provider.next(), "print");
     say(await site.provider.next(), "Started");
     await shows(page, "Ready", "Print", "Started");
     const printer = `${site.worker.url}/printer/${id}/${await page.locator(".job code").textContent()}`;
@@ -145,7 +139,7 @@ describe.each(["useConversation", "useChat"])("with %s", (hook) => {
   test("a failure shows after a reload, and trying again runs no tool twice", async () => {
     const { page, chat } = await open();
     await send(page, "Refund");
-    await callTool("refund", { order: "7" });
+    callTools(await site.provider.next(), ["refund", { order: "7" }]);
     await click(page, "Approve");
     (await site.provider.next()).fail(401);
     await page.getByRole("alert").waitFor();

@@ -1,0 +1,130 @@
+import type { Page } from "playwright-core";
+import { createId } from "turnlog/client";
+import { expect, test } from "vitest";
+import { callTools, say } from "../client/manual-provider.ts";
+import { eventually, useSite } from "./site.ts";
+
+const site = useSite("test/client/worker.ts", "test/react/probe.tsx");
+
+async function open(id = createId()) {
+  const page = await site.open({ id });
+  await page.waitForFunction("window.chat?.loaded");
+  return { page, id };
+}
+
+/** Starts a call in the page, and does not wait for the reply that it leads to. */
+const run = (page: Page, code: string) => page.evaluate(`void ${code}`);
+
+function shows(page: Page, status: string, ...texts: unknown[]) {
+  return eventually(() =>
+    page.evaluate(() => [
+      window.chat.status,
+      ...window.chat.messages.flatMap(({ parts }) => parts.flatMap((part) => part.text ?? part.output ?? [])),
+    ]),
+  ).toEqual([status, ...texts]);
+}
+
+test("the transport's body and the request's reach the agent", async () => {
+  const { page } = await open();
+  await run(page, 'chat.sendMessage({ text: "Go" }, { body: { model: "large" } })');
+  callTools(await site.provider.next(), "body");
+  say(await site.provider.next(), "Done");
+  await shows(page, "ready", "Go", { plan: "pro", model: "large" }, "Done");
+});
+
+test("`regenerate` after a failure goes on from the tool's result, and otherwise answers again", async () => {
+  const { page } = await open();
+  await run(page, 'chat.sendMessage({ text: "Count" })');
+  callTools(await site.provider.next(), "count");
+  (await site.provider.next()).fail(401);
+  await shows(page, "error", "Count", "counted");
+  await page.waitForFunction("chat.canRetry");
+  await run(page, "chat.regenerate()");
+  say(await site.provider.next(), "Done");
+  await shows(page, "ready", "Count", "counted", "Done");
+  expect(await page.evaluate("native.stores")).toEqual({ shown: 1 });
+  await run(page, "chat.regenerate()");
+  say(await site.provider.next(), "Anew");
+  await shows(page, "ready", "Count", "Anew");
+});
+
+test("an edit shows in another tab, and an erasure empties both", async () => {
+  const { page, id } = await open();
+  const { page: other } = await open(id);
+  for (const word of ["a", "b", "c"]) await page.evaluate(`chat.sendMessage({ text: "echo ${word}" })`);
+  await run(page, 'chat.sendMessage({ text: "echo x", messageId: chat.messages[2].id })');
+  for (const tab of [page, other]) await shows(tab, "ready", "echo a", "a", "echo x", "x");
+  await fetch(`${site.worker.url}/chat/${id}`, { method: "DELETE" });
+  for (const tab of [page, other]) await shows(tab, "ready");
+});
+
+test("a tool of the page runs once in a turn that began elsewhere, and its output waits for an approval beside it", async () => {
+  const { page, id } = await open();
+  await site.chat(id).send("Go");
+  callTools(await site.provider.next(), "locate", "refund");
+  await shows(page, "ready", "Go", "Lisbon");
+  await run(page, "chat.addToolApprovalResponse({ id: chat.messages[1].parts.at(-1).approval.id, approved: true })");
+  say(await site.provider.next(), "Done");
+  await shows(page, "ready", "Go", "Lisbon", "refunded", "Done");
+  expect(await page.evaluate("seen")).toEqual(["locate"]);
+});
+
+test("a message that did not get through stays, and `retry` sends it once", async () => {
+  const { page } = await open();
+  await page.route("**/ai-sdk", (route) => route.abort());
+  await run(page, 'chat.sendMessage({ text: "echo a" })');
+  await shows(page, "error", "echo a");
+  await page.unrouteAll();
+  expect(await page.evaluate("chat.canRetry")).toBe(true);
+  await run(page, "chat.retry()");
+  await shows(page, "ready", "echo a", "a");
+});
+
+test("a stop straight after a send ends that turn", async () => {
+  const { page } = await open();
+  const arrived = page.waitForResponse("**/ai-sdk");
+  await run(page, 'chat.sendMessage({ text: "Go" })');
+  await arrived;
+  await page.evaluate("chat.stop()");
+  await shows(page, "ready", "Go");
+  await eventually(() => page.evaluate("native.history.at(-1).reason")).toBe("cancelled");
+});
+
+test("a refusal shows, a later token mends it, and another id gives another conversation", async () => {
+  const [id, next] = [createId(), createId()];
+  await site.chat(id).send("echo a");
+  await site.chat(next).send("echo b");
+  const page = await site.open({ id, user: "nobody" });
+  await eventually(() => page.evaluate("[window.chat?.error?.status, window.native?.error?.status]")).toEqual([
+    401, 401,
+  ]);
+  for (const [props, word] of [
+    [{ id, user: "user" }, "a"],
+    [{ id: next, user: "user" }, "b"],
+  ]) {
+    await page.evaluate((given) => window.setProps(given), props);
+    await shows(page, "ready", `echo ${word}`, word);
+    await eventually(() => page.evaluate("native.history.map((entry) => entry.content)")).toEqual([
+      `echo ${word}`,
+      word,
+    ]);
+  }
+});
+
+test("an upload reports its progress, and a refused one its reason", async () => {
+  const { page } = await open();
+  const upload = (type: string) =>
+    page.evaluate(async (type) => {
+      const shares = [];
+      const file = new File(["a".repeat(8_000_000)], "a.txt", { type });
+      const result = await window.native
+        .upload(file, { onProgress: (share) => shares.push(share) })
+        .catch((error) => ({ code: error.code }));
+      return { shares, ...result };
+    }, type);
+  const { shares, size } = await upload("text/plain");
+  expect([size, shares[0], shares.at(-1)]).toEqual([8_000_000, 0, 1]);
+  expect(shares.length).toBeGreaterThan(2);
+  await page.route("**/files?*", (route) => route.fulfill({ status: 413, json: { error: { code: "too_large" } } }));
+  expect(await upload("text/plain")).toMatchObject({ code: "too_large" });
+});
