@@ -1,7 +1,7 @@
 // What a page shows of a conversation.
 
 import type { Json } from "../common/json.ts";
-import type { ErrorInfo, Payload, ToolCall } from "../events/values.ts";
+import type { ErrorInfo, ToolCall } from "../events/values.ts";
 import type { Ending, Message, PendingCall, QueuedMessage, Retry, SuspendedCall } from "../log/messages.ts";
 import type { Status } from "../log/state.ts";
 import type { ClientError } from "./http.ts";
@@ -17,7 +17,7 @@ export interface Reply {
 }
 
 /** A message that this client has sent, and that the server has not shown yet. */
-export type SendingMessage = Payload & { id: string };
+export type SendingMessage = Omit<QueuedMessage, "kind" | "at">;
 
 /** What a running turn is doing. `thinking` is the wait for the model's first word. */
 export type Activity = "thinking" | "retrying" | "writing" | "tools";

@@ -32,8 +32,8 @@ export function WithConversation({ id }: { id: string }): ReactNode {
         />
       ))}
       {[...chat.queued, ...chat.sending].map(
-        ({ id, content, ...rest }) =>
-          !("job" in rest && rest.job) && (
+        ({ id, content, job }) =>
+          !job && (
             <p key={id} className="user sending">
               {content}
             </p>
