@@ -18,8 +18,9 @@ export function useWorker() {
     },
     /** What was folded from the stream is what a new client loads. */
     async expectSameAsLoaded(chat: Chat) {
+      // `seq` apart, which on loading counts private events too.
       const other = await context.open({}, chat.id);
-      await expect.poll(other.getSnapshot, PATIENT).toEqual(chat.getSnapshot());
+      await expect.poll(other.getSnapshot, PATIENT).toEqual({ ...chat.getSnapshot(), seq: expect.any(Number) });
     },
   };
   beforeAll(async () => {
