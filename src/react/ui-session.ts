@@ -31,6 +31,7 @@ export interface UiPage<Message> {
 }
 
 const ROOT = "/ai-sdk";
+const SUBMIT = "submit-message";
 
 export class UiSession {
   readonly options: TransportOptions;
@@ -66,26 +67,27 @@ export class UiSession {
 
   send<Chunk>(request: UiSend): Promise<ReadableStream<Chunk> | null> {
     const { messages } = request;
-    const named = request.trigger === "submit-message" && messages.find(({ id }) => id === request.messageId);
+    const named = request.trigger === SUBMIT && messages.find(({ id }) => id === request.messageId);
     const message = named || messages.at(-1);
-    if (!message) return Promise.reject(new Error("There is no message to send."));
+    const isUsers = message?.role === "user";
     // `regenerate()` after a send that failed is that send again, so it runs once even if the first did arrive.
-    const isRepeat = this.unsent?.message === message && message.role === "user";
-    const { trigger, messageId } = isRepeat ? { trigger: "submit-message", messageId: undefined } : request;
-    const unsent = { message, body: request.body ?? (isRepeat ? this.unsent?.body : undefined) };
-    const isNew = message.role === "user" && trigger === "submit-message" && messageId === undefined;
-    const requestId = message.role === "user" && !isNew ? createId() : undefined;
-    this.unsent = requestId ? undefined : unsent;
-    this.turn = requestId ?? message.id;
+    const repeated = isUsers && this.unsent?.message === message ? this.unsent : undefined;
+    const { trigger, messageId } = repeated ? { trigger: SUBMIT, messageId: undefined } : request;
+    const body = request.body ?? repeated?.body;
+    const isNew = isUsers && trigger === SUBMIT && messageId === undefined;
+    const unsent = message && (isNew || (!isUsers && trigger === SUBMIT)) ? { message, body } : undefined;
+    const requestId = isNew ? undefined : createId();
+    this.unsent = unsent;
+    this.turn = requestId ?? message?.id;
 
     const previous = this.#previous;
     const opened = this.#stream<Chunk>("", request, async () => {
       await previous;
       const before = isNew ? messages.at(-2) : undefined;
-      const owed = before?.role === "assistant" ? [answersOf(before)].filter(({ parts }) => parts.length > 0) : [];
-      const last = message.role === "user" ? await this.#withUploads(message, request) : answersOf(message);
-      const own = { id: this.chat.id, trigger, messageId, messages: [...owed, last] };
-      return { method: "POST", body: { requestId, ...(await this.bodyWith(unsent.body)), ...own } };
+      const sent = before?.role === "assistant" ? [answersOf(before)].filter(({ parts }) => parts.length > 0) : [];
+      if (message) sent.push(isUsers ? await this.#withUploads(message, request) : answersOf(message));
+      const own = { id: this.chat.id, trigger, messageId, messages: sent };
+      return { method: "POST", body: { requestId, ...(await this.bodyWith(body)), ...own } };
     });
     this.#previous = opened.then(
       () => {
