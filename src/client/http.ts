@@ -144,7 +144,9 @@ export async function request<T>(
         controller.enqueue(chunk);
       },
     });
-    const response = new Response(answer.body?.pipeThrough(listening, { signal: attempt.signal }), answer);
+    // Chromium gives a 204 an empty body, with which no new response can be made.
+    const stream = answer.status === 204 ? null : answer.body?.pipeThrough(listening, { signal: attempt.signal });
+    const response = new Response(stream, answer);
     if (!response.ok) throw await refusalOf(response);
     return await read(response);
   } catch (error) {

@@ -133,8 +133,8 @@ export class UiSession {
     this.open++;
     let isWhole = false;
     return new Promise((resolve, reject) => {
-      const read = async ({ status, body }: Response): Promise<void> => {
-        if (status === 204 || !body) return resolve(null);
+      const read = async ({ body }: Response): Promise<void> => {
+        if (!body) return resolve(null);
         const { readable, writable } = new TransformStream<Chunk, Chunk>();
         resolve(readable);
         const writer = writable.getWriter();

@@ -1,4 +1,4 @@
-import type { Page } from "playwright-core";
+import type { Page, Route } from "playwright-core";
 import { createId } from "turnlog/client";
 import { expect, test } from "vitest";
 import { callTools, say } from "../client/manual-provider.ts";
@@ -127,4 +127,19 @@ test("an upload reports its progress, and a refused one its reason", async () =>
   expect(shares.length).toBeGreaterThan(2);
   await page.route("**/files?*", (route) => route.fulfill({ status: 413, json: { error: { code: "too_large" } } }));
   expect(await upload("text/plain")).toMatchObject({ code: "too_large" });
+});
+
+test("a turn that ends before its stream is asked for is shown all the same", async () => {
+  const { page, id } = await open();
+  const asked = Promise.withResolvers<Route>();
+  await page.route("**/stream", asked.resolve, { times: 1 });
+  await site.chat(id).send("Go");
+  const route = await asked.promise;
+  say(await site.provider.next(), "Done");
+  await page.waitForFunction("native.status === 'idle'");
+  let streams = 0;
+  page.on("request", (request) => request.url().endsWith("/stream") && streams++);
+  await route.continue();
+  await shows(page, "ready", "Go", "Done");
+  expect(streams).toBe(0);
 });
