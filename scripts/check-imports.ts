@@ -4,7 +4,9 @@ import { posix, sep } from "node:path";
 
 /** A folder imports only from those before it. */
 export const FOLDERS: string[] =
-  "common events log models definition conversation agent mcp ai-sdk protocols worker client react testing app".split(" ");
+  "common events log models definition conversation agent mcp ai-sdk protocols worker client react testing app".split(
+    " ",
+  );
 
 function isAllowed(file: string, specifier: string): boolean {
   const [from = ""] = file.split("/");
