@@ -38,6 +38,19 @@ describe("a suspended call", () => {
     for (const one of [chat, other]) await settles(one, "tool-render output-available", "Rendered.");
   });
 
+  test("holds back a later message, whose stream sleeps too", async () => {
+    const chat = open();
+    server.script(call("render"), say("Rendered."), say("Next."));
+    void chat.sendMessage({ text: "Render" });
+    const { toolCallId } = await suspended(chat);
+    const other = await reload(chat);
+    void other.sendMessage({ text: "And then?" });
+    await until(() => expect(other.messages).toHaveLength(4));
+    await server.evict(chat.id);
+    await report(chat, toolCallId, { result: "film.mp4" });
+    await shows(other, "Next.");
+  });
+
   test("can follow an approval", async () => {
     const chat = open();
     server.script(call("publish"), say("Out."));

@@ -1,4 +1,4 @@
-import { isToolUIPart, type UIMessage, validateUIMessages } from "ai";
+import { isToolUIPart, validateUIMessages } from "ai";
 import { describe, expect, test } from "vitest";
 import { approve, type Chat, chatsOf, plain, shows, told, tools, user } from "./chat.ts";
 import { call, headers, say, until, useServer } from "./support.ts";

@@ -1,6 +1,9 @@
 // The native routes for jobs, imports, forks and exports.
+import { once } from "node:events";
+import { get } from "node:http";
+import { finished } from "node:stream/promises";
 import { expect, test } from "vitest";
-import { call, say, until, useServer } from "./support.ts";
+import { call, headers, say, until, useServer } from "./support.ts";
 
 const server = useServer();
 const newChat = () => server.native(crypto.randomUUID());
@@ -72,15 +75,15 @@ test("an export goes at its reader's pace, and one that breaks off does not look
       body: JSON.stringify({ messages: history(100, 60_000) }),
     });
   }
-  const response = await chat.request("GET", "/export");
+  const [response] = await once(get(server.url(`/chat/${chat.id}/export`), { headers }), "response");
   await chat.json("DELETE");
   let tail = "";
-  const reading = async () => {
-    for await (const text of response.body.pipeThrough(new TextDecoderStream())) tail = (tail + text).slice(-200);
-  };
-  await expect(reading()).rejects.toThrow();
+  response.on("data", (bytes) => {
+    tail = (tail + bytes).slice(-200);
+  });
+  await expect(finished(response)).rejects.toThrow("aborted");
+  expect(tail).toContain("ERROR: the export broke off");
   expect(server.logs().join()).toContain("turnlog.export_failed");
-  console.log(tail);
 }, 120_000);
 
 test("a title is the same in the state and the list, whichever route set it", async () => {

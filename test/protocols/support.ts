@@ -67,7 +67,7 @@ export function useServer() {
         .map(({ role, content }) => [role, content]),
     script: (...next: Step[]) => void steps.push(...next),
     /** In place of what is left of the script. */
-    reset: (...next: Step[]) => void (steps = next),
+    reset: (...next: Step[]) => void steps.splice(0, Infinity, ...next),
     /** Scripts a reply that the test writes itself. */
     hold: () => new Promise<ProviderReply>((resolve) => steps.push(resolve)),
     native: (id: string) => chatAt(url(), headers, id),

@@ -93,10 +93,15 @@ async function follow(
 ): Promise<Response> {
   const files = new ShownFiles(conversation, links);
   await conversation.catchUp();
-  const writer = new RunWriter(conversation, files, { threadId, runId, reader }, {}, []);
-  writer.goOn();
-  const encoder = encoderOf(conversation, files, writer, []);
-  return conversation.follow({ ...request, encoder, replays: true });
+  const { turn, after } = request;
+  // Without `after`, the turn was asleep from the first, and the client has nothing yet.
+  const stores = after === undefined ? await conversation.initialStores() : {};
+  const writer = new RunWriter(conversation, files, { threadId, runId, reader }, stores, []);
+  const isQueued = conversation.state.queue.some(({ messageId }) => messageId === turn);
+  const opening = after === undefined ? writer.start(turn, isQueued ? "later" : "now") : [];
+  if (after !== undefined) writer.goOn();
+  await conversation.durable();
+  return conversation.follow({ ...request, encoder: encoderOf(conversation, files, writer, opening) });
 }
 
 /** Carries out what the run brings, and gives its whole response or the turn to stream. */
@@ -160,7 +165,8 @@ async function startRun(
   const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
   const encoder = encoderOf(conversation, files, writer, [...opening, ...refusals]);
   await conversation.durable();
-  return { turn, encoder, replays: true, limits, mayPark };
+  // A run that the Worker takes up from the first would not tell of the refusal.
+  return { turn, encoder, limits, mayPark: mayPark && refusals.length === 0 };
 }
 
 /** A refusal of what the client sent. Any other error goes on. */

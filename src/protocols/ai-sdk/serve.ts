@@ -22,7 +22,14 @@ import {
   turnAfter,
   waitingCalls,
 } from "../frontend.ts";
-import { type ConversationPort, type Following, jsonResponse, SSE_HEADERS, type StreamOptions } from "../port.ts";
+import {
+  type ConversationPort,
+  type Encoder,
+  type Following,
+  jsonResponse,
+  SSE_HEADERS,
+  type StreamOptions,
+} from "../port.ts";
 import { ShownFiles } from "../shown-files.ts";
 import { hasFailed, hasTurn, latestReply, type Span, spansBefore } from "../spans.ts";
 import { answerChunk, type Chunk, DONE, messageIdOf, replyId, storeChunk, UI_HEADERS } from "./chunks.ts";
@@ -53,11 +60,13 @@ function streamOf(conversation: ConversationPort, turn: string, opening: Opening
   const files = new ShownFiles(conversation, links);
   const writer = new MessageWriter(conversation, () => files.page());
   const beforeSeq = (conversation.seqOfTurn(turn) ?? 1) - 1;
+  const seenSeq = after === undefined ? undefined : parseCursor(after, state).seq;
   const goesOn = opening === "rest";
   const isQueued = state.queue.some(({ messageId }) => messageId === turn);
-  const found = isQueued ? undefined : latestReply(conversation, goesOn ? beforeSeq : state.seq);
+  const found = isQueued ? undefined : latestReply(conversation, seenSeq ?? (goesOn ? beforeSeq : state.seq));
   const reply = found && (goesOn || hasTurn(found, turn)) ? found : undefined;
-  const earlier = (reply?.events ?? []).flatMap((event) => (event.seq <= beforeSeq ? writer.add(event) : []));
+  const events = reply?.events ?? [];
+  const earlier = events.flatMap((event) => (event.seq <= beforeSeq ? writer.add(event) : []));
   // With no id, the client goes on with the message that it has. It merges metadata, so an error has to be taken back.
   const chunks: Chunk[] = goesOn
     ? [
@@ -69,10 +78,21 @@ function streamOf(conversation: ConversationPort, turn: string, opening: Opening
         ...(opening === "replay" ? storeChunks(conversation) : []),
         ...earlier,
       ];
-  const encode = (event: AgentEvent): string =>
-    framesOf(writer.add(event)) + (isStopping(event) ? framesOf(writer.end(state.lastTurn === event.turn)) + DONE : "");
-  const encoder = frontendEncoder(conversation, files, chunks, encode, UI_HEADERS);
-  return { turn, encoder, replays: true, limits, after, mayPark, watcher };
+  if (seenSeq !== undefined) for (const event of events) if (event.seq > beforeSeq) writer.add(event);
+  const encoder = encoderOf(conversation, files, writer, seenSeq === undefined ? chunks : []);
+  return { turn, encoder, limits, after, mayPark, watcher };
+}
+
+/** It is made apart, since a closure would keep the earlier events for as long as the stream. */
+function encoderOf(
+  conversation: ConversationPort,
+  files: ShownFiles,
+  writer: MessageWriter,
+  opening: Chunk[],
+): Encoder {
+  const ending = ({ turn }: AgentEvent): string => framesOf(writer.end(conversation.state.lastTurn === turn)) + DONE;
+  const encode = (event: AgentEvent): string => framesOf(writer.add(event)) + (isStopping(event) ? ending(event) : "");
+  return frontendEncoder(conversation, files, opening, encode, UI_HEADERS);
 }
 
 function storeChunks(conversation: ConversationPort): Chunk[] {

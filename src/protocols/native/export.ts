@@ -1,5 +1,6 @@
 // Logs as JSON Lines. The object writes a page at a time at the client's pace, and the Worker only passes bytes on.
 
+import { sleep } from "../../common/async.ts";
 import { describeCause, report } from "../../common/error.ts";
 import { MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import type { ErrorInfo } from "../../events/values.ts";
@@ -17,6 +18,8 @@ const HEADERS = {
 const LIST_PAGE = 100;
 /** It is no JSON, so a program that reads a file which was saved all the same fails at it. */
 const BROKEN = "\nERROR: the export broke off here, and is not whole. Ask for it again.\n";
+/** Breaking a connection drops what is still on its way. */
+const BREAK_DELAY_MS = 1_000;
 
 export const EXPORT_ROUTES: NativeRoute[] = [
   {
@@ -96,6 +99,7 @@ function joined({ http }: NativeRequest, parts: Iterable<Response> | AsyncIterab
     // This fails if it is the client that has gone.
     await writer.write(new TextEncoder().encode(BROKEN));
     report("export_failed", { path: http.path, cause: describeCause(error) });
+    await sleep(BREAK_DELAY_MS);
     await writer.abort("The export broke off.");
   };
   pipe().catch((error: unknown) => breakOff(error).catch(() => {}));
