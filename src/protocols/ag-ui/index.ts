@@ -19,7 +19,7 @@ import {
   turnAfter,
   waitingCalls,
 } from "../frontend.ts";
-import { type ConversationPort, type Following, SSE_HEADERS, type StreamOptions } from "../port.ts";
+import { type ConversationPort, type Encoder, type Following, SSE_HEADERS, type StreamOptions } from "../port.ts";
 import { type Access, notAllowed, type Protocol, writing } from "../route.ts";
 import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
 import { AgUiInput, approvalOf, bringsNews, type RunIntent, readRequest } from "./request.ts";
@@ -82,16 +82,26 @@ function wholeStream(files: ShownFiles, events: object[]): Response {
   return files.respond(framesOf(events), SSE_HEADERS);
 }
 
+/** It is made apart from the request, since a closure would keep that, and its files, for as long as the stream. */
+function encoderOf(conversation: ConversationPort, files: ShownFiles, writer: RunWriter, opening: object[]): Encoder {
+  return frontendEncoder(conversation, files, opening, (event) => framesOf(writer.add(event)));
+}
+
 async function follow(
   conversation: ConversationPort,
   { threadId, runId, reader, links, ...request }: FollowOp,
 ): Promise<Response> {
   const files = new ShownFiles(conversation, links);
   await conversation.catchUp();
-  const writer = new RunWriter(conversation, files, { threadId, runId, reader }, {}, []);
-  writer.goOn();
-  const encoder = frontendEncoder(conversation, files, [], (event) => framesOf(writer.add(event)));
-  return conversation.follow({ ...request, encoder, replays: true });
+  const { turn, after } = request;
+  // Without `after`, the turn was asleep from the first, and the client has nothing yet.
+  const stores = after === undefined ? await conversation.initialStores() : {};
+  const writer = new RunWriter(conversation, files, { threadId, runId, reader }, stores, []);
+  const isQueued = conversation.state.queue.some(({ messageId }) => messageId === turn);
+  const opening = after === undefined ? writer.start(turn, isQueued ? "later" : "now") : [];
+  if (after !== undefined) writer.goOn();
+  await conversation.durable();
+  return conversation.follow({ ...request, encoder: encoderOf(conversation, files, writer, opening) });
 }
 
 /** Carries out what the run brings, and gives its whole response or the turn to stream. */
@@ -153,11 +163,10 @@ async function startRun(
   const joins =
     !(sent || continued) || retried || refusals.length > 0 || (conversation.seqOfTurn(turn) ?? 0) <= startSeq;
   const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
-  const encoder = frontendEncoder(conversation, files, [...opening, ...refusals], (event) =>
-    framesOf(writer.add(event)),
-  );
+  const encoder = encoderOf(conversation, files, writer, [...opening, ...refusals]);
   await conversation.durable();
-  return { turn, encoder, replays: true, limits, mayPark };
+  // A run that the Worker takes up from the first would not tell of the refusal.
+  return { turn, encoder, limits, mayPark: mayPark && refusals.length === 0 };
 }
 
 /** A refusal of what the client sent. Any other error goes on. */
