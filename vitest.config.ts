@@ -16,6 +16,7 @@ export default defineConfig({
     ],
   },
   test: {
+    globalSetup: "scripts/build-playground.js",
     maxWorkers: 2,
     silent: "passed-only",
     projects: [

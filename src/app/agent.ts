@@ -1,10 +1,11 @@
 import { Agent, type Context, readBack, summarizeWith } from "turnlog";
 import type { Env } from "./env.ts";
 import { hasProvider, modelOf } from "./model.ts";
-import { notes, tools } from "./tools.ts";
+import { timerTool } from "./timer.ts";
+import { HELPER, helperTools, notes, tools } from "./tools.ts";
 
 const instructions =
-  "You are a concise, helpful assistant. Use your tools for arithmetic, the time, notes and reminders.";
+  "You are a concise, helpful assistant. Use your tools for arithmetic, the time, notes, reminders and timers.";
 
 /** In the instructions, each new note would cost the provider's cache of the whole conversation. */
 function facts(context: Context): string | undefined {
@@ -12,11 +13,18 @@ function facts(context: Context): string | undefined {
   return saved.length === 0 ? undefined : `The user's notes: ${JSON.stringify(saved)}`;
 }
 
-/** The example agent. Make it your own. */
-export function createAgent(env: Env): Agent {
+/** The example agent, or with `agent`, the sub-agent that it calls. Make them your own. */
+export function createAgent(env: Env, agent: string | undefined): Agent {
   const model = modelOf(env);
-  const summarize = hasProvider(env) ? summarizeWith(model) : undefined;
-  return new Agent({ name: "assistant", model, instructions, facts, tools, stores: [notes], summarize }).use(
-    readBack(),
-  );
+  if (agent === HELPER)
+    return new Agent({ name: HELPER, model, instructions: "Do the task, and answer briefly.", tools: helperTools });
+  return new Agent({
+    name: "assistant",
+    model,
+    instructions,
+    facts,
+    tools: [...tools, timerTool(env.TIMER)],
+    stores: [notes],
+    summarize: hasProvider(env) ? summarizeWith(model) : undefined,
+  }).use(readBack());
 }

@@ -1,4 +1,5 @@
 import type { ConversationBinding, IndexBinding } from "turnlog/worker";
+import type { Timer } from "./timer.ts";
 
 /** The start of the names of a provider's settings. */
 export type Provider = "OPENAI" | "ANTHROPIC" | "GOOGLE_GENERATIVE_AI";
@@ -11,6 +12,7 @@ type ProviderSettings = { [Name in `${Provider}_${"API_KEY" | "BASE_URL" | "MODE
 export interface Env extends ProviderSettings {
   CONVERSATION: ConversationBinding;
   INDEX: IndexBinding;
+  TIMER: DurableObjectNamespace<Timer>;
   LIMITER: RateLimit;
   /** Without it, files are kept in each conversation's SQLite. */
   FILES?: R2Bucket;

@@ -1,19 +1,23 @@
 // The worker that `npm start` serves and `npm run deploy` deploys.
 import type { Agent } from "turnlog";
-import { ConversationObject, createApp } from "turnlog/worker";
+import { playground } from "turnlog/playground";
+import { type ConversationInfo, ConversationObject, createApp } from "turnlog/worker";
 import { auth, isOpen } from "./access.ts";
 import { createAgent } from "./agent.ts";
+import { SUGGESTIONS } from "./demo/rules.ts";
 import type { Env } from "./env.ts";
 import { hasProvider } from "./model.ts";
 
 export { ConversationIndex } from "turnlog/worker";
+export { Timer } from "./timer.ts";
 
 export class Conversation extends ConversationObject<Env> {
+  protected override readonly conversations = this.env.CONVERSATION;
   protected override readonly index = this.env.INDEX;
   protected override readonly files = this.env.FILES;
 
-  createAgent(): Agent {
-    return createAgent(this.env);
+  createAgent({ agent }: ConversationInfo): Agent {
+    return createAgent(this.env, agent);
   }
 }
 
@@ -25,7 +29,11 @@ const app = createApp<Env>({
   origins: (env) => env.ALLOWED_ORIGINS?.split(/[\s,]+/).filter(Boolean) ?? [],
 });
 
-// For the playground, before anyone has signed in.
-app.get("/info", (c) => c.json({ demo: c.env.LOCAL_DEV === "true" && !hasProvider(c.env) }));
+const isDemo = (env: Env): boolean => env.LOCAL_DEV === "true" && !hasProvider(env);
+const DEMO_NOTICE = "Demo model: a few offline rules, no AI. For a real one, set OPENAI_API_KEY and OPENAI_MODEL.";
+
+// These two need no credentials. Remove them to serve the API alone.
+app.get("/", playground((env: Env) => ({ suggestions: SUGGESTIONS, notice: isDemo(env) ? DEMO_NOTICE : undefined })));
+app.get("/info", (c) => c.json({ demo: isDemo(c.env) }));
 
 export default app;

@@ -1,4 +1,4 @@
-import { store, type Tool, ToolError, tool } from "turnlog";
+import { agentTool, store, type Tool, ToolError, tool } from "turnlog";
 import * as z from "zod";
 import { evaluate } from "./arithmetic.ts";
 
@@ -76,4 +76,14 @@ const setReminder = tool({
   },
 });
 
-export const tools: Tool[] = [calculate, currentTime, saveNote, clearNotes, setReminder];
+/** The name of the sub-agent. */
+export const HELPER = "helper";
+
+const askHelper = agentTool({
+  name: "ask_helper",
+  description: "Hand a task to a helper, which has a conversation of its own and can do sums and tell the time.",
+  agent: HELPER,
+});
+
+export const helperTools: Tool[] = [calculate, currentTime];
+export const tools: Tool[] = [...helperTools, saveNote, clearNotes, setReminder, askHelper];

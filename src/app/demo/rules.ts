@@ -1,4 +1,5 @@
 // What the offline demo model says. It is a handful of patterns, not a language model, and its replies say so.
+import { type DemoCall, understand } from "./understand.ts";
 
 /** A Chat Completions message, as far as the rules look at it. */
 interface ChatMessage {
@@ -6,11 +7,6 @@ interface ChatMessage {
   content: string | { text?: string }[] | null;
   tool_call_id?: string;
   tool_calls?: { id: string; function: { name: string; arguments: string } }[];
-}
-
-interface DemoCall {
-  name: string;
-  input: Record<string, unknown>;
 }
 
 interface DemoReply {
@@ -21,75 +17,58 @@ interface DemoReply {
 
 const LABEL = "*Rule-based demo model, no AI.*";
 
+/** What the rules understand, and a real model too. */
+export const SUGGESTIONS = [
+  { label: "Call tools", content: "What is (2 + 3) * 7? What time is it in Asia/Tokyo?" },
+  { label: "Write to a store", content: "Remember that the launch is on Friday" },
+  { label: "Approve a call", content: "Clear my notes" },
+  { label: "Run a job", content: "Start a timer for 10 seconds" },
+  { label: "Call a sub-agent", content: "Ask the helper to work out 1,250 * 4" },
+  { label: "Reload in mid-reply", content: "Count to 300" },
+];
+
+const EXAMPLES = [...SUGGESTIONS.map(({ content }) => content), "Remind me in 10 seconds to stretch"];
 const HELP = `I am a rule-based demo model that runs offline, so I only know a few patterns. Try:
 
-- \`What is (2 + 3) * 7?\`
-- \`What time is it in Asia/Tokyo?\`
-- \`Remember that the launch is on Friday\`
-- \`Clear my notes\`, which waits for your approval
-- \`Remind me in 10 seconds to stretch\`
-- \`Count to 300\`, and then cancel or reload
+${EXAMPLES.map((example) => `- \`${example}\``).join("\n")}
 
 For a real model, set \`OPENAI_API_KEY\` or \`OPENAI_BASE_URL\`, and \`OPENAI_MODEL\`.`;
 
-const SECONDS: Record<string, number> = { s: 1, m: 60, h: 3_600, d: 86_400 };
-const MAX_COUNT = 2_000;
-const MAX_READ_CHARS = 1_000;
-
-const RULES: [pattern: RegExp, call: (match: RegExpExecArray) => DemoCall][] = [
-  [
-    /remind me in (\d+) ?([smhd])\w* (?:to |that |about )?(.+)/i,
-    ([, amount, unit = "s", text]) => ({
-      name: "set_reminder",
-      input: { text, inSeconds: Number(amount) * (SECONDS[unit.toLowerCase()] ?? 1) },
-    }),
-  ],
-  [/\b(?:remember|note)\b:? (?:that )?(.+)/i, ([, text]) => ({ name: "save_note", input: { text } })],
-  [/\b(?:clear|delete|forget)\b.*\bnotes\b/i, () => ({ name: "clear_notes", input: {} })],
-  [
-    /[(-]*\d[\d.() ]*(?:[-+*/%^][\d.() -]*\d[\d.)]*\s*)+/,
-    ([expression]) => ({ name: "calculate", input: { expression: expression.trim().replace(/\.$/, "") } }),
-  ],
-  [/\b(?:time|date)\b(?:.*?\b(\w+\/[\w/-]+))?/i, ([, timeZone]) => ({ name: "current_time", input: { timeZone } })],
-];
-
-const FACTS = /\s*<current facts[^>]*>[\s\S]*?<\/current facts>/g;
+/** What turnlog adds to a user's words: the facts, notices, and the line that names the author. */
+const ADDED = /<current facts[^>]*>[\s\S]*?<\/current facts>|<notice from[^>]*>[\s\S]*?<\/notice>|^<message from=.*\/>$/gm;
+const JOB_ENDED = /^\[The background call .* has ended\..*\]\n(.*)$/gm;
 
 export function replyTo(given: ChatMessage[]): DemoReply {
   // Facts that could not join a message come as one of their own.
   const messages = given.filter((message) => message.role !== "user" || textOf(message) !== "" || hasFile(message));
   const last = messages.at(-1);
-  if (last?.role === "tool") return { text: `${describeResults(messages).join("\n\n")}\n\n${LABEL}`, calls: [] };
+  if (last?.role === "tool") return saying(describeResults(messages));
+  if (last && hasFile(last)) return saying(["Your file has arrived, but it takes a real model to read it."]);
 
-  if (last && hasFile(last))
-    return { text: `Your file has arrived, but it takes a real model to read it.\n\n${LABEL}`, calls: [] };
+  const outcomes = [...textOf(last).matchAll(JOB_ENDED)].map(([, outcome = ""]) => outcome);
+  const text = textOf(last).replace(JOB_ENDED, "").trim();
+  if (text === "") return saying(outcomes);
+  if (text.startsWith("Reminder: ")) return saying([...outcomes, `Here is your reminder: **${text.slice(10)}**`]);
+  const intents = understand(text);
+  if (!intents) {
+    const isGreeting = /^(hello|hi|hey|help)\W*$/i.test(text);
+    return { text: [...outcomes, isGreeting ? HELP : `I did not understand that. ${HELP}`].join("\n\n"), calls: [] };
+  }
+  const words = [...outcomes, ...intents.filter((intent) => typeof intent === "string")];
+  const calls = intents.filter((intent) => typeof intent !== "string");
+  if (calls.length === 0) return saying(words);
+  const reasoning = `The message matches the rule for ${calls.map(({ name }) => name).join(" and ")}.`;
+  return { reasoning, text: words.join("\n\n"), calls };
+}
 
-  const text = textOf(last).slice(0, MAX_READ_CHARS);
-  if (text.startsWith("Reminder: "))
-    return { text: `Here is your reminder: **${text.slice(10)}**\n\n${LABEL}`, calls: [] };
-  const count = Math.min(Number(/count (?:up )?to (\d+)/i.exec(text)?.[1] ?? 0), MAX_COUNT);
-  if (count > 0)
-    return { text: `${Array.from({ length: count }, (_, n) => n + 1).join(", ")}.\n\n${LABEL}`, calls: [] };
-
-  // One call for each clause that a rule matches.
-  const calls = text.split(/[?;\n]|, and /).flatMap((clause) => {
-    for (const [pattern, call] of RULES) {
-      const match = pattern.exec(clause);
-      if (match) return [call(match)];
-    }
-    return [];
-  });
-  if (calls.length === 0) return { text: HELP, calls };
-  return {
-    reasoning: `The message matches the rule for ${calls.map(({ name }) => name).join(" and ")}.`,
-    text: "",
-    calls,
-  };
+function saying(paragraphs: string[]): DemoReply {
+  return { text: [...paragraphs, LABEL].join("\n\n"), calls: [] };
 }
 
 function textOf(message: ChatMessage | undefined): string {
   const content = message?.content ?? "";
-  return (typeof content === "string" ? content : content.map(({ text = "" }) => text).join(" ")).replace(FACTS, "");
+  const text = typeof content === "string" ? content : content.map(({ text = "" }) => text).join(" ");
+  return text.replace(ADDED, "").trim();
 }
 
 function hasFile(message: ChatMessage): boolean {
@@ -108,6 +87,8 @@ function describeResults(messages: ChatMessage[]): string[] {
       save_note: "I have saved that note.",
       clear_notes: "Your notes are cleared.",
       set_reminder: "The reminder is set.",
+      start_timer: "The timer is running. You can go on meanwhile.",
+      ask_helper: `The helper says: ${result.replace(LABEL, "").trim()}`,
     };
     return sentences[call.name] ?? result;
   });

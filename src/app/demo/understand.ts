@@ -1,0 +1,94 @@
+// What a message asks of the demo model. A rule takes a whole clause or nothing, so no answer rests on a fragment.
+
+export interface DemoCall {
+  name: string;
+  input: Record<string, unknown>;
+}
+
+/** A call to make, or words to say. */
+export type Intent = DemoCall | string;
+
+const MAX_COUNT = 2_000;
+const MAX_READ_CHARS = 1_000;
+const UNITS: [name: RegExp, seconds: number][] = [
+  [/^(s|secs?|seconds?)$/i, 1],
+  [/^(m|mins?|minutes?)$/i, 60],
+  [/^(h|hrs?|hours?)$/i, 3_600],
+  [/^(d|days?)$/i, 86_400],
+  [/^weeks?$/i, 604_800],
+];
+
+/** "1,250" is a number, and "1,25" or "0,250" is not. */
+function withoutGrouping(text: string): string {
+  return text.replace(/(?<![\d.,])[1-9]\d{0,2}(,\d{3})+(?![\d,])/g, (number) => number.replaceAll(",", ""));
+}
+
+function secondsOf(amount = "", unit = ""): number | undefined {
+  const seconds = UNITS.find(([name]) => name.test(unit))?.[1] ?? Number.NaN;
+  return Number(withoutGrouping(amount)) * seconds || undefined;
+}
+
+function sum(written = ""): DemoCall | undefined {
+  const expression = withoutGrouping(written).replace(/×|(?<=[\d)] )x(?= )/g, "*").replaceAll("÷", "/").replaceAll("−", "-");
+  const isSum = /^[\d.()\s+*/%^-]+$/.test(expression) && /[\d)]\s*[-+*/%^]/.test(expression);
+  const isDate = /^\d{4}-\d\d-\d\d$/.test(expression);
+  return isSum && !isDate ? { name: "calculate", input: { expression } } : undefined;
+}
+
+const RULES: [clause: RegExp, intent: (...groups: (string | undefined)[]) => Intent | undefined][] = [
+  [
+    /^remind me in ([\d.,]+) ?([a-z]+) (?:to|that|about) (.+)$/is,
+    (amount, unit, text) => {
+      const inSeconds = secondsOf(amount, unit);
+      return inSeconds ? { name: "set_reminder", input: { text, inSeconds } } : undefined;
+    },
+  ],
+  [
+    /^(?:start|set) a timer (?:for|of) ([\d.,]+) ?([a-z]+)$/i,
+    (amount, unit) => {
+      const seconds = secondsOf(amount, unit);
+      return seconds ? { name: "start_timer", input: { seconds } } : undefined;
+    },
+  ],
+  [/^ask (?:the|a|your) helper[:,]? (?:to )?(.+)$/is, (task) => ({ name: "ask_helper", input: { task } })],
+  [/^(?:remember|note):? (?:that )?(.+)$/is, (text) => ({ name: "save_note", input: { text } })],
+  [/^(?:clear|delete|forget) (?:all )?(?:my |the )?notes$/i, () => ({ name: "clear_notes", input: {} })],
+  [
+    /^(?:what (?:time|day|date) is it|what(?: is|['’]s) the (?:time|date))(?: now| today)?(?: in ([\w/+-]+))?$/i,
+    (timeZone) => ({ name: "current_time", input: { timeZone } }),
+  ],
+  [
+    /^count (?:up )?to ([\d,]+)$/i,
+    (written = "") => {
+      const length = Number(withoutGrouping(written));
+      if (length > MAX_COUNT) return `I count no further than ${MAX_COUNT}.`;
+      return length > 0 ? `${Array.from({ length }, (_, n) => n + 1).join(", ")}.` : undefined;
+    },
+  ],
+  [/^(?:what is |what['’]s |how much is |calculate |compute |work out )?(.+?)(?: ?=)?$/i, sum],
+];
+
+function intentOf(written: string): Intent | undefined {
+  // After a digit, "!" would be a factorial.
+  const clause = written.trim().replace(/^please,? /i, "").replace(/\s*(?:[.?]|(?<![\d)])!)$/, "");
+  for (const [pattern, intent] of RULES) {
+    const match = pattern.exec(clause);
+    if (match) return intent(...match.slice(1));
+  }
+  return undefined;
+}
+
+/** One intent for each clause, or nothing if any part is left over. A text is divided only where both sides make sense. */
+export function understand(text: string): Intent[] | undefined {
+  if (text.length > MAX_READ_CHARS) return undefined;
+  const breaks = [...text.matchAll(/[?;\n]+|,? and |\. /g)];
+  /** What the text says from each break on, worked out from the end. */
+  const rests = new Map<RegExpExecArray | undefined, Intent[] | undefined>();
+  for (const from of [...breaks.toReversed(), undefined]) {
+    const start = from ? from.index + from[0].length : 0;
+    const next = breaks.find((each) => rests.get(each) && intentOf(text.slice(start, each.index)));
+    const first = intentOf(text.slice(start, next?.index));
+    rests.set(from, first ? [first, ...((next && rests.get(next)) ?? [])] : undefined);
+  }
+  return rests.get(undefined);
+}
