@@ -4,6 +4,9 @@ import type { AgentEvent } from "../../src/client/index.ts";
 import type { App, Conversation } from "../app.ts";
 import { postForFrames, readFrames } from "../clients/client.ts";
 import { headers } from "../clients/turnlog.ts";
+import { inspect } from "../inspector.ts";
+import { liveHeapKb } from "../measure/heap.ts";
+import { median } from "../measure/rounds.ts";
 import { deltasOf, type Reply, type Script } from "../script.ts";
 
 export const newId = (kind = "plain"): string => `${kind}.${crypto.randomUUID()}`;
@@ -24,6 +27,21 @@ export async function evict(app: App, id: string): Promise<void> {
 export async function wake(app: App, id: string): Promise<void> {
   const { messages } = await (await request(app, `${id}?limit=1`)).json();
   assert.equal(messages.length, 1);
+}
+
+/** The heap that a conversation holds: as its turns left it, and after a wake. Each is what an eviction then frees. */
+export async function heldKb(app: App, id: string): Promise<{ idle: number; woken: number }> {
+  const inspector = await inspect(app.workerd.inspectorUrl);
+  const freed = async (): Promise<number> => {
+    const awakeKb = await liveHeapKb(app, inspector);
+    await evict(app, id);
+    const asleepKb = await liveHeapKb(app, inspector);
+    await wake(app, id);
+    return awakeKb - asleepKb;
+  };
+  // The first collection frees what the warm-up left.
+  await liveHeapKb(app, inspector);
+  return { idle: await freed(), woken: median([await freed(), await freed(), await freed()]) };
 }
 
 /** A conversation of at least `turns` turns. */
