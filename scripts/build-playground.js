@@ -34,7 +34,8 @@ export default async function buildPlayground() {
   });
   const [code, STYLE] = [".js", ".css"].map((end) => outputFiles.find(({ path }) => path.endsWith(end)).text);
   const SCRIPT = code + licencesOf(Object.keys(metafile.inputs));
-  if (/<\/?script[\s/>]/i.test(SCRIPT)) throw new Error("The page's script holds a script tag, so it cannot be inline.");
+  if (/<\/?script[\s/>]/i.test(SCRIPT))
+    throw new Error("The page's script holds a script tag, so it cannot be inline.");
   const hash = (text) => `'sha256-${createHash("sha256").update(text).digest("base64")}'`;
   const POLICY = [
     "default-src 'none'",

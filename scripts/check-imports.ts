@@ -4,11 +4,14 @@ import { posix, sep } from "node:path";
 
 /** A folder imports only from those before it. */
 export const FOLDERS: string[] =
-  "common events log models definition conversation agent mcp ai-sdk protocols worker client react testing app".split(" ");
+  "common events log models definition conversation agent mcp ai-sdk protocols worker client react playground testing app".split(
+    " ",
+  );
 
 function isAllowed(file: string, specifier: string): boolean {
   const [from = ""] = file.split("/");
-  if (/^turnlog(\/|$)/.test(specifier)) return from === "app";
+  if (/^turnlog(\/|$)/.test(specifier))
+    return from === "app" || (from === "playground" && specifier === "turnlog/client");
   if (specifier.startsWith("cloudflare:")) return from === "worker" || from === "app";
   if (!specifier.startsWith(".")) return true;
   const [to = ""] = posix.join(posix.dirname(file), specifier).split("/");

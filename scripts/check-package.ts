@@ -1,14 +1,14 @@
 // Uses the package as its users will: installed outside the checkout, and running the README's example on workerd.
 // The git install takes the last commit, and the tarball the working tree.
 import assert from "node:assert/strict";
-import { spawn, spawnSync } from "node:child_process";
-import { once } from "node:events";
+import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import manifest from "../package.json" with { type: "json" };
 import { startProvider } from "../test/support/provider.ts";
+import { runToEnd, withDevServer } from "./dev-server.ts";
 
 type Peer = keyof typeof manifest.peerDependencies;
 
@@ -19,7 +19,6 @@ process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
 const MCP_CLIENT = "@modelcontextprotocol/client";
 const WORKERS_TYPES = "@cloudflare/workers-types";
 const TOKEN = crypto.randomUUID();
-const SERVER_TIMEOUT_MS = 120_000;
 
 const lowest = (peer: Peer): string => `${peer}@${manifest.peerDependencies[peer].replace("^", "")}`;
 const current = (name: keyof typeof manifest.devDependencies): string => `${name}@${manifest.devDependencies[name]}`;
@@ -44,7 +43,6 @@ function createProject(name: string, ...packages: string[]): string {
   const project = join(scratch, name);
   mkdirSync(join(project, "src"), { recursive: true });
   writeFileSync(join(project, "package.json"), JSON.stringify({ private: true, type: "module" }));
-  writeFileSync(join(project, "src/index.ts"), readmeBlock("ts"));
   writeFileSync(join(project, "wrangler.toml"), readmeBlock("toml"));
   install(project, ...packages, current(WORKERS_TYPES));
   return project;
@@ -123,28 +121,14 @@ function checkReact(project: string): void {
   run(project, process.execPath, "react.ts");
 }
 
-async function withDevServer(cwd: string, use: (url: string) => Promise<void>): Promise<void> {
-  const args = ["dev", "--ip", "127.0.0.1", "--port", "0", "--inspector-port", "0"];
-  const server = spawn("wrangler", args, { cwd, stdio: ["ignore", "pipe", "inherit"], timeout: SERVER_TIMEOUT_MS });
-  const exited = once(server, "exit");
-  const ready = Promise.withResolvers<string>();
-  let output = "";
-  server.stdout.on("data", (chunk) => {
-    output += chunk;
-    const url = /Ready on .*?(http:\/\/[\d.]+:\d+)/.exec(output)?.[1];
-    if (url) ready.resolve(url);
-  });
-  server.on("exit", () => ready.reject(new Error(`wrangler dev stopped:\n${output}`)));
-  try {
-    await use(await ready.promise);
-  } finally {
-    server.kill();
-    await exited;
-  }
-}
-
 async function checkExample(project: string): Promise<void> {
   assert.match(readmeBlock("ts"), /OPENAI_BASE_URL/, "The example must let this check point it at loopback.");
+  const withPage = `import { playground } from "turnlog/playground";
+    import app from "./example.js";
+    export * from "./example.js";
+    export default app.get("/playground", playground());`;
+  writeFileSync(join(project, "src/example.ts"), readmeBlock("ts"));
+  writeFileSync(join(project, "src/index.ts"), withPage);
   for (const module of ["nodenext", "preserve"]) {
     typeCheck(project, "src/index.ts", { module, lib: ["es2024"], types: [WORKERS_TYPES], skipLibCheck: true });
   }
@@ -158,7 +142,7 @@ async function checkExample(project: string): Promise<void> {
     join(project, ".dev.vars"),
     `API_TOKEN=${TOKEN}\nOPENAI_API_KEY=test\nOPENAI_BASE_URL=${provider.baseURL}`,
   );
-  await withDevServer(project, async (url) => {
+  await withDevServer(project, ["wrangler", "dev"], async (url) => {
     const json = { "content-type": "application/json", accept: "application/json" };
     const response = await fetch(`${url}/chat/first`, {
       method: "POST",
@@ -166,6 +150,8 @@ async function checkExample(project: string): Promise<void> {
       body: JSON.stringify({ content: "What is 2 + 3?" }),
     });
     assert.partialDeepStrictEqual(await response.json(), { reason: "completed", content: "It is 5." });
+    assert.match(await (await fetch(`${url}/playground`)).text(), /<title>turnlog playground/);
+    await runToEnd(project, ["npx", "--no", "turnlog", "smoke", url], { TURNLOG_TOKEN: TOKEN });
   }).finally(() => provider.close());
 }
 

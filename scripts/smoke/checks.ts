@@ -113,7 +113,11 @@ const repeat: Check = async (target) => {
 
 const upload: Check = async (target, findings) => {
   const text = "turnlog\n".repeat(FILE_BYTES / 8);
-  const { url } = await target.json<Attachment>("POST", "/files?name=smoke.txt", new Blob([text], { type: "text/plain" }));
+  const { url } = await target.json<Attachment>(
+    "POST",
+    "/files?name=smoke.txt",
+    new Blob([text], { type: "text/plain" }),
+  );
   findings.filePath = url.slice(url.lastIndexOf("/files/"));
   if ((await (await target.request("GET", findings.filePath)).text()) !== text)
     throw new Failure(`The file came back changed. ${NO_CACHE}`);

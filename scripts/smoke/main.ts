@@ -38,9 +38,14 @@ function targetOf(args: string[]): Target | undefined {
   if (url.protocol === "http:" && !isLocal && (token || values.header.length > 0))
     throw new Error("Credentials would travel unencrypted. Use the https:// address.");
   const headers = new Headers();
-  for (const line of [`X-User-Id: ${values.user}`, ...(token && [`Authorization: Bearer ${token}`]), ...values.header]) {
+  for (const line of [
+    `X-User-Id: ${values.user}`,
+    ...(token && [`Authorization: Bearer ${token}`]),
+    ...values.header,
+  ]) {
     const [, name, value] = /^([\w-]+):([ -~]*)$/.exec(line) ?? [];
-    if (!name || !value) throw new Error('--token, --user and --header take one line of ASCII, the last as "Name: value".');
+    if (!name || !value)
+      throw new Error('--token, --user and --header take one line of ASCII, the last as "Name: value".');
     headers.set(name, value);
   }
   return new Target(url.origin + url.pathname.replace(/\/+$/, ""), headers, timeoutMs);

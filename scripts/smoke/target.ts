@@ -84,7 +84,12 @@ export class Target {
   }
 
   /** Reads a stream to its end, or hangs up after the first event that `isEnough`. */
-  async stream(method: string, path: string, parts: Parts, isEnough?: (event: AgentEvent) => boolean): Promise<Frame[]> {
+  async stream(
+    method: string,
+    path: string,
+    parts: Parts,
+    isEnough?: (event: AgentEvent) => boolean,
+  ): Promise<Frame[]> {
     const { body, status, headers } = await this.request(method, path, {
       ...parts,
       headers: { Accept: "text/event-stream", ...parts.headers },
@@ -92,7 +97,9 @@ export class Target {
     const frames: Frame[] = [];
     if (status === 204 || !body) return frames;
     if (!headers.get("Content-Type")?.startsWith("text/event-stream"))
-      throw new Failure(`A stream came as ${headers.get("Content-Type")}. Let text/event-stream pass your proxy as it is.`);
+      throw new Failure(
+        `A stream came as ${headers.get("Content-Type")}. Let text/event-stream pass your proxy as it is.`,
+      );
     const messages = body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream());
     for await (const { id = "", data } of messages) {
       const event: AgentEvent = JSON.parse(data);

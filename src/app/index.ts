@@ -33,7 +33,10 @@ const isDemo = (env: Env): boolean => env.LOCAL_DEV === "true" && !hasProvider(e
 const DEMO_NOTICE = "Demo model: a few offline rules, no AI. For a real one, set OPENAI_API_KEY and OPENAI_MODEL.";
 
 // These two need no credentials. Remove them to serve the API alone.
-app.get("/", playground((env: Env) => ({ suggestions: SUGGESTIONS, notice: isDemo(env) ? DEMO_NOTICE : undefined })));
+app.get(
+  "/",
+  playground((env: Env) => ({ suggestions: SUGGESTIONS, notice: isDemo(env) ? DEMO_NOTICE : undefined })),
+);
 app.get("/info", (c) => c.json({ demo: isDemo(c.env) }));
 
 export default app;

@@ -34,6 +34,57 @@ test.concurrent.each([
   expect((await chatAt(worker.url).ask(message)).content).toMatch(reply);
 });
 
+test.concurrent("a timer shows its progress while the chat goes on, and its end comes back as a turn", async () => {
+  const chat = chatAt(worker.url);
+  const events = await chat.follow();
+  expect((await chat.ask("Start a timer for 4 seconds")).content).toContain("The timer is running.");
+  expect((await events.until("ToolProgress")).desc).toMatchObject({ data: { total: 4 } });
+  await until(async () => (await chat.state()).messages.at(-1).content.startsWith("The timer of 4 s has ended."));
+  await events.hangUp();
+  await chat.log();
+});
+
+test.concurrent("a timer outlives a restart", async ({ onTestFinished }) => {
+  const own = await startShipped({ LOCAL_DEV: "true" });
+  onTestFinished(() => own.close());
+  const chat = chatAt(own.url);
+  const events = await chat.stream("Start a timer for 6 seconds");
+  await events.until("ToolCallSuspended");
+  await events.hangUp();
+  await own.restart();
+  await until(async () => (await chat.state()).messages.at(-1).content.startsWith("The timer of 6 s has ended."));
+  expect(descsOf(await chat.log(), "ToolCallFinished")).toHaveLength(1);
+});
+
+test.concurrent("the notice of a cancelled timer is not taken for the user's words", async () => {
+  const chat = chatAt(worker.url);
+  await chat.ask("Start a timer for 5 minutes");
+  await chat.cancel({ call: (await chat.state()).suspendedCalls[0].id });
+  await until(async () => (await chat.state()).suspendedCalls.length === 0);
+  expect((await chat.ask("1 + 1")).content).toContain("**2**");
+});
+
+test.concurrent("the helper works in a conversation of its own", async () => {
+  const chat = chatAt(worker.url);
+  const { content } = await chat.ask("Ask the helper to work out 1,250 * 4");
+  expect(content).toBe("The helper says: `1250 * 4` is **5000**.\n\n*Rule-based demo model, no AI.*");
+  const [{ child }] = descsOf(await chat.log(), "ToolCallSuspended");
+  expect((await chatAt(worker.url, {}, child).state()).messages[0].content).toBe("work out 1,250 * 4");
+});
+
+test.concurrent("the line that names a second author is passed over", async () => {
+  const chat = chatAt(worker.url);
+  await chat.json("POST", "/messages", {
+    messages: [
+      { role: "user", content: "Hello", author: "a/b" },
+      { role: "assistant", content: "Hello" },
+    ],
+  });
+  expect((await chat.ask("What is 6 * 7?")).content).toContain("**42**");
+  const reply = (await chat.state()).messages.at(-1);
+  expect(JSON.stringify(await chat.json("GET", `/requests/${reply.seq}?private=1`))).toContain("<message from=");
+});
+
 test.concurrent("a note is saved, and clearing the notes waits for approval", async () => {
   const chat = chatAt(worker.url);
   await chat.ask("Remember that the launch is on Friday");

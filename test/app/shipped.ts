@@ -1,4 +1,5 @@
 import { onTestFinished } from "vitest";
+import { unstable_readConfig } from "wrangler";
 import { configured } from "../examples/configured.ts";
 import { startWorker } from "../support/workerd.ts";
 
@@ -7,7 +8,8 @@ export const AUTH = { authorization: "Bearer token", "x-user-id": "user" };
 /** The worker of the project's wrangler.toml. */
 export function startShipped(vars: Record<string, unknown>, miniflare?: Record<string, unknown>) {
   const options = configured("wrangler.toml", vars);
-  return startWorker({ ...options, miniflare: { ...options.miniflare, ...miniflare } });
+  const { compatibility_flags: compatibilityFlags } = unstable_readConfig({ config: "wrangler.toml" });
+  return startWorker({ ...options, miniflare: { ...options.miniflare, compatibilityFlags, ...miniflare } });
 }
 
 /** The same, for the length of one test. */

@@ -6,6 +6,7 @@ test.each([
   ["turnlog/testing", []],
   ["turnlog/client", []],
   ["turnlog/worker", ["cloudflare:workers", "hono"]],
+  ["turnlog/playground", ["hono"]],
   ["turnlog/mcp", ["@modelcontextprotocol/client"]],
   ["turnlog/ai-sdk", ["@ai-sdk/provider-utils"]],
 ])("of the platform, hono and the optional peers, %s imports only %j", async (entry, expected) => {
@@ -20,4 +21,17 @@ test.each([
   });
   const imports = Object.values(metafile.outputs).flatMap(({ imports }) => imports.map(({ path }) => path));
   expect([...new Set(imports.map((path) => path.replace(/^hono\/.*/, "hono")))].sort()).toEqual(expected);
+});
+
+test("a worker that does not import the playground has none of it", async () => {
+  const { metafile } = await build({
+    stdin: { contents: 'export * from "turnlog"; export * from "turnlog/worker"', resolveDir: "src" },
+    tsconfig: "tsconfig.json",
+    bundle: true,
+    format: "esm",
+    external: ["cloudflare:*", "node:*"],
+    metafile: true,
+    write: false,
+  });
+  expect(Object.keys(metafile.inputs).filter((path) => path.includes("playground"))).toEqual([]);
 });

@@ -1,8 +1,9 @@
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
-import { say, startManualProvider } from "../../client/manual-provider.ts";
-import { chatAt } from "../../support/http.ts";
+import { startShipped } from "../app/shipped.ts";
+import { say, startManualProvider } from "../client/manual-provider.ts";
+import { chatAt } from "../support/http.ts";
 import { click, composer, eventually, openPage, send, shows } from "./page.ts";
-import { launchBrowser, startSite } from "./site.ts";
+import { launchBrowser } from "./site.ts";
 
 let browser;
 let provider;
@@ -10,7 +11,7 @@ let site;
 
 beforeAll(async () => {
   provider = await startManualProvider();
-  site = await startSite({ LOCAL_DEV: "true", OPENAI_BASE_URL: provider.baseURL, OPENAI_MODEL: "test" });
+  site = await startShipped({ LOCAL_DEV: "true", OPENAI_BASE_URL: provider.baseURL, OPENAI_MODEL: "test" });
   browser = await launchBrowser();
 });
 afterEach(() => provider.reset());
@@ -156,8 +157,10 @@ test("HTML, script links and images from a user, a model or a tool stay text", a
 
   expect(await page.locator(".markdown").textContent()).toBe(`${html}${links}site Image: cat`);
   expect(await page.locator(".chat .tool.failed pre").last().textContent()).toContain(html);
-  expect(await page.locator("body :is(script, [onerror], img:not([src='/icon.svg']))").count()).toBe(0);
-  const targets = await page.locator("main a, aside a").evaluateAll((all) => all.map(({ href }) => href));
+  expect(await page.locator("body :is(script, [onerror], img:not(.brand img))").count()).toBe(0);
+  const targets = await page
+    .locator(":is(main, aside) a:not(.skips a)")
+    .evaluateAll((all) => all.map(({ href }) => href));
   expect(targets).toEqual([`${site.url}/a`, `${site.url}/cat.png`]);
   expect((await fetch(site.url)).headers.get("Content-Security-Policy")).toContain("default-src 'none'");
 });

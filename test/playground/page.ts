@@ -4,17 +4,23 @@ import { expect, onTestFinished } from "vitest";
 export const eventually = (read: () => unknown) => expect.poll(read, { timeout: 30_000, interval: 20 });
 
 /** A new tab. The test fails if the page throws, breaks its Content-Security-Policy or asks another origin for anything. */
-export async function openPage(browser: Browser, url: string, options?: BrowserContextOptions) {
+export async function openPage(
+  browser: Browser,
+  url: string,
+  options?: BrowserContextOptions,
+  prepare?: (page: Page) => unknown,
+) {
   const context = await browser.newContext(options);
   const page = await context.newPage();
   const faults: string[] = [];
   page.on("pageerror", ({ message }) => faults.push(message));
   page.on("console", (line) => /Content.Security.Policy|Trusted/i.test(line.text()) && faults.push(line.text()));
-  page.on("request", (request) => request.url().startsWith(new URL(url).origin) || faults.push(request.url()));
+  page.on("request", (request) => new URL(request.url()).origin === new URL(url).origin || faults.push(request.url()));
   onTestFinished(async () => {
     await context.close();
     expect(faults).toEqual([]);
   });
+  await prepare?.(page);
   await page.goto(url);
   return page;
 }
@@ -33,4 +39,24 @@ export function shows(page: Page, status: string, ...texts: string[]) {
     await page.getByRole("status").textContent(),
     ...(await page.locator(".chat .user > p, .markdown").allTextContents()),
   ]).toEqual([status, ...texts]);
+}
+
+export const PHONE = { viewport: { width: 360, height: 700 }, isMobile: true, hasTouch: true };
+
+/** Each card of the timeline, as its title and its state. */
+export const cards = (page: Page) =>
+  page
+    .locator(".turn > header")
+    .evaluateAll((all) => all.map((header) => [...header.children].map((part) => part.textContent).join(": ")));
+
+export const focused = (page: Page) =>
+  page.evaluate(
+    () => document.activeElement?.getAttribute("aria-label") ?? document.activeElement?.textContent?.trim(),
+  );
+
+/** Presses a key until focus is on the control with this name. */
+export async function tabTo(page: Page, name: string, key = "Tab", most = 25) {
+  for (let presses = 0; presses < most && !(await focused(page))?.startsWith(name); presses++)
+    await page.keyboard.press(key);
+  expect(await focused(page)).toContain(name);
 }

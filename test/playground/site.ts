@@ -1,9 +1,7 @@
-import { execFileSync } from "node:child_process";
-import { existsSync, mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
-import { startWorker } from "../../support/workerd.ts";
+import { startWorker } from "../support/workerd.ts";
 
 /** Among other things, these keep Chromium from calling home. */
 const FLAGS = [
@@ -22,25 +20,12 @@ export function launchBrowser() {
   return chromium.launch({ executablePath, args: FLAGS });
 }
 
-/** A worker, by default the shipped one, behind a fresh build of the playground. */
-export async function startSite(vars: Record<string, string>, entry = "src/app/index.ts") {
-  const directory = mkdtempSync(join(tmpdir(), "turnlog-assets-"));
-  execFileSync(process.execPath, ["scripts/build-playground.js", directory]);
+/** A worker of a user's own, with the page under a path. See worker.ts. */
+export async function startSite(vars: Record<string, string>, entry = "test/playground/worker.ts") {
   const worker = await startWorker({
     entry,
     vars,
     objects: { CONVERSATION: "Conversation", INDEX: "ConversationIndex" },
-    miniflare: {
-      assets: { directory, routerConfig: { has_user_worker: true } },
-      ratelimits: { LIMITER: { namespace_id: "1", simple: { limit: 100, period: 60 } } },
-    },
   });
-  return {
-    url: worker.url,
-    restart: worker.restart,
-    async close() {
-      await worker.close();
-      rmSync(directory, { recursive: true, force: true });
-    },
-  };
+  return { ...worker, api: `${worker.url}/teams/blue/agent`, page: `${worker.url}/teams/blue/agent/tools/play` };
 }

@@ -1,7 +1,8 @@
 // Measures the playground while 200 deltas a second stream in, below a short and a long history. It asserts nothing.
-// Run it with: node scripts/launch.js node test/app/playground/smoothness.ts
+// Run it with: node scripts/launch.js node test/playground/smoothness.ts
 import { setTimeout } from "node:timers/promises";
-import { startManualProvider } from "../../client/manual-provider.ts";
+import buildPlayground from "../../scripts/build-playground.js";
+import { startManualProvider } from "../client/manual-provider.ts";
 import { launchBrowser, startSite } from "./site.ts";
 
 const DELTAS = 2_000;
@@ -10,8 +11,9 @@ const MARKDOWN =
   "A turn is **one fold** over its `events`, so a restart needs no handshake and the [page](https://example.com) carries on.\n\n- one item\n- another item\n\n```ts\nconst view = chat.getSnapshot();\n```\n\n";
 
 const provider = await startManualProvider();
+await buildPlayground();
 // This worker merges no deltas, so each is a frame of its own.
-const site = await startSite({ OPENAI_BASE_URL: provider.baseURL }, "test/client/worker.ts");
+const site = await startSite({ BASE_URL: provider.baseURL });
 const browser = await launchBrowser();
 
 async function openWith(messages: number) {
@@ -19,9 +21,9 @@ async function openWith(messages: number) {
   const headers = { "Content-Type": "application/json", Accept: "application/json" };
   const body = JSON.stringify({ content: `echo ${MARKDOWN}` });
   for (let count = 0; count < messages; count += 2)
-    await (await fetch(`${site.url}/chat/${id}`, { method: "POST", headers, body })).text();
+    await (await fetch(`${site.api}/chat/${id}`, { method: "POST", headers, body })).text();
   const page = await browser.newPage({ viewport: { width: 1440, height: 900 } });
-  await page.goto(`${site.url}/#chat=${id}`);
+  await page.goto(`${site.page}#chat=${id}`);
   const rows = page.locator(".sheet > *");
   await rows.first().waitFor();
   for (let shown = await rows.count(); shown < messages; shown = await rows.count()) {

@@ -35,7 +35,8 @@ ${EXAMPLES.map((example) => `- \`${example}\``).join("\n")}
 For a real model, set \`OPENAI_API_KEY\` or \`OPENAI_BASE_URL\`, and \`OPENAI_MODEL\`.`;
 
 /** What turnlog adds to a user's words: the facts, notices, and the line that names the author. */
-const ADDED = /<current facts[^>]*>[\s\S]*?<\/current facts>|<notice from[^>]*>[\s\S]*?<\/notice>|^<message from=.*\/>$/gm;
+const ADDED =
+  /<current facts[^>]*>[\s\S]*?<\/current facts>|<notice from[^>]*>[\s\S]*?<\/notice>|^<message from=.*\/>$/gm;
 const JOB_ENDED = /^\[The background call .* has ended\..*\]\n(.*)$/gm;
 
 export function replyTo(given: ChatMessage[]): DemoReply {

@@ -29,7 +29,10 @@ function secondsOf(amount = "", unit = ""): number | undefined {
 }
 
 function sum(written = ""): DemoCall | undefined {
-  const expression = withoutGrouping(written).replace(/×|(?<=[\d)] )x(?= )/g, "*").replaceAll("÷", "/").replaceAll("−", "-");
+  const expression = withoutGrouping(written)
+    .replace(/×|(?<=[\d)] )x(?= )/g, "*")
+    .replaceAll("÷", "/")
+    .replaceAll("−", "-");
   const isSum = /^[\d.()\s+*/%^-]+$/.test(expression) && /[\d)]\s*[-+*/%^]/.test(expression);
   const isDate = /^\d{4}-\d\d-\d\d$/.test(expression);
   return isSum && !isDate ? { name: "calculate", input: { expression } } : undefined;
@@ -70,7 +73,10 @@ const RULES: [clause: RegExp, intent: (...groups: (string | undefined)[]) => Int
 
 function intentOf(written: string): Intent | undefined {
   // After a digit, "!" would be a factorial.
-  const clause = written.trim().replace(/^please,? /i, "").replace(/\s*(?:[.?]|(?<![\d)])!)$/, "");
+  const clause = written
+    .trim()
+    .replace(/^please,? /i, "")
+    .replace(/\s*(?:[.?]|(?<![\d)])!)$/, "");
   for (const [pattern, intent] of RULES) {
     const match = pattern.exec(clause);
     if (match) return intent(...match.slice(1));

@@ -1,11 +1,16 @@
 const numbers = new Intl.NumberFormat("en");
 const times = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
+const dollars = new Intl.NumberFormat("en", { style: "currency", currency: "USD", maximumSignificantDigits: 3 });
+
+export const formatCost = (cost: number): string => dollars.format(cost);
+export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : `${error}`);
 export const formatCount = (count: number): string => numbers.format(count);
 export const formatTime = (epochMs: number): string => times.format(epochMs);
 
 export function formatDuration(ms: number): string {
   if (ms < 1) return "<1 ms";
+  if (ms >= 120_000) return `${Math.round(ms / 60_000)} min`;
   return ms < 1_000 ? `${ms} ms` : `${(ms / 1_000).toFixed(ms < 10_000 ? 2 : 1)} s`;
 }
 

@@ -1,45 +1,105 @@
 // What stands before the playground: the token prompt, and the worker's word on what is not configured.
 import type { VNode } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
-import { ClientError, createClient } from "turnlog/client";
+import { type Client, ClientError, createClient } from "turnlog/client";
+import { LOGO, SETTINGS } from "./document.ts";
+import { messageOf } from "./format.ts";
+import { SIGNED_OUT, useWindowEvent } from "./hooks.ts";
+import { Problem } from "./problem.tsx";
 import { Workspace } from "./workspace.tsx";
 
 type Credentials = { token: string; user: string };
+/** What the worker said to `client`. */
+type Verdict = { client: Client; isAdmin?: boolean; error?: unknown };
 
-/** The token makes an admin, so it is kept for this tab only. */
-const KEY = "turnlog.credentials";
+/** A token may make an admin, so it is kept for this tab only. */
+const KEY = `turnlog.credentials${SETTINGS.api ?? ""}`;
+const JWT = /^[\w-]+\.[\w-]+\.[\w-]+$/;
 
-export function Gate(): VNode | null {
+const codeOf = (error: unknown): string | undefined => (error instanceof ClientError ? error.code : undefined);
+
+/** Only an admin may read private events. Reading a conversation that does not exist stores nothing. */
+async function verdictOf(client: Client): Promise<Verdict> {
+  const query = { limit: 1, private: 1 };
+  try {
+    await client.chat("playground-probe").readEvents(query);
+    return { client, isAdmin: true };
+  } catch (error) {
+    return codeOf(error) === "forbidden" ? { client, isAdmin: false } : { client, error };
+  }
+}
+
+function headersOf(credentials: Credentials | null): Record<string, string> {
+  // The browser adds its cookies by itself.
+  if (!credentials) return {};
+  const { token, user } = credentials;
+  const { header = "Authorization" } = SETTINGS;
+  return { [header]: /^authorization$/i.test(header) ? `Bearer ${token}` : token, "X-User-Id": user };
+}
+
+export function Gate(): VNode {
   const [credentials, setCredentials] = useState<Credentials | null>(() =>
     JSON.parse(sessionStorage.getItem(KEY) ?? "null"),
   );
-  const [outcome, setOutcome] = useState<"open" | Error>();
-  const client = useMemo(() => createClient({ headers: headersOf(credentials) }), [credentials]);
+  const [tries, setTries] = useState(0);
+  /** How many tokens have been typed since the last that worked. */
+  const [typed, setTyped] = useState(0);
+  const [verdict, setVerdict] = useState<Verdict>();
+  const client = useMemo(
+    () => createClient({ url: SETTINGS.api, headers: headersOf(credentials) }),
+    [credentials, tries],
+  );
+  const isChecking = verdict?.client !== client;
   useEffect(() => {
-    client.list({ limit: 1 }).then(() => {
-      if (credentials) sessionStorage.setItem(KEY, JSON.stringify(credentials));
-      setOutcome("open");
-    }, setOutcome);
+    let isWanted = true;
+    void verdictOf(client).then((given) => {
+      if (!isWanted) return;
+      if (!given.error && credentials) sessionStorage.setItem(KEY, JSON.stringify(credentials));
+      if (!given.error) setTyped(0);
+      setVerdict(given);
+    });
+    return () => {
+      isWanted = false;
+    };
   }, [client]);
+  useWindowEvent(SIGNED_OUT, () => setVerdict({ client, error: new ClientError("unauthorized", "", 401) }));
 
   function signOut(): void {
     sessionStorage.removeItem(KEY);
-    location.replace("/");
+    history.replaceState(null, "", location.pathname + location.search);
+    location.reload();
   }
 
-  if (outcome === undefined) return null;
-  if (outcome === "open") return <Workspace client={client} user={credentials?.user} onSignOut={signOut} />;
-  const code = outcome instanceof ClientError ? outcome.code : undefined;
+  function signIn(given: Credentials): void {
+    setCredentials(given);
+    setTyped(typed + 1);
+  }
+
+  if (verdict && !verdict.error) {
+    const user = credentials && (JWT.test(credentials.token) ? "" : credentials.user);
+    return <Workspace client={verdict.client} isAdmin={verdict.isAdmin === true} user={user} onSignOut={signOut} />;
+  }
+  const code = codeOf(verdict?.error);
   return (
-    <main class="gate">
-      <img src="/icon.svg" alt="" width={44} height={44} />
+    <main class={verdict ? "gate" : "gate late"}>
+      <img src={LOGO} alt="" width={44} height={44} />
       {code === "unauthorized" || code === "invalid_request" ? (
-        <SignIn refusal={credentials && outcome.message} onSubmit={setCredentials} />
+        <SignIn
+          user={credentials?.user ?? "playground"}
+          refusal={credentials && !isChecking ? refusalOf(code, typed) : undefined}
+          onSubmit={signIn}
+        />
+      ) : isChecking ? (
+        <p role="status">Waiting for the worker…</p>
       ) : (
         <>
           <h1>{code === "not_configured" ? "This worker is not configured yet" : "The worker did not answer"}</h1>
-          <p role="alert">{outcome.message}</p>
-          <button type="button" class="primary" onClick={() => location.reload()}>
+          <p role="alert">
+            {code === "not_found" || (verdict.error instanceof ClientError && verdict.error.status === 404)
+              ? `There is no agent at ${SETTINGS.api || "/"}. Give playground() the path of createApp as "api".`
+              : messageOf(verdict.error)}
+          </p>
+          <button type="button" class="primary" onClick={() => setTries(tries + 1)}>
             Try again
           </button>
         </>
@@ -48,11 +108,13 @@ export function Gate(): VNode | null {
   );
 }
 
-function headersOf(credentials: Credentials | null): Record<string, string> {
-  return credentials ? { Authorization: `Bearer ${credentials.token}`, "X-User-Id": credentials.user } : {};
+function refusalOf(code: string, typed: number): string {
+  if (code === "invalid_request") return "The worker does not take that user id. Try a shorter, plainer one.";
+  if (typed === 0) return "Your token is no longer valid. Enter the current one.";
+  return typed === 1 ? "That token is not valid." : `That token is not valid either (attempt ${typed}).`;
 }
 
-function SignIn({ refusal, onSubmit }: { refusal: string | null; onSubmit(given: Credentials): void }): VNode {
+function SignIn(props: { user: string; refusal?: string; onSubmit(given: Credentials): void }): VNode {
   // A header can hold nothing else.
   const ascii = { required: true, pattern: "[ -~]+", title: "ASCII characters only" };
   return (
@@ -60,24 +122,23 @@ function SignIn({ refusal, onSubmit }: { refusal: string | null; onSubmit(given:
       onSubmit={(event) => {
         event.preventDefault();
         const form = new FormData(event.currentTarget);
-        onSubmit({ token: `${form.get("token")}`.trim(), user: `${form.get("user")}`.trim() });
+        const token = `${form.get("token")}`.trim().replace(/^bearer\s+/i, "");
+        props.onSubmit({ token, user: `${form.get("user")}`.trim() });
       }}
     >
       <h1>Open the playground</h1>
       <p>
-        Enter this worker's <code>API_TOKEN</code>. It is kept in this tab only.
+        Enter this worker's API token, or a JWT. It is kept in this tab only. If your app signs in with a cookie, sign
+        in there and reload.
       </p>
       <label>
         API token <input name="token" type="password" autocomplete="off" {...ascii} />
       </label>
       <label>
-        User id <input name="user" defaultValue="playground" autocapitalize="off" {...ascii} />
+        User id <input name="user" defaultValue={props.user} autocapitalize="off" {...ascii} />
+        <small>Whose conversations to open. A JWT names its own user.</small>
       </label>
-      {refusal && (
-        <p role="alert" class="notice bad">
-          {refusal}
-        </p>
-      )}
+      <Problem text={props.refusal} />
       <button type="submit" class="primary">
         Continue
       </button>

@@ -1,5 +1,7 @@
 import type { RefObject } from "preact";
 import { useCallback, useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { ClientError } from "turnlog/client";
+import { messageOf } from "./format.ts";
 
 export interface Source<T> {
   subscribe(onChange: () => void): () => void;
@@ -25,8 +27,15 @@ export function useSnapshot<T>(source: Source<T>): T {
   return source.getSnapshot();
 }
 
-export function useWindowEvent(type: keyof WindowEventMap, listener: () => void): void {
-  useEffect(() => {
+/** The window's event for credentials that have stopped working. */
+export const SIGNED_OUT = "turnlog:signedout";
+
+export function noticeSignOut(error: unknown): void {
+  if (error instanceof ClientError && error.code === "unauthorized") dispatchEvent(new Event(SIGNED_OUT));
+}
+
+export function useWindowEvent(type: keyof WindowEventMap | typeof SIGNED_OUT, listener: () => void): void {
+  useLayoutEffect(() => {
     addEventListener(type, listener);
     return () => removeEventListener(type, listener);
   }, [type, listener]);
@@ -44,16 +53,38 @@ export function useAttempt(): [problem: string | undefined, attempt: Attempt] {
       await work;
       return true;
     } catch (error) {
-      setProblem(error instanceof Error ? error.message : `${error}`);
+      noticeSignOut(error);
+      setProblem(messageOf(error));
       return false;
     }
   }, []);
   return [problem, attempt];
 }
 
+/** What `load` gives, or why it failed. It is asked again when `keys` change, and by `retry`. */
+export function useLoaded<T>(load: () => Promise<T>, keys: unknown[]): { value?: T; problem?: string; retry(): void } {
+  const [value, setValue] = useState<T>();
+  const [problem, attempt] = useAttempt();
+  const retry = (): void => void attempt(load().then(setValue));
+  useEffect(retry, keys);
+  return { value, problem, retry };
+}
+
+/** Older rows go in above the first, and the reader stays with that one. Call the result before loading them. */
+export function useKeepPlace(box: RefObject<HTMLElement | null>, rows: string, oldest: unknown): () => void {
+  const formerFirst = useRef<Element>(null);
+  useLayoutEffect(() => {
+    formerFirst.current?.scrollIntoView();
+    formerFirst.current = null;
+  }, [oldest]);
+  return () => {
+    formerFirst.current = box.current?.querySelector(rows) ?? null;
+  };
+}
+
 const NEAR_END_PX = 24;
 
-/** Keeps a scrolling element at its end while its one child grows, unless the reader has scrolled up. */
+/** Keeps a scrolling element at its end while its one child grows, unless the reader has scrolled up or opened something. */
 export function useStickToEnd(): RefObject<HTMLDivElement | null> {
   const ref = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => {
@@ -61,12 +92,17 @@ export function useStickToEnd(): RefObject<HTMLDivElement | null> {
     if (!box?.firstElementChild) return;
     let stuck = true;
     let top = 0;
+    const isAtEnd = (): boolean => box.scrollHeight - box.scrollTop - box.clientHeight < NEAR_END_PX;
+    box.onclick = ({ target }) => {
+      if (target instanceof Element && target.closest("summary, [aria-expanded]")) stuck = false;
+    };
     box.onscroll = () => {
       // The content may have grown since the scroll, so only a move upwards lets go.
-      stuck = box.scrollHeight - box.scrollTop - box.clientHeight < NEAR_END_PX || (stuck && box.scrollTop >= top);
+      stuck = isAtEnd() || (stuck && box.scrollTop >= top);
       top = box.scrollTop;
     };
     const observer = new ResizeObserver(() => {
+      stuck ||= isAtEnd();
       if (stuck) box.scrollTop = box.scrollHeight;
     });
     observer.observe(box);

@@ -12,6 +12,10 @@ const PATHS = {
   cross: "m4 4 8 8M12 4l-8 8",
   pause: "M6 4v8M10 4v8",
   spinner: "M13 8a5 5 0 1 1-5-5",
+  clip: "m12.5 7.5-4.6 4.6a2.8 2.8 0 0 1-4-4l5-5a1.9 1.9 0 0 1 2.7 2.7L7 10.4",
+  file: "M4 2.5h5l3 3v8H4zM9 2.5v3h3",
+  fork: "M8 13.5V9L4 5.5v-3M8 9l4-3.5v-3",
+  save: "M8 2.5v8M4.5 7 8 10.5 11.5 7M3 13.5h10",
   chevron: "m6 4 4 4-4 4",
 };
 
@@ -25,9 +29,16 @@ export function Icon({ name }: { name: IconName }): VNode {
   );
 }
 
+/** A double click counts once, because by its second half another row may have moved under the pointer. */
 export function IconButton({ icon, label, onClick }: { icon: IconName; label: string; onClick(): unknown }): VNode {
   return (
-    <button type="button" class="quiet" aria-label={label} title={label} onClick={onClick}>
+    <button
+      type="button"
+      class="quiet"
+      aria-label={label}
+      title={label}
+      onClick={(event) => event.detail < 2 && onClick()}
+    >
       <Icon name={icon} />
     </button>
   );

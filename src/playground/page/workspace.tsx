@@ -1,54 +1,80 @@
-// The three panels, and which conversation they show. Its id is the address's fragment, so a reload keeps it.
+// The three panels, and which conversation they show.
 import type { VNode } from "preact";
-import { useCallback, useEffect, useMemo, useState } from "preact/hooks";
-import { type Client, createId } from "turnlog/client";
+import { useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { type Client, isStopping } from "turnlog/client";
+import { idInAddress } from "./address.ts";
+import { draftOf, forgetDraft } from "./chat/draft.ts";
 import { ChatPane } from "./chat/pane.tsx";
+import { useConversations } from "./conversations.ts";
+import { focusPanel, PANELS, type Panel, SkipLinks } from "./focus.tsx";
 import { useWindowEvent } from "./hooks.ts";
 import { Inspector } from "./log/inspector.tsx";
-import { Sidebar, useConversations } from "./sidebar.tsx";
+import { Sidebar } from "./sidebar.tsx";
 
-const PANELS = ["Conversations", "Chat", "Log"] as const;
-
-function idInAddress(): string {
-  const id = new URLSearchParams(location.hash.slice(1)).get("chat") ?? "";
-  if (/[^.]/.test(id)) return id;
-  history.replaceState(null, "", `#chat=${createId()}`);
-  return idInAddress();
+interface Props {
+  client: Client;
+  isAdmin: boolean;
+  user: string | null;
+  onSignOut(): void;
 }
 
-export function Workspace({ client, user, onSignOut }: { client: Client; user?: string; onSignOut(): void }): VNode {
+export function Workspace({ client, isAdmin, user, onSignOut }: Props): VNode {
   const [id, setId] = useState(idInAddress);
-  const [panel, setPanel] = useState<(typeof PANELS)[number]>("Chat");
-  const [isDemo, setIsDemo] = useState(false);
-  const chat = useMemo(() => client.chat(id), [client, id]);
-  const list = useConversations(client);
-  const title = list.conversations.find((listed) => listed.id === id)?.title;
+  const [{ panel, takesFocus }, show] = useState<{ panel: Panel; takesFocus?: object }>({ panel: "Chat" });
+  const draft = useMemo(() => draftOf(client, id), [client, id]);
+  const { chat } = draft;
+  const list = useConversations(client, id);
 
-  const navigate = useCallback(() => setId(idInAddress()), []);
-  useWindowEvent("hashchange", navigate);
+  useWindowEvent("hashchange", () => setId(idInAddress()));
   useWindowEvent("online", chat.reconnect);
-  useEffect(() => {
-    const readInfo = async (): Promise<void> => setIsDemo((await (await fetch("/info")).json()).demo === true);
-    readInfo().catch(console.error);
-  }, []);
-  useEffect(() => {
-    document.title = `${title || "New conversation"} · turnlog`;
-    // A conversation is listed from its first message on.
-    if (title === undefined) return chat.onEvent(({ desc }) => desc.type === "MessageQueued" && list.refresh());
-  }, [chat, title]);
+  useEffect(
+    () =>
+      chat.onEvent((event) => {
+        if (
+          isStopping(event) ||
+          event.desc.type === "TitleSet" ||
+          (!list.current && event.desc.type === "MessageQueued")
+        )
+          list.refresh();
+      }),
+    [chat, list.refresh, list.current === undefined],
+  );
+  // On a narrow screen a panel has to be shown before it can take focus.
+  useLayoutEffect(() => takesFocus && focusPanel(panel), [takesFocus]);
 
+  function onErased(erased: string): void {
+    forgetDraft(erased);
+    if (erased === idInAddress()) location.hash = "new";
+  }
+
+  const skips = (...to: Panel[]): VNode => (
+    <SkipLinks to={to} onSkip={(next) => show({ panel: next, takesFocus: {} })} />
+  );
   return (
-    <div class="workspace" data-panel={panel}>
+    <div class="workspace" data-shown={panel}>
       <nav class="tabs" aria-label="Panels">
         {PANELS.map((name) => (
-          <button key={name} type="button" aria-pressed={name === panel} onClick={() => setPanel(name)}>
+          <button key={name} type="button" aria-pressed={name === panel} onClick={() => show({ panel: name })}>
             {name}
           </button>
         ))}
       </nav>
-      <Sidebar list={list} current={id} user={user} onSignOut={onSignOut} onOpen={() => setPanel("Chat")} />
-      <ChatPane key={`chat ${id}`} chat={chat} title={title} isDemo={isDemo} />
-      <Inspector key={`log ${id}`} chat={chat} />
+      <Sidebar
+        list={list}
+        current={id}
+        user={user}
+        onSignOut={onSignOut}
+        onErased={onErased}
+        onOpen={() => show({ panel: "Chat" })}
+      >
+        {skips("Chat", "Log")}
+      </Sidebar>
+      <ChatPane key={`chat ${id}`} client={client} draft={draft} listedTitle={list.current?.title}>
+        {skips("Log", "Conversations")}
+      </ChatPane>
+      <Inspector key={`log ${id}`} chat={chat} isAdmin={isAdmin}>
+        {skips("Conversations", "Chat")}
+      </Inspector>
     </div>
   );
 }

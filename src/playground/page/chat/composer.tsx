@@ -1,79 +1,106 @@
 import type { VNode } from "preact";
-import { memo } from "preact/compat";
-import { useEffect, useRef, useState } from "preact/hooks";
-import { type Chat, createId, type Status } from "turnlog/client";
+import { memo, useSyncExternalStore } from "preact/compat";
+import { useEffect, useRef } from "preact/hooks";
+import type { Status } from "turnlog/client";
+import { hasKeyboard } from "../document.ts";
 import type { Attempt } from "../hooks.ts";
-import { Icon } from "../icons.tsx";
+import { Icon, IconButton } from "../icons.tsx";
+import { Problem } from "../problem.tsx";
+import type { Draft } from "./draft.ts";
 
 interface Props {
-  chat: Chat;
+  draft: Draft;
   status: Status;
   attempt: Attempt;
   onSend(): void;
 }
 
-/** On a touch screen Enter makes a new line, and focus would cover half the page with a keyboard. */
-const hasKeyboard = matchMedia("(hover: hover)").matches;
-
-export const Composer = memo(({ chat, status, attempt, onSend }: Props): VNode => {
-  const [content, setContent] = useState("");
+export const Composer = memo(({ draft, status, attempt, onSend }: Props): VNode => {
+  const { content, files, problem } = useSyncExternalStore(draft.subscribe, draft.getSnapshot);
   const field = useRef<HTMLTextAreaElement>(null);
-  const failed = useRef<{ id: string; content: string }>(null);
+  const picker = useRef<HTMLInputElement>(null);
   const isRunning = status === "running";
-  const isBlank = content.trim() === "";
   const focus = (): void => void (hasKeyboard && field.current?.focus());
   useEffect(focus, []);
 
-  async function submit(verb: "send" | "steer"): Promise<void> {
-    if (isBlank) return;
-    // A send that seemed to fail may have arrived. With the same id, sending it again is harmless.
-    const message = failed.current?.content === content ? failed.current : { id: createId(), content };
-    failed.current = null;
-    setContent("");
+  function submit(verb: "send" | "steer"): void {
+    if (!draft.canSend) return;
     focus();
     onSend();
-    if (await attempt(chat[verb](message))) return;
-    failed.current = message;
-    setContent((typed) => (typed === "" ? content : `${content}\n${typed}`));
+    void draft.send(verb);
   }
 
   function onKeyDown(event: KeyboardEvent): void {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing || !hasKeyboard) return;
     event.preventDefault();
-    void submit(isRunning && (event.ctrlKey || event.metaKey) ? "steer" : "send");
+    submit(isRunning && (event.ctrlKey || event.metaKey) ? "steer" : "send");
   }
 
-  function stop(): void {
-    focus();
-    void attempt(chat.cancel());
+  function onPaste(event: ClipboardEvent): void {
+    const { files: pasted, types } = event.clipboardData ?? {};
+    // A spreadsheet copies a picture of its cells beside their text.
+    if (!pasted?.length || (types?.includes("text/plain") && types.includes("text/html"))) return;
+    event.preventDefault();
+    draft.attach(pasted);
   }
 
+  const keys = isRunning ? "Enter queues · Ctrl+Enter steers" : "Enter sends · Shift+Enter for a new line";
   return (
     <div class="composer">
+      <Problem text={problem} />
+      {files.length > 0 && (
+        <ul class="files" aria-label="Attached files">
+          {files.map((file) => (
+            <li key={file.key} class="file">
+              <Icon name="file" /> <span>{file.name}</span>
+              {!file.attachment && <progress aria-label={`Upload of ${file.name}`} value={file.share} />}
+              <IconButton icon="cross" label={`Remove ${file.name}`} onClick={() => draft.detach(file)} />
+            </li>
+          ))}
+        </ul>
+      )}
       <textarea
         ref={field}
+        data-home
         aria-label="Message"
         placeholder={isRunning ? "Queue a message, or steer this turn" : "Message the agent"}
         rows={1}
         value={content}
-        onInput={(event) => setContent(event.currentTarget.value)}
+        onInput={(event) => draft.change({ content: event.currentTarget.value })}
         onKeyDown={onKeyDown}
+        onPaste={onPaste}
       />
       <footer>
-        <span>
-          {hasKeyboard && (isRunning ? "Enter queues · Ctrl+Enter steers" : "Enter sends · Shift+Enter for a new line")}
-        </span>
+        <IconButton icon="clip" label="Attach files" onClick={() => picker.current?.click()} />
+        <input
+          ref={picker}
+          type="file"
+          multiple
+          hidden
+          onChange={({ currentTarget: input }) => {
+            draft.attach(input.files ?? []);
+            input.value = "";
+            focus();
+          }}
+        />
+        <span>{files.some(({ attachment }) => !attachment) ? "Uploading…" : hasKeyboard && keys}</span>
         {status !== "idle" && (
-          <button type="button" onClick={stop}>
+          <button type="button" onClick={(event) => event.detail < 2 && attempt(draft.chat.stop())}>
             <Icon name="stop" /> Stop
           </button>
         )}
         {isRunning && (
-          <button type="button" disabled={isBlank} onClick={() => submit("steer")}>
+          <button type="button" disabled={!draft.canSend} onClick={() => submit("steer")}>
             <Icon name="steer" /> Steer
           </button>
         )}
-        <button type="button" class="primary" aria-label="Send" disabled={isBlank} onClick={() => submit("send")}>
+        <button
+          type="button"
+          class="primary"
+          aria-label="Send"
+          disabled={!draft.canSend}
+          onClick={() => submit("send")}
+        >
           <Icon name="send" />
         </button>
       </footer>

@@ -1,61 +1,117 @@
-// The stored messages. Nothing here renders while a reply streams.
+// The stored messages, and how their turns ended. Nothing here renders while a reply streams.
 import type { VNode } from "preact";
 import { memo } from "preact/compat";
-import { useState } from "preact/hooks";
-import type { Chat, Message } from "turnlog/client";
-import type { Attempt } from "../hooks.ts";
+import { type Ending, type HistoryEntry, historyOf, type Message, type View } from "turnlog/client";
 import { Icon, IconButton } from "../icons.tsx";
+import { Problem } from "../problem.tsx";
+import { Files, Sources } from "./files.tsx";
 import { Markdown } from "./markdown.tsx";
+import type { Scope } from "./scope.ts";
 import { ToolCard } from "./tool-card.tsx";
-
-type Commands = { chat: Chat; attempt: Attempt };
+import { UserRow } from "./user-row.tsx";
 
 /** The browser skips a sheet that is out of sight, so a long history adds little to the cost of a frame. */
 const EVENTS_PER_SHEET = 200;
 
-const ENDINGS: Record<string, string> = {
-  cancelled: "Cancelled",
+const CUTS: Record<string, string> = {
   length: "Cut off at the output limit",
   content_filter: "Cut off by the provider's filter",
   error: "Cut off by an error",
 };
 
-export const History = memo(({ messages, ...commands }: { messages: Message[] } & Commands) => (
-  <div class="history" role="log" aria-label="Messages">
-    {[...Map.groupBy(messages, ({ seq }) => Math.floor(seq / EVENTS_PER_SHEET))].map(([key, sheet]) => (
-      <div key={key} class="sheet">
-        {sheet.map((message) => (
-          <Row key={message.seq} message={message} {...commands} />
-        ))}
-      </div>
-    ))}
-  </div>
-));
+type Props = Pick<View, "messages" | "endings" | "canRetry"> & { scope: Scope };
 
-const Row = memo(({ message, chat, attempt }: { message: Message } & Commands) => {
-  if (message.role === "user") return <UserRow message={message} chat={chat} attempt={attempt} />;
-  if (message.role === "tool") {
-    const { toolCall, error, result } = message;
-    return <ToolCard call={toolCall} state={error === undefined ? "done" : "failed"} outcome={error ?? result} />;
+export const History = memo(({ messages, endings, canRetry, scope }: Props) => {
+  const entries = historyOf({ messages, endings });
+  const last = entries.at(-1);
+  const hasAuthors = new Set(messages.flatMap((message) => (message.role === "user" && message.author) || [])).size > 1;
+  const retry = canRetry ? () => scope.attempt(scope.chat.retry()) : undefined;
+  return (
+    <div class="history" role="log" aria-label="Messages">
+      {[...Map.groupBy(entries, ({ seq }) => Math.floor(seq / EVENTS_PER_SHEET))].map(([key, sheet]) => (
+        <div key={key} class="sheet">
+          {sheet.map((entry) =>
+            entry.role === "ending" ? (
+              <EndingRow
+                key={entry.seq}
+                ending={entry}
+                isLast={entry === last}
+                onRetry={entry === last ? retry : undefined}
+              />
+            ) : (
+              <Row key={entry.seq} entry={entry} scope={scope} hasAuthors={hasAuthors} />
+            ),
+          )}
+        </div>
+      ))}
+      {retry && last?.role !== "ending" && <Note text="The answer is not finished." onRetry={retry} />}
+    </div>
+  );
+});
+
+type RowProps = { entry: Exclude<HistoryEntry, { role: "ending" }>; scope: Scope; hasAuthors: boolean };
+
+const Row = memo(({ entry, scope, hasAuthors }: RowProps) => {
+  switch (entry.role) {
+    case "user":
+      return <UserRow message={entry} scope={scope} showsAuthor={hasAuthors} />;
+    case "assistant":
+      return <Reply message={entry} scope={scope} />;
+    case "tool": {
+      const { toolCall, error, result, attachments } = entry;
+      const isReceipt = JSON.stringify(result) === '{"background":true}';
+      const outcome = isReceipt ? "Started in the background" : (error ?? result);
+      return (
+        <ToolCard
+          call={toolCall}
+          state={error === undefined ? "done" : "failed"}
+          outcome={outcome}
+          scope={isReceipt ? undefined : scope}
+        >
+          <Files chat={scope.chat} files={attachments} />
+        </ToolCard>
+      );
+    }
+    case "job": {
+      // Its first line is for the model.
+      const outcome = entry.content.slice(entry.content.indexOf("\n") + 1);
+      const call = { id: entry.job?.toolCallId ?? "", name: entry.job?.name ?? "", arguments: "" };
+      return (
+        <ToolCard call={call} state={outcome.startsWith("Error: ") ? "failed" : "done"} outcome={outcome} scope={scope}>
+          <Files chat={scope.chat} files={entry.attachments} />
+        </ToolCard>
+      );
+    }
   }
-  const ending = ENDINGS[message.finishReason];
+});
+
+function Reply({ message, scope: { commands } }: { message: Message & { role: "assistant" }; scope: Scope }): VNode {
+  const { reasoning, content, toolCalls, providerCalls, sources, finishReason, author } = message;
+  const isEmpty = content.trim() === "" && finishReason === "stop" && !providerCalls?.length;
+  const tag = isEmpty ? "The reply was empty" : author ? `Written by ${author}` : CUTS[finishReason];
   return (
     <article class="assistant">
-      {message.reasoning && <Reasoning text={message.reasoning} />}
-      {message.content && <Markdown text={message.content} />}
-      {message.toolCalls.length === 0 && (
+      {reasoning && <Reasoning text={reasoning} />}
+      {providerCalls?.map((call) => (
+        <ToolCard
+          key={call.id}
+          call={call}
+          state={call.error ? "failed" : "done"}
+          outcome={call.error ?? call.result}
+        />
+      ))}
+      {content && <Markdown text={content} />}
+      <Sources sources={sources} />
+      {toolCalls.length === 0 && (
         <footer>
-          {ending && <span class="tag">{ending}</span>}
-          <IconButton
-            icon="again"
-            label="Regenerate"
-            onClick={() => attempt(chat.regenerate({ messageId: message.id }))}
-          />
+          {tag && <span class="tag">{tag}</span>}
+          {commands && <IconButton icon="again" label="Regenerate" onClick={() => commands.rewind(message)} />}
+          {commands && <IconButton icon="fork" label="Fork from here" onClick={() => commands.fork(message)} />}
         </footer>
       )}
     </article>
   );
-});
+}
 
 export function Reasoning({ text, live = false }: { text: string; live?: boolean }): VNode {
   return (
@@ -68,48 +124,25 @@ export function Reasoning({ text, live = false }: { text: string; live?: boolean
   );
 }
 
-const focus = (field: HTMLTextAreaElement | null): void => field?.focus();
+function EndingRow({ ending, isLast, onRetry }: { ending: Ending; isLast: boolean; onRetry?: () => unknown }): VNode {
+  const { reason, detail, error } = ending;
+  if (reason === "cancelled") return <Note text="Cancelled" onRetry={onRetry} />;
+  if (reason === "maxStep")
+    return <Note text="The turn used all its steps before it had an answer." onRetry={onRetry} />;
+  if (reason === "stopped")
+    return <Note text={detail ? `Stopped: ${detail}` : "The agent stopped the turn."} onRetry={onRetry} />;
+  return isLast ? <Problem text={error?.message} onRetry={onRetry} /> : <p class="notice bad">{error?.message}</p>;
+}
 
-function UserRow({ message, chat, attempt }: { message: Message & { role: "user" } } & Commands): VNode {
-  const [draft, setDraft] = useState<string>();
-  if (draft === undefined) {
-    return (
-      <article class="user">
-        <IconButton icon="edit" label="Edit" onClick={() => setDraft(message.content)} />
-        {message.steered && <span class="tag">Steered</span>}
-        {message.attachments?.map(({ name, mediaType }, index) => (
-          <span key={index} class="tag">
-            {name ?? mediaType}
-          </span>
-        ))}
-        <p>{message.content}</p>
-      </article>
-    );
-  }
+function Note({ text, onRetry }: { text: string; onRetry?: () => unknown }): VNode {
   return (
-    <form
-      class="composer editing"
-      onSubmit={async (event) => {
-        event.preventDefault();
-        if (await attempt(chat.regenerate({ messageId: message.id, content: draft }))) setDraft(undefined);
-      }}
-    >
-      <textarea
-        ref={focus}
-        aria-label="Edited message"
-        value={draft}
-        onInput={(event) => setDraft(event.currentTarget.value)}
-        onKeyDown={(event) => event.key === "Escape" && setDraft(undefined)}
-      />
-      <footer>
-        <span>What follows this message will be replaced.</span>
-        <button type="button" onClick={() => setDraft(undefined)}>
-          Cancel
+    <p class="note">
+      <span>{text}</span>
+      {onRetry && (
+        <button type="button" onClick={onRetry}>
+          Go on
         </button>
-        <button type="submit" class="primary">
-          Save
-        </button>
-      </footer>
-    </form>
+      )}
+    </p>
   );
 }

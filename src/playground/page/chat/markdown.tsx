@@ -1,11 +1,11 @@
 // Markdown as elements built from tokens. No text is ever parsed as HTML, and no image is loaded.
+import { decodeHTMLStrict } from "entities/decode";
 import { Lexer, type MarkedToken, type Token, type Tokens } from "marked";
 import { type ComponentChildren, h, type VNode } from "preact";
 import { memo } from "preact/compat";
 import { useRef } from "preact/hooks";
 
 const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
-const ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" };
 /** The blocks that more text can still change: the last, and a list before the blank line before it. */
 const OPEN_BLOCKS = 3;
 /** What nests deeper is shown as its source, because rendering recurses. */
@@ -51,7 +51,19 @@ type Inner = (children: Token[]) => ComponentChildren;
 
 function renderAll(tokens: Token[], depth: number): ComponentChildren {
   const inner: Inner = (children) => renderAll(children, depth + 1);
-  return tokens.filter(isBuiltIn).map((token) => (depth < MAX_DEPTH ? renderToken(token, inner) : token.raw));
+  return tokens.filter(isBuiltIn).map((token, index) => {
+    if (depth >= MAX_DEPTH) return token.raw;
+    const isMarked = token.type === "del" || token.type === "em" || token.type === "strong";
+    if (!isMarked || !isArithmetic(token, tokens[index - 1])) return renderToken(token, inner);
+    const mark = token.raw.slice(0, token.type === "strong" ? 2 : 1);
+    return [mark, inner(token.tokens), mark];
+  });
+}
+
+/** The marks in "5~10 or 20~30" and in "2*3*4" are part of what is said. */
+function isArithmetic(token: Tokens.Del | Tokens.Em | Tokens.Strong, before: Token | undefined): boolean {
+  if (token.type === "del") return !token.raw.startsWith("~~");
+  return /\d/.test(before?.raw.at(-1) ?? "") && /^[\d(]/.test(token.text);
 }
 
 function renderToken(token: MarkedToken, inner: Inner): ComponentChildren {
@@ -87,10 +99,13 @@ function renderToken(token: MarkedToken, inner: Inner): ComponentChildren {
       return renderLink(token, inner(token.tokens));
     case "image":
       return renderLink(token, `Image: ${token.text || token.href}`);
+    case "html":
+      if (/^<br\s*\/?>\s*$/i.test(token.raw)) return <br />;
+      return token.block ? <pre>{token.raw.trimEnd()}</pre> : token.raw;
     case "escape":
       return token.text;
     case "text":
-      return token.tokens ? inner(token.tokens) : decode(token.text);
+      return token.tokens ? inner(token.tokens) : decodeHTMLStrict(token.text);
     default:
       return token.raw;
   }
@@ -115,8 +130,4 @@ function renderTable({ header, rows }: Tokens.Table, inner: Inner): VNode {
       <tbody>{rows.map(renderRow)}</tbody>
     </table>
   );
-}
-
-function decode(text: string): string {
-  return text.replace(/&(amp|lt|gt|quot|apos|nbsp);/g, (entity, name: string) => ENTITIES[name] ?? entity);
 }

@@ -1,37 +1,77 @@
-import type { VNode } from "preact";
-import { useCallback, useLayoutEffect, useRef } from "preact/hooks";
-import type { Chat, View } from "turnlog/client";
-import { useAttempt, useSnapshot, useStickToEnd } from "../hooks.ts";
+import type { ComponentChildren, VNode } from "preact";
+import { useCallback, useEffect, useMemo, useState } from "preact/hooks";
+import type { Client, View } from "turnlog/client";
+import { addressOf } from "../address.ts";
+import { SETTINGS } from "../document.ts";
+import { noticeSignOut, useAttempt, useKeepPlace, useSnapshot, useStickToEnd } from "../hooks.ts";
+import { Problem } from "../problem.tsx";
+import { childRenderer } from "./child.tsx";
 import { Composer } from "./composer.tsx";
+import type { Draft } from "./draft.ts";
 import { History } from "./history.tsx";
 import { Present } from "./present.tsx";
+import { useRewind } from "./rewind.tsx";
+import type { Scope } from "./scope.ts";
 import { Welcome } from "./welcome.tsx";
 
 const OLDER_MESSAGES = 200;
+const TITLE_CHARS = 80;
 
-export function ChatPane({ chat, title, isDemo }: { chat: Chat; title?: string; isDemo: boolean }): VNode {
+interface Props {
+  client: Client;
+  draft: Draft;
+  listedTitle?: string;
+  /** What the keyboard meets just before the message box. */
+  children: ComponentChildren;
+}
+
+export function ChatPane({ client, draft, listedTitle, children }: Props): VNode {
+  const { chat } = draft;
   const view = useSnapshot(chat);
+  const { parent } = view;
   const [problem, attempt] = useAttempt();
+  const [commands, question] = useRewind(client, chat, attempt);
+  const scope = useMemo<Scope>(
+    () => ({ chat, attempt, renderChild: childRenderer(client), commands: parent ? undefined : commands }),
+    [chat, commands, parent],
+  );
+  const [isDropping, setIsDropping] = useState(false);
   const scroller = useStickToEnd();
   const toEnd = useCallback(() => scroller.current?.scrollTo(0, scroller.current.scrollHeight), []);
-  const isEmpty = view.loaded && view.messages.length + view.queued.length === 0;
-  const state = view.connection === "open" ? view.status : view.connection;
+  const isEmpty =
+    view.loaded && view.messages.length + view.endings.length + view.queued.length + view.sending.length === 0;
+  const state = view.connection !== "open" ? view.connection : view.paused ? "paused" : view.status;
+  const title = titleOf(view, listedTitle);
+  // A stream that drops mends itself, and the status says so.
+  const refusal = view.connection === "closed" || !view.loaded ? view.error : undefined;
+  useEffect(() => noticeSignOut(refusal), [refusal]);
+  useEffect(() => {
+    document.title = `${title} · turnlog`;
+  }, [title]);
 
-  // Older messages go in above the one that was first, and the reader stays with that one.
-  const formerFirst = useRef<Element>(null);
-  useLayoutEffect(() => {
-    formerFirst.current?.scrollIntoView();
-    formerFirst.current = null;
-  }, [view.before]);
+  const keepPlace = useKeepPlace(scroller, ".sheet > *", view.before);
   function loadOlder(): void {
-    formerFirst.current = scroller.current?.querySelector(".sheet > *") ?? null;
+    keepPlace();
     void attempt(chat.loadOlder(OLDER_MESSAGES));
   }
 
+  function onDrag(event: DragEvent): void {
+    if (parent || !event.dataTransfer?.types.includes("Files")) return;
+    event.preventDefault();
+    setIsDropping(event.type === "dragover");
+    if (event.type === "drop") draft.attach(event.dataTransfer.files);
+  }
+
   return (
-    <main class="chat">
+    <main
+      class={isDropping ? "chat dropping" : "chat"}
+      data-panel="Chat"
+      onDragOver={onDrag}
+      onDragLeave={onDrag}
+      onDrop={onDrag}
+    >
       <header>
-        <h1>{title || view.messages[0]?.content.slice(0, 80) || "New conversation"}</h1>
+        <h1>{title}</h1>
         <span class={`status ${state}`} role="status">
           {state}
         </span>
@@ -44,39 +84,29 @@ export function ChatPane({ chat, title, isDemo }: { chat: Chat; title?: string; 
               Load older messages
             </button>
           )}
-          <History messages={view.messages} chat={chat} attempt={attempt} />
-          <Present view={view} chat={chat} attempt={attempt} />
+          <History messages={view.messages} endings={view.endings} canRetry={view.canRetry} scope={scope} />
+          <Present view={view} scope={scope} />
         </div>
       </div>
       <div class="column dock">
-        <Trouble view={view} problem={problem} onRetry={() => attempt(chat.regenerate())} />
-        <Composer chat={chat} status={view.status} attempt={attempt} onSend={toEnd} />
-        {isDemo && (
-          <p class="demo">
-            <b>Demo model:</b> a few offline rules, no AI. For a real one, set <code>OPENAI_API_KEY</code> and{" "}
-            <code>OPENAI_MODEL</code>.
-          </p>
+        <Problem text={refusal?.message ?? problem} onRetry={refusal && chat.reconnect} />
+        {children}
+        {parent ? (
+          <a class="button" href={addressOf(parent)} data-home>
+            A sub-agent's conversation. Back to the one that called it
+          </a>
+        ) : (
+          <Composer draft={draft} status={view.status} attempt={attempt} onSend={toEnd} />
         )}
+        {SETTINGS.notice && <p class="footnote">{SETTINGS.notice}</p>}
       </div>
+      {question}
     </main>
   );
 }
 
-function Trouble({ view, problem, onRetry }: { view: View; problem?: string; onRetry(): unknown }): VNode | null {
-  const refusal = view.connection === "closed" ? view.error : undefined;
-  const message = refusal?.message ?? problem ?? view.failure?.message;
-  if (message === undefined) return null;
-  // A turn can fail before its message is stored, and then the last message has had its answer.
-  const last = view.messages.at(-1);
-  const isUnanswered = last !== undefined && !(last.role === "assistant" && last.finishReason === "stop");
-  return (
-    <p role="alert" class="notice bad">
-      <span>{message}</span>
-      {(refusal || (!problem && isUnanswered)) && (
-        <button type="button" onClick={refusal ? () => location.reload() : onRetry}>
-          Try again
-        </button>
-      )}
-    </p>
-  );
+/** With no list, a conversation is named by its first message, if that is on the page. */
+function titleOf({ title, messages, before, loaded }: View, listed: string | undefined): string {
+  const first = loaded && !before ? (messages[0]?.content.slice(0, TITLE_CHARS) ?? "New conversation") : "";
+  return title || listed || first || "Conversation";
 }

@@ -1,21 +1,40 @@
 // What comes after the stored messages: open calls, the reply in progress and the queue.
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
-import type { Chat, Message, ToolCall, View } from "turnlog/client";
+import type { Message, QueuedMessage, ToolCall, View } from "turnlog/client";
+import { now, useNow } from "../clock.ts";
 import { formatTime } from "../format.ts";
-import type { Attempt } from "../hooks.ts";
 import { IconButton } from "../icons.tsx";
 import { Reasoning } from "./history.tsx";
 import { Markdown } from "./markdown.tsx";
-import { PendingCard, ToolCard } from "./tool-card.tsx";
+import type { Scope } from "./scope.ts";
+import { PendingCard, SuspendedCard, ToolCard } from "./tool-card.tsx";
+import { Bubble } from "./user-row.tsx";
 
-export function Present({ view, chat, attempt }: { view: View; chat: Chat; attempt: Attempt }): VNode {
-  const { messages, reply, pendingCalls, progress, queued, status } = view;
+/** After this much silence the page says so. */
+const SLOW_MS = 8_000;
+
+const CAUSES: Record<string, string> = {
+  provider_rate_limit: "The provider's rate limit was reached.",
+  provider_unavailable: "The provider failed.",
+  provider_timeout: "The provider did not answer in time.",
+  context_overflow: "The request was too long.",
+  empty_reply: "The reply was empty.",
+  restart: "The server restarted.",
+};
+
+type Props = { view: View; scope: Scope };
+
+export function Present({ view, scope }: Props): VNode {
+  const { messages, reply, pendingCalls, suspendedCalls, progress, queued, sending, status, activity } = view;
+  const { chat, attempt, commands } = scope;
   const open = useMemo(() => openCalls(messages), [messages]);
+  const withdraw = (id: string): VNode | undefined =>
+    commands && <IconButton icon="cross" label="Withdraw" onClick={() => attempt(chat.withdraw(id))} />;
   return (
     <div class="present">
       {open
-        .filter(({ id }) => !pendingCalls.some((pending) => pending.id === id))
+        .filter(({ id }) => ![...pendingCalls, ...suspendedCalls].some((held) => held.id === id))
         .map((call) => (
           <ToolCard
             key={call.id}
@@ -24,13 +43,6 @@ export function Present({ view, chat, attempt }: { view: View; chat: Chat; attem
             outcome={progress[call.id]}
           />
         ))}
-      {pendingCalls.map((call) => (
-        <PendingCard
-          key={`pending ${call.id}`}
-          call={call}
-          onAnswer={(answer) => attempt(chat.answer(call.id, answer))}
-        />
-      ))}
       {reply && (
         <article class="assistant live" aria-busy="true">
           {reply.reasoning && <Reasoning text={reply.reasoning} live={reply.content === ""} />}
@@ -40,15 +52,67 @@ export function Present({ view, chat, attempt }: { view: View; chat: Chat; attem
       {reply?.toolCalls.map((call) => (
         <ToolCard key={call.id} call={call} state="running" />
       ))}
-      {status === "running" && !reply && open.length === 0 && <div class="thinking" />}
-      {queued.map(({ id, kind, at, content }) => (
-        <article key={id} class="user queued">
-          <IconButton icon="cross" label="Withdraw" onClick={() => attempt(chat.cancel({ turn: id }))} />
-          <span class="tag">{at ? formatTime(at) : kind === "steer" ? "At the next step" : "Queued"}</span>
-          <p>{content}</p>
-        </article>
+      {activity && activity !== "tools" && <Activity view={view} scope={scope} />}
+      {suspendedCalls.map((call) => (
+        <SuspendedCard key={`suspended ${call.id}`} call={call} scope={scope} />
+      ))}
+      {pendingCalls.map((call) => (
+        <PendingCard key={`pending ${call.id}`} call={call} scope={scope} />
+      ))}
+      {queued
+        .filter(({ job }) => !job)
+        .map((message) => (
+          <Bubble key={message.id} chat={chat} message={message} isQueued>
+            {withdraw(message.id)}
+            <span class="tag">{whenOf(message)}</span>
+          </Bubble>
+        ))}
+      {sending.map((message) => (
+        <Bubble key={message.id} chat={chat} message={message} isQueued>
+          {withdraw(message.id)}
+          <span class="tag">Sending…</span>
+        </Bubble>
       ))}
     </div>
+  );
+}
+
+function whenOf({ at, cron, kind }: QueuedMessage): string {
+  if (at) return `${cron ? "Repeats, next " : ""}${formatTime(at)}`;
+  return kind === "steer" ? "At the next step" : "Queued";
+}
+
+/** What the model is doing, while that is not plain from its words. */
+function Activity({ view, scope: { chat, attempt, commands } }: Props): VNode | null {
+  const { reply, retrying, queued, connection } = view;
+  const heard = useMemo(now, [reply, retrying, view.turn, view.messages, connection]);
+  const time = useNow();
+  const waitMs = (retrying?.retryAt ?? 0) - time;
+  const silentMs = time - Math.max(heard, retrying?.retryAt ?? 0);
+  const isSlow = silentMs > SLOW_MS && connection === "open";
+  if (reply && !isSlow) return null;
+  const cause = retrying && (CAUSES[retrying.cause] ?? `The request failed (${retrying.cause}).`);
+  const state = isSlow
+    ? `No word from the model for ${Math.floor(silentMs / 1_000)} s.`
+    : !retrying
+      ? "Waiting for the model…"
+      : waitMs > 0
+        ? `Retry ${retrying.attempt} in ${Math.ceil(waitMs / 1_000)} s.`
+        : `Retry ${retrying.attempt} is under way…`;
+  // After a stop, a queued message would start in its place.
+  const canAskAgain = commands && (isSlow || waitMs > SLOW_MS) && queued.every(({ at }) => at);
+  return (
+    <p class="note activity">
+      <i class="thinking" />
+      <span>
+        {cause} {state}
+      </span>
+      {canAskAgain && (
+        <button type="button" onClick={() => attempt(chat.stop().then(() => chat.retry()))}>
+          Ask again now
+        </button>
+      )}
+    </p>
   );
 }
 

@@ -1,26 +1,41 @@
-import type { VNode } from "preact";
+import type { ComponentChildren, VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { Answer, Json, PendingCall, ToolCall } from "turnlog/client";
-import { formatBrief, formatValue } from "../format.ts";
+import type { Answer, Json, PendingCall, SuspendedCall, ToolCall } from "turnlog/client";
+import { formatBrief, formatTime, formatValue } from "../format.ts";
+import { useLoaded } from "../hooks.ts";
 import { Icon } from "../icons.tsx";
+import { Problem } from "../problem.tsx";
+import type { Scope } from "./scope.ts";
 
 const ICONS = { running: "spinner", waiting: "pause", done: "check", failed: "cross" } as const;
 
 interface Props {
-  call: ToolCall;
+  call: ToolCall & Partial<SuspendedCall>;
   state: keyof typeof ICONS;
   /** The result, the error or the latest progress. */
   outcome?: Json;
-  children?: VNode;
+  /** Given if the call may have started a sub-agent. */
+  scope?: Scope;
+  children?: ComponentChildren;
 }
 
-export function ToolCard({ call, state, outcome, children }: Props): VNode {
+/** A call's card is another element once it has ended, and should stay open. */
+const opened = new Set<string>();
+
+export function ToolCard({ call, state, outcome, scope, children }: Props): VNode {
+  const key = `${scope?.chat.id} ${call.id}`;
   // Nobody should approve what they have not seen.
-  const [open, setOpen] = useState(state === "waiting" && call.arguments !== "{}");
+  const [open, setOpen] = useState(opened.has(key) || (state === "waiting" && call.arguments !== "{}"));
   const input = parseOrKeep(call.arguments);
+  const meter = state === "running" ? meterOf(outcome) : undefined;
+  function onToggle({ currentTarget }: { currentTarget: HTMLDetailsElement }): void {
+    if (scope) opened[currentTarget.open ? "add" : "delete"](key);
+    setOpen(currentTarget.open);
+  }
   return (
     <div class={`tool ${state}`}>
-      <details open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
+      {/* Following a sub-agent takes one of the browser's few connections, so they open one at a time. */}
+      <details open={open} name={call.child && scope?.chat.id} onToggle={onToggle}>
         <summary>
           <span class="mark" role="img" aria-label={state}>
             <Icon name={ICONS[state]} />
@@ -29,9 +44,11 @@ export function ToolCard({ call, state, outcome, children }: Props): VNode {
           <span class="input">
             {formatBrief(input instanceof Object ? Object.values(input).map(formatBrief).join(", ") : input)}
           </span>
-          {outcome !== undefined && <span class="outcome">{formatBrief(outcome)}</span>}
+          {meter && <progress aria-label={`Progress of ${call.name}`} value={meter.value} max={meter.max} />}
+          {outcome !== undefined && <span class="outcome">{meter?.text ?? formatBrief(outcome)}</span>}
         </summary>
-        {open && <pre>{formatValue(input, state === "waiting" ? Number.POSITIVE_INFINITY : undefined)}</pre>}
+        {open && input !== "" && <pre>{formatValue(input, state === "waiting" ? Infinity : undefined)}</pre>}
+        {open && scope && <Child call={call} scope={scope} />}
         {open && outcome !== undefined && <pre>{formatValue(outcome)}</pre>}
       </details>
       {children}
@@ -39,16 +56,54 @@ export function ToolCard({ call, state, outcome, children }: Props): VNode {
   );
 }
 
-export function PendingCard({ call, onAnswer }: { call: PendingCall; onAnswer(answer: Answer): unknown }): VNode {
+/** Progress in the shape that MCP gives it gets a bar. */
+function meterOf(data: Json | undefined): { value: number; max: number; text: string } | undefined {
+  if (!(data instanceof Object) || Array.isArray(data)) return undefined;
+  const { progress: value, total: max, message } = data;
+  if (typeof value !== "number" || typeof max !== "number" || max <= 0) return undefined;
+  return { value, max, text: formatBrief(message ?? `${value} / ${max}`) };
+}
+
+function Child({ call, scope }: Pick<Props, "call"> & { scope: Scope }): VNode {
+  const { value: id, problem, retry } = useLoaded(() => scope.chat.childOf(call.id), [call.child]);
+  return id ? scope.renderChild(id) : <Problem text={problem} onRetry={retry} />;
+}
+
+/** A job or a sub-agent that has not finished. */
+export function SuspendedCard({ call, scope }: { call: SuspendedCall; scope: Scope }): VNode {
+  const { chat, attempt, commands } = scope;
+  const what = call.child ? "A sub-agent is working" : "Working";
+  return (
+    <ToolCard call={call} state="running" outcome={call.progress} scope={scope}>
+      <div class="answer">
+        <span title={`It is given up at ${formatTime(call.deadline)}`}>
+          {what}
+          {call.background && " in the background"}
+        </span>
+        {commands && (
+          <button type="button" onClick={(event) => event.detail < 2 && attempt(chat.cancel({ call: call.id }))}>
+            Cancel
+          </button>
+        )}
+      </div>
+    </ToolCard>
+  );
+}
+
+export function PendingCard({ call, scope }: { call: PendingCall; scope: Scope }): VNode {
+  if (!scope.commands) return <ToolCard call={call} state="waiting" />;
+  const answer = (given: Answer): unknown => scope.attempt(scope.chat.answer(call.id, given));
+  // By the second half of a double click, the next call's button may be under the pointer.
+  const approve = (approved: boolean) => (event: MouseEvent) => event.detail < 2 && answer({ approved });
   return (
     <ToolCard call={call} state="waiting">
       {call.kind === "approval" ? (
         <div class="answer">
-          <span>Waiting for your approval</span>
-          <button type="button" onClick={() => onAnswer({ approved: false })}>
+          <span>{call.child ? "A sub-agent is waiting" : "Waiting"} for your approval</span>
+          <button type="button" onClick={approve(false)}>
             Deny
           </button>
-          <button type="button" class="primary" onClick={() => onAnswer({ approved: true })}>
+          <button type="button" class="primary" onClick={approve(true)}>
             Approve
           </button>
         </div>
@@ -57,7 +112,7 @@ export function PendingCard({ call, onAnswer }: { call: PendingCall; onAnswer(an
           class="answer"
           onSubmit={(event) => {
             event.preventDefault();
-            onAnswer({ result: parseOrKeep(`${new FormData(event.currentTarget).get("result")}`) });
+            answer({ result: parseOrKeep(`${new FormData(event.currentTarget).get("result")}`) });
           }}
         >
           <input name="result" aria-label={`Result of ${call.name}`} placeholder="The result, as JSON or text" />

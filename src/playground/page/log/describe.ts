@@ -7,7 +7,7 @@ type Tone = "user" | "model" | "tool" | "waiting" | "failed" | "plain";
 export function describe(desc: EventDesc): [tone: Tone, text: string] {
   switch (desc.type) {
     case "UserMessage":
-      return ["user", formatBrief(desc.content)];
+      return desc.job ? ["tool", `outcome of ${desc.job.name}`] : ["user", formatBrief(desc.content)];
     case "MessageQueued":
       return ["plain", desc.kind];
     case "ModelLoaded":
@@ -26,12 +26,24 @@ export function describe(desc: EventDesc): [tone: Tone, text: string] {
       return ["tool", desc.toolCall.name];
     case "PostToolCall":
       return [desc.error === undefined ? "tool" : "failed", formatBrief(desc.rendered)];
+    case "ToolCallSuspended":
+      return ["waiting", desc.child ? "sub-agent" : desc.background ? "in the background" : "job"];
+    case "ToolProgress":
+      return ["tool", formatBrief(desc.data)];
+    case "ToolCallReported":
+      return [desc.code ? "failed" : "tool", desc.code ?? ""];
+    case "ToolCallFinished":
+      return [desc.error === undefined ? "tool" : "failed", formatBrief(desc.error ?? desc.result)];
+    case "UsageCounted":
+      return ["plain", desc.usage ? `${formatCount(desc.usage.inputTokens + desc.usage.outputTokens)} tokens` : ""];
+    case "TitleSet":
+      return ["plain", desc.title];
     case "ToolCallPending":
       return ["waiting", desc.toolCall.name];
     case "ToolCallAnswered":
       return [
         "waiting",
-        `${desc.approved === undefined ? "answered" : desc.approved ? "approved" : "denied"} by ${desc.by}`,
+        `${desc.approved === undefined ? "answered" : desc.approved ? "approved" : "denied"}${desc.by && ` by ${desc.by}`}`,
       ];
     case "StoreChanged":
       return ["user", desc.name];

@@ -1,46 +1,104 @@
 // The panel beside the chat: context use, the timeline and the stores.
-import type { VNode } from "preact";
+import type { ComponentChildren, VNode } from "preact";
 import { memo } from "preact/compat";
-import { useMemo } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import type { Chat, View } from "turnlog/client";
+import { download } from "../document.ts";
 import { formatCount, formatValue } from "../format.ts";
-import { useSnapshot, useStickToEnd } from "../hooks.ts";
-import { timelineOf } from "./source.ts";
+import { useAttempt, useKeepPlace, useSnapshot, useStickToEnd } from "../hooks.ts";
+import { Icon } from "../icons.tsx";
+import { Problem } from "../problem.tsx";
+import { RequestDialog } from "./request.tsx";
+import { LogSource } from "./source.ts";
 import type { Timeline } from "./timeline.ts";
 import { TurnCard } from "./turn-card.tsx";
 
-export function Inspector({ chat }: { chat: Chat }): VNode {
-  const { turns, context } = useSnapshot(useMemo(() => timelineOf(chat), [chat]));
+export function Inspector(props: { chat: Chat; isAdmin: boolean; children: ComponentChildren }): VNode {
+  const { chat, isAdmin } = props;
+  const source = useMemo(() => new LogSource(chat), [chat]);
+  const { turns, context, loaded, hasOlder, problem } = useSnapshot(source);
   const { stores, seq } = useSnapshot(chat);
+  const [saveProblem, attempt] = useAttempt();
+  const [requestSeq, setRequestSeq] = useState<number>();
   const scroller = useStickToEnd();
+  const latest = turns.findLast(({ start }) => start !== undefined);
+
+  const keepPlace = useKeepPlace(scroller, ".turn", turns[0]?.key);
+  function loadOlder(): void {
+    keepPlace();
+    void source.loadOlder();
+  }
+
+  const save = (): unknown =>
+    attempt(chat.export({ private: true }).then((lines) => download(lines, `${chat.id}.jsonl`)));
+  const replyBefore = (reply: number): number | undefined =>
+    turns.flatMap(({ spans }) => spans).findLast((span) => (span.seq ?? reply) < reply)?.seq;
   return (
-    <aside class="inspector" aria-label="Event log">
+    <aside class="inspector" aria-label="Event log" data-panel="Log">
+      {props.children}
       <header>
-        <h2>Event log</h2>
+        <h2 tabIndex={-1} data-home>
+          Event log
+        </h2>
+        {isAdmin && seq > 0 && (
+          <button type="button" class="quiet" title="Every event, the private ones too, for replay()" onClick={save}>
+            <Icon name="save" /> Save for a test
+          </button>
+        )}
         <code>seq {seq}</code>
       </header>
       <ContextUse context={context} />
+      <Problem text={problem} onRetry={loadOlder} />
+      <Problem text={saveProblem} />
       <div class="scroller" ref={scroller}>
-        <ol class="turns">
-          {turns.length === 0 && <li class="empty">Each turn's model calls, tools and events appear here, live.</li>}
-          {turns.map((turn, index) => (
-            <TurnCard key={turn.key} turn={turn} isLatest={index === turns.length - 1} />
-          ))}
-        </ol>
+        <div>
+          {hasOlder && (
+            <button type="button" class="older" onClick={loadOlder}>
+              Load older turns
+            </button>
+          )}
+          <ol class="turns">
+            {turns.length === 0 && !problem && (
+              <li class="empty">
+                {loaded ? "Each turn's model calls, tools and events appear here, live." : "Reading the log…"}
+              </li>
+            )}
+            {turns.map((turn) => (
+              <TurnCard
+                key={turn.id ?? turn.key}
+                turn={turn}
+                isLatest={turn === latest}
+                onRequest={isAdmin ? setRequestSeq : undefined}
+              />
+            ))}
+          </ol>
+        </div>
       </div>
       <Stores stores={stores} />
+      {requestSeq && (
+        <RequestDialog
+          chat={chat}
+          seq={requestSeq}
+          beforeSeq={replyBefore(requestSeq)}
+          onClose={() => setRequestSeq(undefined)}
+        />
+      )}
     </aside>
   );
 }
 
 const ContextUse = memo(({ context }: Pick<Timeline, "context">) => {
-  const { tokens = 0, budget } = context ?? {};
+  const { tokens, budget } = context ?? {};
   return (
     <section class="context">
       <h3>Context</h3>
-      <span>
-        <b>{formatCount(tokens)}</b> {budget && `/ ${formatCount(budget)}`} tokens
-      </span>
+      {tokens === undefined ? (
+        <span>–</span>
+      ) : (
+        <span>
+          <b>{formatCount(tokens)}</b> {budget && `/ ${formatCount(budget)}`} tokens
+        </span>
+      )}
       <progress aria-label="Context use" value={budget ? tokens : 0} max={budget ?? 1} />
     </section>
   );

@@ -5,9 +5,12 @@ export interface Span {
   /** A call's id, or `MODEL`. */
   id: string;
   name: string;
-  kind: "model" | "tool" | "failed";
+  /** `plain` is one that was cancelled. */
+  kind: "model" | "tool" | "failed" | "plain";
   start: number;
   end?: number;
+  /** Of the reply that a model gave. */
+  seq?: number;
   /** When the first delta came. Deltas are not stored, so it is known only of a reply that was seen live. */
   firstDelta?: number;
 }
@@ -16,10 +19,11 @@ export interface Turn {
   key: string;
   id?: string;
   title: string;
-  start: number;
-  /** The time of its latest event. */
-  end: number;
-  outcome?: string;
+  /** `queued`, `scheduled`, `running`, `withdrawn`, or how it ended. Events outside any turn have none. */
+  state?: string;
+  /** Set once it has begun to run. */
+  start?: number;
+  end?: number;
   usage?: Usage;
   events: AgentEvent[];
   spans: Span[];
@@ -32,41 +36,57 @@ export interface Timeline {
   context?: { tokens: number; budget?: number };
 }
 
-const MAX_TURNS = 30;
 const MODEL = "model";
-const TITLES = { message: "Message", step: "Step", answers: "After the answer", regenerate: "Regenerated" };
+const TITLE_CHARS = 100;
+const TITLES = { message: "Message", step: "Going on", answers: "After the answer", regenerate: "Regenerated" };
 
 export function addEvent({ turns, context }: Timeline, event: AgentEvent): Timeline {
-  const { id, created, desc } = event;
+  const { desc } = event;
   if (desc.type === "TokenCounted") context = { tokens: desc.tokenCount, budget: desc.budget };
   if (desc.type === "ContextPruned") context = { ...context, tokens: desc.prunedTokenCount };
 
-  // Events stay in the log's order, so one that is about another turn is listed with the turn that was running.
-  const last = turns.at(-1);
-  if (last && !(last.outcome && event.turn !== undefined && event.turn !== last.id))
-    return { context, turns: turns.with(-1, addToTurn(last, event)) };
-  const fresh = { key: id, id: event.turn, title: "", start: created, end: created, events: [], spans: [] };
-  return { context, turns: [...turns.slice(1 - MAX_TURNS), addToTurn(fresh, event)] };
+  const at = placeOf(turns, event);
+  const old = turns[at];
+  const title = event.turn === undefined ? "Outside a turn" : "";
+  const turn = addToTurn(old ?? { key: event.id, id: event.turn, title, events: [], spans: [] }, event);
+  if (!old) return { context, turns: [...turns, turn] };
+  // A message that has waited takes its place by when it ran.
+  return { context, turns: desc.type === "PreConversation" ? [...turns.toSpliced(at, 1), turn] : turns.with(at, turn) };
+}
+
+/** An event with no turn goes with the call that it is about, or else with the others of its kind. */
+function placeOf(turns: Turn[], { turn, desc }: AgentEvent): number {
+  if (turn !== undefined) return turns.findLastIndex(({ id }) => id === turn);
+  const call = "toolCallId" in desc ? desc.toolCallId : "toolCall" in desc && desc.toolCall.id;
+  const owner = call ? turns.findLastIndex(({ spans }) => spans.some(({ id }) => id === call)) : -1;
+  if (owner >= 0) return owner;
+  return turns.at(-1)?.id === undefined ? turns.length - 1 : -1;
 }
 
 function addToTurn(old: Turn, event: AgentEvent): Turn {
   const { seq, created, desc } = event;
-  const turn = { ...old, end: old.outcome ? old.end : created, spans: addToSpans(old.spans, event) };
+  const turn = { ...old, spans: addToSpans(old.spans, event) };
   if (seq === undefined) {
     return { ...turn, live: { type: desc.type, count: old.live?.type === desc.type ? old.live.count + 1 : 1 } };
   }
   turn.live = undefined;
   turn.events = [...old.events, event];
-  if (desc.type === "UserMessage") turn.title ||= desc.content.slice(0, 100);
+  if (desc.type === "MessageQueued" || desc.type === "UserMessage") {
+    const files = desc.attachments?.map(({ name, mediaType }) => name ?? mediaType).join(", ") ?? "";
+    turn.title ||= desc.job ? `Outcome of ${desc.job.name}` : (desc.content || files).slice(0, TITLE_CHARS);
+  }
+  if (desc.type === "MessageQueued" && desc.messageId === turn.id) turn.state = desc.at ? "scheduled" : "queued";
   if (desc.type === "PreConversation")
-    return { ...turn, id: event.turn, start: created, title: turn.title || TITLES[desc.trigger] };
-  if (!isStopping(event) || event.turn !== turn.id) return turn;
+    return { ...turn, start: created, state: "running", title: turn.title || TITLES[desc.trigger] };
+  if (!isStopping(event)) return turn;
   const outcome = event.desc.type === "Failed" ? "failed" : event.desc.reason;
-  const spans = turn.spans.map((span) => ({ ...span, end: span.end ?? created }));
-  return { ...turn, outcome, spans, usage: event.desc.usage };
+  if (turn.start === undefined) return { ...turn, state: outcome === "cancelled" ? "withdrawn" : outcome };
+  const kind = outcome === "failed" ? "failed" : outcome === "waiting" ? "tool" : "plain";
+  const spans = turn.spans.map((span): Span => (span.end === undefined ? { ...span, end: created, kind } : span));
+  return { ...turn, state: outcome, end: created, spans, usage: event.desc.usage };
 }
 
-function addToSpans(spans: Span[], { created, desc }: AgentEvent): Span[] {
+function addToSpans(spans: Span[], { seq, created, desc }: AgentEvent): Span[] {
   const changeOpen = (id: string, change: Partial<Span>): Span[] =>
     spans.map((span) => (span.id === id && span.end === undefined ? { ...span, ...change } : span));
   switch (desc.type) {
@@ -76,8 +96,12 @@ function addToSpans(spans: Span[], { created, desc }: AgentEvent): Span[] {
     case "ReasoningDelta":
     case "ToolCallDelta":
       return spans.at(-1)?.firstDelta ? spans : changeOpen(MODEL, { firstDelta: created });
-    case "AssistantMessage":
-      return changeOpen(MODEL, { end: created });
+    case "AssistantMessage": {
+      const { finishReason: reason, usage } = desc;
+      const kind =
+        reason === "cancelled" ? "plain" : reason === "error" || reason === "content_filter" ? "failed" : "model";
+      return changeOpen(MODEL, { end: created, kind, seq: usage && seq });
+    }
     case "StepRetried":
       return changeOpen(MODEL, { end: created, kind: "failed" });
     case "PreToolCall": {

@@ -1,38 +1,43 @@
 import type { VNode } from "preact";
 import { memo } from "preact/compat";
 import { useState } from "preact/hooks";
-import type { AgentEvent } from "turnlog/client";
-import { formatCount, formatDuration, formatValue } from "../format.ts";
+import type { AgentEvent, Usage } from "turnlog/client";
+import { useNow } from "../clock.ts";
+import { formatCost, formatCount, formatDuration, formatValue } from "../format.ts";
 import { Icon } from "../icons.tsx";
 import { describe } from "./describe.ts";
 import type { Span, Turn } from "./timeline.ts";
 
+/** Opens what the model was sent for a reply. Only an admin has it. */
+type OnRequest = { onRequest?(seq: number): void };
+
 /** A turn's calls on one time axis. The latest turn also lists its events, and any other does when asked. */
-export const TurnCard = memo(({ turn, isLatest }: { turn: Turn; isLatest: boolean }) => {
+export const TurnCard = memo(({ turn, isLatest, onRequest }: { turn: Turn; isLatest: boolean } & OnRequest) => {
   const [chosen, choose] = useState<boolean>();
   const open = chosen ?? isLatest;
-  const { title, outcome = title ? "running" : "queued", usage, live } = turn;
-  const about = usage?.estimated ? "~" : "";
+  const { title, state, usage, live, start, events } = turn;
+  const time = useNow(state === "running");
+  const end = turn.end ?? Math.max(time, events.at(-1)?.created ?? 0);
   return (
     <li class="turn">
       <header>
-        <h3>{title || "Turn"}</h3>
-        <span class={`status ${outcome}`}>{outcome}</span>
+        <h3>{title || (state === "withdrawn" ? "An earlier message" : "Turn")}</h3>
+        {state && <span class={`status ${state}`}>{state === "maxStep" ? "out of steps" : state}</span>}
       </header>
       <ul class="spans">
         {turn.spans.map((span, index) => (
-          <SpanRow key={index} span={span} turn={turn} />
+          <SpanRow key={index} span={span} from={start ?? span.start} to={end} onRequest={onRequest} />
         ))}
       </ul>
       <button type="button" class="totals" aria-expanded={open} onClick={() => choose(!open)}>
         <Icon name="chevron" />
-        <span>{turn.events.length} events</span>
-        {usage && `${about}${formatCount(usage.inputTokens)} in · ${about}${formatCount(usage.outputTokens)} out`}
-        <b>{formatDuration(turn.end - turn.start)}</b>
+        <span>{events.length === 1 ? "1 event" : `${events.length} events`}</span>
+        {usage && <small>{usageOf(usage)}</small>}
+        {start !== undefined && <b>{formatDuration(end - start)}</b>}
       </button>
       {open && (
         <ol class="events">
-          {turn.events.map((event) => (
+          {events.map((event) => (
             <EventRow key={event.seq} event={event} />
           ))}
           {live && (
@@ -46,17 +51,51 @@ export const TurnCard = memo(({ turn, isLatest }: { turn: Turn; isLatest: boolea
   );
 });
 
-function SpanRow({ span, turn }: { span: Span; turn: Turn }): VNode {
-  const { start, end = turn.end, firstDelta = start } = span;
-  const share = (ms: number): string => `${(100 * ms) / Math.max(turn.end - turn.start, 1)}%`;
-  const waited = span.firstDelta && `First delta after ${formatDuration(firstDelta - start)}`;
-  return (
-    <li class={`${span.kind} ${span.end === undefined ? "streaming" : ""}`} title={waited || undefined}>
-      <span>{span.name}</span>
+function usageOf({ inputTokens, outputTokens, cachedInputTokens, cost, estimated }: Usage): string {
+  if (inputTokens + outputTokens === 0) return "";
+  const about = estimated ? "~" : "";
+  return [
+    `${about}${formatCount(inputTokens)} in`,
+    cachedInputTokens !== undefined &&
+      inputTokens > 0 &&
+      `${Math.floor((100 * cachedInputTokens) / inputTokens)}% cached`,
+    `${about}${formatCount(outputTokens)} out`,
+    cost !== undefined && `${about}${formatCost(cost)}`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+function SpanRow({ span, from, to, onRequest }: { span: Span; from: number; to: number } & OnRequest): VNode {
+  const { name, kind, start, end = to, firstDelta, seq } = span;
+  const share = (ms: number): string => `${(100 * ms) / Math.max(to - from, 1)}%`;
+  const notes = [
+    kind === "failed" && "Failed",
+    kind === "plain" && "Cancelled",
+    firstDelta && `First delta after ${formatDuration(firstDelta - start)}`,
+    seq && onRequest && "Open what the model was sent",
+  ];
+  const title = notes.filter(Boolean).join(". ") || undefined;
+  const bar = (
+    <>
+      <span>{name}</span>
       <div>
-        <i style={{ marginLeft: share(start - turn.start), width: share(end - start) }} />
+        <i style={{ marginLeft: share(start - from), width: share(end - start) }} />
       </div>
-      <time>{span.end === undefined && end === start ? "…" : formatDuration(end - start)}</time>
+      <time>{formatDuration(end - start)}</time>
+    </>
+  );
+  return (
+    <li class={`${kind} ${span.end === undefined ? "streaming" : ""}`}>
+      {seq && onRequest ? (
+        <button type="button" class="span" title={title} aria-haspopup="dialog" onClick={() => onRequest(seq)}>
+          {bar}
+        </button>
+      ) : (
+        <div class="span" title={title}>
+          {bar}
+        </div>
+      )}
     </li>
   );
 }

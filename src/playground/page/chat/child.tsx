@@ -1,0 +1,47 @@
+// A sub-agent's conversation, under the call that started it.
+import type { VNode } from "preact";
+import { useMemo } from "preact/hooks";
+import type { Chat, Client, View } from "turnlog/client";
+import { addressOf } from "../address.ts";
+import { type Source, useAttempt, useSnapshot } from "../hooks.ts";
+import { Problem } from "../problem.tsx";
+import { History } from "./history.tsx";
+import { Present } from "./present.tsx";
+import type { Scope } from "./scope.ts";
+
+/** A sub-agent that has finished needs no stream. */
+function untilFinished(chat: Chat): Source<View> {
+  return {
+    getSnapshot: chat.getSnapshot,
+    subscribe(onChange) {
+      const unsubscribe = chat.subscribe(() => {
+        const { status, messages, suspendedCalls } = chat.getSnapshot();
+        if (status === "idle" && messages.length > 0 && suspendedCalls.length === 0)
+          queueMicrotask(() => unsubscribe());
+        onChange();
+      });
+      return unsubscribe;
+    },
+  };
+}
+
+export function childRenderer(client: Client): Scope["renderChild"] {
+  return (id) => <ChildConversation key={id} client={client} id={id} />;
+}
+
+function ChildConversation({ client, id }: { client: Client; id: string }): VNode {
+  const [problem, attempt] = useAttempt();
+  const scope = useMemo<Scope>(() => ({ chat: client.chat(id), attempt, renderChild: childRenderer(client) }), []);
+  const view = useSnapshot(useMemo(() => untilFinished(scope.chat), []));
+  return (
+    <section class="child" aria-label="Sub-agent's conversation">
+      <header>
+        <span class="tag">Sub-agent{view.before && ", its latest messages"}</span>
+        <a href={addressOf(id)}>Open with its log</a>
+      </header>
+      <History messages={view.messages} endings={view.endings} canRetry={false} scope={scope} />
+      <Present view={view} scope={scope} />
+      <Problem text={problem ?? view.error?.message} onRetry={scope.chat.reconnect} />
+    </section>
+  );
+}

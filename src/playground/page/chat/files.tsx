@@ -1,0 +1,91 @@
+// What a message carries besides its words. Nothing is fetched from another origin.
+import type { VNode } from "preact";
+import { useEffect, useMemo } from "preact/hooks";
+import type { Attachment, Chat, Source } from "turnlog/client";
+import { download } from "../document.ts";
+import { useAttempt, useLoaded } from "../hooks.ts";
+import { Icon } from "../icons.tsx";
+import { Problem } from "../problem.tsx";
+
+/** An SVG that is opened by itself can run scripts, so it is a download. */
+const IMAGE = /^image\/(png|jpeg|gif|webp|avif)$/;
+const WEB = /^https?:\/\//i;
+
+type Props = { chat: Chat; file: Attachment };
+
+export function Files({ chat, files }: { chat: Chat; files: Attachment[] | undefined }): VNode | null {
+  if (!files?.length) return null;
+  return (
+    <ul class="files">
+      {files.map((file, index) => (
+        <li key={`${index} ${file.url}`}>
+          {WEB.test(file.url) ? (
+            <a class="file" href={file.url} title={file.url} target="_blank" rel="noopener noreferrer">
+              <Icon name="file" /> <span>{file.name ?? file.url}</span>
+            </a>
+          ) : file.url.startsWith("data:") ? (
+            <Inline chat={chat} file={file} />
+          ) : IMAGE.test(file.mediaType) ? (
+            <Picture chat={chat} file={file} />
+          ) : (
+            <Download chat={chat} file={file} />
+          )}
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+function Inline({ file: { url, name, mediaType } }: Props): VNode {
+  return IMAGE.test(mediaType) ? (
+    <img src={url} alt={name ?? "Image"} />
+  ) : (
+    <span class="file">{name ?? mediaType}</span>
+  );
+}
+
+function Picture({ chat, file }: Props): VNode {
+  const { value: blob, problem, retry } = useLoaded(() => chat.readFile(file), []);
+  const url = useMemo(() => blob && URL.createObjectURL(new Blob([blob], { type: file.mediaType })), [blob]);
+  useEffect(() => () => url && URL.revokeObjectURL(url), [url]);
+  const name = file.name ?? "Image";
+  if (problem) return <Problem text={`${name}: ${problem}`} onRetry={retry} />;
+  if (!url) return <span class="file">{name}</span>;
+  return (
+    <a href={url} target="_blank" rel="noopener noreferrer">
+      <img src={url} alt={name} />
+    </a>
+  );
+}
+
+function Download({ chat, file }: Props): VNode {
+  const [problem, attempt] = useAttempt();
+  const save = (): unknown => attempt(chat.readFile(file).then((blob) => download(blob, file.name ?? "file")));
+  return (
+    <>
+      <button type="button" class="file" title="Download" onClick={save}>
+        <Icon name="file" /> <span>{file.name ?? file.mediaType}</span>
+      </button>
+      <Problem text={problem} />
+    </>
+  );
+}
+
+export function Sources({ sources }: { sources: Source[] | undefined }): VNode | null {
+  if (!sources?.length) return null;
+  return (
+    <ol class="sources" aria-label="Sources">
+      {sources.map(({ url = "", title, id }, index) => (
+        <li key={index}>
+          {WEB.test(url) ? (
+            <a href={url} title={url} target="_blank" rel="noopener noreferrer">
+              {title ?? url} {title && <small>{URL.parse(url)?.hostname}</small>}
+            </a>
+          ) : (
+            (title ?? id)
+          )}
+        </li>
+      ))}
+    </ol>
+  );
+}

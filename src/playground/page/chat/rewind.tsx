@@ -1,0 +1,76 @@
+// Going back in a conversation, in place or in a copy of it.
+import type { VNode } from "preact";
+import { useMemo, useState } from "preact/hooks";
+import type { Chat, Client, Message } from "turnlog/client";
+import { addressOf } from "../address.ts";
+import { Dialog } from "../dialog.tsx";
+import type { Attempt } from "../hooks.ts";
+import type { Scope } from "./scope.ts";
+
+type Choice = "replace" | "fork" | undefined;
+
+/** What a rewind would take out of the history. */
+interface Question {
+  laterMessages: number;
+  tools: string[];
+  answer(choice: Choice): void;
+}
+
+function lossOf(messages: Message[], { seq }: Message): Omit<Question, "answer"> {
+  const lost = messages.slice(messages.findLastIndex((each) => each.role === "user" && each.seq <= seq) + 1);
+  const ran = lost.flatMap((each) =>
+    each.role === "tool" && !["denied", "not_run", "invalid_call"].includes(each.code ?? "") ? each.toolCall.name : [],
+  );
+  return { laterMessages: lost.filter(({ role }) => role === "user").length, tools: [...new Set(ran)] };
+}
+
+/** The commands, and the dialog that they ask in before later messages are lost. */
+export function useRewind(client: Client, chat: Chat, attempt: Attempt): [Scope["commands"], VNode | undefined] {
+  const [question, setQuestion] = useState<Question>();
+  const commands = useMemo<Scope["commands"]>(() => {
+    async function fork(messageId: string, prepare?: (copy: Chat) => Promise<unknown>): Promise<void> {
+      const { id } = await chat.fork({ messageId });
+      await prepare?.(client.chat(id));
+      location.hash = addressOf(id);
+    }
+    return {
+      fork: ({ id }) => void attempt(fork(id)),
+      async rewind(message, content) {
+        const loss = lossOf(chat.getSnapshot().messages, message);
+        const choice =
+          loss.laterMessages === 0
+            ? "replace"
+            : await new Promise<Choice>((answer) => setQuestion({ ...loss, answer }));
+        setQuestion(undefined);
+        if (!choice) return false;
+        const input = { messageId: message.id, content };
+        return attempt(choice === "fork" ? fork(message.id, (copy) => copy.regenerate(input)) : chat.regenerate(input));
+      },
+    };
+  }, [client, chat]);
+  return [commands, question && <Ask {...question} />];
+}
+
+function Ask({ laterMessages, tools, answer }: Question): VNode {
+  return (
+    <Dialog title="Replace what follows?" onClose={() => answer(undefined)}>
+      <p>
+        {laterMessages === 1 ? "One later message and its reply" : `${laterMessages} later messages and their replies`}{" "}
+        will leave this conversation. A fork does it in a copy, and leaves this one as it is.
+      </p>
+      {tools.length > 0 && (
+        <p>
+          What these tools did is not undone, and they may run again: <code>{tools.join(", ")}</code>
+        </p>
+      )}
+      <footer>
+        <button type="button" onClick={() => answer("replace")}>
+          Replace
+        </button>
+        <button type="button" class="primary" onClick={() => answer("fork")}>
+          Fork instead
+        </button>
+      </footer>
+    </Dialog>
+  );
+}

@@ -1,0 +1,67 @@
+import type { ComponentChildren, VNode } from "preact";
+import { useState } from "preact/hooks";
+import type { Attachment, Chat, Message } from "turnlog/client";
+import { IconButton } from "../icons.tsx";
+import { Files } from "./files.tsx";
+import type { Scope } from "./scope.ts";
+
+interface BubbleProps {
+  chat: Chat;
+  message: { content: string; attachments?: Attachment[] };
+  isQueued?: boolean;
+  /** What stands beside the words. */
+  children: ComponentChildren;
+}
+
+export function Bubble({ chat, message, isQueued, children }: BubbleProps): VNode {
+  return (
+    <article class={isQueued ? "user queued" : "user"}>
+      <Files chat={chat} files={message.attachments} />
+      {children}
+      {message.content && <p>{message.content}</p>}
+    </article>
+  );
+}
+
+const focus = (field: HTMLTextAreaElement | null): void => field?.focus();
+
+export function UserRow(props: { message: Message & { role: "user" }; scope: Scope; showsAuthor: boolean }): VNode {
+  const { message, showsAuthor } = props;
+  const { chat, commands } = props.scope;
+  const [edited, setEdited] = useState<string>();
+  if (edited === undefined) {
+    return (
+      <Bubble chat={chat} message={message}>
+        {commands && <IconButton icon="edit" label="Edit" onClick={() => setEdited(message.content)} />}
+        {message.steered && <span class="tag">Steered</span>}
+        {showsAuthor && <span class="tag">{message.author}</span>}
+      </Bubble>
+    );
+  }
+  return (
+    <form
+      class="composer editing"
+      onSubmit={async (event) => {
+        event.preventDefault();
+        if (await commands?.rewind(message, edited)) setEdited(undefined);
+      }}
+    >
+      <textarea
+        ref={focus}
+        aria-label="Edited message"
+        value={edited}
+        onInput={(event) => setEdited(event.currentTarget.value)}
+        onKeyDown={(event) => event.key === "Escape" && setEdited(undefined)}
+      />
+      <footer>
+        <span>What follows this message will be replaced.</span>
+        <button type="button" onClick={() => setEdited(undefined)}>
+          Cancel
+        </button>
+        <button type="submit" class="primary">
+          Save
+        </button>
+      </footer>
+    </form>
+  );
+}

@@ -1,0 +1,52 @@
+// The keyboard's ways between the panels. Each panel marks the place where focus belongs with `data-home`.
+import type { VNode } from "preact";
+import { hasKeyboard } from "./document.ts";
+
+export const PANELS = ["Conversations", "Chat", "Log"] as const;
+export type Panel = (typeof PANELS)[number];
+
+const PLACES: Record<Panel, string> = {
+  Conversations: "the conversations",
+  Chat: "the message box",
+  Log: "the event log",
+};
+
+export function focusPanel(panel: string): void {
+  document.querySelector<HTMLElement>(`[data-panel="${panel}"] [data-home]`)?.focus();
+}
+
+/** When the control that has focus leaves the page, focus stays in its panel. */
+export function keepFocus(): void {
+  let focused: { element: Element; panel: string | undefined } | undefined;
+  addEventListener("focusin", ({ target }) => {
+    if (target instanceof Element)
+      focused = { element: target, panel: target.closest<HTMLElement>("[data-panel]")?.dataset.panel };
+  });
+  new MutationObserver(() => {
+    if (!focused?.panel || focused.element.isConnected) return;
+    const { panel } = focused;
+    focused = undefined;
+    if (hasKeyboard && document.activeElement === document.body) focusPanel(panel);
+  }).observe(document.body, { childList: true, subtree: true });
+}
+
+/** Links that show while they have focus. */
+export function SkipLinks({ to, onSkip }: { to: readonly Panel[]; onSkip(panel: Panel): void }): VNode {
+  return (
+    <div class="skips">
+      {to.map((panel) => (
+        <a
+          key={panel}
+          class="button"
+          href={`#${panel}`}
+          onClick={(event) => {
+            event.preventDefault();
+            onSkip(panel);
+          }}
+        >
+          Skip to {PLACES[panel]}
+        </a>
+      ))}
+    </div>
+  );
+}
