@@ -106,8 +106,6 @@ function renderToken(token: MarkedToken, inner: Inner): ComponentChildren {
       return token.text;
     case "text":
       return token.tokens ? inner(token.tokens) : decodeHTMLStrict(token.text);
-    default:
-      return token.raw;
   }
 }
 

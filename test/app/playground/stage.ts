@@ -1,7 +1,7 @@
 import type { BrowserContextOptions, Page } from "playwright-core";
 import { afterAll, afterEach, beforeAll } from "vitest";
-import { chatAt } from "../support/http.ts";
-import { type ProviderReply, startProvider } from "../support/provider.ts";
+import { chatAt } from "../../support/http.ts";
+import { type ProviderReply, startProvider } from "../../support/provider.ts";
 import { openPage, send } from "./page.ts";
 import { launchBrowser, startSite } from "./site.ts";
 

@@ -1,7 +1,7 @@
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
-import { startShipped } from "../app/shipped.ts";
-import { say, startManualProvider } from "../client/manual-provider.ts";
-import { chatAt } from "../support/http.ts";
+import { say, startManualProvider } from "../../client/manual-provider.ts";
+import { chatAt } from "../../support/http.ts";
+import { startShipped } from "../shipped.ts";
 import { click, composer, eventually, openPage, send, shows } from "./page.ts";
 import { launchBrowser } from "./site.ts";
 

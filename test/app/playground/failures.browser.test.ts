@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { descsOf } from "../support/events.ts";
+import { descsOf } from "../../support/events.ts";
 import { cards, click, composer, eventually, send, shows } from "./page.ts";
 import { useStage } from "./stage.ts";
 

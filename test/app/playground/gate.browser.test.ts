@@ -1,6 +1,6 @@
 import { SignJWT } from "jose";
 import { expect, test } from "vitest";
-import { useShipped } from "../app/shipped.ts";
+import { useShipped } from "../shipped.ts";
 import { cards, click, composer, eventually, openPage, PHONE, send, shows } from "./page.ts";
 import { useStage } from "./stage.ts";
 

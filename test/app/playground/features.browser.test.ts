@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { expect, test } from "vitest";
-import { descsOf } from "../support/events.ts";
+import { descsOf } from "../../support/events.ts";
 import { cards, click, composer, eventually, focused, send, shows, tabTo } from "./page.ts";
 import { useStage } from "./stage.ts";
 

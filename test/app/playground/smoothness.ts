@@ -1,8 +1,8 @@
 // Measures the playground while 200 deltas a second stream in, below a short and a long history. It asserts nothing.
-// Run it with: node scripts/launch.js node test/playground/smoothness.ts
+// Run it with: node scripts/launch.js node test/app/playground/smoothness.ts
 import { setTimeout } from "node:timers/promises";
-import buildPlayground from "../../scripts/build-playground.js";
-import { startManualProvider } from "../client/manual-provider.ts";
+import buildPlayground from "../../../scripts/build-playground.js";
+import { startManualProvider } from "../../client/manual-provider.ts";
 import { launchBrowser, startSite } from "./site.ts";
 
 const DELTAS = 2_000;

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
-import { startWorker } from "../support/workerd.ts";
+import { startWorker } from "../../support/workerd.ts";
 
 /** Among other things, these keep Chromium from calling home. */
 const FLAGS = [
@@ -21,7 +21,7 @@ export function launchBrowser() {
 }
 
 /** A worker of a user's own, with the page under a path. See worker.ts. */
-export async function startSite(vars: Record<string, string>, entry = "test/playground/worker.ts") {
+export async function startSite(vars: Record<string, string>, entry = "test/app/playground/worker.ts") {
   const worker = await startWorker({
     entry,
     vars,
