@@ -1,0 +1,131 @@
+// Markdown as elements built from tokens. No text is ever parsed as HTML, and no image is loaded.
+import { decodeHTMLStrict } from "entities/decode";
+import { Lexer, type MarkedToken, type Token, type Tokens } from "marked";
+import { type ComponentChildren, h, type VNode } from "preact";
+import { memo } from "preact/compat";
+import { useRef } from "preact/hooks";
+
+const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
+/** The blocks that more text can still change: the last, and a list before the blank line before it. */
+const OPEN_BLOCKS = 3;
+/** What nests deeper is shown as its source, because rendering recurses. */
+const MAX_DEPTH = 30;
+
+/** While `text` grows, only its last blocks are read and rendered again. */
+export function Markdown({ text }: { text: string }): VNode {
+  const settled = useRef<{ source: string; blocks: Token[] }>({ source: "", blocks: [] });
+  if (!text.startsWith(settled.current.source)) settled.current = { source: "", blocks: [] };
+  const { source, blocks } = settled.current;
+  const rest = lex(text.slice(source.length));
+
+  const done = rest.slice(0, -OPEN_BLOCKS);
+  const longer = source + done.map(({ raw }) => raw).join("");
+  // The lexer rewrites some text, such as "\r\n", and then its blocks do not tell how far it has read.
+  if (text.startsWith(longer)) settled.current = { source: longer, blocks: [...blocks, ...done] };
+  return (
+    <div class="markdown">
+      {[...blocks, ...rest].map((token, index) => (
+        <Block key={index} token={token} />
+      ))}
+    </div>
+  );
+}
+
+const Block = memo(({ token }: { token: Token }) => <>{renderAll([token], 0)}</>);
+
+function lex(text: string): Token[] {
+  try {
+    return Lexer.lex(text, { gfm: true, breaks: true });
+  } catch {
+    // Nesting can be deep enough to overflow the stack.
+    return [{ type: "text", raw: text, text }];
+  }
+}
+
+/** `Token` also allows for extensions, and there are none here. */
+function isBuiltIn(token: Token): token is MarkedToken {
+  return "raw" in token;
+}
+
+type Inner = (children: Token[]) => ComponentChildren;
+
+function renderAll(tokens: Token[], depth: number): ComponentChildren {
+  const inner: Inner = (children) => renderAll(children, depth + 1);
+  return tokens.filter(isBuiltIn).map((token, index) => {
+    if (depth >= MAX_DEPTH) return token.raw;
+    const isMarked = token.type === "del" || token.type === "em" || token.type === "strong";
+    if (!isMarked || !isArithmetic(token, tokens[index - 1])) return renderToken(token, inner);
+    const mark = token.raw.slice(0, token.type === "strong" ? 2 : 1);
+    return [mark, inner(token.tokens), mark];
+  });
+}
+
+/** The marks in "5~10 or 20~30" and in "2*3*4" are part of what is said. */
+function isArithmetic(token: Tokens.Del | Tokens.Em | Tokens.Strong, before: Token | undefined): boolean {
+  if (token.type === "del") return !token.raw.startsWith("~~");
+  return /\d/.test(before?.raw.at(-1) ?? "") && /^[\d(]/.test(token.text);
+}
+
+function renderToken(token: MarkedToken, inner: Inner): ComponentChildren {
+  switch (token.type) {
+    case "space":
+    case "def":
+      return null;
+    case "paragraph":
+      return <p>{inner(token.tokens)}</p>;
+    case "heading":
+      return h(`h${Math.min(token.depth + 1, 6)}`, null, inner(token.tokens));
+    case "blockquote":
+    case "strong":
+    case "em":
+    case "del":
+      return h(token.type, null, inner(token.tokens));
+    case "br":
+    case "hr":
+      return h(token.type, null);
+    case "code":
+      return <pre>{token.text}</pre>;
+    case "codespan":
+      return <code>{token.text}</code>;
+    case "list":
+      return token.ordered ? <ol start={token.start || 0}>{inner(token.items)}</ol> : <ul>{inner(token.items)}</ul>;
+    case "list_item":
+      return <li>{inner(token.tokens)}</li>;
+    case "checkbox":
+      return token.checked ? "☑ " : "☐ ";
+    case "table":
+      return renderTable(token, inner);
+    case "link":
+      return renderLink(token, inner(token.tokens));
+    case "image":
+      return renderLink(token, `Image: ${token.text || token.href}`);
+    case "html":
+      if (/^<br\s*\/?>\s*$/i.test(token.raw)) return <br />;
+      return token.block ? <pre>{token.raw.trimEnd()}</pre> : token.raw;
+    case "escape":
+      return token.text;
+    case "text":
+      return token.tokens ? inner(token.tokens) : decodeHTMLStrict(token.text);
+  }
+}
+
+function renderLink({ href, raw }: Tokens.Link | Tokens.Image, label: ComponentChildren): ComponentChildren {
+  if (!SAFE_LINK.test(href)) return raw;
+  return (
+    <a href={href} title={href} target="_blank" rel="noopener noreferrer">
+      {label}
+    </a>
+  );
+}
+
+function renderTable({ header, rows }: Tokens.Table, inner: Inner): VNode {
+  const renderRow = (cells: Tokens.TableCell[]): VNode => (
+    <tr>{cells.map((cell) => h(cell.header ? "th" : "td", { class: cell.align }, inner(cell.tokens)))}</tr>
+  );
+  return (
+    <table>
+      <thead>{renderRow(header)}</thead>
+      <tbody>{rows.map(renderRow)}</tbody>
+    </table>
+  );
+}
