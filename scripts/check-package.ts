@@ -59,11 +59,15 @@ function typeCheck(project: string, file: string, options: object): void {
 function checkContents(project: string): void {
   const entries = readdirSync(join(project, "node_modules/turnlog"), { recursive: true, withFileTypes: true });
   const paths = entries.filter((entry) => entry.isFile()).map(({ parentPath, name }) => join(parentPath, name));
-  const wanted = /\/turnlog\/(package\.json|LICENSE|\w+\.md|node_modules\/.*|dist\/(?!app\/).*\.(js|d\.ts))$/;
+  const wanted =
+    /\/turnlog\/(package\.json|LICENSE|\w+\.md|(docs|examples)\/[^.]*\.\w+|node_modules\/.*|dist\/(?!app\/).*\.(js|d\.ts))$/;
   assert.deepEqual(
     paths.filter((path) => !wanted.test(path.replaceAll("\\", "/"))),
     [],
   );
+  // The manual's links must work where it is installed.
+  const pages = paths.filter((path) => /turnlog.(docs.)?[\w-]+\.md$/.test(path));
+  run(root, process.execPath, "scripts/check-docs.ts", ...pages);
   for (const peer of Object.keys(manifest.peerDependenciesMeta)) {
     assert.ok(!existsSync(join(project, "node_modules", peer)), `The optional peer ${peer} was installed.`);
   }

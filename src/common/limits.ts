@@ -52,6 +52,7 @@ export const HTTP_LIMITS = {
   /** The values in a body: objects, arrays, strings and the rest. They are counted before it is parsed. */
   maxJsonNodes: 500_000,
   maxIdChars: 128,
+  /** Requests that wait for their own turn are counted apart, so that onlookers cannot lock a sender out. */
   maxFollowers: 100,
   /** Requests that wait for a turn that is scheduled, or queued behind calls that wait. */
   maxWaits: 200,
@@ -75,7 +76,7 @@ export const MAX_TURN_PAGE_CHARS = 16 * MiB;
 /** Where a long run of events is split into commits, because a reader parses a whole one for any event of it. */
 export const COMMIT_CHARS = MiB / 8;
 export const MAX_PAGE_ITEMS = 1_000;
-/** What a follower may leave unread in memory. Past it, the follower reads from the log at its own pace. */
+/** What a follower may leave unread in memory. Past it, the follower reads from the log at its own pace, and misses only live progress and the deltas of replies that have ended. */
 export const MAX_UNREAD_CHARS = MiB;
 /** How far back a message to regenerate from is looked for. */
 export const MAX_REWIND_CHARS = 32 * MiB;
@@ -115,6 +116,7 @@ export const MAX_APPENDED_MESSAGES = 20_000;
 export const MAX_TITLE_CHARS = 100;
 /** The year 2191, which is about as far as an alarm can be set. */
 export const LATEST_AT = 7e12;
+/** How long an interrupted turn with no client waits for its alarm. */
 export const WATCHDOG_MS = 5_000;
 /** Restarts, with no step or call finished between them, that fail a turn. No agent sets it: loading one may be what crashes. */
 export const MAX_RESTARTS = 5;
