@@ -76,7 +76,10 @@ export const MAX_TURN_PAGE_CHARS = 16 * MiB;
 /** Where a long run of events is split into commits, because a reader parses a whole one for any event of it. */
 export const COMMIT_CHARS = MiB / 8;
 export const MAX_PAGE_ITEMS = 1_000;
-/** What a follower may leave unread in memory. Past it, the follower reads from the log at its own pace, and misses only live progress and the deltas of replies that have ended. */
+/**
+ * What a follower may leave unread in memory. Past it, the follower reads from the log at its own pace, and misses only
+ * live progress and the deltas of replies that have ended.
+ */
 export const MAX_UNREAD_CHARS = MiB;
 /** How far back a message to regenerate from is looked for. */
 export const MAX_REWIND_CHARS = 32 * MiB;
