@@ -1,7 +1,7 @@
 // A fork is its source's log up to a point, event for event, and then the events that close whatever was open there.
 // Until those are stored it is no conversation, and is deleted if its maker falls silent.
 
-import { sleep } from "../common/async.ts";
+import { type MaybePromise, sleep } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import { COMMIT_CHARS, MAX_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
@@ -47,7 +47,6 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
     if (afterSeq > state.seq || (state.copying ?? forked.fork) !== forked.fork)
       throw new TurnlogError("conflict", "The fork was interrupted. Ask for it again.");
     conversation.eraser.copiedAt = Date.now();
-    if (state.seq === 0) await conversation.register();
     for (const event of events) {
       if (event.seq !== state.seq + 1) continue;
       const { seq, desc } = event;
@@ -134,8 +133,8 @@ function followsTurn(desc: EventDesc): boolean {
 }
 
 /** The conversation that `current` gives, once that is no unfinished fork. Only the copy's own commands may pass by. */
-export async function whole(current: () => Conversation, fork?: string): Promise<Conversation> {
-  for (let conversation = current(); ; conversation = current()) {
+export async function whole(current: () => MaybePromise<Conversation>, fork?: string): Promise<Conversation> {
+  for (let conversation = await current(); ; conversation = await current()) {
     const { copying } = conversation.log.state;
     if (copying === undefined || copying === fork) return conversation;
     await (conversation.eraser.isBeingCopied ? sleep(POLL_MS) : conversation.eraser.discard());

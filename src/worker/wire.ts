@@ -3,6 +3,7 @@
 
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { exceedsBytes } from "../common/text.ts";
+import type { FileCopy } from "../conversation/commands.ts";
 import type { NewFile, User } from "../events/values.ts";
 import { jsonResponse } from "../protocols/port.ts";
 import type { Command, Op } from "../protocols/route.ts";
@@ -11,6 +12,8 @@ import type { Command, Op } from "../protocols/route.ts";
 export interface ConversationInfo {
   owner: string;
   conversationId: string;
+  /** In a sub-agent's conversation, the `agent` that its `agentTool` names. */
+  agent?: string;
 }
 
 export interface ObjectRequest extends Op, Partial<Command> {
@@ -25,6 +28,7 @@ export interface ObjectRequest extends Op, Partial<Command> {
 /** An upload is a PUT of the file, with the rest in `UPLOAD_HEADER`. */
 export interface UploadRequest extends Omit<NewFile, "data">, Pick<ObjectRequest, "indexed"> {
   user: Pick<User, "id"> | undefined;
+  copy?: FileCopy;
 }
 
 export const UPLOAD_HEADER = "Turnlog-Upload";
@@ -57,6 +61,16 @@ export const PROBE = "probe";
 export const PARKED = "parked ";
 /** Marks a receipt that the object gives in place of holding the request. Its value is the log's mark. */
 export const PARKED_HEADER = "Turnlog-Parked";
+
+/** Marks the stream of a turn that may go to sleep. Once the Worker has opened its socket, the stream ends if it does. */
+export const HANDOVER_HEADER = "Turnlog-Handover";
+
+export interface Handover {
+  /** The name to open the socket by. */
+  watcher: string;
+  turn: string;
+  mark: string;
+}
 
 const RETRY_AFTER_SECONDS = { 429: "10", 503: "2" };
 

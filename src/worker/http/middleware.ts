@@ -2,22 +2,23 @@
 
 import type { MiddlewareHandler } from "hono";
 import { cors } from "hono/cors";
-import { type MaybePromise, within } from "../../common/async.ts";
+import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { isRecord } from "../../common/json.ts";
 import { type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
 import { checkId } from "../../events/inputs.ts";
 import type { User } from "../../events/values.ts";
-import { type Action, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
-import type { IndexBinding } from "../object/conversation-index.ts";
-import { type ConversationBinding, checkBinding, Remote, type RemoteOptions, withRetries } from "../remote.ts";
+import { type Access, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
+import { type IndexBinding, inIndex } from "../object/conversation-index.ts";
+import { checkBinding } from "../placement.ts";
+import { type ConversationBinding, Remote, type RemoteOptions } from "../remote.ts";
 import type { AppContext, Auth } from "./auth.ts";
+import { type Authorize, answerOf, Judge } from "./authorize.ts";
 import { readJson } from "./body.ts";
 
 declare module "hono" {
   interface ContextVariableMap {
     turnlogRequest: RouteRequest;
-    turnlogAction: Action;
+    turnlogJudge: Judge;
   }
 }
 
@@ -27,9 +28,11 @@ export interface AppOptions<Env extends object> {
   binding: (env: Env) => ConversationBinding;
   /** Covers every route. See `tokenAuth` and `jwtAuth`. */
   auth: Auth<Env>;
+  /** Decides what a user may do among their owner's conversations. */
+  authorize?: Authorize<Env>;
   /** The binding of a `ConversationIndex`, for listing, renaming and erasing all. */
   index?: (env: Env) => IndexBinding;
-  /** Asked before every upload, and every request that can start a turn. A no gives 429. A rate-limit binding's answer fits as it is. */
+  /** Asked before every request that can cost money or storage. A no gives 429. A rate-limit binding's answer fits as it is. */
   limit?: (c: AppContext<Env>, user: User) => MaybePromise<boolean | { success: boolean }>;
   /** The other origins whose pages may call the app, such as `https://app.example.com`. Default: none. */
   origins?: readonly string[] | ((env: Env) => readonly string[]);
@@ -97,8 +100,12 @@ export function authenticate<Env extends object>(
       .replace(/^\/+/, "/")
       .replace(/\/$/, "");
     const remote = { limits, base, onAnswer: () => request.release() };
-    const conversations = conversationsOf(checkId("the user's id", owner ?? id, MAX_OWNER_CHARS), c, options, remote);
-    const request: RouteRequest = new RouteRequest(c.req, limits, { id, owner, admin, claims }, conversations, base);
+    const owned = conversationsOf(checkId("the user's id", owner ?? id, MAX_OWNER_CHARS), c, options, remote);
+    const user = { id, owner, admin, claims };
+    const judge = new Judge((access) => options.authorize?.(user, access, c), owned.get, limits);
+    const conversations = { ...owned, allows: (access: Access) => judge.allows(access) };
+    const request: RouteRequest = new RouteRequest(c.req, limits, user, conversations, base);
+    c.set("turnlogJudge", judge);
     c.set("turnlogRequest", request);
     return next();
   };
@@ -109,49 +116,45 @@ function conversationsOf<Env extends object>(
   { env, req }: AppContext<Env>,
   { binding, index }: AppOptions<Env>,
   remote: RemoteOptions,
-): OwnerConversations {
+): Omit<OwnerConversations, "allows"> {
   const options = { ...remote, indexed: index && true, signal: req.raw.signal };
-  const inIndex = <T>(ask: (stub: ReturnType<IndexBinding["getByName"]>) => Promise<T>): Promise<T> => {
+  const listed = <T>(ask: Parameters<typeof inIndex<T>>[2]): Promise<T> => {
     if (!index) throw new TurnlogError("not_found", "This route needs an index: give createApp an `index`.");
-    const checked = checkBinding(index(env));
-    return withRetries(() => ask(checked.getByName(owner)));
+    return inIndex(checkBinding(index(env)), owner, ask);
   };
+  const get = (conversationId: string): Remote => new Remote(binding(env), { owner, conversationId }, options);
   return {
-    get: (conversationId) => new Remote(binding(env), { owner, conversationId }, options),
-    list: (limit, before) => inIndex((stub) => stub.list(limit, before)),
-    rename: (id, title) => inIndex((stub) => stub.rename(id, title)),
+    get,
+    list: (limit, before, order) => listed((stub) => stub.list(limit, before, order)),
+    entry: (id) => listed((stub) => stub.get(id)),
+    rename: (id, title) => listed((stub) => stub.rename(id, title)),
   };
 }
 
-/** Lets the route check the request and say what it asks for. */
-export function readAction(route: Route): MiddlewareHandler {
-  return async (c, next) => {
+/**
+ * Lets the route check the request and say what it asks for, asks `authorize` and `limit`, and then does it. The action
+ * may hold a large body, so it is not put in Hono's context, which lives as long as a stream.
+ */
+export function serveRoute<Env extends object>(
+  options: AppOptions<Env>,
+  route: Route,
+): MiddlewareHandler<{ Bindings: Env }> {
+  return async (c) => {
     const request = c.get("turnlogRequest");
     try {
       if (route.body) await readJson(request, route.keptMessages);
-      c.set("turnlogAction", route.read(request));
-      await next();
+      const { needs, isLimited, run } = route.read(request);
+      const isGranted = options.authorize !== undefined && (await c.get("turnlogJudge").require(needs));
+      // They may hold a large message, and the request may be open for days.
+      needs.length = 0;
+      if (options.limit && isLimited) {
+        const answer = await answerOf("limit", options.limit(c, request.user), request.limits);
+        if (!(typeof answer === "object" ? answer.success : answer))
+          throw new TurnlogError("rate_limited", "Too many turns (limit). Wait, then send the request again.");
+      }
+      return await run(isGranted);
     } finally {
       request.release();
     }
   };
-}
-
-/** Asks `limit` before anything that can start a turn or store a file. */
-export function limitRate<Env extends object>(options: AppOptions<Env>): MiddlewareHandler<{ Bindings: Env }> {
-  return async (c, next) => {
-    if (!options.limit || !c.get("turnlogAction").isLimited) return next();
-    const { user, limits } = c.get("turnlogRequest");
-    const answer = await answerOf("limit", options.limit(c, user), limits);
-    if (typeof answer === "object" ? answer.success : answer) return next();
-    throw new TurnlogError("rate_limited", "Too many turns (limit). Wait, then send the request again.");
-  };
-}
-
-/** An answer that is already there needs no timer. */
-function answerOf<T>(option: string, answer: MaybePromise<T>, { accessTimeoutMs }: HttpLimits): MaybePromise<T> {
-  if (!isRecord(answer) || typeof answer.then !== "function") return answer;
-  return within(answer, accessTimeoutMs, () => {
-    throw new TurnlogError("unavailable", `\`${option}\` did not answer within accessTimeoutMs (${accessTimeoutMs}).`);
-  });
 }

@@ -1,0 +1,114 @@
+import type { VNode } from "preact";
+import { memo } from "preact/compat";
+import { useState } from "preact/hooks";
+import type { AgentEvent, Usage } from "turnlog/client";
+import { useNow } from "../clock.ts";
+import { formatCost, formatCount, formatDuration, formatValue } from "../format.ts";
+import { Icon } from "../icons.tsx";
+import { describe } from "./describe.ts";
+import type { Span, Turn } from "./timeline.ts";
+
+/** Opens what the model was sent for a reply. Only an admin has it. */
+type OnRequest = { onRequest?(seq: number): void };
+
+/** A turn's calls on one time axis. The latest turn also lists its events, and any other does when asked. */
+export const TurnCard = memo(({ turn, isLatest, onRequest }: { turn: Turn; isLatest: boolean } & OnRequest) => {
+  const [chosen, choose] = useState<boolean>();
+  const open = chosen ?? isLatest;
+  const { title, state, usage, live, start, events } = turn;
+  const time = useNow(state === "running");
+  const end = turn.end ?? Math.max(time, events.at(-1)?.created ?? 0);
+  return (
+    <li class="turn">
+      <header>
+        <h3>{title || (state === "withdrawn" ? "An earlier message" : "Turn")}</h3>
+        {state && <span class={`status ${state}`}>{state === "maxStep" ? "out of steps" : state}</span>}
+      </header>
+      <ul class="spans">
+        {turn.spans.map((span, index) => (
+          <SpanRow key={index} span={span} from={start ?? span.start} to={end} onRequest={onRequest} />
+        ))}
+      </ul>
+      <button type="button" class="totals" aria-expanded={open} onClick={() => choose(!open)}>
+        <Icon name="chevron" />
+        <span>{events.length === 1 ? "1 event" : `${events.length} events`}</span>
+        {usage && <small>{usageOf(usage)}</small>}
+        {start !== undefined && <b>{formatDuration(end - start)}</b>}
+      </button>
+      {open && (
+        <ol class="events">
+          {events.map((event) => (
+            <EventRow key={event.seq} event={event} />
+          ))}
+          {live && (
+            <li class="event model streaming">
+              <i>live</i> <b>{live.type}</b> <span>× {live.count}</span>
+            </li>
+          )}
+        </ol>
+      )}
+    </li>
+  );
+});
+
+function usageOf({ inputTokens, outputTokens, cachedInputTokens, cost, estimated }: Usage): string {
+  if (inputTokens + outputTokens === 0) return "";
+  const about = estimated ? "~" : "";
+  return [
+    `${about}${formatCount(inputTokens)} in`,
+    cachedInputTokens !== undefined &&
+      inputTokens > 0 &&
+      `${Math.floor((100 * cachedInputTokens) / inputTokens)}% cached`,
+    `${about}${formatCount(outputTokens)} out`,
+    cost !== undefined && `${about}${formatCost(cost)}`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+function SpanRow({ span, from, to, onRequest }: { span: Span; from: number; to: number } & OnRequest): VNode {
+  const { name, kind, start, end = to, firstDelta, seq } = span;
+  const share = (ms: number): string => `${(100 * ms) / Math.max(to - from, 1)}%`;
+  const notes = [
+    kind === "failed" && "Failed",
+    kind === "plain" && "Cancelled",
+    firstDelta && `First delta after ${formatDuration(firstDelta - start)}`,
+    seq && onRequest && "Open what the model was sent",
+  ];
+  const title = notes.filter(Boolean).join(". ") || undefined;
+  const bar = (
+    <>
+      <span>{name}</span>
+      <div>
+        <i style={{ marginLeft: share(start - from), width: share(end - start) }} />
+      </div>
+      <time>{formatDuration(end - start)}</time>
+    </>
+  );
+  return (
+    <li class={`${kind} ${span.end === undefined ? "streaming" : ""}`}>
+      {seq && onRequest ? (
+        <button type="button" class="span" title={title} aria-haspopup="dialog" onClick={() => onRequest(seq)}>
+          {bar}
+        </button>
+      ) : (
+        <div class="span" title={title}>
+          {bar}
+        </div>
+      )}
+    </li>
+  );
+}
+
+const EventRow = memo(({ event }: { event: AgentEvent }) => {
+  const [open, setOpen] = useState(false);
+  const [tone, text] = describe(event.desc);
+  return (
+    <li>
+      <button type="button" class={`event ${tone}`} aria-expanded={open} onClick={() => setOpen(!open)}>
+        <i>{event.seq}</i> <b>{event.desc.type}</b> <span>{text}</span>
+      </button>
+      {open && <pre>{formatValue(event)}</pre>}
+    </li>
+  );
+});

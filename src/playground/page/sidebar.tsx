@@ -1,0 +1,76 @@
+import type { ComponentChildren, VNode } from "preact";
+import type { ListedConversation } from "turnlog/client";
+import { addressOf } from "./address.ts";
+import type { Conversations } from "./conversations.ts";
+import { LOGO } from "./document.ts";
+import { Icon, IconButton } from "./icons.tsx";
+import { Problem } from "./problem.tsx";
+
+interface Props {
+  list: Conversations;
+  current: string;
+  /** Who has signed in with a token, which may not say. */
+  user: string | null;
+  children: ComponentChildren;
+  onOpen(): void;
+  onErased(id: string): void;
+  onSignOut(): void;
+}
+
+const STEPS: Record<string, number | undefined> = { ArrowDown: 1, ArrowUp: -1 };
+
+function onArrow(event: KeyboardEvent & { currentTarget: HTMLElement }): void {
+  const step = STEPS[event.key];
+  if (!step) return;
+  event.preventDefault();
+  const links = [...event.currentTarget.querySelectorAll<HTMLElement>(":scope > a, li > a")];
+  const at = links.findLastIndex((link) => link.parentElement?.contains(document.activeElement));
+  links[at + step]?.focus();
+}
+
+export function Sidebar({ list, current, user, children, onOpen, onErased, onSignOut }: Props): VNode {
+  function rename({ id, title }: ListedConversation): void {
+    const given = prompt("Rename the conversation", title)?.trim();
+    if (given) list.rename(id, given);
+  }
+
+  async function erase({ id, title }: ListedConversation): Promise<void> {
+    if (confirm(`Erase "${title}" for good?`) && (await list.erase(id))) onErased(id);
+  }
+
+  return (
+    <nav class="sidebar" aria-label="Conversations" data-panel="Conversations" onKeyDown={onArrow}>
+      <div class="brand">
+        <img src={LOGO} alt="" width={26} height={26} /> turnlog <small>playground</small>
+      </div>
+      {children}
+      {/* biome-ignore lint/a11y/useValidAnchor: it navigates; the click only shows the chat on a narrow screen */}
+      <a class="button" href="#new" data-home onClick={onOpen}>
+        <Icon name="plus" /> New conversation
+      </a>
+      <ul>
+        {list.conversations.map((listed) => (
+          <li key={listed.id}>
+            <a href={addressOf(listed.id)} aria-current={listed.id === current ? "page" : undefined} onClick={onOpen}>
+              {listed.title || "Untitled"}
+            </a>
+            <IconButton icon="edit" label="Rename" onClick={() => rename(listed)} />
+            <IconButton icon="trash" label="Erase" onClick={() => erase(listed)} />
+          </li>
+        ))}
+      </ul>
+      {list.isMissing && <p class="tag">To list conversations here, give the app an index.</p>}
+      {list.before && (
+        <button type="button" onClick={list.more}>
+          Show more
+        </button>
+      )}
+      <Problem text={list.problem} onRetry={list.refresh} />
+      {user !== null && (
+        <button type="button" class="quiet" onClick={onSignOut}>
+          <span>Sign out{user && ` (${user})`}</span>
+        </button>
+      )}
+    </nav>
+  );
+}
