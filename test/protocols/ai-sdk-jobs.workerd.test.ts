@@ -75,6 +75,10 @@ describe("a suspended call", () => {
     expect(messages[2].parts).toEqual([
       { type: "data-job", data: { toolCallId, name: "encode", result: { size: 3 } } },
     ]);
+    const loaded = await reload(chat);
+    server.script(say("All done."));
+    await loaded.regenerate();
+    await settles(loaded, "All done.");
   });
 
   test("in the background that ends during a reply is a part of that reply", async () => {

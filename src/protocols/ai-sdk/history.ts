@@ -62,8 +62,8 @@ function messageOf(
   for (const chunk of [...events.flatMap((event) => writer.add(event)), ...writer.end(isNewest)]) apply(message, chunk);
   // A background call goes on after its turn, where no stream tells of it.
   for (const part of message.parts) {
-    const job = isRecord(part.toolMetadata) && findJob(conversation.state, `${part.toolCallId}`);
-    if (job && job.background) Object.assign(part, { toolMetadata: { ...suspensionOf(job), progress: job.progress } });
+    const job = part.toolMetadata ? findJob(conversation.state, `${part.toolCallId}`) : undefined;
+    if (job?.background) Object.assign(part, { toolMetadata: { ...suspensionOf(job), progress: job.progress } });
   }
   return message;
 }
