@@ -1,4 +1,0 @@
-import { render } from "preact";
-import { Gate } from "./gate.tsx";
-
-render(<Gate />, document.body);
