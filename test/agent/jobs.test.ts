@@ -49,7 +49,7 @@ describe("a suspended call", () => {
     await expect(chat.as({ id: "test-user" }).report(started[0], { result: 1 })).rejects.toMatchObject({ status: 403 });
     await Promise.all([chat.report(started[0], { result: 1 }), chat.report(started[0], { result: 1 })]);
     await chat.result(turn);
-    expect(await chat.report(started[0], { result: 1 })).toEqual({ turn });
+    expect(await chat.report(started[0], { result: 1 })).toEqual({ turn, startedNoTurn: true });
     await expect(chat.report(started[0], { result: 2 })).rejects.toMatchObject({ status: 409 });
     await expect(chat.report(started[0], { progress: 2 })).rejects.toMatchObject({ status: 409 });
     await expect(chat.report("other", { result: 2 })).rejects.toMatchObject({ status: 404 });
