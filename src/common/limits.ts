@@ -116,7 +116,7 @@ export const MAX_CHILD_DEPTH = 3;
 /** The JSON of a suspended call's progress. */
 export const MAX_PROGRESS_CHARS = 16_384;
 export const MAX_APPENDED_MESSAGES = 20_000;
-export const MAX_TITLE_CHARS = 100;
+export const MAX_TITLE_CHARS = 200;
 /** The year 2191, which is about as far as an alarm can be set. */
 export const LATEST_AT = 7e12;
 /** How long an interrupted turn with no client waits for its alarm. */

@@ -54,6 +54,8 @@ export function regenerate(
   return admitTurn(conversation, arrival, ["regenerate", input], async (life, digest) => {
     const plan = planRewind(log, input.messageId, caller);
     const { target, author } = plan;
+    if (isEdit && plan.isTurn)
+      throw new TurnlogError("invalid_request", "messageId: this turn has no message to edit.");
     const toSeq = isEdit ? target.seq - 1 : target.seq;
     const user = isEdit ? caller.user : runsAs(author, caller);
     // An edit keeps what it does not replace.
@@ -136,6 +138,8 @@ function assertNotRunning({ state }: Log): void {
 interface Rewind {
   /** The user's message that is answered again. */
   target: Message & { role: "user" };
+  /** `target` stands for the start of a turn that no message began. */
+  isTurn?: boolean;
   author: User | undefined;
   /** What came after it from an admin or a background call, and so is given again. */
   notices: Desc<"Diagnostics" | "UserMessage">[];
@@ -159,6 +163,20 @@ function planRewind(log: Log, messageId: string | undefined, caller: Caller): Re
       if (event.desc.type === "PreConversation" || event.desc.type === "UserMessage") turns.add(event.turn);
       if (event.desc.type === "PreConversation" && event.desc.trigger === "step")
         passesOthers ||= !mayActFor(event.desc.user, caller);
+      if (event.desc.type === "PreConversation" && event.turn === messageId && messageId !== undefined) {
+        const { trigger, user: author } = event.desc;
+        if (trigger === "step" || trigger === "regenerate") {
+          if (passesOthers || !mayActFor(author, caller)) throw notTheAuthor();
+          const target = {
+            role: "user",
+            id: messageId,
+            content: "",
+            seq: event.seq - 1,
+            created: event.created,
+          } as const;
+          return { target, isTurn: true, author, notices, turns, seq: log.state.seq };
+        }
+      }
       const message = messageOf(event);
       found ||= message?.id === messageId;
       if (!found && event.desc.type === "UserMessage" && event.desc.job) {

@@ -192,7 +192,7 @@ export class ModelError extends Error {
  *
  * @example
  * const model = fallbackModel([
- *   responsesModel({ model: "gpt-5.5", apiKey: env.OPENAI_API_KEY, contextWindow: 400_000 }),
+ *   responsesModel({ model: "gpt-5.5", apiKey: env.OPENAI_API_KEY, contextWindow: 272_000 }),
  *   chatCompletionsModel({ model: "openai/gpt-oss-120b", baseURL, apiKey, contextWindow: 128_000 }),
  * ]);
  */

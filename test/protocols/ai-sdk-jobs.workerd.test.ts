@@ -215,3 +215,17 @@ test("regenerating an earlier reply starts afresh, though the newest has failed"
   await settles(chat, "Again.");
   expect(server.read()).toEqual([["user", "First"]]);
 });
+
+test.each([0, 1])("a reply that step() made after %i turns is regenerated alone, again and again", async (turns) => {
+  const first = open();
+  server.script(...(turns ? [say("One.")] : []), say("More."), say("Again."), say("Once more."));
+  if (turns) await first.sendMessage({ text: "Hi" });
+  await server.native(first.id).json("POST", "/step");
+  const chat = await reload(first);
+  await chat.regenerate();
+  await settles(chat, "Again.");
+  await chat.regenerate({ messageId: chat.lastMessage?.id });
+  await settles(chat, "Once more.");
+  expect(chat.messages).toHaveLength(2 * turns + 1);
+  expect(JSON.stringify(server.read())).not.toMatch(/More|Again/);
+});

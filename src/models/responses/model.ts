@@ -145,7 +145,7 @@ function toContentPart(part: InputPart, detail: Style["detail"]): ResponseInputC
  * const model = responsesModel({
  *   model: "gpt-5.5",
  *   apiKey: env.OPENAI_API_KEY,
- *   contextWindow: 400_000,
+ *   contextWindow: 272_000,
  *   settings: { reasoningEffort: "low" },
  * });
  */
