@@ -1,5 +1,6 @@
 import { isStopping } from "turnlog";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { MAX_RESTARTS } from "../../../src/common/limits.ts";
 import { descsOf } from "../../support/events.ts";
 import { say, startOutside, until } from "./harness.ts";
 import { startKillable } from "./killable.ts";
@@ -74,6 +75,9 @@ test("twenty kills under fifty busy conversations lose no acknowledged message a
     for (const chat of chats) chat.unacknowledged.add(id);
     await Promise.all([killed.promise, ...chats.map(deliver)]);
     await worker.start();
+    // So many kills in a row would rightly fail a turn that is slow to get its reply.
+    if ((round + 1) % (MAX_RESTARTS - 1) > 0) continue;
+    for (const chat of chats) await until(async () => (await chat.state()).status === "idle");
   }
   untilKill = Infinity;
   await Promise.all(chats.map(deliver));

@@ -1,5 +1,6 @@
 // Sub-agents, the ledger and forks, on a workerd that is killed.
 import { expect, test } from "vitest";
+import { MAX_RESTARTS } from "../../../src/common/limits.ts";
 import { descsOf } from "../../support/events.ts";
 import { AUTH, type Chat, say, until } from "./harness.ts";
 import { startKillable } from "./killable.ts";
@@ -61,6 +62,8 @@ test("twenty kills under twenty parents of three children lose nothing, and no f
   for (const [at, id] of ids.entries()) {
     for (const { unsent } of parents) unsent.push(id);
     await round(30 + ((at * 37) % 65), deliverAll);
+    // So many kills in a row would rightly fail a turn that is slow to get its reply.
+    if ((at + 1) % (MAX_RESTARTS - 1) === 0) await Promise.all(parents.map(idle));
   }
   await deliverAll();
 

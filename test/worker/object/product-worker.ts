@@ -29,12 +29,13 @@ globalThis.fetch = (input, init) => {
   return realFetch(input, init);
 };
 let aheadMs = 0;
+const realNow = Date.now;
 globalThis.Date = class extends Date {
   constructor(...args: []) {
     super(...(args.length > 0 ? args : [Date.now()]));
   }
   static now() {
-    return super.now() + aheadMs;
+    return realNow() + aheadMs;
   }
 };
 
@@ -140,7 +141,6 @@ export class Conversation extends Probed {
       model,
       tools: parent ? [job] : [job, look, agentTool({ name: "ask", description: "Ask", agent: id })],
       retention: id.includes("brief") ? { idleDays: 1 / 86_400 } : undefined,
-      limits: { maxRestarts: 100 },
     });
     if (id.includes("titled")) agent.use(titleWith(scriptedModel(() => "A fine title")));
     if (id.includes("capped")) agent.use(spendCap({ ledger, usd: 1, per: "day" }));
@@ -157,7 +157,10 @@ const auth = tokenAuth(() => "token", { owner: "owner" });
 const app = createApp({ binding: (env) => env.CONVERSATION, index: (env) => env.INDEX, auth });
 
 app.post("/faults", async (c) => c.json(Object.assign(faults, await c.req.json())));
-app.post("/clock", async (c) => c.json((aheadMs = await c.req.json())));
+app.post("/clock", async (c) => {
+  aheadMs = await c.req.json();
+  return c.json(aheadMs);
+});
 app.post("/timeline", (c) => c.json(timeline.splice(0)));
 app.post("/spend", async (c) => c.json(await readSpend(c.env.LEDGER, await c.req.json())));
 app.post("/bucket", async (c) => c.json((await c.env.FILES.list()).objects.length));

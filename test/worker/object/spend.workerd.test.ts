@@ -17,7 +17,10 @@ const settled = (which: object) =>
 test("a cap spans a user's conversations, spares other users, and ends a turn as stopped", async () => {
   const open = () =>
     product.open("capped", {
-      model: (_, reply) => (reply.text("Long"), reply.finish({ usage: { inputTokens: 1, outputTokens: 950 } })),
+      model(_, reply) {
+        reply.text("Long");
+        reply.finish({ usage: { inputTokens: 1, outputTokens: 950 } });
+      },
     });
   expect(await askAs("heavy", open())).toMatchObject({ reason: "completed" });
   expect((await settled({ owner: "owner", user: "heavy" })).usd).toBeCloseTo(0.95);
