@@ -1,0 +1,26 @@
+const numbers = new Intl.NumberFormat("en");
+const times = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+const dollars = new Intl.NumberFormat("en", { style: "currency", currency: "USD", maximumSignificantDigits: 3 });
+
+export const formatCost = (cost: number): string => dollars.format(cost);
+export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : `${error}`);
+export const formatCount = (count: number): string => numbers.format(count);
+export const formatTime = (epochMs: number): string => times.format(epochMs);
+
+export function formatDuration(ms: number): string {
+  if (ms < 1) return "<1 ms";
+  if (ms >= 120_000) return `${Math.round(ms / 60_000)} min`;
+  return ms < 1_000 ? `${ms} ms` : `${(ms / 1_000).toFixed(ms < 10_000 ? 2 : 1)} s`;
+}
+
+/** Text for a `pre`. An event may hold megabytes, which would stall the page. */
+export function formatValue(value: unknown, maxChars = 20_000): string {
+  const text = typeof value === "string" ? value : (JSON.stringify(value, undefined, 2) ?? "");
+  return text.length > maxChars ? `${text.slice(0, maxChars)}…` : text;
+}
+
+/** The start of a value, for one line. */
+export function formatBrief(value: unknown): string {
+  return formatValue(value, 200).replace(/\s+/g, " ");
+}

@@ -1,0 +1,80 @@
+// The three panels, and which conversation they show.
+import type { VNode } from "preact";
+import { useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { type Client, isStopping } from "turnlog/client";
+import { idInAddress } from "./address.ts";
+import { draftOf, forgetDraft } from "./chat/draft.ts";
+import { ChatPane } from "./chat/pane.tsx";
+import { useConversations } from "./conversations.ts";
+import { focusPanel, PANELS, type Panel, SkipLinks } from "./focus.tsx";
+import { useWindowEvent } from "./hooks.ts";
+import { Inspector } from "./log/inspector.tsx";
+import { Sidebar } from "./sidebar.tsx";
+
+interface Props {
+  client: Client;
+  isAdmin: boolean;
+  user: string | null;
+  onSignOut(): void;
+}
+
+export function Workspace({ client, isAdmin, user, onSignOut }: Props): VNode {
+  const [id, setId] = useState(idInAddress);
+  const [{ panel, takesFocus }, show] = useState<{ panel: Panel; takesFocus?: object }>({ panel: "Chat" });
+  const draft = useMemo(() => draftOf(client, id), [client, id]);
+  const { chat } = draft;
+  const list = useConversations(client, id);
+
+  useWindowEvent("hashchange", () => setId(idInAddress()));
+  useWindowEvent("online", chat.reconnect);
+  useEffect(
+    () =>
+      chat.onEvent((event) => {
+        if (
+          isStopping(event) ||
+          event.desc.type === "TitleSet" ||
+          (!list.current && event.desc.type === "MessageQueued")
+        )
+          list.refresh();
+      }),
+    [chat, list.refresh, list.current === undefined],
+  );
+  // On a narrow screen a panel has to be shown before it can take focus.
+  useLayoutEffect(() => takesFocus && focusPanel(panel), [takesFocus]);
+
+  function onErased(erased: string): void {
+    forgetDraft(erased);
+    if (erased === idInAddress()) location.hash = "new";
+  }
+
+  const skips = (...to: Panel[]): VNode => (
+    <SkipLinks to={to} onSkip={(next) => show({ panel: next, takesFocus: {} })} />
+  );
+  return (
+    <div class="workspace" data-shown={panel}>
+      <nav class="tabs" aria-label="Panels">
+        {PANELS.map((name) => (
+          <button key={name} type="button" aria-pressed={name === panel} onClick={() => show({ panel: name })}>
+            {name}
+          </button>
+        ))}
+      </nav>
+      <Sidebar
+        list={list}
+        current={id}
+        user={user}
+        onSignOut={onSignOut}
+        onErased={onErased}
+        onOpen={() => show({ panel: "Chat" })}
+      >
+        {skips("Chat", "Log")}
+      </Sidebar>
+      <ChatPane key={`chat ${id}`} client={client} draft={draft} listedTitle={list.current?.title}>
+        {skips("Log", "Conversations")}
+      </ChatPane>
+      <Inspector key={`log ${id}`} chat={chat} isAdmin={isAdmin}>
+        {skips("Conversations", "Chat")}
+      </Inspector>
+    </div>
+  );
+}
