@@ -52,7 +52,7 @@ export class Timer extends DurableObject<{ CONVERSATION: ConversationBinding }> 
 
   override async alarm(): Promise<void> {
     const job = this.ctx.storage.kv.get<Job & { endsAt: number }>("job");
-    if (!job) return;
+    if (!job) return this.stop();
     const { owner, conversationId: id, toolCallId, seconds, endsAt } = job;
     const leftMs = endsAt - Date.now();
     const report =

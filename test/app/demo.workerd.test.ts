@@ -64,6 +64,15 @@ test.concurrent("the notice of a cancelled timer is not taken for the user's wor
   expect((await chat.ask("1 + 1")).content).toContain("**2**");
 });
 
+test.concurrent("asked to go on after a stop, it says that it cannot", async () => {
+  const chat = chatAt(worker.url);
+  const events = await chat.stream("Count to 500");
+  await events.until("AssistantMessageDelta");
+  await chat.cancel();
+  await events.all();
+  expect((await chat.json("POST", "/step")).content).toContain("It takes a real model to go on");
+});
+
 test.concurrent("the helper works in a conversation of its own", async () => {
   const chat = chatAt(worker.url);
   const { content } = await chat.ask("Ask the helper to work out 1,250 * 4");

@@ -34,11 +34,14 @@ export function noticeSignOut(error: unknown): void {
   if (error instanceof ClientError && error.code === "unauthorized") dispatchEvent(new Event(SIGNED_OUT));
 }
 
-export function useWindowEvent(type: keyof WindowEventMap | typeof SIGNED_OUT, listener: () => void): void {
+export function useWindowEvent(type: keyof WindowEventMap | typeof SIGNED_OUT, listener: (event: Event) => void): void {
+  const latest = useRef(listener);
+  latest.current = listener;
   useLayoutEffect(() => {
-    addEventListener(type, listener);
-    return () => removeEventListener(type, listener);
-  }, [type, listener]);
+    const listen = (event: Event): void => latest.current(event);
+    addEventListener(type, listen);
+    return () => removeEventListener(type, listen);
+  }, [type]);
 }
 
 /** Waits for a command, and gives whether it worked. */

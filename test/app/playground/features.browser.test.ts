@@ -88,6 +88,18 @@ test.for(["render", "batch"])("the job %s shows its progress, across a reload, a
   expect(await page.locator(".tool.done .outcome").last().textContent()).toBe("film.mp4");
 });
 
+test("a job in the background that fails is shown as failed, and not as the user's words", async () => {
+  const { chat, page, reply } = await stage.begin();
+  reply.call("batch");
+  (await stage.next()).say("Begun");
+  await shows(page, "idle", "Hello", "Begun");
+  const [{ id }] = (await chat.state()).suspendedCalls;
+  await chat.request("POST", `/calls/${id}`, { error: "No film" }, { prefer: "respond-async" });
+  (await stage.next()).say("Sorry");
+  await shows(page, "idle", "Hello", "Begun", "Sorry");
+  expect(await page.locator(".tool.failed .outcome").textContent()).toContain("No film");
+});
+
 test("a job in the background is cancelled from its card", async () => {
   const { chat, page, reply } = await stage.begin();
   reply.call("batch");

@@ -93,15 +93,6 @@ test("the pages that were shown outlast a refocus and an erasure, and a slow ans
   expect(await row.count()).toBe(0);
 });
 
-test("the list is asked for by activity, and again after a turn", async () => {
-  const page = await openAsMany("talk-50");
-  await eventually(() => rows(page)).toHaveLength(50);
-  const asked = page.waitForRequest(/\/chat\?order=updated/);
-  await send(page, "Again");
-  (await stage.next()).say("Yes");
-  await asked;
-});
-
 test("the keyboard gets from panel to panel in a few presses, and is never left without focus", async () => {
   const page = await openAsMany("talk-0");
   await eventually(() => rows(page)).toHaveLength(50);
@@ -120,4 +111,15 @@ test("the keyboard gets from panel to panel in a few presses, and is never left 
   await tabTo(page, "Skip to the event log", "Shift+Tab", 2);
   await page.keyboard.press("Enter");
   await eventually(() => focused(page)).toBe("Event log");
+});
+
+test("the list goes by activity, and is read again after a turn", async () => {
+  const page = await openAsMany("talk-104");
+  await eventually(() => rows(page)).toHaveLength(50);
+  // A conversation tells the index of its activity once a minute, which is too long to wait for.
+  const index = await stage.site.miniflare.getDurableObjectNamespace("INDEX");
+  await index.getByName("many").update("talk-1", { updated: Date.now() + 3_600_000 });
+  await send(page, "Again");
+  (await stage.next()).say("Yes");
+  await eventually(async () => (await rows(page))[0]).toBe("Talk 1.0");
 });

@@ -3,7 +3,7 @@ import { useCallback, useEffect, useMemo, useState } from "preact/hooks";
 import type { Client, View } from "turnlog/client";
 import { addressOf } from "../address.ts";
 import { SETTINGS } from "../document.ts";
-import { noticeSignOut, useAttempt, useKeepPlace, useSnapshot, useStickToEnd } from "../hooks.ts";
+import { noticeSignOut, useAttempt, useKeepPlace, useSnapshot, useStickToEnd, useWindowEvent } from "../hooks.ts";
 import { Problem } from "../problem.tsx";
 import { childRenderer } from "./child.tsx";
 import { Composer } from "./composer.tsx";
@@ -55,21 +55,19 @@ export function ChatPane({ client, draft, listedTitle, children }: Props): VNode
     void attempt(chat.loadOlder(OLDER_MESSAGES));
   }
 
-  function onDrag(event: DragEvent): void {
-    if (parent || !event.dataTransfer?.types.includes("Files")) return;
+  // The whole window takes files, because the browser would open one that missed in place of the page.
+  function onDrag(event: Event): void {
+    if (parent || !(event instanceof DragEvent) || !event.dataTransfer?.types.includes("Files")) return;
     event.preventDefault();
     setIsDropping(event.type === "dragover");
     if (event.type === "drop") draft.attach(event.dataTransfer.files);
   }
+  useWindowEvent("dragover", onDrag);
+  useWindowEvent("dragleave", onDrag);
+  useWindowEvent("drop", onDrag);
 
   return (
-    <main
-      class={isDropping ? "chat dropping" : "chat"}
-      data-panel="Chat"
-      onDragOver={onDrag}
-      onDragLeave={onDrag}
-      onDrop={onDrag}
-    >
+    <main class={isDropping ? "chat dropping" : "chat"} data-panel="Chat">
       <header>
         <h1>{title}</h1>
         <span class={`status ${state}`} role="status">

@@ -31,6 +31,10 @@ export function Present({ view, scope }: Props): VNode {
   const open = useMemo(() => openCalls(messages), [messages]);
   const withdraw = (id: string): VNode | undefined =>
     commands && <IconButton icon="cross" label="Withdraw" onClick={() => attempt(chat.withdraw(id))} />;
+  const jobs = (inBackground: boolean): VNode[] =>
+    suspendedCalls
+      .filter(({ background = false }) => background === inBackground)
+      .map((call) => <SuspendedCard key={call.id} call={call} scope={scope} />);
   return (
     <div class="present">
       {open
@@ -53,12 +57,11 @@ export function Present({ view, scope }: Props): VNode {
         <ToolCard key={call.id} call={call} state="running" />
       ))}
       {activity && activity !== "tools" && <Activity view={view} scope={scope} />}
-      {suspendedCalls.map((call) => (
-        <SuspendedCard key={`suspended ${call.id}`} call={call} scope={scope} />
-      ))}
+      {jobs(false)}
       {pendingCalls.map((call) => (
         <PendingCard key={`pending ${call.id}`} call={call} scope={scope} />
       ))}
+      {jobs(true)}
       {queued
         .filter(({ job }) => !job)
         .map((message) => (

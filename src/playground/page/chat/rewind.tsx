@@ -37,10 +37,9 @@ export function useRewind(client: Client, chat: Chat, attempt: Attempt): [Scope[
       fork: ({ id }) => void attempt(fork(id)),
       async rewind(message, content) {
         const loss = lossOf(chat.getSnapshot().messages, message);
-        const choice =
-          loss.laterMessages === 0
-            ? "replace"
-            : await new Promise<Choice>((answer) => setQuestion({ ...loss, answer }));
+        // An edit's form has already said that what follows is replaced.
+        const asks = loss.laterMessages > 0 && (content === undefined || loss.tools.length > 0);
+        const choice = asks ? await new Promise<Choice>((answer) => setQuestion({ ...loss, answer })) : "replace";
         setQuestion(undefined);
         if (!choice) return false;
         const input = { messageId: message.id, content };
