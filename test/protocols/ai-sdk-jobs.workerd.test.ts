@@ -38,6 +38,19 @@ describe("a suspended call", () => {
     for (const one of [chat, other]) await settles(one, "tool-render output-available", "Rendered.");
   });
 
+  test("holds back a later message, whose stream sleeps too", async () => {
+    const chat = open();
+    server.script(call("render"), say("Rendered."), say("Next."));
+    void chat.sendMessage({ text: "Render" });
+    const { toolCallId } = await suspended(chat);
+    const other = await reload(chat);
+    void other.sendMessage({ text: "And then?" });
+    await until(() => expect(other.messages).toHaveLength(4));
+    await server.evict(chat.id);
+    await report(chat, toolCallId, { result: "film.mp4" });
+    await shows(other, "Next.");
+  });
+
   test("can follow an approval", async () => {
     const chat = open();
     server.script(call("publish"), say("Out."));
@@ -62,6 +75,10 @@ describe("a suspended call", () => {
     expect(messages[2].parts).toEqual([
       { type: "data-job", data: { toolCallId, name: "encode", result: { size: 3 } } },
     ]);
+    const loaded = await reload(chat);
+    server.script(say("All done."));
+    await loaded.regenerate();
+    await settles(loaded, "All done.");
   });
 
   test("in the background that ends during a reply is a part of that reply", async () => {

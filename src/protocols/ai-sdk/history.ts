@@ -62,8 +62,8 @@ function messageOf(
   for (const chunk of [...events.flatMap((event) => writer.add(event)), ...writer.end(isNewest)]) apply(message, chunk);
   // A background call goes on after its turn, where no stream tells of it.
   for (const part of message.parts) {
-    const job = isRecord(part.toolMetadata) && findJob(conversation.state, `${part.toolCallId}`);
-    if (job && job.background) Object.assign(part, { toolMetadata: { ...suspensionOf(job), progress: job.progress } });
+    const job = part.toolMetadata ? findJob(conversation.state, `${part.toolCallId}`) : undefined;
+    if (job?.background) Object.assign(part, { toolMetadata: { ...suspensionOf(job), progress: job.progress } });
   }
   return message;
 }
@@ -147,8 +147,15 @@ function apply(message: UiMessage, chunk: Chunk): void {
       update(chunk.toolCallId, { state: "output-denied" });
       break;
     case "message-metadata":
-      message.metadata = chunk.messageMetadata;
+      message.metadata = merged(message.metadata, chunk.messageMetadata);
       break;
     default:
   }
+}
+
+function merged(earlier: unknown, later: object): object {
+  if (!isRecord(earlier)) return later;
+  const given = Object.entries(later).filter(([, value]) => value !== undefined);
+  const fields = given.map(([key, value]) => [key, isRecord(value) ? merged(earlier[key], value) : value]);
+  return { ...earlier, ...Object.fromEntries(fields) };
 }
