@@ -48,7 +48,8 @@ export function replyTo(given: ChatMessage[]): DemoReply {
 
   const outcomes = [...textOf(last).matchAll(JOB_ENDED)].map(([, outcome = ""]) => outcome);
   const text = textOf(last).replace(JOB_ENDED, "").trim();
-  if (text === "") return saying(outcomes.length > 0 ? outcomes : ["It takes a real model to go on from here."]);
+  if (text === "" && outcomes.length > 0) return saying(outcomes);
+  if (text === "(Continue.)") return saying(["It takes a real model to go on from here."]);
   if (text.startsWith("Reminder: ")) return saying([...outcomes, `Here is your reminder: **${text.slice(10)}**`]);
   const intents = understand(text);
   if (!intents) {
