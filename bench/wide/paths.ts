@@ -1,8 +1,9 @@
 // What the comparison leaves out, for turnlog alone. Each path runs at two sizes, to show how its cost grows.
 import assert from "node:assert/strict";
 import { setTimeout } from "node:timers/promises";
+import { applyEvents } from "../../src/client/fold.ts";
 import { type AgentEvent, isStopping } from "../../src/client/index.ts";
-import { applyEvent, EMPTY_VIEW } from "../../src/client/view.ts";
+import { EMPTY_VIEW } from "../../src/client/view.ts";
 import type { App } from "../app.ts";
 import { inspect } from "../inspector.ts";
 import { liveHeapKb } from "../measure/heap.ts";
@@ -114,12 +115,12 @@ export const paths: Path[] = [
   { id: "replay", title: "replay: events", sizes: [1_000, 10_000], prepare: prepareReplay },
   {
     id: "fold",
-    title: "the client's fold: events",
+    title: "the client's fold: events that arrive together",
     sizes: [1_000, 10_000],
     inClient: true,
     async prepare(app, size) {
       const events = await (await prepareReplay(app, size))();
-      return async () => assert.equal(events.reduce(applyEvent, EMPTY_VIEW).seq, events.at(-1)?.seq);
+      return async () => assert.equal(applyEvents(EMPTY_VIEW, events).seq, events.at(-1)?.seq);
     },
   },
   {

@@ -206,8 +206,14 @@ export interface TurnResult<Output = Json> {
   error?: ErrorInfo;
 }
 
+export function assertHasResult({ queue }: State, turn: string): void {
+  if (queue.some(({ messageId, cron }) => messageId === turn && cron !== undefined))
+    throw new TurnlogError("invalid_request", "turn: a recurring message has no result. Each run has its own.");
+}
+
 /** Waits for a turn's stopping event, and tells the turn from its events. It is the same live and days later. */
 export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
+  assertHasResult(log.state, turn);
   const follower = new Follower(log, { turn });
   let pendingCalls: PendingCall[] = [];
   const last: Pick<TurnResult, "content" | "finishReason" | "removed" | "sources"> = { content: "" };

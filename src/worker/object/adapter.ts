@@ -9,7 +9,7 @@ import { formatCursor } from "../../log/feed.ts";
 import { Follower } from "../../log/follower.ts";
 import { callKey, turnKey, visibleCommitsBefore } from "../../log/journal.ts";
 import type { Log } from "../../log/log.ts";
-import { readState } from "../../log/pages.ts";
+import { assertHasResult, readState } from "../../log/pages.ts";
 import type { State } from "../../log/state.ts";
 import { isStored } from "../../models/attachments.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
@@ -96,8 +96,7 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
     async result(turn, { mayPark, mustPark, watcher }) {
       const { state } = log;
       conversation.advance();
-      if (queuedOf(state, turn)?.cron !== undefined)
-        throw new TurnlogError("invalid_request", "turn: a recurring message has no result. Each run has its own.");
+      assertHasResult(state, turn);
       if (mustPark) return parked(state, turn);
       for (let open = mayPark ? openTurn(log, turn) : undefined; open !== undefined; open = openTurn(log, open)) {
         if (isAsleep(state, open)) {

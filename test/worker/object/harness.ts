@@ -26,6 +26,8 @@ export interface Effect {
 export interface Script {
   /** The start of the conversation's id, by which the worker chooses its agent. */
   kind?: string;
+  /** The whole id, in place of one that is made from `kind`. */
+  id?: string;
   /** `index` counts this conversation's requests. Default: "Done." */
   model?: ProviderHandler;
   /** Gives what the tool returns. */
@@ -83,7 +85,7 @@ export async function startOutside() {
 
     /** A new conversation of the worker at `url`. Its probes do not wake the log, so they count as no client. */
     open(url: string, script: Script = {}) {
-      const id = `${script.kind ?? "plain"}-${crypto.randomUUID()}`;
+      const id = script.id ?? `${script.kind ?? "plain"}-${crypto.randomUUID()}`;
       const seen = { requests: [] as ProviderRequest[], effects: [] as Effect[] };
       scripts.set(id, { ...script, ...seen });
       const post = async (path: string, body: unknown) => {

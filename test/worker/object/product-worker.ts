@@ -1,6 +1,6 @@
 // The probed worker with all that is optional: an index, a bucket, sub-agents, jobs and a ledger.
 // Words in a conversation's id turn things on. A sub-agent's `agent` is its parent's id, so the two share a script.
-import { Agent, agentTool, chatCompletionsModel, titleWith, tool } from "turnlog";
+import { Agent, agentTool, chatCompletionsModel, store, titleWith, tool } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import {
   ConversationIndex,
@@ -140,6 +140,7 @@ export class Conversation extends Probed {
     const agent = new Agent({
       model,
       tools: parent ? [job] : [job, look, agentTool({ name: "ask", description: "Ask", agent: id })],
+      stores: [store({ name: "rows", initial: [] })],
       retention: id.includes("brief") ? { idleDays: 1 / 86_400 } : undefined,
     });
     if (id.includes("titled")) agent.use(titleWith(scriptedModel(() => "A fine title")));
