@@ -51,8 +51,8 @@ const HANDLERS: Handlers<Conversation, Verb> = {
   },
   request({ log }, { seq }, caller) {
     assertAdmin(caller, "read what the model was sent");
-    const { messages, tools, ...rest } = pastRequest(log, seq);
-    return { ...rest, messages: repairHistory(messages), tools: tools.map(repairTool) };
+    const { tools, ...rest } = pastRequest(log, seq, repairHistory);
+    return { ...rest, tools: tools.map(repairTool) };
   },
   async getStore(conversation, { name, private: mayBePrivate }) {
     const { stores } = conversation;

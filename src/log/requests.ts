@@ -21,7 +21,7 @@ export interface PastRequest {
   changed: Change | null;
 }
 
-/** `event` made the change. `index` is the first message of the window that differs, and `name` the first tool. */
+/** `event` made the change. `index` is the first of `messages` that differs, and `name` the first tool. */
 export interface Change {
   kind: "model" | "tool" | "instructions" | "pruning" | "rewind" | "hook";
   event?: StoredEvent;
@@ -29,7 +29,7 @@ export interface Change {
   index?: number;
 }
 
-/** A request before it is repaired for a provider. */
+/** What a request was made of. */
 export interface Asked {
   model: string;
   prompt: string | null;
@@ -63,8 +63,12 @@ const CAUSES: Partial<Record<EventDesc["type"], Change["kind"]>> = {
   Rewound: "rewind",
 };
 
-/** The request for the `AssistantMessage` at `seq`, unrepaired. It folds the log up to there. */
-export function pastRequest(log: Commits, seq: number): PastRequest {
+/** The request for the `AssistantMessage` at `seq`. It folds the log up to there. `repair` is what a provider's request passes. */
+export function pastRequest(
+  log: Commits,
+  seq: number,
+  repair: (messages: ModelMessage[]) => ModelMessage[],
+): PastRequest {
   const reply = readEvent(log, seq)?.desc;
   if (reply?.type !== "AssistantMessage")
     throw new TurnlogError("not_found", "seq: no reply of the model stands there.");
@@ -72,18 +76,25 @@ export function pastRequest(log: Commits, seq: number): PastRequest {
     throw new TurnlogError("not_found", "seq: a hook or `append` gave this reply, so no model was asked.");
   const beforeSeq = previousReply(log, seq);
   const state = emptyState();
+  const sent = (desc: Desc<"AssistantMessage">): Asked => {
+    const { messages, ...rest } = askedOf(state, desc);
+    return {
+      ...rest,
+      messages: repair(rest.prompt === null ? messages : [{ role: "system", content: rest.prompt }, ...messages]),
+    };
+  };
   let before: Asked | undefined;
   const causes: StoredEvent[] = [];
   for (const event of eventsAfter(log, 0, seq - 1)) {
-    if (event.seq === beforeSeq && event.desc.type === "AssistantMessage") before = askedOf(state, event.desc);
+    if (event.seq === beforeSeq && event.desc.type === "AssistantMessage") before = sent(event.desc);
     if (before && CAUSES[event.desc.type]) causes.push(event);
     apply(state, event, log);
   }
-  const asked = askedOf(state, reply);
-  const { prompt, messages, tools } = asked;
+  const asked = sent(reply);
+  const { messages, tools } = asked;
   return {
     model: reply.usage.model ?? asked.model,
-    messages: prompt === null ? messages : [{ role: "system", content: prompt }, ...messages],
+    messages,
     tools,
     exact: reply.edited === undefined,
     changed: before ? changeOf(before, asked, causes) : null,

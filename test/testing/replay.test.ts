@@ -194,9 +194,9 @@ describe("a past request", () => {
     });
     expect((await after({ order: { description: "Find" } })).changed).toMatchObject({ kind: "tool", name: "order" });
     await chat.regenerate({ content: "other" });
-    expect((await last()).changed).toMatchObject({ kind: "rewind", index: 6 });
+    expect((await last()).changed).toMatchObject({ kind: "rewind", index: 7 });
     await after({}, "word ".repeat(900));
-    expect((await after({}, "word ".repeat(900))).changed).toMatchObject({ kind: "pruning", index: 0 });
+    expect((await after({}, "word ".repeat(900))).changed).toMatchObject({ kind: "pruning", index: 1 });
     expect((await after({ install: (agent) => agent.onBeforeModelInvocation(() => ({ tools: [] })) })).exact).toBe(
       false,
     );
