@@ -1,36 +1,22 @@
-// Uses the package as its users will: installed outside the checkout, and running the README's example on workerd.
+// Uses the package as its users will: installed outside the checkout, and running the README's example and the tutorial.
 // The git install takes the last commit, and the tarball the working tree.
 import assert from "node:assert/strict";
-import { spawnSync } from "node:child_process";
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import manifest from "../package.json" with { type: "json" };
 import { startProvider } from "../test/support/provider.ts";
+import { checkTutorial } from "./check-tutorial.ts";
 import { runToEnd, withDevServer } from "./dev-server.ts";
+import { current, install, root, run, scratch, tarball } from "./packed.ts";
 
 type Peer = keyof typeof manifest.peerDependencies;
-
-const root = dirname(import.meta.dirname);
-const scratch = mkdtempSync(join(tmpdir(), "turnlog-package-"));
-process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
 
 const MCP_CLIENT = "@modelcontextprotocol/client";
 const WORKERS_TYPES = "@cloudflare/workers-types";
 const TOKEN = crypto.randomUUID();
 
 const lowest = (peer: Peer): string => `${peer}@${manifest.peerDependencies[peer].replace("^", "")}`;
-const current = (name: keyof typeof manifest.devDependencies): string => `${name}@${manifest.devDependencies[name]}`;
-
-function run(cwd: string, command: string, ...args: string[]): void {
-  const { status, stdout, stderr, error } = spawnSync(command, args, { cwd, encoding: "utf8" });
-  assert.ok(status === 0, `${command} ${args.join(" ")}\n${error ?? stdout + stderr}`);
-}
-
-function install(project: string, ...packages: string[]): void {
-  run(project, "npm", "install", "--no-audit", "--no-fund", "--prefer-offline", ...packages);
-}
 
 function readmeBlock(language: string): string {
   const readme = readFileSync(join(root, "README.md"), "utf8");
@@ -159,8 +145,6 @@ async function checkExample(project: string): Promise<void> {
   }).finally(() => provider.close());
 }
 
-run(root, "npm", "pack", "--pack-destination", scratch);
-const tarball = join(scratch, `${manifest.name}-${manifest.version}.tgz`);
 run(root, "publint", "run", "--strict", tarball);
 
 const sources = [
@@ -177,3 +161,4 @@ for (const [name, source, ...peers] of sources) {
   checkAiSdk(project);
   console.log(`Installed from ${name} with ${peers.join(" and ")}: the README's example ran a turn on workerd.`);
 }
+await checkTutorial();
