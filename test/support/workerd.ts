@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
-import { convertV4MiniflareOptions, Miniflare } from "miniflare";
+import { convertV4MiniflareOptions, type Json, Miniflare } from "miniflare";
 
 const root = fileURLToPath(new URL("../..", import.meta.url));
 
@@ -12,7 +12,7 @@ export interface WorkerOptions {
   entry: string;
   /** Binding names to class names. Default: `CONVERSATION` to `Conversation`. */
   objects?: Record<string, string>;
-  vars?: Record<string, unknown>;
+  vars?: Record<string, Json>;
   /** Further miniflare options, in the form of its version 4. */
   miniflare?: Record<string, unknown>;
 }
