@@ -184,6 +184,7 @@ export function frontendEncoder(
   let unsent = framesOf(opening);
   return {
     headers,
+    breaksIfCut: true,
     expand,
     frame({ event }) {
       const shown = conversation.publicEvent(event);

@@ -16,6 +16,8 @@ import type { State } from "../log/state.ts";
 export interface Encoder {
   /** Response headers beyond those of every stream. */
   headers?: Record<string, string>;
+  /** For clients that take any stream that ends for a whole one: if the log closes under it, the connection is broken. */
+  breaksIfCut?: boolean;
   /** Gives whole frames, or "" for an event that this format does not show. Events still have their private fields. */
   frame(frame: Frame): string;
   /** For frames that stand for more than they hold: what to write in their place. */
@@ -37,6 +39,8 @@ export interface Parking {
   mustPark?: boolean;
   /** The socket that tells the Worker when to ask again. */
   watcher?: string;
+  /** As an encoder's, for a stream that the Worker passes on. */
+  breaksIfCut?: boolean;
 }
 
 export interface StreamOptions extends Parking {

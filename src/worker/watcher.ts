@@ -33,7 +33,7 @@ export async function relay(object: Watched, request: ObjectRequest): Promise<Re
       response = await watcher.ask();
     }
     streaming = isStream(response);
-    return streaming ? joinStreams(watcher, response) : response;
+    return streaming ? joinStreams(watcher, response, request) : response;
   } finally {
     if (!streaming) watcher.close();
   }
@@ -43,30 +43,33 @@ export async function relay(object: Watched, request: ObjectRequest): Promise<Re
 export function takeOver(object: Watched, request: ObjectRequest, id: string, first: Response): Response {
   const watcher = new Watcher(object, request);
   watcher.join(id);
-  return joinStreams(watcher, first);
+  return joinStreams(watcher, first, request);
 }
 
 function isStream({ headers }: Response): boolean {
   return headers.get("Content-Type") === SSE_HEADERS["Content-Type"];
 }
 
-function joinStreams(watcher: Watcher, first: Response): Response {
+function joinStreams(watcher: Watcher, first: Response, { breaksIfCut }: ObjectRequest): Response {
   const { readable, writable } = new IdentityTransformStream();
-  const pipe = async (): Promise<void> => {
-    for (let response = first; isStream(response); response = await watcher.ask()) {
+  /** Gives whether the object said all that there was. */
+  const pipe = async (): Promise<boolean> => {
+    let response = first;
+    for (; isStream(response); response = await watcher.ask()) {
       await response.body?.pipeTo(writable, { preventClose: true, preventAbort: true });
       await watcher.joined();
       const writer = writable.getWriter();
       await watcher.sleep(() => writer.write(new TextEncoder().encode(HEARTBEAT))).finally(() => writer.releaseLock());
-      if (!watcher.goesOn) return;
+      if (!watcher.goesOn) return true;
     }
+    return response.ok;
   };
-  // Whichever side has gone, the stream just ends: a client that is still there resumes from its cursor.
-  const end = (): Promise<void> => {
+  // A stream with cursors just ends, whichever side has gone: a client that is still there resumes it.
+  const end = (isWhole: boolean): Promise<void> => {
     watcher.close();
-    return writable.close().catch(() => {});
+    return (!isWhole && breaksIfCut ? writable.abort("The reply was cut off.") : writable.close()).catch(() => {});
   };
-  pipe().then(end, end);
+  pipe().then(end, () => end(false));
   const response = new Response(readable, { headers: first.headers });
   response.headers.delete(HANDOVER_HEADER);
   return response;

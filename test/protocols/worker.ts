@@ -75,6 +75,11 @@ export class Conversation extends ConversationObject<Env> {
   override index = this.env.INDEX;
   override conversations = this.env.CONVERSATION;
 
+  /** As a deploy does, while the Worker goes on. */
+  reset() {
+    this.ctx.abort("Reset");
+  }
+
   createAgent() {
     const model = chatCompletionsModel({
       model: "fake",
@@ -130,6 +135,10 @@ const authorize: Authorize<Env> = async (_, { action, conversationId, message },
 };
 
 export default new Hono()
+  .post("/reset/:id", async (c) => {
+    const object = c.env.CONVERSATION.getByName(JSON.stringify(["user", c.req.param("id")]));
+    return c.text(await object.reset().catch(String));
+  })
   .get("/routes", (c) => c.json(app.routes.map(({ method, path }) => ({ method, path }))))
   .route("/team", createApp({ ...options, index: (env: Env) => env.INDEX, auth: namedUser, limits: {} }))
   .route(

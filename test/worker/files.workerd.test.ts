@@ -155,6 +155,19 @@ test.each([
   });
 });
 
+test.each([
+  ["IMG_0001.HEIC", "", "image/heic"],
+  ["saved.jfif", "application/octet-stream", "image/jpeg"],
+  ["memo.m4a", "application/x-www-form-urlencoded", "audio/mp4"],
+  ["call.wav", "", "audio/wav"],
+  ["clip.MOV", "*/*", "video/quicktime"],
+  ["bucket.jpg", "binary/octet-stream", "image/jpeg"],
+  ["picked.png", "image/*", "image/png"],
+])("%s, sent as '%s', gets its type from its name", async (name, sent, mediaType) => {
+  const file = await open().upload(Buffer.from([0xff, 0, 1]), name, { "content-type": sent });
+  expect(file).toMatchObject({ mediaType });
+});
+
 test("a form, a long name and a rate limit are refused, and a browser's copy is good only behind auth", async () => {
   const chat = open();
   await expectRefusal(chat.put(new FormData()), 415, "--data-binary");

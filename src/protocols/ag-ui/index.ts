@@ -53,6 +53,7 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
           threadId: conversationId,
           runId,
           reader: request.user.id,
+          breaksIfCut: true,
           ...streaming,
         });
         // Any run may be given the history.

@@ -134,5 +134,7 @@ function streamed(
   opening: OpOf<"ai-sdk-follow">["opening"],
 ): Promise<Response> {
   const { limits, links } = op;
-  return request.remote(conversationId).wait(op, (turn) => ({ op: "ai-sdk-follow", turn, opening, limits, links }));
+  return request
+    .remote(conversationId)
+    .wait(op, (turn) => ({ op: "ai-sdk-follow", turn, opening, limits, links, breaksIfCut: true }));
 }

@@ -1,6 +1,6 @@
 // Uploading and downloading.
 
-import { getMimeType } from "hono/utils/mime";
+import { getMimeType, mimes } from "hono/utils/mime";
 import { TurnlogError } from "../../common/error.ts";
 import { FileInput, parsePart } from "../../events/inputs.ts";
 import type { Attachment, User } from "../../events/values.ts";
@@ -17,8 +17,23 @@ export interface FileOp {
   client?: { isHead: boolean; knownTags?: string };
 }
 
-/** What curl and browsers send when they were told nothing of a file. */
-const UNSAID_TYPE = /^(?:application\/(?:x-www-form-urlencoded|octet-stream)\b|$)/i;
+/** What curl, browsers and buckets send when they were told nothing of a file. */
+const UNSAID_TYPE = /^(?:application\/x-www-form-urlencoded|\w+\/octet-stream|[\w*]+\/\*|$)/i;
+/** Hono's table is of what web sites serve. Phones, recorders and office programs save these too. */
+const TYPES_BY_EXTENSION = {
+  ...mimes,
+  heic: "image/heic",
+  heif: "image/heif",
+  jfif: "image/jpeg",
+  flac: "audio/flac",
+  m4a: "audio/mp4",
+  ogg: "audio/ogg",
+  wav: "audio/wav",
+  mov: "video/quicktime",
+  docx: "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+  pptx: "application/vnd.openxmlformats-officedocument.presentationml.presentation",
+  xlsx: "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+};
 /** These cannot hold a script. Anything else is a download. */
 const SHOWN_TYPE = /^(?:image\/(?:png|jpeg|gif|webp|avif|bmp)|(?:audio|video)\/[\w.-]+|text\/plain)$/;
 /** What a page could load as its script or its style, with this origin's trust. */
@@ -54,7 +69,9 @@ function upload(request: RouteRequest<FileOp>): Action {
       "unsupported_media_type",
       "Content-Type: send the file itself as the body, and not a form: curl --data-binary @photo.png",
     );
-  const mediaType = UNSAID_TYPE.test(sent) ? (getMimeType(name ?? "")?.replace(/;.*/, "") ?? "") : sent;
+  const mediaType = UNSAID_TYPE.test(sent)
+    ? (getMimeType(name ?? "", TYPES_BY_EXTENSION)?.replace(/;.*/, "") ?? "")
+    : sent;
   const file = parsePart(FileInput, { mediaType, name });
   const remote = request.remote();
   const run = async (): Promise<Response> => {

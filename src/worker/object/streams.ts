@@ -78,7 +78,7 @@ export function openStream(follower: Follower, encoder: Encoder, limits: StreamL
     return whole;
   };
   const done = Promise.race([pump(), stalled.promise]).then(
-    () => finish(true),
+    () => finish(!(encoder.breaksIfCut && follower.failure)),
     (error: unknown) => {
       // A write that fails or stalls only means that the client has gone.
       if (writingSince === undefined) report("stream_failed", { cause: describeCause(error) });
