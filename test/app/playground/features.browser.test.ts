@@ -44,6 +44,17 @@ test("files are attached by button, paste and drop, and show in the message", as
   expect(await downloadOf(page, "dropped.txt")).toBe("dropped text");
 });
 
+test("a file with a long name stands on its sender's side", async () => {
+  const page = await stage.open();
+  const name = `${"report ".repeat(30)}.txt`;
+  await page.locator("[type=file]").setInputFiles({ name, mimeType: "text/plain", buffer: Buffer.from("Text") });
+  await send(page, "Look");
+  (await stage.next()).say("Seen");
+  await page.getByText("Seen", { exact: true }).first().waitFor();
+  const rightOf = (selector: string) => page.locator(selector).evaluate((one) => one.getBoundingClientRect().right);
+  expect(await rightOf(".user .file")).toBeCloseTo(await rightOf(".user > p"), 0);
+});
+
 test("a message waits for its upload, and one that fails says so and costs no words", async () => {
   const page = await stage.open();
   const held = Promise.withResolvers<void>();
