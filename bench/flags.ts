@@ -1,9 +1,11 @@
 import { parseArgs } from "node:util";
 import { systems } from "./systems.ts";
-import { paths } from "./wide/paths.ts";
+import { paths as turnPaths } from "./wide/paths.ts";
 import { photoPaths } from "./wide/photos.ts";
+import { productPaths } from "./wide/product.ts";
 import { workloads } from "./workloads.ts";
 
+const paths = [...turnPaths, ...productPaths];
 const measures = ["tokens", "waits", "cpu", "light", "usage", "bundle", "cancel", "crowd"].map((id) => ({ id }));
 const ids = (items: { id: string }[]): string => items.map(({ id }) => id).join(",");
 

@@ -70,6 +70,8 @@ export const paths: Path[] = [
   deltas("ag-ui", "AG-UI route", (app, deltas) => frontendTurn(app, "ag-ui", deltas)),
   deltas("responses", "Responses model", (app, deltas) => turnWith(app, newId("responses"), { deltas })),
   deltas("hooks", "a hook on every delta", (app, deltas) => turnWith(app, newId("hooks"), { deltas })),
+  deltas("guardrail", "outputGuardrail", (app, deltas) => turnWith(app, newId("guardrail"), { deltas })),
+  deltas("billed", "onUsage", (app, deltas) => turnWith(app, newId("billed"), { deltas })),
   sentHistory("ai-sdk", "AI SDK route"),
   sentHistory("ag-ui", "AG-UI route"),
   {

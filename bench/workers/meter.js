@@ -161,7 +161,8 @@ export class Chat extends (app.Chat ?? Object) {
 
 function holdUntilRead(result) {
   if (!(result instanceof Response && result.body)) return result;
-  const { readable, writable } = new IdentityTransformStream();
+  // workerd cannot pipe one IdentityTransformStream into another, and the app may pipe this on.
+  const { readable, writable } = new TransformStream();
   const release = hold();
   // Without `waitUntil`, the request would end with its last byte and the release would never run.
   waitUntil(result.body.pipeTo(writable).then(release, release));

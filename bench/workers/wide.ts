@@ -1,6 +1,15 @@
 // turnlog for the wide paths. A conversation's id starts with what its agent has: `responses`, `hooks`, `tools.50`,
-// `store.1000000`.
-import { Agent, chatCompletionsModel, responsesModel, store, type Tool, tool } from "turnlog";
+// `store.1000000`, `guardrail`, `billed`, `job`, `children.16`.
+import {
+  Agent,
+  agentTool,
+  chatCompletionsModel,
+  outputGuardrail,
+  responsesModel,
+  store,
+  type Tool,
+  tool,
+} from "turnlog";
 import { type ConversationInfo, ConversationObject, createApp, tokenAuth } from "turnlog/worker";
 import * as z from "zod";
 import { type Settings, sums } from "./shared.ts";
@@ -39,7 +48,17 @@ function noting(bytes: number): Tool {
   });
 }
 
+const job = tool({
+  name: "add",
+  description: sums.description,
+  schema: sums.schema,
+  handler: (_, context) => context.suspend(),
+});
+const delegate = agentTool({ name: "delegate", description: "Hand on a task", agent: "child" });
+
 export class Chat extends ConversationObject<Env> {
+  protected override readonly conversations = this.env.CHAT;
+
   createAgent({ conversationId }: ConversationInfo): Agent {
     const [kind, count] = conversationId.split(".");
     const { PROVIDER_URL: baseURL, API_TOKEN: apiKey } = this.env;
@@ -52,7 +71,20 @@ export class Chat extends ConversationObject<Env> {
       instructions: sums.instructions,
       tools: tools.slice(0, kind === "tools" ? Number(count) : 1),
       ...(kind === "store" && { tools: [noting(Number(count))], stores: [notes], maxStep: 101 }),
+      ...(kind === "job" && { tools: [job] }),
+      ...(kind === "children" && { tools: [delegate] }),
     });
+    if (kind === "guardrail") agent.use(outputGuardrail({ redact: /[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+/ }));
+    if (kind === "billed") agent.onUsage(() => {});
+    if (kind === "children") {
+      // The provider makes one call at a time, so only the children ask it.
+      agent.onBeforeModelInvocation(({ context: { turn } }) => {
+        const call = { name: "delegate", arguments: JSON.stringify({ task: turn.message?.content }) };
+        return {
+          injectMessage: { content: "Done.", toolCalls: Array(turn.step === 1 ? Number(count) : 0).fill(call) },
+        };
+      });
+    }
     if (kind === "hooks") {
       agent.onModelInvocation(({ delta }) => ({ ...delta, content: delta.content.replaceAll("secret", "***") }));
     }

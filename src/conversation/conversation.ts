@@ -202,7 +202,7 @@ export class Conversation implements TurnHome {
     if (isChildId(this.host.conversationId))
       throw new TurnlogError(
         "forbidden",
-        "This is a sub-agent's conversation: answer, cancel or erase it through its parent.",
+        "A sub-agent's conversation can only be read. Answer, cancel, fork or erase its parent.",
       );
   }
 

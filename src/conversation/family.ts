@@ -38,12 +38,12 @@ export const FROM_FAMILY: Handlers<Conversation, FamilyVerb> = {
     await answer(child, input, caller, true);
     return newsOf(child.log, lineage);
   },
-  cancelChild(child) {
+  cancelChild(child, _, caller) {
     const { log } = child;
     log.append(dropped(log.state.jobs, "its parent has ended"));
     for (const message of log.state.queue.filter(({ job }) => job))
       log.append(withdrawal(message, { reason: "cancelled" }));
-    cancel(child, {}, { isAdmin: true });
+    cancel(child, {}, caller);
     return {};
   },
   async eraseChild(child, { parent }) {

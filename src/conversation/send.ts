@@ -46,7 +46,7 @@ export async function enqueue(conversation: Conversation, sent: Sent, life: Life
 export function cancel(
   conversation: Conversation,
   { turn: named, call }: CancelInput,
-  { isAdmin }: Pick<Caller, "isAdmin">,
+  { user, isAdmin }: Caller,
 ): { cancelled: string[] } {
   const { log, inbox } = conversation;
   if (call !== undefined) {
@@ -57,6 +57,9 @@ export function cancel(
     return { cancelled: [call] };
   }
   const { turn, waiting, queue } = log.state;
+  const recurring = queue.find(({ messageId, cron }) => messageId === named && cron !== undefined);
+  if (recurring && !isAdmin && ![recurring.user?.id, conversation.host.owner].includes(user.id))
+    throw new TurnlogError("forbidden", "Only its user, the owner or an admin may end a recurring message.");
   const cancelled: string[] = [];
   const applies = (
     id: string | undefined,

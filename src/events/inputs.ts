@@ -48,11 +48,12 @@ const Content = z.string({
   error: ({ input }) => (input === undefined ? 'missing; send the text as {"content": "…"}' : "expected a string"),
 });
 
-/** Browsers give `""` for a type that they do not know. */
+/** Browsers give `""` for a type that they do not know, and people write `image/jpg`, which providers refuse. */
 const MediaType = z
   .string()
   .trim()
   .toLowerCase()
+  .overwrite((type) => (type === "image/jpg" ? "image/jpeg" : type))
   .regex(/^([\w.+-]+\/[\w.+-]+(;[ -~]*)?)?$/, "expected a media type, such as image/png");
 
 export const FileInput = z.strictObject({

@@ -360,3 +360,10 @@ test("large results and stores leave a page its whole turn, and stay out of the 
   expect((await chat.state({ before })).messages).toHaveLength(2);
   expect(conversation.log.journal.snapshot().text.length).toBeLessThan(10_000);
 });
+
+test("image/jpg is taken for image/jpeg", async () => {
+  const { chat, model } = converse(() => "ok");
+  const uploaded = await chat.upload({ mediaType: "Image/JPG", data: bytes(9) });
+  await chat.userMessage({ content: "see", attachments: [uploaded, inline(bytes(9), "image/jpg")] });
+  expect(sent(model).map(({ url }) => url.split(";")[0])).toEqual(Array(2).fill("data:image/jpeg"));
+});

@@ -280,6 +280,7 @@ describe("a recurring message", () => {
     await chat.send(message);
     await chat.advanceTime(36 * HOUR);
     await chat.send(message);
+    await expect(chat.as({ id: "member" }).cancel({ turn: "daily" })).rejects.toMatchObject({ status: 403 });
     await expect(chat.result("daily")).rejects.toThrow("Each run has its own");
     await chat.cancel();
     chat.restart();

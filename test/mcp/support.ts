@@ -8,7 +8,7 @@ export function chatWith(options: McpOptions, agentOptions = {}, setUp = (_agent
   const model = scriptedModel(({ messages }) => {
     const { role, content, attachments } = messages.at(-1);
     if (role === "tool" || content === "hello" || attachments) return content;
-    const [, name, args] = /^(\S+) ?(.*)$/.exec(content);
+    const [, name, args] = /^(\S+) ?(.*)$/.exec(content.replace(/^<message from.*\n/, ""));
     return { toolCalls: [{ name, arguments: args }] };
   });
   const chat = testConversation(() => {
