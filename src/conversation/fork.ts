@@ -42,7 +42,8 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
   async copy(conversation, { forked, afterSeq, events }, { user }) {
     const { log } = conversation;
     const { state } = log;
-    if (state.forked?.digest === forked.digest && !state.copying) return { isWhole: true };
+    if (state.forked?.digest === forked.digest && state.forked.by === user.id && !state.copying)
+      return { isWhole: true };
     if (!state.copying && state.seq > 0) throw new TurnlogError("conflict", "id: a conversation already has this id.");
     if (afterSeq > state.seq || (state.copying ?? forked.fork) !== forked.fork)
       throw new TurnlogError("conflict", "The fork was interrupted. Ask for it again.");

@@ -121,7 +121,7 @@ export class Inbox {
   }
 }
 
-export function queueFull(how: string): TurnlogError {
+function queueFull(how: string): TurnlogError {
   return new TurnlogError("queue_full", `The queue ${how}. Send it again later.`);
 }
 

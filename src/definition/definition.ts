@@ -16,18 +16,20 @@ import type { Tool } from "./tool.ts";
 export type Dynamic<Value> = Value | ((context: Context) => MaybePromise<Value>);
 
 /** Retells the messages that leave the model's window. `summarizeWith` makes one from a model. */
-export type Summarize = {
-  /** It asks only through `context.complete`, which counts each request. */ usesContext?: boolean;
-} & ((request: {
-  messages: ModelMessage[];
-  /** The summary of what left earlier, which the new one replaces. */
-  previous: string | undefined;
-  /** A longer summary is cut. */
-  maxTokens: number;
-  /** Counts tokens towards the turn. */
-  onUsage(usage: Usage): void;
-  context: Context;
-}) => MaybePromise<string>);
+export interface Summarize {
+  (request: {
+    messages: ModelMessage[];
+    /** The summary of what left earlier, which the new one replaces. */
+    previous: string | undefined;
+    /** A longer summary is cut. */
+    maxTokens: number;
+    /** Counts tokens towards the turn. */
+    onUsage(usage: Usage): void;
+    context: Context;
+  }): MaybePromise<string>;
+  /** It asks only through `context.complete`, which counts each request. */
+  usesContext?: boolean;
+}
 
 /** What `new Agent` takes. */
 export interface AgentOptions<Output = unknown> {

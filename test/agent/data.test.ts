@@ -24,6 +24,7 @@ describe("a fork", () => {
     await chat.userMessage("two");
     const asked = { id: "copy", messageId: "m1" };
     expect([await chat.fork(asked), await chat.fork(asked)]).toEqual([{ id: "copy" }, { id: "copy" }]);
+    await expect(chat.as({ id: "member" }).fork(asked)).rejects.toMatchObject({ status: 409 });
     await expect(chat.fork({ id: "copy" })).rejects.toMatchObject({ status: 409 });
     await expect(chat.fork({ id: "test" })).rejects.toMatchObject({ status: 409 });
     await expect(chat.fork({ messageId: "none" })).rejects.toMatchObject({ status: 404 });

@@ -47,11 +47,7 @@ const history = new HistoryWriter<Style>((message, style, isMarked) => {
 const writeTools = toolWriter((tool): ChatCompletionFunctionTool => ({ type: "function", function: tool }));
 
 /** The body of a request. Only the fields named here go out, because an unknown one is fatal to some providers. */
-export function chatBody(
-  request: ModelRequest,
-  options: ChatCompletionsOptions,
-  { url, origin, cache }: Target,
-): string {
+function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url, origin, cache }: Target): string {
   const { messages, settings, tools } = request;
   const { toolChoice } = settings;
   const format = outputFormat(request, options);

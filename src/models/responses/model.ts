@@ -32,7 +32,7 @@ const history = new HistoryWriter(toItems);
 const writeTools = toolWriter((tool): FunctionTool => ({ type: "function", ...tool, strict: false }));
 
 /** The body of a request. Only the fields named here go out. */
-export function responsesBody(request: ModelRequest, options: ResponsesOptions, { origin, cache }: Target): string {
+function responsesBody(request: ModelRequest, options: ResponsesOptions, { origin, cache }: Target): string {
   const { messages, settings, tools } = request;
   const { toolChoice, reasoningEffort: effort } = settings;
   const { reasoningSummary: summary } = options;
