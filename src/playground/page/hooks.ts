@@ -14,9 +14,10 @@ export function useSnapshot<T>(source: Source<T>): T {
   useLayoutEffect(() => {
     let frame = 0;
     const unsubscribe = source.subscribe(() => {
-      frame ||= requestAnimationFrame((time) => {
+      frame ||= requestAnimationFrame(() => {
         frame = 0;
-        setFrame(time);
+        // Not the frame's time, which two frames can share.
+        setFrame((count) => count + 1);
       });
     });
     return () => {
