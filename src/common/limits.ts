@@ -1,4 +1,5 @@
 const MiB = 1024 * 1024;
+export const DAY_MS = 24 * 60 * 60 * 1_000;
 
 /** What one agent's conversations may hold. Change them with `new Agent({ limits })`. */
 export const AGENT_LIMITS = {
@@ -25,7 +26,7 @@ export const AGENT_LIMITS = {
   /** For a tool that sets no `timeout`. */
   toolTimeoutMs: 600_000,
   /** For a suspended call whose tool sets no `timeout`. */
-  suspendTimeoutMs: 24 * 60 * 60 * 1_000,
+  suspendTimeoutMs: DAY_MS,
   /** Background calls at once, and sub-agents at work at once. */
   maxJobs: 100,
   maxChildren: 16,
@@ -95,7 +96,7 @@ export const MAX_ANSWER_NODES = 100_000;
 
 export const MAX_ATTACHMENTS = 100;
 /** How long an upload waits for a message to use it, and how many may. */
-export const UNUSED_FILE_MS = 24 * 60 * 60 * 1_000;
+export const UNUSED_FILE_MS = DAY_MS;
 export const MAX_UNUSED_FILES = 200;
 /** The files that one page of a frontend's history, or one event, holds as bytes. The others are links. */
 export const MAX_INLINE_BYTES = 48 * MiB;

@@ -3,11 +3,11 @@
 import { TurnlogError } from "../common/error.ts";
 import { type AgentLimits, MAX_UNUSED_FILES, UNUSED_FILE_MS } from "../common/limits.ts";
 import type { Desc } from "../events/schema.ts";
-import type { Attachment, NewFile, User } from "../events/values.ts";
+import { type Attachment, isRemote, type NewFile, type User } from "../events/values.ts";
 import { fileKey, inlineFile, readEvent } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import type { Delivery } from "../log/state.ts";
-import { fromDataURL, isInline, isRemote } from "../models/attachments.ts";
+import { fromDataURL, isInline } from "../models/attachments.ts";
 import { chunksOf, decoded, FileKind, refusal } from "./file-kind.ts";
 
 /** Where a conversation's bytes are kept. Erasing the conversation takes them too. */

@@ -7,8 +7,8 @@ import { COMMIT_CHARS, MAX_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
 import { privateView } from "../events/privacy.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
-import { type Attachment, fileIdOf } from "../events/values.ts";
-import { commitsAfter, eventsAfter, readCommit, visibleEventsBefore } from "../log/journal.ts";
+import { type Attachment, attachmentsOf, fileIdOf } from "../events/values.ts";
+import { commitsAfter, eventsAfter, eventsBefore, visibleEventsBefore, withInlineFilesLeft } from "../log/journal.ts";
 import { copyOf, type Log } from "../log/log.ts";
 import { messageOf } from "../log/messages.ts";
 import { exists, type State } from "../log/state.ts";
@@ -28,15 +28,13 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
   forkPage({ log }, { afterSeq, seq, mark }) {
     if (mark !== log.state.mark) throw new TurnlogError("gone", "The conversation was erased.");
     const events: StoredEvent[] = [];
-    // Files that stand in an event are copied with it.
-    const raw = { commitAt: (at: number) => log.commitAt(at) };
     let chars = 0;
-    for (const commit of commitsAfter(raw, afterSeq, seq)) {
+    for (const commit of commitsAfter(withInlineFilesLeft(log), afterSeq, seq)) {
       events.push(...commit.events.map(privateView));
       chars += commit.chars;
       if (chars > MAX_PAGE_CHARS) break;
     }
-    const files = events.flatMap(({ desc }) => ("attachments" in desc && desc.attachments) || []).filter(isStored);
+    const files = events.flatMap(({ desc }) => attachmentsOf(desc)).filter(isStored);
     return { events, files };
   },
   async copy(conversation, { forked, afterSeq, events }, { user }) {
@@ -95,12 +93,9 @@ function lastRest(log: Log): number {
   const { turn, seq } = log.state;
   if (!turn) return seq;
   let hasStarted = false;
-  for (let at = seq; at > 0; ) {
-    for (const event of readCommit(log, at)?.events.reverse() ?? []) {
-      if (hasStarted && event.turn !== turn.id) return event.seq;
-      hasStarted ||= event.desc.type === "PreConversation";
-      at = event.seq - 1;
-    }
+  for (const event of eventsBefore(log, seq)) {
+    if (hasStarted && event.turn !== turn.id) return event.seq;
+    hasStarted ||= event.desc.type === "PreConversation";
   }
   return 0;
 }

@@ -2,13 +2,14 @@
 
 import { describeCause } from "../common/error.ts";
 import { Lifetime } from "../common/lifetime.ts";
+import { DAY_MS } from "../common/limits.ts";
 import type { EventDesc } from "../events/schema.ts";
 import type { Delivery } from "../log/state.ts";
 import { courierOf } from "./couriers.ts";
 import { failure, Interrupt } from "./ending.ts";
 import type { Home } from "./phase.ts";
 
-const MAX_RETRY_MS = 24 * 60 * 60 * 1_000;
+const MAX_RETRY_MS = DAY_MS;
 const RETRY = { maxAttempts: 30, delayMs: 2_000 };
 const MAX_AT_ONCE = 32;
 

@@ -1,11 +1,9 @@
 // What the log itself has to know of the agent, because a cancel or an alarm does not load it.
-import { AGENT_LIMITS } from "../common/limits.ts";
+import { AGENT_LIMITS, DAY_MS } from "../common/limits.ts";
 import type { Definition } from "../definition/definition.ts";
 import type { EventDesc } from "../events/schema.ts";
 import type { Placed } from "../log/log.ts";
 import type { State } from "../log/state.ts";
-
-const DAY_MS = 24 * 60 * 60 * 1_000;
 
 /** The events that bring the log up to date with what the agent is owed, and how long it keeps a conversation. */
 export function watches({ loaded, lineage }: State, agent: Definition | undefined): Placed[] {

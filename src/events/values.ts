@@ -191,7 +191,7 @@ const MAX_SOURCE_TITLE_CHARS = 300;
 export function addSources(sources: Source[] = [], more: Source[] = []): Source[] {
   const known = new Map(sources.map((source) => [source.url ?? source.id ?? source.title, source]));
   for (const { url: address = "", title = "", id = "" } of more) {
-    const url = /^https?:/i.test(address) ? address : "";
+    const url = isRemote(address) ? address : "";
     const shortTitle = cutToChars(title, MAX_SOURCE_TITLE_CHARS);
     const key = url || id || (address ? "" : shortTitle);
     if (!key || url.length + id.length > MAX_SOURCE_KEY_CHARS) continue;
@@ -203,11 +203,18 @@ export function addSources(sources: Source[] = [], more: Source[] = []): Source[
 
 const NO_FILES: readonly Attachment[] = [];
 
-export function attachmentsOf(message: ModelMessage): readonly Attachment[] {
-  return ("attachments" in message && message.attachments) || NO_FILES;
+/** The files of a message, or of an event's description. */
+export function attachmentsOf(
+  holder: ({ role: string } | { type: string }) & { attachments?: Attachment[] },
+): readonly Attachment[] {
+  return holder.attachments ?? NO_FILES;
 }
 
 /** The id in a stored file's `url`. */
 export function fileIdOf({ url }: Pick<Attachment, "url">): string {
   return url.slice(url.lastIndexOf("/") + 1);
+}
+
+export function isRemote(url: string): boolean {
+  return /^https?:/i.test(url);
 }

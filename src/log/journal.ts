@@ -2,9 +2,9 @@
 
 import { applyDelta, createDelta } from "fossil-delta";
 import { TurnlogError } from "../common/error.ts";
-import { byteLength } from "../common/text.ts";
+import { byteLength, toBase64 } from "../common/text.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
-import { type Attachment, payloadChars, payloadOf } from "../events/values.ts";
+import { type Attachment, attachmentsOf, payloadChars, payloadOf } from "../events/values.ts";
 
 /** The version of the commits that this code writes. It refuses to read a later one. */
 export const FORMAT_VERSION = 2;
@@ -158,7 +158,7 @@ export function encodeEvent(
   if (bytes.length > whole.length * PATCH_SHARE) return plain;
   const patch = {
     baseSeq,
-    delta: btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join("")),
+    delta: toBase64(bytes),
     chars: whole.length,
   };
   return { ...plain, text: JSON.stringify({ ...event, desc: { ...desc, value: null }, patch }) };
@@ -258,14 +258,19 @@ function asStored({ mediaType, name, url }: Attachment): { mediaType: string; na
   return { mediaType: charset ? mediaType.replace(/;.*|$/, charset) : mediaType, name, size };
 }
 
+/** The same commits, with the files that stand in an event left there. */
+export function withInlineFilesLeft(journal: Commits): Commits {
+  return { commitAt: (seq) => journal.commitAt(seq) };
+}
+
 /** The file that such an id stands for, as it was given and as readers are told of it. */
 export function inlineFile(
   journal: Commits,
   id: string,
 ): { given: Attachment; stored: ReturnType<typeof asStored> } | undefined {
   const [, seq, index] = /^(\d{1,15})\.(\d+)$/.exec(id) ?? [];
-  const desc = Number(seq) > 0 ? readEvent({ commitAt: (at) => journal.commitAt(at) }, Number(seq))?.desc : undefined;
-  const given = desc && "attachments" in desc ? desc.attachments?.[Number(index)] : undefined;
+  const desc = readEvent(withInlineFilesLeft(journal), Number(seq))?.desc;
+  const given = desc && attachmentsOf(desc)[Number(index)];
   return given?.url.startsWith("data:") ? { given, stored: asStored(given) } : undefined;
 }
 
@@ -286,6 +291,16 @@ export function* commitsAfter(journal: Commits, afterSeq: number, untilSeq = Inf
 
 export function* eventsAfter(journal: Commits, afterSeq: number, untilSeq?: number): Generator<StoredEvent> {
   for (const { events } of commitsAfter(journal, afterSeq, untilSeq)) yield* events;
+}
+
+/** The events from `fromSeq` back to the start, newest first, also those that a `Rewound` hides. */
+export function* eventsBefore(journal: Commits, fromSeq: number): Generator<StoredEvent> {
+  for (let seq = fromSeq; seq > 0; ) {
+    const events = readCommit(journal, seq)?.events.filter((event) => event.seq <= seq);
+    if (!events) return;
+    seq -= events.length;
+    yield* events.reverse();
+  }
 }
 
 /** The events from `fromSeq` back to the start, newest first, leaving out those that a `Rewound` hides. */

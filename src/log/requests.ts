@@ -5,7 +5,7 @@ import { canonicalText } from "../common/json.ts";
 import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 import type { ModelMessage, ToolSpec } from "../events/values.ts";
 import { apply } from "./fold.ts";
-import { type Commits, eventsAfter, readCommit, readEvent } from "./journal.ts";
+import { type Commits, eventsAfter, eventsBefore, readEvent } from "./journal.ts";
 import { emptyState, type State } from "./state.ts";
 import { applyToWindow, messagesOf } from "./window.ts";
 
@@ -102,12 +102,8 @@ export function pastRequest(
 }
 
 function previousReply(log: Commits, seq: number): number | undefined {
-  for (let at = seq - 1; at > 0; ) {
-    for (const event of readCommit(log, at)?.events.reverse() ?? []) {
-      if (event.seq <= at && event.desc.type === "AssistantMessage" && event.desc.usage) return event.seq;
-      at = Math.min(at, event.seq - 1);
-    }
-  }
+  for (const { seq: at, desc } of eventsBefore(log, seq - 1))
+    if (desc.type === "AssistantMessage" && desc.usage) return at;
   return undefined;
 }
 

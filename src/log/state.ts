@@ -1,6 +1,7 @@
 // What the fold holds, and the questions asked of it. All of it is plain JSON, because a snapshot is its text.
 
 import type { Json } from "../common/json.ts";
+import { DAY_MS } from "../common/limits.ts";
 import type { Desc, Errand, Lineage, Stop } from "../events/schema.ts";
 import {
   addUsage,
@@ -245,8 +246,6 @@ export function statusOf(state: State, now: number): Status {
 export function usageSoFar({ usage, turn }: State): Usage {
   return addUsage(usage, turn?.usage);
 }
-
-const DAY_MS = 24 * 60 * 60 * 1_000;
 
 /** How many scheduled messages count against `maxScheduledTurns`. */
 export function scheduledCount({ scheduled: { count, since } }: State, now: number): number {

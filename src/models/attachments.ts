@@ -1,6 +1,6 @@
 import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
 import { asData } from "../common/text.ts";
-import type { Attachment } from "../events/values.ts";
+import { type Attachment, isRemote } from "../events/values.ts";
 
 const TEXTUAL = /^text\/|^application\/(?:json|xml|yaml|x-yaml|x-ndjson|javascript)\b|\+(?:json|xml)\b/i;
 const CHARSET = /;\s*charset\s*=\s*"?([^\s";,]+)/i;
@@ -42,10 +42,6 @@ export function isImage({ mediaType }: Attachment): boolean {
 
 export function isInline(url: string): boolean {
   return /^data:/i.test(url);
-}
-
-export function isRemote(url: string): boolean {
-  return /^https?:/i.test(url);
 }
 
 /** Whether the bytes are beside the log, to be read with a request's `openFile`. */

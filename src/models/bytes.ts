@@ -1,10 +1,3 @@
-/** Node has it, and before version 25 no `toBase64`. */
-declare const Buffer: { from(bytes: Uint8Array): { toString(encoding: "base64"): string } };
-
-export function toBase64(bytes: Uint8Array & { toBase64?(): string }): string {
-  return bytes.toBase64?.() ?? Buffer.from(bytes).toString("base64");
-}
-
 export function base64Length(byteCount: number): number {
   return Math.ceil(byteCount / 3) * 4;
 }

@@ -1,7 +1,9 @@
 // Reads stored files, whose bytes are beside the log.
+
+import { toBase64 } from "../common/text.ts";
 import { type Attachment, attachmentsOf, type ModelMessage } from "../events/values.ts";
 import { attachmentText, isStored, isText, textOfBytes, toDataURL } from "./attachments.ts";
-import { type ByteReader, byteReader, toBase64 } from "./bytes.ts";
+import { type ByteReader, byteReader } from "./bytes.ts";
 import type { ModelRequest } from "./model.ts";
 
 type OpenFile = ModelRequest["openFile"];

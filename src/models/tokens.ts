@@ -1,6 +1,6 @@
 import { estimateTokenCount } from "tokenx";
-import { type Attachment, attachmentsOf, type ModelMessage, type Usage } from "../events/values.ts";
-import { isImage, isInline, isRemote, isText } from "./attachments.ts";
+import { type Attachment, attachmentsOf, isRemote, type ModelMessage, type Usage } from "../events/values.ts";
+import { isImage, isInline, isText } from "./attachments.ts";
 import { base64Length } from "./bytes.ts";
 import type { Model } from "./model.ts";
 

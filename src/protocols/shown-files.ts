@@ -1,9 +1,9 @@
 // Stock frontends cannot send a token with an `<img>`, so they get a file's bytes in place of its address.
 import { TurnlogError } from "../common/error.ts";
 import { MAX_INLINE_BYTES } from "../common/limits.ts";
+import { toBase64 } from "../common/text.ts";
 import type { Attachment } from "../events/values.ts";
 import { isStored, toDataURL } from "../models/attachments.ts";
-import { toBase64 } from "../models/bytes.ts";
 import { blocksOf } from "../models/files.ts";
 import type { Attached, ConversationPort } from "./port.ts";
 import { type Parameter, parameter, type RouteRequest } from "./route.ts";

@@ -1,9 +1,9 @@
 import type { MaybePromise } from "../../common/async.ts";
 import type { Json } from "../../common/json.ts";
+import { toBase64 } from "../../common/text.ts";
 import { type Context, opener, type UserMessage } from "../../definition/context.ts";
-import type { Attachment } from "../../events/values.ts";
-import { isRemote, isText } from "../../models/attachments.ts";
-import { toBase64 } from "../../models/bytes.ts";
+import { type Attachment, isRemote } from "../../events/values.ts";
+import { isText } from "../../models/attachments.ts";
 import { readText } from "../../models/files.ts";
 import type { Bundle } from "../agent.ts";
 

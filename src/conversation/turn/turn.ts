@@ -104,7 +104,7 @@ export class Turn implements Purpose {
     phase.finish(outcome, this.id, strict);
   }
 
-  /** Resolves when all that is appended is durable. Call it before anything that the outside world can notice. */
+  /** Resolves when all that is appended is durable. Call it before anything that a restart must not repeat or forget. */
   async commit(): Promise<void> {
     await this.log.commit();
     this.life.check();

@@ -1,7 +1,9 @@
 // Puts stored files into a request's body, where its JSON has placeholders for them.
+
+import { toBase64 } from "../../common/text.ts";
 import { type Attachment, attachmentsOf } from "../../events/values.ts";
 import { fileAsText, isText } from "../attachments.ts";
-import { base64Length, toBase64 } from "../bytes.ts";
+import { base64Length } from "../bytes.ts";
 import { blocksOf, readText } from "../files.ts";
 import type { ModelRequest } from "../model.ts";
 import { toWireJson } from "./body.ts";

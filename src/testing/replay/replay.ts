@@ -5,7 +5,7 @@ import { canonicalText, clone, isRecord } from "../../common/json.ts";
 import { ToolError } from "../../definition/tool.ts";
 import { isStarting } from "../../events/event.ts";
 import type { StoredEvent } from "../../events/schema.ts";
-import { addUsage, NO_USAGE, payloadOf, type ToolCall, type Usage } from "../../events/values.ts";
+import { addUsage, attachmentsOf, NO_USAGE, payloadOf, type ToolCall, type Usage } from "../../events/values.ts";
 import type { TurnResult } from "../../log/pages.ts";
 import { isStored } from "../../models/attachments.ts";
 import { parseJson } from "../../models/fields.ts";
@@ -161,7 +161,7 @@ function isEvent(value: unknown): value is StoredEvent {
 
 /** Only the address of a file tells it. */
 function conversationIdOf(events: StoredEvent[]): string {
-  const file = events.flatMap(({ desc }) => ("attachments" in desc && desc.attachments) || []).find(isStored);
+  const file = events.flatMap(({ desc }) => attachmentsOf(desc)).find(isStored);
   return file ? decodeURIComponent(file.url.split("/").at(-3) ?? "") : "replay";
 }
 

@@ -1,7 +1,7 @@
 import { DurableObject } from "cloudflare:workers";
+import { DAY_MS } from "../../common/limits.ts";
 import { hasTable } from "../object/sqlite-journal.ts";
 
-const DAY_MS = 24 * 60 * 60 * 1_000;
 /** A reservation that nothing settles stops counting after this. */
 const RESERVATION_MS = 30 * 60 * 1_000;
 /** Longer than a month, and than a conversation goes on trying to settle. */
