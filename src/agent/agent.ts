@@ -161,7 +161,7 @@ export class Agent<Output = Json> extends Verbs<Output> {
     return this.on("turnEnd", handler);
   }
 
-  /** Before every request to a model: replies, summaries, titles, and those of sub-agents. May return `{ refuse }`. */
+  /** Before every request to a model: replies, summaries, titles, and those of sub-agents. May return `{ refuse }` or a lower `{ maxOutputTokens }`. */
   onBeforeRequest(handler: Hook<"before:request">): Registration {
     return this.on("before:request", handler);
   }

@@ -3,16 +3,15 @@
 import { MAX_TIMER_MS, type MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import { clone } from "../common/json.ts";
-import { forkOf } from "../conversation/commands.ts";
+import { forkOf, type Link } from "../conversation/commands.ts";
 import { Conversation } from "../conversation/conversation.ts";
 import { execute } from "../conversation/execute.ts";
 import { MemoryFiles } from "../conversation/files.ts";
-import { whole } from "../conversation/fork.ts";
+import { afterFork } from "../conversation/fork.ts";
 import type { Host } from "../conversation/host.ts";
 import type { Definition } from "../definition/definition.ts";
 import { type Due, dueList } from "../log/due.ts";
 import { MemoryJournal } from "../log/journal.ts";
-import type { Link } from "./verbs.ts";
 
 /** What makes a conversation in memory, apart from its storage. */
 export interface MemoryOptions extends Pick<Host, "owner" | "conversationId" | "conversations"> {
@@ -56,7 +55,7 @@ export class InMemory {
       waitUntil() {},
       erase: (remnant) => {
         this.conversation = this.#open();
-        return this.conversation.inherit(remnant);
+        return this.conversation.eraser.inherit(remnant);
       },
     });
     conversation.log.life.onEnd(() => this.#arm());
@@ -79,7 +78,7 @@ export class InMemory {
 /** Commands to a conversation in this process. Nothing that the caller gets is shared with the fold. */
 export function localLink(current: () => Conversation, family?: Link["family"]): Link {
   const opened = (fork?: string): MaybePromise<Conversation> =>
-    current().log.state.copying ? whole(current, fork) : current();
+    current().log.state.copying ? afterFork(current, fork) : current();
   return {
     family,
     async run(verb, input, user) {

@@ -1,7 +1,7 @@
-import { TurnlogError } from "../common/error.ts";
-import { digest, type Json, toJson } from "../common/json.ts";
+import { type Json, toJson } from "../common/json.ts";
 import { HTTP_LIMITS } from "../common/limits.ts";
-import type { FileCopy, Input, Output, Transport, Verb } from "../conversation/commands.ts";
+import type { Input, Link, Output, Verb } from "../conversation/commands.ts";
+import { makeFork } from "../conversation/fork.ts";
 import type { Store } from "../definition/store.ts";
 import {
   AnswerInput,
@@ -23,18 +23,9 @@ import {
   withId,
 } from "../events/inputs.ts";
 import type { StoredEvent } from "../events/schema.ts";
-import { type Attachment, fileIdOf, type NewFile, type User } from "../events/values.ts";
+import type { Attachment, NewFile, User } from "../events/values.ts";
 import type { ConversationState, EventPage, Receipt, TurnResult } from "../log/pages.ts";
 import type { PastRequest } from "../log/requests.ts";
-
-/** The way to a conversation, wherever that runs. Files go apart from commands, because they are no JSON. */
-export interface Link {
-  run: Transport;
-  upload(file: NewFile, user: User | undefined, copy?: FileCopy): Promise<Attachment>;
-  download(url: string, user: User | undefined): Promise<Blob>;
-  /** Its id, and the way to its owner's other conversations. An `Agent` by itself has none. */
-  family?: { id: string; linkTo(conversationId: string): Link };
-}
 
 type AnswerLike = Omit<AnswerInput, "params" | "result" | "progress"> & { params?: object; result?: unknown };
 
@@ -115,12 +106,7 @@ export class Verbs<Result = Json> {
 
   /** Adds messages to the history, and runs no model or hook. One whose `id` is there already is passed over. */
   async append(messages: readonly AppendedMessage[]): Promise<{ ids: string[] }> {
-    return this.#call("append", {
-      messages: parseValue(AppendInput, { messages }).messages.map((message) => ({
-        ...message,
-        id: message.id ?? crypto.randomUUID(),
-      })),
-    });
+    return this.#call("append", { messages: parseValue(AppendInput, { messages }).messages.map(withId) });
   }
 
   /** Cancels the running turn and every sub-agent. Until `resume`, messages are stored and no model answers. */
@@ -139,7 +125,7 @@ export class Verbs<Result = Json> {
 
   /** Makes a new conversation with the history, stores and files as they were after a turn. */
   async fork(input: ForkInput = {}): Promise<{ id: string }> {
-    return fork(this.#link, parseValue(ForkInput, input), this.#user);
+    return makeFork(this.#link, parseValue(ForkInput, input), this.#user);
   }
 
   /** Every event so far, read a page at a time. With `private`, it is all that `replay` needs. */
@@ -204,41 +190,6 @@ export class Verbs<Result = Json> {
 
   #call<V extends Verb>(verb: V, input: Input<V>): Promise<Output<V>> {
     return this.#link.run(verb, input, this.#user);
-  }
-}
-
-async function fork(
-  source: Link,
-  { id = crypto.randomUUID(), messageId }: ForkInput,
-  user: User | undefined,
-): Promise<{ id: string }> {
-  if (!source.family)
-    throw new TurnlogError(
-      "misconfigured",
-      "An Agent by itself has one conversation, so it cannot fork: use testConversation.",
-    );
-  const target = source.family.linkTo(id);
-  const point = await source.run("forkPoint", { messageId }, user);
-  const forked = {
-    fork: crypto.randomUUID(),
-    from: source.family.id,
-    digest: await digest([source.family.id, point.mark, messageId]),
-  };
-  const copied = new Set<string>();
-  for (let afterSeq = 0; ; ) {
-    const { events, files } = await source.run("forkPage", { ...point, afterSeq }, user);
-    if ((await target.run("copy", { forked, afterSeq, events }, user)).isWhole) return { id };
-    afterSeq += events.length;
-    for (const file of files) {
-      if (copied.has(file.url)) continue;
-      copied.add(file.url);
-      // A file that the source has lost, the fork lacks too.
-      const data = await source.download(file.url, undefined).catch((error: unknown) => {
-        if (!(error instanceof TurnlogError && error.code === "not_found")) throw error;
-      });
-      if (data)
-        await target.upload({ mediaType: file.mediaType, data }, user, { fork: forked.fork, fileId: fileIdOf(file) });
-    }
   }
 }
 

@@ -43,6 +43,13 @@ export class TurnlogError extends Error {
   }
 }
 
+/** For `catch`: a refusal with this code gives nothing, and any other error goes on. */
+export function ignoring(code: ErrorCode): (error: unknown) => undefined {
+  return (error) => {
+    if (!(error instanceof TurnlogError && error.code === code)) throw error;
+  };
+}
+
 const MAX_CAUSE_CHARS = 4_000;
 
 /** The text of an unexpected exception. It may hold anything, so it goes into private fields and log lines only. */

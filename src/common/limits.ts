@@ -126,6 +126,9 @@ export const WATCHDOG_MS = 5_000;
 export const MAX_RESTARTS = 5;
 /** Requests in one turn that look for what a provider refuses in the history. */
 export const MAX_SEARCH_REQUESTS = 12;
+/** For what the outside is owed, such as `onUsage`. The wait doubles each time, up to a day. */
+export const DELIVERY_RETRY = { maxAttempts: 30, delayMs: 2_000 };
+export const MAX_DELIVERIES_AT_ONCE = 32;
 /** How long the next turn waits for `onAfterModelInvocation` of a request that was cut short. */
 export const CUT_SHORT_GRACE_MS = 1_000;
 

@@ -49,10 +49,3 @@ function spelled(word: string): string {
 export function asData(text: string): string {
   return text.replace(NOTICE_TAG, "&lt;");
 }
-
-/** Node has it, and before version 25 no `toBase64`. */
-declare const Buffer: { from(bytes: Uint8Array): { toString(encoding: "base64"): string } };
-
-export function toBase64(bytes: Uint8Array & { toBase64?(): string }): string {
-  return bytes.toBase64?.() ?? Buffer.from(bytes).toString("base64");
-}

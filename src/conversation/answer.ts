@@ -6,9 +6,10 @@ import type { CallAnswer } from "../definition/hooks.ts";
 import { AnswerInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
-import { callKey, eventsAfter, jobKey, readEvent, reportKey, turnKey, visibleEventsBefore } from "../log/journal.ts";
+import { callKey, jobKey, reportKey, turnKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import { pendingCallsOf, type Receipt } from "../log/pages.ts";
+import { descAt, eventsAfter, visibleEventsBefore } from "../log/read.ts";
 import { findCall, pendingOf, takesReport } from "../log/state.ts";
 import { currentMessage } from "../log/window.ts";
 import { parseParams } from "./call.ts";
@@ -38,9 +39,8 @@ export function answer(
     if (!isFromParent) conversation.assertWritable();
     if (waitedAt && given.progress !== undefined)
       throw new TurnlogError("invalid_request", "progress: only a suspended call takes it.");
-    const waited = log.state.hasChildren && readEvent(log, waitedAt ?? 0)?.desc;
-    if (waited && waited.type === "ToolCallPending" && waited.child !== undefined)
-      return answerInChild(conversation, waited.child, { toolCallId, id, ...given }, user);
+    const child = log.state.hasChildren && descAt(log, waitedAt, "ToolCallPending")?.child;
+    if (child) return answerInChild(conversation, child, { toolCallId, id, ...given }, user);
     const answerDigest = await digest(given);
     const { waiting, lastReplyStep: step, window } = log.state;
     const call = findCall(log.state, toolCallId);

@@ -4,10 +4,11 @@ import { TurnlogError } from "../common/error.ts";
 import { isRecord } from "../common/json.ts";
 import { type AgentLimits, COMMIT_CHARS, MAX_ATTACHMENTS } from "../common/limits.ts";
 import { cutWithMark } from "../common/text.ts";
-import { type AppendInput, checkId, epochMs, saysSomething } from "../events/inputs.ts";
+import { type AppendInput, checkId, epochMs, saysSomething, withId } from "../events/inputs.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
-import { readCommit, turnKey } from "../log/journal.ts";
+import { readCommit } from "../log/format.ts";
+import { turnKey } from "../log/journal.ts";
 import type { Log, Placed } from "../log/log.ts";
 import { parseJson } from "../models/fields.ts";
 import { newToolCallId } from "../models/reply.ts";
@@ -30,7 +31,7 @@ export function append(
   const { user } = caller;
   return inbox.admit({ kind: "command", user, held: {} }, async () => {
     const agent = await conversation.loadAgent();
-    const withIds = messages.map((message) => ({ ...message, id: message.id ?? crypto.randomUUID() }));
+    const withIds = messages.map(withId);
     const groups = unknownOf(log, groupsOf(withIds, agent.limits));
     const ids = withIds.map(({ id }) => id);
     if (groups.length === 0) return { ids };

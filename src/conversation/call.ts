@@ -8,7 +8,7 @@ import type { CallPayload } from "../definition/hooks.ts";
 import type { Tool } from "../definition/tool.ts";
 import type { Desc } from "../events/schema.ts";
 import { addSources } from "../events/values.ts";
-import { readEvent } from "../log/journal.ts";
+import { descAt } from "../log/read.ts";
 import type { Job } from "../log/state.ts";
 import { readArguments } from "../models/arguments.ts";
 import { type CallError, errorResult, OUTCOME_UNKNOWN } from "./ending.ts";
@@ -52,8 +52,9 @@ export function outcomeOf({
 
 /** What was reported of a suspended call. Its files and sources go into `extras`. */
 export async function outcomeOfJob({ log }: Home, { phase, tool, extras }: Call, job: Job): Promise<Outcome> {
-  const [suspended, reported] = [job.seq, job.reportSeq ?? 0].map((seq) => readEvent(log, seq)?.desc);
-  if (suspended?.type !== "ToolCallSuspended" || reported?.type !== "ToolCallReported") return OUTCOME_UNKNOWN;
+  const suspended = descAt(log, job.seq, "ToolCallSuspended");
+  const reported = descAt(log, job.reportSeq, "ToolCallReported");
+  if (!suspended || !reported) return OUTCOME_UNKNOWN;
   const attachments = [...(suspended.attachments ?? []), ...(reported.attachments ?? [])];
   if (attachments.length > 0) extras.attachments = attachments;
   if (suspended.sources || reported.sources) extras.sources = addSources(suspended.sources, reported.sources);

@@ -16,7 +16,7 @@ import type {
   StepInput,
 } from "../events/inputs.ts";
 import type { Desc, Errand, Lineage, StoredEvent } from "../events/schema.ts";
-import type { Attachment, Usage, User } from "../events/values.ts";
+import type { Attachment, NewFile, Usage, User } from "../events/values.ts";
 import type { ConversationState, EventPage, Receipt, TurnResult } from "../log/pages.ts";
 import type { PastRequest } from "../log/requests.ts";
 
@@ -28,6 +28,12 @@ export interface News {
   total: Usage;
   pending: Desc<"ToolCallPending">[];
   outcome?: Pick<Desc<"ToolCallReported">, "result" | "error" | "sources">;
+}
+
+/** Why a request to a model may not be made or, if it may, the lower limit that it has been given. */
+export interface Permit {
+  refusal?: string;
+  maxOutputTokens?: number;
 }
 
 /** Marks an upload as a file of the fork that is being made. */
@@ -67,7 +73,7 @@ export interface Commands {
   // From a child to its parent, or to the root.
   brief: [{ toolCallId: string }, { task?: string; user?: User; lineage?: Lineage }];
   news: [News, Done];
-  permit: [Pick<News, "toolCallId" | "total"> & { request: PlannedRequest }, { refusal?: string }];
+  permit: [Pick<News, "toolCallId" | "total"> & { request: PlannedRequest }, Permit];
   childUsage: [Extract<Errand, { kind: "usage" }>, Done];
 
   // From whoever makes a fork, to the source and to the copy. A page with no events ends it.
@@ -83,6 +89,53 @@ export type Verb = keyof Commands;
 export type Input<V extends Verb> = Commands[V][0];
 export type Output<V extends Verb> = Commands[V][1];
 
+/** How a verb is treated on its way, and before it runs. */
+interface Traits {
+  /** A sub-agent's conversation takes it. */
+  forChild?: boolean;
+  /** It ends the running turn, so one that a restart interrupted is not taken up first. */
+  endsTurn?: boolean;
+  /** It closes the log, and so sees to its own durability. */
+  closesLog?: boolean;
+  /** Whether sending it a second time could hit, or undo, what came after the first. */
+  isUnrepeatable?(input: object): boolean;
+}
+
+const READS: Traits = { forChild: true };
+const OVERWRITES: Traits = { isUnrepeatable: () => true };
+
+/** Whatever starts a turn or adds a message has an id, and so is safe to repeat. */
+export const TRAITS: Record<Verb, Traits> = {
+  send: {},
+  external: {},
+  step: {},
+  regenerate: {},
+  // There it takes only reports.
+  answer: { forChild: true },
+  cancel: { endsTurn: true, isUnrepeatable: (input) => Object.values(input).every((target) => target === undefined) },
+  result: READS,
+  state: READS,
+  events: READS,
+  request: READS,
+  getStore: READS,
+  setStore: OVERWRITES,
+  append: {},
+  pause: { ...OVERWRITES, endsTurn: true },
+  setTitle: OVERWRITES,
+  erase: { ...OVERWRITES, endsTurn: true, closesLog: true },
+  startChild: { forChild: true },
+  answerChild: { forChild: true },
+  cancelChild: { forChild: true, endsTurn: true },
+  eraseChild: { forChild: true, endsTurn: true, closesLog: true },
+  brief: { forChild: true },
+  news: { forChild: true },
+  permit: { forChild: true },
+  childUsage: { forChild: true },
+  forkPoint: {},
+  forkPage: {},
+  copy: {},
+};
+
 /** The fork that a command is a part of, if it is. */
 export function forkOf({ verb, input }: { verb?: string; input?: object }): string | undefined {
   return verb === "copy" && isRecord(input) && isRecord(input.forked) ? `${input.forked.fork}` : undefined;
@@ -90,6 +143,15 @@ export function forkOf({ verb, input }: { verb?: string; input?: object }): stri
 
 /** Sends a command to a conversation, wherever that runs. */
 export type Transport = <V extends Verb>(verb: V, input: Input<V>, user: User | undefined) => Promise<Output<V>>;
+
+/** The way to a conversation, wherever that runs. Files go apart from commands, because they are no JSON. */
+export interface Link {
+  run: Transport;
+  upload(file: NewFile, user: User | undefined, copy?: FileCopy): Promise<Attachment>;
+  download(url: string, user: User | undefined): Promise<Blob>;
+  /** Its id, and the way to its owner's other conversations. An `Agent` by itself has none. */
+  family?: { id: string; linkTo(conversationId: string): Link };
+}
 
 /** Who asks. The server's own code acts as the owner, with an admin's rights. */
 export interface Caller {

@@ -6,20 +6,20 @@ import type { Context } from "../definition/context.ts";
 import type { Definition } from "../definition/definition.ts";
 import { compileSchema } from "../definition/schema.ts";
 import { FileInput, type MessageLike, parsePart } from "../events/inputs.ts";
-import type { EventDesc, StoredEvent } from "../events/schema.ts";
+import type { StoredEvent } from "../events/schema.ts";
 import type { Attachment, NewFile, User } from "../events/values.ts";
 import { type Agenda, agendaOf, type Due, dueList } from "../log/due.ts";
 import { Log } from "../log/log.ts";
 import { agentNameOf, exists } from "../log/state.ts";
 import type { Completion } from "../models/request.ts";
 import type { FileCopy } from "./commands.ts";
-import { cutOff, Eraser } from "./erasure.ts";
+import { Eraser } from "./erasure.ts";
 import { Files } from "./files.ts";
 import type { Host } from "./host.ts";
 import { Inbox } from "./inbox.ts";
 import { expired, givenUp, turnOfJob } from "./jobs.ts";
 import { schedule } from "./message.ts";
-import { completeFor } from "./meter.ts";
+import { completeFor, cutOff } from "./meter.ts";
 import { isChildId } from "./news.ts";
 import { Outbox } from "./outbox.ts";
 import type { Phase } from "./phase.ts";
@@ -191,11 +191,6 @@ export class Conversation implements TurnHome {
       case "remnant":
         this.eraser.begin(due.kind);
     }
-  }
-
-  /** Takes on what the erased conversation of this name still owed. It resolves when that is done, or has had its time. */
-  inherit(remnant: EventDesc[]): Promise<void> {
-    return this.eraser.inherit(remnant);
   }
 
   assertWritable(): void {

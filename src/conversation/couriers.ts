@@ -1,13 +1,16 @@
 // How each kind of thing in the outbox is delivered.
 
 import { TurnlogError } from "../common/error.ts";
-import { clone } from "../common/json.ts";
+import { clone, toJsonText } from "../common/json.ts";
 import type { Lifetime } from "../common/lifetime.ts";
+import { DELIVERY_RETRY } from "../common/limits.ts";
+import { currentText } from "../definition/store.ts";
+import type { EventDesc } from "../events/schema.ts";
 import { payloadOf, type ToolCall } from "../events/values.ts";
-import { visibleEventsBefore } from "../log/journal.ts";
 import type { Log, NewEvent } from "../log/log.ts";
 import { resultOf } from "../log/pages.ts";
-import { type Delivery, findJob, takesReport } from "../log/state.ts";
+import { descAt, visibleEventsBefore } from "../log/read.ts";
+import { type Delivery, findJob, type State, takesReport } from "../log/state.ts";
 import { fieldsOf, parseJson } from "../models/fields.ts";
 import { type Call, outcomeOfJob, parseParams, resultOfCall, review } from "./call.ts";
 import { errorResult, unlessStopped } from "./ending.ts";
@@ -24,43 +27,67 @@ interface Delivered {
   events?(): NewEvent[];
 }
 
+/** How often a delivery is tried, and how its attempts are told in the log and in log lines. */
+interface Terms {
+  maxAttempts: number;
+  /** The wait before the second attempt. It doubles each time. */
+  delayMs: number;
+  attempted(fields: { attempt: number; retryAt: number }): EventDesc;
+  settled(fields: { delivered: boolean; cause?: string }): EventDesc;
+  logLine: { name: string; about: object };
+}
+
 interface Courier<Kind extends Delivery["kind"]> {
   /** Deliveries of this kind wait for one another. */
   inOrder?: boolean;
-  maxAttempts?: number;
+  /** In this process, a turn's result waits a moment for it. */
+  followsTurn?: boolean;
+  /** Whether it is still owed once the conversation is erased. */
+  survivesErasure?(delivery: Owed<Kind>): boolean;
+  /** Where they differ from the usual. The agent may not be loaded, so they come from the log. */
+  terms?(delivery: Owed<Kind>, state: State): Partial<Terms>;
   /** What is stored when the last attempt has failed. */
   abandoned?(home: Home, delivery: Owed<Kind>): NewEvent[];
   attempt(home: Home, delivery: Owed<Kind>, life: Lifetime): Promise<Delivered | undefined>;
 }
 
+const always = (): boolean => true;
+
 const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
   turnEnd: {
     inOrder: true,
+    followsTurn: true,
+    terms: ({ turn }, { loaded }) => ({
+      ...(loaded.turnEndRetry ?? { maxAttempts: 1, delayMs: 0 }),
+      attempted: (fields) => ({ type: "TurnEndAttempted", turnId: turn, ...fields }),
+      settled: (fields) => ({ type: "TurnEndSettled", turnId: turn, ...fields }),
+      logLine: { name: "turn_end", about: { turn } },
+    }),
     async attempt(home, delivery, life) {
-      const phase = await phaseFor(home, delivery, life, "turnEndTimeoutMs");
+      const phase = await phaseFor(home, delivery, life, ["turnEndTimeoutMs"]);
       await phase.hook("turnEnd", { result: await resultOf(home.log, delivery.turn) }).catch(unlessStopped(life));
       return { phase };
     },
   },
   usage: {
     inOrder: true,
-    async attempt(
-      home,
-      { id: _id, seq, user, root, attempts: _attempts, dueAt: _dueAt, outlives, body, ...errand },
-      life,
-    ) {
+    followsTurn: true,
+    survivesErasure: always,
+    async attempt(home, delivery, life) {
+      const { requestId, request: kind, usage, child, turn, root, user } = delivery;
       if (root !== undefined) {
+        const errand = { kind: "usage", turn, requestId, request: kind, usage } as const;
         await reach(home, root, "childUsage", { ...errand, child: home.host.conversationId }, user);
         return undefined;
       }
-      const { requestId, request: kind, usage, child, turn } = errand;
-      const phase = await phaseFor(home, { turn, user, seq, outlives, body }, life);
+      const phase = await phaseFor(home, delivery, life);
       await phase.hook("after:request", clone({ requestId, kind, child, usage }));
       if (usage) await phase.hook("usage", clone({ requestId, kind, child, usage })).catch(unlessStopped(life));
       return { phase };
     },
   },
   onErase: {
+    survivesErasure: always,
     async attempt(home, delivery, life) {
       const phase = await phaseFor(home, delivery, life);
       await phase.hook("erase", clone({ reason: delivery.reason, stores: delivery.stores }));
@@ -68,9 +95,12 @@ const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
     },
   },
   onCancel: {
+    survivesErasure: always,
     async attempt(home, delivery, life) {
       const { toolCall } = delivery;
-      const { phase, tool, params } = await callFor(home, await phaseFor(home, delivery, life), toolCall);
+      const phase = await phaseFor(home, delivery, life);
+      if (delivery.outlives) restoreStores(home, phase);
+      const { tool, params } = await callFor(home, phase, toolCall);
       if (!tool) throw new TurnlogError("misconfigured", `The agent no longer has the tool "${toolCall.name}".`);
       await phase.run(`\`onCancel\` of "${tool.name}"`, (context) =>
         tool.onCancel?.(params, Object.assign(context, { toolCallId: toolCall.id })),
@@ -80,7 +110,7 @@ const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
   },
   outcome: {
     inOrder: true,
-    maxAttempts: 12,
+    terms: () => ({ maxAttempts: 12 }),
     abandoned({ log }, { toolCallId }) {
       const job = findJob(log.state, toolCallId);
       const error = "The call has ended, but the agent's code failed on its outcome.";
@@ -99,6 +129,7 @@ const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
     },
   },
   child: {
+    survivesErasure: ({ op }) => op === "erase",
     async attempt(home, { op, child, toolCallId }) {
       const input = { parent: home.host.conversationId, toolCallId };
       const { refusal: error } = await reach(home, child, `${op}Child`, input);
@@ -115,7 +146,7 @@ const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
     },
   },
   title: {
-    maxAttempts: 3,
+    terms: () => ({ maxAttempts: 3 }),
     async attempt(home, delivery, life) {
       const { state } = home.log;
       const phase = await phaseFor(home, delivery, life);
@@ -135,16 +166,36 @@ export function courierOf<Kind extends Delivery["kind"]>({ kind }: { kind: Kind 
   return COURIERS[kind];
 }
 
+export function termsOf(delivery: Delivery, state: State): Terms {
+  const { kind, id } = delivery;
+  return {
+    ...DELIVERY_RETRY,
+    attempted: (fields) => ({ type: "DeliveryAttempted", id, ...fields }),
+    settled: (fields) => ({ type: "DeliverySettled", id, ...fields }),
+    logLine: { name: "delivery", about: { kind, id } },
+    ...courierOf(delivery).terms?.(delivery, state),
+  };
+}
+
 /** A phase for user code that runs after its turn, or beside it. */
 export async function phaseFor(
   home: Home,
   { turn = "", user, seq, outlives, body }: Pick<Delivery, "user" | "seq" | "outlives" | "body"> & { turn?: string },
   life: Lifetime,
-  deadline?: Purpose["deadline"],
+  deadlines?: Purpose["deadlines"],
 ): Promise<Phase> {
   await home.loadAgent();
   const asked = outlives ? { message: undefined, body } : askedIn(home.log, turn, seq);
-  return new Phase(home, { id: turn, user, step: 0, ...asked, life, deadline });
+  return new Phase(home, { id: turn, user, step: 0, ...asked, life, deadlines });
+}
+
+/** Gives a phase the stores of the erased conversation whose remnant this log began as. */
+function restoreStores({ log, agent }: Home, { writes }: Phase): void {
+  const held = new Map(Object.entries(descAt(log, 1, "Erased")?.stores ?? {}));
+  for (const store of agent.stores.values()) {
+    const value = held.get(store.name);
+    writes.replace(store, value === undefined ? toJsonText(store.initial) : currentText(store, value));
+  }
 }
 
 /** The call with today's tool of its name, if there is one. */

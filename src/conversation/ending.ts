@@ -78,15 +78,18 @@ export function stoppingEvents(turn: string, ending: Ending, usage: Usage): Plac
   return [...waiting, { turn, desc: { type: "PostConversation", ...fields, usage } }];
 }
 
-/** Takes a message out of the queue, and ends its turn before it has started. A notice has no turn. */
+/**
+ * Takes a message out of the queue, and ends its turn before it has started. A notice has no turn. A schedule is
+ * `undone` if it goes with the turn that made it.
+ */
 export function withdrawal(
   { messageId, kind }: Pick<Queued, "messageId" | "kind">,
   ending: Ending,
-  key?: string,
+  undone?: true,
 ): Placed[] {
-  const desc = { type: "MessageUnqueued", messageId, withdrawn: true } as const;
+  const desc = { type: "MessageUnqueued", messageId, withdrawn: true, undone } as const;
   if (kind === "diagnostics") return [{ turn: undefined, desc }];
-  return [{ turn: messageId, desc, key }, ...stoppingEvents(messageId, ending, NO_USAGE)];
+  return [{ turn: messageId, desc }, ...stoppingEvents(messageId, ending, NO_USAGE)];
 }
 
 /** For `catch`, after a turn's end: there `stopSync` is a way to leave a hook, and no failure. */

@@ -5,11 +5,13 @@ import { TurnlogError } from "../common/error.ts";
 import type { Definition } from "../definition/definition.ts";
 import type { Desc, Errand, EventDesc } from "../events/schema.ts";
 import { dueList } from "../log/due.ts";
-import { eventsAfter } from "../log/journal.ts";
+import { descAt, eventsAfter } from "../log/read.ts";
 import { agentNameOf, exists } from "../log/state.ts";
+import { courierOf } from "./couriers.ts";
 import { closedCalls } from "./ending.ts";
 import { type Inbox, originOf } from "./inbox.ts";
 import { dropped } from "./jobs.ts";
+import { cutOff } from "./meter.ts";
 import type { Outbox } from "./outbox.ts";
 import type { Home } from "./phase.ts";
 import type { Turns } from "./turn/turns.ts";
@@ -30,7 +32,9 @@ interface Erasable extends Home {
   readonly outbox: Outbox;
 }
 
-export async function erase(home: Erasable, reason: Extract<Errand, { kind: "onErase" }>["reason"]): Promise<void> {
+type Reason = Extract<Errand, { kind: "onErase" }>["reason"];
+
+export async function erase(home: Erasable, reason: Reason): Promise<void> {
   const { log } = home;
   const { state } = log;
   if (exists(state) && !home.loadedAgent)
@@ -47,44 +51,38 @@ export async function erase(home: Erasable, reason: Extract<Errand, { kind: "onE
     ...dropped(state.jobs, "it was erased"),
     ...state.requests.map(cutOff),
   ]);
-  const owed = state.outbox.flatMap(
-    ({
-      id,
-      user,
-      seq: _seq,
-      attempts: _attempts,
-      dueAt: _dueAt,
-      outlives,
-      body,
-      ...errand
-    }): Omit<Desc<"DeliveryOwed">, "type"> | [] =>
-      ["usage", "onCancel", "onErase"].includes(errand.kind) || ("op" in errand && errand.op === "erase")
-        ? { id, user, errand, body: outlives || !("turn" in errand) ? body : originOf(log, errand.turn)?.body }
-        : [],
-  );
+  const remnant = remnantOf(home, reason);
+  log.close(new TurnlogError("gone", "The conversation was erased."));
+  await home.host.erase(remnant);
+}
+
+/** The events that begin the next log: all that this one still owes, if it owes anything. */
+function remnantOf({ log, stores, loadedAgent }: Erasable, reason: Reason): EventDesc[] {
+  const { state } = log;
+  const owed: Omit<Desc<"DeliveryOwed">, "type">[] = [];
+  for (const delivery of state.outbox) {
+    if (!courierOf(delivery).survivesErasure?.(delivery)) continue;
+    const { id, user, outlives, body, seq: _seq, attempts: _attempts, dueAt: _dueAt, ...errand } = delivery;
+    owed.push({ id, user, errand, body: outlives || !("turn" in errand) ? body : originOf(log, errand.turn)?.body });
+  }
   for (const { desc } of state.hasChildren ? eventsAfter(log, 0) : []) {
     if (desc.type !== "ToolCallSuspended" || desc.child === undefined) continue;
     const { child, toolCallId } = desc;
-    owed.push({
-      id: `erase:${toolCallId}`,
-      errand: { kind: "child", op: "erase", child, toolCallId },
-    });
+    owed.push({ id: `erase:${toolCallId}`, errand: { kind: "child", op: "erase", child, toolCallId } });
   }
   // An agent that cannot be made may have the hook.
-  if (exists(state) && (home.loadedAgent?.hooks.has("erase") ?? true))
-    owed.push({
-      id: `onErase:${state.mark}`,
-      errand: { kind: "onErase", reason, stores: home.stores.shown(true) },
-    });
-  const erased = { type: "Erased", agent: agentNameOf(state) } as const;
-  const remnant = owed.map((fields) => ({ type: "DeliveryOwed", ...fields, outlives: true }) as const);
-  log.close(new TurnlogError("gone", "The conversation was erased."));
-  await home.host.erase(owed.length > 0 ? [erased, ...remnant] : []);
-}
+  if (exists(state) && (loadedAgent?.hooks.has("erase") ?? true))
+    owed.push({ id: `onErase:${state.mark}`, errand: { kind: "onErase", reason, stores: stores.shown(true) } });
+  if (owed.length === 0) return [];
 
-/** Counts a request whose end nobody has seen. */
-export function cutOff({ requestId, estimate }: Desc<"RequestOpened">): Desc<"UsageCounted"> {
-  return { type: "UsageCounted", requestId, usage: estimate };
+  // Finding a call's tool, and stopping its work, may take what the stores held.
+  const cancels = state.outbox.filter(({ kind }) => kind === "onCancel");
+  const isCarried = cancels.every(({ outlives }) => outlives);
+  const held = cancels.length === 0 ? undefined : isCarried ? descAt(log, 1, "Erased")?.stores : stores.shown(true);
+  return [
+    { type: "Erased", agent: agentNameOf(state), stores: held },
+    ...owed.map((fields) => ({ type: "DeliveryOwed", ...fields, outlives: true }) as const),
+  ];
 }
 
 /** A deploy may have changed `retention` since it was logged, so it is today's agent that decides. */
@@ -130,6 +128,7 @@ export class Eraser {
     return this.#home.host.erase([]);
   }
 
+  /** Takes on what the erased conversation of this name still owed. It resolves when that is done, or has had its time. */
   async inherit(remnant: EventDesc[]): Promise<void> {
     if (remnant.length === 0) return;
     const { log, outbox, inbox } = this.#home;

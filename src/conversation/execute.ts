@@ -11,7 +11,7 @@ import { repairHistory } from "../models/history.ts";
 import { repairTool } from "../models/tool-schema.ts";
 import { answer } from "./answer.ts";
 import { append } from "./append.ts";
-import { assertAdmin, type Handlers, type Input, type Output, type Verb } from "./commands.ts";
+import { assertAdmin, type Handlers, type Input, type Output, TRAITS, type Verb } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
 import { PAUSED } from "./ending.ts";
 import { erase } from "./erasure.ts";
@@ -105,19 +105,6 @@ const HANDLERS: Handlers<Conversation, Verb> = {
   ...FOR_FORKS,
 };
 
-/** All that anyone but its parent may ask of a sub-agent's conversation. `answer` takes only reports there. */
-const FOR_CHILDREN = new Set([
-  "result",
-  "state",
-  "events",
-  "request",
-  "getStore",
-  "answer",
-  ...Object.keys(FROM_FAMILY),
-]);
-/** A turn that a restart interrupted is not taken up again only to be ended. */
-const ENDING = new Set<Verb>(["cancel", "cancelChild", "erase", "eraseChild", "pause"]);
-
 /** Runs a command, and resolves when all that its output tells of is durable. With no `user`, the server's own code asks. */
 export async function execute<V extends Verb>(
   conversation: Conversation,
@@ -125,11 +112,12 @@ export async function execute<V extends Verb>(
   input: Input<V>,
   user: User | undefined,
 ): Promise<Output<V>> {
-  if (!FOR_CHILDREN.has(verb)) conversation.assertWritable();
-  if (!ENDING.has(verb)) conversation.advance();
+  const { forChild, endsTurn, closesLog } = TRAITS[verb];
+  if (!forChild) conversation.assertWritable();
+  if (!endsTurn) conversation.advance();
   const caller = { user: clone(user) ?? { id: conversation.host.owner }, isAdmin: !user || user.admin === true };
   const output = await HANDLERS[verb](conversation, input, caller);
-  if (verb !== "erase" && verb !== "eraseChild") await conversation.log.durable();
+  if (!closesLog) await conversation.log.durable();
   return output;
 }
 

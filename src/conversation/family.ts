@@ -2,8 +2,9 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { Lifetime } from "../common/lifetime.ts";
-import { readEvent, turnKey } from "../log/journal.ts";
-import { exists, findJob } from "../log/state.ts";
+import { turnKey } from "../log/journal.ts";
+import { descAt } from "../log/read.ts";
+import { exists, jobAtWork } from "../log/state.ts";
 import { answer } from "./answer.ts";
 import type { Handlers } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
@@ -54,10 +55,10 @@ export const FROM_FAMILY: Handlers<Conversation, FamilyVerb> = {
 
   brief({ log, host }, { toolCallId }) {
     const { lineage: above } = log.state;
-    const job = findJob(log.state, toolCallId);
-    const desc = job && job.reportSeq === undefined ? readEvent(log, job.seq)?.desc : undefined;
-    if (desc?.type !== "ToolCallSuspended" || !desc.brief) return {};
-    const { task, ...brief } = desc.brief;
+    const job = jobAtWork(log.state, toolCallId);
+    const given = descAt(log, job?.seq, "ToolCallSuspended")?.brief;
+    if (!given) return {};
+    const { task, ...brief } = given;
     const parent = host.conversationId;
     const lineage = { ...brief, parent, toolCallId, root: above?.root ?? parent, depth: (above?.depth ?? 0) + 1 };
     return { task, user: job?.user, lineage };
@@ -70,14 +71,14 @@ export const FROM_FAMILY: Handlers<Conversation, FamilyVerb> = {
     }),
   async permit(parent, { request, ...spent }) {
     countChild(parent.log, spent);
-    const job = findJob(parent.log.state, spent.toolCallId);
-    if (!job || job.reportSeq !== undefined) return { refusal: "Its parent no longer waits for it." };
+    const job = jobAtWork(parent.log.state, spent.toolCallId);
+    if (!job) return { refusal: "Its parent no longer waits for it." };
     const life = new Lifetime(parent.log.life);
     try {
       const phase = await phaseFor(parent, job, life);
-      const refusal = await permit(parent, phase, request);
+      const given = await permit(parent, phase, request);
       phase.finish([], undefined);
-      return { refusal };
+      return given;
     } catch (error) {
       const ending = interruptionOf(life) ?? failure(error);
       parent.log.life.check();

@@ -22,6 +22,11 @@ export function decoded(file: Attachment): { mediaType: string; bytes: Uint8Arra
   return read;
 }
 
+export function inlineBlob(file: Pick<Attachment, "url"> & Partial<Attachment>): Blob {
+  const { bytes, mediaType } = decoded({ mediaType: "", ...file });
+  return new Blob([bytes], { type: mediaType });
+}
+
 export function chunksOf(file: NewFile): {
   mediaType: string;
   chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array>;

@@ -4,11 +4,13 @@ import { TurnlogError } from "../common/error.ts";
 import { type AgentLimits, MAX_UNUSED_FILES, UNUSED_FILE_MS } from "../common/limits.ts";
 import type { Desc } from "../events/schema.ts";
 import { type Attachment, isRemote, type NewFile, type User } from "../events/values.ts";
-import { fileKey, inlineFile, readEvent } from "../log/journal.ts";
+import { inlineFile } from "../log/format.ts";
+import { fileKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
+import { descAt } from "../log/read.ts";
 import type { Delivery } from "../log/state.ts";
 import { fromDataURL, isInline } from "../models/attachments.ts";
-import { chunksOf, decoded, FileKind, refusal } from "./file-kind.ts";
+import { chunksOf, decoded, FileKind, inlineBlob, refusal } from "./file-kind.ts";
 
 /** Where a conversation's bytes are kept. Erasing the conversation takes them too. */
 export interface FileStore {
@@ -144,12 +146,9 @@ export class Files {
 
   /** Any attachment's bytes, unless it is only an address. */
   async read(file: Pick<Attachment, "url"> & Partial<Attachment>, user?: User): Promise<Blob> {
-    if (!isInline(file.url)) {
-      const { body, mediaType } = await this.open(file.url, user);
-      return new Response(body, { headers: { "Content-Type": mediaType } }).blob();
-    }
-    const { bytes, mediaType } = decoded({ mediaType: "", ...file });
-    return new Blob([bytes], { type: mediaType });
+    if (isInline(file.url)) return inlineBlob(file);
+    const { body, mediaType } = await this.open(file.url, user);
+    return new Response(body, { headers: { "Content-Type": mediaType } }).blob();
   }
 
   /** Throws unless one request can carry all of them. */
@@ -185,9 +184,7 @@ export class Files {
     const fileId = at < 0 ? "" : url.slice(at + log.filesPath.length);
     const inline = inlineFile(log, fileId);
     if (inline) return { ...inline.stored, fileId, by: "", inline: inline.given };
-    const seq = fileId === "" ? undefined : log.find(fileKey(fileId));
-    const desc = seq === undefined ? undefined : readEvent(log, seq)?.desc;
-    return desc?.type === "FileStored" ? desc : undefined;
+    return fileId === "" ? undefined : descAt(log, log.find(fileKey(fileId)), "FileStored");
   }
 
   #unused(fileId: string): Delivery | undefined {

@@ -2,23 +2,60 @@
 // Until those are stored it is no conversation, and is deleted if its maker falls silent.
 
 import { type MaybePromise, sleep } from "../common/async.ts";
-import { TurnlogError } from "../common/error.ts";
-import { COMMIT_CHARS, MAX_PAGE_CHARS } from "../common/limits.ts";
+import { ignoring, TurnlogError } from "../common/error.ts";
+import { digest } from "../common/json.ts";
+import { COMMIT_CHARS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
+import type { ForkInput } from "../events/inputs.ts";
 import { privateView } from "../events/privacy.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
-import { type Attachment, attachmentsOf, fileIdOf } from "../events/values.ts";
-import { commitsAfter, eventsAfter, eventsBefore, visibleEventsBefore, withInlineFilesLeft } from "../log/journal.ts";
+import { type Attachment, attachmentsOf, fileIdOf, type User } from "../events/values.ts";
+import { withInlineFilesLeft } from "../log/format.ts";
 import { copyOf, type Log } from "../log/log.ts";
 import { messageOf } from "../log/messages.ts";
+import { eventsAfter, eventsBefore, pageAfter, visibleEventsBefore } from "../log/read.ts";
 import { exists, type State } from "../log/state.ts";
 import { isStored } from "../models/attachments.ts";
-import type { Handlers } from "./commands.ts";
+import type { Handlers, Link } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
 import { closedCalls, withdrawal } from "./ending.ts";
 import { dropped } from "./jobs.ts";
 
 const POLL_MS = 50;
+
+/** Copies a conversation page by page. It runs wherever the fork was asked for, so no object waits on another. */
+export async function makeFork(
+  source: Link,
+  { id = crypto.randomUUID(), messageId }: ForkInput,
+  user: User | undefined,
+): Promise<{ id: string }> {
+  if (!source.family)
+    throw new TurnlogError(
+      "misconfigured",
+      "An Agent by itself has one conversation, so it cannot fork: use testConversation.",
+    );
+  const target = source.family.linkTo(id);
+  const point = await source.run("forkPoint", { messageId }, user);
+  const forked = {
+    fork: crypto.randomUUID(),
+    from: source.family.id,
+    digest: await digest([source.family.id, point.mark, messageId]),
+  };
+  const copied = new Set<string>();
+  for (let afterSeq = 0; ; ) {
+    const { events, files } = await source.run("forkPage", { ...point, afterSeq }, user);
+    if ((await target.run("copy", { forked, afterSeq, events }, user)).isWhole) return { id };
+    afterSeq += events.length;
+    for (const file of files) {
+      if (copied.has(file.url)) continue;
+      copied.add(file.url);
+      // A file that the source has lost, the fork lacks too.
+      const data = await source.download(file.url, undefined).catch(ignoring("not_found"));
+      if (data)
+        await target.upload({ mediaType: file.mediaType, data }, user, { fork: forked.fork, fileId: fileIdOf(file) });
+    }
+  }
+}
 
 export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"> = {
   forkPoint({ log }, { messageId }) {
@@ -27,13 +64,7 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
   },
   forkPage({ log }, { afterSeq, seq, mark }) {
     if (mark !== log.state.mark) throw new TurnlogError("gone", "The conversation was erased.");
-    const events: StoredEvent[] = [];
-    let chars = 0;
-    for (const commit of commitsAfter(withInlineFilesLeft(log), afterSeq, seq)) {
-      events.push(...commit.events.map(privateView));
-      chars += commit.chars;
-      if (chars > MAX_PAGE_CHARS) break;
-    }
+    const events = Array.from(pageAfter(withInlineFilesLeft(log), afterSeq, seq), privateView);
     const files = events.flatMap(({ desc }) => attachmentsOf(desc)).filter(isStored);
     return { events, files };
   },
@@ -129,7 +160,7 @@ function followsTurn(desc: EventDesc): boolean {
 }
 
 /** The conversation that `current` gives, once that is no unfinished fork. Only the copy's own commands may pass by. */
-export async function whole(current: () => MaybePromise<Conversation>, fork?: string): Promise<Conversation> {
+export async function afterFork(current: () => MaybePromise<Conversation>, fork?: string): Promise<Conversation> {
   for (let conversation = await current(); ; conversation = await current()) {
     const { copying } = conversation.log.state;
     if (copying === undefined || copying === fork) return conversation;

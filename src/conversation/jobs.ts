@@ -6,9 +6,10 @@ import { MAX_PROGRESS_CHARS } from "../common/limits.ts";
 import type { AnswerInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
-import { readEvent, reportKey } from "../log/journal.ts";
+import { reportKey } from "../log/journal.ts";
 import type { Log, NewEvent, Placed } from "../log/log.ts";
 import { pendingCallsOf, type Receipt } from "../log/pages.ts";
+import { descAt } from "../log/read.ts";
 import { findJob, type Job, type State, takesReport } from "../log/state.ts";
 import { assertAdmin, type Caller } from "./commands.ts";
 import { MAY_HAVE_HAPPENED } from "./ending.ts";
@@ -35,9 +36,7 @@ export async function reportJob(
   if (given.attachments && takesReport(state, toolCallId))
     given.attachments = await files.move(files.check(given.attachments, caller.user), caller.user);
   if (!takesReport(state, toolCallId)) {
-    const seq = log.find(reportKey(toolCallId));
-    const { desc } = readEvent(log, seq ?? 0) ?? {};
-    const earlier = desc?.type === "ToolCallReported" ? desc.digest : undefined;
+    const earlier = descAt(log, log.find(reportKey(toolCallId)), "ToolCallReported")?.digest;
     if (progress !== undefined || earlier !== reportDigest)
       throw new TurnlogError(
         "conflict",

@@ -26,7 +26,7 @@ export type Taken<Value> = { value: Value; phase: Phase; ending?: undefined } | 
 /** Runs the user code of something on its way in. It throws if that code refuses it. */
 export async function checkArrival<Value>(
   home: Home,
-  purpose: Omit<Purpose, "deadline">,
+  purpose: Purpose,
   work: (phase: Phase) => Promise<Value>,
   writes?: StoreWrites,
 ): Promise<Taken<Value>> {
@@ -34,7 +34,8 @@ export async function checkArrival<Value>(
   try {
     life.check();
     await life.race(home.loadAgent());
-    const phase = new Phase(home, { ...purpose, deadline: "admissionTimeoutMs" }, writes);
+    const deadlines = ["admissionTimeoutMs", "hookTimeoutMs"] as const;
+    const phase = new Phase(home, { ...purpose, deadlines, isArrival: true }, writes);
     return { value: await work(phase), phase };
   } catch (error) {
     home.log.life.check();
@@ -168,7 +169,7 @@ export async function schedule(
 ): Promise<{ turn: string }> {
   phase.assertOpen();
   const { purpose } = phase;
-  if (purpose.deadline === "admissionTimeoutMs")
+  if (purpose.isArrival)
     throw new TurnlogError(
       "misconfigured",
       "A scheduled message passes onUserMessage too, so call `schedule` from a later hook.",

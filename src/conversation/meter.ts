@@ -4,12 +4,13 @@ import { TurnlogError } from "../common/error.ts";
 import { clone } from "../common/json.ts";
 import type { Context } from "../definition/context.ts";
 import type { PlannedRequest } from "../definition/hooks.ts";
-import type { Desc } from "../events/schema.ts";
+import type { Desc, RequestKind } from "../events/schema.ts";
 import type { Usage } from "../events/values.ts";
 import { type State, usageSoFar } from "../log/state.ts";
-import type { ModelRequest } from "../models/model.ts";
+import type { Model, ModelRequest } from "../models/model.ts";
 import { type Completion, completeWatched, requestTokens } from "../models/request.ts";
 import { usageOf } from "../models/tokens.ts";
+import type { Permit } from "./commands.ts";
 import { PAUSED } from "./ending.ts";
 import { reach } from "./news.ts";
 import type { Home, Phase } from "./phase.ts";
@@ -22,29 +23,35 @@ export function isMetered({ loaded, lineage }: State): boolean {
   return loaded.watched.usage === true || lineage?.tells === true;
 }
 
-/** If a restart cuts a request off, nothing is known of its output. */
-export function estimateOf({ name, prices }: PlannedRequest["model"], inputTokens: number): Usage {
+type Opened = Pick<PlannedRequest, "requestId" | "kind" | "inputTokens"> & Partial<Pick<PlannedRequest, "model">>;
+
+/** What a request has cost if a restart cuts it off, when nothing is known of its output. */
+export function estimateOf({ model, inputTokens }: Pick<Opened, "model" | "inputTokens">): Usage {
+  if (!model) return { inputTokens, outputTokens: 1, estimated: true };
   const estimates = { estimateInput: () => inputTokens, estimateOutput: () => 1 };
-  return usageOf({ model: name, prices, reported: undefined, isCurrent: false, ...estimates });
+  return usageOf({ model: model.name, prices: model.prices, reported: undefined, isCurrent: false, ...estimates });
+}
+
+export function planRequest(
+  kind: RequestKind,
+  model: Model,
+  { settings }: ModelRequest,
+  inputTokens: number,
+): PlannedRequest {
+  const { name, prices, contextWindow } = model;
+  const { maxOutputTokens = model.settings?.maxOutputTokens } = settings;
+  return { requestId: crypto.randomUUID(), kind, model: { name, prices, contextWindow }, inputTokens, maxOutputTokens };
 }
 
 /** Call it before the commit that precedes a request. The next event that has the request's usage closes it. */
-export function openRequest(
-  { log }: Home,
-  phase: Phase,
-  opened: Pick<Desc<"RequestOpened">, "requestId" | "kind" | "estimate">,
-): void {
-  if (isMetered(log.state))
-    log.append([{ type: "RequestOpened", ...opened, turnId: phase.purpose.id, user: phase.user }]);
+export function openRequest({ log }: Home, { purpose, user }: Phase, opened: Opened): void {
+  if (!isMetered(log.state)) return;
+  const { requestId, kind } = opened;
+  log.append([{ type: "RequestOpened", requestId, kind, estimate: estimateOf(opened), turnId: purpose.id, user }]);
 }
 
 /** Opens a request that user code makes, and gives the way to close it. The end of its turn does that too. */
-export function openOwnRequest(
-  home: Home,
-  phase: Phase,
-  opened: Parameters<typeof openRequest>[2],
-  spent: () => Usage | undefined,
-): () => void {
+export function openOwnRequest(home: Home, phase: Phase, opened: Opened, spent: () => Usage | undefined): () => void {
   const { log, liveRequests } = home;
   const { requestId } = opened;
   const close = (): void => {
@@ -61,6 +68,11 @@ export function openOwnRequest(
   return close;
 }
 
+/** Counts a request whose end nobody has seen. */
+export function cutOff({ requestId, estimate }: Desc<"RequestOpened">): Desc<"UsageCounted"> {
+  return { type: "UsageCounted", requestId, usage: estimate };
+}
+
 /** `context.complete`. */
 export function completeFor(
   home: Home,
@@ -72,47 +84,53 @@ export function completeFor(
   const whole: ModelRequest = { tools: [], settings: {}, openFile, ...request };
   const inputTokens = requestTokens(whole);
   return completeWatched(model, whole, signal, async (asked, spent) => {
-    const requestId = crypto.randomUUID();
+    const planned = planRequest(kind, asked, whole, inputTokens);
     let isMade = false;
     await home.register();
     home.log.append(watches(home.log.state, home.agent));
-    const close = openOwnRequest(home, phase, { requestId, kind, estimate: estimateOf(asked, inputTokens) }, () =>
-      isMade ? spent() : undefined,
-    );
+    const close = openOwnRequest(home, phase, planned, () => (isMade ? spent() : undefined));
     try {
-      const maxOutputTokens = whole.settings.maxOutputTokens ?? asked.settings?.maxOutputTokens;
-      const refusal = await permit(home, phase, { requestId, kind, model: asked, inputTokens, maxOutputTokens });
-      if (refusal !== undefined) throw new TurnlogError("rate_limited", refusal);
+      const given = await permit(home, phase, planned);
+      if (given.refusal !== undefined) throw new TurnlogError("rate_limited", given.refusal);
       if (isMetered(home.log.state)) await home.log.commit();
       signal.throwIfAborted();
+      isMade = true;
+      return { request: permitted(whole, given), close };
     } catch (error) {
       close();
       throw error;
     }
-    isMade = true;
-    return close;
   });
 }
 
-/** Why the request may not be made, if this agent or one above it says so. */
-export async function permit(
-  home: Home,
-  phase: Phase,
-  { model: { name, prices }, ...planned }: PlannedRequest,
-): Promise<string | undefined> {
+/** What this agent, and each above it, says of a request. */
+export async function permit(home: Home, phase: Phase, request: PlannedRequest): Promise<Permit> {
   const { state } = home.log;
-  const request = { ...planned, model: { name, prices } };
   // A paused conversation still stores messages, and may need a model to check them first.
-  let refusal = state.paused && phase.purpose.deadline !== "admissionTimeoutMs" ? PAUSED : undefined;
-  if (refusal === undefined && home.agent.hooks.has("before:request"))
-    await phase.hook("before:request", clone(request), ({ refuse }) => {
-      refusal = refuse === undefined ? refuse : `${refuse}`;
-      return refusal === undefined ? undefined : "last";
+  if (state.paused && !phase.purpose.isArrival) return { refusal: PAUSED };
+  const given: Permit = {};
+  const take = ({ refusal, maxOutputTokens }: Permit): void => {
+    given.refusal = refusal;
+    if (maxOutputTokens === undefined) return;
+    if (!(maxOutputTokens >= 1)) throw new TypeError("onBeforeRequest must give a `maxOutputTokens` of at least 1.");
+    if (maxOutputTokens < (given.maxOutputTokens ?? request.maxOutputTokens ?? Infinity))
+      given.maxOutputTokens = Math.floor(maxOutputTokens);
+  };
+  if (home.agent.hooks.has("before:request"))
+    await phase.hook("before:request", clone(request), ({ refuse, maxOutputTokens }) => {
+      take(refuse === undefined ? { maxOutputTokens } : { refusal: `${refuse}` });
+      return refuse === undefined ? undefined : "last";
     });
-  refusal ??= phase.stop && (phase.stop.detail ?? REFUSED);
-  if (refusal !== undefined || !state.lineage?.asks) return refusal;
+  given.refusal ??= phase.stop && (phase.stop.detail ?? REFUSED);
+  if (given.refusal !== undefined || !state.lineage?.asks) return given;
   const { parent, toolCallId } = state.lineage;
   const input = { toolCallId, total: usageSoFar(state), request: { child: home.host.conversationId, ...request } };
   await home.log.commit();
-  return (await phase.purpose.life.race(reach(home, parent, "permit", input))).refusal;
+  take(await phase.purpose.life.race(reach(home, parent, "permit", input)));
+  return given;
+}
+
+/** The request, within the limit that it has been given. */
+export function permitted(request: ModelRequest, { maxOutputTokens }: Permit): ModelRequest {
+  return maxOutputTokens === undefined ? request : { ...request, settings: { ...request.settings, maxOutputTokens } };
 }

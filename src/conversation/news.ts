@@ -4,10 +4,11 @@ import { TurnlogError } from "../common/error.ts";
 import { digest } from "../common/json.ts";
 import type { Desc, EventDesc, Lineage } from "../events/schema.ts";
 import { NO_USAGE, type User, usageSince } from "../events/values.ts";
-import { childKey, jobKey, readEvent, turnKey } from "../log/journal.ts";
+import { childKey, jobKey, turnKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import { resultOf } from "../log/pages.ts";
-import { findJob, isAtRest, pendingOf, usageSoFar } from "../log/state.ts";
+import { descAt } from "../log/read.ts";
+import { findJob, isAtRest, jobAtWork, pendingOf, usageSoFar } from "../log/state.ts";
 import type { Input, News, Output, Verb } from "./commands.ts";
 import type { Host } from "./host.ts";
 import { turnOfJob } from "./jobs.ts";
@@ -67,8 +68,8 @@ export async function newsOf(log: Log, { toolCallId }: Lineage): Promise<News> {
 /** Takes in a child's news. `answered` is the answer that has just been passed to it, if one has. */
 export function hear(log: Log, news: News, answered?: Desc<"ToolCallAnswered">): void {
   const { toolCallId, outcome } = news;
-  const job = findJob(log.state, toolCallId);
-  if (!countChild(log, news) || !job || job.reportSeq !== undefined) return;
+  const job = jobAtWork(log.state, toolCallId);
+  if (!countChild(log, news) || !job) return;
   const lacks = (list: News["pending"], { toolCall, kind }: News["pending"][number]): boolean =>
     !list.some((other) => other.toolCall.id === toolCall.id && other.kind === kind);
   const batch: EventDesc[] = [];
@@ -87,10 +88,9 @@ export function countChild(
   log: Log,
   { toolCallId, total, childSeq = 0 }: Pick<News, "toolCallId" | "total"> & Partial<News>,
 ): boolean {
-  const { desc: suspended } = readEvent(log, log.find(jobKey(toolCallId)) ?? 0) ?? {};
-  if (suspended?.type !== "ToolCallSuspended") return false;
-  const { desc } = readEvent(log, log.find(childKey(toolCallId)) ?? 0) ?? {};
-  const last = desc?.type === "ChildHeard" ? desc : { childSeq: 0, total: NO_USAGE };
+  const suspended = descAt(log, log.find(jobKey(toolCallId)), "ToolCallSuspended");
+  if (!suspended) return false;
+  const last = descAt(log, log.find(childKey(toolCallId)), "ChildHeard") ?? { childSeq: 0, total: NO_USAGE };
   const usage = usageSince(total, last.total);
   const job = findJob(log.state, toolCallId);
   const batch: EventDesc[] = usage ? [{ type: "UsageCounted", usage, child: suspended.child }] : [];

@@ -2,37 +2,33 @@
 
 import { describeCause } from "../common/error.ts";
 import { Lifetime } from "../common/lifetime.ts";
-import { DAY_MS } from "../common/limits.ts";
-import type { EventDesc } from "../events/schema.ts";
+import { DAY_MS, MAX_DELIVERIES_AT_ONCE } from "../common/limits.ts";
 import type { Delivery } from "../log/state.ts";
-import { courierOf } from "./couriers.ts";
+import { courierOf, termsOf } from "./couriers.ts";
 import { failure, Interrupt } from "./ending.ts";
 import type { Home } from "./phase.ts";
-
-const MAX_RETRY_MS = DAY_MS;
-const RETRY = { maxAttempts: 30, delayMs: 2_000 };
-const MAX_AT_ONCE = 32;
 
 /** The deliveries that are under way. */
 export class Outbox {
   readonly #home: Home;
   /** By lane: deliveries in one lane go one at a time. */
-  readonly #lanes = new Map<string, Promise<void>>();
+  readonly #lanes = new Map<string, { done: Promise<void>; followsTurn?: boolean }>();
 
   constructor(home: Home) {
     this.#home = home;
   }
 
-  /** Resolves when those of the hooks that follow a turn are over, or with `all`, every one. */
+  /** Those of the hooks that follow a turn or, with `all`, every one. Each resolves when it is over. */
   underWay(all = false): Promise<void>[] {
-    return [...this.#lanes].flatMap(([lane, done]) => (all || lane === "turnEnd" || lane === "usage" ? done : []));
+    return [...this.#lanes.values()].flatMap(({ done, followsTurn }) => (all || followsTurn ? done : []));
   }
 
   /** It starts in this tick, so that logging the attempt shares the commit of its cause. */
   start(delivery: Delivery): void {
     const home = this.#home;
-    const lane = courierOf(delivery).inOrder ? delivery.kind : delivery.id;
-    if (this.#lanes.has(lane) || this.#lanes.size >= MAX_AT_ONCE) return;
+    const { inOrder, followsTurn } = courierOf(delivery);
+    const lane = inOrder ? delivery.kind : delivery.id;
+    if (this.#lanes.has(lane) || this.#lanes.size >= MAX_DELIVERIES_AT_ONCE) return;
     const done = home
       .detach(delivery.kind, () => this.#attempt(delivery))
       .then(() => {
@@ -40,36 +36,24 @@ export class Outbox {
         home.advance();
         void home.log.commit();
       });
-    this.#lanes.set(lane, done);
+    this.#lanes.set(lane, { done, followsTurn });
   }
 
   /** If it fails, the due list has the time of the next. */
   async #attempt(delivery: Delivery): Promise<void> {
     const home = this.#home;
     const { log } = home;
-    const { kind, id, attempts } = delivery;
+    const { attempts } = delivery;
     const courier = courierOf(delivery);
-    // A turn's end has events, log lines and limits of its own. The agent may not be loaded, so those come from the log.
-    const turnId = kind === "turnEnd" ? delivery.turn : undefined;
-    const policy = turnId === undefined ? { ...RETRY, ...courier } : log.state.loaded.turnEndRetry;
-    const { maxAttempts = 1, delayMs = 0 } = policy ?? {};
-    const [name, about] = turnId === undefined ? ["delivery", { kind, id }] : ["turn_end", { turn: turnId }];
-    const settled = (fields: { delivered: boolean; cause?: string }): EventDesc =>
-      turnId === undefined ? { type: "DeliverySettled", id, ...fields } : { type: "TurnEndSettled", turnId, ...fields };
+    const { maxAttempts, delayMs, attempted, settled, logLine } = termsOf(delivery, log.state);
     const giveUp = (cause: string): void => {
       log.append([...(courier.abandoned?.(home, delivery) ?? []), settled({ delivered: false, cause })]);
-      home.report(`${name}_abandoned`, { ...about, cause });
+      home.report(`${logLine.name}_abandoned`, { ...logLine.about, cause });
     };
 
     const attempt = attempts + 1;
     if (attempt > maxAttempts) return giveUp("No attempt is left.");
-    const fields = { attempt, retryAt: Date.now() + Math.min(delayMs * 2 ** attempts, MAX_RETRY_MS) };
-    const desc: EventDesc =
-      turnId === undefined
-        ? { type: "DeliveryAttempted", id, ...fields }
-        : { type: "TurnEndAttempted", turnId, ...fields };
-    // From here on, a file's key no longer leads to the file.
-    log.append([{ desc, key: kind === "file" ? id : undefined }]);
+    log.append([attempted({ attempt, retryAt: Date.now() + Math.min(delayMs * 2 ** attempts, DAY_MS) })]);
     await log.commit();
     const life = new Lifetime(log.life);
     try {
@@ -84,7 +68,7 @@ export class Outbox {
       log.life.check();
       const cause = describeCause(error);
       if (attempt >= maxAttempts) giveUp(cause);
-      else home.report(`${name}_failed`, { ...about, attempt, cause });
+      else home.report(`${logLine.name}_failed`, { ...logLine.about, attempt, cause });
     }
   }
 }

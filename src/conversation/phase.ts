@@ -11,8 +11,9 @@ import { HOOK_METHODS, type HookId, type HookPayloads, type HookResults } from "
 import type { MessageLike } from "../events/inputs.ts";
 import type { Desc, Stop } from "../events/schema.ts";
 import type { Payload, User } from "../events/values.ts";
-import { turnKey, visibleEventsBefore } from "../log/journal.ts";
+import { turnKey } from "../log/journal.ts";
 import type { Log, NewEvent, Placed } from "../log/log.ts";
+import { visibleEventsBefore } from "../log/read.ts";
 import { usageSoFar } from "../log/state.ts";
 import { messagesOf, uncutMessage } from "../log/window.ts";
 import type { Completion } from "../models/request.ts";
@@ -57,8 +58,10 @@ export interface Purpose {
   readonly body?: Payload["meta"];
   /** Gives the context its signal, and its end is when what was deferred runs. */
   readonly life: Lifetime;
-  /** Default: `hookTimeoutMs`. */
-  readonly deadline?: "admissionTimeoutMs" | "turnEndTimeoutMs";
+  /** The limits on each of its functions, of which the shortest holds. Default: `hookTimeoutMs`. */
+  readonly deadlines?: readonly Extract<keyof AgentLimits, `${string}TimeoutMs`>[];
+  /** It takes in a message or an answer, whose turn has not begun. */
+  readonly isArrival?: boolean;
   /** Only a running turn has these. */
   readonly phases?: Set<Phase>;
   readonly stop?: Stop;
@@ -108,15 +111,14 @@ export class Phase {
 
   /** Calls a user's function, and waits for it until its deadline or the turn's end. `name` stands for it in errors. */
   async run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T> {
-    const { life, deadline = "hookTimeoutMs" } = this.purpose;
+    const { life, deadlines = ["hookTimeoutMs"] } = this.purpose;
     const { limits } = this.#home;
     life.check();
     if (this.#writes && !this.#isNested) this.#writes.run++;
     this.#context ??= this.#createContext(life);
     let result = work(this.#context);
     if (isThenable(result)) {
-      const limit =
-        deadline === "admissionTimeoutMs" && limits.hookTimeoutMs < limits[deadline] ? "hookTimeoutMs" : deadline;
+      const limit = deadlines.reduce((shortest, other) => (limits[other] < limits[shortest] ? other : shortest));
       const timeoutMs = limits[limit];
       const error = (): Error =>
         new TurnlogError("timeout", `${name} did not finish within ${limit} (${timeoutMs} ms).`);

@@ -6,10 +6,11 @@ import { MAX_REWIND_CHARS } from "../common/limits.ts";
 import type { RegenerateInput, StepInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import { payloadOf, type User } from "../events/values.ts";
-import { readEvent, undoneKey, visibleCommitsBefore } from "../log/journal.ts";
+import { readEvent } from "../log/format.ts";
 import type { Log, NewEvent } from "../log/log.ts";
 import { type Message, messageOf } from "../log/messages.ts";
 import type { Receipt } from "../log/pages.ts";
+import { visibleCommitsBefore } from "../log/read.ts";
 import { statusOf } from "../log/state.ts";
 import { currentIndex } from "../log/window.ts";
 import type { Caller } from "./commands.ts";
@@ -86,7 +87,7 @@ export function regenerate(
     const before: NewEvent[] = [
       ...closedCalls(log.state, "the reply was discarded").map((desc) => ({ desc, turn: undefined })),
       { type: "Rewound", toSeq },
-      ...schedules.flatMap((queued) => withdrawal(queued, { reason: "cancelled" }, undoneKey(queued.messageId))),
+      ...schedules.flatMap((queued) => withdrawal(queued, { reason: "cancelled" }, true)),
       ...dropped(
         log.state.jobs.filter(({ seq }) => seq > toSeq),
         "the reply was discarded",

@@ -5,7 +5,7 @@ import type { Lifetime } from "../common/lifetime.ts";
 import type { CancelInput } from "../events/inputs.ts";
 import type { NewEvent } from "../log/log.ts";
 import type { Receipt } from "../log/pages.ts";
-import { findJob, type Queued } from "../log/state.ts";
+import { jobAtWork, type Queued } from "../log/state.ts";
 import type { Caller } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
 import { closedCalls, interruptionOf, withdrawal } from "./ending.ts";
@@ -50,8 +50,8 @@ export function cancel(
 ): { cancelled: string[] } {
   const { log, inbox } = conversation;
   if (call !== undefined) {
-    const job = findJob(log.state, call);
-    if (!job || job.reportSeq !== undefined) return { cancelled: [] };
+    const job = jobAtWork(log.state, call);
+    if (!job) return { cancelled: [] };
     log.append([givenUp(job, "cancelled")]);
     conversation.advance();
     return { cancelled: [call] };

@@ -7,7 +7,7 @@ import type { Definition } from "../definition/definition.ts";
 import { currentText, type Store, type StoreHandle, storedText } from "../definition/store.ts";
 import { publicView } from "../events/privacy.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
-import { readEvent } from "../log/journal.ts";
+import { readEvent } from "../log/format.ts";
 import type { Log } from "../log/log.ts";
 import { lastWrite } from "../log/state.ts";
 

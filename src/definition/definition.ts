@@ -174,12 +174,15 @@ function addUnique<Item extends { name: string }>(items: Map<string, Item>, item
   items.set(item.name, item);
 }
 
-/** Room left for the reply when no `maxOutputTokens` is set. */
 const REPLY_SHARE = 0.2;
 const MAX_REPLY_TOKENS = 16_000;
+/** The tokens that are left free for a reply that has no `maxOutputTokens`. */
+export function replyRoomOf({ contextWindow }: Pick<Model, "contextWindow">): number {
+  return Math.min(contextWindow * REPLY_SHARE, MAX_REPLY_TOKENS);
+}
+
 /** The tokens that a request may take. */
-export function budgetOf({ contextWindow, settings }: Model, overrides: ModelSettings = {}): number {
-  const reply =
-    overrides.maxOutputTokens ?? settings?.maxOutputTokens ?? Math.min(contextWindow * REPLY_SHARE, MAX_REPLY_TOKENS);
-  return Math.floor(contextWindow - Math.min(reply, contextWindow / 2));
+export function budgetOf(model: Model, overrides: ModelSettings = {}): number {
+  const reply = overrides.maxOutputTokens ?? model.settings?.maxOutputTokens ?? replyRoomOf(model);
+  return Math.floor(model.contextWindow - Math.min(reply, model.contextWindow / 2));
 }

@@ -60,7 +60,7 @@ export type CallAnswer = Omit<AnswerInput, "id" | "body" | "progress">;
 export interface PlannedRequest {
   requestId: string;
   kind: RequestKind;
-  model: Pick<Model, "name" | "prices">;
+  model: Pick<Model, "name" | "prices" | "contextWindow">;
   /** An estimate. */
   inputTokens: number;
   maxOutputTokens: number | undefined;
@@ -130,7 +130,8 @@ export interface HookResults {
   "after:toolCall": unknown;
   "after:step": unknown;
   turnEnd: unknown;
-  "before:request": { refuse?: string };
+  /** The lowest `maxOutputTokens` that is given holds. */
+  "before:request": { refuse?: string; maxOutputTokens?: number };
   "after:request": unknown;
   usage: unknown;
   erase: unknown;

@@ -39,3 +39,7 @@ export function hasSeq(event: AgentEvent): event is StoredEvent {
 export function endsReply(event: AgentEvent): boolean {
   return event.desc.type === "AssistantMessage" || event.desc.type === "StepRetried" || isStopping(event);
 }
+
+export function isOfType<Type extends EventDesc["type"]>(desc: EventDesc, type: Type): desc is Desc<Type> {
+  return desc.type === type;
+}

@@ -288,6 +288,6 @@ export function parseValue<Input>(schema: z.ZodType<Input>, value: object): Inpu
 }
 
 /** An id of our making lets a transport send a command again without its running twice. */
-export function withId<Fields extends { id?: string }>(input: Fields): Fields {
+export function withId<Fields extends { id?: string | null }>(input: Fields): Fields & { id: string } {
   return { ...input, id: input.id ?? crypto.randomUUID() };
 }

@@ -7,7 +7,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   ToolAdded: "all",
   ToolRemoved: "all",
   MessageQueued: ["user", "digest", "stop", "scheduledBy", "byAdmin", "body"],
-  MessageUnqueued: [],
+  MessageUnqueued: ["undone"],
   UserMessage: [],
   Diagnostics: "all",
   Cancelled: [],
@@ -62,6 +62,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
 /** The event as an admin may see it. What an erased conversation still owes is for its delivery alone. */
 export function privateView<E extends AgentEvent>(event: E): E {
   const { desc } = event;
+  if (desc.type === "Erased" && desc.stores) return { ...event, desc: { type: desc.type, agent: desc.agent } };
   if (desc.type !== "DeliveryOwed" || !desc.outlives) return event;
   return { ...event, desc: { type: desc.type, id: desc.id, errand: { kind: "index" }, outlives: true } };
 }

@@ -113,7 +113,7 @@ export const EventDesc = z.discriminatedUnion("type", [
     job: JobMark.optional(),
   }),
   desc("MessageRescheduled", { messageId: z.string(), at: z.number(), skipped: z.boolean().optional() }),
-  desc("MessageUnqueued", { messageId: z.string(), withdrawn: z.boolean().optional() }),
+  desc("MessageUnqueued", { messageId: z.string(), withdrawn: z.boolean().optional(), undone: z.boolean().optional() }),
   desc("UserMessage", {
     ...Payload.shape,
     messageId: z.string().optional(),
@@ -260,7 +260,7 @@ export const EventDesc = z.discriminatedUnion("type", [
   desc("ChildHeard", { toolCallId: z.string(), childSeq: z.number(), total: Usage }),
   desc("RequestOpened", { requestId: z.string(), kind: RequestKind, estimate: Usage, turnId: z.string(), user: User }),
   desc("Watched", { usage: z.boolean().optional(), title: z.boolean().optional(), idleMs: z.number().optional() }),
-  desc("Erased", { agent: z.string().optional() }),
+  desc("Erased", { agent: z.string().optional(), stores: z.record(z.string(), JsonValue).optional() }),
   desc("DeliveryOwed", {
     id: z.string(),
     errand: Errand,

@@ -2,7 +2,7 @@ import { TurnlogError } from "../common/error.ts";
 import { createEvent, endsReply } from "../events/event.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
-import type { Batch } from "./journal.ts";
+import type { Batch } from "./format.ts";
 import type { State } from "./state.ts";
 
 /** A reply in progress, kept so that its deltas can resume from any cursor. */

@@ -228,7 +228,7 @@ function applyToLife(state: State, { desc, created }: StoredEvent): void {
   if (desc.type === "Watched") state.activeAt ||= created;
   if (desc.type === "Paused" || desc.type === "Resumed") state.paused = desc.type === "Paused" || undefined;
   if (desc.type === "TitleSet") state.title = desc.title;
-  if (desc.type === "Erased") state.erased = desc;
+  if (desc.type === "Erased") state.erased = { agent: desc.agent };
   if (desc.type === "ChildStarted") {
     const { type: _type, ...lineage } = desc;
     state.lineage = lineage;

@@ -1,11 +1,12 @@
 import { TurnlogError } from "../common/error.ts";
-import { MAX_PAGE_CHARS, MAX_UNREAD_CHARS } from "../common/limits.ts";
+import { MAX_UNREAD_CHARS } from "../common/limits.ts";
 import { endsReply, isStopping } from "../events/event.ts";
 import { privateView } from "../events/privacy.ts";
 import type { AgentEvent } from "../events/schema.ts";
 import { formatCursor, type LiveReply, type Position, parseCursor, type Subscriber } from "./feed.ts";
-import { commitsAfter, eventsAfter, turnKey } from "./journal.ts";
+import { turnKey } from "./journal.ts";
 import type { Log } from "./log.ts";
+import { eventsAfter, pageAfter } from "./read.ts";
 
 /** An event, and the cursor that resumes after it. */
 export interface Frame {
@@ -106,12 +107,9 @@ export class Follower implements Subscriber {
   }
 
   #readPage(frames: Frame[]): void {
-    const { feed } = this.#log;
-    let chars = 0;
-    for (const commit of commitsAfter(this.#log, this.#position.seq, feed.seq)) {
-      for (const event of commit.events) this.#pass(event, undefined, frames);
-      chars += commit.chars;
-      if (chars > MAX_PAGE_CHARS || this.ended) break;
+    for (const event of pageAfter(this.#log, this.#position.seq, this.#log.feed.seq)) {
+      this.#pass(event, undefined, frames);
+      if (this.ended) break;
     }
     this.#joinIfCaughtUp();
   }

@@ -4,10 +4,9 @@ import { createEvent } from "../events/event.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { Feed } from "./feed.ts";
 import { apply } from "./fold.ts";
+import { encodeEvent } from "./format.ts";
 import {
   type Commits,
-  commitsAfter,
-  encodeEvent,
   FORMAT_VERSION,
   type Journal,
   keyOf,
@@ -15,6 +14,7 @@ import {
   type Stored,
   turnKey,
 } from "./journal.ts";
+import { commitsAfter } from "./read.ts";
 import { assertRules } from "./rules.ts";
 import { emptyState, lastWrite, type State } from "./state.ts";
 

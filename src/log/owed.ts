@@ -3,7 +3,7 @@
 import type { Desc, Errand, StoredEvent } from "../events/schema.ts";
 import { type Attachment, fileIdOf, type Usage, type User } from "../events/values.ts";
 import { fileKey, turnKey } from "./journal.ts";
-import { type Delivery, findCall, findJob, type Job, type State } from "./state.ts";
+import { type Delivery, findCall, findJob, type Job, jobAtWork, type State } from "./state.ts";
 
 /** It reads the state as it was before `event`. */
 export function applyToOutbox(state: State, event: StoredEvent): void {
@@ -97,8 +97,8 @@ export function applyToOutbox(state: State, event: StoredEvent): void {
       return;
     }
     case "ToolCallFinished": {
-      const job = findJob(state, desc.toolCall.id);
-      if (job && job.reportSeq === undefined) oweCancel(job);
+      const job = jobAtWork(state, desc.toolCall.id);
+      if (job) oweCancel(job);
       oweNews();
       return;
     }

@@ -9,7 +9,6 @@ import type { Desc, StoredEvent } from "../events/schema.ts";
 import { addSources, type ErrorInfo, type FinishReason, type Source, type Usage } from "../events/values.ts";
 import { formatCursor, parseCursor } from "./feed.ts";
 import { Follower, TurnFilter } from "./follower.ts";
-import { commitsAfter, visibleCommitsBefore } from "./journal.ts";
 import type { Log } from "./log.ts";
 import {
   type Ending,
@@ -25,6 +24,7 @@ import {
   removalOf,
   type SuspendedCall,
 } from "./messages.ts";
+import { pageAfter, visibleCommitsBefore } from "./read.ts";
 import { pendingOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
 
 const DEFAULT_MESSAGES = 50;
@@ -155,23 +155,13 @@ export function readEvents(
   const filter = turn === undefined ? undefined : new TurnFilter(log, turn, seq);
   seq = Math.max(seq, filter?.afterSeq ?? 0);
   const events: StoredEvent[] = [];
-  const page = (): EventPage => ({
-    events,
-    cursor: formatCursor(state, { seq }),
-    more: seq < state.seq && !filter?.ended,
-  });
-  let chars = 0;
-  for (const commit of commitsAfter(log, seq)) {
-    for (const event of commit.events) {
-      if (events.length >= limit || filter?.ended) return page();
-      seq = event.seq;
-      const shown = options.private ? privateView(event) : view(event);
-      if ((filter?.accepts(event) ?? true) && shown) events.push(shown);
-    }
-    chars += commit.chars;
-    if (chars > MAX_PAGE_CHARS) break;
+  for (const event of pageAfter(log, seq)) {
+    if (events.length >= limit || filter?.ended) break;
+    seq = event.seq;
+    const shown = options.private ? privateView(event) : view(event);
+    if ((filter?.accepts(event) ?? true) && shown) events.push(shown);
   }
-  return page();
+  return { events, cursor: formatCursor(state, { seq }), more: seq < state.seq && !filter?.ended };
 }
 
 /** What accepting a command gives. */

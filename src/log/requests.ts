@@ -5,7 +5,8 @@ import { canonicalText } from "../common/json.ts";
 import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 import type { ModelMessage, ToolSpec } from "../events/values.ts";
 import { apply } from "./fold.ts";
-import { type Commits, eventsAfter, eventsBefore, readEvent } from "./journal.ts";
+import type { Commits } from "./journal.ts";
+import { descAt, eventsAfter, eventsBefore } from "./read.ts";
 import { emptyState, type State } from "./state.ts";
 import { applyToWindow, messagesOf } from "./window.ts";
 
@@ -69,9 +70,8 @@ export function pastRequest(
   seq: number,
   repair: (messages: ModelMessage[]) => ModelMessage[],
 ): PastRequest {
-  const reply = readEvent(log, seq)?.desc;
-  if (reply?.type !== "AssistantMessage")
-    throw new TurnlogError("not_found", "seq: no reply of the model stands there.");
+  const reply = descAt(log, seq, "AssistantMessage");
+  if (!reply) throw new TurnlogError("not_found", "seq: no reply of the model stands there.");
   if (!reply.usage)
     throw new TurnlogError("not_found", "seq: a hook or `append` gave this reply, so no model was asked.");
   const beforeSeq = previousReply(log, seq);

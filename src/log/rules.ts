@@ -1,7 +1,7 @@
 // The rules that every log keeps. Each append asserts them, and `checkLog` does for a whole log.
 
 import type { StoredEvent } from "../events/schema.ts";
-import { type CallState, findCall, findJob, pendingOf, type State, takesReport } from "./state.ts";
+import { type CallState, findCall, findJob, jobAtWork, pendingOf, type State, takesReport } from "./state.ts";
 
 /** Throws unless `event` may follow `previous`, the last event that `state` has folded. */
 export function assertRules(state: State, event: StoredEvent, previous: StoredEvent | undefined): void {
@@ -10,7 +10,6 @@ export function assertRules(state: State, event: StoredEvent, previous: StoredEv
   const isRunning = turn !== undefined && turn === state.turn?.id;
   const isQueued = (id: string): boolean => state.queue.some(({ messageId }) => messageId === id);
   const isOpen = (call: CallState | undefined): boolean => call !== undefined && call.resultSeq === undefined;
-  const isAway = (id: string): boolean => findJob(state, id) !== undefined && takesReport(state, id);
   switch (desc.type) {
     case "MessageQueued":
       must(!isQueued(desc.messageId), "a message is queued once");
@@ -38,7 +37,8 @@ export function assertRules(state: State, event: StoredEvent, previous: StoredEv
       return;
     case "PreToolCall":
     case "ToolCallPending":
-      if ("via" in desc && desc.via) must(isAway(desc.via), "only a child that is at work has calls that wait");
+      if ("via" in desc && desc.via)
+        must(jobAtWork(state, desc.via) !== undefined, "only a child that is at work has calls that wait");
       else must(isRunning && isOpen(findCall(state, desc.toolCall.id)), "only an open call starts or waits");
       return;
     case "ToolCallSuspended":

@@ -134,7 +134,7 @@ export interface State {
   copying?: string;
   forked?: Desc<"Forked">;
   /** Set while the log holds only what an erased conversation still owed. */
-  erased?: Desc<"Erased">;
+  erased?: Pick<Desc<"Erased">, "agent">;
   /** Why the latest turn failed, if it did. */
   error?: ErrorInfo;
   /** Where each store was last written. Its value is read from there when it is needed. */
@@ -200,6 +200,12 @@ export function findCall({ calls }: State, toolCallId: string): CallState | unde
 
 export function findJob({ jobs }: State, toolCallId: string): Job | undefined {
   return jobs.find(({ toolCall }) => toolCall.id === toolCallId);
+}
+
+/** The job, if nothing has yet said how it ended. */
+export function jobAtWork(state: State, toolCallId: string): Job | undefined {
+  const job = findJob(state, toolCallId);
+  return job?.reportSeq === undefined ? job : undefined;
 }
 
 /** Whether the call is suspended, or its handler is running, and nothing has yet said how it ended. */

@@ -4,7 +4,8 @@ import { toJsonText } from "../common/json.ts";
 import { asData, asNotice, cutWithMark } from "../common/text.ts";
 import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 import { type Attachment, attachmentsOf, type ModelMessage, type Payload, payloadChars } from "../events/values.ts";
-import { type Commits, visibleEventsBefore } from "./journal.ts";
+import type { Commits } from "./journal.ts";
+import { visibleEventsBefore } from "./read.ts";
 
 const PRUNED_RESULT = "[This result was removed to save space.]";
 const REJECTED = "[This was removed, because the provider refused it.]";

@@ -1,6 +1,6 @@
 // Reads stored files, whose bytes are beside the log.
 
-import { toBase64 } from "../common/text.ts";
+import { toBase64 } from "@exodus/bytes/base64.js";
 import { type Attachment, attachmentsOf, type ModelMessage } from "../events/values.ts";
 import { attachmentText, isStored, isText, textOfBytes, toDataURL } from "./attachments.ts";
 import { type ByteReader, byteReader } from "./bytes.ts";

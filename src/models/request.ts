@@ -86,18 +86,21 @@ export function complete(
   signal: AbortSignal = new AbortController().signal,
   onUsage?: (usage: Usage) => void,
 ): Promise<Completion> {
-  return completeWatched(model, request, signal, (_, spent) => () => {
-    const usage = spent();
-    if (usage) onUsage?.(usage);
-  });
+  return completeWatched(model, request, signal, (_, spent) => ({
+    request,
+    close() {
+      const usage = spent();
+      if (usage) onUsage?.(usage);
+    },
+  }));
 }
 
-/** `begin` is awaited before each attempt, and gives what to call after it. `spent` is that attempt's usage so far. */
+/** `begin` is awaited before each attempt, and gives its request and what to call after it. `spent` is that attempt's usage so far. */
 export async function completeWatched(
   model: Model,
   request: ModelRequest,
   signal: AbortSignal,
-  begin: (model: Model, spent: () => Usage | undefined) => MaybePromise<() => void>,
+  begin: (model: Model, spent: () => Usage | undefined) => MaybePromise<{ request: ModelRequest; close(): void }>,
 ): Promise<Completion> {
   const attempts = new Attempts(model);
   let usage = NO_USAGE;
@@ -114,13 +117,13 @@ export async function completeWatched(
       const { name, prices } = attempts.model;
       return usageOf({ model: name, prices, reported, isCurrent, estimateInput, estimateOutput });
     };
-    const ended = await begin(attempts.model, spent);
+    const attempt = await begin(attempts.model, spent);
     const count = (): void => {
       usage = addUsage(usage, spent());
-      ended();
+      attempt.close();
     };
     try {
-      const end = await requestReply(attempts.model, request, {
+      const end = await requestReply(attempts.model, attempt.request, {
         signal,
         delta: (delta) => {
           reply.add(delta);

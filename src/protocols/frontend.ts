@@ -1,6 +1,5 @@
 // What the AI SDK and AG-UI mappings share. Both clients send their whole history; only what is new becomes a command.
-
-import { TurnlogError } from "../common/error.ts";
+import { ignoring } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
 import type { Input } from "../conversation/commands.ts";
 import { type MessageInput, parseInput, StepInput } from "../events/inputs.ts";
@@ -83,7 +82,7 @@ export async function retry(
   isMeant: (before: Span | undefined) => boolean,
 ): Promise<Receipt | undefined> {
   // A repeat. If it was no retry the first time, its id belongs to another command.
-  if (isKnown(conversation, id)) return conversation.run("step", { id, body }, user).catch(ignoreConflict);
+  if (isKnown(conversation, id)) return conversation.run("step", { id, body }, user).catch(ignoring("conflict"));
   const spans = spansBefore(conversation, conversation.state.seq);
   const reply = spans.next().value;
   const hasRunTool = reply?.events.some(({ desc }) => desc.type === "PostToolCall");
@@ -138,12 +137,6 @@ export type JobOutcome = Pick<Desc<"ToolCallFinished">, "result" | "error" | "co
   toolCallId: string;
   name: string;
 };
-
-/** For `catch`: an id that was used with another body gives nothing, and any other error goes on. */
-export function ignoreConflict(error: unknown): undefined {
-  if (error instanceof TurnlogError && error.code === "conflict") return undefined;
-  throw error;
-}
 
 /** Gives the answers in order. The last receipt tells whether a turn goes on. */
 export async function answerAll(

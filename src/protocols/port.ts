@@ -8,7 +8,7 @@ import type { AgentEvent } from "../events/schema.ts";
 import type { Attachment, User } from "../events/values.ts";
 import type { LiveReply } from "../log/feed.ts";
 import type { Frame } from "../log/follower.ts";
-import type { Batch } from "../log/journal.ts";
+import type { Batch } from "../log/format.ts";
 import type { ConversationState } from "../log/pages.ts";
 import type { State } from "../log/state.ts";
 

@@ -2,11 +2,10 @@
 
 import type { HonoRequest } from "hono";
 import * as z from "zod";
-import type { Link } from "../agent/verbs.ts";
 import { TurnlogError } from "../common/error.ts";
 import { isRecord } from "../common/json.ts";
 import { type HttpLimits, MAX_PAGE_ITEMS } from "../common/limits.ts";
-import type { Input, Output, Verb } from "../conversation/commands.ts";
+import type { Input, Link, Output, Verb } from "../conversation/commands.ts";
 import { checkId, parseInput } from "../events/inputs.ts";
 import { type Attachment, ErrorInfo, type NewFile, type Payload, payloadOf, type User } from "../events/values.ts";
 import { parseCursor } from "../log/feed.ts";

@@ -1,7 +1,8 @@
 // Stock frontends cannot send a token with an `<img>`, so they get a file's bytes in place of its address.
-import { TurnlogError } from "../common/error.ts";
+
+import { toBase64 } from "@exodus/bytes/base64.js";
+import { ignoring, TurnlogError } from "../common/error.ts";
 import { MAX_INLINE_BYTES } from "../common/limits.ts";
-import { toBase64 } from "../common/text.ts";
 import type { Attachment } from "../events/values.ts";
 import { isStored, toDataURL } from "../models/attachments.ts";
 import { blocksOf } from "../models/files.ts";
@@ -71,9 +72,7 @@ export class ShownFiles {
     const [size, address = ""] = standIn.split(" ");
     const file = { mediaType: "", url: decodeURIComponent(address), size: Number(size) };
     // A file that its store has lost is empty, so that the rest of the history can be read.
-    const opened = await this.#conversation.openFile(file.url).catch((error: unknown) => {
-      if (!(error instanceof TurnlogError && error.code === "not_found")) throw error;
-    });
+    const opened = await this.#conversation.openFile(file.url).catch(ignoring("not_found"));
     if (opened) for await (const block of blocksOf(file, async () => opened.body)) yield toBase64(block);
   }
 }

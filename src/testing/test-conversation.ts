@@ -1,14 +1,15 @@
 import { type Agent, attach } from "../agent/agent.ts";
 import { InMemory, localLink } from "../agent/in-memory.ts";
-import { type Link, Verbs } from "../agent/verbs.ts";
+import { Verbs } from "../agent/verbs.ts";
 import { type MaybePromise, sleep } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import { clone, type Json } from "../common/json.ts";
+import type { Link } from "../conversation/commands.ts";
 import { isStopping } from "../events/event.ts";
 import { AgentEvent, type StoredEvent } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
 import { applyToTurns } from "../log/fold.ts";
-import { eventsAfter } from "../log/journal.ts";
+import { eventsAfter } from "../log/read.ts";
 import { assertRule, assertRules } from "../log/rules.ts";
 import { emptyState } from "../log/state.ts";
 import { Clock } from "./clock.ts";

@@ -1,12 +1,11 @@
 // Reaching a conversation's object from a Worker, for routes and for server code.
 
-import { type Link, Verbs } from "../agent/verbs.ts";
-import { sleep } from "../common/async.ts";
-import { describeCause, isErrorCode, report, TurnlogError } from "../common/error.ts";
-import { isRecord, type Json } from "../common/json.ts";
+import { Verbs } from "../agent/verbs.ts";
+import { isErrorCode, TurnlogError } from "../common/error.ts";
+import type { Json } from "../common/json.ts";
 import { HTTP_LIMITS, type HttpLimits, MAX_OWNER_CHARS } from "../common/limits.ts";
-import type { FileCopy, Output, Verb } from "../conversation/commands.ts";
-import { chunksOf, decoded } from "../conversation/file-kind.ts";
+import { type FileCopy, type Link, type Output, TRAITS, type Verb } from "../conversation/commands.ts";
+import { chunksOf, inlineBlob } from "../conversation/file-kind.ts";
 import { checkId, type EventsQuery, FileInput, parsePart } from "../events/inputs.ts";
 import type { Attachment, ErrorInfo, NewFile, User } from "../events/values.ts";
 import type { EventPage, Receipt } from "../log/pages.ts";
@@ -14,7 +13,7 @@ import { isInline } from "../models/attachments.ts";
 import type { FileOp } from "../protocols/native/files.ts";
 import { jsonResponse } from "../protocols/port.ts";
 import type { Command, Op, RemoteConversation } from "../protocols/route.ts";
-import { type Binding, checkBinding, stubOf } from "./placement.ts";
+import { type Binding, callObject, checkBinding } from "./stubs.ts";
 import { relay, takeOver, type Watched } from "./watcher.ts";
 import {
   type ConversationInfo,
@@ -30,28 +29,6 @@ import {
 
 /** The Durable Object binding of a class that extends `ConversationObject`. */
 export type ConversationBinding = Binding<{ fetch(url: string, init?: RequestInit): Promise<Response> }>;
-
-const MAX_ATTEMPTS = 4;
-const RETRY_DELAY_MS = 100;
-
-/** Makes a call to an object. `call` takes a new stub each time, because one that has thrown may stay broken. */
-export async function withRetries<T>(call: () => Promise<T>, isSafe = true): Promise<T> {
-  for (let attempt = 1; ; attempt++) {
-    try {
-      return await call();
-    } catch (error) {
-      // A refusal keeps its fields across RPC, but not its class.
-      if (isRecord(error) && error.name === "TurnlogError" && typeof error.code === "string" && isErrorCode(error.code))
-        throw new TurnlogError(error.code, `${error.message}`);
-      const transient = isRecord(error) && (error.retryable || error.durableObjectReset) && !error.overloaded;
-      if (!transient || !isSafe || attempt === MAX_ATTEMPTS) {
-        report("object_unreachable", { cause: describeCause(error) });
-        throw new TurnlogError("unavailable", "The conversation is overloaded or restarting. Send the request again.");
-      }
-      await sleep(RETRY_DELAY_MS * 2 ** attempt * Math.random());
-    }
-  }
-}
 
 export interface RemoteOptions {
   limits?: HttpLimits;
@@ -98,7 +75,8 @@ export class Remote implements RemoteConversation, Watched {
   fetch(request: ObjectRequest): Promise<Response> {
     const { indexed, base } = this.#options;
     const body = JSON.stringify({ ...request, indexed, base: base || undefined });
-    return withRetries(() => this.#stub().fetch("http://object/", { method: "POST", body }), isSafeToRepeat(request));
+    const { verb, input = {} } = request;
+    return this.#send("", { method: "POST", body }, !(verb && TRAITS[verb].isUnrepeatable?.(input)));
   }
 
   async command<V extends Verb>(command: Command<V>): Promise<Output<V>> {
@@ -131,15 +109,11 @@ export class Remote implements RemoteConversation, Watched {
     };
     // If either side breaks off, the object's answer says so.
     pipe().catch(() => writable.abort().catch(() => {}));
-    const send = (): Promise<Response> => this.#stub().fetch("http://object/", { method: "PUT", headers, body });
-    return (await unlessRefused(await withRetries(send, false))).json();
+    return (await unlessRefused(await this.#send("", { method: "PUT", headers, body }, false))).json();
   }
 
   async download(url: string, user: User | undefined): Promise<Blob> {
-    if (isInline(url)) {
-      const { bytes, mediaType } = decoded({ mediaType: "", url });
-      return new Blob([bytes], { type: mediaType });
-    }
+    if (isInline(url)) return inlineBlob({ url });
     const request: FileOp = { op: "file", url, user };
     return (await unlessRefused(await this.fetch(request))).blob();
   }
@@ -166,12 +140,12 @@ export class Remote implements RemoteConversation, Watched {
 
   watch(watcher: string, isWait: boolean, joins: boolean): Promise<Response> {
     const { maxFollowers, maxWaits } = this.limits;
-    const url = `http://object/?watcher=${watcher}&max=${isWait ? `${maxWaits}&wait` : maxFollowers}${joins ? "&joins" : ""}`;
-    return withRetries(() => this.#stub().fetch(url, { headers: { Upgrade: "websocket" } }));
+    const query = `?watcher=${watcher}&max=${isWait ? `${maxWaits}&wait` : maxFollowers}${joins ? "&joins" : ""}`;
+    return this.#send(query, { headers: { Upgrade: "websocket" } }, true);
   }
 
-  #stub(): ReturnType<ConversationBinding["getByName"]> {
-    return stubOf(this.#binding, this.#name);
+  #send(query: string, init: RequestInit, mayRepeat: boolean): Promise<Response> {
+    return callObject(this.#binding, this.#name, (stub) => stub.fetch(`http://object/${query}`, init), mayRepeat);
   }
 }
 
@@ -179,13 +153,6 @@ async function unlessRefused(response: Response): Promise<Response> {
   if (response.ok) return response;
   const { error } = await response.json<{ error: ErrorInfo }>();
   throw new TurnlogError(isErrorCode(error.code) ? error.code : "internal", error.message);
-}
-
-/** Whatever starts a turn has an id by now. What names no target could hit, or undo, what came after its first try. */
-function isSafeToRepeat({ verb, input = {} }: ObjectRequest): boolean {
-  if (verb === "cancel") return Object.values(input).some((target) => target !== undefined);
-  if ("messages" in input) return input.messages.every(({ id }) => id !== undefined);
-  return verb !== "setStore" && verb !== "setTitle" && verb !== "pause" && verb !== "erase";
 }
 
 /** A stored conversation, as server code sees it. */

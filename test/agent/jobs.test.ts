@@ -1,4 +1,4 @@
-import { ToolError } from "turnlog";
+import { store, ToolError } from "turnlog";
 import { describe, expect, test, vi } from "vitest";
 import { descsOf } from "../support/events.ts";
 import { calling, converse, gate, simple } from "./support.ts";
@@ -125,6 +125,36 @@ describe("a suspended call", () => {
     await end(chat, started[0]);
     await chat.advanceTime();
     expect([onCancel.mock.calls.length, (await chat.state()).status]).toEqual([1, "idle"]);
+  });
+
+  test("finds its tool and its work by what the stores held, also after an erasure", async () => {
+    const render = store({ name: "render", initial: { isOn: false, id: "" } });
+    const stopped = [];
+    const job = simple(
+      "job",
+      (context) => {
+        context.getStore(render).set({ isOn: true, id: "render-7" });
+        return context.suspend();
+      },
+      {
+        onCancel(_, context) {
+          if (stopped.push(context.getStore(render).get().id) < 3) throw new Error("The renderer is down.");
+        },
+      },
+    );
+    const tools = (context) => (context.getStore(render).get().isOn ? [job] : []);
+    const { chat } = converse(asking("job"), { tools, stores: [render] });
+    await chat.setStore(render, { isOn: true, id: "" });
+    await chat.send("go");
+    await chat.advanceTime();
+    await chat.erase();
+    expect(JSON.stringify(await chat.readEvents({ private: true }))).not.toContain("render-7");
+    await chat.userMessage("A new conversation under the same id");
+    await chat.advanceTime(3_000);
+    expect(await chat.getStore(render)).toEqual(render.initial);
+    await chat.erase();
+    await chat.advanceTime(HOUR);
+    expect([stopped, chat.log()]).toEqual([["render-7", "render-7", "render-7"], []]);
   });
 
   test("that was given up while its handler ran is stopped again once that has suspended", async () => {

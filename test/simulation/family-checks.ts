@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { eventsAfter } from "../../src/log/journal.ts";
+import { eventsAfter } from "../../src/log/read.ts";
 import { isAtRest } from "../../src/log/state.ts";
 import { checkLog } from "../../src/testing/index.ts";
 import { descsOf } from "../support/events.ts";

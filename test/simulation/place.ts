@@ -93,7 +93,7 @@ export class Place {
         this.#setAlarm(undefined);
         this.journal = new MemoryJournal();
         this.onErase();
-        await this.wake().inherit(remnant);
+        await this.wake().eraser.inherit(remnant);
       },
     });
     const { life } = conversation.log;

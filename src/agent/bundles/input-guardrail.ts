@@ -1,6 +1,6 @@
+import { toBase64 } from "@exodus/bytes/base64.js";
 import type { MaybePromise } from "../../common/async.ts";
 import type { Json } from "../../common/json.ts";
-import { toBase64 } from "../../common/text.ts";
 import { type Context, opener, type UserMessage } from "../../definition/context.ts";
 import { type Attachment, isRemote } from "../../events/values.ts";
 import { isText } from "../../models/attachments.ts";

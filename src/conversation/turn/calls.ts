@@ -3,7 +3,7 @@
 import { LATEST_AT, MAX_ROW_BYTES } from "../../common/limits.ts";
 import type { Tool } from "../../definition/tool.ts";
 import type { Desc, EventDesc } from "../../events/schema.ts";
-import { readEvent } from "../../log/journal.ts";
+import { descAt } from "../../log/read.ts";
 import { awaitedJobs, type CallState, findJob, hasReports, openCalls } from "../../log/state.ts";
 import { parseParams, resultOfCall, review } from "../call.ts";
 import { errorResult } from "../ending.ts";
@@ -141,8 +141,8 @@ async function afterCalls(turn: Turn, tools: Tools, plans: Plan[] = []): Promise
     if (call.resultSeq === undefined || call.afterHookRan) continue;
     // The result is durable before a hook can act on it.
     await turn.commit();
-    const desc = readEvent(turn.log, call.resultSeq)?.desc;
-    if (desc?.type !== "PostToolCall") continue;
+    const desc = descAt(turn.log, call.resultSeq, "PostToolCall");
+    if (!desc) continue;
     const { toolCall, result, error } = desc;
     const tool = tools.get(toolCall.name);
     const phase = turn.phase();

@@ -10,7 +10,7 @@ import { type PrunePlan, planFilePruning } from "../../log/pruning.ts";
 import { currentIndex, summaryMessage, type Window } from "../../log/window.ts";
 import { FileError } from "../../models/files.ts";
 import { Attempts, type Model, ModelError, type ModelRequest, type ModelSettings } from "../../models/model.ts";
-import { estimateOf, isMetered, openRequest, permit } from "../meter.ts";
+import { isMetered, openRequest, permit, permitted, planRequest } from "../meter.ts";
 import type { Phase } from "../phase.ts";
 import { Fitted, measure, prunedEvents } from "./fit.ts";
 import { mayBeHistory, removal, search, type Trial, unfitItems } from "./recovery.ts";
@@ -32,7 +32,7 @@ export async function callModel(turn: Turn, phase: Phase, settings: ModelSetting
 }
 
 /** What came of a request: the step is `done`, a probe has `passed`, or it failed. */
-type Outcome = "done" | "passed" | ModelError;
+type Tried = "done" | "passed" | ModelError;
 
 class ModelCall {
   readonly #turn: Turn;
@@ -103,7 +103,7 @@ class ModelCall {
       const trial = next.value;
       // A reply that has not seen the message's own file would mislead, so then the turn fails.
       const files = trial.leftOut.flatMap((item) => (item.id === own && item.part === "file" ? item : []));
-      const ask = (): Promise<Outcome> | undefined => {
+      const ask = (): Promise<Tried> | undefined => {
         if (turn.state.searches >= MAX_SEARCH_REQUESTS) return undefined;
         this.#logRetry({ searching: true, suspects: trial.suspects });
         return trial.isReal && files.length === 0 ? this.#ask(model, trial) : this.#probe(model, base, trial, refusal);
@@ -134,7 +134,7 @@ class ModelCall {
   }
 
   /** Makes a request whose reply is the step's. */
-  async #ask(model: Model, trial: Trial): Promise<Outcome> {
+  async #ask(model: Model, trial: Trial): Promise<Tried> {
     const turn = this.#turn;
     this.#logRetry();
     if (!this.#phase.stop) this.#fitted = await this.#fit(trial);
@@ -160,7 +160,7 @@ class ModelCall {
   }
 
   /** Makes a request only to learn whether it is taken. */
-  #probe(model: Model, base: Fitted, trial: Trial, refusal: ModelError): Promise<Outcome> {
+  #probe(model: Model, base: Fitted, trial: Trial, refusal: ModelError): Promise<Tried> {
     const probed = this.#without(base.window, trial);
     probed.tokens = measure(this.#turn.agent, probed.window, this.#setup.fixedTokens, Infinity).tokens;
     return this.#request(model, probed, async (request, config) => {
@@ -174,8 +174,8 @@ class ModelCall {
   async #request(
     model: Model,
     { window, tokens, events, without }: Fitted,
-    send: (request: ReplyRequest, config: ModelRequest) => Promise<Outcome>,
-  ): Promise<Outcome> {
+    send: (request: ReplyRequest, config: ModelRequest) => Promise<Tried>,
+  ): Promise<Tried> {
     const [turn, phase] = [this.#turn, this.#phase];
     const made = phase.stop ? undefined : await configure(turn, phase, this.#setup, this.#settings, window);
     if (!made || made.injected !== undefined || phase.stop) {
@@ -187,32 +187,20 @@ class ModelCall {
       );
       return "done";
     }
-    const { maxOutputTokens = model.settings?.maxOutputTokens } = made.config.settings;
-    const planned = {
-      requestId: crypto.randomUUID(),
-      kind: "reply",
-      model,
-      inputTokens: tokens,
-      maxOutputTokens,
-    } as const;
-    openRequest(turn.home, phase, { requestId: planned.requestId, kind: "reply", estimate: estimateOf(model, tokens) });
-    const detail = await permit(turn.home, phase, planned);
-    if (detail !== undefined) {
+    const planned = planRequest("reply", model, made.config, tokens);
+    openRequest(turn.home, phase, planned);
+    const given = await permit(turn.home, phase, planned);
+    if (given.refusal !== undefined) {
       turn.finish(phase, []);
-      turn.append({ type: "StopRequested", detail, refused: true });
+      turn.append({ type: "StopRequested", detail: given.refusal, refused: true });
       return "done";
     }
     // Otherwise the request leaves first, and its commit is confirmed while the model thinks.
     if (isMetered(turn.log.state)) await turn.commit();
     turn.life.check();
     try {
-      return await send(
-        new ReplyRequest(turn, phase, model, tokens, {
-          edited: made.edited,
-          without: without.length > 0 ? without : undefined,
-        }),
-        made.config,
-      );
+      const marks = { edited: made.edited, without: without.length > 0 ? without : undefined };
+      return await send(new ReplyRequest(turn, phase, model, tokens, marks), permitted(made.config, given));
     } catch (error) {
       if (error instanceof FileError) return this.#dropLostFile(error);
       if (!(error instanceof ModelError)) throw error;

@@ -4,10 +4,10 @@ import { describeCause } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
 import { cutWithMark } from "../../common/text.ts";
 import { addUsage, type ModelMessage, NO_USAGE, type Usage } from "../../events/values.ts";
-import { readEvent } from "../../log/journal.ts";
+import { readEvent } from "../../log/format.ts";
 import type { Log } from "../../log/log.ts";
 import { type Entry, uncutMessage } from "../../log/window.ts";
-import { openOwnRequest } from "../meter.ts";
+import { estimateOf, openOwnRequest } from "../meter.ts";
 import type { Phase } from "../phase.ts";
 import type { Turn } from "./turn.ts";
 
@@ -33,12 +33,10 @@ export async function summarize(
   };
   // What `summarize` asks by itself is one request, which has not reported what it read if it is cut off.
   const inputTokens = leaving.reduce((sum, { message }) => sum + turn.agent.tokensOf(message), 0);
-  const estimate = { inputTokens, outputTokens: 1, estimated: true };
+  const opened = { requestId: crypto.randomUUID(), kind: "summary", inputTokens } as const;
   let isCutOff = true;
-  const spent = (): Usage | undefined => (isCutOff ? addUsage(usage ?? NO_USAGE, estimate) : usage);
-  const open = (): (() => void) =>
-    openOwnRequest(turn.home, phase, { requestId: crypto.randomUUID(), kind: "summary", estimate }, spent);
-  const close = write.usesContext ? undefined : open();
+  const spent = (): Usage | undefined => (isCutOff ? addUsage(usage ?? NO_USAGE, estimateOf(opened)) : usage);
+  const close = write.usesContext ? undefined : openOwnRequest(turn.home, phase, opened, spent);
   await turn.commit();
   let summary = previous;
   try {

@@ -11,7 +11,7 @@ import { openReply, type TurnState } from "../../log/state.ts";
 import { currentMessage } from "../../log/window.ts";
 import { closedCalls, type Ending, Interrupt, interruptionOf, stoppingEvents } from "../ending.ts";
 import type { Inbox } from "../inbox.ts";
-import { isMetered } from "../meter.ts";
+import { estimateOf, isMetered } from "../meter.ts";
 import { type Home, Phase, type Purpose } from "../phase.ts";
 import { watches } from "../watches.ts";
 import { boundWindow } from "./fit.ts";
@@ -115,9 +115,7 @@ export class Turn implements Purpose {
     const { requestTokens: inputTokens, retries } = this.state;
     const { state } = this.log;
     const counted =
-      inputTokens === undefined
-        ? undefined
-        : { inputTokens, outputTokens: 1, model: state.loaded.model, estimated: true };
+      inputTokens === undefined ? undefined : { ...estimateOf({ inputTokens }), model: state.loaded.model };
     const usage = isMetered(state) ? openReply(state)?.estimate : counted;
     this.append({ type: "StepRetried", attempt: retries + 1, cause: RESTART, usage });
   }

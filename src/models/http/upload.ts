@@ -1,6 +1,6 @@
 // Puts stored files into a request's body, where its JSON has placeholders for them.
 
-import { toBase64 } from "../../common/text.ts";
+import { toBase64 } from "@exodus/bytes/base64.js";
 import { type Attachment, attachmentsOf } from "../../events/values.ts";
 import { fileAsText, isText } from "../attachments.ts";
 import { base64Length } from "../bytes.ts";

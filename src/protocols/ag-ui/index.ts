@@ -1,6 +1,5 @@
 // AG-UI: its route, and how the object serves it.
-
-import { TurnlogError } from "../../common/error.ts";
+import { ignoring, TurnlogError } from "../../common/error.ts";
 import type { ErrorInfo, User } from "../../events/values.ts";
 import type { Receipt } from "../../log/pages.ts";
 import { pendingOf } from "../../log/state.ts";
@@ -8,7 +7,6 @@ import {
   answerAll,
   framesOf,
   frontendEncoder,
-  ignoreConflict,
   isKnown,
   isSameMessage,
   judgeAnswers,
@@ -135,7 +133,7 @@ async function startRun(
   const refusals: object[] = [];
   const refused = (error: unknown): undefined => {
     // What the client sends back may be our own snapshot of a message, as a hook or an edit left it.
-    if (isRepeat) return ignoreConflict(error);
+    if (isRepeat) return ignoring("conflict")(error);
     if (!receipt && !cancelled) throw error;
     // The answers are stored, so the run has to tell what comes of them.
     refusals.push({ type: "CUSTOM", name: "MessageRefused", value: refusalOf(error) });

@@ -1,6 +1,5 @@
 // How the object serves `useChat`.
-
-import { TurnlogError } from "../../common/error.ts";
+import { ignoring, TurnlogError } from "../../common/error.ts";
 import type { Input } from "../../conversation/commands.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent } from "../../events/schema.ts";
@@ -12,7 +11,6 @@ import {
   answerAll,
   framesOf,
   frontendEncoder,
-  ignoreConflict,
   isKnown,
   isSameMessage,
   retry,
@@ -127,9 +125,9 @@ async function begin(conversation: ConversationPort, intent: ChatIntent, user: U
   // What the client has answered but not yet sent would otherwise be closed as unanswered.
   const waiting = waitingCalls(conversation.state);
   const owed = intent.answers.filter(({ toolCallId }) => waiting.has(toolCallId));
-  await answerAll(conversation, owed, intent, user).catch(ignoreConflict);
+  await answerAll(conversation, owed, intent, user).catch(ignoring("conflict"));
   const isRepeat = intent.mayBeRepeat && hasReplyToGive(conversation, message.id);
-  const repeated = isRepeat && (await conversation.run("send", { ...message, body }, user).catch(ignoreConflict));
+  const repeated = isRepeat && (await conversation.run("send", { ...message, body }, user).catch(ignoring("conflict")));
   const isUnchanged = (before: Span | undefined): boolean =>
     intent.again === "regenerate" ? follows(message.id)(before) : isSameMessage(before, message);
   const retried = !repeated && intent.again && (await retry(conversation, intent, user, isUnchanged));

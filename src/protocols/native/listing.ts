@@ -1,6 +1,5 @@
 // The routes that go through the owner's list. They reach no conversation that the user could not reach by its id.
-
-import { TurnlogError } from "../../common/error.ts";
+import { ignoring, TurnlogError } from "../../common/error.ts";
 import type { ConversationList, ListedConversation } from "../../log/messages.ts";
 import { jsonResponse } from "../port.ts";
 import { type Action, BEFORE, LIMIT, parameter } from "../route.ts";
@@ -110,12 +109,8 @@ function eraseAll(request: NativeRequest): Action {
   const erase = async ({ id }: ListedConversation): Promise<boolean> => {
     const authorized = await conversations.allows({ action: "erase", conversationId: id });
     if (authorized === false) return false;
-    try {
-      return (await request.remote(id).command({ verb: "erase", input: { authorized }, user })).erased;
-    } catch (error) {
-      if (error instanceof TurnlogError && error.code === "forbidden") return false;
-      throw error;
-    }
+    const erasing = request.remote(id).command({ verb: "erase", input: { authorized }, user });
+    return (await erasing.catch(ignoring("forbidden"))) !== undefined;
   };
   const run = async (): Promise<Response> => {
     const page = await conversations.list(MAX_ERASED, query.before);

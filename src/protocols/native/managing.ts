@@ -89,9 +89,7 @@ function append(request: NativeRequest): Action {
   checkItems("messages", [json], MAX_APPENDED_MESSAGES);
   const given = isRecord(json) && Array.isArray(json.messages) ? json.messages : [];
   for (const field of ["toolCalls", "attachments"]) checkItems(field, given, MAX_APPENDED_MESSAGES);
-  const messages = request
-    .body(AppendInput)
-    .messages.map((message) => withId({ ...message, id: message.id ?? undefined }));
+  const messages = request.body(AppendInput).messages.map(withId);
   return { needs: request.needs("write"), isLimited: true, run: command(request, "append", { messages }) };
 }
 

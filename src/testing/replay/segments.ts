@@ -1,7 +1,6 @@
 // Cutting a recorded turn into its phases. Each is replayed by itself, from the state that the log had just before it,
 // so whatever came from outside in between is simply there.
-
-import { isStopping } from "../../events/event.ts";
+import { isOfType, isStopping } from "../../events/event.ts";
 import { saysSomething } from "../../events/inputs.ts";
 import type { Desc, EventDesc, StoredEvent } from "../../events/schema.ts";
 import { RESTART } from "../../log/fold.ts";
@@ -141,5 +140,5 @@ function isClosing(event: StoredEvent): boolean {
 }
 
 export function descsOf<Type extends EventDesc["type"]>(events: readonly StoredEvent[], type: Type): Desc<Type>[] {
-  return events.map(({ desc }) => desc).filter((desc): desc is Desc<Type> => desc.type === type);
+  return events.map(({ desc }) => desc).filter((desc) => isOfType(desc, type));
 }

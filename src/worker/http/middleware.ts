@@ -8,9 +8,9 @@ import { type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
 import { checkId } from "../../events/inputs.ts";
 import type { User } from "../../events/values.ts";
 import { type Access, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
-import { type IndexBinding, inIndex } from "../object/conversation-index.ts";
-import { checkBinding } from "../placement.ts";
+import type { IndexBinding, IndexStub } from "../object/conversation-index.ts";
 import { type ConversationBinding, Remote, type RemoteOptions } from "../remote.ts";
+import { callObject } from "../stubs.ts";
 import type { AppContext, Auth } from "./auth.ts";
 import { type Authorize, answerOf, Judge } from "./authorize.ts";
 import { readJson } from "./body.ts";
@@ -118,9 +118,9 @@ function conversationsOf<Env extends object>(
   remote: RemoteOptions,
 ): Omit<OwnerConversations, "allows"> {
   const options = { ...remote, indexed: index && true, signal: req.raw.signal };
-  const listed = <T>(ask: Parameters<typeof inIndex<T>>[2]): Promise<T> => {
+  const listed = <T>(ask: (stub: IndexStub) => Promise<T>): Promise<T> => {
     if (!index) throw new TurnlogError("not_found", "This route needs an index: give createApp an `index`.");
-    return inIndex(checkBinding(index(env)), owner, ask);
+    return callObject(index(env), owner, ask);
   };
   const get = (conversationId: string): Remote => new Remote(binding(env), { owner, conversationId }, options);
   return {

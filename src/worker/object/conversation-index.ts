@@ -2,15 +2,13 @@ import { DurableObject } from "cloudflare:workers";
 import { TurnlogError } from "../../common/error.ts";
 import { cutToChars } from "../../common/text.ts";
 import type { ConversationList, ListedConversation } from "../../log/messages.ts";
-import { type Binding, stubOf } from "../placement.ts";
-import { withRetries } from "../remote.ts";
+import type { ListOrder } from "../../protocols/route.ts";
+import type { Binding } from "../stubs.ts";
 import { hasTable } from "./sqlite-journal.ts";
 
 const TITLE_CHARS = 80;
 
-type ListOrder = "created" | "updated";
-
-interface IndexStub {
+export interface IndexStub {
   add(id: string, title: string): Promise<void>;
   update(id: string, change: { title?: string; updated?: number }): Promise<void>;
   rename(id: string, title: string): Promise<ListedConversation | undefined>;
@@ -21,15 +19,6 @@ interface IndexStub {
 
 /** The Durable Object binding of `ConversationIndex`. */
 export type IndexBinding = Binding<IndexStub>;
-
-/** Makes a call to an owner's index. */
-export function inIndex<T>(
-  binding: IndexBinding | undefined,
-  owner: string,
-  ask: (index: IndexStub) => Promise<T>,
-): Promise<T> {
-  return withRetries(() => ask(stubOf(binding, owner)));
-}
 
 export function titleOf(firstMessage: string): string {
   return cutToChars(

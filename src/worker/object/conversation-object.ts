@@ -4,7 +4,7 @@ import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import { SMALL_BODY_BYTES } from "../../common/limits.ts";
 import { forkOf } from "../../conversation/commands.ts";
 import { Conversation } from "../../conversation/conversation.ts";
-import { whole } from "../../conversation/fork.ts";
+import { afterFork } from "../../conversation/fork.ts";
 import type { Span, SpanAttributes } from "../../conversation/host.ts";
 import { isChildId } from "../../conversation/news.ts";
 import type { EventDesc } from "../../events/schema.ts";
@@ -12,10 +12,11 @@ import { ModelError } from "../../models/model.ts";
 import { Gate, type Place } from "../gate.ts";
 import { statedBytes } from "../incoming.ts";
 import { type ConversationBinding, Remote } from "../remote.ts";
+import { callObject } from "../stubs.ts";
 import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
 import { serve } from "./adapter.ts";
 import { Alarm } from "./alarm.ts";
-import { type IndexBinding, inIndex, titleOf } from "./conversation-index.ts";
+import { type IndexBinding, type IndexStub, titleOf } from "./conversation-index.ts";
 import { markErasure, markedErasure } from "./erasure.ts";
 import { BucketFiles, SqliteFiles, usesBucket } from "./file-stores.ts";
 import { Followers } from "./followers.ts";
@@ -113,7 +114,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
         "createApp has an `index`, so set `index` in your ConversationObject to the same binding.",
       );
     }
-    return whole(async () => (await this.#wakeWhenErased()).conversation, fork);
+    return afterFork(async () => (await this.#wakeWhenErased()).conversation, fork);
   }
 
   /** An erasure that was cut short is finished first, so nothing of it is ever read again. */
@@ -196,11 +197,11 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
 
   /** Deletes all storage, the alarm included, and writes the remnant in the same tick, so that the two commit together. */
   async #replaceWith(remnant: EventDesc[]): Promise<void> {
-    await Promise.all([this.ctx.storage.deleteAll(), this.#wake().conversation.inherit(remnant)]);
+    await Promise.all([this.ctx.storage.deleteAll(), this.#wake().conversation.eraser.inherit(remnant)]);
   }
 
-  #inIndex(change: (index: ReturnType<IndexBinding["getByName"]>) => Promise<void>): Promise<void> {
-    const done = this.#listing.then(() => inIndex(this.index, this.#info.owner, change));
+  #inIndex(change: (index: IndexStub) => Promise<void>): Promise<void> {
+    const done = this.#listing.then(() => callObject(this.index, this.#info.owner, change));
     this.#listing = done.catch(() => {});
     return done;
   }

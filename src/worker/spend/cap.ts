@@ -3,17 +3,17 @@ import { inTime } from "../../common/async.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import { MAX_OWNER_CHARS } from "../../common/limits.ts";
 import type { Context } from "../../definition/context.ts";
+import { replyRoomOf } from "../../definition/definition.ts";
 import { checkId } from "../../events/inputs.ts";
-import { type Binding, checkBinding, stubOf } from "../placement.ts";
-import { withRetries } from "../remote.ts";
-import type { Reservation, Spend, SpendPeriod, Verdict } from "./ledger.ts";
+import { type Binding, callObject, checkBinding } from "../stubs.ts";
+import type { Grant, Reservation, Spend, SpendPeriod } from "./ledger.ts";
 
 const LEDGER_TIMEOUT_MS = 10_000;
-/** What is set aside for the reply of a request that has no `maxOutputTokens`. */
-const UNBOUNDED_OUTPUT_TOKENS = 16_000;
+/** The lowest limit on a reply that every provider takes. */
+const MIN_OUTPUT_TOKENS = 16;
 
 interface LedgerStub {
-  reserve(reservation: Reservation): Promise<Verdict>;
+  reserve(reservation: Reservation): Promise<Grant>;
   settle(requestId: string, usd: number): Promise<void>;
   read(per: SpendPeriod): Promise<Spend>;
 }
@@ -37,7 +37,7 @@ export type Spender = { owner: string; user?: string } | { key: string };
 /**
  * Caps what a user spends across all of their conversations, summaries, titles and sub-agents included. The most that a
  * request can cost is reserved before it is made. If that does not fit, the turn ends as `stopped`. Models need `prices`.
- * A request with no `maxOutputTokens` is made if its input fits, so its reply can cross the cap.
+ * A request with no `maxOutputTokens` is given one: up to 16,000, as far as the money goes.
  *
  * @example
  * agent.use(spendCap({ ledger: this.env.LEDGER, usd: 2, per: "day" }));
@@ -49,26 +49,30 @@ export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bu
     throw new TurnlogError("misconfigured", "spendCap needs `usd`, a number of dollars.");
   const payer = ({ owner, user, conversationId }: Context): string =>
     nameOf(key ? { key: key({ owner, user, conversationId }) } : { owner, user: user.id });
-  const refusals: Record<Verdict | "unreachable", string | undefined> = {
-    allowed: undefined,
+  const refusals: Record<Exclude<Grant, number> | "unreachable", string> = {
     spent: `${per === "day" ? "Today's" : "This month's"} spending limit has been reached.`,
     busy: "Other replies that are under way may use up the spending limit. Try again when they are done.",
     unreachable: "The spending limit could not be checked. Try again in a moment.",
   };
   return (agent) => {
-    agent.onBeforeRequest(async ({ requestId, model: { name, prices }, inputTokens, maxOutputTokens, context }) => {
+    agent.onBeforeRequest(async ({ requestId, model, inputTokens, maxOutputTokens, context }) => {
+      const { name, prices } = model;
       if (!prices) return { refuse: `The model "${name}" has no \`prices\`, which spendCap needs.` };
       const cost = (outputTokens: number): number =>
         (inputTokens * Math.max(prices.input, prices.cacheWrite ?? 0) + outputTokens * prices.output) / 1e6;
-      const [neededUsd, heldUsd] = [cost(maxOutputTokens ?? 1), cost(maxOutputTokens ?? UNBOUNDED_OUTPUT_TOKENS)];
-      const reservation = { requestId, per, capUsd, neededUsd, heldUsd };
-      const verdict = await inLedger(ledger, payer(context), (stub) => stub.reserve(reservation)).catch(
+      const most = maxOutputTokens ?? replyRoomOf(model);
+      const least = maxOutputTokens ?? Math.min(MIN_OUTPUT_TOKENS, most);
+      const reservation = { requestId, per, capUsd, neededUsd: cost(least), wantedUsd: cost(most) };
+      const grant = await inLedger(ledger, payer(context), (stub) => stub.reserve(reservation)).catch(
         (error: unknown) => {
           report("ledger_failed", { conversationId: context.conversationId, cause: describeCause(error) });
           return "unreachable" as const;
         },
       );
-      return { refuse: refusals[verdict] };
+      if (typeof grant === "string") return { refuse: refusals[grant] };
+      return {
+        maxOutputTokens: grant < cost(most) ? Math.max(least, ((grant - cost(0)) * 1e6) / prices.output) : most,
+      };
     });
     agent.onAfterRequest(({ requestId, usage, context }) =>
       inLedger(ledger, payer(context), (stub) => stub.settle(requestId, usage?.cost ?? 0)),
@@ -100,9 +104,5 @@ function nameOf(spender: Spender): string {
 }
 
 function inLedger<T>(ledger: LedgerBinding, name: string, ask: (stub: LedgerStub) => Promise<T>): Promise<T> {
-  return inTime(
-    withRetries(() => ask(stubOf(ledger, name))),
-    LEDGER_TIMEOUT_MS,
-    "The ledger",
-  );
+  return inTime(callObject(ledger, name, ask), LEDGER_TIMEOUT_MS, "The ledger");
 }

@@ -29,24 +29,25 @@ export interface Reservation {
   requestId: string;
   per: SpendPeriod;
   capUsd: number;
-  /** What has to fit under the cap, and what is then set aside. */
+  /** The least that will do, and what is set aside if the cap has that much left. */
   neededUsd: number;
-  heldUsd: number;
+  wantedUsd: number;
 }
 
-/** `busy` means that it would fit, but for the requests that are under way. */
-export type Verdict = "allowed" | "busy" | "spent";
+/** The dollars that are set aside. `busy` means that they would fit, but for the requests that are under way. */
+export type Grant = number | "busy" | "spent";
 
 /** What one key has spent, for `spendCap`. Export it, and bind it with SQLite storage. */
 export class SpendLedger extends DurableObject {
   /** Each cap that a request passes asks for itself, and the request is held once. */
-  reserve({ requestId, per, capUsd, neededUsd, heldUsd }: Reservation): Verdict {
-    if (this.#isSettled(requestId)) return "allowed";
+  reserve({ requestId, per, capUsd, neededUsd, wantedUsd }: Reservation): Grant {
+    if (this.#isSettled(requestId)) return wantedUsd;
     const { usd, reservedUsd } = this.#spend(per, requestId);
     if (usd + neededUsd > capUsd) return "spent";
-    if (usd + reservedUsd + neededUsd > capUsd) return "busy";
+    const heldUsd = Math.min(wantedUsd, capUsd - usd);
+    if (reservedUsd > capUsd - usd - heldUsd) return "busy";
     this.#write("INSERT OR IGNORE INTO reserved VALUES (?, ?, ?)", requestId, heldUsd, Date.now() + RESERVATION_MS);
-    return "allowed";
+    return heldUsd;
   }
 
   /** Counts a request once, whether its reservation came before, comes after or never does. */

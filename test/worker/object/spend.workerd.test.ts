@@ -8,6 +8,7 @@ const DAY_MS = 24 * HOUR_MS;
 
 const askAs = async (user: string, chat: Chat, content = "Hello") =>
   chat.verb("result", (await post(`/as/${user}/${chat.id}`, { content })).turn);
+const limitOf = ({ body }) => body.max_completion_tokens ?? body.max_tokens;
 const settled = (which: object) =>
   until(async () => {
     const { usd, reservedUsd } = await post("/spend", { per: "day", ...which });
@@ -43,7 +44,7 @@ test("a request counts once under each key, though parent and child both have th
   expect((await settled({ key: "owner", per: "month" })).usd).toBeCloseTo(usage.cost, 9);
 });
 
-test("a request with no output limit is made if its input fits, and holds others back meanwhile", async () => {
+test("a request with no output limit is given what the cap has left, and holds others back meanwhile", async () => {
   const answer = Promise.withResolvers<void>();
   const slow = product.open("capped-unbounded", { model: (_, reply) => answer.promise.then(() => say(reply)) });
   const first = askAs("open-ended", slow);
@@ -51,6 +52,23 @@ test("a request with no output limit is made if its input fits, and holds others
   expect((await askAs("open-ended", product.open("capped"))).detail).toContain("under way");
   answer.resolve();
   expect(await first).toMatchObject({ reason: "completed" });
+  // A token of the reply costs a thousandth of the cap, and the input a few of those.
+  expect(limitOf(slow.requests[0])).toBeGreaterThan(990);
+  expect(limitOf(slow.requests[0])).toBeLessThan(1_000);
+});
+
+test("replies that run to their limit never take a user past the cap, in a sub-agent either", async () => {
+  const chat = product.open("capped-unbounded", {
+    model(request, reply) {
+      if (`${request.body.messages.at(-1).content}`.startsWith("use ")) return obeys(request, reply);
+      reply.text("On and on");
+      reply.finish({ usage: { inputTokens: 1, outputTokens: limitOf(request) ?? 50_000 } });
+    },
+  });
+  for (const content of ["use ask:Hello", "More", "More"]) await askAs("wordy", chat, content);
+  const { usd } = await settled({ owner: "owner", user: "wordy" });
+  expect(usd).toBeGreaterThan(0.98);
+  expect(usd).toBeLessThanOrEqual(1);
 });
 
 test.each([
@@ -66,7 +84,7 @@ test.each([
 test("the ledger counts once in either order, lets reservations expire, and ends up empty", async () => {
   const ledger = (method: string, ...args: unknown[]) => product.object("LEDGER", "by-hand", method, ...args);
   const reserve = (requestId: string, usd: number) =>
-    ledger("reserve", { requestId, per: "month", capUsd: 10, neededUsd: usd, heldUsd: usd });
+    ledger("reserve", { requestId, per: "month", capUsd: 10, neededUsd: usd, wantedUsd: usd });
   const now = new Date();
   const toMonth = Date.UTC(now.getUTCFullYear(), now.getUTCMonth() + 1, 1, 12) - now.getTime();
   await post("/clock", toMonth);
@@ -82,7 +100,7 @@ test("the ledger counts once in either order, lets reservations expire, and ends
   ] as const)
     verdicts.push(await reserve(id, usd));
   await ledger("settle", "early", 2);
-  expect(verdicts).toEqual(["allowed", "allowed", "allowed", "busy", "spent"]);
+  expect(verdicts).toEqual([3, 6, 6, "busy", "spent"]);
   expect(await ledger("read", "day")).toEqual({ usd: 2, reservedUsd: 6 });
 
   await post("/clock", toMonth + DAY_MS);

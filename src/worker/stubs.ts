@@ -1,6 +1,8 @@
-// Where Cloudflare puts objects. Every stub is made here, so one setting holds for them all.
+// Calling a Durable Object. Every stub is made here, so one setting says where Cloudflare puts them all.
 
-import { report, TurnlogError } from "../common/error.ts";
+import { sleep } from "../common/async.ts";
+import { describeCause, isErrorCode, report, TurnlogError } from "../common/error.ts";
+import { isRecord } from "../common/json.ts";
 
 const JURISDICTIONS = ["eu", "us", "fedramp", "fedramp-high"] as const;
 const HINTS = ["wnam", "enam", "sam", "weur", "eeur", "apac", "apac-ne", "apac-se", "oc", "afr", "me"] as const;
@@ -46,9 +48,32 @@ export function checkBinding<Given extends { getByName: unknown }>(binding: Give
   );
 }
 
-export function stubOf<Stub>(binding: Binding<Stub> | undefined, name: string): Stub {
+const MAX_ATTEMPTS = 4;
+const RETRY_DELAY_MS = 100;
+
+/** Makes a call to an object, and again if that was restarting. Each gets a new stub, as one that has thrown may stay broken. */
+export async function callObject<Stub, T>(
+  binding: Binding<Stub> | undefined,
+  name: string,
+  call: (stub: Stub) => Promise<T>,
+  mayRepeat = true,
+): Promise<T> {
   const { locationHint } = placement;
-  return restricted(checkBinding(binding)).getByName(name, locationHint && { locationHint });
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await call(restricted(checkBinding(binding)).getByName(name, locationHint && { locationHint }));
+    } catch (error) {
+      // A refusal keeps its fields across RPC, but not its class.
+      if (isRecord(error) && error.name === "TurnlogError" && typeof error.code === "string" && isErrorCode(error.code))
+        throw new TurnlogError(error.code, `${error.message}`);
+      const transient = isRecord(error) && (error.retryable || error.durableObjectReset) && !error.overloaded;
+      if (!transient || !mayRepeat || attempt === MAX_ATTEMPTS) {
+        report("object_unreachable", { cause: describeCause(error) });
+        throw new TurnlogError("unavailable", "The conversation is overloaded or restarting. Send the request again.");
+      }
+      await sleep(RETRY_DELAY_MS * 2 ** attempt * Math.random());
+    }
+  }
 }
 
 /** The local runtime alone refuses in these words. Any other refusal fails the request. */
