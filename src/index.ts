@@ -62,8 +62,9 @@ export type {
   User,
 } from "./events/values.ts";
 export type { Ending, Message, PendingCall, QueuedMessage, Removal, Retry, SuspendedCall } from "./log/messages.ts";
-export type { ConversationState, EventPage, Receipt, TurnResult } from "./log/pages.ts";
+export type { ConversationState, EventPage } from "./log/pages.ts";
 export type { Change, PastRequest } from "./log/requests.ts";
+export type { Receipt, TurnResult } from "./log/result.ts";
 export type { Status } from "./log/state.ts";
 export { isStored } from "./models/attachments.ts";
 export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/model.ts";

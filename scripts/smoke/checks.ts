@@ -2,7 +2,8 @@
 import { isStopping } from "../../src/events/event.ts";
 import type { AgentEvent } from "../../src/events/schema.ts";
 import type { Attachment } from "../../src/events/values.ts";
-import type { ConversationState, EventPage, TurnResult } from "../../src/log/pages.ts";
+import type { ConversationState, EventPage } from "../../src/log/pages.ts";
+import type { TurnResult } from "../../src/log/result.ts";
 import { CHECK_URL, Failure, type Frame, type Target } from "./target.ts";
 
 export const PLAN = `It spends 3 short turns of the agent, with its instructions and tools: as a rule 3 requests to the model, and a

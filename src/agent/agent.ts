@@ -2,7 +2,7 @@ import { describeCause, report, TurnlogError } from "../common/error.ts";
 import type { Json } from "../common/json.ts";
 import type { Conversation } from "../conversation/conversation.ts";
 import { type AgentOptions, Definition, type Dynamic } from "../definition/definition.ts";
-import { type Hook, type HookId, hookIds } from "../definition/hooks.ts";
+import { HOOK_METHODS, type Hook, type HookId } from "../definition/hooks.ts";
 import type { Store } from "../definition/store.ts";
 import type { Tool } from "../definition/tool.ts";
 import { type AgentEventTarget, ExternalEventQueue, type IncomingEvent, type Registration } from "../events/target.ts";
@@ -14,40 +14,40 @@ import { Verbs } from "./verbs.ts";
 export type Bundle = (agent: Agent<unknown>) => void;
 
 /** An agent's parts, and the conversation that it serves once that is known. */
-interface Binding {
+interface Parts {
   definition: Definition;
   conversation?: Conversation;
   own?: InMemory;
 }
 
-const bindings = new WeakMap<object, Binding>();
+const partsOfAgent = new WeakMap<object, Parts>();
 
 /** Makes `agent` serve the conversation of `conversation`, in place of one of its own in memory. */
 export function attach(agent: unknown, conversation: Conversation): Definition {
-  const binding = agent instanceof Agent ? bindings.get(agent) : undefined;
-  if (!binding || binding.conversation || binding.own) {
+  const parts = agent instanceof Agent ? partsOfAgent.get(agent) : undefined;
+  if (!parts || parts.conversation || parts.own) {
     throw new TurnlogError(
       "misconfigured",
       "createAgent must return a new Agent each time, because an Agent serves one conversation.",
     );
   }
-  binding.conversation = conversation;
-  return binding.definition;
+  parts.conversation = conversation;
+  return parts.definition;
 }
 
 /** For bundles that work below the hooks. */
 export function definitionOf(agent: Agent<unknown>): Definition {
-  const binding = bindings.get(agent);
-  if (!binding) throw new TurnlogError("misconfigured", "A bundle must be installed with `agent.use`.");
-  return binding.definition;
+  const parts = partsOfAgent.get(agent);
+  if (!parts) throw new TurnlogError("misconfigured", "A bundle must be installed with `agent.use`.");
+  return parts.definition;
 }
 
-function conversationOf(binding: Binding): Conversation {
-  if (binding.conversation) return binding.conversation;
-  const { definition } = binding;
-  binding.own ??= new InMemory({ owner: "local", conversationId: crypto.randomUUID(), loadAgent: () => definition });
-  binding.own.conversation.adopt(definition);
-  return binding.own.conversation;
+function conversationOf(parts: Parts): Conversation {
+  if (parts.conversation) return parts.conversation;
+  const { definition } = parts;
+  parts.own ??= new InMemory({ owner: "local", conversationId: crypto.randomUUID(), loadAgent: () => definition });
+  parts.own.conversation.adopt(definition);
+  return parts.own.conversation;
 }
 
 /**
@@ -66,11 +66,11 @@ export class Agent<Output = Json> extends Verbs<Output> {
   readonly #definition: Definition;
 
   constructor(options: AgentOptions<Output>) {
-    const binding: Binding = { definition: new Definition(options) };
-    super(localLink(() => conversationOf(binding)));
-    bindings.set(this, binding);
-    this.#definition = binding.definition;
-    this.events = binding.definition.events;
+    const parts: Parts = { definition: new Definition(options) };
+    super(localLink(() => conversationOf(parts)));
+    partsOfAgent.set(this, parts);
+    this.#definition = parts.definition;
+    this.events = parts.definition.events;
     // Events are polled into the durable queue as they come, and the loop takes them from there between steps.
     this.external = new ExternalEventQueue(async () => {
       await Promise.all(this.external.poll().map((event) => this.#receive(event)));
@@ -96,8 +96,11 @@ export class Agent<Output = Json> extends Verbs<Output> {
   on<Id extends HookId>(id: Id, handler: Hook<Id, Output>): Registration;
   on<Id extends HookId>(id: Id, handler: Hook<Id, never>): Registration;
   on(id: HookId, handler: never): Registration {
-    if (!hookIds.includes(id))
-      throw new TurnlogError("misconfigured", `There is no hook "${id}": use one of ${hookIds.join(", ")}.`);
+    if (!Object.hasOwn(HOOK_METHODS, id))
+      throw new TurnlogError(
+        "misconfigured",
+        `There is no hook "${id}": use one of ${Object.keys(HOOK_METHODS).join(", ")}.`,
+      );
     return this.#definition.hooks.add(id, handler);
   }
 

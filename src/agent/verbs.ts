@@ -24,8 +24,9 @@ import {
 } from "../events/inputs.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import type { Attachment, NewFile, User } from "../events/values.ts";
-import type { ConversationState, EventPage, Receipt, TurnResult } from "../log/pages.ts";
+import type { ConversationState, EventPage } from "../log/pages.ts";
 import type { PastRequest } from "../log/requests.ts";
+import type { Receipt, TurnResult } from "../log/result.ts";
 
 type AnswerLike = Omit<AnswerInput, "params" | "result" | "progress"> & { params?: object; result?: unknown };
 

@@ -9,11 +9,11 @@ import type {
   SharedV4ProviderOptions,
 } from "@ai-sdk/provider";
 import { isUrlSupported } from "@ai-sdk/provider-utils";
-import { isRecord } from "../common/json.ts";
+import { isRecord, parseJson } from "../common/json.ts";
 import type { AssistantMessage, Attachment, ModelMessage } from "../events/values.ts";
 import { fromDataURL, isInline, toInputParts, unreadable } from "../models/attachments.ts";
 import { cacheMarks } from "../models/cache.ts";
-import { fieldsOf, parseJson, textOf } from "../models/fields.ts";
+import { fieldsOf, textOf } from "../models/fields.ts";
 import { toWireCall, toWireCallId } from "../models/http/body.ts";
 import { partsOf, type ReplyPart } from "../models/reply.ts";
 import type { Dialect } from "./dialect.ts";

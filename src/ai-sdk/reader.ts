@@ -1,9 +1,9 @@
 // The AI SDK's stream as our deltas and parts.
 
 import type { LanguageModelV4StreamPart, SharedV4ProviderMetadata } from "@ai-sdk/provider";
-import { toJson, toJsonText } from "../common/json.ts";
+import { parseJson, toJson, toJsonText } from "../common/json.ts";
 import { addSources, type FinishReason, type ProviderCall, type Source, type Usage } from "../events/values.ts";
-import { countOf, fieldsOf, parseJson } from "../models/fields.ts";
+import { countOf, fieldsOf } from "../models/fields.ts";
 import { ReplyStream, runaway } from "../models/http/stream.ts";
 import { type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "../models/model.ts";
 import { MAX_PARTS, newToolCallId } from "../models/reply.ts";

@@ -13,8 +13,9 @@ export type {
   Retry,
   SuspendedCall,
 } from "../log/messages.ts";
-export type { EventPage, Receipt } from "../log/pages.ts";
+export type { EventPage } from "../log/pages.ts";
 export type { PastRequest } from "../log/requests.ts";
+export type { Receipt } from "../log/result.ts";
 export type { Status } from "../log/state.ts";
 export type { Answer, Chat, OutgoingMessage, TurnOptions, UploadOptions } from "./chat.ts";
 export { type Client, createClient } from "./client.ts";

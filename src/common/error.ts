@@ -43,6 +43,16 @@ export class TurnlogError extends Error {
   }
 }
 
+/** Keeps a refusal of ours apart from a throw of the user's code, which fails a turn. */
+export async function refusalOr<T>(work: () => T | Promise<T>): Promise<T | TurnlogError> {
+  try {
+    return await work();
+  } catch (error) {
+    if (error instanceof TurnlogError) return error;
+    throw error;
+  }
+}
+
 /** For `catch`: a refusal with this code gives nothing, and any other error goes on. */
 export function ignoring(code: ErrorCode): (error: unknown) => undefined {
   return (error) => {

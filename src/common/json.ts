@@ -14,6 +14,15 @@ export function toJson(value: unknown): Json {
   return JSON.parse(toJsonText(value));
 }
 
+/** Nothing for text that is not JSON. */
+export function parseJson(text: string): Json | undefined {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
 /** Parses what `toJsonText` made of a value from user code. Throws if it nests too deep to be handled safely. */
 export function parseBounded(text: string): Json {
   const value: Json = JSON.parse(text);

@@ -77,6 +77,7 @@ export const MAX_TURN_PAGE_CHARS = 16 * MiB;
 /** Where a long run of events is split into commits, because a reader parses a whole one for any event of it. */
 export const COMMIT_CHARS = MiB / 8;
 export const MAX_PAGE_ITEMS = 1_000;
+export const DEFAULT_PAGE_ITEMS = 50;
 /**
  * What a follower may leave unread in memory. Past it, the follower reads from the log at its own pace, and misses only
  * live progress and the deltas of replies that have ended.
@@ -95,6 +96,10 @@ export const MAX_META_CHARS = MiB / 2;
 export const MAX_ANSWER_NODES = 100_000;
 
 export const MAX_ATTACHMENTS = 100;
+/** The answers in one request of a frontend: far more than one reply makes. It bounds the look-ups that one request can cause. */
+export const MAX_ANSWERS = 1_000;
+/** The items of a posted list: far more than one message has parts. */
+export const MAX_LIST_ITEMS = 10_000;
 /** How long an upload waits for a message to use it, and how many may. */
 export const UNUSED_FILE_MS = DAY_MS;
 export const MAX_UNUSED_FILES = 200;
@@ -118,6 +123,8 @@ export const MAX_CHILD_DEPTH = 3;
 export const MAX_PROGRESS_CHARS = 16_384;
 export const MAX_APPENDED_MESSAGES = 20_000;
 export const MAX_TITLE_CHARS = 200;
+/** One request erases this many conversations, which is well within a Worker's subrequests on any plan. */
+export const MAX_ERASED = 500;
 /** The year 2191, which is about as far as an alarm can be set. */
 export const LATEST_AT = 7e12;
 /** How long an interrupted turn with no client waits for its alarm. */

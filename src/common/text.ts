@@ -49,3 +49,9 @@ function spelled(word: string): string {
 export function asData(text: string): string {
   return text.replace(NOTICE_TAG, "&lt;");
 }
+
+/** A pattern that finds every match of `given`. A string stands for itself. */
+export function everyMatchOf(given: RegExp | string, flags = ""): RegExp {
+  if (typeof given === "string") return new RegExp(given.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&"), `${flags}g`);
+  return new RegExp(given.source, `${given.flags.replace(/[gy]/g, "")}g`);
+}

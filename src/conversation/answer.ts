@@ -1,6 +1,6 @@
 // Answering a call that waits.
 
-import { TurnlogError } from "../common/error.ts";
+import { refusalOr, TurnlogError } from "../common/error.ts";
 import { clone, digest, toJson } from "../common/json.ts";
 import type { CallAnswer } from "../definition/hooks.ts";
 import { AnswerInput } from "../events/inputs.ts";
@@ -8,16 +8,19 @@ import type { Desc } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
 import { callKey, jobKey, reportKey, turnKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
-import { pendingCallsOf, type Receipt } from "../log/pages.ts";
+import { pendingCallsOf } from "../log/pages.ts";
 import { descAt, eventsAfter, visibleEventsBefore } from "../log/read.ts";
+import type { Receipt } from "../log/result.ts";
 import { findCall, pendingOf, takesReport } from "../log/state.ts";
 import { currentMessage } from "../log/window.ts";
 import { parseParams } from "./call.ts";
 import type { Caller, Input } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
-import { assertUnused, bytesOf } from "./inbox.ts";
+import { errorOf } from "./ending.ts";
+import { assertUnused } from "./ids.ts";
+import { bytesOf } from "./inbox.ts";
 import { receiptOf, reportJob } from "./jobs.ts";
-import { checkArrival, errorOf, refusalOr } from "./message.ts";
+import { checkArrival } from "./message.ts";
 import { hear, reach } from "./news.ts";
 import type { Phase } from "./phase.ts";
 

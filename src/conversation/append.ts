@@ -6,16 +6,15 @@ import { type AgentLimits, COMMIT_CHARS, MAX_ATTACHMENTS } from "../common/limit
 import { cutWithMark } from "../common/text.ts";
 import { type AppendInput, checkId, epochMs, saysSomething, withId } from "../events/inputs.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
-import type { ToolCall } from "../events/values.ts";
+import { parsedArguments, TOOL_NAME, type ToolCall } from "../events/values.ts";
 import { readCommit } from "../log/format.ts";
 import { turnKey } from "../log/journal.ts";
 import type { Log, Placed } from "../log/log.ts";
-import { parseJson } from "../models/fields.ts";
 import { newToolCallId } from "../models/reply.ts";
 import { assertAdmin, type Caller } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
 import { closedCalls } from "./ending.ts";
-import { assertUnused } from "./inbox.ts";
+import { assertUnused } from "./ids.ts";
 import { boundWindow } from "./turn/fit.ts";
 import { watches } from "./watches.ts";
 
@@ -102,9 +101,8 @@ function groupsOf(messages: Group, { maxWindowChars }: AgentLimits): Group[] {
     if (calls.length === 0 && !saysSomething({ content, attachments: attachments ?? [] }))
       throw refusal(index, "it is blank");
     for (const { name, arguments: given } of calls) {
-      if (!/^[\w-]{1,64}$/.test(name))
-        throw refusal(index, 'a call needs a name of 1 to 64 letters, digits, "_" or "-"');
-      if (typeof given === "string" && !isRecord(parseJson(given.trim() || "{}")))
+      if (!TOOL_NAME.test(name)) throw refusal(index, 'a call needs a name of 1 to 64 letters, digits, "_" or "-"');
+      if (typeof given === "string" && !isRecord(parsedArguments({ arguments: given })))
         throw refusal(index, `the arguments of ${name} are not a JSON object`);
     }
     [open, askedAt] = [new Set(calls.map((call) => call.id)), index];

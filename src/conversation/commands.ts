@@ -17,8 +17,9 @@ import type {
 } from "../events/inputs.ts";
 import type { Desc, Errand, Lineage, StoredEvent } from "../events/schema.ts";
 import type { Attachment, NewFile, Usage, User } from "../events/values.ts";
-import type { ConversationState, EventPage, Receipt, TurnResult } from "../log/pages.ts";
+import type { ConversationState, EventPage } from "../log/pages.ts";
 import type { PastRequest } from "../log/requests.ts";
+import type { Receipt, TurnResult } from "../log/result.ts";
 
 /** What a child tells its parent. It says how things stand, so hearing it twice or late does no harm. */
 export interface News {

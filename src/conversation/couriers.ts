@@ -6,15 +6,15 @@ import type { Lifetime } from "../common/lifetime.ts";
 import { DELIVERY_RETRY } from "../common/limits.ts";
 import { currentText } from "../definition/store.ts";
 import type { EventDesc } from "../events/schema.ts";
-import { payloadOf, type ToolCall } from "../events/values.ts";
+import { parsedArguments, payloadOf, type ToolCall } from "../events/values.ts";
 import type { Log, NewEvent } from "../log/log.ts";
-import { resultOf } from "../log/pages.ts";
 import { descAt, visibleEventsBefore } from "../log/read.ts";
+import { resultOf } from "../log/result.ts";
 import { type Delivery, findJob, type State, takesReport } from "../log/state.ts";
-import { fieldsOf, parseJson } from "../models/fields.ts";
+import { fieldsOf } from "../models/fields.ts";
 import { type Call, outcomeOfJob, parseParams, resultOfCall, review } from "./call.ts";
 import { errorResult, unlessStopped } from "./ending.ts";
-import { originOf } from "./inbox.ts";
+import { originOf } from "./ids.ts";
 import { toldOf } from "./jobs.ts";
 import { newsOf, reach } from "./news.ts";
 import { type Home, Phase, type Purpose } from "./phase.ts";
@@ -203,7 +203,7 @@ async function callFor(home: Home, phase: Phase, toolCall: ToolCall): Promise<Om
   const tool = (await home.agent.tools(phase)).get(toolCall.name);
   const parsed = tool && (await parseParams(phase, tool, toolCall.arguments));
   // Work that an earlier schema took must still be stopped.
-  return { phase, tool, toolCall, params: parsed?.params ?? fieldsOf(parseJson(toolCall.arguments)) };
+  return { phase, tool, toolCall, params: parsed?.params ?? fieldsOf(parsedArguments(toolCall)) };
 }
 
 /** The turn's message and body. The conversation may have moved on since, so they come from the log. */

@@ -1,6 +1,5 @@
 // The events that close a turn or its calls, whichever way it ends.
-
-import { describeCause, TurnlogError } from "../common/error.ts";
+import { describeCause, isErrorCode, report, TurnlogError } from "../common/error.ts";
 import type { Lifetime } from "../common/lifetime.ts";
 import type { Desc } from "../events/schema.ts";
 import { type ErrorInfo, NO_USAGE, type ToolCall, type Usage } from "../events/values.ts";
@@ -8,23 +7,23 @@ import type { Placed } from "../log/log.ts";
 import { type CallState, findJob, type Job, openCalls, type Queued, type State } from "../log/state.ts";
 import { ModelError } from "../models/model.ts";
 
-export type Ending =
+export type TurnEnd =
   | (Omit<Desc<"PostConversation">, "type" | "usage"> & { pending?: Desc<"ToolCallPending">[] })
   | { reason: "failed"; error: ErrorInfo; cause?: string };
 
 /** What `context.signal` aborts with, and what is thrown at code that goes on after its turn was cut short. */
 export class Interrupt extends Error {
   override readonly name = "AbortError";
-  readonly ending: Ending;
+  readonly ending: TurnEnd;
 
-  constructor(ending: Ending) {
+  constructor(ending: TurnEnd) {
     super(`The turn ${ending.reason === "failed" ? "failed" : `was ${ending.reason}`}.`);
     this.ending = ending;
   }
 }
 
 /** The ending that cut a lifetime short. There is none if it was the whole conversation that closed. */
-export function interruptionOf({ reason }: Lifetime): Ending | undefined {
+export function interruptionOf({ reason }: Lifetime): TurnEnd | undefined {
   return reason instanceof Interrupt ? reason.ending : undefined;
 }
 
@@ -40,13 +39,19 @@ export const OUTCOME_UNKNOWN: CallError = {
 };
 
 /** Only errors that were written to be shown are shown. Any other exception's text stays private. */
-export function failure(error: unknown): Ending {
+export function failure(error: unknown): TurnEnd {
   if (error instanceof ModelError || error instanceof TurnlogError) {
     const cause = error instanceof ModelError ? error.detail : undefined;
     return { reason: "failed", error: { code: `${error.code}`, message: `${error.message}` }, cause };
   }
   const message = "The agent's code threw an exception. The server's log has the cause.";
   return { reason: "failed", error: { code: "internal", message }, cause: describeCause(error) };
+}
+
+/** For a request that has no turn to fail. */
+export function errorOf({ error, cause }: Extract<TurnEnd, { reason: "failed" }>): TurnlogError {
+  report("request_failed", { ...error, cause });
+  return new TurnlogError(isErrorCode(error.code) ? error.code : "internal", error.message);
 }
 
 export function errorResult(toolCall: ToolCall, failed: CallError): Desc<"PostToolCall"> {
@@ -70,7 +75,7 @@ function closedAs({ started, pending, supplied }: CallState, job: Job | undefine
   return { code: "not_run", error: `The call ${pending ? "went unanswered and " : ""}was not run: ${why}.` };
 }
 
-export function stoppingEvents(turn: string, ending: Ending, usage: Usage): Placed[] {
+export function stoppingEvents(turn: string, ending: TurnEnd, usage: Usage): Placed[] {
   if (ending.reason === "failed")
     return [{ turn, desc: { type: "Failed", error: ending.error, usage, cause: ending.cause } }];
   const { pending = [], ...fields } = ending;
@@ -84,7 +89,7 @@ export function stoppingEvents(turn: string, ending: Ending, usage: Usage): Plac
  */
 export function withdrawal(
   { messageId, kind }: Pick<Queued, "messageId" | "kind">,
-  ending: Ending,
+  ending: TurnEnd,
   undone?: true,
 ): Placed[] {
   const desc = { type: "MessageUnqueued", messageId, withdrawn: true, undone } as const;

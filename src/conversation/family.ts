@@ -1,6 +1,6 @@
 // The commands that parents and children send one another. Any of them may come twice, late or not at all.
 
-import { TurnlogError } from "../common/error.ts";
+import { refusalOr, TurnlogError } from "../common/error.ts";
 import { Lifetime } from "../common/lifetime.ts";
 import { turnKey } from "../log/journal.ts";
 import { descAt } from "../log/read.ts";
@@ -9,10 +9,10 @@ import { answer } from "./answer.ts";
 import type { Handlers } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
 import { phaseFor } from "./couriers.ts";
-import { failure, interruptionOf, withdrawal } from "./ending.ts";
+import { errorOf, failure, interruptionOf, withdrawal } from "./ending.ts";
 import { erase } from "./erasure.ts";
 import { dropped } from "./jobs.ts";
-import { errorOf, refusalOr, sentOf } from "./message.ts";
+import { sentOf } from "./message.ts";
 import { permit, REFUSED } from "./meter.ts";
 import { countChild, hear, newsOf, reach, TASK } from "./news.ts";
 import { cancel, enqueue } from "./send.ts";

@@ -9,7 +9,7 @@ import type { FileStore } from "./files.ts";
 
 export type SpanAttributes = Record<string, string | number | boolean | string[] | undefined>;
 
-export interface Span {
+export interface TraceSpan {
   setAttributes(attributes: SpanAttributes): unknown;
 }
 
@@ -42,7 +42,7 @@ export interface Host {
   appended?(event: StoredEvent): void;
   /** Takes the place of the log line. */
   report?(event: string, fields: Record<string, unknown>): void;
-  trace?<T>(name: string, attributes: SpanAttributes, work: (span: Span) => Promise<T>): Promise<T>;
+  trace?<T>(name: string, attributes: SpanAttributes, work: (span: TraceSpan) => Promise<T>): Promise<T>;
 }
 
 /** Runs `work` in a span under the OpenTelemetry GenAI names, if the host traces. */
@@ -51,7 +51,7 @@ export function traced<T>(
   operation: "invoke_agent" | "chat" | "execute_tool",
   subject: string | undefined,
   attributes: SpanAttributes,
-  work: (span?: Span) => Promise<T>,
+  work: (span?: TraceSpan) => Promise<T>,
 ): Promise<T> {
   if (!host.trace) return work();
   const common = { "gen_ai.operation.name": operation, "gen_ai.conversation.id": host.conversationId };

@@ -1,15 +1,14 @@
 // The way in for a message, a notice, an answer, a step or a regeneration, and the queue that messages then wait in.
 
 import { TurnlogError } from "../common/error.ts";
-import { digest, weightOf } from "../common/json.ts";
+import { weightOf } from "../common/json.ts";
 import { Lifetime } from "../common/lifetime.ts";
 import { byteLength } from "../common/text.ts";
 import type { Desc } from "../events/schema.ts";
 import { type Payload, payloadChars, payloadOf, type User } from "../events/values.ts";
 import { turnKey } from "../log/journal.ts";
-import type { Log, NewEvent, Placed } from "../log/log.ts";
+import type { NewEvent, Placed } from "../log/log.ts";
 import { isDue } from "../log/messages.ts";
-import { eventsAfter } from "../log/read.ts";
 import { pendingOf, type Queued, type State } from "../log/state.ts";
 import { Interrupt } from "./ending.ts";
 import type { Home } from "./phase.ts";
@@ -177,35 +176,4 @@ export function unqueued(queued: Queued, turn: string): NewEvent[] {
       payloadAt: seq,
     },
   ];
-}
-
-/** The first event that says who sent the message or started the turn `id`, and with what body. */
-export function originOf(
-  log: Log,
-  id: string,
-): (Desc<"MessageQueued" | "PreConversation"> & { seq: number }) | undefined {
-  const first = log.find(turnKey(id));
-  for (const { seq, desc, turn } of first ? eventsAfter(log, first - 1) : []) {
-    if ("appended" in desc) return undefined;
-    if ((desc.type === "MessageQueued" && desc.messageId === id) || (desc.type === "PreConversation" && turn === id))
-      return { ...desc, seq };
-  }
-  return undefined;
-}
-
-/** The digest to store with a new id. It gives nothing for a repeat, and throws if the id had another body. */
-export async function digestIfNew(log: Log, id: string, body: unknown): Promise<string | undefined> {
-  const bodyDigest = await digest(body);
-  const origin = originOf(log, id);
-  if (origin && origin.digest !== bodyDigest) throw idConflict();
-  return origin ? undefined : bodyDigest;
-}
-
-/** Call it in the tick that appends `id`: a notice or a schedule may have taken it while user code ran. */
-export function assertUnused(log: Log, id: string): void {
-  if (log.find(turnKey(id)) !== undefined) throw idConflict();
-}
-
-function idConflict(): TurnlogError {
-  return new TurnlogError("conflict", "id: this id was already used with another body. Send a new id.");
 }

@@ -8,12 +8,14 @@ import type { Desc } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
 import { reportKey } from "../log/journal.ts";
 import type { Log, NewEvent, Placed } from "../log/log.ts";
-import { pendingCallsOf, type Receipt } from "../log/pages.ts";
+import { pendingCallsOf } from "../log/pages.ts";
 import { descAt } from "../log/read.ts";
+import type { Receipt } from "../log/result.ts";
 import { findJob, type Job, type State, takesReport } from "../log/state.ts";
 import { assertAdmin, type Caller } from "./commands.ts";
 import { MAY_HAVE_HAPPENED } from "./ending.ts";
-import { bytesOf, originOf } from "./inbox.ts";
+import { originOf } from "./ids.ts";
+import { bytesOf } from "./inbox.ts";
 import type { Home } from "./phase.ts";
 
 /** Stores what the call's work says of itself. */

@@ -1,18 +1,17 @@
 // From a message as it was sent to the events that queue it: `onUserMessage`, and the check that it can fit.
 
-import type { MaybePromise } from "../common/async.ts";
-import { isErrorCode, report, TurnlogError } from "../common/error.ts";
+import { refusalOr, TurnlogError } from "../common/error.ts";
 import { clone, toJson } from "../common/json.ts";
-import { Lifetime } from "../common/lifetime.ts";
+import type { Lifetime } from "../common/lifetime.ts";
 import type { UserMessage } from "../definition/context.ts";
 import { budgetOf } from "../definition/definition.ts";
-import { epochMs, MessageInput, type MessageLike, parseValue, saysSomething } from "../events/inputs.ts";
+import { epochMs, type MessageInput, saysSomething } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import { Payload, payloadChars, payloadOf, type User } from "../events/values.ts";
-import { undoneKey } from "../log/journal.ts";
-import { type Queued, scheduledCount } from "../log/state.ts";
-import { type Ending, failure, Interrupt, interruptionOf, withdrawal } from "./ending.ts";
-import { type Arrival, digestIfNew, type Inbox } from "./inbox.ts";
+import type { Queued } from "../log/state.ts";
+import { errorOf, failure, Interrupt, interruptionOf, type TurnEnd } from "./ending.ts";
+import { digestIfNew } from "./ids.ts";
+import type { Arrival } from "./inbox.ts";
 import { type Home, Phase, type Purpose } from "./phase.ts";
 import { assertInterval, firstRun } from "./series.ts";
 import type { StoreWrites } from "./stores.ts";
@@ -21,7 +20,7 @@ import type { StoreWrites } from "./stores.ts";
 const ALWAYS_FITS_CHARS = 500;
 
 /** What an arrival's user code gave, with the phase to finish when it is stored; or what cut that code short. */
-export type Taken<Value> = { value: Value; phase: Phase; ending?: undefined } | { phase?: undefined; ending: Ending };
+export type Taken<Value> = { value: Value; phase: Phase; ending?: undefined } | { phase?: undefined; ending: TurnEnd };
 
 /** Runs the user code of something on its way in. It throws if that code refuses it. */
 export async function checkArrival<Value>(
@@ -87,16 +86,6 @@ export async function checkMessage(
   });
 }
 
-/** Keeps a refusal of ours apart from a throw of the user's code, which fails a turn. */
-export async function refusalOr<T>(work: () => MaybePromise<T>): Promise<T | TurnlogError> {
-  try {
-    return await work();
-  } catch (error) {
-    if (error instanceof TurnlogError) return error;
-    throw error;
-  }
-}
-
 /** A message, a steering message or a notice, on its way into the queue. */
 export interface Sent extends Arrival, Pick<Queued, "cron" | "timeZone"> {
   id: string;
@@ -122,7 +111,7 @@ export async function prepareMessage(
   { id, kind, at, cron, timeZone, user, byAdmin, held }: Sent,
   life: Lifetime,
   options: { assertRoom(): void; writes?: StoreWrites },
-): Promise<{ queued: Desc<"MessageQueued">; phase?: Phase; ending?: Ending } | undefined> {
+): Promise<{ queued: Desc<"MessageQueued">; phase?: Phase; ending?: TurnEnd } | undefined> {
   const digest = await digestIfNew(home.log, id, [kind, held, cron === undefined ? at : [cron, timeZone]]);
   if (digest === undefined) return undefined;
   if (!life.ended) options.assertRoom();
@@ -152,61 +141,4 @@ export async function prepareMessage(
   if (value instanceof TurnlogError) throw value;
   // `stop` concerns this message only, so it must not join the running turn.
   return { queued: { ...queued, ...value, kind: phase.stop ? "turn" : kind, stop: phase.stop }, phase };
-}
-
-/** For a request that has no turn to fail. */
-export function errorOf({ error, cause }: Extract<Ending, { reason: "failed" }>): TurnlogError {
-  report("request_failed", { ...error, cause });
-  return new TurnlogError(isErrorCode(error.code) ? error.code : "internal", error.message);
-}
-
-/** `context.schedule`. The message's hook is part of the phase that asked, and it is stored with that phase's outcome. */
-export async function schedule(
-  home: Home,
-  inbox: Inbox,
-  message: MessageLike,
-  phase: Phase,
-): Promise<{ turn: string }> {
-  phase.assertOpen();
-  const { purpose } = phase;
-  if (purpose.isArrival)
-    throw new TurnlogError(
-      "misconfigured",
-      "A scheduled message passes onUserMessage too, so call `schedule` from a later hook.",
-    );
-  if (home.log.state.lineage)
-    throw new TurnlogError("misconfigured", "A sub-agent ends with its task, so it cannot schedule a message.");
-  const sent = sentOf(parseValue(MessageInput, message), "turn", phase.user);
-  // An id names one turn for good, so what a regenerated turn schedules again needs another.
-  while (message.id !== undefined && home.log.find(undoneKey(sent.id))) sent.id += "+";
-  const assertRoom = (): void => {
-    const ahead = [...(purpose.phases ?? [phase])].flatMap(({ scheduled }) => [...scheduled.values()]);
-    const { maxScheduledTurns } = home.limits;
-    if (scheduledCount(home.log.state, Date.now()) + ahead.length >= maxScheduledTurns)
-      throw new TurnlogError(
-        "rate_limited",
-        `No more can be scheduled until someone writes again, or for a day (maxScheduledTurns is ${maxScheduledTurns}).`,
-      );
-    inbox.assertRoom(
-      sent,
-      ahead.map(({ queued }) => ({ held: queued })),
-    );
-  };
-  const life = new Lifetime(purpose.life);
-  try {
-    const prepared = await prepareMessage(home, sent, life, { assertRoom, writes: phase.writes });
-    phase.assertOpen();
-    if (prepared) {
-      assertRoom();
-      const queued = { ...prepared.queued, scheduledBy: purpose.id };
-      const withdrawn = prepared.ending ? withdrawal(queued, prepared.ending) : [];
-      phase.scheduled.set(sent.id, {
-        queued,
-        events: [{ desc: queued, turn: sent.id }, ...withdrawn],
-      });
-    }
-    return { turn: sent.id };
-  } finally {
-    life.end();
-  }
 }

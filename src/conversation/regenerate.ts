@@ -9,14 +9,15 @@ import { payloadOf, type User } from "../events/values.ts";
 import { readEvent } from "../log/format.ts";
 import type { Log, NewEvent } from "../log/log.ts";
 import { type Message, messageOf } from "../log/messages.ts";
-import type { Receipt } from "../log/pages.ts";
 import { visibleCommitsBefore } from "../log/read.ts";
+import type { Receipt } from "../log/result.ts";
 import { statusOf } from "../log/state.ts";
 import { currentIndex } from "../log/window.ts";
 import type { Caller } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
-import { closedCalls, type Ending, interruptionOf, PAUSED, withdrawal } from "./ending.ts";
-import { type Arrival, assertUnused, digestIfNew, originOf } from "./inbox.ts";
+import { closedCalls, interruptionOf, PAUSED, type TurnEnd, withdrawal } from "./ending.ts";
+import { assertUnused, digestIfNew, originOf } from "./ids.ts";
+import type { Arrival } from "./inbox.ts";
 import { dropped } from "./jobs.ts";
 import { checkArrival, checkMessage } from "./message.ts";
 import { watches } from "./watches.ts";
@@ -111,7 +112,7 @@ function admitTurn(
   conversation: Conversation,
   arrival: Omit<Arrival, "kind"> & { id: string },
   body: unknown,
-  work: (life: Lifetime, digest: string) => Promise<Ending | undefined>,
+  work: (life: Lifetime, digest: string) => Promise<TurnEnd | undefined>,
 ): Promise<Receipt> {
   const { log, inbox } = conversation;
   const { id, user } = arrival;

@@ -141,6 +141,11 @@ export class Definition {
     return tools;
   }
 
+  /** A model's whole text, as the output filters leave it. */
+  filtered(text: string): string {
+    return this.filters.reduce((left, filter) => filter.whole(left), text);
+  }
+
   /** A message's estimate, made once. */
   tokensOf(message: ModelMessage): number {
     const tokens = this.#tokens.get(message) ?? messageTokens(message, this.countTokens);

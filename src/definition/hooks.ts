@@ -13,7 +13,7 @@ import type {
   Usage,
   User,
 } from "../events/values.ts";
-import type { TurnResult } from "../log/pages.ts";
+import type { TurnResult } from "../log/result.ts";
 import type { Model, ModelDelta, ModelSettings } from "../models/model.ts";
 import type { Context, UserMessage } from "./context.ts";
 import type { Tool } from "./tool.ts";
@@ -192,5 +192,3 @@ export const HOOK_METHODS: Record<HookId, string> = {
   usage: "onUsage",
   erase: "onErase",
 };
-
-export const hookIds: readonly string[] = Object.keys(HOOK_METHODS);

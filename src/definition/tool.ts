@@ -2,7 +2,7 @@ import * as z from "zod";
 import type { MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import { type Json, toJsonText } from "../common/json.ts";
-import type { ToolSpec, User } from "../events/values.ts";
+import { TOOL_NAME, type ToolSpec, type User } from "../events/values.ts";
 import type { CallContext, ToolContext } from "./context.ts";
 import { type CompiledSchema, compileSchema, type JsonSchema } from "./schema.ts";
 
@@ -77,7 +77,7 @@ export function tool<Params = Record<string, unknown>, Result = unknown>(
 export function tool({ schema = NO_PARAMS, ...options }: ToolOptions & { schema?: z.ZodType | JsonSchema }): Tool {
   const { name, description } = options;
   const subject = `Tool ${JSON.stringify(name)}`;
-  if (!/^[\w-]{1,64}$/.test(name)) {
+  if (!TOOL_NAME.test(name)) {
     throw new TurnlogError("misconfigured", `${subject} needs a name of 1 to 64 letters, digits, "_" or "-".`);
   }
   for (const option of ["timeout", "approvalTimeout"] as const) {

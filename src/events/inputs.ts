@@ -203,7 +203,14 @@ export const ForkInput = z.strictObject({ id: Id.optional(), messageId: Id.optio
 /** `id` is the new conversation's. It ends with the turn of `messageId`, by default the last that has ended. */
 export type ForkInput = z.infer<typeof ForkInput>;
 
-export const TitleInput = z.strictObject({ title: z.string().trim().min(1).max(MAX_TITLE_CHARS) });
+export const TitleInput = z.strictObject({
+  title: z
+    .string()
+    .trim()
+    .min(1)
+    .max(MAX_TITLE_CHARS)
+    .regex(/^\P{Cc}*$/u, "expected one line of text"),
+});
 
 const Cursor = z.union([z.string(), z.number()]);
 const page = { limit: z.int().min(1).max(MAX_PAGE_ITEMS).optional(), private: z.boolean().optional() };

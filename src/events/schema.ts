@@ -18,7 +18,15 @@ const Stop = z.object({ detail: z.string().optional() });
 /** What `context.stop` was given. */
 export type Stop = z.infer<typeof Stop>;
 
-const CallCode = z.enum(["failed", "invalid_call", "timeout", "denied", "outcome_unknown", "not_run", "cancelled"]);
+export const CallCode = z.enum([
+  "failed",
+  "invalid_call",
+  "timeout",
+  "denied",
+  "outcome_unknown",
+  "not_run",
+  "cancelled",
+]);
 
 const outcome = {
   result: JsonValue.optional(),
@@ -286,7 +294,7 @@ export type Desc<Type extends EventDesc["type"]> = Extract<EventDesc, { type: Ty
  * const event = AgentEvent.parse(JSON.parse(frame.data));
  */
 export const AgentEvent = z.object({
-  /** Counts stored events from 1 and alone decides their order. Live events have none. */
+  /** Counts stored events from 1. It alone orders them, as a deployed clock stands still between I/O. Live events have none. */
   seq: z.number().optional(),
   id: z.string(),
   /** Epoch milliseconds. */

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { type Json, weightOf } from "../common/json.ts";
+import { canonicalText, type Json, parseJson, weightOf } from "../common/json.ts";
 import { MAX_SOURCES } from "../common/limits.ts";
 import { cutToChars } from "../common/text.ts";
 
@@ -43,6 +43,19 @@ export type Payload = z.infer<typeof Payload>;
 /** A call that the model asked for. The id is ours, and `arguments` is text that may not be valid JSON. */
 export const ToolCall = z.object({ id: z.string(), name: z.string(), arguments: z.string() });
 export type ToolCall = z.infer<typeof ToolCall>;
+
+/** What providers allow as a tool's name. */
+export const TOOL_NAME = /^[\w-]{1,64}$/;
+
+/** A call's arguments as a value. Blank ones are `{}`, and any that are not JSON stay text. */
+export function parsedArguments({ arguments: text }: Pick<ToolCall, "arguments">): Json {
+  return parseJson(text.trim() || "{}") ?? text;
+}
+
+/** The same for two calls that ask for the same. */
+export function signatureOf(call: Omit<ToolCall, "id">): string {
+  return `${call.name} ${canonicalText(parsedArguments(call))}`;
+}
 
 /** A tool as the model sees it. `parameters` is a JSON Schema. */
 export const ToolSpec = z.object({

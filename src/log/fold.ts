@@ -2,8 +2,9 @@ import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 import { addSources, addUsage, NO_USAGE, type Usage } from "../events/values.ts";
 import { applyToJobs } from "./jobs.ts";
 import type { Commits } from "./journal.ts";
+import { retryOf } from "./messages.ts";
 import { applyToOutbox } from "./owed.ts";
-import { type CallState, findCall, openCalls, type State, scheduledCount } from "./state.ts";
+import { type CallState, findCall, findQueued, openCalls, type State, scheduledCount } from "./state.ts";
 import { applyToWindow, rewind } from "./window.ts";
 
 /** The `cause` of a `StepRetried` that a wake commits. */
@@ -36,14 +37,12 @@ const ACTIVITY = new Set<EventDesc["type"]>([
 export function apply(state: State, event: StoredEvent, earlier: Commits): void {
   if (event.desc.type === "Rewound") state.window = rewind(state.window, event.desc.toSeq, earlier);
   else applyToWindow(state.window, event);
-  applyToTurns(state, event);
+  applyBesideWindow(state, event);
 }
 
-/** The fold of everything but the window. It passes over types that a later release has added. */
-export function applyToTurns(state: State, event: StoredEvent): void {
-  const { desc, seq } = event;
-  const { turn, loaded } = state;
-  state.seq = seq;
+/** Each part passes over the types that are not its own, and so over those that a later release has added. */
+export function applyBesideWindow(state: State, event: StoredEvent): void {
+  state.seq = event.seq;
   state.mark ||= event.id.slice(0, MARK_CHARS);
 
   if (event.fork !== undefined) state.copying = event.fork;
@@ -51,6 +50,15 @@ export function applyToTurns(state: State, event: StoredEvent): void {
   applyToOutbox(state, event);
   applyToJobs(state, event);
   applyToLife(state, event);
+  applyToAgent(state, event);
+  applyToQueue(state, event);
+  applyToTurn(state, event);
+  applyToCalls(state, event);
+}
+
+/** The agent as it was last logged, and its stores. */
+function applyToAgent(state: State, { desc, seq }: StoredEvent): void {
+  const { loaded } = state;
   switch (desc.type) {
     case "ModelLoaded":
       loaded.model = desc.name;
@@ -65,21 +73,47 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       loaded.tools = loaded.tools.filter(({ name }) => name !== desc.name);
       return;
 
+    case "StoreChanged":
+      state.stores[desc.name] = seq;
+      return;
+
+    case "TurnEndWatched":
+      loaded.turnEndRetry = desc.retry;
+      return;
+    case "Watched": {
+      const { type: _type, ...watched } = desc;
+      loaded.watched = watched;
+      return;
+    }
+    default:
+  }
+}
+
+function applyToQueue(state: State, { desc, seq, created }: StoredEvent): void {
+  switch (desc.type) {
     case "MessageQueued":
       state.queue.push({ ...desc, seq });
       state.hasMessage ||= desc.kind !== "diagnostics" && desc.content !== "";
-      if (desc.scheduledBy !== undefined) countUnattended(state, event.created);
+      if (desc.scheduledBy !== undefined) countUnattended(state, created);
       else if (desc.kind !== "diagnostics" && !desc.job && !desc.series) state.scheduled.count = 0;
       return;
     case "MessageRescheduled":
       state.queue = state.queue.map((held) => (held.messageId === desc.messageId ? { ...held, at: desc.at } : held));
       return;
     case "MessageUnqueued": {
-      const message = state.queue.find(({ messageId }) => messageId === desc.messageId);
+      const message = findQueued(state, desc.messageId);
       state.queue = state.queue.filter((other) => other !== message);
-      if (!desc.withdrawn && message?.kind === "steer") turn?.joined.push(desc.messageId);
+      if (!desc.withdrawn && message?.kind === "steer") state.turn?.joined.push(desc.messageId);
       return;
     }
+    default:
+  }
+}
+
+function applyToTurn(state: State, event: StoredEvent): void {
+  const { desc, seq } = event;
+  const { turn } = state;
+  switch (desc.type) {
     case "UserMessage":
     case "Diagnostics":
       if (turn) turn.reply = undefined;
@@ -142,7 +176,7 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       if (!turn) return;
       turn.requestTokens = undefined;
       turn.retries++;
-      turn.retry = { attempt: desc.attempt, cause: desc.cause, retryAt: desc.retryAt };
+      turn.retry = retryOf(desc);
       if (desc.searching) turn.searches++;
       if (desc.cause === "probe") turn.probePassed = true;
       state.suspects = desc.suspects ?? state.suspects;
@@ -168,17 +202,31 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       });
       return;
 
+    case "Rewound":
+      state.sources = [];
+      return;
+    default:
+  }
+}
+
+/** The calls of the latest reply. */
+function applyToCalls(state: State, { desc, seq, created }: StoredEvent): void {
+  const { turn } = state;
+  switch (desc.type) {
     case "PreToolCall":
       updateCall(state, desc.toolCall.id, { started: desc.toolCall, onCancel: desc.onCancel });
       return;
     case "ToolCallSuspended":
-      if (desc.background && turn?.byJob) countUnattended(state, event.created);
+      if (desc.background && turn?.byJob) countUnattended(state, created);
       return;
     case "ToolCallPending":
       if (desc.via === undefined) updateCall(state, desc.toolCall.id, { pending: desc, shown: desc.toolCall });
       return;
     case "ToolCallAnswered":
-      updateCall(state, desc.toolCallId, { pending: undefined, [answerField(desc)]: desc });
+      updateCall(state, desc.toolCallId, {
+        pending: undefined,
+        ...(desc.approved === undefined ? { supplied: desc } : { approval: desc }),
+      });
       return;
     case "PostToolCall":
       updateCall(state, desc.toolCall.id, { resultSeq: seq, pending: undefined, supplied: undefined });
@@ -191,21 +239,6 @@ export function applyToTurns(state: State, event: StoredEvent): void {
       else if (turn?.reply) turn.reply.afterStepRan = true;
       return;
 
-    case "StoreChanged":
-      state.stores[desc.name] = seq;
-      return;
-
-    case "TurnEndWatched":
-      loaded.turnEndRetry = desc.retry;
-      return;
-    case "Watched": {
-      const { type: _type, ...watched } = desc;
-      loaded.watched = watched;
-      return;
-    }
-    case "Rewound":
-      state.sources = [];
-      return;
     default:
   }
 }
@@ -241,10 +274,6 @@ function applyToLife(state: State, { desc, created }: StoredEvent): void {
 function countUnattended(state: State, now: number): void {
   const count = scheduledCount(state, now);
   state.scheduled = { count: count + 1, since: count > 0 ? state.scheduled.since : now };
-}
-
-function answerField(answer: Desc<"ToolCallAnswered">): keyof CallState {
-  return answer.approved === undefined ? "supplied" : "approval";
 }
 
 function updateCall(state: State, toolCallId: string, change: Partial<CallState>): void {

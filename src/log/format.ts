@@ -21,7 +21,7 @@ export interface Batch {
  * An event as it is stored. A `UserMessage` may have its payload in the `MessageQueued` at `payloadAt`, and a
  * `StoreChanged` its value as a `patch` of an earlier one.
  */
-type Row = StoredEvent & { payloadAt?: number; patch?: Patch };
+type StoredForm = StoredEvent & { payloadAt?: number; patch?: Patch };
 
 /** `delta` is base64, and turns the JSON of the whole value at `baseSeq` into one of `chars`. */
 interface Patch {
@@ -46,22 +46,22 @@ export function encodeEvent(
   const { desc } = event;
   const plain = { text: whole, chars: whole.length };
   if (desc.type !== "StoreChanged" || whole.length < PATCHED_VALUE_CHARS || lastSeq === 0) return plain;
-  const last = rowAt(journal, lastSeq);
+  const last = storedFormAt(journal, lastSeq);
   const baseSeq = last?.patch?.baseSeq ?? lastSeq;
-  const bytes = createDelta(valueBytes(last?.patch ? rowAt(journal, baseSeq) : last), valueBytes(event));
+  const bytes = createDelta(valueBytes(last?.patch ? storedFormAt(journal, baseSeq) : last), valueBytes(event));
   if (bytes.length > whole.length * PATCH_SHARE) return plain;
   const patch = { baseSeq, delta: toBase64(bytes), chars: whole.length };
   return { ...plain, text: JSON.stringify({ ...event, desc: { ...desc, value: null }, patch }) };
 }
 
-function rowAt(journal: Commits, seq: number): Row | undefined {
-  const rows: Row[] = JSON.parse(journal.commitAt(seq)?.text ?? "[]");
-  return rows.find((row) => row.seq === seq);
+function storedFormAt(journal: Commits, seq: number): StoredForm | undefined {
+  const events: StoredForm[] = JSON.parse(journal.commitAt(seq)?.text ?? "[]");
+  return events.find((event) => event.seq === seq);
 }
 
-function valueBytes(row: Row | undefined): Uint8Array {
-  if (row?.desc.type !== "StoreChanged") throw new Error("A store's value has lost the write that it builds on.");
-  return new TextEncoder().encode(JSON.stringify(row.desc.value));
+function valueBytes(event: StoredForm | undefined): Uint8Array {
+  if (event?.desc.type !== "StoreChanged") throw new Error("A store's value has lost the write that it builds on.");
+  return new TextEncoder().encode(JSON.stringify(event.desc.value));
 }
 
 /** Most readers pass over a store's value, so it is put together only for one that looks. */
@@ -71,7 +71,7 @@ function linkPatch(journal: Commits, desc: EventDesc, { baseSeq, delta }: Patch)
     return value;
   };
   const get = (): unknown => {
-    const bytes = applyDelta(valueBytes(rowAt(journal, baseSeq)), fromBase64(delta));
+    const bytes = applyDelta(valueBytes(storedFormAt(journal, baseSeq)), fromBase64(delta));
     return settle(JSON.parse(new TextDecoder().decode(bytes)));
   };
   Object.defineProperty(desc, "value", { get, set: settle });
@@ -100,7 +100,7 @@ export function readCommit(journal: Commits, seq: number): Batch | undefined {
     );
   }
   // It is our own writing, so nothing else is checked.
-  const events: Row[] = JSON.parse(stored.text);
+  const events: StoredForm[] = JSON.parse(stored.text);
   let chars = stored.text.length;
   for (const event of events) {
     if (journal.filesPath !== undefined) chars -= linkInlineFiles(event, journal.filesPath);

@@ -74,10 +74,13 @@ export class MemoryJournal implements Journal {
   }
 }
 
+/** A message's or a turn's first event or, once a scheduled message has started, that start. */
 export const turnKey = (id: string): string => `t:${id}`;
 /** A schedule that went with the turn that made it. */
 export const undoneKey = (id: string): string => `u:${id}`;
+/** A file's `FileStored` or, once it has expired, its deletion. */
 export const fileKey = (id: string): string => `f:${id}`;
+/** Where a call last waited for an answer, was suspended, was reported on, and where its child was last heard. */
 export const callKey = (toolCallId: string): string => `c:${toolCallId}`;
 
 export const jobKey = (toolCallId: string): string => `j:${toolCallId}`;

@@ -167,3 +167,7 @@ export function endingOf({ turn = "", seq, created, desc }: StoredEvent): Ending
 
 /** Why the running turn is asking the model again, and when it will. */
 export type Retry = Pick<Desc<"StepRetried">, "attempt" | "cause" | "retryAt">;
+
+export function retryOf({ attempt, cause, retryAt }: Retry): Retry {
+  return { attempt, cause, retryAt };
+}

@@ -3,7 +3,7 @@
 import type { Desc, Errand, StoredEvent } from "../events/schema.ts";
 import { type Attachment, fileIdOf, type Usage, type User } from "../events/values.ts";
 import { fileKey, turnKey } from "./journal.ts";
-import { type Delivery, findCall, findJob, type Job, jobAtWork, type State } from "./state.ts";
+import { type Delivery, findCall, findJob, findQueued, type Job, jobAtWork, type State } from "./state.ts";
 
 /** It reads the state as it was before `event`. */
 export function applyToOutbox(state: State, event: StoredEvent): void {
@@ -40,7 +40,7 @@ export function applyToOutbox(state: State, event: StoredEvent): void {
   if ("attachments" in desc && desc.attachments) keepFiles(state, desc.attachments);
   switch (desc.type) {
     case "MessageUnqueued": {
-      const message = state.queue.find(({ messageId }) => messageId === desc.messageId);
+      const message = findQueued(state, desc.messageId);
       if (desc.withdrawn && message?.kind !== "diagnostics") oweTurnEnd(desc.messageId, message?.user);
       return;
     }

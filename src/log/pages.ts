@@ -1,14 +1,12 @@
 // Reading a conversation a page at a time.
 
-import { TurnlogError } from "../common/error.ts";
 import { type Json, weightOf } from "../common/json.ts";
-import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS, MAX_TURN_PAGE_CHARS } from "../common/limits.ts";
-import { isStopping } from "../events/event.ts";
+import { DEFAULT_PAGE_ITEMS, MAX_PAGE_CHARS, MAX_PAGE_ITEMS, MAX_TURN_PAGE_CHARS } from "../common/limits.ts";
 import { privateView } from "../events/privacy.ts";
-import type { Desc, StoredEvent } from "../events/schema.ts";
-import { addSources, type ErrorInfo, type FinishReason, type Source, type Usage } from "../events/values.ts";
+import type { StoredEvent } from "../events/schema.ts";
+import type { ErrorInfo, Usage } from "../events/values.ts";
 import { formatCursor, parseCursor } from "./feed.ts";
-import { Follower, TurnFilter } from "./follower.ts";
+import { TurnFilter } from "./follower.ts";
 import type { Log } from "./log.ts";
 import {
   type Ending,
@@ -19,15 +17,11 @@ import {
   pendingCallOf,
   type QueuedMessage,
   queuedMessageOf,
-  type Removal,
   type Retry,
-  removalOf,
   type SuspendedCall,
 } from "./messages.ts";
 import { pageAfter, visibleCommitsBefore } from "./read.ts";
 import { pendingOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
-
-const DEFAULT_MESSAGES = 50;
 
 /** A conversation as it stands, with a page of its newest messages. */
 export interface ConversationState {
@@ -76,6 +70,16 @@ export function pendingCallsOf(state: State): PendingCall[] {
   return pendingOf(state, true).map(pendingCallOf);
 }
 
+export function suspendedCallsOf({ jobs }: State): SuspendedCall[] {
+  return jobs.map(({ toolCall, deadline, background, child, progress }) => ({
+    ...toolCall,
+    deadline,
+    background,
+    child,
+    progress,
+  }));
+}
+
 /** What the stores hold and show is the agent's to say, so they are not in it. */
 export function readState(
   log: Log,
@@ -87,15 +91,9 @@ export function readState(
     turn: (state.turn ?? state.waiting)?.id,
     error: state.error,
     retry: state.turn?.retry,
-    ...readMessages(log, options.before, options.limit ?? DEFAULT_MESSAGES),
+    ...readMessages(log, options.before, options.limit ?? DEFAULT_PAGE_ITEMS),
     pendingCalls: pendingCallsOf(state),
-    suspendedCalls: state.jobs.map(({ toolCall, deadline, background, child, progress }) => ({
-      ...toolCall,
-      deadline,
-      background,
-      child,
-      progress,
-    })),
+    suspendedCalls: suspendedCallsOf(state),
     paused: state.paused,
     title: state.title,
     parent: state.lineage?.parent,
@@ -162,73 +160,4 @@ export function readEvents(
     if ((filter?.accepts(event) ?? true) && shown) events.push(shown);
   }
   return { events, cursor: formatCursor(state, { seq }), more: seq < state.seq && !filter?.ended };
-}
-
-/** What accepting a command gives. */
-export interface Receipt {
-  /** The turn that it started, joined or repeats. */
-  turn: string;
-  /** After an answer that was not the last: the calls that still wait. `turn` is then the turn that asked. */
-  pendingCalls?: PendingCall[];
-  /** After a report, or an answer that was passed to a sub-agent. `turn` is then the latest. */
-  startedNoTurn?: true;
-}
-
-/** How a turn ended. */
-export interface TurnResult<Output = Json> {
-  turn: string;
-  reason: Desc<"PostConversation">["reason"] | "failed";
-  /** The text of the turn's last reply. */
-  content: string;
-  /** Why that reply ended. With `length`, it was cut off. */
-  finishReason?: FinishReason;
-  /** What the turn's replies draw on. */
-  sources?: Source[];
-  /** What the provider refused in the history, so that the model no longer reads it. */
-  removed?: Removal[];
-  /** The validated reply, when the agent has `output` and the turn completed. */
-  output?: Output;
-  usage: Usage;
-  /** What a `waiting` turn waits for. */
-  pendingCalls: PendingCall[];
-  /** What was passed to `stop` or `stopSync`, or how to go on after `maxStep`. */
-  detail?: string;
-  error?: ErrorInfo;
-}
-
-export function assertHasResult({ queue }: State, turn: string): void {
-  if (queue.some(({ messageId, cron }) => messageId === turn && cron !== undefined))
-    throw new TurnlogError("invalid_request", "turn: a recurring message has no result. Each run has its own.");
-}
-
-/** Waits for a turn's stopping event, and tells the turn from its events. It is the same live and days later. */
-export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
-  assertHasResult(log.state, turn);
-  const follower = new Follower(log, { turn });
-  let pendingCalls: PendingCall[] = [];
-  const last: Pick<TurnResult, "content" | "finishReason" | "removed" | "sources"> = { content: "" };
-  while (!follower.ended) {
-    await follower.ready();
-    for (const { event } of follower.take()) {
-      const { desc } = event;
-      if (desc.type === "AssistantMessage")
-        Object.assign(last, { content: desc.content, finishReason: desc.finishReason });
-      if (desc.type === "AssistantMessage" && desc.sources) last.sources = addSources(last.sources, desc.sources);
-      if (desc.type === "Pruned" && desc.rejected) last.removed = [...(last.removed ?? []), removalOf(desc)];
-      if (desc.type === "ToolCallPending") pendingCalls.push(pendingCallOf(desc));
-      // A child's calls can be answered, or close, while the turn runs.
-      const closed =
-        desc.type === "ToolCallAnswered" ? desc.toolCallId : desc.type === "PostToolCall" && desc.toolCall.id;
-      if (closed) pendingCalls = pendingCalls.filter(({ id, via }) => id !== closed && via !== closed);
-      if (!isStopping(event)) continue;
-      const told = { turn: event.turn ?? turn, ...last, pendingCalls, usage: event.desc.usage };
-      if (event.desc.type === "Failed") return { ...told, reason: "failed", error: event.desc.error };
-      const { type: _type, ...ending } = event.desc;
-      return { ...told, ...ending };
-    }
-  }
-  throw (
-    follower.failure ??
-    new TurnlogError("not_found", "turn: that id belongs to a notice or an appended message, which has no turn.")
-  );
 }

@@ -1,14 +1,23 @@
 // The rules that every log keeps. Each append asserts them, and `checkLog` does for a whole log.
 
 import type { StoredEvent } from "../events/schema.ts";
-import { type CallState, findCall, findJob, jobAtWork, pendingOf, type State, takesReport } from "./state.ts";
+import {
+  type CallState,
+  findCall,
+  findJob,
+  findQueued,
+  jobAtWork,
+  pendingOf,
+  type State,
+  takesReport,
+} from "./state.ts";
 
 /** Throws unless `event` may follow `previous`, the last event that `state` has folded. */
 export function assertRules(state: State, event: StoredEvent, previous: StoredEvent | undefined): void {
   const { desc, turn } = event;
   const must = (holds: boolean, rule: string): void => assertRule(event, holds, rule);
   const isRunning = turn !== undefined && turn === state.turn?.id;
-  const isQueued = (id: string): boolean => state.queue.some(({ messageId }) => messageId === id);
+  const isQueued = (id: string): boolean => findQueued(state, id) !== undefined;
   const isOpen = (call: CallState | undefined): boolean => call !== undefined && call.resultSeq === undefined;
   switch (desc.type) {
     case "MessageQueued":

@@ -198,6 +198,10 @@ export function findCall({ calls }: State, toolCallId: string): CallState | unde
   return calls.find(({ toolCall }) => toolCall.id === toolCallId);
 }
 
+export function findQueued({ queue }: State, id: string): Queued | undefined {
+  return queue.find(({ messageId }) => messageId === id);
+}
+
 export function findJob({ jobs }: State, toolCallId: string): Job | undefined {
   return jobs.find(({ toolCall }) => toolCall.id === toolCallId);
 }

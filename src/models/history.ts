@@ -1,11 +1,10 @@
 // Any history, put into the shape that strict servers take. Messages are added, not merged, so that a request stays the
 // start of the next, and one that needs no repair keeps its identity.
 
-import { isRecord } from "../common/json.ts";
+import { isRecord, parseJson } from "../common/json.ts";
 import { asNotice } from "../common/text.ts";
 import { type AssistantMessage, attachmentsOf, type ModelMessage, type ToolCall } from "../events/values.ts";
 import { nameOf } from "./attachments.ts";
-import { parseJson } from "./fields.ts";
 import type { Model } from "./model.ts";
 
 type Result = Extract<ModelMessage, { role: "tool" }>;

@@ -5,16 +5,14 @@ import type { Input } from "../conversation/commands.ts";
 import { type MessageInput, parseInput, StepInput } from "../events/inputs.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
-import { isDue, type PendingCall, type Retry } from "../log/messages.ts";
-import { pendingCallsOf, type Receipt } from "../log/pages.ts";
+import { isDue, type PendingCall } from "../log/messages.ts";
+import { pendingCallsOf } from "../log/pages.ts";
+import type { Receipt } from "../log/result.ts";
 import type { State } from "../log/state.ts";
-import type { ConversationPort, Encoder } from "./port.ts";
+import type { ConversationPort, Encoder, StreamOptions } from "./port.ts";
 import { notAllowed, type RouteRequest } from "./route.ts";
 import type { ShownFiles } from "./shown-files.ts";
 import { hasFailed, type Span, spansBefore } from "./spans.ts";
-
-/** Far more calls than one reply makes. It bounds the look-ups that one request can cause. */
-export const MAX_ANSWERS = 1_000;
 
 export type Answer = Input<"answer">;
 
@@ -35,6 +33,9 @@ export interface Intent {
 }
 
 type Body = StepInput["body"];
+
+/** With `links`, files are given by their addresses. */
+export type Streaming = StreamOptions & { links?: boolean };
 
 export function bodyOf(fields: Record<string, unknown>, limits: HttpLimits): Body {
   return Object.keys(fields).length > 0 ? parseInput(StepInput, { body: fields }, limits).body : undefined;
@@ -127,10 +128,6 @@ export type Suspension = Pick<Desc<"ToolCallSuspended">, "deadline" | "backgroun
 
 export function suspensionOf({ deadline, background, child }: Suspension): Suspension {
   return { deadline, background, child };
-}
-
-export function retryOf({ attempt, cause, retryAt }: Retry): Retry {
-  return { attempt, cause, retryAt };
 }
 
 export type JobOutcome = Pick<Desc<"ToolCallFinished">, "result" | "error" | "code"> & {

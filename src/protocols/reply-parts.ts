@@ -12,7 +12,7 @@ export interface Part {
 }
 
 /** `drop` takes back all that was sent of the reply. Every part is closed before it. */
-export type Change =
+export type PartChange =
   | { type: "open" | "close"; part: Part }
   | { type: "grow"; part: Part; content: string }
   | { type: "drop"; parts: Part[] };
@@ -41,7 +41,7 @@ export class ReplyParts {
   readonly #open = new Map<string, Part>();
 
   /** The changes that bring the follower up to `event`, whether it got all of a reply's deltas, some or none. */
-  add(event: AgentEvent): Change[] {
+  add(event: AgentEvent): PartChange[] {
     const { id, desc } = event;
     switch (desc.type) {
       case "ReasoningDelta":
@@ -57,8 +57,8 @@ export class ReplyParts {
     }
   }
 
-  #grow([part, content]: Piece): Change[] {
-    const changes: Change[] = [];
+  #grow([part, content]: Piece): PartChange[] {
+    const changes: PartChange[] = [];
     if (!this.#open.has(part.id)) {
       // Providers interleave the arguments of calls, so only those stay open.
       changes.push(...this.#close(({ kind }) => kind !== "call"), { type: "open", part });
@@ -70,7 +70,7 @@ export class ReplyParts {
   }
 
   /** A hook may have rewritten the reply, and a cancel cuts its calls: then what was sent is no prefix of it. */
-  #complete(whole: Piece[]): Change[] {
+  #complete(whole: Piece[]): PartChange[] {
     const isPrefix = [...this.#sent.values()].every(([{ id, name }, sent]) =>
       whole.some(([part, text]) => part.id === id && part.name === name && text.startsWith(sent)),
     );
@@ -83,13 +83,13 @@ export class ReplyParts {
     return [...changes, ...this.#close()];
   }
 
-  #drop(): Change[] {
+  #drop(): PartChange[] {
     const parts = [...this.#sent.values()].map(([part]) => part);
     this.#sent.clear();
     return parts.length > 0 ? [...this.#close(), { type: "drop", parts }] : [];
   }
 
-  #close(applies: (part: Part) => boolean = () => true): Change[] {
+  #close(applies: (part: Part) => boolean = () => true): PartChange[] {
     const parts = [...this.#open.values()].filter(applies);
     for (const { id } of parts) this.#open.delete(id);
     return parts.map((part) => ({ type: "close", part }));

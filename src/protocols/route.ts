@@ -3,7 +3,6 @@
 import type { HonoRequest } from "hono";
 import * as z from "zod";
 import { TurnlogError } from "../common/error.ts";
-import { isRecord } from "../common/json.ts";
 import { type HttpLimits, MAX_PAGE_ITEMS } from "../common/limits.ts";
 import type { Input, Link, Output, Verb } from "../conversation/commands.ts";
 import { checkId, parseInput } from "../events/inputs.ts";
@@ -11,6 +10,7 @@ import { type Attachment, ErrorInfo, type NewFile, type Payload, payloadOf, type
 import { parseCursor } from "../log/feed.ts";
 import type { ConversationList, ListedConversation } from "../log/messages.ts";
 import type { ConversationPort, Parking, StreamOptions } from "./port.ts";
+import { checkItems } from "./posted.ts";
 
 /**
  * What a Worker asks of an object. A deploy leaves old objects running beside new Workers for minutes, so an op may
@@ -216,39 +216,6 @@ export class RouteRequest<Own extends Op = Op> {
   requireAdmin(action: string): void {
     if (this.user.admin !== true) throw new TurnlogError("forbidden", `Only an admin may ${action}.`);
   }
-}
-
-/** Stands for a string, or a whole message, that a body over `maxBodyBytes` has lost. */
-export const NOT_KEPT = "\0not kept";
-
-export function isWhole(value: unknown): boolean {
-  // It has not been checked for depth, so this does not recurse.
-  const values = [value];
-  for (const item of values)
-    if (typeof item === "object" && item !== null) for (const inner of Object.values(item)) values.push(inner);
-  return !values.includes(NOT_KEPT);
-}
-
-/** Refuses a part of a posted history that is needed, and was too large to keep. */
-export function assertWhole(value: unknown, { maxBodyBytes }: Pick<HttpLimits, "maxBodyBytes">): void {
-  if (!isWhole(value))
-    throw new TurnlogError(
-      "too_large",
-      `messages: what is new is over maxBodyBytes (${maxBodyBytes}). Upload a large file to /chat/:id/files, and send its url.`,
-    );
-}
-
-/** Far more than one message has parts. */
-const MAX_LIST_ITEMS = 10_000;
-
-/**
- * Bounds the lists that `holders` have as `field`, together. Call it before zod sees them: zod describes every item
- * that is wrong before it looks at a length, which takes a hundred times the item's own memory.
- */
-export function checkItems(field: string, holders: unknown[], max = MAX_LIST_ITEMS): void {
-  const lists = holders.map((holder) => (isRecord(holder) ? holder[field] : undefined));
-  const items = lists.reduce((sum: number, list) => sum + (Array.isArray(list) ? list.length : 0), 0);
-  if (items > max) throw new TurnlogError("too_large", `${field}: over ${max} items.`);
 }
 
 /** A query parameter or a header, as OpenAPI has it. */

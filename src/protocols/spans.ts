@@ -1,12 +1,9 @@
 // The log as frontends divide it: a reply is a turn, with the turns that go on from it after answers or a failure.
-
-import { MAX_PAGE_CHARS } from "../common/limits.ts";
+import { MAX_TURN_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import type { ConversationPort } from "./port.ts";
 
-/** A message is never split, so this bounds one: past it, its older tool results are left out. */
-const MAX_MESSAGE_CHARS = 16 * MAX_PAGE_CHARS;
 const LEFT_OUT = "[Left out: this message is too large. GET /chat/:id has the result.]";
 
 /** The public events of one message. `first` is a user's or an appended message, or starts the reply's first turn. */
@@ -39,7 +36,7 @@ export function* spansBefore(conversation: ConversationPort, seq: number): Gener
   let held: Span | undefined;
   for (const earlier of piecesBefore(conversation, seq)) {
     let span = earlier;
-    if (held && hasFailed(earlier) && held.chars < MAX_MESSAGE_CHARS) {
+    if (held && hasFailed(earlier) && held.chars < MAX_TURN_PAGE_CHARS) {
       const events = [...earlier.events.filter(({ desc }) => desc.type !== "Failed"), ...held.events];
       span = { first: earlier.first, events, chars: earlier.chars + held.chars };
     } else if (held) yield held;
@@ -58,7 +55,7 @@ function* piecesBefore(conversation: ConversationPort, seq: number): Generator<S
     for (const event of commit.events.flatMap((stored) => conversation.publicEvent(stored) ?? [])) {
       const { desc } = event;
       if (desc.type === "MessageQueued" || desc.type === "StoreChanged") continue;
-      if (desc.type === "PostToolCall" && chars > MAX_MESSAGE_CHARS)
+      if (desc.type === "PostToolCall" && chars > MAX_TURN_PAGE_CHARS)
         event.desc = { ...desc, result: LEFT_OUT, rendered: "" };
       later.push(event);
       if (!begins(desc)) continue;

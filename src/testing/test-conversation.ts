@@ -8,7 +8,7 @@ import type { Link } from "../conversation/commands.ts";
 import { isStopping } from "../events/event.ts";
 import { AgentEvent, type StoredEvent } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
-import { applyToTurns } from "../log/fold.ts";
+import { applyBesideWindow } from "../log/fold.ts";
 import { eventsAfter } from "../log/read.ts";
 import { assertRule, assertRules } from "../log/rules.ts";
 import { emptyState } from "../log/state.ts";
@@ -156,7 +156,7 @@ export function checkLog(events: readonly StoredEvent[]): void {
     assertRule(event, event.seq === index + 1, "events count from 1");
     assertRule(event, !stopped.has(event.turn), "nothing of a turn follows its stopping event");
     assertRules(state, event, events[index - 1]);
-    applyToTurns(state, event);
+    applyBesideWindow(state, event);
     if (isStopping(event)) stopped.add(event.turn);
   }
 }

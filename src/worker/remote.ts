@@ -8,7 +8,8 @@ import { type FileCopy, type Link, type Output, TRAITS, type Verb } from "../con
 import { chunksOf, inlineBlob } from "../conversation/file-kind.ts";
 import { checkId, type EventsQuery, FileInput, parsePart } from "../events/inputs.ts";
 import type { Attachment, ErrorInfo, NewFile, User } from "../events/values.ts";
-import type { EventPage, Receipt } from "../log/pages.ts";
+import type { EventPage } from "../log/pages.ts";
+import type { Receipt } from "../log/result.ts";
 import { isInline } from "../models/attachments.ts";
 import type { FileOp } from "../protocols/native/files.ts";
 import { jsonResponse } from "../protocols/port.ts";

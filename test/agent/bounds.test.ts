@@ -2,7 +2,7 @@ import { inputGuardrail, store, summarizeWith, tokenBudget, tool } from "turnlog
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
-import { hookIds } from "../../src/definition/hooks.ts";
+import { HOOK_METHODS } from "../../src/definition/hooks.ts";
 import { descsOf, streamedText } from "../support/events.ts";
 import { calling, converse, gate, never, simple, stalling } from "./support.ts";
 
@@ -155,7 +155,7 @@ describe("user code that never finishes", () => {
   const hung = z.object({}).refine(() => never);
 
   test.each([
-    ...hookIds
+    ...Object.keys(HOOK_METHODS)
       .filter((id) => !["answer", "turnEnd", "after:request", "usage", "erase"].includes(id))
       .map((id) => [id, { install: (agent) => agent.on(id, () => never) }]),
     ...["model", "instructions", "tools"].map((name) => [name, { [name]: () => never }]),
@@ -211,7 +211,7 @@ describe.each([
     expect(JSON.parse(logged.mock.calls[0][0])).toMatchObject({ event: "turnlog.hook_failed" });
   });
 
-  test.each(hookIds)("in %s, a tool and a clean-up wedges nothing", async (id) => {
+  test.each(Object.keys(HOOK_METHODS))("in %s, a tool and a clean-up wedges nothing", async (id) => {
     const hook = vi.fn().mockImplementationOnce(thrower);
     const { chat } = converse((_, { index }) => (index === 0 ? calling("it") : "ok"), {
       tools: [simple("it", (context) => context.defer(thrower) ?? thrower())],

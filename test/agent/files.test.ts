@@ -157,6 +157,9 @@ describe("an upload", () => {
     await expect(chat.send({ content: "see", attachments: [unused] })).rejects.toThrow("expired");
     await expect.poll(() => descsOf(chat.log(), "DeliverySettled")).toHaveLength(1);
     await expect(chat.readFile(unused)).rejects.toMatchObject({ status: 404 });
+    const fork = chat.conversation((await chat.fork({ id: "fork" })).id);
+    const inFork = { ...unused, url: unused.url.replace(chat.id, fork.id) };
+    await expect(fork.send({ content: "see", attachments: [inFork] })).rejects.toThrow("expired");
     await expect(chat.upload({ ...photo, data: new Blob([bytes(1_001)]).stream() })).rejects.toThrow("maxFileBytes");
     expect([(await chat.readFile(used)).size, (await chat.upload(photo)).size]).toEqual([1_000, 1_000]);
   });

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { hookIds } from "../../src/definition/hooks.ts";
+import { HOOK_METHODS } from "../../src/definition/hooks.ts";
 import { Agent, agentTool, ModelError, type ModelRequest, store, tool, type Usage } from "../../src/index.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { wait } from "./clock.ts";
@@ -154,7 +154,7 @@ export function simulatedAgent(script: Script, outside: Outside, lasting: Lastin
     mark(context, `ended ${result.turn}`);
   });
   if (script.metered) agent.onUsage(({ requestId, usage }) => void lasting.billed.set(requestId, usage));
-  for (const id of hookIds.filter((one) => script.metered || !/request|usage|erase/.test(one))) {
+  for (const id of Object.keys(HOOK_METHODS).filter((one) => script.metered || !/request|usage|erase/.test(one))) {
     agent.on(id, async ({ context }) => {
       const nth = outside.hookRuns.get(id) ?? 0;
       outside.hookRuns.set(id, nth + 1);

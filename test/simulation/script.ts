@@ -1,5 +1,5 @@
 import * as fc from "fast-check";
-import { hookIds } from "../../src/definition/hooks.ts";
+import { HOOK_METHODS } from "../../src/definition/hooks.ts";
 
 const delayMs = fc.constantFrom(0, 0, 1, 7, 20, 90);
 
@@ -38,7 +38,7 @@ const reply = fc.record({
 });
 
 const hookFault = fc.record({
-  hook: fc.constantFrom(...hookIds),
+  hook: fc.constantFrom(...Object.keys(HOOK_METHODS)),
   nth: fc.nat(3),
   does: fc.constantFrom("throw", "stop", "stopSync"),
 });

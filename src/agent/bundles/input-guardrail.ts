@@ -1,6 +1,7 @@
 import { toBase64 } from "@exodus/bytes/base64.js";
 import type { MaybePromise } from "../../common/async.ts";
 import type { Json } from "../../common/json.ts";
+import { everyMatchOf } from "../../common/text.ts";
 import { type Context, opener, type UserMessage } from "../../definition/context.ts";
 import { type Attachment, isRemote } from "../../events/values.ts";
 import { isText } from "../../models/attachments.ts";
@@ -36,9 +37,8 @@ const NORMALISED = /[^\u3300-\u3357\ufdfa\ufdfb]+/g;
  */
 export function inputGuardrail(options: InputGuardrailOptions): Bundle {
   const { maxChars = Infinity, block = [], redact = [], replacement = "[redacted]", check } = options;
-  const everywhere = (pattern: RegExp): RegExp => new RegExp(pattern, `${pattern.flags.replace(/[gy]/g, "")}g`);
-  const blocked = block.map(everywhere);
-  const redacted = redact.map(everywhere);
+  const blocked = block.map((pattern) => everyMatchOf(pattern));
+  const redacted = redact.map((pattern) => everyMatchOf(pattern));
   const replace = (text: string): string =>
     redacted.reduce((left, pattern) => left.replace(pattern, () => replacement), text);
 

@@ -1,4 +1,5 @@
 import { TurnlogError } from "../../common/error.ts";
+import { everyMatchOf } from "../../common/text.ts";
 import { type Bundle, definitionOf } from "../agent.ts";
 
 /** What `outputGuardrail` takes. */
@@ -28,11 +29,7 @@ export function outputGuardrail({ redact, replacement = "[redacted]", holdBackCh
       "misconfigured",
       "outputGuardrail needs patterns or strings as `redact`, and a number as `holdBackChars`.",
     );
-  const patterns = given.map((one) =>
-    typeof one === "string"
-      ? new RegExp(one.replace(/[$()*+.?[\\\]^{|}]/g, "\\$&"), "g")
-      : new RegExp(one.source, `${one.flags.replace(/[gy]/g, "")}g`),
-  );
+  const patterns = given.map((one) => everyMatchOf(one));
   const held = Math.max(
     holdBackChars ?? HOLD_BACK_CHARS,
     1,

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { cutToChars, cutWithMark } from "../../common/text.ts";
+import { cutToChars, cutWithMark, everyMatchOf } from "../../common/text.ts";
 import { type Context, opener } from "../../definition/context.ts";
 import { type Tool, ToolError, tool } from "../../definition/tool.ts";
 import { type Attachment, attachmentsOf } from "../../events/values.ts";
@@ -52,12 +52,7 @@ function tools(): Tool[] {
       id: z.string().optional().describe("Only this one"),
     }),
     async handler({ query, id }, context) {
-      const pattern = query
-        ? new RegExp(
-            query.replace(/[^\p{L}\p{N}]/gu, (char) => `\\u{${char.codePointAt(0)?.toString(16)}}`),
-            "giu",
-          )
-        : undefined;
+      const pattern = query ? everyMatchOf(query, "iu") : undefined;
       const lines: string[] = [];
       let chars = 0;
       for (const item of id === undefined ? itemsOf(context) : [find(context, id)]) {
@@ -120,6 +115,7 @@ function timesRead(context: Context, head: string): number {
   return times;
 }
 
+/** Made once, when first wanted, since their schemas are compiled. */
 let shared: Tool[] | undefined;
 
 /**
@@ -129,6 +125,7 @@ let shared: Tool[] | undefined;
  * agent.use(readBack());
  */
 export function readBack(): Bundle {
-  shared ??= tools();
-  return (agent) => agent.addTools(shared ?? []);
+  const made = shared ?? tools();
+  shared = made;
+  return (agent) => agent.addTools(made);
 }

@@ -28,7 +28,7 @@ export function titleWith(model: Model, instructions: string = INSTRUCTIONS): Bu
         { role: "user", content: transcript },
       ];
       const { message } = await context.complete(model, { messages }, "title");
-      const title = definition.filters.reduce((text, filter) => filter.whole(text), finalText(message));
+      const title = definition.filtered(finalText(message));
       // An empty one would be asked for again after every turn.
       return tidy(title) || tidy(said[0]?.content ?? "") || "…";
     };

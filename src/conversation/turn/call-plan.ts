@@ -5,8 +5,9 @@ import { MAX_CHILD_DEPTH } from "../../common/limits.ts";
 import type { Approval } from "../../definition/hooks.ts";
 import type { Tool } from "../../definition/tool.ts";
 import type { Desc } from "../../events/schema.ts";
-import type { ToolCall } from "../../events/values.ts";
+import { parsedArguments, type ToolCall } from "../../events/values.ts";
 import { type CallState, childrenAtWork, findJob, scheduledCount } from "../../log/state.ts";
+import { fieldsOf } from "../../models/fields.ts";
 import { type Call, type Outcome, outcomeOf, outcomeOfJob, parseParams } from "../call.ts";
 import { OUTCOME_UNKNOWN } from "../ending.ts";
 import { childIdOf, conversationsOf } from "../news.ts";
@@ -174,7 +175,7 @@ async function withChanges(
 ): Promise<ToolCall> {
   const taking = (from: Plan["params"]): ToolCall =>
     withParams(toolCall, {
-      ...JSON.parse(toolCall.arguments.trim() || "{}"),
+      ...fieldsOf(parsedArguments(toolCall)),
       ...Object.fromEntries(changed.map((key) => [key, from[key]])),
     });
   const edited = taking(params);

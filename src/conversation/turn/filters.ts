@@ -1,6 +1,5 @@
 // Passing a reply through the agent's output filters.
-
-import type { OutputFilter } from "../../definition/definition.ts";
+import type { Definition, OutputFilter } from "../../definition/definition.ts";
 import type { Desc } from "../../events/schema.ts";
 import type { DeltaStream } from "../../log/feed.ts";
 import { revised, withoutReasoningState } from "../../models/reply.ts";
@@ -31,12 +30,9 @@ export function filteredDeltas(deltas: Deltas, filters: readonly OutputFilter[])
   }, deltas);
 }
 
-export function filteredReply(
-  reply: Desc<"AssistantMessage">,
-  filters: readonly OutputFilter[],
-): Desc<"AssistantMessage"> {
-  if (filters.length === 0) return reply;
-  const clean = (text: string): string => filters.reduce((left, filter) => filter.whole(left), text);
+export function filteredReply(reply: Desc<"AssistantMessage">, agent: Definition): Desc<"AssistantMessage"> {
+  if (agent.filters.length === 0) return reply;
+  const clean = (text: string): string => agent.filtered(text);
   const { type, content, toolCalls, reasoning, providerState, parts, ...rest } = reply;
   const given = { role: "assistant", content, toolCalls, reasoning, providerState, parts } as const;
   const words = { content: clean(content), toolCalls, reasoning: reasoning && clean(reasoning) };

@@ -1,6 +1,6 @@
 // Running a handler, and turning what it gives into a `PostToolCall`.
 
-import { describeCause, TurnlogError } from "../../common/error.ts";
+import { describeCause, refusalOr, TurnlogError } from "../../common/error.ts";
 import { parseBounded, toJsonText } from "../../common/json.ts";
 import { MAX_ATTACHMENTS, MAX_PROGRESS_CHARS } from "../../common/limits.ts";
 import type { ToolContext } from "../../definition/context.ts";
@@ -12,7 +12,6 @@ import { type Attachment, addSources, type NewFile, Source } from "../../events/
 import type { Outcome } from "../call.ts";
 import { MAY_HAVE_HAPPENED } from "../ending.ts";
 import { traced } from "../host.ts";
-import { refusalOr } from "../message.ts";
 import type { Phase } from "../phase.ts";
 import type { Plan } from "./call-plan.ts";
 import type { Turn } from "./turn.ts";

@@ -3,16 +3,15 @@
 
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { canonicalText, clone, toJson } from "../../common/json.ts";
+import { clone, parseJson, toJson } from "../../common/json.ts";
 import { MAX_RESTARTS } from "../../common/limits.ts";
 import type { StepOptions } from "../../definition/hooks.ts";
 import type { Checked, CompiledSchema } from "../../definition/schema.ts";
 import type { Desc } from "../../events/schema.ts";
-import { attachmentsOf, NO_USAGE } from "../../events/values.ts";
+import { attachmentsOf, NO_USAGE, signatureOf } from "../../events/values.ts";
 import { awaitedJobs, hasReports, openCalls, type Queued } from "../../log/state.ts";
-import { parseJson } from "../../models/fields.ts";
 import { finalText } from "../../models/reply.ts";
-import { type Ending, failure, PAUSED } from "../ending.ts";
+import { failure, PAUSED, type TurnEnd } from "../ending.ts";
 import { type SpanAttributes, traced } from "../host.ts";
 import { joins, unqueued } from "../inbox.ts";
 import type { Phase } from "../phase.ts";
@@ -39,24 +38,19 @@ export async function runTurn(turn: Turn): Promise<void> {
     if (home.lateHooks) await home.lateHooks;
     turn.append(...watches(turn.log.state, agent));
     const { name } = agent.options;
-    await traced(
-      home.host,
-      "invoke_agent",
-      name,
-      { "gen_ai.agent.name": name, "turnlog.turn.id": turn.id },
-      async (span) => {
-        const ending = await runSteps(turn).catch(failure);
-        if (ending) turn.end(ending);
-        span?.setAttributes(spanEnding(turn));
-      },
-    );
+    const attributes = { "gen_ai.agent.name": name, "turnlog.turn.id": turn.id };
+    await traced(home.host, "invoke_agent", name, attributes, async (span) => {
+      const ending = await runSteps(turn).catch(failure);
+      if (ending) turn.end(ending);
+      span?.setAttributes(spanEnding(turn));
+    });
   } catch (error) {
     turn.end(failure(error));
   }
 }
 
 /** It gives no ending if the turn has gone to sleep. */
-async function runSteps(turn: Turn): Promise<Ending | undefined> {
+async function runSteps(turn: Turn): Promise<TurnEnd | undefined> {
   const { state, log, home } = turn;
   const joining = (): Queued[] => log.state.queue.filter((queued) => joins(queued, turn.user));
   for (;;) {
@@ -109,7 +103,7 @@ async function afterStep(turn: Turn): Promise<void> {
 }
 
 /** How a reply with no calls ends the turn. If it does not match `output`, the model may be asked to repair it. */
-async function checkOutput(turn: Turn): Promise<Ending | undefined> {
+async function checkOutput(turn: Turn): Promise<TurnEnd | undefined> {
   const { output, limits } = turn.agent;
   if (!output) return { reason: "completed" };
   const last = turn.log.state.window.entries.at(-1)?.message;
@@ -131,13 +125,8 @@ function readOutput(schema: CompiledSchema, reply: string): MaybePromise<Checked
   // Models that ignore a response format tend to put their JSON in a Markdown fence.
   const fence = /^```(?:json)?\s/im.exec(reply);
   const fenced = fence && reply.slice(fence.index + fence[0].length, reply.lastIndexOf("```"));
-  let value: unknown;
-  try {
-    value = JSON.parse(fenced ?? reply);
-  } catch {
-    return { ok: false, problem: "it is not valid JSON." };
-  }
-  return schema.check(value);
+  const value = parseJson(fenced ?? reply);
+  return value === undefined ? { ok: false, problem: "it is not valid JSON." } : schema.check(value);
 }
 
 /** Tells a model that has made the same call and got the same result three times running. */
@@ -147,22 +136,16 @@ function loopNotice({ log, state }: Turn): Desc<"Diagnostics">[] {
   const results = new Map<string, string>();
   for (let at = entries.length - 1, steps = 0; state.steps > 0 && steps < LOOP_CALLS; at--) {
     const message = entries[at]?.message;
-    if (message?.role === "tool")
-      results.set(
-        message.toolCallId,
-        message.content +
-          attachmentsOf(message)
-            .map(({ url }) => url)
-            .join(),
-      );
-    else if (message?.role !== "assistant") break;
-    else {
-      for (const { id, name, arguments: text } of message.toolCalls) {
-        const key = `${name} ${canonicalText(parseJson(text) ?? text)} ${results.get(id)}`;
-        if (steps === 0 || counts.has(key)) counts.set(key, (counts.get(key) ?? 0) + 1);
-      }
-      steps++;
+    if (message?.role === "tool") {
+      results.set(message.toolCallId, [message.content, ...attachmentsOf(message).map(({ url }) => url)].join());
+      continue;
     }
+    if (message?.role !== "assistant") break;
+    for (const call of message.toolCalls) {
+      const key = `${signatureOf(call)} ${results.get(call.id)}`;
+      if (steps === 0 || counts.has(key)) counts.set(key, (counts.get(key) ?? 0) + 1);
+    }
+    steps++;
   }
   if (Math.max(0, ...counts.values()) < LOOP_CALLS) return [];
   const content =

@@ -10,15 +10,15 @@ import type { ModelError } from "../../models/model.ts";
 import { hasReasoningState } from "../../models/reply.ts";
 
 /** Something that a request can go without. */
-export type Item = { id: string } & ({ part: "text" | "reasoning" } | { part: "file"; file: Attachment });
+export type Removable = { id: string } & ({ part: "text" | "reasoning" } | { part: "file"; file: Attachment });
 
 /** One request of a search. */
 export interface Trial {
-  leftOut: Item[];
+  leftOut: Removable[];
   /** Its reply is the step's. Any other trial only shows whether the request is taken. */
   isReal: boolean;
   /** Those of `leftOut` that have been shown to be at fault. They leave for good if a real trial passes. */
-  proven: Item[];
+  proven: Removable[];
   /** The few messages that the search has narrowed the fault down to, for the next turn if this one cannot finish. */
   suspects?: string[];
 }
@@ -43,15 +43,24 @@ export function* search(state: State, window: Window, error: ModelError): Genera
   const { turn, outage } = state;
   if (error.retryable && outage.turns >= OUTAGE_TURNS && Date.now() - outage.at < OUTAGE_MS) return;
   const room = (): number => MAX_SEARCH_REQUESTS - (turn?.searches ?? 0);
-  const probe = (leftOut: Item[], suspects?: string[]): Trial => ({ leftOut, isReal: false, proven: [], suspects });
-  const real = (proven: Item[], more: Item[] = []): Trial => ({ leftOut: [...proven, ...more], isReal: true, proven });
+  const probe = (leftOut: Removable[], suspects?: string[]): Trial => ({
+    leftOut,
+    isReal: false,
+    proven: [],
+    suspects,
+  });
+  const real = (proven: Removable[], more: Removable[] = []): Trial => ({
+    leftOut: [...proven, ...more],
+    isReal: true,
+    proven,
+  });
 
   // Some providers insist on the reasoning of the running turn, and others refuse it once anything before it has changed.
   const all = reasoningIn(window.entries);
   const earlier = reasoningIn(earlierTurns(window));
   const reasonings = all[0]?.id === earlier[0]?.id ? [all] : [all, earlier];
   const { items, likely } = itemsOf(window, state.suspects, error);
-  let passing: { reasoning: Item[]; rest: Item[] } | undefined;
+  let passing: { reasoning: Removable[]; rest: Removable[] } | undefined;
   for (const rest of items.length > 0 ? [[], items] : [[]]) {
     for (const reasoning of rest.length > 0 ? reasonings.toReversed() : reasonings) {
       if (passing || reasoning.length + rest.length === 0 || room() < 3) continue;
@@ -63,11 +72,11 @@ export function* search(state: State, window: Window, error: ModelError): Genera
   yield real([]);
 
   const { reasoning } = passing;
-  const found: Item[] = [];
+  const found: Removable[] = [];
   for (let { rest } = passing, pivot = likely; ; pivot = rest.length - 1) {
     // Besides `reasoning` and `found`, leaving out the first `high` of the rest passes, and the first `low` fails.
     let [low, high] = [0, rest.length];
-    const range = (): Item[] => rest.slice(low, high);
+    const range = (): Removable[] => rest.slice(low, high);
     const suspects = (): string[] | undefined => (high - low > MAX_SUSPECTS ? undefined : range().map(({ id }) => id));
     for (; high - low > 1 && room() > 2; pivot = 0) {
       const middle = pivot > low && pivot < high ? pivot : (low + high) >> 1;
@@ -100,19 +109,19 @@ function earlierTurns({ entries }: Window): Entry[] {
 }
 
 /** The reasoning state of all the replies is one item, named by the last. */
-function reasoningIn(entries: Entry[]): Item[] {
+function reasoningIn(entries: Entry[]): Removable[] {
   const last = entries.findLast(({ message }) => message.role === "assistant" && hasReasoningState(message));
   return last ? [{ id: last.id, part: "reasoning" }] : [];
 }
 
 /** Every file and text but the message that is being answered. The first `likely` are new, or were suspected before. */
-function itemsOf(window: Window, suspects: string[], { code }: ModelError): { items: Item[]; likely: number } {
+function itemsOf(window: Window, suspects: string[], { code }: ModelError): { items: Removable[]; likely: number } {
   const { entries, summary } = window;
   const current = entries[currentIndex(entries)];
   const answered = entries.findLast(({ message }) => message.role === "assistant")?.seq ?? 0;
   const ranked = (summary ? [summary, ...entries] : entries).flatMap((entry) => {
     const { id, message, seq } = entry;
-    const items: Item[] = attachmentsOf(message).map((file) => ({ id, part: "file", file }));
+    const items: Removable[] = attachmentsOf(message).map((file) => ({ id, part: "file", file }));
     if (entry !== current && !entry.isRefused) items.push({ id, part: "text" });
     return items.map((item) => {
       if (code !== "request_too_large")
@@ -127,8 +136,8 @@ function itemsOf(window: Window, suspects: string[], { code }: ModelError): { it
 }
 
 /** The messages of earlier turns that did not fit the model even when all else had been pruned. */
-export function unfitItems(window: Window): Item[] {
-  return earlierTurns(window).flatMap(({ id, message, isUnfit, isRefused }): Item[] => {
+export function unfitItems(window: Window): Removable[] {
+  return earlierTurns(window).flatMap(({ id, message, isUnfit, isRefused }): Removable[] => {
     if (!isUnfit || message.role !== "user") return [];
     // Little is known of a file's tokens, and much of a text's.
     const files = (message.attachments ?? []).map((file) => ({ id, part: "file", file }) as const);
@@ -137,7 +146,7 @@ export function unfitItems(window: Window): Item[] {
 }
 
 /** The event that takes `item` out of `window`, if it is still there. */
-export function removal({ entries, summary }: Window, item: Item, cause: string): Desc<"Pruned"> | undefined {
+export function removal({ entries, summary }: Window, item: Removable, cause: string): Desc<"Pruned"> | undefined {
   const { id, part } = item;
   const message = (summary?.id === id ? summary : entries.find((entry) => entry.id === id))?.message;
   if (!message) return undefined;

@@ -22,7 +22,7 @@ import { newToolCallId, ReplyBuilder, revised } from "../../models/reply.ts";
 import { requestReply } from "../../models/request.ts";
 import { usageOf } from "../../models/tokens.ts";
 import { unlessStopped } from "../ending.ts";
-import { type Span, traced } from "../host.ts";
+import { type TraceSpan, traced } from "../host.ts";
 import { Phase } from "../phase.ts";
 import { filteredDeltas, filteredReply } from "./filters.ts";
 import type { OpenRequest, Turn } from "./turn.ts";
@@ -61,7 +61,7 @@ export async function injectedReply(
   const given = checkedMessage(typeof supplied === "string" ? { content: supplied } : supplied, []);
   const finishReason = given.toolCalls.length > 0 ? "tool_calls" : "stop";
   const message = await reviewed(turn, phase, { message: given, finishReason, usage: NO_USAGE });
-  return filteredReply({ type: "AssistantMessage", ...message, finishReason }, turn.agent.filters);
+  return filteredReply({ type: "AssistantMessage", ...message, finishReason }, turn.agent);
 }
 
 /** What the log would not otherwise show of how a reply came about. */
@@ -176,23 +176,11 @@ export class ReplyRequest implements OpenRequest {
     const { usage } = this;
     this.#deltas?.flush();
     this.#observeLate();
-    const partial = cancelled && !this.#hasFailed && (content || reasoning) !== "";
-    const message: Desc<"AssistantMessage"> | undefined =
+    const hasPart = cancelled && !this.#hasFailed && (content || reasoning) !== "";
+    const part = { content, toolCalls: [], reasoning: reasoning || undefined, finishReason: "cancelled" as const };
+    const message =
       this.#whole ??
-      (partial
-        ? filteredReply(
-            {
-              type: "AssistantMessage",
-              content,
-              toolCalls: [],
-              reasoning: reasoning || undefined,
-              finishReason: "cancelled",
-              ...this.#marks,
-              usage,
-            },
-            this.#turn.agent.filters,
-          )
-        : undefined);
+      (hasPart && filteredReply({ type: "AssistantMessage", ...part, ...this.#marks, usage }, this.#turn.agent));
     return message ? { events: [...this.#pruning, { desc: message, id: this.#id }] } : { usage };
   }
 
@@ -206,7 +194,7 @@ export class ReplyRequest implements OpenRequest {
     return traced(this.#turn.home.host, "chat", name, attributes, (span) => this.#send(request, delta, span));
   }
 
-  async #send(request: ModelRequest, delta: ReplySink["delta"], span: Span | undefined): Promise<ReplyEnd> {
+  async #send(request: ModelRequest, delta: ReplySink["delta"], span: TraceSpan | undefined): Promise<ReplyEnd> {
     const { signal } = this.#turn.life;
     const usage = (reported: Usage): void => {
       this.#reported = reported;
@@ -272,7 +260,7 @@ export class ReplyRequest implements OpenRequest {
       providerCalls,
       ...this.#marks,
     } as const;
-    return filteredReply(desc, this.#turn.agent.filters);
+    return filteredReply(desc, this.#turn.agent);
   }
 
   #payload(finishReason: FinishReason, message: AiMessage = this.#whole ?? this.#reply.message()): ReplyPayload {

@@ -9,13 +9,13 @@ import { RESTART } from "../../log/fold.ts";
 import type { Log, NewEvent, Placed } from "../../log/log.ts";
 import { openReply, type TurnState } from "../../log/state.ts";
 import { currentMessage } from "../../log/window.ts";
-import { closedCalls, type Ending, Interrupt, interruptionOf, stoppingEvents } from "../ending.ts";
+import { closedCalls, Interrupt, interruptionOf, stoppingEvents, type TurnEnd } from "../ending.ts";
 import type { Inbox } from "../inbox.ts";
 import { estimateOf, isMetered } from "../meter.ts";
 import { type Home, Phase, type Purpose } from "../phase.ts";
 import { watches } from "../watches.ts";
 import { boundWindow } from "./fit.ts";
-import type { Item } from "./recovery.ts";
+import type { Removable } from "./recovery.ts";
 
 /** What a turn needs of its conversation, beyond what a phase does. */
 export interface TurnHome extends Home {
@@ -57,10 +57,10 @@ export class Turn implements Purpose {
   /** The tools of the latest step. */
   tools: ReadonlyMap<string, Tool> | undefined;
   /** What a provider's refusal has put in doubt. It stays out of this turn's requests, and in the window. */
-  leftOut: Item[] = [];
+  leftOut: Removable[] = [];
   /** As `onBeforeStep` last left it. */
   maxStep: number | undefined;
-  ending: Ending | undefined;
+  ending: TurnEnd | undefined;
 
   constructor(home: TurnHome, state: TurnState) {
     this.home = home;
@@ -131,7 +131,7 @@ export class Turn implements Purpose {
   }
 
   /** It waits for nothing, and only the first call counts. */
-  end(ending: Ending): void {
+  end(ending: TurnEnd): void {
     if (this.life.ended) return;
     this.ending = ending;
     this.life.end(ending.reason === "cancelled" || ending.reason === "failed" ? new Interrupt(ending) : undefined);

@@ -1,5 +1,5 @@
-import { isRecord, type Json } from "../../common/json.ts";
-import { argumentsOf, type Fields, fieldsOf, parseJson, textOf } from "../fields.ts";
+import { isRecord, type Json, parseJson } from "../../common/json.ts";
+import { argumentsOf, type Fields, fieldsOf, textOf } from "../fields.ts";
 import { MAX_CALLS, type ReplyStream, runaway } from "../http/stream.ts";
 import type { ModelRequest } from "../model.ts";
 

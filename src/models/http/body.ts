@@ -1,6 +1,5 @@
-import { isRecord } from "../../common/json.ts";
+import { isRecord, parseJson } from "../../common/json.ts";
 import type { ModelMessage, ProviderState, ToolCall, ToolSpec } from "../../events/values.ts";
-import { parseJson } from "../fields.ts";
 import type { ModelRequest } from "../model.ts";
 import type { ProviderOptions } from "./connection.ts";
 

@@ -1,6 +1,6 @@
-import { isRecord, type Json } from "../../common/json.ts";
+import { isRecord, type Json, parseJson } from "../../common/json.ts";
 import { cutToChars } from "../../common/text.ts";
-import { type Fields, fieldsOf, parseJson, textOf } from "../fields.ts";
+import { type Fields, fieldsOf, textOf } from "../fields.ts";
 import { ModelError, type ModelErrorCode } from "../model.ts";
 
 const MAX_DETAIL_CHARS = 2000;

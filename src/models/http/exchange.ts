@@ -1,7 +1,6 @@
 import type { EventSourceMessage } from "eventsource-parser";
 import { abortable } from "../../common/async.ts";
-import { isRecord } from "../../common/json.ts";
-import { parseJson } from "../fields.ts";
+import { isRecord, parseJson } from "../../common/json.ts";
 import { FileError, hasStoredFile } from "../files.ts";
 import { deliver, type Model, ModelError, type ModelRequest, type ReplyEnd } from "../model.ts";
 import { type TimedSink, withTimeouts } from "../timeouts.ts";

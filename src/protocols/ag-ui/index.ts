@@ -1,8 +1,10 @@
 // AG-UI: its route, and how the object serves it.
+
 import { ignoring, TurnlogError } from "../../common/error.ts";
+import { MAX_ANSWERS } from "../../common/limits.ts";
 import type { ErrorInfo, User } from "../../events/values.ts";
-import type { Receipt } from "../../log/pages.ts";
-import { pendingOf } from "../../log/state.ts";
+import type { Receipt } from "../../log/result.ts";
+import { findQueued, pendingOf } from "../../log/state.ts";
 import {
   answerAll,
   framesOf,
@@ -10,20 +12,19 @@ import {
   isKnown,
   isSameMessage,
   judgeAnswers,
-  MAX_ANSWERS,
   retry,
   runningTurn,
+  type Streaming,
   submit,
   turnAfter,
   waitingCalls,
 } from "../frontend.ts";
-import { type ConversationPort, type Encoder, type Following, SSE_HEADERS, type StreamOptions } from "../port.ts";
+import { type ConversationPort, type Encoder, type Following, SSE_HEADERS } from "../port.ts";
 import { type Access, notAllowed, type Protocol, writing } from "../route.ts";
 import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
-import { AgUiInput, approvalOf, bringsNews, type RunIntent, readRequest } from "./request.ts";
+import { AgUiInput, bringsNews, decisionOf, type RunIntent, readRequest } from "./request.ts";
 import { RunWriter } from "./run.ts";
 
-type Streaming = StreamOptions & { links?: boolean };
 type RunOp = { op: "ag-ui"; intent: RunIntent; user: User } & Streaming;
 /** The rest of a run whose turn slept or was queued. */
 type FollowOp = { op: "ag-ui-follow"; turn: string; threadId: string; runId: string; reader: string } & Streaming;
@@ -96,8 +97,7 @@ async function follow(
   // Without `after`, the turn was asleep from the first, and the client has nothing yet.
   const stores = after === undefined ? await conversation.initialStores() : {};
   const writer = new RunWriter(conversation, files, { threadId, runId, reader }, stores, []);
-  const isQueued = conversation.state.queue.some(({ messageId }) => messageId === turn);
-  const opening = after === undefined ? writer.start(turn, isQueued ? "later" : "now") : [];
+  const opening = after === undefined ? writer.start(turn, findQueued(conversation.state, turn) ? "later" : "now") : [];
   if (after !== undefined) writer.goOn();
   await conversation.durable();
   return conversation.follow({ ...request, encoder: encoderOf(conversation, files, writer, opening) });
@@ -201,7 +201,7 @@ async function answer(conversation: ConversationPort, intent: RunIntent, user: U
     return { cancelled: true };
   }
   // An approved frontend call waits again, for its result. Its approval may come a second time.
-  const approvals = entries.map(approvalOf).filter(({ toolCallId, approved }) => {
+  const approvals = entries.map(decisionOf).filter(({ toolCallId, approved }) => {
     const call = callOf(toolCallId);
     return !(approved && call?.pending && call.approval);
   });

@@ -61,7 +61,7 @@ export function snapshotOf(
   const newestFirst: object[][] = [];
   let chars = 0;
   for (const message of messagesBefore(conversation, seq)) {
-    const whole = messagesOf(conversation, message, show, reader);
+    const whole = agUiMessagesOf(conversation, message, show, reader);
     const { length } = JSON.stringify(whole);
     const isTooLarge = length > MAX_MESSAGE_CHARS && message.role !== "assistant";
     chars += isTooLarge ? LEFT_OUT.length : length;
@@ -84,7 +84,7 @@ function* messagesBefore(conversation: ConversationPort, seq: number): Generator
   }
 }
 
-function messagesOf(conversation: ConversationPort, message: Message, show: ShowFiles, reader: string): object[] {
+function agUiMessagesOf(conversation: ConversationPort, message: Message, show: ShowFiles, reader: string): object[] {
   const { id, role } = message;
   if (role === "user" && message.job) {
     const content = { ...jobOutcome(conversation, id, message.job), attachments: message.attachments && show(message) };

@@ -3,10 +3,10 @@
 import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
-import type { HttpLimits } from "../../common/limits.ts";
+import { type HttpLimits, MAX_ANSWERS } from "../../common/limits.ts";
 import { AnswerInput, checkDepth, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
-import { type Answer, bodyOf, type Intent, MAX_ANSWERS } from "../frontend.ts";
-import { assertWhole, checkItems, isWhole } from "../route.ts";
+import { type Answer, bodyOf, type Intent } from "../frontend.ts";
+import { assertWhole, checkItems, isWhole } from "../posted.ts";
 
 const Resume = z.lazy(() =>
   z.object({ interruptId: z.string(), status: z.enum(["resolved", "cancelled"]), payload: z.unknown().optional() }),
@@ -33,7 +33,7 @@ const Content = z.lazy(() => {
   return z.union([z.string(), z.array(parts)], { error });
 });
 
-const News = z.lazy(() =>
+const NewMessages = z.lazy(() =>
   z.object({
     message: z.object({ id: z.string(), content: Content }).optional(),
     results: z.array(z.object({ toolCallId: z.string(), content: Content, error: z.string().nullish() })),
@@ -72,7 +72,7 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
     tail.filter(({ role }) => role === "tool"),
     (result) => (isWhole(result) ? "whole" : "cut"),
   );
-  const { message, results } = parsePart(News, { message: last, results: whole });
+  const { message, results } = parsePart(NewMessages, { message: last, results: whole });
   const props = input.forwardedProps ?? {};
   const { regenerate, ...own } = isRecord(props) ? props : { regenerate: false, value: props };
   const regenerates = message && regenerate === true;
@@ -84,12 +84,12 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
     turn: regenerates ? runId : crypto.randomUUID(),
     again: regenerates ? "edit" : undefined,
     message: message && {
-      ...parseInput(MessageInput, { id: message.id, ...payloadOf(message.content) }, limits),
+      ...parseInput(MessageInput, { id: message.id, ...postedPayload(message.content) }, limits),
       id: message.id,
     },
     answers: results.map(({ toolCallId, content, error }) => {
       if (error) return { toolCallId, error };
-      const { content: result, attachments } = payloadOf(content);
+      const { content: result, attachments } = postedPayload(content);
       return {
         ...(attachments?.length ? parseInput(AnswerInput, { result, attachments }, limits) : { result }),
         toolCallId,
@@ -104,7 +104,7 @@ export function bringsNews({ message, answers, resume }: RunIntent): boolean {
   return message !== undefined || answers.length > 0 || resume.some(({ status }) => status === "resolved");
 }
 
-function payloadOf(content: z.infer<typeof Content>): { content: string; attachments?: object[] } {
+function postedPayload(content: z.infer<typeof Content>): { content: string; attachments?: object[] } {
   if (typeof content === "string") return { content };
   const attachments = content.flatMap((part) => {
     if (part.type === "text") return [];
@@ -130,7 +130,7 @@ const Decision = z.lazy(() =>
 );
 
 /** An interrupt has its call's id. One that is cancelled while others are resolved is a denial. */
-export function approvalOf(resume: Resume): Answer {
+export function decisionOf(resume: Resume): Answer {
   const toolCallId = resume.interruptId;
   if (resume.status === "cancelled") return { toolCallId, approved: false };
   const { approved, comment, editedArgs } = parsePart(Decision, resume).payload;

@@ -4,11 +4,11 @@ import type { Json } from "../../common/json.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
 import type { FinishReason, ToolCall, Usage } from "../../events/values.ts";
-import { pendingCallOf, removalOf } from "../../log/messages.ts";
+import { pendingCallOf, removalOf, retryOf } from "../../log/messages.ts";
 import { pendingCallsOf } from "../../log/pages.ts";
-import { retryOf, suspensionOf } from "../frontend.ts";
+import { suspensionOf } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
-import { type Change, ReplyParts, reasoningId } from "../reply-parts.ts";
+import { type PartChange, ReplyParts, reasoningId } from "../reply-parts.ts";
 import type { ShownFiles } from "../shown-files.ts";
 import { providerCallsOf, resultContent, snapshotOf } from "./messages.ts";
 import { RESPONSE_SCHEMA } from "./request.ts";
@@ -18,7 +18,7 @@ interface AgUiEvent {
   [field: string]: unknown;
 }
 
-function partEvents(change: Exclude<Change, { type: "drop" }>): AgUiEvent[] {
+function partEvents(change: Exclude<PartChange, { type: "drop" }>): AgUiEvent[] {
   const { kind, id, replyId, name } = change.part;
   const prefix = { text: "TEXT_MESSAGE", reasoning: "REASONING_MESSAGE", call: "TOOL_CALL" }[kind];
   const ids = kind === "call" ? { toolCallId: id } : { messageId: id };
@@ -64,7 +64,7 @@ function findings(replyId: string, reply: Desc<"AssistantMessage">): AgUiEvent[]
   ];
 }
 
-function usageOf({ estimated: _estimated, ...usage }: Usage): object[] {
+function agUiUsage({ estimated: _estimated, ...usage }: Usage): object[] {
   return [{ ...usage, totalTokens: usage.inputTokens + usage.outputTokens }];
 }
 
@@ -149,7 +149,7 @@ export class RunWriter {
     const events = Object.entries(this.#conversation.publicStores())
       .filter(([name, value]) => JSON.stringify(value) !== JSON.stringify(this.#state[name]))
       .map(([name, value]) => this.#setStore(name, value));
-    const usage = ending?.usage && usageOf(ending.usage);
+    const usage = ending?.usage && agUiUsage(ending.usage);
     if (ending?.type === "Failed") return [...events, { type: "RUN_ERROR", ...ending.error, usage }];
 
     const pending = pendingCallsOf(state);

@@ -2,11 +2,11 @@
 
 import type { Json } from "../../common/json.ts";
 import type { AgentEvent } from "../../events/schema.ts";
-import type { Payload, Source, ToolCall } from "../../events/values.ts";
+import { type Payload, parsedArguments, type Source, type ToolCall } from "../../events/values.ts";
 import type { PendingCall, Removal, Retry } from "../../log/messages.ts";
 import type { Answer, JobOutcome } from "../frontend.ts";
 import type { Attached } from "../port.ts";
-import type { Change } from "../reply-parts.ts";
+import type { PartChange } from "../reply-parts.ts";
 import type { ShowFiles } from "../shown-files.ts";
 
 export const UI_HEADERS = { "x-vercel-ai-ui-message-stream": "v1" };
@@ -70,16 +70,13 @@ export function answerChunk(answer: Omit<Answer, "params">): Chunk {
 
 // The client runs a call, and sends its outcome back, unless it is marked `providerExecuted`. So every call has the
 // mark except while it waits for the client, and neither a replay nor an automatic send can repeat one.
-export function inputChunk(
-  { id, name, arguments: text }: ToolCall,
-  providerExecuted = true,
-  toolMetadata?: object,
-): Chunk {
+export function inputChunk(call: ToolCall, providerExecuted = true, toolMetadata?: object): Chunk {
+  const { id: toolCallId, name: toolName } = call;
   return {
     type: "tool-input-available",
-    toolCallId: id,
-    toolName: name,
-    input: inputOf(text),
+    toolCallId,
+    toolName,
+    input: parsedArguments(call),
     providerExecuted,
     toolMetadata,
   };
@@ -100,15 +97,7 @@ export function sourceChunk({ url, title, id }: Source): Chunk {
   return { type: "source-document", sourceId: id ?? title ?? "", mediaType: "text/plain", title: title ?? id ?? "" };
 }
 
-function inputOf(text: string): Json {
-  try {
-    return JSON.parse(text.trim() || "{}");
-  } catch {
-    return text;
-  }
-}
-
-export function partChunks(change: Change): Chunk[] {
+export function partChunks(change: PartChange): Chunk[] {
   if (change.type === "drop") return [{ type: "reset-step" }];
   const { kind, id, name } = change.part;
   if (kind !== "call") {

@@ -1,7 +1,7 @@
 // The log as `UIMessage`s. A stored reply is built from the chunks that would stream it, so the two cannot differ.
 
 import { isRecord } from "../../common/json.ts";
-import { MAX_PAGE_CHARS } from "../../common/limits.ts";
+import { DEFAULT_PAGE_ITEMS, MAX_PAGE_CHARS } from "../../common/limits.ts";
 import { parseCursor } from "../../log/feed.ts";
 import { findJob } from "../../log/state.ts";
 import { jobOutcome, otherAuthor, suspensionOf } from "../frontend.ts";
@@ -10,8 +10,6 @@ import type { ShowFiles } from "../shown-files.ts";
 import { type Span, spansBefore } from "../spans.ts";
 import { type Chunk, fileChunks, messageIdOf, type UiPart, userParts } from "./chunks.ts";
 import { MessageWriter } from "./writer.ts";
-
-const DEFAULT_MESSAGES = 50;
 
 export interface UiMessage {
   id: string;
@@ -23,7 +21,7 @@ export interface UiMessage {
 /** A page of whole messages, oldest first. */
 export function readHistory(
   conversation: ConversationPort,
-  { before, limit = DEFAULT_MESSAGES }: { before?: string | number; limit?: number },
+  { before, limit = DEFAULT_PAGE_ITEMS }: { before?: string | number; limit?: number },
   show: ShowFiles,
   reader: string | undefined,
 ): { messages: UiMessage[]; before?: string } {
@@ -34,14 +32,14 @@ export function readHistory(
   for (const span of spansBefore(conversation, oldest - 1)) {
     if (messages.length >= limit || chars > MAX_PAGE_CHARS)
       return { messages: messages.reverse(), before: `${oldest}` };
-    messages.push(messageOf(conversation, span, { show, reader, isNewest: oldest > seq }));
+    messages.push(uiMessageOf(conversation, span, { show, reader, isNewest: oldest > seq }));
     oldest = span.first.seq;
     chars += span.chars;
   }
   return { messages: messages.reverse() };
 }
 
-function messageOf(
+function uiMessageOf(
   conversation: ConversationPort,
   { first, events }: Span,
   { show, reader, isNewest }: { show: ShowFiles; reader: string | undefined; isNewest: boolean },
@@ -59,7 +57,8 @@ function messageOf(
   }
   const writer = new MessageWriter(conversation, () => show);
   const message: UiMessage = { id, role: "assistant", metadata: by, parts: [] };
-  for (const chunk of [...events.flatMap((event) => writer.add(event)), ...writer.end(isNewest)]) apply(message, chunk);
+  for (const chunk of [...events.flatMap((event) => writer.add(event)), ...writer.end(isNewest)])
+    applyChunk(message, chunk);
   // A background call goes on after its turn, where no stream tells of it.
   for (const part of message.parts) {
     const job = part.toolMetadata ? findJob(conversation.state, `${part.toolCallId}`) : undefined;
@@ -69,7 +68,7 @@ function messageOf(
 }
 
 /** What the client does with a chunk. A stored reply has one delta for each part. */
-function apply(message: UiMessage, chunk: Chunk): void {
+function applyChunk(message: UiMessage, chunk: Chunk): void {
   const { parts } = message;
   const update = (toolCallId: string, fields: Record<string, unknown>): void => {
     const part = parts.findLast((one) => one.toolCallId === toolCallId);

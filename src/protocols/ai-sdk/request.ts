@@ -3,11 +3,11 @@
 import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord, type Json } from "../../common/json.ts";
-import { type HttpLimits, MAX_NAME_CHARS } from "../../common/limits.ts";
+import { type HttpLimits, MAX_ANSWERS, MAX_NAME_CHARS } from "../../common/limits.ts";
 import { AnswerInput, checkId, MessageInput, parseInput, parsePart } from "../../events/inputs.ts";
 import type { Attachment } from "../../events/values.ts";
-import { type Answer, bodyOf, type Intent, MAX_ANSWERS } from "../frontend.ts";
-import { assertWhole, checkItems } from "../route.ts";
+import { type Answer, bodyOf, type Intent } from "../frontend.ts";
+import { assertWhole, checkItems } from "../posted.ts";
 
 export const PostedMessage = z.lazy(() =>
   z.object({

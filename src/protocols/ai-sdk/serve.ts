@@ -1,12 +1,14 @@
 // How the object serves `useChat`.
+
 import { ignoring, TurnlogError } from "../../common/error.ts";
 import type { Input } from "../../conversation/commands.ts";
 import { isStopping } from "../../events/event.ts";
 import type { AgentEvent } from "../../events/schema.ts";
 import type { User } from "../../events/values.ts";
 import { formatCursor, parseCursor } from "../../log/feed.ts";
-import { pendingCallsOf, type Receipt } from "../../log/pages.ts";
-import { statusOf } from "../../log/state.ts";
+import { pendingCallsOf, suspendedCallsOf } from "../../log/pages.ts";
+import type { Receipt } from "../../log/result.ts";
+import { findQueued, statusOf } from "../../log/state.ts";
 import {
   answerAll,
   framesOf,
@@ -15,19 +17,12 @@ import {
   isSameMessage,
   retry,
   runningTurn,
+  type Streaming,
   submit,
-  suspensionOf,
   turnAfter,
   waitingCalls,
 } from "../frontend.ts";
-import {
-  type ConversationPort,
-  type Encoder,
-  type Following,
-  jsonResponse,
-  SSE_HEADERS,
-  type StreamOptions,
-} from "../port.ts";
+import { type ConversationPort, type Encoder, type Following, jsonResponse, SSE_HEADERS } from "../port.ts";
 import { ShownFiles } from "../shown-files.ts";
 import { hasFailed, hasTurn, latestReply, type Span, spansBefore } from "../spans.ts";
 import { answerChunk, type Chunk, DONE, messageIdOf, replyId, storeChunk, UI_HEADERS } from "./chunks.ts";
@@ -35,7 +30,6 @@ import { readHistory } from "./history.ts";
 import type { ChatIntent } from "./request.ts";
 import { MessageWriter } from "./writer.ts";
 
-type Streaming = StreamOptions & { links?: boolean };
 /** What the client lacks: the whole message, that and the stores, or only what the turn adds to it. */
 type Opening = "whole" | "replay" | "rest";
 
@@ -52,7 +46,7 @@ function wholeStream(files: ShownFiles, chunks: Chunk[]): Response {
 }
 
 /** The stream of one turn, as a part of its message. With `after`, the client has all of it up to there. */
-function streamOf(conversation: ConversationPort, turn: string, opening: Opening, request: Streaming): Following {
+function followingOf(conversation: ConversationPort, turn: string, opening: Opening, request: Streaming): Following {
   const { links, limits, after, mayPark, watcher } = request;
   const { state } = conversation;
   const files = new ShownFiles(conversation, links);
@@ -60,8 +54,9 @@ function streamOf(conversation: ConversationPort, turn: string, opening: Opening
   const beforeSeq = (conversation.seqOfTurn(turn) ?? 1) - 1;
   const seenSeq = after === undefined ? undefined : parseCursor(after, state).seq;
   const goesOn = opening === "rest";
-  const isQueued = state.queue.some(({ messageId }) => messageId === turn);
-  const found = isQueued ? undefined : latestReply(conversation, seenSeq ?? (goesOn ? beforeSeq : state.seq));
+  const found = findQueued(state, turn)
+    ? undefined
+    : latestReply(conversation, seenSeq ?? (goesOn ? beforeSeq : state.seq));
   const reply = found && (goesOn || hasTurn(found, turn)) ? found : undefined;
   const events = reply?.events ?? [];
   const earlier = events.flatMap((event) => (event.seq <= beforeSeq ? writer.add(event) : []));
@@ -102,7 +97,7 @@ export function send(conversation: ConversationPort, request: OpOf<"ai-sdk">): P
   return conversation.asSender(limits, async () => {
     if (intent.answers.length > 0 && !intent.message) return answer(conversation, request);
     const { turn } = await begin(conversation, intent, user);
-    return streamOf(conversation, turn, intent.replyId === undefined ? "whole" : "rest", request);
+    return followingOf(conversation, turn, intent.replyId === undefined ? "whole" : "rest", request);
   });
 }
 
@@ -165,7 +160,7 @@ async function answer(conversation: ConversationPort, request: OpOf<"ai-sdk">): 
   const receipt = await answerAll(conversation, answers, intent, user);
   if (!receipt) throw nothingNew();
   const turn = turnAfter(receipt);
-  if (turn !== undefined) return streamOf(conversation, turn, "rest", request);
+  if (turn !== undefined) return followingOf(conversation, turn, "rest", request);
   // No turn goes on yet. The answers are marked as taken, or the client would send them again at once.
   const files = new ShownFiles(conversation, links);
   const writer = new MessageWriter(conversation, () => files.page());
@@ -177,7 +172,7 @@ async function answer(conversation: ConversationPort, request: OpOf<"ai-sdk">): 
 
 /** Whether the message's own turn is still to come, or is the latest and has not failed or been cancelled. */
 function hasReplyToGive(conversation: ConversationPort, messageId: string): boolean {
-  if (conversation.state.queue.some((queued) => queued.messageId === messageId)) return true;
+  if (findQueued(conversation.state, messageId)) return true;
   const reply = latestReply(conversation);
   return (
     reply?.first.turn === messageId &&
@@ -215,7 +210,7 @@ export async function follow(
   request: Omit<OpOf<"ai-sdk-follow">, "op">,
 ): Promise<Response> {
   await conversation.catchUp();
-  const following = streamOf(conversation, request.turn, request.opening, request);
+  const following = followingOf(conversation, request.turn, request.opening, request);
   await conversation.durable();
   return conversation.follow(following);
 }
@@ -234,7 +229,7 @@ export async function history(
     paused: state.paused,
     title: state.title,
     pendingCalls: pendingCallsOf(state),
-    suspendedCalls: state.jobs.map((job) => ({ ...job.toolCall, ...suspensionOf(job), progress: job.progress })),
+    suspendedCalls: suspendedCallsOf(state),
     stores: conversation.publicStores(),
     cursor: formatCursor(state, state),
   };

@@ -3,8 +3,10 @@
 import { sleep } from "../../common/async.ts";
 import { describeCause, report } from "../../common/error.ts";
 import { MAX_PAGE_ITEMS } from "../../common/limits.ts";
+import type { Transport } from "../../conversation/commands.ts";
 import type { ErrorInfo } from "../../events/values.ts";
 import type { ConversationList } from "../../log/messages.ts";
+import type { EventPage } from "../../log/pages.ts";
 import type { ConversationPort } from "../port.ts";
 import { type Action, PRIVATE } from "../route.ts";
 import { readable } from "./listing.ts";
@@ -38,25 +40,38 @@ export const EXPORT_ROUTES: NativeRoute[] = [
     summary: "Stream the logs of all the owner's conversations that the user may read",
     needsIndex: true,
     parameters: [PRIVATE],
-    lines: "`{ conversation }` with an entry of the list, or one of its events, which has its `conversationId`",
+    lines:
+      "`{ conversation }` with an entry of the list or a sub-agent's `id` and `parent`, or one of its events, which has its `conversationId`",
     read: exportAll,
   },
 ];
 
 export async function serveExport(conversation: ConversationPort, request: ExportOp): Promise<Response> {
-  const { conversationId } = request;
   const query = { private: request.private, limit: MAX_PAGE_ITEMS };
-  const first = await conversation.run("events", query, undefined);
-  async function* pages(page = first): AsyncGenerator<string> {
-    for (;;) {
-      const text = page.events.map((event) => `${JSON.stringify({ conversationId, ...event })}\n`).join("");
-      if (text !== "") yield text;
-      if (!page.more) return;
+  /** With an `id`, every line has it, and the logs of the conversation's sub-agents follow. */
+  async function* lines(run: Transport, first: EventPage, id: string | undefined): AsyncGenerator<string> {
+    const children: string[] = [];
+    for (let page = first; ; page = await run("events", { ...query, after: page.cursor }, undefined)) {
+      if (page.events.length > 0) yield page.events.map((event) => lineOf({ conversationId: id, ...event })).join("");
+      for (const { desc } of page.events)
+        if (desc.type === "ToolCallSuspended" && desc.child) children.push(desc.child);
+      if (!page.more) break;
       conversation.assertOpen();
-      page = await conversation.run("events", { ...query, after: page.cursor }, undefined);
+    }
+    for (const child of id === undefined ? [] : children) {
+      const inChild = conversation.other(child);
+      // A fork names the children of its source.
+      if ((await inChild("state", { limit: 1 }, undefined)).parent !== id) continue;
+      yield lineOf({ conversation: { id: child, parent: id } });
+      yield* lines(inChild, await inChild("events", query, undefined), child);
     }
   }
-  return conversation.respond(pages(), HEADERS);
+  const first = await conversation.run("events", query, undefined);
+  return conversation.respond(lines(conversation.run, first, request.conversationId), HEADERS);
+}
+
+function lineOf(value: object): string {
+  return `${JSON.stringify(value)}\n`;
 }
 
 function exportOne(request: NativeRequest): Action {
@@ -73,7 +88,7 @@ function exportAll(request: NativeRequest): Action {
   async function* parts(page: ConversationList): AsyncGenerator<Response> {
     for (;;) {
       for (const conversation of await readable(request, page.conversations)) {
-        yield new Response(`${JSON.stringify({ conversation })}\n`);
+        yield new Response(lineOf({ conversation }));
         yield request.remote(conversation.id).fetch({ ...op, conversationId: conversation.id });
       }
       if (page.before === undefined) return;

@@ -25,7 +25,7 @@ export const native: Protocol<NativeOp, NativeSchema> = {
         return jsonResponse(await conversation.run(verb, input, user));
       }
       case "turn":
-        return runTurn(conversation, request);
+        return serveTurn(conversation, request);
       case "file":
         return serveFile(conversation, request);
       case "export":
@@ -40,7 +40,10 @@ export const native: Protocol<NativeOp, NativeSchema> = {
   },
 };
 
-async function runTurn(conversation: ConversationPort, request: Extract<NativeOp, { op: "turn" }>): Promise<Response> {
+async function serveTurn(
+  conversation: ConversationPort,
+  request: Extract<NativeOp, { op: "turn" }>,
+): Promise<Response> {
   const { verb, input, user, reply, after, limits, mayPark, mustPark } = request;
   if (reply === "receipt") return jsonResponse(await conversation.run(verb, input, user), 202);
   // A bad cursor is refused before anything is stored.

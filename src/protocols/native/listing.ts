@@ -1,16 +1,16 @@
 // The routes that go through the owner's list. They reach no conversation that the user could not reach by its id.
+
 import { ignoring, TurnlogError } from "../../common/error.ts";
+import { DEFAULT_PAGE_ITEMS, MAX_ERASED } from "../../common/limits.ts";
+import { TitleInput } from "../../events/inputs.ts";
 import type { ConversationList, ListedConversation } from "../../log/messages.ts";
 import { jsonResponse } from "../port.ts";
 import { type Action, BEFORE, LIMIT, parameter } from "../route.ts";
 import type { NativeRequest, NativeRoute } from "./ops.ts";
-import { ListQuery, RenameInput } from "./schemas.ts";
+import { ListQuery } from "./schemas.ts";
 
-const DEFAULT_PAGE = 50;
 /** How often a page that `authorize` has thinned is filled up. */
 const MAX_LIST_READS = 10;
-/** One request erases this many, which is well within a Worker's subrequests on any plan. */
-const MAX_ERASED = 500;
 const AT_ONCE = 20;
 
 export const LISTING_ROUTES: NativeRoute[] = [
@@ -72,7 +72,7 @@ export async function readable(
 }
 
 function list(request: NativeRequest): Action {
-  const { limit = DEFAULT_PAGE, order, id, before } = request.query(ListQuery, "before", "order", "id");
+  const { limit = DEFAULT_PAGE_ITEMS, order, id, before } = request.query(ListQuery, "before", "order", "id");
   const one = async (conversationId: string): Promise<ConversationList> => {
     const entry = await request.conversations.entry(conversationId);
     return { conversations: await readable(request, entry ? [entry] : []) };
@@ -93,7 +93,7 @@ function list(request: NativeRequest): Action {
 /** As setting the title, but the list has it by the time of the reply. */
 function rename(request: NativeRequest): Action {
   const id = request.param("id");
-  const input = request.body(RenameInput);
+  const input = request.body(TitleInput);
   const run = async (): Promise<Response> => {
     const renamed = await request.conversations.rename(id, input.title);
     if (!renamed) throw new TurnlogError("not_found", "id: there is no such conversation.");

@@ -4,12 +4,13 @@ import { Verbs } from "../../agent/verbs.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import { MAX_APPENDED_MESSAGES } from "../../common/limits.ts";
-import { AppendInput, checkDepth, ForkInput, withId } from "../../events/inputs.ts";
+import { AppendInput, checkDepth, ForkInput, TitleInput, withId } from "../../events/inputs.ts";
 import { JsonValue } from "../../events/values.ts";
 import { jsonResponse } from "../port.ts";
-import { type Action, checkItems } from "../route.ts";
+import { checkItems } from "../posted.ts";
+import type { Action } from "../route.ts";
 import { command, type NativeRequest, type NativeRoute } from "./ops.ts";
-import { NoInput, RenameInput } from "./schemas.ts";
+import { NoInput } from "./schemas.ts";
 
 export const MANAGING_ROUTES: NativeRoute[] = [
   {
@@ -49,7 +50,7 @@ export const MANAGING_ROUTES: NativeRoute[] = [
     read: (request) => ({
       needs: request.needs("write"),
       isLimited: true,
-      run: command(request, "setTitle", request.body(RenameInput)),
+      run: command(request, "setTitle", request.body(TitleInput)),
     }),
   },
   {

@@ -21,7 +21,7 @@ export type NativeOp =
 export interface ExportOp {
   op: "export";
   private: boolean;
-  /** Put on every line. */
+  /** Set in the export of all an owner's conversations. */
   conversationId?: string;
 }
 

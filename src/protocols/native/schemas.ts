@@ -11,8 +11,9 @@ import {
   MessageInput,
   RegenerateInput,
   StepInput,
+  TitleInput,
 } from "../../events/inputs.ts";
-import { AgentEvent } from "../../events/schema.ts";
+import { AgentEvent, CallCode } from "../../events/schema.ts";
 import {
   Attachment,
   ErrorInfo,
@@ -26,7 +27,8 @@ import {
   Usage,
 } from "../../events/values.ts";
 import type { ConversationList } from "../../log/messages.ts";
-import type { ConversationState, EventPage, Receipt, TurnResult } from "../../log/pages.ts";
+import type { ConversationState, EventPage } from "../../log/pages.ts";
+import type { Receipt, TurnResult } from "../../log/result.ts";
 
 export const ListQuery = z.strictObject({
   limit: z.int().min(1).max(MAX_PAGE_ITEMS).optional(),
@@ -39,15 +41,6 @@ export const ListQuery = z.strictObject({
 });
 
 export const NoInput = z.strictObject({});
-
-export const RenameInput = z.strictObject({
-  title: z
-    .string()
-    .trim()
-    .min(1)
-    .max(200)
-    .regex(/^\P{Cc}*$/u, "expected one line of text"),
-});
 
 export type NativeSchema = keyof ReturnType<typeof nativeSchemas>;
 
@@ -80,9 +73,7 @@ export function nativeSchemas() {
       toolCall: ToolCall,
       result: JsonValue.optional(),
       error: maybe,
-      code: z
-        .enum(["failed", "invalid_call", "timeout", "denied", "outcome_unknown", "not_run", "cancelled"])
-        .optional(),
+      code: CallCode.optional(),
       attachments: Payload.shape.attachments,
       cut: flag,
     }),
@@ -96,7 +87,7 @@ export function nativeSchemas() {
   const pendingCalls = z.array(PendingCall);
   const Conversation = z.object({ id: text, title: text, created: number, updated: number });
   return {
-    ...{ MessageInput, StepInput, RegenerateInput, AnswerInput, CancelInput, ExternalInput, RenameInput },
+    ...{ MessageInput, StepInput, RegenerateInput, AnswerInput, CancelInput, ExternalInput, RenameInput: TitleInput },
     ...{ AppendInput, ForkInput, NoInput },
     ...{ AgentEvent, Message, ToolCall, PendingCall, Usage, Conversation, Attachment, Source, ProviderCall },
     Receipt: z.object({

@@ -5,8 +5,8 @@ import type { Definition } from "../../definition/definition.ts";
 import { isStopping } from "../../events/event.ts";
 import type { Desc, StoredEvent } from "../../events/schema.ts";
 import type { ToolSpec } from "../../events/values.ts";
-import type { TurnResult } from "../../log/pages.ts";
 import { type Asked, firstDifference } from "../../log/requests.ts";
+import type { TurnResult } from "../../log/result.ts";
 import { descsOf, isInterrupted } from "./segments.ts";
 
 export type DivergenceKind = "instructions" | "tools" | "messages" | "hook" | "store" | "ending" | "calls";

@@ -1,8 +1,8 @@
 // Running today's agent in place of one recorded phase.
 
-import { TurnlogError } from "../../common/error.ts";
+import { refusalOr, TurnlogError } from "../../common/error.ts";
 import { Lifetime } from "../../common/lifetime.ts";
-import { prepareMessage, refusalOr } from "../../conversation/message.ts";
+import { prepareMessage } from "../../conversation/message.ts";
 import { isStopping } from "../../events/event.ts";
 import type { Desc, EventDesc, StoredEvent } from "../../events/schema.ts";
 import { NO_USAGE, payloadOf, usageSince } from "../../events/values.ts";

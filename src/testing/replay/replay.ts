@@ -1,19 +1,18 @@
 import { type Agent, definitionOf } from "../../agent/agent.ts";
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { canonicalText, clone, isRecord } from "../../common/json.ts";
-import { ToolError } from "../../definition/tool.ts";
+import { clone, isRecord, parseJson } from "../../common/json.ts";
 import { isStarting } from "../../events/event.ts";
 import type { StoredEvent } from "../../events/schema.ts";
-import { addUsage, attachmentsOf, NO_USAGE, payloadOf, type ToolCall, type Usage } from "../../events/values.ts";
-import type { TurnResult } from "../../log/pages.ts";
+import { addUsage, attachmentsOf, NO_USAGE, signatureOf, type ToolCall, type Usage } from "../../events/values.ts";
+import type { TurnResult } from "../../log/result.ts";
 import { isStored } from "../../models/attachments.ts";
-import { parseJson } from "../../models/fields.ts";
 import type { Model } from "../../models/model.ts";
+import { answerAgain, outcomesOf } from "./answer-again.ts";
 import { type Difference, type DivergenceKind, difference, endingsOf } from "./compare.ts";
 import { playMessage, playPhase } from "./play.ts";
 import { descsOf, type Segment, segmentsOf } from "./segments.ts";
-import { recordedOutcome, type Scene, Stage, type StageOptions } from "./stage.ts";
+import { Stage, type StageOptions } from "./stage.ts";
 
 /** The first place in a turn where today's agent differs from the log. */
 export interface Divergence extends Difference {
@@ -69,8 +68,7 @@ export async function replay(
     conversationId: conversationIdOf(events),
     ...options,
   });
-  const byTurn = new Map<string | undefined, StoredEvent[]>();
-  for (const event of events) (byTurn.get(event.turn) ?? byTurn.set(event.turn, []).get(event.turn))?.push(event);
+  const byTurn = Map.groupBy(events, ({ turn }) => turn);
   const starts = events.filter(isStarting);
   const turns = starts.map(({ turn = "" }): ReplayedTurn => {
     const own = byTurn.get(turn) ?? [];
@@ -96,7 +94,7 @@ export async function replay(
         turn.replayed = summaryOf(
           await answerAgain(stage, starts[index]?.seq ?? 0, byTurn.get(turn.turn) ?? [], outcomes),
         );
-        const [expected, got] = [turn.recorded, turn.replayed].map(({ calls }) => calls.map(keyOfCall).sort());
+        const [expected, got] = [turn.recorded, turn.replayed].map(({ calls }) => calls.map(signatureOf).sort());
         note(turn.turn, 1, difference("calls", "The calls", expected, got));
       }
     } else await replayPhases(stage, events, note);
@@ -173,78 +171,4 @@ function summaryOf(events: StoredEvent[]): TurnSummary {
     calls: replies.flatMap(({ toolCalls }) => toolCalls.map(({ id: _id, ...call }) => call)),
     usage: replies.reduce((sum, { usage }) => addUsage(sum, usage), NO_USAGE),
   };
-}
-
-function keyOfCall({ name, arguments: text }: Omit<ToolCall, "id">): string {
-  return `${name} ${canonicalText(parseJson(text.trim() || "{}") ?? text)}`;
-}
-
-/** By call, its result and the writes that were stored with that. */
-function outcomesOf(events: StoredEvent[]): Map<string, StoredEvent[]> {
-  const outcomes = new Map<string, StoredEvent[]>();
-  let latest: StoredEvent[] | undefined;
-  for (const event of events) {
-    const { desc } = event;
-    if (desc.type === "PostToolCall") {
-      latest = [event];
-      outcomes.set(desc.toolCall.id, latest);
-    } else if (desc.type === "StoreChanged" && desc.by === undefined && !desc.alone) latest?.push(event);
-    else latest = undefined;
-  }
-  return outcomes;
-}
-
-/** Plays a whole turn with a real model. Steering joins before the step that it joined. */
-async function answerAgain(
-  stage: Stage,
-  startSeq: number,
-  own: StoredEvent[],
-  outcomes: Map<string, StoredEvent[]>,
-): Promise<StoredEvent[]> {
-  let step = 0;
-  const steering = own.flatMap(({ desc, seq }) => {
-    if (desc.type === "AssistantMessage") step++;
-    return seq > startSeq && desc.type === "UserMessage" ? { step, desc } : [];
-  });
-  const steer = (scene: Scene): void => {
-    const { turn } = scene.log.state;
-    for (const { step: at, desc } of steering)
-      if (at === turn?.steps)
-        scene.log.append([
-          {
-            type: "MessageQueued",
-            ...payloadOf(desc),
-            messageId: crypto.randomUUID(),
-            kind: "steer",
-            user: turn.user,
-            job: desc.job,
-          },
-        ]);
-  };
-  const unused = descsOf(own, "AssistantMessage").flatMap(({ toolCalls }) => toolCalls);
-  const scene = stage.open(
-    startSeq + 1,
-    {
-      call(toolCall, context) {
-        const at = unused.findIndex((call) => keyOfCall(call) === keyOfCall(toolCall));
-        const recorded = outcomes.get(at < 0 ? toolCall.id : (unused.splice(at, 1)[0]?.id ?? "")) ?? [];
-        const [result] = descsOf(recorded, "PostToolCall");
-        if (!result) throw new ToolError("This call was not run: the recorded conversation has no such call.");
-        for (const { name, value } of descsOf(recorded, "StoreChanged"))
-          if (stage.agent.stores.has(name)) context.getStore(name).set(value);
-        const isReceipt = descsOf(own, "ToolCallSuspended").some(
-          ({ toolCallId, background }) => background && toolCallId === result.toolCall.id,
-        );
-        return isReceipt ? context.suspend() : recordedOutcome(result);
-      },
-      appended({ desc }) {
-        if (desc.type === "AssistantMessage") steer(scene);
-      },
-    },
-    (state) => (state.queue = state.queue.filter(({ kind }) => kind !== "steer")),
-  );
-  steer(scene);
-  await scene.play();
-  scene.end();
-  return scene.events;
 }

@@ -125,15 +125,9 @@ export class Stage {
   cast(agent: Definition): void {
     this.#agent = agent;
     const tools = agent.tools.bind(agent);
-    const standIns = new WeakMap<Tool, Tool>();
     agent.model = async () => this.model;
     agent.tools = async (phase) =>
-      new Map(
-        [...(await tools(phase))].map(([name, tool]) => [
-          name,
-          standIns.get(tool) ?? standIns.set(tool, this.#standIn(tool)).get(tool) ?? tool,
-        ]),
-      );
+      new Map([...(await tools(phase))].map(([name, tool]) => [name, this.#standIn(tool)]));
     agent.events = new AgentEventTarget();
     this.skipsHooks = agent.hooks.has("before:request");
     agent.hooks.clear("before:request");

@@ -26,7 +26,11 @@ export type Authorize<Env extends object> = (
 const CHILD_WAITS_MS = [0, 50, 200, 750, 2_000];
 
 /** An answer that is already there needs no timer. */
-export function answerOf<T>(option: string, answer: MaybePromise<T>, { accessTimeoutMs }: HttpLimits): MaybePromise<T> {
+export function answerInTime<T>(
+  option: string,
+  answer: MaybePromise<T>,
+  { accessTimeoutMs }: HttpLimits,
+): MaybePromise<T> {
   if (!isThenable(answer)) return answer;
   return within(answer, accessTimeoutMs, () => {
     throw new TurnlogError("unavailable", `\`${option}\` did not answer within accessTimeoutMs (${accessTimeoutMs}).`);
@@ -72,7 +76,7 @@ export class Judge {
         ? { ...asked, conversationId: await this.#rootOf(asked.conversationId) }
         : asked;
     try {
-      const answer = await answerOf("authorize", this.#ask(access), this.#limits);
+      const answer = await answerInTime("authorize", this.#ask(access), this.#limits);
       // Anything else refuses, such as the `null` of a query that found no row.
       return answer === true || answer === undefined ? answer : notAllowed(access.action);
     } catch (error) {

@@ -4,10 +4,11 @@ import type { HonoRequest } from "hono";
 import { TurnlogError } from "../../common/error.ts";
 import { type HttpLimits, SMALL_BODY_BYTES } from "../../common/limits.ts";
 import { exceedsBytes } from "../../common/text.ts";
+import { bodyTooLarge } from "../../protocols/posted.ts";
 import type { RouteRequest } from "../../protocols/route.ts";
 import { Gate } from "../gate.ts";
 import { Incoming, statedBytes } from "../incoming.ts";
-import { bodyTooLarge, endOfString, HistoryTail } from "./history.ts";
+import { endOfString, HistoryTail } from "./history.ts";
 
 const EXAMPLE = '{"content": "Hello"}';
 

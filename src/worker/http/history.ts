@@ -2,7 +2,7 @@
 
 import { TurnlogError } from "../../common/error.ts";
 import type { HttpLimits } from "../../common/limits.ts";
-import { NOT_KEPT } from "../../protocols/route.ts";
+import { bodyTooLarge, NOT_KEPT } from "../../protocols/posted.ts";
 
 const NOT_KEPT_TEXT = JSON.stringify(NOT_KEPT);
 const MESSAGES_KEY = /[{,]\s*"messages"\s*:\s*\[$/;
@@ -22,13 +22,6 @@ function isEscaped(text: string, at: number): boolean {
   let backslashes = 0;
   while (text[at - backslashes - 1] === "\\") backslashes++;
   return backslashes % 2 === 1;
-}
-
-export function bodyTooLarge({ maxBodyBytes }: HttpLimits): TurnlogError {
-  return new TurnlogError(
-    "too_large",
-    `The body is over maxBodyBytes (${maxBodyBytes}). Upload a large file to /chat/:id/files, and send its url.`,
-  );
 }
 
 /**

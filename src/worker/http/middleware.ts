@@ -12,7 +12,7 @@ import type { IndexBinding, IndexStub } from "../object/conversation-index.ts";
 import { type ConversationBinding, Remote, type RemoteOptions } from "../remote.ts";
 import { callObject } from "../stubs.ts";
 import type { AppContext, Auth } from "./auth.ts";
-import { type Authorize, answerOf, Judge } from "./authorize.ts";
+import { type Authorize, answerInTime, Judge } from "./authorize.ts";
 import { readJson } from "./body.ts";
 
 declare module "hono" {
@@ -58,7 +58,7 @@ export function checkOrigin<Env extends object>({
     const origin = c.req.header("Origin");
     if (origin === undefined) return next();
     const listed = typeof origins === "function" ? origins(c.env) : origins;
-    if (listed.some((entry) => originOf(entry) === origin)) return allow(c, next);
+    if (listed.some((entry) => bareOrigin(entry) === origin)) return allow(c, next);
     // Behind a proxy only the browser knows that the page and the app share an origin.
     if (origin === new URL(c.req.url).origin || c.req.header("Sec-Fetch-Site") === "same-origin") return next();
     throw new TurnlogError(
@@ -68,7 +68,7 @@ export function checkOrigin<Env extends object>({
   };
 }
 
-function originOf(entry: string): string {
+function bareOrigin(entry: string): string {
   const url = entry.includes("*") ? null : URL.parse(entry);
   if (url?.host) return `${url.protocol}//${url.host}`;
   throw new TurnlogError(
@@ -85,7 +85,7 @@ export function authenticate<Env extends object>(
 ): MiddlewareHandler<{ Bindings: Env }> {
   const ownSegments = route.path.split("/").length - 1;
   return async (c, next) => {
-    const given = await answerOf("auth", options.auth(c), limits);
+    const given = await answerInTime("auth", options.auth(c), limits);
     if (!given) throw new TurnlogError("unauthorized", "Authorization: the credentials are missing or not valid.");
     // Only these fields reach the log, whatever else `auth` gave.
     const { id, owner, admin, claims } = given;
@@ -100,7 +100,7 @@ export function authenticate<Env extends object>(
       .replace(/^\/+/, "/")
       .replace(/\/$/, "");
     const remote = { limits, base, onAnswer: () => request.release() };
-    const owned = conversationsOf(checkId("the user's id", owner ?? id, MAX_OWNER_CHARS), c, options, remote);
+    const owned = ownedBy(checkId("the user's id", owner ?? id, MAX_OWNER_CHARS), c, options, remote);
     const user = { id, owner, admin, claims };
     const judge = new Judge((access) => options.authorize?.(user, access, c), owned.get, limits);
     const conversations = { ...owned, allows: (access: Access) => judge.allows(access) };
@@ -111,7 +111,7 @@ export function authenticate<Env extends object>(
   };
 }
 
-function conversationsOf<Env extends object>(
+function ownedBy<Env extends object>(
   owner: string,
   { env, req }: AppContext<Env>,
   { binding, index }: AppOptions<Env>,
@@ -148,7 +148,7 @@ export function serveRoute<Env extends object>(
       // They may hold a large message, and the request may be open for days.
       needs.length = 0;
       if (options.limit && isLimited) {
-        const answer = await answerOf("limit", options.limit(c, request.user), request.limits);
+        const answer = await answerInTime("limit", options.limit(c, request.user), request.limits);
         if (!(typeof answer === "object" ? answer.success : answer))
           throw new TurnlogError("rate_limited", "Too many turns (limit). Wait, then send the request again.");
       }

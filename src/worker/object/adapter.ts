@@ -5,12 +5,14 @@ import { toJson } from "../../common/json.ts";
 import type { Output, Verb } from "../../conversation/commands.ts";
 import type { Conversation } from "../../conversation/conversation.ts";
 import { execute } from "../../conversation/execute.ts";
+import { reach } from "../../conversation/news.ts";
 import { formatCursor } from "../../log/feed.ts";
 import { Follower } from "../../log/follower.ts";
 import { callKey, turnKey } from "../../log/journal.ts";
 import type { Log } from "../../log/log.ts";
-import { assertHasResult, readState } from "../../log/pages.ts";
+import { readState } from "../../log/pages.ts";
 import { visibleCommitsBefore } from "../../log/read.ts";
+import { assertHasResult } from "../../log/result.ts";
 import type { State } from "../../log/state.ts";
 import { isStored } from "../../models/attachments.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
@@ -55,6 +57,7 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
       const output = await execute(conversation, verb, input, user);
       return (base && linkers[verb]?.(output)) || output;
     },
+    other: (id) => (verb, input, user) => reach(conversation, id, verb, input, user),
     catchUp() {
       conversation.advance();
       return conversation.loadStores();

@@ -5,7 +5,7 @@ import { SMALL_BODY_BYTES } from "../../common/limits.ts";
 import { forkOf } from "../../conversation/commands.ts";
 import { Conversation } from "../../conversation/conversation.ts";
 import { afterFork } from "../../conversation/fork.ts";
-import type { Span, SpanAttributes } from "../../conversation/host.ts";
+import type { SpanAttributes, TraceSpan } from "../../conversation/host.ts";
 import { isChildId } from "../../conversation/news.ts";
 import type { EventDesc } from "../../events/schema.ts";
 import { ModelError } from "../../models/model.ts";
@@ -208,7 +208,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
 }
 
 /** Runs `work` in a Workers span. Of an exception only the kind is recorded, since its text may hold content. */
-function trace<T>(name: string, attributes: SpanAttributes, work: (span: Span) => Promise<T>): Promise<T> {
+function trace<T>(name: string, attributes: SpanAttributes, work: (span: TraceSpan) => Promise<T>): Promise<T> {
   return tracing.enterSpan(name, async (span) => {
     if (!span.isTraced) return work(UNTRACED);
     span.setAttributes(attributes);
@@ -224,4 +224,4 @@ function trace<T>(name: string, attributes: SpanAttributes, work: (span: Span) =
   });
 }
 
-const UNTRACED: Span = { setAttributes() {} };
+const UNTRACED: TraceSpan = { setAttributes() {} };

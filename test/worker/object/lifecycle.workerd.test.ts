@@ -1,7 +1,7 @@
 // A conversation from its first commit to its erasure, with an index, a bucket and sub-agents.
 import { describe, expect, test } from "vitest";
 import { descsOf } from "../../support/events.ts";
-import { type Chat, say, until } from "./harness.ts";
+import { AUTH, type Chat, say, until } from "./harness.ts";
 import { obeys, useProduct } from "./product.ts";
 
 const product = useProduct();
@@ -171,4 +171,23 @@ test("a name is free while its erased conversation still delivers, and keeps its
   await until(async () => (await chat.probe("alarmAt")) === null);
   expect(await entry(chat.id)).toMatchObject({ title: "New" });
   expect((await chat.state()).messages.map(({ content }) => content)).toEqual(["New", "Done."]);
+});
+
+test("an owner's export has each sub-agent's log once, after its parent's and not under a fork", async () => {
+  const chat = product.open();
+  await chat.ask({ content: "use ask:Hello" });
+  const fork = await chat.verb("fork");
+  const text = await (await fetch(`${product.worker.url}/export`, { headers: AUTH })).text();
+  const lines = text
+    .trimEnd()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+  const entries = lines.flatMap(({ conversation }) => conversation ?? []);
+  const [child, ...others] = entries.filter(({ parent }) => parent === chat.id || parent === fork.id);
+  expect([child.parent, others]).toEqual([chat.id, []]);
+  expect(entries[entries.indexOf(child) - 1].id).toBe(chat.id);
+  const events = lines.filter(({ conversationId }) => conversationId === child.id).map(({ desc }) => desc);
+  expect(events).toContainEqual(expect.objectContaining({ type: "UserMessage", content: "Hello" }));
+  expect(events.at(-1).type).toBe("PostConversation");
+  expect(events.map(({ type }) => type)).not.toContain("ChildStarted");
 });

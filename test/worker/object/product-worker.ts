@@ -141,6 +141,7 @@ export class Conversation extends Probed {
       model,
       tools: parent ? [job] : [job, look, agentTool({ name: "ask", description: "Ask", agent: id })],
       stores: [store({ name: "rows", initial: [] })],
+      limits: { minCronIntervalMs: 1_000 },
       retention: id.includes("brief") ? { idleDays: 1 / 86_400 } : undefined,
     });
     if (id.includes("titled")) agent.use(titleWith(scriptedModel(() => "A fine title")));

@@ -162,3 +162,15 @@ test("a recurring message has no result to wait for", async () => {
   expect(await chat.ask({ id: "daily", content: "Report", cron: "0 9 * * *" })).toEqual({ turn: "daily" });
   expect(await chat.verb("result", "daily")).toMatchObject({ thrown: "invalid_request" });
 });
+
+test("a recurring message runs by the alarm alone, also after an eviction, until it is cancelled", async () => {
+  const chat = product.open();
+  await chat.ask({ id: "often", content: "Report", cron: "*/2 * * * * *" });
+  await until(() => chat.requests.length === 1);
+  await evict(chat, "close");
+  const before = chat.requests.length;
+  await until(() => chat.requests.length > before);
+  expect((await chat.verb("cancel", { turn: "often" })).cancelled).toContain("often");
+  await until(async () => (await product.post(`/probe/${chat.id}/alarmAt`)) === null);
+  expect(await chat.state()).toMatchObject({ status: "idle", queued: [] });
+});

@@ -1,0 +1,62 @@
+// Messages that a hook or a tool queues for later.
+
+import { TurnlogError } from "../common/error.ts";
+import { Lifetime } from "../common/lifetime.ts";
+import { MessageInput, type MessageLike, parseValue } from "../events/inputs.ts";
+import { undoneKey } from "../log/journal.ts";
+import { scheduledCount } from "../log/state.ts";
+import { withdrawal } from "./ending.ts";
+import type { Inbox } from "./inbox.ts";
+import { prepareMessage, sentOf } from "./message.ts";
+import type { Home, Phase } from "./phase.ts";
+
+/** `context.schedule`. The message's hook is part of the phase that asked, and it is stored with that phase's outcome. */
+export async function schedule(
+  home: Home,
+  inbox: Inbox,
+  message: MessageLike,
+  phase: Phase,
+): Promise<{ turn: string }> {
+  phase.assertOpen();
+  const { purpose } = phase;
+  if (purpose.isArrival)
+    throw new TurnlogError(
+      "misconfigured",
+      "A scheduled message passes onUserMessage too, so call `schedule` from a later hook.",
+    );
+  if (home.log.state.lineage)
+    throw new TurnlogError("misconfigured", "A sub-agent ends with its task, so it cannot schedule a message.");
+  const sent = sentOf(parseValue(MessageInput, message), "turn", phase.user);
+  // An id names one turn for good, so what a regenerated turn schedules again needs another.
+  while (message.id !== undefined && home.log.find(undoneKey(sent.id))) sent.id += "+";
+  const assertRoom = (): void => {
+    const ahead = [...(purpose.phases ?? [phase])].flatMap(({ scheduled }) => [...scheduled.values()]);
+    const { maxScheduledTurns } = home.limits;
+    if (scheduledCount(home.log.state, Date.now()) + ahead.length >= maxScheduledTurns)
+      throw new TurnlogError(
+        "rate_limited",
+        `No more can be scheduled until someone writes again, or for a day (maxScheduledTurns is ${maxScheduledTurns}).`,
+      );
+    inbox.assertRoom(
+      sent,
+      ahead.map(({ queued }) => ({ held: queued })),
+    );
+  };
+  const life = new Lifetime(purpose.life);
+  try {
+    const prepared = await prepareMessage(home, sent, life, { assertRoom, writes: phase.writes });
+    phase.assertOpen();
+    if (prepared) {
+      assertRoom();
+      const queued = { ...prepared.queued, scheduledBy: purpose.id };
+      const withdrawn = prepared.ending ? withdrawal(queued, prepared.ending) : [];
+      phase.scheduled.set(sent.id, {
+        queued,
+        events: [{ desc: queued, turn: sent.id }, ...withdrawn],
+      });
+    }
+    return { turn: sent.id };
+  } finally {
+    life.end();
+  }
+}

@@ -1,0 +1,77 @@
+// Playing a recorded turn with a real model. Recorded results serve the calls that match.
+
+import { ToolError } from "../../definition/tool.ts";
+import type { StoredEvent } from "../../events/schema.ts";
+import { payloadOf, signatureOf } from "../../events/values.ts";
+import { descsOf } from "./segments.ts";
+import { recordedOutcome, type Scene, type Stage } from "./stage.ts";
+
+/** By call, its result and the writes that were stored with that. */
+export function outcomesOf(events: StoredEvent[]): Map<string, StoredEvent[]> {
+  const outcomes = new Map<string, StoredEvent[]>();
+  let latest: StoredEvent[] | undefined;
+  for (const event of events) {
+    const { desc } = event;
+    if (desc.type === "PostToolCall") {
+      latest = [event];
+      outcomes.set(desc.toolCall.id, latest);
+    } else if (desc.type === "StoreChanged" && desc.by === undefined && !desc.alone) latest?.push(event);
+    else latest = undefined;
+  }
+  return outcomes;
+}
+
+/** Plays a whole turn with a real model. Steering joins before the step that it joined. */
+export async function answerAgain(
+  stage: Stage,
+  startSeq: number,
+  own: StoredEvent[],
+  outcomes: Map<string, StoredEvent[]>,
+): Promise<StoredEvent[]> {
+  let step = 0;
+  const steering = own.flatMap(({ desc, seq }) => {
+    if (desc.type === "AssistantMessage") step++;
+    return seq > startSeq && desc.type === "UserMessage" ? { step, desc } : [];
+  });
+  const steer = (scene: Scene): void => {
+    const { turn } = scene.log.state;
+    for (const { step: at, desc } of steering)
+      if (at === turn?.steps)
+        scene.log.append([
+          {
+            type: "MessageQueued",
+            ...payloadOf(desc),
+            messageId: crypto.randomUUID(),
+            kind: "steer",
+            user: turn.user,
+            job: desc.job,
+          },
+        ]);
+  };
+  const unused = descsOf(own, "AssistantMessage").flatMap(({ toolCalls }) => toolCalls);
+  const scene = stage.open(
+    startSeq + 1,
+    {
+      call(toolCall, context) {
+        const at = unused.findIndex((call) => signatureOf(call) === signatureOf(toolCall));
+        const recorded = outcomes.get(at < 0 ? toolCall.id : (unused.splice(at, 1)[0]?.id ?? "")) ?? [];
+        const [result] = descsOf(recorded, "PostToolCall");
+        if (!result) throw new ToolError("This call was not run: the recorded conversation has no such call.");
+        for (const { name, value } of descsOf(recorded, "StoreChanged"))
+          if (stage.agent.stores.has(name)) context.getStore(name).set(value);
+        const isReceipt = descsOf(own, "ToolCallSuspended").some(
+          ({ toolCallId, background }) => background && toolCallId === result.toolCall.id,
+        );
+        return isReceipt ? context.suspend() : recordedOutcome(result);
+      },
+      appended({ desc }) {
+        if (desc.type === "AssistantMessage") steer(scene);
+      },
+    },
+    (state) => (state.queue = state.queue.filter(({ kind }) => kind !== "steer")),
+  );
+  steer(scene);
+  await scene.play();
+  scene.end();
+  return scene.events;
+}
