@@ -69,8 +69,8 @@ export interface Chat {
   readFile(attachment: Pick<Attachment, "url">): Promise<Blob>;
   /** Puts the previous page of messages in front of `messages`, if `before` says that there may be one. */
   loadOlder(limit?: number): Promise<void>;
-  /** A page of stored events. `after` is a cursor or a `seq`. */
-  readEvents(query?: { after?: string | number; turn?: string; limit?: number }): Promise<EventPage>;
+  /** A page of stored events. `after` is a cursor or a `seq`. `private` is for an admin. */
+  readEvents(query?: { after?: string | number; turn?: string; limit?: number; private?: boolean }): Promise<EventPage>;
   /** Copies the conversation up to the end of the turn of `messageId`, by default all of it, and gives the copy's id. */
   fork(input?: { id?: string; messageId?: string }): Promise<{ id: string }>;
   /** Names the conversation. Every view of it gets the `title`. */
@@ -126,6 +126,25 @@ export function createChat(options: ClientOptions, id: string): Chat {
 
   const readEvents: Chat["readEvents"] = (query) => call(options, `${path}/events`, { query });
 
+  async function childOf(toolCallId: string): Promise<string | undefined> {
+    const { messages, suspendedCalls } = subscription.view;
+    const running = suspendedCalls.find((suspended) => suspended.id === toolCallId);
+    if (running) return running.child;
+    // No message names a sub-agent that has finished, but an event between the call and its result does.
+    let after: string | number | undefined = messages.findLast(
+      (message) => message.role === "assistant" && message.toolCalls.some((made) => made.id === toolCallId),
+    )?.seq;
+    while (after !== undefined) {
+      const { events, cursor, more } = await readEvents({ after, limit: 100 });
+      for (const { desc } of events) {
+        if (desc.type === "ToolCallSuspended" && desc.toolCallId === toolCallId) return desc.child;
+        if (desc.type === "PostToolCall" && desc.toolCall.id === toolCallId) return undefined;
+      }
+      after = more ? cursor : undefined;
+    }
+    return undefined;
+  }
+
   return {
     id,
     getSnapshot: () => subscription.view,
@@ -148,26 +167,9 @@ export function createChat(options: ClientOptions, id: string): Chat {
     },
     setTitle: (title) => call(options, `${path}/title`, { method: "PUT", body: { title } }),
     readEvents,
-    readRequest: (seq) => call(options, `${path}/requests/${seq}`, { query: { private: 1 } }),
-    export: (input) =>
-      call(options, `${path}/export`, { query: { private: input?.private ? 1 : undefined } }, readBlob),
-    async childOf(toolCallId) {
-      const { messages, suspendedCalls } = subscription.view;
-      const running = suspendedCalls.find((suspended) => suspended.id === toolCallId);
-      if (running) return running.child;
-      const reply = messages.findLast(
-        (message) => message.role === "assistant" && message.toolCalls.some((made) => made.id === toolCallId),
-      );
-      for (let after: string | number | undefined = reply?.seq; after !== undefined; ) {
-        const { events, cursor, more }: EventPage = await readEvents({ after, limit: 100 });
-        for (const { desc } of events) {
-          if (desc.type === "ToolCallSuspended" && desc.toolCallId === toolCallId) return desc.child;
-          if (desc.type === "PostToolCall" && desc.toolCall.id === toolCallId) return undefined;
-        }
-        after = more ? cursor : undefined;
-      }
-      return undefined;
-    },
+    readRequest: (seq) => call(options, `${path}/requests/${seq}`, { query: { private: true } }),
+    export: (query) => call(options, `${path}/export`, { query }, readBlob),
+    childOf,
     async upload(body, { name = body.name, signal, onProgress } = {}) {
       const send = options.fetch ?? (onProgress && fetchWithProgress((bytes) => onProgress(bytes / (body.size || 1))));
       onProgress?.(0);

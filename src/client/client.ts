@@ -10,6 +10,7 @@ export interface Client {
   list(query?: { before?: string; limit?: number; order?: "created" | "updated" }): Promise<ConversationList>;
   /** One entry of the list, if there is such a conversation. */
   get(id: string): Promise<ListedConversation | undefined>;
+  /** As `setTitle` of its chat, but it gives the changed entry of the list. */
   rename(id: string, title: string): Promise<ListedConversation>;
   /** Aborts whatever is running, and deletes the conversation. Its views become empty. */
   erase(id: string): Promise<void>;

@@ -2,26 +2,25 @@
 
 import { endsReply, hasSeq, isStopping } from "../events/event.ts";
 import type { AgentEvent, StoredEvent } from "../events/schema.ts";
-import type { ProviderCall, ToolCall } from "../events/values.ts";
+import type { ProviderCall } from "../events/values.ts";
 import { endingOf, isDue, type Message, messageOf, pendingCallOf, queuedMessageOf } from "../log/messages.ts";
 import type { ConversationState } from "../log/pages.ts";
-import { EMPTY_VIEW, type Reply, type View } from "./view.ts";
+import { EMPTY_VIEW, openCalls, type View } from "./view.ts";
 
 export function viewOf(state: ConversationState): View {
-  const { status, turn, endings, before, pendingCalls, suspendedCalls, queued, stores, paused, title, parent } = state;
+  const { messages, turn, retry, error, cursor, usage: _, ...named } = state;
+  const reported = state.suspendedCalls.flatMap(({ id, progress }) => (progress === undefined ? [] : [[id, progress]]));
   return summarize({
     ...EMPTY_VIEW,
-    ...{ status, endings, before, pendingCalls, suspendedCalls, queued, stores, paused, title, parent },
+    ...named,
     loaded: true,
-    turn: status === "running" ? turn : undefined,
-    waitingTurn: status === "waiting" ? turn : undefined,
-    retrying: state.retry,
-    messages: joinProviderCalls(state.messages),
-    progress: Object.fromEntries(
-      suspendedCalls.flatMap(({ id, progress }) => (progress === undefined ? [] : [[id, progress]])),
-    ),
-    failure: state.error,
-    seq: Number.parseInt(state.cursor, 10),
+    turn: state.status === "running" ? turn : undefined,
+    waitingTurn: state.status === "waiting" ? turn : undefined,
+    retrying: retry,
+    messages: joinProviderCalls(messages),
+    progress: Object.fromEntries(reported),
+    failure: error,
+    seq: Number.parseInt(cursor, 10),
   });
 }
 
@@ -34,40 +33,22 @@ export function withOlder(view: View, { messages, endings, before }: Conversatio
   });
 }
 
-/** The view after `events`. A list that grows is copied once, however many of them add to it. */
+/** The view after `events`. Each of them changes one copy of `view`, which nobody sees until the last. */
 export function applyEvents(view: View, events: AgentEvent[]): View {
   const next = { ...view };
   for (const event of events) {
-    const { desc } = event;
-    if (desc.type === "ToolProgress") next.progress = { ...next.progress, [desc.toolCallId]: desc.data };
-    if (!hasSeq(event)) {
-      const reply = replyAfter(next, event);
-      if (reply) Object.assign(next, { reply, retrying: undefined });
-      continue;
-    }
-    const [message, ending] = [messageOf(event), endingOf(event)];
-    if (message) next.messages = appended(next.messages, view.messages, message);
-    if (ending) next.endings = appended(next.endings, view.endings, ending);
-    if (message?.role === "assistant" && message.providerCalls?.some((call) => call.arguments === ""))
-      next.messages.push(...joinProviderCalls(next.messages.splice(lastUserIndex(next.messages) + 1)));
+    applyToReply(next, event);
+    applyToCalls(next, event);
+    if (!hasSeq(event)) continue;
+    applyToHistory(next, event, view);
     applyToTurn(next, event);
-    Object.assign(next, callsChange(next, event), otherChange(next, event));
+    applyToRest(next, event);
     next.seq = event.seq;
     // The event's time is the server's, so this device's clock does not matter.
     const isRunning = next.turn !== undefined || next.queued.some((queued) => isDue(queued, event.created));
     next.status = next.waitingTurn !== undefined ? "waiting" : isRunning ? "running" : "idle";
   }
   return summarize(next);
-}
-
-function appended<T>(list: T[], published: T[], item: T): T[] {
-  const own = list === published ? list.slice() : list;
-  own.push(item);
-  return own;
-}
-
-function lastUserIndex(messages: Message[]): number {
-  return messages.findLastIndex((message) => message.role === "user" && !message.steered);
 }
 
 /** Fills in the fields that follow from the others. */
@@ -83,14 +64,6 @@ function summarize(view: View): View {
     (last.turn === undefined || endings.at(-1)?.turn !== last.turn);
   view.canRetry = status === "idle" && !paused && !parent && last !== undefined && !isAnswered;
   return view;
-}
-
-/** The last reply's calls that have no result yet. */
-function openCalls(messages: Message[]): ToolCall[] {
-  const at = messages.findLastIndex(({ role }) => role !== "tool");
-  const reply = messages[at];
-  const closed = new Set(messages.slice(at + 1).map((message) => message.role === "tool" && message.toolCall.id));
-  return reply?.role === "assistant" ? reply.toolCalls.filter(({ id }) => !closed.has(id)) : [];
 }
 
 /** A provider's tool may give its result in a later reply, as an entry with no arguments. That goes to its call. */
@@ -112,27 +85,60 @@ function joinProviderCalls(messages: Message[]): Message[] {
   });
 }
 
-function replyAfter(view: View, { id, turn, desc }: AgentEvent): Reply | undefined {
+function applyToReply(view: View, { id, turn, desc }: AgentEvent): void {
   const reply = view.reply?.id === id ? view.reply : { id, turn, content: "", reasoning: "", toolCalls: [] };
   switch (desc.type) {
     case "AssistantMessageDelta":
-      return { ...reply, content: reply.content + desc.content };
+      view.reply = { ...reply, content: reply.content + desc.content };
+      break;
     case "ReasoningDelta":
-      return { ...reply, reasoning: reply.reasoning + desc.content };
+      view.reply = { ...reply, reasoning: reply.reasoning + desc.content };
+      break;
     case "ToolCallDelta": {
       const old = reply.toolCalls.find((call) => call.id === desc.toolCallId);
       const call = { id: desc.toolCallId, name: desc.name, arguments: (old?.arguments ?? "") + desc.content };
       const toolCalls = old ? reply.toolCalls.map((each) => (each === old ? call : each)) : [...reply.toolCalls, call];
-      return { ...reply, toolCalls };
+      view.reply = { ...reply, toolCalls };
+      break;
     }
     default:
-      return undefined;
+      return;
   }
+  view.retrying = undefined;
+}
+
+/** A list that is still `shown`'s is copied before it grows, so a batch of events costs one copy. */
+function applyToHistory(view: View, event: StoredEvent, shown: View): void {
+  const { desc } = event;
+  const message = messageOf(event);
+  const ending = endingOf(event);
+  if (message) view.messages = appended(view.messages, message, shown.messages);
+  if (ending) view.endings = appended(view.endings, ending, shown.endings);
+  if (message?.role === "assistant" && message.providerCalls?.some((call) => call.arguments === "")) {
+    const turnStart = view.messages.findLastIndex((each) => each.role === "user" && !each.steered);
+    view.messages.push(...joinProviderCalls(view.messages.splice(turnStart + 1)));
+  }
+  if (desc.type === "Rewound") {
+    view.messages = view.messages.filter(({ seq }) => seq <= desc.toSeq);
+    view.endings = view.endings.filter(({ seq }) => seq <= desc.toSeq);
+    // Older pages must start below what has just been hidden.
+    view.before &&= `${Math.min(Number(view.before), desc.toSeq + 1)}`;
+  }
+}
+
+function appended<T>(list: T[], item: T, shown: T[]): T[] {
+  // `slice` and then `push` would copy it twice.
+  if (list === shown) return list.concat([item]);
+  list.push(item);
+  return list;
 }
 
 function applyToTurn(view: View, event: StoredEvent): void {
   const { turn, desc } = event;
-  if (desc.type === "PreConversation") Object.assign(view, { turn, waitingTurn: undefined, failure: undefined });
+  if (desc.type === "PreConversation") {
+    view.turn = turn;
+    view.waitingTurn = view.failure = undefined;
+  }
   if (desc.type === "Failed") view.failure = desc.error;
   // With no turn running, a result closes the calls that waited.
   if (desc.type === "PostToolCall") view.waitingTurn = view.retrying = undefined;
@@ -146,68 +152,72 @@ function applyToTurn(view: View, event: StoredEvent): void {
   if (desc.reason === "waiting") view.waitingTurn = turn;
 }
 
-function callsChange(view: View, { desc }: StoredEvent): Partial<View> | undefined {
+function applyToCalls(view: View, event: AgentEvent): void {
+  const { desc } = event;
   const { pendingCalls, suspendedCalls } = view;
   switch (desc.type) {
     case "ToolCallPending":
-      return { pendingCalls: [...without(pendingCalls, desc.toolCall.id), pendingCallOf(desc)] };
+      view.pendingCalls = [...without(pendingCalls, desc.toolCall.id), pendingCallOf(desc)];
+      break;
     case "ToolCallAnswered":
-      return { pendingCalls: without(pendingCalls, desc.toolCallId) };
+      view.pendingCalls = without(pendingCalls, desc.toolCallId);
+      break;
     case "ToolCallReported":
-      return { pendingCalls: without(pendingCalls, desc.toolCallId, "via") };
+      view.pendingCalls = without(pendingCalls, desc.toolCallId, "via");
+      break;
     case "ToolCallSuspended": {
       const { toolCallId: id, deadline, background, child } = desc;
       const call = openCalls(view.messages).find((open) => open.id === id) ?? { id, name: "", arguments: "" };
-      return { suspendedCalls: [...suspendedCalls, { ...call, deadline, background, child }] };
+      view.suspendedCalls = [...suspendedCalls, { ...call, deadline, background, child }];
+      break;
     }
     case "ToolProgress": {
-      const { toolCallId, data: progress } = desc;
-      return { suspendedCalls: suspendedCalls.map((call) => (call.id === toolCallId ? { ...call, progress } : call)) };
+      const { toolCallId: id, data: progress } = desc;
+      view.progress = { ...view.progress, [id]: progress };
+      // Only a suspended call's progress is stored.
+      if (hasSeq(event))
+        view.suspendedCalls = suspendedCalls.map((call) => (call.id === id ? { ...call, progress } : call));
+      break;
     }
     case "PostToolCall":
     case "ToolCallFinished": {
       const { id } = desc.toolCall;
       // A background call's result is only its receipt.
-      if (desc.type === "PostToolCall" && suspendedCalls.some((call) => call.id === id && call.background)) return;
+      if (desc.type === "PostToolCall" && suspendedCalls.some((call) => call.id === id && call.background)) break;
       const { [id]: _, ...progress } = view.progress;
-      const left = without(without(pendingCalls, id), id, "via");
-      return { pendingCalls: left, suspendedCalls: without(suspendedCalls, id), progress };
+      view.progress = progress;
+      view.pendingCalls = without(without(pendingCalls, id), id, "via");
+      view.suspendedCalls = without(suspendedCalls, id);
     }
-    default:
-      return undefined;
   }
 }
 
-function otherChange(view: View, { desc }: StoredEvent): Partial<View> | undefined {
+function applyToRest(view: View, { desc }: StoredEvent): void {
   switch (desc.type) {
     case "MessageQueued":
-      return desc.kind === "diagnostics"
-        ? undefined
-        : { queued: [...view.queued, queuedMessageOf(desc)], sending: without(view.sending, desc.messageId) };
+      if (desc.kind === "diagnostics") break;
+      view.queued = [...view.queued, queuedMessageOf(desc)];
+      view.sending = without(view.sending, desc.messageId);
+      break;
     case "MessageUnqueued":
-      return { queued: without(view.queued, desc.messageId) };
+      view.queued = without(view.queued, desc.messageId);
+      break;
     case "MessageRescheduled":
-      return { queued: view.queued.map((held) => (held.id === desc.messageId ? { ...held, at: desc.at } : held)) };
+      view.queued = view.queued.map((held) => (held.id === desc.messageId ? { ...held, at: desc.at } : held));
+      break;
     case "Paused":
     case "Resumed":
-      return { paused: desc.type === "Paused" || undefined };
+      view.paused = desc.type === "Paused" || undefined;
+      break;
     case "TitleSet":
-      return { title: desc.title };
+      view.title = desc.title;
+      break;
     case "StoreChanged":
-      return { stores: { ...view.stores, [desc.name]: desc.value } };
-    case "Rewound":
-      return {
-        messages: view.messages.filter(({ seq }) => seq <= desc.toSeq),
-        endings: view.endings.filter(({ seq }) => seq <= desc.toSeq),
-        // Older pages must start below what has just been hidden.
-        before: view.before && `${Math.min(Number(view.before), desc.toSeq + 1)}`,
-      };
-    default:
-      return undefined;
+      view.stores = { ...view.stores, [desc.name]: desc.value };
   }
 }
 
-/** The same list, if nothing in it has that `id`. */
+/** Leaves out the items whose `key` is `id`. If there are none, the list keeps its identity. */
 export function without<T extends { id: string }>(items: T[], id: string, key: keyof T = "id"): T[] {
   return items.some((item) => item[key] === id) ? items.filter((item) => item[key] !== id) : items;
 }

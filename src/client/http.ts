@@ -18,7 +18,12 @@ export interface ClientOptions {
   whileHidden?: boolean;
 }
 
-/** A request that failed. `code` is the server's, or else `network` or `bad_response`. */
+/**
+ * A request that failed. `code` is the server's, or else `network` or `bad_response`.
+ *
+ * @example
+ * await chat.send(text).catch((error) => alert(error instanceof ClientError ? error.code : error));
+ */
 export class ClientError extends Error {
   override readonly name = "ClientError";
   readonly code: string;
@@ -39,7 +44,7 @@ export interface RequestParts {
   /** What the path is under. Default: `/chat`. */
   root?: string;
   method?: string;
-  query?: Record<string, string | number | undefined>;
+  query?: Record<string, string | number | boolean | undefined>;
   /** A blob goes as it is, and anything else as JSON. */
   body?: object;
   headers?: Record<string, string>;
@@ -58,7 +63,13 @@ const MAX_RETRY_AFTER_MS = 60_000;
 
 const NO_ANSWER = "The server did not answer in time.";
 
-/** A random id for a conversation or a message. Unlike `crypto.randomUUID`, it works on a page served over `http:`. */
+/**
+ * A random id for a conversation or a message. Unlike `crypto.randomUUID`, it works on a page served over `http:`.
+ *
+ * @example
+ * const message = { id: createId(), content: "Book it." };
+ * await chat.send(message).catch(() => chat.send(message)); // It runs once.
+ */
 export function createId(): string {
   return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
@@ -87,8 +98,8 @@ export function mayHeal({ status, code }: ClientError): boolean {
 export function backOff(
   { retryMs = 400 }: ClientOptions,
   failures: number,
-  { retryAfterMs } = { retryAfterMs: 0 },
   signal?: AbortSignal,
+  retryAfterMs = 0,
 ): Promise<void> {
   const waitMs = retryMs * 2 ** Math.min(failures, MAX_DOUBLINGS) * (0.5 + Math.random() / 2);
   return new Promise((resolve) => {
@@ -103,6 +114,17 @@ export function backOff(
   });
 }
 
+/** The program's own headers, as they are now. */
+export async function headersOf({ headers }: ClientOptions): Promise<Headers> {
+  return new Headers(typeof headers === "function" ? await headers() : headers);
+}
+
+function addressOf({ url = "" }: ClientOptions, path: string, { root = "/chat", query = {} }: RequestParts): string {
+  const search = new URLSearchParams();
+  for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, `${value}`);
+  return `${url.replace(/\/$/, "")}${root}${path}${`${search}` && `?${search}`}`;
+}
+
 /** One request, and the reading of its body. It fails if the server refuses, or goes silent. */
 export async function request<T>(
   options: ClientOptions,
@@ -111,36 +133,35 @@ export async function request<T>(
   read: Read<T>,
   failures = 0,
 ): Promise<T> {
-  const { url = "", headers: given, fetch: send = fetch, timeoutMs = 15_000, silenceMs = 40_000 } = options;
-  const { root = "/chat", method, query = {}, signal, once } = parts;
+  const { fetch: send = fetch, timeoutMs = 15_000, silenceMs = 40_000 } = options;
+  const { method, signal, once } = parts;
   const body = parts.body instanceof Blob ? parts.body : parts.body && JSON.stringify(parts.body);
   const attempt = new AbortController();
   const abort = (): void => attempt.abort();
   let timer: ReturnType<typeof setTimeout> | undefined;
-  const allow = (ms: number): void => {
+  const abortIn = (ms: number): void => {
     if (timer) clearTimeout(timer);
     if (!attempt.signal.aborted) timer = setTimeout(abort, ms);
   };
+  // Not `AbortSignal.any`, which Safari lacks before 17.4.
   signal?.addEventListener("abort", abort);
   try {
-    const search = new URLSearchParams();
-    for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, `${value}`);
-    const headers = new Headers(typeof given === "function" ? await given() : given);
+    const headers = await headersOf(options);
     const type = body instanceof Blob ? body.type || "application/octet-stream" : "application/json";
     const own = { Accept: "application/json", ...(body && { "Content-Type": type }), ...parts.headers };
     for (const [name, value] of Object.entries(own)) headers.set(name, value);
     signal?.throwIfAborted();
 
     const size = body instanceof Blob ? body.size : (body?.length ?? 0);
-    if (!once) allow(timeoutMs * 2 ** failures + size / MIN_BYTES_PER_MS);
-    const address = `${url.replace(/\/$/, "")}${root}${path}${`${search}` && `?${search}`}`;
+    if (!once) abortIn(timeoutMs * 2 ** failures + size / MIN_BYTES_PER_MS);
+    const address = addressOf(options, path, parts);
     const answer = await send(address, { method, headers, body, signal: attempt.signal, cache: "no-store" });
     attempt.signal.throwIfAborted();
-    allow(silenceMs);
+    abortIn(silenceMs);
     // Every chunk counts as a sign of life, so a large page on a slow line is not taken for silence.
     const listening = new TransformStream({
       transform(chunk, controller) {
-        allow(silenceMs);
+        abortIn(silenceMs);
         controller.enqueue(chunk);
       },
     });
@@ -154,7 +175,7 @@ export async function request<T>(
   } finally {
     signal?.removeEventListener("abort", abort);
     abort();
-    allow(0);
+    if (timer) clearTimeout(timer);
   }
 }
 
@@ -166,6 +187,7 @@ async function refusalOf(response: Response): Promise<ClientError> {
   return new ClientError(code, message, status, Number(response.headers.get("Retry-After")) * 1_000 || 0);
 }
 
+/** Not `response.json()`, whose error in Safari is no `SyntaxError`. */
 export async function readJson<T>(response: Response): Promise<T> {
   return JSON.parse(await response.text());
 }
@@ -190,7 +212,7 @@ export async function call<T>(
       // A person is waiting, and would rather hear of a rate limit or a read that hangs than sit through more.
       const isSlow = error.status === 429 || (!parts.method && error.message === NO_ANSWER);
       if (parts.once || failures === MAX_RETRIES || !mayHeal(error) || isSlow) throw error;
-      await backOff(options, failures, error, parts.signal);
+      await backOff(options, failures, parts.signal, error.retryAfterMs);
     }
   }
 }

@@ -23,7 +23,8 @@ export class Subscription {
   readonly #stored = new Set<string>();
   /** Nothing until the conversation is loaded. */
   #cursor: string | undefined;
-  #run: AbortController | undefined;
+  /** Aborts the stream and its retries. There is none while nobody listens, or the tab is hidden and idle. */
+  #following: AbortController | undefined;
   #failures = 0;
 
   constructor(options: ClientOptions, path: string) {
@@ -42,12 +43,12 @@ export class Subscription {
   restart(): void {
     const isWanted = this.#listeners.size > 0;
     watchVisibility(this.#onVisibility, isWanted);
-    this.#connect(isWanted);
+    this.#setConnected(isWanted);
   }
 
   /** After a command: the server is evidently there, and has something to show. */
   revive(): void {
-    if (this.view.error || (!this.#run && this.#listeners.size > 0)) this.restart();
+    if (this.view.error || (!this.#following && this.#listeners.size > 0)) this.restart();
   }
 
   /** Shows `message` as being sent, until the view has it or `sent` rejects. */
@@ -55,7 +56,7 @@ export class Subscription {
     const { id } = message;
     if (!has(this.view, id)) this.update({ sending: [...without(this.view.sending, id), message] });
     const drop = (): void => this.update({ sending: without(this.view.sending, id) });
-    sent.then(() => (this.#run ? this.#stored.add(id) : drop()), drop);
+    sent.then(() => (this.#following ? this.#stored.add(id) : drop()), drop);
   }
 
   update(change: Partial<View>, events: AgentEvent[] = []): void {
@@ -74,38 +75,38 @@ export class Subscription {
     }
   }
 
-  #connect(isWanted: boolean): void {
-    this.#run?.abort();
-    this.#run = isWanted ? new AbortController() : undefined;
+  #setConnected(isWanted: boolean): void {
+    this.#following?.abort();
+    this.#following = isWanted ? new AbortController() : undefined;
     this.#failures = 0;
-    if (this.#run) void this.#follow(this.#run.signal);
+    if (this.#following) void this.#follow(this.#following.signal);
     else this.#dropStored();
     this.update({ connection: isWanted ? "connecting" : "closed", error: undefined });
   }
 
   readonly #onVisibility = (): void => {
-    if (isHidden()) this.#rest();
-    else if (!this.#run) this.restart();
+    if (isHidden()) this.#letGoIfHidden();
+    else if (!this.#following) this.restart();
   };
 
   /** Over HTTP/1.1 a browser has six connections to a host for all its tabs, so one that is hidden keeps none idle. */
-  #rest(): void {
+  #letGoIfHidden(): void {
     const { loaded, status, sending, suspendedCalls } = this.view;
     const isBusy = sending.length > 0 || (status === "running" && suspendedCalls.every((call) => call.background));
-    if (isHidden() && loaded && !isBusy && !this.#options.whileHidden) this.#connect(false);
+    if (isHidden() && loaded && !isBusy && !this.#options.whileHidden) this.#setConnected(false);
   }
 
-  /** The repeat of an old message has no event to show it. */
+  /** A message that repeats an old id makes no event, so nothing else would take it out of `sending`. */
   #dropStored(): void {
     const sending = this.view.sending.filter(({ id }) => !this.#stored.has(id));
     this.#stored.clear();
     if (sending.length < this.view.sending.length) this.update({ sending });
   }
 
-  async #follow(stopped: AbortSignal): Promise<void> {
-    while (!stopped.aborted) {
-      const error = await this.#attempt(stopped).catch(toClientError);
-      if (stopped.aborted) return;
+  async #follow(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      const error = await this.#attempt(signal).catch(toClientError);
+      if (signal.aborted) return;
       if (error.status === GONE) {
         this.#cursor = undefined;
         this.#replace(EMPTY_VIEW);
@@ -115,7 +116,7 @@ export class Subscription {
         this.update({ connection: "closed", error });
         return;
       }
-      await backOff(this.#options, this.#failures++, error, stopped);
+      await backOff(this.#options, this.#failures++, signal, error.retryAfterMs);
     }
   }
 
@@ -125,7 +126,7 @@ export class Subscription {
     this.update({ connection: "connecting", sending });
   }
 
-  /** Follows until something goes wrong. */
+  /** Loads the conversation if need be, and reads its stream until that ends or fails. Either is an error. */
   async #attempt(signal: AbortSignal): Promise<ClientError> {
     if (this.#cursor === undefined) {
       const state = await request(this.#options, this.#path, { signal }, readJson<ConversationState>);
@@ -134,7 +135,7 @@ export class Subscription {
       const view = viewOf(state);
       this.#cursor = state.cursor;
       this.#replace(view);
-      this.#rest();
+      this.#letGoIfHidden();
     }
     const parts = { query: { after: this.#cursor }, headers: { Accept: "text/event-stream" }, signal };
     await request(this.#options, `${this.#path}/events`, parts, (response) => this.#read(response, signal));
@@ -170,7 +171,7 @@ export class Subscription {
       comments = 1;
       this.#failures = 0;
       this.#dropStored();
-      this.#rest();
+      this.#letGoIfHidden();
     }
   }
 }

@@ -46,11 +46,13 @@ export interface View {
   /** Set while `loadOlder` may find more messages. */
   before?: string;
   reply?: Reply;
+  /** The calls that wait for `answer`, also those of a sub-agent. */
   pendingCalls: PendingCall[];
   /** Jobs and sub-agents that have not finished. */
   suspendedCalls: SuspendedCall[];
   /** What each running tool last reported, by call id. */
   progress: Record<string, Json>;
+  /** Stored messages that wait for their turn, or for the time `at`. */
   queued: QueuedMessage[];
   /** In the order in which they will arrive. */
   sending: SendingMessage[];
@@ -92,8 +94,6 @@ export type HistoryEntry =
   | (Omit<Extract<Message, { role: "user" }>, "role"> & { role: "job" })
   | (Ending & { role: "ending"; id: string });
 
-const entries = new WeakMap<Message | Ending, HistoryEntry>();
-
 /**
  * The messages, with each ending at its place. An entry keeps its identity from one view to the next.
  *
@@ -104,14 +104,24 @@ export function historyOf({ messages, endings }: Pick<View, "messages" | "ending
   const turns = new Set(messages.map(({ turn }) => turn));
   // A message that was withdrawn from the queue leaves no trace.
   const shown = endings.filter(({ reason, turn }) => reason !== "cancelled" || turns.has(turn));
-  return [...messages, ...shown]
-    .sort((a, b) => a.seq - b.seq)
-    .map((item) => {
-      if ("role" in item && !(item.role === "user" && item.job)) return item;
-      const entry: HistoryEntry =
-        entries.get(item) ??
-        ("role" in item ? { ...item, role: "job" } : { ...item, role: "ending", id: `ending-${item.seq}` });
-      entries.set(item, entry);
-      return entry;
-    });
+  return [...messages, ...shown].sort((a, b) => a.seq - b.seq).map(entryOf);
+}
+
+const entries = new WeakMap<Message | Ending, HistoryEntry>();
+
+function entryOf(item: Message | Ending): HistoryEntry {
+  if ("role" in item && !(item.role === "user" && item.job)) return item;
+  const entry: HistoryEntry =
+    entries.get(item) ??
+    ("role" in item ? { ...item, role: "job" } : { ...item, role: "ending", id: `ending-${item.seq}` });
+  entries.set(item, entry);
+  return entry;
+}
+
+/** The last reply's calls that have no result yet. */
+export function openCalls(messages: Message[]): ToolCall[] {
+  const at = messages.findLastIndex(({ role }) => role !== "tool");
+  const reply = messages[at];
+  const closed = new Set(messages.slice(at + 1).map((message) => message.role === "tool" && message.toolCall.id));
+  return reply?.role === "assistant" ? reply.toolCalls.filter(({ id }) => !closed.has(id)) : [];
 }

@@ -121,7 +121,7 @@ export class Mirror<Message extends UiMessage> {
     while (this.#isBehind()) {
       const signal = this.#run?.signal;
       try {
-        if (this.#failures > 0) await backOff(this.session.options, this.#failures - 1, undefined, signal);
+        if (this.#failures > 0) await backOff(this.session.options, this.#failures - 1, signal);
         await this.#read(signal);
       } catch (thrown) {
         if (signal?.aborted) continue;

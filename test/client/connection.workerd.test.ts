@@ -1,4 +1,3 @@
-import { setTimeout } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { say } from "./manual-provider.ts";
 import { echo, PATIENT, textsOf, until, useWorker } from "./setup.ts";
@@ -25,6 +24,22 @@ function faultyNetwork() {
     },
   };
 }
+
+function useFakeTimers() {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+}
+
+const EMPTY_STATE = {
+  status: "idle",
+  messages: [],
+  endings: [],
+  pendingCalls: [],
+  suspendedCalls: [],
+  queued: [],
+  stores: {},
+  cursor: "0",
+};
 
 const refusal = (status, code, headers = {}) => Response.json({ error: { code, message: code } }, { status, headers });
 
@@ -57,21 +72,20 @@ test("a stream that goes silent is replaced", async () => {
 });
 
 test("a history that arrives slowly but steadily is not taken for silence", async () => {
-  const first = await app.open();
-  await echo(first, "word ".repeat(200));
-  let loads = 0;
-  const trickle = async (url, init) => {
-    const response = await fetch(url, init);
-    if (url.includes("/events")) return response;
-    loads++;
-    const bytes = await response.bytes();
-    async function* pieces() {
-      for (let at = 0; at < bytes.length; at += 100) yield await setTimeout(100, bytes.subarray(at, at + 100));
-    }
-    return new Response(ReadableStream.from(pieces()));
-  };
-  const chat = await app.open({ fetch: trickle, silenceMs: 1_500 }, first.id);
-  expect([chat.getSnapshot().messages.length, loads]).toEqual([2, 1]);
+  useFakeTimers();
+  const line = new TransformStream();
+  const fetch = vi
+    .fn(async () => new Response(new ReadableStream()))
+    .mockResolvedValueOnce(new Response(line.readable));
+  const chat = app.client({ fetch, silenceMs: 1_000 }).chat();
+  onTestFinished(chat.subscribe(() => {}));
+  const writer = line.writable.getWriter();
+  for (const byte of Buffer.from(JSON.stringify({ ...EMPTY_STATE, title: "Slow" }))) {
+    await writer.write(Uint8Array.of(byte));
+    await vi.advanceTimersByTimeAsync(900);
+  }
+  await writer.close();
+  await until(chat).toMatchObject({ title: "Slow", connection: "open" });
 });
 
 test("after a restart of the server, the unfinished reply gives way to the new one", async () => {
@@ -151,12 +165,9 @@ test.for([
 });
 
 test("the wait between attempts doubles up to a bound, and follows Retry-After", async () => {
-  vi.useFakeTimers();
+  useFakeTimers();
   const random = vi.spyOn(Math, "random").mockReturnValue(1);
-  onTestFinished(() => {
-    vi.useRealTimers();
-    random.mockRestore();
-  });
+  onTestFinished(() => random.mockRestore());
   const times = [];
   const fetch = async () =>
     times.push(Date.now()) === 8
@@ -171,16 +182,6 @@ test("the wait between attempts doubles up to a bound, and follows Retry-After",
 });
 
 test("events of a type that it does not know change nothing but `seq`", async () => {
-  const state = {
-    status: "idle",
-    messages: [],
-    endings: [],
-    pendingCalls: [],
-    suspendedCalls: [],
-    queued: [],
-    stores: {},
-    cursor: "0",
-  };
   const frames = [
     { id: "a", desc: { type: "Live" } },
     { id: "b", seq: 1, desc: { type: "Stored" } },
@@ -189,7 +190,7 @@ test("events of a type that it does not know change nothing but `seq`", async ()
     new Response(
       url.includes("/events")
         ? frames.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("")
-        : JSON.stringify(state),
+        : JSON.stringify(EMPTY_STATE),
     );
   const chat = app.client({ fetch }).chat();
   onTestFinished(chat.subscribe(() => {}));

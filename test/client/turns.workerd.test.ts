@@ -230,6 +230,21 @@ test("a conversation is forked, exported and found in the list, and a past reque
   expect([await client.get(chat.id), await client.get("none")]).toMatchObject([{ title: "echo one" }, undefined]);
 });
 
+test("private events are read and exported only when an admin asks for them", async () => {
+  const chat = await app.open({ headers: ADMIN });
+  await chat.send("Count");
+  callTools(await app.provider.next(), "count");
+  say(await app.provider.next(), "Done");
+  await until(chat).toMatchObject({ status: "idle", texts: ["Count", "", "counted", "Done"] });
+  for (const query of [{ private: true }, { private: false }, {}]) {
+    const texts = [JSON.stringify(await chat.readEvents(query)), await (await chat.export(query)).text()];
+    for (const text of texts) expect(text.includes('"name":"hidden"')).toBe(query.private === true);
+  }
+  const member = app.client().chat(chat.id);
+  await expect(member.readEvents({ private: true })).rejects.toMatchObject({ code: "forbidden" });
+  expect((await member.readEvents({ private: false })).events).toEqual((await chat.readEvents()).events);
+});
+
 test("a read that hangs is an error, and a send that hangs is sent again", async () => {
   let hangs = 2;
   const hanging = (url, init) =>

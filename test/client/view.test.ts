@@ -29,3 +29,16 @@ test("a provider's result that comes after a pause joins its call", () => {
   const { messages } = applyEvents(EMPTY_VIEW, events);
   expect(messages.map(({ providerCalls }) => providerCalls)).toEqual([[{ ...call, result: 1 }], []]);
 });
+
+test("a view that has been given out stays as it is, and deltas copy none of its lists", () => {
+  const message = (seq) => ({ seq, id: `${seq}`, created: 0, desc: { type: "UserMessage", content: `${seq}` } });
+  const first = applyEvents(EMPTY_VIEW, [message(1)]);
+  const second = applyEvents(first, [message(2), message(3)]);
+  expect([EMPTY_VIEW, first, second].map(({ messages }) => messages.length)).toEqual([0, 1, 3]);
+
+  const third = applyEvents(second, [
+    { id: "reply", created: 0, desc: { type: "AssistantMessageDelta", content: "Hi" } },
+    { id: "live", created: 0, desc: { type: "ToolProgress", toolCallId: "call", data: 1 } },
+  ]);
+  expect(Object.keys(third).filter((key) => third[key] !== second[key])).toEqual(["progress", "reply"]);
+});

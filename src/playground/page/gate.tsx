@@ -20,9 +20,8 @@ const codeOf = (error: unknown): string | undefined => (error instanceof ClientE
 
 /** Only an admin may read private events. Reading a conversation that does not exist stores nothing. */
 async function verdictOf(client: Client): Promise<Verdict> {
-  const query = { limit: 1, private: 1 };
   try {
-    await client.chat("playground-probe").readEvents(query);
+    await client.chat("playground-probe").readEvents({ limit: 1, private: true });
     return { client, isAdmin: true };
   } catch (error) {
     return codeOf(error) === "forbidden" ? { client, isAdmin: false } : { client, error };

@@ -1,7 +1,8 @@
 // What comes after the stored messages: open calls, the reply in progress and the queue.
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
-import type { Message, QueuedMessage, ToolCall, View } from "turnlog/client";
+import type { QueuedMessage, View } from "turnlog/client";
+import { openCalls } from "../../../client/view.ts";
 import { now, useNow } from "../clock.ts";
 import { formatTime } from "../format.ts";
 import { IconButton } from "../icons.tsx";
@@ -117,12 +118,4 @@ function Activity({ view, scope: { chat, attempt, commands } }: Props): VNode | 
       )}
     </p>
   );
-}
-
-/** The calls of the latest reply that have no result yet. */
-function openCalls(messages: Message[]): ToolCall[] {
-  const at = messages.findLastIndex(({ role }) => role !== "tool");
-  const reply = messages[at];
-  const answered = messages.slice(at + 1).map((message) => message.role === "tool" && message.toolCall.id);
-  return reply?.role === "assistant" ? reply.toolCalls.filter(({ id }) => !answered.includes(id)) : [];
 }
