@@ -2,7 +2,7 @@ import { useInsertionEffect, useMemo, useState, useSyncExternalStore } from "rea
 import type { Chat } from "../client/chat.ts";
 import { ClientError } from "../client/http.ts";
 import type { View } from "../client/view.ts";
-import { replaceOptions, useRetryWithNewHeaders } from "./conversation.ts";
+import { useOpened } from "./conversation.ts";
 import { Mirror, NOT_LOADED, type UiChat } from "./mirror.ts";
 import { lend, type TurnlogTransport } from "./transport.ts";
 import type { UiMessage } from "./ui-messages.ts";
@@ -12,10 +12,12 @@ import { UiSession } from "./ui-session.ts";
 export interface TurnlogChat {
   /** Whether the history has arrived. */
   loaded: boolean;
+  /** Whether `loadOlder` may find more messages. */
   hasOlder: boolean;
   loadOlder(limit?: number): Promise<void>;
   /** Ends the reply on the server too. */
   stop(): Promise<void>;
+  /** Whether `retry` has something to do. */
   canRetry: boolean;
   /** Sends again what did not arrive, or else goes on from the last finished step. No tool runs again. */
   retry(options?: { body?: object }): Promise<void>;
@@ -34,22 +36,17 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
   ui: Ui & { messages: Message[] },
   transport: TurnlogTransport,
 ): Ui & TurnlogChat {
-  const { id } = ui;
-  const { url } = transport.options;
-  const mirror = useMemo(() => new Mirror<Message>(new UiSession({ url }, id), ui), [id, url]);
-  const { session } = mirror;
+  const session = useOpened(ui.id, transport.options, (current) => new UiSession(current, ui.id));
+  const mirror = useMemo(() => new Mirror<Message>(session, ui), [session]);
   useInsertionEffect(() => {
     mirror.ui = ui;
-    replaceOptions(session.options, transport.options);
     return lend(transport, session);
   });
-  const {
-    view,
-    loaded,
-    before,
-    error: unread,
-  } = useSyncExternalStore(mirror.subscribe, mirror.getSnapshot, () => NOT_LOADED);
-  useRetryWithNewHeaders(session.chat, transport.options);
+  const { view, loaded, before, readError } = useSyncExternalStore(
+    mirror.subscribe,
+    mirror.getSnapshot,
+    () => NOT_LOADED,
+  );
 
   const { failure, canRetry } = view;
   const [cleared, setCleared] = useState<View["failure"]>();
@@ -58,16 +55,20 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
     [failure, cleared],
   );
   const isRunning = view.turn !== undefined;
-  const isQuiet = ui.status === "ready" || (ui.status === "error" && !session.unsent && isRunning);
-  const refusal = !loaded || view.connection === "closed" ? (view.error ?? unread) : undefined;
-  const error = isQuiet ? (refusal ?? (isRunning ? undefined : failed)) : ui.error;
-  const status = !isQuiet ? ui.status : error ? "error" : isRunning ? "streaming" : "ready";
+  // `useChat` knows of its own requests alone. While it has nothing to tell, the view says how things stand.
+  const isUiQuiet = ui.status === "ready" || (ui.status === "error" && !session.unsent && isRunning);
+  const refusal = !loaded || view.connection === "closed" ? (view.error ?? readError) : undefined;
+  const viewError = refusal ?? (isRunning ? undefined : failed);
+  const viewStatus = viewError ? "error" : isRunning ? "streaming" : "ready";
   // Pages have `regenerate()` behind their "Try again", where it would run the failed turn's tools a second time.
   const regenerate: UiChat["regenerate"] = (options) =>
     failure && canRetry && options?.messageId === undefined ? mirror.retry(options) : ui.regenerate(options);
   return {
     ...ui,
-    ...{ status, error, regenerate, loaded },
+    status: isUiQuiet ? viewStatus : ui.status,
+    error: isUiQuiet ? viewError : ui.error,
+    regenerate,
+    loaded,
     clearError() {
       setCleared(failure);
       ui.clearError();
@@ -75,7 +76,7 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
     hasOlder: before !== undefined,
     loadOlder: mirror.loadOlder,
     stop: mirror.stop,
-    canRetry: session.open === 0 && (canRetry || session.unsent !== undefined),
+    canRetry: session.openRequests === 0 && (canRetry || session.unsent !== undefined),
     retry: mirror.retry,
     conversation: useMemo(() => ({ ...view, ...session.chat }), [view, session]),
   };

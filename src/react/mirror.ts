@@ -20,18 +20,19 @@ export interface UiChat<Message extends UiMessage = UiMessage> {
   clearError(): void;
 }
 
-export interface Mirrored {
+interface Mirrored {
   /** It has no `reply`, so that a delta, which `useChat` has too, causes no second render. */
   view: View;
   loaded: boolean;
   before?: string;
-  error?: ClientError;
+  /** Why the messages could not be read. */
+  readError?: ClientError;
 }
 
 export const NOT_LOADED: Mirrored = { view: EMPTY_VIEW, loaded: false };
 
 /** A message, its reply, and one before them that the page already has. */
-const NEWEST = 3;
+const NEWEST_MESSAGES = 3;
 
 export class Mirror<Message extends UiMessage> {
   readonly session: UiSession;
@@ -39,10 +40,11 @@ export class Mirror<Message extends UiMessage> {
   ui: UiChat<Message>;
   #state = NOT_LOADED;
   #onChange: (() => void) | undefined;
-  #run: AbortController | undefined;
-  /** The revision that the messages show. Nothing after a request of the page's own, which may have left them anyhow. */
-  #shown: string | undefined;
-  #lastRead: string | undefined;
+  #subscribed: AbortController | undefined;
+  /** The revision that the messages show. A request of the page's own changes them, and so unsets it. */
+  #shownRevision: string | undefined;
+  /** The same, but it outlasts such a request. */
+  #readRevision: string | undefined;
   /** The ids of the messages that the server has put in order. Those that the page added may stand elsewhere. */
   readonly #placed = new Set<string>();
   #isReading = false;
@@ -57,12 +59,12 @@ export class Mirror<Message extends UiMessage> {
 
   readonly subscribe = (onChange: () => void): (() => void) => {
     const { session } = this;
-    const run = new AbortController();
-    this.#run = run;
+    const subscribed = new AbortController();
+    this.#subscribed = subscribed;
     this.#onChange = onChange;
-    this.#shown = undefined;
+    this.#shownRevision = undefined;
     session.onSettled = (isWhole) => {
-      this.#shown = undefined;
+      this.#shownRevision = undefined;
       this.#failures = isWhole ? 0 : this.#failures + 1;
       void this.#catchUp();
     };
@@ -73,7 +75,7 @@ export class Mirror<Message extends UiMessage> {
       void this.#catchUp();
     });
     return () => {
-      run.abort();
+      subscribed.abort();
       session.onSettled = this.#onChange = undefined;
       unsubscribe();
     };
@@ -89,16 +91,17 @@ export class Mirror<Message extends UiMessage> {
   };
 
   readonly stop = async (): Promise<void> => {
-    const { chat, unsent, open, turn } = this.session;
+    const { chat, unsent, openRequests, turn } = this.session;
     // A message that is still on its way, its files included, goes no further.
-    if (unsent && open > 0) await this.ui.stop();
+    if (unsent && openRequests > 0) await this.ui.stop();
     const { cancelled } = await chat.stop();
-    if (cancelled.length === 0 && open > 0 && turn !== undefined) await chat.withdraw(turn);
+    if (cancelled.length === 0 && openRequests > 0 && turn !== undefined) await chat.withdraw(turn);
   };
 
   readonly retry = async (options?: { body?: object }): Promise<void> => {
     const { session, ui } = this;
     if (session.unsent) return session.unsent.message.role === "user" ? ui.regenerate(options) : ui.sendMessage();
+    // The body is any object, of which the server gets the JSON.
     const body: Record<string, Json> = JSON.parse(JSON.stringify(await session.bodyWith(options?.body)));
     await session.chat.retry(Object.keys(body).length > 0 ? { body } : {});
   };
@@ -111,22 +114,22 @@ export class Mirror<Message extends UiMessage> {
   /** While a request of the page's own is open, its stream tells what happens, and the rest has to wait for its end. */
   #isBehind(): boolean {
     const view = this.session.chat.getSnapshot();
-    if (!view.loaded || view.error || this.#run?.signal.aborted) return false;
-    return !this.#state.loaded || (this.session.open === 0 && revisionOf(view) !== this.#shown);
+    if (!view.loaded || view.error || this.#subscribed?.signal.aborted) return false;
+    return !this.#state.loaded || (this.session.openRequests === 0 && revisionOf(view) !== this.#shownRevision);
   }
 
   async #catchUp(): Promise<void> {
     if (this.#isReading) return;
     this.#isReading = true;
     while (this.#isBehind()) {
-      const signal = this.#run?.signal;
+      const signal = this.#subscribed?.signal;
       try {
         if (this.#failures > 0) await backOff(this.session.options, this.#failures - 1, signal);
         await this.#read(signal);
       } catch (thrown) {
         if (signal?.aborted) continue;
         const error = toClientError(thrown);
-        this.#set({ error });
+        this.#set({ readError: error });
         this.#failures++;
         if (!mayHeal(error)) break;
       }
@@ -136,18 +139,18 @@ export class Mirror<Message extends UiMessage> {
 
   async #read(signal: AbortSignal | undefined): Promise<void> {
     const { session } = this;
-    const { begun } = session;
+    const { begunRequests } = session;
     const { loaded } = this.#state;
     const view = session.chat.getSnapshot();
-    let page = await session.readPage<Message>(loaded ? { limit: NEWEST } : {}, signal);
+    let page = await session.readPage<Message>(loaded ? { limit: NEWEST_MESSAGES } : {}, signal);
     if (loaded && page.before !== undefined && this.#startOf(page, this.ui.messages) < 0)
       page = await session.readPage({}, signal);
     signal?.throwIfAborted();
-    if (session.open === 0 && session.begun === begun) return this.#show(page, view);
+    if (session.openRequests === 0 && session.begunRequests === begunRequests) return this.#show(page, view);
     if (loaded) return;
     // A message was sent before the history had come.
     this.ui.setMessages((shown) => [...page.messages.filter((message) => !has(shown, message)), ...shown]);
-    this.#set({ loaded: true, before: page.before, error: undefined });
+    this.#set({ loaded: true, before: page.before, readError: undefined });
   }
 
   /** Where a page begins among the messages that are shown, or -1 if it does not join them. */
@@ -173,13 +176,14 @@ export class Mirror<Message extends UiMessage> {
     for (const { id } of page.messages) this.#placed.add(id);
     const revision = revisionOf(view);
     // The conversation has moved on from whatever was refused.
-    if (revision !== this.#lastRead && !session.unsent && !view.failure) ui.clearError();
-    this.#shown = this.#lastRead = revision;
-    this.#set({ loaded: true, before, error: undefined });
+    if (revision !== this.#readRevision && !session.unsent && !view.failure) ui.clearError();
+    this.#shownRevision = this.#readRevision = revision;
+    this.#set({ loaded: true, before, readError: undefined });
 
+    // `useChat` runs a tool of the page only when a stream brings its call.
     const isAsked =
       view.status === "waiting" &&
-      view.pendingCalls.some(({ id, kind, via }) => kind === "dynamic" && !via && !session.handed.has(id));
+      view.pendingCalls.some(({ id, kind, via }) => kind === "dynamic" && !via && !session.handedCalls.has(id));
     if (view.turn !== undefined || isAsked) void ui.resumeStream();
     else this.#failures = 0;
   }

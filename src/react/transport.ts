@@ -1,7 +1,7 @@
 import { ClientError } from "../client/http.ts";
 import { type TransportOptions, type UiRequest, type UiSend, UiSession } from "./ui-session.ts";
 
-/** A `ChatTransport` of the AI SDK. */
+/** A `ChatTransport` of the AI SDK, which `turnlogTransport` makes. */
 export interface TurnlogTransport {
   readonly options: TransportOptions;
   readonly resumeStreamIsReplay: true;
@@ -21,6 +21,7 @@ const held = new WeakMap<TurnlogTransport, Map<string, UiSession>>();
  */
 export function turnlogTransport(options: TransportOptions = {}): TurnlogTransport {
   const sessions = new Map<string, UiSession>();
+  /** For a `useChat` that has no `useTurnlogChat`. */
   let own: UiSession | undefined;
   function sessionOf({ chatId }: UiRequest): UiSession {
     if (own?.chat.id !== chatId) own = new UiSession(options, chatId);

@@ -1,8 +1,8 @@
 // The requests of one `useChat`, on the routes under /ai-sdk.
 
-import { createParser } from "eventsource-parser";
+import { EventSourceParserStream } from "eventsource-parser/stream";
 import { type Chat, createChat } from "../client/chat.ts";
-import { type ClientOptions, call, createId, type RequestParts, segment } from "../client/http.ts";
+import { type ClientOptions, call, createId, headersOf, type RequestParts, segment } from "../client/http.ts";
 import type { Attachment } from "../events/values.ts";
 import { answersOf, type UiMessage, type UiPart } from "./ui-messages.ts";
 
@@ -36,17 +36,17 @@ const SUBMIT = "submit-message";
 export class UiSession {
   readonly options: TransportOptions;
   readonly chat: Chat;
-  /** Counts the requests that have begun, and those of them that are not over. */
-  begun = 0;
-  open = 0;
+  begunRequests = 0;
+  openRequests = 0;
   /** The latest message, or reply with answers, for as long as the server is not known to have it. */
   unsent: { message: UiMessage; body?: object } | undefined;
   /** The turn that the latest message starts. */
   turn: string | undefined;
   /** The calls that the page has been asked to run. */
-  readonly handed = new Set<string>();
+  readonly handedCalls = new Set<string>();
   /** Set by the hook, which takes up a reply whose stream was cut. */
   onSettled: ((isWhole: boolean) => void) | undefined;
+  /** Each send waits until the server has the one before, so that they arrive in order. */
   #previous: Promise<unknown> = Promise.resolve();
   /** Of the latest message, by `data:` URL: sent again, it has to name the same files. */
   #uploads = new Map<string, Attachment>();
@@ -67,6 +67,7 @@ export class UiSession {
 
   send<Chunk>(request: UiSend): Promise<ReadableStream<Chunk> | null> {
     const { messages } = request;
+    // An edit names its message. All else is about the last one.
     const named = request.trigger === SUBMIT && messages.find(({ id }) => id === request.messageId);
     const message = named || messages.at(-1);
     const isUsers = message?.role === "user";
@@ -76,6 +77,7 @@ export class UiSession {
     const body = request.body ?? repeated?.body;
     const isNew = isUsers && trigger === SUBMIT && messageId === undefined;
     const unsent = message && (isNew || (!isUsers && trigger === SUBMIT)) ? { message, body } : undefined;
+    // A new message's own id makes a repeat harmless. Any other request needs one.
     const requestId = isNew ? undefined : createId();
     this.unsent = unsent;
     this.turn = requestId ?? message?.id;
@@ -83,6 +85,7 @@ export class UiSession {
     const previous = this.#previous;
     const opened = this.#stream<Chunk>("", request, async () => {
       await previous;
+      // Answers that the page has given and not yet sent go with the next message.
       const before = isNew ? messages.at(-2) : undefined;
       const sent = before?.role === "assistant" ? [answersOf(before)].filter(({ parts }) => parts.length > 0) : [];
       if (message) sent.push(isUsers ? await this.#withUploads(message, request) : answersOf(message));
@@ -103,9 +106,8 @@ export class UiSession {
   }
 
   async #withUploads(message: UiMessage, { abortSignal: signal, headers }: UiRequest): Promise<UiMessage> {
-    const { headers: usual } = this.options;
     const both = async (): Promise<Record<string, string>> => ({
-      ...plain(typeof usual === "function" ? await usual() : usual),
+      ...plain(await headersOf(this.options)),
       ...plain(headers),
     });
     const { upload } = createChat({ ...this.options, headers: both }, this.chat.id);
@@ -129,8 +131,8 @@ export class UiSession {
     { abortSignal, headers }: UiRequest,
     prepare: () => Promise<RequestParts>,
   ): Promise<ReadableStream<Chunk> | null> {
-    this.begun++;
-    this.open++;
+    this.begunRequests++;
+    this.openRequests++;
     let isWhole = false;
     return new Promise((resolve, reject) => {
       const read = async ({ body }: Response): Promise<void> => {
@@ -150,7 +152,7 @@ export class UiSession {
         .then((parts) => call(this.options, path, { ...parts, ...own }, read))
         .catch(reject)
         .finally(() => {
-          this.open--;
+          this.openRequests--;
           this.onSettled?.(isWhole);
         });
     });
@@ -158,18 +160,13 @@ export class UiSession {
 
   /** Gives whether the stream came to its end. */
   async #relay<Chunk>(body: ReadableStream, writer: WritableStreamDefaultWriter<Chunk>): Promise<boolean> {
-    const frames: string[] = [];
-    const parser = createParser({ onEvent: ({ data }) => frames.push(data) });
-    const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let next = await reader.read(); !next.done; next = await reader.read()) {
-      parser.feed(next.value);
-      for (const frame of frames.splice(0)) {
-        if (frame === "[DONE]") return true;
-        const chunk = JSON.parse(frame);
-        if (chunk.type === "tool-input-available" && !chunk.providerExecuted) this.handed.add(chunk.toolCallId);
-        await writer.write(chunk);
-        if (chunk.type === "error") return true;
-      }
+    const frames = body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream()).getReader();
+    for (let frame = await frames.read(); !frame.done; frame = await frames.read()) {
+      if (frame.value.data === "[DONE]") return true;
+      const chunk = JSON.parse(frame.value.data);
+      if (chunk.type === "tool-input-available" && !chunk.providerExecuted) this.handedCalls.add(chunk.toolCallId);
+      await writer.write(chunk);
+      if (chunk.type === "error") return true;
     }
     return false;
   }

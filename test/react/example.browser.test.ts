@@ -1,8 +1,9 @@
 import type { Page } from "playwright-core";
 import { createId } from "turnlog/client";
 import { describe, expect, test } from "vitest";
+import { eventually, setHidden } from "../app/playground/page.ts";
 import { callTools, say } from "../client/manual-provider.ts";
-import { eventually, useSite } from "./site.ts";
+import { useSite } from "./site.ts";
 
 const site = useSite("examples/react-chat/index.ts", "examples/react-chat/page/main.tsx");
 
@@ -18,13 +19,6 @@ function shows(page: Page, status: string, ...texts: string[]) {
     await page.getByRole("status").textContent(),
     ...(await page.locator(".user, .assistant").allTextContents()),
   ]).toEqual([status, ...texts]);
-}
-
-function setHidden(page: Page, hidden: boolean) {
-  return page.evaluate((value) => {
-    Object.defineProperty(document, "hidden", { value, configurable: true });
-    document.dispatchEvent(new Event("visibilitychange"));
-  }, hidden);
 }
 
 describe.each(["useConversation", "useChat"])("with %s", (hook) => {

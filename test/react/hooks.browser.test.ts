@@ -1,8 +1,9 @@
 import type { Page, Route } from "playwright-core";
 import { createId } from "turnlog/client";
 import { expect, test } from "vitest";
+import { eventually } from "../app/playground/page.ts";
 import { callTools, say } from "../client/manual-provider.ts";
-import { eventually, useSite } from "./site.ts";
+import { useSite } from "./site.ts";
 
 const site = useSite("test/client/worker.ts", "test/react/probe.tsx");
 

@@ -11,8 +11,6 @@ import { startKillable } from "../worker/object/killable.ts";
 
 const PAGE = "examples/react-chat/page";
 
-export const eventually = (read: () => unknown) => expect.poll(read, { timeout: 30_000, interval: 20 });
-
 /** For the calling file: a browser, and a worker that serves `main` on React's development build, where strict mode works. */
 export function useSite(entry: string, main: string) {
   let browser: Browser;

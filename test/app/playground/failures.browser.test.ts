@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { descsOf } from "../../support/events.ts";
-import { cards, click, composer, eventually, send, shows } from "./page.ts";
+import { cards, click, composer, eventually, send, setHidden, shows } from "./page.ts";
 import { useStage } from "./stage.ts";
 
 const stage = useStage();
@@ -187,11 +187,6 @@ test("a first request that hangs gets words, then an error and a retry", async (
 test("with seven tabs open, of which six are hidden, a message goes through", async () => {
   const chat = stage.chat();
   const first = await stage.open(chat.id);
-  const setHidden = (page, value) =>
-    page.evaluate((hidden) => {
-      Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
-      document.dispatchEvent(new Event("visibilitychange"));
-    }, value);
   let page = first;
   for (let tabs = 1; tabs < 7; tabs++) {
     await shows(page, "idle");

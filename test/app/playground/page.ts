@@ -60,3 +60,10 @@ export async function tabTo(page: Page, name: string, key = "Tab", most = 25) {
     await page.keyboard.press(key);
   expect(await focused(page)).toContain(name);
 }
+
+export function setHidden(page: Page, hidden: boolean) {
+  return page.evaluate((value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+  }, hidden);
+}
