@@ -54,7 +54,7 @@ app.post("/webhook", bodyLimit({ maxSize: 100_000 }), async (c) => {
   if (!(await isSigned(body, c.req.header("X-Signature") ?? "", c.env.WEBHOOK_SECRET))) {
     return c.text("X-Signature: not valid.", 401);
   }
-  const { data } = Delivery.safeParse(await new Response(body).json().catch(() => undefined));
+  const { data } = Delivery.safeParse(await c.req.json().catch(() => undefined));
   if (!data) return c.text('Expected { "id", "thread", "text" }.', 400);
 
   // The delivery's id is the message's, so a repeat runs nothing. `send` resolves once the message is stored.

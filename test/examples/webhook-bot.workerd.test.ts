@@ -32,14 +32,15 @@ afterAll(async () => {
   await provider.close();
 });
 
-async function deliver(delivery: object, secret = WEBHOOK_SECRET) {
-  const body = JSON.stringify(delivery);
+async function deliver(delivery: object | string, secret = WEBHOOK_SECRET) {
+  const body = typeof delivery === "string" ? delivery : JSON.stringify(delivery);
   const headers = { "x-signature": createHmac("sha256", secret).update(body).digest("hex") };
   return (await fetch(`${worker.url}/webhook`, { method: "POST", headers, body })).status;
 }
 
 test("a delivery that is forged or malformed is refused", async () => {
   expect(await deliver({ id: "one", thread: "general", text: "Hello" }, "a guess")).toBe(401);
+  expect(await deliver("{")).toBe(400);
   expect(await deliver({ id: "one" })).toBe(400);
   expect(await deliver({ id: "one", thread: "general", text: " " })).toBe(400);
 });

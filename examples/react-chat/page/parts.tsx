@@ -1,4 +1,4 @@
-import { type ReactNode, useState } from "react";
+import { type ReactNode, type SubmitEvent, useRef, useState } from "react";
 import type { Chat, View } from "turnlog/client";
 
 const DOING = { thinking: "Thinking…", retrying: "Asking the model again…", writing: "Writing…", tools: "Working…" };
@@ -38,21 +38,23 @@ export function Approval({ what, answer }: { what: string; answer(approved: bool
   );
 }
 
-/** If `send` rejects, the text comes back into the box. */
-export function Composer({
-  send,
-  children,
-}: {
+interface ComposerProps {
+  /** If it rejects, the text comes back into the box. */
   send(text: string, files: FileList): Promise<unknown>;
-  children: ReactNode;
-}): ReactNode {
+  isRunning: boolean;
+  chat: { stop(): unknown; canRetry: boolean; retry(): unknown };
+}
+
+export function Composer({ send, isRunning, chat }: ComposerProps): ReactNode {
   const [text, setText] = useState("");
   const [error, setError] = useState<Error>();
-  function submit(form: HTMLFormElement): void {
+  const picker = useRef<HTMLInputElement>(null);
+  function submit(event: SubmitEvent<HTMLFormElement>): void {
+    event.preventDefault();
     // Resetting the form empties the input's own list.
     const photos = new DataTransfer();
-    for (const file of form.photo.files) photos.items.add(file);
-    form.reset();
+    for (const file of picker.current?.files ?? []) photos.items.add(file);
+    event.currentTarget.reset();
     setText("");
     setError(undefined);
     send(text, photos.files).catch((failure: Error) => {
@@ -61,16 +63,20 @@ export function Composer({
     });
   }
   return (
-    <form
-      onSubmit={(event) => {
-        event.preventDefault();
-        submit(event.currentTarget);
-      }}
-    >
+    <form onSubmit={submit}>
       <input name="text" aria-label="Message" required value={text} onChange={({ target }) => setText(target.value)} />
-      <input name="photo" aria-label="Photo" type="file" accept="image/*" multiple />
+      <input ref={picker} aria-label="Photo" type="file" accept="image/*" multiple />
       <button type="submit">Send</button>
-      {children}
+      {isRunning && (
+        <button type="button" onClick={chat.stop}>
+          Stop
+        </button>
+      )}
+      {chat.canRetry && (
+        <button type="button" onClick={() => chat.retry()}>
+          Try again
+        </button>
+      )}
       {error && <p role="alert">{error.message}</p>}
     </form>
   );

@@ -42,18 +42,7 @@ export function WithConversation({ id }: { id: string }): ReactNode {
       {uploaded !== undefined && <progress value={uploaded} aria-label="Upload" />}
       {chat.connection === "closed" && chat.error && <p role="alert">{chat.error.message}</p>}
       <Status conversation={chat} />
-      <Composer send={send}>
-        {chat.status === "running" && (
-          <button type="button" onClick={chat.stop}>
-            Stop
-          </button>
-        )}
-        {chat.canRetry && (
-          <button type="button" onClick={() => chat.retry()}>
-            Try again
-          </button>
-        )}
-      </Composer>
+      <Composer chat={chat} send={send} isRunning={chat.status === "running"} />
     </>
   );
 }

@@ -44,18 +44,11 @@ export function WithUseChat({ id }: { id: string }): ReactNode {
       {chat.messages.flatMap(show)}
       {chat.error && <p role="alert">{chat.error.message}</p>}
       <Status conversation={chat.conversation} />
-      <Composer send={(text, files) => chat.sendMessage({ text, files })}>
-        {(chat.status === "submitted" || chat.status === "streaming") && (
-          <button type="button" onClick={chat.stop}>
-            Stop
-          </button>
-        )}
-        {chat.canRetry && (
-          <button type="button" onClick={() => chat.retry()}>
-            Try again
-          </button>
-        )}
-      </Composer>
+      <Composer
+        chat={chat}
+        send={(text, files) => chat.sendMessage({ text, files })}
+        isRunning={chat.status === "submitted" || chat.status === "streaming"}
+      />
     </>
   );
 }
