@@ -1,10 +1,11 @@
 // The owner's list, by activity. Every change reads again as much of it as is shown.
-import { useCallback, useEffect, useRef, useState } from "preact/hooks";
-import { type Client, ClientError, type ConversationList, type ListedConversation } from "turnlog/client";
-import { useAttempt, useWindowEvent } from "./hooks.ts";
+import { useState } from "preact/hooks";
+import type { Client, ConversationList, ListedConversation } from "turnlog/client";
+import { codeOf, useAttempt, useLoaded, useWindowEvent } from "./hooks.ts";
 
-const PAGE = 50;
-const MAX_READ = 1_000;
+const PAGE_ITEMS = 50;
+/** The most that the server gives at once. */
+const MAX_READ_ITEMS = 1_000;
 
 export interface Conversations extends ConversationList {
   /** The app has no index. */
@@ -12,7 +13,7 @@ export interface Conversations extends ConversationList {
   /** The open conversation, wherever in the list it is. */
   current?: ListedConversation;
   problem?: string;
-  refresh(): void;
+  reload(): void;
   more(): void;
   rename(id: string, title: string): void;
   erase(id: string): Promise<boolean>;
@@ -25,16 +26,13 @@ async function read(client: Client, count: number, id: string): Promise<Read> {
   let before: string | undefined;
   try {
     do {
-      const page = await client.list({
-        order: "updated",
-        before,
-        limit: Math.min(count - conversations.length, MAX_READ),
-      });
+      const limit = Math.min(count - conversations.length, MAX_READ_ITEMS);
+      const page = await client.list({ order: "updated", before, limit });
       conversations.push(...page.conversations);
       before = page.before;
     } while (before !== undefined && conversations.length < count);
   } catch (error) {
-    if (error instanceof ClientError && error.code === "not_found") return { conversations, isMissing: true };
+    if (codeOf(error) === "not_found") return { conversations, isMissing: true };
     throw error;
   }
   const listed = conversations.find((each) => each.id === id);
@@ -42,34 +40,24 @@ async function read(client: Client, count: number, id: string): Promise<Read> {
 }
 
 export function useConversations(client: Client, id: string): Conversations {
-  const [list, setList] = useState<Read>({ conversations: [], isMissing: false });
-  const [count, setCount] = useState(PAGE);
-  const [readProblem, attemptRead] = useAttempt();
+  const [count, setCount] = useState(PAGE_ITEMS);
+  const loaded = useLoaded(() => read(client, count, id), [client, count, id]);
+  const list = loaded.value ?? { conversations: [], isMissing: false };
   const [problem, attempt] = useAttempt();
-  const latest = useRef(0);
-  const refresh = useCallback(() => {
-    // A slow answer may be from before a change, so only the last that was asked for counts.
-    const own = ++latest.current;
-    void attemptRead(read(client, count, id).then((fresh) => own === latest.current && setList(fresh)));
-  }, [client, count, id]);
-  useEffect(refresh, [refresh]);
-  useWindowEvent("focus", refresh);
-  const newest = useRef(refresh);
-  newest.current = refresh;
 
   function replace(changed: string, ...by: ListedConversation[]): void {
-    setList((old) => ({
+    loaded.update((old) => ({
       ...old,
       conversations: old.conversations.flatMap((each) => (each.id === changed ? by : each)),
     }));
-    newest.current();
   }
+  useWindowEvent("focus", loaded.reload);
   return {
     ...list,
     current: [...list.conversations, list.current].find((each) => each?.id === id),
-    problem: problem ?? readProblem,
-    refresh,
-    more: () => setCount(list.conversations.length + PAGE),
+    problem: problem ?? loaded.problem,
+    reload: loaded.reload,
+    more: () => setCount(list.conversations.length + PAGE_ITEMS),
     rename: (renamed, title) => attempt(client.rename(renamed, title).then((entry) => replace(renamed, entry))),
     erase: (erased) => attempt(client.erase(erased).then(() => replace(erased))),
   };

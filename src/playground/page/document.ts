@@ -1,11 +1,23 @@
-// What the worker has written into the document.
-import type { PlaygroundOptions } from "../settings.ts";
+// The page's dealings with its document: the settings that the worker wrote into it, its address, and downloads.
+import { createId } from "turnlog/client";
+import type { PlaygroundOptions } from "../index.ts";
 
 export const SETTINGS: PlaygroundOptions = JSON.parse(document.documentElement.dataset.settings ?? "{}");
 export const LOGO = document.querySelector<HTMLLinkElement>("link[rel=icon]")?.href;
 
 /** On a touch screen Enter makes a new line, and focus would cover half the page with a keyboard. */
 export const hasKeyboard = matchMedia("(hover: hover)").matches;
+
+/** The open conversation's id is in the fragment, so a reload keeps it. */
+export const addressOf = (id: string): string => `#${new URLSearchParams({ chat: id })}`;
+
+/** An address that names none is given a new one. */
+export function idInAddress(): string {
+  const id = new URLSearchParams(location.hash.slice(1)).get("chat") ?? "";
+  if (/[^.]/.test(id)) return id;
+  history.replaceState(null, "", addressOf(createId()));
+  return idInAddress();
+}
 
 /** Long enough for the browser to have begun the download. */
 const REVOKE_MS = 60_000;

@@ -1,10 +1,12 @@
+import type { Attachment } from "turnlog/client";
+
 const numbers = new Intl.NumberFormat("en");
 const times = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
-
 const dollars = new Intl.NumberFormat("en", { style: "currency", currency: "USD", maximumSignificantDigits: 3 });
 
 export const formatCost = (cost: number): string => dollars.format(cost);
-export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : `${error}`);
+export const formatError = (error: unknown): string => (error instanceof Error ? error.message : `${error}`);
+export const formatFile = ({ name, mediaType }: Pick<Attachment, "name" | "mediaType">): string => name ?? mediaType;
 export const formatCount = (count: number): string => numbers.format(count);
 export const formatTime = (epochMs: number): string => times.format(epochMs);
 

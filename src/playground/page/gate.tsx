@@ -2,10 +2,10 @@
 import type { VNode } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { type Client, ClientError, createClient } from "turnlog/client";
+import { Problem } from "./controls.tsx";
 import { LOGO, SETTINGS } from "./document.ts";
-import { messageOf } from "./format.ts";
-import { SIGNED_OUT, useWindowEvent } from "./hooks.ts";
-import { Problem } from "./problem.tsx";
+import { formatError } from "./format.ts";
+import { codeOf, SIGNED_OUT, useWindowEvent } from "./hooks.ts";
 import { Workspace } from "./workspace.tsx";
 
 type Credentials = { token: string; user: string };
@@ -13,10 +13,8 @@ type Credentials = { token: string; user: string };
 type Verdict = { client: Client; isAdmin?: boolean; error?: unknown };
 
 /** A token may make an admin, so it is kept for this tab only. */
-const KEY = `turnlog.credentials${SETTINGS.api ?? ""}`;
+const STORAGE_KEY = `turnlog.credentials${SETTINGS.api ?? ""}`;
 const JWT = /^[\w-]+\.[\w-]+\.[\w-]+$/;
-
-const codeOf = (error: unknown): string | undefined => (error instanceof ClientError ? error.code : undefined);
 
 /** Only an admin may read private events. Reading a conversation that does not exist stores nothing. */
 async function verdictOf(client: Client): Promise<Verdict> {
@@ -38,8 +36,9 @@ function headersOf(credentials: Credentials | null): Record<string, string> {
 
 export function Gate(): VNode {
   const [credentials, setCredentials] = useState<Credentials | null>(() =>
-    JSON.parse(sessionStorage.getItem(KEY) ?? "null"),
+    JSON.parse(sessionStorage.getItem(STORAGE_KEY) ?? "null"),
   );
+  /** Each "Try again" makes a new client, and so asks the worker again. */
   const [tries, setTries] = useState(0);
   /** How many tokens have been typed since the last that worked. */
   const [typed, setTyped] = useState(0);
@@ -53,9 +52,10 @@ export function Gate(): VNode {
     let isWanted = true;
     void verdictOf(client).then((given) => {
       if (!isWanted) return;
-      if (!given.error && credentials) sessionStorage.setItem(KEY, JSON.stringify(credentials));
-      if (!given.error) setTyped(0);
       setVerdict(given);
+      if (given.error) return;
+      setTyped(0);
+      if (credentials) sessionStorage.setItem(STORAGE_KEY, JSON.stringify(credentials));
     });
     return () => {
       isWanted = false;
@@ -64,7 +64,7 @@ export function Gate(): VNode {
   useWindowEvent(SIGNED_OUT, () => setVerdict({ client, error: new ClientError("unauthorized", "", 401) }));
 
   function signOut(): void {
-    sessionStorage.removeItem(KEY);
+    sessionStorage.removeItem(STORAGE_KEY);
     history.replaceState(null, "", location.pathname + location.search);
     location.reload();
   }
@@ -94,9 +94,9 @@ export function Gate(): VNode {
         <>
           <h1>{code === "not_configured" ? "This worker is not configured yet" : "The worker did not answer"}</h1>
           <p role="alert">
-            {code === "not_found" || (verdict.error instanceof ClientError && verdict.error.status === 404)
+            {verdict.error instanceof ClientError && verdict.error.status === 404
               ? `There is no agent at ${SETTINGS.api || "/"}. Give playground() the path of createApp as "api".`
-              : messageOf(verdict.error)}
+              : formatError(verdict.error)}
           </p>
           <button type="button" class="primary" onClick={() => setTries(tries + 1)}>
             Try again

@@ -1,15 +1,15 @@
-import type { RefObject } from "preact";
-import { useCallback, useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+// How components hear of changes, and wait for requests.
+import { useCallback, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { ClientError } from "turnlog/client";
-import { messageOf } from "./format.ts";
+import { formatError } from "./format.ts";
 
-export interface Source<T> {
+export interface Watchable<T> {
   subscribe(onChange: () => void): () => void;
   getSnapshot(): T;
 }
 
 /** As `useSyncExternalStore`, but it renders at most once a frame, however fast the deltas come. */
-export function useSnapshot<T>(source: Source<T>): T {
+export function useSnapshot<T>(source: Watchable<T>): T {
   const [, setFrame] = useState(0);
   useLayoutEffect(() => {
     let frame = 0;
@@ -31,8 +31,18 @@ export function useSnapshot<T>(source: Source<T>): T {
 /** The window's event for credentials that have stopped working. */
 export const SIGNED_OUT = "turnlog:signedout";
 
-export function noticeSignOut(error: unknown): void {
-  if (error instanceof ClientError && error.code === "unauthorized") dispatchEvent(new Event(SIGNED_OUT));
+export function signOutIfUnauthorized(error: unknown): void {
+  if (codeOf(error) === "unauthorized") dispatchEvent(new Event(SIGNED_OUT));
+}
+
+export function codeOf(error: unknown): string | undefined {
+  return error instanceof ClientError ? error.code : undefined;
+}
+
+/** The words for a request that failed. If its credentials were refused, the page also asks for new ones. */
+export function problemOf(error: unknown): string {
+  signOutIfUnauthorized(error);
+  return formatError(error);
 }
 
 export function useWindowEvent(type: keyof WindowEventMap | typeof SIGNED_OUT, listener: (event: Event) => void): void {
@@ -57,61 +67,43 @@ export function useAttempt(): [problem: string | undefined, attempt: Attempt] {
       await work;
       return true;
     } catch (error) {
-      noticeSignOut(error);
-      setProblem(messageOf(error));
+      setProblem(problemOf(error));
       return false;
     }
   }, []);
   return [problem, attempt];
 }
 
-/** What `load` gives, or why it failed. It is asked again when `keys` change, and by `retry`. */
-export function useLoaded<T>(load: () => Promise<T>, keys: unknown[]): { value?: T; problem?: string; retry(): void } {
+interface Loaded<T> {
+  value?: T;
+  problem?: string;
+  /** It keeps its identity. */
+  reload(): void;
+  /** Shows a change at once, and reloads. */
+  update(change: (value: T) => T): void;
+}
+
+/** What `load` gives, or why it failed. It is asked again when `keys` change, and the old value stays meanwhile. */
+export function useLoaded<T>(load: () => Promise<T>, keys: unknown[]): Loaded<T> {
   const [value, setValue] = useState<T>();
-  const [problem, attempt] = useAttempt();
-  const retry = (): void => void attempt(load().then(setValue));
-  useEffect(retry, keys);
-  return { value, problem, retry };
-}
-
-/** Older rows go in above the first, and the reader stays with that one. Call the result before loading them. */
-export function useKeepPlace(box: RefObject<HTMLElement | null>, rows: string, oldest: unknown): () => void {
-  const formerFirst = useRef<Element>(null);
+  const [problem, setProblem] = useState<string>();
+  const [reloads, setReloads] = useState(0);
   useLayoutEffect(() => {
-    formerFirst.current?.scrollIntoView();
-    formerFirst.current = null;
-  }, [oldest]);
-  return () => {
-    formerFirst.current = box.current?.querySelector(rows) ?? null;
-  };
-}
-
-const NEAR_END_PX = 24;
-
-/** Keeps a scrolling element at its end while its one child grows, unless the reader has scrolled up or opened something. */
-export function useStickToEnd(): RefObject<HTMLDivElement | null> {
-  const ref = useRef<HTMLDivElement>(null);
-  useLayoutEffect(() => {
-    const box = ref.current;
-    if (!box?.firstElementChild) return;
-    let stuck = true;
-    let top = 0;
-    const isAtEnd = (): boolean => box.scrollHeight - box.scrollTop - box.clientHeight < NEAR_END_PX;
-    box.onclick = ({ target }) => {
-      if (target instanceof Element && target.closest("summary, [aria-expanded]")) stuck = false;
+    // A slow answer may be from before a change, so only the last that was asked for counts.
+    let isLast = true;
+    setProblem(undefined);
+    load().then(
+      (loaded) => isLast && setValue(loaded),
+      (error) => isLast && setProblem(problemOf(error)),
+    );
+    return () => {
+      isLast = false;
     };
-    box.onscroll = () => {
-      // The content may have grown since the scroll, so only a move upwards lets go.
-      stuck = isAtEnd() || (stuck && box.scrollTop >= top);
-      top = box.scrollTop;
-    };
-    const observer = new ResizeObserver(() => {
-      stuck ||= isAtEnd();
-      if (stuck) box.scrollTop = box.scrollHeight;
-    });
-    observer.observe(box);
-    observer.observe(box.firstElementChild);
-    return () => observer.disconnect();
-  }, []);
-  return ref;
+  }, [...keys, reloads]);
+  const reload = useCallback(() => setReloads((count) => count + 1), []);
+  function update(change: (value: T) => T): void {
+    setValue((old) => old && change(old));
+    reload();
+  }
+  return { value, problem, reload, update };
 }

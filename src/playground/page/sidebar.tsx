@@ -1,15 +1,13 @@
 import type { ComponentChildren, VNode } from "preact";
 import type { ListedConversation } from "turnlog/client";
-import { addressOf } from "./address.ts";
+import { Icon, IconButton, Problem } from "./controls.tsx";
 import type { Conversations } from "./conversations.ts";
-import { LOGO } from "./document.ts";
-import { Icon, IconButton } from "./icons.tsx";
-import { Problem } from "./problem.tsx";
+import { addressOf, LOGO } from "./document.ts";
 
 interface Props {
   list: Conversations;
   current: string;
-  /** Who has signed in with a token, which may not say. */
+  /** The user id that came with the token. It is empty for a JWT, and `null` if no token was needed. */
   user: string | null;
   children: ComponentChildren;
   onOpen(): void;
@@ -65,7 +63,7 @@ export function Sidebar({ list, current, user, children, onOpen, onErased, onSig
           Show more
         </button>
       )}
-      <Problem text={list.problem} onRetry={list.refresh} />
+      <Problem text={list.problem} onRetry={list.reload} />
       {user !== null && (
         <button type="button" class="quiet" onClick={onSignOut}>
           <span>Sign out{user && ` (${user})`}</span>

@@ -2,10 +2,10 @@
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { type Client, isStopping } from "turnlog/client";
-import { idInAddress } from "./address.ts";
 import { draftOf, forgetDraft } from "./chat/draft.ts";
 import { ChatPane } from "./chat/pane.tsx";
 import { useConversations } from "./conversations.ts";
+import { idInAddress } from "./document.ts";
 import { focusPanel, PANELS, type Panel, SkipLinks } from "./focus.tsx";
 import { useWindowEvent } from "./hooks.ts";
 import { Inspector } from "./log/inspector.tsx";
@@ -20,27 +20,25 @@ interface Props {
 
 export function Workspace({ client, isAdmin, user, onSignOut }: Props): VNode {
   const [id, setId] = useState(idInAddress);
-  const [{ panel, takesFocus }, show] = useState<{ panel: Panel; takesFocus?: object }>({ panel: "Chat" });
+  const [shown, show] = useState<{ panel: Panel; takesFocus?: boolean }>({ panel: "Chat" });
+  const { panel } = shown;
   const draft = useMemo(() => draftOf(client, id), [client, id]);
   const { chat } = draft;
   const list = useConversations(client, id);
 
   useWindowEvent("hashchange", () => setId(idInAddress()));
   useWindowEvent("online", chat.reconnect);
-  useEffect(
-    () =>
-      chat.onEvent((event) => {
-        if (
-          isStopping(event) ||
-          event.desc.type === "TitleSet" ||
-          (!list.current && event.desc.type === "MessageQueued")
-        )
-          list.refresh();
-      }),
-    [chat, list.refresh, list.current === undefined],
-  );
+  const isListed = list.current !== undefined;
+  useEffect(() => {
+    return chat.onEvent((event) => {
+      const { type } = event.desc;
+      if (isStopping(event) || type === "TitleSet" || (type === "MessageQueued" && !isListed)) list.reload();
+    });
+  }, [chat, isListed]);
   // On a narrow screen a panel has to be shown before it can take focus.
-  useLayoutEffect(() => takesFocus && focusPanel(panel), [takesFocus]);
+  useLayoutEffect(() => {
+    if (shown.takesFocus) focusPanel(panel);
+  }, [shown]);
 
   function onErased(erased: string): void {
     forgetDraft(erased);
@@ -48,7 +46,7 @@ export function Workspace({ client, isAdmin, user, onSignOut }: Props): VNode {
   }
 
   const skips = (...to: Panel[]): VNode => (
-    <SkipLinks to={to} onSkip={(next) => show({ panel: next, takesFocus: {} })} />
+    <SkipLinks to={to} onSkip={(next) => show({ panel: next, takesFocus: true })} />
   );
   return (
     <div class="workspace" data-shown={panel}>

@@ -1,8 +1,8 @@
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
-import { say, startManualProvider } from "../../client/manual-provider.ts";
+import { callTools, say, startManualProvider } from "../../client/manual-provider.ts";
 import { chatAt } from "../../support/http.ts";
 import { startShipped } from "../shipped.ts";
-import { click, composer, eventually, openPage, send, shows } from "./page.ts";
+import { click, composer, eventually, openPage, PHONE, send, shows } from "./page.ts";
 import { launchBrowser } from "./site.ts";
 
 let browser;
@@ -28,16 +28,11 @@ async function begin(text = "Hello") {
   return { page, reply: await provider.next() };
 }
 
-function call(reply, name, input) {
-  reply.toolCall(name, input);
-  reply.finish();
-}
-
 test("a message gets its reply, a place in the list, and a turn in the timeline that a reload keeps", async () => {
   const { page, reply } = await begin("Note the date");
   reply.reasoning("A note is wanted.");
   await page.getByText("A note is wanted.").waitFor();
-  call(reply, "save_note", { text: "Friday" });
+  callTools(reply, ["save_note", { text: "Friday" }]);
   say(await provider.next(), "It is **saved**.");
   await shows(page, "idle", "Note the date", "It is saved.");
   expect(await page.locator(".markdown strong").textContent()).toBe("saved");
@@ -112,7 +107,7 @@ test.for([
   ["Deny", "failed"],
 ])("a call waits across a reload, and $0 by keyboard leaves it $1", async ([button, state]) => {
   const { page, reply } = await begin("Clear");
-  call(reply, "clear_notes");
+  callTools(reply, "clear_notes");
   await shows(page, "waiting", "Clear");
   await page.reload();
   await page.getByRole("button", { name: button, exact: true }).press("Enter");
@@ -150,7 +145,7 @@ test("HTML, script links and images from a user, a model or a tool stay text", a
   reply.reasoning(html);
   reply.toolCall("save_note", { text: html });
   // Its error quotes the zone.
-  call(reply, "current_time", { timeZone: html });
+  callTools(reply, ["current_time", { timeZone: html }]);
   say(await provider.next(), `${html}\n\n${links}\n\n[site](${site.url}/a) ![cat](${site.url}/cat.png)`);
   await page.getByRole("button", { name: "Regenerate" }).waitFor();
   for (const closed of await page.locator("summary, button.event").all()) await closed.click();
@@ -253,11 +248,7 @@ test("a message that could not be sent stays in the box, and runs once when it i
 });
 
 test("on a phone, a conversation is sent, renamed and erased, and nothing is wider than the screen", async () => {
-  const page = await openPage(browser, site.url, {
-    viewport: { width: 360, height: 700 },
-    isMobile: true,
-    hasTouch: true,
-  });
+  const page = await openPage(browser, site.url, PHONE);
   const word = "w".repeat(300);
   await composer(page).fill(`echo ${word}`);
   await click(page, "Send");

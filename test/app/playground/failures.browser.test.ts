@@ -45,7 +45,7 @@ describe.each(["chat", "responses"])("on the %s API", (api) => {
     await click(page, "Ask again now");
     (await stage.next()).say("Hi");
     await shows(page, "idle", "Hello", "Hi");
-    await eventually(() => bars(page)).toEqual(["plain", "model"]);
+    await eventually(() => bars(page)).toEqual(["cancelled", "model"]);
   });
 });
 
@@ -75,7 +75,7 @@ test("each failure stands at its turn", async () => {
   await page.getByText("Queued", { exact: true }).waitFor();
   reply.raw.fail(401);
   (await stage.next()).raw.fail(402);
-  const rows = () => page.locator(".history :is(.user > p, .notice)").allTextContents();
+  const rows = () => page.locator(".history :is(.user > p, .problem)").allTextContents();
   await eventually(rows).toEqual(["A", expect.stringContaining("key"), "B", expect.stringContaining("Try again")]);
   const live = await rows();
   await page.reload();
@@ -168,6 +168,16 @@ test("a log that cannot be read says so, and is read when asked again", async ()
   await page.unrouteAll();
   await click(page, "Try again");
   await eventually(() => cards(page)).toEqual(["echo one: completed"]);
+});
+
+test("a read of the log whose credentials are refused asks for new ones, as any other request does", async () => {
+  const chat = stage.chat();
+  await chat.ask("echo one");
+  const refusal = { status: 401, json: { error: { code: "unauthorized", message: "Sign in." } } };
+  const page = await stage.open(chat.id, {}, (tab) =>
+    tab.route(/events\?after=0&limit/, (route) => route.fulfill(refusal)),
+  );
+  await eventually(() => page.locator("h1").textContent()).toBe("Open the playground");
 });
 
 test("a first request that hangs gets words, then an error and a retry", async () => {

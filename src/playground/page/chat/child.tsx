@@ -2,15 +2,15 @@
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import type { Chat, Client, View } from "turnlog/client";
-import { addressOf } from "../address.ts";
-import { type Source, useAttempt, useSnapshot } from "../hooks.ts";
-import { Problem } from "../problem.tsx";
+import { Problem } from "../controls.tsx";
+import { addressOf } from "../document.ts";
+import { useAttempt, useSnapshot, type Watchable } from "../hooks.ts";
 import { History } from "./history.tsx";
 import { Present } from "./present.tsx";
-import type { Scope } from "./scope.ts";
+import type { Scope } from "./scope.tsx";
 
 /** A sub-agent that has finished needs no stream. */
-function untilFinished(chat: Chat): Source<View> {
+function untilFinished(chat: Chat): Watchable<View> {
   return {
     getSnapshot: chat.getSnapshot,
     subscribe(onChange) {

@@ -2,10 +2,9 @@ import type { VNode } from "preact";
 import { memo, useSyncExternalStore } from "preact/compat";
 import { useEffect, useRef } from "preact/hooks";
 import type { Status } from "turnlog/client";
+import { Icon, IconButton, oncePerClick, Problem } from "../controls.tsx";
 import { hasKeyboard } from "../document.ts";
 import type { Attempt } from "../hooks.ts";
-import { Icon, IconButton } from "../icons.tsx";
-import { Problem } from "../problem.tsx";
 import type { Draft } from "./draft.ts";
 
 interface Props {
@@ -85,7 +84,7 @@ export const Composer = memo(({ draft, status, attempt, onSend }: Props): VNode 
         />
         <span>{files.some(({ attachment }) => !attachment) ? "Uploading…" : hasKeyboard && keys}</span>
         {status !== "idle" && (
-          <button type="button" onClick={(event) => event.detail < 2 && attempt(draft.chat.stop())}>
+          <button type="button" onClick={oncePerClick(() => attempt(draft.chat.stop()))}>
             <Icon name="stop" /> Stop
           </button>
         )}

@@ -1,9 +1,8 @@
 // What has been typed and attached in a conversation. It outlasts a visit to another, as do its uploads and sends.
 import { type Attachment, type Chat, type Client, createId, type OutgoingMessage } from "turnlog/client";
-import { messageOf } from "../format.ts";
-import { noticeSignOut, type Source } from "../hooks.ts";
+import { problemOf, type Watchable } from "../hooks.ts";
 
-export interface DraftFile {
+interface DraftFile {
   key: string;
   name: string;
   /** How much has been uploaded, from 0 to 1. */
@@ -19,16 +18,16 @@ interface Contents {
   problem?: string;
 }
 
-export class Draft implements Source<Contents> {
+export class Draft implements Watchable<Contents> {
   chat: Chat;
-  client: Client;
+  #client: Client;
   #contents: Contents = { content: "", files: [] };
   /** The message that came back into the box. */
   #returned: OutgoingMessage | undefined;
   readonly #listeners = new Set<() => void>();
 
   constructor(client: Client, id: string) {
-    this.client = client;
+    this.#client = client;
     this.chat = client.chat(id);
   }
 
@@ -47,6 +46,14 @@ export class Draft implements Source<Contents> {
   change(change: Partial<Contents>): void {
     this.#contents = { ...this.#contents, ...change };
     for (const listener of this.#listeners) listener();
+  }
+
+  /** The words and files are kept across a change of token. */
+  setClient(client: Client): void {
+    if (client === this.#client) return;
+    this.#client = client;
+    this.chat = client.chat(this.chat.id);
+    this.change({ problem: undefined });
   }
 
   attach(files: Iterable<File>): void {
@@ -69,11 +76,12 @@ export class Draft implements Source<Contents> {
     try {
       await this.chat[verb](message);
     } catch (error) {
+      const problem = `Not sent. ${problemOf(error)}`;
       const since = this.#contents;
+      // Several failed sends come back in the order in which they were written, and before what was typed since.
       const texts = this.#returned ? [since.content, content] : [content, since.content];
       this.#returned = message;
-      this.change({ content: texts.filter(Boolean).join("\n"), files: [...files, ...since.files] });
-      this.#fail(error, "Not sent.");
+      this.change({ content: texts.filter(Boolean).join("\n"), files: [...files, ...since.files], problem });
     }
   }
 
@@ -90,13 +98,8 @@ export class Draft implements Source<Contents> {
     } catch (error) {
       if (signal.aborted) return;
       this.detach(entry);
-      this.#fail(error, `${file.name} was not attached.`);
+      this.change({ problem: `${file.name} was not attached. ${problemOf(error)}` });
     }
-  }
-
-  #fail(error: unknown, what: string): void {
-    this.change({ problem: `${what} ${messageOf(error)}` });
-    noticeSignOut(error);
   }
 }
 
@@ -104,8 +107,7 @@ const drafts = new Map<string, Draft>();
 
 export function draftOf(client: Client, id: string): Draft {
   const draft = drafts.get(id) ?? new Draft(client, id);
-  // The words are kept across a change of token.
-  if (draft.client !== client) Object.assign(draft, { client, chat: client.chat(id) }).change({ problem: undefined });
+  draft.setClient(client);
   drafts.set(id, draft);
   return draft;
 }

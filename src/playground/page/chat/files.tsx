@@ -2,10 +2,10 @@
 import type { VNode } from "preact";
 import { useEffect, useMemo } from "preact/hooks";
 import type { Attachment, Chat, Source } from "turnlog/client";
+import { ExternalLink, Icon, Problem } from "../controls.tsx";
 import { download } from "../document.ts";
+import { formatFile } from "../format.ts";
 import { useAttempt, useLoaded } from "../hooks.ts";
-import { Icon } from "../icons.tsx";
-import { Problem } from "../problem.tsx";
 
 /** An SVG that is opened by itself can run scripts, so it is a download. */
 const IMAGE = /^image\/(png|jpeg|gif|webp|avif)$/;
@@ -19,37 +19,34 @@ export function Files({ chat, files }: { chat: Chat; files: Attachment[] | undef
     <ul class="files">
       {files.map((file, index) => (
         <li key={`${index} ${file.url}`}>
-          {WEB.test(file.url) ? (
-            <a class="file" href={file.url} title={file.url} target="_blank" rel="noopener noreferrer">
-              <Icon name="file" /> <span>{file.name ?? file.url}</span>
-            </a>
-          ) : file.url.startsWith("data:") ? (
-            <Inline chat={chat} file={file} />
-          ) : IMAGE.test(file.mediaType) ? (
-            <Picture chat={chat} file={file} />
-          ) : (
-            <Download chat={chat} file={file} />
-          )}
+          <OneFile chat={chat} file={file} />
         </li>
       ))}
     </ul>
   );
 }
 
-function Inline({ file: { url, name, mediaType } }: Props): VNode {
-  return IMAGE.test(mediaType) ? (
-    <img src={url} alt={name ?? "Image"} />
-  ) : (
-    <span class="file">{name ?? mediaType}</span>
-  );
+function OneFile({ chat, file }: Props): VNode {
+  const { url, name } = file;
+  const isImage = IMAGE.test(file.mediaType);
+  if (WEB.test(url)) {
+    return (
+      <ExternalLink class="file" href={url}>
+        <Icon name="file" /> <span>{name ?? url}</span>
+      </ExternalLink>
+    );
+  }
+  if (url.startsWith("data:"))
+    return isImage ? <img src={url} alt={name ?? "Image"} /> : <span class="file">{formatFile(file)}</span>;
+  return isImage ? <Picture chat={chat} file={file} /> : <Download chat={chat} file={file} />;
 }
 
 function Picture({ chat, file }: Props): VNode {
-  const { value: blob, problem, retry } = useLoaded(() => chat.readFile(file), []);
+  const { value: blob, problem, reload } = useLoaded(() => chat.readFile(file), []);
   const url = useMemo(() => blob && URL.createObjectURL(new Blob([blob], { type: file.mediaType })), [blob]);
   useEffect(() => () => url && URL.revokeObjectURL(url), [url]);
   const name = file.name ?? "Image";
-  if (problem) return <Problem text={`${name}: ${problem}`} onRetry={retry} />;
+  if (problem) return <Problem text={`${name}: ${problem}`} onRetry={reload} />;
   if (!url) return <span class="file">{name}</span>;
   return (
     <a href={url} target="_blank" rel="noopener noreferrer">
@@ -64,7 +61,7 @@ function Download({ chat, file }: Props): VNode {
   return (
     <>
       <button type="button" class="file" title="Download" onClick={save}>
-        <Icon name="file" /> <span>{file.name ?? file.mediaType}</span>
+        <Icon name="file" /> <span>{formatFile(file)}</span>
       </button>
       <Problem text={problem} />
     </>
@@ -78,9 +75,9 @@ export function Sources({ sources }: { sources: Source[] | undefined }): VNode |
       {sources.map(({ url = "", title, id }, index) => (
         <li key={index}>
           {WEB.test(url) ? (
-            <a href={url} title={url} target="_blank" rel="noopener noreferrer">
+            <ExternalLink href={url}>
               {title ?? url} {title && <small>{URL.parse(url)?.hostname}</small>}
-            </a>
+            </ExternalLink>
           ) : (
             (title ?? id)
           )}

@@ -2,18 +2,17 @@
 import type { VNode } from "preact";
 import { memo } from "preact/compat";
 import { type Ending, type HistoryEntry, historyOf, type Message, type View } from "turnlog/client";
-import { Icon, IconButton } from "../icons.tsx";
-import { Problem } from "../problem.tsx";
+import { Icon, IconButton, Problem } from "../controls.tsx";
 import { Files, Sources } from "./files.tsx";
 import { Markdown } from "./markdown.tsx";
-import type { Scope } from "./scope.ts";
+import type { Scope } from "./scope.tsx";
 import { ToolCard } from "./tool-card.tsx";
 import { UserRow } from "./user-row.tsx";
 
 /** The browser skips a sheet that is out of sight, so a long history adds little to the cost of a frame. */
 const EVENTS_PER_SHEET = 200;
 
-const CUTS: Record<string, string> = {
+const CUT_OFF: Record<string, string> = {
   length: "Cut off at the output limit",
   content_filter: "Cut off by the provider's filter",
   error: "Cut off by an error",
@@ -51,14 +50,15 @@ export const History = memo(({ messages, endings, canRetry, scope }: Props) => {
 
 type RowProps = { entry: Exclude<HistoryEntry, { role: "ending" }>; scope: Scope; hasAuthors: boolean };
 
-const Row = memo(({ entry, scope, hasAuthors }: RowProps) => {
+const Row = memo(({ entry, scope, hasAuthors }: RowProps): VNode => {
   switch (entry.role) {
     case "user":
       return <UserRow message={entry} scope={scope} showsAuthor={hasAuthors} />;
     case "assistant":
-      return <Reply message={entry} scope={scope} />;
+      return <ReplyRow message={entry} scope={scope} />;
     case "tool": {
       const { toolCall, error, result, attachments } = entry;
+      // A background call's result only says that it has begun. Its outcome comes later, as a `job`.
       const isReceipt = JSON.stringify(result) === '{"background":true}';
       const outcome = isReceipt ? "Started in the background" : (error ?? result);
       return (
@@ -85,10 +85,10 @@ const Row = memo(({ entry, scope, hasAuthors }: RowProps) => {
   }
 });
 
-function Reply({ message, scope: { commands } }: { message: Message & { role: "assistant" }; scope: Scope }): VNode {
+function ReplyRow({ message, scope: { commands } }: { message: Message & { role: "assistant" }; scope: Scope }): VNode {
   const { reasoning, content, toolCalls, providerCalls, sources, finishReason, author } = message;
   const isEmpty = content.trim() === "" && finishReason === "stop" && !providerCalls?.length;
-  const tag = isEmpty ? "The reply was empty" : author ? `Written by ${author}` : CUTS[finishReason];
+  const tag = isEmpty ? "The reply was empty" : author ? `Written by ${author}` : CUT_OFF[finishReason];
   return (
     <article class="assistant">
       {reasoning && <Reasoning text={reasoning} />}
@@ -126,12 +126,17 @@ export function Reasoning({ text, live = false }: { text: string; live?: boolean
 
 function EndingRow({ ending, isLast, onRetry }: { ending: Ending; isLast: boolean; onRetry?: () => unknown }): VNode {
   const { reason, detail, error } = ending;
-  if (reason === "cancelled") return <Note text="Cancelled" onRetry={onRetry} />;
-  if (reason === "maxStep")
-    return <Note text="The turn used all its steps before it had an answer." onRetry={onRetry} />;
-  if (reason === "stopped")
-    return <Note text={detail ? `Stopped: ${detail}` : "The agent stopped the turn."} onRetry={onRetry} />;
-  return isLast ? <Problem text={error?.message} onRetry={onRetry} /> : <p class="notice bad">{error?.message}</p>;
+  switch (reason) {
+    case "cancelled":
+      return <Note text="Cancelled" onRetry={onRetry} />;
+    case "maxStep":
+      return <Note text="The turn used all its steps before it had an answer." onRetry={onRetry} />;
+    case "stopped":
+      return <Note text={detail ? `Stopped: ${detail}` : "The agent stopped the turn."} onRetry={onRetry} />;
+    case "failed":
+      // An old failure is no alert.
+      return isLast ? <Problem text={error?.message} onRetry={onRetry} /> : <p class="problem">{error?.message}</p>;
+  }
 }
 
 function Note({ text, onRetry }: { text: string; onRetry?: () => unknown }): VNode {

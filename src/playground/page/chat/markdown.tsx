@@ -4,6 +4,7 @@ import { Lexer, type MarkedToken, type Token, type Tokens } from "marked";
 import { type ComponentChildren, h, type VNode } from "preact";
 import { memo } from "preact/compat";
 import { useRef } from "preact/hooks";
+import { ExternalLink } from "../controls.tsx";
 
 const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
 /** The blocks that more text can still change: the last, and a list before the blank line before it. */
@@ -110,12 +111,7 @@ function renderToken(token: MarkedToken, inner: Inner): ComponentChildren {
 }
 
 function renderLink({ href, raw }: Tokens.Link | Tokens.Image, label: ComponentChildren): ComponentChildren {
-  if (!SAFE_LINK.test(href)) return raw;
-  return (
-    <a href={href} title={href} target="_blank" rel="noopener noreferrer">
-      {label}
-    </a>
-  );
+  return SAFE_LINK.test(href) ? <ExternalLink href={href}>{label}</ExternalLink> : raw;
 }
 
 function renderTable({ header, rows }: Tokens.Table, inner: Inner): VNode {

@@ -1,18 +1,16 @@
 import type { ComponentChildren, VNode } from "preact";
-import { useCallback, useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useMemo, useState } from "preact/hooks";
 import type { Client, View } from "turnlog/client";
-import { addressOf } from "../address.ts";
-import { SETTINGS } from "../document.ts";
-import { noticeSignOut, useAttempt, useKeepPlace, useSnapshot, useStickToEnd, useWindowEvent } from "../hooks.ts";
-import { Problem } from "../problem.tsx";
+import { Problem } from "../controls.tsx";
+import { addressOf, LOGO, SETTINGS } from "../document.ts";
+import { signOutIfUnauthorized, useAttempt, useSnapshot, useWindowEvent } from "../hooks.ts";
+import { useScroller } from "../scroll.ts";
 import { childRenderer } from "./child.tsx";
 import { Composer } from "./composer.tsx";
 import type { Draft } from "./draft.ts";
 import { History } from "./history.tsx";
 import { Present } from "./present.tsx";
-import { useRewind } from "./rewind.tsx";
-import type { Scope } from "./scope.ts";
-import { Welcome } from "./welcome.tsx";
+import { type Scope, useCommands } from "./scope.tsx";
 
 const OLDER_MESSAGES = 200;
 const TITLE_CHARS = 80;
@@ -30,28 +28,26 @@ export function ChatPane({ client, draft, listedTitle, children }: Props): VNode
   const view = useSnapshot(chat);
   const { parent } = view;
   const [problem, attempt] = useAttempt();
-  const [commands, question] = useRewind(client, chat, attempt);
+  const [commands, question] = useCommands(client, chat, attempt);
   const scope = useMemo<Scope>(
     () => ({ chat, attempt, renderChild: childRenderer(client), commands: parent ? undefined : commands }),
     [chat, commands, parent],
   );
   const [isDropping, setIsDropping] = useState(false);
-  const scroller = useStickToEnd();
-  const toEnd = useCallback(() => scroller.current?.scrollTo(0, scroller.current.scrollHeight), []);
+  const scroller = useScroller(".sheet > *", view.before);
   const isEmpty =
     view.loaded && view.messages.length + view.endings.length + view.queued.length + view.sending.length === 0;
   const state = view.connection !== "open" ? view.connection : view.paused ? "paused" : view.status;
   const title = titleOf(view, listedTitle);
   // A stream that drops mends itself, and the status says so.
   const refusal = view.connection === "closed" || !view.loaded ? view.error : undefined;
-  useEffect(() => noticeSignOut(refusal), [refusal]);
+  useEffect(() => signOutIfUnauthorized(refusal), [refusal]);
   useEffect(() => {
     document.title = `${title} · turnlog`;
   }, [title]);
 
-  const keepPlace = useKeepPlace(scroller, ".sheet > *", view.before);
   function loadOlder(): void {
-    keepPlace();
+    scroller.keepPlace();
     void attempt(chat.loadOlder(OLDER_MESSAGES));
   }
 
@@ -74,7 +70,7 @@ export function ChatPane({ client, draft, listedTitle, children }: Props): VNode
           {state}
         </span>
       </header>
-      <div class="scroller" ref={scroller}>
+      <div class="scroller" ref={scroller.ref}>
         <div class="column">
           {isEmpty && <Welcome onPick={(content) => attempt(chat.send(content))} />}
           {view.before && (
@@ -94,7 +90,7 @@ export function ChatPane({ client, draft, listedTitle, children }: Props): VNode
             A sub-agent's conversation. Back to the one that called it
           </a>
         ) : (
-          <Composer draft={draft} status={view.status} attempt={attempt} onSend={toEnd} />
+          <Composer draft={draft} status={view.status} attempt={attempt} onSend={scroller.toEnd} />
         )}
         {SETTINGS.notice && <p class="footnote">{SETTINGS.notice}</p>}
       </div>
@@ -107,4 +103,21 @@ export function ChatPane({ client, draft, listedTitle, children }: Props): VNode
 function titleOf({ title, messages, before, loaded }: View, listed: string | undefined): string {
   const first = loaded && !before ? (messages[0]?.content.slice(0, TITLE_CHARS) ?? "New conversation") : "";
   return title || listed || first || "Conversation";
+}
+
+function Welcome({ onPick }: { onPick(content: string): unknown }): VNode {
+  return (
+    <div class="welcome">
+      <img src={LOGO} alt="" width={48} height={48} />
+      <h2>Every turn is a log</h2>
+      <p>Send a message, and watch its events arrive. Reload or open a second tab: the turn carries on.</p>
+      <div>
+        {SETTINGS.suggestions?.map(({ label, content }) => (
+          <button key={label} type="button" onClick={() => onPick(content)}>
+            <b>{label}</b> {content}
+          </button>
+        ))}
+      </div>
+    </div>
+  );
 }

@@ -1,14 +1,14 @@
 // What comes after the stored messages: open calls, the reply in progress and the queue.
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
-import type { QueuedMessage, View } from "turnlog/client";
+import type { QueuedMessage, SendingMessage, View } from "turnlog/client";
 import { openCalls } from "../../../client/view.ts";
 import { now, useNow } from "../clock.ts";
+import { IconButton } from "../controls.tsx";
 import { formatTime } from "../format.ts";
-import { IconButton } from "../icons.tsx";
 import { Reasoning } from "./history.tsx";
 import { Markdown } from "./markdown.tsx";
-import type { Scope } from "./scope.ts";
+import type { Scope } from "./scope.tsx";
 import { PendingCard, SuspendedCard, ToolCard } from "./tool-card.tsx";
 import { Bubble } from "./user-row.tsx";
 
@@ -30,8 +30,12 @@ export function Present({ view, scope }: Props): VNode {
   const { messages, reply, pendingCalls, suspendedCalls, progress, queued, sending, status, activity } = view;
   const { chat, attempt, commands } = scope;
   const open = useMemo(() => openCalls(messages), [messages]);
-  const withdraw = (id: string): VNode | undefined =>
-    commands && <IconButton icon="cross" label="Withdraw" onClick={() => attempt(chat.withdraw(id))} />;
+  const waiting = (message: SendingMessage, tag: string): VNode => (
+    <Bubble key={message.id} chat={chat} message={message} isQueued>
+      {commands && <IconButton icon="cross" label="Withdraw" onClick={() => attempt(chat.withdraw(message.id))} />}
+      <span class="tag">{tag}</span>
+    </Bubble>
+  );
   const jobs = (inBackground: boolean): VNode[] =>
     suspendedCalls
       .filter(({ background = false }) => background === inBackground)
@@ -49,7 +53,7 @@ export function Present({ view, scope }: Props): VNode {
           />
         ))}
       {reply && (
-        <article class="assistant live" aria-busy="true">
+        <article class="assistant" aria-busy="true">
           {reply.reasoning && <Reasoning text={reply.reasoning} live={reply.content === ""} />}
           {reply.content && <Markdown text={reply.content} />}
         </article>
@@ -63,20 +67,8 @@ export function Present({ view, scope }: Props): VNode {
         <PendingCard key={`pending ${call.id}`} call={call} scope={scope} />
       ))}
       {jobs(true)}
-      {queued
-        .filter(({ job }) => !job)
-        .map((message) => (
-          <Bubble key={message.id} chat={chat} message={message} isQueued>
-            {withdraw(message.id)}
-            <span class="tag">{whenOf(message)}</span>
-          </Bubble>
-        ))}
-      {sending.map((message) => (
-        <Bubble key={message.id} chat={chat} message={message} isQueued>
-          {withdraw(message.id)}
-          <span class="tag">Sending…</span>
-        </Bubble>
-      ))}
+      {queued.filter(({ job }) => !job).map((message) => waiting(message, whenOf(message)))}
+      {sending.map((message) => waiting(message, "Sending…"))}
     </div>
   );
 }
@@ -89,24 +81,18 @@ function whenOf({ at, cron, kind }: QueuedMessage): string {
 /** What the model is doing, while that is not plain from its words. */
 function Activity({ view, scope: { chat, attempt, commands } }: Props): VNode | null {
   const { reply, retrying, queued, connection } = view;
-  const heard = useMemo(now, [reply, retrying, view.turn, view.messages, connection]);
+  const heardAt = useMemo(now, [reply, retrying, view.turn, view.messages, connection]);
   const time = useNow();
   const waitMs = (retrying?.retryAt ?? 0) - time;
-  const silentMs = time - Math.max(heard, retrying?.retryAt ?? 0);
+  const silentMs = time - Math.max(heardAt, retrying?.retryAt ?? 0);
   const isSlow = silentMs > SLOW_MS && connection === "open";
   if (reply && !isSlow) return null;
   const cause = retrying && (CAUSES[retrying.cause] ?? `The request failed (${retrying.cause}).`);
-  const state = isSlow
-    ? `No word from the model for ${Math.floor(silentMs / 1_000)} s.`
-    : !retrying
-      ? "Waiting for the model…"
-      : waitMs > 0
-        ? `Retry ${retrying.attempt} in ${Math.ceil(waitMs / 1_000)} s.`
-        : `Retry ${retrying.attempt} is under way…`;
+  const state = isSlow ? `No word from the model for ${Math.floor(silentMs / 1_000)} s.` : waitOf(retrying, waitMs);
   // After a stop, a queued message would start in its place.
   const canAskAgain = commands && (isSlow || waitMs > SLOW_MS) && queued.every(({ at }) => at);
   return (
-    <p class="note activity">
+    <p class="note">
       <i class="thinking" />
       <span>
         {cause} {state}
@@ -118,4 +104,9 @@ function Activity({ view, scope: { chat, attempt, commands } }: Props): VNode | 
       )}
     </p>
   );
+}
+
+function waitOf(retrying: View["retrying"], waitMs: number): string {
+  if (!retrying) return "Waiting for the model…";
+  return `Retry ${retrying.attempt} ${waitMs > 0 ? `in ${Math.ceil(waitMs / 1_000)} s.` : "is under way…"}`;
 }

@@ -1,11 +1,10 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Answer, Json, PendingCall, SuspendedCall, ToolCall } from "turnlog/client";
+import { Icon, oncePerClick, Problem } from "../controls.tsx";
 import { formatBrief, formatTime, formatValue } from "../format.ts";
 import { useLoaded } from "../hooks.ts";
-import { Icon } from "../icons.tsx";
-import { Problem } from "../problem.tsx";
-import type { Scope } from "./scope.ts";
+import type { Scope } from "./scope.tsx";
 
 const ICONS = { running: "spinner", waiting: "pause", done: "check", failed: "cross" } as const;
 
@@ -65,8 +64,8 @@ function meterOf(data: Json | undefined): { value: number; max: number; text: st
 }
 
 function Child({ call, scope }: Pick<Props, "call"> & { scope: Scope }): VNode {
-  const { value: id, problem, retry } = useLoaded(() => scope.chat.childOf(call.id), [call.child]);
-  return id ? scope.renderChild(id) : <Problem text={problem} onRetry={retry} />;
+  const { value: id, problem, reload } = useLoaded(() => scope.chat.childOf(call.id), [call.child]);
+  return id ? scope.renderChild(id) : <Problem text={problem} onRetry={reload} />;
 }
 
 /** A job or a sub-agent that has not finished. */
@@ -81,7 +80,7 @@ export function SuspendedCard({ call, scope }: { call: SuspendedCall; scope: Sco
           {call.background && " in the background"}
         </span>
         {commands && (
-          <button type="button" onClick={(event) => event.detail < 2 && attempt(chat.cancel({ call: call.id }))}>
+          <button type="button" onClick={oncePerClick(() => attempt(chat.cancel({ call: call.id })))}>
             Cancel
           </button>
         )}
@@ -93,17 +92,15 @@ export function SuspendedCard({ call, scope }: { call: SuspendedCall; scope: Sco
 export function PendingCard({ call, scope }: { call: PendingCall; scope: Scope }): VNode {
   if (!scope.commands) return <ToolCard call={call} state="waiting" />;
   const answer = (given: Answer): unknown => scope.attempt(scope.chat.answer(call.id, given));
-  // By the second half of a double click, the next call's button may be under the pointer.
-  const approve = (approved: boolean) => (event: MouseEvent) => event.detail < 2 && answer({ approved });
   return (
     <ToolCard call={call} state="waiting">
       {call.kind === "approval" ? (
         <div class="answer">
           <span>{call.child ? "A sub-agent is waiting" : "Waiting"} for your approval</span>
-          <button type="button" onClick={approve(false)}>
+          <button type="button" onClick={oncePerClick(() => answer({ approved: false }))}>
             Deny
           </button>
-          <button type="button" class="primary" onClick={approve(true)}>
+          <button type="button" class="primary" onClick={oncePerClick(() => answer({ approved: true }))}>
             Approve
           </button>
         </div>

@@ -1,9 +1,9 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Attachment, Chat, Message } from "turnlog/client";
-import { IconButton } from "../icons.tsx";
+import { IconButton } from "../controls.tsx";
 import { Files } from "./files.tsx";
-import type { Scope } from "./scope.ts";
+import type { Scope } from "./scope.tsx";
 
 interface BubbleProps {
   chat: Chat;

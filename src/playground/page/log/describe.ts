@@ -40,11 +40,10 @@ export function describe(desc: EventDesc): [tone: Tone, text: string] {
       return ["plain", desc.title];
     case "ToolCallPending":
       return ["waiting", desc.toolCall.name];
-    case "ToolCallAnswered":
-      return [
-        "waiting",
-        `${desc.approved === undefined ? "answered" : desc.approved ? "approved" : "denied"}${desc.by && ` by ${desc.by}`}`,
-      ];
+    case "ToolCallAnswered": {
+      const verdict = desc.approved === undefined ? "answered" : desc.approved ? "approved" : "denied";
+      return ["waiting", desc.by ? `${verdict} by ${desc.by}` : verdict];
+    }
     case "StoreChanged":
       return ["user", desc.name];
     case "Rewound":

@@ -3,30 +3,29 @@ import type { ComponentChildren, VNode } from "preact";
 import { memo } from "preact/compat";
 import { useMemo, useState } from "preact/hooks";
 import type { Chat, View } from "turnlog/client";
+import { Icon, Problem } from "../controls.tsx";
 import { download } from "../document.ts";
 import { formatCount, formatValue } from "../format.ts";
-import { useAttempt, useKeepPlace, useSnapshot, useStickToEnd } from "../hooks.ts";
-import { Icon } from "../icons.tsx";
-import { Problem } from "../problem.tsx";
+import { useAttempt, useSnapshot } from "../hooks.ts";
+import { useScroller } from "../scroll.ts";
+import { LogReader } from "./reader.ts";
 import { RequestDialog } from "./request.tsx";
-import { LogSource } from "./source.ts";
 import type { Timeline } from "./timeline.ts";
 import { TurnCard } from "./turn-card.tsx";
 
 export function Inspector(props: { chat: Chat; isAdmin: boolean; children: ComponentChildren }): VNode {
   const { chat, isAdmin } = props;
-  const source = useMemo(() => new LogSource(chat), [chat]);
-  const { turns, context, loaded, hasOlder, problem } = useSnapshot(source);
+  const reader = useMemo(() => new LogReader(chat), [chat]);
+  const { turns, context, loaded, hasOlder, problem } = useSnapshot(reader);
   const { stores, seq } = useSnapshot(chat);
   const [saveProblem, attempt] = useAttempt();
   const [requestSeq, setRequestSeq] = useState<number>();
-  const scroller = useStickToEnd();
-  const latest = turns.findLast(({ start }) => start !== undefined);
+  const scroller = useScroller(".turn", turns[0]?.key);
+  const latest = turns.findLast(({ startedAt }) => startedAt !== undefined);
 
-  const keepPlace = useKeepPlace(scroller, ".turn", turns[0]?.key);
   function loadOlder(): void {
-    keepPlace();
-    void source.loadOlder();
+    scroller.keepPlace();
+    void reader.loadOlder();
   }
 
   const save = (): unknown =>
@@ -50,7 +49,7 @@ export function Inspector(props: { chat: Chat; isAdmin: boolean; children: Compo
       <ContextUse context={context} />
       <Problem text={problem} onRetry={loadOlder} />
       <Problem text={saveProblem} />
-      <div class="scroller" ref={scroller}>
+      <div class="scroller" ref={scroller.ref}>
         <div>
           {hasOlder && (
             <button type="button" class="older" onClick={loadOlder}>

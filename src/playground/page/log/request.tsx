@@ -1,11 +1,9 @@
 // What the model was sent for one reply, beside the request before it.
 import type { VNode } from "preact";
 import type { Chat, PastRequest } from "turnlog/client";
-import { Dialog } from "../dialog.tsx";
-import { formatBrief, formatValue } from "../format.ts";
+import { Dialog, Icon, Problem } from "../controls.tsx";
+import { formatBrief, formatFile, formatValue } from "../format.ts";
 import { useLoaded } from "../hooks.ts";
-import { Icon } from "../icons.tsx";
-import { Problem } from "../problem.tsx";
 
 type Mark = "changed" | "new" | undefined;
 type SentMessage = PastRequest["messages"][number];
@@ -28,19 +26,19 @@ interface Props {
 }
 
 export function RequestDialog({ chat, seq, beforeSeq, onClose }: Props): VNode {
-  const { value, problem, retry } = useLoaded(
+  const { value, problem, reload } = useLoaded(
     () => Promise.all([chat.readRequest(seq), beforeSeq === undefined ? undefined : chat.readRequest(beforeSeq)]),
     [seq],
   );
   return (
     <Dialog title={`What the model was sent for reply ${seq}`} onClose={onClose}>
-      <Problem text={problem} onRetry={retry} />
-      {value ? <Request request={value[0]} before={value[1]} /> : !problem && <p>Reading the log…</p>}
+      <Problem text={problem} onRetry={reload} />
+      {value ? <Sent request={value[0]} before={value[1]} /> : !problem && <p>Reading the log…</p>}
     </Dialog>
   );
 }
 
-function Request({ request, before }: { request: PastRequest; before: PastRequest | undefined }): VNode {
+function Sent({ request, before }: { request: PastRequest; before: PastRequest | undefined }): VNode {
   const { model, messages, tools, exact, changed } = request;
   const earlier = before?.messages.map((message) => JSON.stringify(message));
   const breaksAt = earlier?.findIndex((text, at) => text !== JSON.stringify(messages[at]));
@@ -88,7 +86,7 @@ function Request({ request, before }: { request: PastRequest; before: PastReques
 function textOf(message: SentMessage): string {
   const calls = message.role === "assistant" ? message.toolCalls.map((call) => `${call.name}(${call.arguments})`) : [];
   const files = ("attachments" in message && message.attachments) || [];
-  const names = files.map(({ name, mediaType }) => `[${name ?? mediaType}]`);
+  const names = files.map((file) => `[${formatFile(file)}]`);
   return [message.content, ...calls, ...names].filter(Boolean).join("\n");
 }
 

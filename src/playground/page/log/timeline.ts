@@ -1,29 +1,30 @@
 // The log as turns, with the time of each model call and tool: a pure fold, by the server's clock.
-import { type AgentEvent, isStopping, type Usage } from "turnlog/client";
+import { type AgentEvent, type Desc, isStopping, type Usage } from "turnlog/client";
+import { formatFile } from "../format.ts";
 
 export interface Span {
   /** A call's id, or `MODEL`. */
   id: string;
   name: string;
-  /** `plain` is one that was cancelled. */
-  kind: "model" | "tool" | "failed" | "plain";
-  start: number;
-  end?: number;
+  kind: "model" | "tool" | "failed" | "cancelled";
+  startedAt: number;
+  endedAt?: number;
   /** Of the reply that a model gave. */
   seq?: number;
   /** When the first delta came. Deltas are not stored, so it is known only of a reply that was seen live. */
-  firstDelta?: number;
+  firstDeltaAt?: number;
 }
 
 export interface Turn {
+  /** The id of its first event. */
   key: string;
   id?: string;
   title: string;
-  /** `queued`, `scheduled`, `running`, `withdrawn`, or how it ended. Events outside any turn have none. */
-  state?: string;
+  /** Events outside any turn have none. */
+  state?: "queued" | "scheduled" | "running" | "withdrawn" | "failed" | Desc<"PostConversation">["reason"];
   /** Set once it has begun to run. */
-  start?: number;
-  end?: number;
+  startedAt?: number;
+  endedAt?: number;
   usage?: Usage;
   events: AgentEvent[];
   spans: Span[];
@@ -54,7 +55,7 @@ export function addEvent({ turns, context }: Timeline, event: AgentEvent): Timel
   return { context, turns: desc.type === "PreConversation" ? [...turns.toSpliced(at, 1), turn] : turns.with(at, turn) };
 }
 
-/** An event with no turn goes with the call that it is about, or else with the others of its kind. */
+/** An event with no turn goes with the call that it is about, or else with the last card, if that too is outside a turn. */
 function placeOf(turns: Turn[], { turn, desc }: AgentEvent): number {
   if (turn !== undefined) return turns.findLastIndex(({ id }) => id === turn);
   const call = "toolCallId" in desc ? desc.toolCallId : "toolCall" in desc && desc.toolCall.id;
@@ -72,44 +73,49 @@ function addToTurn(old: Turn, event: AgentEvent): Turn {
   turn.live = undefined;
   turn.events = [...old.events, event];
   if (desc.type === "MessageQueued" || desc.type === "UserMessage") {
-    const files = desc.attachments?.map(({ name, mediaType }) => name ?? mediaType).join(", ") ?? "";
+    const files = desc.attachments?.map(formatFile).join(", ") ?? "";
     turn.title ||= desc.job ? `Outcome of ${desc.job.name}` : (desc.content || files).slice(0, TITLE_CHARS);
   }
   if (desc.type === "MessageQueued" && desc.messageId === turn.id) turn.state = desc.at ? "scheduled" : "queued";
   if (desc.type === "PreConversation")
-    return { ...turn, start: created, state: "running", title: turn.title || TITLES[desc.trigger] };
+    return { ...turn, startedAt: created, state: "running", title: turn.title || TITLES[desc.trigger] };
   if (!isStopping(event)) return turn;
   const outcome = event.desc.type === "Failed" ? "failed" : event.desc.reason;
-  if (turn.start === undefined) return { ...turn, state: outcome === "cancelled" ? "withdrawn" : outcome };
-  const kind = outcome === "failed" ? "failed" : outcome === "waiting" ? "tool" : "plain";
-  const spans = turn.spans.map((span): Span => (span.end === undefined ? { ...span, end: created, kind } : span));
-  return { ...turn, state: outcome, end: created, spans, usage: event.desc.usage };
+  if (turn.startedAt === undefined) return { ...turn, state: outcome === "cancelled" ? "withdrawn" : outcome };
+  const kind = outcome === "failed" ? "failed" : outcome === "waiting" ? "tool" : "cancelled";
+  const spans = turn.spans.map(
+    (span): Span => (span.endedAt === undefined ? { ...span, endedAt: created, kind } : span),
+  );
+  return { ...turn, state: outcome, endedAt: created, spans, usage: event.desc.usage };
 }
 
 function addToSpans(spans: Span[], { seq, created, desc }: AgentEvent): Span[] {
   const changeOpen = (id: string, change: Partial<Span>): Span[] =>
-    spans.map((span) => (span.id === id && span.end === undefined ? { ...span, ...change } : span));
+    spans.map((span) => (span.id === id && span.endedAt === undefined ? { ...span, ...change } : span));
   switch (desc.type) {
     case "TokenCounted":
-      return [...changeOpen(MODEL, { end: created }), { id: MODEL, name: "model", kind: "model", start: created }];
+      return [
+        ...changeOpen(MODEL, { endedAt: created }),
+        { id: MODEL, name: "model", kind: "model", startedAt: created },
+      ];
     case "AssistantMessageDelta":
     case "ReasoningDelta":
     case "ToolCallDelta":
-      return spans.at(-1)?.firstDelta ? spans : changeOpen(MODEL, { firstDelta: created });
+      return spans.at(-1)?.firstDeltaAt ? spans : changeOpen(MODEL, { firstDeltaAt: created });
     case "AssistantMessage": {
       const { finishReason: reason, usage } = desc;
       const kind =
-        reason === "cancelled" ? "plain" : reason === "error" || reason === "content_filter" ? "failed" : "model";
-      return changeOpen(MODEL, { end: created, kind, seq: usage && seq });
+        reason === "cancelled" ? "cancelled" : reason === "error" || reason === "content_filter" ? "failed" : "model";
+      return changeOpen(MODEL, { endedAt: created, kind, seq: usage && seq });
     }
     case "StepRetried":
-      return changeOpen(MODEL, { end: created, kind: "failed" });
+      return changeOpen(MODEL, { endedAt: created, kind: "failed" });
     case "PreToolCall": {
       const { id, name } = desc.toolCall;
-      return [...changeOpen(id, { end: created, kind: "failed" }), { id, name, kind: "tool", start: created }];
+      return [...changeOpen(id, { endedAt: created, kind: "failed" }), { id, name, kind: "tool", startedAt: created }];
     }
     case "PostToolCall":
-      return changeOpen(desc.toolCall.id, { end: created, kind: desc.error === undefined ? "tool" : "failed" });
+      return changeOpen(desc.toolCall.id, { endedAt: created, kind: desc.error === undefined ? "tool" : "failed" });
     default:
       return spans;
   }

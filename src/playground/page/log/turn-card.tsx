@@ -3,8 +3,8 @@ import { memo } from "preact/compat";
 import { useState } from "preact/hooks";
 import type { AgentEvent, Usage } from "turnlog/client";
 import { useNow } from "../clock.ts";
+import { Icon } from "../controls.tsx";
 import { formatCost, formatCount, formatDuration, formatValue } from "../format.ts";
-import { Icon } from "../icons.tsx";
 import { describe } from "./describe.ts";
 import type { Span, Turn } from "./timeline.ts";
 
@@ -15,9 +15,9 @@ type OnRequest = { onRequest?(seq: number): void };
 export const TurnCard = memo(({ turn, isLatest, onRequest }: { turn: Turn; isLatest: boolean } & OnRequest) => {
   const [chosen, choose] = useState<boolean>();
   const open = chosen ?? isLatest;
-  const { title, state, usage, live, start, events } = turn;
+  const { title, state, usage, live, startedAt, events } = turn;
   const time = useNow(state === "running");
-  const end = turn.end ?? Math.max(time, events.at(-1)?.created ?? 0);
+  const endedAt = turn.endedAt ?? Math.max(time, events.at(-1)?.created ?? 0);
   return (
     <li class="turn">
       <header>
@@ -26,14 +26,14 @@ export const TurnCard = memo(({ turn, isLatest, onRequest }: { turn: Turn; isLat
       </header>
       <ul class="spans">
         {turn.spans.map((span, index) => (
-          <SpanRow key={index} span={span} from={start ?? span.start} to={end} onRequest={onRequest} />
+          <SpanRow key={index} span={span} from={startedAt ?? span.startedAt} to={endedAt} onRequest={onRequest} />
         ))}
       </ul>
       <button type="button" class="totals" aria-expanded={open} onClick={() => choose(!open)}>
         <Icon name="chevron" />
         <span>{events.length === 1 ? "1 event" : `${events.length} events`}</span>
         {usage && <small>{usageOf(usage)}</small>}
-        {start !== undefined && <b>{formatDuration(end - start)}</b>}
+        {startedAt !== undefined && <b>{formatDuration(endedAt - startedAt)}</b>}
       </button>
       {open && (
         <ol class="events">
@@ -67,12 +67,12 @@ function usageOf({ inputTokens, outputTokens, cachedInputTokens, cost, estimated
 }
 
 function SpanRow({ span, from, to, onRequest }: { span: Span; from: number; to: number } & OnRequest): VNode {
-  const { name, kind, start, end = to, firstDelta, seq } = span;
+  const { name, kind, startedAt, endedAt = to, firstDeltaAt, seq } = span;
   const share = (ms: number): string => `${(100 * ms) / Math.max(to - from, 1)}%`;
   const notes = [
     kind === "failed" && "Failed",
-    kind === "plain" && "Cancelled",
-    firstDelta && `First delta after ${formatDuration(firstDelta - start)}`,
+    kind === "cancelled" && "Cancelled",
+    firstDeltaAt && `First delta after ${formatDuration(firstDeltaAt - startedAt)}`,
     seq && onRequest && "Open what the model was sent",
   ];
   const title = notes.filter(Boolean).join(". ") || undefined;
@@ -80,13 +80,13 @@ function SpanRow({ span, from, to, onRequest }: { span: Span; from: number; to: 
     <>
       <span>{name}</span>
       <div>
-        <i style={{ marginLeft: share(start - from), width: share(end - start) }} />
+        <i style={{ marginLeft: share(startedAt - from), width: share(endedAt - startedAt) }} />
       </div>
-      <time>{formatDuration(end - start)}</time>
+      <time>{formatDuration(endedAt - startedAt)}</time>
     </>
   );
   return (
-    <li class={`${kind} ${span.end === undefined ? "streaming" : ""}`}>
+    <li class={`${kind} ${span.endedAt === undefined ? "streaming" : ""}`}>
       {seq && onRequest ? (
         <button type="button" class="span" title={title} aria-haspopup="dialog" onClick={() => onRequest(seq)}>
           {bar}

@@ -1,27 +1,37 @@
 // A conversation's timeline: the end of its log, older parts when they are asked for, and its events as they come.
 import type { AgentEvent, Chat, StoredEvent } from "turnlog/client";
-import { messageOf } from "../format.ts";
-import type { Source } from "../hooks.ts";
+import { hasSeq } from "../../../events/event.ts";
+import { problemOf, type Watchable } from "../hooks.ts";
 import { addEvent, type Timeline } from "./timeline.ts";
 
 /** How far back into the log one read goes. */
 const PAST_EVENTS = 300;
 
-export interface Log extends Timeline {
+interface Log extends Timeline {
   /** Whether any of the past has been read. */
   loaded: boolean;
   hasOlder: boolean;
   problem?: string;
 }
 
+/** The events that the timeline is folded from again when older ones arrive. */
+interface Held {
+  /** By `seq`. It has all those after `afterSeq`. */
+  stored: Map<number, StoredEvent>;
+  afterSeq: number;
+  /** Those since the last stored one. */
+  live: AgentEvent[];
+  isReading?: boolean;
+}
+
 const UNREAD: Log = { turns: [], loaded: false, hasOlder: false };
 
-export class LogSource implements Source<Log> {
+export class LogReader implements Watchable<Log> {
   readonly #chat: Chat;
   #log = UNREAD;
   #onChange = (): void => {};
-  /** The stored events, and all since the last of them. It is a new list after an erasure. */
-  #held: { events: AgentEvent[]; afterSeq: number; isReading?: boolean } | undefined;
+  /** Nothing while the view is not loaded, so an erasure begins it anew. */
+  #held: Held | undefined;
 
   constructor(chat: Chat) {
     this.#chat = chat;
@@ -54,14 +64,16 @@ export class LogSource implements Source<Log> {
       if (held !== this.#held) return;
       // What is newer than the view comes through its stream.
       const { seq: lastSeq } = this.#chat.getSnapshot();
-      const known = new Set(held.events.map(({ seq }) => seq));
-      const fresh = past.filter(({ seq }) => seq <= lastSeq && !known.has(seq) && known.add(seq));
-      const place = ({ seq }: AgentEvent): number => seq ?? Number.MAX_SAFE_INTEGER;
-      held.events = [...fresh, ...held.events].sort((a, b) => place(a) - place(b));
+      for (const event of past) if (event.seq <= lastSeq) held.stored.set(event.seq, event);
       held.afterSeq = afterSeq;
-      this.#show({ ...held.events.reduce(addEvent, { turns: [] }), loaded: true, hasOlder: afterSeq > 0 });
+      const stored = [...held.stored.values()].sort((a, b) => a.seq - b.seq);
+      this.#show({
+        ...[...stored, ...held.live].reduce(addEvent, { turns: [] }),
+        loaded: true,
+        hasOlder: afterSeq > 0,
+      });
     } catch (error) {
-      if (held === this.#held) this.#show({ problem: `The log could not be read. ${messageOf(error)}` });
+      if (held === this.#held) this.#show({ problem: `The log could not be read. ${problemOf(error)}` });
     } finally {
       held.isReading = false;
     }
@@ -70,16 +82,19 @@ export class LogSource implements Source<Log> {
   #follow(): void {
     const { loaded, seq } = this.#chat.getSnapshot();
     if (loaded === (this.#held !== undefined)) return;
-    this.#held = loaded ? { events: [], afterSeq: seq } : undefined;
+    this.#held = loaded ? { stored: new Map(), afterSeq: seq, live: [] } : undefined;
     this.#log = UNREAD;
     this.#onChange();
     void this.loadOlder();
   }
 
   #add(event: AgentEvent): void {
-    const events = this.#held?.events ?? [];
-    if (event.seq !== undefined) while (events.length > 0 && events.at(-1)?.seq === undefined) events.pop();
-    events.push(event);
+    const held = this.#held;
+    if (!held) return;
+    if (hasSeq(event)) {
+      held.stored.set(event.seq, event);
+      held.live = [];
+    } else held.live.push(event);
     if (this.#log.loaded) this.#show(addEvent(this.#log, event));
   }
 

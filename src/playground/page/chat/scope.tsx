@@ -1,11 +1,25 @@
-// Going back in a conversation, in place or in a copy of it.
+// What the rows of one conversation share, with the commands that go back in it, in place or in a copy.
 import type { VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Chat, Client, Message } from "turnlog/client";
-import { addressOf } from "../address.ts";
-import { Dialog } from "../dialog.tsx";
+import { Dialog } from "../controls.tsx";
+import { addressOf } from "../document.ts";
 import type { Attempt } from "../hooks.ts";
-import type { Scope } from "./scope.ts";
+
+/** It keeps its identity, so that the rows need not render again. */
+export interface Scope {
+  chat: Chat;
+  attempt: Attempt;
+  renderChild(id: string): VNode;
+  /** A sub-agent's conversation has none, because nobody may write to it. */
+  commands?: Commands;
+}
+
+interface Commands {
+  /** Answers a message again, or with `content` edits it first. It says whether that has begun. */
+  rewind(message: Message, content?: string): Promise<boolean>;
+  fork(message: Message): void;
+}
 
 type Choice = "replace" | "fork" | undefined;
 
@@ -25,9 +39,9 @@ function lossOf(messages: Message[], { seq }: Message): Omit<Question, "answer">
 }
 
 /** The commands, and the dialog that they ask in before later messages are lost. */
-export function useRewind(client: Client, chat: Chat, attempt: Attempt): [Scope["commands"], VNode | undefined] {
+export function useCommands(client: Client, chat: Chat, attempt: Attempt): [Commands, VNode | undefined] {
   const [question, setQuestion] = useState<Question>();
-  const commands = useMemo<Scope["commands"]>(() => {
+  const commands = useMemo<Commands>(() => {
     async function fork(messageId: string, prepare?: (copy: Chat) => Promise<unknown>): Promise<void> {
       const { id } = await chat.fork({ messageId });
       await prepare?.(client.chat(id));
