@@ -4,20 +4,19 @@ import type { Env } from "./env.ts";
 import { missingModelSetting } from "./model.ts";
 
 const LOOPBACK = new Set(["localhost", "127.0.0.1", "[::1]"]);
+const SET_TOKEN = "Set the secret API_TOKEN: `wrangler secret put API_TOKEN`, or locally in .dev.vars.";
+
+const hasToken = (env: Env): boolean => Boolean(env.API_TOKEN?.trim());
 const byToken = tokenAuth<Env>((env) => env.API_TOKEN);
 
 /** Whether no token is needed. The host name is checked too, so a page cannot rebind its own name to this server. */
 export function isOpen(c: AppContext<Env>): boolean {
-  return c.env.LOCAL_DEV === "true" && !c.env.API_TOKEN?.trim() && LOOPBACK.has(new URL(c.req.url).hostname);
+  return c.env.LOCAL_DEV === "true" && !hasToken(c.env) && LOOPBACK.has(new URL(c.req.url).hostname);
 }
 
 export async function auth(c: AppContext<Env>): Promise<User | undefined> {
   const open = isOpen(c);
-  const noToken =
-    !open &&
-    !c.env.API_TOKEN?.trim() &&
-    "Set the secret API_TOKEN: `wrangler secret put API_TOKEN`, or locally in .dev.vars.";
-  const missing = [noToken, missingModelSetting(c.env)].filter(Boolean);
+  const missing = [!open && !hasToken(c.env) && SET_TOKEN, missingModelSetting(c.env)].filter(Boolean);
   if (missing.length > 0) throw new TurnlogError("not_configured", missing.join(" "));
   return open ? { id: c.req.header("X-User-Id") || "local", admin: true } : byToken(c);
 }

@@ -2,15 +2,15 @@ import { ToolError } from "turnlog";
 
 type Operator = { precedence: number; apply(a: number, b: number): number };
 
+const POWER = 3;
 const OPERATORS: Record<string, Operator | undefined> = {
   "+": { precedence: 1, apply: (a, b) => a + b },
   "-": { precedence: 1, apply: (a, b) => a - b },
   "*": { precedence: 2, apply: (a, b) => a * b },
   "/": { precedence: 2, apply: (a, b) => a / b },
   "%": { precedence: 2, apply: (a, b) => a % b },
-  "^": { precedence: 3, apply: (a, b) => a ** b },
+  "^": { precedence: POWER, apply: (a, b) => a ** b },
 };
-const POWER = 3;
 /** What a double holds for certain, so that 0.1 + 0.2 is 0.3. */
 const DIGITS = 15;
 
@@ -22,26 +22,28 @@ export function evaluate(expression: string): number {
 
   function operand(): number {
     const token = tokens.shift();
-    if (token === "-") return -from(POWER);
-    if (token === "+") return from(POWER);
-    if (token !== "(" && Number.isNaN(Number(token))) throw unexpected(token);
-    if (token !== "(") return Number(token);
-    const value = from(0);
+    if (token === "-") return -operation(POWER);
+    if (token === "+") return operation(POWER);
+    if (!Number.isNaN(Number(token))) return Number(token);
+    if (token !== "(") throw unexpected(token);
+    const value = operation(0);
     if (tokens[0] !== ")") throw unexpected(tokens[0]);
     tokens.shift();
     return value;
   }
 
-  function from(lowest: number): number {
+  /** Takes operands and operators for as long as those have at least the precedence `lowest`. */
+  function operation(lowest: number): number {
     let value = operand();
     for (let next = OPERATORS[tokens[0] ?? ""]; next && next.precedence >= lowest; next = OPERATORS[tokens[0] ?? ""]) {
       tokens.shift();
-      value = next.apply(value, from(next.precedence === POWER ? POWER : next.precedence + 1));
+      // Only a power groups to the right: 2 ^ 3 ^ 2 is 2 ^ 9.
+      value = next.apply(value, operation(next.precedence === POWER ? POWER : next.precedence + 1));
     }
     return value;
   }
 
-  const value = from(0);
+  const value = operation(0);
   if (tokens.length > 0) throw unexpected(tokens[0]);
   if (!Number.isFinite(value)) throw new ToolError("The result is not a finite number.");
   return Number.isSafeInteger(value) ? value : Number(value.toPrecision(DIGITS));

@@ -2,10 +2,10 @@ import type { ConversationBinding, IndexBinding } from "turnlog/worker";
 import type { Timer } from "./timer.ts";
 
 /** The start of the names of a provider's settings. */
-export type Provider = "OPENAI" | "ANTHROPIC" | "GOOGLE_GENERATIVE_AI";
+export type ProviderName = "OPENAI" | "ANTHROPIC" | "GOOGLE_GENERATIVE_AI";
 
-type ProviderSettings = { [Name in `${Provider}_${"API_KEY" | "BASE_URL" | "MODEL"}`]?: string } & {
-  [Name in `${Provider}_CONTEXT_WINDOW`]?: string | number;
+type ProviderSettings = { [Name in `${ProviderName}_${"API_KEY" | "BASE_URL" | "MODEL"}`]?: string } & {
+  [Name in `${ProviderName}_CONTEXT_WINDOW`]?: string | number;
 };
 
 /** The bindings of wrangler.toml, and the settings and secrets of a deployment. */

@@ -6,7 +6,7 @@ import { auth, isOpen } from "./access.ts";
 import { createAgent } from "./agent.ts";
 import { SUGGESTIONS } from "./demo/rules.ts";
 import type { Env } from "./env.ts";
-import { hasProvider } from "./model.ts";
+import { isDemo } from "./model.ts";
 
 export { ConversationIndex } from "turnlog/worker";
 export { Timer } from "./timer.ts";
@@ -29,7 +29,6 @@ const app = createApp<Env>({
   origins: (env) => env.ALLOWED_ORIGINS?.split(/[\s,]+/).filter(Boolean) ?? [],
 });
 
-const isDemo = (env: Env): boolean => env.LOCAL_DEV === "true" && !hasProvider(env);
 const DEMO_NOTICE = "Demo model: a few offline rules, no AI. For a real one, set OPENAI_API_KEY and OPENAI_MODEL.";
 
 // These two need no credentials. Remove them to serve the API alone.

@@ -3,35 +3,53 @@ import { createGoogleGenerativeAI } from "@ai-sdk/google";
 import { OpenAI } from "openai";
 import { chatCompletionsModel, type Model, responsesModel } from "turnlog";
 import { aiSdkModel } from "turnlog/ai-sdk";
-import { DEMO_MODEL, demoFetch } from "./demo/provider.ts";
-import type { Env, Provider } from "./env.ts";
+import { demoModel } from "./demo/provider.ts";
+import type { Env, ProviderName } from "./env.ts";
 
-const PROVIDERS: Provider[] = ["OPENAI", "ANTHROPIC", "GOOGLE_GENERATIVE_AI"];
+const PROVIDERS: ProviderName[] = ["OPENAI", "ANTHROPIC", "GOOGLE_GENERATIVE_AI"];
 const DEFAULT_CONTEXT_WINDOW = 128_000;
-const DEMO_CONTEXT_WINDOW = 8_000;
+const MIN_CONTEXT_WINDOW = 1_000;
+
+/** A provider's settings. One that is not set is empty. */
+interface Provider {
+  name: ProviderName;
+  apiKey: string;
+  baseURL: string;
+  model: string;
+  contextWindow: number;
+}
 
 /** A shell often holds keys for other programs, so of several providers, the first that has a model's name answers. */
 function providerOf(env: Env): Provider | undefined {
-  const usable = PROVIDERS.filter(
-    (provider) => env[`${provider}_API_KEY`]?.trim() || (provider === "OPENAI" && env.OPENAI_BASE_URL?.trim()),
-  );
-  return usable.find((provider) => env[`${provider}_MODEL`]?.trim()) ?? usable[0];
+  const usable = PROVIDERS.map((name) => ({
+    name,
+    apiKey: env[`${name}_API_KEY`]?.trim() ?? "",
+    baseURL: env[`${name}_BASE_URL`]?.trim() ?? "",
+    model: env[`${name}_MODEL`]?.trim() ?? "",
+    contextWindow: tokensOf(env[`${name}_CONTEXT_WINDOW`]) ?? DEFAULT_CONTEXT_WINDOW,
+  })).filter(({ name, apiKey, baseURL }) => apiKey || (name === "OPENAI" && baseURL));
+  return usable.find(({ model }) => model) ?? usable[0];
 }
 
 export function hasProvider(env: Env): boolean {
   return providerOf(env) !== undefined;
 }
 
-/** What to set before a model can answer, if anything. Only `npm start` falls back on the demo model. */
+/** Only `npm start` falls back on the demo model. */
+export function isDemo(env: Env): boolean {
+  return env.LOCAL_DEV === "true" && !hasProvider(env);
+}
+
+/** What to set before a model can answer, if anything. */
 export function missingModelSetting(env: Env): string | undefined {
+  if (isDemo(env)) return undefined;
   const provider = providerOf(env);
-  if (!provider) {
-    if (env.LOCAL_DEV === "true") return undefined;
+  if (!provider)
     return "Set the secret OPENAI_API_KEY (`wrangler secret put OPENAI_API_KEY`) or OPENAI_BASE_URL, and OPENAI_MODEL. Or set ANTHROPIC_API_KEY and ANTHROPIC_MODEL, or GOOGLE_GENERATIVE_AI_API_KEY and GOOGLE_GENERATIVE_AI_MODEL.";
-  }
-  if (!env[`${provider}_MODEL`]?.trim()) return `Set ${provider}_MODEL to the name of the provider's model.`;
-  const contextWindow = contextWindowOf(env, provider);
-  if (!(contextWindow >= 1_000)) return `Set ${provider}_CONTEXT_WINDOW to a number of tokens, such as 128000.`;
+  const { name, model, contextWindow } = provider;
+  if (!model) return `Set ${name}_MODEL to the name of the provider's model.`;
+  if (!(contextWindow >= MIN_CONTEXT_WINDOW))
+    return `Set ${name}_CONTEXT_WINDOW to a number of tokens, such as 128000.`;
   const maxOutputTokens = tokensOf(env.MAX_OUTPUT_TOKENS) ?? 1;
   const fits = Number.isInteger(maxOutputTokens) && maxOutputTokens > 0 && maxOutputTokens < contextWindow;
   return fits ? undefined : "Set MAX_OUTPUT_TOKENS to a number of tokens below the context window, such as 4096.";
@@ -39,22 +57,13 @@ export function missingModelSetting(env: Env): string | undefined {
 
 export function modelOf(env: Env): Model {
   const provider = providerOf(env);
-  if (!provider) {
-    return chatCompletionsModel({
-      model: DEMO_MODEL,
-      baseURL: "http://demo.invalid/v1",
-      fetch: demoFetch,
-      contextWindow: DEMO_CONTEXT_WINDOW,
-    });
-  }
-  const model = env[`${provider}_MODEL`]?.trim() ?? "";
-  const apiKey = env[`${provider}_API_KEY`]?.trim() ?? "";
-  const baseURL = env[`${provider}_BASE_URL`]?.trim() || undefined;
-  const settings = { maxOutputTokens: tokensOf(env.MAX_OUTPUT_TOKENS) };
-  const options = { contextWindow: contextWindowOf(env, provider), settings };
-  if (provider !== "OPENAI") {
-    const create = provider === "ANTHROPIC" ? createAnthropic : createGoogleGenerativeAI;
-    return aiSdkModel(create({ apiKey, baseURL, fetch: fetchHere })(model), { ...options, secrets: [apiKey] });
+  if (!provider) return demoModel();
+  const { name, apiKey, baseURL, model, contextWindow } = provider;
+  const options = { contextWindow, settings: { maxOutputTokens: tokensOf(env.MAX_OUTPUT_TOKENS) } };
+  if (name !== "OPENAI") {
+    const create = name === "ANTHROPIC" ? createAnthropic : createGoogleGenerativeAI;
+    const models = create({ apiKey, baseURL: baseURL || undefined, fetch: fetchWithoutRedirect });
+    return aiSdkModel(models(model), { ...options, secrets: [apiKey] });
   }
   // OpenAI's current models need the Responses API for tools with reasoning. Most others have only Chat Completions.
   if (!baseURL) {
@@ -66,11 +75,7 @@ export function modelOf(env: Env): Model {
 }
 
 /** A redirect would take the key to an address that nobody configured. */
-const fetchHere: typeof fetch = (url, init) => fetch(url, { ...init, redirect: "manual" });
-
-function contextWindowOf(env: Env, provider: Provider): number {
-  return tokensOf(env[`${provider}_CONTEXT_WINDOW`]) ?? DEFAULT_CONTEXT_WINDOW;
-}
+const fetchWithoutRedirect: typeof fetch = (url, init) => fetch(url, { ...init, redirect: "manual" });
 
 function tokensOf(setting: string | number | undefined): number | undefined {
   return setting ? Number(`${setting}`.replace(/[_,]/g, "")) : undefined;

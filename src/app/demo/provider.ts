@@ -1,14 +1,24 @@
-import type { Fetch } from "turnlog";
-import { replyTo } from "./rules.ts";
+import { chatCompletionsModel, type Fetch, type Model } from "turnlog";
+import { type ChatMessage, replyTo } from "./rules.ts";
 
-export const DEMO_MODEL = "rule-based-demo";
+const DEMO_MODEL = "rule-based-demo";
 
 /** Slow enough to watch, and to cancel. */
 const WORD_DELAY_MS = 30;
 
+/** It goes the way of a real model, so that all but the provider can be tried with no key. */
+export function demoModel(): Model {
+  return chatCompletionsModel({
+    model: DEMO_MODEL,
+    baseURL: "http://demo.invalid/v1",
+    fetch: demoFetch,
+    contextWindow: 8_000,
+  });
+}
+
 /** Stands in for `fetch`, and answers as a Chat Completions provider does. It reports no usage, so that is estimated. */
-export const demoFetch: Fetch = async (_url, { body }) => {
-  const { messages } = await new Response(body).json<{ messages: Parameters<typeof replyTo>[0] }>();
+const demoFetch: Fetch = async (_url, { body }) => {
+  const { messages } = await new Response(body).json<{ messages: ChatMessage[] }>();
   const { reasoning = "", text, calls } = replyTo(messages);
   const words = (sentence: string): string[] => sentence.match(/\S+\s*/g) ?? [];
   const choices = [

@@ -2,7 +2,7 @@
 import { type DemoCall, understand } from "./understand.ts";
 
 /** A Chat Completions message, as far as the rules look at it. */
-interface ChatMessage {
+export interface ChatMessage {
   role: string;
   content: string | { text?: string }[] | null;
   tool_call_id?: string;
@@ -50,7 +50,8 @@ export function replyTo(given: ChatMessage[]): DemoReply {
   const text = textOf(last).replace(JOB_ENDED, "").trim();
   if (text === "" && outcomes.length > 0) return saying(outcomes);
   if (text === "(Continue.)") return saying(["It takes a real model to go on from here."]);
-  if (text.startsWith("Reminder: ")) return saying([...outcomes, `Here is your reminder: **${text.slice(10)}**`]);
+  const reminder = /^Reminder: (.*)/s.exec(text)?.[1];
+  if (reminder) return saying([...outcomes, `Here is your reminder: **${reminder}**`]);
   const intents = understand(text);
   if (!intents) {
     const isGreeting = /^(hello|hi|hey|help)\W*$/i.test(text);
@@ -82,7 +83,7 @@ function describeResults(messages: ChatMessage[]): string[] {
   const calls = messages.findLast(({ role }) => role === "assistant")?.tool_calls ?? [];
   return calls.map(({ id, function: call }) => {
     const result = textOf(messages.findLast(({ tool_call_id }) => tool_call_id === id));
-    if (result.startsWith("Error: ")) return `That did not go through. ${result.slice(7)}`;
+    if (result.startsWith("Error: ")) return result.replace("Error:", "That did not go through.");
     const sentences: Record<string, string> = {
       calculate: `\`${JSON.parse(call.arguments).expression}\` is **${result}**.`,
       current_time: `It is ${result}.`,

@@ -87,14 +87,17 @@ function intentOf(written: string): Intent | undefined {
 /** One intent for each clause, or nothing if any part is left over. A text is divided only where both sides make sense. */
 export function understand(text: string): Intent[] | undefined {
   if (text.length > MAX_READ_CHARS) return undefined;
-  const breaks = [...text.matchAll(/[?;\n]+|,? and |\. /g)];
-  /** What the text says from each break on, worked out from the end. */
-  const rests = new Map<RegExpExecArray | undefined, Intent[] | undefined>();
-  for (const from of [...breaks.toReversed(), undefined]) {
-    const start = from ? from.index + from[0].length : 0;
-    const next = breaks.find((each) => rests.get(each) && intentOf(text.slice(start, each.index)));
-    const first = intentOf(text.slice(start, next?.index));
-    rests.set(from, first ? [first, ...((next && rests.get(next)) ?? [])] : undefined);
+  const breaks = Array.from(text.matchAll(/[?;\n]+|,? and |\. /g), ({ index, 0: mark }) => ({
+    from: index,
+    to: index + mark.length,
+  }));
+  /** The intents of the text from an offset on, where it has any. The later offsets are worked out first. */
+  const intentsFrom = new Map<number, Intent[]>();
+  for (const start of [0, ...breaks.map(({ to }) => to)].reverse()) {
+    const next = breaks.find(({ from, to }) => intentsFrom.has(to) && intentOf(text.slice(start, from)));
+    const first = intentOf(text.slice(start, next?.from));
+    const rest = next && intentsFrom.get(next.to);
+    if (first) intentsFrom.set(start, [first, ...(rest ?? [])]);
   }
-  return rests.get(undefined);
+  return intentsFrom.get(0);
 }
