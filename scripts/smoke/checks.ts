@@ -23,14 +23,14 @@ const NO_CACHE = "Check that nothing in front of the app caches or rewrites /cha
 export interface Findings {
   isReached?: boolean;
   /** The stream of the first turn, if that worked. */
-  turn?: Frame[];
+  frames?: Frame[];
   filePath?: string;
 }
 
 type Check = (target: Target, findings: Findings) => Promise<string>;
 
-const isDelta = ({ desc }: AgentEvent): boolean => desc.type.endsWith("Delta");
-const storedOf = (events: AgentEvent[]): string => events.flatMap(({ seq }) => seq ?? []).join();
+const isReply = ({ desc }: AgentEvent): boolean => desc.type.endsWith("Delta") || desc.type === "AssistantMessage";
+const seqsOf = (events: AgentEvent[]): string => events.flatMap(({ seq }) => seq ?? []).join();
 
 function assertEnded(frames: Frame[]): void {
   const ending = frames.map(({ event }) => event).find(isStopping)?.desc;
@@ -53,35 +53,35 @@ const turn: Check = async (target, findings) => {
   const start = performance.now();
   const frames = await target.stream("POST", "", { body: FIRST });
   assertEnded(frames);
-  const first = frames.find(({ event }) => isDelta(event) || event.desc.type === "AssistantMessage");
+  const first = frames.find(({ event }) => isReply(event));
   if (!first) throw new Failure("The turn ended with no reply. Check whether a hook or a budget stops this user.");
-  findings.turn = frames;
-  const after = (time: number): number => Math.round(time - start);
-  return `First token after ${after(first.arrived)} ms, the end after ${after(performance.now())} ms.`;
+  findings.frames = frames;
+  const msUntil = (time: number): number => Math.round(time - start);
+  return `First token after ${msUntil(first.arrivedAt)} ms, the end after ${msUntil(performance.now())} ms.`;
 };
 
 /** A stream that follows a conversation never ends, so whatever holds bytes back holds its last event for good. */
-const buffering: Check = async (target, { turn = [] }) => {
+const buffering: Check = async (target, { frames = [] }) => {
   const signal = AbortSignal.timeout(FLUSH_MS);
   await target.stream("GET", "/events", { signal }, isStopping).catch((error: unknown) => {
     throw signal.aborted ? new Failure(`Buffered: an open stream held its events back. ${UNBUFFER}`) : error;
   });
-  const span = (time: (frame: Frame) => number): number => Math.max(...turn.map(time)) - Math.min(...turn.map(time));
-  if (span(({ event }) => event.created) > SPREAD_MS && span(({ arrived }) => arrived) < BURST_MS)
+  const spanMs = (time: (frame: Frame) => number): number =>
+    Math.max(...frames.map(time)) - Math.min(...frames.map(time));
+  if (spanMs(({ event }) => event.created) > SPREAD_MS && spanMs(({ arrivedAt }) => arrivedAt) < BURST_MS)
     throw new Failure(`Buffered: the turn's events came in one piece. ${UNBUFFER}`);
   return "Not buffered: events come through while their stream is open.";
 };
 
 const resume: Check = async (target) => {
   const id = "resumed";
-  const isReply = (event: AgentEvent): boolean => isDelta(event) || event.desc.type === "AssistantMessage";
   const before = await target.stream("POST", "", { body: { id, content: "Count to 40" } }, isReply);
   const headers = { "Last-Event-ID": before.at(-1)?.cursor ?? "0" };
   const frames = [...before, ...(await target.stream("GET", `/events?turn=${id}`, { headers }))];
   assertEnded(frames);
   const { events } = await target.json<EventPage>("GET", `/events?turn=${id}`);
   const isRepeated = new Set(frames.map(({ cursor }) => cursor)).size < frames.length;
-  if (isRepeated || storedOf(frames.map(({ event }) => event)) !== storedOf(events))
+  if (isRepeated || seqsOf(frames.map(({ event }) => event)) !== seqsOf(events))
     throw new Failure("The resumed stream lost or repeated events. Let the header Last-Event-ID reach the app.");
   return "After a hang-up the turn went on, and its stream resumed with no gap and no repeat.";
 };

@@ -2,7 +2,7 @@
 // `turnlog smoke URL`: does a running worker keep its promises, through whatever stands in front of it?
 import { parseArgs } from "node:util";
 import { CHECKS, erase, type Findings, PLAN } from "./checks.ts";
-import { Failure, Target } from "./target.ts";
+import { adviceOn, Target } from "./target.ts";
 
 const USAGE = `Usage: npx turnlog smoke URL [options]    (in turnlog's checkout: npm run smoke -- URL [options])
 
@@ -27,7 +27,7 @@ function targetOf(args: string[]): Target | undefined {
   if (values.help) return undefined;
   const [command, address = "", ...others] = positionals;
   if (command !== "smoke" || address === "" || others.length > 0) throw new Error("Give `smoke` and one URL.");
-  const url = URL.canParse(address) ? new URL(address) : undefined;
+  const url = URL.parse(address);
   if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password)
     throw new Error("The URL must start with https:// or http://, and hold no password.");
   const timeoutMs = Math.ceil(Number(values.timeout) * 1_000);
@@ -51,18 +51,17 @@ function targetOf(args: string[]): Target | undefined {
   return new Target(url.origin + url.pathname.replace(/\/+$/, ""), headers, timeoutMs);
 }
 
-/** Prints a check's line, and gives its failure if it had one. */
-async function tell(name: string, check: Promise<string>): Promise<Failure | undefined> {
+/** Prints a check's line, and gives whether it held. */
+async function holds(name: string, check: Promise<string>): Promise<boolean> {
   // What a server said must not steer the terminal.
   const print = (mark: string, text: string): void =>
     console.log(`${mark} ${name.padEnd(9)} ${text.replace(/\p{Cc}+/gu, " ")}`);
   try {
     print("ok  ", await check);
-    return undefined;
+    return true;
   } catch (error) {
-    const failure = Failure.of(error);
-    print("FAIL", failure.message);
-    return failure;
+    print("FAIL", adviceOn(error));
+    return false;
   }
 }
 
@@ -71,13 +70,12 @@ async function smoke(target: Target): Promise<boolean> {
   const findings: Findings = {};
   let failures = 0;
   for (const [name, check] of Object.entries(CHECKS)) {
-    const failure = await tell(name, check(target, findings));
-    if (!failure) continue;
+    if (await holds(name, check(target, findings))) continue;
     failures++;
     // The other checks would fail for the same reason, and some would spend on it.
-    if (!findings.turn) break;
+    if (!findings.frames) break;
   }
-  if (findings.isReached && (await tell("erase", erase(target, findings)))) failures++;
+  if (findings.isReached && !(await holds("erase", erase(target, findings)))) failures++;
   console.log(failures === 0 ? "\nEverything held." : `\n${failures} failed. Mend the first, then run this again.`);
   return failures === 0;
 }

@@ -4,15 +4,15 @@ import { EventSourceParserStream } from "eventsource-parser/stream";
 import type { AgentEvent } from "../../src/events/schema.ts";
 
 /** A check that did not hold. The message says what to do. */
-export class Failure extends Error {
-  static of(error: unknown): Failure {
-    if (error instanceof Failure) return error;
-    if (error instanceof SyntaxError) return new Failure(`The answer is not JSON. ${CHECK_URL}`);
-    if (error instanceof Error && error.name === "TimeoutError")
-      return new Failure("No answer in time. If the model is slow, raise --timeout. Otherwise see `wrangler tail`.");
-    const cause = error instanceof Error && error.cause instanceof Error ? error.cause.message : `${error}`;
-    return new Failure(`The connection failed (${cause}). Check the URL, and that the worker is running.`);
-  }
+export class Failure extends Error {}
+
+export function adviceOn(error: unknown): string {
+  if (error instanceof Failure) return error.message;
+  if (error instanceof SyntaxError) return `The answer is not JSON. ${CHECK_URL}`;
+  if (error instanceof Error && error.name === "TimeoutError")
+    return "No answer in time. If the model is slow, raise --timeout. Otherwise see `wrangler tail`.";
+  const cause = error instanceof Error && error.cause instanceof Error ? error.cause.message : `${error}`;
+  return `The connection failed (${cause}). Check the URL, and that the worker is running.`;
 }
 
 export const CHECK_URL = "Check that the URL is where createApp is mounted, without /chat.";
@@ -28,8 +28,8 @@ const ADVICE: Record<number, string> = {
 export interface Frame {
   cursor: string;
   event: AgentEvent;
-  /** When it arrived, by `performance.now()`. */
-  arrived: number;
+  /** By `performance.now()`. */
+  arrivedAt: number;
 }
 
 interface Parts {
@@ -103,7 +103,7 @@ export class Target {
     const messages = body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream());
     for await (const { id = "", data } of messages) {
       const event: AgentEvent = JSON.parse(data);
-      frames.push({ cursor: id, event, arrived: performance.now() });
+      frames.push({ cursor: id, event, arrivedAt: performance.now() });
       if (isEnough?.(event)) break;
     }
     return frames;

@@ -32,16 +32,14 @@ function isAsking({ state, providerExecuted }: UiPart): boolean {
 /** A reply with nothing but the answers of its last step. */
 export function answersOf({ id, role, parts }: UiMessage): UiMessage {
   const step = parts.slice(parts.findLastIndex(({ type }) => type === "step-start") + 1);
-  const answers = step
-    .filter(isAnswer)
-    .map(({ type, toolCallId, state, approval, output, errorText }) => ({
-      type,
-      toolCallId,
-      state,
-      approval,
-      output,
-      errorText,
-    }));
+  const answers = step.filter(isAnswer).map(({ type, toolCallId, state, approval, output, errorText }) => ({
+    type,
+    toolCallId,
+    state,
+    approval,
+    output,
+    errorText,
+  }));
   return { id, role, parts: answers };
 }
 
