@@ -16,7 +16,7 @@ interface Scroller {
 export function useScroller(rowSelector: string, oldest: unknown): Scroller {
   const ref = useRef<HTMLDivElement>(null);
   const formerFirst = useRef<Element>(null);
-  useLayoutEffect(() => (ref.current ? stickToEnd(ref.current) : undefined), []);
+  useLayoutEffect(() => (ref.current ? stickToEnd(ref.current, rowSelector) : undefined), []);
   useLayoutEffect(() => {
     formerFirst.current?.scrollIntoView();
     formerFirst.current = null;
@@ -34,7 +34,7 @@ export function useScroller(rowSelector: string, oldest: unknown): Scroller {
 }
 
 /** It lets go when the reader scrolls up or opens something. Gives the function that ends it. */
-function stickToEnd(box: HTMLElement): () => void {
+function stickToEnd(box: HTMLElement, rowSelector: string): () => void {
   let isStuck = true;
   let top = 0;
   const isAtEnd = (): boolean => box.scrollHeight - box.scrollTop - box.clientHeight < NEAR_END_PX;
@@ -48,7 +48,8 @@ function stickToEnd(box: HTMLElement): () => void {
   };
   const observer = new ResizeObserver(() => {
     isStuck ||= isAtEnd();
-    if (isStuck) box.scrollTop = box.scrollHeight;
+    // What stands in place of rows, such as a welcome, is read from its top.
+    if (isStuck && box.querySelector(rowSelector)) box.scrollTop = box.scrollHeight;
   });
   for (const element of [box, ...box.children]) observer.observe(element);
   return () => observer.disconnect();

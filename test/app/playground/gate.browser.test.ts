@@ -1,7 +1,7 @@
 import { SignJWT } from "jose";
 import { expect, test } from "vitest";
 import { useShipped } from "../shipped.ts";
-import { cards, click, composer, eventually, openPage, PHONE, send, shows } from "./page.ts";
+import { cards, click, composer, eventually, nextFrame, openPage, PHONE, send, shows } from "./page.ts";
 import { useStage } from "./stage.ts";
 
 const JWT_SECRET = "a secret that is long enough for HS256";
@@ -112,4 +112,14 @@ test("the page says when the demo model is answering", async () => {
   await page.getByText("Demo model:").waitFor();
   await page.getByRole("button", { name: "Call tools" }).click();
   expect(await page.locator(".history .markdown strong").textContent()).toBe("35");
+});
+
+test("on a phone, a welcome that is taller than the screen opens at its heading", async () => {
+  const page = await openShipped({ LOCAL_DEV: "true" }, PHONE);
+  await page.getByText("Every turn is a log").waitFor();
+  await nextFrame(page);
+  const [isTaller, top] = await page
+    .locator(".chat .scroller")
+    .evaluate((box) => [box.scrollHeight > box.clientHeight, box.scrollTop]);
+  expect([isTaller, top]).toEqual([true, 0]);
 });

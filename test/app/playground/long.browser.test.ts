@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
-import { cards, click, eventually, focused, send, shows, tabTo } from "./page.ts";
+import { cards, click, eventually, focused, nextFrame, send, shows, tabTo } from "./page.ts";
 import { useStage } from "./stage.ts";
 
 const stage = useStage();
@@ -51,7 +51,7 @@ test("a row that is opened at the log's end stays where it is", async () => {
   const { y } = await row.boundingBox();
   await row.click();
   await page.locator(".events pre").waitFor();
-  await page.evaluate(() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done))));
+  await nextFrame(page);
   expect((await row.boundingBox()).y).toBe(y);
 });
 
