@@ -33,7 +33,12 @@ function isAsking({ state, providerExecuted }: UiPart): boolean {
 export function answersOf({ id, role, parts }: UiMessage): UiMessage {
   const step = parts.slice(parts.findLastIndex(({ type }) => type === "step-start") + 1);
   const answers = step.filter(isAnswer).map(({ type, toolCallId, state, approval, output, errorText }) => ({
-    ...{ type, toolCallId, state, approval, output, errorText },
+    type,
+    toolCallId,
+    state,
+    approval,
+    output,
+    errorText,
   }));
   return { id, role, parts: answers };
 }

@@ -60,3 +60,14 @@ export async function tabTo(page: Page, name: string, key = "Tab", most = 25) {
     await page.keyboard.press(key);
   expect(await focused(page)).toContain(name);
 }
+
+export function setHidden(page: Page, hidden: boolean) {
+  return page.evaluate((value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+  }, hidden);
+}
+
+/** Waits until what has been rendered is laid out, and its observers have run. */
+export const nextFrame = (page: Page) =>
+  page.evaluate(() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done))));
