@@ -1,8 +1,7 @@
 import { expect, test } from "vitest";
 import type { AssistantMessage, ModelMessage } from "../../src/events/values.ts";
-import { cacheMarks } from "../../src/models/cache.ts";
 import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
-import { repairHistory } from "../../src/models/history.ts";
+import { cacheMarks, repairHistory } from "../../src/models/history.ts";
 import { responsesModel } from "../../src/models/responses/model.ts";
 import { answering, ask, BASICS, HELLO, resultsFor } from "./support.ts";
 

@@ -6,8 +6,8 @@ import type {
 import type { Json } from "../../common/json.ts";
 import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
 import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
-import { cacheMarks } from "../cache.ts";
 import { fieldsOf, itemsOf } from "../fields.ts";
+import { cacheMarks } from "../history.ts";
 import { HistoryWriter, joinBody, outputFormat, stateFor, toolWriter, toWireCall, toWireCallId } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";
 import { providerModel, type Target } from "../http/exchange.ts";
