@@ -2,8 +2,9 @@
 
 import { isRecord, toJson } from "../common/json.ts";
 import { fieldsOf, parseJson } from "../models/fields.ts";
-import { classify, toDetail } from "../models/http/errors.ts";
+import { classify } from "../models/http/errors.ts";
 import { ModelError } from "../models/model.ts";
+import { toDetail } from "../models/redact.ts";
 
 /** A well-known prefix, a long run of letters and digits, or a word with a digit or a mask that is called a key. */
 const KEY_LIKE =

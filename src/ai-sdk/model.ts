@@ -65,7 +65,7 @@ async function streamReply(
   const fail = (error: unknown): never => {
     signal.throwIfAborted();
     const secrets = [...(options.secrets ?? []), ...Object.values(request.settings.headers ?? {})];
-    throw toModelError(error, reader.size > 0, secrets.filter(Boolean));
+    throw toModelError(error, reader.size > 0, secrets);
   };
 
   const chunks = await open(model, options, request, origin, signal).catch(fail);

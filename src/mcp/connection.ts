@@ -21,7 +21,7 @@ import { MAX_NAME_CHARS } from "../common/limits.ts";
 import { cutToChars, cutWithMark } from "../common/text.ts";
 import type { Context, ToolContext } from "../definition/context.ts";
 import { ToolError } from "../definition/tool.ts";
-import { redact } from "../models/http/errors.ts";
+import { redact } from "../models/redact.ts";
 import type { Server } from "./options.ts";
 
 /** The client's own `listTools` refuses the whole list for one malformed tool. */
@@ -96,12 +96,12 @@ export class Connection {
     const secrets = [
       ...[...Object.entries(this.#headers), ...searchParams]
         .filter(([name, value]) => reader === "log" || CREDENTIAL.test(name) || `${value}`.length >= MIN_SECRET_CHARS)
-        .map(([, value]) => `${value}`.trim().replace(/^(Bearer|Basic|Token) +/i, "")),
+        .map(([, value]) => `${value}`),
       ...pathname.split("/").filter((segment) => segment.length >= MIN_SECRET_CHARS),
     ];
     const text = error instanceof Error ? [error.message, error.cause].filter(Boolean).join(": ") : `${error}`;
     const status = error instanceof SdkHttpError ? `HTTP ${error.status}: ` : "";
-    return status + redact(cutWithMark(text, MAX_ERROR_CHARS), secrets.filter(Boolean));
+    return status + redact(cutWithMark(text, MAX_ERROR_CHARS), secrets);
   }
 
   async #list(): Promise<unknown[]> {

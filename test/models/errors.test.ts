@@ -179,6 +179,12 @@ describe("secrets", () => {
     }
   });
 
+  test("a blank value in the address is no secret, and hides no word", async () => {
+    const { fetch } = answering("Still loading... Wait for **ready**", { status: 503 });
+    const { error } = await ask(chatCompletionsModel({ ...BASICS, baseURL: `${BASICS.baseURL}?debug=`, fetch }));
+    expect(error?.detail).toBe("HTTP 503: Still loading... Wait for **ready**");
+  });
+
   test("a login in the address becomes a header, and shows in neither errors nor state", async () => {
     const { provider } = await serve(({ index, headers }, reply) => {
       if (index === 0) return reply.fail(401, `No entry for p@ssw0rd or ${headers.authorization}`);

@@ -112,7 +112,7 @@ export function resolveEndpoint(
   const url = parseAddress(baseURL || OPENAI_BASE_URL);
   const address = url.origin + url.pathname.replace(API_PATH, "") + path;
   const given = new Map<string, string>();
-  const secrets = url.search ? [...url.searchParams.values()] : [];
+  const secrets = [...url.searchParams.values()];
 
   if (url.username || url.password) {
     // `unescape` gives one character a byte, which is what `btoa` takes.
@@ -143,19 +143,13 @@ export function resolveEndpoint(
     throw misconfigured("provider_auth", "The model has no API key. Set `apiKey`, or `baseURL` for a local server.");
   }
 
-  for (const value of given.values()) secrets.push(credentialIn(value));
   return {
     url: address + url.search,
     path,
     headers: { accept: "text/event-stream", "content-type": "application/json", ...Object.fromEntries(given) },
     origin: `${options.model.trim()} at ${address}`,
-    secrets,
+    secrets: [...secrets, ...given.values()],
   };
-}
-
-/** A header's value without its scheme. */
-export function credentialIn(value: string): string {
-  return value.replace(/^(?:Bearer|Basic)\s+/i, "");
 }
 
 function parseAddress(address: string): URL {

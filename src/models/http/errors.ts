@@ -1,9 +1,9 @@
+// Tells from a provider's status and words what went wrong, and whether to try again.
+
 import { isRecord, type Json } from "../../common/json.ts";
-import { cutToChars } from "../../common/text.ts";
 import { type Fields, fieldsOf, parseJson, textOf } from "../fields.ts";
 import { ModelError, type ModelErrorCode } from "../model.ts";
-
-const MAX_DETAIL_CHARS = 2000;
+import { toDetail } from "../redact.ts";
 
 const anyOf = (...phrases: string[]): RegExp => new RegExp(phrases.join("|"), "i");
 const OVERFLOW = anyOf(
@@ -159,11 +159,6 @@ function exceedsRate(status: number | undefined, words: string): boolean {
   return limit ? Number(requested) > Number(limit) : status === 413 || TOO_LARGE.test(words);
 }
 
-/** Foreign text made fit for `ModelError.detail`. */
-export function toDetail(text: string, secrets: readonly string[]): string {
-  return cutToChars(redact(cutToChars(text, 2 * MAX_DETAIL_CHARS), secrets), MAX_DETAIL_CHARS);
-}
-
 function codeFor(status: number | undefined, words: string, saysWhen: boolean, isRefusal: boolean): ModelErrorCode {
   if (status === 402 || NO_CREDIT.test(words) || (QUOTA.test(words) && !saysWhen)) return "provider_quota";
   if (status === 401 || WRONG_KEY.test(words)) return "provider_auth";
@@ -227,34 +222,4 @@ function waitInWords(words: string): number | undefined {
     waitMs += Number(amount) * (UNIT_MS[unit] ?? 0);
   }
   return Math.ceil(waitMs);
-}
-
-const REDACTED = "[redacted]";
-const WORD = /[^\s"'`,;:=&?()<>{}[\]\\]+/g;
-const MASK = /[*•…]+|\.{2,}|x{3,}/i;
-
-/** A word that shares this many characters in a row with a secret is taken for a piece of it. */
-const SHARED_RUN = 8;
-/** Shorter values, such as a header's `1`, are removed only where they stand alone. */
-const MIN_SECRET = 4;
-
-/** `text` without the secrets, whether they are whole, cut short or partly masked (`sk-ab***wxyz`). */
-export function redact(text: string, secrets: readonly string[]): string {
-  const forms = secrets.flatMap((secret) => [secret, encodeURIComponent(secret.toWellFormed())]);
-  forms.sort((a, b) => b.length - a.length);
-  const whole = forms.filter((form) => form.length >= MIN_SECRET);
-  return whole
-    .reduce((rest, form) => rest.replaceAll(form, REDACTED), text)
-    .replace(WORD, (word) => (forms.some((form) => reveals(word, form)) ? REDACTED : word));
-}
-
-function reveals(word: string, secret: string): boolean {
-  for (let start = 0; start + SHARED_RUN <= word.length; start++) {
-    if (secret.includes(word.slice(start, start + SHARED_RUN))) return true;
-  }
-  const visible = word.replace(/\.$/, "").split(MASK);
-  const shortest = visible.length > 1 ? 2 : MIN_SECRET;
-  return visible.some(
-    (part) => part === secret || (part.length >= shortest && (secret.startsWith(part) || secret.endsWith(part))),
-  );
 }

@@ -1,4 +1,4 @@
-import { credentialIn, type Endpoint, type OpenAIClient, type ProviderOptions } from "./connection.ts";
+import type { Endpoint, OpenAIClient, ProviderOptions } from "./connection.ts";
 import type { StreamedBody } from "./upload.ts";
 
 /** Sends one request and gives the response unread, whatever its status. Rejects as `fetch` does. */
@@ -56,8 +56,8 @@ async function secretsOf(client: OpenAIClient, path: string): Promise<string[]> 
   let secrets = clientSecrets.get(client);
   if (!secrets) {
     const { req, url } = await client.buildRequest({ method: "post", path });
-    const headers = [...req.headers].flatMap(([name, value]) => (PLAIN_HEADER.test(name) ? [] : credentialIn(value)));
-    secrets = [...headers, ...new URL(url).searchParams.values()].filter(Boolean);
+    const headers = [...req.headers].flatMap(([name, value]) => (PLAIN_HEADER.test(name) ? [] : value));
+    secrets = [...headers, ...new URL(url).searchParams.values()];
     clientSecrets.set(client, secrets);
   }
   return secrets;
