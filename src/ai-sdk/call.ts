@@ -7,10 +7,9 @@ import type {
   LanguageModelV4ProviderTool,
 } from "@ai-sdk/provider";
 import type { ToolSpec } from "../events/values.ts";
-import { outputFormat, toWireSchema } from "../models/http/body.ts";
 import type { ModelRequest } from "../models/model.ts";
-import { dialectOf, latestContainer, providerOptionsOf } from "./dialect.ts";
-import type { AiSdkModelOptions } from "./options.ts";
+import { outputFormat, toWireSchema } from "../models/wire.ts";
+import { type AiSdkModelOptions, dialectOf, latestContainer, originOf, providerOptionsOf } from "./options.ts";
 import { toPrompt } from "./prompt.ts";
 
 type WireTool = LanguageModelV4FunctionTool | LanguageModelV4ProviderTool;
@@ -34,17 +33,16 @@ export function toolsOf(specs: readonly AiSdkSpec[], { providerTools = {} }: AiS
   ];
 }
 
-/** The request's settings already include the model's own. */
 export async function callOf(
   model: LanguageModelV4,
   options: AiSdkModelOptions,
   request: ModelRequest,
-  origin: string,
 ): Promise<LanguageModelV4CallOptions> {
   const { temperature, topP, maxOutputTokens, headers, reasoningEffort, toolChoice = "auto" } = request.settings;
+  const origin = originOf(model);
   const tools = toolsOf(request.tools, options);
-  const format = outputFormat(request, { ...options, model: model.modelId });
-  // A container belongs to that tool, which a later deployment may not have.
+  const format = outputFormat(request, options);
+  // A container belongs to Claude's code execution tool, which a later deployment may not have.
   const runsCode = tools.some((tool) => tool.type === "provider" && tool.id.startsWith("anthropic.code_execution"));
   const containerId = runsCode ? latestContainer(request.messages, origin) : undefined;
   return {

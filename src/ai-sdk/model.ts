@@ -1,16 +1,13 @@
-import type { LanguageModelV4, LanguageModelV4StreamPart } from "@ai-sdk/provider";
+import type { LanguageModelV4 } from "@ai-sdk/provider";
 import { TurnlogError } from "../common/error.ts";
-import { checkOptions, mergeSettings } from "../models/http/connection.ts";
-import { deliver, type Model, type ModelRequest, type ReplyEnd } from "../models/model.ts";
-import { type TimedSink, withTimeouts } from "../models/timeouts.ts";
+import type { Model, ModelRequest, ReplyEnd } from "../models/model.ts";
+import { providerModel } from "../models/provider.ts";
+import { CLOSE_TIMEOUT_MS, ReplyStream } from "../models/reply-stream.ts";
+import type { TimedSink } from "../models/timeouts.ts";
 import { callOf, toolsOf } from "./call.ts";
-import { takesResultFiles } from "./dialect.ts";
 import { toModelError } from "./errors.ts";
-import type { AiSdkModelOptions } from "./options.ts";
-import { ChunkReader } from "./reader.ts";
-
-/** The wait for the stream's end after its last part. A body read to its end leaves the connection fit for reuse. */
-const CLOSE_TIMEOUT_MS = 100;
+import { type AiSdkModelOptions, originOf, takesResultFiles } from "./options.ts";
+import { AiSdkReader } from "./reader.ts";
 
 /**
  * A model of any AI SDK provider, with turnlog's retries, fallbacks and time-outs, and prompt caching by default.
@@ -23,30 +20,12 @@ export function aiSdkModel(model: LanguageModelV4, options: AiSdkModelOptions): 
   if (model?.specificationVersion !== "v4") {
     throw new TurnlogError("misconfigured", "`aiSdkModel` takes a model object of a provider package for AI SDK 7.");
   }
-  checkOptions({ ...options, model: model.modelId });
-  const { contextWindow, settings, retry, prices, thinkTag, firstTokenTimeoutMs, nextTokenTimeoutMs } = options;
   return {
-    name: model.modelId,
+    ...providerModel(model.modelId, options, (request, sink) => streamReply(model, options, request, sink)),
     provider: model.provider.replace(/\..*/, ""),
     isOrigin: (origin) => origin === originOf(model),
     takesResultFiles: takesResultFiles(model),
-    contextWindow,
-    settings,
-    retry,
-    prices,
-    thinkTag,
-    firstTokenTimeoutMs,
-    nextTokenTimeoutMs,
-    generate(given, sink) {
-      const request = { ...given, settings: mergeSettings(settings, given.settings) };
-      return withTimeouts(options, sink, (timed) => streamReply(model, options, request, timed));
-    },
   };
-}
-
-/** A package does not reveal its address, so its name stands for it. */
-function originOf({ modelId, provider }: LanguageModelV4): string {
-  return `${modelId} at ${provider}`;
 }
 
 async function streamReply(
@@ -56,19 +35,23 @@ async function streamReply(
   sink: TimedSink,
 ): Promise<ReplyEnd> {
   const { signal } = sink;
-  const origin = originOf(model);
   const providerTools = new Set(
     toolsOf(request.tools, options).flatMap((tool) => (tool.type === "provider" ? tool.name : [])),
   );
-  const reader = new ChunkReader({ model: model.modelId, origin, providerTools, wantsOutput: !!request.output }, sink);
+  const reply = new ReplyStream(model.modelId, sink);
+  const reader = new AiSdkReader(reply, { origin: originOf(model), providerTools, wantsOutput: !!request.output });
   // Only the provider's errors come here. What the sink throws is passed on as it is.
   const fail = (error: unknown): never => {
     signal.throwIfAborted();
     const secrets = [...(options.secrets ?? []), ...Object.values(request.settings.headers ?? {})];
-    throw toModelError(error, reader.size > 0, secrets);
+    throw toModelError(error, reply.chars > 0, secrets);
   };
 
-  const chunks = await open(model, options, request, origin, signal).catch(fail);
+  // The prompt can be megabytes, so no variable here keeps it while the reply streams.
+  const chunks = await callOf(model, options, request)
+    .then((call) => model.doStream({ ...call, abortSignal: signal }))
+    .then(({ stream }) => stream.getReader())
+    .catch(fail);
   const close = (): void => void chunks.cancel().catch(() => {});
   signal.addEventListener("abort", close);
   try {
@@ -77,27 +60,15 @@ async function streamReply(
       const { done, value: chunk } = await chunks.read().catch(fail);
       if (done) return reader.end();
       if (chunk.type === "error") return fail(chunk.error);
-      const { size } = reader;
+      const { chars } = reply;
       reader.read(chunk);
       if (chunk.type === "finish") sink.linger(CLOSE_TIMEOUT_MS, close);
-      else if (reader.pending.length === 0 && reader.size > size) sink.progress();
-      const waiting = deliver(reader.pending, sink);
+      else if (reply.chars > chars) sink.progress();
+      const waiting = reply.flush();
       if (waiting) await waiting;
     }
   } finally {
     signal.removeEventListener("abort", close);
     close();
   }
-}
-
-/** The prompt can be megabytes, so it is made here, where nothing of ours keeps it while the reply streams. */
-async function open(
-  model: LanguageModelV4,
-  options: AiSdkModelOptions,
-  request: ModelRequest,
-  origin: string,
-  abortSignal: AbortSignal,
-): Promise<ReadableStreamDefaultReader<LanguageModelV4StreamPart>> {
-  const { stream } = await model.doStream({ ...(await callOf(model, options, request, origin)), abortSignal });
-  return stream.getReader();
 }

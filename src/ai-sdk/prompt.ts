@@ -11,12 +11,12 @@ import type {
 import { isUrlSupported } from "@ai-sdk/provider-utils";
 import { isRecord } from "../common/json.ts";
 import type { AssistantMessage, Attachment, ModelMessage } from "../events/values.ts";
-import { fromDataURL, isInline, toInputParts, unreadable } from "../models/attachments.ts";
+import { bareType, fromDataURL, isInline, toInputPart, unreadable } from "../models/attachments.ts";
 import { fieldsOf, parseJson, textOf } from "../models/fields.ts";
 import { cacheMarks } from "../models/history.ts";
-import { toWireCall, toWireCallId } from "../models/http/body.ts";
 import { partsOf, type ReplyPart } from "../models/reply.ts";
-import type { Dialect } from "./dialect.ts";
+import { toWireCall, toWireCallId } from "../models/wire.ts";
+import type { Dialect } from "./options.ts";
 
 export type AssistantPart = Extract<LanguageModelV4Message, { role: "assistant" }>["content"][number];
 type UserPart = LanguageModelV4TextPart | LanguageModelV4FilePart;
@@ -123,11 +123,11 @@ class PromptWriter {
 
   #file(attachment: Attachment): UserPart {
     const { withBinary, supportedUrls, imageOptions } = this.#recipient;
-    const [part] = toInputParts("", [attachment], withBinary);
-    if (part?.kind === "text") return textPart(part.text);
+    const part = toInputPart(attachment, withBinary);
+    if (part.kind === "text") return textPart(part.text);
     const { url } = attachment;
-    const mediaType = attachment.mediaType.replace(/\s*;.*/s, "").toLowerCase();
-    const about = part?.kind === "file" ? { filename: part.name } : { providerOptions: imageOptions };
+    const mediaType = bareType(attachment.mediaType).toLowerCase();
+    const about = part.kind === "file" ? { filename: part.name } : { providerOptions: imageOptions };
     // Base64 is passed on as it is, without being decoded.
     const data = BASE64_URL.test(url)
       ? url.slice(url.indexOf(",") + 1)

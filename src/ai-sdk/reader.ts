@@ -2,17 +2,17 @@
 
 import type { LanguageModelV4StreamPart, SharedV4ProviderMetadata } from "@ai-sdk/provider";
 import { toJson, toJsonText } from "../common/json.ts";
-import { addSources, type FinishReason, type ProviderCall, type Source, type Usage } from "../events/values.ts";
+import type { FinishReason, ProviderCall, Usage } from "../events/values.ts";
 import { countOf, fieldsOf, parseJson } from "../models/fields.ts";
-import { ReplyStream, runaway } from "../models/http/stream.ts";
-import { type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "../models/model.ts";
+import { ModelError, type ReplyEnd } from "../models/model.ts";
 import { MAX_PARTS, newToolCallId } from "../models/reply.ts";
-import { containerIn } from "./dialect.ts";
+import { CUT_OFF, type ReplyStream, runaway } from "../models/reply-stream.ts";
+import { containerIn } from "./options.ts";
 import type { AssistantPart } from "./prompt.ts";
 
 type Chunk<Type = LanguageModelV4StreamPart["type"]> = Extract<LanguageModelV4StreamPart, { type: Type }>;
 type Part = NonNullable<ReplyEnd["parts"]>[number];
-type Call = { part: Part; index: number; name: string; sent: string; isWhole: boolean };
+type StreamedCall = { part: Part; index: number; name: string; sent: string; isWhole: boolean };
 
 const REASONS: Record<Chunk<"finish">["finishReason"]["unified"], FinishReason | undefined> = {
   stop: "stop",
@@ -26,40 +26,26 @@ const REASONS: Record<Chunk<"finish">["finishReason"]["unified"], FinishReason |
 
 /** What a reader must know of the request. */
 interface Asked {
-  model: string;
   origin: string;
   /** Only the whole call of such a tool says who runs it. */
   providerTools: ReadonlySet<string>;
   wantsOutput: boolean;
 }
 
-export class ChunkReader {
+export class AiSdkReader {
   readonly #asked: Asked;
-  readonly #sink: ReplySink;
   readonly #reply: ReplyStream;
   readonly #parts: Part[] = [];
   readonly #open = { text: new Map<string, Part>(), reasoning: new Map<string, Part>() };
-  readonly #calls = new Map<string, Call>();
+  readonly #calls = new Map<string, StreamedCall>();
   readonly #providerCalls = new Map<string, ProviderCall>();
-  readonly #sources: Source[] = [];
   #finish: Chunk<"finish"> | undefined;
   #hasLostFile = false;
   #hasText = false;
 
-  constructor(asked: Asked, sink: ReplySink) {
+  constructor(reply: ReplyStream, asked: Asked) {
+    this.#reply = reply;
     this.#asked = asked;
-    this.#sink = sink;
-    this.#reply = new ReplyStream(asked.model, sink);
-  }
-
-  /** Deltas that the sink has yet to get. */
-  get pending(): ModelDelta[] {
-    return this.#reply.pending;
-  }
-
-  /** Grows with all that the model makes, streamed or not. */
-  get size(): number {
-    return this.#reply.size;
   }
 
   read(chunk: Exclude<Chunk, { type: "error" }>): void {
@@ -93,9 +79,9 @@ export class ChunkReader {
           misconfigured: true,
         });
       case "source":
-        this.#sources.push(
+        this.#reply.cite([
           this.#counted({ id: chunk.id, title: chunk.title, url: "url" in chunk ? chunk.url : undefined }),
-        );
+        ]);
         break;
       case "file":
         this.#lostFile(chunk.mediaType);
@@ -110,6 +96,15 @@ export class ChunkReader {
       case "finish":
         this.#finish = chunk;
         this.#finalUsage(chunk);
+        break;
+      case "stream-start":
+      case "tool-input-end":
+      case "reasoning-file":
+      case "ping":
+      case "raw":
+        break;
+      default:
+        chunk satisfies never;
     }
   }
 
@@ -119,14 +114,11 @@ export class ChunkReader {
     const finishReason = raw === "pause_turn" ? "paused" : REASONS[unified];
     // Some packages call a cut stream's end "other".
     const isCut = finishReason === "other" && !raw && !this.#finish?.usage.outputTokens.total;
-    // A call that the package did not stand by must not run. The core sees to that after `length`.
+    // A call that the package never gave as whole must not run. After `length`, the turn runs none anyway.
     const hasHalfCall = finishReason !== "length" && [...this.#calls.values()].some((call) => !call.isWhole);
     if (!finishReason || isCut || hasHalfCall) {
       const retryable = finishReason !== "content_filter";
-      throw new ModelError("provider_unavailable", "The model's reply was cut off. Try again.", {
-        retryable,
-        detail: raw,
-      });
+      throw new ModelError("provider_unavailable", CUT_OFF, { retryable, detail: raw });
     }
     // Taken for an empty reply, it would be asked for and paid for again.
     if (this.#hasLostFile && !this.#hasText && this.#calls.size === 0) {
@@ -140,7 +132,7 @@ export class ChunkReader {
       finishReason,
       parts,
       ...((data || parts.some((part) => part.data ?? part.quoted)) && { providerState }),
-      ...(this.#sources.length > 0 && { sources: addSources([], this.#sources) }),
+      ...this.#reply.cited,
       ...(this.#providerCalls.size > 0 && { providerCalls: [...this.#providerCalls.values()] }),
     };
   }
@@ -165,14 +157,14 @@ export class ChunkReader {
     else if (chunk.type.endsWith("-end")) open.delete(chunk.id);
   }
 
-  #startCall(id: string, name: string): Call {
+  #startCall(id: string, name: string): StreamedCall {
     const call = { part: this.#addPart("toolCall"), index: this.#reply.nextCall(), name, sent: "", isWhole: false };
     this.#calls.set(id, call);
     this.#reply.add({ kind: "toolCall", part: call.part.id, index: call.index, name, content: "" });
     return call;
   }
 
-  #addArguments(call: Call | undefined, content: string): void {
+  #addArguments(call: StreamedCall | undefined, content: string): void {
     if (call && content) {
       call.sent += content;
       this.#reply.add({ kind: "toolCall", part: call.part.id, index: call.index, name: call.name, content });
@@ -216,12 +208,8 @@ export class ChunkReader {
   /** A reply holds no files, so clients are told of one as of a tool that failed. */
   #lostFile(mediaType: string): void {
     const id = newToolCallId();
-    const call = {
-      id,
-      name: "generated_file",
-      arguments: JSON.stringify({ mediaType }),
-      error: "The file was not kept.",
-    };
+    const error = "The file was not kept.";
+    const call = { id, name: "generated_file", arguments: JSON.stringify({ mediaType }), error };
     this.#providerCalls.set(id, this.#counted(call));
     this.#hasLostFile = true;
   }
@@ -239,6 +227,7 @@ export class ChunkReader {
     return part;
   }
 
+  /** Counts `value` towards the reply's size, and gives it back. */
   #counted<Value>(value: Value): Value {
     this.#reply.grow(toJsonText(value).length);
     return value;
@@ -246,7 +235,7 @@ export class ChunkReader {
 
   /** Anthropic states the input at the start, so a cancelled reply's cost need not be guessed. */
   #earlyUsage(metadata: SharedV4ProviderMetadata | undefined): void {
-    const usage = fieldsOf(toJson(metadata?.anthropic?.usage));
+    const usage = fieldsOf(metadata?.anthropic?.usage);
     const cachedInputTokens = countOf(usage.cache_read_input_tokens);
     const cacheWriteTokens = countOf(usage.cache_creation_input_tokens);
     const inputTokens = countOf(usage.input_tokens) + cachedInputTokens + cacheWriteTokens;
@@ -255,7 +244,7 @@ export class ChunkReader {
 
   #finalUsage({ usage: { inputTokens: input, outputTokens: output, raw }, providerMetadata }: Chunk<"finish">): void {
     // With the user's own key for the provider behind it, OpenRouter's figure is only its fee.
-    const cost = raw?.is_byok ? undefined : fieldsOf(toJson(providerMetadata?.openrouter?.usage)).cost;
+    const cost = raw?.is_byok ? undefined : fieldsOf(providerMetadata?.openrouter?.usage).cost;
     this.#report(countOf(input.total), countOf(output.total), {
       cachedInputTokens: countOf(input.cacheRead),
       cacheWriteTokens: countOf(input.cacheWrite),
@@ -267,6 +256,6 @@ export class ChunkReader {
   #report(inputTokens: number, outputTokens: number, details: Partial<Usage>): void {
     if (inputTokens + outputTokens === 0) return;
     const stated = Object.fromEntries(Object.entries(details).filter(([, count]) => count !== 0));
-    this.#sink.usage({ inputTokens, outputTokens, ...stated, model: this.#reply.model });
+    this.#reply.report({ inputTokens, outputTokens, ...stated });
   }
 }

@@ -1,8 +1,10 @@
 // A call's arguments as the model meant them. Only shapes are looked at here: the tool's schema still checks the result.
+
 import { isRecord, nestsDeeperThan } from "../common/json.ts";
 import { MAX_VALUE_DEPTH } from "../common/limits.ts";
 import { cutToChars } from "../common/text.ts";
-import { listOf, recordOf, resolveRef, type Schema } from "./tool-schema.ts";
+import { fieldsOf, itemsOf } from "./fields.ts";
+import { resolveRef, type Schema } from "./tool-schema.ts";
 
 /** `corrected` is the text of `value`, where that differs from what the model wrote. `problem` is for the model. */
 export type CallArguments =
@@ -126,7 +128,7 @@ class ArgumentReader {
       value = reading.value;
       fits &&= reading.fits;
     };
-    for (const also of [resolveRef(this.#root, schema.$ref), ...listOf(schema.allOf)]) take(this.read(value, also));
+    for (const also of [resolveRef(this.#root, schema.$ref), ...itemsOf(schema.allOf)]) take(this.read(value, also));
     for (const forms of [schema.oneOf, schema.anyOf]) if (Array.isArray(forms)) take(this.#readUnion(value, forms));
     return { value, fits };
   }
@@ -141,15 +143,15 @@ class ArgumentReader {
 
   #readChildren(value: unknown, schema: Schema): Reading {
     if (Array.isArray(value)) {
-      const tuple = listOf(schema.prefixItems ?? schema.items);
+      const tuple = itemsOf(schema.prefixItems ?? schema.items);
       const items = value.map((item, index) => this.read(item, tuple[index] ?? schema.items));
       const isSame = items.every((item, index) => item.value === value[index]);
       return { value: isSame ? value : items.map((item) => item.value), fits: items.every(({ fits }) => fits) };
     }
     if (!isObject(value)) return { value, fits: true };
 
-    const properties = recordOf(schema.properties);
-    const required = listOf(schema.required);
+    const properties = fieldsOf(schema.properties);
+    const required = itemsOf(schema.required);
     const others = schema.patternProperties ? true : schema.additionalProperties;
     const fields = Object.entries(value).flatMap(([name, field]) => {
       const isNamed = Object.hasOwn(properties, name);

@@ -1,28 +1,33 @@
 import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
 import { asData } from "../common/text.ts";
-import { type Attachment, isRemote } from "../events/values.ts";
+import { type Attachment, attachmentsOf, isRemote, type ModelMessage } from "../events/values.ts";
 
 const TEXTUAL = /^text\/|^application\/(?:json|xml|yaml|x-yaml|x-ndjson|javascript)\b|\+(?:json|xml)\b/i;
 const CHARSET = /;\s*charset\s*=\s*"?([^\s";,]+)/i;
 
-/** A piece of a user's message, in terms that belong to neither API. */
+/** A piece of a message that has files, in terms that belong to no API. */
 export type InputPart =
   | { kind: "text"; text: string }
   | { kind: "image"; url: string }
-  | { kind: "file"; url: string; name: string; mediaType: string; inline: boolean };
+  | { kind: "file"; url: string; name: string; mediaType: string };
 
-/**
- * A message's text and attachments. Text files go as text, which every model reads.
- * `standIn` gives what to write in place of a stored file's text or base64.
- */
-export function toInputParts(
-  content: string,
-  attachments: readonly Attachment[],
-  withBinary: boolean,
-  standIn?: (file: Attachment) => string,
-): InputPart[] {
-  const parts = attachments.map((attachment) => toPart(attachment, withBinary, standIn));
-  return content.trim() ? [{ kind: "text", text: content }, ...parts] : parts;
+/** Gives what to write in place of a stored file's text or base64. */
+type PlaceholderOf = (file: Attachment) => string;
+
+/** A message's text, and then its files. */
+export function toInputParts(message: ModelMessage, withBinary: boolean, placeholderOf: PlaceholderOf): InputPart[] {
+  const parts = attachmentsOf(message).map((attachment) => toInputPart(attachment, withBinary, placeholderOf));
+  return message.content.trim() ? [{ kind: "text", text: message.content }, ...parts] : parts;
+}
+
+/** A text file goes as text, which every model reads. Without `withBinary`, any other file is only named. */
+export function toInputPart(attachment: Attachment, withBinary: boolean, placeholderOf?: PlaceholderOf): InputPart {
+  const stored = isStored(attachment) ? placeholderOf?.(attachment) : undefined;
+  if (isText(attachment)) return { kind: "text", text: stored ?? fileAsText(attachment, attachmentText(attachment)) };
+  if (!withBinary) return { kind: "text", text: unreadable(attachment) };
+  const url = stored ? toDataURL(attachment, stored) : attachment.url;
+  if (isImage(attachment)) return { kind: "image", url };
+  return { kind: "file", url, name: nameOf(attachment), mediaType: attachment.mediaType };
 }
 
 /** Tells the model of a file that it cannot be given. */
@@ -44,7 +49,12 @@ export function isInline(url: string): boolean {
   return /^data:/i.test(url);
 }
 
-/** Whether the bytes are beside the log, to be read with a request's `openFile`. */
+/**
+ * Whether the bytes are beside the log, to be read with a request's `openFile`.
+ *
+ * @example
+ * const bytes = isStored(file) ? await request.openFile?.(file) : undefined;
+ */
 export function isStored({ url }: Attachment): boolean {
   return !isInline(url) && !isRemote(url);
 }
@@ -104,15 +114,6 @@ export function nameOf({ name, mediaType }: Attachment): string {
   return asData(name || `attachment.${/\/(\w+)/.exec(mediaType)?.[1] ?? "bin"}`);
 }
 
-function bareType(mediaType: string): string {
+export function bareType(mediaType: string): string {
   return /^[^\s;,]+/.exec(mediaType)?.[0] ?? "application/octet-stream";
-}
-
-function toPart(attachment: Attachment, withBinary: boolean, standIn?: (file: Attachment) => string): InputPart {
-  const stored = isStored(attachment) ? standIn?.(attachment) : undefined;
-  if (isText(attachment)) return { kind: "text", text: stored ?? fileAsText(attachment, attachmentText(attachment)) };
-  if (!withBinary) return { kind: "text", text: unreadable(attachment) };
-  const url = stored ? toDataURL(attachment, stored) : attachment.url;
-  if (isImage(attachment)) return { kind: "image", url };
-  return { kind: "file", url, name: nameOf(attachment), mediaType: attachment.mediaType, inline: isInline(url) };
 }

@@ -1,28 +1,36 @@
 import { isRecord, type Json } from "../common/json.ts";
 
-// A provider's JSON is read through these, so that a missing, null or mistyped field reads as an empty one.
+// A provider's JSON, or a schema, is read through these, so that a missing, null or mistyped field reads as an empty one.
 
 /** An object that came from `JSON.parse`. */
 export type Fields = { readonly [key: string]: Json };
 
-const NO_FIELDS: Fields = {};
+const NO_FIELDS: Fields = Object.freeze({});
 const NO_ITEMS: readonly Json[] = [];
 
-export function fieldsOf(value: Json | undefined): Fields {
+export function fieldsOf(value: Json | undefined): Fields;
+export function fieldsOf(value: unknown): Record<string, unknown>;
+export function fieldsOf(value: unknown): Record<string, unknown> {
   return isRecord(value) ? value : NO_FIELDS;
 }
 
-export function itemsOf(value: Json | undefined): readonly Json[] {
+export function itemsOf(value: Json | undefined): readonly Json[];
+export function itemsOf(value: unknown): readonly unknown[];
+export function itemsOf(value: unknown): readonly unknown[] {
   return Array.isArray(value) ? value : NO_ITEMS;
 }
 
+export function objectsOf(value: Json | undefined): Fields[] {
+  return itemsOf(value).map((item) => fieldsOf(item));
+}
+
 /** Some servers send a piece of text that looks like a number as one. */
-export function textOf(value: Json | undefined): string {
+export function textOf(value: unknown): string {
   if (typeof value === "string") return value;
   return typeof value === "number" ? String(value) : "";
 }
 
-export function countOf(value: Json | undefined): number {
+export function countOf(value: unknown): number {
   return typeof value === "number" && value > 0 && Number.isFinite(value) ? value : 0;
 }
 

@@ -15,8 +15,10 @@ import type {
 export interface ModelSettings {
   temperature?: number;
   topP?: number;
+  /** The limit for one reply, reasoning included. This much of the context window is kept free. */
   maxOutputTokens?: number;
   reasoningEffort?: "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | (string & {});
+  /** Whether the model may, must not or must call a tool, or which one it must call. */
   toolChoice?: "auto" | "none" | "required" | { name: string };
   parallelToolCalls?: boolean;
   /** Extra request headers. */
@@ -52,6 +54,7 @@ export type ModelDelta = {
 
 /** Where a model sends a reply as it arrives. */
 export interface ReplySink {
+  /** Aborts on a cancel or a time-out. Then close the request. */
   signal: AbortSignal;
   /** If this returns a promise, await it before the next call. If it throws, close the request and pass that on. */
   delta(delta: ModelDelta): void | Promise<void>;
@@ -100,14 +103,11 @@ export interface RetryPolicy {
   maxDelayMs: number;
 }
 
-/** A language model. Implement it to add a provider that speaks neither OpenAI API. */
-export interface Model extends Timeouts {
-  name: string;
-  /** Names the provider's API in traces. */
-  provider?: string;
-  /** Tokens of input and output together. */
-  contextWindow: number;
+/** What a built-in model takes as options, and a model of your own may have as fields. */
+export interface Traits extends Timeouts {
+  /** For every request. An agent's or a request's own are laid over them. */
   settings?: ModelSettings;
+  /** Default: 4 attempts, with waits from 500 ms up to a minute. */
   retry?: Partial<RetryPolicy>;
   /**
    * Text that begins with `<think>` is reasoning as far as `</think>`. `implied` is for a server whose template writes
@@ -116,6 +116,34 @@ export interface Model extends Timeouts {
   thinkTag?: "implied" | "ignored";
   /** Dollars for a million tokens. They give `usage.cost` where the provider does not. */
   prices?: { input: number; output: number; cachedInput?: number; cacheWrite?: number };
+}
+
+/** The traits alone, without such options as a key. */
+export function traitsOf(source: Traits): Traits {
+  const { settings, retry, thinkTag, prices, firstTokenTimeoutMs, nextTokenTimeoutMs } = source;
+  return { settings, retry, thinkTag, prices, firstTokenTimeoutMs, nextTokenTimeoutMs };
+}
+
+/**
+ * A language model. Implement it to add a provider that speaks neither OpenAI API and has no AI SDK package.
+ *
+ * @example
+ * const model: Model = {
+ *   name: "echo",
+ *   contextWindow: 32_000,
+ *   async generate({ messages }, sink) {
+ *     await sink.delta({ kind: "text", content: messages.at(-1)?.content ?? "" });
+ *     return { finishReason: "stop" };
+ *   },
+ * };
+ */
+export interface Model extends Traits {
+  /** Names the model in events, usage and traces. */
+  name: string;
+  /** Names the provider's API in traces. */
+  provider?: string;
+  /** Tokens of input and output together. */
+  contextWindow: number;
   /** It reads stored files with `openFile`. Any other model gets them as `data:` URLs. */
   opensFiles?: boolean;
   /** It reads the `attachments` of a tool's result. Any other model gets them in a user message after the results. */
@@ -142,6 +170,7 @@ export type ModelErrorCode =
 
 /** Details of a `ModelError`. */
 export interface ModelErrorOptions {
+  /** The same request may pass if it is made again. */
   retryable?: boolean;
   /** How long the provider asked us to wait. */
   retryAfterMs?: number;
@@ -159,7 +188,12 @@ export interface ModelErrorOptions {
   overloaded?: boolean;
 }
 
-/** A failed model request. Clients see `code` and `message`, so the message holds nothing that a provider said. */
+/**
+ * A failed model request. Clients see `code` and `message`, so the message holds nothing that a provider said.
+ *
+ * @example
+ * throw new ModelError("provider_rate_limit", "Too many requests.", { retryable: true, refused: true });
+ */
 export class ModelError extends Error {
   override readonly name = "ModelError";
   readonly code: ModelErrorCode;
@@ -202,19 +236,15 @@ export function fallbackModel(models: readonly Model[]): Model {
   if (!first) throw new TypeError("`fallbackModel` needs at least one model");
 
   const contextWindow = Math.min(...all.map((model) => model.contextWindow));
-  const inputRoom = Math.min(...all.map((model) => model.contextWindow - (model.settings?.maxOutputTokens ?? 0)));
-  const reserve = contextWindow - inputRoom;
+  const inputTokens = Math.min(...all.map((model) => model.contextWindow - (model.settings?.maxOutputTokens ?? 0)));
+  const reservedTokens = contextWindow - inputTokens;
   return {
     name: first.name,
     provider: first.provider,
     contextWindow,
+    ...traitsOf(first),
     // This only says how much of the window to keep free. Each model sends its own limit.
-    settings: { ...first.settings, maxOutputTokens: reserve > 0 ? reserve : undefined },
-    retry: first.retry,
-    firstTokenTimeoutMs: first.firstTokenTimeoutMs,
-    nextTokenTimeoutMs: first.nextTokenTimeoutMs,
-    thinkTag: first.thinkTag,
-    prices: first.prices,
+    settings: { ...first.settings, maxOutputTokens: reservedTokens > 0 ? reservedTokens : undefined },
     isOrigin: (origin) => first.isOrigin?.(origin) ?? false,
     opensFiles: first.opensFiles,
     takesResultFiles: first.takesResultFiles,
@@ -224,7 +254,7 @@ export function fallbackModel(models: readonly Model[]): Model {
 }
 
 const DEFAULT_RETRY: RetryPolicy = { maxAttempts: 4, baseDelayMs: 500, maxDelayMs: 60_000 };
-/** Each one takes minutes, and may be billed. */
+/** Time-outs of one model in one step. Each takes minutes, and may be billed. */
 const MAX_TIMEOUTS = 2;
 
 /** The requests that one step may make: each model's retries, then the next fallback's. */

@@ -1,5 +1,12 @@
 // A reply as ordered parts. Its words are kept once, in `content`, `reasoning` and `toolCalls`; `parts` says how they divide.
-import type { AssistantMessage, PartFields, StoredPart, ToolCall } from "../events/values.ts";
+import type {
+  AssistantMessage,
+  ModelMessage,
+  PartFields,
+  ProviderState,
+  StoredPart,
+  ToolCall,
+} from "../events/values.ts";
 import type { ModelDelta, ReplyEnd } from "./model.ts";
 
 type TextPart = PartFields & { kind: "text" | "reasoning"; content: string };
@@ -85,7 +92,7 @@ export function partsOf(message: AssistantMessage, origin?: string): ReplyPart[]
   const stored = message.parts ?? [];
   const rest = { text: message.content, reasoning: message.reasoning ?? "" };
   const calls = message.toolCalls.values();
-  const isOwn = origin !== undefined && origin === message.providerState?.origin;
+  const isOwn = stateFor(message, origin) !== undefined;
   const parts = stored.flatMap(({ kind, chars = 0, ...given }): ReplyPart[] => {
     const fields = isOwn ? given : { interim: given.interim };
     if (kind === "provider") return isOwn ? [{ kind, ...fields }] : [];
@@ -121,6 +128,12 @@ export function finalText(message: AssistantMessage): string {
   );
 }
 
+/** What is to go back with a message, if it is a reply that `origin` made. */
+export function stateFor(message: ModelMessage, origin: string | undefined): ProviderState | undefined {
+  const state = message.role === "assistant" ? message.providerState : undefined;
+  return state?.origin === origin ? state : undefined;
+}
+
 /** Whether anything goes back with the reply besides its text and calls. */
 export function hasReasoningState(message: AssistantMessage): boolean {
   return message.providerState !== undefined;
@@ -131,7 +144,7 @@ export function withoutReasoningState(message: AssistantMessage): AssistantMessa
   return hasReasoningState(message) ? toMessage(partsOf(message), undefined) : message;
 }
 
-function toMessage(all: ReplyPart[], providerState: AssistantMessage["providerState"]): AssistantMessage {
+function toMessage(all: ReplyPart[], providerState: ProviderState | undefined): AssistantMessage {
   const reasoning = joined(all, "reasoning");
   const parts = all.flatMap((part): StoredPart[] => {
     const { kind, interim } = part;

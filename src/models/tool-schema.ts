@@ -1,6 +1,9 @@
 // A tool's schema in a form that providers take. Arguments are still checked against the original.
+
 import { isRecord } from "../common/json.ts";
 import type { ToolSpec } from "../events/values.ts";
+import { fieldsOf, itemsOf } from "./fields.ts";
+import { memoize } from "./memoize.ts";
 
 export type Schema = Record<string, unknown>;
 
@@ -13,17 +16,8 @@ const NAMES_SCHEMAS = /^(?:properties|patternProperties|\$defs|definitions)$/;
 /** Bounds the work for a schema whose references multiply. */
 const MAX_BRANCHES = 1000;
 
-const repairs = new WeakMap<ToolSpec, ToolSpec>();
-
 /** A tool that needs no repair keeps its identity, and any other is repaired once. */
-export function repairTool(tool: ToolSpec): ToolSpec {
-  let known = repairs.get(tool);
-  if (!known) {
-    known = repair(tool);
-    repairs.set(tool, known);
-  }
-  return known;
-}
+export const repairTool: (tool: ToolSpec) => ToolSpec = memoize(repair);
 
 /** What a reference inside `root` points at. */
 export function resolveRef(root: Schema, ref: unknown): unknown {
@@ -31,16 +25,8 @@ export function resolveRef(root: Schema, ref: unknown): unknown {
   const keys = ref.split("/").slice(1);
   return keys.reduce<unknown>((node, escaped) => {
     const key = unescape(escaped).replaceAll("~1", "/").replaceAll("~0", "~");
-    return Array.isArray(node) ? node[Number(key)] : recordOf(node)[key];
+    return Array.isArray(node) ? node[Number(key)] : fieldsOf(node)[key];
   }, root);
-}
-
-export function recordOf(value: unknown): Schema {
-  return isRecord(value) ? value : {};
-}
-
-export function listOf(value: unknown): unknown[] {
-  return Array.isArray(value) ? value : [];
 }
 
 function repair(tool: ToolSpec): ToolSpec {
@@ -55,15 +41,15 @@ function repair(tool: ToolSpec): ToolSpec {
     if (!moved.has(node.$ref)) moved.set(node.$ref, `moved_${moved.size}`);
     return { ...whole, $ref: `#/$defs/${moved.get(node.$ref)}` };
   };
-  const nested = recordOf(mapSchemas(root, repairNode));
-  const $defs = { ...recordOf(nested.$defs) };
+  const nested = fieldsOf(mapSchemas(root, repairNode));
+  const $defs = { ...fieldsOf(nested.$defs) };
   for (const [ref, name] of moved) $defs[name] = resolveRef(nested, ref) ?? {};
   const source = moved.size > 0 ? { ...nested, $defs } : nested;
 
   const { schema, rules } = isCompound
     ? flatten(source, source, { left: MAX_BRANCHES })
     : { schema: source, rules: [] };
-  const parameters = { ...schema, type: "object", properties: recordOf(schema.properties) };
+  const parameters = { ...schema, type: "object", properties: fieldsOf(schema.properties) };
   const description = [tool.description, ...rules].filter(Boolean).join("\n\n");
   const isSame = !isCompound && source === root && root.type === "object" && isRecord(root.properties);
   return isSame ? tool : { ...tool, description, parameters };
@@ -108,11 +94,11 @@ function flatten(node: unknown, root: Schema, budget: { left: number }, path: un
       schema: Object.fromEntries(kept),
       rules: told ? [`The arguments also match this JSON Schema: ${JSON.stringify(Object.fromEntries(told))}`] : [],
     },
-    ...[resolveRef(root, $ref), ...listOf(allOf)].filter(isRecord).map(flat),
+    ...[resolveRef(root, $ref), ...itemsOf(allOf)].filter(isRecord).map(flat),
     ...[oneOf, anyOf].filter(Array.isArray).map((forms) => either(forms.map(flat))),
   ];
   const schemas = all.map(({ schema }) => schema);
-  const required = [...new Set(schemas.flatMap((schema) => listOf(schema.required)))];
+  const required = [...new Set(schemas.flatMap((schema) => itemsOf(schema.required)))];
   const description = [...new Set(schemas.map((schema) => schema.description).filter(Boolean))].join("\n");
   return {
     schema: {
@@ -128,12 +114,12 @@ function flatten(node: unknown, root: Schema, budget: { left: number }, path: un
 function either(forms: Flat[]): Flat {
   const schemas = forms.map(({ schema }) => schema);
   const properties = mergeProperties(schemas, anyOf);
-  const required = listOf(schemas[0]?.required).filter((name) =>
-    schemas.every((schema) => listOf(schema.required).includes(name)),
+  const required = itemsOf(schemas[0]?.required).filter((name) =>
+    schemas.every((schema) => itemsOf(schema.required).includes(name)),
   );
   const lines = forms.map(({ schema, rules }) => {
     // A field's schema is repeated only where it is narrower in this form.
-    const fields = mapValues(recordOf(schema.properties), (field, name) =>
+    const fields = mapValues(fieldsOf(schema.properties), (field, name) =>
       JSON.stringify(field) === JSON.stringify(properties[name]) ? {} : field,
     );
     return [`- ${JSON.stringify({ ...schema, type: undefined, properties: fields })}`, ...rules].join("\n  ");
@@ -148,7 +134,7 @@ function either(forms: Flat[]): Flat {
 
 /** Every field of `schemas`. Where they differ about one, `combine` gets each version. */
 function mergeProperties(schemas: Schema[], combine: (options: unknown[]) => Schema): Schema {
-  const fields = schemas.flatMap((schema) => Object.entries(recordOf(schema.properties)));
+  const fields = schemas.flatMap((schema) => Object.entries(fieldsOf(schema.properties)));
   return Object.fromEntries(
     Array.from(
       Map.groupBy(fields, ([name]) => name),
@@ -162,7 +148,7 @@ function mergeProperties(schemas: Schema[], combine: (options: unknown[]) => Sch
 
 /** The names that tell forms apart become an `enum`, which models follow best. Each form's line keeps the rest. */
 function anyOf(options: unknown[]): Schema {
-  const names = options.map(recordOf).flatMap((option) => (Array.isArray(option.enum) ? option.enum : [option.const]));
+  const names = options.map(fieldsOf).flatMap((option) => (Array.isArray(option.enum) ? option.enum : [option.const]));
   return names.every((name) => typeof name === "string")
     ? { type: "string", enum: [...new Set(names)] }
     : { anyOf: options };

@@ -60,6 +60,13 @@ describe("fields", () => {
     expect(body).toMatchObject({ messages: [HELLO], tools: [{ type: "function" }, { type: "search" }] });
   });
 
+  test("extra body fields can remove all of ours", async () => {
+    const { fetch, sent } = answering(sse(delta({ content: "Hi" }, "stop")));
+    const body = { model: undefined, stream: undefined, stream_options: undefined };
+    await ask(chatCompletionsModel({ ...BASICS, fetch }), { settings: { body } });
+    expect(sent).toEqual([{ messages: [HELLO] }]);
+  });
+
   test.each([
     [{}, "max_tokens"],
     [{ baseURL: "" }, "max_completion_tokens"],

@@ -1,7 +1,7 @@
 import { isRecord, type Json } from "../../common/json.ts";
 import { argumentsOf, type Fields, fieldsOf, parseJson, textOf } from "../fields.ts";
-import { MAX_CALLS, type ReplyStream, runaway } from "../http/stream.ts";
 import type { ModelRequest } from "../model.ts";
+import { MAX_CALLS, type ReplyStream, runaway } from "../reply-stream.ts";
 
 /** A call as the provider describes it, or a fragment of one. */
 interface Fragment {

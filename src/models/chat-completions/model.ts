@@ -4,18 +4,19 @@ import type {
   ChatCompletionFunctionTool,
 } from "openai/resources/chat/completions";
 import type { Json } from "../../common/json.ts";
-import type { AssistantMessage, ModelMessage } from "../../events/values.ts";
-import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
+import { type AssistantMessage, attachmentsOf, type ModelMessage } from "../../events/values.ts";
+import { type InputPart, isInline, toInputParts, unreadable } from "../attachments.ts";
 import { fieldsOf, itemsOf } from "../fields.ts";
 import { cacheMarks } from "../history.ts";
-import { HistoryWriter, joinBody, outputFormat, stateFor, toolWriter, toWireCall, toWireCallId } from "../http/body.ts";
-import type { ProviderOptions } from "../http/connection.ts";
-import { providerModel, type Target } from "../http/exchange.ts";
-import { isOpenAI, takesImageDetail } from "../http/hosts.ts";
+import { type BodyFields, BodyWriter } from "../http/body.ts";
+import { isOpenAI, type ProviderOptions, takesImageDetail } from "../http/connection.ts";
+import { httpModel, type Target } from "../http/model.ts";
 import { placeholderOf } from "../http/upload.ts";
 import type { Model, ModelRequest } from "../model.ts";
-import { partsOf } from "../reply.ts";
-import { ChatReader, reasoningFields, THINKING_PARTS } from "./reader.ts";
+import { partsOf, stateFor } from "../reply.ts";
+import { outputFormat, toWireCall, toWireCallId } from "../wire.ts";
+import { ChatReader } from "./reader.ts";
+import { reasoningFields, THINKING_PARTS } from "./reasoning.ts";
 
 /** Options of `chatCompletionsModel`. */
 export interface ChatCompletionsOptions extends ProviderOptions {
@@ -29,7 +30,6 @@ export interface ChatCompletionsOptions extends ProviderOptions {
   unsignedCallContent?: Json;
 }
 
-/** All that a message's JSON depends on, besides the message. */
 interface Style {
   origin: string | undefined;
   withBinary: boolean;
@@ -40,11 +40,14 @@ interface Style {
 
 type WireMessage = Record<string, unknown> & { content: string | object[] };
 
-const history = new HistoryWriter<Style>((message, style, isMarked) => {
-  const item = toMessage(message, style);
-  return [isMarked ? withMark(item) : item];
+const writer = new BodyWriter<Style>({
+  historyField: "messages",
+  toItems(message, style, isMarked) {
+    const item = toMessage(message, style);
+    return [isMarked ? withMark(item) : item];
+  },
+  toTool: (tool): ChatCompletionFunctionTool => ({ type: "function", function: tool }),
 });
-const writeTools = toolWriter((tool): ChatCompletionFunctionTool => ({ type: "function", function: tool }));
 
 /** The body of a request. Only the fields named here go out, because an unknown one is fatal to some providers. */
 function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url, origin, cache }: Target): string {
@@ -64,27 +67,22 @@ function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url,
   const maxTokensField = options.maxTokensField ?? (isOpenAI(url) ? "max_completion_tokens" : "max_tokens");
   // With a `cache_control` of the user's own, ours could pass the limit of four.
   const marks = cache === "marks" && !settings.body?.cache_control ? cacheMarks(messages) : [];
-  return joinBody<ChatCompletionCreateParamsStreaming>({
-    fields: {
-      model: options.model.trim(),
-      stream: true,
-      stream_options: options.includeUsage === false ? undefined : { include_usage: true },
-      prompt_cache_key: cache === "key" ? request.cacheKey : undefined,
-      temperature: settings.temperature,
-      top_p: settings.topP,
-      [maxTokensField]: settings.maxOutputTokens,
-      reasoning_effort: settings.reasoningEffort,
-      response_format: format && { type: "json_schema", json_schema: format },
-      ...(tools.length > 0 && {
-        tool_choice: typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice,
-        parallel_tool_calls: settings.parallelToolCalls,
-      }),
-    },
-    extra: settings.body,
-    historyField: "messages",
-    history: history.write(messages, style, marks),
-    tools: writeTools(tools),
-  });
+  const fields: BodyFields<ChatCompletionCreateParamsStreaming> = {
+    model: options.model.trim(),
+    stream: true,
+    stream_options: options.includeUsage === false ? undefined : { include_usage: true },
+    prompt_cache_key: cache === "key" ? request.cacheKey : undefined,
+    temperature: settings.temperature,
+    top_p: settings.topP,
+    [maxTokensField]: settings.maxOutputTokens,
+    reasoning_effort: settings.reasoningEffort,
+    response_format: format && { type: "json_schema", json_schema: format },
+    ...(tools.length > 0 && {
+      tool_choice: typeof toolChoice === "object" ? { type: "function", function: toolChoice } : toolChoice,
+      parallel_tool_calls: settings.parallelToolCalls,
+    }),
+  };
+  return writer.write(request, fields, style, marks);
 }
 
 /** The mark goes on the last part of the content. On a tool's message itself, OpenRouter is reported to hang. */
@@ -95,27 +93,23 @@ function withMark(message: WireMessage): WireMessage {
 }
 
 function toMessage(message: ModelMessage, style: Style): WireMessage {
-  const { role, content } = message;
+  const { role } = message;
   switch (role) {
     case "system":
-      return { role, content };
     case "user":
-      if (!message.attachments?.length) return { role, content };
-      return {
-        role,
-        content: toContent(toInputParts(content, message.attachments, style.withBinary, placeholderOf), style),
-      };
+      return { role, content: toContent(message, style) };
     case "assistant":
       return toAssistantMessage(message, style);
     case "tool":
-      return { role, tool_call_id: toWireCallId(message.toolCallId), content };
+      return { role, tool_call_id: toWireCallId(message.toolCallId), content: message.content };
   }
 }
 
 function toAssistantMessage(message: AssistantMessage, style: Style): WireMessage {
   const state = stateFor(message, style.origin);
+  const kept = fieldsOf(state?.data);
   // By position: if a hook has removed the first call, its signature still has to be on whichever comes first.
-  const extras = itemsOf(fieldsOf(state?.data).calls);
+  const extras = itemsOf(kept.calls);
   const calls = message.toolCalls.map(toWireCall).map(({ id, ...call }, index) => ({
     id,
     type: "function",
@@ -125,7 +119,7 @@ function toAssistantMessage(message: AssistantMessage, style: Style): WireMessag
   const text = message.content.trim() ? message.content : "";
   return {
     role: "assistant",
-    content: fieldsOf(state?.data).field === THINKING_PARTS && message.reasoning ? toThinkingParts(message) : text,
+    content: kept.field === THINKING_PARTS && message.reasoning ? toThinkingParts(message) : text,
     ...(style.requireReasoningContent && { reasoning_content: "" }),
     ...(state && reasoningFields(state, message.reasoning)),
     tool_calls: calls.length > 0 ? calls : undefined,
@@ -141,8 +135,9 @@ function toThinkingParts(message: AssistantMessage): object[] {
 }
 
 /** Servers for text-only models may take nothing but a string. */
-function toContent(parts: InputPart[], { detail }: Style): string | ChatCompletionContentPart[] {
-  const content = parts.map((part) => toContentPart(part, detail));
+function toContent(message: ModelMessage, { withBinary, detail }: Style): string | ChatCompletionContentPart[] {
+  if (attachmentsOf(message).length === 0) return message.content;
+  const content = toInputParts(message, withBinary, placeholderOf).map((part) => toContentPart(part, detail));
   return content.every((part) => part.type === "text") ? content.map((part) => part.text).join("\n\n") : content;
 }
 
@@ -150,7 +145,7 @@ function toContentPart(part: InputPart, detail: Style["detail"]): ChatCompletion
   if (part.kind === "text") return { type: "text", text: part.text };
   if (part.kind === "image") return { type: "image_url", image_url: { url: part.url, detail } };
   // This API has no field for a file's address, and a refusal would fail every later turn too.
-  if (!part.inline) return { type: "text", text: unreadable(part) };
+  if (!isInline(part.url)) return { type: "text", text: unreadable(part) };
   const audio = /^audio\/(?:x-)?(wav|mpeg|mp3)\b/i.exec(part.mediaType)?.[1]?.toLowerCase();
   if (!audio) return { type: "file", file: { filename: part.name, file_data: part.url } };
   const data = part.url.slice(part.url.indexOf(",") + 1);
@@ -169,7 +164,7 @@ function toContentPart(part: InputPart, detail: Style["detail"]): ChatCompletion
  * });
  */
 export function chatCompletionsModel(options: ChatCompletionsOptions): Model {
-  return providerModel(options, {
+  return httpModel(options, {
     path: "/chat/completions",
     takesResultFiles: false,
     body: chatBody,

@@ -1,15 +1,19 @@
 import type { Json } from "../../common/json.ts";
-import type { FinishReason, ProviderState } from "../../events/values.ts";
-import { countOf, type Fields, fieldsOf, itemsOf, textOf } from "../fields.ts";
+import type { FinishReason } from "../../events/values.ts";
+import { type Fields, fieldsOf, itemsOf, objectsOf, textOf } from "../fields.ts";
+import { type ChunkReader, readSources, readUsage, type StreamEnd } from "../http/chunks.ts";
 import { StreamError } from "../http/errors.ts";
-import type { ChunkReader, ReplyStream, StreamEnd } from "../http/stream.ts";
 import type { ModelRequest } from "../model.ts";
+import type { ReplyStream } from "../reply-stream.ts";
 import { CallReader, callsInText } from "./calls.ts";
+import { ReasoningReader, THINKING_PARTS } from "./reasoning.ts";
 
+// What servers give as `finish_reason`.
 const FINISHED = /^(?:|stop|end_turn|eos|eos_token|stop_sequence|tool_calls|tool_use|function_call)$/;
 const OUT_OF_ROOM = /length|max_tokens|context_window/;
 const FILTERED = /filter|safety|refusal|sensitive|recitation|prohibited/;
 const FAILED = /error|abort|insufficient_system_resource|malformed/;
+const NOT_JSON = /^\s*[^\s[{]/;
 
 /** Reads Chat Completions chunks. */
 export class ChatReader implements ChunkReader {
@@ -37,25 +41,26 @@ export class ChatReader implements ChunkReader {
 
   read(chunk: Fields): void {
     const reply = this.#reply;
-    const { size } = reply;
+    const { chars } = reply;
     const choice = fieldsOf(itemsOf(chunk.choices)[0]);
     if (chunk.model) reply.model = textOf(chunk.model);
     const usage = chunk.usage ?? choice.usage ?? fieldsOf(chunk.x_groq).usage;
-    if (usage) reply.report(usage);
+    if (usage) readUsage(usage, reply);
     if (chunk.error || choice.error) throw new StreamError(chunk.error ? chunk : choice);
     if (chunk.object === "error" || itemsOf(chunk.errors).length > 0) throw new StreamError(chunk);
 
-    reply.cite(chunk.citations);
-    reply.cite(chunk.search_results);
+    readSources(chunk.citations, reply);
+    readSources(chunk.search_results, reply);
     if (choice.delta) this.#readDelta(fieldsOf(choice.delta));
     else if (choice.message && !reply.started) this.#readDelta(numberCalls(fieldsOf(choice.message)));
+    // Workers AI's own form has no choices.
     else if (!chunk.choices) this.#readDelta({ content: chunk.response ?? null, tool_calls: chunk.tool_calls ?? null });
 
     const reason = textOf(choice.finish_reason).toLowerCase();
     // A later `stop` must not hide why the reply really ended.
     if (reason && (FINISHED.test(this.#reason) || FAILED.test(reason))) this.#reason = reason;
     // Usage marks the end only where it comes alone: some providers send a running total with every piece.
-    if (reply.size !== size && !reason) reply.state = "open";
+    if (reply.chars !== chars && !reason) reply.state = "open";
     else if (reason || (usage && reply.usage?.outputTokens)) reply.state = "finished";
   }
 
@@ -74,14 +79,14 @@ export class ChatReader implements ChunkReader {
 
   #readDelta(delta: Fields): void {
     this.#reasoning.read(delta);
-    this.#reply.cite(delta.annotations);
+    readSources(delta.annotations, this.#reply);
     if (Array.isArray(delta.content)) for (const part of delta.content) this.#readPart(part);
     else this.#addText(textOf(delta.content));
     if (delta.refusal) {
       this.#refused = true;
       this.#addText(textOf(delta.refusal));
     }
-    for (const fragment of itemsOf(delta.tool_calls)) this.#calls.read(fieldsOf(fragment));
+    for (const fragment of objectsOf(delta.tool_calls)) this.#calls.read(fragment);
   }
 
   #readPart(part: Json): void {
@@ -99,7 +104,7 @@ export class ChatReader implements ChunkReader {
     this.#held += content;
     this.#reply.started = true;
     this.#reply.grow(content.length);
-    if (/^\s*[^\s[{]/.test(this.#held)) this.#release();
+    if (NOT_JSON.test(this.#held)) this.#release();
   }
 
   #release(): void {
@@ -125,113 +130,5 @@ function partText(part: Json): string {
 
 /** In a message that came whole, every entry is a call of its own. */
 function numberCalls(message: Fields): Fields {
-  return { ...message, tool_calls: itemsOf(message.tool_calls).map((call, index) => ({ ...fieldsOf(call), index })) };
-}
-
-const TEXT_FIELDS = ["reasoning_content", "reasoning"] as const;
-/** Stands in for a field's name where the reasoning came as parts of `content`, as Mistral's does. */
-export const THINKING_PARTS = "thinking";
-const DETAIL_TEXTS = ["text", "summary"] as const;
-type Detail = Record<string, Json>;
-
-/** Streams a reply's reasoning, and keeps what has to go back with it. */
-class ReasoningReader {
-  readonly #reply: ReplyStream;
-  readonly #details: Detail[] = [];
-  #text = "";
-  #field: string | undefined;
-  #extra: Json | undefined;
-
-  constructor(reply: ReplyStream) {
-    this.#reply = reply;
-  }
-
-  read(delta: Fields): void {
-    // Where the same text comes in several fields, the first counts.
-    const field = TEXT_FIELDS.find((name) => textOf(delta[name]));
-    let content = field ? textOf(delta[field]) : "";
-    if (delta.reasoning_details) {
-      const fragments = itemsOf(delta.reasoning_details).map(fieldsOf);
-      for (const fragment of fragments) this.#addDetail(fragment);
-      content ||= fragments.map(clearText).join("");
-    }
-    if (delta.extra_content) this.#extra = delta.extra_content;
-    this.add(content, field);
-  }
-
-  add(content: string, field: string | undefined): void {
-    if (!content) return;
-    this.#field ??= field;
-    this.#text += content;
-    this.#reply.add({ kind: "reasoning", content });
-  }
-
-  /** Details that repeat the reasoning go in `quoted`, and a null in `data.details` keeps the place of each. */
-  state(): { data: Record<string, Json>; quoted: Json | undefined } {
-    const data: Record<string, Json> = {};
-    if (this.#field) data.field = this.#field;
-    if (this.#extra) data.extra = this.#extra;
-    if (this.#details.length > 0) data.details = this.#details.map((detail) => (clearText(detail) ? null : detail));
-    const clear = this.#details.filter(clearText);
-    // Where they add up to the reasoning, each keeps only the length of its share.
-    const quoted = clear.map(clearText).join("") === this.#text ? clear.map(withoutText) : clear;
-    return { data, quoted: quoted.length > 0 ? quoted : undefined };
-  }
-
-  /** A block of text comes in fragments with its signature last, and is valid only when joined. */
-  #addDetail(fragment: Fields): void {
-    const last = this.#details.at(-1);
-    const continues =
-      last &&
-      last.type === fragment.type &&
-      (fragment.index ?? last.index) === last.index &&
-      !fragment.data &&
-      !(last.signature && clearText(last) && clearText(fragment));
-    if (!continues) {
-      this.#reply.grow(JSON.stringify(fragment).length);
-      this.#details.push({ ...fragment });
-      return;
-    }
-    for (const [key, value] of Object.entries(fragment)) {
-      if (!value) continue;
-      if (key === "text" || key === "summary") last[key] = textOf(last[key]) + textOf(value);
-      else last[key] = value;
-    }
-    this.#reply.grow(clearText(fragment).length);
-  }
-}
-
-/** The fields that return a message's reasoning to the model that made it, under the names that it used. */
-export function reasoningFields(state: ProviderState, reasoning: string | undefined): object {
-  const data = fieldsOf(state.data);
-  const field = TEXT_FIELDS.find((name) => name === data.field);
-  const quoted = withTexts(itemsOf(state.quoted).map(fieldsOf), reasoning ?? "");
-  const details = itemsOf(data.details).flatMap((detail) => detail ?? quoted.shift() ?? []);
-  return {
-    ...(field && reasoning && { [field]: reasoning }),
-    reasoning_details: details.length > 0 ? details : undefined,
-    extra_content: data.extra,
-  };
-}
-
-function withoutText(detail: Fields): Fields {
-  const key = DETAIL_TEXTS.find((name) => detail[name]) ?? "text";
-  return { ...detail, [key]: clearText(detail).length };
-}
-
-/** Undoes `withoutText`. If the reasoning is no longer the one that was signed, none of the details is valid. */
-function withTexts(details: Fields[], reasoning: string): Fields[] {
-  let at = 0;
-  const whole = details.map((detail) => {
-    const key = DETAIL_TEXTS.find((name) => typeof detail[name] === "number");
-    if (!key) return detail;
-    const from = at;
-    at += countOf(detail[key]);
-    return { ...detail, [key]: reasoning.slice(from, at) };
-  });
-  return at === 0 || at === reasoning.length ? whole : [];
-}
-
-function clearText(detail: Fields): string {
-  return textOf(detail.text) || textOf(detail.summary);
+  return { ...message, tool_calls: objectsOf(message.tool_calls).map((call, index) => ({ ...call, index })) };
 }

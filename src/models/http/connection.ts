@@ -1,6 +1,7 @@
-import { TurnlogError } from "../../common/error.ts";
-import { withDefaults } from "../../common/limits.ts";
-import { type Model, ModelError, type ModelSettings, type RetryPolicy, type Timeouts } from "../model.ts";
+// Where a request goes, with what credentials, and what is known of the server at that address.
+
+import { ModelError } from "../model.ts";
+import type { CommonOptions } from "../provider.ts";
 
 /** The part of `fetch` that a model uses. */
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
@@ -23,66 +24,26 @@ export interface OpenAIClient {
 }
 
 /** What `chatCompletionsModel` and `responsesModel` both take. */
-export interface ProviderOptions extends Timeouts, Pick<Model, "thinkTag" | "prices"> {
+export interface ProviderOptions extends CommonOptions {
   /** The provider's name for the model. */
   model: string;
-  /** Tokens of input and output together. */
-  contextWindow: number;
   /** Such as `https://openrouter.ai/api/v1`. Unset or blank means OpenAI. */
   baseURL?: string | undefined;
   /** Sent as a bearer token. Unset or blank means none: the environment is never read. */
   apiKey?: string | undefined;
   /** Sent with every request. Their values are kept out of errors, like the key. */
   headers?: Record<string, string | undefined>;
-  settings?: ModelSettings;
   /** Makes the request in place of the global `fetch`. The body is a string, or a stream if it holds stored files. */
   fetch?: Fetch;
   /** Your own `OpenAI` or `AzureOpenAI`, in place of `baseURL`, `apiKey` and `fetch`. Its own retries are turned off. */
   client?: OpenAIClient;
-  retry?: Partial<RetryPolicy>;
   /** `false` neither stores reasoning state nor sends any back. */
   providerState?: boolean;
-  /** `false` keeps the agent's `output` schema out of the request, for a provider that refuses it. */
-  responseFormat?: boolean;
-  /** `false` sends a line of text in place of each image and binary file, for a model that reads only text. */
-  attachments?: boolean;
   /**
    * How a conversation's requests find the provider's cache: by Anthropic's `marks` (Chat Completions only), by OpenAI's
    * `key`, or by Workers AI's `affinity` header. Default: whichever the address is known to take, or else none.
    */
   cache?: "marks" | "key" | "affinity" | false;
-  /** How closely images are read. Default: `high`, where the server is known to take the field. */
-  imageDetail?: "low" | "high" | "auto" | "original";
-}
-
-/** Throws for a mistake in the code. The address and the key come from a deployment, so a request reports those. */
-export function checkOptions(options: ProviderOptions): void {
-  if (typeof options.model !== "string" || !options.model.trim()) {
-    throw new TurnlogError("misconfigured", "`model` must be the name of a model");
-  }
-  if (options.client && (options.baseURL?.trim() || options.apiKey?.trim() || options.fetch)) {
-    throw new TurnlogError("misconfigured", "With `client`, `baseURL`, `apiKey` and `fetch` must be set on the client");
-  }
-  const { input, output, cachedInput = 0, cacheWrite = 0 } = options.prices ?? { input: 0, output: 0 };
-  if (![input, output, cachedInput, cacheWrite].every((price) => Number.isFinite(price) && price >= 0)) {
-    throw new TurnlogError("misconfigured", "`prices` must be dollars for a million tokens, with `input` and `output`");
-  }
-  for (const name of ["contextWindow", "firstTokenTimeoutMs", "nextTokenTimeoutMs"] as const) {
-    const value = options[name];
-    if (value === undefined && name !== "contextWindow") continue;
-    if (typeof value !== "number" || !(value > 0))
-      throw new TurnlogError("misconfigured", `\`${name}\` must be a number above 0`);
-  }
-}
-
-/** `over` laid on `base`. Headers and body fields are merged by name. */
-export function mergeSettings(base: ModelSettings | undefined, over: ModelSettings): ModelSettings {
-  if (!base) return over;
-  return {
-    ...withDefaults(base, over),
-    headers: { ...base.headers, ...over.headers },
-    body: { ...base.body, ...over.body },
-  };
 }
 
 const OPENAI_BASE_URL = "https://api.openai.com/v1";
@@ -159,4 +120,30 @@ function parseAddress(address: string): URL {
 
 function misconfigured(code: "provider_auth" | "provider_rejected", message: string): ModelError {
   return new ModelError(code, message, { refused: true, misconfigured: true });
+}
+
+// Some servers refuse any field that they do not know, so some fields go only to addresses that are known to take them.
+
+/** Matches a provider's own hosts, and its path on Cloudflare's AI Gateway. */
+function addressOf(hosts: string, gatewayPath: string): RegExp {
+  return new RegExp(`^https://(?:${hosts}|gateway\\.ai\\.cloudflare\\.com/v1/[^/]+/[^/]+/${gatewayPath})/`);
+}
+
+const OPENAI = /* @__PURE__ */ addressOf("(?:\\w+\\.)?api\\.openai\\.com", "openai");
+const AZURE = /* @__PURE__ */ addressOf("[\\w-]+\\.openai\\.azure\\.com", "azure-openai");
+const OPENROUTER = /* @__PURE__ */ addressOf("(?:\\w+\\.)?openrouter\\.ai", "openrouter");
+const CLOUDFLARE = /* @__PURE__ */ addressOf("api\\.cloudflare\\.com", "(?:workers-ai|compat)");
+
+export function cacheAt(url: string, model: string): ProviderOptions["cache"] {
+  if (isOpenAI(url)) return "key";
+  if (OPENROUTER.test(url) && /^~?anthropic\//.test(model)) return "marks";
+  return CLOUDFLARE.test(url) && /^(?:workers-ai\/)?@/.test(model) && "affinity";
+}
+
+export function isOpenAI(url: string): boolean {
+  return OPENAI.test(url);
+}
+
+export function takesImageDetail(url: string): boolean {
+  return isOpenAI(url) || AZURE.test(url);
 }

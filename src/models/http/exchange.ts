@@ -2,25 +2,24 @@ import type { EventSourceMessage } from "eventsource-parser";
 import { abortable } from "../../common/async.ts";
 import { isRecord } from "../../common/json.ts";
 import { parseJson } from "../fields.ts";
-import { FileError, hasStoredFile } from "../files.ts";
-import { deliver, type Model, ModelError, type ModelRequest, type ReplyEnd } from "../model.ts";
+import { FileError } from "../files.ts";
+import { ModelError } from "../model.ts";
 import { toDetail } from "../redact.ts";
-import { type TimedSink, withTimeouts } from "../timeouts.ts";
-import { checkOptions, type Endpoint, mergeSettings, type ProviderOptions, resolveEndpoint } from "./connection.ts";
+import { CLOSE_TIMEOUT_MS, CUT_OFF, type ReplyStream } from "../reply-stream.ts";
+import type { TimedSink } from "../timeouts.ts";
+import type { ChunkReader, StreamEnd } from "./chunks.ts";
+import type { Endpoint, ProviderOptions } from "./connection.ts";
 import { classify, StreamError } from "./errors.ts";
-import { cacheAt } from "./hosts.ts";
+import { BodyText, Frames } from "./response.ts";
 import { post } from "./send.ts";
-import { BodyText, type ChunkReader, Frames, ReplyStream, type StreamEnd } from "./stream.ts";
-import { Upload } from "./upload.ts";
+import type { Upload } from "./upload.ts";
 
 /** The wait for usage after a whole reply, and for the body of an error. */
 const TRAILER_TIMEOUT_MS = 5000;
-/** The wait for the body's end after its last event. A body read to its end leaves the connection fit for reuse. */
-const CLOSE_TIMEOUT_MS = 100;
 const MAX_ERROR_CHARS = 64 * 1024;
 
 /** One request to a provider, from the first byte sent to the last one read. */
-class Exchange {
+export class Exchange {
   readonly #options: ProviderOptions;
   readonly #endpoint: Endpoint;
   readonly #sink: TimedSink;
@@ -42,7 +41,7 @@ class Exchange {
   }
 
   /** `write` makes the request's body, which can be megabytes and so is not kept while the reply streams. */
-  async run(write: () => string, upload: Upload | undefined): Promise<StreamEnd & Pick<ReplyEnd, "sources">> {
+  async run(write: () => string, upload: Upload | undefined): Promise<StreamEnd> {
     this.#upload = upload;
     const { signal } = this.#sink;
     signal.throwIfAborted();
@@ -50,10 +49,9 @@ class Exchange {
     try {
       await this.#readReply(await this.#open(write));
       const end = this.#reader.end();
-      await deliver(this.#reply.pending, this.#sink);
+      await this.#reply.flush();
       signal.throwIfAborted();
-      const { sources } = this.#reply;
-      return sources.length > 0 ? { ...end, sources } : end;
+      return end;
     } catch (error) {
       this.#close();
       // A model that wraps this one may go on to make another request with the same sink.
@@ -70,16 +68,18 @@ class Exchange {
   /** Sends the request, and gives the body of a successful response. */
   async #open(write: () => string): Promise<BodyText> {
     const upload = this.#upload;
-    const request = upload ? await upload.body(write()) : write();
+    const body = upload ? await upload.body(write()) : write();
     const { signal } = this.#sink;
     let response: Response;
     try {
-      const sent = post(this.#options, this.#endpoint, request, signal);
+      const sent = post(this.#options, this.#endpoint, body, signal);
       // A `fetch` may report a body that failed as a lost connection, or not at all.
       response = await abortable(upload ? abortable(sent, upload.signal) : sent, signal);
     } catch (error) {
       if (error instanceof FileError) throw error;
-      throw this.#unavailable("The model provider could not be reached. If this lasts, check `baseURL`.", error, true);
+      throw this.#unavailable("The model provider could not be reached. If this lasts, check `baseURL`.", error, {
+        refused: true,
+      });
     }
     this.#body = new BodyText(response);
     if (response.ok) return this.#body;
@@ -95,19 +95,19 @@ class Exchange {
     for (let ended = false; !ended; ) {
       const text = await body.next();
       ended = text === undefined;
-      const { size, state } = reply;
+      const { chars, state } = reply;
       for (const event of text === undefined ? frames.end() : frames.feed(text)) {
         this.#readEvent(event, ended);
-        const waiting = deliver(reply.pending, this.#sink);
+        const waiting = reply.flush();
         if (waiting) await waiting;
       }
-      if (reply.size === size && reply.state === state) continue;
+      if (reply.chars === chars && reply.state === state) continue;
       if (reply.state === "open") this.#sink.progress();
       else this.#sink.linger(reply.state === "finished" ? TRAILER_TIMEOUT_MS : CLOSE_TIMEOUT_MS, this.#close);
     }
 
     if (frames.unframed !== undefined && !body.failure) this.#readWhole(frames.unframed);
-    if (reply.state === "open") throw this.#unavailable("The model's reply was cut off. Try again.", body.failure);
+    if (reply.state === "open") throw this.#unavailable(CUT_OFF, body.failure);
     if (!reply.started && !reply.usage && !this.#reader.finished) throw this.#empty();
   }
 
@@ -130,77 +130,25 @@ class Exchange {
 
   /** Reads a 200 that held no events: a reply that was not streamed, an error, or something else altogether. */
   #readWhole(text: string): void {
-    if (/^\s*(?::|$)/.test(text)) throw this.#empty();
+    const hasOnlyComments = /^\s*(?::|$)/.test(text);
+    if (hasOnlyComments) throw this.#empty();
     const body = parseJson(text);
     if (isRecord(body)) this.#reader.read(body);
     if (this.#reply.started || this.#reply.state !== "open") this.#reply.state = "closed";
     else if (body !== undefined) throw new StreamError(body);
-    else throw this.#unavailable("The model provider's answer is not a model's reply. Check `baseURL`.", text, true);
+    else
+      throw this.#unavailable("The model provider's answer is not a model's reply. Check `baseURL`.", text, {
+        refused: true,
+      });
   }
 
   #empty(): ModelError {
     return this.#unavailable("The model provider sent nothing. Some do that when `contextWindow` is set too high.");
   }
 
-  #unavailable(message: string, cause?: unknown, refused = false): ModelError {
+  #unavailable(message: string, cause?: unknown, { refused = false } = {}): ModelError {
     const words = cause instanceof Error && cause.cause ? `${cause}: ${cause.cause}` : cause && String(cause);
     const detail = typeof words === "string" ? toDetail(words, this.#endpoint.secrets) : undefined;
     return new ModelError("provider_unavailable", message, { retryable: true, detail, refused });
   }
-}
-
-/** Who a body is written for. */
-export interface Target {
-  url: string;
-  /** Whose reasoning state may go into it. It is absent when none may. */
-  origin: string | undefined;
-  cache: ProviderOptions["cache"];
-}
-
-/** What tells one HTTP API from another. The request's settings already include the model's own. */
-interface Api<Options> {
-  path: string;
-  takesResultFiles: boolean;
-  /** The request's body, with placeholders for stored files. */
-  body(request: ModelRequest, options: Options, target: Target): string;
-  reader(reply: ReplyStream, request: ModelRequest): ChunkReader;
-}
-
-/** A model that speaks `api`. It does no work until the first request, since an object builds it on every wake. */
-export function providerModel<Options extends ProviderOptions>(options: Options, api: Api<Options>): Model {
-  checkOptions(options);
-  const name = options.model.trim();
-  return {
-    name,
-    provider: "openai",
-    contextWindow: options.contextWindow,
-    settings: options.settings,
-    retry: options.retry,
-    firstTokenTimeoutMs: options.firstTokenTimeoutMs,
-    nextTokenTimeoutMs: options.nextTokenTimeoutMs,
-    thinkTag: options.thinkTag,
-    prices: options.prices,
-    isOrigin: (origin) =>
-      options.providerState !== false &&
-      origin === resolveEndpoint(options, api.path, options.settings?.headers).origin,
-    opensFiles: true,
-    takesResultFiles: api.takesResultFiles,
-    async generate(given, sink) {
-      const request = { ...given, settings: mergeSettings(options.settings, given.settings) };
-      const endpoint = resolveEndpoint(options, api.path, request.settings.headers);
-      const origin = options.providerState === false ? undefined : endpoint.origin;
-      // A request outside a conversation has no key, and would only pay to write what nobody reads.
-      const { cacheKey = "" } = request;
-      const cache = cacheKey !== "" && (options.cache ?? cacheAt(endpoint.url, name));
-      if (cache === "affinity") endpoint.headers["x-session-affinity"] ??= cacheKey;
-      const { data, quoted, ...end } = await withTimeouts(options, sink, (timed) => {
-        const reply = new ReplyStream(name, timed);
-        const exchange = new Exchange(options, endpoint, timed, reply, api.reader(reply, request));
-        const upload = request.messages.some(hasStoredFile) ? new Upload(request) : undefined;
-        return exchange.run(() => api.body(request, options, { url: endpoint.url, origin, cache }), upload);
-      });
-      if (!origin || !(data || end.parts?.some((part) => part.data))) return end;
-      return { ...end, providerState: { origin, ...(data ? { data } : {}), ...(quoted ? { quoted } : {}) } };
-    },
-  };
 }

@@ -5,21 +5,17 @@ import type { StreamedBody } from "./upload.ts";
 export function post(
   { client, model, fetch: send = fetch }: ProviderOptions,
   endpoint: Endpoint,
-  given: string | StreamedBody,
+  body: string | StreamedBody,
   signal: AbortSignal,
 ): Promise<Response> {
+  const { headers } = endpoint;
   const init =
-    typeof given === "string"
-      ? { body: given, headers: endpoint.headers, signal }
-      : { body: given.stream, headers: { ...endpoint.headers, "content-length": String(given.length) }, signal };
+    typeof body === "string"
+      ? { body, headers, signal }
+      : { body: body.stream, headers: { ...headers, "content-length": String(body.bytes) }, signal, duplex: "half" };
   if (client) return postWith(client, model.trim(), endpoint, init);
   // A redirect would take the key to an address that nobody configured.
-  return send(endpoint.url, {
-    ...init,
-    method: "POST",
-    redirect: "manual",
-    ...(given !== init.body && { duplex: "half" }),
-  });
+  return send(endpoint.url, { ...init, method: "POST", redirect: "manual" });
 }
 
 async function postWith(
@@ -28,6 +24,7 @@ async function postWith(
   { path, secrets }: Endpoint,
   init: { body: string | ReadableStream<Uint8Array>; headers: Record<string, string>; signal: AbortSignal },
 ): Promise<Response> {
+  const { headers, signal } = init;
   // `AzureOpenAI` takes no string, and finds the deployment in the body's `model`.
   const body =
     "deploymentName" in client
@@ -35,12 +32,12 @@ async function postWith(
       : init.body;
   secrets.push(...(await secretsOf(client, path)));
   try {
-    return await client.post(path, { ...init, body, maxRetries: 0, fetchOptions: { redirect: "manual" } }).asResponse();
+    const fetchOptions = { redirect: "manual" } as const;
+    return await client.post(path, { body, headers, signal, maxRetries: 0, fetchOptions }).asResponse();
   } catch (error) {
     // The client has read an error's response. It is put together again, to be judged like any other.
     if (!isStatusError(error)) throw error;
-    const { status, headers } = error;
-    return Response.json({ error: error.error ?? error.message }, { status, headers });
+    return Response.json({ error: error.error ?? error.message }, { status: error.status, headers: error.headers });
   } finally {
     // A client that fetches its own tokens has one only now.
     if (client.apiKey) secrets.push(client.apiKey);

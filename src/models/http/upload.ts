@@ -2,27 +2,26 @@
 
 import { toBase64 } from "../../common/text.ts";
 import { type Attachment, attachmentsOf } from "../../events/values.ts";
-import { fileAsText, isText } from "../attachments.ts";
+import { fileAsText, isStored, isText } from "../attachments.ts";
 import { base64Length } from "../bytes.ts";
 import { blocksOf, readText } from "../files.ts";
+import { memoize } from "../memoize.ts";
 import type { ModelRequest } from "../model.ts";
-import { toWireJson } from "./body.ts";
+import { toWireJson } from "../wire.ts";
 
 /** A body that is read as it is sent. */
 export interface StreamedBody {
   stream: ReadableStream<Uint8Array>;
-  length: number;
+  bytes: number;
 }
+
+/** Some of the JSON, or a file whose base64 comes next. */
+type Piece = Uint8Array | Attachment;
 
 const encoder = new TextEncoder();
-const placeholders = new WeakMap<Attachment, string>();
 
 /** Stands for a stored file's text or base64. It is random and never sent, so no message can imitate it. */
-export function placeholderOf(file: Attachment): string {
-  const placeholder = placeholders.get(file) ?? crypto.randomUUID();
-  placeholders.set(file, placeholder);
-  return placeholder;
-}
+export const placeholderOf: (file: Attachment) => string = memoize(() => crypto.randomUUID());
 
 /** The files of one request. `signal` aborts with a `FileError` if one fails while it is being sent. */
 export class Upload {
@@ -36,12 +35,12 @@ export class Upload {
 
   /** Text files are read now, because their length as JSON is not known before. With no other file, it is a string. */
   async body(json: string): Promise<string | StreamedBody> {
-    const pieces: (Uint8Array | Attachment)[] = [];
+    const pieces: Piece[] = [];
     let text = "";
     let from = 0;
-    for (const file of this.#request.messages.flatMap(attachmentsOf)) {
-      const placeholder = placeholders.get(file) ?? "";
-      const at = placeholder ? json.indexOf(placeholder, from) : -1;
+    for (const file of this.#request.messages.flatMap(attachmentsOf).filter(isStored)) {
+      const placeholder = placeholderOf(file);
+      const at = json.indexOf(placeholder, from);
       if (at < 0) continue;
       text += json.slice(from, at);
       from = at + placeholder.length;
@@ -61,31 +60,32 @@ export class Upload {
     this.#controller.abort(reason);
   }
 
-  #streamed(pieces: (Uint8Array | Attachment)[]): StreamedBody {
-    const length = pieces.reduce(
+  #streamed(pieces: Piece[]): StreamedBody {
+    const bytes = pieces.reduce(
       (sum, piece) => sum + ("url" in piece ? base64Length(piece.size ?? 0) : piece.length),
       0,
     );
     const chunks = this.#chunks(pieces);
     const source = {
       // It gives a Content-Length on workerd, which takes none from the headers.
-      expectedLength: length,
+      expectedLength: bytes,
       pull: async (controller: ReadableStreamDefaultController<Uint8Array>): Promise<void> => {
         const { done, value } = await chunks.next();
         if (done) controller.close();
         else controller.enqueue(value);
       },
     };
-    return { stream: new ReadableStream(source, { highWaterMark: 0 }), length };
+    return { stream: new ReadableStream(source, { highWaterMark: 0 }), bytes };
   }
 
-  async *#chunks(pieces: (Uint8Array | Attachment)[]): AsyncGenerator<Uint8Array, void> {
+  async *#chunks(pieces: Piece[]): AsyncGenerator<Uint8Array, void> {
     try {
+      // Each piece is let go once it is sent.
       for (let piece = pieces.shift(); piece; piece = pieces.shift()) {
-        if (!("url" in piece)) yield piece;
-        else
-          for await (const block of blocksOf(piece, this.#request.openFile, this.signal))
-            yield encoder.encode(toBase64(block));
+        if ("url" in piece) {
+          const blocks = blocksOf(piece, this.#request.openFile, this.signal);
+          for await (const block of blocks) yield encoder.encode(toBase64(block));
+        } else yield piece;
       }
     } catch (error) {
       this.close(error);

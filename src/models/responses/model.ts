@@ -4,14 +4,15 @@ import type {
   ResponseInputContent,
 } from "openai/resources/responses/responses";
 import { type AssistantMessage, attachmentsOf, type ModelMessage } from "../../events/values.ts";
-import { type InputPart, toInputParts } from "../attachments.ts";
-import { type Fields, fieldsOf, itemsOf } from "../fields.ts";
-import { HistoryWriter, joinBody, outputFormat, stateFor, toolWriter, toWireCall, toWireCallId } from "../http/body.ts";
+import { type InputPart, isInline, toInputParts } from "../attachments.ts";
+import { type Fields, fieldsOf, objectsOf } from "../fields.ts";
+import { type BodyFields, BodyWriter } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";
-import { providerModel, type Target } from "../http/exchange.ts";
+import { httpModel, type Target } from "../http/model.ts";
 import { placeholderOf } from "../http/upload.ts";
 import type { Model, ModelRequest } from "../model.ts";
-import { partsOf, type ReplyPart } from "../reply.ts";
+import { partsOf, type ReplyPart, stateFor } from "../reply.ts";
+import { outputFormat, toWireCall, toWireCallId } from "../wire.ts";
 import { GAP, ResponsesReader } from "./reader.ts";
 
 /** Options of `responsesModel`. */
@@ -20,56 +21,49 @@ export interface ResponsesOptions extends ProviderOptions {
   reasoningSummary?: "auto" | "concise" | "detailed";
 }
 
-/** All that a message's JSON depends on, besides the message. */
 interface Style {
   origin: string | undefined;
   withBinary: boolean;
   detail: NonNullable<ProviderOptions["imageDetail"]>;
 }
 
-const history = new HistoryWriter(toItems);
-// Left to this API's default, strict mode would make every optional parameter required.
-const writeTools = toolWriter((tool): FunctionTool => ({ type: "function", ...tool, strict: false }));
+const writer = new BodyWriter<Style>({
+  historyField: "input",
+  toItems,
+  // Left to this API's default, strict mode would make every optional parameter required.
+  toTool: (tool): FunctionTool => ({ type: "function", ...tool, strict: false }),
+});
 
 /** The body of a request. Only the fields named here go out. */
 function responsesBody(request: ModelRequest, options: ResponsesOptions, { origin, cache }: Target): string {
-  const { messages, settings, tools } = request;
+  const { settings, tools } = request;
   const { toolChoice, reasoningEffort: effort } = settings;
   const { reasoningSummary: summary } = options;
   const format = outputFormat(request, options);
-  return joinBody<ResponseCreateParamsStreaming>({
-    fields: {
-      model: options.model.trim(),
-      stream: true,
-      store: false,
-      prompt_cache_key: cache === "key" ? request.cacheKey : undefined,
-      include: origin ? ["reasoning.encrypted_content"] : undefined,
-      temperature: settings.temperature,
-      top_p: settings.topP,
-      max_output_tokens: settings.maxOutputTokens,
-      reasoning: effort || summary ? { effort, summary } : undefined,
-      text: format && { format: { type: "json_schema", ...format } },
-      ...(tools.length > 0 && {
-        tool_choice: typeof toolChoice === "object" ? { type: "function", name: toolChoice.name } : toolChoice,
-        parallel_tool_calls: settings.parallelToolCalls,
-      }),
-    },
-    extra: settings.body,
-    historyField: "input",
-    history: history.write(messages, {
-      origin,
-      withBinary: options.attachments !== false,
-      detail: options.imageDetail ?? "high",
+  const style: Style = { origin, withBinary: options.attachments !== false, detail: options.imageDetail ?? "high" };
+  const fields: BodyFields<ResponseCreateParamsStreaming> = {
+    model: options.model.trim(),
+    stream: true,
+    store: false,
+    prompt_cache_key: cache === "key" ? request.cacheKey : undefined,
+    include: origin ? ["reasoning.encrypted_content"] : undefined,
+    temperature: settings.temperature,
+    top_p: settings.topP,
+    max_output_tokens: settings.maxOutputTokens,
+    reasoning: effort || summary ? { effort, summary } : undefined,
+    text: format && { format: { type: "json_schema", ...format } },
+    ...(tools.length > 0 && {
+      tool_choice: typeof toolChoice === "object" ? { type: "function", name: toolChoice.name } : toolChoice,
+      parallel_tool_calls: settings.parallelToolCalls,
     }),
-    tools: writeTools(tools),
-  });
+  };
+  return writer.write(request, fields, style);
 }
 
 function toItems(message: ModelMessage, style: Style): object[] {
-  const { role, content } = message;
+  const { role } = message;
   switch (role) {
     case "system":
-      return [{ role, content }];
     case "user":
       return [{ role, content: toContent(message, style) }];
     case "assistant":
@@ -84,34 +78,42 @@ function toItems(message: ModelMessage, style: Style): object[] {
 function toAssistantItems(message: AssistantMessage, { origin }: Style): object[] {
   const state = stateFor(message, origin);
   const parts = state?.data ? formatOneParts(message, fieldsOf(state.data)) : partsOf(message, origin);
-  const items: object[] = [];
   const begun = new Set<ReplyPart["kind"]>();
-  // Each reasoning item goes before what it led to. One that a hook left with nothing after it would be refused.
-  let length = 0;
-  for (const part of parts) {
-    const { id, encrypted, phase } = fieldsOf(part.data);
+  const items = parts.flatMap<Record<string, unknown>>((part) => {
     const whole = "content" in part ? part.content : "";
     const text = begun.has(part.kind) && whole.startsWith(GAP) ? whole.slice(GAP.length) : whole;
     if (whole) begun.add(part.kind);
-    if (part.kind === "toolCall") {
-      const { id: call_id, ...call } = toWireCall(part.call);
-      length = items.push({ type: "function_call", call_id, ...call });
-    } else if (part.kind === "provider") length = items.push(fieldsOf(part.data));
-    else if (part.kind === "text" && text.trim()) length = items.push({ role: "assistant", content: text, phase });
-    else if (part.kind === "reasoning" && part.data && (encrypted || text)) {
-      const body = encrypted ? { encrypted_content: encrypted } : { content: [{ type: "reasoning_text", text }] };
-      items.push({ type: "reasoning", id, summary: [], ...body });
+    return toItem(part, text) ?? [];
+  });
+  // Each reasoning item goes before what it led to. One that a hook left with nothing after it would be refused.
+  return items.slice(0, items.findLastIndex(({ type }) => type !== "reasoning") + 1);
+}
+
+function toItem(part: ReplyPart, text: string): Record<string, unknown> | undefined {
+  const data = fieldsOf(part.data);
+  switch (part.kind) {
+    case "text":
+      return text.trim() ? { role: "assistant", content: text, phase: data.phase } : undefined;
+    case "reasoning": {
+      const item = { type: "reasoning", id: data.id, summary: [] };
+      if (data.encrypted) return { ...item, encrypted_content: data.encrypted };
+      return part.data && text ? { ...item, content: [{ type: "reasoning_text", text }] } : undefined;
     }
+    case "toolCall": {
+      const { id, ...call } = toWireCall(part.call);
+      return { type: "function_call", call_id: id, ...call };
+    }
+    case "provider":
+      return data;
   }
-  return items.slice(0, length);
 }
 
 /**
- * Format 1 kept one `phase`, and a list of reasoning items. An item's `place` is 0 before the text and the calls, and
- * otherwise one more than the index of the call that follows.
+ * A reply that was stored in format 1 has no parts, but one `phase` and a list of reasoning items. An item's `place` is
+ * 0 before the text and the calls, and otherwise one more than the index of the call that follows.
  */
 function formatOneParts({ content, reasoning = "", toolCalls }: AssistantMessage, state: Fields): ReplyPart[] {
-  const kept = itemsOf(state.reasoning).map(fieldsOf);
+  const kept = objectsOf(state.reasoning);
   const clear = kept.find((item) => !item.encrypted);
   const reasoningAt = (place: number): ReplyPart[] =>
     kept
@@ -125,15 +127,14 @@ function formatOneParts({ content, reasoning = "", toolCalls }: AssistantMessage
 }
 
 function toContent(message: ModelMessage, { withBinary, detail }: Style): string | ResponseInputContent[] {
-  const files = attachmentsOf(message);
-  if (files.length === 0) return message.content;
-  return toInputParts(message.content, files, withBinary, placeholderOf).map((part) => toContentPart(part, detail));
+  if (attachmentsOf(message).length === 0) return message.content;
+  return toInputParts(message, withBinary, placeholderOf).map((part) => toContentPart(part, detail));
 }
 
 function toContentPart(part: InputPart, detail: Style["detail"]): ResponseInputContent {
   if (part.kind === "text") return { type: "input_text", text: part.text };
   if (part.kind === "image") return { type: "input_image", image_url: part.url, detail };
-  if (part.inline) return { type: "input_file", filename: part.name, file_data: part.url };
+  if (isInline(part.url)) return { type: "input_file", filename: part.name, file_data: part.url };
   return { type: "input_file", file_url: part.url };
 }
 
@@ -150,7 +151,7 @@ function toContentPart(part: InputPart, detail: Style["detail"]): ResponseInputC
  * });
  */
 export function responsesModel(options: ResponsesOptions): Model {
-  return providerModel(options, {
+  return httpModel(options, {
     path: "/responses",
     takesResultFiles: true,
     body: responsesBody,

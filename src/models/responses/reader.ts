@@ -1,12 +1,10 @@
 import type { Json } from "../../common/json.ts";
-import type { FinishReason } from "../../events/values.ts";
-import { argumentsOf, type Fields, fieldsOf, itemsOf, textOf } from "../fields.ts";
+import type { FinishReason, ProviderCall } from "../../events/values.ts";
+import { argumentsOf, type Fields, fieldsOf, objectsOf, textOf } from "../fields.ts";
+import { type ChunkReader, readSources, readUsage, type StreamEnd } from "../http/chunks.ts";
 import { StreamError } from "../http/errors.ts";
-import { type ChunkReader, type ReplyStream, runaway, type StreamEnd } from "../http/stream.ts";
-import { MAX_PARTS } from "../reply.ts";
-import { isProviderItem, toProviderCall } from "./provider-tools.ts";
-
-type Kind = "message" | "reasoning" | "function_call" | "provider";
+import { MAX_PARTS, newToolCallId } from "../reply.ts";
+import { type ReplyStream, runaway } from "../reply-stream.ts";
 
 /** Sets an item's words off from those of the one before, for readers of the whole text. It does not go back. */
 export const GAP = "\n\n";
@@ -16,6 +14,7 @@ const PART_KINDS = {
   function_call: "toolCall",
   provider: "provider",
 } as const;
+type Kind = keyof typeof PART_KINDS;
 
 /** An output item that is being streamed. */
 interface Item {
@@ -69,7 +68,7 @@ export class ResponsesReader implements ChunkReader {
         this.#catchUp(this.#item(key, "function_call"), argumentsOf(event.arguments));
         break;
       case "response.output_text.annotation.added":
-        this.#reply.cite([event.annotation ?? null]);
+        readSources([event.annotation ?? null], this.#reply);
         break;
       case "response.output_item.added":
         this.#begin(key, fieldsOf(event.item));
@@ -84,6 +83,7 @@ export class ResponsesReader implements ChunkReader {
         this.#finish(fieldsOf(event.response), event.type);
         break;
       default:
+        // An answer that was not streamed is the response itself.
         if (event.output) this.#finish(event, "");
         else if (event.type === "error" || event.error) throw new StreamError(event);
     }
@@ -102,6 +102,7 @@ export class ResponsesReader implements ChunkReader {
     return { finishReason: this.#finishReason(), parts, ...(providerCalls.length > 0 && { providerCalls }) };
   }
 
+  /** The item that is open at `key`, or else a new one. */
   #item(key: Json | undefined, kind: Kind): Item {
     const known = this.#open.get(key);
     if (known?.kind === kind) return known;
@@ -153,8 +154,8 @@ export class ResponsesReader implements ChunkReader {
       this.#name(call, textOf(raw.name));
       this.#catchUp(call, argumentsOf(raw.arguments));
     } else if (raw.type === "message") {
-      const parts = itemsOf(raw.content).map(fieldsOf);
-      for (const part of parts) this.#reply.cite(part.annotations);
+      const parts = objectsOf(raw.content);
+      for (const part of parts) readSources(part.annotations, this.#reply);
       this.#refused ||= parts.some((part) => part.refusal);
       const item = this.#item(key, raw.type);
       if (raw.phase) item.data = { phase: textOf(raw.phase) };
@@ -182,17 +183,11 @@ export class ResponsesReader implements ChunkReader {
   #finish(response: Fields, type: string): void {
     const reply = this.#reply;
     if (response.model) reply.model = textOf(response.model);
-    reply.report(response.usage);
-    if (
-      response.error ||
-      type === "response.failed" ||
-      response.status === "failed" ||
-      response.status === "cancelled"
-    ) {
-      throw new StreamError(response.error ?? "The response failed");
-    }
+    readUsage(response.usage, reply);
+    const hasFailed = type === "response.failed" || response.status === "failed" || response.status === "cancelled";
+    if (hasFailed || response.error) throw new StreamError(response.error ?? "The response failed");
 
-    this.#readOutput(itemsOf(response.output).map(fieldsOf));
+    this.#readOutput(objectsOf(response.output));
     if (type === "response.incomplete" || response.status === "incomplete") {
       this.#incomplete = textOf(fieldsOf(response.incomplete_details).reason);
     }
@@ -211,6 +206,7 @@ export class ResponsesReader implements ChunkReader {
       if (!shown.has(isProviderItem(raw) ? "provider" : raw.type) || this.#open.get(index)?.kind === raw.type)
         this.#endItem(index, raw);
     }
+    // Reasoning that streamed in the clear may have its encrypted form only here.
     for (const raw of hasKept() ? [] : output.filter((each) => each.encrypted_content)) {
       this.#keep(this.#item(null, "reasoning"), raw);
       this.#open.delete(null);
@@ -228,8 +224,34 @@ export class ResponsesReader implements ChunkReader {
 }
 
 function paragraphs(parts: Json | undefined): string {
-  return itemsOf(parts)
-    .map((part) => textOf(fieldsOf(part).text))
+  return objectsOf(parts)
+    .map((part) => textOf(part.text))
     .filter(Boolean)
     .join(GAP);
+}
+
+/**
+ * The items of tools that the provider runs itself, which are whole as they come. A call that waits for the client,
+ * such as `computer_call`, would be refused without its output.
+ */
+const PROVIDER_ITEM = /^(?:(?:web_search|file_search|code_interpreter|mcp)_call|mcp_list_tools)$/;
+
+function isProviderItem(item: Fields): boolean {
+  return PROVIDER_ITEM.test(textOf(item.type));
+}
+
+/** The item as clients are shown it, if it is a call. */
+function toProviderCall(item: Fields): ProviderCall | undefined {
+  const type = textOf(item.type);
+  if (!type.endsWith("_call")) return undefined;
+  const { sources, ...action } = fieldsOf(item.action);
+  const result: Json | undefined = item.results ?? item.outputs ?? item.output ?? sources;
+  const error = argumentsOf(item.error) || (item.status === "failed" ? "The tool failed." : "");
+  return {
+    id: newToolCallId(),
+    name: textOf(item.name) || type.replace(/_call$/, ""),
+    arguments: argumentsOf(item.arguments) || JSON.stringify({ queries: item.queries, code: item.code, ...action }),
+    ...(result !== undefined && { result }),
+    ...(error && { error }),
+  };
 }

@@ -1,0 +1,115 @@
+// Reasoning in the several forms that Chat Completions servers give it, and in which each wants it back.
+
+import type { Json } from "../../common/json.ts";
+import type { ProviderState } from "../../events/values.ts";
+import { countOf, type Fields, fieldsOf, itemsOf, objectsOf, textOf } from "../fields.ts";
+import type { ReplyStream } from "../reply-stream.ts";
+
+const TEXT_FIELDS = ["reasoning_content", "reasoning"] as const;
+/** Stands in for a field's name where the reasoning came as parts of `content`, as Mistral's does. */
+export const THINKING_PARTS = "thinking";
+const DETAIL_TEXTS = ["text", "summary"] as const;
+/** An entry of OpenRouter's `reasoning_details`. */
+type Detail = Record<string, Json>;
+
+/** Streams a reply's reasoning, and keeps what has to go back with it. */
+export class ReasoningReader {
+  readonly #reply: ReplyStream;
+  readonly #details: Detail[] = [];
+  #text = "";
+  #field: string | undefined;
+  #extra: Json | undefined;
+
+  constructor(reply: ReplyStream) {
+    this.#reply = reply;
+  }
+
+  read(delta: Fields): void {
+    // Where the same text comes in several fields, the first counts.
+    const field = TEXT_FIELDS.find((name) => textOf(delta[name]));
+    let content = field ? textOf(delta[field]) : "";
+    if (delta.reasoning_details) {
+      const fragments = objectsOf(delta.reasoning_details);
+      for (const fragment of fragments) this.#addDetail(fragment);
+      content ||= fragments.map(clearText).join("");
+    }
+    if (delta.extra_content) this.#extra = delta.extra_content;
+    this.add(content, field);
+  }
+
+  add(content: string, field: string | undefined): void {
+    if (!content) return;
+    this.#field ??= field;
+    this.#text += content;
+    this.#reply.add({ kind: "reasoning", content });
+  }
+
+  /** Details that repeat the reasoning go in `quoted`, and a null in `data.details` keeps the place of each. */
+  state(): { data: Record<string, Json>; quoted: Json | undefined } {
+    const data: Record<string, Json> = {};
+    if (this.#field) data.field = this.#field;
+    if (this.#extra) data.extra = this.#extra;
+    if (this.#details.length > 0) data.details = this.#details.map((detail) => (clearText(detail) ? null : detail));
+    const clear = this.#details.filter(clearText);
+    // Where they add up to the reasoning, each keeps only the length of its share.
+    const quoted = clear.map(clearText).join("") === this.#text ? clear.map(withoutText) : clear;
+    return { data, quoted: quoted.length > 0 ? quoted : undefined };
+  }
+
+  /** A block of text comes in fragments with its signature last, and is valid only when joined. */
+  #addDetail(fragment: Fields): void {
+    const last = this.#details.at(-1);
+    const continues =
+      last &&
+      last.type === fragment.type &&
+      (fragment.index ?? last.index) === last.index &&
+      !fragment.data &&
+      !(last.signature && clearText(last) && clearText(fragment));
+    if (!continues) {
+      this.#reply.grow(JSON.stringify(fragment).length);
+      this.#details.push({ ...fragment });
+      return;
+    }
+    for (const [key, value] of Object.entries(fragment)) {
+      if (!value) continue;
+      if (key === "text" || key === "summary") last[key] = textOf(last[key]) + textOf(value);
+      else last[key] = value;
+    }
+    this.#reply.grow(clearText(fragment).length);
+  }
+}
+
+/** The fields that return a message's reasoning to the model that made it, under the names that it used. */
+export function reasoningFields(state: ProviderState, reasoning: string | undefined): object {
+  const data = fieldsOf(state.data);
+  const field = TEXT_FIELDS.find((name) => name === data.field);
+  const quoted = withTexts(objectsOf(state.quoted), reasoning ?? "");
+  const details = itemsOf(data.details).flatMap((detail) => detail ?? quoted.shift() ?? []);
+  return {
+    ...(field && reasoning && { [field]: reasoning }),
+    reasoning_details: details.length > 0 ? details : undefined,
+    extra_content: data.extra,
+  };
+}
+
+function withoutText(detail: Fields): Fields {
+  const key = DETAIL_TEXTS.find((name) => detail[name]) ?? "text";
+  return { ...detail, [key]: clearText(detail).length };
+}
+
+/** Undoes `withoutText`. If the reasoning is no longer the one that was signed, none of the details is valid. */
+function withTexts(details: Fields[], reasoning: string): Fields[] {
+  let at = 0;
+  const whole = details.map((detail) => {
+    const key = DETAIL_TEXTS.find((name) => typeof detail[name] === "number");
+    if (!key) return detail;
+    const from = at;
+    at += countOf(detail[key]);
+    return { ...detail, [key]: reasoning.slice(from, at) };
+  });
+  return at === 0 || at === reasoning.length ? whole : [];
+}
+
+function clearText(detail: Fields): string {
+  return textOf(detail.text) || textOf(detail.summary);
+}

@@ -1,0 +1,62 @@
+import { TurnlogError } from "../../common/error.ts";
+import { hasStoredFile } from "../files.ts";
+import type { Model, ModelRequest, ReplyEnd } from "../model.ts";
+import { providerModel } from "../provider.ts";
+import { ReplyStream } from "../reply-stream.ts";
+import type { TimedSink } from "../timeouts.ts";
+import type { ChunkReader } from "./chunks.ts";
+import { cacheAt, type ProviderOptions, resolveEndpoint } from "./connection.ts";
+import { Exchange } from "./exchange.ts";
+import { Upload } from "./upload.ts";
+
+/** Who a body is written for. */
+export interface Target {
+  url: string;
+  /** Whose reasoning state may go into it. It is absent when none may. */
+  origin: string | undefined;
+  cache: ProviderOptions["cache"];
+}
+
+/** What tells one HTTP API from another. The request's settings already include the model's own. */
+interface Api<Options> {
+  path: string;
+  takesResultFiles: boolean;
+  /** The request's body, with placeholders for stored files. */
+  body(request: ModelRequest, options: Options, target: Target): string;
+  reader(reply: ReplyStream, request: ModelRequest): ChunkReader;
+}
+
+/** A model that speaks `api`. */
+export function httpModel<Options extends ProviderOptions>(options: Options, api: Api<Options>): Model {
+  if (options.client && (options.baseURL?.trim() || options.apiKey?.trim() || options.fetch)) {
+    throw new TurnlogError("misconfigured", "With `client`, `baseURL`, `apiKey` and `fetch` must be set on the client");
+  }
+  const keepsState = options.providerState !== false;
+
+  async function generate(request: ModelRequest, sink: TimedSink): Promise<ReplyEnd> {
+    const name = options.model.trim();
+    const endpoint = resolveEndpoint(options, api.path, request.settings.headers);
+    const origin = keepsState ? endpoint.origin : undefined;
+    // A request outside a conversation has no key, and would only pay to write what nobody reads.
+    const { cacheKey = "" } = request;
+    const cache = cacheKey !== "" && (options.cache ?? cacheAt(endpoint.url, name));
+    if (cache === "affinity") endpoint.headers["x-session-affinity"] ??= cacheKey;
+
+    const reply = new ReplyStream(name, sink);
+    const exchange = new Exchange(options, endpoint, sink, reply, api.reader(reply, request));
+    const upload = request.messages.some(hasStoredFile) ? new Upload(request) : undefined;
+    const write = (): string => api.body(request, options, { url: endpoint.url, origin, cache });
+    const { data, quoted, ...rest } = await exchange.run(write, upload);
+    const end = { ...rest, ...reply.cited };
+    if (!origin || !(data || end.parts?.some((part) => part.data))) return end;
+    return { ...end, providerState: { origin, ...(data ? { data } : {}), ...(quoted ? { quoted } : {}) } };
+  }
+
+  return {
+    ...providerModel(options.model, options, generate),
+    provider: "openai",
+    isOrigin: (origin) => keepsState && origin === resolveEndpoint(options, api.path, options.settings?.headers).origin,
+    opensFiles: true,
+    takesResultFiles: api.takesResultFiles,
+  };
+}
