@@ -1,40 +1,29 @@
-// What one turn, and so one user, has of a server.
-
-import {
-  type CallToolResult,
-  Client,
-  type ContentBlock,
-  isCallToolResult,
-  isJSONRPCNotification,
-  isJSONRPCRequest,
-  type JSONRPCMessage,
-  ProtocolError,
-  SdkHttpError,
-  StreamableHTTPClientTransport,
-  type TransportSendOptions,
-} from "@modelcontextprotocol/client";
+import { type CallToolResult, type Client, SdkHttpError } from "@modelcontextprotocol/client";
 import * as z from "zod";
-import { abortable, within } from "../common/async.ts";
+import { abortable, inTime } from "../common/async.ts";
 import { report } from "../common/error.ts";
-import { toJsonText } from "../common/json.ts";
-import { MAX_NAME_CHARS } from "../common/limits.ts";
-import { cutToChars, cutWithMark } from "../common/text.ts";
+import { cutWithMark } from "../common/text.ts";
 import type { Context, ToolContext } from "../definition/context.ts";
 import { ToolError } from "../definition/tool.ts";
 import { redact } from "../models/redact.ts";
 import type { Server } from "./options.ts";
+import { attachBytes, renderResult } from "./result.ts";
+import { isRefusal, Session } from "./session.ts";
 
 /** The client's own `listTools` refuses the whole list for one malformed tool. */
-const Page = z.object({ tools: z.array(z.unknown()), nextCursor: z.string().nullish() });
+const ToolsPage = z.object({ tools: z.array(z.unknown()), nextCursor: z.string().nullish() });
 
 const MAX_PAGES = 64;
 const MAX_LIST_CHARS = 4 * 1024 * 1024;
 const MAX_ERROR_CHARS = 8_000;
+/** The tool's own time-out ends a call, through its signal. The client's must not come first. */
+const TIMEOUT_MARGIN_MS = 1_000;
 
 /** Some hosts put the key in the path, or under a name of their own. Anything shorter is taken for a plain word. */
-const MIN_SECRET_CHARS = 16;
+const MIN_KEY_CHARS = 16;
 const CREDENTIAL = /auth|key|token|secret|pass|cookie|session|sig|credential/i;
 
+/** What one turn, and so one user, has of a server. */
 export class Connection {
   readonly #server: Server;
   readonly #context: Context;
@@ -66,13 +55,11 @@ export class Connection {
     const client = await this.#bounded(this.#connect()).catch((error: unknown) =>
       fail(error, "The tool's server is unavailable. The call was not run."),
     );
-    // The tool's own timeout ends the call, through `signal`; the client's must not come first.
-    const options = { signal, timeout: this.#server.callTimeoutMs + 1_000, onprogress: progress };
+    const options = { signal, timeout: this.#server.callTimeoutMs + TIMEOUT_MARGIN_MS, onprogress: progress };
     const { content, structuredContent, isError } = await client
       .request({ method: "tools/call", params: { name, arguments: params } }, options)
       .catch((error: unknown) => {
-        const isRefusal = error instanceof ProtocolError && error.message !== STREAM_ENDED.message;
-        if (isRefusal) throw new ToolError(this.describe(error, "model"));
+        if (isRefusal(error)) throw new ToolError(this.describe(error, "model"));
         return fail(error, "The tool's server gave no usable answer. The call may or may not have taken effect.");
       });
     const result = { content, structuredContent };
@@ -95,9 +82,9 @@ export class Connection {
     const { searchParams, pathname } = this.#server.url;
     const secrets = [
       ...[...Object.entries(this.#headers), ...searchParams]
-        .filter(([name, value]) => reader === "log" || CREDENTIAL.test(name) || `${value}`.length >= MIN_SECRET_CHARS)
+        .filter(([name, value]) => reader === "log" || CREDENTIAL.test(name) || `${value}`.length >= MIN_KEY_CHARS)
         .map(([, value]) => `${value}`),
-      ...pathname.split("/").filter((segment) => segment.length >= MIN_SECRET_CHARS),
+      ...pathname.split("/").filter((segment) => segment.length >= MIN_KEY_CHARS),
     ];
     const text = error instanceof Error ? [error.message, error.cause].filter(Boolean).join(": ") : `${error}`;
     const status = error instanceof SdkHttpError ? `HTTP ${error.status}: ` : "";
@@ -116,7 +103,7 @@ export class Connection {
     let chars = 0;
     do {
       if (pages.length === MAX_PAGES) throw new Error(`The list of tools has over ${MAX_PAGES} pages.`);
-      const page = await client.request({ method: "tools/list", params: { cursor } }, Page, { timeout });
+      const page = await client.request({ method: "tools/list", params: { cursor } }, ToolsPage, { timeout });
       chars += JSON.stringify(page.tools).length;
       if (chars > MAX_LIST_CHARS) throw new Error(`The list of tools has over ${MAX_LIST_CHARS} characters.`);
       pages.push(page.tools);
@@ -137,132 +124,11 @@ export class Connection {
   }
 
   #bounded<T>(work: Promise<T>): Promise<T> {
-    const { connectTimeoutMs } = this.#server;
-    return within(abortable(work, this.#closing.signal), connectTimeoutMs, () => {
-      throw new Error(`No answer within ${connectTimeoutMs} ms.`);
-    });
+    return inTime(abortable(work, this.#closing.signal), this.#server.connectTimeoutMs, "Connecting to the server");
   }
 
   async #close(): Promise<void> {
     this.#closing.abort(new Error("The turn is over."));
     await Promise.all(this.#sessions.map((session) => session.close()));
-  }
-}
-
-const CLIENT = { name: "turnlog", version: "1" };
-const GOODBYE_MS = 2_000;
-
-/** An isolate has 128 MB for all its objects. */
-const MAX_RESPONSE_BYTES = 16 * 1024 * 1024;
-
-/** The error of a request whose stream ended with no answer. */
-const STREAM_ENDED = { code: -32_000, message: "The response's stream ended before its answer." };
-
-class Transport extends StreamableHTTPClientTransport {
-  /** Closing would abort a cancel that is still on its way, so it waits for these. */
-  readonly notifications: Promise<void>[] = [];
-
-  override send(message: JSONRPCMessage, options?: TransportSendOptions): Promise<void> {
-    // The client would wait out its timeout. It ignores this second answer to a request that has had one.
-    const onRequestStreamEnd = (): void => {
-      if (isJSONRPCRequest(message)) this.onmessage?.({ jsonrpc: "2.0", id: message.id, error: STREAM_ENDED });
-    };
-    const sent = super.send(message, { ...options, onRequestStreamEnd });
-    if (isJSONRPCNotification(message)) this.notifications.push(sent);
-    return sent;
-  }
-}
-
-/** One session of the official client. */
-class Session {
-  readonly client = new Client(CLIENT);
-  readonly #transport: Transport;
-
-  constructor(server: Server, headers: Record<string, string>) {
-    this.#transport = new Transport(server.url, {
-      requestInit: { headers },
-      fetch: (url, init) => request(server, url, init),
-    });
-  }
-
-  async open(signal: AbortSignal, timeout: number): Promise<Client> {
-    await this.client.connect(this.#transport, { signal, timeout });
-    return this.client;
-  }
-
-  /** Lets the server free its session, if it answers soon, and then drops every request and timer. */
-  async close(): Promise<void> {
-    const goodbye = Promise.allSettled(this.#transport.notifications).then(() => this.#transport.terminateSession());
-    await within<unknown>(Promise.allSettled([goodbye]), GOODBYE_MS, () => {});
-    await this.client.close();
-  }
-}
-
-async function request(server: Server, url: string | URL, init: RequestInit | undefined): Promise<Response> {
-  // Nothing here listens between calls, so the standing stream is declined as a server may decline it.
-  if (init?.method === "GET" && !new Headers(init.headers).has("last-event-id")) {
-    return new Response(null, { status: 405 });
-  }
-  const response = await (server.fetch ?? fetch)(url, init);
-  if (!response.body) return response;
-  let bytes = 0;
-  const bounded = new TransformStream<Uint8Array, Uint8Array>({
-    transform(chunk, controller) {
-      bytes += chunk.byteLength;
-      if (bytes > MAX_RESPONSE_BYTES) throw new Error(`The response is over ${MAX_RESPONSE_BYTES} bytes.`);
-      controller.enqueue(chunk);
-    },
-  });
-  return new Response(response.body.pipeThrough(bounded), response);
-}
-
-/** Makes a block's bytes a file of the call, and gives the block without them. */
-function attachBytes(block: ContentBlock, { attach }: ToolContext): ContentBlock {
-  // A file that is refused is named in the result, so nothing waits for it here.
-  const store = (base64: string, mediaType = "", name?: string): void =>
-    void attach({ mediaType, name, data: `data:;base64,${base64}` });
-  if (block.type === "image" || block.type === "audio") {
-    store(block.data, block.mimeType);
-    return { ...block, data: "" };
-  }
-  if (block.type !== "resource" || !("blob" in block.resource)) return block;
-  const { blob, mimeType, uri } = block.resource;
-  store(blob, mimeType, cutToChars(uri.split(/[?#]/)[0]?.split("/").at(-1) ?? "", MAX_NAME_CHARS) || undefined);
-  return { ...block, resource: { ...block.resource, blob: "" } };
-}
-
-/** What the model reads. `result` is the server's, unless `onToolCall` has put something else in its place. */
-export function renderResult(result: unknown): string {
-  if (!isCallToolResult(result)) return typeof result === "string" ? result : toJsonText(result);
-  const { content, structuredContent } = result;
-  const parts = content.map(renderBlock);
-  const json = toJsonText(structuredContent);
-  if (structuredContent !== undefined && !parts.some((part) => isSameJson(part, json))) parts.push(json);
-  return parts.join("\n") || "(no content)";
-}
-
-/** Most servers repeat their structured content as text, and the model need not pay for both. */
-function isSameJson(text: string, json: string): boolean {
-  try {
-    return JSON.stringify(JSON.parse(text)) === json;
-  } catch {
-    return false;
-  }
-}
-
-function renderBlock(block: ContentBlock): string {
-  switch (block.type) {
-    case "text":
-      return block.text;
-    case "image":
-    case "audio":
-      return `[${block.type} (${block.mimeType})]`;
-    case "resource_link":
-      return `[link to ${block.name}: ${block.uri}]${block.description ? ` ${block.description}` : ""}`;
-    case "resource": {
-      const { resource } = block;
-      if ("text" in resource) return `[resource ${resource.uri}]\n${resource.text}`;
-      return `[resource ${resource.uri} (${resource.mimeType ?? "binary"})]`;
-    }
   }
 }

@@ -13,6 +13,7 @@ export type { McpCall, McpOptions, McpToolInfo } from "./options.ts";
 
 /** The names that each server has given the model. While a server is down, they tell which open calls are its own. */
 const offered = store<Record<string, string[]>>({ name: "mcp-tools", initial: {} });
+/** For one server. Past it, the oldest are forgotten. */
 const MAX_NAMES = 1_000;
 
 /** A turn's tools of one server. There are none if it is unavailable. */

@@ -29,7 +29,7 @@ export interface McpOptions {
   allow?: readonly string[] | ((tool: McpToolInfo, context: Context) => boolean);
   /** The calls that wait for a yes: all, those of the listed tools, or those that a function picks. Default: none. */
   needsApproval?: boolean | readonly string[] | ((call: McpCall, context: Context) => MaybePromise<boolean>);
-  /** Who may approve a call. Default: the conversation's owner. */
+  /** Who may approve a call. Default: the turn's user and the conversation's owner. */
   canAnswer?(user: User, call: McpCall): MaybePromise<boolean>;
   /** Believes `readOnlyHint` and `idempotentHint`, so such calls may run together, or again after a restart. */
   trustHints?: boolean;
@@ -52,7 +52,7 @@ export interface Server extends McpOptions {
   callTimeoutMs: number;
 }
 
-/** A timer takes no more than 2^31 ms, and fires at once if it is given more. */
+/** Well under 2^31, past which the client's timers would fire at once. */
 const MAX_TIMEOUT_MS = 2 ** 30;
 
 export function serverOf(options: McpOptions): Server {
@@ -66,7 +66,8 @@ export function serverOf(options: McpOptions): Server {
   for (const [name, value] of Object.entries({ connectTimeoutMs, callTimeoutMs })) {
     if (!(value > 0 && value <= MAX_TIMEOUT_MS)) refuse(`\`${name}\` to be from 1 to ${MAX_TIMEOUT_MS}`);
   }
-  return { ...options, url, prefix: prefix.replace(/(?<=[^_-])$/, "_"), connectTimeoutMs, callTimeoutMs };
+  const separator = /[^_-]$/.test(prefix) ? "_" : "";
+  return { ...options, url, prefix: prefix + separator, connectTimeoutMs, callTimeoutMs };
 }
 
 function refuse(need: string): never {

@@ -7,8 +7,10 @@ import { clone, digest, isRecord, nestsDeeperThan } from "../common/json.ts";
 import type { Context } from "../definition/context.ts";
 import type { JsonSchema } from "../definition/schema.ts";
 import { type Tool, tool } from "../definition/tool.ts";
-import { type Connection, renderResult } from "./connection.ts";
+import { MAX_TOOL_NAME_CHARS } from "../models/history.ts";
+import type { Connection } from "./connection.ts";
 import type { McpToolInfo, Server } from "./options.ts";
+import { renderResult } from "./result.ts";
 
 const Listed = z.object({
   name: z.string().min(1),
@@ -19,7 +21,6 @@ const Listed = z.object({
 });
 type Listed = z.infer<typeof Listed>;
 
-const MAX_NAME_CHARS = 64;
 const SUFFIX_CHARS = 8;
 
 /** A tool that cannot be used is reported and left out, and the others stay. */
@@ -44,7 +45,7 @@ export async function toolsOf(
   const named = await nameAll([...byName.values()], server.prefix);
   for (const { listed, name } of named) {
     const info = { name: listed.name, readOnly: hinted(server, listed, "readOnlyHint") };
-    if (!(typeof allow === "function" ? allow(info, context) : isListed(allow, info, name))) continue;
+    if (!(typeof allow === "function" ? allow(info, context) : isNamedIn(allow, info, name))) continue;
     try {
       tools.push(toTool(server, connection, listed, info, name));
     } catch (error) {
@@ -54,8 +55,8 @@ export async function toolsOf(
 
   // A misspelt or renamed entry of `needsApproval` leaves a tool unguarded.
   const configured = [server.allow, server.needsApproval].flatMap((names) => (typeof names === "object" ? names : []));
-  const unknown = configured.filter((entry) => !byName.has(entry) && !named.some(({ name }) => name === entry));
-  if (list.length > 0 && unknown.length > 0) connection.report("mcp_unknown_tools", { tools: unknown });
+  const missing = configured.filter((entry) => !byName.has(entry) && !named.some(({ name }) => name === entry));
+  if (list.length > 0 && missing.length > 0) connection.report("mcp_unknown_tools", { tools: missing });
   return tools;
 }
 
@@ -71,7 +72,7 @@ function toTool(server: Server, connection: Connection, listed: Listed, info: Mc
     needsApproval:
       typeof needsApproval === "function"
         ? (params, context) => needsApproval({ ...info, params }, context)
-        : needsApproval === true || isListed(needsApproval || [], info, name),
+        : needsApproval === true || isNamedIn(needsApproval || [], info, name),
     canAnswer: canAnswer && ((user, params) => canAnswer(user, { ...info, params })),
     handler: (params, context) => connection.call(listed.name, params, context),
     render: renderResult,
@@ -85,7 +86,7 @@ function hinted({ trustHints }: Server, { annotations }: Listed, hint: "readOnly
 }
 
 /** Either name counts, so that listing the one which the log shows cannot leave a tool unguarded. */
-function isListed(names: readonly string[], info: McpToolInfo, name: string): boolean {
+function isNamedIn(names: readonly string[], info: McpToolInfo, name: string): boolean {
   return names.includes(info.name) || names.includes(name);
 }
 
@@ -97,15 +98,16 @@ function nameAll(list: Listed[], prefix: string): Promise<{ listed: Listed; name
     list.map(async (listed) => {
       const name = plain(listed);
       const isOwn = name === `${prefix}${listed.name}` || rivals.get(name)?.length === 1;
-      if (isOwn && name.length <= MAX_NAME_CHARS) return { listed, name };
+      if (isOwn && name.length <= MAX_TOOL_NAME_CHARS) return { listed, name };
       const suffix = (await digest(listed.name)).replace(/\W/g, "_").slice(0, SUFFIX_CHARS);
-      return { listed, name: `${name.slice(0, MAX_NAME_CHARS - SUFFIX_CHARS - 1)}_${suffix}` };
+      return { listed, name: `${name.slice(0, MAX_TOOL_NAME_CHARS - SUFFIX_CHARS - 1)}_${suffix}` };
     }),
   );
 }
 
-const MAX_DEPTH = 64;
+const MAX_SCHEMA_DEPTH = 64;
 
+// The keywords whose shape is checked.
 const Type = z.enum(["object", "array", "string", "number", "integer", "boolean", "null"]);
 const Child = z.union([z.boolean(), z.looseObject({})]);
 const Node = z
@@ -126,8 +128,8 @@ const Node = z
  * for one that is malformed. It throws if there can be none.
  */
 function usableSchema(given: JsonSchema): JsonSchema {
-  if (nestsDeeperThan(given, MAX_DEPTH)) throw new Error(`The schema nests deeper than ${MAX_DEPTH}.`);
-  const schema = { properties: {}, ...clone(given) };
+  if (nestsDeeperThan(given, MAX_SCHEMA_DEPTH)) throw new Error(`The schema nests deeper than ${MAX_SCHEMA_DEPTH}.`);
+  const schema = clone(given);
   const nodes = dereference(schema);
   for (const node of Object.values(nodes)) {
     if (typeof node === "boolean") continue;
@@ -136,8 +138,6 @@ function usableSchema(given: JsonSchema): JsonSchema {
     if (node.$ref !== undefined && nodes[node.__absolute_ref__ ?? node.$ref] === undefined) {
       throw new Error(`The schema refers to ${node.$ref}, which is not in it.`);
     }
-    // OpenAI refuses an array that does not name its items.
-    if ([node.type].flat().includes("array")) node.items ??= {};
     // A pattern in another language's dialect is left for the server to check.
     if (node.pattern !== undefined && !compiles(node.pattern)) delete node.pattern;
   }

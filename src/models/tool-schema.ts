@@ -11,8 +11,9 @@ export type Schema = Record<string, unknown>;
 const ROOT_KEYWORDS =
   /^(?:type|title|description|properties|required|additionalProperties|\$defs|definitions|\$schema|\$id)$/;
 const REFUSED_AT_ROOT = ["oneOf", "anyOf", "allOf", "$ref", "not", "enum", "const"];
-const HOLDS_SCHEMAS = /^(?:items|prefixItems|additionalProperties|oneOf|anyOf|allOf|not|if|then|else|contains)$/;
-const NAMES_SCHEMAS = /^(?:properties|patternProperties|\$defs|definitions)$/;
+const HOLDS_SCHEMAS =
+  /^(?:items|prefixItems|(?:additional|unevaluated)(?:Items|Properties)|oneOf|anyOf|allOf|not|if|then|else|contains)$/;
+const NAMES_SCHEMAS = /^(?:properties|patternProperties|dependentSchemas|dependencies|\$defs|definitions)$/;
 /** Bounds the work for a schema whose references multiply. */
 const MAX_BRANCHES = 1000;
 
@@ -32,12 +33,12 @@ export function resolveRef(root: Schema, ref: unknown): unknown {
 function repair(tool: ToolSpec): ToolSpec {
   const root = tool.parameters;
   const isCompound = REFUSED_AT_ROOT.some((keyword) => keyword in root);
+  /** Flattening takes the root apart, so what a reference points at in it is copied to `$defs`, under these names. */
   const moved = new Map<unknown, string>();
   const repairNode = (node: Schema): Schema => {
     // OpenAI refuses an array that does not say what it holds.
     const whole = [node.type].flat().includes("array") && !node.items ? { ...node, items: {} } : node;
     if (!isCompound || !/^#\/(?!\$defs\/|definitions\/)/.test(String(node.$ref))) return whole;
-    // What it points at is about to move.
     if (!moved.has(node.$ref)) moved.set(node.$ref, `moved_${moved.size}`);
     return { ...whole, $ref: `#/$defs/${moved.get(node.$ref)}` };
   };
@@ -82,6 +83,7 @@ interface Flat {
   rules: string[];
 }
 
+/** `path` is the schemas that led here, so that a circle of references ends. */
 function flatten(node: unknown, root: Schema, budget: { left: number }, path: unknown[] = []): Flat {
   if (!isRecord(node) || path.includes(node) || budget.left-- <= 0) return { schema: {}, rules: [] };
   const { $ref, allOf, oneOf, anyOf, ...own } = node;
@@ -111,9 +113,10 @@ function flatten(node: unknown, root: Schema, budget: { left: number }, path: un
   };
 }
 
+/** The forms of a `oneOf` or an `anyOf` as one: it has all their fields, and requires what each of them does. */
 function either(forms: Flat[]): Flat {
   const schemas = forms.map(({ schema }) => schema);
-  const properties = mergeProperties(schemas, anyOf);
+  const properties = mergeProperties(schemas, unionOf);
   const required = itemsOf(schemas[0]?.required).filter((name) =>
     schemas.every((schema) => itemsOf(schema.required).includes(name)),
   );
@@ -147,7 +150,7 @@ function mergeProperties(schemas: Schema[], combine: (options: unknown[]) => Sch
 }
 
 /** The names that tell forms apart become an `enum`, which models follow best. Each form's line keeps the rest. */
-function anyOf(options: unknown[]): Schema {
+function unionOf(options: unknown[]): Schema {
   const names = options.map(fieldsOf).flatMap((option) => (Array.isArray(option.enum) ? option.enum : [option.const]));
   return names.every((name) => typeof name === "string")
     ? { type: "string", enum: [...new Set(names)] }

@@ -1,0 +1,53 @@
+// A call's result as it is stored, and as the model reads it.
+
+import { type ContentBlock, isCallToolResult } from "@modelcontextprotocol/client";
+import { toJsonText } from "../common/json.ts";
+import { MAX_NAME_CHARS } from "../common/limits.ts";
+import { cutToChars } from "../common/text.ts";
+import type { ToolContext } from "../definition/context.ts";
+import { parseJson } from "../models/fields.ts";
+
+/** Makes a block's bytes a file of the call, and gives the block without them. */
+export function attachBytes(block: ContentBlock, { attach }: ToolContext): ContentBlock {
+  // A file that is refused is named in the result, so nothing waits for it here.
+  const store = (base64: string, mediaType = "", name?: string): void =>
+    void attach({ mediaType, name, data: `data:;base64,${base64}` });
+  if (block.type === "image" || block.type === "audio") {
+    store(block.data, block.mimeType);
+    return { ...block, data: "" };
+  }
+  if (block.type !== "resource" || !("blob" in block.resource)) return block;
+  const { blob, mimeType, uri } = block.resource;
+  const lastSegment = uri.split(/[?#]/)[0]?.split("/").at(-1) ?? "";
+  store(blob, mimeType, cutToChars(lastSegment, MAX_NAME_CHARS) || undefined);
+  return { ...block, resource: { ...block.resource, blob: "" } };
+}
+
+/** What the model reads. `result` is the server's, unless `onToolCall` has put something else in its place. */
+export function renderResult(result: unknown): string {
+  if (!isCallToolResult(result)) return typeof result === "string" ? result : toJsonText(result);
+  const { content, structuredContent } = result;
+  const parts = content.map(renderBlock);
+  const json = toJsonText(structuredContent);
+  // Most servers repeat their structured content as text, and the model need not pay for both.
+  const repeatsIt = (part: string): boolean => JSON.stringify(parseJson(part)) === json;
+  if (structuredContent !== undefined && !parts.some(repeatsIt)) parts.push(json);
+  return parts.join("\n") || "(no content)";
+}
+
+function renderBlock(block: ContentBlock): string {
+  switch (block.type) {
+    case "text":
+      return block.text;
+    case "image":
+    case "audio":
+      return `[${block.type} (${block.mimeType})]`;
+    case "resource_link":
+      return `[link to ${block.name}: ${block.uri}]${block.description ? ` ${block.description}` : ""}`;
+    case "resource": {
+      const { resource } = block;
+      if ("text" in resource) return `[resource ${resource.uri}]\n${resource.text}`;
+      return `[resource ${resource.uri} (${resource.mimeType ?? "binary"})]`;
+    }
+  }
+}
