@@ -9,8 +9,14 @@ import { toDetail } from "../models/redact.ts";
 /** A well-known prefix, a long run of letters and digits, or a word with a digit or a mask that is called a key. */
 const KEY_LIKE =
   /\b(?:sk-|AIza|gsk_|xai-)[\w*.-]{4,}|\b[a-z\d]{32,}|(?<=\b(?:key|token|bearer)(?: provided)?[\s:="'\\]{1,4})(?=[\w.-]{0,64}[\d*])[\w*.-]{8,}/gi;
+/** Each one is compared with every word of the error. */
+const MAX_KEYS = 16;
 
-/** `started` says whether some of the reply had arrived. Errors are told by name, since each package has its own copy of their classes. */
+const WRONG_SETTINGS = "The provider's package refused the model's settings. Check `providerOptions`.";
+const UNSUPPORTED = "The model provider does not take something in the request.";
+const BROKEN = "The model provider could not be reached, or sent a broken reply. Try again.";
+
+/** `started` says whether some of the reply had arrived. */
 export function toModelError(error: unknown, started: boolean, known: readonly string[]): ModelError {
   if (error instanceof ModelError) return error;
   const fields: Record<string, unknown> = isRecord(error) ? error : { message: String(error) };
@@ -23,7 +29,7 @@ export function toModelError(error: unknown, started: boolean, known: readonly s
     // OpenAI's package makes up a status for a response that fails inside a 200.
     const failed = fieldsOf(fieldsOf(body).response).error;
     if (failed) return classify({ body: failed, started }, secretsIn(text));
-    const given = Object.entries(isRecord(responseHeaders) ? responseHeaders : {});
+    const given = Object.entries(fieldsOf(responseHeaders));
     const headers = new Headers(given.map(([header, value]) => [header, String(value)]));
     return classify({ body, response: { status, headers }, started }, secretsIn(text));
   }
@@ -37,6 +43,7 @@ export function toModelError(error: unknown, started: boolean, known: readonly s
 
   const words = cause instanceof Error ? `${message}: ${cause.message}` : String(message);
   const refusal = { detail: toDetail(words, secretsIn(words)), refused: !started };
+  // Errors are told by name, since each package has its own copy of their classes.
   switch (name) {
     case "AI_LoadAPIKeyError":
       return new ModelError("provider_auth", "The model has no API key.", { ...refusal, misconfigured: true });
@@ -50,9 +57,3 @@ export function toModelError(error: unknown, started: boolean, known: readonly s
       return new ModelError("provider_unavailable", BROKEN, { ...refusal, retryable: true });
   }
 }
-
-/** Each one is compared with every word of the error. */
-const MAX_KEYS = 16;
-const WRONG_SETTINGS = "The provider's package refused the model's settings. Check `providerOptions`.";
-const UNSUPPORTED = "The model provider does not take something in the request.";
-const BROKEN = "The model provider could not be reached, or sent a broken reply. Try again.";

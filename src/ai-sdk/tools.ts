@@ -3,7 +3,6 @@ import {
   asSchema,
   convertBase64ToUint8Array,
   type FlexibleSchema,
-  type Schema,
   type ToolExecutionOptions,
   type ToolResultOutput,
 } from "@ai-sdk/provider-utils";
@@ -14,6 +13,7 @@ import { isRecord, toJsonText } from "../common/json.ts";
 import type { CallContext, ToolContext } from "../definition/context.ts";
 import type { Checked } from "../definition/schema.ts";
 import { type Tool, ToolError, type ToolOptions, tool } from "../definition/tool.ts";
+import { memoize } from "../models/memoize.ts";
 import type { AiSdkSpec } from "./call.ts";
 import { toPrompt } from "./prompt.ts";
 
@@ -39,7 +39,7 @@ export function aiSdkTools<Name extends string>(
   const added = new Map(Object.entries<AiSdkToolOptions | undefined>(options ?? {}));
   return Object.entries(tools).map(([name, source]) => {
     if (!isAiSdkTool(source)) throw new TurnlogError("misconfigured", `Tool "${name}" needs an \`inputSchema\`.`);
-    const made = source.isProviderExecuted ? standIn(name) : adapted(name, source, added.get(name) ?? {});
+    const made = source.isProviderExecuted ? unavailableTool(name) : adapted(name, source, added.get(name) ?? {});
     const { type, id, args, strict, inputExamples, providerOptions } = source;
     const aiSdk: AiSdkSpec["aiSdk"] =
       type === "provider" ? { type, id, args } : { type: "function", strict, inputExamples, providerOptions };
@@ -52,7 +52,7 @@ function isAiSdkTool(value: unknown): value is AiSdkTool {
 }
 
 /** Holds the place of a tool that the provider runs. Only a model that is not the AI SDK's sees this. */
-function standIn(name: string): Tool {
+function unavailableTool(name: string): Tool {
   const description = "This tool is not available with this model.";
   return tool({ name, description, readOnly: true, handler: () => Promise.reject(new ToolError(description)) });
 }
@@ -78,7 +78,7 @@ function adapted(name: string, source: AiSdkTool, { context: own, ...options }: 
     }
     if (!toModelOutput) return output;
     const forModel = await toModelOutput({ toolCallId, input, output });
-    shown.set(input, { json: toJsonText(output), text: textOf(forModel), toolCallId });
+    shown.set(input, { json: toJsonText(output), text: outputText(forModel), toolCallId });
     await attachFiles(forModel, context);
     return output;
   }
@@ -89,7 +89,8 @@ function adapted(name: string, source: AiSdkTool, { context: own, ...options }: 
     if (known?.json === json) return known.text;
     // The result came from outside, or a hook has changed it.
     const forModel = toModelOutput?.({ toolCallId: known?.toolCallId ?? "", input, output });
-    if (forModel && !isThenable(forModel)) return textOf(forModel);
+    if (forModel && !isThenable(forModel)) return outputText(forModel);
+    // It cannot be waited for here, and must not reject unhandled.
     Promise.resolve(forModel).catch(() => {});
     return typeof output === "string" ? output : json;
   }
@@ -118,17 +119,13 @@ function adapted(name: string, source: AiSdkTool, { context: own, ...options }: 
 }
 
 /** Agents are made on every wake, and their schemas mostly once. */
-const schemas = new WeakMap<object, Schema>();
-
-function schemaOf(given: FlexibleSchema<unknown>): Schema {
-  const schema = schemas.get(given) ?? asSchema(given);
-  schemas.set(given, schema);
-  return schema;
-}
+const schemaOf = memoize((given: FlexibleSchema<unknown>) => asSchema(given));
 
 function isStream(value: object): value is AsyncIterable<unknown> {
   return Symbol.asyncIterator in value;
 }
+
+const EVERY_URL = { "*": [/^/] };
 
 function executionOptions(context: CallContext, own: unknown): ToolExecutionOptions<unknown> {
   return {
@@ -139,15 +136,12 @@ function executionOptions(context: CallContext, own: unknown): ToolExecutionOpti
     get messages() {
       const { messages } = context;
       const replyAt = messages.findLastIndex(({ role }) => role === "assistant");
-      return toPrompt(messages.slice(0, replyAt), {
-        withBinary: true,
-        supportedUrls: { "*": [/^/] },
-      });
+      return toPrompt(messages.slice(0, replyAt), { withBinary: true, supportedUrls: EVERY_URL });
     },
   };
 }
 
-function textOf(output: ToolResultOutput): string {
+function outputText(output: ToolResultOutput): string {
   switch (output.type) {
     case "text":
     case "error-text":

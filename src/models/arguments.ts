@@ -7,7 +7,7 @@ import { fieldsOf, itemsOf } from "./fields.ts";
 import { resolveRef, type Schema } from "./tool-schema.ts";
 
 /** `corrected` is the text of `value`, where that differs from what the model wrote. `problem` is for the model. */
-export type CallArguments =
+type CallArguments =
   | { value: Record<string, unknown>; corrected?: string; problem?: undefined }
   | { value?: undefined; corrected?: undefined; problem: string };
 
@@ -20,6 +20,7 @@ interface Reading {
 const MAX_SHOWN_DIGITS = 40;
 /** A double never needs more digits than this, so a number with more was meant exactly. */
 const MAX_DOUBLE_DIGITS = 17;
+/** Only such a text is parsed with a reviver, which is slow. */
 const MAY_BE_UNSAFE = /\d{16}|\d[eE]/;
 
 /** A number that a double would round, as it was written. */
@@ -56,11 +57,9 @@ function parseExactly(text: string): unknown {
   }
 }
 
-/** A runtime that does not give the source cannot show that a large number is exact, so there it is refused. */
-function keepUnsafe(_key: string, value: unknown, context?: { source?: string }): unknown {
+/** A reviver for `JSON.parse`, which gives it each number's text. TypeScript's library lacks that third parameter. */
+function keepUnsafe(_key: string, value: unknown, { source } = { source: "" }): unknown {
   if (typeof value !== "number" || Math.abs(value) <= Number.MAX_SAFE_INTEGER) return value;
-  const { source } = context ?? {};
-  if (source === undefined) return new UnsafeNumber(`about ${value}`);
   const [mantissa = "", exponent] = source.split(/e/i);
   const digits = mantissa.replace(/\.0+$/, "");
   const isExact =
@@ -80,6 +79,7 @@ function isObject(value: unknown): value is Record<string, unknown> {
   return isRecord(value) && !(value instanceof UnsafeNumber);
 }
 
+/** Reads a value against a schema. Where it does not fit, and another meaning of it does, that one is taken. */
 class ArgumentReader {
   readonly #root: Schema;
   /** By schema and value. Without it, unions inside unions would take exponential time, and a circular `$ref` for ever. */

@@ -11,9 +11,15 @@ type OpenFile = ModelRequest["openFile"];
 /** A multiple of three, so that the blocks' base64 joins up. Larger blocks save no CPU on workerd. */
 const BLOCK_BYTES = 192 * 1024;
 
-/** A stored file could not be read. No provider is at fault, so no retry or fallback would fare better. */
+/**
+ * A stored file could not be read. No provider is at fault, so no retry or fallback would fare better.
+ *
+ * @example
+ * if (error instanceof FileError) console.error(error.attachment.name, error.cause);
+ */
 export class FileError extends Error {
   override readonly name = "FileError";
+  /** The file that failed. */
   readonly attachment: Attachment;
 
   constructor(attachment: Attachment, cause: unknown) {
@@ -65,7 +71,7 @@ export async function* blocksOf(
 }
 
 /** A stored file, whole. */
-export async function readFile(file: Attachment, openFile: OpenFile, signal?: AbortSignal): Promise<Uint8Array> {
+async function readFile(file: Attachment, openFile: OpenFile, signal?: AbortSignal): Promise<Uint8Array> {
   for await (const whole of blocksOf(file, openFile, signal, Number.POSITIVE_INFINITY)) return whole;
   return new Uint8Array();
 }

@@ -18,6 +18,7 @@ type Words = Pick<AssistantMessage, "content" | "reasoning" | "toolCalls">;
 
 /** Past this a delta joins the last part of its kind, so that a stream which alternates for ever stays small. */
 export const MAX_PARTS = 4096;
+/** A reply whose parts come in this order, and have no fields, is stored without `parts`. */
 const USUAL_ORDER = /^(?:reasoning,)?(?:text,)?(?:toolCall,)*$/;
 
 export function newToolCallId(): string {
@@ -64,10 +65,12 @@ export class ReplyBuilder {
       if (kind !== "toolCall" && !found.some((part) => part.kind === kind)) found.push({ kind, content: "" });
       return found.map((part) => (part.kind === kind ? { ...part, ...fields } : part));
     });
+    // What the model streamed and did not list comes last.
     for (const { id, part } of this.#parts) if (streamed.has(id)) parts.push(part);
     return toMessage(parts, providerState && this.#reasoningEdited ? unquoted(providerState) : providerState);
   }
 
+  /** The part that a piece continues, or else a new one. With no `id`, it can continue only the last. */
   #textPart(kind: TextPart["kind"], id: number | undefined): TextPart {
     const parts = this.#parts;
     const isFull = parts.length >= MAX_PARTS;
@@ -119,13 +122,9 @@ export function revised(message: AssistantMessage, words: Words): AssistantMessa
 export function finalText(message: AssistantMessage): string {
   const answer = partsOf(message).filter((part) => !part.interim);
   const text = joined(answer, "text").trim() || message.content;
-  // Where a template opened the tag, only its end shows. JSON cannot hold that at the end of a line.
-  return (
-    text
-      .split(/<\/think>[^\S\n]*\n/)
-      .at(-1)
-      ?.trim() ?? ""
-  );
+  // Where a server's template wrote `<think>`, only its end shows. JSON cannot have that at the end of a line.
+  const afterThinking = text.split(/<\/think>[^\S\n]*\n/).at(-1) ?? "";
+  return afterThinking.trim();
 }
 
 /** What is to go back with a message, if it is a reply that `origin` made. */
@@ -217,6 +216,7 @@ function joined(parts: ReplyPart[], kind: TextPart["kind"]): string {
   return parts.reduce((text, part) => (part.kind === kind ? text + part.content : text), "");
 }
 
+/** The fields without those that repeat or sign words, which are void once the words have changed. */
 function unquoted<T extends PartFields>(fields: T): T {
   const copy = { ...fields };
   delete copy.quoted;

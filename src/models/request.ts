@@ -100,9 +100,11 @@ export async function completeWatched(
   begin: (model: Model, spent: () => Usage | undefined) => MaybePromise<() => void>,
 ): Promise<Completion> {
   const attempts = new Attempts(model);
-  let usage = NO_USAGE;
+  /** What the attempts before this one used. */
+  let failed = NO_USAGE;
   for (;;) {
     signal.throwIfAborted();
+    const asked = attempts.model;
     const reply = new ReplyBuilder();
     let reported: Usage | undefined;
     let isCurrent = false;
@@ -111,41 +113,40 @@ export async function completeWatched(
       if (isFree && !reported) return undefined;
       const estimateInput = (): number => requestTokens(request);
       const estimateOutput = (): number => messageTokens(reply.message(), estimateTokens);
-      const { name, prices } = attempts.model;
-      return usageOf({ model: name, prices, reported, isCurrent, estimateInput, estimateOutput });
+      return usageOf({ model: asked.name, prices: asked.prices, reported, isCurrent, estimateInput, estimateOutput });
     };
-    const ended = await begin(attempts.model, spent);
-    const count = (): void => {
-      usage = addUsage(usage, spent());
-      ended();
+    const sink: ReplySink = {
+      signal,
+      delta(delta) {
+        reply.add(delta);
+        isCurrent = false;
+      },
+      usage(report) {
+        reported = report;
+        isCurrent = true;
+      },
     };
+    const ended = await begin(asked, spent);
+    let delayMs: number | undefined;
     try {
-      const end = await requestReply(attempts.model, request, {
-        signal,
-        delta: (delta) => {
-          reply.add(delta);
-          isCurrent = false;
-        },
-        usage: (report) => {
-          reported = report;
-          isCurrent = true;
-        },
-      });
+      const end = await requestReply(asked, request, sink);
       isCurrent = true;
-      count();
       const { finishReason, sources } = end;
       const message = { ...reply.message(end), ...(finishReason === "paused" && { paused: true }) };
-      return { message, finishReason, usage, ...(sources && { sources }) };
+      return { message, finishReason, usage: addUsage(failed, spent()), ...(sources && { sources }) };
     } catch (error) {
       isFree = error instanceof FileError || (error instanceof ModelError && error.refused);
-      count();
-      const delayMs = error instanceof ModelError && !signal.aborted ? attempts.next(error) : undefined;
+      failed = addUsage(failed, spent());
+      if (error instanceof ModelError && !signal.aborted) delayMs = attempts.next(error);
       if (delayMs === undefined) throw error;
-      await sleep(delayMs, signal);
+    } finally {
+      ended();
     }
+    await sleep(delayMs, signal);
   }
 }
 
+/** An estimate of a request's input. */
 export function requestTokens({ messages, tools }: ModelRequest): number {
   const toolTokens = tools.length > 0 ? estimateTokens(JSON.stringify(tools)) : 0;
   return messages.reduce((sum, message) => sum + messageTokens(message, estimateTokens), toolTokens);

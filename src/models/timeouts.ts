@@ -3,8 +3,8 @@ import { type ModelDelta, ModelError, type ReplySink, type Timeouts } from "./mo
 
 const FIRST_TOKEN_TIMEOUT_MS = 300_000;
 const NEXT_TOKEN_TIMEOUT_MS = 120_000;
-/** Looking this often costs less than setting the timer again whenever the deadline comes nearer. */
-const MAX_WAIT_MS = 5000;
+/** The timer fires at least this often, so it is seldom set again for a deadline that has come nearer. */
+const CHECK_EVERY_MS = 5000;
 
 /**
  * Runs one request under `timeouts`. It rejects as soon as one passes or the sink's signal aborts, whatever `work` does.
@@ -15,7 +15,7 @@ export function withTimeouts<T>(
   sink: ReplySink,
   work: (sink: TimedSink) => Promise<T>,
 ): Promise<T> {
-  return sink instanceof TimedSink && sink.keeps(timeouts) ? work(sink) : new TimedSink(timeouts, sink).run(work);
+  return sink instanceof TimedSink && sink.hasTimeouts(timeouts) ? work(sink) : new TimedSink(timeouts, sink).run(work);
 }
 
 /** A sink with a deadline that is cheap to put off: its timer looks at the clock when it fires, and is rarely set again. */
@@ -30,8 +30,9 @@ export class TimedSink implements ReplySink {
   #started = false;
   #ended = false;
   /** Deltas that hooks are still working on. That time is not the model's. */
-  #inHooks = 0;
+  #deltasInHooks = 0;
   #lingering: { timeoutMs: number; giveUp(): void } | undefined;
+  /** A stream was left open after its outcome was known, so its request is aborted in the end. */
   #gaveUp = false;
 
   constructor(timeouts: Timeouts, sink: ReplySink) {
@@ -47,10 +48,11 @@ export class TimedSink implements ReplySink {
     const isProgress = delta.content !== "" || delta.kind === "toolCall";
     this.#started ||= isProgress;
     if (!waiting) return isProgress ? this.#putOff() : undefined;
+    // An empty delta is no progress, so the deadline moves only by the time that hooks take over it.
     const pausedAt = Date.now();
-    this.#inHooks++;
+    this.#deltasInHooks++;
     return Promise.resolve(waiting).finally(() => {
-      this.#inHooks--;
+      this.#deltasInHooks--;
       if (isProgress) this.#putOff();
       else this.#deadline += Date.now() - pausedAt;
     });
@@ -70,7 +72,7 @@ export class TimedSink implements ReplySink {
     this.#putOff();
   }
 
-  keeps({ firstTokenTimeoutMs: first, nextTokenTimeoutMs: next }: Timeouts): boolean {
+  hasTimeouts({ firstTokenTimeoutMs: first, nextTokenTimeoutMs: next }: Timeouts): boolean {
     return first === this.#timeouts.firstTokenTimeoutMs && next === this.#timeouts.nextTokenTimeoutMs;
   }
 
@@ -109,12 +111,12 @@ export class TimedSink implements ReplySink {
     if (this.#ended) return;
     if (this.#timer !== undefined) clearTimeout(this.#timer);
     const now = Date.now();
-    this.#firesAt = Math.min(deadline, now + MAX_WAIT_MS);
+    this.#firesAt = Math.min(deadline, now + CHECK_EVERY_MS);
     this.#timer = setTimeout(() => this.#check(), this.#firesAt - now);
   }
 
   #check(): void {
-    if (this.#inHooks > 0) this.#arm(Number.POSITIVE_INFINITY);
+    if (this.#deltasInHooks > 0) this.#arm(Number.POSITIVE_INFINITY);
     else if (Date.now() < this.#deadline) this.#arm(this.#deadline);
     else if (this.#lingering) {
       this.#gaveUp = true;

@@ -22,15 +22,17 @@ const PROVIDER_CHARS_PER_TOKEN = 4;
 const BASE64_TEXT_CHARS_PER_TOKEN = 5;
 
 export function estimateTokens(text: string): number {
-  const stride = text.length / SAMPLES;
-  const sample =
-    stride <= SAMPLE_CHARS
-      ? text
-      : Array.from({ length: SAMPLES }, (_, index) => text.slice(index * stride, index * stride + SAMPLE_CHARS)).join(
-          "",
-        );
-  const tokens = text === "" ? 0 : (estimateTokenCount(sample) * text.length) / sample.length;
+  if (text === "") return 0;
+  const sample = sampleOf(text);
+  const tokens = (estimateTokenCount(sample) * text.length) / sample.length;
   return Math.ceil(Math.max(tokens, text.length / MAX_CHARS_PER_TOKEN));
+}
+
+function sampleOf(text: string): string {
+  const strideChars = text.length / SAMPLES;
+  if (strideChars <= SAMPLE_CHARS) return text;
+  const starts = Array.from({ length: SAMPLES }, (_, index) => index * strideChars);
+  return starts.map((start) => text.slice(start, start + SAMPLE_CHARS)).join("");
 }
 
 export function messageTokens(message: ModelMessage, count: CountTokens): number {

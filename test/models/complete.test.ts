@@ -42,6 +42,15 @@ test("attempts are bounded, and what they used is estimated and reported even so
   ]);
 });
 
+test("an attempt is reported once, also to a listener that throws", async () => {
+  const { model } = await serve(answer);
+  const onUsage = vi.fn(() => {
+    throw new Error("The ledger is down");
+  });
+  await expect(complete(model, REQUEST, undefined, onUsage)).rejects.toThrow("The ledger is down");
+  expect(onUsage).toHaveBeenCalledTimes(1);
+});
+
 test("the wait before a retry can be cancelled", async () => {
   const controller = new AbortController();
   const { model, provider } = await serve((_, reply) => {
@@ -64,7 +73,7 @@ test("fallbacks are asked in order, each with its own retries and settings", asy
   expect(limits).toEqual([[10], [undefined, undefined], [30]]);
 });
 
-test("a model is asked once however the fallbacks are nested", () => {
+test("nested fallbacks become one list, in order", () => {
   const [a, b, c] = ["a", "b", "c"].map((model) => chatCompletionsModel({ ...BASICS, model }));
   const nested = a && b && c && fallbackModel([fallbackModel([a, fallbackModel([b, c])]), a]);
   expect(nested?.fallbacks?.map(({ name }) => name)).toEqual(["b", "c", "a"]);

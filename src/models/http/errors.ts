@@ -5,8 +5,8 @@ import { type Fields, fieldsOf, parseJson, textOf } from "../fields.ts";
 import { ModelError, type ModelErrorCode } from "../model.ts";
 import { toDetail } from "../redact.ts";
 
-const anyOf = (...phrases: string[]): RegExp => new RegExp(phrases.join("|"), "i");
-const OVERFLOW = anyOf(
+const phrases = (...patterns: string[]): RegExp => new RegExp(patterns.join("|"), "i");
+const OVERFLOW = phrases(
   "context[_ ](?:length|window|size)[_ ](?:has been |is )?(?:exceeded|limit)",
   "exceeds? (?:the |this )?(?:model's )?(?:available |maximum )?context",
   "maximum (?:context|prompt) length",
@@ -19,16 +19,16 @@ const OVERFLOW = anyOf(
   "longer than the (?:model's context length|maximum model length)",
   "exceeded model token limit",
 );
-const TOO_LARGE = anyOf("(?:request|entity|payload|body)[_ ](?:is )?too[_ ]large", "payload size exceeds");
-const TOKEN_RATE = anyOf("tokens per min", "\\b[IO]?TPM\\b");
-const REGION = anyOf(
+const TOO_LARGE = phrases("(?:request|entity|payload|body)[_ ](?:is )?too[_ ]large", "payload size exceeds");
+const TOKEN_RATE = phrases("tokens per min", "\\b[IO]?TPM\\b");
+const REGION = phrases(
   "unsupported[_ ](?:countr|region|location)",
   "(?:country|region|territory|location) (?:is )?not supported",
   "not (?:available|supported) in your (?:country|region|location)",
   // All that Anthropic says.
   '"Request not allowed"',
 );
-const NO_CREDIT = anyOf(
+const NO_CREDIT = phrases(
   "insufficient[_ ](?:quota|credits|balance|funds)",
   "credit balance is too low",
   "billing_(?:hard_limit|not_active)",
@@ -38,15 +38,15 @@ const NO_CREDIT = anyOf(
   "quotaId[^,]{0,80}PerDay",
 );
 /** A limit of one minute is worded like this too, but then the provider says how long to wait. */
-const QUOTA = anyOf("exceeded your current quota", "per[- ]day");
-const WRONG_KEY = anyOf("api[_ ]key[_ ](?:not valid|invalid|expired)", "(?:invalid|incorrect)[_ ](?:x-)?api[_ -]key");
-const RATE_LIMIT = anyOf("rate[_ ]limit", "too[_ ]many[_ ]requests", "resource_exhausted");
-const OVERLOADED = anyOf("overloaded", "over capacity", "capacity (?:temporarily )?exceeded", "high demand");
-const FILTERED = anyOf("moderation", "content[_ ](?:filter|policy)");
-const BAD_REQUEST = anyOf("invalid_(?:request|prompt|argument|image)");
+const QUOTA = phrases("exceeded your current quota", "per[- ]day");
+const WRONG_KEY = phrases("api[_ ]key[_ ](?:not valid|invalid|expired)", "(?:invalid|incorrect)[_ ](?:x-)?api[_ -]key");
+const RATE_LIMIT = phrases("rate[_ ]limit", "too[_ ]many[_ ]requests", "resource_exhausted");
+const OVERLOADED = phrases("overloaded", "over capacity", "capacity (?:temporarily )?exceeded", "high demand");
+const FILTERED = phrases("moderation", "content[_ ](?:filter|policy)");
+const BAD_REQUEST = phrases("invalid_(?:request|prompt|argument|image)");
 /** The codes with which the Responses API ends a response that would fail again. */
-const REFUSING_CODE = anyOf("image", "policy", "data_residency");
-const REASONING_STATE = anyOf(
+const REFUSING_CODE = phrases("image", "policy", "data_residency");
+const REASONING_STATE = phrases(
   "(?:thinking|thought|reasoning).{0,80}signature",
   "signature.{0,80}(?:thinking|thought|reasoning)",
   "thinking`? blocks?",
@@ -54,20 +54,20 @@ const REASONING_STATE = anyOf(
   "reasoning_(?:content|details)",
   "\\brs_\\w",
 );
-const WRONG_MODEL = anyOf(
+const WRONG_MODEL = phrases(
   "model_(?:not_found|decommissioned)",
   '"not_found_error","message":"model: ',
   "model.{0,120}(?:does not exist|not found)",
   "(?:invalid|unknown|no such|not a valid)[_ ]model",
 );
-const WRONG_SETTING = anyOf(
+const WRONG_SETTING = phrases(
   "(?:unsupported|unknown|unrecognized)[_ ](?:parameter|value|request argument)",
   "invalid schema for",
   "data_residency",
   '"param":"(?:model|temperature|top_p|max_|reasoning|tool|parallel_|response_format|text\\.|stream)',
 );
 /** To take a history's fault for a setting's would fail the conversation for good, so any of these rules that out. */
-const NAMES_HISTORY = anyOf(
+const NAMES_HISTORY = phrases(
   '\\bmessages[.["]',
   "\\binput\\[",
   "(?:image|file|audio|pdf)[_ ](?:input|url|content|data)",
@@ -75,7 +75,7 @@ const NAMES_HISTORY = anyOf(
   "(?:item|file) with id",
 );
 /** The model wrote a call that the provider could not take. Asked again, it usually does better. */
-const MODEL_SLIP = anyOf("tool_use_failed", "json_validate_failed", "output_parse_failed");
+const MODEL_SLIP = phrases("tool_use_failed", "json_validate_failed", "output_parse_failed");
 
 const MESSAGES: Record<ModelErrorCode, string> = {
   provider_auth: "The model provider refused the API key. Check that it is right, and that it may use this model.",
@@ -128,16 +128,18 @@ export function classify({ body, response, started }: Failure, secrets: readonly
 
   const neverFits = code === "provider_rate_limit" && exceedsRate(status, words);
   const transient = code === "provider_rate_limit" || code === "provider_unavailable" || code === "provider_timeout";
-  const advice = response?.headers.get("x-should-retry");
+  const shouldRetry = response?.headers.get("x-should-retry");
   const mistake = code === "provider_rejected" && !blamesReasoning ? mistakeIn(status, words) : undefined;
+  // A bare 403 or 404 is also how gateways answer a text or a file that they will not pass on.
   const isBare = (status === 403 || status === 404) && !WRONG_KEY.test(words) && !WRONG_MODEL.test(words);
-  const mayHaveWorked = slipped || code === "provider_timeout" || (!response && code === "provider_unavailable");
+  const mayBeBilled = slipped || code === "provider_timeout" || (!response && code === "provider_unavailable");
   return new ModelError(code, neverFits ? OVER_RATE : (mistake ?? MESSAGES[code]), {
-    retryable: transient ? advice !== "false" && !neverFits : code === "provider_rejected" && advice === "true",
+    retryable: transient
+      ? shouldRetry !== "false" && !neverFits
+      : code === "provider_rejected" && shouldRetry === "true",
     retryAfterMs,
     detail: toDetail((response ? `HTTP ${response.status}: ` : "") + describe(error), secrets),
-    refused: !started && !mayHaveWorked,
-    // A bare 403 or 404 is also how gateways answer a text or a file that they will not pass on.
+    refused: !started && !mayBeBilled,
     misconfigured: code === "provider_region" || ((mistake !== undefined || code === "provider_auth") && !isBare),
     reported: true,
     blamesReasoning,
@@ -190,6 +192,7 @@ function embeddedStatus(error: Fields): number | undefined {
   return [error.status_code, error.status, error.code].map(Number).find((status) => status >= 400 && status < 600);
 }
 
+/** The error in words. OpenRouter has those of the provider behind it in `metadata.raw`. */
 function describe(error: Fields): string {
   const raw = textOf(fieldsOf(error.metadata).raw);
   const cause = textOf(unwrap(parseJson(raw) ?? raw).message) || raw;
@@ -199,6 +202,7 @@ function describe(error: Fields): string {
 }
 
 function waitInHeaders(headers: Headers | undefined): number | undefined {
+  // To `Number`, a blank header would mean no wait at all.
   const after = headers?.get("retry-after") || "none";
   const waitsMs = [
     Number(headers?.get("retry-after-ms") || "none"),
@@ -210,15 +214,14 @@ function waitInHeaders(headers: Headers | undefined): number | undefined {
 }
 
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+/** Matches `"retryDelay": "17s"`, `try again in 1m2.5s` and `retry after 6 seconds`. */
+const WAIT = /(?:retryDelay[\\": ]+|(?:try again|retry) (?:in|after) )((?:\d+(?:\.\d+)? ?(?:ms|[smh]))+)/i;
 
-/** Reads `"retryDelay": "17s"`, `try again in 1m2.5s` and `retry after 6 seconds`. */
 function waitInWords(words: string): number | undefined {
-  const wait = /(?:retryDelay[\\": ]+|(?:try again|retry) (?:in|after) )((?:\d+(?:\.\d+)? ?(?:ms|[smh]))+)/i.exec(
-    words,
-  );
-  if (!wait?.[1]) return undefined;
+  const wait = WAIT.exec(words)?.[1];
+  if (!wait) return undefined;
   let waitMs = 0;
-  for (const [, amount, unit = ""] of wait[1].toLowerCase().matchAll(/([\d.]+) ?(ms|[smh])/g)) {
+  for (const [, amount, unit = ""] of wait.toLowerCase().matchAll(/([\d.]+) ?(ms|[smh])/g)) {
     waitMs += Number(amount) * (UNIT_MS[unit] ?? 0);
   }
   return Math.ceil(waitMs);
