@@ -65,7 +65,7 @@ export interface ReplySink {
 }
 
 /** Empties `deltas` into the sink, in order. There is a promise only if the sink made one. */
-export function deliver(deltas: ModelDelta[], sink: ReplySink): Promise<void> | undefined {
+export function deliver(deltas: ModelDelta[], sink: Pick<ReplySink, "delta">): Promise<void> | undefined {
   for (let delta = deltas.shift(); delta; delta = deltas.shift()) {
     const waiting = sink.delta(delta);
     if (waiting) return waiting.then(() => deliver(deltas, sink));
@@ -105,7 +105,7 @@ export interface RetryPolicy {
 
 /** What a built-in model takes as options, and a model of your own may have as fields. */
 export interface Traits extends Timeouts {
-  /** For every request. An agent's or a request's own are laid over them. */
+  /** The model's own, which a request's are laid over. */
   settings?: ModelSettings;
   /** Default: 4 attempts, with waits from 500 ms up to a minute. */
   retry?: Partial<RetryPolicy>;

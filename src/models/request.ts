@@ -13,6 +13,7 @@ import {
   Attempts,
   deliver,
   type Model,
+  type ModelDelta,
   ModelError,
   type ModelRequest,
   type ReplyEnd,
@@ -33,20 +34,17 @@ export async function requestReply(model: Model, given: ModelRequest, sink: Repl
   const think = new ThinkSplitter(model.thinkTag);
   let hasStarted = false;
   let hasAnswered = false;
-  const watching: ReplySink = {
+  const pass = (delta: ModelDelta): void | Promise<void> => {
+    hasStarted = true;
+    hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
+    return sink.delta(delta);
+  };
+  const splitting: ReplySink = {
     signal: sink.signal,
     usage: (usage) => sink.usage(usage),
     delta(delta) {
-      hasStarted = true;
-      hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
-      return sink.delta(delta);
-    },
-  };
-  const splitting: ReplySink = {
-    ...watching,
-    delta(delta) {
       const deltas = think.split(delta);
-      return deltas ? deliver(deltas, watching) : watching.delta(delta);
+      return deltas ? deliver(deltas, { delta: pass }) : pass(delta);
     },
   };
   const end = await withTimeouts(model, splitting, (timed) =>
@@ -54,7 +52,7 @@ export async function requestReply(model: Model, given: ModelRequest, sink: Repl
       ? model.generate(request, timed)
       : withInlineFiles(request, timed.signal).then((inline) => model.generate(inline, timed)),
   );
-  const waiting = deliver(think.flush(), watching);
+  const waiting = deliver(think.flush(), { delta: pass });
   if (waiting) await abortable(waiting, sink.signal);
   // This is how Claude and Gemini refuse a prompt. As a reply, it would leave the cause in the history for good.
   if (end.finishReason === "content_filter" && !hasAnswered) {

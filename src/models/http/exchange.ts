@@ -18,6 +18,9 @@ import type { Upload } from "./upload.ts";
 const TRAILER_TIMEOUT_MS = 5000;
 const MAX_ERROR_CHARS = 64 * 1024;
 
+const UNREACHABLE = "The model provider could not be reached. If this lasts, check `baseURL`.";
+const NOT_A_REPLY = "The model provider's answer is not a model's reply. Check `baseURL`.";
+
 /** One request to a provider, from the first byte sent to the last one read. */
 export class Exchange {
   readonly #options: ProviderOptions;
@@ -77,9 +80,7 @@ export class Exchange {
       response = await abortable(upload ? abortable(sent, upload.signal) : sent, signal);
     } catch (error) {
       if (error instanceof FileError) throw error;
-      throw this.#unavailable("The model provider could not be reached. If this lasts, check `baseURL`.", error, {
-        refused: true,
-      });
+      throw this.#unavailable(UNREACHABLE, error, { refused: true });
     }
     this.#body = new BodyText(response);
     if (response.ok) return this.#body;
@@ -136,10 +137,7 @@ export class Exchange {
     if (isRecord(body)) this.#reader.read(body);
     if (this.#reply.started || this.#reply.state !== "open") this.#reply.state = "closed";
     else if (body !== undefined) throw new StreamError(body);
-    else
-      throw this.#unavailable("The model provider's answer is not a model's reply. Check `baseURL`.", text, {
-        refused: true,
-      });
+    else throw this.#unavailable(NOT_A_REPLY, text, { refused: true });
   }
 
   #empty(): ModelError {
