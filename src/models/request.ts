@@ -84,18 +84,21 @@ export function complete(
   signal: AbortSignal = new AbortController().signal,
   onUsage?: (usage: Usage) => void,
 ): Promise<Completion> {
-  return completeWatched(model, request, signal, (_, spent) => () => {
-    const usage = spent();
-    if (usage) onUsage?.(usage);
-  });
+  return completeWatched(model, request, signal, (_, spent) => ({
+    request,
+    close() {
+      const usage = spent();
+      if (usage) onUsage?.(usage);
+    },
+  }));
 }
 
-/** `begin` is awaited before each attempt, and gives what to call after it. `spent` is that attempt's usage so far. */
+/** `begin` is awaited before each attempt, and gives its request and what to call after it. `spent` is that attempt's usage so far. */
 export async function completeWatched(
   model: Model,
   request: ModelRequest,
   signal: AbortSignal,
-  begin: (model: Model, spent: () => Usage | undefined) => MaybePromise<() => void>,
+  begin: (model: Model, spent: () => Usage | undefined) => MaybePromise<{ request: ModelRequest; close(): void }>,
 ): Promise<Completion> {
   const attempts = new Attempts(model);
   /** What the attempts before this one used. */
@@ -124,10 +127,10 @@ export async function completeWatched(
         isCurrent = true;
       },
     };
-    const ended = await begin(asked, spent);
+    const attempt = await begin(asked, spent);
     let delayMs: number | undefined;
     try {
-      const end = await requestReply(asked, request, sink);
+      const end = await requestReply(asked, attempt.request, sink);
       isCurrent = true;
       const { finishReason, sources } = end;
       const message = { ...reply.message(end), ...(finishReason === "paused" && { paused: true }) };
@@ -138,7 +141,7 @@ export async function completeWatched(
       if (error instanceof ModelError && !signal.aborted) delayMs = attempts.next(error);
       if (delayMs === undefined) throw error;
     } finally {
-      ended();
+      attempt.close();
     }
     await sleep(delayMs, signal);
   }
