@@ -1,11 +1,13 @@
 // A call's arguments as the model meant them. Only shapes are looked at here: the tool's schema still checks the result.
+
 import { isRecord, nestsDeeperThan } from "../common/json.ts";
 import { MAX_VALUE_DEPTH } from "../common/limits.ts";
 import { cutToChars } from "../common/text.ts";
-import { listOf, recordOf, resolveRef, type Schema } from "./tool-schema.ts";
+import { fieldsOf, itemsOf } from "./fields.ts";
+import { resolveRef, type Schema } from "./tool-schema.ts";
 
 /** `corrected` is the text of `value`, where that differs from what the model wrote. `problem` is for the model. */
-export type CallArguments =
+type CallArguments =
   | { value: Record<string, unknown>; corrected?: string; problem?: undefined }
   | { value?: undefined; corrected?: undefined; problem: string };
 
@@ -18,6 +20,7 @@ interface Reading {
 const MAX_SHOWN_DIGITS = 40;
 /** A double never needs more digits than this, so a number with more was meant exactly. */
 const MAX_DOUBLE_DIGITS = 17;
+/** Only such a text is parsed with a reviver, which is slow. */
 const MAY_BE_UNSAFE = /\d{16}|\d[eE]/;
 
 /** A number that a double would round, as it was written. */
@@ -54,11 +57,9 @@ function parseExactly(text: string): unknown {
   }
 }
 
-/** A runtime that does not give the source cannot show that a large number is exact, so there it is refused. */
-function keepUnsafe(_key: string, value: unknown, context?: { source?: string }): unknown {
+/** A reviver for `JSON.parse`, which gives it each number's text. TypeScript's library lacks that third parameter. */
+function keepUnsafe(_key: string, value: unknown, { source } = { source: "" }): unknown {
   if (typeof value !== "number" || Math.abs(value) <= Number.MAX_SAFE_INTEGER) return value;
-  const { source } = context ?? {};
-  if (source === undefined) return new UnsafeNumber(`about ${value}`);
   const [mantissa = "", exponent] = source.split(/e/i);
   const digits = mantissa.replace(/\.0+$/, "");
   const isExact =
@@ -78,6 +79,7 @@ function isObject(value: unknown): value is Record<string, unknown> {
   return isRecord(value) && !(value instanceof UnsafeNumber);
 }
 
+/** Reads a value against a schema. Where it does not fit, and another meaning of it does, that one is taken. */
 class ArgumentReader {
   readonly #root: Schema;
   /** By schema and value. Without it, unions inside unions would take exponential time, and a circular `$ref` for ever. */
@@ -126,7 +128,7 @@ class ArgumentReader {
       value = reading.value;
       fits &&= reading.fits;
     };
-    for (const also of [resolveRef(this.#root, schema.$ref), ...listOf(schema.allOf)]) take(this.read(value, also));
+    for (const also of [resolveRef(this.#root, schema.$ref), ...itemsOf(schema.allOf)]) take(this.read(value, also));
     for (const forms of [schema.oneOf, schema.anyOf]) if (Array.isArray(forms)) take(this.#readUnion(value, forms));
     return { value, fits };
   }
@@ -141,15 +143,15 @@ class ArgumentReader {
 
   #readChildren(value: unknown, schema: Schema): Reading {
     if (Array.isArray(value)) {
-      const tuple = listOf(schema.prefixItems ?? schema.items);
+      const tuple = itemsOf(schema.prefixItems ?? schema.items);
       const items = value.map((item, index) => this.read(item, tuple[index] ?? schema.items));
       const isSame = items.every((item, index) => item.value === value[index]);
       return { value: isSame ? value : items.map((item) => item.value), fits: items.every(({ fits }) => fits) };
     }
     if (!isObject(value)) return { value, fits: true };
 
-    const properties = recordOf(schema.properties);
-    const required = listOf(schema.required);
+    const properties = fieldsOf(schema.properties);
+    const required = itemsOf(schema.required);
     const others = schema.patternProperties ? true : schema.additionalProperties;
     const fields = Object.entries(value).flatMap(([name, field]) => {
       const isNamed = Object.hasOwn(properties, name);

@@ -13,6 +13,7 @@ import {
   Attempts,
   deliver,
   type Model,
+  type ModelDelta,
   ModelError,
   type ModelRequest,
   type ReplyEnd,
@@ -33,20 +34,17 @@ export async function requestReply(model: Model, given: ModelRequest, sink: Repl
   const think = new ThinkSplitter(model.thinkTag);
   let hasStarted = false;
   let hasAnswered = false;
-  const watching: ReplySink = {
+  const pass = (delta: ModelDelta): void | Promise<void> => {
+    hasStarted = true;
+    hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
+    return sink.delta(delta);
+  };
+  const splitting: ReplySink = {
     signal: sink.signal,
     usage: (usage) => sink.usage(usage),
     delta(delta) {
-      hasStarted = true;
-      hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
-      return sink.delta(delta);
-    },
-  };
-  const splitting: ReplySink = {
-    ...watching,
-    delta(delta) {
       const deltas = think.split(delta);
-      return deltas ? deliver(deltas, watching) : watching.delta(delta);
+      return deltas ? deliver(deltas, { delta: pass }) : pass(delta);
     },
   };
   const end = await withTimeouts(model, splitting, (timed) =>
@@ -54,7 +52,7 @@ export async function requestReply(model: Model, given: ModelRequest, sink: Repl
       ? model.generate(request, timed)
       : withInlineFiles(request, timed.signal).then((inline) => model.generate(inline, timed)),
   );
-  const waiting = deliver(think.flush(), watching);
+  const waiting = deliver(think.flush(), { delta: pass });
   if (waiting) await abortable(waiting, sink.signal);
   // This is how Claude and Gemini refuse a prompt. As a reply, it would leave the cause in the history for good.
   if (end.finishReason === "content_filter" && !hasAnswered) {
@@ -103,9 +101,11 @@ export async function completeWatched(
   begin: (model: Model, spent: () => Usage | undefined) => MaybePromise<{ request: ModelRequest; close(): void }>,
 ): Promise<Completion> {
   const attempts = new Attempts(model);
-  let usage = NO_USAGE;
+  /** What the attempts before this one used. */
+  let failed = NO_USAGE;
   for (;;) {
     signal.throwIfAborted();
+    const asked = attempts.model;
     const reply = new ReplyBuilder();
     let reported: Usage | undefined;
     let isCurrent = false;
@@ -114,41 +114,40 @@ export async function completeWatched(
       if (isFree && !reported) return undefined;
       const estimateInput = (): number => requestTokens(request);
       const estimateOutput = (): number => messageTokens(reply.message(), estimateTokens);
-      const { name, prices } = attempts.model;
-      return usageOf({ model: name, prices, reported, isCurrent, estimateInput, estimateOutput });
+      return usageOf({ model: asked.name, prices: asked.prices, reported, isCurrent, estimateInput, estimateOutput });
     };
-    const attempt = await begin(attempts.model, spent);
-    const count = (): void => {
-      usage = addUsage(usage, spent());
-      attempt.close();
+    const sink: ReplySink = {
+      signal,
+      delta(delta) {
+        reply.add(delta);
+        isCurrent = false;
+      },
+      usage(report) {
+        reported = report;
+        isCurrent = true;
+      },
     };
+    const attempt = await begin(asked, spent);
+    let delayMs: number | undefined;
     try {
-      const end = await requestReply(attempts.model, attempt.request, {
-        signal,
-        delta: (delta) => {
-          reply.add(delta);
-          isCurrent = false;
-        },
-        usage: (report) => {
-          reported = report;
-          isCurrent = true;
-        },
-      });
+      const end = await requestReply(asked, attempt.request, sink);
       isCurrent = true;
-      count();
       const { finishReason, sources } = end;
       const message = { ...reply.message(end), ...(finishReason === "paused" && { paused: true }) };
-      return { message, finishReason, usage, ...(sources && { sources }) };
+      return { message, finishReason, usage: addUsage(failed, spent()), ...(sources && { sources }) };
     } catch (error) {
       isFree = error instanceof FileError || (error instanceof ModelError && error.refused);
-      count();
-      const delayMs = error instanceof ModelError && !signal.aborted ? attempts.next(error) : undefined;
+      failed = addUsage(failed, spent());
+      if (error instanceof ModelError && !signal.aborted) delayMs = attempts.next(error);
       if (delayMs === undefined) throw error;
-      await sleep(delayMs, signal);
+    } finally {
+      attempt.close();
     }
+    await sleep(delayMs, signal);
   }
 }
 
+/** An estimate of a request's input. */
 export function requestTokens({ messages, tools }: ModelRequest): number {
   const toolTokens = tools.length > 0 ? estimateTokens(JSON.stringify(tools)) : 0;
   return messages.reduce((sum, message) => sum + messageTokens(message, estimateTokens), toolTokens);
