@@ -61,12 +61,13 @@ export type {
   Usage,
   User,
 } from "./events/values.ts";
+export { isStored } from "./events/values.ts";
 export type { Ending, Message, PendingCall, QueuedMessage, Removal, Retry, SuspendedCall } from "./log/messages.ts";
 export type { ConversationState, EventPage } from "./log/pages.ts";
 export type { Change, PastRequest } from "./log/requests.ts";
 export type { Receipt, TurnResult } from "./log/result.ts";
 export type { Status } from "./log/state.ts";
-export { isStored } from "./models/attachments.ts";
+export { fallbackModel } from "./models/attempts.ts";
 export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/model.ts";
 export { FileError } from "./models/files.ts";
 export type { Fetch, OpenAIClient, ProviderOptions } from "./models/http/connection.ts";
@@ -79,7 +80,7 @@ export type {
   ReplySink,
   RetryPolicy,
 } from "./models/model.ts";
-export { fallbackModel, ModelError, type ModelErrorCode, type ModelErrorOptions } from "./models/model.ts";
+export { ModelError, type ModelErrorCode, type ModelErrorOptions } from "./models/model.ts";
 export { partsOf, type ReplyPart } from "./models/reply.ts";
 export { type Completion, complete } from "./models/request.ts";
 export { type ResponsesOptions, responsesModel } from "./models/responses/model.ts";

@@ -1,7 +1,7 @@
 // What a provider's package throws, as a `ModelError`.
 
-import { isRecord, toJson } from "../common/json.ts";
-import { fieldsOf, parseJson } from "../models/fields.ts";
+import { isRecord, parseJson, toJson } from "../common/json.ts";
+import { fieldsOf } from "../models/fields.ts";
 import { classify } from "../models/http/errors.ts";
 import { ModelError } from "../models/model.ts";
 import { toDetail } from "../models/redact.ts";

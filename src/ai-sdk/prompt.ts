@@ -9,10 +9,10 @@ import type {
   SharedV4ProviderOptions,
 } from "@ai-sdk/provider";
 import { isUrlSupported } from "@ai-sdk/provider-utils";
-import { isRecord } from "../common/json.ts";
-import type { AssistantMessage, Attachment, ModelMessage } from "../events/values.ts";
-import { bareType, fromDataURL, isInline, toInputPart, unreadable } from "../models/attachments.ts";
-import { fieldsOf, parseJson, textOf } from "../models/fields.ts";
+import { isRecord, parseJson } from "../common/json.ts";
+import { type AssistantMessage, type Attachment, isInline, type ModelMessage } from "../events/values.ts";
+import { bareType, fromDataURL, toInputPart, unreadable } from "../models/attachments.ts";
+import { fieldsOf, textOf } from "../models/fields.ts";
 import { cacheMarks } from "../models/history.ts";
 import { partsOf, type ReplyPart } from "../models/reply.ts";
 import { toWireCall, toWireCallId } from "../models/wire.ts";

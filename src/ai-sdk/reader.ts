@@ -1,9 +1,9 @@
 // The AI SDK's stream as our deltas and parts.
 
 import type { LanguageModelV4StreamPart, SharedV4ProviderMetadata } from "@ai-sdk/provider";
-import { toJson, toJsonText } from "../common/json.ts";
+import { parseJson, toJson, toJsonText } from "../common/json.ts";
 import type { FinishReason, ProviderCall, Usage } from "../events/values.ts";
-import { countOf, fieldsOf, parseJson } from "../models/fields.ts";
+import { countOf, fieldsOf } from "../models/fields.ts";
 import { ModelError, type ReplyEnd } from "../models/model.ts";
 import { MAX_PARTS, newToolCallId } from "../models/reply.ts";
 import { CUT_OFF, type ReplyStream, runaway } from "../models/reply-stream.ts";

@@ -109,7 +109,12 @@ export const MAX_INLINE_BYTES = 48 * MiB;
 export const MAX_ARRIVING_BYTES = 16 * MiB;
 /** A body of up to this size never waits. */
 export const SMALL_BODY_BYTES = 64 * 1024;
+/** One reply: several times what the largest output limit of any model allows. */
+export const MAX_REPLY_CHARS = 4 * 1024 * 1024;
+export const MAX_CALLS = 1024;
 export const MAX_SOURCES = 200;
+/** The longest name of a tool that every provider takes. */
+export const MAX_TOOL_NAME_CHARS = 64;
 /** An attachment's name or media type, and its web address. */
 export const MAX_NAME_CHARS = 1_024;
 export const MAX_ADDRESS_CHARS = 16_384;

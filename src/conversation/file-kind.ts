@@ -1,8 +1,8 @@
 // Reading a file as people give it: its bytes in whatever form they come, and whether it is text.
 
 import { type ErrorCode, TurnlogError } from "../common/error.ts";
-import type { Attachment, NewFile } from "../events/values.ts";
-import { decoderFor, fromDataURL, isInline, isText } from "../models/attachments.ts";
+import { type Attachment, isInline, type NewFile } from "../events/values.ts";
+import { decoderFor, fromDataURL, isText } from "../models/attachments.ts";
 
 const MEDIA = /^(?:image\/(?!svg)|audio\/|video\/(?!mp2t|vnd\.dlna)|application\/pdf)/i;
 const TEXT_NAME = /\.(?:csv|tsv|txt|md)$/i;

@@ -3,13 +3,13 @@
 import { TurnlogError } from "../common/error.ts";
 import { type AgentLimits, MAX_UNUSED_FILES, UNUSED_FILE_MS } from "../common/limits.ts";
 import type { Desc } from "../events/schema.ts";
-import { type Attachment, isRemote, type NewFile, type User } from "../events/values.ts";
+import { type Attachment, isInline, isRemote, type NewFile, type User } from "../events/values.ts";
 import { inlineFile } from "../log/format.ts";
 import { fileKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import { descAt } from "../log/read.ts";
 import type { Delivery } from "../log/state.ts";
-import { fromDataURL, isInline } from "../models/attachments.ts";
+import { fromDataURL } from "../models/attachments.ts";
 import { chunksOf, decoded, FileKind, inlineBlob, refusal } from "./file-kind.ts";
 
 /** Where a conversation's bytes are kept. Erasing the conversation takes them too. */

@@ -9,7 +9,7 @@ import type { Usage } from "../events/values.ts";
 import { type State, usageSoFar } from "../log/state.ts";
 import type { Model, ModelRequest } from "../models/model.ts";
 import { type Completion, completeWatched, requestTokens } from "../models/request.ts";
-import { usageOf } from "../models/tokens.ts";
+import { Tally } from "../models/tally.ts";
 import type { Permit } from "./commands.ts";
 import { PAUSED } from "./ending.ts";
 import { reach } from "./news.ts";
@@ -28,8 +28,7 @@ type Opened = Pick<PlannedRequest, "requestId" | "kind" | "inputTokens"> & Parti
 /** What a request has cost if a restart cuts it off, when nothing is known of its output. */
 export function estimateOf({ model, inputTokens }: Pick<Opened, "model" | "inputTokens">): Usage {
   if (!model) return { inputTokens, outputTokens: 1, estimated: true };
-  const estimates = { estimateInput: () => inputTokens, estimateOutput: () => 1 };
-  return usageOf({ model: model.name, prices: model.prices, reported: undefined, isCurrent: false, ...estimates });
+  return new Tally(model, { input: () => inputTokens, output: () => 1 }).usage;
 }
 
 export function planRequest(
@@ -39,7 +38,7 @@ export function planRequest(
   inputTokens: number,
 ): PlannedRequest {
   const { name, prices, contextWindow } = model;
-  const { maxOutputTokens = model.settings?.maxOutputTokens } = settings;
+  const { maxOutputTokens = (model.ownSettings ?? model.settings)?.maxOutputTokens } = settings;
   return { requestId: crypto.randomUUID(), kind, model: { name, prices, contextWindow }, inputTokens, maxOutputTokens };
 }
 

@@ -17,7 +17,7 @@ import {
   MAX_PAGE_ITEMS,
   MAX_TITLE_CHARS,
 } from "../common/limits.ts";
-import { Attachment, JsonValue, Payload } from "./values.ts";
+import { Attachment, isInline, JsonValue, Payload } from "./values.ts";
 
 /** The year 1973. A time before it, or after `LATEST_AT`, is most likely in another unit. */
 const EARLIEST_AT = 1e11;
@@ -259,7 +259,7 @@ function checkSizes({ meta, body, result, params, attachments }: Record<string, 
     throw new TurnlogError("invalid_request", `attachments: at most ${MAX_ATTACHMENTS} (MAX_ATTACHMENTS).`);
   for (const [index, attachment] of attachments.entries()) {
     for (const [field, text] of isRecord(attachment) ? Object.entries(attachment) : []) {
-      if (typeof text !== "string" || (field === "url" && text.startsWith("data:"))) continue;
+      if (typeof text !== "string" || (field === "url" && isInline(text))) continue;
       const [max, limit] =
         field === "url" ? [MAX_ADDRESS_CHARS, "MAX_ADDRESS_CHARS"] : [MAX_NAME_CHARS, "MAX_NAME_CHARS"];
       bound(`attachments.${index}.${field.slice(0, MAX_NAME_CHARS)}`, text.length, max, limit, "characters");

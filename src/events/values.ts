@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { canonicalText, type Json, parseJson, weightOf } from "../common/json.ts";
-import { MAX_SOURCES } from "../common/limits.ts";
+import { MAX_SOURCES, MAX_TOOL_NAME_CHARS } from "../common/limits.ts";
 import { cutToChars } from "../common/text.ts";
 
 /** Any JSON value. It checks nothing more, because every source of one has been through `JSON.parse`. */
@@ -45,7 +45,7 @@ export const ToolCall = z.object({ id: z.string(), name: z.string(), arguments: 
 export type ToolCall = z.infer<typeof ToolCall>;
 
 /** What providers allow as a tool's name. */
-export const TOOL_NAME = /^[\w-]{1,64}$/;
+export const TOOL_NAME = new RegExp(`^[\\w-]{1,${MAX_TOOL_NAME_CHARS}}$`);
 
 /** A call's arguments as a value. Blank ones are `{}`, and any that are not JSON stay text. */
 export function parsedArguments({ arguments: text }: Pick<ToolCall, "arguments">): Json {
@@ -182,8 +182,7 @@ export function payloadOf({ content, attachments, meta }: Payload): Payload {
 /** About the memory that a payload takes once it is stored, when no file is inline any more. */
 export function payloadChars({ content, attachments = [], meta }: Payload): number {
   return attachments.reduce(
-    (sum, { url, mediaType, name = "" }) =>
-      sum + (url.startsWith("data:") ? 0 : url.length) + mediaType.length + name.length,
+    (sum, { url, mediaType, name = "" }) => sum + (isInline(url) ? 0 : url.length) + mediaType.length + name.length,
     content.length + weightOf(meta),
   );
 }
@@ -230,4 +229,18 @@ export function fileIdOf({ url }: Pick<Attachment, "url">): string {
 
 export function isRemote(url: string): boolean {
   return /^https?:/i.test(url);
+}
+
+export function isInline(url: string): boolean {
+  return /^data:/i.test(url);
+}
+
+/**
+ * Whether the bytes are beside the log, to be read with a request's `openFile`.
+ *
+ * @example
+ * const bytes = isStored(file) ? await request.openFile?.(file) : undefined;
+ */
+export function isStored({ url }: Attachment): boolean {
+  return !isInline(url) && !isRemote(url);
 }

@@ -5,7 +5,7 @@ import { applyDelta, createDelta } from "fossil-delta";
 import { TurnlogError } from "../common/error.ts";
 import { byteLength } from "../common/text.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
-import { type Attachment, attachmentsOf, payloadChars, payloadOf } from "../events/values.ts";
+import { type Attachment, attachmentsOf, isInline, payloadChars, payloadOf } from "../events/values.ts";
 import { type Commits, FORMAT_VERSION } from "./journal.ts";
 
 /** Below this, a second copy of a message costs less than the read that would find the first. */
@@ -127,7 +127,7 @@ function linkInlineFiles({ seq, desc }: StoredEvent, filesPath: string): number 
   let saved = 0;
   if ((desc.type !== "MessageQueued" && desc.type !== "UserMessage") || !desc.attachments) return saved;
   desc.attachments = desc.attachments.map((file, index) => {
-    if (!file.url.startsWith("data:")) return file;
+    if (!isInline(file.url)) return file;
     saved += file.url.length;
     return { ...asStored(file), url: `${filesPath}${seq}.${index}` };
   });
@@ -158,7 +158,7 @@ export function inlineFile(
   const [, seq, index] = /^(\d{1,15})\.(\d+)$/.exec(id) ?? [];
   const desc = readEvent(withInlineFilesLeft(journal), Number(seq))?.desc;
   const given = desc && attachmentsOf(desc)[Number(index)];
-  return given?.url.startsWith("data:") ? { given, stored: asStored(given) } : undefined;
+  return given && isInline(given.url) ? { given, stored: asStored(given) } : undefined;
 }
 
 export function readEvent(journal: Commits, seq: number): StoredEvent | undefined {

@@ -1,11 +1,10 @@
 // A call's result as it is stored, and as the model reads it.
 
 import { type ContentBlock, isCallToolResult } from "@modelcontextprotocol/client";
-import { toJsonText } from "../common/json.ts";
+import { parseJson, toJsonText } from "../common/json.ts";
 import { MAX_NAME_CHARS } from "../common/limits.ts";
 import { cutToChars } from "../common/text.ts";
 import type { ToolContext } from "../definition/context.ts";
-import { parseJson } from "../models/fields.ts";
 
 /** Makes a block's bytes a file of the call, and gives the block without them. */
 export function attachBytes(block: ContentBlock, { attach }: ToolContext): ContentBlock {

@@ -1,6 +1,6 @@
 import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
 import { asData } from "../common/text.ts";
-import { type Attachment, attachmentsOf, isRemote, type ModelMessage } from "../events/values.ts";
+import { type Attachment, attachmentsOf, isInline, isRemote, isStored, type ModelMessage } from "../events/values.ts";
 
 const TEXTUAL = /^text\/|^application\/(?:json|xml|yaml|x-yaml|x-ndjson|javascript)\b|\+(?:json|xml)\b/i;
 const CHARSET = /;\s*charset\s*=\s*"?([^\s";,]+)/i;
@@ -43,20 +43,6 @@ export function isText({ mediaType, url }: Attachment): boolean {
 
 export function isImage({ mediaType }: Attachment): boolean {
   return /^image\//i.test(mediaType);
-}
-
-export function isInline(url: string): boolean {
-  return /^data:/i.test(url);
-}
-
-/**
- * Whether the bytes are beside the log, to be read with a request's `openFile`.
- *
- * @example
- * const bytes = isStored(file) ? await request.openFile?.(file) : undefined;
- */
-export function isStored({ url }: Attachment): boolean {
-  return !isInline(url) && !isRemote(url);
 }
 
 /**

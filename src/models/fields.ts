@@ -38,11 +38,3 @@ export function countOf(value: unknown): number {
 export function argumentsOf(value: Json | undefined): string {
   return typeof value === "object" && value !== null ? JSON.stringify(value) : textOf(value);
 }
-
-export function parseJson(text: string): Json | undefined {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}

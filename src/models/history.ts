@@ -1,11 +1,11 @@
 // Any history, put into the shape that strict servers take. Messages are added, not merged, so that a request stays the
 // start of the next, and one that needs no repair keeps its identity.
 
-import { isRecord } from "../common/json.ts";
+import { isRecord, parseJson } from "../common/json.ts";
+import { MAX_TOOL_NAME_CHARS } from "../common/limits.ts";
 import { asNotice } from "../common/text.ts";
 import { type AssistantMessage, attachmentsOf, type ModelMessage, type ToolCall } from "../events/values.ts";
 import { nameOf } from "./attachments.ts";
-import { parseJson } from "./fields.ts";
 import { memoize } from "./memoize.ts";
 import type { Model } from "./model.ts";
 
@@ -19,8 +19,6 @@ const NO_OUTPUT = "(No output.)";
 const ONLY_FILES = "(The output is in the attached files.)";
 const NOT_THE_USER = "(These files are the output of the tool calls above. The user did not send them.)";
 const NO_RESULT = "(The result is not available.)";
-/** The longest name of a tool that every provider takes. */
-export const MAX_TOOL_NAME_CHARS = 64;
 
 /** This runs for every request, so a message that it has seen before costs one look-up. */
 export function repairHistory(messages: readonly ModelMessage[], model: Recipient = {}): ModelMessage[] {

@@ -1,4 +1,3 @@
-import { withDefaults } from "../common/limits.ts";
 import type {
   Attachment,
   FinishReason,
@@ -152,6 +151,8 @@ export interface Model extends Traits {
   isOrigin?(origin: string): boolean;
   /** Tried in order once this model has failed for good. */
   fallbacks?: readonly Model[];
+  /** Set by `fallbackModel`, whose `settings` speak for all its models: those that its own requests are sent with. */
+  readonly ownSettings?: ModelSettings;
   /** Makes one request, with no retry. Rejects with a `ModelError`, or with the signal's reason on an abort. */
   generate(request: ModelRequest, sink: ReplySink): Promise<ReplyEnd>;
 }
@@ -217,72 +218,5 @@ export class ModelError extends Error {
     this.reported = options.reported ?? false;
     this.blamesReasoning = options.blamesReasoning ?? false;
     this.overloaded = options.overloaded ?? false;
-  }
-}
-
-/**
- * Asks the first model, and the next whenever one has failed for good. Every step starts again with the first.
- * The context window is the smallest of them all, so that whatever one was sent, the next can take.
- *
- * @example
- * const model = fallbackModel([
- *   responsesModel({ model: "gpt-5.5", apiKey: env.OPENAI_API_KEY, contextWindow: 272_000 }),
- *   chatCompletionsModel({ model: "openai/gpt-oss-120b", baseURL, apiKey, contextWindow: 128_000 }),
- * ]);
- */
-export function fallbackModel(models: readonly Model[]): Model {
-  const all = models.flatMap((model) => [model, ...(model.fallbacks ?? [])]);
-  const [first, ...fallbacks] = all;
-  if (!first) throw new TypeError("`fallbackModel` needs at least one model");
-
-  const contextWindow = Math.min(...all.map((model) => model.contextWindow));
-  const inputTokens = Math.min(...all.map((model) => model.contextWindow - (model.settings?.maxOutputTokens ?? 0)));
-  const reservedTokens = contextWindow - inputTokens;
-  return {
-    name: first.name,
-    provider: first.provider,
-    contextWindow,
-    ...traitsOf(first),
-    // This only says how much of the window to keep free. Each model sends its own limit.
-    settings: { ...first.settings, maxOutputTokens: reservedTokens > 0 ? reservedTokens : undefined },
-    isOrigin: (origin) => first.isOrigin?.(origin) ?? false,
-    opensFiles: first.opensFiles,
-    takesResultFiles: first.takesResultFiles,
-    fallbacks,
-    generate: (request, sink) => first.generate(request, sink),
-  };
-}
-
-const DEFAULT_RETRY: RetryPolicy = { maxAttempts: 4, baseDelayMs: 500, maxDelayMs: 60_000 };
-/** Time-outs of one model in one step. Each takes minutes, and may be billed. */
-const MAX_TIMEOUTS = 2;
-
-/** The requests that one step may make: each model's retries, then the next fallback's. */
-export class Attempts {
-  /** The model to ask now. */
-  model: Model;
-  readonly #fallbacks: Model[];
-  #failures = 0;
-  #timeouts = 0;
-
-  constructor(model: Model) {
-    this.model = model;
-    this.#fallbacks = [...(model.fallbacks ?? [])];
-  }
-
-  /** Moves on after a failure. Gives the milliseconds to wait first, or nothing when no attempt is left. */
-  next(error: ModelError): number | undefined {
-    const { maxAttempts, baseDelayMs, maxDelayMs } = withDefaults(DEFAULT_RETRY, this.model.retry);
-    const backOffMs = Math.min(maxDelayMs, baseDelayMs * 2 ** this.#failures++) * (0.5 + Math.random() / 2);
-    const delayMs = error.retryAfterMs ?? backOffMs;
-    if (error.code === "provider_timeout") this.#timeouts++;
-    const hasAttempts = this.#failures < maxAttempts && this.#timeouts < MAX_TIMEOUTS;
-    if (error.retryable && hasAttempts && delayMs <= maxDelayMs) return delayMs;
-
-    const fallback = this.#fallbacks.shift();
-    if (!fallback) return undefined;
-    this.model = fallback;
-    this.#failures = this.#timeouts = 0;
-    return 0;
   }
 }

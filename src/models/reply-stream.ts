@@ -1,10 +1,8 @@
+import { MAX_CALLS, MAX_REPLY_CHARS } from "../common/limits.ts";
 import { cutToChars } from "../common/text.ts";
 import { addSources, type Source, type Usage } from "../events/values.ts";
 import { deliver, type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "./model.ts";
 
-/** Several times what the largest output limit of any model allows. */
-const MAX_REPLY_CHARS = 4 * 1024 * 1024;
-export const MAX_CALLS = 1024;
 const MAX_MODEL_NAME_CHARS = 200;
 
 /** The wait for a stream's end after its last event. A body read to its end leaves the connection fit for reuse. */

@@ -7,10 +7,10 @@ import {
   type Source,
   type Usage,
 } from "../events/values.ts";
-import { FileError, hasStoredFile, withInlineFiles } from "./files.ts";
+import { Attempts } from "./attempts.ts";
+import { hasStoredFile, withInlineFiles } from "./files.ts";
 import { repairHistory } from "./history.ts";
 import {
-  Attempts,
   deliver,
   type Model,
   type ModelDelta,
@@ -20,9 +20,10 @@ import {
   type ReplySink,
 } from "./model.ts";
 import { ReplyBuilder } from "./reply.ts";
+import { Tally } from "./tally.ts";
 import { ThinkSplitter } from "./think.ts";
 import { withTimeouts } from "./timeouts.ts";
-import { estimateTokens, messageTokens, usageOf } from "./tokens.ts";
+import { estimateTokens, messageTokens } from "./tokens.ts";
 import { repairTool } from "./tool-schema.ts";
 
 /**
@@ -36,7 +37,7 @@ export async function requestReply(model: Model, given: ModelRequest, sink: Repl
   let hasAnswered = false;
   const pass = (delta: ModelDelta): void | Promise<void> => {
     hasStarted = true;
-    hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
+    hasAnswered ||= isAnswer(delta);
     return sink.delta(delta);
   };
   const splitting: ReplySink = {
@@ -60,6 +61,11 @@ export async function requestReply(model: Model, given: ModelRequest, sink: Repl
     throw new ModelError("provider_rejected", message, { reported: true, refused: !hasStarted });
   }
   return end;
+}
+
+/** Whether a delta has a word or a call in it. */
+export function isAnswer({ kind, content }: ModelDelta): boolean {
+  return kind === "toolCall" || (kind === "text" && /\S/.test(content));
 }
 
 /** One whole reply. `usage` includes the attempts that failed before it. */
@@ -107,37 +113,29 @@ export async function completeWatched(
     signal.throwIfAborted();
     const asked = attempts.model;
     const reply = new ReplyBuilder();
-    let reported: Usage | undefined;
-    let isCurrent = false;
-    let isFree = false;
-    const spent = (): Usage | undefined => {
-      if (isFree && !reported) return undefined;
-      const estimateInput = (): number => requestTokens(request);
-      const estimateOutput = (): number => messageTokens(reply.message(), estimateTokens);
-      return usageOf({ model: asked.name, prices: asked.prices, reported, isCurrent, estimateInput, estimateOutput });
-    };
+    const tally = new Tally(asked, {
+      input: () => requestTokens(request),
+      output: () => messageTokens(reply.message(), estimateTokens),
+    });
     const sink: ReplySink = {
       signal,
       delta(delta) {
         reply.add(delta);
-        isCurrent = false;
+        tally.streamed();
       },
-      usage(report) {
-        reported = report;
-        isCurrent = true;
-      },
+      usage: (usage) => tally.report(usage),
     };
-    const attempt = await begin(asked, spent);
+    const attempt = await begin(asked, () => tally.spent);
     let delayMs: number | undefined;
     try {
       const end = await requestReply(asked, attempt.request, sink);
-      isCurrent = true;
+      tally.ended();
       const { finishReason, sources } = end;
       const message = { ...reply.message(end), ...(finishReason === "paused" && { paused: true }) };
-      return { message, finishReason, usage: addUsage(failed, spent()), ...(sources && { sources }) };
+      return { message, finishReason, usage: addUsage(failed, tally.spent), ...(sources && { sources }) };
     } catch (error) {
-      isFree = error instanceof FileError || (error instanceof ModelError && error.refused);
-      failed = addUsage(failed, spent());
+      tally.failed(error);
+      failed = addUsage(failed, tally.spent);
       if (error instanceof ModelError && !signal.aborted) delayMs = attempts.next(error);
       if (delayMs === undefined) throw error;
     } finally {

@@ -1,8 +1,7 @@
 import { estimateTokenCount } from "tokenx";
-import { type Attachment, attachmentsOf, isRemote, type ModelMessage, type Usage } from "../events/values.ts";
-import { isImage, isInline, isText } from "./attachments.ts";
+import { type Attachment, attachmentsOf, isInline, isRemote, type ModelMessage } from "../events/values.ts";
+import { isImage, isText } from "./attachments.ts";
 import { base64Length } from "./bytes.ts";
-import type { Model } from "./model.ts";
 
 /** Counts the tokens of a text. */
 export type CountTokens = (text: string) => number;
@@ -53,36 +52,4 @@ function attachmentTokens(attachment: Attachment): number {
   if (isText(attachment)) return Math.ceil(chars / BASE64_TEXT_CHARS_PER_TOKEN);
   if (isImage(attachment) || isRemote(url)) return ATTACHMENT_TOKENS;
   return Math.max(ATTACHMENT_TOKENS, Math.ceil(chars / BINARY_CHARS_PER_TOKEN));
-}
-
-/** What is known of one request. The estimates are made only if they are needed. */
-interface Spending {
-  model: string;
-  prices?: Model["prices"];
-  reported: Usage | undefined;
-  /** The report covers the whole reply: the reply came to its end, or nothing has streamed since the report. */
-  isCurrent: boolean;
-  estimateInput(): number;
-  estimateOutput(): number;
-}
-
-/** A request's usage. What the provider did not report, or not yet, is estimated and marked. */
-export function usageOf({ model, prices, reported, isCurrent, estimateInput, estimateOutput }: Spending): Usage {
-  const known = { inputTokens: 0, outputTokens: 0, model, ...reported };
-  const inputTokens = known.inputTokens || estimateInput() || 1;
-  const outputTokens = (isCurrent && known.outputTokens) || Math.max(known.outputTokens, estimateOutput());
-  const isExact = inputTokens === known.inputTokens && outputTokens === known.outputTokens;
-  const usage = isExact ? known : { ...known, inputTokens, outputTokens, estimated: true };
-  if (!prices || (isCurrent && usage.cost !== undefined)) return usage;
-  return { ...usage, cost: Math.max(usage.cost ?? 0, costOf(usage, prices)) };
-}
-
-function costOf(usage: Usage, prices: NonNullable<Model["prices"]>): number {
-  const { inputTokens, outputTokens, cachedInputTokens = 0, cacheWriteTokens = 0 } = usage;
-  const { input, output, cachedInput = input, cacheWrite = input } = prices;
-  const plainTokens = Math.max(0, inputTokens - cachedInputTokens - cacheWriteTokens);
-  return (
-    (plainTokens * input + cachedInputTokens * cachedInput + cacheWriteTokens * cacheWrite + outputTokens * output) /
-    1e6
-  );
 }

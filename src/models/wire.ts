@@ -1,8 +1,8 @@
 // JSON, ids and schemas in the forms that every provider takes, whatever its API.
 
-import { isRecord } from "../common/json.ts";
+import { isRecord, parseJson } from "../common/json.ts";
 import type { ToolCall } from "../events/values.ts";
-import { itemsOf, parseJson } from "./fields.ts";
+import { itemsOf } from "./fields.ts";
 import type { ModelRequest } from "./model.ts";
 
 /** `JSON.stringify` escapes a surrogate only when it is alone. Backslashes are matched so as to be skipped. */

@@ -3,8 +3,8 @@
 import { toBase64 } from "@exodus/bytes/base64.js";
 import { ignoring, TurnlogError } from "../common/error.ts";
 import { MAX_INLINE_BYTES } from "../common/limits.ts";
-import type { Attachment } from "../events/values.ts";
-import { isStored, toDataURL } from "../models/attachments.ts";
+import { type Attachment, isStored } from "../events/values.ts";
+import { toDataURL } from "../models/attachments.ts";
 import { blocksOf } from "../models/files.ts";
 import type { Attached, ConversationPort } from "./port.ts";
 import { type Parameter, parameter, type RouteRequest } from "./route.ts";

@@ -7,10 +7,9 @@ import { HTTP_LIMITS, type HttpLimits, MAX_OWNER_CHARS } from "../common/limits.
 import { type FileCopy, type Link, type Output, TRAITS, type Verb } from "../conversation/commands.ts";
 import { chunksOf, inlineBlob } from "../conversation/file-kind.ts";
 import { checkId, type EventsQuery, FileInput, parsePart } from "../events/inputs.ts";
-import type { Attachment, ErrorInfo, NewFile, User } from "../events/values.ts";
+import { type Attachment, type ErrorInfo, isInline, type NewFile, type User } from "../events/values.ts";
 import type { EventPage } from "../log/pages.ts";
 import type { Receipt } from "../log/result.ts";
-import { isInline } from "../models/attachments.ts";
 import type { FileOp } from "../protocols/native/files.ts";
 import { jsonResponse } from "../protocols/port.ts";
 import type { Command, Op, RemoteConversation } from "../protocols/route.ts";

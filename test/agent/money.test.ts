@@ -1,4 +1,4 @@
-import { ModelError, summarizeWith, titleWith } from "turnlog";
+import { fallbackModel, ModelError, summarizeWith, titleWith } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { expect, test, vi } from "vitest";
 import { calling, converse, never, simple, stalling } from "./support.ts";
@@ -82,4 +82,24 @@ test.each([
   const { chat, model, settled, billed } = metered(() => "ok", { install: (agent) => agent.onBeforeRequest(hook) });
   expect(await chat.userMessage("go")).toMatchObject(result);
   expect([model.requests, settled.size, billed.size]).toEqual([[], 1, 0]);
+});
+
+test("onBeforeRequest is told each request's own output limit, and can only lower it", async () => {
+  const refusing = scriptedModel(() => new ModelError("provider_auth", "No.", { refused: true }));
+  const bounded = scriptedModel(() => "ok", { settings: { maxOutputTokens: 300 } });
+  const cheap = scriptedModel(() => "A title");
+  const told = [];
+  const { chat } = converse([], {
+    model: fallbackModel([refusing, bounded]),
+    install(agent) {
+      agent.use(titleWith(cheap));
+      agent.onBeforeRequest(() => ({ maxOutputTokens: 500.5 }));
+      agent.onBeforeRequest(({ maxOutputTokens }) => ({ maxOutputTokens: 1_000 * told.push(maxOutputTokens) }));
+    },
+  });
+  await chat.userMessage("go");
+  await chat.advanceTime();
+  expect(told).toEqual([undefined, 300, undefined]);
+  const sent = [refusing, bounded, cheap].map(({ requests }) => requests[0].settings.maxOutputTokens);
+  expect(sent).toEqual([500, undefined, 500]);
 });

@@ -231,3 +231,15 @@ test("regenerating makes a schedule with a fixed id once, and spares one that an
   for (const _ of [1, 2]) await chat.regenerate();
   expect(await queued()).toEqual(["fixed", "late"]);
 });
+
+test("a fork too makes a schedule with a fixed id again, when its turn is regenerated again", async () => {
+  const at = Date.now() + 60_000;
+  const { chat } = converse(({ messages }) => (messages.at(-1).role === "user" ? calling("remind") : "ok"), {
+    tools: [simple("remind", ({ schedule }) => schedule({ id: "fixed", content: "fixed", at }))],
+  });
+  await chat.userMessage("go");
+  await chat.regenerate();
+  const fork = chat.conversation((await chat.fork()).id);
+  await fork.regenerate();
+  expect((await fork.state()).queued.map(({ content }) => content)).toEqual(["fixed"]);
+});

@@ -1,6 +1,6 @@
 import { expect, test, vi } from "vitest";
+import { fallbackModel } from "../../src/models/attempts.ts";
 import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
-import { fallbackModel } from "../../src/models/model.ts";
 import { complete } from "../../src/models/request.ts";
 import type { ProviderHandler } from "../support/provider.ts";
 import { BASICS, HELLO, serve, sse } from "./support.ts";

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
+import { fallbackModel } from "../../src/models/attempts.ts";
 import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
-import { fallbackModel, type Model, ModelError } from "../../src/models/model.ts";
+import { type Model, ModelError } from "../../src/models/model.ts";
 import { complete } from "../../src/models/request.ts";
 import { answering, BASICS, delta, HELLO, sse } from "./support.ts";
 

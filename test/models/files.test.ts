@@ -1,9 +1,10 @@
 import * as fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import type { Attachment, ModelMessage } from "../../src/events/values.ts";
+import { fallbackModel } from "../../src/models/attempts.ts";
 import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import { FileError, readText } from "../../src/models/files.ts";
-import { fallbackModel, type Model } from "../../src/models/model.ts";
+import { type Model } from "../../src/models/model.ts";
 import { complete } from "../../src/models/request.ts";
 import { responsesModel } from "../../src/models/responses/model.ts";
 import { estimateTokens, messageTokens } from "../../src/models/tokens.ts";

@@ -2,8 +2,7 @@ import * as z from "zod";
 import { cutToChars, cutWithMark, everyMatchOf } from "../../common/text.ts";
 import { type Context, opener } from "../../definition/context.ts";
 import { type Tool, ToolError, tool } from "../../definition/tool.ts";
-import { type Attachment, attachmentsOf } from "../../events/values.ts";
-import { isStored } from "../../models/attachments.ts";
+import { type Attachment, attachmentsOf, isStored } from "../../events/values.ts";
 import { readText } from "../../models/files.ts";
 import type { Bundle } from "../agent.ts";
 

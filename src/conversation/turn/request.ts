@@ -9,18 +9,10 @@ import { addSources, type FinishReason, NO_USAGE, ToolCall, type Usage } from ".
 import { DeltaStream } from "../../log/feed.ts";
 import { isFinal } from "../../log/fold.ts";
 import type { Placed } from "../../log/log.ts";
-import { FileError } from "../../models/files.ts";
-import {
-  type Model,
-  type ModelDelta,
-  ModelError,
-  type ModelRequest,
-  type ReplyEnd,
-  type ReplySink,
-} from "../../models/model.ts";
+import type { Model, ModelDelta, ModelRequest, ReplyEnd, ReplySink } from "../../models/model.ts";
 import { newToolCallId, ReplyBuilder, revised } from "../../models/reply.ts";
-import { requestReply } from "../../models/request.ts";
-import { usageOf } from "../../models/tokens.ts";
+import { isAnswer, requestReply } from "../../models/request.ts";
+import { Tally } from "../../models/tally.ts";
 import { unlessStopped } from "../ending.ts";
 import { type TraceSpan, traced } from "../host.ts";
 import { Phase } from "../phase.ts";
@@ -77,20 +69,17 @@ export class ReplyRequest implements OpenRequest {
   readonly #turn: Turn;
   readonly #phase: Phase;
   readonly #model: Model;
-  readonly #inputTokens: number;
+  readonly #tally: Tally;
   readonly #id = crypto.randomUUID();
   readonly #reply = new ReplyBuilder();
   readonly #marks: Marks;
   #deltas: Pick<DeltaStream, "add" | "flush"> | undefined;
   #begun: Promise<void> | undefined;
   readonly #held: Parameters<DeltaStream["add"]>[] = [];
-  #reported: Usage | undefined;
-  #refused = false;
   #hasFailed = false;
   /** The model has given a word or a call, whatever hooks made of it. */
   #hasAnswered = false;
   #pruning: Placed[] = [];
-  #reportIsCurrent = false;
   /** The handlers of `onAfterModelInvocation` that have been called. */
   readonly #observers = new Set<unknown>();
   /** Set once nothing can change the reply any more. */
@@ -101,20 +90,15 @@ export class ReplyRequest implements OpenRequest {
     this.#turn = turn;
     this.#phase = phase;
     this.#model = model;
-    this.#inputTokens = inputTokens;
+    this.#tally = new Tally(model, {
+      input: () => inputTokens,
+      output: () => turn.agent.tokensOf(this.#reply.message()),
+    });
   }
 
   /** What the request has cost so far. It is nothing only if the provider turned it away. */
   get usage(): Usage | undefined {
-    if (this.#refused && !this.#reported) return undefined;
-    return usageOf({
-      model: this.#model.name,
-      prices: this.#model.prices,
-      reported: this.#reported,
-      isCurrent: this.#reportIsCurrent,
-      estimateInput: () => this.#inputTokens,
-      estimateOutput: () => this.#turn.agent.tokensOf(this.#reply.message()),
-    });
+    return this.#tally.spent;
   }
 
   /**
@@ -165,7 +149,7 @@ export class ReplyRequest implements OpenRequest {
     } catch (error) {
       this.#turn.life.check();
       this.#hasFailed = true;
-      this.#refused = error instanceof FileError || (error instanceof ModelError && error.refused);
+      this.#tally.failed(error);
       await this.#observe(this.#phase, "error");
       throw error;
     }
@@ -196,32 +180,29 @@ export class ReplyRequest implements OpenRequest {
 
   async #send(request: ModelRequest, delta: ReplySink["delta"], span: TraceSpan | undefined): Promise<ReplyEnd> {
     const { signal } = this.#turn.life;
-    const usage = (reported: Usage): void => {
-      this.#reported = reported;
-      this.#reportIsCurrent = true;
-    };
+    const tally = this.#tally;
     try {
-      const end = await requestReply(this.#model, request, { signal, delta, usage });
-      this.#reportIsCurrent = true;
+      const end = await requestReply(this.#model, request, { signal, delta, usage: (usage) => tally.report(usage) });
+      tally.ended();
       span?.setAttributes({ "gen_ai.response.finish_reasons": [end.finishReason] });
       return end;
     } finally {
       if (!this.#deltas) await this.#begun;
       this.#deltas?.flush();
       span?.setAttributes({
-        "gen_ai.response.model": this.#reported?.model,
-        "gen_ai.usage.input_tokens": this.#reported?.inputTokens,
-        "gen_ai.usage.output_tokens": this.#reported?.outputTokens,
-        "gen_ai.usage.cache_read.input_tokens": this.#reported?.cachedInputTokens,
-        "gen_ai.usage.reasoning.output_tokens": this.#reported?.reasoningTokens,
+        "gen_ai.response.model": tally.reported?.model,
+        "gen_ai.usage.input_tokens": tally.reported?.inputTokens,
+        "gen_ai.usage.output_tokens": tally.reported?.outputTokens,
+        "gen_ai.usage.cache_read.input_tokens": tally.reported?.cachedInputTokens,
+        "gen_ai.usage.reasoning.output_tokens": tally.reported?.reasoningTokens,
       });
     }
   }
 
   #add(delta: ModelDelta, content: string = delta.content): void {
     this.#turn.life.check();
-    this.#reportIsCurrent = false;
-    this.#hasAnswered ||= delta.kind === "toolCall" || (delta.kind === "text" && /\S/.test(delta.content));
+    this.#tally.streamed();
+    this.#hasAnswered ||= isAnswer(delta);
     if (content !== delta.content) this.#marks.revised = true;
     const shown = content === delta.content ? delta : { ...delta, content };
     const call = this.#reply.add(delta, content);

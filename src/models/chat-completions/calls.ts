@@ -1,7 +1,8 @@
-import { isRecord, type Json } from "../../common/json.ts";
-import { argumentsOf, type Fields, fieldsOf, parseJson, textOf } from "../fields.ts";
+import { isRecord, type Json, parseJson } from "../../common/json.ts";
+import { MAX_CALLS } from "../../common/limits.ts";
+import { argumentsOf, type Fields, fieldsOf, textOf } from "../fields.ts";
 import type { ModelRequest } from "../model.ts";
-import { MAX_CALLS, type ReplyStream, runaway } from "../reply-stream.ts";
+import { type ReplyStream, runaway } from "../reply-stream.ts";
 
 /** A call as the provider describes it, or a fragment of one. */
 interface Fragment {

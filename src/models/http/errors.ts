@@ -1,7 +1,7 @@
 // Tells from a provider's status and words what went wrong, and whether to try again.
 
-import { isRecord, type Json } from "../../common/json.ts";
-import { type Fields, fieldsOf, parseJson, textOf } from "../fields.ts";
+import { isRecord, type Json, parseJson } from "../../common/json.ts";
+import { type Fields, fieldsOf, textOf } from "../fields.ts";
 import { ModelError, type ModelErrorCode } from "../model.ts";
 import { toDetail } from "../redact.ts";
 

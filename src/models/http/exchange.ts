@@ -1,7 +1,6 @@
 import type { EventSourceMessage } from "eventsource-parser";
 import { abortable } from "../../common/async.ts";
-import { isRecord } from "../../common/json.ts";
-import { parseJson } from "../fields.ts";
+import { isRecord, parseJson } from "../../common/json.ts";
 import { FileError } from "../files.ts";
 import { ModelError } from "../model.ts";
 import { toDetail } from "../redact.ts";

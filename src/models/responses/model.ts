@@ -3,8 +3,8 @@ import type {
   ResponseCreateParamsStreaming,
   ResponseInputContent,
 } from "openai/resources/responses/responses";
-import { type AssistantMessage, attachmentsOf, type ModelMessage } from "../../events/values.ts";
-import { type InputPart, isInline, toInputParts } from "../attachments.ts";
+import { type AssistantMessage, attachmentsOf, isInline, type ModelMessage } from "../../events/values.ts";
+import { type InputPart, toInputParts } from "../attachments.ts";
 import { type Fields, fieldsOf, objectsOf } from "../fields.ts";
 import { type BodyFields, BodyWriter } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";

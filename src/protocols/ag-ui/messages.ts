@@ -2,7 +2,7 @@
 
 import { type Json, toJsonText } from "../../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
-import type { Attachment, ProviderCall } from "../../events/values.ts";
+import { type Attachment, isInline, type ProviderCall } from "../../events/values.ts";
 import type { Message } from "../../log/messages.ts";
 import { jobOutcome, otherAuthor } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
@@ -129,7 +129,7 @@ function agUiMessagesOf(conversation: ConversationPort, message: Message, show: 
 function contentOf(content: string, attachments: Attachment[]): string | object[] {
   if (attachments.length === 0) return content;
   const media = attachments.map(({ mediaType: mimeType, url }) => {
-    const source = url.startsWith("data:")
+    const source = isInline(url)
       ? { type: "data", value: url.slice(url.indexOf(",") + 1) }
       : { type: "url", value: url };
     return { type: /^(image|audio|video)\//.exec(mimeType)?.[1] ?? "document", source: { ...source, mimeType } };

@@ -4,9 +4,16 @@ import { TurnlogError } from "../../common/error.ts";
 import { clone, isRecord, parseJson } from "../../common/json.ts";
 import { isStarting } from "../../events/event.ts";
 import type { StoredEvent } from "../../events/schema.ts";
-import { addUsage, attachmentsOf, NO_USAGE, signatureOf, type ToolCall, type Usage } from "../../events/values.ts";
+import {
+  addUsage,
+  attachmentsOf,
+  isStored,
+  NO_USAGE,
+  signatureOf,
+  type ToolCall,
+  type Usage,
+} from "../../events/values.ts";
 import type { TurnResult } from "../../log/result.ts";
-import { isStored } from "../../models/attachments.ts";
 import type { Model } from "../../models/model.ts";
 import { answerAgain, outcomesOf } from "./answer-again.ts";
 import { type Difference, type DivergenceKind, difference, endingsOf } from "./compare.ts";
