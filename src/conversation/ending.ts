@@ -84,15 +84,15 @@ export function stoppingEvents(turn: string, ending: TurnEnd, usage: Usage): Pla
 }
 
 /**
- * Takes a message out of the queue, and ends its turn before it has started. A notice has no turn. A schedule is
- * `undone` if it goes with the turn that made it.
+ * Takes a message out of the queue, and ends its turn before it has started. A notice has no turn. A schedule
+ * `isUndone` if a rewind or a fork takes it away, so that its agent may make it again.
  */
 export function withdrawal(
   { messageId, kind }: Pick<Queued, "messageId" | "kind">,
   ending: TurnEnd,
-  undone?: true,
+  isUndone?: boolean,
 ): Placed[] {
-  const desc = { type: "MessageUnqueued", messageId, withdrawn: true, undone } as const;
+  const desc = { type: "MessageUnqueued", messageId, withdrawn: true, undone: isUndone || undefined } as const;
   if (kind === "diagnostics") return [{ turn: undefined, desc }];
   return [{ turn: messageId, desc }, ...stoppingEvents(messageId, ending, NO_USAGE)];
 }

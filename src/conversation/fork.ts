@@ -92,7 +92,9 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
       ...closedCalls(state, WHY),
       ...dropped(state.jobs, WHY),
       ...unawaited(state),
-      ...state.queue.flatMap((message) => withdrawal(message, { reason: "cancelled" })),
+      ...state.queue.flatMap((message) =>
+        withdrawal(message, { reason: "cancelled" }, message.scheduledBy !== undefined),
+      ),
       { desc: { type: "Forked", ...forked, by: user.id }, fork: state.seq === 0 ? forked.fork : undefined },
       ...(state.title === undefined ? [] : [{ type: "TitleSet", title: state.title } as const]),
     ]);

@@ -21,12 +21,12 @@ export function originOf(
   return undefined;
 }
 
-/** The digest to store with a new id. It gives nothing for a repeat, and throws if the id had another body. */
-export async function digestIfNew(log: Log, id: string, body: unknown): Promise<string | undefined> {
-  const bodyDigest = await digest(body);
+/** The digest to store with a new id. It gives nothing for a repeat, and throws if the id was used to ask for something else. */
+export async function digestIfNew(log: Log, id: string, asked: unknown): Promise<string | undefined> {
+  const ownDigest = await digest(asked);
   const origin = originOf(log, id);
-  if (origin && origin.digest !== bodyDigest) throw idConflict();
-  return origin ? undefined : bodyDigest;
+  if (origin && origin.digest !== ownDigest) throw idConflict();
+  return origin ? undefined : ownDigest;
 }
 
 /** Call it in the tick that appends `id`: a notice or a schedule may have taken it while user code ran. */

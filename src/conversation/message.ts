@@ -112,10 +112,11 @@ export async function prepareMessage(
   life: Lifetime,
   options: { assertRoom(): void; writes?: StoreWrites },
 ): Promise<{ queued: Desc<"MessageQueued">; phase?: Phase; ending?: TurnEnd } | undefined> {
-  const digest = await digestIfNew(home.log, id, [kind, held, cron === undefined ? at : [cron, timeZone]]);
+  // `body` is no part of what is repeated: frontends put the time, or the page's state, into it.
+  const { body, ...payload } = held;
+  const digest = await digestIfNew(home.log, id, [kind, payload, cron === undefined ? at : [cron, timeZone]]);
   if (digest === undefined) return undefined;
   if (!life.ended) options.assertRoom();
-  const { body, ...payload } = held;
   const message = { id, ...payload };
   const check = async (phase: Phase): Promise<Payload | TurnlogError> =>
     (cron !== undefined && (await refusalOr(() => assertInterval({ cron, timeZone }, home.limits)))) ||

@@ -26,33 +26,28 @@ export function step(
   { id = crypto.randomUUID(), body }: StepInput,
   caller: Caller,
 ): Promise<Receipt> {
-  return admitTurn(
-    conversation,
-    { id, user: caller.user, held: { body } },
-    body ? ["step", body] : ["step"],
-    async (life, digest) => {
-      await conversation.register();
-      assertUnused(conversation.log, id);
-      if (life.ended) return interruptionOf(life);
-      assertNotRunning(conversation.log);
-      if (conversation.log.state.waiting)
-        throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
-      const author = unansweredAuthor(conversation.log, caller);
-      if (author && !mayActFor(author, caller)) throw notTheAuthor();
-      conversation.turns.start(id, { trigger: "step", user: runsAs(author, caller), digest, body });
-      return undefined;
-    },
-  );
+  return admitTurn(conversation, { id, user: caller.user, held: { body } }, ["step"], async (life, digest) => {
+    await conversation.register();
+    assertUnused(conversation.log, id);
+    if (life.ended) return interruptionOf(life);
+    assertNotRunning(conversation.log);
+    if (conversation.log.state.waiting)
+      throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
+    const author = unansweredAuthor(conversation.log, caller);
+    if (author && !mayActFor(author, caller)) throw notTheAuthor();
+    conversation.turns.start(id, { trigger: "step", user: runsAs(author, caller), digest, body });
+    return undefined;
+  });
 }
 
 export function regenerate(
   conversation: Conversation,
-  { id = crypto.randomUUID(), ...input }: RegenerateInput,
+  { id = crypto.randomUUID(), body, ...input }: RegenerateInput,
   caller: Caller,
 ): Promise<Receipt> {
   const { log, stores } = conversation;
   const isEdit = input.content !== undefined;
-  const arrival = { id, user: caller.user, held: input };
+  const arrival = { id, user: caller.user, held: { ...input, body } };
   return admitTurn(conversation, arrival, ["regenerate", input], async (life, digest) => {
     const plan = planRewind(log, input.messageId, caller);
     const { target, author } = plan;
@@ -62,19 +57,14 @@ export function regenerate(
     const user = isEdit ? caller.user : runsAs(author, caller);
     // An edit keeps what it does not replace.
     const message = { id: target.id, ...payloadOf({ ...target, ...input }) };
-    const checked = await checkArrival(
-      conversation,
-      { id, user, step: 0, message, body: input.body, life },
-      async (phase) => {
-        const { agent } = conversation;
-        for (const store of agent.stores.values()) {
-          const write =
-            store.rewind && stores.writeAt(store, toSeq, isEdit && !target.steered ? target.turn : undefined);
-          if (write && write.seq !== stores.seqOf(store.name)) phase.writes.replace(store, write.text, write.seq);
-        }
-        return isEdit ? checkMessage(conversation, phase, message) : undefined;
-      },
-    );
+    const checked = await checkArrival(conversation, { id, user, step: 0, message, body, life }, async (phase) => {
+      const { agent } = conversation;
+      for (const store of agent.stores.values()) {
+        const write = store.rewind && stores.writeAt(store, toSeq, isEdit && !target.steered ? target.turn : undefined);
+        if (write && write.seq !== stores.seqOf(store.name)) phase.writes.replace(store, write.text, write.seq);
+      }
+      return isEdit ? checkMessage(conversation, phase, message) : undefined;
+    });
     assertUnused(log, id);
     if (checked.ending || life.ended) return checked.ending ?? interruptionOf(life);
     const { value: edit, phase } = checked;
@@ -98,11 +88,7 @@ export function regenerate(
     const edited =
       edit &&
       ({ type: "UserMessage", ...edit, messageId: target.id, steered: target.steered, author: user.id } as const);
-    conversation.turns.start(
-      id,
-      { trigger: "regenerate", user, digest, body: input.body },
-      { before, phase, message: edited },
-    );
+    conversation.turns.start(id, { trigger: "regenerate", user, digest, body }, { before, phase, message: edited });
     return undefined;
   });
 }
@@ -111,13 +97,13 @@ export function regenerate(
 function admitTurn(
   conversation: Conversation,
   arrival: Omit<Arrival, "kind"> & { id: string },
-  body: unknown,
+  asked: unknown,
   work: (life: Lifetime, digest: string) => Promise<TurnEnd | undefined>,
 ): Promise<Receipt> {
   const { log, inbox } = conversation;
   const { id, user } = arrival;
   return inbox.admit({ ...arrival, kind: "command" }, async (life) => {
-    const digest = await digestIfNew(log, id, body);
+    const digest = await digestIfNew(log, id, asked);
     const ending = digest === undefined ? undefined : await work(life, digest);
     log.life.check();
     if (ending) {

@@ -7,7 +7,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   ToolAdded: "all",
   ToolRemoved: "all",
   MessageQueued: ["user", "digest", "stop", "scheduledBy", "byAdmin", "body"],
-  MessageUnqueued: ["undone"],
+  MessageUnqueued: [],
   UserMessage: [],
   Diagnostics: "all",
   Cancelled: [],

@@ -26,6 +26,8 @@ export class Feed {
   reply: LiveReply | undefined;
   readonly subscribers = new Set<Subscriber>();
   #replyTurn: string | undefined;
+  /** Live events, by the stored one that they follow, which is not yet durable. */
+  readonly #held = new Map<number, { event: AgentEvent; chars: number }[]>();
 
   constructor(seq: number) {
     this.seq = seq;
@@ -34,7 +36,16 @@ export class Feed {
   publish({ events, chars }: Batch): void {
     this.seq += events.length;
     if (events.some((event) => event.turn === this.#replyTurn && endsReply(event))) this.reply = undefined;
-    for (const subscriber of this.subscribers) subscriber.push(events, chars);
+    const told: AgentEvent[] = [];
+    for (const event of events) {
+      told.push(event);
+      for (const live of this.#held.get(event.seq) ?? []) {
+        told.push(live.event);
+        chars += live.chars;
+      }
+      this.#held.delete(event.seq);
+    }
+    for (const subscriber of this.subscribers) subscriber.push(told, chars);
   }
 
   /** Starts a reply. Whatever ended the one before must be durable by now. */
@@ -48,9 +59,10 @@ export class Feed {
     for (const subscriber of this.subscribers) subscriber.push([delta], chars, this.reply);
   }
 
-  /** Sends a live event that cannot be resumed. */
-  publishTransient(event: AgentEvent, chars: number): void {
-    for (const subscriber of this.subscribers) subscriber.push([event], chars);
+  /** Sends a live event that cannot be resumed, but not before the stored event `afterSeq`. */
+  publishTransient(event: AgentEvent, chars: number, afterSeq: number): void {
+    if (afterSeq <= this.seq) for (const subscriber of this.subscribers) subscriber.push([event], chars);
+    else if (!this.#held.get(afterSeq)?.push({ event, chars })) this.#held.set(afterSeq, [{ event, chars }]);
   }
 
   close(reason: unknown): void {

@@ -76,7 +76,7 @@ export class MemoryJournal implements Journal {
 
 /** A message's or a turn's first event or, once a scheduled message has started, that start. */
 export const turnKey = (id: string): string => `t:${id}`;
-/** A schedule that went with the turn that made it. */
+/** A schedule that a rewind or a fork took away. */
 export const undoneKey = (id: string): string => `u:${id}`;
 /** A file's `FileStored` or, once it has expired, its deletion. */
 export const fileKey = (id: string): string => `f:${id}`;

@@ -88,13 +88,14 @@ export function shortened(entry: Entry, { keptChars, part }: Partial<Desc<"Prune
 }
 
 /** The entry without what a provider has refused: a file, its text or, if no `part` is named, both. */
-function refused(entry: Entry, { part, index = 0 }: Desc<"Pruned">): Entry {
+function refused(entry: Entry, { part, index = 0, cause }: Desc<"Pruned">): Entry {
   const { message } = entry;
   const files = attachmentsOf(message);
   const isShortened = undefined;
   if (part === "file") {
     const name = JSON.stringify(files[index]?.name ?? files[index]?.mediaType);
-    const content = `${message.content}\n${asData(`[The file ${name} was removed, because the provider refused it.]`)}`;
+    const why = cause === "file_lost" ? "it could not be read" : "the provider refused it";
+    const content = `${message.content}\n${asData(`[The file ${name} was removed, because ${why}.]`)}`;
     return { ...rewritten(entry, content, files.toSpliced(index, 1)), isShortened };
   }
   if (message.role !== "assistant")

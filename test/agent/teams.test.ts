@@ -192,3 +192,15 @@ describe("while paused", () => {
     expect([(await chat.state()).messages, model.requests]).toMatchObject([[{ content: "Hello?" }], []]);
   });
 });
+
+test("a repeat gets the first one's turn, whatever its `body` has become", async () => {
+  const { chat, model } = converse(() => "ok");
+  for (const now of [1, 2]) {
+    const body = { now };
+    expect((await chat.userMessage({ id: "message", content: "go", body })).turn).toBe("message");
+    expect((await chat.regenerate({ id: "again", body })).turn).toBe("again");
+    expect((await chat.step({ id: "step", body })).turn).toBe("step");
+  }
+  expect(model.requests).toHaveLength(3);
+  await expect(chat.send({ id: "message", content: "other" })).rejects.toMatchObject({ status: 409 });
+});

@@ -170,6 +170,22 @@ describe("a call", () => {
     expect(descsOf(chat.log(), "ToolProgress")).toEqual([]);
   });
 
+  test.each([
+    ["returns at once", () => {}],
+    ["takes a while", () => new Promise((resolve) => setImmediate(resolve))],
+  ])("that is read-only and %s sends progress between its call's start and its result", async (_, work) => {
+    const handler = async ({ progress }) => {
+      progress(1);
+      await work();
+      progress(2);
+    };
+    const { chat, events } = converse([calling("it"), "ok"], { tools: [simple("it", handler, { readOnly: true })] });
+    await chat.userMessage("go");
+    const order = events.map(({ desc }) => desc.data ?? desc.type);
+    const from = order.indexOf("AssistantMessage");
+    expect(order.slice(from, from + 5)).toEqual(["AssistantMessage", "PreToolCall", 1, 2, "PostToolCall"]);
+  });
+
   test("has the same context after a restart, runs again only if that is safe, and cleans up both times", async () => {
     const seen = [];
     const cleanUp = vi.fn();

@@ -17,6 +17,15 @@ test("nothing is taken from the environment", async () => {
 });
 
 test.each([
+  [undefined, "turnlog"],
+  [{ "User-Agent": "my-app/2" }, "my-app/2"],
+])("a request with the headers %j says that it is from %s", async (headers, name) => {
+  const { model, provider } = await serve((_, reply) => reply.finish(), { headers });
+  await ask(model);
+  expect(provider.requests[0].headers["user-agent"]).toBe(name);
+});
+
+test.each([
   ["https://llm.example/v1", "https://llm.example/v1"],
   [" https://llm.example/v1/\n", "https://llm.example/v1"],
   ["https://llm.example/v1/chat/completions/", "https://llm.example/v1"],

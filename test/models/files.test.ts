@@ -4,7 +4,7 @@ import type { Attachment, ModelMessage } from "../../src/events/values.ts";
 import { fallbackModel } from "../../src/models/attempts.ts";
 import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import { FileError, readText } from "../../src/models/files.ts";
-import { type Model } from "../../src/models/model.ts";
+import type { Model } from "../../src/models/model.ts";
 import { complete } from "../../src/models/request.ts";
 import { responsesModel } from "../../src/models/responses/model.ts";
 import { estimateTokens, messageTokens } from "../../src/models/tokens.ts";

@@ -2,7 +2,7 @@ import * as fc from "fast-check";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { fallbackModel } from "../../src/models/attempts.ts";
 import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
-import { type Model, type ModelDelta, type ReplyEnd, type ReplySink } from "../../src/models/model.ts";
+import type { Model, ModelDelta, ReplyEnd, ReplySink } from "../../src/models/model.ts";
 import {
   finalText,
   hasReasoningState,

@@ -42,7 +42,7 @@ async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Pla
     const text = toJsonText(data);
     const desc = { type: "ToolProgress", toolCallId, data: parseBounded(text) } as const;
     lastProgress = text.length > MAX_PROGRESS_CHARS ? [] : [desc];
-    turn.log.feed.publishTransient(createEvent(desc, { turn: turn.id }), text.length);
+    turn.log.feed.publishTransient(createEvent(desc, { turn: turn.id }), text.length, turn.log.state.seq);
   };
   const attaching: Promise<Attachment>[] = [];
   const attach: ToolContext["attach"] = (file) => {

@@ -75,7 +75,10 @@ async function runSteps(turn: Turn): Promise<TurnEnd | undefined> {
     const { maxStep, settings } = await beforeStep(turn, phase);
     if (phase.stop) return { reason: "stopped", ...phase.stop };
     if (state.steps >= maxStep)
-      return { reason: "maxStep", detail: `The turn has used its ${maxStep} steps. Go on with a new step or message.` };
+      return {
+        reason: "maxStep",
+        detail: `The turn has reached maxStep (${maxStep}). Go on with a new step or message.`,
+      };
 
     turn.append(...loopNotice(turn), ...joining().flatMap((queued) => unqueued(queued, turn.id)));
     await callModel(turn, phase, settings);

@@ -3,6 +3,9 @@
 import { ModelError } from "../model.ts";
 import type { CommonOptions } from "../provider.ts";
 
+/** workerd sends no `User-Agent` by itself, and some gateways refuse a request that has none. */
+const HEADERS = { accept: "text/event-stream", "content-type": "application/json", "user-agent": "turnlog" };
+
 /** The part of `fetch` that a model uses. */
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
 
@@ -107,7 +110,7 @@ export function resolveEndpoint(
   return {
     url: address + url.search,
     path,
-    headers: { accept: "text/event-stream", "content-type": "application/json", ...Object.fromEntries(given) },
+    headers: { ...HEADERS, ...Object.fromEntries(given) },
     origin: `${options.model.trim()} at ${address}`,
     secrets: [...secrets, ...given.values()],
   };
