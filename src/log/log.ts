@@ -77,6 +77,8 @@ export class Log implements Commits {
   #durable: Promise<void> = Promise.resolve();
   /** Keeps commits in order for the feed, whatever order the journal confirms them in. */
   #published: Promise<void> = Promise.resolve();
+  /** The latest look-up. One message asks for its own id several times. */
+  #found: { key: string; seq: number | undefined } | undefined;
   #holds = 0;
   #snapshotChars = 0;
   #sinceSnapshot = { commits: 0, chars: 0 };
@@ -118,7 +120,10 @@ export class Log implements Commits {
         this.#staged.events.push(event);
         this.#staged.texts.push(text);
         this.#staged.chars += chars;
-        if (key !== undefined) this.#staged.keys.set(key, event.seq);
+        if (key !== undefined) {
+          this.#staged.keys.set(key, event.seq);
+          this.#found = { key, seq: event.seq };
+        }
         apply(this.state, event, this);
       }
     } catch (error) {
@@ -130,7 +135,8 @@ export class Log implements Commits {
 
   find(key: string): number | undefined {
     this.life.check();
-    return this.#staged?.keys.get(key) ?? this.journal.find(key);
+    if (this.#found?.key !== key) this.#found = { key, seq: this.#staged?.keys.get(key) ?? this.journal.find(key) };
+    return this.#found.seq;
   }
 
   /** What is not yet written reads as one more commit. Await `durable` before passing any of it on. */
