@@ -14,7 +14,7 @@ import { type Due, dueList } from "../log/due.ts";
 import { MemoryJournal } from "../log/journal.ts";
 
 /** What makes a conversation in memory, apart from its storage. */
-export interface MemoryOptions extends Pick<Host, "owner" | "conversationId" | "conversations"> {
+interface MemoryOptions extends Pick<Host, "owner" | "conversationId" | "conversations"> {
   loadAgent(conversation: Conversation, agent: string | undefined): MaybePromise<Definition>;
 }
 

@@ -8,20 +8,18 @@ import {
   type AppendedMessage,
   AppendInput,
   CancelInput,
-  checkDepth,
   EventsQuery,
   ForkInput,
   MessageInput,
   type MessageLike,
   NoticeInput,
-  parseValue,
   RegenerateInput,
   StateQuery,
   SteerInput,
   StepInput,
   TitleInput,
-  withId,
 } from "../events/inputs.ts";
+import { checkDepth, parseValue, withId } from "../events/parse.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import type { Attachment, NewFile, User } from "../events/values.ts";
 import type { ConversationState, EventPage } from "../log/pages.ts";

@@ -29,7 +29,12 @@ export function isErrorCode(code: string): code is ErrorCode {
   return Object.hasOwn(STATUS_OF_CODE, code);
 }
 
-/** A refusal whose message is safe to show and names what to change. Over HTTP it is `{ error: { code, message } }`. */
+/**
+ * A refusal whose message is safe to show and names what to change. Over HTTP it is `{ error: { code, message } }`.
+ *
+ * @example
+ * throw new TurnlogError("forbidden", "Your trial has ended.");
+ */
 export class TurnlogError extends Error {
   override readonly name = "TurnlogError";
   readonly code: ErrorCode;

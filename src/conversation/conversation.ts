@@ -5,7 +5,8 @@ import { AGENT_LIMITS, type AgentLimits, CUT_SHORT_GRACE_MS } from "../common/li
 import type { Context } from "../definition/context.ts";
 import type { Definition } from "../definition/definition.ts";
 import { compileSchema } from "../definition/schema.ts";
-import { FileInput, type MessageLike, parsePart } from "../events/inputs.ts";
+import { FileInput, type MessageLike } from "../events/inputs.ts";
+import { parsePart } from "../events/parse.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import type { Attachment, NewFile, User } from "../events/values.ts";
 import { type Agenda, agendaOf, type Due, dueList } from "../log/due.ts";

@@ -11,11 +11,12 @@ import { HOOK_METHODS, type HookId, type HookPayloads, type HookResults } from "
 import type { MessageLike } from "../events/inputs.ts";
 import type { Desc, Stop } from "../events/schema.ts";
 import type { Payload, User } from "../events/values.ts";
+import { uncutMessage } from "../log/entry.ts";
 import { turnKey } from "../log/journal.ts";
 import type { Log, NewEvent, Placed } from "../log/log.ts";
 import { visibleEventsBefore } from "../log/read.ts";
 import { usageSoFar } from "../log/state.ts";
-import { messagesOf, uncutMessage } from "../log/window.ts";
+import { messagesOf } from "../log/window.ts";
 import type { Completion } from "../models/request.ts";
 import { Interrupt } from "./ending.ts";
 import type { Files } from "./files.ts";

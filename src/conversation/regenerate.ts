@@ -2,40 +2,30 @@
 
 import { TurnlogError } from "../common/error.ts";
 import type { Lifetime } from "../common/lifetime.ts";
-import { MAX_REWIND_CHARS } from "../common/limits.ts";
 import type { RegenerateInput, StepInput } from "../events/inputs.ts";
-import type { Desc } from "../events/schema.ts";
-import { payloadOf, type User } from "../events/values.ts";
-import { readEvent } from "../log/format.ts";
-import type { Log, NewEvent } from "../log/log.ts";
-import { type Message, messageOf } from "../log/messages.ts";
-import { visibleCommitsBefore } from "../log/read.ts";
+import { payloadOf } from "../events/values.ts";
+import type { NewEvent } from "../log/log.ts";
 import type { Receipt } from "../log/result.ts";
-import { statusOf } from "../log/state.ts";
-import { currentIndex } from "../log/window.ts";
 import type { Caller } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
-import { closedCalls, interruptionOf, PAUSED, type TurnEnd, withdrawal } from "./ending.ts";
-import { assertUnused, digestIfNew, originOf } from "./ids.ts";
+import { closedCalls, interruptionOf, type TurnEnd, withdrawal } from "./ending.ts";
+import { assertUnused, digestIfNew } from "./ids.ts";
 import type { Arrival } from "./inbox.ts";
 import { dropped } from "./jobs.ts";
 import { checkArrival, checkMessage } from "./message.ts";
+import { assertNotRunning, planRewind, planStep, runsAs } from "./rewind.ts";
 import { watches } from "./watches.ts";
 export function step(
   conversation: Conversation,
   { id = crypto.randomUUID(), body }: StepInput,
   caller: Caller,
 ): Promise<Receipt> {
+  const { log, turns } = conversation;
   return admitTurn(conversation, { id, user: caller.user, held: { body } }, ["step"], async (life, digest) => {
     await conversation.register();
-    assertUnused(conversation.log, id);
+    assertUnused(log, id);
     if (life.ended) return interruptionOf(life);
-    assertNotRunning(conversation.log);
-    if (conversation.log.state.waiting)
-      throw new TurnlogError("conflict", "Calls are waiting: answer or cancel them first.");
-    const author = unansweredAuthor(conversation.log, caller);
-    if (author && !mayActFor(author, caller)) throw notTheAuthor();
-    conversation.turns.start(id, { trigger: "step", user: runsAs(author, caller), digest, body });
+    turns.start(id, { trigger: "step", user: planStep(log, caller), digest, body });
     return undefined;
   });
 }
@@ -115,114 +105,4 @@ function admitTurn(
     }
     return { turn: id };
   });
-}
-
-function assertNotRunning({ state }: Log): void {
-  if (state.paused) throw new TurnlogError("conflict", PAUSED);
-  if (statusOf(state, Date.now()) === "running")
-    throw new TurnlogError("conflict", "A turn is running: wait for its end, or cancel it.");
-}
-
-interface Rewind {
-  /** The user's message that is answered again. */
-  target: Message & { role: "user" };
-  /** `target` stands for the start of a turn that no message began. */
-  isTurn?: boolean;
-  author: User | undefined;
-  /** What came after it from an admin or a background call, and so is given again. */
-  notices: Desc<"Diagnostics" | "UserMessage">[];
-  /** The turns that are discarded. */
-  turns: Set<string | undefined>;
-  /** The end of the log that this was read from. */
-  seq: number;
-}
-
-/** Finds the user's message that `messageId` is or is a reply to, by default the latest, if `caller` may go back to it. */
-function planRewind(log: Log, messageId: string | undefined, caller: Caller): Rewind {
-  assertNotRunning(log);
-  const notices: Rewind["notices"] = [];
-  let found = messageId === undefined;
-  const turns = new Set<string | undefined>();
-  let passesOthers = false;
-  let chars = 0;
-  for (const commit of visibleCommitsBefore(log, log.state.seq)) {
-    for (const event of commit.events) {
-      if (event.desc.type === "Diagnostics" && !event.desc.repair && !event.desc.loop) notices.unshift(event.desc);
-      if (event.desc.type === "PreConversation" || event.desc.type === "UserMessage") turns.add(event.turn);
-      if (event.desc.type === "PreConversation" && event.desc.trigger === "step")
-        passesOthers ||= !mayActFor(event.desc.user, caller);
-      if (event.desc.type === "PreConversation" && event.turn === messageId && messageId !== undefined) {
-        const { trigger, user: author } = event.desc;
-        if (trigger === "step" || trigger === "regenerate") {
-          if (passesOthers || !mayActFor(author, caller)) throw notTheAuthor();
-          const target = {
-            role: "user",
-            id: messageId,
-            content: "",
-            seq: event.seq - 1,
-            created: event.created,
-          } as const;
-          return { target, isTurn: true, author, notices, turns, seq: log.state.seq };
-        }
-      }
-      const message = messageOf(event);
-      found ||= message?.id === messageId;
-      if (!found && event.desc.type === "UserMessage" && event.desc.job) {
-        notices.unshift({ ...event.desc, steered: true });
-        continue;
-      }
-      // A person's reply is theirs, as a message is.
-      if (message?.role === "assistant" && message.author !== undefined)
-        passesOthers ||= !mayActFor({ id: message.author }, caller);
-      if (message?.role !== "user" || (caller.isAdmin && !found)) continue;
-      const author = authorOf(log, message, caller);
-      passesOthers ||= !mayActFor(author, caller);
-      if (!found) continue;
-      if (passesOthers) throw notTheAuthor();
-      return { target: message, author, notices, turns, seq: log.state.seq };
-    }
-    chars += commit.chars;
-    if (!found && chars > MAX_REWIND_CHARS) break;
-  }
-  if (messageId === undefined) throw new TurnlogError("conflict", "There is no message to answer again.");
-  throw new TurnlogError("not_found", "messageId: no such message in the history, or it is too far back.");
-}
-
-function mayActFor(author: User | undefined, { user, isAdmin }: Caller): boolean {
-  return isAdmin || author?.id === user.id;
-}
-
-/** Words run with the rights of whoever wrote them, also when an admin has them answered. */
-function runsAs(author: User | undefined, { user }: Caller): User {
-  return author === undefined || author.id === user.id ? user : author;
-}
-
-function notTheAuthor(): TurnlogError {
-  return new TurnlogError(
-    "forbidden",
-    "Only its author or an admin may edit a message, have it answered or go back past it.",
-  );
-}
-
-/** Whose message a step would go on with, if the latest has had no final reply. */
-function unansweredAuthor(log: Log, caller: Caller): User | undefined {
-  const { entries } = log.state.window;
-  const [current, ...later] = entries.slice(Math.max(0, currentIndex(entries)));
-  if (!current?.sent || later.some(({ message }) => message.role === "assistant" && message.toolCalls.length === 0))
-    return undefined;
-  const event = readEvent(log, current.seq);
-  const message = event && messageOf(event);
-  return message?.role === "user" ? authorOf(log, message, caller) : undefined;
-}
-
-function authorOf(log: Log, { id, turn, seq, author }: Rewind["target"], { user }: Caller): User | undefined {
-  // Of an appended message's author only the id is known.
-  if (turn === undefined) return { id: author ?? user.id, owner: user.owner };
-  // An edit stands before the start of its turn, and a steering message after it.
-  const origin = originOf(log, turn);
-  return (
-    turn === id || (origin?.type === "PreConversation" && origin.trigger === "regenerate" && origin.seq > seq)
-      ? origin
-      : originOf(log, id)
-  )?.user;
 }

@@ -2,7 +2,8 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { Lifetime } from "../common/lifetime.ts";
-import { MessageInput, type MessageLike, parseValue } from "../events/inputs.ts";
+import { MessageInput, type MessageLike } from "../events/inputs.ts";
+import { parseValue } from "../events/parse.ts";
 import { undoneKey } from "../log/journal.ts";
 import { scheduledCount } from "../log/state.ts";
 import { withdrawal } from "./ending.ts";

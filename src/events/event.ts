@@ -1,6 +1,11 @@
 import type { AgentEvent, Desc, EventDesc, StoredEvent } from "./schema.ts";
 
-/** Makes an event, with a new UUID and the present time unless they are given. */
+/**
+ * Makes an event, with a new UUID and the present time unless they are given.
+ *
+ * @example
+ * agent.events.dispatch(createEvent({ type: "Diagnostics", content: "The disk is full." }));
+ */
 export function createEvent(
   desc: EventDesc,
   fields: { id?: string; created?: number; turn?: string } = {},
@@ -9,24 +14,44 @@ export function createEvent(
   return turn === undefined ? { id, created, desc } : { id, created, turn, desc };
 }
 
-/** Whether the event can come from outside: `UserMessage`, `Diagnostics` or `Cancelled`. */
+/**
+ * Whether the event can come from outside: `UserMessage`, `Diagnostics` or `Cancelled`.
+ *
+ * @example
+ * const fromOutside = events.filter(isIncoming);
+ */
 export function isIncoming<E extends AgentEvent>(
   event: E,
 ): event is E & { desc: Desc<"UserMessage" | "Diagnostics" | "Cancelled"> } {
   return event.desc.type === "UserMessage" || event.desc.type === "Diagnostics" || isCancellation(event);
 }
 
-/** Whether the event starts a turn: `PreConversation`. */
+/**
+ * Whether the event starts a turn: `PreConversation`.
+ *
+ * @example
+ * const turns = events.filter(isStarting).length;
+ */
 export function isStarting(event: AgentEvent): boolean {
   return event.desc.type === "PreConversation";
 }
 
-/** Whether the event ends a turn: `PostConversation` or `Failed`. Every turn has exactly one. */
+/**
+ * Whether the event ends a turn: `PostConversation` or `Failed`. Every turn has exactly one.
+ *
+ * @example
+ * if (isStopping(event)) console.log(event.turn, event.desc.usage);
+ */
 export function isStopping<E extends AgentEvent>(event: E): event is E & { desc: Desc<"PostConversation" | "Failed"> } {
   return event.desc.type === "PostConversation" || event.desc.type === "Failed";
 }
 
-/** Whether the event is `Cancelled`. */
+/**
+ * Whether the event is `Cancelled`.
+ *
+ * @example
+ * const wasCancelled = events.some(isCancellation);
+ */
 export function isCancellation(event: AgentEvent): boolean {
   return event.desc.type === "Cancelled";
 }

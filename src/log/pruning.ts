@@ -2,7 +2,8 @@
 
 import type { Desc } from "../events/schema.ts";
 import { attachmentsOf, type ModelMessage } from "../events/values.ts";
-import { currentIndex, ENTRY_CHARS, type Entry, fileBytesOf, shortened } from "./window.ts";
+import { type Entry, fileBytesOf, shortened } from "./entry.ts";
+import { currentIndex, ENTRY_CHARS } from "./window.ts";
 
 /** Pruning goes down to this share of the budget, so that the next steps need none and the prompt cache holds. */
 const TARGET_SHARE = 0.6;

@@ -2,7 +2,8 @@
 import { ignoring } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
 import type { Input } from "../conversation/commands.ts";
-import { type MessageInput, parseInput, StepInput } from "../events/inputs.ts";
+import { type MessageInput, StepInput } from "../events/inputs.ts";
+import { parseInput } from "../events/parse.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
 import { isDue, type PendingCall } from "../log/messages.ts";

@@ -5,7 +5,7 @@ import * as z from "zod";
 import { TurnlogError } from "../common/error.ts";
 import { type HttpLimits, MAX_PAGE_ITEMS } from "../common/limits.ts";
 import type { Input, Link, Output, Verb } from "../conversation/commands.ts";
-import { checkId, parseInput } from "../events/inputs.ts";
+import { checkId, parseInput } from "../events/parse.ts";
 import { type Attachment, ErrorInfo, type NewFile, type Payload, payloadOf, type User } from "../events/values.ts";
 import { parseCursor } from "../log/feed.ts";
 import type { ConversationList, ListedConversation } from "../log/messages.ts";

@@ -146,6 +146,9 @@ export function testConversation<Output = Json>(
  * Throws if a whole log, private events included, breaks a rule that every log keeps: events fit the schema and count
  * from 1; one turn runs at a time; a turn has at most one stopping event, and nothing after it; a call has at most one
  * result, and has it before the model or a user speaks again.
+ *
+ * @example
+ * checkLog(await Array.fromAsync(chat.export({ private: true })));
  */
 export function checkLog(events: readonly StoredEvent[]): void {
   const state = emptyState();

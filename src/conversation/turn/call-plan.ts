@@ -14,8 +14,10 @@ import { childIdOf, conversationsOf } from "../news.ts";
 import type { Phase } from "../phase.ts";
 import type { Turn } from "./turn.ts";
 
+export type Handler = Exclude<Tool["handler"], "dynamic">;
+
 type Verdict =
-  | { run: Exclude<Tool["handler"], "dynamic"> }
+  | { run: Handler }
   /** For a person, or for one of the children that are at work to finish. */
   | { wait: Desc<"ToolCallPending">["kind"] | "room" }
   | { suspend: Pick<Desc<"ToolCallSuspended">, "child" | "brief"> }

@@ -4,22 +4,21 @@ import { describeCause, refusalOr, TurnlogError } from "../../common/error.ts";
 import { parseBounded, toJsonText } from "../../common/json.ts";
 import { MAX_ATTACHMENTS, MAX_PROGRESS_CHARS } from "../../common/limits.ts";
 import type { ToolContext } from "../../definition/context.ts";
-import { type Tool, ToolError } from "../../definition/tool.ts";
+import { ToolError } from "../../definition/tool.ts";
 import { createEvent } from "../../events/event.ts";
-import { FileInput, parsePart } from "../../events/inputs.ts";
+import { FileInput } from "../../events/inputs.ts";
+import { parsePart } from "../../events/parse.ts";
 import type { Desc } from "../../events/schema.ts";
 import { type Attachment, addSources, type NewFile, Source } from "../../events/values.ts";
 import type { Outcome } from "../call.ts";
 import { MAY_HAVE_HAPPENED } from "../ending.ts";
 import { traced } from "../host.ts";
 import type { Phase } from "../phase.ts";
-import type { Plan } from "./call-plan.ts";
+import type { Handler, Plan } from "./call-plan.ts";
 import type { Turn } from "./turn.ts";
 
-type Handler = Exclude<Tool["handler"], "dynamic">;
-
 /** An outcome, or a suspension with the handler's last progress. */
-export type Ran = Outcome | { suspended: Desc<"ToolProgress">[] };
+type Ran = Outcome | { suspended: Desc<"ToolProgress">[] };
 
 export function runHandler(turn: Turn, plan: Plan, handler: Handler): Promise<Ran> {
   const { id, name } = plan.toolCall;

@@ -4,8 +4,9 @@
 import { MAX_SEARCH_REQUESTS } from "../../common/limits.ts";
 import type { Desc } from "../../events/schema.ts";
 import { type Attachment, attachmentsOf } from "../../events/values.ts";
+import type { Entry } from "../../log/entry.ts";
 import type { State } from "../../log/state.ts";
-import { currentIndex, type Entry, type Window } from "../../log/window.ts";
+import { currentIndex, type Window } from "../../log/window.ts";
 import type { ModelError } from "../../models/model.ts";
 import { hasReasoningState } from "../../models/reply.ts";
 

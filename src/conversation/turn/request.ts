@@ -1,60 +1,24 @@
-import * as z from "zod";
+// One request of a turn to its model.
+
 import { within } from "../../common/async.ts";
 import { canonicalText, clone } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
 import { CUT_SHORT_GRACE_MS } from "../../common/limits.ts";
-import type { AiMessage, ReplyPayload, SuppliedMessage } from "../../definition/hooks.ts";
+import type { AiMessage, ReplyPayload } from "../../definition/hooks.ts";
 import type { Desc } from "../../events/schema.ts";
-import { addSources, type FinishReason, NO_USAGE, ToolCall, type Usage } from "../../events/values.ts";
+import { addSources, type FinishReason, NO_USAGE, type Usage } from "../../events/values.ts";
 import { DeltaStream } from "../../log/feed.ts";
 import { isFinal } from "../../log/fold.ts";
 import type { Placed } from "../../log/log.ts";
 import type { Model, ModelDelta, ModelRequest, ReplyEnd, ReplySink } from "../../models/model.ts";
-import { newToolCallId, ReplyBuilder, revised } from "../../models/reply.ts";
+import { ReplyBuilder, revised } from "../../models/reply.ts";
 import { isAnswer, requestReply } from "../../models/request.ts";
 import { Tally } from "../../models/tally.ts";
 import { unlessStopped } from "../ending.ts";
 import { type TraceSpan, traced } from "../host.ts";
 import { Phase } from "../phase.ts";
-import { filteredDeltas, filteredReply } from "./filters.ts";
+import { type Deltas, filteredDeltas, filteredReply, reviewed } from "./review.ts";
 import type { OpenRequest, Turn } from "./turn.ts";
-
-const Supplied = z.object({
-  content: z.string(),
-  toolCalls: z.array(ToolCall.partial({ id: true })).default([]),
-  reasoning: z.string().optional(),
-});
-
-/** A hook's message, checked. A call keeps its id only if that is one of `ours`, and only once. */
-function checkedMessage(message: SuppliedMessage, ours: ToolCall[]): AiMessage {
-  const { toolCalls, ...rest } = Supplied.parse(message);
-  const ids = new Set(ours.map(({ id }) => id));
-  return {
-    ...rest,
-    toolCalls: toolCalls.map(({ id = "", ...call }) => ({ id: ids.delete(id) ? id : newToolCallId(), ...call })),
-  };
-}
-
-/** The whole reply as `onAiMessage` leaves it. */
-async function reviewed(turn: Turn, phase: Phase, reply: ReplyPayload): Promise<AiMessage> {
-  if (!turn.agent.hooks.has("aiMessage")) return reply.message;
-  const { message } = await phase.hook("aiMessage", clone(reply), (returned, payload) => {
-    payload.message = checkedMessage({ toolCalls: payload.message.toolCalls, ...returned }, payload.message.toolCalls);
-  });
-  return checkedMessage(message, reply.message.toolCalls);
-}
-
-/** A hook's message, in place of a reply of the model. */
-export async function injectedReply(
-  turn: Turn,
-  phase: Phase,
-  supplied: SuppliedMessage | string,
-): Promise<Desc<"AssistantMessage">> {
-  const given = checkedMessage(typeof supplied === "string" ? { content: supplied } : supplied, []);
-  const finishReason = given.toolCalls.length > 0 ? "tool_calls" : "stop";
-  const message = await reviewed(turn, phase, { message: given, finishReason, usage: NO_USAGE });
-  return filteredReply({ type: "AssistantMessage", ...message, finishReason }, turn.agent);
-}
 
 /** What the log would not otherwise show of how a reply came about. */
 type Marks = Pick<Desc<"AssistantMessage">, "edited" | "without" | "revised">;
@@ -73,7 +37,7 @@ export class ReplyRequest implements OpenRequest {
   readonly #id = crypto.randomUUID();
   readonly #reply = new ReplyBuilder();
   readonly #marks: Marks;
-  #deltas: Pick<DeltaStream, "add" | "flush"> | undefined;
+  #deltas: Deltas | undefined;
   #begun: Promise<void> | undefined;
   readonly #held: Parameters<DeltaStream["add"]>[] = [];
   #hasFailed = false;

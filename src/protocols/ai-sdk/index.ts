@@ -1,7 +1,8 @@
 // The AI SDK's `useChat`: its routes.
 
 import * as z from "zod";
-import { parsePart, StateQuery } from "../../events/inputs.ts";
+import { StateQuery } from "../../events/inputs.ts";
+import { parsePart } from "../../events/parse.ts";
 import { JsonValue, ToolCall } from "../../events/values.ts";
 import { judgeAnswers } from "../frontend.ts";
 import { type Access, AFTER, BEFORE, LIMIT, type Protocol, type RouteRequest, writing } from "../route.ts";

@@ -2,7 +2,8 @@
 
 import { getMimeType, mimes } from "hono/utils/mime";
 import { TurnlogError } from "../../common/error.ts";
-import { FileInput, parsePart } from "../../events/inputs.ts";
+import { FileInput } from "../../events/inputs.ts";
+import { parsePart } from "../../events/parse.ts";
 import type { Attachment, User } from "../../events/values.ts";
 import { isText } from "../../models/attachments.ts";
 import { blocksOf } from "../../models/files.ts";

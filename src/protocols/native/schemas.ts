@@ -1,6 +1,7 @@
-// The native routes' bodies. A response's schema is checked against its type by the compiler.
+// The native routes' bodies.
 
 import * as z from "zod";
+import type { Json } from "../../common/json.ts";
 import { MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import {
   AnswerInput,
@@ -41,6 +42,23 @@ export const ListQuery = z.strictObject({
 });
 
 export const NoInput = z.strictObject({});
+
+/** A type with no field optional, at any depth but in free-form JSON. */
+type Filled<T> = Json extends T
+  ? Json
+  : T extends object
+    ? { [Key in keyof T]-?: Filled<Exclude<T[Key], undefined>> }
+    : T;
+
+/**
+ * The public types are written out, since an inferred one loses its fields' comments in an editor. This holds a schema
+ * to its type: it does not compile if it lacks a field, even an optional one.
+ */
+function describing<T>(): <Schema extends z.ZodType<T>>(
+  schema: Filled<z.infer<Schema>> extends Filled<T> ? Schema : never,
+) => Schema {
+  return (schema) => schema;
+}
 
 export type NativeSchema = keyof ReturnType<typeof nativeSchemas>;
 
@@ -90,11 +108,13 @@ export function nativeSchemas() {
     ...{ MessageInput, StepInput, RegenerateInput, AnswerInput, CancelInput, ExternalInput, RenameInput: TitleInput },
     ...{ AppendInput, ForkInput, NoInput },
     ...{ AgentEvent, Message, ToolCall, PendingCall, Usage, Conversation, Attachment, Source, ProviderCall },
-    Receipt: z.object({
-      turn: text,
-      pendingCalls: pendingCalls.optional(),
-      startedNoTurn: z.literal(true).optional(),
-    }) satisfies z.ZodType<Receipt>,
+    Receipt: describing<Receipt>()(
+      z.object({
+        turn: text,
+        pendingCalls: pendingCalls.optional(),
+        startedNoTurn: z.literal(true).optional(),
+      }),
+    ),
     Accepted: z.union([z.object({ id: text, turn: maybe }), z.object({ cancelled: z.array(text) })]),
     Erased: z.object({ erased: z.literal(true) }),
     ErasedAll: z.object({ erased: number, more: z.boolean(), before: maybe }),
@@ -116,70 +136,77 @@ export function nativeSchemas() {
         })
         .nullable(),
     }),
-    TurnResult: z.object({
-      turn: text,
-      reason: z.enum(["completed", "stopped", "cancelled", "maxStep", "waiting", "failed"]),
-      content: text,
-      finishReason: FinishReason.optional(),
-      sources,
-      removed: z
-        .array(z.object({ id: text, part: z.enum(["text", "file", "reasoning"]), name: maybe, cause: text }))
-        .optional(),
-      output: JsonValue.optional(),
-      usage: Usage,
-      pendingCalls,
-      detail: maybe,
-      error: ErrorInfo.optional(),
-    }) satisfies z.ZodType<TurnResult>,
-    ConversationState: z.object({
-      status,
-      turn: maybe,
-      error: ErrorInfo.optional(),
-      messages: z.array(Message),
-      endings: z.array(
-        z.object({
-          turn: text,
-          seq: number,
-          created: number,
-          reason: z.enum(["stopped", "cancelled", "maxStep", "failed"]),
-          detail: maybe,
-          error: ErrorInfo.optional(),
-        }),
-      ),
-      retry: z.object({ attempt: number, cause: text, retryAt: number.optional() }).optional(),
-      before: maybe,
-      pendingCalls,
-      suspendedCalls: z.array(
-        ToolCall.extend({
-          deadline: number,
-          background: flag,
-          child: maybe,
-          progress: JsonValue.optional(),
-        }),
-      ),
-      queued: z.array(
-        Payload.extend({
-          id: text,
-          kind: z.enum(["turn", "steer", "diagnostics"]),
-          at: number.optional(),
-          cron: maybe,
-          timeZone: maybe,
-          job,
-        }),
-      ),
-      paused: flag,
-      title: maybe,
-      parent: maybe,
-      stores,
-      usage: Usage,
-      cursor: text,
-    }) satisfies z.ZodType<ConversationState>,
+    TurnResult: describing<TurnResult>()(
+      z.object({
+        turn: text,
+        reason: z.enum(["completed", "stopped", "cancelled", "maxStep", "waiting", "failed"]),
+        content: text,
+        finishReason: FinishReason.optional(),
+        sources,
+        removed: z
+          .array(z.object({ id: text, part: z.enum(["text", "file", "reasoning"]), name: maybe, cause: text }))
+          .optional(),
+        output: JsonValue.optional(),
+        usage: Usage,
+        pendingCalls,
+        detail: maybe,
+        error: ErrorInfo.optional(),
+      }),
+    ),
+    ConversationState: describing<ConversationState>()(
+      z.object({
+        status,
+        turn: maybe,
+        error: ErrorInfo.optional(),
+        messages: z.array(Message),
+        endings: z.array(
+          z.object({
+            turn: text,
+            seq: number,
+            created: number,
+            reason: z.enum(["stopped", "cancelled", "maxStep", "failed"]),
+            detail: maybe,
+            error: ErrorInfo.optional(),
+          }),
+        ),
+        retry: z.object({ attempt: number, cause: text, retryAt: number.optional() }).optional(),
+        before: maybe,
+        pendingCalls,
+        suspendedCalls: z.array(
+          ToolCall.extend({
+            deadline: number,
+            background: flag,
+            child: maybe,
+            progress: JsonValue.optional(),
+          }),
+        ),
+        queued: z.array(
+          Payload.extend({
+            id: text,
+            kind: z.enum(["turn", "steer", "diagnostics"]),
+            at: number.optional(),
+            cron: maybe,
+            timeZone: maybe,
+            job,
+          }),
+        ),
+
+        paused: flag,
+        title: maybe,
+        parent: maybe,
+        stores,
+        usage: Usage,
+        cursor: text,
+      }),
+    ),
     EventPage: z.object({ events: z.array(AgentEvent), cursor: text, more: z.boolean() }) satisfies z.ZodType<
       Omit<EventPage, "events">
     >,
-    ConversationList: z.object({
-      conversations: z.array(Conversation),
-      before: maybe,
-    }) satisfies z.ZodType<ConversationList>,
+    ConversationList: describing<ConversationList>()(
+      z.object({
+        conversations: z.array(Conversation),
+        before: maybe,
+      }),
+    ),
   };
 }

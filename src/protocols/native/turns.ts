@@ -8,8 +8,8 @@ import {
   MessageInput,
   RegenerateInput,
   StepInput,
-  withId,
 } from "../../events/inputs.ts";
+import { withId } from "../../events/parse.ts";
 import { jsonResponse } from "../port.ts";
 import { type Access, type Action, AFTER, PRIVATE, parameter, writing } from "../route.ts";
 import {

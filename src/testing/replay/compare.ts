@@ -43,7 +43,7 @@ export function storeDifferences(recorded: StoredEvent[], today: StoredEvent[], 
   );
 }
 
-export interface Ended {
+interface Ended {
   reason: TurnResult["reason"];
   detail?: string;
   output?: Json;
@@ -108,57 +108,65 @@ export function replyDifferences(
   return difference("hook", "The reply", expected, got);
 }
 
+/** `handled` has the calls whose handlers today's agent asked for. */
 export function callDifferences(
-  { hooks }: Definition,
+  agent: Definition,
   recorded: StoredEvent[],
   today: StoredEvent[],
   handled: Set<string>,
 ): Difference[] {
-  const differences: Difference[] = [];
-  for (const was of descsOf(recorded, "PreToolCall")) {
-    const { id, name } = was.toolCall;
-    const is = descsOf(today, "PreToolCall").find(({ toolCall }) => toolCall.id === id);
-    const [expected, got] = [was, is].map(
-      (desc) => desc && { arguments: desc.toolCall.arguments, runs: !desc.skipped },
-    );
-    // Format 1 does not say whether a handler ran.
-    const failed = descsOf(recorded, "PostToolCall").some(
-      ({ toolCall, error }) => toolCall.id === id && error !== undefined,
-    );
-    if (is && !(is.skipped && !was.skipped && (failed || !handled.has(id)) && sameResult(recorded, today, id)))
-      differences.push(...difference("hook", `The verdict on the call of ${name}`, expected, got));
-  }
-  for (const was of descsOf(recorded, "ToolCallSuspended")) {
-    const is = descsOf(today, "ToolCallSuspended").find(({ toolCallId }) => toolCallId === was.toolCallId);
-    const [expected, got] = [was, is].map(
-      (desc) => desc && { background: desc.background, agent: desc.brief?.agent, task: desc.brief?.task },
-    );
-    if (is) differences.push(...difference("tools", "How a call is suspended", expected, got));
-  }
-  for (const was of descsOf(recorded, "PostToolCall")) {
-    const is = resultIn(today, was.toolCall.id);
-    if (was.revised)
-      differences.push(
-        ...difference("hook", `Whether a hook changes the result of ${was.toolCall.name}`, true, hooks.has("toolCall")),
-      );
-    if (!is || was.revised || was.cut || (handled.has(was.toolCall.id) && isInterrupted(was))) continue;
-    const kind = is.revised || (is.code !== was.code && !handled.has(was.toolCall.id)) ? "hook" : "messages";
-    differences.push(
-      ...difference(
-        kind,
-        `What the model reads of the call of ${was.toolCall.name}`,
-        was.rendered.replace(/\n\[Not attached: .*$/s, ""),
-        is.rendered,
-      ),
-    );
-  }
-  return differences;
+  return [
+    ...descsOf(recorded, "PreToolCall").flatMap((was) => verdictDifference(was, recorded, today, handled)),
+    ...descsOf(recorded, "ToolCallSuspended").flatMap((was) => suspensionDifference(was, today)),
+    ...descsOf(recorded, "PostToolCall").flatMap((was) => resultDifference(agent, was, today, handled)),
+  ];
+}
+
+function verdictDifference(
+  was: Desc<"PreToolCall">,
+  recorded: StoredEvent[],
+  today: StoredEvent[],
+  handled: Set<string>,
+): Difference[] {
+  const { id, name } = was.toolCall;
+  const is = descsOf(today, "PreToolCall").find(({ toolCall }) => toolCall.id === id);
+  if (!is) return [];
+  // Format 1 does not say whether a handler ran, so there the same result has to do.
+  const result = resultIn(recorded, id);
+  const mayBeUnmarked = is.skipped && !was.skipped && (result?.error !== undefined || !handled.has(id));
+  if (mayBeUnmarked && result?.rendered === resultIn(today, id)?.rendered) return [];
+  const [expected, got] = [was, is].map(({ toolCall, skipped }) => ({ arguments: toolCall.arguments, runs: !skipped }));
+  return difference("hook", `The verdict on the call of ${name}`, expected, got);
+}
+
+function suspensionDifference(was: Desc<"ToolCallSuspended">, today: StoredEvent[]): Difference[] {
+  const is = descsOf(today, "ToolCallSuspended").find(({ toolCallId }) => toolCallId === was.toolCallId);
+  if (!is) return [];
+  const [expected, got] = [was, is].map(({ background, brief }) => ({
+    background,
+    agent: brief?.agent,
+    task: brief?.task,
+  }));
+  return difference("tools", "How a call is suspended", expected, got);
+}
+
+function resultDifference(
+  { hooks }: Definition,
+  was: Desc<"PostToolCall">,
+  today: StoredEvent[],
+  handled: Set<string>,
+): Difference[] {
+  const { id, name } = was.toolCall;
+  if (was.revised)
+    return difference("hook", `Whether a hook changes the result of ${name}`, true, hooks.has("toolCall"));
+  const is = resultIn(today, id);
+  if (!is || was.cut || (handled.has(id) && isInterrupted(was))) return [];
+  const kind = is.revised || (is.code !== was.code && !handled.has(id)) ? "hook" : "messages";
+  // No file is attached in a replay, so none is refused.
+  const expected = was.rendered.replace(/\n\[Not attached: .*$/s, "");
+  return difference(kind, `What the model reads of the call of ${name}`, expected, is.rendered);
 }
 
 function resultIn(events: StoredEvent[], id: string): Desc<"PostToolCall"> | undefined {
   return descsOf(events, "PostToolCall").find(({ toolCall }) => toolCall.id === id);
-}
-
-function sameResult(recorded: StoredEvent[], today: StoredEvent[], id: string): boolean {
-  return resultIn(recorded, id)?.rendered === resultIn(today, id)?.rendered;
 }

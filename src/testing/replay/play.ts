@@ -23,7 +23,7 @@ import { descsOf, landedId, type Segment, startOf } from "./segments.ts";
 import { copyOfState, type Outside, recordedOutcome, type Scene, type Stage } from "./stage.ts";
 
 /** What today's agent did in place of a segment. */
-export interface Played {
+interface Played {
   differences: Difference[];
   /** The next segment's stop or ending was this one's doing, so there is nothing left to enter. */
   isLast: boolean;
@@ -83,25 +83,29 @@ export async function playPhase(stage: Stage, segment: Segment, foreign: StoredE
   if (kind === "calls") differences.push(...callDifferences(stage.agent, events, run.events, run.handled));
   differences.push(...compareCourse(stage, segment, run, foreign));
 
-  const hasEnded = run.events.some(isStopping);
-  // The log does not tell a hook's writes from those of a handler, a summary, or a request that failed.
-  const isHooksOnly =
-    kind === "step"
-      ? run.isDone &&
-        !hasEnded &&
-        !reply?.revised &&
-        descsOf(events, "StepRetried").length === 0 &&
-        !descsOf(events, "ContextPruned").some(({ summary }) => summary)
-      : kind !== "calls" && !run.reached;
-  if (isHooksOnly || (kind === "hook" && !run.isDone)) {
-    const written = run.isDone || kind === "ending" ? run.events : [];
-    // `onBeforeRequest` does not run, so a write that is missing may have been its own.
-    const mayLack = stage.skipsHooks && descsOf(events, "TokenCounted").length > 0;
-    differences.push(...storeDifferences(events, written, foreign).filter(({ got }) => !mayLack || got !== undefined));
-  }
-  const isStopped =
-    descsOf(run.events, "StopRequested").length > 0 || (segment.stop !== undefined && run.handled.size > 0);
-  return { differences, isLast: (hasEnded || isStopped) && (kind !== "hook" || run.isDone) };
+  differences.push(...compareWrites(stage, segment, run, foreign));
+
+  const isStopped = has(run.events, "StopRequested") || (segment.stop !== undefined && run.handled.size > 0);
+  return { differences, isLast: (run.events.some(isStopping) || isStopped) && (kind !== "hook" || run.isDone) };
+}
+
+/** The log does not tell a hook's writes from those of a handler, a summary or a request that failed. */
+function onlyHooksWrote({ kind, events }: Segment, run: Run): boolean {
+  if (kind === "hook" && !run.isDone) return true;
+  if (kind !== "step") return kind !== "calls" && !run.reached;
+  const wasPlain =
+    !has(events, "StepRetried") &&
+    !descsOf(events, "AssistantMessage")[0]?.revised &&
+    !descsOf(events, "ContextPruned").some(({ summary }) => summary);
+  return wasPlain && run.isDone && !run.events.some(isStopping);
+}
+
+function compareWrites(stage: Stage, segment: Segment, run: Run, foreign: StoredEvent[]): Difference[] {
+  if (!onlyHooksWrote(segment, run)) return [];
+  const written = run.isDone || segment.kind === "ending" ? run.events : [];
+  // `onBeforeRequest` does not run, so a write that is missing may have been its own.
+  const mayLack = stage.skipsHooks && has(segment.events, "TokenCounted");
+  return storeDifferences(segment.events, written, foreign).filter(({ got }) => !mayLack || got !== undefined);
 }
 
 async function runPhase(stage: Stage, segment: Segment): Promise<Run> {
@@ -144,7 +148,7 @@ async function runPhase(stage: Stage, segment: Segment): Promise<Run> {
     if (state.turn) state.turn.restarts = 0;
     // What came a moment too late for the recorded turn is too late for this one.
     const joined = descsOf(events, "MessageUnqueued").map(({ messageId }) => messageId);
-    if (kind === "step" || endingsOf(events)[0]?.reason === "completed" || descsOf(events, "TokenCounted").length > 0)
+    if (kind === "step" || endingsOf(events)[0]?.reason === "completed" || has(events, "TokenCounted"))
       state.queue = state.queue.filter(({ messageId }) => joined.includes(messageId));
   });
   const run: Run = { events: scene.events, isDone: false, handled: new Set(), scene };
@@ -155,7 +159,7 @@ async function runPhase(stage: Stage, segment: Segment): Promise<Run> {
 
 function compareRequests(stage: Stage, segment: Segment, run: Run, foreign: StoredEvent[]): Difference[] {
   const [was, is] = [segment.events, run.events].map((events) => {
-    if (descsOf(events, "TokenCounted").length === 0) return undefined;
+    if (!has(events, "TokenCounted")) return undefined;
     const state = copyOfState(stage.state);
     for (const event of events) {
       if (event.desc.type === "AssistantMessage") return { asked: askedOf(state, event.desc), reply: event.desc };
@@ -203,12 +207,9 @@ function compareCourse(stage: Stage, segment: Segment, run: Run, foreign: Stored
   if (kind === "hook" && !descsOf(events, "HookRan").some(({ hook }) => stage.agent.hooks.has(hook))) return [];
   if (kind === "ending" && run.reached && wentAsFar(stage, events, run.reached)) return [];
   // The steering that this step was for has been withdrawn.
-  if (kind !== "ending" || ending?.reason !== "completed")
-    if (
-      gotEnding?.reason === "completed" &&
-      foreign.some(({ desc }) => desc.type === "MessageUnqueued" && desc.withdrawn)
-    )
-      return [];
+  const wasWithdrawn = foreign.some(({ desc }) => desc.type === "MessageUnqueued" && desc.withdrawn);
+  const hadCompleted = kind === "ending" && ending?.reason === "completed";
+  if (wasWithdrawn && !hadCompleted && gotEnding?.reason === "completed") return [];
   const got = gotEnding ?? `goes on${run.reached ? ` to ${run.reached}` : ""}`;
   return difference(
     ending || gotEnding ? "ending" : "hook",
@@ -236,12 +237,11 @@ function wentAsFar(
   reached: Run["reached"],
 ): boolean {
   if (reached === "a handler")
-    return descsOf(events, "PreToolCall").length > 0 || calls.some((call) => call.started && !call.resultSeq);
+    return has(events, "PreToolCall") || calls.some((call) => call.started && !call.resultSeq);
   const last = events.filter(isStopping).at(-1)?.desc;
   const hasSpent = last && usageSince(last.usage, turn?.usage ?? NO_USAGE) !== undefined;
   return (
-    descsOf(events, "TokenCounted").length > 0 &&
-    (skipsHooks || last?.type === "Failed" || hasSpent || descsOf(events, "StepRetried").length > 0)
+    has(events, "TokenCounted") && (skipsHooks || last?.type === "Failed" || hasSpent || has(events, "StepRetried"))
   );
 }
 
@@ -253,4 +253,8 @@ async function speak(reply: Desc<"AssistantMessage">, sink: ReplySink): Promise<
     await sink.delta({ kind: "toolCall", index, name: call.name, content: call.arguments });
   if (usage) sink.usage(usage);
   return { finishReason };
+}
+
+function has(events: StoredEvent[], type: EventDesc["type"]): boolean {
+  return events.some(({ desc }) => desc.type === type);
 }

@@ -5,7 +5,7 @@ import { cors } from "hono/cors";
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
-import { checkId } from "../../events/inputs.ts";
+import { checkId } from "../../events/parse.ts";
 import type { User } from "../../events/values.ts";
 import { type Access, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
 import type { IndexBinding, IndexStub } from "../object/conversation-index.ts";

@@ -38,6 +38,9 @@ const END = Number.MAX_SAFE_INTEGER;
 /**
  * One owner's conversations, for `GET /chat`, `PATCH /chat/:id` and `DELETE /chat`. Export it, bind it, and name the
  * binding as `index` both in `createApp` and in your `ConversationObject`. Each agent needs a class of its own.
+ *
+ * @example
+ * export { ConversationIndex } from "turnlog/worker";
  */
 export class ConversationIndex extends DurableObject {
   #exists = false;

@@ -4,7 +4,7 @@ import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import { MAX_OWNER_CHARS } from "../../common/limits.ts";
 import type { Context } from "../../definition/context.ts";
 import { replyRoomOf } from "../../definition/definition.ts";
-import { checkId } from "../../events/inputs.ts";
+import { checkId } from "../../events/parse.ts";
 import { type Binding, callObject, checkBinding } from "../stubs.ts";
 import type { Grant, Reservation, Spend, SpendPeriod } from "./ledger.ts";
 

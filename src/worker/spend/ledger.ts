@@ -37,7 +37,12 @@ export interface Reservation {
 /** The dollars that are set aside. `busy` means that they would fit, but for the requests that are under way. */
 export type Grant = number | "busy" | "spent";
 
-/** What one key has spent, for `spendCap`. Export it, and bind it with SQLite storage. */
+/**
+ * What one key has spent, for `spendCap`. Export it, and bind it with SQLite storage.
+ *
+ * @example
+ * export { SpendLedger } from "turnlog/worker";
+ */
 export class SpendLedger extends DurableObject {
   /** Each cap that a request passes asks for itself, and the request is held once. */
   reserve({ requestId, per, capUsd, neededUsd, wantedUsd }: Reservation): Grant {
