@@ -1,6 +1,6 @@
 // What the smoke test tries. Each check gives the words for what held, or throws a `Failure`.
 import { isStopping } from "../../src/events/event.ts";
-import type { AgentEvent } from "../../src/events/schema.ts";
+import type { AgentEvent, Desc } from "../../src/events/schema.ts";
 import type { Attachment } from "../../src/events/values.ts";
 import type { ConversationState, EventPage } from "../../src/log/pages.ts";
 import type { TurnResult } from "../../src/log/result.ts";
@@ -33,13 +33,14 @@ type Check = (target: Target, findings: Findings) => Promise<string>;
 const isReply = ({ desc }: AgentEvent): boolean => desc.type.endsWith("Delta") || desc.type === "AssistantMessage";
 const seqsOf = (events: AgentEvent[]): string => events.flatMap(({ seq }) => seq ?? []).join();
 
-function assertEnded(frames: Frame[]): void {
+function assertEnded(frames: Frame[]): Desc<"PostConversation"> {
   const ending = frames.map(({ event }) => event).find(isStopping)?.desc;
   if (!ending) throw new Failure("The stream was cut before the turn's end. Raise the time limits of your proxy.");
   if (ending.type === "Failed")
     throw new Failure(
       `The turn failed (${ending.error.code}). ${ending.error.message} Check the model's key, name and address; \`wrangler tail\` has the cause.`,
     );
+  return ending;
 }
 
 const reach: Check = async (target, findings) => {
@@ -53,9 +54,9 @@ const reach: Check = async (target, findings) => {
 const turn: Check = async (target, findings) => {
   const start = performance.now();
   const frames = await target.stream("POST", "", { body: FIRST });
-  assertEnded(frames);
+  const { detail = "Check whether a hook or a budget stops this user." } = assertEnded(frames);
   const first = frames.find(({ event }) => isReply(event));
-  if (!first) throw new Failure("The turn ended with no reply. Check whether a hook or a budget stops this user.");
+  if (!first) throw new Failure(`The turn ended with no reply. ${detail}`);
   findings.frames = frames;
   const msUntil = (time: number): number => Math.round(time - start);
   return `First token after ${msUntil(first.arrivedAt)} ms, the end after ${msUntil(performance.now())} ms.`;

@@ -16,7 +16,7 @@ import { currentMessage } from "../log/window.ts";
 import { parseParams } from "./call.ts";
 import type { Caller, Input } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
-import { errorOf } from "./ending.ts";
+import { errorOf, PAUSED } from "./ending.ts";
 import { assertUnused } from "./ids.ts";
 import { bytesOf } from "./inbox.ts";
 import { receiptOf, reportJob } from "./jobs.ts";
@@ -50,6 +50,8 @@ export function answer(
     // An approved dynamic call waits again, for its result.
     const pending = call?.approval?.digest === answerDigest ? undefined : call?.pending;
     if (!waiting || !pending) return repeated(log, toolCallId, answerDigest);
+    // The call goes on waiting, so that the agent does nothing behind the back of whoever has taken over.
+    if (log.state.paused && !caller.isAdmin) throw new TurnlogError("conflict", `${PAUSED} Answer once it is resumed.`);
     // The tools are those of the user who asked, whoever answers.
     const purpose = { ...waiting, step, message: currentMessage(window), life };
     const checked = await checkArrival(conversation, purpose, (phase) =>
@@ -107,7 +109,11 @@ async function checkAnswer(
     phase.run(`\`canAnswer\` of "${tool.name}"`, () =>
       tool.canAnswer ? tool.canAnswer(user, checked) : [host.owner, phase.user.id].includes(user.id),
     );
-  const forbidden = (): TurnlogError => new TurnlogError("forbidden", "This user may not answer this call.");
+  const forbidden = (): TurnlogError =>
+    new TurnlogError(
+      "forbidden",
+      "This user may not answer this call. Unless its tool has `canAnswer`, only the user who asked, or the owner, may.",
+    );
   if (!(await mayAnswer(params))) return forbidden();
   const seen = await refusalOr(() => given.attachments && files.check(given.attachments, user));
   if (seen instanceof TurnlogError) return seen;
@@ -152,7 +158,10 @@ function assertRoom({ log, limits }: Conversation, answered: Desc<"ToolCallAnswe
 function repeated(log: Log, toolCallId: string, answerDigest: string): Receipt {
   const waitedAt = log.find(callKey(toolCallId));
   if (waitedAt === undefined)
-    throw new TurnlogError("not_found", "toolCallId: no call with this id has waited for an answer.");
+    throw new TurnlogError(
+      "not_found",
+      "toolCallId: no call with this id has waited for an answer or a report, or its conversation was erased.",
+    );
   // A dynamic call may have waited twice, and the key leads to the second time.
   let madeAt = waitedAt;
   for (const { seq, desc } of visibleEventsBefore(log, waitedAt)) {

@@ -63,6 +63,11 @@ export class FileKind {
     this.#isText = !FileKind.isMedia(file);
   }
 
+  /** After `end`: that of a text file, where it is not UTF-8. A byte order mark overrules the media type's. */
+  get charset(): string | undefined {
+    return this.#isText && this.#decoder?.encoding !== "utf-8" ? this.#decoder?.encoding : undefined;
+  }
+
   read(chunk: Uint8Array, stream = true): void {
     if (!this.#isText) return;
     const bytes = this.#head.length > 0 ? new Uint8Array([...this.#head, ...chunk]) : chunk;

@@ -9,7 +9,7 @@ import { fileKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import { descAt } from "../log/read.ts";
 import type { Delivery } from "../log/state.ts";
-import { fromDataURL } from "../models/attachments.ts";
+import { bareType, fromDataURL } from "../models/attachments.ts";
 import { chunksOf, decoded, FileKind, inlineBlob, refusal } from "./file-kind.ts";
 
 /** Where a conversation's bytes are kept. Erasing the conversation takes them too. */
@@ -41,6 +41,9 @@ export class MemoryFiles implements FileStore {
 
 /** A file whose time is nearly up counts as gone, so that it cannot go while its message is being stored. */
 const EXPIRY_MARGIN_MS = 10 * 60 * 1_000;
+
+/** `inline` is the file itself, where it stands in an event. */
+type Found = Omit<Desc<"FileStored">, "type"> & { inline?: Attachment };
 
 export class Files {
   readonly #log: Log;
@@ -86,7 +89,7 @@ export class Files {
       await this.#store.write(fileId, counted(this), stated);
       if (size === 0) throw refusal("invalid_request", file, "is empty");
       const stored = { mediaType: kind.end(), name, size };
-      log.append([{ type: "FileStored", fileId, ...stored, by: user.id }]);
+      log.append([{ type: "FileStored", fileId, ...stored, charset: kind.charset, by: user.id }]);
       return { ...stored, url: log.filesPath + fileId };
     } catch (error) {
       // An erasure may have passed over what was still on its way.
@@ -129,15 +132,10 @@ export class Files {
   async open(url: string, user?: User): Promise<Attachment & { size: number; body: ReadableStream<Uint8Array> }> {
     const stored = this.#find(url);
     const isHidden = stored && user && this.#unused(stored.fileId) && stored.by !== user.id;
-    const inline = stored?.inline && fromDataURL(stored.inline);
-    const body =
-      !stored || isHidden
-        ? undefined
-        : stored.inline
-          ? inline && new Blob([inline.bytes]).stream()
-          : await this.#store.read(stored.fileId);
+    const body = stored && !isHidden ? await this.#bytesOf(stored) : undefined;
     if (!stored || !body) throw new TurnlogError("not_found", "This conversation has no such file.");
-    const { fileId, mediaType, name, size } = stored;
+    const { fileId, name, size, charset } = stored;
+    const mediaType = charset ? `${bareType(stored.mediaType)};charset=${charset}` : stored.mediaType;
     return { mediaType, name, url: this.#log.filesPath + fileId, size, body };
   }
 
@@ -177,7 +175,13 @@ export class Files {
     return this.#store.delete(fileId);
   }
 
-  #find(url: string): (Omit<Desc<"FileStored">, "type"> & { inline?: Attachment }) | undefined {
+  async #bytesOf({ fileId, inline }: Found): Promise<ReadableStream<Uint8Array> | undefined> {
+    if (!inline) return this.#store.read(fileId);
+    const read = fromDataURL(inline);
+    return read && new Blob([read.bytes]).stream();
+  }
+
+  #find(url: string): Found | undefined {
     const log = this.#log;
     // Clients know a file under the path that the app is mounted at.
     const at = url.lastIndexOf(log.filesPath);

@@ -261,6 +261,7 @@ export const EventDesc = z.discriminatedUnion("type", [
     mediaType: z.string(),
     name: z.string().optional(),
     size: z.number(),
+    charset: z.string().optional(),
     by: z.string(),
   }),
   desc("TurnSlept", {}),

@@ -54,7 +54,7 @@ export class Remote implements RemoteConversation, Watched {
   constructor(binding: ConversationBinding | undefined, info: ConversationInfo, options: RemoteOptions = {}) {
     this.limits = options.limits ?? HTTP_LIMITS;
     this.signal = options.signal;
-    this.#binding = checkBinding(binding);
+    this.#binding = checkBinding(binding, "the conversations");
     this.#info = info;
     this.#name = objectName(info);
     this.#options = options;

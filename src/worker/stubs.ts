@@ -40,11 +40,11 @@ function checkName(option: string, given: string | undefined, names: readonly st
     throw new TurnlogError("misconfigured", `${option}: ${JSON.stringify(given)} is not one of ${names.join(", ")}.`);
 }
 
-export function checkBinding<Given extends { getByName: unknown }>(binding: Given | undefined): Given {
+export function checkBinding<Given extends { getByName: unknown }>(binding: Given | undefined, name: string): Given {
   if (typeof binding?.getByName === "function") return binding;
   throw new TurnlogError(
     "misconfigured",
-    "A Durable Object binding is missing: add it under [durable_objects] in wrangler.toml, by the name that your code reads from env.",
+    `The Durable Object binding of ${name} is missing: add it under [durable_objects] in wrangler.toml, by the name that your code reads from env.`,
   );
 }
 
@@ -53,7 +53,7 @@ const RETRY_DELAY_MS = 100;
 
 /** Makes a call to an object, and again if that was restarting. Each gets a new stub, as one that has thrown may stay broken. */
 export async function callObject<Stub, T>(
-  binding: Binding<Stub> | undefined,
+  binding: Binding<Stub>,
   name: string,
   call: (stub: Stub) => Promise<T>,
   mayRepeat = true,
@@ -61,7 +61,7 @@ export async function callObject<Stub, T>(
   const { locationHint } = placement;
   for (let attempt = 1; ; attempt++) {
     try {
-      return await call(restricted(checkBinding(binding)).getByName(name, locationHint && { locationHint }));
+      return await call(restricted(binding).getByName(name, locationHint && { locationHint }));
     } catch (error) {
       // A refusal keeps its fields across RPC, but not its class.
       if (isRecord(error) && error.name === "TurnlogError" && typeof error.code === "string" && isErrorCode(error.code))

@@ -370,3 +370,12 @@ test("image/jpg is taken for image/jpeg", async () => {
   await chat.userMessage({ content: "see", attachments: [uploaded, inline(bytes(9), "image/jpg")] });
   expect(sent(model).map(({ url }) => url.split(";")[0])).toEqual(Array(2).fill("data:image/jpeg"));
 });
+
+test("a text file is given back under the charset that its byte order mark names", async () => {
+  const { chat } = converse([]);
+  const typeOf = async (data, mediaType) => (await chat.readFile(await chat.upload({ mediaType, data }))).type;
+  const marked = Buffer.from("\ufeffitem,price", "utf16le");
+  for (const stated of ["text/csv", "text/csv; charset=utf-8"])
+    expect(await typeOf(marked, stated)).toBe("text/csv;charset=utf-16le");
+  expect(await typeOf(Buffer.from("item,price"), "text/csv")).toBe("text/csv");
+});

@@ -182,6 +182,21 @@ describe("while paused", () => {
     expect([child.requests.length, (await chat.conversation(call.child).state()).status]).toEqual([1, "idle"]);
   });
 
+  test("a call waits on for its user, and an admin's approval starts no sub-agent", async () => {
+    const lead = scriptedModel([{ toolCalls: [{ name: "sub", arguments: { task: "go" } }] }]);
+    const child = scriptedModel(["done"]);
+    const sub = agentTool({ name: "sub", description: "", agent: "child", needsApproval: true });
+    const chat = testConversation(({ agent }) => new Agent(agent ? { model: child } : { model: lead, tools: [sub] }));
+    onTestFinished(() => chat.close());
+    const [{ id }] = (await chat.userMessage("go")).pendingCalls;
+    await chat.pause();
+    await expect(chat.as({ id: "test-user" }).answer(id, { approved: true })).rejects.toMatchObject({ status: 409 });
+    expect((await chat.state()).pendingCalls).toMatchObject([{ id }]);
+    expect(await chat.answer(id, { approved: true })).toMatchObject({ reason: "stopped" });
+    await chat.advanceTime();
+    expect([lead.requests.length, child.requests.length]).toEqual([1, 0]);
+  });
+
   test("a message that a model must check is stored", async () => {
     const judge = scriptedModel(["fine"]);
     const check = async ({ message, context }) =>

@@ -65,7 +65,11 @@ function Entry({ entry, chat }: { entry: HistoryEntry; chat: Conversation }): Re
     case "job":
       return <p className="note">{entry.job?.name} has ended</p>;
     case "ending":
-      return entry.error ? <p role="alert">{entry.error.message}</p> : <p className="note">Stopped</p>;
+      return entry.error ? (
+        <p role="alert">{entry.error.message}</p>
+      ) : (
+        <p className="note">{entry.detail ?? "Stopped"}</p>
+      );
   }
 }
 

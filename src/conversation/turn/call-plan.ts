@@ -9,7 +9,7 @@ import { parsedArguments, type ToolCall } from "../../events/values.ts";
 import { type CallState, childrenAtWork, findJob, scheduledCount } from "../../log/state.ts";
 import { fieldsOf } from "../../models/fields.ts";
 import { type Call, type Outcome, outcomeOf, outcomeOfJob, parseParams } from "../call.ts";
-import { OUTCOME_UNKNOWN } from "../ending.ts";
+import { OUTCOME_UNKNOWN, PAUSED } from "../ending.ts";
 import { childIdOf, conversationsOf } from "../news.ts";
 import type { Phase } from "../phase.ts";
 import type { Turn } from "./turn.ts";
@@ -148,6 +148,7 @@ async function delegate(
   conversationsOf(home.host);
   const { lineage } = state;
   const { maxChildren } = agent.limits;
+  if (state.paused) return failed(PAUSED);
   if ((lineage?.depth ?? 0) >= MAX_CHILD_DEPTH)
     return failed(`Agents can only be ${MAX_CHILD_DEPTH} levels deep (MAX_CHILD_DEPTH). Do this yourself.`);
   const atWork = childrenAtWork(state);

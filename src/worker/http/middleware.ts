@@ -10,7 +10,7 @@ import type { User } from "../../events/values.ts";
 import { type Access, type OwnerConversations, type Route, RouteRequest } from "../../protocols/route.ts";
 import type { IndexBinding, IndexStub } from "../object/conversation-index.ts";
 import { type ConversationBinding, Remote, type RemoteOptions } from "../remote.ts";
-import { callObject } from "../stubs.ts";
+import { callObject, checkBinding } from "../stubs.ts";
 import type { AppContext, Auth } from "./auth.ts";
 import { type Authorize, answerInTime, Judge } from "./authorize.ts";
 import { readJson } from "./body.ts";
@@ -120,7 +120,7 @@ function ownedBy<Env extends object>(
   const options = { ...remote, indexed: index && true, signal: req.raw.signal };
   const listed = <T>(ask: (stub: IndexStub) => Promise<T>): Promise<T> => {
     if (!index) throw new TurnlogError("not_found", "This route needs an index: give createApp an `index`.");
-    return callObject(index(env), owner, ask);
+    return callObject(checkBinding(index(env), "`index`"), owner, ask);
   };
   const get = (conversationId: string): Remote => new Remote(binding(env), { owner, conversationId }, options);
   return {

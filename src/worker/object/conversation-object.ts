@@ -12,7 +12,7 @@ import { ModelError } from "../../models/model.ts";
 import { Gate, type Place } from "../gate.ts";
 import { statedBytes } from "../incoming.ts";
 import { type ConversationBinding, Remote } from "../remote.ts";
-import { callObject } from "../stubs.ts";
+import { callObject, checkBinding } from "../stubs.ts";
 import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
 import { serve } from "./adapter.ts";
 import { Alarm } from "./alarm.ts";
@@ -201,7 +201,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   }
 
   #inIndex(change: (index: IndexStub) => Promise<void>): Promise<void> {
-    const done = this.#listing.then(() => callObject(this.index, this.#info.owner, change));
+    const done = this.#listing.then(() => callObject(checkBinding(this.index, "`index`"), this.#info.owner, change));
     this.#listing = done.catch(() => {});
     return done;
   }

@@ -43,7 +43,7 @@ export type Spender = { owner: string; user?: string } | { key: string };
  * agent.use(spendCap({ ledger: this.env.LEDGER, usd: 2, per: "day" }));
  */
 export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bundle {
-  checkBinding(ledger);
+  checkBinding(ledger, "spendCap's `ledger`");
   checkPeriod(per);
   if (typeof capUsd !== "number" || !(capUsd >= 0))
     throw new TurnlogError("misconfigured", "spendCap needs `usd`, a number of dollars.");
@@ -87,6 +87,7 @@ export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bu
  * const { usd } = await readSpend(env.LEDGER, { owner: "acme", user: userId, per: "month" });
  */
 export async function readSpend(ledger: LedgerBinding, which: Spender & { per: SpendPeriod }): Promise<Spend> {
+  checkBinding(ledger, "readSpend's `ledger`");
   checkPeriod(which.per);
   const { usd, reservedUsd } = await inLedger(ledger, nameOf(which), (stub) => stub.read(which.per));
   return { usd, reservedUsd };
