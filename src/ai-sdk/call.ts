@@ -9,7 +9,14 @@ import type {
 import type { ToolSpec } from "../events/values.ts";
 import type { ModelRequest } from "../models/model.ts";
 import { outputFormat, toWireSchema } from "../models/wire.ts";
-import { type AiSdkModelOptions, dialectOf, latestContainer, originOf, providerOptionsOf } from "./options.ts";
+import {
+  type AiSdkModelOptions,
+  dialectOf,
+  effortOf,
+  latestContainer,
+  originOf,
+  providerOptionsOf,
+} from "./options.ts";
 import { toPrompt } from "./prompt.ts";
 
 type WireTool = LanguageModelV4FunctionTool | LanguageModelV4ProviderTool;
@@ -20,8 +27,6 @@ export interface AiSdkSpec extends ToolSpec {
     | Omit<LanguageModelV4ProviderTool, "name">
     | Pick<LanguageModelV4FunctionTool, "type" | "strict" | "inputExamples" | "providerOptions">;
 }
-
-const EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
 
 export function toolsOf(specs: readonly AiSdkSpec[], { providerTools = {} }: AiSdkModelOptions): WireTool[] {
   return [
@@ -38,7 +43,7 @@ export async function callOf(
   options: AiSdkModelOptions,
   request: ModelRequest,
 ): Promise<LanguageModelV4CallOptions> {
-  const { temperature, topP, maxOutputTokens, headers, reasoningEffort, toolChoice = "auto" } = request.settings;
+  const { temperature, topP, maxOutputTokens, headers, toolChoice = "auto" } = request.settings;
   const origin = originOf(model);
   const tools = toolsOf(request.tools, options);
   const format = outputFormat(request, options);
@@ -56,7 +61,7 @@ export async function callOf(
     topP,
     maxOutputTokens,
     headers,
-    reasoning: EFFORTS.find((effort) => effort === reasoningEffort),
+    reasoning: effortOf(request.settings),
     responseFormat: format && { type: "json", name: format.name, schema: format.schema },
     ...(tools.length > 0 && {
       tools,

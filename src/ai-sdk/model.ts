@@ -6,7 +6,7 @@ import { CLOSE_TIMEOUT_MS, ReplyStream } from "../models/reply-stream.ts";
 import type { TimedSink } from "../models/timeouts.ts";
 import { callOf, toolsOf } from "./call.ts";
 import { toModelError } from "./errors.ts";
-import { type AiSdkModelOptions, originOf, takesResultFiles } from "./options.ts";
+import { type AiSdkModelOptions, originOf, takesResultFiles, thinkingBudgetOf } from "./options.ts";
 import { AiSdkReader } from "./reader.ts";
 
 /**
@@ -21,7 +21,15 @@ export function aiSdkModel(model: LanguageModelV4, options: AiSdkModelOptions): 
     throw new TurnlogError("misconfigured", "`aiSdkModel` takes a model object of a provider package for AI SDK 7.");
   }
   return {
-    ...providerModel(model.modelId, options, (request, sink) => streamReply(model, options, request, sink)),
+    ...providerModel(
+      model.modelId,
+      options,
+      (request, sink) => streamReply(model, options, request, sink),
+      (settings) => ({
+        maxOutputTokens: settings.maxOutputTokens,
+        thinkingTokens: thinkingBudgetOf(model, options, settings),
+      }),
+    ),
     provider: model.provider.replace(/\..*/, ""),
     isOrigin: (origin) => origin === originOf(model),
     takesResultFiles: takesResultFiles(model),

@@ -8,10 +8,11 @@ import type {
   SharedV4ProviderMetadata,
   SharedV4ProviderOptions,
 } from "@ai-sdk/provider";
+import { mapReasoningToProviderBudget } from "@ai-sdk/provider-utils";
 import { isRecord, type Json, toJson } from "../common/json.ts";
 import type { ModelMessage } from "../events/values.ts";
-import { fieldsOf, textOf } from "../models/fields.ts";
-import type { ModelRequest } from "../models/model.ts";
+import { countOf, fieldsOf, textOf } from "../models/fields.ts";
+import type { ModelRequest, ModelSettings } from "../models/model.ts";
 import type { CommonOptions } from "../models/provider.ts";
 import { stateFor } from "../models/reply.ts";
 
@@ -38,6 +39,11 @@ export interface Dialect {
 const CLAUDE = /claude/;
 /** Claude from version 5.1 on, whose thinking is valid only after the very history that it followed. */
 const BINDS_THINKING = /claude-[a-z]+-(?:5[-.][1-9](?!\d)|[6-9])/;
+/** Claude before version 4.6, whose thinking has a budget of tokens. None of these writes more than 64,000. */
+const BUDGETS_THINKING = /claude-(?:3|[a-z]+-4(?![-.][6-9](?!\d)))/;
+const BUDGETED_OUTPUT_TOKENS = 64_000;
+const MIN_THINKING_TOKENS = 1_024;
+const EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
 const OPENAI = /^(?:openai|azure)\./;
 const OPENAI_MODEL = /^(?:gpt-|o)\d/;
 const FILES_IN_RESULTS = /anthropic|^google|^amazon-bedrock|^(?:openai|azure)\.responses/;
@@ -91,6 +97,26 @@ export function providerOptionsOf(
     [openAIName]: { ...openai, ...own[openAIName] },
     anthropic: { ...anthropic, ...own.anthropic, ...(thinking && { thinking }), ...(container && { container }) },
   };
+}
+
+export function effortOf({ reasoningEffort }: ModelSettings): (typeof EFFORTS)[number] | undefined {
+  return EFFORTS.find((effort) => effort === reasoningEffort);
+}
+
+/** The most that a package adds to `maxOutputTokens` for Claude's thinking, if it adds anything. */
+export function thinkingBudgetOf(
+  { modelId }: LanguageModelV4,
+  { providerOptions = {} }: AiSdkModelOptions,
+  settings: ModelSettings,
+): number | undefined {
+  if (!CLAUDE.test(modelId)) return undefined;
+  const given = Object.values(providerOptions).map((own) => fieldsOf(own.thinking ?? own.reasoningConfig));
+  const own = given.find(({ type }) => type !== undefined);
+  const reasoning = effortOf(settings);
+  const share = { maxOutputTokens: BUDGETED_OUTPUT_TOKENS, maxReasoningBudget: BUDGETED_OUTPUT_TOKENS, warnings: [] };
+  if (own) return own.type === "enabled" ? countOf(own.budgetTokens) || MIN_THINKING_TOKENS : undefined;
+  if (!reasoning || reasoning === "none" || !BUDGETS_THINKING.test(modelId)) return undefined;
+  return mapReasoningToProviderBudget({ ...share, reasoning });
 }
 
 /** What a reply keeps of the container that Claude ran code in. */

@@ -58,6 +58,7 @@ export interface Commands {
   state: [StateQuery, ConversationState];
   events: [EventsQuery, EventPage];
   request: [{ seq: number }, PastRequest];
+  children: [Done, { children: string[] }];
   getStore: [{ name: string; private?: boolean }, Json];
   setStore: [{ name: string; value: Json }, Json];
   append: [AppendInput, { ids: string[] }];
@@ -118,6 +119,7 @@ export const TRAITS: Record<Verb, Traits> = {
   state: READS,
   events: READS,
   request: READS,
+  children: READS,
   getStore: READS,
   setStore: OVERWRITES,
   append: {},

@@ -5,10 +5,10 @@ import { clone, toJsonText } from "../common/json.ts";
 import type { Lifetime } from "../common/lifetime.ts";
 import { DELIVERY_RETRY } from "../common/limits.ts";
 import { currentText } from "../definition/store.ts";
-import type { EventDesc } from "../events/schema.ts";
+import type { Desc, EventDesc } from "../events/schema.ts";
 import { parsedArguments, payloadOf, type ToolCall } from "../events/values.ts";
 import type { Log, NewEvent } from "../log/log.ts";
-import { descAt, visibleEventsBefore } from "../log/read.ts";
+import { eventsBefore, visibleEventsBefore } from "../log/read.ts";
 import { resultOf } from "../log/result.ts";
 import { type Delivery, findJob, type State, takesReport } from "../log/state.ts";
 import { fieldsOf } from "../models/fields.ts";
@@ -99,7 +99,7 @@ const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
     async attempt(home, delivery, life) {
       const { toolCall } = delivery;
       const phase = await phaseFor(home, delivery, life);
-      if (delivery.outlives) restoreStores(home, phase);
+      if (delivery.outlives) restoreStores(home, phase, delivery.seq);
       const { tool, params } = await callFor(home, phase, toolCall);
       if (!tool) throw new TurnlogError("misconfigured", `The agent no longer has the tool "${toolCall.name}".`);
       await phase.run(`\`onCancel\` of "${tool.name}"`, (context) =>
@@ -189,9 +189,16 @@ export async function phaseFor(
   return new Phase(home, { id: turn, user, step: 0, ...asked, life, deadlines });
 }
 
-/** Gives a phase the stores of the erased conversation whose remnant this log began as. */
-function restoreStores({ log, agent }: Home, { writes }: Phase): void {
-  const held = new Map(Object.entries(descAt(log, 1, "Erased")?.stores ?? {}));
+/** The erasure that the delivery at `seq` has outlived. */
+export function erasureBefore(log: Log, seq: number): (Desc<"Erased"> & { seq: number }) | undefined {
+  for (const event of eventsBefore(log, seq))
+    if (event.desc.type === "Erased") return { ...event.desc, seq: event.seq };
+  return undefined;
+}
+
+/** Gives a phase the stores as they were at that erasure. */
+function restoreStores({ log, agent }: Home, { writes }: Phase, seq: number): void {
+  const held = new Map(Object.entries(erasureBefore(log, seq)?.stores ?? {}));
   for (const store of agent.stores.values()) {
     const value = held.get(store.name);
     writes.replace(store, value === undefined ? toJsonText(store.initial) : currentText(store, value));

@@ -5,14 +5,14 @@ import { TurnlogError } from "../common/error.ts";
 import type { Definition } from "../definition/definition.ts";
 import type { Desc, Errand, EventDesc } from "../events/schema.ts";
 import { dueList } from "../log/due.ts";
-import { descAt, eventsAfter } from "../log/read.ts";
-import { agentNameOf, exists } from "../log/state.ts";
-import { courierOf } from "./couriers.ts";
+import { agentNameOf, type Delivery, exists } from "../log/state.ts";
+import { courierOf, erasureBefore } from "./couriers.ts";
 import { closedCalls } from "./ending.ts";
 import { originOf } from "./ids.ts";
 import type { Inbox } from "./inbox.ts";
 import { dropped } from "./jobs.ts";
 import { cutOff } from "./meter.ts";
+import { childrenOf } from "./news.ts";
 import type { Outbox } from "./outbox.ts";
 import type { Home } from "./phase.ts";
 import type { Turns } from "./turn/turns.ts";
@@ -60,30 +60,39 @@ export async function erase(home: Erasable, reason: Reason): Promise<void> {
 /** The events that begin the next log: all that this one still owes, if it owes anything. */
 function remnantOf({ log, stores, loadedAgent }: Erasable, reason: Reason): EventDesc[] {
   const { state } = log;
-  const owed: Omit<Desc<"DeliveryOwed">, "type">[] = [];
+  const outliving = (id: string, errand: Errand, more?: Pick<Delivery, "user" | "body">): Desc<"DeliveryOwed"> => ({
+    type: "DeliveryOwed",
+    id,
+    errand,
+    ...more,
+    outlives: true,
+  });
+  // Finding a call's tool, and stopping its work, may take what the stores held. So each call follows its own erasure.
+  const remnant: EventDesc[] = [];
+  let erasedAt: number | undefined;
   for (const delivery of state.outbox) {
     if (!courierOf(delivery).survivesErasure?.(delivery)) continue;
-    const { id, user, outlives, body, seq: _seq, attempts: _attempts, dueAt: _dueAt, ...errand } = delivery;
-    owed.push({ id, user, errand, body: outlives || !("turn" in errand) ? body : originOf(log, errand.turn)?.body });
+    const { id, user, outlives, body, seq, attempts: _attempts, dueAt: _dueAt, ...errand } = delivery;
+    const earlier = outlives && errand.kind === "onCancel" ? erasureBefore(log, seq) : undefined;
+    if (errand.kind === "onCancel" && erasedAt !== (earlier?.seq ?? 0)) {
+      remnant.push({
+        type: "Erased",
+        agent: agentNameOf(state),
+        stores: outlives ? earlier?.stores : stores.shown(true),
+      });
+      erasedAt = earlier?.seq ?? 0;
+    }
+    remnant.push(
+      outliving(id, errand, { user, body: outlives || !("turn" in errand) ? body : originOf(log, errand.turn)?.body }),
+    );
   }
-  for (const { desc } of state.hasChildren ? eventsAfter(log, 0) : []) {
-    if (desc.type !== "ToolCallSuspended" || desc.child === undefined) continue;
-    const { child, toolCallId } = desc;
-    owed.push({ id: `erase:${toolCallId}`, errand: { kind: "child", op: "erase", child, toolCallId } });
-  }
+  for (const named of childrenOf(log))
+    remnant.push(outliving(`erase:${named.toolCallId}`, { kind: "child", op: "erase", ...named }));
   // An agent that cannot be made may have the hook.
   if (exists(state) && (loadedAgent?.hooks.has("erase") ?? true))
-    owed.push({ id: `onErase:${state.mark}`, errand: { kind: "onErase", reason, stores: stores.shown(true) } });
-  if (owed.length === 0) return [];
-
-  // Finding a call's tool, and stopping its work, may take what the stores held.
-  const cancels = state.outbox.filter(({ kind }) => kind === "onCancel");
-  const isCarried = cancels.every(({ outlives }) => outlives);
-  const held = cancels.length === 0 ? undefined : isCarried ? descAt(log, 1, "Erased")?.stores : stores.shown(true);
-  return [
-    { type: "Erased", agent: agentNameOf(state), stores: held },
-    ...owed.map((fields) => ({ type: "DeliveryOwed", ...fields, outlives: true }) as const),
-  ];
+    remnant.push(outliving(`onErase:${state.mark}`, { kind: "onErase", reason, stores: stores.shown(true) }));
+  if (remnant[0]?.type === "DeliveryOwed") remnant.unshift({ type: "Erased", agent: agentNameOf(state) });
+  return remnant;
 }
 
 /** A deploy may have changed `retention` since it was logged, so it is today's agent that decides. */

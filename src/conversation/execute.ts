@@ -20,6 +20,7 @@ import { FROM_FAMILY } from "./family.ts";
 import { FOR_FORKS } from "./fork.ts";
 import { givenUp } from "./jobs.ts";
 import { sentOf } from "./message.ts";
+import { childrenOf } from "./news.ts";
 import { regenerate, step } from "./regenerate.ts";
 import { cancel, send } from "./send.ts";
 import { StoreWrites } from "./stores.ts";
@@ -55,6 +56,7 @@ const HANDLERS: Handlers<Conversation, Verb> = {
     const { tools, ...rest } = pastRequest(log, seq, repairHistory);
     return { ...rest, tools: tools.map(repairTool) };
   },
+  children: ({ log }) => ({ children: childrenOf(log).map(({ child }) => child) }),
   async getStore(conversation, { name, private: mayBePrivate }) {
     const { stores } = conversation;
     // What is written can be read privately even when the agent is broken, or no longer has the store.

@@ -35,5 +35,5 @@ export function assertUnused(log: Log, id: string): void {
 }
 
 function idConflict(): TurnlogError {
-  return new TurnlogError("conflict", "id: this id was already used with another body. Send a new id.");
+  return new TurnlogError("conflict", "id: this id was already used for something else. Send a new id.");
 }

@@ -7,7 +7,7 @@ import type { PlannedRequest } from "../definition/hooks.ts";
 import type { Desc, RequestKind } from "../events/schema.ts";
 import type { Usage } from "../events/values.ts";
 import { type State, usageSoFar } from "../log/state.ts";
-import type { Model, ModelRequest } from "../models/model.ts";
+import { billedOutputOf, type Model, type ModelRequest } from "../models/model.ts";
 import { type Completion, completeWatched, requestTokens } from "../models/request.ts";
 import { Tally } from "../models/tally.ts";
 import type { Permit } from "./commands.ts";
@@ -38,8 +38,8 @@ export function planRequest(
   inputTokens: number,
 ): PlannedRequest {
   const { name, prices, contextWindow } = model;
-  const { maxOutputTokens = (model.ownSettings ?? model.settings)?.maxOutputTokens } = settings;
-  return { requestId: crypto.randomUUID(), kind, model: { name, prices, contextWindow }, inputTokens, maxOutputTokens };
+  const output = billedOutputOf(model, settings);
+  return { requestId: crypto.randomUUID(), kind, model: { name, prices, contextWindow }, inputTokens, ...output };
 }
 
 /** Call it before the commit that precedes a request. The next event that has the request's usage closes it. */
@@ -131,5 +131,7 @@ export async function permit(home: Home, phase: Phase, request: PlannedRequest):
 
 /** The request, within the limit that it has been given. */
 export function permitted(request: ModelRequest, { maxOutputTokens }: Permit): ModelRequest {
-  return maxOutputTokens === undefined ? request : { ...request, settings: { ...request.settings, maxOutputTokens } };
+  return maxOutputTokens === undefined
+    ? request
+    : { ...request, settings: { ...request.settings, maxOutputTokens }, isLimitImposed: true };
 }

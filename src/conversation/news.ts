@@ -6,7 +6,7 @@ import type { Desc, EventDesc, Lineage } from "../events/schema.ts";
 import { NO_USAGE, type User, usageSince } from "../events/values.ts";
 import { childKey, jobKey, turnKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
-import { descAt } from "../log/read.ts";
+import { descAt, eventsAfter } from "../log/read.ts";
 import { resultOf } from "../log/result.ts";
 import { findJob, isAtRest, jobAtWork, pendingOf, usageSoFar } from "../log/state.ts";
 import type { Input, News, Output, Verb } from "./commands.ts";
@@ -28,6 +28,16 @@ export async function childIdOf({ host, log }: Home, toolCallId: string): Promis
 
 export function isChildId(conversationId: string): boolean {
   return CHILD_ID.test(conversationId);
+}
+
+/** Every child that the log names, also of replies that were discarded. */
+export function childrenOf(log: Log): { child: string; toolCallId: string }[] {
+  const children: ReturnType<typeof childrenOf> = [];
+  for (const { desc } of log.state.hasChildren ? eventsAfter(log, 0) : []) {
+    if (desc.type === "ToolCallSuspended" && desc.child !== undefined)
+      children.push({ child: desc.child, toolCallId: desc.toolCallId });
+  }
+  return children;
 }
 
 export function conversationsOf({ conversations }: Host): NonNullable<Host["conversations"]> {

@@ -64,6 +64,8 @@ export interface PlannedRequest {
   /** An estimate. */
   inputTokens: number;
   maxOutputTokens: number | undefined;
+  /** What the model may think on top of that, where it has a budget of its own for it. */
+  thinkingTokens?: number;
   /** The conversation of the sub-agent that makes it, if one does. */
   child?: string;
 }

@@ -194,7 +194,7 @@ export const TitleInput = z.strictObject({
     .trim()
     .min(1)
     .max(MAX_TITLE_CHARS)
-    .regex(/^\P{Cc}*$/u, "expected one line of text"),
+    .regex(/^[^\p{Cc}\p{Zl}\p{Zp}]*$/u, "expected one line of text"),
 });
 
 const Cursor = z.union([z.string(), z.number()]);

@@ -62,7 +62,10 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
 /** The event as an admin may see it. What an erased conversation still owes is for its delivery alone. */
 export function privateView<E extends AgentEvent>(event: E): E {
   const { desc } = event;
-  if (desc.type === "Erased" && desc.stores) return { ...event, desc: { type: desc.type, agent: desc.agent } };
+  if (desc.type === "Erased") {
+    const { stores: _stores, ...rest } = desc;
+    return { ...event, desc: rest };
+  }
   if (desc.type !== "DeliveryOwed" || !desc.outlives) return event;
   return { ...event, desc: { type: desc.type, id: desc.id, errand: { kind: "index" }, outlives: true } };
 }

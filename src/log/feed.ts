@@ -1,4 +1,5 @@
 import { TurnlogError } from "../common/error.ts";
+import { MAX_UNREAD_CHARS } from "../common/limits.ts";
 import { createEvent, endsReply } from "../events/event.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
@@ -19,6 +20,15 @@ export interface Subscriber {
   close(reason: unknown): void;
 }
 
+/** What a frame costs beyond its text, so that many tiny deltas count too. */
+export const FRAME_CHARS = 150;
+
+interface Held {
+  event: AgentEvent;
+  chars: number;
+  afterSeq: number;
+}
+
 /** What may be told to others: events once they are durable, and live ones. */
 export class Feed {
   /** The last durable event. */
@@ -26,8 +36,9 @@ export class Feed {
   reply: LiveReply | undefined;
   readonly subscribers = new Set<Subscriber>();
   #replyTurn: string | undefined;
-  /** Live events, by the stored one that they follow, which is not yet durable. */
-  readonly #held = new Map<number, { event: AgentEvent; chars: number }[]>();
+  /** Live events that follow a stored one which is not yet durable, oldest first. */
+  readonly #held = new Set<Held>();
+  #heldChars = 0;
 
   constructor(seq: number) {
     this.seq = seq;
@@ -39,11 +50,12 @@ export class Feed {
     const told: AgentEvent[] = [];
     for (const event of events) {
       told.push(event);
-      for (const live of this.#held.get(event.seq) ?? []) {
+      for (const live of this.#held) {
+        if (live.afterSeq > event.seq) break;
         told.push(live.event);
         chars += live.chars;
+        this.#release(live);
       }
-      this.#held.delete(event.seq);
     }
     for (const subscriber of this.subscribers) subscriber.push(told, chars);
   }
@@ -61,8 +73,22 @@ export class Feed {
 
   /** Sends a live event that cannot be resumed, but not before the stored event `afterSeq`. */
   publishTransient(event: AgentEvent, chars: number, afterSeq: number): void {
-    if (afterSeq <= this.seq) for (const subscriber of this.subscribers) subscriber.push([event], chars);
-    else if (!this.#held.get(afterSeq)?.push({ event, chars })) this.#held.set(afterSeq, [{ event, chars }]);
+    if (afterSeq <= this.seq) {
+      for (const subscriber of this.subscribers) subscriber.push([event], chars);
+      return;
+    }
+    // As for a follower that is behind, it is the oldest that are missed.
+    for (const live of this.#held) {
+      if (this.#heldChars <= MAX_UNREAD_CHARS) break;
+      this.#release(live);
+    }
+    this.#held.add({ event, chars: chars + FRAME_CHARS, afterSeq });
+    this.#heldChars += chars + FRAME_CHARS;
+  }
+
+  #release(live: Held): void {
+    this.#held.delete(live);
+    this.#heldChars -= live.chars;
   }
 
   close(reason: unknown): void {

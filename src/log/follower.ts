@@ -3,7 +3,7 @@ import { MAX_UNREAD_CHARS } from "../common/limits.ts";
 import { endsReply, isStopping } from "../events/event.ts";
 import { privateView } from "../events/privacy.ts";
 import type { AgentEvent } from "../events/schema.ts";
-import { formatCursor, type LiveReply, type Position, parseCursor, type Subscriber } from "./feed.ts";
+import { FRAME_CHARS, formatCursor, type LiveReply, type Position, parseCursor, type Subscriber } from "./feed.ts";
 import { turnKey } from "./journal.ts";
 import type { Log } from "./log.ts";
 import { eventsAfter, pageAfter } from "./read.ts";
@@ -20,9 +20,6 @@ interface FollowOptions {
   /** Only this turn, up to its stopping event. */
   turn?: string;
 }
-
-/** What a frame costs beyond its text, so that many tiny deltas count too. */
-const FRAME_CHARS = 150;
 
 /**
  * One reader of a conversation. While it keeps up it is handed events from memory. When it is behind, it holds

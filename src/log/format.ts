@@ -4,6 +4,7 @@ import { fromBase64, toBase64 } from "@exodus/bytes/base64.js";
 import { applyDelta, createDelta } from "fossil-delta";
 import { TurnlogError } from "../common/error.ts";
 import { byteLength } from "../common/text.ts";
+import { privateView } from "../events/privacy.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { type Attachment, attachmentsOf, isInline, payloadChars, payloadOf } from "../events/values.ts";
 import { type Commits, FORMAT_VERSION } from "./journal.ts";
@@ -159,6 +160,20 @@ export function inlineFile(
   const desc = readEvent(withInlineFilesLeft(journal), Number(seq))?.desc;
   const given = desc && attachmentsOf(desc)[Number(index)];
   return given && isInline(given.url) ? { given, stored: asStored(given) } : undefined;
+}
+
+/** The commits up to `untilSeq` that hold what nobody may read, without that. */
+export function scrubbedCommits(journal: Commits, untilSeq: number): { lastSeq: number; text: string }[] {
+  const scrubbed: ReturnType<typeof scrubbedCommits> = [];
+  for (let lastSeq = 0; lastSeq < untilSeq; ) {
+    const stored = journal.commitAt(lastSeq + 1);
+    if (!stored) break;
+    const events: StoredForm[] = JSON.parse(stored.text);
+    const text = JSON.stringify(events.map(privateView));
+    lastSeq += events.length;
+    if (text !== stored.text) scrubbed.push({ lastSeq, text });
+  }
+  return scrubbed;
 }
 
 export function readEvent(journal: Commits, seq: number): StoredEvent | undefined {

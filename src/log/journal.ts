@@ -24,6 +24,8 @@ export interface Commit {
   keys: ReadonlyMap<string, number>;
   /** The fold after these events. It replaces the one before. */
   snapshot?: string;
+  /** Earlier commits with new texts. Only what an erased conversation left in the log is ever written over. */
+  scrubbed?: { lastSeq: number; text: string }[];
 }
 
 export interface Commits {
@@ -50,9 +52,10 @@ export class MemoryJournal implements Journal {
   readonly #keys = new Map<string, number>();
   #snapshot: Stored | undefined;
 
-  append({ lastSeq, text, keys, snapshot }: Commit): void {
+  append({ lastSeq, text, keys, snapshot, scrubbed = [] }: Commit): void {
     const stored = { version: FORMAT_VERSION, text };
     while (this.#commits.length < lastSeq) this.#commits.push(stored);
+    for (const earlier of scrubbed) Object.assign(this.#commits[earlier.lastSeq - 1] ?? {}, { text: earlier.text });
     for (const [key, seq] of keys) this.#keys.set(key, seq);
     if (snapshot !== undefined) this.#snapshot = { version: SNAPSHOT_VERSION, text: snapshot };
   }

@@ -4,7 +4,7 @@ import { createEvent } from "../events/event.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { Feed } from "./feed.ts";
 import { apply } from "./fold.ts";
-import { encodeEvent } from "./format.ts";
+import { encodeEvent, scrubbedCommits } from "./format.ts";
 import {
   type Commits,
   FORMAT_VERSION,
@@ -57,6 +57,8 @@ interface Staged {
   texts: string[];
   chars: number;
   keys: Map<string, number>;
+  /** Set if it delivers the last that an erased conversation owed. Its data then leaves the log, which may go on. */
+  scrubUntil?: number;
   durable: PromiseWithResolvers<void>;
   timer: ReturnType<typeof setTimeout>;
 }
@@ -124,7 +126,9 @@ export class Log implements Commits {
           this.#staged.keys.set(key, event.seq);
           this.#found = { key, seq: event.seq };
         }
+        const { remnantSeq } = this.state;
         apply(this.state, event, this);
+        if (this.state.remnantSeq === undefined) this.#staged.scrubUntil ??= remnantSeq;
       }
     } catch (error) {
       this.#observer.broke(error);
@@ -168,7 +172,7 @@ export class Log implements Commits {
     if (this.#holds > 0) return this.#durable;
     const staged = this.#takeStaged();
     if (!staged) return this.#durable;
-    const { events, texts, chars, keys, durable } = staged;
+    const { events, texts, chars, keys, durable, scrubUntil } = staged;
     const fail = (error: unknown): void => {
       if (!this.life.ended) this.#observer.broke(error);
       durable.reject(this.life.reason);
@@ -176,8 +180,10 @@ export class Log implements Commits {
     try {
       const text = `[${texts.join()}]`;
       this.#countCommit(text.length);
-      const snapshot = this.#snapshotIfDue();
-      this.journal.append({ lastSeq: this.state.seq, text, keys, snapshot });
+      const scrubbed = scrubUntil === undefined ? undefined : scrubbedCommits(this.journal, scrubUntil);
+      // The snapshot may hold the same.
+      const snapshot = this.#snapshotIfDue(scrubbed !== undefined);
+      this.journal.append({ lastSeq: this.state.seq, text, keys, snapshot, scrubbed });
       this.#observer.committed(snapshot !== undefined);
       this.#published = Promise.all([this.journal.sync(), this.#published])
         .then(() => {
@@ -228,11 +234,11 @@ export class Log implements Commits {
   }
 
   /** A larger snapshot is written less often, so its cost for each commit stays the same. */
-  #snapshotIfDue(): string | undefined {
+  #snapshotIfDue(isStale: boolean): string | undefined {
     const { commits, chars } = this.#sinceSnapshot;
     const rows = Math.ceil((this.#snapshotChars + 1) / MAX_ROW_BYTES);
     const due = commits >= SNAPSHOT_EVERY_COMMITS * rows || chars >= SNAPSHOT_EVERY_CHARS + this.#snapshotChars;
-    if (!due) return undefined;
+    if (!due && !isStale) return undefined;
     const snapshot = JSON.stringify(this.state);
     this.#snapshotChars = snapshot.length;
     this.#sinceSnapshot = { commits: 0, chars: 0 };

@@ -114,6 +114,7 @@ export function applyToOutbox(state: State, event: StoredEvent): void {
 
     case "DeliveryOwed":
       owe(desc.id, desc.errand, desc.user, { outlives: desc.outlives, body: desc.body });
+      if (desc.outlives) state.remnantSeq = seq;
       return;
     case "TurnEndAttempted":
     case "DeliveryAttempted":
@@ -148,4 +149,5 @@ function update(state: State, id: string, change: { attempts?: number; dueAt?: n
 function settle(state: State, isIt: (owed: Delivery) => boolean): void {
   for (const owed of state.outbox) if (owed.kind === "file" && isIt(owed)) state.fileBytes -= owed.bytes ?? 0;
   state.outbox = state.outbox.filter((owed) => !isIt(owed));
+  if (!state.outbox.some(({ outlives }) => outlives)) state.remnantSeq = undefined;
 }

@@ -135,6 +135,8 @@ export interface State {
   forked?: Desc<"Forked">;
   /** Set while the log holds only what an erased conversation still owed. */
   erased?: Pick<Desc<"Erased">, "agent">;
+  /** While an erased conversation still owes anything: the last event that holds its data. */
+  remnantSeq?: number;
   /** Why the latest turn failed, if it did. */
   error?: ErrorInfo;
   /** Where each store was last written. Its value is read from there when it is needed. */

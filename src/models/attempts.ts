@@ -1,7 +1,7 @@
 // Asking again, and asking another model, when a request has failed.
 
 import { withDefaults } from "../common/limits.ts";
-import { type Model, type ModelError, type RetryPolicy, traitsOf } from "./model.ts";
+import { billedOutputOf, type Model, type ModelError, type RetryPolicy, traitsOf } from "./model.ts";
 
 /**
  * Asks the first model, and the next whenever one has failed for good. Every step starts again with the first.
@@ -28,7 +28,7 @@ export function fallbackModel(models: readonly Model[]): Model {
     ...traitsOf(first),
     // This only says how much of the window to keep free. Each model sends its own limit.
     settings: { ...first.settings, maxOutputTokens: reservedTokens > 0 ? reservedTokens : undefined },
-    ownSettings: first.ownSettings ?? first.settings ?? {},
+    outputOf: (settings) => billedOutputOf(first, settings),
     isOrigin: (origin) => first.isOrigin?.(origin) ?? false,
     opensFiles: first.opensFiles,
     takesResultFiles: first.takesResultFiles,

@@ -39,6 +39,8 @@ export interface ModelRequest {
   cacheKey?: string;
   /** Gives the bytes of an attachment that is a stored file. */
   openFile?(attachment: Attachment): Promise<ReadableStream<Uint8Array>>;
+  /** `settings.maxOutputTokens` is from `onBeforeRequest`, which does not know how much the model takes. */
+  isLimitImposed?: boolean;
 }
 
 /** One streamed piece of a reply. The pieces, joined, are the reply. */
@@ -151,8 +153,8 @@ export interface Model extends Traits {
   isOrigin?(origin: string): boolean;
   /** Tried in order once this model has failed for good. */
   fallbacks?: readonly Model[];
-  /** Set by `fallbackModel`, whose `settings` speak for all its models: those that its own requests are sent with. */
-  readonly ownSettings?: ModelSettings;
+  /** The output that a request can be billed for, if there is more to that than `maxOutputTokens` here or in `settings`. */
+  outputOf?(settings: ModelSettings): BilledOutput;
   /** Makes one request, with no retry. Rejects with a `ModelError`, or with the signal's reason on an abort. */
   generate(request: ModelRequest, sink: ReplySink): Promise<ReplyEnd>;
 }
@@ -219,4 +221,14 @@ export class ModelError extends Error {
     this.blamesReasoning = options.blamesReasoning ?? false;
     this.overloaded = options.overloaded ?? false;
   }
+}
+
+/** The limit that a request is sent with, and the tokens of thinking that may come on top of it. */
+export interface BilledOutput {
+  maxOutputTokens: number | undefined;
+  thinkingTokens?: number;
+}
+
+export function billedOutputOf(model: Model, settings: ModelSettings): BilledOutput {
+  return model.outputOf?.(settings) ?? { maxOutputTokens: settings.maxOutputTokens ?? model.settings?.maxOutputTokens };
 }

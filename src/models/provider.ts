@@ -2,7 +2,15 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { withDefaults } from "../common/limits.ts";
-import { type Model, type ModelRequest, type ModelSettings, type ReplyEnd, type Traits, traitsOf } from "./model.ts";
+import {
+  type BilledOutput,
+  type Model,
+  type ModelRequest,
+  type ModelSettings,
+  type ReplyEnd,
+  type Traits,
+  traitsOf,
+} from "./model.ts";
 import { type TimedSink, withTimeouts } from "./timeouts.ts";
 
 /** What every built-in model takes. */
@@ -17,18 +25,20 @@ export interface CommonOptions extends Traits, Pick<Model, "contextWindow"> {
 
 /**
  * A model that checks its options now, and does no other work until a request, since an object builds it on every wake.
- * `generate` gets settings that include the model's own, and a sink that is under its time-outs.
+ * Both functions get settings that include the model's own, and `generate` a sink that is under its time-outs.
  */
 export function providerModel(
   name: string,
   options: CommonOptions,
   generate: (request: ModelRequest, sink: TimedSink) => Promise<ReplyEnd>,
+  outputOf: (settings: ModelSettings) => BilledOutput,
 ): Model {
   checkOptions(name, options);
   return {
     name: name.trim(),
     contextWindow: options.contextWindow,
     ...traitsOf(options),
+    outputOf: (settings) => outputOf(mergeSettings(options.settings, settings)),
     generate(given, sink) {
       const request = { ...given, settings: mergeSettings(options.settings, given.settings) };
       return withTimeouts(options, sink, (timed) => generate(request, timed));

@@ -26,11 +26,27 @@ import { withTimeouts } from "./timeouts.ts";
 import { estimateTokens, messageTokens } from "./tokens.ts";
 import { repairTool } from "./tool-schema.ts";
 
+/** Every model takes this limit on its output. */
+const SAFE_OUTPUT_TOKENS = 4_096;
+const NAMES_LIMIT = /max_?(?:completion|output|new)?_?tokens/i;
+
 /**
  * Makes one request, with no retry. Every request to a model goes through here: it is repaired into a shape that strict
  * servers take, it is held to the model's time-outs, and reasoning that is written into the text comes out as reasoning.
  */
-export async function requestReply(model: Model, given: ModelRequest, sink: ReplySink): Promise<ReplyEnd> {
+export function requestReply(model: Model, request: ModelRequest, sink: ReplySink): Promise<ReplyEnd> {
+  const { isLimitImposed, settings } = request;
+  const reply = send(model, request, sink);
+  if (!isLimitImposed || (settings.maxOutputTokens ?? 0) <= SAFE_OUTPUT_TOKENS) return reply;
+  // Nobody chose this limit for this model, so a refusal of it, which costs nothing, is no failure.
+  return reply.catch((error: unknown) => {
+    if (!(error instanceof ModelError && error.refused && !error.retryable && NAMES_LIMIT.test(error.detail ?? "")))
+      throw error;
+    return send(model, { ...request, settings: { ...settings, maxOutputTokens: SAFE_OUTPUT_TOKENS } }, sink);
+  });
+}
+
+async function send(model: Model, given: ModelRequest, sink: ReplySink): Promise<ReplyEnd> {
   const request = { ...given, messages: repairHistory(given.messages, model), tools: given.tools.map(repairTool) };
   const think = new ThinkSplitter(model.thinkTag);
   let hasStarted = false;

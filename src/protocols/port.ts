@@ -57,8 +57,6 @@ export interface Following extends StreamOptions {
 /** One conversation, as a wire format sees it. It alone says what is public. */
 export interface ConversationPort {
   run: Transport;
-  /** The way to another conversation of the same owner. */
-  other(conversationId: string): Transport;
   /** Await it before reading. It takes up whatever is due, and learns what is public. Commands do that themselves. */
   catchUp(): Promise<void>;
 

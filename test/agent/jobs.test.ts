@@ -130,15 +130,17 @@ describe("a suspended call", () => {
   test("finds its tool and its work by what the stores held, also after an erasure", async () => {
     const render = store({ name: "render", initial: { isOn: false, id: "" } });
     const stopped = [];
+    let [renders, isDown] = [0, true];
     const job = simple(
       "job",
       (context) => {
-        context.getStore(render).set({ isOn: true, id: "render-7" });
+        context.getStore(render).set({ isOn: true, id: `render-${++renders}` });
         return context.suspend();
       },
       {
         onCancel(_, context) {
-          if (stopped.push(context.getStore(render).get().id) < 3) throw new Error("The renderer is down.");
+          if (isDown) throw new Error("The renderer is down.");
+          stopped.push(context.getStore(render).get().id);
         },
       },
     );
@@ -148,13 +150,19 @@ describe("a suspended call", () => {
     await chat.send("go");
     await chat.advanceTime();
     await chat.erase();
-    expect(JSON.stringify(await chat.readEvents({ private: true }))).not.toContain("render-7");
-    await chat.userMessage("A new conversation under the same id");
-    await chat.advanceTime(3_000);
-    expect(await chat.getStore(render)).toEqual(render.initial);
+    expect(JSON.stringify(await chat.readEvents({ private: true }))).not.toContain("render-");
+
+    // The id is used again, and erased again with a job of its own, while the first is still owed.
+    await chat.setStore(render, { isOn: true, id: "" });
+    await chat.send("go");
+    await chat.advanceTime();
     await chat.erase();
+    await chat.userMessage("A third conversation under the same id");
+    isDown = false;
     await chat.advanceTime(HOUR);
-    expect([stopped, chat.log()]).toEqual([["render-7", "render-7", "render-7"], []]);
+    expect(stopped.sort()).toEqual(["render-1", "render-2"]);
+    expect(await chat.getStore(render)).toEqual(render.initial);
+    expect(JSON.stringify(chat.log())).not.toContain("render-");
   });
 
   test("that was given up while its handler ran is stopped again once that has suspended", async () => {

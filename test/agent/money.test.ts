@@ -103,3 +103,13 @@ test("onBeforeRequest is told each request's own output limit, and can only lowe
   const sent = [refusing, bounded, cheap].map(({ requests }) => requests[0].settings.maxOutputTokens);
   expect(sent).toEqual([500, undefined, 500]);
 });
+
+test("a turn whose imposed limit leaves no room for a word is stopped, and says so", async () => {
+  const { chat } = converse([{ reasoning: "Hm", finishReason: "length" }], {
+    install: (agent) => agent.onBeforeRequest(() => ({ maxOutputTokens: 20 })),
+  });
+  expect(await chat.userMessage("go")).toMatchObject({
+    reason: "stopped",
+    detail: expect.stringContaining("limit allowed it 20"),
+  });
+});

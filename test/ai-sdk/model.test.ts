@@ -492,3 +492,23 @@ describe("failures", () => {
     expect((await ask(wrap(anthropic(SONNET)))).message.content).toBe("Whole");
   });
 });
+
+test.each([
+  ["claude-sonnet-4-5", { settings: { reasoningEffort: "high" } }],
+  ["claude-haiku-4-5-20251001", { settings: { reasoningEffort: "low" } }],
+  ["claude-opus-4-5", { providerOptions: { anthropic: { thinking: { type: "enabled", budgetTokens: 12_000 } } } }],
+  ["claude-opus-4-5", { providerOptions: { anthropic: { thinking: { type: "enabled" } } } }],
+  ["claude-sonnet-4-5", {}],
+  ["claude-sonnet-4-6", { settings: { reasoningEffort: "high" } }],
+  [SONNET, { settings: { reasoningEffort: "high" } }],
+])("onBeforeRequest is told all the output that %s may be billed for, with %j", async (id, options) => {
+  const { anthropic, requests } = await useServer(claudeSays("Hi."));
+  const agent = new Agent({ model: wrap(anthropic(id), options) });
+  let told;
+  agent.onBeforeRequest(({ thinkingTokens = 0 }) => {
+    told = thinkingTokens + 1_000;
+    return { maxOutputTokens: 1_000 };
+  });
+  await agent.userMessage("Hi");
+  expect(requests[0].body.max_tokens).toBe(told);
+});

@@ -49,3 +49,14 @@ test("an event of a type from a later release is passed over, and is not public"
   expect(readState(open(journal), {}).messages).toMatchObject([{ content: "Hi" }]);
   expect(readEvents(open(journal), {}, publicView).events.map(({ seq }) => seq)).toEqual([2]);
 });
+
+test("live events that wait for a commit are bounded, and the latest are kept", async () => {
+  const log = open();
+  const told = [];
+  log.feed.subscribers.add({ push: (events) => told.push(...events.map(({ desc }) => desc.data)), close() {} });
+  log.append([{ type: "TitleSet", title: "Title" }]);
+  for (let data = 1; data <= 100; data++)
+    log.feed.publishTransient({ id: "", created: 0, desc: { type: "ToolProgress", toolCallId: "", data } }, 600_000, 1);
+  await log.commit();
+  expect(told).toEqual([undefined, 99, 100]);
+});

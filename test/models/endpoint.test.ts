@@ -82,3 +82,11 @@ test.each([
 test.each([{ model: " " }, { contextWindow: Number.NaN }, { nextTokenTimeoutMs: 0 }])("%j is refused", (options) => {
   expect(() => chatCompletionsModel({ ...BASICS, ...options })).toThrow(`\`${Object.keys(options)}\` must be`);
 });
+
+test.each(["max_tokens", "max_completion_tokens", "max_output_tokens"])(
+  "a %s in `body` is the model's limit",
+  (field) => {
+    const model = chatCompletionsModel({ ...BASICS, settings: { maxOutputTokens: 100, body: { [field]: 30_000 } } });
+    expect(model.outputOf({})).toEqual({ maxOutputTokens: 30_000 });
+  },
+);

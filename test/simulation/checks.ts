@@ -117,9 +117,11 @@ export function checkWorld(world: World): void {
   if (world.script.contextWindow > 500 && !breaks && world.crashes.every(({ written }) => written === true))
     for (const [index, { messages }] of outside.requests.entries()) {
       const next = outside.requests[index + 1]?.messages ?? messages;
+      // A real message takes the place of the words that stood in for one.
+      const kept = messages.at(-1)?.content === "(Continue.)" ? messages.slice(0, -1) : messages;
       assert.equal(
-        JSON.stringify(next.slice(0, messages.length)),
-        JSON.stringify(messages),
+        JSON.stringify(next.slice(0, kept.length)),
+        JSON.stringify(kept),
         "a request is the one before, and more",
       );
     }

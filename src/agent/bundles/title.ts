@@ -46,6 +46,9 @@ function latestWords({ history }: Context): ModelMessage[] {
 
 /** Models put a title in quotes or Markdown, and explain it below. */
 function tidy(text: string): string {
-  const [line = ""] = cutToChars(text.trim(), MESSAGE_CHARS).split("\n");
-  return cutToChars(line.replace(/^[\s#*"“«]*(title:)?[\s*"“«]*|[\s*"”».]+$/gi, ""), MAX_TITLE_CHARS);
+  const [line = ""] = cutToChars(text.trim(), MESSAGE_CHARS).split(/[\n\r\u2028\u2029]/);
+  return cutToChars(
+    line.replace(/\p{Cc}+/gu, " ").replace(/^[\s#*"“«]*(title:)?[\s*"“«]*|[\s*"”».]+$/gi, ""),
+    MAX_TITLE_CHARS,
+  );
 }

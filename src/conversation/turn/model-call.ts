@@ -5,13 +5,14 @@ import { TurnlogError } from "../../common/error.ts";
 import { MAX_SEARCH_REQUESTS } from "../../common/limits.ts";
 import { budgetOf } from "../../definition/definition.ts";
 import type { Desc } from "../../events/schema.ts";
-import { attachmentsOf } from "../../events/values.ts";
+import { attachmentsOf, type FinishReason } from "../../events/values.ts";
 import { summaryMessage } from "../../log/entry.ts";
 import { type PrunePlan, planFilePruning } from "../../log/pruning.ts";
 import { currentIndex, type Window } from "../../log/window.ts";
 import { Attempts } from "../../models/attempts.ts";
 import { FileError } from "../../models/files.ts";
 import { type Model, ModelError, type ModelRequest, type ModelSettings } from "../../models/model.ts";
+import type { TurnEnd } from "../ending.ts";
 import { isMetered, openRequest, permit, permitted, planRequest } from "../meter.ts";
 import type { Phase } from "../phase.ts";
 import { Fitted, measure, prunedEvents } from "./fit.ts";
@@ -25,9 +26,6 @@ import type { Turn } from "./turn.ts";
 /** When the provider reports an overflow, the budget becomes this share of what was sent. */
 const OVERFLOW_SHARE = 0.9;
 const WHOLE: Trial = { leftOut: [], isReal: true, proven: [] };
-
-const OUT_OF_TOKENS =
-  "The model used all its output tokens before its first word. Raise `maxOutputTokens`, or lower its reasoning.";
 
 /** Appends the step's reply, and so ends `phase`. There is none if a hook stops the turn before a request. */
 export async function callModel(turn: Turn, phase: Phase, settings: ModelSettings): Promise<void> {
@@ -153,10 +151,8 @@ class ModelCall {
       turn.finish(this.#phase, [...events, reply]);
       turn.request = undefined;
       turn.leftOut = trial.leftOut.filter((item) => !trial.proven.includes(item));
-      // After its calls, a model may rightly have nothing to add.
-      const message =
-        finishReason === "length" ? OUT_OF_TOKENS : turn.state.steps <= 1 && "The model's reply was empty, twice.";
-      if (isEmpty && message) turn.end({ reason: "failed", error: { code: "empty_reply", message } });
+      const end = isEmpty && endOfEmptyReply(finishReason, config, turn.state.steps);
+      if (end) turn.end(end);
       turn.life.check();
       return "done";
     });
@@ -289,4 +285,13 @@ class ModelCall {
     fitted.tokens = Math.max(1, plan.tokens + growth);
     for (const desc of prunedEvents(tokens, { ...plan, tokens: fitted.tokens }, text)) fitted.change(desc);
   }
+}
+
+/** After its calls, a model may rightly have nothing to add. */
+function endOfEmptyReply(finishReason: FinishReason, request: ModelRequest, steps: number): TurnEnd | undefined {
+  const failed = (message: string): TurnEnd => ({ reason: "failed", error: { code: "empty_reply", message } });
+  if (finishReason !== "length") return steps <= 1 ? failed("The model's reply was empty, twice.") : undefined;
+  const used = "The model used all its output tokens before its first word.";
+  if (!request.isLimitImposed) return failed(`${used} Raise \`maxOutputTokens\`, or lower its reasoning.`);
+  return { reason: "stopped", detail: `${used} A spending limit allowed it ${request.settings.maxOutputTokens}.` };
 }

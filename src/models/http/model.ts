@@ -1,6 +1,7 @@
 import { TurnlogError } from "../../common/error.ts";
+import { countOf } from "../fields.ts";
 import { hasStoredFile } from "../files.ts";
-import type { Model, ModelRequest, ReplyEnd } from "../model.ts";
+import type { BilledOutput, Model, ModelRequest, ModelSettings, ReplyEnd } from "../model.ts";
 import { providerModel } from "../provider.ts";
 import { ReplyStream } from "../reply-stream.ts";
 import type { TimedSink } from "../timeouts.ts";
@@ -53,10 +54,18 @@ export function httpModel<Options extends ProviderOptions>(options: Options, api
   }
 
   return {
-    ...providerModel(options.model, options, generate),
+    ...providerModel(options.model, options, generate, outputOf),
     provider: "openai",
     isOrigin: (origin) => keepsState && origin === resolveEndpoint(options, api.path, options.settings?.headers).origin,
     opensFiles: true,
     takesResultFiles: api.takesResultFiles,
+  };
+}
+
+/** A limit in `settings.body` is the one that is sent. */
+function outputOf({ body = {}, maxOutputTokens }: ModelSettings): BilledOutput {
+  return {
+    maxOutputTokens:
+      countOf(body.max_completion_tokens ?? body.max_output_tokens ?? body.max_tokens) || maxOutputTokens,
   };
 }

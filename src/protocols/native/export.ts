@@ -3,10 +3,8 @@
 import { sleep } from "../../common/async.ts";
 import { describeCause, report } from "../../common/error.ts";
 import { MAX_PAGE_ITEMS } from "../../common/limits.ts";
-import type { Transport } from "../../conversation/commands.ts";
 import type { ErrorInfo } from "../../events/values.ts";
 import type { ConversationList } from "../../log/messages.ts";
-import type { EventPage } from "../../log/pages.ts";
 import type { ConversationPort } from "../port.ts";
 import { type Action, PRIVATE } from "../route.ts";
 import { readable } from "./listing.ts";
@@ -17,6 +15,7 @@ const HEADERS = {
   "Cache-Control": "no-store, no-transform",
   "X-Content-Type-Options": "nosniff",
 };
+const HAS_CHILDREN = "Turnlog-Has-Children";
 const LIST_PAGE = 100;
 /** It is no JSON, so a program that reads a file which was saved all the same fails at it. */
 const BROKEN = "\nERROR: the export broke off here, and is not whole. Ask for it again.\n";
@@ -47,27 +46,22 @@ export const EXPORT_ROUTES: NativeRoute[] = [
 ];
 
 export async function serveExport(conversation: ConversationPort, request: ExportOp): Promise<Response> {
+  const { conversationId, parent } = request;
+  const { state } = conversation;
+  // A fork names the children of its source, and a child may not have begun.
+  if (parent !== undefined && state.lineage?.parent !== parent) return new Response(null, { status: 204 });
   const query = { private: request.private, limit: MAX_PAGE_ITEMS };
-  /** With an `id`, every line has it, and the logs of the conversation's sub-agents follow. */
-  async function* lines(run: Transport, first: EventPage, id: string | undefined): AsyncGenerator<string> {
-    const children: string[] = [];
-    for (let page = first; ; page = await run("events", { ...query, after: page.cursor }, undefined)) {
-      if (page.events.length > 0) yield page.events.map((event) => lineOf({ conversationId: id, ...event })).join("");
-      for (const { desc } of page.events)
-        if (desc.type === "ToolCallSuspended" && desc.child) children.push(desc.child);
-      if (!page.more) break;
+  const first = await conversation.run("events", query, undefined);
+  async function* pages(page = first): AsyncGenerator<string> {
+    if (parent !== undefined) yield lineOf({ conversation: { id: conversationId, parent } });
+    for (;;) {
+      if (page.events.length > 0) yield page.events.map((event) => lineOf({ conversationId, ...event })).join("");
+      if (!page.more) return;
       conversation.assertOpen();
-    }
-    for (const child of id === undefined ? [] : children) {
-      const inChild = conversation.other(child);
-      // A fork names the children of its source.
-      if ((await inChild("state", { limit: 1 }, undefined)).parent !== id) continue;
-      yield lineOf({ conversation: { id: child, parent: id } });
-      yield* lines(inChild, await inChild("events", query, undefined), child);
+      page = await conversation.run("events", { ...query, after: page.cursor }, undefined);
     }
   }
-  const first = await conversation.run("events", query, undefined);
-  return conversation.respond(lines(conversation.run, first, request.conversationId), HEADERS);
+  return conversation.respond(pages(), state.hasChildren ? { ...HEADERS, [HAS_CHILDREN]: "1" } : HEADERS);
 }
 
 function lineOf(value: object): string {
@@ -85,11 +79,19 @@ function exportOne(request: NativeRequest): Action {
 
 function exportAll(request: NativeRequest): Action {
   const op: ExportOp = { op: "export", private: request.private };
+  async function* family(conversationId: string, parent?: string): AsyncGenerator<Response> {
+    const remote = request.remote(conversationId);
+    const response = await remote.fetch({ ...op, conversationId, parent });
+    yield response;
+    if (!response.headers.has(HAS_CHILDREN)) return;
+    const { children } = await remote.command({ verb: "children", input: {}, user: undefined });
+    for (const child of children) yield* family(child, conversationId);
+  }
   async function* parts(page: ConversationList): AsyncGenerator<Response> {
     for (;;) {
       for (const conversation of await readable(request, page.conversations)) {
         yield new Response(lineOf({ conversation }));
-        yield request.remote(conversation.id).fetch({ ...op, conversationId: conversation.id });
+        yield* family(conversation.id);
       }
       if (page.before === undefined) return;
       page = await request.conversations.list(LIST_PAGE, page.before);

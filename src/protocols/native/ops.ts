@@ -23,6 +23,8 @@ export interface ExportOp {
   private: boolean;
   /** Set in the export of all an owner's conversations. */
   conversationId?: string;
+  /** The log is wanted only if it is a child of this conversation. */
+  parent?: string;
 }
 
 /** Asks which conversation a sub-agent's belongs to in the end. */

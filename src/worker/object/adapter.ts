@@ -5,7 +5,6 @@ import { toJson } from "../../common/json.ts";
 import type { Output, Verb } from "../../conversation/commands.ts";
 import type { Conversation } from "../../conversation/conversation.ts";
 import { execute } from "../../conversation/execute.ts";
-import { reach } from "../../conversation/news.ts";
 import { isStored } from "../../events/values.ts";
 import { formatCursor } from "../../log/feed.ts";
 import { Follower } from "../../log/follower.ts";
@@ -57,7 +56,6 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
       const output = await execute(conversation, verb, input, user);
       return (base && linkers[verb]?.(output)) || output;
     },
-    other: (id) => (verb, input, user) => reach(conversation, id, verb, input, user),
     catchUp() {
       conversation.advance();
       return conversation.loadStores();

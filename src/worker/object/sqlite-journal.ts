@@ -29,14 +29,13 @@ export class SqliteJournal implements Journal {
     this.#sql = storage.sql;
   }
 
-  append({ lastSeq, text, keys, snapshot }: Commit): void {
+  append({ lastSeq, text, keys, snapshot, scrubbed = [] }: Commit): void {
     this.#storage.transactionSync(() => {
       if (!this.#exists) for (const table of TABLES) this.#sql.exec(table);
       this.#write("INSERT", lastSeq, text);
       for (const [key, seq] of keys) this.#sql.exec("INSERT OR REPLACE INTO turnlog_keys VALUES (?, ?)", key, seq);
-      if (snapshot === undefined) return;
-      const parts = this.#write("INSERT OR REPLACE", SNAPSHOT_SEQ, snapshot);
-      this.#sql.exec("DELETE FROM turnlog_log WHERE id >= ? AND id < ?", parts, PARTS);
+      for (const earlier of scrubbed) this.#replace(earlier.lastSeq, earlier.text);
+      if (snapshot !== undefined) this.#replace(SNAPSHOT_SEQ, snapshot);
     });
     this.#exists = true;
   }
@@ -56,6 +55,11 @@ export class SqliteJournal implements Journal {
   find(key: string): number | undefined {
     if (!this.#exists) return undefined;
     return this.#sql.exec<{ seq: number }>("SELECT seq FROM turnlog_keys WHERE key = ?", key).toArray()[0]?.seq;
+  }
+
+  #replace(seq: number, text: string): void {
+    const parts = this.#write("INSERT OR REPLACE", seq, text);
+    this.#sql.exec("DELETE FROM turnlog_log WHERE id >= ? AND id < ?", seq * PARTS + parts, (seq + 1) * PARTS);
   }
 
   #write(insert: string, seq: number, text: string): number {

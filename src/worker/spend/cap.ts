@@ -1,5 +1,5 @@
 import type { Bundle } from "../../agent/agent.ts";
-import { inTime } from "../../common/async.ts";
+import { inTime, sleep } from "../../common/async.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import { MAX_OWNER_CHARS } from "../../common/limits.ts";
 import type { Context } from "../../definition/context.ts";
@@ -9,8 +9,14 @@ import { type Binding, callObject, checkBinding } from "../stubs.ts";
 import type { Grant, Reservation, Spend, SpendPeriod } from "./ledger.ts";
 
 const LEDGER_TIMEOUT_MS = 10_000;
+/** What others hold is mostly freed at once, as when the step before is settled. So a request waits this long for room. */
+const WAITS_MS = [10, 30, 100, 300, 600, 1_000];
+/** After that it goes on with less than it wants, down to this share. */
+const LEAST_SHARE = 1 / 4;
 /** The lowest limit on a reply that every provider takes. */
 const MIN_OUTPUT_TOKENS = 16;
+/** Enough to reason in. A title is written beside the next turn, and must leave that its room. */
+const TITLE_OUTPUT_TOKENS = 2_000;
 
 interface LedgerStub {
   reserve(reservation: Reservation): Promise<Grant>;
@@ -55,29 +61,47 @@ export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bu
     unreachable: "The spending limit could not be checked. Try again in a moment.",
   };
   return (agent) => {
-    agent.onBeforeRequest(async ({ requestId, model, inputTokens, maxOutputTokens, context }) => {
-      const { name, prices } = model;
-      if (!prices) return { refuse: `The model "${name}" has no \`prices\`, which spendCap needs.` };
-      const cost = (outputTokens: number): number =>
-        (inputTokens * Math.max(prices.input, prices.cacheWrite ?? 0) + outputTokens * prices.output) / 1e6;
-      const most = maxOutputTokens ?? replyRoomOf(model);
-      const least = maxOutputTokens ?? Math.min(MIN_OUTPUT_TOKENS, most);
-      const reservation = { requestId, per, capUsd, neededUsd: cost(least), wantedUsd: cost(most) };
-      const grant = await inLedger(ledger, payer(context), (stub) => stub.reserve(reservation)).catch(
-        (error: unknown) => {
-          report("ledger_failed", { conversationId: context.conversationId, cause: describeCause(error) });
-          return "unreachable" as const;
-        },
-      );
-      if (typeof grant === "string") return { refuse: refusals[grant] };
-      return {
-        maxOutputTokens: grant < cost(most) ? Math.max(least, ((grant - cost(0)) * 1e6) / prices.output) : most,
-      };
-    });
+    agent.onBeforeRequest(
+      async ({ requestId, kind, model, inputTokens, maxOutputTokens, thinkingTokens = 0, context }) => {
+        const { name, prices } = model;
+        if (!prices) return { refuse: `The model "${name}" has no \`prices\`, which spendCap needs.` };
+        const cost = (outputTokens: number): number =>
+          (inputTokens * Math.max(prices.input, prices.cacheWrite ?? 0) +
+            (thinkingTokens + outputTokens) * prices.output) /
+          1e6;
+        const most = maxOutputTokens ?? Math.min(replyRoomOf(model), kind === "title" ? TITLE_OUTPUT_TOKENS : Infinity);
+        const least = maxOutputTokens ?? Math.min(MIN_OUTPUT_TOKENS, most);
+        const reservation = { requestId, per, capUsd, neededUsd: cost(least), wantedUsd: cost(most) };
+        const grant = await reserve(ledger, payer(context), reservation, context);
+        if (typeof grant === "string") return { refuse: refusals[grant] };
+        return {
+          maxOutputTokens: grant < cost(most) ? Math.max(least, ((grant - cost(0)) * 1e6) / prices.output) : most,
+        };
+      },
+    );
     agent.onAfterRequest(({ requestId, usage, context }) =>
       inLedger(ledger, payer(context), (stub) => stub.settle(requestId, usage?.cost ?? 0)),
     );
   };
+}
+
+async function reserve(
+  ledger: LedgerBinding,
+  name: string,
+  reservation: Omit<Reservation, "share">,
+  context: Context,
+): Promise<Grant | "unreachable"> {
+  const ask = (share: number): Promise<Grant | "unreachable"> =>
+    inLedger(ledger, name, (stub) => stub.reserve({ ...reservation, share })).catch((error: unknown) => {
+      report("ledger_failed", { conversationId: context.conversationId, cause: describeCause(error) });
+      return "unreachable";
+    });
+  for (const waitMs of WAITS_MS) {
+    const grant = await ask(1);
+    if (grant !== "busy") return grant;
+    await sleep(waitMs, context.signal);
+  }
+  return ask(LEAST_SHARE);
 }
 
 /**

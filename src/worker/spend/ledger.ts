@@ -32,6 +32,8 @@ export interface Reservation {
   /** The least that will do, and what is set aside if the cap has that much left. */
   neededUsd: number;
   wantedUsd: number;
+  /** The share of that which will do while other requests hold the rest. */
+  share: number;
 }
 
 /** The dollars that are set aside. `busy` means that they would fit, but for the requests that are under way. */
@@ -45,12 +47,13 @@ export type Grant = number | "busy" | "spent";
  */
 export class SpendLedger extends DurableObject {
   /** Each cap that a request passes asks for itself, and the request is held once. */
-  reserve({ requestId, per, capUsd, neededUsd, wantedUsd }: Reservation): Grant {
+  reserve({ requestId, per, capUsd, neededUsd, wantedUsd, share }: Reservation): Grant {
     if (this.#isSettled(requestId)) return wantedUsd;
     const { usd, reservedUsd } = this.#spend(per, requestId);
     if (usd + neededUsd > capUsd) return "spent";
-    const heldUsd = Math.min(wantedUsd, capUsd - usd);
-    if (reservedUsd > capUsd - usd - heldUsd) return "busy";
+    const fullUsd = Math.min(wantedUsd, capUsd - usd);
+    const heldUsd = Math.min(fullUsd, capUsd - usd - reservedUsd);
+    if (reservedUsd > 0 && heldUsd < Math.max(neededUsd, share * fullUsd)) return "busy";
     this.#write("INSERT OR IGNORE INTO reserved VALUES (?, ?, ?)", requestId, heldUsd, Date.now() + RESERVATION_MS);
     return heldUsd;
   }

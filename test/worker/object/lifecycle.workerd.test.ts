@@ -191,3 +191,23 @@ test("an owner's export has each sub-agent's log once, after its parent's and no
   expect(events.at(-1).type).toBe("PostConversation");
   expect(events.map(({ type }) => type)).not.toContain("ChildStarted");
 });
+
+test("what an erased conversation's hooks needed leaves the storage, though its id is in use again", async () => {
+  const isUp = Promise.withResolvers<void>();
+  const chat = product.open("plain", { effect: () => isUp.promise });
+  await chat.verb("setStore", "rows", ["SECRET", "x".repeat(1_000_000)]);
+  await chat.verb("send", "use job");
+  await until(async () => (await chat.state()).suspendedCalls.length === 1);
+  const erasing = chat.verb("erase");
+  await until(() => told(chat, "onCancel").length === 1);
+  await chat.ask("Hello again");
+  const secrets = async () => (await chat.probe("sql", "SELECT id FROM turnlog_log WHERE text LIKE '%SECRET%'")).length;
+  expect(await secrets()).toBeGreaterThan(0);
+
+  isUp.resolve();
+  await erasing;
+  await until(async () => (await secrets()) === 0);
+  await chat.probe("sql", "DELETE FROM turnlog_log WHERE id < 1024");
+  await chat.probe("reset");
+  expect((await chat.state()).messages.map(({ content }) => content)).toEqual(["Hello again", "Done."]);
+});

@@ -57,6 +57,21 @@ test("a request with no output limit is given what the cap has left, and holds o
   expect(limitOf(slow.requests[0])).toBeLessThan(1_000);
 });
 
+test("a turn that has all the rest of a cap set aside is not stopped by its own step before", async () => {
+  const chat = product.open("capped-unbounded");
+  expect(await askAs("stepper", chat, "use look")).toMatchObject({ reason: "completed" });
+  expect(chat.requests.map(limitOf).map((limit) => limit > 900)).toEqual([true, true]);
+});
+
+test("a model that refuses the limit which the cap gave it is asked with a lower one", async () => {
+  const chat = product.open("rich-unbounded", {
+    model: (request, reply) =>
+      limitOf(request) > 8_192 ? reply.fail(400, { error: { message: "max_tokens is too large" } }) : say(reply),
+  });
+  expect(await askAs("modest", chat)).toMatchObject({ reason: "completed" });
+  expect(chat.requests.map(limitOf)).toEqual([16_000, 4_096]);
+});
+
 test("replies that run to their limit never take a user past the cap, in a sub-agent either", async () => {
   const chat = product.open("capped-unbounded", {
     model(request, reply) {
@@ -84,7 +99,7 @@ test.each([
 test("the ledger counts once in either order, lets reservations expire, and ends up empty", async () => {
   const ledger = (method: string, ...args: unknown[]) => product.object("LEDGER", "by-hand", method, ...args);
   const reserve = (requestId: string, usd: number) =>
-    ledger("reserve", { requestId, per: "month", capUsd: 10, neededUsd: usd, wantedUsd: usd });
+    ledger("reserve", { requestId, per: "month", capUsd: 10, neededUsd: usd, wantedUsd: usd, share: 1 });
   const now = new Date();
   const toMonth = Date.UTC(now.getUTCFullYear(), now.getUTCMonth() + 1, 1, 12) - now.getTime();
   await post("/clock", toMonth);
