@@ -165,6 +165,32 @@ describe("a suspended call", () => {
     expect(JSON.stringify(chat.log())).not.toContain("render-");
   });
 
+  test.each(["onBeforeToolCall", "onToolCall"])(
+    "keeps a report that comes during %s, after a restart cut its handler off",
+    async (hook) => {
+      const [running, held, started] = [gate(), gate(), []];
+      const onCancel = vi.fn();
+      const job = simple("job", (context) => started.push(context.toolCallId) && running.pass(), { onCancel });
+      let isHeld = false;
+      const { chat } = converse(asking("job"), {
+        tools: [job],
+        install: (agent) =>
+          agent[hook](async () => {
+            if (started.length === 0 || isHeld) return;
+            isHeld = true;
+            await held.pass();
+          }),
+      });
+      const { turn } = await chat.send("go");
+      await expect.poll(() => started).toHaveLength(1);
+      chat.restart();
+      await expect.poll(() => isHeld).toBe(true);
+      await chat.report(started[0], { result: "a film" });
+      held.open();
+      expect([(await chat.result(turn)).content, started.length, onCancel.mock.calls]).toEqual(["read: a film", 1, []]);
+    },
+  );
+
   test("that was given up while its handler ran is stopped again once that has suspended", async () => {
     const [place, order] = [gate(), []];
     const slow = simple(

@@ -75,7 +75,7 @@ async function runTogether(turn: Turn, group: Plan[]): Promise<void> {
   if (running.some(({ tool }) => !tool?.readOnly || tool.onCancel)) await turn.commit();
   await Promise.all(
     group.map(async (plan) => {
-      const { verdict } = plan;
+      const { verdict, call } = plan;
       if ("wait" in verdict) return;
       const ran =
         "run" in verdict
@@ -87,7 +87,11 @@ async function runTogether(turn: Turn, group: Plan[]): Promise<void> {
         "suspended" in ran
           ? suspension(turn, plan, ran.suspended)
           : [resultOfCall(plan, await review(turn.home, plan, ran), turn.agent.limits)];
-      storeResult(turn, plan, events, group.length > 1);
+      // A restart cut its handler off, and its work has reported while the hooks ran. So it is planned again.
+      const isOvertaken =
+        "outcome" in verdict && call.early?.reportSeq !== undefined && !findJob(turn.log.state, call.toolCall.id);
+      if (isOvertaken) plan.phase.discard();
+      else storeResult(turn, plan, events, group.length > 1);
       // Several large results in one commit would all have to be in memory at once.
       if (turn.log.stagedChars > MAX_ROW_BYTES) await turn.commit();
     }),
