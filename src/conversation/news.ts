@@ -6,7 +6,7 @@ import type { Desc, EventDesc, Lineage } from "../events/schema.ts";
 import { NO_USAGE, type User, usageSince } from "../events/values.ts";
 import { childKey, jobKey, turnKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
-import { descAt, eventsAfter } from "../log/read.ts";
+import { descAt, eventsAfter, eventsBefore } from "../log/read.ts";
 import { resultOf } from "../log/result.ts";
 import { findJob, isAtRest, jobAtWork, pendingOf, usageSoFar } from "../log/state.ts";
 import type { Input, News, Output, Verb } from "./commands.ts";
@@ -98,7 +98,7 @@ export function countChild(
   log: Log,
   { toolCallId, total, childSeq = 0 }: Pick<News, "toolCallId" | "total"> & Partial<News>,
 ): boolean {
-  const suspended = descAt(log, log.find(jobKey(toolCallId)), "ToolCallSuspended");
+  const suspended = suspensionIn(log, toolCallId);
   if (!suspended) return false;
   const last = descAt(log, log.find(childKey(toolCallId)), "ChildHeard") ?? { childSeq: 0, total: NO_USAGE };
   const usage = usageSince(total, last.total);
@@ -114,4 +114,13 @@ export function countChild(
     });
   log.append(batch, job && turnOfJob(log.state, job));
   return isNew;
+}
+
+/** The key of a call that was given up leads to its result, which stands later in the same step. */
+function suspensionIn(log: Log, toolCallId: string): Desc<"ToolCallSuspended"> | undefined {
+  for (const { desc } of eventsBefore(log, log.find(jobKey(toolCallId)) ?? 0)) {
+    if (desc.type === "ToolCallSuspended" && desc.toolCallId === toolCallId) return desc;
+    if (desc.type === "AssistantMessage") break;
+  }
+  return undefined;
 }

@@ -224,3 +224,18 @@ test("without a way to other conversations, one sentence says so", async () => {
   const { error } = await new Agent({ model: scriptedModel([delegating(1)]), tools: [research] }).userMessage("go");
   expect(error).toMatchObject({ code: "misconfigured", message: expect.stringContaining("`conversations`") });
 });
+
+test("a child that has timed out still adds what it used to its parent's total", async () => {
+  const job = simple("job", (context) => context.suspend());
+  const { chat, children } = team({
+    tool: { timeout: HOUR },
+    child: () => calling("job"),
+    childOptions: { tools: [job] },
+  });
+  await chat.send("go");
+  await chat.advanceTime(2 * HOUR);
+  const own = descsOf(chat.log(), "AssistantMessage").reduce((sum, { usage }) => sum + total(usage), 0);
+  const ofChild = total((await children()[0].state()).usage);
+  expect(ofChild).toBeGreaterThan(0);
+  expect(total((await chat.state()).usage)).toBe(own + ofChild);
+});
