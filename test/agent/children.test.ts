@@ -3,7 +3,7 @@ import { scriptedModel, testConversation } from "turnlog/testing";
 import { expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
 import { descsOf } from "../support/events.ts";
-import { calling, never, simple } from "./support.ts";
+import { calling, gate, never, simple } from "./support.ts";
 
 const HOUR = 3_600_000;
 const delegating = (count, task = "look") => ({
@@ -226,14 +226,20 @@ test("without a way to other conversations, one sentence says so", async () => {
 });
 
 test("a child that has timed out still adds what it used to its parent's total", async () => {
-  const job = simple("job", (context) => context.suspend());
+  const late = gate();
+  const onCancel = (_, { complete }) =>
+    late.pass().then(() => complete(scriptedModel(["Tidied."]), { messages: [{ role: "user", content: "Tidy up." }] }));
+  const job = simple("job", (context) => context.suspend(), { onCancel });
   const { chat, children } = team({
     tool: { timeout: HOUR },
     child: () => calling("job"),
     childOptions: { tools: [job] },
   });
-  await chat.send("go");
-  await chat.advanceTime(2 * HOUR);
+  const { turn } = await chat.send("go");
+  await chat.advanceTime(HOUR + 1_000);
+  await chat.result(turn);
+  late.open();
+  await chat.advanceTime();
   const own = descsOf(chat.log(), "AssistantMessage").reduce((sum, { usage }) => sum + total(usage), 0);
   const ofChild = total((await children()[0].state()).usage);
   expect(ofChild).toBeGreaterThan(0);
