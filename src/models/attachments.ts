@@ -1,4 +1,5 @@
 import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
+import { latin1fromString } from "@exodus/bytes/single-byte.js";
 import { asData } from "../common/text.ts";
 import { type Attachment, attachmentsOf, isInline, isRemote, isStored, type ModelMessage } from "../events/values.ts";
 
@@ -80,10 +81,11 @@ export function fromDataURL({ mediaType, url }: Attachment): { mediaType: string
   } catch {
     return undefined;
   }
-  const bytes = new Uint8Array(binary.length);
-  for (let at = 0; at < binary.length; at++) bytes[at] = binary.charCodeAt(at);
   const charset = CHARSET.exec(head)?.[1];
-  return { mediaType: charset ? `${bareType(mediaType)};charset=${charset}` : mediaType, bytes };
+  return {
+    mediaType: charset ? `${bareType(mediaType)};charset=${charset}` : mediaType,
+    bytes: latin1fromString(binary),
+  };
 }
 
 export function toDataURL({ mediaType }: Attachment, base64: string): string {
