@@ -16,7 +16,7 @@ import { currentMessage } from "../log/window.ts";
 import { parseParams } from "./call.ts";
 import type { Caller, Input } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
-import { errorOf, PAUSED } from "./ending.ts";
+import { errorOf } from "./ending.ts";
 import { assertUnused } from "./ids.ts";
 import { bytesOf } from "./inbox.ts";
 import { receiptOf, reportJob } from "./jobs.ts";
@@ -50,8 +50,6 @@ export function answer(
     // An approved dynamic call waits again, for its result.
     const pending = call?.approval?.digest === answerDigest ? undefined : call?.pending;
     if (!waiting || !pending) return repeated(log, toolCallId, answerDigest);
-    // The call goes on waiting, so that the agent does nothing behind the back of whoever has taken over.
-    if (log.state.paused && !caller.isAdmin) throw new TurnlogError("conflict", `${PAUSED} Answer once it is resumed.`);
     // The tools are those of the user who asked, whoever answers.
     const purpose = { ...waiting, step, message: currentMessage(window), life };
     const checked = await checkArrival(conversation, purpose, (phase) =>
@@ -63,7 +61,8 @@ export function answer(
     const { value, phase } = checked;
     if (value instanceof TurnlogError) throw value;
     const answered = { type: "ToolCallAnswered", toolCallId, ...value, by: user.id, digest: answerDigest } as const;
-    if (pendingOf(log.state).length > 1) {
+    // While it is paused, the agent does nothing behind the back of whoever has taken over.
+    if (pendingOf(log.state).length > 1 || (log.state.paused && !caller.isAdmin)) {
       assertRoom(conversation, answered);
       phase.finish([answered], undefined);
       return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };

@@ -63,9 +63,10 @@ export class FileKind {
     this.#isText = !FileKind.isMedia(file);
   }
 
-  /** After `end`: that of a text file, where it is not UTF-8. A byte order mark overrules the media type's. */
+  /** After `end`: that of a text file, unless it is plain UTF-8. A byte order mark overrules the media type's. */
   get charset(): string | undefined {
-    return this.#isText && this.#decoder?.encoding !== "utf-8" ? this.#decoder?.encoding : undefined;
+    const encoding = this.#isText ? this.#decoder?.encoding : undefined;
+    return encoding === "utf-8" && !/charset/i.test(this.#file.mediaType) ? undefined : encoding;
   }
 
   read(chunk: Uint8Array, stream = true): void {

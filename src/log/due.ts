@@ -32,7 +32,7 @@ export function dueList(state: State): Due[] {
     if (pending?.deadline !== undefined) list.push({ at: pending.deadline, kind: "expiry", pending });
   }
   if (turn && !turn.asleep) list.push({ at: 0, kind: "turn", turn });
-  if (waiting && pendingOf(state).length === 0) list.push({ at: 0, kind: "continuation" });
+  if (waiting && !state.paused && pendingOf(state).length === 0) list.push({ at: 0, kind: "continuation" });
   for (const message of queue) {
     if (message.cron !== undefined) list.push({ at: message.at ?? 0, kind: "series", message });
     else if (message.kind !== "diagnostics" && !waiting && !turn?.asleep)

@@ -14,7 +14,7 @@ import { findQueued, type State } from "./state.ts";
 export interface Receipt {
   /** The turn that it started, joined or repeats. */
   turn: string;
-  /** After an answer that was not the last: the calls that still wait. `turn` is then the turn that asked. */
+  /** After an answer that was not the last, or came during a pause: the calls that still wait. `turn` is then the turn that asked. */
   pendingCalls?: PendingCall[];
   /** After a report, or an answer that was passed to a sub-agent. `turn` is then the latest. */
   startedNoTurn?: true;

@@ -28,7 +28,6 @@ import { repairTool } from "./tool-schema.ts";
 
 /** Every model takes this limit on its output. */
 const SAFE_OUTPUT_TOKENS = 4_096;
-const NAMES_LIMIT = /max_?(?:completion|output|new)?_?tokens/i;
 
 /**
  * Makes one request, with no retry. Every request to a model goes through here: it is repaired into a shape that strict
@@ -38,10 +37,9 @@ export function requestReply(model: Model, request: ModelRequest, sink: ReplySin
   const { isLimitImposed, settings } = request;
   const reply = send(model, request, sink);
   if (!isLimitImposed || (settings.maxOutputTokens ?? 0) <= SAFE_OUTPUT_TOKENS) return reply;
-  // Nobody chose this limit for this model, so a refusal of it, which costs nothing, is no failure.
+  // Nobody chose this limit for this model, so it may be what is refused. Finding out costs nothing.
   return reply.catch((error: unknown) => {
-    if (!(error instanceof ModelError && error.refused && !error.retryable && NAMES_LIMIT.test(error.detail ?? "")))
-      throw error;
+    if (!(error instanceof ModelError && error.code === "provider_rejected" && error.refused)) throw error;
     return send(model, { ...request, settings: { ...settings, maxOutputTokens: SAFE_OUTPUT_TOKENS } }, sink);
   });
 }

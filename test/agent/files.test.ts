@@ -377,5 +377,6 @@ test("a text file is given back under the charset that its byte order mark names
   const marked = Buffer.from("\ufeffitem,price", "utf16le");
   for (const stated of ["text/csv", "text/csv; charset=utf-8"])
     expect(await typeOf(marked, stated)).toBe("text/csv;charset=utf-16le");
+  expect(await typeOf(Buffer.from("\ufeffitem"), "text/csv; charset=windows-1252")).toBe("text/csv;charset=utf-8");
   expect(await typeOf(Buffer.from("item,price"), "text/csv")).toBe("text/csv");
 });

@@ -110,6 +110,6 @@ test("a turn whose imposed limit leaves no room for a word is stopped, and says 
   });
   expect(await chat.userMessage("go")).toMatchObject({
     reason: "stopped",
-    detail: expect.stringContaining("limit allowed it 20"),
+    detail: expect.stringContaining("spending limit"),
   });
 });

@@ -182,7 +182,7 @@ describe("while paused", () => {
     expect([child.requests.length, (await chat.conversation(call.child).state()).status]).toEqual([1, "idle"]);
   });
 
-  test("a call waits on for its user, and an admin's approval starts no sub-agent", async () => {
+  test("an admin's approval starts no sub-agent", async () => {
     const lead = scriptedModel([{ toolCalls: [{ name: "sub", arguments: { task: "go" } }] }]);
     const child = scriptedModel(["done"]);
     const sub = agentTool({ name: "sub", description: "", agent: "child", needsApproval: true });
@@ -190,11 +190,29 @@ describe("while paused", () => {
     onTestFinished(() => chat.close());
     const [{ id }] = (await chat.userMessage("go")).pendingCalls;
     await chat.pause();
-    await expect(chat.as({ id: "test-user" }).answer(id, { approved: true })).rejects.toMatchObject({ status: 409 });
-    expect((await chat.state()).pendingCalls).toMatchObject([{ id }]);
     expect(await chat.answer(id, { approved: true })).toMatchObject({ reason: "stopped" });
     await chat.advanceTime();
     expect([lead.requests.length, child.requests.length]).toEqual([1, 0]);
+  });
+
+  test("a user's approval is stored, and its call runs when the conversation is resumed", async () => {
+    const ran = vi.fn(() => "refunded");
+    const { chat } = converse([calling("refund"), "Done."], {
+      tools: [simple("refund", ran, { needsApproval: true })],
+    });
+    const [{ id }] = (await chat.userMessage("go")).pendingCalls;
+    await chat.pause();
+    for (const _ of [1, 2])
+      expect(await chat.as({ id: "test-user" }).answer(id, { approved: true })).toMatchObject({
+        reason: "waiting",
+        pendingCalls: [],
+      });
+    chat.restart();
+    await chat.advanceTime(60_000);
+    expect(ran).not.toHaveBeenCalled();
+    await chat.resume();
+    await chat.advanceTime();
+    expect([ran.mock.calls.length, (await chat.state()).messages.at(-1).content]).toEqual([1, "Done."]);
   });
 
   test("a message that a model must check is stored", async () => {

@@ -84,9 +84,12 @@ test.each([{ model: " " }, { contextWindow: Number.NaN }, { nextTokenTimeoutMs: 
 });
 
 test.each(["max_tokens", "max_completion_tokens", "max_output_tokens"])(
-  "a %s in `body` is the model's limit",
-  (field) => {
-    const model = chatCompletionsModel({ ...BASICS, settings: { maxOutputTokens: 100, body: { [field]: 30_000 } } });
+  "a %s in `body` is the model's limit, unless a lower one is imposed",
+  async (field) => {
+    const settings = { maxOutputTokens: 100, body: { [field]: 30_000 } };
+    const { model, provider } = await serve((_, reply) => reply.finish(), { settings });
     expect(model.outputOf({})).toEqual({ maxOutputTokens: 30_000 });
+    await ask(model, { settings: { maxOutputTokens: 500 }, isLimitImposed: true });
+    expect(Object.entries(provider.requests[0].body).filter(([key]) => key.startsWith("max_"))).toEqual([[field, 500]]);
   },
 );

@@ -293,5 +293,5 @@ function endOfEmptyReply(finishReason: FinishReason, request: ModelRequest, step
   if (finishReason !== "length") return steps <= 1 ? failed("The model's reply was empty, twice.") : undefined;
   const used = "The model used all its output tokens before its first word.";
   if (!request.isLimitImposed) return failed(`${used} Raise \`maxOutputTokens\`, or lower its reasoning.`);
-  return { reason: "stopped", detail: `${used} A spending limit allowed it ${request.settings.maxOutputTokens}.` };
+  return { reason: "stopped", detail: `${used} A spending limit had lowered them.` };
 }

@@ -46,7 +46,7 @@ export function httpModel<Options extends ProviderOptions>(options: Options, api
     const reply = new ReplyStream(name, sink);
     const exchange = new Exchange(options, endpoint, sink, reply, api.reader(reply, request));
     const upload = request.messages.some(hasStoredFile) ? new Upload(request) : undefined;
-    const write = (): string => api.body(request, options, { url: endpoint.url, origin, cache });
+    const write = (): string => api.body(withImposedLimit(request), options, { url: endpoint.url, origin, cache });
     const { data, quoted, ...rest } = await exchange.run(write, upload);
     const end = { ...rest, ...reply.cited };
     if (!origin || !(data || end.parts?.some((part) => part.data))) return end;
@@ -62,10 +62,21 @@ export function httpModel<Options extends ProviderOptions>(options: Options, api
   };
 }
 
+const LIMIT_FIELDS = ["max_completion_tokens", "max_output_tokens", "max_tokens"];
+
 /** A limit in `settings.body` is the one that is sent. */
-function outputOf({ body = {}, maxOutputTokens }: ModelSettings): BilledOutput {
-  return {
-    maxOutputTokens:
-      countOf(body.max_completion_tokens ?? body.max_output_tokens ?? body.max_tokens) || maxOutputTokens,
-  };
+function limitFieldOf({ body }: ModelSettings): string | undefined {
+  return body && LIMIT_FIELDS.find((field) => countOf(body[field]) > 0);
+}
+
+function outputOf(settings: ModelSettings): BilledOutput {
+  const field = limitFieldOf(settings);
+  return { maxOutputTokens: field ? countOf(settings.body?.[field]) : settings.maxOutputTokens };
+}
+
+function withImposedLimit(request: ModelRequest): ModelRequest {
+  const field = request.isLimitImposed && limitFieldOf(request.settings);
+  if (!field) return request;
+  const { maxOutputTokens, body, ...settings } = request.settings;
+  return { ...request, settings: { ...settings, body: { ...body, [field]: maxOutputTokens } } };
 }

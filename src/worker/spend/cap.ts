@@ -99,7 +99,8 @@ async function reserve(
   for (const waitMs of WAITS_MS) {
     const grant = await ask(1);
     if (grant !== "busy") return grant;
-    await sleep(waitMs, context.signal);
+    // Those that wait together do not all ask again together.
+    await sleep(waitMs * (0.5 + Math.random()), context.signal);
   }
   return ask(LEAST_SHARE);
 }

@@ -66,7 +66,9 @@ test("a turn that has all the rest of a cap set aside is not stopped by its own 
 test("a model that refuses the limit which the cap gave it is asked with a lower one", async () => {
   const chat = product.open("rich-unbounded", {
     model: (request, reply) =>
-      limitOf(request) > 8_192 ? reply.fail(400, { error: { message: "max_tokens is too large" } }) : say(reply),
+      limitOf(request) > 8_192
+        ? reply.fail(400, { error: { message: "That is more than the model can write." } })
+        : say(reply),
   });
   expect(await askAs("modest", chat)).toMatchObject({ reason: "completed" });
   expect(chat.requests.map(limitOf)).toEqual([16_000, 4_096]);
