@@ -1,4 +1,5 @@
 import type * as z from "zod";
+import type { MaybePromise } from "./async.ts";
 
 const STATUS_OF_CODE = {
   invalid_request: 400,
@@ -49,7 +50,7 @@ export class TurnlogError extends Error {
 }
 
 /** Keeps a refusal of ours apart from a throw of the user's code, which fails a turn. */
-export async function refusalOr<T>(work: () => T | Promise<T>): Promise<T | TurnlogError> {
+export async function refusalOr<T>(work: () => MaybePromise<T>): Promise<T | TurnlogError> {
   try {
     return await work();
   } catch (error) {

@@ -7,7 +7,7 @@ import { cutWithMark } from "../common/text.ts";
 import { type AppendInput, epochMs, saysSomething } from "../events/inputs.ts";
 import { checkId, withId } from "../events/parse.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
-import { parsedArguments, TOOL_NAME, type ToolCall } from "../events/values.ts";
+import { parsedArguments, TOOL_NAME, TOOL_NAME_RULE, type ToolCall } from "../events/values.ts";
 import { readCommit } from "../log/format.ts";
 import { turnKey } from "../log/journal.ts";
 import type { Log, Placed } from "../log/log.ts";
@@ -102,7 +102,7 @@ function groupsOf(messages: Group, { maxWindowChars }: AgentLimits): Group[] {
     if (calls.length === 0 && !saysSomething({ content, attachments: attachments ?? [] }))
       throw refusal(index, "it is blank");
     for (const { name, arguments: given } of calls) {
-      if (!TOOL_NAME.test(name)) throw refusal(index, 'a call needs a name of 1 to 64 letters, digits, "_" or "-"');
+      if (!TOOL_NAME.test(name)) throw refusal(index, `a call needs a name of ${TOOL_NAME_RULE}`);
       if (typeof given === "string" && !isRecord(parsedArguments({ arguments: given })))
         throw refusal(index, `the arguments of ${name} are not a JSON object`);
     }

@@ -189,16 +189,15 @@ export async function phaseFor(
   return new Phase(home, { id: turn, user, step: 0, ...asked, life, deadlines });
 }
 
-/** The erasure that the delivery at `seq` has outlived. */
-export function erasureBefore(log: Log, seq: number): (Desc<"Erased"> & { seq: number }) | undefined {
-  for (const event of eventsBefore(log, seq))
-    if (event.desc.type === "Erased") return { ...event.desc, seq: event.seq };
-  return undefined;
+/** The erasures before `fromSeq`, newest first. The first is the one that a delivery there has outlived. */
+export function* erasuresBefore(log: Log, fromSeq: number): Generator<Desc<"Erased"> & { seq: number }> {
+  for (const { desc, seq } of eventsBefore(log, fromSeq)) if (desc.type === "Erased") yield { ...desc, seq };
 }
 
 /** Gives a phase the stores as they were at that erasure. */
 function restoreStores({ log, agent }: Home, { writes }: Phase, seq: number): void {
-  const held = new Map(Object.entries(erasureBefore(log, seq)?.stores ?? {}));
+  const [erasure] = erasuresBefore(log, seq);
+  const held = new Map(Object.entries(erasure?.stores ?? {}));
   for (const store of agent.stores.values()) {
     const value = held.get(store.name);
     writes.replace(store, value === undefined ? toJsonText(store.initial) : currentText(store, value));

@@ -6,7 +6,7 @@ import type { Definition } from "../definition/definition.ts";
 import type { Desc, Errand, EventDesc } from "../events/schema.ts";
 import { dueList } from "../log/due.ts";
 import { agentNameOf, type Delivery, exists } from "../log/state.ts";
-import { courierOf, erasureBefore } from "./couriers.ts";
+import { courierOf, erasuresBefore } from "./couriers.ts";
 import { closedCalls } from "./ending.ts";
 import { originOf } from "./ids.ts";
 import type { Inbox } from "./inbox.ts";
@@ -67,20 +67,20 @@ function remnantOf({ log, stores, loadedAgent }: Erasable, reason: Reason): Even
     ...more,
     outlives: true,
   });
+  const inherited = state.outbox.findLast(({ kind, outlives }) => kind === "onCancel" && outlives);
+  const earlier = inherited ? [...erasuresBefore(log, inherited.seq)] : [];
+  let own: Desc<"Erased">["stores"];
   // Finding a call's tool, and stopping its work, may take what the stores held. So each call follows its own erasure.
   const remnant: EventDesc[] = [];
-  let erasedAt: number | undefined;
+  let lastHeld: typeof own;
   for (const delivery of state.outbox) {
     if (!courierOf(delivery).survivesErasure?.(delivery)) continue;
     const { id, user, outlives, body, seq, attempts: _attempts, dueAt: _dueAt, ...errand } = delivery;
-    const earlier = outlives && errand.kind === "onCancel" ? erasureBefore(log, seq) : undefined;
-    if (errand.kind === "onCancel" && erasedAt !== (earlier?.seq ?? 0)) {
-      remnant.push({
-        type: "Erased",
-        agent: agentNameOf(state),
-        stores: outlives ? earlier?.stores : stores.shown(true),
-      });
-      erasedAt = earlier?.seq ?? 0;
+    if (errand.kind === "onCancel") {
+      if (!outlives) own ??= stores.shown(true);
+      const held = outlives ? earlier.find((erasure) => erasure.seq < seq)?.stores : own;
+      if (held !== lastHeld) remnant.push({ type: "Erased", agent: agentNameOf(state), stores: held });
+      lastHeld = held;
     }
     remnant.push(
       outliving(id, errand, { user, body: outlives || !("turn" in errand) ? body : originOf(log, errand.turn)?.body }),
@@ -90,7 +90,7 @@ function remnantOf({ log, stores, loadedAgent }: Erasable, reason: Reason): Even
     remnant.push(outliving(`erase:${named.toolCallId}`, { kind: "child", op: "erase", ...named }));
   // An agent that cannot be made may have the hook.
   if (exists(state) && (loadedAgent?.hooks.has("erase") ?? true))
-    remnant.push(outliving(`onErase:${state.mark}`, { kind: "onErase", reason, stores: stores.shown(true) }));
+    remnant.push(outliving(`onErase:${state.mark}`, { kind: "onErase", reason, stores: own ?? stores.shown(true) }));
   if (remnant[0]?.type === "DeliveryOwed") remnant.unshift({ type: "Erased", agent: agentNameOf(state) });
   return remnant;
 }

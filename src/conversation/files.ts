@@ -9,7 +9,7 @@ import { fileKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import { descAt } from "../log/read.ts";
 import type { Delivery } from "../log/state.ts";
-import { bareType, fromDataURL } from "../models/attachments.ts";
+import { fromDataURL, withCharset } from "../models/attachments.ts";
 import { chunksOf, decoded, FileKind, inlineBlob, refusal } from "./file-kind.ts";
 
 /** Where a conversation's bytes are kept. Erasing the conversation takes them too. */
@@ -134,9 +134,8 @@ export class Files {
     const isHidden = stored && user && this.#unused(stored.fileId) && stored.by !== user.id;
     const body = stored && !isHidden ? await this.#bytesOf(stored) : undefined;
     if (!stored || !body) throw new TurnlogError("not_found", "This conversation has no such file.");
-    const { fileId, name, size, charset } = stored;
-    const mediaType = charset ? `${bareType(stored.mediaType)};charset=${charset}` : stored.mediaType;
-    return { mediaType, name, url: this.#log.filesPath + fileId, size, body };
+    const { fileId, mediaType, charset, name, size } = stored;
+    return { mediaType: withCharset(mediaType, charset), name, url: this.#log.filesPath + fileId, size, body };
   }
 
   /** For a model's request. */

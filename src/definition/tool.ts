@@ -2,7 +2,7 @@ import * as z from "zod";
 import type { MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import { type Json, toJsonText } from "../common/json.ts";
-import { TOOL_NAME, type ToolSpec, type User } from "../events/values.ts";
+import { TOOL_NAME, TOOL_NAME_RULE, type ToolSpec, type User } from "../events/values.ts";
 import type { CallContext, ToolContext } from "./context.ts";
 import { type CompiledSchema, compileSchema, type JsonSchema } from "./schema.ts";
 
@@ -78,7 +78,7 @@ export function tool({ schema = NO_PARAMS, ...options }: ToolOptions & { schema?
   const { name, description } = options;
   const subject = `Tool ${JSON.stringify(name)}`;
   if (!TOOL_NAME.test(name)) {
-    throw new TurnlogError("misconfigured", `${subject} needs a name of 1 to 64 letters, digits, "_" or "-".`);
+    throw new TurnlogError("misconfigured", `${subject} needs a name of ${TOOL_NAME_RULE}.`);
   }
   for (const option of ["timeout", "approvalTimeout"] as const) {
     if (!((options[option] ?? 0) >= 0))

@@ -46,6 +46,7 @@ export type ToolCall = z.infer<typeof ToolCall>;
 
 /** What providers allow as a tool's name. */
 export const TOOL_NAME = new RegExp(`^[\\w-]{1,${MAX_TOOL_NAME_CHARS}}$`);
+export const TOOL_NAME_RULE = `1 to ${MAX_TOOL_NAME_CHARS} letters, digits, "_" or "-"`;
 
 /** A call's arguments as a value. Blank ones are `{}`, and any that are not JSON stay text. */
 export function parsedArguments({ arguments: text }: Pick<ToolCall, "arguments">): Json {

@@ -67,6 +67,13 @@ export interface SuspendedCall extends ToolCall {
   progress?: Json;
 }
 
+export type Suspension = Pick<SuspendedCall, "deadline" | "background" | "child">;
+
+/** What a client is told of a job. */
+export function suspensionOf({ deadline, background, child }: Suspension): Suspension {
+  return { deadline, background, child };
+}
+
 /** A message that waits for its turn, for the next step (`steer`), or for the time `at`. */
 export interface QueuedMessage extends Payload {
   id: string;

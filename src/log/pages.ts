@@ -19,6 +19,7 @@ import {
   queuedMessageOf,
   type Retry,
   type SuspendedCall,
+  suspensionOf,
 } from "./messages.ts";
 import { pageAfter, visibleCommitsBefore } from "./read.ts";
 import { pendingOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
@@ -71,13 +72,7 @@ export function pendingCallsOf(state: State): PendingCall[] {
 }
 
 export function suspendedCallsOf({ jobs }: State): SuspendedCall[] {
-  return jobs.map(({ toolCall, deadline, background, child, progress }) => ({
-    ...toolCall,
-    deadline,
-    background,
-    child,
-    progress,
-  }));
+  return jobs.map((job) => ({ ...job.toolCall, ...suspensionOf(job), progress: job.progress }));
 }
 
 /** What the stores hold and show is the agent's to say, so they are not in it. */

@@ -81,11 +81,11 @@ export function fromDataURL({ mediaType, url }: Attachment): { mediaType: string
   } catch {
     return undefined;
   }
-  const charset = CHARSET.exec(head)?.[1];
-  return {
-    mediaType: charset ? `${bareType(mediaType)};charset=${charset}` : mediaType,
-    bytes: latin1fromString(binary),
-  };
+  return { mediaType: withCharset(mediaType, CHARSET.exec(head)?.[1]), bytes: latin1fromString(binary) };
+}
+
+export function withCharset(mediaType: string, charset: string | undefined): string {
+  return charset ? `${bareType(mediaType)};charset=${charset}` : mediaType;
 }
 
 export function toDataURL({ mediaType }: Attachment, base64: string): string {

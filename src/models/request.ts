@@ -30,7 +30,7 @@ import { repairTool } from "./tool-schema.ts";
 const SAFE_OUTPUT_TOKENS = 4_096;
 
 /**
- * Makes one request, with no retry. Every request to a model goes through here: it is repaired into a shape that strict
+ * Makes one attempt at a reply. Every request to a model goes through here: it is repaired into a shape that strict
  * servers take, it is held to the model's time-outs, and reasoning that is written into the text comes out as reasoning.
  */
 export function requestReply(model: Model, request: ModelRequest, sink: ReplySink): Promise<ReplyEnd> {

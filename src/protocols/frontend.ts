@@ -125,12 +125,6 @@ export function otherAuthor(author: string | undefined, reader: string | undefin
   return author === reader ? undefined : author;
 }
 
-export type Suspension = Pick<Desc<"ToolCallSuspended">, "deadline" | "background" | "child">;
-
-export function suspensionOf({ deadline, background, child }: Suspension): Suspension {
-  return { deadline, background, child };
-}
-
 export type JobOutcome = Pick<Desc<"ToolCallFinished">, "result" | "error" | "code"> & {
   toolCallId: string;
   name: string;

@@ -4,11 +4,12 @@ import type { Subscriber } from "../../log/feed.ts";
 import { TurnFilter } from "../../log/follower.ts";
 import type { Log } from "../../log/log.ts";
 import { isDue } from "../../log/messages.ts";
-import { type Queued, type State, statusOf } from "../../log/state.ts";
+import { findQueued, type Queued, type State, statusOf } from "../../log/state.ts";
 
 /** A notice is queued too, but never gets a turn. */
-export function queuedOf({ queue }: State, turn: string): Queued | undefined {
-  return queue.find(({ messageId, kind }) => messageId === turn && kind !== "diagnostics");
+export function queuedOf(state: State, turn: string): Queued | undefined {
+  const queued = findQueued(state, turn);
+  return queued?.kind === "diagnostics" ? undefined : queued;
 }
 
 /** The id that a turn's events will have, if it has not ended. A steering message has that of the turn it joined. */
