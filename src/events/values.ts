@@ -50,7 +50,8 @@ export const TOOL_NAME_RULE = `1 to ${MAX_TOOL_NAME_CHARS} letters, digits, "_" 
 
 /** A call's arguments as a value. Blank ones are `{}`, and any that are not JSON stay text. */
 export function parsedArguments({ arguments: text }: Pick<ToolCall, "arguments">): Json {
-  return parseJson(text.trim() || "{}") ?? text;
+  const value = parseJson(text.trim() || "{}");
+  return value === undefined ? text : value;
 }
 
 /** The same for two calls that ask for the same. */

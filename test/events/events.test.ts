@@ -10,6 +10,7 @@ import {
 } from "turnlog";
 import { describe, expect, test, vi } from "vitest";
 import { publicView } from "../../src/events/privacy.ts";
+import { parsedArguments } from "../../src/events/values.ts";
 import { gate } from "../agent/support.ts";
 
 const usage = {
@@ -243,4 +244,13 @@ test("ExternalEventQueue drains in order and gives only incoming events", async 
   for (const desc of incoming) await queue.send(desc);
   expect(queue.poll().map(({ desc }) => desc)).toEqual(incoming);
   expect(queue.poll()).toEqual([]);
+});
+
+test.each([
+  [" ", {}],
+  ['{"a":1}', { a: 1 }],
+  ["null", null],
+  ['{"a":', '{"a":'],
+])("the arguments %j are read as %j", (text, value) => {
+  expect(parsedArguments({ arguments: text })).toEqual(value);
 });
