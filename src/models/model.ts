@@ -41,6 +41,8 @@ export interface ModelRequest {
   openFile?(attachment: Attachment): Promise<ReadableStream<Uint8Array>>;
   /** `settings.maxOutputTokens` is from `onBeforeRequest`, which does not know how much the model takes. */
   isLimitImposed?: boolean;
+  /** Names from the model's `addedFields` that this request must go without. */
+  withoutFields?: readonly string[];
 }
 
 /** One streamed piece of a reply. The pieces, joined, are the reply. */
@@ -155,6 +157,8 @@ export interface Model extends Traits {
   fallbacks?: readonly Model[];
   /** The output that a request can be billed for, if there is more to that than `maxOutputTokens` here or in `settings`. */
   outputOf?(settings: ModelSettings): BilledOutput;
+  /** The names of the optional fields that the model adds to this request by itself, such as `cache_control`. */
+  addedFields?(request: ModelRequest): readonly string[];
   /** Makes one request, with no retry. Rejects with a `ModelError`, or with the signal's reason on an abort. */
   generate(request: ModelRequest, sink: ReplySink): Promise<ReplyEnd>;
 }
