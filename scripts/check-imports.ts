@@ -4,7 +4,7 @@ import { posix, sep } from "node:path";
 
 /** A folder imports only from those before it. */
 export const FOLDERS: string[] =
-  "common events log models definition conversation agent mcp ai-sdk protocols worker client react playground testing app".split(
+  "common events log models definition conversation features agent mcp ai-sdk protocols worker client react playground testing app".split(
     " ",
   );
 

@@ -10,6 +10,7 @@ import { MemoryFiles } from "../conversation/files.ts";
 import { afterFork } from "../conversation/fork.ts";
 import type { Host } from "../conversation/host.ts";
 import type { Definition } from "../definition/definition.ts";
+import { FEATURES } from "../features/index.ts";
 import { type Due, dueList } from "../log/due.ts";
 import { MemoryJournal } from "../log/journal.ts";
 
@@ -46,18 +47,21 @@ export class InMemory {
   #open(
     { journal, files }: Pick<Host, "journal" | "files"> = { journal: new MemoryJournal(), files: new MemoryFiles() },
   ): Conversation {
-    const conversation: Conversation = new Conversation({
-      ...this.#options,
-      journal,
-      files,
-      loadAgent: (agent) => this.#options.loadAgent(conversation, agent),
-      committed: () => this.#arm(),
-      waitUntil() {},
-      erase: (remnant) => {
-        this.conversation = this.#open();
-        return this.conversation.eraser.inherit(remnant);
+    const conversation: Conversation = new Conversation(
+      {
+        ...this.#options,
+        journal,
+        files,
+        loadAgent: (agent) => this.#options.loadAgent(conversation, agent),
+        committed: () => this.#arm(),
+        waitUntil() {},
+        erase: (remnant) => {
+          this.conversation = this.#open();
+          return this.conversation.eraser.inherit(remnant);
+        },
       },
-    });
+      FEATURES,
+    );
     conversation.log.life.onEnd(() => this.#arm());
     return conversation;
   }

@@ -4,6 +4,7 @@ import type { MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import { isRecord, type Json } from "../common/json.ts";
 import type { PlannedRequest } from "../definition/hooks.ts";
+import type { Errand } from "../events/effects.ts";
 import type {
   AnswerInput,
   AppendInput,
@@ -15,7 +16,7 @@ import type {
   StateQuery,
   StepInput,
 } from "../events/inputs.ts";
-import type { Desc, Errand, Lineage, StoredEvent } from "../events/schema.ts";
+import type { Desc, Lineage, StoredEvent } from "../events/schema.ts";
 import type { Attachment, NewFile, Usage, User } from "../events/values.ts";
 import type { ConversationState, EventPage } from "../log/pages.ts";
 import type { PastRequest } from "../log/requests.ts";

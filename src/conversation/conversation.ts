@@ -15,6 +15,7 @@ import { agentNameOf, exists } from "../log/state.ts";
 import type { Completion } from "../models/request.ts";
 import type { FileCopy } from "./commands.ts";
 import { Eraser } from "./erasure.ts";
+import type { Features } from "./feature.ts";
 import { Files } from "./files.ts";
 import type { Host } from "./host.ts";
 import { Inbox } from "./inbox.ts";
@@ -33,6 +34,7 @@ import { watches } from "./watches.ts";
 /** One conversation while it is awake: its log, its agent once that is needed, and whatever work the log says is due. */
 export class Conversation implements TurnHome {
   readonly host: Host;
+  readonly features: Features<Conversation>;
   readonly log: Log;
   readonly stores: Stores;
   readonly files: Files;
@@ -43,13 +45,15 @@ export class Conversation implements TurnHome {
   lateHooks: Promise<void> | undefined;
   #agent: Definition | undefined;
   #loading: Promise<Definition> | undefined;
-  readonly outbox: Outbox = new Outbox(this);
+  readonly outbox: Outbox;
   /** The minute of the activity that the owner's list has been told of. */
   #listedMinute: number;
   #cacheKey: Promise<string> | undefined;
 
   /** Reads the snapshot and the commits after it. It writes nothing and runs nothing. */
-  constructor(host: Host) {
+  constructor(host: Host, features: Features<Conversation>) {
+    this.features = features;
+    this.outbox = new Outbox(this, features.effects);
     this.host = host;
     this.log = new Log(
       host.journal,
@@ -72,8 +76,7 @@ export class Conversation implements TurnHome {
           );
         },
       },
-      host.conversationId,
-      host.state,
+      { conversationId: host.conversationId, reducers: features.reducers, folded: host.state },
     );
     this.files = new Files(this.log, host.files, () => this.limits);
     this.stores = new Stores(this.log, () => this.#agent);

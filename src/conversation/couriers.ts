@@ -53,7 +53,9 @@ interface Courier<Kind extends Delivery["kind"]> {
 
 const always = (): boolean => true;
 
-const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
+export type Couriers = { [Kind in Delivery["kind"]]: Courier<Kind> };
+
+const COURIERS: Partial<Couriers> = {
   turnEnd: {
     inOrder: true,
     followsTurn: true,
@@ -162,18 +164,23 @@ const COURIERS: { [Kind in Delivery["kind"]]: Courier<Kind> } = {
   file: { inOrder: true, attempt: async ({ files }, { fileId }) => void (await files.delete(fileId)) },
 };
 
-export function courierOf<Kind extends Delivery["kind"]>({ kind }: { kind: Kind }): Courier<Kind> {
-  return COURIERS[kind];
+export function courierOf<Kind extends Delivery["kind"]>(
+  effects: Partial<Couriers>,
+  { kind }: { kind: Kind },
+): Courier<Kind> {
+  const courier = effects[kind] ?? COURIERS[kind];
+  if (!courier) throw new Error(`No feature delivers "${kind}".`);
+  return courier;
 }
 
-export function termsOf(delivery: Delivery, state: State): Terms {
+export function termsOf(effects: Partial<Couriers>, delivery: Delivery, state: State): Terms {
   const { kind, id } = delivery;
   return {
     ...DELIVERY_RETRY,
     attempted: (fields) => ({ type: "DeliveryAttempted", id, ...fields }),
     settled: (fields) => ({ type: "DeliverySettled", id, ...fields }),
     logLine: { name: "delivery", about: { kind, id } },
-    ...courierOf(delivery).terms?.(delivery, state),
+    ...courierOf(effects, delivery).terms?.(delivery, state),
   };
 }
 

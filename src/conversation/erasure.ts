@@ -3,7 +3,8 @@
 import { within } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import type { Definition } from "../definition/definition.ts";
-import type { Desc, Errand, EventDesc } from "../events/schema.ts";
+import type { Errand } from "../events/effects.ts";
+import type { Desc, EventDesc } from "../events/schema.ts";
 import { dueList } from "../log/due.ts";
 import { agentNameOf, type Delivery, exists } from "../log/state.ts";
 import { courierOf, erasuresBefore } from "./couriers.ts";
@@ -58,7 +59,7 @@ export async function erase(home: Erasable, reason: Reason): Promise<void> {
 }
 
 /** The events that begin the next log: all that this one still owes, if it owes anything. */
-function remnantOf({ log, stores, loadedAgent }: Erasable, reason: Reason): EventDesc[] {
+function remnantOf({ log, stores, loadedAgent, outbox }: Erasable, reason: Reason): EventDesc[] {
   const { state } = log;
   const outliving = (id: string, errand: Errand, more?: Pick<Delivery, "user" | "body">): Desc<"DeliveryOwed"> => ({
     type: "DeliveryOwed",
@@ -74,7 +75,7 @@ function remnantOf({ log, stores, loadedAgent }: Erasable, reason: Reason): Even
   const remnant: EventDesc[] = [];
   let lastHeld: typeof own;
   for (const delivery of state.outbox) {
-    if (!courierOf(delivery).survivesErasure?.(delivery)) continue;
+    if (!courierOf(outbox.effects, delivery).survivesErasure?.(delivery)) continue;
     const { id, user, outlives, body, seq, attempts: _attempts, dueAt: _dueAt, ...errand } = delivery;
     if (errand.kind === "onCancel") {
       if (!outlives) own ??= stores.shown(true);

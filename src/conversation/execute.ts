@@ -26,7 +26,7 @@ import { cancel, send } from "./send.ts";
 import { StoreWrites } from "./stores.ts";
 import { watches } from "./watches.ts";
 
-const HANDLERS: Handlers<Conversation, Verb> = {
+const HANDLERS: Partial<Handlers<Conversation, Verb>> = {
   send(conversation, input, caller) {
     if (input.cron !== undefined) assertAdmin(caller, "send a recurring message");
     return send(conversation, sentOf(input, "turn", caller.user));
@@ -119,7 +119,9 @@ export async function execute<V extends Verb>(
   if (!forChild) conversation.assertWritable();
   if (!endsTurn) conversation.advance();
   const caller = { user: clone(user) ?? { id: conversation.host.owner }, isAdmin: !user || user.admin === true };
-  const output = await HANDLERS[verb](conversation, input, caller);
+  const handler = conversation.features.commands[verb] ?? HANDLERS[verb];
+  if (!handler) throw new TurnlogError("not_found", "There is no such command.");
+  const output = await handler(conversation, input, caller);
   if (!closesLog) await conversation.log.durable();
   return output;
 }

@@ -4,17 +4,20 @@ import { describeCause } from "../common/error.ts";
 import { Lifetime } from "../common/lifetime.ts";
 import { DAY_MS, MAX_DELIVERIES_AT_ONCE } from "../common/limits.ts";
 import type { Delivery } from "../log/state.ts";
-import { courierOf, termsOf } from "./couriers.ts";
+import { type Couriers, courierOf, termsOf } from "./couriers.ts";
 import { failure, Interrupt } from "./ending.ts";
 import type { Home } from "./phase.ts";
 
 /** The deliveries that are under way. */
 export class Outbox {
+  /** The handlers that the features supply. */
+  readonly effects: Partial<Couriers>;
   readonly #home: Home;
   /** By lane: deliveries in one lane go one at a time. */
   readonly #lanes = new Map<string, { done: Promise<void>; followsTurn?: boolean }>();
 
-  constructor(home: Home) {
+  constructor(home: Home, effects: Partial<Couriers>) {
+    this.effects = effects;
     this.#home = home;
   }
 
@@ -26,7 +29,7 @@ export class Outbox {
   /** It starts in this tick, so that logging the attempt shares the commit of its cause. */
   start(delivery: Delivery): void {
     const home = this.#home;
-    const { inOrder, followsTurn } = courierOf(delivery);
+    const { inOrder, followsTurn } = courierOf(this.effects, delivery);
     const lane = inOrder ? delivery.kind : delivery.id;
     if (this.#lanes.has(lane) || this.#lanes.size >= MAX_DELIVERIES_AT_ONCE) return;
     const done = home
@@ -44,8 +47,8 @@ export class Outbox {
     const home = this.#home;
     const { log } = home;
     const { attempts } = delivery;
-    const courier = courierOf(delivery);
-    const { maxAttempts, delayMs, attempted, settled, logLine } = termsOf(delivery, log.state);
+    const courier = courierOf(this.effects, delivery);
+    const { maxAttempts, delayMs, attempted, settled, logLine } = termsOf(this.effects, delivery, log.state);
     const giveUp = (cause: string): void => {
       log.append([...(courier.abandoned?.(home, delivery) ?? []), settled({ delivered: false, cause })]);
       home.report(`${logLine.name}_abandoned`, { ...logLine.about, cause });

@@ -1,6 +1,6 @@
 import type { Json } from "../common/json.ts";
+import type { RequestKind } from "../events/effects.ts";
 import type { MessageLike } from "../events/inputs.ts";
-import type { RequestKind } from "../events/schema.ts";
 import type { Attachment, ModelMessage, NewFile, Payload, Source, Usage, User } from "../events/values.ts";
 import type { Model, ModelRequest } from "../models/model.ts";
 import type { Completion } from "../models/request.ts";

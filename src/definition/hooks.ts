@@ -1,7 +1,7 @@
 import type { MaybePromise } from "../common/async.ts";
 import type { Json } from "../common/json.ts";
+import type { Errand, RequestKind } from "../events/effects.ts";
 import type { AnswerInput } from "../events/inputs.ts";
-import type { Errand, RequestKind } from "../events/schema.ts";
 import type { Registration } from "../events/target.ts";
 import type {
   Attachment,

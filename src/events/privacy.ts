@@ -47,6 +47,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   ToolCallAnswered: ["digest"],
   StoreChanged: ["by", "previousSeq", "alone"],
   Rewound: [],
+  Redacted: [],
   StopRequested: "all",
   HookRan: "all",
   FactsSet: "all",

@@ -1,4 +1,6 @@
 import * as z from "zod";
+import { Errand, RequestKind } from "./effects.ts";
+import { REDACTION_EVENTS } from "./redaction.ts";
 import {
   ErrorInfo,
   FinishReason,
@@ -39,10 +41,6 @@ const outcome = {
 /** On the message that tells the model how a background call ended: the call, and where it was suspended. */
 const JobMark = z.object({ toolCallId: z.string(), name: z.string(), seq: z.number() });
 
-export const RequestKind = z.enum(["reply", "summary", "title", "other"]);
-/** What a request to a model is for. */
-export type RequestKind = z.infer<typeof RequestKind>;
-
 const Lineage = z.object({
   parent: z.string(),
   root: z.string(),
@@ -56,32 +54,6 @@ const Lineage = z.object({
 });
 /** Where a sub-agent's conversation belongs. */
 export type Lineage = z.infer<typeof Lineage>;
-
-function errand<Kind extends string, Shape extends z.ZodRawShape>(kind: Kind, shape: Shape) {
-  return z.object({ kind: z.literal(kind), ...shape });
-}
-
-export const Errand = z.discriminatedUnion("kind", [
-  errand("turnEnd", { turn: z.string() }),
-  errand("file", { fileId: z.string(), bytes: z.number().optional() }),
-  errand("onCancel", { turn: z.string(), toolCall: ToolCall }),
-  errand("outcome", { toolCallId: z.string() }),
-  errand("child", { op: z.enum(["start", "cancel", "erase"]), child: z.string(), toolCallId: z.string() }),
-  errand("news", {}),
-  errand("usage", {
-    turn: z.string(),
-    requestId: z.string(),
-    request: RequestKind,
-    usage: Usage.optional(),
-    child: z.string().optional(),
-    root: z.string().optional(),
-  }),
-  errand("onErase", { reason: z.enum(["request", "retention", "parent"]), stores: z.record(z.string(), JsonValue) }),
-  errand("title", { turn: z.string() }),
-  errand("index", {}),
-]);
-/** Something to be done outside the conversation, at least once. */
-export type Errand = z.infer<typeof Errand>;
 
 function desc<Type extends string, Shape extends z.ZodRawShape>(type: Type, shape: Shape) {
   return z.object({ type: z.literal(type), ...shape });
@@ -251,6 +223,7 @@ export const EventDesc = z.discriminatedUnion("type", [
     alone: z.boolean().optional(),
   }),
   desc("Rewound", { toSeq: z.number() }),
+  ...REDACTION_EVENTS,
 
   // Bookkeeping, so that a restart finds in the log what user code has asked for and which hooks are still owed.
   desc("StopRequested", { ...Stop.shape, refused: z.boolean().optional() }),

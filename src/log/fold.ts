@@ -30,11 +30,16 @@ const ACTIVITY = new Set<EventDesc["type"]>([
   "Forked",
 ]);
 
+/** Folds one event into one part of the state, in place. */
+export type Reducer = (state: State, event: StoredEvent) => void;
+
 /**
  * Folds one event into the state, in place. The outcome depends on the events alone: `earlier` only lets a
  * `Rewound` look at some again.
  */
-export function apply(state: State, event: StoredEvent, earlier: Commits): void {
+export function apply(state: State, event: StoredEvent, earlier: Commits, reducers: readonly Reducer[] = []): void {
+  // The features' reducers see the rest of the state as it was before the event.
+  for (const reduce of reducers) reduce(state, event);
   if (event.desc.type === "Rewound") state.window = rewind(state.window, event.desc.toSeq, earlier);
   else applyToWindow(state.window, event);
   applyBesideWindow(state, event);

@@ -3,7 +3,7 @@ import { MAX_ROW_BYTES, SNAPSHOT_EVERY_CHARS, SNAPSHOT_EVERY_COMMITS } from "../
 import { createEvent } from "../events/event.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { Feed } from "./feed.ts";
-import { apply } from "./fold.ts";
+import { apply, type Reducer } from "./fold.ts";
 import { encodeEvent, scrubbedCommits } from "./format.ts";
 import {
   type Commits,
@@ -51,6 +51,14 @@ interface LogObserver {
   broke(error: unknown): void;
 }
 
+interface LogOptions {
+  conversationId?: string;
+  /** Those of the features. */
+  reducers?: readonly Reducer[];
+  /** The fold of the whole journal, if the caller has it at hand. */
+  folded?: State;
+}
+
 /** The events of the next commit. */
 interface Staged {
   events: StoredEvent[];
@@ -71,6 +79,7 @@ export class Log implements Commits {
   readonly journal: Journal;
   readonly filesPath: string;
   readonly state: State;
+  readonly reducers: readonly Reducer[];
   readonly feed: Feed;
   /** The conversation's time in memory. It ends when the log takes no more events. */
   readonly life = new Lifetime();
@@ -85,13 +94,18 @@ export class Log implements Commits {
   #snapshotChars = 0;
   #sinceSnapshot = { commits: 0, chars: 0 };
 
-  constructor(journal: Journal, observer: LogObserver, conversationId = "", folded?: State) {
+  constructor(
+    journal: Journal,
+    observer: LogObserver,
+    { conversationId = "", reducers = [], folded }: LogOptions = {},
+  ) {
+    this.reducers = reducers;
     this.filesPath = `/chat/${encodeURIComponent(conversationId)}/files/`;
     this.journal = journal;
     this.#observer = observer;
     this.state = folded ?? this.#readSnapshot() ?? emptyState();
     for (const { events, chars } of commitsAfter(this, this.state.seq)) {
-      for (const event of events) apply(this.state, event, this);
+      for (const event of events) apply(this.state, event, this, this.reducers);
       this.#countCommit(chars);
     }
     this.feed = new Feed(this.state.seq);
@@ -127,7 +141,7 @@ export class Log implements Commits {
           this.#found = { key, seq: event.seq };
         }
         const { remnantSeq } = this.state;
-        apply(this.state, event, this);
+        apply(this.state, event, this, this.reducers);
         if (this.state.remnantSeq === undefined) this.#staged.scrubUntil ??= remnantSeq;
       }
     } catch (error) {

@@ -1,6 +1,7 @@
 // The part of the fold that holds the outbox. A delivery follows from its cause, so the two are stored together.
 
-import type { Desc, Errand, StoredEvent } from "../events/schema.ts";
+import type { Errand } from "../events/effects.ts";
+import type { Desc, StoredEvent } from "../events/schema.ts";
 import { type Attachment, fileIdOf, type Usage, type User } from "../events/values.ts";
 import { fileKey, turnKey } from "./journal.ts";
 import { type Delivery, findCall, findJob, findQueued, type Job, jobAtWork, type State } from "./state.ts";

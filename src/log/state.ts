@@ -2,7 +2,8 @@
 
 import type { Json } from "../common/json.ts";
 import { DAY_MS } from "../common/limits.ts";
-import type { Desc, Errand, Lineage, Stop } from "../events/schema.ts";
+import type { Errand } from "../events/effects.ts";
+import type { Desc, Lineage, Stop } from "../events/schema.ts";
 import {
   addUsage,
   type ErrorInfo,

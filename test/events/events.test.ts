@@ -54,6 +54,7 @@ const PINNED = [
   { type: "PostConversation", reason: "stopped", detail: "why", output: { a: null }, usage },
   { type: "Failed", error: { code: "internal", message: "m" }, usage, cause: "SECRET" },
   { type: "TokenCounted", tokenCount: 10, budget: 100, fixedTokens: 3 },
+  { type: "Redacted", by: "u" },
   { type: "Pruned", id: "e1", keptChars: 200, rejected: true },
   { type: "ContextPruned", originTokenCount: 10, prunedTokenCount: 5, beforeSeq: 3, summary: "SECRET", usage },
   { type: "AssistantMessageDelta", content: "a" },
@@ -156,7 +157,7 @@ describe("the vocabulary", () => {
     const before = JSON.stringify(events);
     const shown = events.map(publicView).filter(Boolean);
     expect(JSON.stringify(shown)).not.toContain("SECRET");
-    expect(shown).toHaveLength(35);
+    expect(shown).toHaveLength(36);
     expect(JSON.stringify(events)).toBe(before);
   });
 

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { privateView } from "../../src/events/privacy.ts";
+import { FEATURES } from "../../src/features/index.ts";
 import { isStopping, type ModelMessage, type StoredEvent } from "../../src/index.ts";
 import { apply } from "../../src/log/fold.ts";
 import { Log } from "../../src/log/log.ts";
@@ -26,8 +27,8 @@ export function checkWorld(world: World): void {
   checkLog(events);
 
   const folded = emptyState();
-  for (const event of events) apply(folded, event, journal);
-  const fromSnapshot = new Log(journal, { committed() {}, broke() {} }).state;
+  for (const event of events) apply(folded, event, journal, FEATURES.reducers);
+  const fromSnapshot = new Log(journal, { committed() {}, broke() {} }, FEATURES).state;
   assert.deepEqual(plain(fromSnapshot), plain(folded), "the fold from a snapshot equals the fold from the start");
   assert.deepEqual(plain(world.wake().log.state), plain(folded), "memory equals the log");
   assert.equal(statusOf(folded, Infinity), "idle", "nothing is left running, waiting or queued");

@@ -1,6 +1,7 @@
 import { WATCHDOG_MS } from "../../src/common/limits.ts";
 import { Conversation } from "../../src/conversation/conversation.ts";
 import type { Host } from "../../src/conversation/host.ts";
+import { FEATURES } from "../../src/features/index.ts";
 import { type Commit, MemoryJournal } from "../../src/log/journal.ts";
 import { Alarm } from "../../src/worker/object/alarm.ts";
 import { wait } from "./clock.ts";
@@ -54,48 +55,51 @@ export class Place {
     let isErasing = false;
     /** What has been written since an unconfirmed commit, and the promise that it never keeps. */
     let doomed: { journal: MemoryJournal; fromSeq: number; death: Promise<void> } | undefined;
-    const conversation: Conversation = new Conversation({
-      owner: "owner",
-      conversationId: this.id,
-      conversations: world.conversations,
-      journal: {
-        append: (commit: Commit) => {
-          if (journal !== this.journal) world.faults.push(new Error("an erased conversation writes nothing"));
-          const index = world.commits++;
-          crash ??= world.crashes.find((planned) => planned.commit === index);
-          // A remnant is written in the transaction that erases.
-          if (crash && commit.text.includes('"Erased"')) crash = { ...crash, written: true };
-          if (crash?.written === false) throw new Error("Crashed");
-          if (crash?.written === "unconfirmed") {
-            const death = doomed?.death ?? wait(UNCONFIRMED_MS).then(() => Promise.reject(new Error("Crashed")));
-            doomed ??= { journal: new MemoryJournal(), fromSeq: JSON.parse(commit.text)[0].seq, death };
-            return doomed.journal.append(commit);
-          }
-          const snapshot =
-            index % world.script.snapshotEvery === 0 ? JSON.stringify(conversation.log.state) : undefined;
-          journal.append({ ...commit, snapshot });
+    const conversation: Conversation = new Conversation(
+      {
+        owner: "owner",
+        conversationId: this.id,
+        conversations: world.conversations,
+        journal: {
+          append: (commit: Commit) => {
+            if (journal !== this.journal) world.faults.push(new Error("an erased conversation writes nothing"));
+            const index = world.commits++;
+            crash ??= world.crashes.find((planned) => planned.commit === index);
+            // A remnant is written in the transaction that erases.
+            if (crash && commit.text.includes('"Erased"')) crash = { ...crash, written: true };
+            if (crash?.written === false) throw new Error("Crashed");
+            if (crash?.written === "unconfirmed") {
+              const death = doomed?.death ?? wait(UNCONFIRMED_MS).then(() => Promise.reject(new Error("Crashed")));
+              doomed ??= { journal: new MemoryJournal(), fromSeq: JSON.parse(commit.text)[0].seq, death };
+              return doomed.journal.append(commit);
+            }
+            const snapshot =
+              index % world.script.snapshotEvery === 0 ? JSON.stringify(conversation.log.state) : undefined;
+            journal.append({ ...commit, snapshot });
+          },
+          sync: () => {
+            if (doomed) return doomed.death;
+            this.#checkAlarm(conversation);
+            if (crash) throw new Error("Crashed");
+            return world.script.hookDelayMs > 0 ? wait(1).then(() => {}) : Promise.resolve();
+          },
+          commitAt: (seq) => (doomed && seq >= doomed.fromSeq ? doomed.journal : journal).commitAt(seq),
+          find: (key) => doomed?.journal.find(key) ?? journal.find(key),
+          snapshot: () => journal.snapshot(),
         },
-        sync: () => {
-          if (doomed) return doomed.death;
-          this.#checkAlarm(conversation);
-          if (crash) throw new Error("Crashed");
-          return world.script.hookDelayMs > 0 ? wait(1).then(() => {}) : Promise.resolve();
+        loadAgent: (name) => world.agentFor(this, conversation, name),
+        committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
+        waitUntil() {},
+        erase: async (remnant) => {
+          isErasing = true;
+          this.#setAlarm(undefined);
+          this.journal = new MemoryJournal();
+          this.onErase();
+          await this.wake().eraser.inherit(remnant);
         },
-        commitAt: (seq) => (doomed && seq >= doomed.fromSeq ? doomed.journal : journal).commitAt(seq),
-        find: (key) => doomed?.journal.find(key) ?? journal.find(key),
-        snapshot: () => journal.snapshot(),
       },
-      loadAgent: (name) => world.agentFor(this, conversation, name),
-      committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
-      waitUntil() {},
-      erase: async (remnant) => {
-        isErasing = true;
-        this.#setAlarm(undefined);
-        this.journal = new MemoryJournal();
-        this.onErase();
-        await this.wake().eraser.inherit(remnant);
-      },
-    });
+      FEATURES,
+    );
     const { life } = conversation.log;
     // Like any write, a change of the alarm is lost once the process that makes it has died.
     const set = (at?: number) => life.ended || doomed || this.#setAlarm(at);

@@ -14,6 +14,7 @@ import { type Tool, ToolError } from "../../definition/tool.ts";
 import type { Desc, StoredEvent } from "../../events/schema.ts";
 import { AgentEventTarget } from "../../events/target.ts";
 import type { ToolCall } from "../../events/values.ts";
+import { FEATURES } from "../../features/index.ts";
 import { FORMAT_VERSION, MemoryJournal, type Stored } from "../../log/journal.ts";
 import { copyOf, Log } from "../../log/log.ts";
 import { findCall, type State } from "../../log/state.ts";
@@ -90,7 +91,11 @@ export class Stage {
     const broke = (error: unknown): never => {
       throw new TurnlogError("invalid_request", `These events are not one conversation's whole log. ${error}`);
     };
-    this.#recorded = new Log(new MemoryJournal(), { committed() {}, broke }, options.conversationId);
+    this.#recorded = new Log(
+      new MemoryJournal(),
+      { committed() {}, broke },
+      { conversationId: options.conversationId, reducers: FEATURES.reducers },
+    );
     const budget = (): number => this.#run?.outside.budget ?? UNBOUNDED_TOKENS;
     const room = (): number => budget() + Math.min(this.#replyTokens, budget());
     this.model = options.model ?? {
@@ -161,39 +166,42 @@ export class Stage {
     const { owner, conversationId, readFile } = this.#options;
     const written: Stored[] = [];
     const files = new MemoryFiles();
-    const scene: Scene = new Scene({
-      owner,
-      conversationId,
-      state,
-      journal: {
-        append({ lastSeq, text }) {
-          while (written.length <= lastSeq - seq) written.push({ version: FORMAT_VERSION, text });
+    const scene: Scene = new Scene(
+      {
+        owner,
+        conversationId,
+        state,
+        journal: {
+          append({ lastSeq, text }) {
+            while (written.length <= lastSeq - seq) written.push({ version: FORMAT_VERSION, text });
+          },
+          sync: async () => {},
+          commitAt: (at) => (at < seq ? recorded.commitAt(at) : written[at - seq]),
+          find: (key) => recorded.find(key),
+          snapshot: () => undefined,
         },
-        sync: async () => {},
-        commitAt: (at) => (at < seq ? recorded.commitAt(at) : written[at - seq]),
-        find: (key) => recorded.find(key),
-        snapshot: () => undefined,
-      },
-      files: {
-        write: files.write.bind(files),
-        delete: async () => {},
-        async read(id) {
-          const bytes = (await readFile?.(id))?.stream() ?? (await files.read(id));
-          scene.lacked ||= !bytes;
-          return bytes;
+        files: {
+          write: files.write.bind(files),
+          delete: async () => {},
+          async read(id) {
+            const bytes = (await readFile?.(id))?.stream() ?? (await files.read(id));
+            scene.lacked ||= !bytes;
+            return bytes;
+          },
         },
+        conversations: () => () => Promise.reject(new Error("A replay starts no child.")),
+        loadAgent: () => this.agent,
+        committed() {},
+        waitUntil() {},
+        erase: async () => {},
+        appended(event) {
+          scene.events.push(event);
+          outside.appended?.(event);
+        },
+        report() {},
       },
-      conversations: () => () => Promise.reject(new Error("A replay starts no child.")),
-      loadAgent: () => this.agent,
-      committed() {},
-      waitUntil() {},
-      erase: async () => {},
-      appended(event) {
-        scene.events.push(event);
-        outside.appended?.(event);
-      },
-      report() {},
-    });
+      FEATURES,
+    );
     scene.isLive = this.#options.model !== undefined;
     scene.adopt(this.agent);
     this.#run = { outside, scene };

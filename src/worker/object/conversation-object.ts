@@ -8,6 +8,7 @@ import { afterFork } from "../../conversation/fork.ts";
 import type { SpanAttributes, TraceSpan } from "../../conversation/host.ts";
 import { isChildId } from "../../conversation/news.ts";
 import type { EventDesc } from "../../events/schema.ts";
+import { FEATURES } from "../../features/index.ts";
 import { ModelError } from "../../models/model.ts";
 import { Gate, type Place } from "../gate.ts";
 import { statedBytes } from "../incoming.ts";
@@ -136,26 +137,29 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     const bucket = this.#bucket();
     let hasRegistered = false;
     let erased: Promise<void> | undefined;
-    const conversation: Conversation = new Conversation({
-      ...info,
-      journal: new SqliteJournal(ctx.storage),
-      files: bucket ?? new SqliteFiles(ctx.storage),
-      loadAgent: async (agent) =>
-        attach(await this.createAgent(agent === undefined ? info : { ...info, agent }), conversation),
-      conversations: conversations && ((id) => new Remote(conversations, { owner, conversationId: id }).link.run),
-      committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
-      waitUntil: (work) => ctx.waitUntil(work),
-      register:
-        index &&
-        ((text) => {
-          hasRegistered = true;
-          return this.#inIndex((stub) => stub.add(conversationId, titleOf(text)));
-        }),
-      relist: index && ((change) => this.#inIndex((stub) => stub.update(conversationId, change))),
-      // The entry of the conversation that left a remnant is gone already.
-      erase: (remnant) => (erased ??= this.#erase(remnant, bucket, hasRegistered || !conversation.log.state.erased)),
-      trace,
-    });
+    const conversation: Conversation = new Conversation(
+      {
+        ...info,
+        journal: new SqliteJournal(ctx.storage),
+        files: bucket ?? new SqliteFiles(ctx.storage),
+        loadAgent: async (agent) =>
+          attach(await this.createAgent(agent === undefined ? info : { ...info, agent }), conversation),
+        conversations: conversations && ((id) => new Remote(conversations, { owner, conversationId: id }).link.run),
+        committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
+        waitUntil: (work) => ctx.waitUntil(work),
+        register:
+          index &&
+          ((text) => {
+            hasRegistered = true;
+            return this.#inIndex((stub) => stub.add(conversationId, titleOf(text)));
+          }),
+        relist: index && ((change) => this.#inIndex((stub) => stub.update(conversationId, change))),
+        // The entry of the conversation that left a remnant is gone already.
+        erase: (remnant) => (erased ??= this.#erase(remnant, bucket, hasRegistered || !conversation.log.state.erased)),
+        trace,
+      },
+      FEATURES,
+    );
     const alarm = new Alarm(ctx.storage, conversation.agenda);
     conversation.log.feed.subscribers.add(this.#followers);
     this.#awake = { conversation, alarm };

@@ -1,0 +1,34 @@
+// The kinds of entry that the outbox can hold.
+
+import * as z from "zod";
+import { JsonValue, ToolCall, Usage } from "./values.ts";
+
+export const RequestKind = z.enum(["reply", "summary", "title", "other"]);
+/** What a request to a model is for. */
+export type RequestKind = z.infer<typeof RequestKind>;
+
+function errand<Kind extends string, Shape extends z.ZodRawShape>(kind: Kind, shape: Shape) {
+  return z.object({ kind: z.literal(kind), ...shape });
+}
+
+export const Errand = z.discriminatedUnion("kind", [
+  errand("turnEnd", { turn: z.string() }),
+  errand("file", { fileId: z.string(), bytes: z.number().optional() }),
+  errand("onCancel", { turn: z.string(), toolCall: ToolCall }),
+  errand("outcome", { toolCallId: z.string() }),
+  errand("child", { op: z.enum(["start", "cancel", "erase"]), child: z.string(), toolCallId: z.string() }),
+  errand("news", {}),
+  errand("usage", {
+    turn: z.string(),
+    requestId: z.string(),
+    request: RequestKind,
+    usage: Usage.optional(),
+    child: z.string().optional(),
+    root: z.string().optional(),
+  }),
+  errand("onErase", { reason: z.enum(["request", "retention", "parent"]), stores: z.record(z.string(), JsonValue) }),
+  errand("title", { turn: z.string() }),
+  errand("index", {}),
+]);
+/** Something to be done outside the conversation, at least once. */
+export type Errand = z.infer<typeof Errand>;
