@@ -52,7 +52,7 @@ export async function callOf(
   const containerId = runsCode ? latestContainer(request.messages, origin) : undefined;
   return {
     prompt: toPrompt(request.messages, {
-      ...dialectOf(model, options),
+      ...dialectOf(model, options, request),
       origin,
       withBinary: options.attachments !== false,
       supportedUrls: await model.supportedUrls,

@@ -6,7 +6,14 @@ import { CLOSE_TIMEOUT_MS, ReplyStream } from "../models/reply-stream.ts";
 import type { TimedSink } from "../models/timeouts.ts";
 import { callOf, toolsOf } from "./call.ts";
 import { toModelError } from "./errors.ts";
-import { type AiSdkModelOptions, originOf, takesResultFiles, thinkingBudgetOf } from "./options.ts";
+import {
+  type AiSdkModelOptions,
+  addedFieldsOf,
+  isResponses,
+  originOf,
+  takesResultFiles,
+  thinkingBudgetOf,
+} from "./options.ts";
 import { AiSdkReader } from "./reader.ts";
 
 /**
@@ -21,15 +28,14 @@ export function aiSdkModel(model: LanguageModelV4, options: AiSdkModelOptions): 
     throw new TurnlogError("misconfigured", "`aiSdkModel` takes a model object of a provider package for AI SDK 7.");
   }
   return {
-    ...providerModel(
-      model.modelId,
-      options,
-      (request, sink) => streamReply(model, options, request, sink),
-      (settings) => ({
+    ...providerModel(model.modelId, options, {
+      generate: (request, sink) => streamReply(model, options, request, sink),
+      addedFields: (request) => addedFieldsOf(model, options, request),
+      outputOf: (settings) => ({
         maxOutputTokens: settings.maxOutputTokens,
         thinkingTokens: thinkingBudgetOf(model, options, settings),
       }),
-    ),
+    }),
     provider: model.provider.replace(/\..*/, ""),
     isOrigin: (origin) => origin === originOf(model),
     takesResultFiles: takesResultFiles(model),
@@ -47,7 +53,12 @@ async function streamReply(
     toolsOf(request.tools, options).flatMap((tool) => (tool.type === "provider" ? tool.name : [])),
   );
   const reply = new ReplyStream(model.modelId, sink);
-  const reader = new AiSdkReader(reply, { origin: originOf(model), providerTools, wantsOutput: !!request.output });
+  const reader = new AiSdkReader(reply, {
+    origin: originOf(model),
+    providerTools,
+    wantsOutput: !!request.output,
+    isResponses: isResponses(model),
+  });
   // Only the provider's errors come here. What the sink throws is passed on as it is.
   const fail = (error: unknown): never => {
     signal.throwIfAborted();

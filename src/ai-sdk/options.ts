@@ -13,7 +13,7 @@ import { isRecord, type Json, toJson } from "../common/json.ts";
 import type { ModelMessage } from "../events/values.ts";
 import { countOf, fieldsOf, textOf } from "../models/fields.ts";
 import type { ModelRequest, ModelSettings } from "../models/model.ts";
-import type { CommonOptions } from "../models/provider.ts";
+import { type AddedFields, type CommonOptions, hasDefaultImageDetail, omits } from "../models/provider.ts";
 import { stateFor } from "../models/reply.ts";
 
 /** Options of `aiSdkModel`. The address, the key and `fetch` are given to the provider's own package. */
@@ -36,6 +36,10 @@ export interface Dialect {
   imageOptions?: SharedV4ProviderOptions | undefined;
 }
 
+const CACHE_MARKS = {
+  cache_control: { anthropic: { cacheControl: { type: "ephemeral" } } },
+  cachePoint: { bedrock: { cachePoint: { type: "default" } } },
+} satisfies Record<string, SharedV4ProviderOptions>;
 const CLAUDE = /claude/;
 /** Claude from version 5.1 on, whose thinking is valid only after the very history that it followed. */
 const BINDS_THINKING = /claude-[a-z]+-(?:5[-.][1-9](?!\d)|[6-9])/;
@@ -58,39 +62,70 @@ export function takesResultFiles(model: LanguageModelV4): boolean {
   return FILES_IN_RESULTS.test(model.provider);
 }
 
-export function dialectOf(model: LanguageModelV4, options: AiSdkModelOptions): Dialect {
-  const { cache, providerOptions, imageDetail = "high" } = options;
-  // A mark for the whole request would be a fifth, and the API takes four.
-  const hasOwnMark = Object.values(providerOptions ?? {}).some((own) => own.cacheControl ?? own.cache_control);
-  const mark: SharedV4ProviderOptions =
-    model.provider === "amazon-bedrock"
-      ? { bedrock: { cachePoint: { type: "default" } } }
-      : { anthropic: { cacheControl: { type: "ephemeral" } } };
+export function isResponses(model: LanguageModelV4): boolean {
+  return model.provider.endsWith(".responses");
+}
+
+export function addedFieldsOf(model: LanguageModelV4, options: AiSdkModelOptions, request: ModelRequest): AddedFields {
+  const { providerOptions: own = {} } = options;
+  const markField = markFieldOf(model, options);
+  const thinkingField = thinkingFieldOf(model, own, request.settings);
+  const hasOwnKey = own[openAINameIn(own)]?.promptCacheKey !== undefined;
   return {
-    cacheMark: CLAUDE.test(model.modelId) && cache !== false && !hasOwnMark ? mark : undefined,
-    imageOptions: isOpenAI(model) ? { openai: { imageDetail }, azure: { imageDetail } } : undefined,
+    ...(markField && { [markField]: true }),
+    ...(thinkingField && { [thinkingField]: true }),
+    prompt_cache_key: takesCacheKey(model, options) && request.cacheKey !== undefined && !hasOwnKey,
+    detail: isOpenAI(model) && hasDefaultImageDetail(request, options),
   };
+}
+
+export function dialectOf(model: LanguageModelV4, options: AiSdkModelOptions, request: ModelRequest): Dialect {
+  const { imageDetail = "high" } = options;
+  const markField = markFieldOf(model, options);
+  const hasDetail = isOpenAI(model) && !omits(request, "detail");
+  return {
+    cacheMark: markField && !omits(request, markField) ? CACHE_MARKS[markField] : undefined,
+    imageOptions: hasDetail ? { openai: { imageDetail }, azure: { imageDetail } } : undefined,
+  };
+}
+
+/** The field that marks the end of a cached prefix, if this model gets marks. */
+function markFieldOf(model: LanguageModelV4, options: AiSdkModelOptions): keyof typeof CACHE_MARKS | undefined {
+  // A mark for the whole request would be a fifth, and the API takes four.
+  const hasOwnMark = Object.values(options.providerOptions ?? {}).some((own) => own.cacheControl ?? own.cache_control);
+  if (!CLAUDE.test(model.modelId) || options.cache === false || hasOwnMark) return undefined;
+  return model.provider === "amazon-bedrock" ? "cachePoint" : "cache_control";
+}
+
+function takesCacheKey(model: LanguageModelV4, { cache }: AiSdkModelOptions): boolean {
+  return isOpenAI(model) && cache !== false;
+}
+
+/** Azure's package reads one of these two names, and not both. */
+function openAINameIn(own: SharedV4ProviderOptions): string {
+  return own.azure ? "azure" : "openai";
 }
 
 /** The user's `providerOptions` over our defaults. `strict` says whether the output's schema fits strict mode. */
 export function providerOptionsOf(
   model: LanguageModelV4,
-  { providerOptions: own = {}, cache }: AiSdkModelOptions,
-  { settings, tools, cacheKey }: ModelRequest,
+  options: AiSdkModelOptions,
+  request: ModelRequest,
   strict: boolean | undefined,
   containerId: string | undefined,
 ): SharedV4ProviderOptions {
+  const { providerOptions: own = {} } = options;
+  const { settings, tools, cacheKey } = request;
   const parallel = tools.length > 0 ? settings.parallelToolCalls : undefined;
-  // Azure's package reads one of these two names, and not both.
-  const openAIName = own.azure ? "azure" : "openai";
+  const openAIName = openAINameIn(own);
   const openai = defined({
-    store: model.provider.endsWith(".responses") ? false : undefined,
-    promptCacheKey: isOpenAI(model) && cache !== false ? cacheKey : undefined,
+    store: isResponses(model) ? false : undefined,
+    promptCacheKey: takesCacheKey(model, options) && !omits(request, "prompt_cache_key") ? cacheKey : undefined,
     parallelToolCalls: parallel,
     strictJsonSchema: strict,
   });
   const anthropic = defined({ disableParallelToolUse: parallel === false || undefined });
-  const thinking = BINDS_THINKING.test(model.modelId) && boundThinking(own.anthropic, settings.reasoningEffort);
+  const thinking = thinkingOf(model, own, request);
   const container = containerId && { id: containerId, ...fieldsOf(toJson(own.anthropic?.container)) };
   return {
     ...own,
@@ -133,22 +168,41 @@ export function latestContainer(messages: readonly ModelMessage[], origin: strin
 }
 
 /** OpenAI's package is also pointed at other servers' Chat Completions, and some refuse a field that they do not know. */
-function isOpenAI({ provider, modelId }: LanguageModelV4): boolean {
-  return OPENAI.test(provider) && (provider.endsWith(".responses") || OPENAI_MODEL.test(modelId));
+function isOpenAI(model: LanguageModelV4): boolean {
+  return OPENAI.test(model.provider) && (isResponses(model) || OPENAI_MODEL.test(model.modelId));
 }
 
 /**
  * Claude refuses a thinking block once anything before it has changed, as it does with pruning or new instructions.
- * This has such a block dropped instead, in the modes of thinking that take the setting.
+ * A block binding has such a block dropped instead, in adaptive thinking. This gives the field that turnlog adds for
+ * that: all of `thinking`, or only its `block_binding` where the user has asked for thinking.
  */
-function boundThinking(own: JSONObject | undefined, effort: string | undefined): JSONObject | undefined {
-  const blockBinding = { prefixMismatchBehavior: "drop_block" };
-  const thinking = own?.thinking;
+function thinkingFieldOf(
+  { modelId }: LanguageModelV4,
+  own: SharedV4ProviderOptions,
+  { reasoningEffort }: ModelSettings,
+): "thinking" | "block_binding" | undefined {
+  if (!BINDS_THINKING.test(modelId)) return undefined;
+  const thinking = own.anthropic?.thinking;
   if (isRecord(thinking))
-    return (thinking.type ?? "adaptive") === "adaptive" ? { blockBinding, ...thinking } : undefined;
-  if (effort === "none") return undefined;
-  // The package turns thinking on for an effort only where `thinking` is unset.
-  return effort ? { type: "adaptive", display: "summarized", blockBinding } : { blockBinding };
+    return (thinking.type ?? "adaptive") === "adaptive" && !thinking.blockBinding ? "block_binding" : undefined;
+  if (reasoningEffort === "none") return undefined;
+  return reasoningEffort ? "block_binding" : "thinking";
+}
+
+/** Claude's `thinking` setting. The API requires its `type`, though the package lets a setting without one through. */
+function thinkingOf(
+  model: LanguageModelV4,
+  own: SharedV4ProviderOptions,
+  request: ModelRequest,
+): JSONObject | undefined {
+  const field = thinkingFieldOf(model, own, request.settings);
+  const binding = field && !omits(request, field) && { blockBinding: { prefixMismatchBehavior: "drop_block" } };
+  const thinking = own.anthropic?.thinking;
+  if (isRecord(thinking)) return { ...thinking, type: thinking.type ?? "adaptive", ...binding };
+  if (!binding) return undefined;
+  // For an effort the package asks for summaries, but only where `thinking` is unset.
+  return { type: "adaptive", ...(request.settings.reasoningEffort && { display: "summarized" }), ...binding };
 }
 
 function defined(fields: JSONObject): JSONObject {

@@ -6,7 +6,7 @@ import type { FinishReason, ProviderCall, Usage } from "../events/values.ts";
 import { countOf, fieldsOf } from "../models/fields.ts";
 import { ModelError, type ReplyEnd } from "../models/model.ts";
 import { MAX_PARTS, newToolCallId } from "../models/reply.ts";
-import { CUT_OFF, type ReplyStream, runaway } from "../models/reply-stream.ts";
+import { CUT_OFF, FILTERED, type ReplyStream, runaway } from "../models/reply-stream.ts";
 import { containerIn } from "./options.ts";
 import type { AssistantPart } from "./prompt.ts";
 
@@ -30,6 +30,8 @@ interface Asked {
   /** Only the whole call of such a tool says who runs it. */
   providerTools: ReadonlySet<string>;
   wantsOutput: boolean;
+  /** The package speaks the Responses API, where a reply that ends normally has no raw finish reason. */
+  isResponses: boolean;
 }
 
 export class AiSdkReader {
@@ -110,18 +112,19 @@ export class AiSdkReader {
 
   /** Throws unless the reply is whole. */
   end(): ReplyEnd {
-    const { unified = "interrupted", raw } = this.#finish?.finishReason ?? {};
-    const finishReason = raw === "pause_turn" ? "paused" : REASONS[unified];
+    const raw = this.#finish?.finishReason.raw;
+    const finishReason = this.#finishReason();
+    const isFiltered = finishReason === "content_filter";
     // Some packages call a cut stream's end "other".
     const isCut = finishReason === "other" && !raw && !this.#finish?.usage.outputTokens.total;
-    // A call that the package never gave as whole must not run. After `length`, the turn runs none anyway.
-    const hasHalfCall = finishReason !== "length" && [...this.#calls.values()].some((call) => !call.isWhole);
+    // A call that the package never gave as whole must not run. After `length` or a filter, none runs anyway.
+    const hasHalfCall =
+      finishReason !== "length" && !isFiltered && [...this.#calls.values()].some((call) => !call.isWhole);
     if (!finishReason || isCut || hasHalfCall) {
-      const retryable = finishReason !== "content_filter";
-      throw new ModelError("provider_unavailable", CUT_OFF, { retryable, detail: raw });
+      throw new ModelError("provider_unavailable", CUT_OFF, { retryable: true, detail: raw });
     }
     // Taken for an empty reply, it would be asked for and paid for again.
-    if (this.#hasLostFile && !this.#hasText && this.#calls.size === 0) {
+    if (this.#hasLostFile && !this.#hasText && this.#calls.size === 0 && !isFiltered) {
       const message = "The model replied with nothing but a file, which is not kept. Make files with a tool.";
       throw new ModelError("provider_rejected", message, { misconfigured: true });
     }
@@ -135,6 +138,17 @@ export class AiSdkReader {
       ...this.#reply.cited,
       ...(this.#providerCalls.size > 0 && { providerCalls: [...this.#providerCalls.values()] }),
     };
+  }
+
+  /** There is none if the reply failed or was cut off. */
+  #finishReason(): FinishReason | undefined {
+    const { unified = "interrupted", raw } = this.#finish?.finishReason ?? {};
+    if (raw === "pause_turn") return "paused";
+    // The packages do not know every filter's name, and call the rest "other".
+    if (raw && FILTERED.test(raw)) return "content_filter";
+    // OpenAI's package also reports a filter when the model declines in words and ends normally.
+    const endedNormally = raw === "stop" || (raw === undefined && this.#asked.isResponses);
+    return unified === "content-filter" && endedNormally ? "stop" : REASONS[unified];
   }
 
   #words(kind: "text" | "reasoning", chunk: Chunk<`${"text" | "reasoning"}-${"start" | "delta" | "end"}`>): void {

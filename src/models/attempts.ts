@@ -29,6 +29,7 @@ export function fallbackModel(models: readonly Model[]): Model {
     // This only says how much of the window to keep free. Each model sends its own limit.
     settings: { ...first.settings, maxOutputTokens: reservedTokens > 0 ? reservedTokens : undefined },
     outputOf: (settings) => billedOutputOf(first, settings),
+    addedFields: (request) => first.addedFields?.(request) ?? [],
     isOrigin: (origin) => first.isOrigin?.(origin) ?? false,
     opensFiles: first.opensFiles,
     takesResultFiles: first.takesResultFiles,

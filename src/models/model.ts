@@ -157,7 +157,10 @@ export interface Model extends Traits {
   fallbacks?: readonly Model[];
   /** The output that a request can be billed for, if there is more to that than `maxOutputTokens` here or in `settings`. */
   outputOf?(settings: ModelSettings): BilledOutput;
-  /** The names of the optional fields that the model adds to this request by itself, such as `cache_control`. */
+  /**
+   * The names of the optional fields that the model adds to this request by itself, such as `cache_control`. Fields that
+   * are in `request.withoutFields` are not added, so they are not listed. It is called only after a request has failed.
+   */
   addedFields?(request: ModelRequest): readonly string[];
   /** Makes one request, with no retry. Rejects with a `ModelError`, or with the signal's reason on an abort. */
   generate(request: ModelRequest, sink: ReplySink): Promise<ReplyEnd>;
@@ -193,6 +196,8 @@ export interface ModelErrorOptions {
   blamesReasoning?: boolean;
   /** The provider says that it is too busy, so the history is not the cause. */
   overloaded?: boolean;
+  /** The provider took the request, and its filter withheld or cut off the reply. The cause is the content, not a field. */
+  filtered?: boolean;
 }
 
 /**
@@ -212,6 +217,7 @@ export class ModelError extends Error {
   readonly reported: boolean;
   readonly blamesReasoning: boolean;
   readonly overloaded: boolean;
+  readonly filtered: boolean;
 
   constructor(code: ModelErrorCode, message: string, options: ModelErrorOptions = {}) {
     super(message);
@@ -224,6 +230,7 @@ export class ModelError extends Error {
     this.reported = options.reported ?? false;
     this.blamesReasoning = options.blamesReasoning ?? false;
     this.overloaded = options.overloaded ?? false;
+    this.filtered = options.filtered ?? false;
   }
 }
 

@@ -2,6 +2,8 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { withDefaults } from "../common/limits.ts";
+import { attachmentsOf } from "../events/values.ts";
+import { isImage } from "./attachments.ts";
 import {
   type BilledOutput,
   type Model,
@@ -23,25 +25,61 @@ export interface CommonOptions extends Traits, Pick<Model, "contextWindow"> {
   imageDetail?: "low" | "high" | "auto" | "original";
 }
 
-/**
- * A model that checks its options now, and does no other work until a request, since an object builds it on every wake.
- * Both functions get settings that include the model's own, and `generate` a sink that is under its time-outs.
- */
-export function providerModel(
-  name: string,
-  options: CommonOptions,
-  generate: (request: ModelRequest, sink: TimedSink) => Promise<ReplyEnd>,
-  outputOf: (settings: ModelSettings) => BilledOutput,
-): Model {
+/** What one kind of built-in model implements. The settings that these functions get include the model's own. */
+interface Implementation {
+  /** The sink is under the model's time-outs, and `request.withoutFields` has only names from `addedFields`. */
+  generate(request: ModelRequest, sink: TimedSink): Promise<ReplyEnd>;
+  outputOf(settings: ModelSettings): BilledOutput;
+  /** For each optional field, whether turnlog adds it to this request by itself. `withoutFields` is ignored. */
+  addedFields(request: ModelRequest): AddedFields;
+}
+
+/** The optional fields that a built-in model may add by itself, in the providers' own spelling. */
+export type AddedField =
+  | "block_binding"
+  | "cache_control"
+  | "cachePoint"
+  | "detail"
+  | "include"
+  | "prompt_cache_key"
+  | "stream_options"
+  | "thinking"
+  | "x-session-affinity";
+
+export type AddedFields = Partial<Record<AddedField, boolean>>;
+
+/** Whether the request must go without a field that turnlog would add. */
+export function omits(request: ModelRequest, field: AddedField): boolean {
+  return request.withoutFields?.includes(field) ?? false;
+}
+
+/** Whether the request has an image that is sent with turnlog's default `detail`, at a server that takes the field. */
+export function hasDefaultImageDetail({ messages }: ModelRequest, options: CommonOptions): boolean {
+  if (options.imageDetail !== undefined || options.attachments === false) return false;
+  return messages.some((message) => attachmentsOf(message).some(isImage));
+}
+
+/** A model that checks its options now, and does no other work until a request, since an object builds it on every wake. */
+export function providerModel(name: string, options: CommonOptions, implementation: Implementation): Model {
   checkOptions(name, options);
+  const withOwnSettings = (request: ModelRequest): ModelRequest => ({
+    ...request,
+    settings: mergeSettings(options.settings, request.settings),
+  });
+  const addedTo = (request: ModelRequest): string[] =>
+    Object.entries(implementation.addedFields(request)).flatMap(([field, isAdded]) => (isAdded ? field : []));
   return {
     name: name.trim(),
     contextWindow: options.contextWindow,
     ...traitsOf(options),
-    outputOf: (settings) => outputOf(mergeSettings(options.settings, settings)),
+    outputOf: (settings) => implementation.outputOf(mergeSettings(options.settings, settings)),
+    addedFields: (request) =>
+      addedTo(withOwnSettings(request)).filter((field) => !request.withoutFields?.includes(field)),
     generate(given, sink) {
-      const request = { ...given, settings: mergeSettings(options.settings, given.settings) };
-      return withTimeouts(options, sink, (timed) => generate(request, timed));
+      const request = withOwnSettings(given);
+      // The names may date from before the user set one of these fields, and the user's own field is always sent.
+      request.withoutFields &&= addedTo(request).filter((field) => given.withoutFields?.includes(field));
+      return withTimeouts(options, sink, (timed) => implementation.generate(request, timed));
     },
   };
 }

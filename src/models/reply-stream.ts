@@ -9,6 +9,10 @@ const MAX_MODEL_NAME_CHARS = 200;
 export const CLOSE_TIMEOUT_MS = 100;
 export const CUT_OFF = "The model's reply was cut off. Try again.";
 
+/** The finish reasons, in any provider's spelling, with which a filter withholds a reply or cuts it off. */
+export const FILTERED =
+  /filter|safety|refusal|sensitive|recitation|prohibited|blocklist|spii|guardrail|armor|^language$/i;
+
 export function runaway(): ModelError {
   return new ModelError("provider_unavailable", "The model's reply grew past any sensible size, so it was cut off.");
 }

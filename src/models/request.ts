@@ -39,19 +39,22 @@ export function requestReply(model: Model, request: ModelRequest, sink: ReplySin
   if (!isLimitImposed || (settings.maxOutputTokens ?? 0) <= SAFE_OUTPUT_TOKENS) return reply;
   // Nobody chose this limit for this model, so it may be what is refused. Finding out costs nothing.
   return reply.catch((error: unknown) => {
-    if (!(error instanceof ModelError && error.code === "provider_rejected" && error.refused)) throw error;
+    if (!(error instanceof ModelError && mayRejectField(error))) throw error;
     return send(model, { ...request, settings: { ...settings, maxOutputTokens: SAFE_OUTPUT_TOKENS } }, sink);
   });
+}
+
+/** Whether the provider may have rejected one of the request's fields, so that a request without it could pass. */
+export function mayRejectField({ code, refused, filtered }: ModelError): boolean {
+  return code === "provider_rejected" && refused && !filtered;
 }
 
 async function send(model: Model, given: ModelRequest, sink: ReplySink): Promise<ReplyEnd> {
   const request = { ...given, messages: repairHistory(given.messages, model), tools: given.tools.map(repairTool) };
   const think = new ThinkSplitter(model.thinkTag);
   let hasStarted = false;
-  let hasAnswered = false;
   const pass = (delta: ModelDelta): void | Promise<void> => {
     hasStarted = true;
-    hasAnswered ||= isAnswer(delta);
     return sink.delta(delta);
   };
   const splitting: ReplySink = {
@@ -69,10 +72,11 @@ async function send(model: Model, given: ModelRequest, sink: ReplySink): Promise
   );
   const waiting = deliver(think.flush(), { delta: pass });
   if (waiting) await abortable(waiting, sink.signal);
-  // This is how Claude and Gemini refuse a prompt. As a reply, it would leave the cause in the history for good.
-  if (end.finishReason === "content_filter" && !hasAnswered) {
-    const message = "The model provider's filter withheld the reply.";
-    throw new ModelError("provider_rejected", message, { reported: true, refused: !hasStarted });
+  // This is how Claude and Gemini refuse a prompt, also after some text or inside a call. Kept as a reply, it would pass
+  // for a whole answer, and its cause would stay in the history to cut off every later reply.
+  if (end.finishReason === "content_filter") {
+    const message = `The model provider's filter ${hasStarted ? "cut off" : "withheld"} the reply.`;
+    throw new ModelError("provider_rejected", message, { reported: true, filtered: true, refused: !hasStarted });
   }
   return end;
 }
@@ -123,6 +127,8 @@ export async function completeWatched(
   const attempts = new Attempts(model);
   /** What the attempts before this one used. */
   let failed = NO_USAGE;
+  /** The fields that the current model goes without, once it has rejected a request that had them. */
+  let withoutFields: readonly string[] = [];
   for (;;) {
     signal.throwIfAborted();
     const asked = attempts.model;
@@ -140,9 +146,11 @@ export async function completeWatched(
       usage: (usage) => tally.report(usage),
     };
     const attempt = await begin(asked, () => tally.spent);
+    const sent = { ...attempt.request };
+    if (withoutFields.length > 0) sent.withoutFields = [...(sent.withoutFields ?? []), ...withoutFields];
     let delayMs: number | undefined;
     try {
-      const end = await requestReply(asked, attempt.request, sink);
+      const end = await requestReply(asked, sent, sink);
       tally.ended();
       const { finishReason, sources } = end;
       const message = { ...reply.message(end), ...(finishReason === "paused" && { paused: true }) };
@@ -150,8 +158,14 @@ export async function completeWatched(
     } catch (error) {
       tally.failed(error);
       failed = addUsage(failed, tally.spent);
-      if (error instanceof ModelError && !signal.aborted) delayMs = attempts.next(error);
+      if (!(error instanceof ModelError) || signal.aborted) throw error;
+      if (withoutFields.length === 0 && mayRejectField(error)) {
+        withoutFields = asked.addedFields?.(sent) ?? [];
+        if (withoutFields.length > 0) continue;
+      }
+      delayMs = attempts.next(error);
       if (delayMs === undefined) throw error;
+      if (attempts.model !== asked) withoutFields = [];
     } finally {
       attempt.close();
     }

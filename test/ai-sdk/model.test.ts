@@ -347,7 +347,7 @@ describe("requests", () => {
   const block_binding = { prefix_mismatch_behavior: "drop_block" };
   const own = (thinking) => ({ providerOptions: { anthropic: { thinking } } });
   test.each([
-    [SONNET, {}, { block_binding }],
+    [SONNET, {}, { type: "adaptive", block_binding }],
     [SONNET, { settings: { reasoningEffort: "high" } }, { type: "adaptive", display: "summarized", block_binding }],
     [SONNET, { settings: { reasoningEffort: "none" } }, { type: "between_tools" }],
     [SONNET, own({ type: "adaptive" }), { type: "adaptive", block_binding }],
@@ -355,7 +355,13 @@ describe("requests", () => {
     [
       SONNET,
       own({ blockBinding: { prefixMismatchBehavior: "error" } }),
-      { block_binding: { prefix_mismatch_behavior: "error" } },
+      { type: "adaptive", block_binding: { prefix_mismatch_behavior: "error" } },
+    ],
+    [SONNET, own({ display: "omitted" }), { type: "adaptive", display: "omitted", block_binding }],
+    [
+      "claude-sonnet-5",
+      own({ blockBinding: { prefixMismatchBehavior: "drop_block" } }),
+      { type: "adaptive", block_binding },
     ],
     ["claude-sonnet-4-5-20250929", {}, undefined],
   ])("%s with %j is sent the thinking %j", async (id, options, thinking) => {
@@ -425,7 +431,8 @@ describe("failures", () => {
       { code: "provider_unavailable" },
     ],
   ])("%s is classified", async (_, reply, expected) => {
-    const { anthropic } = await useServer(reply);
+    // After a rejection, `complete` tries again without the added fields.
+    const { anthropic } = await useServer(reply, reply);
     await expect(ask(wrap(anthropic(SONNET), { secrets: ["swordfish"] }))).rejects.toMatchObject({
       name: "ModelError",
       ...expected,

@@ -178,9 +178,9 @@ describe("chunks", () => {
     expect(outcome.reasoning).toBe("Hm");
   });
 
-  test("a refusal is shown as filtered text", async () => {
+  test("a model that declines in words gives an ordinary reply", async () => {
     const outcome = await read(sse(delta({ refusal: "No." }), STOP));
-    expect(outcome).toMatchObject({ content: "No.", finishReason: "content_filter" });
+    expect(outcome).toMatchObject({ content: "No.", finishReason: "stop" });
   });
 
   test("a reply that the model left empty is an empty reply", async () => {

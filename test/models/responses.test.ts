@@ -95,9 +95,9 @@ describe("replies", () => {
     expect(await read(sse(...STREAMED, last))).toMatchObject({ finishReason, content: "Hi there" });
   });
 
-  test("a refusal is shown as filtered text", async () => {
+  test("a model that declines in words gives an ordinary reply", async () => {
     const outcome = await read(sse(event("refusal.delta", 0, { delta: "No." }), completed()));
-    expect(outcome).toMatchObject({ content: "No.", finishReason: "content_filter" });
+    expect(outcome).toMatchObject({ content: "No.", finishReason: "stop" });
   });
 
   const failed = (code: string) => ({ type: "response.failed", response: { error: { code, message: "No" } } });

@@ -66,7 +66,7 @@ describe("a reply", () => {
 
   test.each([
     ["length", "length"],
-    ["content_filter", "content-filter"],
+    ["stop", "stop"],
   ])("that ends by %s has that finish reason", async (reason, finishReason) => {
     const ends: unknown[] = [];
     server.script((reply) => {

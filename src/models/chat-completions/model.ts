@@ -8,11 +8,12 @@ import { type AssistantMessage, attachmentsOf, isInline, type ModelMessage } fro
 import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
 import { fieldsOf, itemsOf } from "../fields.ts";
 import { cacheMarks } from "../history.ts";
-import { type BodyFields, BodyWriter } from "../http/body.ts";
+import { type BodyFields, BodyWriter, setsField } from "../http/body.ts";
 import { isOpenAI, type ProviderOptions, takesImageDetail } from "../http/connection.ts";
 import { httpModel, type Target } from "../http/model.ts";
 import { placeholderOf } from "../http/upload.ts";
 import type { Model, ModelRequest } from "../model.ts";
+import { type AddedFields, hasDefaultImageDetail, omits } from "../provider.ts";
 import { partsOf, stateFor } from "../reply.ts";
 import { outputFormat, toWireCall, toWireCallId } from "../wire.ts";
 import { ChatReader } from "./reader.ts";
@@ -57,7 +58,7 @@ function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url,
   const style: Style = {
     origin,
     withBinary: options.attachments !== false,
-    detail: options.imageDetail ?? (takesImageDetail(url) ? "high" : undefined),
+    detail: options.imageDetail ?? (takesImageDetail(url) && !omits(request, "detail") ? "high" : undefined),
     requireReasoningContent:
       options.requireReasoningContent ??
       messages.some((message) => fieldsOf(stateFor(message, origin)?.data).field === "reasoning_content"),
@@ -65,13 +66,13 @@ function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url,
   };
   // Neither name works everywhere: OpenAI has retired the old one, and many others never took up the new.
   const maxTokensField = options.maxTokensField ?? (isOpenAI(url) ? "max_completion_tokens" : "max_tokens");
-  // With a `cache_control` of the user's own, ours could pass the limit of four.
-  const marks = cache === "marks" && !settings.body?.cache_control ? cacheMarks(messages) : [];
+  const marks = wantsMarks(request, cache) && !omits(request, "cache_control") ? cacheMarks(messages) : [];
   const fields: BodyFields<ChatCompletionCreateParamsStreaming> = {
     model: options.model.trim(),
     stream: true,
-    stream_options: options.includeUsage === false ? undefined : { include_usage: true },
-    prompt_cache_key: cache === "key" ? request.cacheKey : undefined,
+    stream_options:
+      options.includeUsage === false || omits(request, "stream_options") ? undefined : { include_usage: true },
+    prompt_cache_key: cache === "key" && !omits(request, "prompt_cache_key") ? request.cacheKey : undefined,
     temperature: settings.temperature,
     top_p: settings.topP,
     [maxTokensField]: settings.maxOutputTokens,
@@ -83,6 +84,19 @@ function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url,
     }),
   };
   return writer.write(request, fields, style, marks);
+}
+
+function addedFields(request: ModelRequest, options: ChatCompletionsOptions, { url, cache }: Target): AddedFields {
+  return {
+    stream_options: options.includeUsage === undefined && !setsField(request, "stream_options"),
+    cache_control: options.cache === undefined && wantsMarks(request, cache),
+    detail: takesImageDetail(url) && hasDefaultImageDetail(request, options),
+  };
+}
+
+/** With a `cache_control` of the user's own, ours could pass the limit of four. */
+function wantsMarks({ settings }: ModelRequest, cache: Target["cache"]): boolean {
+  return cache === "marks" && !settings.body?.cache_control;
 }
 
 /** The mark goes on the last part of the content. On a tool's message itself, OpenRouter is reported to hang. */
@@ -168,6 +182,7 @@ export function chatCompletionsModel(options: ChatCompletionsOptions): Model {
     path: "/chat/completions",
     takesResultFiles: false,
     body: chatBody,
+    addedFields,
     reader: (reply, request) => new ChatReader(reply, request),
   });
 }

@@ -4,14 +4,13 @@ import { type Fields, fieldsOf, itemsOf, objectsOf, textOf } from "../fields.ts"
 import { type ChunkReader, readSources, readUsage, type StreamEnd } from "../http/chunks.ts";
 import { StreamError } from "../http/errors.ts";
 import type { ModelRequest } from "../model.ts";
-import type { ReplyStream } from "../reply-stream.ts";
+import { FILTERED, type ReplyStream } from "../reply-stream.ts";
 import { CallReader, callsInText } from "./calls.ts";
 import { ReasoningReader, THINKING_PARTS } from "./reasoning.ts";
 
 // What servers give as `finish_reason`.
 const FINISHED = /^(?:|stop|end_turn|eos|eos_token|stop_sequence|tool_calls|tool_use|function_call)$/;
 const OUT_OF_ROOM = /length|max_tokens|context_window/;
-const FILTERED = /filter|safety|refusal|sensitive|recitation|prohibited/;
 const FAILED = /error|abort|insufficient_system_resource|malformed/;
 const NOT_JSON = /^\s*[^\s[{]/;
 
@@ -24,7 +23,7 @@ export class ChatReader implements ChunkReader {
   #reason = "";
   /** Text that is held back while it may be a forced call written out as JSON. */
   #held: string | undefined;
-  #refused = false;
+  #isFiltered = false;
 
   constructor(reply: ReplyStream, request: ModelRequest) {
     this.#reply = reply;
@@ -57,6 +56,8 @@ export class ChatReader implements ChunkReader {
     else if (!chunk.choices) this.#readDelta({ content: chunk.response ?? null, tool_calls: chunk.tool_calls ?? null });
 
     const reason = textOf(choice.finish_reason).toLowerCase();
+    // OpenRouter passes on the reason of the provider behind it, and does not know every filter's name.
+    this.#isFiltered ||= FILTERED.test(reason) || FILTERED.test(textOf(choice.native_finish_reason));
     // A later `stop` must not hide why the reply really ended.
     if (reason && (FINISHED.test(this.#reason) || FAILED.test(reason))) this.#reason = reason;
     // Usage marks the end only where it comes alone: some providers send a running total with every piece.
@@ -66,7 +67,8 @@ export class ChatReader implements ChunkReader {
 
   end(): StreamEnd {
     const overflowed = this.#reason.includes("context_window") && !this.#reply.started;
-    if (overflowed || FAILED.test(this.#reason)) throw new StreamError(`The reply ended with ${this.#reason}`);
+    if (!this.#isFiltered && (overflowed || FAILED.test(this.#reason)))
+      throw new StreamError(`The reply ended with ${this.#reason}`);
     const written = this.#held && this.#reply.callCount === 0 ? callsInText(this.#held, this.#request) : [];
     for (const call of written) this.#calls.read(call);
     if (written.length === 0) this.#release();
@@ -82,10 +84,8 @@ export class ChatReader implements ChunkReader {
     readSources(delta.annotations, this.#reply);
     if (Array.isArray(delta.content)) for (const part of delta.content) this.#readPart(part);
     else this.#addText(textOf(delta.content));
-    if (delta.refusal) {
-      this.#refused = true;
-      this.#addText(textOf(delta.refusal));
-    }
+    // A model that declines in words has given an ordinary reply.
+    this.#addText(textOf(delta.refusal));
     for (const fragment of objectsOf(delta.tool_calls)) this.#calls.read(fragment);
   }
 
@@ -115,8 +115,8 @@ export class ChatReader implements ChunkReader {
 
   /** Calls are judged by being there: providers say `stop` with them and `tool_calls` without. */
   #finishReason(): FinishReason {
+    if (this.#isFiltered) return "content_filter";
     if (OUT_OF_ROOM.test(this.#reason)) return "length";
-    if (this.#refused || FILTERED.test(this.#reason)) return "content_filter";
     if (this.#reply.callCount === 0) return FINISHED.test(this.#reason) ? "stop" : "other";
     // A call that ran into the token limit may be reported as whole, with its arguments cut or emptied.
     const limit = this.#request.settings.maxOutputTokens;

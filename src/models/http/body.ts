@@ -13,6 +13,11 @@ export type BodyFields<Params> = {
   [Name in keyof Params]?: Name extends "reasoning" | "reasoning_effort" ? unknown : Params[Name];
 };
 
+/** Whether the user's `settings.body` sets a field, or removes it with `undefined`. */
+export function setsField({ settings }: ModelRequest, field: string): boolean {
+  return settings.body !== undefined && field in settings.body;
+}
+
 /** How one API spells a history and a tool. `Style` is all that a message's JSON depends on, besides the message. */
 interface Spelling<Style> {
   historyField: string;

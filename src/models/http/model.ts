@@ -1,12 +1,20 @@
 import { TurnlogError } from "../../common/error.ts";
 import { countOf } from "../fields.ts";
 import { hasStoredFile } from "../files.ts";
-import type { BilledOutput, Model, ModelRequest, ModelSettings, ReplyEnd } from "../model.ts";
-import { providerModel } from "../provider.ts";
+import {
+  type BilledOutput,
+  type Model,
+  ModelError,
+  type ModelRequest,
+  type ModelSettings,
+  type ReplyEnd,
+} from "../model.ts";
+import { type AddedFields, omits, providerModel } from "../provider.ts";
 import { ReplyStream } from "../reply-stream.ts";
 import type { TimedSink } from "../timeouts.ts";
+import { setsField } from "./body.ts";
 import type { ChunkReader } from "./chunks.ts";
-import { cacheAt, type ProviderOptions, resolveEndpoint } from "./connection.ts";
+import { cacheAt, type Endpoint, type ProviderOptions, resolveEndpoint } from "./connection.ts";
 import { Exchange } from "./exchange.ts";
 import { Upload } from "./upload.ts";
 
@@ -24,6 +32,8 @@ interface Api<Options> {
   takesResultFiles: boolean;
   /** The request's body, with placeholders for stored files. */
   body(request: ModelRequest, options: Options, target: Target): string;
+  /** The optional fields that `body` adds by itself, apart from those that both APIs share. */
+  addedFields(request: ModelRequest, options: Options, target: Target): AddedFields;
   reader(reply: ReplyStream, request: ModelRequest): ChunkReader;
 }
 
@@ -34,19 +44,41 @@ export function httpModel<Options extends ProviderOptions>(options: Options, api
   }
   const keepsState = options.providerState !== false;
 
-  async function generate(request: ModelRequest, sink: TimedSink): Promise<ReplyEnd> {
-    const name = options.model.trim();
-    const endpoint = resolveEndpoint(options, api.path, request.settings.headers);
-    const origin = keepsState ? endpoint.origin : undefined;
+  function targetOf({ cacheKey }: ModelRequest, { url, origin }: Endpoint): Target {
     // A request outside a conversation has no key, and would only pay to write what nobody reads.
-    const { cacheKey = "" } = request;
-    const cache = cacheKey !== "" && (options.cache ?? cacheAt(endpoint.url, name));
-    if (cache === "affinity") endpoint.headers["x-session-affinity"] ??= cacheKey;
+    const cache = Boolean(cacheKey) && (options.cache ?? cacheAt(url, options.model.trim()));
+    return { url, origin: keepsState ? origin : undefined, cache };
+  }
 
-    const reply = new ReplyStream(name, sink);
+  function addedFields(request: ModelRequest): AddedFields {
+    let endpoint: Endpoint;
+    try {
+      endpoint = resolveEndpoint(options, api.path, request.settings.headers);
+    } catch (error) {
+      // With a bad address or key nothing is sent, and `generate` reports the mistake.
+      if (error instanceof ModelError) return {};
+      throw error;
+    }
+    const target = targetOf(request, endpoint);
+    const defaultCache = options.cache === undefined && target.cache;
+    return {
+      ...api.addedFields(request, options, target),
+      prompt_cache_key: defaultCache === "key" && !setsField(request, "prompt_cache_key"),
+      "x-session-affinity": defaultCache === "affinity" && !("x-session-affinity" in endpoint.headers),
+    };
+  }
+
+  async function generate(request: ModelRequest, sink: TimedSink): Promise<ReplyEnd> {
+    const endpoint = resolveEndpoint(options, api.path, request.settings.headers);
+    const target = targetOf(request, endpoint);
+    const { origin, cache } = target;
+    if (cache === "affinity" && request.cacheKey && !omits(request, "x-session-affinity"))
+      endpoint.headers["x-session-affinity"] ??= request.cacheKey;
+
+    const reply = new ReplyStream(options.model.trim(), sink);
     const exchange = new Exchange(options, endpoint, sink, reply, api.reader(reply, request));
     const upload = request.messages.some(hasStoredFile) ? new Upload(request) : undefined;
-    const write = (): string => api.body(withImposedLimit(request), options, { url: endpoint.url, origin, cache });
+    const write = (): string => api.body(withImposedLimit(request), options, target);
     const { data, quoted, ...rest } = await exchange.run(write, upload);
     const end = { ...rest, ...reply.cited };
     if (!origin || !(data || end.parts?.some((part) => part.data))) return end;
@@ -54,7 +86,7 @@ export function httpModel<Options extends ProviderOptions>(options: Options, api
   }
 
   return {
-    ...providerModel(options.model, options, generate, outputOf),
+    ...providerModel(options.model, options, { generate, outputOf, addedFields }),
     provider: "openai",
     isOrigin: (origin) => keepsState && origin === resolveEndpoint(options, api.path, options.settings?.headers).origin,
     opensFiles: true,

@@ -2,15 +2,17 @@ import type {
   FunctionTool,
   ResponseCreateParamsStreaming,
   ResponseInputContent,
+  ResponseInputImageContent,
 } from "openai/resources/responses/responses";
 import { type AssistantMessage, attachmentsOf, isInline, type ModelMessage } from "../../events/values.ts";
 import { type InputPart, toInputParts } from "../attachments.ts";
 import { type Fields, fieldsOf, objectsOf } from "../fields.ts";
-import { type BodyFields, BodyWriter } from "../http/body.ts";
+import { type BodyFields, BodyWriter, setsField } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";
 import { httpModel, type Target } from "../http/model.ts";
 import { placeholderOf } from "../http/upload.ts";
 import type { Model, ModelRequest } from "../model.ts";
+import { type AddedFields, hasDefaultImageDetail, omits } from "../provider.ts";
 import { partsOf, type ReplyPart, stateFor } from "../reply.ts";
 import { outputFormat, toWireCall, toWireCallId } from "../wire.ts";
 import { GAP, ResponsesReader } from "./reader.ts";
@@ -24,8 +26,11 @@ export interface ResponsesOptions extends ProviderOptions {
 interface Style {
   origin: string | undefined;
   withBinary: boolean;
-  detail: NonNullable<ProviderOptions["imageDetail"]>;
+  detail: ProviderOptions["imageDetail"];
 }
+
+/** The `openai` package types an image's `detail` as required in a message, though it documents a default for it. */
+type ContentPart = ResponseInputContent | ResponseInputImageContent;
 
 const writer = new BodyWriter<Style>({
   historyField: "input",
@@ -40,13 +45,14 @@ function responsesBody(request: ModelRequest, options: ResponsesOptions, { origi
   const { toolChoice, reasoningEffort: effort } = settings;
   const { reasoningSummary: summary } = options;
   const format = outputFormat(request, options);
-  const style: Style = { origin, withBinary: options.attachments !== false, detail: options.imageDetail ?? "high" };
+  const detail = options.imageDetail ?? (omits(request, "detail") ? undefined : "high");
+  const style: Style = { origin, withBinary: options.attachments !== false, detail };
   const fields: BodyFields<ResponseCreateParamsStreaming> = {
     model: options.model.trim(),
     stream: true,
     store: false,
-    prompt_cache_key: cache === "key" ? request.cacheKey : undefined,
-    include: origin ? ["reasoning.encrypted_content"] : undefined,
+    prompt_cache_key: cache === "key" && !omits(request, "prompt_cache_key") ? request.cacheKey : undefined,
+    include: origin && !omits(request, "include") ? ["reasoning.encrypted_content"] : undefined,
     temperature: settings.temperature,
     top_p: settings.topP,
     max_output_tokens: settings.maxOutputTokens,
@@ -58,6 +64,13 @@ function responsesBody(request: ModelRequest, options: ResponsesOptions, { origi
     }),
   };
   return writer.write(request, fields, style);
+}
+
+function addedFields(request: ModelRequest, options: ResponsesOptions, { origin }: Target): AddedFields {
+  return {
+    include: origin !== undefined && !setsField(request, "include"),
+    detail: hasDefaultImageDetail(request, options),
+  };
 }
 
 function toItems(message: ModelMessage, style: Style): object[] {
@@ -126,12 +139,12 @@ function formatOneParts({ content, reasoning = "", toolCalls }: AssistantMessage
   ];
 }
 
-function toContent(message: ModelMessage, { withBinary, detail }: Style): string | ResponseInputContent[] {
+function toContent(message: ModelMessage, { withBinary, detail }: Style): string | ContentPart[] {
   if (attachmentsOf(message).length === 0) return message.content;
   return toInputParts(message, withBinary, placeholderOf).map((part) => toContentPart(part, detail));
 }
 
-function toContentPart(part: InputPart, detail: Style["detail"]): ResponseInputContent {
+function toContentPart(part: InputPart, detail: Style["detail"]): ContentPart {
   if (part.kind === "text") return { type: "input_text", text: part.text };
   if (part.kind === "image") return { type: "input_image", image_url: part.url, detail };
   if (isInline(part.url)) return { type: "input_file", filename: part.name, file_data: part.url };
@@ -155,6 +168,7 @@ export function responsesModel(options: ResponsesOptions): Model {
     path: "/responses",
     takesResultFiles: true,
     body: responsesBody,
+    addedFields,
     reader: (reply) => new ResponsesReader(reply),
   });
 }

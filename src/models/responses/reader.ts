@@ -4,7 +4,7 @@ import { argumentsOf, type Fields, fieldsOf, objectsOf, textOf } from "../fields
 import { type ChunkReader, readSources, readUsage, type StreamEnd } from "../http/chunks.ts";
 import { StreamError } from "../http/errors.ts";
 import { MAX_PARTS, newToolCallId } from "../reply.ts";
-import { type ReplyStream, runaway } from "../reply-stream.ts";
+import { FILTERED, type ReplyStream, runaway } from "../reply-stream.ts";
 
 /** Sets an item's words off from those of the one before, for readers of the whole text. It does not go back. */
 export const GAP = "\n\n";
@@ -39,7 +39,6 @@ export class ResponsesReader implements ChunkReader {
   readonly #shown = new Set<Kind>();
   /** In the order in which the model made them. */
   readonly #items: Item[] = [];
-  #refused = false;
   #incomplete: string | undefined;
 
   constructor(reply: ReplyStream) {
@@ -50,10 +49,7 @@ export class ResponsesReader implements ChunkReader {
     const key = event.output_index;
     switch (event.type) {
       case "response.output_text.delta":
-        this.#add(this.#item(key, "message"), textOf(event.delta));
-        break;
       case "response.refusal.delta":
-        this.#refused = true;
         this.#add(this.#item(key, "message"), textOf(event.delta));
         break;
       case "response.reasoning.delta":
@@ -156,7 +152,6 @@ export class ResponsesReader implements ChunkReader {
     } else if (raw.type === "message") {
       const parts = objectsOf(raw.content);
       for (const part of parts) readSources(part.annotations, this.#reply);
-      this.#refused ||= parts.some((part) => part.refusal);
       const item = this.#item(key, raw.type);
       if (raw.phase) item.data = { phase: textOf(raw.phase) };
       this.#catchUp(item, parts.map((part) => textOf(part.text || part.refusal)).join(""));
@@ -217,7 +212,7 @@ export class ResponsesReader implements ChunkReader {
   }
 
   #finishReason(): FinishReason {
-    if (this.#refused || this.#incomplete === "content_filter") return "content_filter";
+    if (FILTERED.test(this.#incomplete ?? "")) return "content_filter";
     if (this.#incomplete !== undefined) return this.#incomplete.includes("tokens") ? "length" : "other";
     return this.#reply.callCount > 0 ? "tool_calls" : "stop";
   }
