@@ -59,10 +59,17 @@ interface UserCode {
 }
 
 /** Changes a reply's text and reasoning after all hooks, both as they stream and as they are stored. */
-export interface OutputFilter {
-  whole(text: string): string;
-  /** Makes a function that takes each piece and gives what may be shown of the text so far; with `flush`, all the rest. */
-  stream(): (piece: string, flush: boolean) => string;
+export type OutputFilter = (format: TextFormat) => FilterStream;
+
+/** `json` is text that is meant to be JSON. It may have prose around it, or be malformed. */
+export type TextFormat = "plain" | "json";
+
+/** Filters one text. What it gives in total does not depend on how the text is split into pieces. */
+export interface FilterStream {
+  /** Takes the next piece, and gives the text that can be shown now. */
+  push(piece: string): string;
+  /** Gives the rest. With `isCut` the text broke off, so what only its continuation could clear is left out. */
+  end(isCut: boolean): string;
 }
 
 const DEFAULT_MAX_STEP = 10;
@@ -141,9 +148,24 @@ export class Definition {
     return tools;
   }
 
-  /** A model's whole text, as the output filters leave it. */
-  filtered(text: string): string {
-    return this.filters.reduce((left, filter) => filter.whole(left), text);
+  /** The format of a reply's text. Reasoning is always plain. */
+  get replyFormat(): TextFormat {
+    return this.output ? "json" : "plain";
+  }
+
+  /** A stream that passes one text through all the output filters in order. */
+  filterStream(format: TextFormat): FilterStream {
+    const streams = this.filters.map((filter) => filter(format));
+    return {
+      push: (piece) => streams.reduce((text, stream) => stream.push(text), piece),
+      end: (isCut) => streams.reduce((text, stream) => stream.push(text) + stream.end(isCut), ""),
+    };
+  }
+
+  /** All that a model wrote of a text, as the output filters leave it. */
+  filtered(text: string, format: TextFormat, isCut: boolean): string {
+    const stream = this.filterStream(format);
+    return stream.push(text) + stream.end(isCut);
   }
 
   /** A message's estimate, made once. */

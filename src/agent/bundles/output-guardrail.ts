@@ -1,6 +1,10 @@
 import { TurnlogError } from "../../common/error.ts";
 import { everyMatchOf } from "../../common/text.ts";
+import type { OutputFilter } from "../../definition/definition.ts";
 import { type Bundle, definitionOf } from "../agent.ts";
+import { JsonRedactor } from "./redaction/json-redactor.ts";
+import { partialPattern } from "./redaction/partial-pattern.ts";
+import { TextRedactor } from "./redaction/text-redactor.ts";
 
 /** What `outputGuardrail` takes. */
 export interface OutputGuardrailOptions {
@@ -8,16 +12,18 @@ export interface OutputGuardrailOptions {
   redact: RegExp | string | readonly (RegExp | string)[];
   /** Default: `[redacted]`. */
   replacement?: string;
-  /** How much of a streaming reply is held back: at least what it takes to tell a match. Default: 256, or your longest string. */
+  /**
+   * How far a lookbehind can see, and how much text is held back for a pattern with a backreference or the `v` flag.
+   * Other patterns hold back just the text that could be the start of a match. Default: 256.
+   */
   holdBackChars?: number;
 }
 
 const HOLD_BACK_CHARS = 256;
 
-type Range = [start: number, end: number];
-
 /**
  * Replaces every match in a reply's text and reasoning before a client or the log gets it, however the deltas split it.
+ * For an agent with `output`, JSON values are matched as they read once parsed.
  *
  * @example
  * agent.use(outputGuardrail({ redact: /[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+/ }));
@@ -29,59 +35,12 @@ export function outputGuardrail({ redact, replacement = "[redacted]", holdBackCh
       "misconfigured",
       "outputGuardrail needs patterns or strings as `redact`, and a number as `holdBackChars`.",
     );
-  const patterns = given.map((one) => everyMatchOf(one));
-  const held = Math.max(
-    holdBackChars ?? HOLD_BACK_CHARS,
-    1,
-    ...given.map((one) => (typeof one === "string" ? one.length : 0)),
-  );
-  const stream = (): ((piece: string, flush: boolean) => string) => redactor(patterns, replacement, held);
-  return (agent) => void definitionOf(agent).filters.push({ stream, whole: (text) => stream()(text, true) });
-}
-
-function redactor(patterns: RegExp[], replacement: string, held: number): (piece: string, flush: boolean) => string {
-  let text = "";
-  /** No match can start before `from` any more, and all before `shown` has been given out. */
-  let [from, shown] = [0, 0];
-  let unseen = 0;
-  return (piece, flush) => {
-    text += piece;
-    unseen += piece.length;
-    // Looking again for every few letters would cost all that is held each time, and a match is held whole.
-    if (!flush && (text.length - shown < held || unseen < (text.length - from) / 16)) return "";
-    unseen = 0;
-    let settled = Math.max(from, text.length - held);
-    if (/[\uDC00-\uDFFF]/.test(text.charAt(settled))) settled--;
-    let out = "";
-    for (const [start, end] of matchesOf(patterns, text, from)) {
-      // More text may yet lengthen or undo it.
-      if (end >= settled) settled = Math.min(settled, start);
-      if ((end >= settled && !flush) || end <= shown) continue;
-      out += text.slice(shown, Math.max(shown, start)) + replacement;
-      shown = end;
-    }
-    const until = Math.max(shown, flush ? text.length : settled);
-    out += text.slice(shown, until);
-    // What stays before `from` is for patterns that look behind.
-    const dropped = Math.max(0, settled - held);
-    [text, from, shown] = [text.slice(dropped), settled - dropped, until - dropped];
-    return out;
-  };
-}
-
-/** In order, with those that overlap as one. */
-function matchesOf(patterns: RegExp[], text: string, from: number): Range[] {
-  const ranges = patterns.flatMap((pattern) => {
-    pattern.lastIndex = from;
-    return [...text.matchAll(pattern)].flatMap(({ index, 0: match }): Range[] =>
-      match ? [[index, index + match.length]] : [],
-    );
+  const contextChars = Math.max(Math.ceil(holdBackChars ?? HOLD_BACK_CHARS), 1);
+  const patterns = given.map((one) => {
+    const exact = everyMatchOf(one);
+    return { exact, partial: partialPattern(exact, contextChars) };
   });
-  const merged: Range[] = [];
-  for (const range of ranges.sort(([a], [b]) => a - b)) {
-    const last = merged.at(-1);
-    if (last && range[0] < last[1]) last[1] = Math.max(last[1], range[1]);
-    else merged.push(range);
-  }
-  return merged;
+  const rules = { patterns, replacement, contextChars };
+  const filter: OutputFilter = (format) => (format === "json" ? new JsonRedactor(rules) : new TextRedactor(rules));
+  return (agent) => void definitionOf(agent).filters.push(filter);
 }

@@ -1,5 +1,6 @@
 import { MAX_TITLE_CHARS } from "../../common/limits.ts";
 import { cutToChars } from "../../common/text.ts";
+import { isCutOff } from "../../conversation/turn/review.ts";
 import type { Context } from "../../definition/context.ts";
 import type { ModelMessage } from "../../events/values.ts";
 import type { Model } from "../../models/model.ts";
@@ -27,8 +28,8 @@ export function titleWith(model: Model, instructions: string = INSTRUCTIONS): Bu
         { role: "system", content: instructions },
         { role: "user", content: transcript },
       ];
-      const { message } = await context.complete(model, { messages }, "title");
-      const title = definition.filtered(finalText(message));
+      const { message, finishReason } = await context.complete(model, { messages }, "title");
+      const title = definition.filtered(finalText(message), "plain", isCutOff(finishReason));
       // An empty one would be asked for again after every turn.
       return tidy(title) || tidy(said[0]?.content ?? "") || "…";
     };

@@ -17,7 +17,7 @@ import { Tally } from "../../models/tally.ts";
 import { unlessStopped } from "../ending.ts";
 import { type TraceSpan, traced } from "../host.ts";
 import { Phase } from "../phase.ts";
-import { type Deltas, filteredDeltas, filteredReply, reviewed } from "./review.ts";
+import { type Deltas, filteredDeltas, filteredReply, isCutOff, reviewed } from "./review.ts";
 import type { OpenRequest, Turn } from "./turn.ts";
 
 /** What the log would not otherwise show of how a reply came about. */
@@ -41,6 +41,8 @@ export class ReplyRequest implements OpenRequest {
   #begun: Promise<void> | undefined;
   readonly #held: Parameters<DeltaStream["add"]>[] = [];
   #hasFailed = false;
+  /** The model has not come to the end of its text, so the output filters must keep what they hold back. */
+  #isCut = true;
   /** The model has given a word or a call, whatever hooks made of it. */
   #hasAnswered = false;
   #pruning: Placed[] = [];
@@ -83,10 +85,10 @@ export class ReplyRequest implements OpenRequest {
   async #beginDeltas(): Promise<void> {
     const turn = this.#turn;
     await turn.commit();
-    const { limits, filters } = turn.agent;
+    const { limits } = turn.agent;
     const deltas = filteredDeltas(
       new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, limits.deltaMergeMs),
-      filters,
+      turn.agent,
     );
     this.#deltas = deltas;
     for (const held of this.#held.splice(0)) deltas.add(...held);
@@ -120,16 +122,20 @@ export class ReplyRequest implements OpenRequest {
   }
 
   settle(cancelled: boolean): { events?: Placed[]; usage?: Usage } {
-    const { content, reasoning = "" } = this.#reply.message();
     const { usage } = this;
-    this.#deltas?.flush();
+    this.#deltas?.end(this.#isCut);
     this.#observeLate();
-    const hasPart = cancelled && !this.#hasFailed && (content || reasoning) !== "";
-    const part = { content, toolCalls: [], reasoning: reasoning || undefined, finishReason: "cancelled" as const };
-    const message =
-      this.#whole ??
-      (hasPart && filteredReply({ type: "AssistantMessage", ...part, ...this.#marks, usage }, this.#turn.agent));
+    const message = this.#whole ?? (cancelled && !this.#hasFailed ? this.#cancelledReply(usage) : undefined);
     return message ? { events: [...this.#pruning, { desc: message, id: this.#id }] } : { usage };
+  }
+
+  /** The reply so far, unless the output filters leave no text and no reasoning of it. */
+  #cancelledReply(usage: Usage | undefined): Desc<"AssistantMessage"> | undefined {
+    const { content, reasoning } = this.#reply.message();
+    const part = { content, toolCalls: [], reasoning, finishReason: "cancelled" as const };
+    const desc = { type: "AssistantMessage" as const, ...part, ...this.#marks, usage };
+    const kept = filteredReply(desc, this.#turn.agent, this.#isCut);
+    return kept.content || kept.reasoning ? kept : undefined;
   }
 
   #stream(request: ModelRequest, delta: ReplySink["delta"]): Promise<ReplyEnd> {
@@ -148,11 +154,12 @@ export class ReplyRequest implements OpenRequest {
     try {
       const end = await requestReply(this.#model, request, { signal, delta, usage: (usage) => tally.report(usage) });
       tally.ended();
+      this.#isCut = isCutOff(end.finishReason);
       span?.setAttributes({ "gen_ai.response.finish_reasons": [end.finishReason] });
       return end;
     } finally {
       if (!this.#deltas) await this.#begun;
-      this.#deltas?.flush();
+      this.#deltas?.end(this.#isCut);
       span?.setAttributes({
         "gen_ai.response.model": tally.reported?.model,
         "gen_ai.usage.input_tokens": tally.reported?.inputTokens,
@@ -205,7 +212,7 @@ export class ReplyRequest implements OpenRequest {
       providerCalls,
       ...this.#marks,
     } as const;
-    return filteredReply(desc, this.#turn.agent);
+    return filteredReply(desc, this.#turn.agent, this.#isCut);
   }
 
   #payload(finishReason: FinishReason, message: AiMessage = this.#whole ?? this.#reply.message()): ReplyPayload {

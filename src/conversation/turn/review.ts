@@ -2,10 +2,10 @@
 
 import * as z from "zod";
 import { clone } from "../../common/json.ts";
-import type { Definition, OutputFilter } from "../../definition/definition.ts";
+import type { Definition, TextFormat } from "../../definition/definition.ts";
 import type { AiMessage, ReplyPayload, SuppliedMessage } from "../../definition/hooks.ts";
 import type { Desc } from "../../events/schema.ts";
-import { NO_USAGE, ToolCall } from "../../events/values.ts";
+import { type FinishReason, NO_USAGE, ToolCall } from "../../events/values.ts";
 import type { DeltaStream } from "../../log/feed.ts";
 import { newToolCallId, revised, withoutReasoningState } from "../../models/reply.ts";
 import type { Phase } from "../phase.ts";
@@ -45,48 +45,58 @@ export async function injectedReply(
   const given = checkedMessage(typeof supplied === "string" ? { content: supplied } : supplied, []);
   const finishReason = given.toolCalls.length > 0 ? "tool_calls" : "stop";
   const message = await reviewed(turn, phase, { message: given, finishReason, usage: NO_USAGE });
-  return filteredReply({ type: "AssistantMessage", ...message, finishReason }, turn.agent);
+  return filteredReply({ type: "AssistantMessage", ...message, finishReason }, turn.agent, false);
 }
 
-export type Deltas = Pick<DeltaStream, "add" | "flush">;
-
-export function filteredDeltas(deltas: Deltas, filters: readonly OutputFilter[]): Deltas {
-  return filters.reduceRight((next, filter) => {
-    const streams = { text: filter.stream(), reasoning: filter.stream() };
-    let kind: keyof typeof streams | undefined;
-    // What is held back comes before the next part.
-    const letOut = (): void => {
-      if (kind) next.add({ kind, content: streams[kind]("", true) }, undefined);
-      kind = undefined;
-    };
-    return {
-      add(delta, call) {
-        if (delta.kind !== kind) letOut();
-        if (delta.kind !== "text" && delta.kind !== "reasoning") return next.add(delta, call);
-        kind = delta.kind;
-        next.add({ kind, content: streams[kind](delta.content, false) }, undefined);
-      },
-      flush() {
-        letOut();
-        next.flush();
-      },
-    };
-  }, deltas);
+/** Whether a reply that ended for this reason may have stopped in the middle of a word. */
+export function isCutOff(finishReason: FinishReason | undefined): boolean {
+  return finishReason !== "stop" && finishReason !== "tool_calls" && finishReason !== "paused";
 }
 
-export function filteredReply(reply: Desc<"AssistantMessage">, agent: Definition): Desc<"AssistantMessage"> {
+/** Where a reply's deltas go. Only the first call of `end` counts. */
+export interface Deltas extends Pick<DeltaStream, "add"> {
+  end(isCut: boolean): void;
+}
+
+/** A reply's text is filtered as one text, and so is its reasoning, whatever comes between their pieces. */
+export function filteredDeltas(deltas: DeltaStream, agent: Definition): Deltas {
+  if (agent.filters.length === 0) return { add: deltas.add.bind(deltas), end: () => deltas.flush() };
+  const streams = new Map([
+    ["reasoning", agent.filterStream("plain")],
+    ["text", agent.filterStream(agent.replyFormat)],
+  ]);
+  let hasEnded = false;
+  return {
+    add({ kind, content }, call) {
+      if (!hasEnded) deltas.add({ kind, content: streams.get(kind)?.push(content) ?? content }, call);
+    },
+    end(isCut) {
+      if (hasEnded) return;
+      hasEnded = true;
+      for (const [kind, stream] of streams) deltas.add({ kind, content: stream.end(isCut) }, undefined);
+      deltas.flush();
+    },
+  };
+}
+
+/** The reply as the output filters leave it. `isCut` says that the model did not get to its end. */
+export function filteredReply(
+  reply: Desc<"AssistantMessage">,
+  agent: Definition,
+  isCut: boolean,
+): Desc<"AssistantMessage"> {
   if (agent.filters.length === 0) return reply;
-  const clean = (text: string): string => agent.filtered(text);
+  const clean = (text: string, format: TextFormat = "plain"): string => agent.filtered(text, format, isCut);
   const { type, content, toolCalls, reasoning, providerState, parts, ...rest } = reply;
   const given = { role: "assistant", content, toolCalls, reasoning, providerState, parts } as const;
-  const words = { content: clean(content), toolCalls, reasoning: reasoning && clean(reasoning) };
+  const words = { content: clean(content, agent.replyFormat), toolCalls, reasoning: reasoning && clean(reasoning) };
   if (words.content === content && words.reasoning === reasoning) return reply;
   const message = revised(given, words);
   // A provider may repeat the words in fields that are not known to quote them.
   const opaque = [message.providerState, ...(message.parts ?? [])];
   const isClean = (value: unknown): boolean =>
     typeof value === "string"
-      ? clean(value) === value
+      ? clean(value) === value && clean(value, agent.replyFormat) === value
       : typeof value !== "object" || Object.values(value ?? {}).every(isClean);
   const { role: _role, ...kept } = isClean(opaque) ? message : withoutReasoningState(message);
   return { type, ...kept, ...rest, revised: true };
