@@ -2,7 +2,7 @@
 
 import { isRecord, parseJson, toJson } from "../common/json.ts";
 import { fieldsOf } from "../models/fields.ts";
-import { classify } from "../models/http/errors.ts";
+import { classify, type Sent } from "../models/http/errors.ts";
 import { ModelError } from "../models/model.ts";
 import { toDetail } from "../models/redact.ts";
 
@@ -17,28 +17,28 @@ const UNSUPPORTED = "The model provider does not take something in the request."
 const BROKEN = "The model provider could not be reached, or sent a broken reply. Try again.";
 
 /** `started` says whether some of the reply had arrived. */
-export function toModelError(error: unknown, started: boolean, known: readonly string[]): ModelError {
+export function toModelError(error: unknown, started: boolean, { secrets, tools }: Sent): ModelError {
   if (error instanceof ModelError) return error;
   const fields: Record<string, unknown> = isRecord(error) ? error : { message: String(error) };
   const { name, message = "", statusCode: status, responseBody, responseHeaders, cause } = fields;
-  const secretsIn = (text: string): string[] => [...known, ...(text.match(KEY_LIKE) ?? []).slice(0, MAX_KEYS)];
+  const secretsIn = (text: string): string[] => [...secrets, ...(text.match(KEY_LIKE) ?? []).slice(0, MAX_KEYS)];
 
   if (error instanceof Error && typeof status === "number" && status >= 300) {
     const text = String(responseBody || message);
     const body = parseJson(text) ?? text;
     // OpenAI's package makes up a status for a response that fails inside a 200.
     const failed = fieldsOf(fieldsOf(body).response).error;
-    if (failed) return classify({ body: failed, started }, secretsIn(text));
+    if (failed) return classify({ body: failed, started }, { secrets: secretsIn(text), tools });
     const given = Object.entries(fieldsOf(responseHeaders));
     const headers = new Headers(given.map(([header, value]) => [header, String(value)]));
-    return classify({ body, response: { status, headers }, started }, secretsIn(text));
+    return classify({ body, response: { status, headers }, started }, { secrets: secretsIn(text), tools });
   }
   // An error inside a 200 comes as plain data.
   if (!(error instanceof Error)) {
     const { data, ...said } = fieldsOf(toJson(fields));
     const failed = fieldsOf(fieldsOf(data).response).error;
     const body = failed ?? { status_code: said.statusCode ?? null, details: fieldsOf(data).details ?? null, ...said };
-    return classify({ body, started }, secretsIn(JSON.stringify(body)));
+    return classify({ body, started }, { secrets: secretsIn(JSON.stringify(body)), tools });
   }
 
   const words = cause instanceof Error ? `${message}: ${cause.message}` : String(message);

@@ -49,9 +49,8 @@ async function streamReply(
   sink: TimedSink,
 ): Promise<ReplyEnd> {
   const { signal } = sink;
-  const providerTools = new Set(
-    toolsOf(request.tools, options).flatMap((tool) => (tool.type === "provider" ? tool.name : [])),
-  );
+  const tools = toolsOf(request.tools, options);
+  const providerTools = new Set(tools.flatMap((tool) => (tool.type === "provider" ? tool.name : [])));
   const reply = new ReplyStream(model.modelId, sink);
   const reader = new AiSdkReader(reply, {
     origin: originOf(model),
@@ -63,7 +62,7 @@ async function streamReply(
   const fail = (error: unknown): never => {
     signal.throwIfAborted();
     const secrets = [...(options.secrets ?? []), ...Object.values(request.settings.headers ?? {})];
-    throw toModelError(error, reply.chars > 0, secrets);
+    throw toModelError(error, reply.chars > 0, { secrets, tools });
   };
 
   // The prompt can be megabytes, so no variable here keeps it while the reply streams.

@@ -9,7 +9,7 @@ import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
 import { fieldsOf, itemsOf } from "../fields.ts";
 import { cacheMarks } from "../history.ts";
 import { type BodyFields, BodyWriter, setsField } from "../http/body.ts";
-import { isOpenAI, type ProviderOptions, takesImageDetail } from "../http/connection.ts";
+import { isOpenAI, type ProviderOptions, takesImageDetail, takesStreamOptions } from "../http/connection.ts";
 import { httpModel, type Target } from "../http/model.ts";
 import { placeholderOf } from "../http/upload.ts";
 import type { Model, ModelRequest } from "../model.ts";
@@ -23,7 +23,7 @@ import { reasoningFields, THINKING_PARTS } from "./reasoning.ts";
 export interface ChatCompletionsOptions extends ProviderOptions {
   /** The field for `maxOutputTokens`. Default: `max_completion_tokens` with OpenAI's address, else `max_tokens`. */
   maxTokensField?: "max_tokens" | "max_completion_tokens";
-  /** `false` leaves out `stream_options`, for a server that refuses it. Usage that is not reported is estimated. */
+  /** Whether to ask for usage with `stream_options`. Default: yes, except at Mistral. Unreported usage is estimated. */
   includeUsage?: boolean;
   /** Gives every assistant message a `reasoning_content`, empty if need be. Default: once the model has sent one. */
   requireReasoningContent?: boolean;
@@ -67,11 +67,11 @@ function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url,
   // Neither name works everywhere: OpenAI has retired the old one, and many others never took up the new.
   const maxTokensField = options.maxTokensField ?? (isOpenAI(url) ? "max_completion_tokens" : "max_tokens");
   const marks = wantsMarks(request, cache) && !omits(request, "cache_control") ? cacheMarks(messages) : [];
+  const includeUsage = options.includeUsage ?? (takesStreamOptions(url) && !omits(request, "stream_options"));
   const fields: BodyFields<ChatCompletionCreateParamsStreaming> = {
     model: options.model.trim(),
     stream: true,
-    stream_options:
-      options.includeUsage === false || omits(request, "stream_options") ? undefined : { include_usage: true },
+    stream_options: includeUsage ? { include_usage: true } : undefined,
     prompt_cache_key: cache === "key" && !omits(request, "prompt_cache_key") ? request.cacheKey : undefined,
     temperature: settings.temperature,
     top_p: settings.topP,
@@ -88,7 +88,8 @@ function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url,
 
 function addedFields(request: ModelRequest, options: ChatCompletionsOptions, { url, cache }: Target): AddedFields {
   return {
-    stream_options: options.includeUsage === undefined && !setsField(request, "stream_options"),
+    stream_options:
+      options.includeUsage === undefined && takesStreamOptions(url) && !setsField(request, "stream_options"),
     cache_control: options.cache === undefined && wantsMarks(request, cache),
     detail: takesImageDetail(url) && hasDefaultImageDetail(request, options),
   };

@@ -136,6 +136,7 @@ const OPENAI = /* @__PURE__ */ addressOf("(?:\\w+\\.)?api\\.openai\\.com", "open
 const AZURE = /* @__PURE__ */ addressOf("[\\w-]+\\.openai\\.azure\\.com", "azure-openai");
 const OPENROUTER = /* @__PURE__ */ addressOf("(?:\\w+\\.)?openrouter\\.ai", "openrouter");
 const CLOUDFLARE = /* @__PURE__ */ addressOf("api\\.cloudflare\\.com", "(?:workers-ai|compat)");
+const MISTRAL = /* @__PURE__ */ addressOf("\\w+\\.mistral\\.ai", "mistral");
 
 export function cacheAt(url: string, model: string): ProviderOptions["cache"] {
   if (isOpenAI(url)) return "key";
@@ -145,6 +146,11 @@ export function cacheAt(url: string, model: string): ProviderOptions["cache"] {
 
 export function isOpenAI(url: string): boolean {
   return OPENAI.test(url);
+}
+
+/** Mistral refuses `stream_options`, and reports usage without it. */
+export function takesStreamOptions(url: string): boolean {
+  return !MISTRAL.test(url);
 }
 
 export function takesImageDetail(url: string): boolean {

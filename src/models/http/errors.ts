@@ -4,6 +4,7 @@ import { isRecord, type Json, parseJson } from "../../common/json.ts";
 import { type Fields, fieldsOf, textOf } from "../fields.ts";
 import { ModelError, type ModelErrorCode } from "../model.ts";
 import { toDetail } from "../redact.ts";
+import { type SentTool, toolMistakeIn } from "./tool-errors.ts";
 
 const phrases = (...patterns: string[]): RegExp => new RegExp(patterns.join("|"), "i");
 const OVERFLOW = phrases(
@@ -30,10 +31,16 @@ const REGION = phrases(
 );
 const NO_CREDIT = phrases(
   "insufficient[_ ](?:quota|credits|balance|funds)",
-  "credit balance is too low",
-  "billing_(?:hard_limit|not_active)",
-  "spending limit",
-  "reached your specified (?:workspace )?API usage limits",
+  "credit[_ ]balance[_ ](?:is too low|exhausted)",
+  "credits are depleted",
+  "billing_(?:hard_limit|not_active|error)",
+  "spend(?:ing)?[_ ](?:limit|cap(?![a-z]))",
+  "usage_limit_exceeded",
+  // Groq's monthly limit, OpenRouter's limit on a key, and LiteLLM's budget.
+  "blocked_api_access",
+  "key limit exceeded",
+  "budget(?:_| has been )exceeded",
+  "reached your (?:specified )?(?:workspace )?API usage limits",
   "daily free allocation",
   "quotaId[^,]{0,80}PerDay",
 );
@@ -76,6 +83,8 @@ const NAMES_HISTORY = phrases(
 );
 /** The model wrote a call that the provider could not take. Asked again, it usually does better. */
 const MODEL_SLIP = phrases("tool_use_failed", "json_validate_failed", "output_parse_failed");
+/** The statuses with which providers refuse tools. An error inside a 200 may have none. */
+const TOOL_STATUSES = [400, 404, 422, undefined];
 
 const MESSAGES: Record<ModelErrorCode, string> = {
   provider_auth: "The model provider refused the API key. Check that it is right, and that it may use this model.",
@@ -114,14 +123,31 @@ interface Failure {
   started?: boolean;
 }
 
+/** What was sent in the request that failed. */
+export interface Sent {
+  secrets: readonly string[];
+  tools: readonly SentTool[];
+}
+
 /** Decides what a provider's error means, and whether to try again. */
-export function classify({ body, response, started }: Failure, secrets: readonly string[]): ModelError {
+export function classify({ body, response, started }: Failure, { secrets, tools }: Sent): ModelError {
   const error = unwrap(body);
   // These two fields repeat what the user or the model wrote, which could hold any phrase.
   const words = JSON.stringify(error, (key, value) => (key === "input" || key === "failed_generation" ? 0 : value));
   const status = response?.status ?? embeddedStatus(error);
   const retryAfterMs = waitInHeaders(response?.headers) ?? waitInWords(words);
   const slipped = MODEL_SLIP.test(words);
+  const detail = toDetail((response ? `HTTP ${response.status}: ` : "") + describe(error), secrets);
+  // This comes first because such an error quotes the tool, whose name and schema could hold any of the other phrases.
+  const toolMistake = !slipped && !started && TOOL_STATUSES.includes(status) && toolMistakeIn(words, tools);
+  if (toolMistake) {
+    return new ModelError("provider_rejected", toolMistake, {
+      detail,
+      refused: true,
+      misconfigured: true,
+      reported: true,
+    });
+  }
   const blamesReasoning = REASONING_STATE.test(words);
   const isRefusal = blamesReasoning || REFUSING_CODE.test(textOf(error.code));
   const code = slipped ? "provider_unavailable" : codeFor(status, words, retryAfterMs !== undefined, isRefusal);
@@ -138,7 +164,7 @@ export function classify({ body, response, started }: Failure, secrets: readonly
       ? shouldRetry !== "false" && !neverFits
       : code === "provider_rejected" && shouldRetry === "true",
     retryAfterMs,
-    detail: toDetail((response ? `HTTP ${response.status}: ` : "") + describe(error), secrets),
+    detail,
     refused: !started && !mayBeBilled,
     misconfigured: code === "provider_region" || ((mistake !== undefined || code === "provider_auth") && !isBare),
     reported: true,

@@ -8,9 +8,10 @@ import { CLOSE_TIMEOUT_MS, CUT_OFF, type ReplyStream } from "../reply-stream.ts"
 import type { TimedSink } from "../timeouts.ts";
 import type { ChunkReader, StreamEnd } from "./chunks.ts";
 import type { Endpoint, ProviderOptions } from "./connection.ts";
-import { classify, StreamError } from "./errors.ts";
+import { classify, type Sent, StreamError } from "./errors.ts";
 import { BodyText, Frames } from "./response.ts";
 import { post } from "./send.ts";
+import type { SentTool } from "./tool-errors.ts";
 import type { Upload } from "./upload.ts";
 
 /** The wait for usage after a whole reply, and for the body of an error. */
@@ -29,6 +30,7 @@ export class Exchange {
   readonly #reader: ChunkReader;
   #body: BodyText | undefined;
   #upload: Upload | undefined;
+  #tools: readonly SentTool[] = [];
   readonly #close = (): void => {
     this.#body?.cancel();
     this.#upload?.close();
@@ -43,7 +45,8 @@ export class Exchange {
   }
 
   /** `write` makes the request's body, which can be megabytes and so is not kept while the reply streams. */
-  async run(write: () => string, upload: Upload | undefined): Promise<StreamEnd> {
+  async run(write: () => string, upload: Upload | undefined, tools: readonly SentTool[]): Promise<StreamEnd> {
+    this.#tools = tools;
     this.#upload = upload;
     const { signal } = this.#sink;
     signal.throwIfAborted();
@@ -60,11 +63,15 @@ export class Exchange {
       this.#sink.progress();
       signal.throwIfAborted();
       if (!(error instanceof StreamError)) throw error;
-      throw classify({ body: error.body, started: this.#reply.started }, this.#endpoint.secrets);
+      throw classify({ body: error.body, started: this.#reply.started }, this.#sent);
     } finally {
       upload?.close();
       signal.removeEventListener("abort", this.#close);
     }
+  }
+
+  get #sent(): Sent {
+    return { secrets: this.#endpoint.secrets, tools: this.#tools };
   }
 
   /** Sends the request, and gives the body of a successful response. */
@@ -86,7 +93,7 @@ export class Exchange {
 
     this.#sink.linger(TRAILER_TIMEOUT_MS, this.#close);
     const text = await this.#body.start(MAX_ERROR_CHARS);
-    throw classify({ body: parseJson(text) ?? text, response }, this.#endpoint.secrets);
+    throw classify({ body: parseJson(text) ?? text, response }, this.#sent);
   }
 
   async #readReply(body: BodyText): Promise<void> {

@@ -1,5 +1,5 @@
 import { TurnlogError } from "../../common/error.ts";
-import { countOf } from "../fields.ts";
+import { countOf, itemsOf } from "../fields.ts";
 import { hasStoredFile } from "../files.ts";
 import {
   type BilledOutput,
@@ -79,7 +79,8 @@ export function httpModel<Options extends ProviderOptions>(options: Options, api
     const exchange = new Exchange(options, endpoint, sink, reply, api.reader(reply, request));
     const upload = request.messages.some(hasStoredFile) ? new Upload(request) : undefined;
     const write = (): string => api.body(withImposedLimit(request), options, target);
-    const { data, quoted, ...rest } = await exchange.run(write, upload);
+    const tools = [...request.tools, ...itemsOf(request.settings.body?.tools).map(() => ({}))];
+    const { data, quoted, ...rest } = await exchange.run(write, upload, tools);
     const end = { ...rest, ...reply.cited };
     if (!origin || !(data || end.parts?.some((part) => part.data))) return end;
     return { ...end, providerState: { origin, ...(data ? { data } : {}), ...(quoted ? { quoted } : {}) } };

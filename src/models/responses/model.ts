@@ -32,6 +32,9 @@ interface Style {
 /** The `openai` package types an image's `detail` as required in a message, though it documents a default for it. */
 type ContentPart = ResponseInputContent | ResponseInputImageContent;
 
+/** OpenAI's models that do not reason. They refuse a request that asks for encrypted reasoning. */
+const NO_REASONING = /(?:^|[/:])(?:gpt-[34]|chatgpt-|gpt-5-chat)/;
+
 const writer = new BodyWriter<Style>({
   historyField: "input",
   toItems,
@@ -52,7 +55,10 @@ function responsesBody(request: ModelRequest, options: ResponsesOptions, { origi
     stream: true,
     store: false,
     prompt_cache_key: cache === "key" && !omits(request, "prompt_cache_key") ? request.cacheKey : undefined,
-    include: origin && !omits(request, "include") ? ["reasoning.encrypted_content"] : undefined,
+    include:
+      wantsEncryptedReasoning(options, origin) && !omits(request, "include")
+        ? ["reasoning.encrypted_content"]
+        : undefined,
     temperature: settings.temperature,
     top_p: settings.topP,
     max_output_tokens: settings.maxOutputTokens,
@@ -66,9 +72,13 @@ function responsesBody(request: ModelRequest, options: ResponsesOptions, { origi
   return writer.write(request, fields, style);
 }
 
+function wantsEncryptedReasoning({ model }: ResponsesOptions, origin: string | undefined): boolean {
+  return origin !== undefined && !NO_REASONING.test(model.trim());
+}
+
 function addedFields(request: ModelRequest, options: ResponsesOptions, { origin }: Target): AddedFields {
   return {
-    include: origin !== undefined && !setsField(request, "include"),
+    include: wantsEncryptedReasoning(options, origin) && !setsField(request, "include"),
     detail: hasDefaultImageDetail(request, options),
   };
 }
