@@ -1,5 +1,5 @@
 import * as fc from "fast-check";
-import { Agent, agentTool, ModelError, outputGuardrail } from "turnlog";
+import { Agent, agentTool, ModelError, outputGuardrail, titleWith } from "turnlog";
 import { scriptedModel, testConversation } from "turnlog/testing";
 import { expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
@@ -275,6 +275,33 @@ test("with `output`, reasoning is plain text, and a repair is redacted like the 
   expect(await chat.userMessage("go")).toMatchObject({ output: { note: "Card:\n[redacted]" } });
   expect(descsOf(chat.log(), "AssistantMessage")[0].reasoning).toBe('["\\[redacted]"]');
   expect(JSON.stringify([chat.log(), model.requests])).not.toContain("4111 ");
+});
+
+test("a match in interim text does not join that text to the JSON answer", async () => {
+  const generate = async (_, sink) => {
+    await sink.delta({ kind: "text", part: 0, content: "Asking jo@example.org first." });
+    await sink.delta({ kind: "text", part: 1, content: JSON.stringify({ note: "To:\njo@example.org" }) });
+    const parts = [
+      { id: 0, kind: "text", interim: true },
+      { id: 1, kind: "text" },
+    ];
+    return { finishReason: "stop", parts };
+  };
+  const agent = new Agent({
+    model: { name: "m", contextWindow: 1e5, generate },
+    output: z.object({ note: z.string() }),
+  });
+  const { output } = await agent.use(outputGuardrail({ redact })).userMessage("go");
+  expect(output).toEqual({ note: "To:\n[redacted]" });
+});
+
+test("a title that the token limit cuts off loses the start of a match", async () => {
+  const titler = scriptedModel([{ content: "Mail to jo@exam", finishReason: "length" }]);
+  const { chat } = converse(["Done"], {
+    install: (agent) => agent.use(outputGuardrail({ redact })).use(titleWith(titler)),
+  });
+  await chat.userMessage("go");
+  await vi.waitFor(() => expect(JSON.stringify(chat.log())).toContain('"title":"Mail to"'));
 });
 
 test("a sub-agent that is given `output` by its tool reports redacted values", async () => {

@@ -5,9 +5,9 @@ import { clone } from "../../common/json.ts";
 import type { Definition, TextFormat } from "../../definition/definition.ts";
 import type { AiMessage, ReplyPayload, SuppliedMessage } from "../../definition/hooks.ts";
 import type { Desc } from "../../events/schema.ts";
-import { type FinishReason, NO_USAGE, ToolCall } from "../../events/values.ts";
+import { type AssistantMessage, type FinishReason, NO_USAGE, ToolCall } from "../../events/values.ts";
 import type { DeltaStream } from "../../log/feed.ts";
-import { newToolCallId, revised, withoutReasoningState } from "../../models/reply.ts";
+import { newToolCallId, partsOf, revised, withoutReasoningState } from "../../models/reply.ts";
 import type { Phase } from "../phase.ts";
 import type { Turn } from "./turn.ts";
 
@@ -91,7 +91,7 @@ export function filteredReply(
   const given = { role: "assistant", content, toolCalls, reasoning, providerState, parts } as const;
   const words = { content: clean(content, agent.replyFormat), toolCalls, reasoning: reasoning && clean(reasoning) };
   if (words.content === content && words.reasoning === reasoning) return reply;
-  const message = revised(given, words);
+  const message = revised(withCleanInterim(given, agent), words);
   // A provider may repeat the words in fields that are not known to quote them.
   const opaque = [message.providerState, ...(message.parts ?? [])];
   const isClean = (value: unknown): boolean =>
@@ -100,4 +100,16 @@ export function filteredReply(
       : typeof value !== "object" || Object.values(value ?? {}).every(isClean);
   const { role: _role, ...kept } = isClean(opaque) ? message : withoutReasoningState(message);
   return { type, ...kept, ...rest, revised: true };
+}
+
+/**
+ * `revised` joins the parts that change together. So what the model said on its way to the answer is changed first,
+ * or it would become part of the text that `output` is read from.
+ */
+function withCleanInterim(message: AssistantMessage, agent: Definition): AssistantMessage {
+  const texts = partsOf(message).flatMap((part) => (part.kind === "text" ? part : []));
+  const interim = texts.slice(0, texts.findLastIndex((part) => part.interim) + 1);
+  const said = interim.map((part) => part.content).join("");
+  const content = agent.filtered(said, agent.replyFormat, false) + message.content.slice(said.length);
+  return revised(message, { ...message, content });
 }
