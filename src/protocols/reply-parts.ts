@@ -39,6 +39,14 @@ function piecesOf(replyId: string, { reasoning = "", content, toolCalls }: Desc<
 export class ReplyParts {
   readonly #sent = new Map<string, Piece>();
   readonly #open = new Map<string, Part>();
+  /** The ids of the parts that the frontend shows, in its order. */
+  readonly #shown: string[] = [];
+  readonly #splitsReopened: boolean;
+
+  /** With `splitsReopened`, the frontend shows a part that is opened again as another part, as `useChat` does. */
+  constructor({ splitsReopened = false }: { splitsReopened?: boolean } = {}) {
+    this.#splitsReopened = splitsReopened;
+  }
 
   /** The changes that bring the follower up to `event`, whether it got all of a reply's deltas, some or none. */
   add(event: AgentEvent): PartChange[] {
@@ -63,29 +71,43 @@ export class ReplyParts {
       // Providers interleave the arguments of calls, so only those stay open.
       changes.push(...this.#close(({ kind }) => kind !== "call"), { type: "open", part });
       this.#open.set(part.id, part);
+      if (this.#splitsReopened || !this.#sent.has(part.id)) this.#shown.push(part.id);
     }
     this.#sent.set(part.id, [part, (this.#sent.get(part.id)?.[1] ?? "") + content]);
     if (content !== "") changes.push({ type: "grow", part, content });
     return changes;
   }
 
-  /** A hook may have rewritten the reply, and a cancel cuts its calls: then what was sent is no prefix of it. */
+  /**
+   * The reply is dropped and sent again if adding to it cannot give the stored reply: a hook has rewritten it, a cancel
+   * has cut its calls, or its parts came in another order, as they do when an output filter holds text back.
+   */
   #complete(whole: Piece[]): PartChange[] {
     const isPrefix = [...this.#sent.values()].every(([{ id, name }, sent]) =>
       whole.some(([part, text]) => part.id === id && part.name === name && text.startsWith(sent)),
     );
-    const changes = isPrefix ? [] : this.#drop();
-    for (const [part, text] of whole) {
-      const sent = this.#sent.get(part.id)?.[1];
-      if (sent !== text) changes.push(...this.#grow([part, text.slice(sent?.length)]));
-    }
-    this.#sent.clear();
+    const changes = isPrefix ? this.#growTo(whole) : [];
+    const isInOrder = this.#shown.every((id, at) => id === whole[at]?.[0].id);
+    if (!isPrefix || !isInOrder) changes.push(...this.#drop(), ...this.#growTo(whole));
+    this.#forget();
     return [...changes, ...this.#close()];
+  }
+
+  #growTo(whole: Piece[]): PartChange[] {
+    return whole.flatMap(([part, text]) => {
+      const sent = this.#sent.get(part.id)?.[1];
+      return sent === text ? [] : this.#grow([part, text.slice(sent?.length)]);
+    });
+  }
+
+  #forget(): void {
+    this.#sent.clear();
+    this.#shown.length = 0;
   }
 
   #drop(): PartChange[] {
     const parts = [...this.#sent.values()].map(([part]) => part);
-    this.#sent.clear();
+    this.#forget();
     return parts.length > 0 ? [...this.#close(), { type: "drop", parts }] : [];
   }
 

@@ -19,32 +19,46 @@ function descOf([key, content]: [string, string]) {
 }
 
 test("a follower ends with the stored reply and nothing open, whichever deltas it got and whatever a hook changed", async () => {
-  const property = fc.property(deltas, fc.nat(), fc.option(deltas), (streamed, seen, rewritten) => {
-    const whole: Record<string, string> = {};
-    for (const [key, content] of rewritten ?? streamed) whole[key] = (whole[key] ?? "") + content;
-    const toolCalls = ["a", "b"].filter((id) => id in whole).map((id) => ({ id, name: "tool", arguments: whole[id] }));
-    const { reasoning, text: content = "" } = whole;
-    const stored = { type: "AssistantMessage", content, reasoning, toolCalls, finishReason: "stop" } as const;
-    const draft = new ReplyParts();
-    const changes = [...streamed.slice(0, seen % (streamed.length + 1)).map(descOf), stored].flatMap((desc) =>
-      draft.add(createEvent(desc, { id: "reply" })),
-    );
+  const property = fc.property(
+    deltas,
+    fc.nat(),
+    fc.option(deltas),
+    fc.boolean(),
+    (streamed, seen, rewritten, splitsReopened) => {
+      const whole: Record<string, string> = {};
+      for (const [key, content] of rewritten ?? streamed) whole[key] = (whole[key] ?? "") + content;
+      const toolCalls = ["a", "b"]
+        .filter((id) => id in whole)
+        .map((id) => ({ id, name: "tool", arguments: whole[id] }));
+      const { reasoning, text: content = "" } = whole;
+      const stored = { type: "AssistantMessage", content, reasoning, toolCalls, finishReason: "stop" } as const;
+      const draft = new ReplyParts({ splitsReopened });
+      const changes = [...streamed.slice(0, seen % (streamed.length + 1)).map(descOf), stored].flatMap((desc) =>
+        draft.add(createEvent(desc, { id: "reply" })),
+      );
 
-    let shown: Record<string, string> = {};
-    const open = new Set<string>();
-    for (const change of changes) {
-      if (change.type === "drop") {
-        expect([open.size, rewritten === null]).toEqual([0, false]);
-        shown = {};
-        continue;
+      const isInterleaved = streamed.some(
+        ([key], at) => at > 0 && KEYS.indexOf(key) < KEYS.indexOf(streamed[at - 1][0]),
+      );
+      let order: string[] = [];
+      let shown: Record<string, string> = {};
+      const open = new Set<string>();
+      for (const change of changes) {
+        if (change.type === "drop") {
+          expect([open.size, rewritten === null && !isInterleaved]).toEqual([0, false]);
+          shown = {};
+          order = [];
+          continue;
+        }
+        const key = change.part.kind === "call" ? change.part.id : change.part.kind;
+        expect(open.has(key)).toBe(change.type !== "open");
+        if (change.type === "open" && (splitsReopened || !order.includes(key))) order.push(key);
+        if (change.type === "grow") shown[key] = (shown[key] ?? "") + change.content;
+        else if (change.type === "open") open.add(key);
+        else open.delete(key);
       }
-      const key = change.part.kind === "call" ? change.part.id : change.part.kind;
-      expect(open.has(key)).toBe(change.type !== "open");
-      if (change.type === "grow") shown[key] = (shown[key] ?? "") + change.content;
-      else if (change.type === "open") open.add(key);
-      else open.delete(key);
-    }
-    expect([shown, open.size]).toEqual([whole, 0]);
-  });
+      expect([shown, order, open.size]).toEqual([whole, KEYS.filter((key) => key in whole), 0]);
+    },
+  );
   await fc.assert(property, { seed: 1, numRuns: 500 });
 });

@@ -25,14 +25,14 @@ export const call =
 export const until = <T>(check: () => T | Promise<T>) => vi.waitFor(check, { timeout: 30_000, interval: 10 });
 
 /** One worker and one provider for the file. Each test scripts the provider's next replies. */
-export function useServer() {
+export function useServer(entry = "test/protocols/worker.ts") {
   let provider: Provider;
   let worker: Awaited<ReturnType<typeof startWorker>>;
   let steps: Step[] = [];
   beforeAll(async () => {
     provider = await startProvider((_, reply) => (steps.shift() ?? ((unscripted) => unscripted.fail(400)))(reply));
     worker = await startWorker({
-      entry: "test/protocols/worker.ts",
+      entry,
       objects: { CONVERSATION: "Conversation", INDEX: "ConversationIndex" },
       vars: { BASE_URL: provider.baseURL },
       miniflare: { name: "protocols" },

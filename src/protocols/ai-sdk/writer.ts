@@ -35,7 +35,7 @@ interface ShownCall {
 
 /** Tells one assistant message from its events, live or stored. */
 export class MessageWriter {
-  readonly #parts = new ReplyParts();
+  readonly #parts = new ReplyParts({ splitsReopened: true });
   /** The step that the client has open, if any: one whose reply is still to come, or one that has it. */
   #step: "none" | "drafting" | "replied" = "none";
   /** The latest reply, and what has become of its calls. */
