@@ -91,6 +91,10 @@ export const EventDesc = z.discriminatedUnion("type", [
     timeZone: z.string().optional(),
     series: z.string().optional(),
     job: JobMark.optional(),
+    /** When a series' run, or a background call's outcome, fell due. */
+    dueAt: z.number().optional(),
+    /** On a notice: as on `Diagnostics`. */
+    aboutSeq: z.number().optional(),
   }),
   desc("MessageRescheduled", { messageId: z.string(), at: z.number(), skipped: z.boolean().optional() }),
   desc("MessageUnqueued", { messageId: z.string(), withdrawn: z.boolean().optional(), undone: z.boolean().optional() }),
@@ -107,7 +111,15 @@ export const EventDesc = z.discriminatedUnion("type", [
   desc("Resumed", { by: z.string() }),
   desc("TitleSet", { title: z.string() }),
   desc("Forked", { fork: z.string(), from: z.string(), by: z.string(), digest: z.string() }),
-  desc("Diagnostics", { content: z.string(), repair: z.boolean().optional(), loop: z.boolean().optional() }),
+  desc("Diagnostics", {
+    content: z.string(),
+    repair: z.boolean().optional(),
+    loop: z.boolean().optional(),
+    /** It states the time for the scheduled message that follows it. */
+    scheduled: z.boolean().optional(),
+    /** Where the schedule or the job that it reports on began. A rewind to before that drops the notice. */
+    aboutSeq: z.number().optional(),
+  }),
   desc("FactsSet", { content: z.string(), apart: z.boolean().optional() }),
   desc("Cancelled", {}),
 
@@ -222,7 +234,11 @@ export const EventDesc = z.discriminatedUnion("type", [
     /** Its phase had no outcome, so it does not belong to the event before it. */
     alone: z.boolean().optional(),
   }),
-  desc("Rewound", { toSeq: z.number() }),
+  desc("Rewound", {
+    toSeq: z.number(),
+    /** The facts that had been added to the message at `toSeq` are taken off it. */
+    dropsFacts: z.boolean().optional(),
+  }),
   ...REDACTION_EVENTS,
 
   // Bookkeeping, so that a restart finds in the log what user code has asked for and which hooks are still owed.

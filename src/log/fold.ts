@@ -1,5 +1,6 @@
 import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 import { addSources, addUsage, NO_USAGE, type Usage } from "../events/values.ts";
+import { applyToGaps } from "./gaps.ts";
 import { applyToJobs } from "./jobs.ts";
 import type { Commits } from "./journal.ts";
 import { retryOf } from "./messages.ts";
@@ -19,6 +20,7 @@ const ACTIVITY = new Set<EventDesc["type"]>([
   "PostConversation",
   "Failed",
   "Cancelled",
+  "ToolCallAnswered",
   "ToolCallFinished",
   "StoreChanged",
   "FileExpires",
@@ -54,6 +56,7 @@ export function applyBesideWindow(state: State, event: StoredEvent): void {
 
   applyToOutbox(state, event);
   applyToJobs(state, event);
+  applyToGaps(state, event);
   applyToLife(state, event);
   applyToAgent(state, event);
   applyToQueue(state, event);
@@ -161,7 +164,7 @@ function applyToTurn(state: State, event: StoredEvent): void {
       if (desc.type === "PostConversation") state.error = undefined;
       state.calls = openCalls(state);
       if (state.calls.length > 0)
-        state.waiting = { id: turn.id, user: turn.user, series: turn.series, body: turn.body };
+        state.waiting = { id: turn.id, user: turn.user, series: turn.series, body: turn.body, since: event.created };
       state.usage = addUsage(state.usage, desc.usage);
       return;
 

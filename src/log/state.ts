@@ -15,6 +15,7 @@ import {
   type Usage,
   type User,
 } from "../events/values.ts";
+import type { Gaps } from "./gaps.ts";
 import { SNAPSHOT_VERSION } from "./journal.ts";
 import { isDue, type Retry } from "./messages.ts";
 import { emptyWindow, type Window } from "./window.ts";
@@ -116,12 +117,13 @@ export interface State {
   calls: CallState[];
   /** The step that made them. */
   lastReplyStep: number;
-  /** The turn that ended as `waiting`, while its calls are open. */
-  waiting?: Pick<TurnState, "id" | "user" | "series" | "body">;
+  /** The turn that ended as `waiting`, while its calls are open, and when it did. */
+  waiting?: Pick<TurnState, "id" | "user" | "series" | "body"> & { since?: number };
   /** The latest turn that has started. */
   lastTurn?: string;
   jobs: Job[];
   hasChildren?: boolean;
+  gaps?: Gaps;
   /** Set in a sub-agent's conversation. */
   lineage?: Lineage;
   /** Requests to a model that `onUsage` has not yet been owed for. */

@@ -147,7 +147,7 @@ function checkRights({ journal, outside }: Era, events: StoredEvent[]): void {
   for (const { user, turn } of outside.runs) assert.equal(user, userOf(turn) ?? user, "hooks run as the turn's user");
   const notices = (some: StoredEvent[]) =>
     descsOf(some, "Diagnostics")
-      .filter(({ repair, loop }) => !repair && !loop)
+      .filter(({ repair, loop, scheduled, aboutSeq }) => !repair && !loop && !scheduled && aboutSeq === undefined)
       .map(({ content }) => content)
       .sort();
   assert.deepEqual(notices(visibleAt(events.length)), [...new Set(notices(events))], "a notice stays, once");

@@ -2,6 +2,7 @@ import type { Desc, Stop } from "../../events/schema.ts";
 import { turnKey } from "../../log/journal.ts";
 import { type NewEvent, type Placed, placed } from "../../log/log.ts";
 import type { Queued, TurnState } from "../../log/state.ts";
+import { closedCalls } from "../ending.ts";
 import { unqueued } from "../inbox.ts";
 import type { Phase } from "../phase.ts";
 import { runTurn } from "./loop.ts";
@@ -74,8 +75,11 @@ export class Turns {
   }
 
   takeUp(message: Queued): void {
-    const { turn, queue } = this.#home.log.state;
+    const { log } = this.#home;
+    const { turn, waiting, queue } = log.state;
     if (turn) return;
+    // A message is only due behind calls that wait once it has waited for a day. They belong to no running turn.
+    if (waiting) log.append(closedCalls(log.state, "another message had waited behind it for a day"));
     const { messageId: id, user, stop, seq, at, digest, series, job, body } = message;
     const notices = queue.filter((queued) => queued.kind === "diagnostics" && queued.seq < seq);
     const before = [...notices, message].flatMap((queued) => unqueued(queued, id));
