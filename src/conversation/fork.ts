@@ -3,8 +3,9 @@
 
 import { type MaybePromise, sleep } from "../common/async.ts";
 import { ignoring, TurnlogError } from "../common/error.ts";
+import { forkId } from "../common/fork-id.ts";
 import { digest } from "../common/json.ts";
-import { COMMIT_CHARS } from "../common/limits.ts";
+import { COMMIT_CHARS, HTTP_LIMITS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
 import type { ForkInput } from "../events/inputs.ts";
 import { privateView } from "../events/privacy.ts";
@@ -22,10 +23,20 @@ import { dropped } from "./jobs.ts";
 
 const POLL_MS = 50;
 
+/** The id for a fork that is given none. */
+export function newForkId(source: string, maxIdChars: number = HTTP_LIMITS.maxIdChars): string {
+  const id = forkId(source, maxIdChars);
+  if (id.length <= maxIdChars) return id;
+  throw new TurnlogError(
+    "invalid_request",
+    `id: give the fork an id. A generated one starts with its source's, and would be over maxIdChars (${maxIdChars}).`,
+  );
+}
+
 /** Copies a conversation page by page. It runs wherever the fork was asked for, so no object waits on another. */
 export async function makeFork(
   source: Link,
-  { id = crypto.randomUUID(), messageId }: ForkInput,
+  { id: given, messageId }: ForkInput,
   user: User | undefined,
 ): Promise<{ id: string }> {
   if (!source.family)
@@ -33,6 +44,7 @@ export async function makeFork(
       "misconfigured",
       "An Agent by itself has one conversation, so it cannot fork: use testConversation.",
     );
+  const id = given ?? newForkId(source.family.id);
   const target = source.family.linkTo(id);
   const point = await source.run("forkPoint", { messageId }, user);
   const forked = {
@@ -81,7 +93,8 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
       const { seq, desc } = event;
       if ("attachments" in desc && desc.attachments)
         desc.attachments = desc.attachments.map((file) => moved(file, log));
-      log.append([{ ...copyOf(event), fork: seq === 1 ? forked.fork : undefined }]);
+      // Cursors name a log by its first event's id, so each copy needs one of its own.
+      log.append([{ ...copyOf(event), ...(seq === 1 && { id: forked.fork, fork: forked.fork }) }]);
       // The rules read a withdrawal and its stopping event together.
       if (log.stagedChars > COMMIT_CHARS && desc.type !== "MessageUnqueued") void log.commit();
     }
@@ -96,6 +109,7 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
         withdrawal(message, { reason: "cancelled" }, message.scheduledBy !== undefined),
       ),
       { desc: { type: "Forked", ...forked, by: user.id }, fork: state.seq === 0 ? forked.fork : undefined },
+      ...expiredUploads(state),
       ...(state.title === undefined ? [] : [{ type: "TitleSet", title: state.title } as const]),
     ]);
     return { isWhole: true };
@@ -114,6 +128,13 @@ function unawaited({ jobs, queue }: State): EventDesc[] {
     type: "Diagnostics",
     content: `No outcome of the background call ${id} will come: ${WHY}.`,
   }));
+}
+
+/** The bytes of an upload that no message has used are not copied, so nobody may use it in the fork. */
+function expiredUploads({ outbox }: State): EventDesc[] {
+  return outbox.flatMap((owed) =>
+    owed.kind === "file" ? { type: "FileExpires", fileId: owed.fileId, at: Date.now() } : [],
+  );
 }
 
 function moved(file: Attachment, { filesPath }: Log): Attachment {

@@ -3,7 +3,8 @@
 import { Verbs } from "../../agent/verbs.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
-import { MAX_APPENDED_MESSAGES } from "../../common/limits.ts";
+import { HTTP_LIMITS, MAX_APPENDED_MESSAGES } from "../../common/limits.ts";
+import { newForkId } from "../../conversation/fork.ts";
 import { AppendInput, ForkInput, TitleInput } from "../../events/inputs.ts";
 import { checkDepth, withId } from "../../events/parse.ts";
 import { JsonValue } from "../../events/values.ts";
@@ -103,7 +104,9 @@ function pause(request: NativeRequest, paused: boolean): Action {
 }
 
 function fork(request: NativeRequest): Action {
-  const { id = crypto.randomUUID(), messageId } = request.body(ForkInput);
+  // `Verbs` checks the id again, against the default limit.
+  const maxIdChars = Math.min(request.limits.maxIdChars, HTTP_LIMITS.maxIdChars);
+  const { id = newForkId(request.param("id"), maxIdChars), messageId } = request.body(ForkInput);
   const source = new Verbs(request.remote().link, request.user);
   return {
     needs: [...request.needs("read"), { action: "write", conversationId: id }],
