@@ -2,7 +2,9 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { Lifetime } from "../common/lifetime.ts";
-import { MessageInput, type MessageLike } from "../events/inputs.ts";
+import { describeTime } from "../common/time.ts";
+import { ToolError } from "../definition/tool.ts";
+import { epochMs, MessageInput, type MessageLike } from "../events/inputs.ts";
 import { parseValue } from "../events/parse.ts";
 import { undoneKey } from "../log/journal.ts";
 import { scheduledCount } from "../log/state.ts";
@@ -10,6 +12,23 @@ import { withdrawal } from "./ending.ts";
 import type { Inbox } from "./inbox.ts";
 import { prepareMessage, sentOf } from "./message.ts";
 import type { Home, Phase } from "./phase.ts";
+
+/** A time that is less than this far back still means now: the model and the tool both take a moment. */
+const STILL_NOW_MS = 60_000;
+
+/**
+ * `context.schedule` in a tool's handler. A time that is past is most likely from a model that has guessed the date,
+ * so the model is told the time, and can try again.
+ */
+export async function scheduleFromTool(home: Home, message: MessageLike, phase: Phase): Promise<{ turn: string }> {
+  const { at } = parseValue(MessageInput, message);
+  const now = Date.now();
+  if (at !== undefined && epochMs(at) < now - STILL_NOW_MS)
+    throw new ToolError(
+      `Nothing was scheduled, because ${describeTime(epochMs(at))} is in the past. It is now ${describeTime(now)}.`,
+    );
+  return home.schedule(message, phase);
+}
 
 /** `context.schedule`. The message's hook is part of the phase that asked, and it is stored with that phase's outcome. */
 export async function schedule(
