@@ -2,10 +2,12 @@
 
 import { refusalOr, TurnlogError } from "../common/error.ts";
 import { clone, digest, toJson } from "../common/json.ts";
+import { Lifetime } from "../common/lifetime.ts";
 import type { CallAnswer } from "../definition/hooks.ts";
+import type { Tool } from "../definition/tool.ts";
 import { AnswerInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
-import type { User } from "../events/values.ts";
+import type { ToolCall, User } from "../events/values.ts";
 import { callKey, jobKey, reportKey, turnKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import { pendingCallsOf } from "../log/pages.ts";
@@ -16,10 +18,9 @@ import { currentMessage } from "../log/window.ts";
 import { parseParams } from "./call.ts";
 import type { Caller, Input } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
-import { errorOf } from "./ending.ts";
 import { assertUnused } from "./ids.ts";
 import { bytesOf } from "./inbox.ts";
-import { receiptOf, reportJob } from "./jobs.ts";
+import { expired, receiptOf, reportJob } from "./jobs.ts";
 import { checkArrival } from "./message.ts";
 import { hear, reach } from "./news.ts";
 import type { Phase } from "./phase.ts";
@@ -38,7 +39,8 @@ export function answer(
       takesReport(log.state, toolCallId) ||
       log.find(reportKey(toolCallId)) ||
       (!waitedAt && log.find(jobKey(toolCallId)));
-    if (isJob && given.approved === undefined) return reportJob(conversation, toolCallId, given, caller);
+    if (isJob && given.approved === undefined)
+      return conversation.files.duringArrival((arrival) => reportJob(conversation, toolCallId, given, caller, arrival));
     if (!isFromParent) conversation.assertWritable();
     if (waitedAt && given.progress !== undefined)
       throw new TurnlogError("invalid_request", "progress: only a suspended call takes it.");
@@ -52,10 +54,16 @@ export function answer(
     if (!waiting || !pending) return repeated(log, toolCallId, answerDigest);
     // The tools are those of the user who asked, whoever answers.
     const purpose = { ...waiting, step, message: currentMessage(window), life };
-    const checked = await checkArrival(conversation, purpose, (phase) =>
-      checkAnswer(conversation, phase, pending, given, user),
+    const checked = await refusalOr(() =>
+      checkArrival(conversation, purpose, (phase) => checkAnswer(conversation, phase, pending, given, user)),
     );
-    if (checked.ending?.reason === "failed") throw errorOf(checked.ending);
+    const refusal = checked instanceof TurnlogError ? checked : !checked.ending && checked.value;
+    if (isFromParent && refusal instanceof TurnlogError) {
+      // With the tool gone there is no `canAnswer` to ask.
+      const mayEnd = caller.isAdmin || [conversation.host.owner, waiting.user?.id].includes(user.id);
+      if (mayEnd && (await endLostCalls(conversation)).includes(toolCallId)) return receiptOf(log.state);
+    }
+    if (checked instanceof TurnlogError) throw checked;
     // A cancel may have closed the call while user code ran.
     if (checked.ending || call?.pending !== pending) return repeated(log, toolCallId, answerDigest);
     const { value, phase } = checked;
@@ -89,16 +97,51 @@ async function answerInChild(
   return log.find(turnKey(id)) ? { turn: id } : receiptOf(log.state);
 }
 
+/**
+ * In a sub-agent: gives up the calls that can never be answered, because a deploy has taken away the agent or their
+ * tool, and returns their ids. Its turn then goes on or fails, and its parent is told as usual.
+ */
+export async function endLostCalls(child: Conversation): Promise<string[]> {
+  const { log } = child;
+  const { waiting, lastReplyStep: step, window } = log.state;
+  const ownPending = (): Desc<"ToolCallPending">[] => log.state.calls.flatMap(({ pending }) => pending ?? []);
+  const suspects = ownPending();
+  if (!waiting || suspects.length === 0) return [];
+  const answerable = new Set<Desc<"ToolCallPending">>();
+  const life = new Lifetime(log.life);
+  // If the agent cannot be made, no call is answerable.
+  await refusalOr(() =>
+    checkArrival(child, { ...waiting, step, message: currentMessage(window), life }, async (phase) => {
+      for (const pending of suspects) if (await toolAsCalled(child, phase, pending.toolCall)) answerable.add(pending);
+    }),
+  ).finally(() => life.end());
+  const lost = ownPending().filter((pending) => suspects.includes(pending) && !answerable.has(pending));
+  log.append(lost.map(expired));
+  child.advance();
+  return lost.map(({ toolCall }) => toolCall.id);
+}
+
+/** Today's tool for a call with its parameters, unless the tool is gone or no longer takes them. */
+async function toolAsCalled(
+  { agent }: Conversation,
+  phase: Phase,
+  toolCall: ToolCall,
+): Promise<{ tool: Tool; params: Record<string, unknown> } | undefined> {
+  const tool = (await agent.tools(phase)).get(toolCall.name);
+  const params = tool && (await parseParams(phase, tool, toolCall.arguments)).params;
+  return tool && params && { tool, params };
+}
+
 /** The answer as `onAnswer` leaves it, or why it is refused. */
 async function checkAnswer(
-  { agent, host, files }: Conversation,
+  conversation: Conversation,
   phase: Phase,
   { toolCall, kind }: Desc<"ToolCallPending">,
   given: CallAnswer,
   user: User,
 ): Promise<CallAnswer | TurnlogError> {
-  const tool = (await agent.tools(phase)).get(toolCall.name);
-  const params = tool && (await parseParams(phase, tool, toolCall.arguments)).params;
+  const { agent, host, files } = conversation;
+  const { tool, params } = (await toolAsCalled(conversation, phase, toolCall)) ?? {};
   if (!tool || !params)
     return new TurnlogError(
       "conflict",
@@ -134,7 +177,10 @@ async function checkAnswer(
   if (attachments)
     return refusalOr(async () => ({
       ...answered,
-      attachments: await files.move(files.check(attachments, user), user, seen),
+      attachments: await files.move(files.check(attachments, user), user, {
+        before: seen,
+        arrival: phase.purpose.life,
+      }),
     }));
   if (!answered.params) return answered;
   if (!tool.editable) return new TurnlogError("invalid_request", `params: the tool "${tool.name}" is not editable.`);

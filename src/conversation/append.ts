@@ -2,12 +2,13 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { isRecord } from "../common/json.ts";
+import type { Lifetime } from "../common/lifetime.ts";
 import { type AgentLimits, COMMIT_CHARS, MAX_ATTACHMENTS } from "../common/limits.ts";
 import { cutWithMark } from "../common/text.ts";
 import { type AppendInput, epochMs, saysSomething } from "../events/inputs.ts";
 import { checkId, withId } from "../events/parse.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
-import { parsedArguments, TOOL_NAME, TOOL_NAME_RULE, type ToolCall } from "../events/values.ts";
+import { parsedArguments, TOOL_NAME, TOOL_NAME_RULE, type ToolCall, type User } from "../events/values.ts";
 import { readCommit } from "../log/format.ts";
 import { turnKey } from "../log/journal.ts";
 import type { Log, Placed } from "../log/log.ts";
@@ -27,37 +28,51 @@ export function append(
   caller: Caller,
 ): Promise<{ ids: string[] }> {
   assertAdmin(caller, "append messages");
-  const { log, inbox, files } = conversation;
+  const { inbox, files } = conversation;
   const { user } = caller;
-  return inbox.admit({ kind: "command", user, held: {} }, async () => {
-    const agent = await conversation.loadAgent();
-    const withIds = messages.map(withId);
-    const groups = unknownOf(log, groupsOf(withIds, agent.limits));
-    const ids = withIds.map(({ id }) => id);
-    if (groups.length === 0) return { ids };
-    assertBetweenTurns(log);
-    const fresh = groups.flat();
-    await conversation.register(fresh.find(({ role }) => role === "user")?.content);
-    for (const message of fresh)
-      if (message.attachments) message.attachments = await files.move(files.check(message.attachments, user), user);
-    assertBetweenTurns(log);
-    for (const { id, role } of fresh) if (role !== "tool") assertUnused(log, id);
-    // Nothing is awaited from here on, so these commits are one transaction.
-    log.append([
-      { type: "Appended", by: user.id },
-      ...watches(log.state, agent),
-      ...closedCalls(log.state, "a person took over"),
-    ]);
-    for (const group of groups) {
-      log.append(eventsOf(group, agent.limits));
-      if (log.stagedChars < COMMIT_CHARS) continue;
-      log.append(boundWindow(agent, log.state.window));
-      void log.commit();
-    }
+  return inbox.admit({ kind: "command", user, held: {} }, () =>
+    files.duringArrival((arrival) => store(conversation, messages, user, arrival)),
+  );
+}
+
+async function store(
+  conversation: Conversation,
+  messages: Given[],
+  user: User,
+  arrival: Lifetime,
+): Promise<{ ids: string[] }> {
+  const { log, files } = conversation;
+  const agent = await conversation.loadAgent();
+  const withIds = messages.map(withId);
+  const groups = unknownOf(log, groupsOf(withIds, agent.limits));
+  const ids = withIds.map(({ id }) => id);
+  if (groups.length === 0) return { ids };
+  assertBetweenTurns(log);
+  const fresh = groups.flat();
+  // All are checked before any is stored, so that most refusals write nothing.
+  for (const message of fresh) {
+    message.attachments &&= files.check(message.attachments, user);
+    files.assertSendable(message.attachments ?? []);
+  }
+  await conversation.register(fresh.find(({ role }) => role === "user")?.content);
+  for (const message of fresh) message.attachments &&= await files.move(message.attachments, user, { arrival });
+  assertBetweenTurns(log);
+  for (const { id, role } of fresh) if (role !== "tool") assertUnused(log, id);
+  // Nothing is awaited from here on, so these commits are one transaction.
+  log.append([
+    { type: "Appended", by: user.id },
+    ...watches(log.state, agent),
+    ...closedCalls(log.state, "a person took over"),
+  ]);
+  for (const group of groups) {
+    log.append(eventsOf(group, agent.limits));
+    if (log.stagedChars < COMMIT_CHARS) continue;
     log.append(boundWindow(agent, log.state.window));
-    conversation.advance();
-    return { ids };
-  });
+    void log.commit();
+  }
+  log.append(boundWindow(agent, log.state.window));
+  conversation.advance();
+  return { ids };
 }
 
 function assertBetweenTurns({ state }: Log): void {

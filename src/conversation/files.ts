@@ -1,9 +1,10 @@
 // A conversation's files. Their bytes are in the host's store, and the log says which there are.
 
 import { TurnlogError } from "../common/error.ts";
+import { Lifetime } from "../common/lifetime.ts";
 import { type AgentLimits, MAX_UNUSED_FILES, UNUSED_FILE_MS } from "../common/limits.ts";
 import type { Desc } from "../events/schema.ts";
-import { type Attachment, isInline, isRemote, type NewFile, type User } from "../events/values.ts";
+import { type Attachment, fileIdOf, isInline, isRemote, type NewFile, type User } from "../events/values.ts";
 import { inlineFile } from "../log/format.ts";
 import { fileKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
@@ -42,6 +43,19 @@ export class MemoryFiles implements FileStore {
 /** A file whose time is nearly up counts as gone, so that it cannot go while its message is being stored. */
 const EXPIRY_MARGIN_MS = 10 * 60 * 1_000;
 
+/** How long the inline files of a message or an import are kept if a crash prevents it from being stored. */
+const ARRIVING_FILE_MS = 60 * 60 * 1_000;
+
+interface MoveOptions {
+  /** The attachments before a hook saw them. The uploads that it has dropped are deleted. */
+  before?: Attachment[];
+  /**
+   * Ends when what the attachments belong to has been stored or refused. The new files that no event names by then are
+   * deleted. They do not wait for a message, so `MAX_UNUSED_FILES` does not apply to them.
+   */
+  arrival?: Lifetime;
+}
+
 /** `inline` is the file itself, where it stands in an event. */
 type Found = Omit<Desc<"FileStored">, "type"> & { inline?: Attachment };
 
@@ -60,18 +74,24 @@ export class Files {
 
   /** Stores a file, which expires unless a message or a result comes to name it. */
   async add(file: NewFile, user: User): Promise<Attachment> {
-    const log = this.#log;
-    const { name } = file;
-    if (log.state.outbox.filter(({ kind }) => kind === "file").length >= MAX_UNUSED_FILES)
+    // Files that are about to go, such as those of an arrival, take no upload's place.
+    const soon = Date.now() + ARRIVING_FILE_MS;
+    if (this.#log.state.outbox.filter(({ kind, dueAt }) => kind === "file" && dueAt > soon).length >= MAX_UNUSED_FILES)
       throw new TurnlogError(
         "rate_limited",
         `${MAX_UNUSED_FILES} files wait for a message to use them (MAX_UNUSED_FILES).`,
       );
+    return this.#write(file, user, UNUSED_FILE_MS);
+  }
+
+  async #write(file: NewFile, user: User, keepMs: number): Promise<Attachment> {
+    const log = this.#log;
+    const { name } = file;
     const { mediaType, chunks, size: stated } = chunksOf(file);
     if (stated !== undefined) this.#assertRoom(file, stated, stated);
     const fileId = crypto.randomUUID();
     // Whatever a crash leaves of it is then cleaned up too.
-    this.#expire(fileId, Date.now() + UNUSED_FILE_MS);
+    this.#expire(fileId, Date.now() + keepMs);
     await log.commit();
     const kind = new FileKind({ mediaType, name });
     let size = 0;
@@ -115,17 +135,38 @@ export class Files {
     });
   }
 
-  /** The attachments with every `data:` URL moved to a file. Uploads of `before` that a hook has dropped are deleted. */
-  async move(attachments: Attachment[], user: User, before: Attachment[] = []): Promise<Attachment[]> {
+  /** The attachments with every `data:` URL moved to a file. */
+  async move(attachments: Attachment[], user: User, { before = [], arrival }: MoveOptions = {}): Promise<Attachment[]> {
     this.assertSendable(attachments);
     const moved: Attachment[] = [];
-    for (const file of attachments)
-      moved.push(isInline(file.url) ? await this.add({ ...file, data: file.url }, user) : file);
+    for (const file of attachments) moved.push(isInline(file.url) ? await this.#addInline(file, user, arrival) : file);
     for (const { url } of before) {
       const fileId = isInline(url) ? undefined : this.#find(url)?.fileId;
-      if (fileId && this.#unused(fileId) && !moved.some((file) => file.url === url)) this.#expire(fileId, Date.now());
+      if (fileId && !moved.some((file) => file.url === url)) this.#deleteIfUnused(fileId);
     }
     return moved;
+  }
+
+  /** Runs `work` with an `arrival` for `move`, which ends when the work does. */
+  async duringArrival<T>(work: (arrival: Lifetime) => Promise<T>): Promise<T> {
+    const arrival = new Lifetime();
+    try {
+      return await work(arrival);
+    } finally {
+      arrival.end();
+    }
+  }
+
+  async #addInline(inline: Attachment, user: User, arrival: Lifetime | undefined): Promise<Attachment> {
+    const file = { ...inline, data: inline.url };
+    if (!arrival) return this.add(file, user);
+    const stored = await this.#write(file, user, ARRIVING_FILE_MS);
+    arrival.onEnd(() => this.#deleteIfUnused(fileIdOf(stored)));
+    return stored;
+  }
+
+  #deleteIfUnused(fileId: string): void {
+    if (!this.#log.life.ended && this.#unused(fileId)) this.#expire(fileId, Date.now());
   }
 
   /** A stored file with its bytes. With `user`, one that no message has used is only its uploader's. */

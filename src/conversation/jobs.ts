@@ -2,6 +2,7 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { digest, toJsonText } from "../common/json.ts";
+import type { Lifetime } from "../common/lifetime.ts";
 import { MAX_PROGRESS_CHARS } from "../common/limits.ts";
 import type { AnswerInput } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
@@ -24,6 +25,7 @@ export async function reportJob(
   toolCallId: string,
   { progress, ...given }: Omit<AnswerInput, "id">,
   caller: Caller,
+  arrival: Lifetime,
 ): Promise<Receipt> {
   const { log, files } = home;
   const { state } = log;
@@ -36,7 +38,7 @@ export async function reportJob(
   if (job?.child !== undefined)
     throw new TurnlogError("conflict", "This call is a sub-agent's, which reports by itself.");
   if (given.attachments && takesReport(state, toolCallId))
-    given.attachments = await files.move(files.check(given.attachments, caller.user), caller.user);
+    given.attachments = await files.move(files.check(given.attachments, caller.user), caller.user, { arrival });
   if (!takesReport(state, toolCallId)) {
     const earlier = descAt(log, log.find(reportKey(toolCallId)), "ToolCallReported")?.digest;
     if (progress !== undefined || earlier !== reportDigest)

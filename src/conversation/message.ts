@@ -1,6 +1,6 @@
 // From a message as it was sent to the events that queue it: `onUserMessage`, and the check that it can fit.
 
-import { refusalOr, TurnlogError } from "../common/error.ts";
+import { isErrorCode, refusalOr, TurnlogError } from "../common/error.ts";
 import { clone, toJson } from "../common/json.ts";
 import type { Lifetime } from "../common/lifetime.ts";
 import type { UserMessage } from "../definition/context.ts";
@@ -9,7 +9,7 @@ import { epochMs, type MessageInput, saysSomething } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import { Payload, payloadChars, payloadOf, type User } from "../events/values.ts";
 import type { Queued } from "../log/state.ts";
-import { errorOf, failure, Interrupt, interruptionOf, type TurnEnd } from "./ending.ts";
+import { failure, Interrupt, interruptionOf, type TurnEnd } from "./ending.ts";
 import { digestIfNew } from "./ids.ts";
 import type { Arrival } from "./inbox.ts";
 import { type Home, Phase, type Purpose } from "./phase.ts";
@@ -19,10 +19,10 @@ import type { StoreWrites } from "./stores.ts";
 /** Any model has room for this much, so a short message is not counted twice. */
 const ALWAYS_FITS_CHARS = 500;
 
-/** What an arrival's user code gave, with the phase to finish when it is stored; or what cut that code short. */
+/** What an arrival's user code gave, with the phase to finish when it is stored; or the cancel that cut it short. */
 export type Taken<Value> = { value: Value; phase: Phase; ending?: undefined } | { phase?: undefined; ending: TurnEnd };
 
-/** Runs the user code of something on its way in. It throws if that code refuses it. */
+/** Runs the user code of something on its way in. It throws if that code refuses it or fails, so the sender keeps it. */
 export async function checkArrival<Value>(
   home: Home,
   purpose: Purpose,
@@ -42,15 +42,23 @@ export async function checkArrival<Value>(
     life.end(new Interrupt(ending));
     if (ending.reason === "stopped")
       throw new TurnlogError("refused", ending.detail ?? "The agent refused this message.");
-    return { ending };
+    if (ending.reason !== "failed") return { ending };
+    // No event holds the cause, so the log line has to name the conversation.
+    const { code, message } = ending.error;
+    home.report("request_failed", { turn: purpose.id, code, message, cause: ending.cause });
+    throw new TurnlogError(isErrorCode(code) ? code : "internal", message);
   }
 }
 
-/** The message as `onUserMessage` leaves it, or why it is refused. A notice is the server's, so it only has to fit. */
+/**
+ * The message as `onUserMessage` leaves it, or why it is refused. A notice is the server's, so it only has to fit.
+ * `arrival` is as for `Files.move`.
+ */
 export async function checkMessage(
   { agent, files }: Home,
   phase: Phase,
   given: UserMessage,
+  arrival: Lifetime | undefined,
   kind: Queued["kind"] = "turn",
 ): Promise<Payload | TurnlogError> {
   const seen = await refusalOr(() => given.attachments && files.check(given.attachments, phase.user));
@@ -82,7 +90,7 @@ export async function checkMessage(
         "too_large",
         `content: the message has about ${tokens} tokens, and the model's context has room for ${budget}.`,
       );
-    return payloadOf({ ...payload, attachments: await files.move(attachments, phase.user, seen) });
+    return payloadOf({ ...payload, attachments: await files.move(attachments, phase.user, { before: seen, arrival }) });
   });
 }
 
@@ -118,9 +126,11 @@ export async function prepareMessage(
   if (digest === undefined) return undefined;
   if (!life.ended) options.assertRoom();
   const message = { id, ...payload };
+  // What a phase schedules is stored with that phase's outcome, after `life` has ended.
+  const arrival = options.writes ? undefined : life;
   const check = async (phase: Phase): Promise<Payload | TurnlogError> =>
     (cron !== undefined && (await refusalOr(() => assertInterval({ cron, timeZone }, home.limits)))) ||
-    checkMessage(home, phase, message, kind);
+    checkMessage(home, phase, message, arrival, kind);
   const checked = await checkArrival(home, { id, user, step: 0, message, body, life }, check, options.writes);
   const queued = {
     type: "MessageQueued",
@@ -135,8 +145,7 @@ export async function prepareMessage(
     byAdmin,
     digest,
   } as const;
-  // A message that the hook did not get through is stored without its text, so that its turn can end in the log.
-  if (checked.ending && kind === "diagnostics" && checked.ending.reason === "failed") throw errorOf(checked.ending);
+  // A message that was cancelled before the hook had passed it is stored without its text, so that its turn can end.
   if (checked.ending) return { queued, ending: checked.ending };
   const { value, phase } = checked;
   if (value instanceof TurnlogError) throw value;

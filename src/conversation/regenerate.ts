@@ -53,7 +53,7 @@ export function regenerate(
         const write = store.rewind && stores.writeAt(store, toSeq, isEdit && !target.steered ? target.turn : undefined);
         if (write && write.seq !== stores.seqOf(store.name)) phase.writes.replace(store, write.text, write.seq);
       }
-      return isEdit ? checkMessage(conversation, phase, message) : undefined;
+      return isEdit ? checkMessage(conversation, phase, message, life) : undefined;
     });
     assertUnused(log, id);
     if (checked.ending || life.ended) return checked.ending ?? interruptionOf(life);

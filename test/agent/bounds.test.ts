@@ -156,7 +156,7 @@ describe("user code that never finishes", () => {
 
   test.each([
     ...Object.keys(HOOK_METHODS)
-      .filter((id) => !["answer", "turnEnd", "after:request", "usage", "erase"].includes(id))
+      .filter((id) => !["userMessage", "answer", "turnEnd", "after:request", "usage", "erase"].includes(id))
       .map((id) => [id, { install: (agent) => agent.on(id, () => never) }]),
     ...["model", "instructions", "tools"].map((name) => [name, { [name]: () => never }]),
     ["needsApproval", { tools: it({ needsApproval: () => never }) }],
@@ -217,7 +217,8 @@ describe.each([
       tools: [simple("it", (context) => context.defer(thrower) ?? thrower())],
       install: (agent) => agent.on(id, hook),
     });
-    await chat.userMessage("a");
+    const first = chat.userMessage("a");
+    await (id === "userMessage" ? expect(first).rejects.toMatchObject({ status: 500 }) : first);
     expect(await chat.userMessage("b")).toMatchObject({ reason: "completed" });
   });
 });

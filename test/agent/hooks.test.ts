@@ -20,7 +20,7 @@ describe("every hook, every way out", () => {
   const SKIPPED = "=not_run =not_run";
   // The hook acts the first time that it runs. Columns: what it returns, then the log after that, a throw, stop and stopSync.
   const TABLE = [
-    ["userMessage", { content: "new" }, "new call =5 =5 done completed", "failed", "ask stopped", ""],
+    ["userMessage", { content: "new" }, "new call =5 =5 done completed", "", "ask stopped", ""],
     ["before:step", { maxStep: 0 }, "ask maxStep", "ask failed", "ask stopped", "ask stopped"],
     [
       "before:modelInvocation",
@@ -102,7 +102,7 @@ describe("every hook, every way out", () => {
     },
   ]);
 
-  test.each(cases)("$id $does", async ({ id, act, expected }) => {
+  test.each(cases)("$id $does", async ({ id, does, act, expected }) => {
     const handler = vi.fn().mockImplementationOnce(act);
     const { chat, provider } = await converseOverHttp(
       ({ body }, reply) => {
@@ -117,7 +117,8 @@ describe("every hook, every way out", () => {
 
     expect(handler).toHaveBeenCalled();
     expect(outline(chat.log())).toBe(expected);
-    if (expected === "") expect([result.status, result.message, chat.log()]).toEqual([422, "why", []]);
+    const refusal = does === "throws" ? [500, expect.not.stringContaining("PRIVATE")] : [422, "why"];
+    if (expected === "") expect([result.status, result.message, chat.log()]).toEqual([...refusal, []]);
     if (expected.endsWith("stopped")) expect(result.detail).toBe("why");
     if (expected.endsWith("failed")) expect(descsOf(chat.log(), "Failed")[0].cause).toContain("PRIVATE");
     expect(JSON.stringify(result)).not.toContain("PRIVATE");
@@ -229,7 +230,7 @@ describe("what hooks produce", () => {
       "a",
     ]);
     await expect(chat.userMessage("b")).rejects.toMatchObject({ status: 422 });
-    expect(await chat.userMessage("c")).toMatchObject({ reason: "failed" });
+    await expect(chat.userMessage("c")).rejects.toMatchObject({ code: "timeout" });
   });
 
   test("edits to the config hold for that request only", async () => {

@@ -82,18 +82,17 @@ describe("a turn", () => {
     await expect(chat.send({ id: "x", content: "hi" })).rejects.toMatchObject({ code: "conflict" });
   });
 
-  test("the state's error is that of the turn which ended last", async () => {
+  test("a message whose hook throws leaves the running turn and the state's error alone", async () => {
     const slow = gate();
     const { chat } = converse([() => slow.pass().then(() => "ok")], {
       install: (agent) =>
         agent.onUserMessage(({ message }) => (message.content === "bad" ? Promise.reject(new Error("No")) : undefined)),
     });
     const running = chat.userMessage("good");
-    await chat.userMessage("bad");
-    expect((await chat.state()).error).toBeDefined();
-    slow.open();
-    await running;
+    await expect(chat.userMessage("bad")).rejects.toMatchObject({ status: 500 });
     expect((await chat.state()).error).toBeUndefined();
+    slow.open();
+    expect(await running).toMatchObject({ reason: "completed" });
   });
 
   test("options that are functions are evaluated at each step, and logged only when they change", async () => {
@@ -404,11 +403,11 @@ describe("mistakes in set-up", () => {
     expect(make).toThrow(sentence);
   });
 
-  test("an Agent that two conversations would share fails the second one's turn", async () => {
+  test("an Agent that two conversations would share refuses the second one's message", async () => {
     const shared = new Agent({ model: scriptedModel(["Hello."]) });
     const [first, second] = [testConversation(() => shared), testConversation(() => shared)];
     await first.userMessage("a");
-    expect((await second.userMessage("b")).error?.message).toContain("must return a new Agent");
+    await expect(second.userMessage("b")).rejects.toThrow("must return a new Agent");
     second.close();
   });
 });

@@ -331,7 +331,7 @@ describe("regenerating", () => {
     });
     await expect(chat.regenerate()).rejects.toMatchObject({ status: 409 });
     await chat.userMessage("a");
-    expect(await chat.regenerate({ content: "bad" })).toMatchObject({ reason: "failed" });
+    await expect(chat.regenerate({ content: "bad" })).rejects.toMatchObject({ status: 500 });
     expect(await contents(chat)).toEqual(["a", "kept"]);
     await chat.send("b");
     await expect(chat.regenerate()).rejects.toMatchObject({ status: 409 });

@@ -1,21 +1,17 @@
 import { expect, test } from "vitest";
 import { applyEvents } from "../../src/client/fold.ts";
 import { EMPTY_VIEW } from "../../src/client/view.ts";
-import { converse, gate } from "../agent/support.ts";
 
-test("a failure during another turn is over when that turn completes, as it is after a reload", async () => {
-  const slow = gate();
-  const { chat } = converse([() => slow.pass().then(() => "ok")], {
-    install: (agent) =>
-      agent.onUserMessage(({ message }) => (message.content === "bad" ? Promise.reject(new Error("No")) : undefined)),
-  });
-  const folded = async () => applyEvents(EMPTY_VIEW, (await chat.readEvents()).events).failure;
-  const running = chat.userMessage("good");
-  await chat.userMessage("bad");
-  expect(await folded()).toMatchObject({ code: "internal" });
-  slow.open();
-  await running;
-  expect([await folded(), (await chat.state()).error]).toEqual([undefined, undefined]);
+// Earlier releases stored such a failure for a message whose `onUserMessage` threw.
+test("a failure during another turn is over when that turn completes", () => {
+  const usage = { inputTokens: 0, outputTokens: 0 };
+  const events = [
+    { turn: "good", desc: { type: "PreConversation", trigger: "message" } },
+    { turn: "bad", desc: { type: "Failed", error: { code: "internal", message: "No" }, usage } },
+    { turn: "good", desc: { type: "PostConversation", reason: "completed", usage } },
+  ].map((event, at) => ({ seq: at + 1, id: `${at}`, created: 0, ...event }));
+  expect(applyEvents(EMPTY_VIEW, events.slice(0, 2)).failure).toMatchObject({ code: "internal" });
+  expect(applyEvents(EMPTY_VIEW, events).failure).toBeUndefined();
 });
 
 test("a provider's result that comes after a pause joins its call", () => {

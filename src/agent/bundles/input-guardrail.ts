@@ -18,7 +18,7 @@ export interface InputGuardrailOptions {
   redact?: readonly RegExp[];
   /** Default: `[redacted]`. */
   replacement?: string;
-  /** Sees the redacted message, or an answer's comment as one, and refuses it by giving the reason. If it throws, the turn fails. */
+  /** Sees the redacted message, or an answer's comment as one, and refuses it by giving the reason. If it throws, the sender gets an error. */
   check?(message: UserMessage, context: Context): MaybePromise<string | undefined>;
 }
 

@@ -116,15 +116,15 @@ describe("what is private", () => {
     say(await chat.model(), "Done");
     const live = await stream.all();
     const failed = await chat.ask("throw");
-    await follower.until("Failed");
+    await follower.until("PostConversation");
     const replay = await (await chat.follow("?turn=go")).all();
     const seen = [queued, live, follower.frames, replay, failed, await chat.state(), await chat.json("GET", "/events")];
     expect(JSON.stringify(seen)).not.toMatch(/SECRET|"digest"|provider-key/);
 
     const asked = await chat.follow("?private=1");
-    await asked.until("Failed");
+    await asked.until("PostConversation");
     for (const text of [JSON.stringify(asked.frames), JSON.stringify(await chat.log())]) {
-      for (const what of ["claim", "notice", "instructions", "description", "written", "cause", "hook"]) {
+      for (const what of ["claim", "notice", "instructions", "description", "written", "cause"]) {
         expect(text).toContain(`SECRET ${what}`);
       }
       expect(text).not.toContain("provider-key");

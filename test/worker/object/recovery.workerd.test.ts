@@ -211,18 +211,18 @@ describe("createAgent", () => {
     expect(await chat.json("GET", "/stores/notes")).toEqual(["ok"]);
   });
 
-  test("fails the turn by throwing, keeps the cause private, and is tried again for the next", async () => {
+  test("refuses a message by throwing, keeps the cause private, and is tried again for the next", async () => {
     const chat = harness.open();
     await chat.ask("Hello");
     await chat.probe("breakAgent");
     await chat.probe("reset");
 
-    const result = await chat.ask("Hello");
-    expect(result).toMatchObject({ reason: "failed", error: { code: "internal" } });
-    expect(JSON.stringify(result)).not.toContain("settings");
-    expect(descsOf(await chat.log(), "Failed")[0]?.cause).toContain("the settings could not be loaded");
+    const message = { id: "again", content: "Hello" };
+    const refused = await chat.post(message);
+    expect([refused.status, await refused.text()]).toEqual([500, expect.not.stringContaining("settings")]);
+    await until(() => harness.reports(chat.id).some(({ cause }) => cause?.includes("settings could not be loaded")));
     await chat.probe("mendAgent");
-    expect(await chat.ask("Hello")).toMatchObject({ reason: "completed" });
+    expect(await chat.ask(message)).toMatchObject({ reason: "completed" });
   });
 
   test("fails an interrupted turn by throwing, with a result for its open call", async () => {
