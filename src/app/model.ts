@@ -4,7 +4,17 @@ import { OpenAI } from "openai";
 import { chatCompletionsModel, type Model, responsesModel } from "turnlog";
 import { aiSdkModel } from "turnlog/ai-sdk";
 import { demoModel } from "./demo/provider.ts";
-import type { Env, ProviderName } from "./env.ts";
+
+/** The start of the names of a provider's settings. */
+type ProviderName = "OPENAI" | "ANTHROPIC" | "GOOGLE_GENERATIVE_AI";
+
+/** The settings that choose the model. `npm run test:live` reads the same ones from the shell. */
+export type ModelEnv = { [Name in `${ProviderName}_${"API_KEY" | "BASE_URL" | "MODEL"}`]?: string } & {
+  [Name in `${ProviderName}_CONTEXT_WINDOW` | "MAX_OUTPUT_TOKENS"]?: string | number;
+} & {
+  /** Set by `npm start` alone. */
+  LOCAL_DEV?: string;
+};
 
 const PROVIDERS: ProviderName[] = ["OPENAI", "ANTHROPIC", "GOOGLE_GENERATIVE_AI"];
 const DEFAULT_CONTEXT_WINDOW = 128_000;
@@ -20,7 +30,7 @@ interface Provider {
 }
 
 /** A shell often holds keys for other programs, so of several providers, the first that has a model's name answers. */
-function providerOf(env: Env): Provider | undefined {
+export function providerOf(env: ModelEnv): Provider | undefined {
   const usable = PROVIDERS.map((name) => ({
     name,
     apiKey: env[`${name}_API_KEY`]?.trim() ?? "",
@@ -31,17 +41,17 @@ function providerOf(env: Env): Provider | undefined {
   return usable.find(({ model }) => model) ?? usable[0];
 }
 
-export function hasProvider(env: Env): boolean {
+export function hasProvider(env: ModelEnv): boolean {
   return providerOf(env) !== undefined;
 }
 
 /** Only `npm start` falls back on the demo model. */
-export function isDemo(env: Env): boolean {
+export function isDemo(env: ModelEnv): boolean {
   return env.LOCAL_DEV === "true" && !hasProvider(env);
 }
 
 /** What to set before a model can answer, if anything. */
-export function missingModelSetting(env: Env): string | undefined {
+export function missingModelSetting(env: ModelEnv): string | undefined {
   if (isDemo(env)) return undefined;
   const provider = providerOf(env);
   if (!provider)
@@ -55,7 +65,8 @@ export function missingModelSetting(env: Env): string | undefined {
   return fits ? undefined : "Set MAX_OUTPUT_TOKENS to a number of tokens below the context window, such as 4096.";
 }
 
-export function modelOf(env: Env): Model {
+/** With `useResponses`, a server at `OPENAI_BASE_URL` is asked through the Responses API, as OpenAI itself is. */
+export function modelOf(env: ModelEnv, { useResponses = false } = {}): Model {
   const provider = providerOf(env);
   if (!provider) return demoModel();
   const { name, apiKey, baseURL, model, contextWindow } = provider;
@@ -71,7 +82,7 @@ export function modelOf(env: Env): Model {
     return responsesModel({ ...options, model, client });
   }
   const isOpenAI = /(^|\.)api\.openai\.com$/.test(URL.parse(baseURL)?.hostname ?? "");
-  return (isOpenAI ? responsesModel : chatCompletionsModel)({ ...options, model, baseURL, apiKey });
+  return (isOpenAI || useResponses ? responsesModel : chatCompletionsModel)({ ...options, model, baseURL, apiKey });
 }
 
 /** A redirect would take the key to an address that nobody configured. */
