@@ -17,7 +17,7 @@ export interface Placement {
 
 /** A Durable Object binding. */
 export interface Binding<Stub> {
-  getByName(name: string, options?: Pick<Placement, "locationHint">): Stub;
+  getByName(name: string, options?: Pick<Placement, "locationHint"> & { retry?: { maxRetries?: number } }): Stub;
   jurisdiction?(jurisdiction: NonNullable<Placement["jurisdiction"]>): Binding<Stub>;
 }
 
@@ -59,9 +59,12 @@ export async function callObject<Stub, T>(
   mayRepeat = true,
 ): Promise<T> {
   const { locationHint } = placement;
+  // The runtime has retries of its own, which would multiply ours. They never run a call twice, so they are left on
+  // for a call that must not be repeated from here.
+  const options = { locationHint, retry: { maxRetries: mayRepeat ? 0 : MAX_ATTEMPTS - 1 } };
   for (let attempt = 1; ; attempt++) {
     try {
-      return await call(restricted(binding).getByName(name, locationHint && { locationHint }));
+      return await call(restricted(binding).getByName(name, options));
     } catch (error) {
       // A refusal keeps its fields across RPC, but not its class.
       if (isRecord(error) && error.name === "TurnlogError" && typeof error.code === "string" && isErrorCode(error.code))
