@@ -114,7 +114,7 @@ export interface RemoteConversation<Own extends Op = Op> {
 /** The conversations of one owner. */
 export interface OwnerConversations<Own extends Op = Op> {
   get(conversationId: string): RemoteConversation<Own>;
-  list(limit: number, before?: string, order?: ListOrder): Promise<ConversationList>;
+  list(limit: number, before?: string, order?: ListOrder): Promise<IndexPage>;
   entry(conversationId: string): Promise<ListedConversation | undefined>;
   rename(conversationId: string, title: string): Promise<ListedConversation | undefined>;
   /** What `authorize` says. Nothing means that the default holds. */
@@ -122,6 +122,11 @@ export interface OwnerConversations<Own extends Op = Op> {
 }
 
 export type ListOrder = "created" | "updated";
+
+export interface IndexPage extends ConversationList {
+  /** Each entry's place in the order of creation. */
+  positions: number[];
+}
 
 /** One authenticated request, with what every route needs of it. */
 export class RouteRequest<Own extends Op = Op> {
@@ -133,9 +138,19 @@ export class RouteRequest<Own extends Op = Op> {
   json: unknown;
   /** The path that the app is mounted at, or "". */
   readonly base: string;
+  /** Aborts when the user's credentials expire, if they do. */
+  readonly expiry: AbortSignal | undefined;
   #leave: (() => void) | undefined;
 
-  constructor(http: HonoRequest, limits: HttpLimits, user: User, conversations: OwnerConversations<Own>, base: string) {
+  constructor(
+    http: HonoRequest,
+    limits: HttpLimits,
+    user: User,
+    conversations: OwnerConversations<Own>,
+    base: string,
+    expiry?: AbortSignal,
+  ) {
+    this.expiry = expiry;
     this.base = base;
     this.http = http;
     this.limits = limits;

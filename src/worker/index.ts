@@ -3,7 +3,7 @@ export type { HttpLimits } from "../common/limits.ts";
 export type { ConversationList, ListedConversation } from "../log/messages.ts";
 export type { Access } from "../protocols/route.ts";
 export { createApp } from "./http/app.ts";
-export type { AppContext, Auth } from "./http/auth.ts";
+export type { AppContext, Auth, Authenticated } from "./http/auth.ts";
 export { type JwtAuthOptions, jwtAuth, tokenAuth } from "./http/auth.ts";
 export type { Authorize } from "./http/authorize.ts";
 export type { AppOptions } from "./http/middleware.ts";

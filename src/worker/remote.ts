@@ -14,6 +14,7 @@ import type { Receipt } from "../log/result.ts";
 import type { FileOp } from "../protocols/native/files.ts";
 import { jsonResponse } from "../protocols/port.ts";
 import type { Command, Op, RemoteConversation } from "../protocols/route.ts";
+import { untilExpiry } from "./expiry.ts";
 import { type Binding, callObject, checkBinding } from "./stubs.ts";
 import { relay, takeOver, type Watched } from "./watcher.ts";
 import {
@@ -36,8 +37,12 @@ export interface RemoteOptions {
   indexed?: boolean;
   /** Aborts when nobody is left to wait for. */
   signal?: AbortSignal;
+  /** Aborts when the caller's credentials expire, which ends streams and waits. */
+  expiry?: AbortSignal;
   /** The path that the app is mounted at. */
   base?: string;
+  /** As an `ObjectRequest`'s. */
+  depth?: number;
   /** Called when the object has answered, and so has no more use for what was sent. */
   onAnswer?(): void;
 }
@@ -74,15 +79,15 @@ export class Remote implements RemoteConversation, Watched {
   }
 
   fetch(request: ObjectRequest): Promise<Response> {
-    const { indexed, base } = this.#options;
-    const body = JSON.stringify({ ...request, indexed, base: base || undefined });
+    const { indexed, base, depth } = this.#options;
+    const body = JSON.stringify({ ...request, indexed, depth, base: base || undefined });
     const { verb, input = {} } = request;
     return this.#send("", { method: "POST", body }, !(verb && TRAITS[verb].isUnrepeatable?.(input)));
   }
 
   async command<V extends Verb>(command: Command<V>): Promise<Output<V>> {
     const request = { op: "command", ...command };
-    return (await unlessRefused(await this.wait(request, () => request))).json();
+    return (await unlessRefused(await this.#wait(request, () => request, false))).json();
   }
 
   async upload(file: NewFile, user: User | undefined, copy?: FileCopy): Promise<Attachment> {
@@ -120,10 +125,14 @@ export class Remote implements RemoteConversation, Watched {
   }
 
   follow(request: Op): Promise<Response> {
-    return relay(this, request);
+    return untilExpiry(relay(this, request), this.#options.expiry, request.breaksIfCut);
   }
 
-  async wait(request: Op, again: (turn: string) => Op, wasAccepted = false): Promise<Response> {
+  wait(request: Op, again: (turn: string) => Op, wasAccepted = false): Promise<Response> {
+    return untilExpiry(this.#wait(request, again, wasAccepted), this.#options.expiry, request.breaksIfCut);
+  }
+
+  async #wait(request: Op, again: (turn: string) => Op, wasAccepted: boolean): Promise<Response> {
     const response = await this.fetch({ ...request, mayPark: true });
     this.#options.onAnswer?.();
     if (wasAccepted) Reflect.deleteProperty(request, "input");

@@ -46,8 +46,13 @@ export function takeOver(object: Watched, request: ObjectRequest, id: string, fi
   return joinStreams(watcher, first, request);
 }
 
-function isStream({ headers }: Response): boolean {
+export function isStream({ headers }: Response): boolean {
   return headers.get("Content-Type") === SSE_HEADERS["Content-Type"];
+}
+
+/** With `breaks`, the connection is broken, so that the client cannot take the stream for a whole one. */
+export function endStream(writable: WritableStream, breaks: boolean | undefined): Promise<void> {
+  return (breaks ? writable.abort("The reply was cut off.") : writable.close()).catch(() => {});
 }
 
 function joinStreams(watcher: Watcher, first: Response, { breaksIfCut }: ObjectRequest): Response {
@@ -67,7 +72,7 @@ function joinStreams(watcher: Watcher, first: Response, { breaksIfCut }: ObjectR
   // A stream with cursors just ends, whichever side has gone: a client that is still there resumes it.
   const end = (isWhole: boolean): Promise<void> => {
     watcher.close();
-    return (!isWhole && breaksIfCut ? writable.abort("The reply was cut off.") : writable.close()).catch(() => {});
+    return endStream(writable, !isWhole && breaksIfCut);
   };
   pipe().then(end, () => end(false));
   const response = new Response(readable, { headers: first.headers });

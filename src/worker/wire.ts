@@ -23,6 +23,8 @@ export interface ObjectRequest extends Op, Partial<Command> {
   mark?: string;
   /** The path that the app is mounted at. */
   base?: string;
+  /** From another conversation: this call's place in the chain of calls that led to it. */
+  depth?: number;
 }
 
 /** An upload is a PUT of the file, with the rest in `UPLOAD_HEADER`. */

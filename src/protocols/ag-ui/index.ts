@@ -61,7 +61,9 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
         if (resume.length > 0) needs.push({ action: "answer", conversationId });
         const run = async (): Promise<Response> => {
           if (resume.length === 0) await judgeAnswers(request, conversationId, intent);
-          return request.remote(conversationId).wait({ op: "ag-ui", intent, user: request.user, ...streaming }, again);
+          return request
+            .remote(conversationId)
+            .wait({ op: "ag-ui", intent, user: request.user, breaksIfCut: true, ...streaming }, again);
         };
         return { needs, isLimited: bringsNews(intent), run };
       },

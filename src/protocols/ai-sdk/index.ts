@@ -135,7 +135,12 @@ function streamed(
   opening: OpOf<"ai-sdk-follow">["opening"],
 ): Promise<Response> {
   const { limits, links } = op;
-  return request
-    .remote(conversationId)
-    .wait(op, (turn) => ({ op: "ai-sdk-follow", turn, opening, limits, links, breaksIfCut: true }));
+  return request.remote(conversationId).wait({ ...op, breaksIfCut: true }, (turn) => ({
+    op: "ai-sdk-follow",
+    turn,
+    opening,
+    limits,
+    links,
+    breaksIfCut: true,
+  }));
 }

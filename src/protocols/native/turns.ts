@@ -127,7 +127,8 @@ function start(request: NativeRequest): Action {
   const action = turn(request, "send", request.body(MessageInput), id);
   const run: Action["run"] = async (isGranted) => {
     const reply = await action.run(isGranted);
-    if (!reply.ok) return reply;
+    // A 401 here means that the credentials expired during the wait, so the conversation exists.
+    if (!reply.ok && reply.status !== 401) return reply;
     const response = new Response(reply.body, reply);
     response.headers.set("Location", `${new URL(request.http.url).pathname}/${id}`);
     return response;

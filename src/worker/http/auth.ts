@@ -10,8 +10,14 @@ import type { User } from "../../events/values.ts";
 /** Hono's context for a Worker with the bindings `Env`. */
 export type AppContext<Env extends object> = Context<{ Bindings: Env }>;
 
+/** What `auth` gives. */
+export interface Authenticated extends User {
+  /** When the credentials expire, in milliseconds since 1970. The request's stream, wait or export ends then. Default: never. */
+  expiresAt?: number;
+}
+
 /** Says who a request is from. Giving nothing refuses it with 401; a thrown `TurnlogError` refuses it in its own words. */
-export type Auth<Env extends object> = (c: AppContext<Env>) => MaybePromise<User | undefined>;
+export type Auth<Env extends object> = (c: AppContext<Env>) => MaybePromise<Authenticated | undefined>;
 
 const utf8 = new TextEncoder();
 
@@ -69,7 +75,7 @@ export interface JwtAuthOptions<Env> {
   /** A cookie to read when the header has no token, which a native `EventSource` needs. */
   cookie?: string;
   /** Adds to the user, whose `id` is the token's `sub`: for an `owner` or `admin` from the claims. */
-  user?: (claims: Record<string, unknown>) => Partial<User>;
+  user?: (claims: Record<string, unknown>) => Partial<Authenticated>;
 }
 
 const PUBLIC_KEY_ALGORITHMS = [
@@ -94,8 +100,8 @@ const KEYS_USABLE_MS = 3_600_000;
 const KEYS_TIMEOUT_MS = 10_000;
 
 /**
- * For browsers and apps that hold a JWT. It requires `sub` and `exp`, and grants no admin by default. If a setting
- * that is read from `env` is not set, everyone is refused.
+ * For browsers and apps that hold a JWT. It requires `sub` and `exp`, and grants no admin by default. Streams end
+ * at `exp`. If a setting that is read from `env` is not set, everyone is refused.
  *
  * @example
  * auth: jwtAuth({ jwks: "https://id.example.com/.well-known/jwks.json", issuer: "https://id.example.com/", audience: "chat" })
@@ -155,7 +161,7 @@ export function jwtAuth<Env extends object>(options: JwtAuthOptions<Env>): Auth<
     if (parties && claims.azp === undefined && !audience) return refused("It has no `azp`, and no `audience` is set.");
     if (parties && claims.azp !== undefined && !new Set<unknown>(parties).has(claims.azp))
       return refused("Its `azp` is not one of authorizedParties.");
-    return { id: claims.sub, claims, ...options.user?.(claims) };
+    return { id: claims.sub, claims, expiresAt: Number(claims.exp) * 1_000, ...options.user?.(claims) };
   };
 }
 

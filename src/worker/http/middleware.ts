@@ -2,7 +2,7 @@
 
 import type { MiddlewareHandler } from "hono";
 import { cors } from "hono/cors";
-import type { MaybePromise } from "../../common/async.ts";
+import { MAX_TIMER_MS, type MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
 import { checkId } from "../../events/parse.ts";
@@ -11,7 +11,7 @@ import { type Access, type OwnerConversations, type Route, RouteRequest } from "
 import type { IndexBinding, IndexStub } from "../object/conversation-index.ts";
 import { type ConversationBinding, Remote, type RemoteOptions } from "../remote.ts";
 import { callObject, checkBinding } from "../stubs.ts";
-import type { AppContext, Auth } from "./auth.ts";
+import type { AppContext, Auth, Authenticated } from "./auth.ts";
 import { type Authorize, answerInTime, Judge } from "./authorize.ts";
 import { readJson } from "./body.ts";
 
@@ -92,6 +92,7 @@ export function authenticate<Env extends object>(
     if (typeof id !== "string" || (owner !== undefined && typeof owner !== "string")) {
       throw new TurnlogError("misconfigured", "`auth` must give a user whose `id`, and `owner` if any, is a string.");
     }
+    const expiry = expiryOf(given);
     // With two slashes in front, an address would name another host.
     const base = new URL(c.req.url).pathname
       .split("/")
@@ -99,16 +100,25 @@ export function authenticate<Env extends object>(
       .join("/")
       .replace(/^\/+/, "/")
       .replace(/\/$/, "");
-    const remote = { limits, base, onAnswer: () => request.release() };
+    const remote = { limits, base, expiry, onAnswer: () => request.release() };
     const owned = ownedBy(checkId("the user's id", owner ?? id, MAX_OWNER_CHARS), c, options, remote);
     const user = { id, owner, admin, claims };
     const judge = new Judge((access) => options.authorize?.(user, access, c), owned.get, limits);
     const conversations = { ...owned, allows: (access: Access) => judge.allows(access) };
-    const request: RouteRequest = new RouteRequest(c.req, limits, user, conversations, base);
+    const request: RouteRequest = new RouteRequest(c.req, limits, user, conversations, base, expiry);
     c.set("turnlogJudge", judge);
     c.set("turnlogRequest", request);
     return next();
   };
+}
+
+function expiryOf({ expiresAt }: Authenticated): AbortSignal | undefined {
+  if (expiresAt === undefined) return undefined;
+  if (typeof expiresAt !== "number" || Number.isNaN(expiresAt))
+    throw new TurnlogError("misconfigured", "`auth` must give `expiresAt` as a number of milliseconds since 1970.");
+  const leftMs = Math.ceil(expiresAt - Date.now());
+  if (leftMs <= 0) throw new TurnlogError("unauthorized", "Authorization: the credentials have expired (expiresAt).");
+  return AbortSignal.timeout(Math.min(leftMs, MAX_TIMER_MS));
 }
 
 function ownedBy<Env extends object>(
@@ -117,7 +127,8 @@ function ownedBy<Env extends object>(
   { binding, index }: AppOptions<Env>,
   remote: RemoteOptions,
 ): Omit<OwnerConversations, "allows"> {
-  const options = { ...remote, indexed: index && true, signal: req.raw.signal };
+  const signal = remote.expiry ? AbortSignal.any([req.raw.signal, remote.expiry]) : req.raw.signal;
+  const options = { ...remote, indexed: index && true, signal };
   const listed = <T>(ask: (stub: IndexStub) => Promise<T>): Promise<T> => {
     if (!index) throw new TurnlogError("not_found", "This route needs an index: give createApp an `index`.");
     return callObject(checkBinding(index(env), "`index`"), owner, ask);
