@@ -46,8 +46,6 @@ export class Conversation implements TurnHome {
   #agent: Definition | undefined;
   #loading: Promise<Definition> | undefined;
   readonly outbox: Outbox;
-  /** The minute of the activity that the owner's list has been told of. */
-  #listedMinute: number;
   #cacheKey: Promise<string> | undefined;
 
   /** Reads the snapshot and the commits after it. It writes nothing and runs nothing. */
@@ -65,7 +63,6 @@ export class Conversation implements TurnHome {
           // Something may have fallen due since the last look, and the agenda no longer names its time.
           const { turn, outbox, jobs } = this.log.state;
           if (agenda.busy && (!turn || outbox.length + jobs.length > 0)) queueMicrotask(() => this.advance());
-          this.#relist();
         },
         broke: (error) => {
           this.report("storage_failed", { cause: describeCause(error) });
@@ -82,7 +79,6 @@ export class Conversation implements TurnHome {
     this.stores = new Stores(this.log, () => this.#agent);
     this.inbox = new Inbox(this);
     this.turns = new Turns(this);
-    this.#listedMinute = minuteOf(this.log.state.activeAt);
   }
 
   get agenda(): Agenda {
@@ -278,16 +274,6 @@ export class Conversation implements TurnHome {
     return done;
   }
 
-  /** The order of the owner's list is worth no row of the log, so a failure is only reported. */
-  #relist(): void {
-    const { activeAt: updated, lineage, copying } = this.log.state;
-    const [before, minute] = [this.#listedMinute, minuteOf(updated)];
-    if (before === minute) return;
-    this.#listedMinute = minute;
-    const { relist } = this.host;
-    if (relist && before > 0 && !lineage && !copying) void this.detach("index", () => relist({ updated }));
-  }
-
   #appended(event: StoredEvent): void {
     const { seq, turn, desc } = event;
     this.host.appended?.(event);
@@ -299,8 +285,4 @@ export class Conversation implements TurnHome {
     for (const listener of this.stores.listeners.get(desc.name) ?? [])
       void this.background("onChange", () => listener(clone(desc.value)));
   }
-}
-
-function minuteOf(time: number): number {
-  return Math.floor(time / 60_000);
 }

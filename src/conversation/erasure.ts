@@ -139,7 +139,10 @@ export class Eraser {
     return this.#home.host.erase([]);
   }
 
-  /** Takes on what the erased conversation of this name still owed. It resolves when that is done, or has had its time. */
+  /**
+   * Takes on what the erased conversation of this name still owed. The remnant is written before this returns. The
+   * promise resolves when it has been delivered, or has had its time.
+   */
   async inherit(remnant: EventDesc[]): Promise<void> {
     if (remnant.length === 0) return;
     const { log, outbox, inbox } = this.#home;

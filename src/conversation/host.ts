@@ -31,13 +31,13 @@ export interface Host {
   waitUntil(work: Promise<void>): void;
   /**
    * Deletes the journal and the files. The conversation is closed by then. If there is a `remnant`, the next conversation
-   * must `inherit` it in the same transaction.
+   * must `inherit` it, and no crash may leave the journal deleted and the remnant lost.
    */
   erase(remnant: EventDesc[]): Promise<void>;
   /** Awaited before the first event is stored, and before the first message. */
   register?(firstMessage: string): Promise<void>;
-  /** Changes the conversation's entry in the owner's list, if it has one. */
-  relist?(change: { title?: string; updated?: number }): Promise<void>;
+  /** Changes the conversation's entry in the owner's list. A conversation that is missing there is added. */
+  relist?(change: { title?: string }): Promise<void>;
   /** Sees each event as it is appended, before it is durable. */
   appended?(event: StoredEvent): void;
   /** Takes the place of the log line. */

@@ -2,7 +2,9 @@ import { createHash } from "node:crypto";
 import { setImmediate } from "node:timers/promises";
 
 /** Runs `work` with virtual time and no real concurrency, so that one script always gives one history. */
-export async function inVirtualTime<T>(work: (runUntilQuiet: () => Promise<void>) => Promise<T>): Promise<T> {
+export async function inVirtualTime<T>(
+  work: (runUntilQuiet: (isOver?: () => boolean, maxRings?: number) => Promise<void>) => Promise<T>,
+): Promise<T> {
   const timers = new Map<number, { at: number; ring: () => void }>();
   let now = 1_800_000_000_000;
   let lastId = 0;
@@ -25,11 +27,11 @@ export async function inVirtualTime<T>(work: (runUntilQuiet: () => Promise<void>
   const originals = replacements.map(([owner, name]) => Reflect.get(owner, name));
   for (const [owner, name, value] of replacements) Reflect.set(owner, name, value);
 
-  async function runUntilQuiet() {
-    for (let rings = 0; rings < 10_000; rings++) {
+  async function runUntilQuiet(isOver = () => false, maxRings = 10_000) {
+    for (let rings = 0; rings < maxRings; rings++) {
       await setImmediate();
       const [next] = [...timers].sort(([, a], [, b]) => a.at - b.at);
-      if (!next) return;
+      if (!next || isOver()) return;
       timers.delete(next[0]);
       now = Math.max(now, next[1].at);
       next[1].ring();

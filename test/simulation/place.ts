@@ -65,7 +65,7 @@ export class Place {
             if (journal !== this.journal) world.faults.push(new Error("an erased conversation writes nothing"));
             const index = world.commits++;
             crash ??= world.crashes.find((planned) => planned.commit === index);
-            // A remnant is written in the transaction that erases.
+            // The object drops the old tables and writes the remnant in one transaction. erasure.test.ts kills it there.
             if (crash && commit.text.includes('"Erased"')) crash = { ...crash, written: true };
             if (crash?.written === false) throw new Error("Crashed");
             if (crash?.written === "unconfirmed") {

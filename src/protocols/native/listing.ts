@@ -1,5 +1,6 @@
 // The routes that go through the owner's list. They reach no conversation that the user could not reach by its id.
 
+import { sleep } from "../../common/async.ts";
 import { ignoring, TurnlogError } from "../../common/error.ts";
 import { DEFAULT_PAGE_ITEMS, MAX_ERASED } from "../../common/limits.ts";
 import { TitleInput } from "../../events/inputs.ts";
@@ -12,6 +13,8 @@ import { ListQuery } from "./schemas.ts";
 /** How often a page that `authorize` has thinned is filled up. */
 const MAX_LIST_READS = 10;
 const AT_ONCE = 20;
+/** A conversation that is older than the index adds its entry a moment after it is written to. */
+const ENTRY_WAITS_MS = [0, 50, 200, 750, 2_000];
 
 export const LISTING_ROUTES: NativeRoute[] = [
   {
@@ -95,10 +98,15 @@ function rename(request: NativeRequest): Action {
   const id = request.param("id");
   const input = request.body(TitleInput);
   const run = async (): Promise<Response> => {
-    const renamed = await request.conversations.rename(id, input.title);
-    if (!renamed) throw new TurnlogError("not_found", "id: there is no such conversation.");
-    await request.remote().command({ verb: "setTitle", input, user: request.user });
-    return jsonResponse(renamed);
+    let renamed = await request.conversations.rename(id, input.title);
+    const titling = request.remote().command({ verb: "setTitle", input, user: request.user });
+    if (!(await titling.catch(ignoring("not_found"))))
+      throw new TurnlogError("not_found", "id: there is no such conversation.");
+    for (const waitMs of ENTRY_WAITS_MS) {
+      renamed ??= await sleep(waitMs).then(() => request.conversations.rename(id, input.title));
+      if (renamed) return jsonResponse(renamed);
+    }
+    throw new TurnlogError("unavailable", "The conversation is not listed yet. Send the request again.");
   };
   return { needs: request.needs("write"), isLimited: true, run };
 }

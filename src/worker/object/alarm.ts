@@ -15,6 +15,7 @@ export class Alarm {
   readonly #storage: AlarmStorage;
   #at: number | "none" | "unknown";
   #snapshotWritten = false;
+  #ringsNow = false;
 
   /** `agenda` is that of the log as it was found. */
   constructor(storage: AlarmStorage, { busy, nextAt }: Agenda) {
@@ -25,14 +26,21 @@ export class Alarm {
   /** The alarm's handler: starts what is due, and sets the next. */
   ring(conversation: Conversation): void {
     this.#at = "none";
-    this.#snapshotWritten = false;
+    this.#snapshotWritten = this.#ringsNow = false;
     conversation.advance();
     // An erasure has taken the alarm over.
     if (!conversation.log.life.ended) this.follow(conversation.agenda);
   }
 
+  /** Makes the alarm ring at once. Until it has, no agenda can put it off. */
+  ringNow(): void {
+    if (!this.#ringsNow) void this.#storage.setAlarm(Date.now());
+    this.#ringsNow = true;
+  }
+
   /** It awaits nothing, so the change is part of the commit that caused it. A failed write resets the object. */
   follow({ busy, nextAt }: Agenda, wroteSnapshot = false): void {
+    if (this.#ringsNow) return;
     const at = this.#at;
     const wanted = busy ? Math.min(Date.now() + WATCHDOG_MS, nextAt ?? Infinity) : (nextAt ?? "none");
     // A turn that wrote a snapshot saves that row again: its watchdog is left to ring once and find nothing to do.

@@ -1,20 +1,25 @@
 import { DurableObject } from "cloudflare:workers";
 import { TurnlogError } from "../../common/error.ts";
 import { cutToChars } from "../../common/text.ts";
-import type { ConversationList, ListedConversation } from "../../log/messages.ts";
-import type { ListOrder } from "../../protocols/route.ts";
+import type { ListedConversation } from "../../log/messages.ts";
+import type { IndexPage, ListOrder } from "../../protocols/route.ts";
 import type { Binding } from "../stubs.ts";
 import { hasTable } from "./sqlite-journal.ts";
 
 const TITLE_CHARS = 80;
 
+export interface EntryChange {
+  title?: string;
+  updated?: number;
+}
+
 export interface IndexStub {
   add(id: string, title: string): Promise<void>;
-  update(id: string, change: { title?: string; updated?: number }): Promise<void>;
+  update(id: string, change: EntryChange): Promise<boolean>;
   rename(id: string, title: string): Promise<ListedConversation | undefined>;
   remove(id: string): Promise<void>;
   get(id: string): Promise<ListedConversation | undefined>;
-  list(limit: number, before?: string | number, order?: ListOrder): Promise<ConversationList>;
+  list(limit: number, before?: string | number, order?: ListOrder): Promise<IndexPage>;
 }
 
 /** The Durable Object binding of `ConversationIndex`. */
@@ -30,10 +35,17 @@ export function titleOf(firstMessage: string): string {
   ).trim();
 }
 
-/** `updated` is null until there is activity after the first minute. It has no SQL index, which would double its cost. */
+/** `updated` is null until there is activity after the first minute. */
 const UPDATED = "coalesce(updated, created)";
 const ENTRY = `id, title, created, ${UPDATED} AS updated`;
 const END = Number.MAX_SAFE_INTEGER;
+/**
+ * An SQL index on activity doubles the rows that each update writes, and a row written costs as much as 1,000 rows read.
+ * So it is made only when an owner who has had more conversations than this is listed by activity.
+ */
+const MAX_SORTED_ROWS = 200;
+
+type Row = ListedConversation & { position: number };
 
 /**
  * One owner's conversations, for `GET /chat`, `PATCH /chat/:id` and `DELETE /chat`. Export it, bind it, and name the
@@ -60,10 +72,11 @@ export class ConversationIndex extends DurableObject {
     );
   }
 
-  /** It adds no entry, and writes nothing that is there already. */
-  update(id: string, { title, updated = 0 }: { title?: string; updated?: number }): void {
-    if (title !== undefined) this.rename(id, title);
-    this.#query(`UPDATE conversations SET updated = ?1 WHERE id = ?2 AND ${UPDATED} < ?1`, updated, id);
+  /** Gives whether there is such an entry. It adds none, and writes nothing that is there already. */
+  update(id: string, { title, updated = 0 }: EntryChange): boolean {
+    const entry = title === undefined ? this.get(id) : this.rename(id, title);
+    if (entry && entry.updated < updated) this.#query("UPDATE conversations SET updated = ? WHERE id = ?", updated, id);
+    return entry !== undefined;
   }
 
   rename(id: string, title: string): ListedConversation | undefined {
@@ -84,19 +97,40 @@ export class ConversationIndex extends DurableObject {
   }
 
   /** Newest first. A cursor is a place in the order, so no entry comes twice, whatever changes between pages. */
-  list(limit: number, before?: string | number, order: ListOrder = "created"): ConversationList {
-    const keys = order === "updated" ? [UPDATED, "position"] : ["position"];
-    const place = before === undefined ? keys.map(() => END) : `${before}`.split("-").map(Number);
-    if (place.length !== keys.length || !place.every(Number.isSafeInteger))
+  list(limit: number, before?: string | number, order: ListOrder = "created"): IndexPage {
+    const isByActivity = order === "updated";
+    const place = before === undefined ? undefined : `${before}`.split("-").map(Number);
+    if (place && (place.length !== (isByActivity ? 2 : 1) || !place.every(Number.isSafeInteger)))
       throw new TurnlogError("invalid_request", "before: expected the `before` of a page in the same order.");
-    const rows = this.#query<ListedConversation & { place: string }>(
-      `SELECT ${ENTRY}, '' || ${keys.join(" || '-' || ")} AS place FROM conversations
-       WHERE (${keys.join()}) < (${keys.map(() => "?").join()}) ORDER BY ${keys.join(" DESC, ")} DESC LIMIT ?`,
-      ...place,
-      limit + 1,
-    );
-    const conversations = rows.slice(0, limit).map(({ place: _place, ...entry }) => entry);
-    return { conversations, before: rows.length > limit ? rows[limit - 1]?.place : undefined };
+    const [first = END, second = END] = place ?? [];
+    const rows = isByActivity
+      ? this.#byActivity(limit + 1, first, second)
+      : this.#rows("position < ? ORDER BY position DESC", limit + 1, first);
+    const page = rows.slice(0, limit);
+    const last = rows.length > limit ? page.at(-1) : undefined;
+    return {
+      conversations: page.map(({ position: _position, ...entry }) => entry),
+      positions: page.map(({ position }) => position),
+      before: last && (isByActivity ? `${last.updated}-${last.position}` : `${last.position}`),
+    };
+  }
+
+  /** The entries after the one with this time and position. */
+  #byActivity(limit: number, updated: number, position: number): Row[] {
+    const [newest] = this.#rows("true ORDER BY position DESC", 1);
+    if (newest && newest.position > MAX_SORTED_ROWS)
+      this.#query(`CREATE INDEX IF NOT EXISTS conversations_by_activity ON conversations (${UPDATED})`);
+    // SQLite seeks by both keys only if they are asked for apart. Many entries can have the same time.
+    const tied =
+      updated === END
+        ? []
+        : this.#rows(`${UPDATED} = ? AND position < ? ORDER BY position DESC`, limit, updated, position);
+    const older = this.#rows(`${UPDATED} < ? ORDER BY ${UPDATED} DESC, position DESC`, limit - tied.length, updated);
+    return [...tied, ...older];
+  }
+
+  #rows(where: string, limit: number, ...bindings: number[]): Row[] {
+    return this.#query(`SELECT ${ENTRY}, position FROM conversations WHERE ${where} LIMIT ?`, ...bindings, limit);
   }
 
   #hasTable(): boolean {
@@ -108,7 +142,7 @@ export class ConversationIndex extends DurableObject {
     return true;
   }
 
-  #query<Row extends ListedConversation>(query: string, ...bindings: (string | number)[]): Row[] {
-    return this.#hasTable() ? this.ctx.storage.sql.exec<Row>(query, ...bindings).toArray() : [];
+  #query<Found extends ListedConversation>(query: string, ...bindings: (string | number)[]): Found[] {
+    return this.#hasTable() ? this.ctx.storage.sql.exec<Found>(query, ...bindings).toArray() : [];
   }
 }

@@ -2,7 +2,7 @@ import { DurableObject, tracing } from "cloudflare:workers";
 import { type Agent, attach } from "../../agent/agent.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import { SMALL_BODY_BYTES } from "../../common/limits.ts";
-import { forkOf } from "../../conversation/commands.ts";
+import { forkOf, type Transport } from "../../conversation/commands.ts";
 import { Conversation } from "../../conversation/conversation.ts";
 import { afterFork } from "../../conversation/fork.ts";
 import type { SpanAttributes, TraceSpan } from "../../conversation/host.ts";
@@ -17,10 +17,12 @@ import { callObject, checkBinding } from "../stubs.ts";
 import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
 import { serve } from "./adapter.ts";
 import { Alarm } from "./alarm.ts";
-import { type IndexBinding, type IndexStub, titleOf } from "./conversation-index.ts";
-import { markErasure, markedErasure } from "./erasure.ts";
+import { CallDepth } from "./call-depth.ts";
+import type { IndexBinding, IndexStub } from "./conversation-index.ts";
+import { deleteAllButMark, markErasure, markedErasure, unmarkErasure } from "./erasure.ts";
 import { BucketFiles, SqliteFiles, usesBucket } from "./file-stores.ts";
 import { Followers } from "./followers.ts";
+import { Listing } from "./listing.ts";
 import { SqliteJournal } from "./sqlite-journal.ts";
 import { receiveUpload } from "./uploads.ts";
 
@@ -52,6 +54,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   /** An R2 bucket for the conversation's files. Without one they are kept in its SQLite. */
   protected readonly files: R2Bucket | undefined;
   readonly #followers = new Followers(this.ctx);
+  readonly #callDepth = new CallDepth();
   #awake: Awake | undefined;
   /** Changes to the index, which must not overtake one another. */
   #listing: Promise<unknown> = Promise.resolve();
@@ -82,6 +85,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
         place.state = "arrived";
       }
       const body = await request.json<ObjectRequest>();
+      this.#callDepth.received(body.depth);
       return await serve(await this.#open(body, forkOf(body)), this.#followers, body);
     } catch (error) {
       return errorResponse(error);
@@ -91,6 +95,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   }
 
   override async alarm(): Promise<void> {
+    this.#callDepth.alarmRang();
     try {
       const { conversation, alarm } = await this.#wakeWhenErased();
       alarm.ring(conversation);
@@ -133,9 +138,16 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     const { ctx, conversations } = this;
     const info = this.#info;
     const { owner, conversationId } = info;
-    const index = this.#ownIndex;
+    const listing = this.#ownIndex && new Listing(conversationId, (call) => this.#inIndex(call));
     const bucket = this.#bucket();
-    let hasRegistered = false;
+    const reach =
+      (binding: ConversationBinding, id: string): Transport =>
+      (verb, input, user) =>
+        this.#callDepth.call(
+          verb,
+          () => conversation.log.life.ended || alarm.ringNow(),
+          (depth) => new Remote(binding, { owner, conversationId: id }, { depth }).command({ verb, input, user }),
+        );
     let erased: Promise<void> | undefined;
     const conversation: Conversation = new Conversation(
       {
@@ -144,23 +156,23 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
         files: bucket ?? new SqliteFiles(ctx.storage),
         loadAgent: async (agent) =>
           attach(await this.createAgent(agent === undefined ? info : { ...info, agent }), conversation),
-        conversations: conversations && ((id) => new Remote(conversations, { owner, conversationId: id }).link.run),
-        committed: (agenda, wroteSnapshot) => alarm.follow(agenda, wroteSnapshot),
+        conversations: conversations && ((id) => reach(conversations, id)),
+        committed: (agenda, wroteSnapshot) => {
+          alarm.follow(agenda, wroteSnapshot);
+          listing?.committed(conversation);
+        },
         waitUntil: (work) => ctx.waitUntil(work),
-        register:
-          index &&
-          ((text) => {
-            hasRegistered = true;
-            return this.#inIndex((stub) => stub.add(conversationId, titleOf(text)));
-          }),
-        relist: index && ((change) => this.#inIndex((stub) => stub.update(conversationId, change))),
+        register: listing && ((text) => listing.add(text)),
+        relist: listing && ((change) => listing.update(conversation.log, change)),
         // The entry of the conversation that left a remnant is gone already.
-        erase: (remnant) => (erased ??= this.#erase(remnant, bucket, hasRegistered || !conversation.log.state.erased)),
+        erase: (remnant) =>
+          (erased ??= this.#erase(remnant, bucket, listing?.hasAdded || !conversation.log.state.erased)),
         trace,
       },
       FEATURES,
     );
     const alarm = new Alarm(ctx.storage, conversation.agenda);
+    listing?.woke(conversation.log);
     conversation.log.feed.subscribers.add(this.#followers);
     this.#awake = { conversation, alarm };
     return this.#awake;
@@ -178,7 +190,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   async #erase(remnant: EventDesc[], bucket: BucketFiles | undefined, mayBeListed: boolean): Promise<void> {
     const { storage } = this.ctx;
     bucket?.close();
-    if (!usesBucket(storage) && !(mayBeListed && this.#ownIndex)) return this.#replaceWith(remnant);
+    if (remnant.length === 0 && !usesBucket(storage) && !(mayBeListed && this.#ownIndex)) return storage.deleteAll();
     markErasure(storage, remnant);
     await (await this.#finishErasure(remnant, bucket)).inherited;
   }
@@ -190,21 +202,28 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
       if (bucket) await bucket.erase();
       else if (usesBucket(this.ctx.storage)) report("files_left", { ...info, prefix: `${this.ctx.id}/` });
       if (this.#ownIndex) await this.#inIndex((stub) => stub.remove(info.conversationId));
-      const inherited = this.#replaceWith(remnant);
-      this.ctx.waitUntil(inherited.catch(() => {}));
-      return { inherited };
+      return { inherited: this.#replaceWith(remnant) };
     };
     const finished = finish();
     this.#erasing = finished.catch(() => {}).then(() => (this.#erasing = undefined));
     return finished;
   }
 
-  /** Deletes all storage, the alarm included, and writes the remnant in the same tick, so that the two commit together. */
-  async #replaceWith(remnant: EventDesc[]): Promise<void> {
-    await Promise.all([this.ctx.storage.deleteAll(), this.#wake().conversation.eraser.inherit(remnant)]);
+  /** The last step of a marked erasure. The remnant's log is emptied in its turn, once it owes nothing. */
+  #replaceWith(remnant: EventDesc[]): Promise<void> {
+    const { storage } = this.ctx;
+    if (remnant.length === 0) return storage.deleteAll();
+    deleteAllButMark(storage);
+    const { eraser, log } = this.#wake().conversation;
+    const inherited = eraser.inherit(remnant);
+    this.ctx.waitUntil(inherited.catch(() => {}));
+    // `inherit` has written the remnant by now, or else the failed write has closed the log.
+    log.life.check();
+    unmarkErasure(storage);
+    return inherited;
   }
 
-  #inIndex(change: (index: IndexStub) => Promise<void>): Promise<void> {
+  #inIndex<T>(change: (index: IndexStub) => Promise<T>): Promise<T> {
     const done = this.#listing.then(() => callObject(checkBinding(this.index, "`index`"), this.#info.owner, change));
     this.#listing = done.catch(() => {});
     return done;

@@ -32,7 +32,6 @@ test.each([
   ["is taken after onUserMessage", "Pay 1234567812345678", "Pay [card]"],
   ["is one line", "  Two\r\n\tlines\u0000 ", "Two lines"],
   ["is cut between characters", `x${"😀".repeat(60)}`, `x${"😀".repeat(39)}`],
-  ["holds nothing of a message whose hook threw", "throw", ""],
 ])("a title %s", async (_, content, title) => {
   const owner = newOwner();
   await owner.chat().ask(content);
@@ -53,6 +52,7 @@ test("a refused message and a read list nothing", async () => {
   const owner = newOwner();
   const chat = owner.chat();
   await expectRefusal(chat.post("forbidden"), 422);
+  expect((await chat.post("throw")).ok).toBe(false);
   await Promise.all([chat.state(), chat.log(), chat.cancel(), chat.json("GET", "/stores/cart")]);
   expect(await owner.titles()).toEqual([]);
 });

@@ -21,7 +21,8 @@ export async function startKillable(options: WorkerOptions) {
     });
     const exited = once(child, "exit");
     child.send({ ...settings, port });
-    const [bound] = await Promise.race([once(child, "message"), exited.then(() => [])]);
+    const ready = new Promise((resolve) => child.on("message", (message) => message.port && resolve(message.port)));
+    const bound = await Promise.race([ready, exited.then(() => undefined)]);
     if (!bound) throw new Error("miniflare did not start.");
     return { child, exited, port: Number(bound) };
   }
@@ -35,6 +36,9 @@ export async function startKillable(options: WorkerOptions) {
   return {
     url: `http://127.0.0.1:${running.port}`,
     kill,
+    /** Kills it when the worker logs this line. */
+    killAtLine: (text: string) =>
+      new Promise<void>((resolve) => running.child.on("message", ({ line }) => line === text && resolve(kill()))),
     /** Starts again, on the same port and storage. */
     async start() {
       running = await launch(running.port);

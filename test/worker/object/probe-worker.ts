@@ -6,6 +6,7 @@ import * as z from "zod";
 import { attach } from "../../../src/agent/agent.ts";
 import { Conversation as Awake } from "../../../src/conversation/conversation.ts";
 import { execute } from "../../../src/conversation/execute.ts";
+import { FEATURES } from "../../../src/features/index.ts";
 import { SqliteJournal } from "../../../src/worker/object/sqlite-journal.ts";
 
 interface Env {
@@ -179,15 +180,18 @@ export class Conversation extends ConversationObject<Env> {
 
   /** Runs turns with the real conversation and journal, without waiting for the disk between them. */
   async fill(content: string, turns: number) {
-    const awake: Awake = new Awake({
-      owner: OWNER,
-      conversationId: "filled",
-      journal: Object.assign(new SqliteJournal(this.ctx.storage), { sync: async () => {} }),
-      loadAgent: () => attach(localAgent(), awake),
-      committed() {},
-      waitUntil() {},
-      erase: async () => {},
-    });
+    const awake: Awake = new Awake(
+      {
+        owner: OWNER,
+        conversationId: "filled",
+        journal: Object.assign(new SqliteJournal(this.ctx.storage), { sync: async () => {} }),
+        loadAgent: () => attach(localAgent(), awake),
+        committed() {},
+        waitUntil() {},
+        erase: async () => {},
+      },
+      FEATURES,
+    );
     for (let index = 0; index < turns; index++) {
       const receipt = await execute(awake, "send", { content, id: `turn-${index}` }, undefined);
       await execute(awake, "result", receipt, undefined);
