@@ -3,12 +3,14 @@
 import { sleep } from "../../common/async.ts";
 import { describeCause, report } from "../../common/error.ts";
 import { MAX_PAGE_ITEMS } from "../../common/limits.ts";
+import { copyStream } from "../../common/streams.ts";
 import type { ErrorInfo } from "../../events/values.ts";
-import type { ConversationList } from "../../log/messages.ts";
+import type { ListedConversation } from "../../log/messages.ts";
 import type { ConversationPort } from "../port.ts";
-import { type Action, PRIVATE } from "../route.ts";
+import { type Action, type IndexPage, LIMIT, PRIVATE, parameter } from "../route.ts";
 import { readable } from "./listing.ts";
 import type { ExportOp, NativeRequest, NativeRoute } from "./ops.ts";
+import { ExportQuery } from "./schemas.ts";
 
 const HEADERS = {
   "Content-Type": "application/x-ndjson",
@@ -18,7 +20,7 @@ const HEADERS = {
 const HAS_CHILDREN = "Turnlog-Has-Children";
 const LIST_PAGE = 100;
 /** It is no JSON, so a program that reads a file which was saved all the same fails at it. */
-const BROKEN = "\nERROR: the export broke off here, and is not whole. Ask for it again.\n";
+const BROKEN = "\nERROR: the export broke off here, and is not whole.";
 /** Breaking a connection drops what is still on its way. */
 const BREAK_DELAY_MS = 1_000;
 
@@ -38,22 +40,22 @@ export const EXPORT_ROUTES: NativeRoute[] = [
     operationId: "exportAll",
     summary: "Stream the logs of all the owner's conversations that the user may read",
     needsIndex: true,
-    parameters: [PRIVATE],
+    parameters: [PRIVATE, LIMIT, parameter("from", "Continues an export from the line that has this `cursor`.")],
     lines:
-      "`{ conversation }` with an entry of the list or a sub-agent's `id` and `parent`, or one of its events, which has its `conversationId`",
+      "`{ conversation, cursor? }` with an entry of the list or a sub-agent's `id` and `parent`, or one of its events, which has its `conversationId`. With `limit`, the last line is `{ more, cursor? }`",
     read: exportAll,
   },
 ];
 
 export async function serveExport(conversation: ConversationPort, request: ExportOp): Promise<Response> {
-  const { conversationId, parent } = request;
+  const { conversationId, parent, cursor } = request;
   const { state } = conversation;
   // A fork names the children of its source, and a child may not have begun.
   if (parent !== undefined && state.lineage?.parent !== parent) return new Response(null, { status: 204 });
   const query = { private: request.private, limit: MAX_PAGE_ITEMS };
   const first = await conversation.run("events", query, undefined);
   async function* pages(page = first): AsyncGenerator<string> {
-    if (parent !== undefined) yield lineOf({ conversation: { id: conversationId, parent } });
+    if (parent !== undefined) yield lineOf({ conversation: { id: conversationId, parent }, cursor });
     for (;;) {
       if (page.events.length > 0) yield page.events.map((event) => lineOf({ conversationId, ...event })).join("");
       if (!page.more) return;
@@ -72,49 +74,100 @@ function exportOne(request: NativeRequest): Action {
   const op: ExportOp = { op: "export", private: request.private };
   const run = async (): Promise<Response> => {
     const response = await request.remote().fetch(op);
-    return response.ok ? joined(request, [response]) : response;
+    return response.ok ? joined(request, [response], "Ask for it again.") : response;
   };
   return { needs: request.needs("read"), isLimited: true, run };
 }
 
+/** A listed conversation, or one of its sub-agents with all that is below that. An export can be continued at each. */
+interface Section {
+  /** The conversation's position in the list and, for a sub-agent, its number after a dot. */
+  cursor: string;
+  parts: AsyncIterable<Response> | Response[];
+}
+
 function exportAll(request: NativeRequest): Action {
+  const { limit, from } = request.query(ExportQuery, "from");
+  const [fromPosition, fromChild = 0] = from?.split(".").map(Number) ?? [];
   const op: ExportOp = { op: "export", private: request.private };
-  async function* family(conversationId: string, parent?: string): AsyncGenerator<Response> {
-    const remote = request.remote(conversationId);
-    const response = await remote.fetch({ ...op, conversationId, parent });
-    yield response;
-    if (!response.headers.has(HAS_CHILDREN)) return;
-    const { children } = await remote.command({ verb: "children", input: {}, user: undefined });
-    for (const child of children) yield* family(child, conversationId);
+
+  async function childrenOf(id: string): Promise<string[]> {
+    return (await request.remote(id).command({ verb: "children", input: {}, user: undefined })).children;
   }
-  async function* parts(page: ConversationList): AsyncGenerator<Response> {
+  /** Gives whether the conversation has sub-agents. */
+  async function* logOf(
+    conversationId: string,
+    child?: Pick<ExportOp, "parent" | "cursor">,
+  ): AsyncGenerator<Response, boolean> {
+    const response = await request.remote(conversationId).fetch({ ...op, conversationId, ...child });
+    yield response;
+    return response.headers.has(HAS_CHILDREN);
+  }
+  async function* family(id: string, parent: string, cursor?: string): AsyncGenerator<Response> {
+    if (yield* logOf(id, { parent, cursor })) for (const child of await childrenOf(id)) yield* family(child, id);
+  }
+  /** Each section's parts must be read before the next section is asked for. */
+  async function* sectionsOf(conversation: ListedConversation, position: number): AsyncGenerator<Section> {
+    const { id } = conversation;
+    const firstChild = position === fromPosition ? fromChild : 0;
+    let hasChildren = firstChild > 0;
+    async function* own(): AsyncGenerator<Response> {
+      yield new Response(lineOf({ conversation, cursor: `${position}` }));
+      hasChildren = yield* logOf(id);
+    }
+    if (firstChild === 0) yield { cursor: `${position}`, parts: own() };
+    for (const [index, child] of (hasChildren ? await childrenOf(id) : []).entries()) {
+      const cursor = `${position}.${index + 1}`;
+      if (index + 1 >= firstChild) yield { cursor, parts: family(child, id, cursor) };
+    }
+  }
+  async function* sections(page: IndexPage): AsyncGenerator<Section> {
     for (;;) {
-      for (const conversation of await readable(request, page.conversations)) {
-        yield new Response(lineOf({ conversation }));
-        yield* family(conversation.id);
+      const allowed = new Set(await readable(request, page.conversations));
+      for (const [index, conversation] of page.conversations.entries()) {
+        const position = page.positions[index] ?? 0;
+        // One that the user may not read counts towards `limit` too, since asking `authorize` may cost a subrequest.
+        if (allowed.has(conversation)) yield* sectionsOf(conversation, position);
+        else yield { cursor: `${position}`, parts: [] };
       }
       if (page.before === undefined) return;
       page = await request.conversations.list(LIST_PAGE, page.before);
     }
   }
-  const run = async (): Promise<Response> => joined(request, parts(await request.conversations.list(LIST_PAGE)));
+  async function* parts(first: IndexPage): AsyncGenerator<Response> {
+    let count = 0;
+    for await (const section of sections(first)) {
+      if (count++ === limit) return yield new Response(lineOf({ more: true, cursor: section.cursor }));
+      yield* section.parts;
+    }
+    if (limit !== undefined) yield new Response(lineOf({ more: false }));
+  }
+  const run = async (): Promise<Response> => {
+    const before = fromPosition === undefined ? undefined : `${fromPosition + 1}`;
+    const advice = "Drop all from the last line that has a `cursor`, and ask again with that as `from`.";
+    return joined(request, parts(await request.conversations.list(LIST_PAGE, before)), advice);
+  };
   return { needs: [{ action: "list" }], isLimited: true, run };
 }
 
-/** One response of many. If a part fails, its last line says so and the connection is broken. */
-function joined({ http }: NativeRequest, parts: Iterable<Response> | AsyncIterable<Response>): Response {
+/** One response of many. If a part fails or the credentials expire, its last line says so and the connection is broken. */
+function joined(
+  { http, expiry }: NativeRequest,
+  parts: Iterable<Response> | AsyncIterable<Response>,
+  advice: string,
+): Response {
   const { readable: body, writable } = new IdentityTransformStream();
   const pipe = async (): Promise<void> => {
     for await (const part of parts) {
       if (!part.ok) throw new Error((await part.json<{ error: ErrorInfo }>()).error.message);
-      await part.body?.pipeTo(writable, { preventClose: true, preventAbort: true });
+      if (part.body) await copyStream(part.body, writable, expiry);
     }
     await writable.close();
   };
   const breakOff = async (error: unknown): Promise<void> => {
     const writer = writable.getWriter();
     // This fails if it is the client that has gone.
-    await writer.write(new TextEncoder().encode(BROKEN));
+    await writer.write(new TextEncoder().encode(`${BROKEN} ${advice}\n`));
     report("export_failed", { path: http.path, cause: describeCause(error) });
     await sleep(BREAK_DELAY_MS);
     await writer.abort("The export broke off.");

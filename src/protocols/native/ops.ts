@@ -25,6 +25,8 @@ export interface ExportOp {
   conversationId?: string;
   /** The log is wanted only if it is a child of this conversation. */
   parent?: string;
+  /** For a child: the `cursor` of the line that introduces it, if the export can be continued from there. */
+  cursor?: string;
 }
 
 /** Asks which conversation a sub-agent's belongs to in the end. */

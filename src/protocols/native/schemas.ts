@@ -41,6 +41,14 @@ export const ListQuery = z.strictObject({
   id: z.string().optional(),
 });
 
+export const ExportQuery = z.strictObject({
+  limit: ListQuery.shape.limit,
+  from: z
+    .string()
+    .regex(/^\d{1,15}(\.\d{1,15})?$/, "expected a `cursor` of an export")
+    .optional(),
+});
+
 export const NoInput = z.strictObject({});
 
 /** A type with no field optional, at any depth but in free-form JSON. */
