@@ -21,7 +21,7 @@ import {
   type SuspendedCall,
   suspensionOf,
 } from "./messages.ts";
-import { pageAfter, visibleCommitsBefore } from "./read.ts";
+import { historyCommitsBefore, pageAfter } from "./read.ts";
 import { pendingOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
 
 /** A conversation as it stands, with a page of its newest messages. */
@@ -113,7 +113,7 @@ function readMessages(
     endings: endings.reverse(),
     before: more ? `${nextSeq + 1}` : undefined,
   });
-  for (const commit of visibleCommitsBefore(log, nextSeq)) {
+  for (const commit of historyCommitsBefore(log, nextSeq)) {
     for (const event of commit.events) {
       const message = messageOf(event);
       const ending = endingOf(event);

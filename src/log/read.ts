@@ -4,6 +4,7 @@ import { MAX_PAGE_CHARS } from "../common/limits.ts";
 import { isOfType } from "../events/event.ts";
 import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 import { type Batch, readCommit, readEvent } from "./format.ts";
+import { beforeGap, type Gaps } from "./gaps.ts";
 import type { Commits } from "./journal.ts";
 
 /** What the event at `seq` says, if it is of this type. */
@@ -52,8 +53,9 @@ export function* eventsBefore(journal: Commits, fromSeq: number): Generator<Stor
 }
 
 /** The events from `fromSeq` back to the start, newest first, leaving out those that a `Rewound` hides. */
-export function* visibleCommitsBefore(journal: Commits, fromSeq: number): Generator<Batch> {
-  for (let seq = fromSeq; seq > 0; ) {
+export function* visibleCommitsBefore(journal: Commits, fromSeq: number, gaps?: Gaps): Generator<Batch> {
+  const next = (seq: number): number => (gaps ? beforeGap(gaps, seq) : seq);
+  for (let seq = next(fromSeq); seq > 0; seq = next(seq)) {
     const commit = readCommit(journal, seq);
     if (!commit) return;
     const events: StoredEvent[] = [];
@@ -64,6 +66,11 @@ export function* visibleCommitsBefore(journal: Commits, fromSeq: number): Genera
     }
     yield { events, chars: commit.chars };
   }
+}
+
+/** As `visibleCommitsBefore`, for a reader of the history: it jumps over long runs of progress, store writes and the like. */
+export function historyCommitsBefore(log: Commits & { state: { gaps?: Gaps } }, fromSeq: number): Generator<Batch> {
+  return visibleCommitsBefore(log, fromSeq, log.state.gaps);
 }
 
 export function* visibleEventsBefore(journal: Commits, fromSeq: number): Generator<StoredEvent> {

@@ -2,6 +2,7 @@
 import { MAX_TURN_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
+import { findJob } from "../log/state.ts";
 import type { ConversationPort } from "./port.ts";
 
 const LEFT_OUT = "[Left out: this message is too large. GET /chat/:id has the result.]";
@@ -54,7 +55,13 @@ function* piecesBefore(conversation: ConversationPort, seq: number): Generator<S
     chars += commit.chars;
     for (const event of commit.events.flatMap((stored) => conversation.publicEvent(stored) ?? [])) {
       const { desc } = event;
-      if (desc.type === "MessageQueued" || desc.type === "StoreChanged") continue;
+      if (desc.type === "MessageQueued" || desc.type === "StoreChanged" || desc.type === "ToolProgress") continue;
+      if (desc.type === "ToolCallSuspended") {
+        // Long runs of progress reports are not read, and the fold has the latest.
+        const { toolCallId } = desc;
+        const data = findJob(conversation.state, toolCallId)?.progress;
+        if (data !== undefined) later.push({ ...event, desc: { type: "ToolProgress", toolCallId, data } });
+      }
       if (desc.type === "PostToolCall" && chars > MAX_TURN_PAGE_CHARS)
         event.desc = { ...desc, result: LEFT_OUT, rendered: "" };
       later.push(event);

@@ -25,6 +25,8 @@ describe("a suspended call", () => {
     void chat.sendMessage({ text: "Render" });
     const { toolCallId } = await suspended(chat);
     await server.evict(chat.id);
+    // Enough of them that a reload jumps over the run.
+    for (let n = 0; n < 40; n++) await report(chat, toolCallId, { progress: n / 100 });
     expect((await report(chat, toolCallId, { progress: 0.5 })).status).toBe(202);
     const halfway = [{ output: 0.5, preliminary: true }];
     await until(() => expect(tools(chat)).toMatchObject(halfway));

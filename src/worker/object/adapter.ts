@@ -11,7 +11,7 @@ import { Follower } from "../../log/follower.ts";
 import { callKey, turnKey } from "../../log/journal.ts";
 import type { Log } from "../../log/log.ts";
 import { readState } from "../../log/pages.ts";
-import { visibleCommitsBefore } from "../../log/read.ts";
+import { historyCommitsBefore } from "../../log/read.ts";
 import { assertHasResult } from "../../log/result.ts";
 import type { State } from "../../log/state.ts";
 import { PROTOCOLS } from "../../protocols/index.ts";
@@ -67,7 +67,7 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
     assertOpen: () => log.life.check(),
     seqOfTurn: (id) => log.find(turnKey(id)),
     hasWaited: (toolCallId) => log.find(callKey(toolCallId)) !== undefined,
-    commitsBefore: (seq) => visibleCommitsBefore(log, seq),
+    commitsBefore: (seq) => historyCommitsBefore(log, seq),
     messages: (query) => readState(log, query),
 
     publicEvent: (event) => stores.view(event),
