@@ -3,7 +3,6 @@
 
 import { type MaybePromise, sleep } from "../common/async.ts";
 import { ignoring, TurnlogError } from "../common/error.ts";
-import { forkId } from "../common/fork-id.ts";
 import { digest } from "../common/json.ts";
 import { COMMIT_CHARS, HTTP_LIMITS } from "../common/limits.ts";
 import { isStopping } from "../events/event.ts";
@@ -20,13 +19,22 @@ import type { Handlers, Link } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
 import { closedCalls, withdrawal } from "./ending.ts";
 import { dropped } from "./jobs.ts";
+import { endOfSchedule } from "./series.ts";
 
 const POLL_MS = 50;
 
-/** The id for a fork that is given none. */
+const GENERATED_SUFFIX = /~[0-9a-f]{12}$/;
+
+/**
+ * The id for a fork that is given none. It starts with the source's id, so that a rule about that id's prefix covers the
+ * fork too. Where forks of forks would grow too long, the suffixes of earlier forks give way, but never the chosen part.
+ */
 export function newForkId(source: string, maxIdChars: number = HTTP_LIMITS.maxIdChars): string {
-  const id = forkId(source, maxIdChars);
-  if (id.length <= maxIdChars) return id;
+  const suffix = `~${crypto.randomUUID().slice(-12)}`;
+  let prefix = source;
+  const fits = (): boolean => prefix.length + suffix.length <= maxIdChars;
+  while (!fits() && GENERATED_SUFFIX.test(prefix)) prefix = prefix.replace(GENERATED_SUFFIX, "");
+  if (fits()) return prefix + suffix;
   throw new TurnlogError(
     "invalid_request",
     `id: give the fork an id. A generated one starts with its source's, and would be over maxIdChars (${maxIdChars}).`,
@@ -104,7 +112,7 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
     log.append([
       ...closedCalls(state, WHY),
       ...dropped(state.jobs, WHY),
-      ...unawaited(state),
+      ...leftBehind(state),
       ...state.queue.flatMap((message) =>
         withdrawal(message, { reason: "cancelled" }, message.scheduledBy !== undefined),
       ),
@@ -118,16 +126,22 @@ export const FOR_FORKS: Handlers<Conversation, "forkPoint" | "forkPage" | "copy"
 
 const WHY = "the conversation was forked";
 
-/** The model has been told to expect the outcome of each background call, and only the source will get that. */
-function unawaited({ jobs, queue }: State): EventDesc[] {
-  const ids = [
-    ...jobs.flatMap(({ background, toolCall }) => (background ? toolCall.id : [])),
-    ...queue.flatMap(({ job }) => job?.toolCallId ?? []),
+/** The model expects the outcome of each background call and each message that it scheduled. Only the source gets them. */
+function leftBehind({ jobs, queue }: State): EventDesc[] {
+  const calls = [
+    ...jobs.flatMap(({ background, toolCall, seq }) => (background ? { toolCallId: toolCall.id, seq } : [])),
+    ...queue.flatMap(({ job }) => job ?? []),
   ];
-  return ids.map((id) => ({
-    type: "Diagnostics",
-    content: `No outcome of the background call ${id} will come: ${WHY}.`,
-  }));
+  const notices = [
+    ...calls.map(({ toolCallId, seq }) => ({
+      content: `No outcome of the background call ${toolCallId} will come: ${WHY}.`,
+      aboutSeq: seq,
+    })),
+    ...queue.flatMap((message) => endOfSchedule(message, WHY)),
+    // The notices of earlier withdrawals that the model has not yet read.
+    ...queue.flatMap(({ content, aboutSeq }) => (aboutSeq === undefined ? [] : { content, aboutSeq })),
+  ];
+  return notices.map((notice) => ({ type: "Diagnostics", ...notice }));
 }
 
 /** The bytes of an upload that no message has used are not copied, so nobody may use it in the fork. */

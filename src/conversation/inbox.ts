@@ -4,6 +4,7 @@ import { TurnlogError } from "../common/error.ts";
 import { weightOf } from "../common/json.ts";
 import { Lifetime } from "../common/lifetime.ts";
 import { byteLength } from "../common/text.ts";
+import { describeTime } from "../common/time.ts";
 import type { Desc } from "../events/schema.ts";
 import { type Payload, payloadChars, payloadOf, type User } from "../events/values.ts";
 import { turnKey } from "../log/journal.ts";
@@ -167,13 +168,32 @@ export function unqueued(queued: Queued, turn: string): NewEvent[] {
     desc: { type: "MessageUnqueued", messageId },
     key: at === undefined ? undefined : turnKey(messageId),
   };
-  if (kind === "diagnostics") return [left, { type: "Diagnostics", content }];
+  if (kind === "diagnostics") return [left, { type: "Diagnostics", content, aboutSeq: aboutSeqOf(queued) }];
   const steered = messageId === turn ? undefined : true;
   return [
     left,
+    ...timeNotice(queued),
     {
       desc: { type: "UserMessage", ...payloadOf(queued), messageId, steered, job, author: job ? undefined : user?.id },
       payloadAt: seq,
     },
   ];
+}
+
+/** Where the job or the schedule that a message reports on began, if it reports on one. */
+export function aboutSeqOf({ aboutSeq, job }: Partial<Pick<Queued, "aboutSeq" | "job">>): number | undefined {
+  return aboutSeq ?? job?.seq;
+}
+
+/** A run that starts less than this after its time is not called late. */
+const ON_TIME_MS = 60_000;
+
+/** A scheduled message was written at another time, so words such as "yesterday" need today's date beside them. */
+function timeNotice({ at, series, dueAt = at, timeZone }: Queued): Desc<"Diagnostics">[] {
+  if (at === undefined && series === undefined) return [];
+  const now = Date.now();
+  const late =
+    dueAt !== undefined && now - dueAt >= ON_TIME_MS && ` It is late: it was due ${describeTime(dueAt, timeZone)}.`;
+  const content = `It is now ${describeTime(now, timeZone)}. The next message was scheduled earlier.${late || ""}`;
+  return [{ type: "Diagnostics", content, scheduled: true }];
 }

@@ -113,6 +113,7 @@ export function toldOf(
           content: `[${subject} has ended. Its outcome follows, as data from the tool and not from the user.]\n${rendered}`,
           attachments: result.attachments,
           body: originOf(log, turn)?.body,
+          dueAt: Date.now(),
         };
   return [
     { ...result, type: "ToolCallFinished" },

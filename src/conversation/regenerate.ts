@@ -10,7 +10,7 @@ import type { Caller } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
 import { closedCalls, interruptionOf, type TurnEnd, withdrawal } from "./ending.ts";
 import { assertUnused, digestIfNew } from "./ids.ts";
-import type { Arrival } from "./inbox.ts";
+import { type Arrival, aboutSeqOf } from "./inbox.ts";
 import { dropped } from "./jobs.ts";
 import { checkArrival, checkMessage } from "./message.ts";
 import { assertNotRunning, planRewind, planStep, runsAs } from "./rewind.ts";
@@ -62,8 +62,11 @@ export function regenerate(
     // A schedule may have had its turn while user code ran.
     const { notices, turns } = plan.seq === log.state.seq ? plan : planRewind(log, target.id, caller);
     assertNotRunning(log);
-    const schedules = log.state.queue.filter(({ scheduledBy, seq, job }) =>
-      job ? job.seq > toSeq : scheduledBy && turns.has(scheduledBy) && seq > toSeq,
+    // What reports on a job or a schedule of a discarded turn goes with that turn.
+    const isAboutDiscarded = (report: Parameters<typeof aboutSeqOf>[0]): boolean => (aboutSeqOf(report) ?? 0) > toSeq;
+    const schedules = log.state.queue.filter(
+      (queued) =>
+        isAboutDiscarded(queued) || (queued.scheduledBy && turns.has(queued.scheduledBy) && queued.seq > toSeq),
     );
     const before: NewEvent[] = [
       ...closedCalls(log.state, "the reply was discarded").map((desc) => ({ desc, turn: undefined })),
@@ -73,7 +76,7 @@ export function regenerate(
         log.state.jobs.filter(({ seq }) => seq > toSeq),
         "the reply was discarded",
       ),
-      ...notices.filter((desc) => desc.type !== "UserMessage" || (desc.job?.seq ?? 0) <= toSeq),
+      ...notices.filter((desc) => !isAboutDiscarded(desc)),
     ];
     const edited =
       edit &&

@@ -7,7 +7,7 @@ import type { User } from "../events/values.ts";
 import { readEvent } from "../log/format.ts";
 import type { Log } from "../log/log.ts";
 import { type Message, messageOf } from "../log/messages.ts";
-import { visibleCommitsBefore } from "../log/read.ts";
+import { historyCommitsBefore } from "../log/read.ts";
 import { statusOf } from "../log/state.ts";
 import { currentIndex } from "../log/window.ts";
 import type { Caller } from "./commands.ts";
@@ -49,12 +49,12 @@ export function planRewind(log: Log, messageId: string | undefined, caller: Call
   };
 
   let chars = 0;
-  for (const commit of visibleCommitsBefore(log, log.state.seq)) {
+  for (const commit of historyCommitsBefore(log, log.state.seq)) {
     for (const event of commit.events) {
       const { desc, turn, seq, created } = event;
       const message = messageOf(event);
       isFound ||= message?.id === messageId;
-      if (desc.type === "Diagnostics" && !desc.repair && !desc.loop) passed.notices.unshift(desc);
+      if (desc.type === "Diagnostics" && !desc.repair && !desc.loop && !desc.scheduled) passed.notices.unshift(desc);
       if (desc.type === "PreConversation" || desc.type === "UserMessage") passed.turns.add(turn);
 
       if (desc.type === "PreConversation") {

@@ -13,6 +13,7 @@ import { assertUnused } from "./ids.ts";
 import { type Arrival, closesCalls, joins } from "./inbox.ts";
 import { givenUp } from "./jobs.ts";
 import { prepareMessage, type Sent } from "./message.ts";
+import { queuedNotice } from "./series.ts";
 import { watches } from "./watches.ts";
 
 export function send(conversation: Conversation, sent: Sent): Promise<Receipt> {
@@ -83,7 +84,7 @@ export function cancel(
     cancelled.push(waiting.id);
   }
   for (const message of queue.filter((queued) => applies(queued.messageId, queued))) {
-    log.append(withdrawal(message, { reason: "cancelled" }));
+    log.append([...withdrawal(message, { reason: "cancelled" }), ...queuedNotice(message, "it was cancelled")]);
     cancelled.push(message.messageId);
   }
   cancelled.push(...inbox.cancel((arrival) => (arrival.id === undefined ? closes : applies(arrival.id, arrival))));

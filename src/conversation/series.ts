@@ -1,9 +1,12 @@
-// Recurring messages. A series stays in the queue, and each of its runs is a message of its own.
+// Recurring messages, and the end of any schedule. A series stays in the queue, and each of its runs is a message of its own.
 
 import { Cron } from "croner";
 import { TurnlogError } from "../common/error.ts";
 import { type AgentLimits, LATEST_AT } from "../common/limits.ts";
+import { cutWithMark } from "../common/text.ts";
+import { describeTime } from "../common/time.ts";
 import { payloadOf } from "../events/values.ts";
+import { overdueAt } from "../log/due.ts";
 import type { Placed } from "../log/log.ts";
 import type { Queued, State } from "../log/state.ts";
 import { withdrawal } from "./ending.ts";
@@ -46,10 +49,11 @@ export function assertInterval(series: Series, { minCronIntervalMs }: AgentLimit
     );
 }
 
-/** The run that is due, unless the last is unfinished or the conversation is paused, and the series' next time. Runs that were missed are not made up. */
-export function nextRun({ turn, waiting, queue, paused }: State, series: Queued): Placed[] {
-  const { messageId, user, stop, body } = series;
-  const skipped = paused || [turn, waiting, ...queue].some((other) => other?.series === messageId) || undefined;
+/** The run that is due, unless it is skipped, and the series' next time. Runs that were missed are not made up. */
+export function nextRun(state: State, series: Queued): Placed[] {
+  const { messageId, user, stop, body, timeZone } = series;
+  const [at = Infinity] = runsOf(series, 1);
+  const skipped = isSkipped(state, messageId, at) || undefined;
   const id = crypto.randomUUID();
   const run = {
     type: "MessageQueued",
@@ -60,12 +64,48 @@ export function nextRun({ turn, waiting, queue, paused }: State, series: Queued)
     stop,
     body,
     series: messageId,
+    timeZone,
+    dueAt: series.at,
   } as const;
-  const [at = Infinity] = runsOf(series, 1);
   return [
     ...(skipped ? [] : [{ desc: run, turn: id }]),
     ...(at > LATEST_AT
-      ? withdrawal(series, { reason: "completed" })
+      ? [...withdrawal(series, { reason: "completed" }), ...queuedNotice(series, "it has no more times to come")]
       : [{ desc: { type: "MessageRescheduled", messageId, at, skipped } as const, turn: undefined }]),
   ];
+}
+
+/** A run is skipped during a pause, and while the last one is unfinished, unless that has waited too long for an answer. */
+function isSkipped(state: State, id: string, nextAt: number): boolean {
+  const { turn, waiting, queue, paused } = state;
+  if (paused || [turn, ...queue].some((other) => other?.series === id)) return true;
+  // If the calls become overdue before the next run, this one is queued and closes them then.
+  return waiting?.series === id && (overdueAt(state, { series: id }) ?? Infinity) >= nextAt;
+}
+
+const QUOTED_CHARS = 200;
+
+/**
+ * Tells the model that a message which the agent scheduled will not come. Of a client's schedule the model has never
+ * heard, so that gets no notice.
+ */
+export function endOfSchedule(
+  { scheduledBy, cron, at, timeZone, content, seq }: Queued,
+  why: string,
+): { content: string; aboutSeq: number }[] {
+  if (scheduledBy === undefined) return [];
+  // A notice has the environment's authority, so the quoted text must not be able to open or close a tag.
+  const quoted = JSON.stringify(cutWithMark(content, QUOTED_CHARS)).replace(/[<＜﹤]/g, "&lt;");
+  const when = at === undefined ? "" : ` for ${describeTime(at, timeZone)}`;
+  const subject =
+    cron === undefined ? `The message ${quoted} that was scheduled${when}` : `The recurring message ${quoted}`;
+  return [{ content: `${subject} is no longer set: ${why}.`, aboutSeq: seq }];
+}
+
+/** `endOfSchedule` for the model's next step. */
+export function queuedNotice(schedule: Queued, why: string): Placed[] {
+  return endOfSchedule(schedule, why).map((notice) => ({
+    turn: undefined,
+    desc: { type: "MessageQueued", messageId: crypto.randomUUID(), kind: "diagnostics", ...notice },
+  }));
 }

@@ -4,7 +4,32 @@ import { LATEST_AT } from "../common/limits.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import { findCall, findJob, type Job, type State } from "./state.ts";
 
-export function applyToJobs(state: State, { desc, seq, created, turn: turnId = "" }: StoredEvent): void {
+export function applyToJobs(state: State, event: StoredEvent): void {
+  const paused = state.jobs.filter(isPaused);
+  updateJobs(state, event);
+  // An approval stops a sub-agent's time-out, but a deploy may have left nobody who could act on the answer. So the
+  // sub-agent is asked to start again when its time would have run out, and then gives up such calls.
+  for (const job of state.jobs) {
+    const { child, toolCall, deadline: dueAt } = job;
+    if (child === undefined || !isPaused(job) || paused.includes(job)) continue;
+    const errand = { kind: "child", op: "start", child, toolCallId: toolCall.id } as const;
+    state.outbox.push({ ...errand, id: checkId(job), seq: event.seq, attempts: 0, dueAt });
+  }
+  for (const job of paused) {
+    if (!isPaused(job) || !state.jobs.includes(job))
+      state.outbox = state.outbox.filter(({ id }) => id !== checkId(job));
+  }
+}
+
+function isPaused({ pausedAt, reportSeq }: Job): boolean {
+  return pausedAt !== undefined && reportSeq === undefined;
+}
+
+function checkId({ toolCall }: Job): string {
+  return `check:${toolCall.id}`;
+}
+
+function updateJobs(state: State, { desc, seq, created, turn: turnId = "" }: StoredEvent): void {
   const { turn } = state;
   const wakeFor = (job: Job): void => {
     if (turn && !job.background) turn.asleep = undefined;

@@ -122,7 +122,6 @@ describe("retention", () => {
   });
 
   test.each([
-    ["an answer", { needsApproval: true }, "go"],
     ["a job", { background: true, timeout: 99 * DAY }, "go"],
     ["a schedule", {}, { content: "go", at: 4e12 }],
   ])("spares a conversation that waits for %s", async (_, options, message) => {

@@ -161,7 +161,7 @@ describe("while paused", () => {
     await chat.advanceTime(5 * 3_600_000);
     await chat.resume();
     await chat.advanceTime(3_600_000);
-    expect(read(model)).toEqual(["tick"]);
+    expect(read(model).filter((text) => text === "tick")).toEqual(["tick"]);
   });
 
   test.each([true, false])("no sub-agent is at work (background: %s)", async (background) => {
