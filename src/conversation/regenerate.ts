@@ -70,7 +70,7 @@ export function regenerate(
     );
     const before: NewEvent[] = [
       ...closedCalls(log.state, "the reply was discarded").map((desc) => ({ desc, turn: undefined })),
-      { type: "Rewound", toSeq },
+      { type: "Rewound", toSeq, dropsFacts: true },
       ...schedules.flatMap((queued) => withdrawal(queued, { reason: "cancelled" }, true)),
       ...dropped(
         log.state.jobs.filter(({ seq }) => seq > toSeq),
