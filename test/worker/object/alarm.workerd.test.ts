@@ -44,12 +44,12 @@ describe("the watchdog", () => {
     expect(descsOf(await chat.log(), "StepRetried")).toEqual([]);
   });
 
-  test("is not set while a call waits, even with a message that is due behind it", async () => {
+  test("is not set while a call waits: a message that is due behind it only has the alarm a day later", async () => {
     const chat = harness.open({ effect: () => chat.post("queued").then(() => "ok") });
     expect(await chat.ask("use look refund")).toMatchObject({ reason: "waiting" });
 
     expect((await chat.state()).queued).toHaveLength(1);
-    expect(await chat.probe("alarmAt")).toBeNull();
+    expect(await chat.probe("alarmAt")).toBeGreaterThan(Date.now() + 23 * HOUR_MS);
   });
 
   test("rings once more after a turn that wrote a snapshot, and writes nothing then", async () => {
@@ -124,12 +124,12 @@ describe("a scheduled message", () => {
     await alarmBecomes(chat, null);
   });
 
-  test("is held while a call waits, and has the alarm again once that is answered", async () => {
+  test("is held for a day while a call waits, and has the alarm again once that is answered", async () => {
     const chat = harness.open();
     const at = Date.now() + HOUR_MS;
     await chat.post({ content: "later", at });
     const { pendingCalls } = await chat.ask("use refund");
-    expect(await chat.probe("alarmAt")).toBeNull();
+    expect(await chat.probe("alarmAt")).toBe(at + 24 * HOUR_MS);
 
     await chat.verb("answer", pendingCalls[0].id, { approved: true });
     expect(await chat.probe("alarmAt")).toBe(at);
