@@ -20,6 +20,7 @@ import {
   TitleInput,
 } from "../events/inputs.ts";
 import { checkDepth, parseValue, withId } from "../events/parse.ts";
+import { RedactInput } from "../events/redaction.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import type { Attachment, NewFile, User } from "../events/values.ts";
 import type { ConversationState, EventPage } from "../log/pages.ts";
@@ -180,6 +181,16 @@ export class Verbs<Result = Json> {
   /** The bytes of an attachment of this conversation. */
   readFile({ url }: Pick<Attachment, "url">): Promise<Blob> {
     return this.#link.download(url, this.#user);
+  }
+
+  /**
+   * Removes one message's text, `meta` and files for good or, for an admin, every occurrence of a text, in sub-agents too.
+   *
+   * @example
+   * const { found } = await chat.redact({ text: "4111 1111 1111 1111" });
+   */
+  async redact(input: { messageId: string } | { text: string }): Promise<{ found: boolean }> {
+    return this.#call("redact", parseValue(RedactInput, input));
   }
 
   /** Aborts whatever is running, and deletes the conversation. */

@@ -16,6 +16,7 @@ import type {
   StateQuery,
   StepInput,
 } from "../events/inputs.ts";
+import type { RedactInput } from "../events/redaction.ts";
 import type { Desc, Lineage, StoredEvent } from "../events/schema.ts";
 import type { Attachment, NewFile, Usage, User } from "../events/values.ts";
 import type { ConversationState, EventPage } from "../log/pages.ts";
@@ -67,6 +68,7 @@ export interface Commands {
   setTitle: [{ title: string }, { title: string }];
   /** `authorized` is set where the app's own `authorize` has allowed it. */
   erase: [{ authorized?: boolean }, { erased: true }];
+  redact: [RedactInput, { found: boolean }];
 
   // From a parent to its child.
   startChild: [FromParent, { refusal?: string }];
@@ -78,6 +80,10 @@ export interface Commands {
   news: [News, Done];
   permit: [Pick<News, "toolCallId" | "total"> & { request: PlannedRequest }, Permit];
   childUsage: [Extract<Errand, { kind: "usage" }>, Done];
+  // Between a parent and a child, while a text is redacted. `from` is the id of the conversation that asks.
+  findText: [{ text?: string; from: string }, { holder?: string }];
+  redactAsHolder: [{ text: string }, Done];
+  redactOnward: [{ text: string; from: string }, { found: boolean }];
 
   // From whoever makes a fork, to the source and to the copy. A page with no events ends it.
   forkPoint: [{ messageId?: string }, { seq: number; mark: string }];
@@ -127,6 +133,7 @@ export const TRAITS: Record<Verb, Traits> = {
   pause: { ...OVERWRITES, endsTurn: true },
   setTitle: OVERWRITES,
   erase: { ...OVERWRITES, endsTurn: true, closesLog: true },
+  redact: {},
   startChild: { forChild: true },
   answerChild: { forChild: true },
   cancelChild: { forChild: true, endsTurn: true },
@@ -135,6 +142,9 @@ export const TRAITS: Record<Verb, Traits> = {
   news: { forChild: true },
   permit: { forChild: true },
   childUsage: { forChild: true },
+  findText: { forChild: true },
+  redactAsHolder: { forChild: true },
+  redactOnward: { forChild: true },
   forkPoint: {},
   forkPage: {},
   copy: {},

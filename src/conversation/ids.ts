@@ -2,6 +2,7 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { digest } from "../common/json.ts";
+import { REDACTED } from "../events/redaction.ts";
 import type { Desc } from "../events/schema.ts";
 import { turnKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
@@ -21,11 +22,14 @@ export function originOf(
   return undefined;
 }
 
-/** The digest to store with a new id. It gives nothing for a repeat, and throws if the id was used to ask for something else. */
+/**
+ * The digest to store with a new id. It gives nothing for a repeat, and throws if the id was used to ask for something
+ * else. Once the digest has been redacted nothing is left to compare with, so any use of the id is a repeat.
+ */
 export async function digestIfNew(log: Log, id: string, asked: unknown): Promise<string | undefined> {
   const ownDigest = await digest(asked);
   const origin = originOf(log, id);
-  if (origin && origin.digest !== ownDigest) throw idConflict();
+  if (origin && origin.digest !== ownDigest && origin.digest !== REDACTED) throw idConflict();
   return origin ? undefined : ownDigest;
 }
 

@@ -24,8 +24,8 @@ export class Stores {
   readonly writers = new Set<StoreWrites>();
   readonly #log: Log;
   readonly #agent: () => Definition | undefined;
-  /** Each store's JSON as last read or written, and where it stands. */
-  readonly #texts = new Map<string, { seq: number; text: string }>();
+  /** Each store's JSON as last read or written, where it stands, and the log's latest rewrite at that time. */
+  readonly #texts = new Map<string, { seq: number; rewrittenAtSeq: number; text: string }>();
   readonly #written = new WeakMap<object, string>();
 
   constructor(log: Log, agent: () => Definition | undefined) {
@@ -49,15 +49,17 @@ export class Stores {
   text(store: Store): string {
     const seq = this.seqOf(store.name);
     const known = this.#texts.get(store.name);
-    const text = known?.seq === seq ? known.text : this.writeAt(store, seq).text;
-    this.#texts.set(store.name, { seq, text });
+    const { rewrittenAtSeq } = this.#log;
+    const isCurrent = known?.seq === seq && known.rewrittenAtSeq === rewrittenAtSeq;
+    const text = isCurrent ? known.text : this.writeAt(store, seq).text;
+    this.#texts.set(store.name, { seq, rewrittenAtSeq, text });
     return text;
   }
 
   /** Spares reading back a write that has just been appended. */
   remember(desc: Desc<"StoreChanged">, seq: number): void {
     const text = this.#written.get(desc);
-    if (text !== undefined) this.#texts.set(desc.name, { seq, text });
+    if (text !== undefined) this.#texts.set(desc.name, { seq, rewrittenAtSeq: this.#log.rewrittenAtSeq, text });
   }
 
   /** A store's value, also of one that was written and that the agent no longer has. */

@@ -11,6 +11,18 @@ function errand<Kind extends string, Shape extends z.ZodRawShape>(kind: Kind, sh
   return z.object({ kind: z.literal(kind), ...shape });
 }
 
+/**
+ * Where a text stands whole: in the JSON of the event at `seq` or in a text file, and how often it is JSON-escaped there.
+ */
+export const TextPointer = z.object({
+  seq: z.number().optional(),
+  fileId: z.string().optional(),
+  start: z.number(),
+  end: z.number(),
+  escapes: z.number(),
+});
+export type TextPointer = z.infer<typeof TextPointer>;
+
 export const Errand = z.discriminatedUnion("kind", [
   errand("turnEnd", { turn: z.string() }),
   errand("file", { fileId: z.string(), bytes: z.number().optional() }),
@@ -29,6 +41,8 @@ export const Errand = z.discriminatedUnion("kind", [
   errand("onErase", { reason: z.enum(["request", "retention", "parent"]), stores: z.record(z.string(), JsonValue) }),
   errand("title", { turn: z.string() }),
   errand("index", {}),
+  errand("redact", { pointer: TextPointer, by: z.string() }),
+  errand("retitle", {}),
 ]);
 /** Something to be done outside the conversation, at least once. */
 export type Errand = z.infer<typeof Errand>;

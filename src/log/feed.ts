@@ -16,6 +16,8 @@ export interface LiveReply {
 export interface Subscriber {
   /** `reply` is given when the one event is its latest delta. */
   push(events: readonly AgentEvent[], chars: number, reply?: LiveReply): void;
+  /** The log has been rewritten, so what it holds and has not passed on must be read again. */
+  forgetUnread?(): void;
   /** Nothing more will come. */
   close(reason: unknown): void;
 }
@@ -86,6 +88,12 @@ export class Feed {
     this.#heldChars += chars + FRAME_CHARS;
   }
 
+  /** Drops the copies of events that wait in memory. Followers read the stored ones from the log again. */
+  forgetUnread(): void {
+    for (const live of this.#held) this.#release(live);
+    for (const subscriber of this.subscribers) subscriber.forgetUnread?.();
+  }
+
   #release(live: Held): void {
     this.#held.delete(live);
     this.#heldChars -= live.chars;
@@ -138,6 +146,7 @@ export class DeltaStream {
   readonly #feed: Feed;
   readonly #fields: { id: string; turn: string };
   readonly #mergeMs: number;
+  readonly #reply: LiveReply | undefined;
   /** The text, the reasoning or the call that the last delta belonged to. */
   #part: string | undefined;
   #held: DeltaDesc | undefined;
@@ -151,6 +160,7 @@ export class DeltaStream {
     this.#fields = fields;
     this.#mergeMs = mergeMs;
     feed.beginReply(fields.turn);
+    this.#reply = feed.reply;
   }
 
   add({ kind, content }: { kind: string; content: string }, call: ToolCall | undefined): void {
@@ -179,6 +189,7 @@ export class DeltaStream {
     if (!desc) return;
     if (this.#timer !== undefined) clearTimeout(this.#timer);
     this.#held = this.#timer = undefined;
-    this.#feed.publishDelta(createEvent(desc, this.#fields), desc.content.length);
+    // A reply that has been dropped tells nothing more.
+    if (this.#feed.reply === this.#reply) this.#feed.publishDelta(createEvent(desc, this.#fields), desc.content.length);
   }
 }

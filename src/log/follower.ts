@@ -95,6 +95,11 @@ export class Follower implements Subscriber {
     this.interrupt();
   }
 
+  forgetUnread(): void {
+    this.#unread = undefined;
+    this.interrupt();
+  }
+
   close(failure?: unknown): void {
     this.#closed = true;
     this.failure ??= failure;

@@ -4,10 +4,9 @@ import { fromBase64, toBase64 } from "@exodus/bytes/base64.js";
 import { applyDelta, createDelta } from "fossil-delta";
 import { TurnlogError } from "../common/error.ts";
 import { byteLength } from "../common/text.ts";
-import { privateView } from "../events/privacy.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { type Attachment, attachmentsOf, isInline, payloadChars, payloadOf } from "../events/values.ts";
-import { type Commits, FORMAT_VERSION } from "./journal.ts";
+import { type Commits, FORMAT_VERSION, type Rewritten, type Stored } from "./journal.ts";
 
 /** Below this, a second copy of a message costs less than the read that would find the first. */
 const SHARED_PAYLOAD_CHARS = 4_096;
@@ -49,10 +48,16 @@ export function encodeEvent(
   if (desc.type !== "StoreChanged" || whole.length < PATCHED_VALUE_CHARS || lastSeq === 0) return plain;
   const last = storedFormAt(journal, lastSeq);
   const baseSeq = last?.patch?.baseSeq ?? lastSeq;
-  const bytes = createDelta(valueBytes(last?.patch ? storedFormAt(journal, baseSeq) : last), valueBytes(event));
-  if (bytes.length > whole.length * PATCH_SHARE) return plain;
-  const patch = { baseSeq, delta: toBase64(bytes), chars: whole.length };
-  return { ...plain, text: JSON.stringify({ ...event, desc: { ...desc, value: null }, patch }) };
+  const base = last?.patch ? storedFormAt(journal, baseSeq) : last;
+  return { ...plain, text: patchText(event, whole.length, base) ?? whole };
+}
+
+/** The text of a store's write as a patch of `base`, unless that would save too little of its `chars`. */
+function patchText(event: StoredEvent, chars: number, base: StoredForm | undefined): string | undefined {
+  const bytes = createDelta(valueBytes(base), valueBytes(event));
+  if (!base || bytes.length > chars * PATCH_SHARE) return undefined;
+  const patch: Patch = { baseSeq: base.seq, delta: toBase64(bytes), chars };
+  return JSON.stringify({ ...event, desc: { ...event.desc, value: null }, patch });
 }
 
 function storedFormAt(journal: Commits, seq: number): StoredForm | undefined {
@@ -162,18 +167,74 @@ export function inlineFile(
   return given && isInline(given.url) ? { given, stored: asStored(given) } : undefined;
 }
 
-/** The commits up to `untilSeq` that hold what nobody may read, without that. */
-export function scrubbedCommits(journal: Commits, untilSeq: number): { lastSeq: number; text: string }[] {
-  const scrubbed: ReturnType<typeof scrubbedCommits> = [];
-  for (let lastSeq = 0; lastSeq < untilSeq; ) {
-    const stored = journal.commitAt(lastSeq + 1);
-    if (!stored) break;
-    const events: StoredForm[] = JSON.parse(stored.text);
-    const text = JSON.stringify(events.map(privateView));
-    lastSeq += events.length;
-    if (text !== stored.text) scrubbed.push({ lastSeq, text });
+/**
+ * Gives what an event is to say instead, or its own `desc` to leave it. It may be asked about an event several times
+ * and in any order. Files that stand in the event are still there, and a payload that stands in another is not.
+ */
+export type Edit = (event: StoredEvent) => EventDesc;
+
+/** Earlier commits as an edit leaves them. It holds one commit in memory at a time, and writes nothing. */
+export class EditedCommits implements Commits {
+  readonly filesPath: string | undefined;
+  readonly #source: Commits;
+  readonly #edit: Edit;
+  /** The `lastSeq` of each commit that has been read and differs. */
+  readonly #changedCommits = new Set<number>();
+  /** The writes of stores that differ. A patch of one has to be made again, even if its own value stays. */
+  readonly #changedWrites = new Set<number>();
+
+  constructor(source: Commits, edit: Edit) {
+    this.filesPath = source.filesPath;
+    this.#source = source;
+    this.#edit = edit;
   }
-  return scrubbed;
+
+  /** The first reading has to go through the commits in order. */
+  commitAt(seq: number): Stored | undefined {
+    const stored = this.#source.commitAt(seq);
+    if (!stored || stored.version > FORMAT_VERSION) return stored;
+    const events: StoredForm[] = JSON.parse(stored.text);
+    const edited = events.map((event) => this.#edited(event));
+    if (edited.every((event, index) => event === events[index])) return stored;
+    this.#changedCommits.add(events.at(-1)?.seq ?? 0);
+    return { version: FORMAT_VERSION, text: JSON.stringify(edited) };
+  }
+
+  /** The text to store for the commit that holds event `seq`, once all have been read. */
+  textAt(seq: number): string {
+    const events: StoredForm[] = JSON.parse(this.#source.commitAt(seq)?.text ?? "[]");
+    return `[${events.map((event) => this.#textOf(event)).join()}]`;
+  }
+
+  /**
+   * The commits that differ and end before `seq`. They come newest first, so that each can be written at once: an event
+   * only refers to earlier ones, which are then still as they were.
+   */
+  *changesBefore(seq: number): Generator<Rewritten> {
+    for (const lastSeq of [...this.#changedCommits].sort((a, b) => b - a))
+      if (lastSeq < seq) yield { lastSeq, text: this.textAt(lastSeq) };
+  }
+
+  #textOf(stored: StoredForm): string {
+    const event = this.#edited(stored);
+    const whole = JSON.stringify(event);
+    if (!stored.patch || event === stored) return whole;
+    const base = storedFormAt(this.#source, stored.patch.baseSeq);
+    return patchText(event, whole.length, base && this.#edited(base)) ?? whole;
+  }
+
+  /** `stored` itself if it can stay. Otherwise a store's value is whole. */
+  #edited(stored: StoredForm): StoredForm {
+    const { patch, ...event } = stored;
+    if (patch) {
+      event.desc = { ...event.desc };
+      linkPatch(this.#source, event.desc, patch);
+    }
+    const desc = this.#edit(event);
+    if (desc === event.desc && !(patch && this.#changedWrites.has(patch.baseSeq))) return stored;
+    if (desc.type === "StoreChanged") this.#changedWrites.add(event.seq);
+    return { ...event, desc };
+  }
 }
 
 export function readEvent(journal: Commits, seq: number): StoredEvent | undefined {

@@ -14,6 +14,12 @@ export interface Stored {
   text: string;
 }
 
+/** A new text for the commit that ends at `lastSeq`. It has the same events, at the same places. */
+export interface Rewritten {
+  lastSeq: number;
+  text: string;
+}
+
 /** One transaction. */
 export interface Commit {
   /** The `seq` of its last event. */
@@ -24,8 +30,8 @@ export interface Commit {
   keys: ReadonlyMap<string, number>;
   /** The fold after these events. It replaces the one before. */
   snapshot?: string;
-  /** Earlier commits with new texts. Only what an erased conversation left in the log is ever written over. */
-  scrubbed?: { lastSeq: number; text: string }[];
+  /** New texts for earlier commits. They are made one at a time, by reading the journal, so iterate them once. */
+  rewritten?: Iterable<Rewritten>;
 }
 
 export interface Commits {
@@ -52,10 +58,11 @@ export class MemoryJournal implements Journal {
   readonly #keys = new Map<string, number>();
   #snapshot: Stored | undefined;
 
-  append({ lastSeq, text, keys, snapshot, scrubbed = [] }: Commit): void {
+  append({ lastSeq, text, keys, snapshot, rewritten = [] }: Commit): void {
+    for (const earlier of [...rewritten])
+      Object.assign(this.#commits[earlier.lastSeq - 1] ?? {}, { version: FORMAT_VERSION, text: earlier.text });
     const stored = { version: FORMAT_VERSION, text };
     while (this.#commits.length < lastSeq) this.#commits.push(stored);
-    for (const earlier of scrubbed) Object.assign(this.#commits[earlier.lastSeq - 1] ?? {}, { text: earlier.text });
     for (const [key, seq] of keys) this.#keys.set(key, seq);
     if (snapshot !== undefined) this.#snapshot = { version: SNAPSHOT_VERSION, text: snapshot };
   }

@@ -1,20 +1,23 @@
+import { isRecord } from "../common/json.ts";
 import { Lifetime } from "../common/lifetime.ts";
 import { MAX_ROW_BYTES, SNAPSHOT_EVERY_CHARS, SNAPSHOT_EVERY_COMMITS } from "../common/limits.ts";
 import { createEvent } from "../events/event.ts";
+import { privateView } from "../events/privacy.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { Feed } from "./feed.ts";
 import { apply, type Reducer } from "./fold.ts";
-import { encodeEvent, scrubbedCommits } from "./format.ts";
+import { type Edit, EditedCommits, encodeEvent, readCommit } from "./format.ts";
 import {
   type Commits,
   FORMAT_VERSION,
   type Journal,
   keyOf,
+  type Rewritten,
   SNAPSHOT_VERSION,
   type Stored,
   turnKey,
 } from "./journal.ts";
-import { commitsAfter } from "./read.ts";
+import { commitsAfter, eventsAfter } from "./read.ts";
 import { assertRules } from "./rules.ts";
 import { emptyState, lastWrite, type State } from "./state.ts";
 
@@ -65,8 +68,8 @@ interface Staged {
   texts: string[];
   chars: number;
   keys: Map<string, number>;
-  /** Set if it delivers the last that an erased conversation owed. Its data then leaves the log, which may go on. */
-  scrubUntil?: number;
+  /** The whole log is rewritten with these, in this commit's transaction. */
+  edits: Edit[];
   durable: PromiseWithResolvers<void>;
   timer: ReturnType<typeof setTimeout>;
 }
@@ -83,6 +86,10 @@ export class Log implements Commits {
   readonly feed: Feed;
   /** The conversation's time in memory. It ends when the log takes no more events. */
   readonly life = new Lifetime();
+  /** The end of the log when it was last rewritten in this wake. What was read from it before is out of date. */
+  rewrittenAtSeq = 0;
+  /** While an edit is in here, every new event passes it. */
+  readonly appendEdits = new Set<Edit>();
   readonly #observer: LogObserver;
   #staged: Staged | undefined;
   #durable: Promise<void> = Promise.resolve();
@@ -115,7 +122,12 @@ export class Log implements Commits {
     return this.#staged?.chars ?? 0;
   }
 
-  /** The only way to write. Events that name no turn of their own belong to `turn`. */
+  /** Whether `holdUntil` keeps what is staged from being written. */
+  get isHeld(): boolean {
+    return this.#holds > 0;
+  }
+
+  /** The only way to add events. Those that name no turn of their own belong to `turn`. */
   append(batch: readonly NewEvent[], turn?: string): void {
     this.life.check();
     if (batch.length === 0) return;
@@ -123,6 +135,7 @@ export class Log implements Commits {
     const encoded = batch.map((given, index) => {
       const { desc, key, payloadAt, fork, ...fields } = { turn, ...placed(given) };
       const event = { seq: this.state.seq + 1 + index, ...createEvent(desc, fields), ...(fork && { fork }) };
+      for (const edit of this.appendEdits) event.desc = edit(event);
       return {
         event,
         key: key ?? keyOf(event),
@@ -142,13 +155,25 @@ export class Log implements Commits {
         }
         const { remnantSeq } = this.state;
         apply(this.state, event, this, this.reducers);
-        if (this.state.remnantSeq === undefined) this.#staged.scrubUntil ??= remnantSeq;
+        // An erased conversation has delivered the last that it owed. Its data leaves the log, which may go on.
+        if (remnantSeq !== undefined && this.state.remnantSeq === undefined)
+          this.#staged.edits.push((earlier) => (earlier.seq <= remnantSeq ? privateView(earlier) : earlier).desc);
       }
     } catch (error) {
       this.#observer.broke(error);
       throw this.life.reason ?? error;
     }
     for (const { event } of encoded) this.#observer.appended?.(event);
+  }
+
+  /**
+   * Appends `batch` and, in the same transaction, passes every event of the log through `edit`. No `seq` changes.
+   * Unless the log `isHeld`, all that is done when this returns, and each part of `state` that differs is a new object.
+   */
+  rewrite(edit: Edit, batch: readonly [NewEvent, ...NewEvent[]]): Promise<void> {
+    this.append(batch);
+    this.#staged?.edits.push(edit);
+    return this.commit();
   }
 
   find(key: string): number | undefined {
@@ -186,22 +211,23 @@ export class Log implements Commits {
     if (this.#holds > 0) return this.#durable;
     const staged = this.#takeStaged();
     if (!staged) return this.#durable;
-    const { events, texts, chars, keys, durable, scrubUntil } = staged;
+    const { events, texts, chars, keys, durable, edits } = staged;
+    const lastSeq = this.state.seq;
     const fail = (error: unknown): void => {
       if (!this.life.ended) this.#observer.broke(error);
       durable.reject(this.life.reason);
     };
     try {
-      const text = `[${texts.join()}]`;
+      const plain = { text: `[${texts.join()}]`, rewritten: undefined };
+      const { text, rewritten } = edits.length > 0 ? this.#applyEdits(edits, plain.text, events.length) : plain;
       this.#countCommit(text.length);
-      const scrubbed = scrubUntil === undefined ? undefined : scrubbedCommits(this.journal, scrubUntil);
-      // The snapshot may hold the same.
-      const snapshot = this.#snapshotIfDue(scrubbed !== undefined);
-      this.journal.append({ lastSeq: this.state.seq, text, keys, snapshot, scrubbed });
+      const snapshot = this.#snapshotIfDue(rewritten !== undefined);
+      this.journal.append({ lastSeq, text, keys, snapshot, rewritten });
       this.#observer.committed(snapshot !== undefined);
       this.#published = Promise.all([this.journal.sync(), this.#published])
         .then(() => {
-          this.feed.publish({ events, chars });
+          const isOutdated = lastSeq <= this.rewrittenAtSeq && !this.life.ended;
+          this.feed.publish((isOutdated && readCommit(this, lastSeq)) || { events, chars });
           durable.resolve();
         })
         .catch(fail);
@@ -209,6 +235,27 @@ export class Log implements Commits {
       fail(error);
     }
     return durable.promise;
+  }
+
+  /** Folds the log again as `edits` leave it, and gives the new texts of its last commit and of the earlier ones. */
+  #applyEdits(edits: Edit[], text: string, count: number): { text: string; rewritten: Iterable<Rewritten> } {
+    const { journal, filesPath, state } = this;
+    const lastSeq = state.seq;
+    const last = { version: FORMAT_VERSION, text };
+    const commitAt = (seq: number): Stored | undefined => (seq > lastSeq - count ? last : journal.commitAt(seq));
+    const edited = new EditedCommits({ filesPath, commitAt }, (event) =>
+      edits.reduce((desc, edit) => edit({ ...event, desc }), event.desc),
+    );
+    const folded = emptyState();
+    for (const event of eventsAfter(edited, 0, lastSeq)) apply(folded, event, edited, this.reducers);
+    // A running turn holds parts of the state, and can go on with those that have not changed.
+    for (const part of Object.keys({ ...state, ...folded })) {
+      const value: unknown = Reflect.get(folded, part);
+      if (!isSameJson(Reflect.get(state, part), value)) Reflect.set(state, part, value);
+    }
+    this.rewrittenAtSeq = lastSeq;
+    this.feed.forgetUnread();
+    return { text: edited.textAt(lastSeq), rewritten: edited.changesBefore(lastSeq) };
   }
 
   /** Drops what is staged and refuses anything later. */
@@ -232,7 +279,7 @@ export class Log implements Commits {
     durable.promise.catch(() => {});
     this.#durable = durable.promise;
     const timer = setTimeout(() => void this.commit(), 0);
-    return { events: [], texts: [], chars: 0, keys: new Map(), durable, timer };
+    return { events: [], texts: [], chars: 0, keys: new Map(), edits: [], durable, timer };
   }
 
   #takeStaged(): Staged | undefined {
@@ -258,4 +305,12 @@ export class Log implements Commits {
     this.#sinceSnapshot = { commits: 0, chars: 0 };
     return snapshot;
   }
+}
+
+/** Whether two values have the same JSON, in any order of keys. A window is too large to compare as text. */
+function isSameJson(a: unknown, b: unknown): boolean {
+  if (Array.isArray(a) && Array.isArray(b))
+    return a.length === b.length && a.every((item, index) => isSameJson(item, b[index]));
+  if (isRecord(a) && isRecord(b)) return Object.keys({ ...a, ...b }).every((key) => isSameJson(a[key], b[key]));
+  return a === b;
 }

@@ -1,4 +1,62 @@
-import type { Conversation } from "../../conversation/conversation.ts";
-import type { Feature } from "../../conversation/feature.ts";
+// Redaction: taking a message's content, or a text wherever it occurs, out of a conversation for good.
 
-export const redaction: Feature<Conversation> = {};
+import { TurnlogError } from "../../common/error.ts";
+import { assertAdmin, type Caller } from "../../conversation/commands.ts";
+import { Conversation } from "../../conversation/conversation.ts";
+import type { Feature } from "../../conversation/feature.ts";
+import type { RedactInput } from "../../events/redaction.ts";
+import { exists } from "../../log/state.ts";
+import { FROM_FAMILY, finishRedaction, redactFamily } from "./family.ts";
+import { MessagePlan } from "./message-plan.ts";
+import { carryOut, isCleaningUp, retitle } from "./rewrite.ts";
+
+/** Each conversation's latest redaction. They go one at a time, since each plans on the log as the last one left it. */
+const latest = new WeakMap<Conversation, Promise<unknown>>();
+
+export const redaction: Feature<Conversation> = {
+  reduce(state, { desc }) {
+    if (desc.type !== "Redacted") return;
+    // The pointer has served: its text is gone, and the places in the log have moved.
+    state.outbox = state.outbox.filter(({ kind }) => kind !== "redact");
+    // A redaction restarts the running turn, and several in a row are no sign that the turn is what crashes.
+    if (state.turn) state.turn.restarts = 0;
+  },
+  commands: {
+    redact(conversation, input, caller) {
+      if (input.text !== undefined) assertAdmin(caller, "redact a text");
+      const done = Promise.allSettled([latest.get(conversation)]).then(() => redact(conversation, input, caller));
+      latest.set(conversation, done);
+      return done;
+    },
+    ...FROM_FAMILY,
+  },
+  effects: {
+    redact: { attempt: async (home) => void (home instanceof Conversation && (await finishRedaction(home))) },
+    retitle: { inOrder: true, attempt: retitle },
+  },
+};
+
+async function redact(
+  conversation: Conversation,
+  { messageId = "", text }: RedactInput,
+  caller: Caller,
+): Promise<{ found: boolean }> {
+  const { log, inbox } = conversation;
+  const { user } = caller;
+  // A message that was sent just before may still be on its way in.
+  await inbox.admit({ kind: "command", user, held: {} }, async () => log.life.check());
+  if (!exists(log.state)) throw new TurnlogError("not_found", "There is no such conversation.");
+  let found = true;
+  if (text !== undefined) ({ found } = await redactFamily(conversation, text, user));
+  else {
+    const plan = new MessagePlan(log, messageId, caller);
+    await finishRedaction(conversation);
+    await carryOut(conversation, plan, user);
+  }
+  if (isCleaningUp(log))
+    throw new TurnlogError(
+      "unavailable",
+      "The log is redacted, but the owner's list or the files' bucket could not be reached. That finishes by itself.",
+    );
+  return { found };
+}

@@ -9,12 +9,21 @@ import { LISTING_ROUTES } from "./listing.ts";
 import { MANAGING_ROUTES } from "./managing.ts";
 import type { NativeOp } from "./ops.ts";
 import { READING_ROUTES } from "./reading.ts";
+import { REDACTION_ROUTE, type RedactionSchema, redactionSchemas } from "./redaction.ts";
 import { type NativeSchema, nativeSchemas } from "./schemas.ts";
 import { TURN_ROUTES } from "./turns.ts";
 
-export const native: Protocol<NativeOp, NativeSchema> = {
-  routes: [TURN_ROUTES, READING_ROUTES, MANAGING_ROUTES, FILE_ROUTES, LISTING_ROUTES, EXPORT_ROUTES].flat(),
-  schemas: nativeSchemas,
+export const native: Protocol<NativeOp, NativeSchema | RedactionSchema> = {
+  routes: [
+    TURN_ROUTES,
+    READING_ROUTES,
+    MANAGING_ROUTES,
+    REDACTION_ROUTE,
+    FILE_ROUTES,
+    LISTING_ROUTES,
+    EXPORT_ROUTES,
+  ].flat(),
+  schemas: () => ({ ...nativeSchemas(), ...redactionSchemas() }),
   ops: ["command", "turn", "follow", "file", "export", "root"],
   async serve(conversation, request) {
     switch (request.op) {

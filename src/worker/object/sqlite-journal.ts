@@ -29,12 +29,12 @@ export class SqliteJournal implements Journal {
     this.#sql = storage.sql;
   }
 
-  append({ lastSeq, text, keys, snapshot, scrubbed = [] }: Commit): void {
+  append({ lastSeq, text, keys, snapshot, rewritten = [] }: Commit): void {
     this.#storage.transactionSync(() => {
       if (!this.#exists) for (const table of TABLES) this.#sql.exec(table);
       this.#write("INSERT", lastSeq, text);
       for (const [key, seq] of keys) this.#sql.exec("INSERT OR REPLACE INTO turnlog_keys VALUES (?, ?)", key, seq);
-      for (const earlier of scrubbed) this.#replace(earlier.lastSeq, earlier.text);
+      for (const earlier of rewritten) this.#replace(earlier.lastSeq, earlier.text);
       if (snapshot !== undefined) this.#replace(SNAPSHOT_SEQ, snapshot);
     });
     this.#exists = true;

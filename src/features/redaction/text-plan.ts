@@ -1,0 +1,152 @@
+// Redacting a text in one conversation: the events and files that hold it, and the digests that could give it away.
+
+import { digest } from "../../common/json.ts";
+import type { Conversation } from "../../conversation/conversation.ts";
+import type { TextPointer } from "../../events/effects.ts";
+import { privateView } from "../../events/privacy.ts";
+import { REDACTED } from "../../events/redaction.ts";
+import type { EventDesc, StoredEvent } from "../../events/schema.ts";
+import { attachmentsOf, isInline, payloadOf } from "../../events/values.ts";
+import { type Edit, readEvent, withInlineFilesLeft } from "../../log/format.ts";
+import { attachmentText, isText } from "../../models/attachments.ts";
+import { TextMatcher, unescaped } from "./matching.ts";
+import { Plan, storedIdOf, withoutDigest } from "./plan.ts";
+import { findInFile, textOfFile } from "./text-files.ts";
+import { redactedFile, withoutText } from "./walk.ts";
+
+export class TextPlan extends Plan {
+  readonly text: string;
+  /** Where the whole text can be read again. An event is preferred, because an unused file expires. */
+  pointer: TextPointer | undefined;
+  readonly #conversation: Conversation;
+  readonly #matcher: TextMatcher;
+  /** The events that hold the text. */
+  readonly #seqs = new Set<number>();
+  /** The digests of nothing but what the log still shows. Any other may be of the text, before a hook removed it. */
+  readonly #harmlessDigests = new Set<string>();
+
+  constructor(conversation: Conversation, text: string) {
+    const matcher = new TextMatcher(text);
+    const lateEdit: Edit = ({ desc }) => {
+      const redacted = withoutText(matcher, desc);
+      return redacted === desc ? desc : withoutDigest(redacted);
+    };
+    super(conversation.log, lateEdit);
+    this.text = text;
+    this.#conversation = conversation;
+    this.#matcher = matcher;
+  }
+
+  override get isFound(): boolean {
+    const deltas = this.log.feed.reply?.deltas ?? [];
+    const streamed = deltas.map(({ desc }) => ("content" in desc ? desc.content : "")).join("");
+    return super.isFound || this.#matcher.isIn(streamed, "end");
+  }
+
+  protected read(event: StoredEvent): Promise<void> | undefined {
+    const { seq, desc } = event;
+    if (withoutText(this.#matcher, desc) !== desc) {
+      this.#seqs.add(seq);
+      this.firstSeq = Math.min(this.firstSeq, seq);
+      // What an erased conversation has left in the log is rewritten without notice.
+      if (this.pointer?.seq === undefined && privateView(event) === event) this.#pointAt(seq, desc);
+    }
+    const mayWait = desc.type === "FileStored" || "digest" in desc || "attachments" in desc;
+    return mayWait ? this.#readFilesAndDigest(event) : undefined;
+  }
+
+  #pointAt(seq: number, desc: EventDesc): void {
+    for (const { start, end, escapes } of this.#matcher.matches(JSON.stringify(desc))) {
+      if (escapes === undefined) continue;
+      this.pointer = { seq, start, end, escapes };
+      return;
+    }
+  }
+
+  async #readFilesAndDigest(event: StoredEvent): Promise<void> {
+    const { seq, desc } = event;
+    if (desc.type === "FileStored" && isText({ ...desc, url: "" })) await this.#readFile(desc.fileId, seq);
+    for (const [index, file] of attachmentsOf(desc).entries()) {
+      if (
+        isInline(file.url) &&
+        file.url !== redactedFile(undefined).url &&
+        this.#matcher.isIn(attachmentText(file) ?? "")
+      )
+        await this.#readInlineFile(`${seq}.${index}`, seq);
+    }
+    if (!("digest" in desc) || desc.digest === undefined || this.#seqs.has(seq)) return;
+    const source = digestSourceOf(desc);
+    if (source && (await digest(source)) === desc.digest) this.#harmlessDigests.add(desc.digest);
+  }
+
+  async #readInlineFile(fileId: string, seq: number): Promise<void> {
+    this.fileIds.add(fileId);
+    this.firstSeq = Math.min(this.firstSeq, seq);
+    if (!this.pointer) await this.#readFile(fileId, seq);
+  }
+
+  async #readFile(fileId: string, seq: number): Promise<void> {
+    const match = await findInFile(this.#conversation, fileId, this.#matcher);
+    if (!match) return;
+    const { start, end, escapes } = match;
+    this.fileIds.add(fileId);
+    this.firstSeq = Math.min(this.firstSeq, seq);
+    if (escapes !== undefined) this.pointer ??= { fileId, start, end, escapes };
+  }
+
+  protected redact(event: StoredEvent): EventDesc {
+    const { seq } = event;
+    let desc = this.#seqs.has(seq) ? withoutText(this.#matcher, event.desc) : event.desc;
+    if ("attachments" in desc && desc.attachments) {
+      const given = desc.attachments;
+      const attachments = given.map((file, index) =>
+        this.fileIds.has(storedIdOf(seq, file, index) ?? "") ? redactedFile(file.name) : file,
+      );
+      if (attachments.some((file, index) => file !== given[index])) desc = { ...desc, attachments };
+    }
+    // This digest is of a request as a hook edited it, and the hook may have added the text.
+    if (desc.type === "AssistantMessage" && desc.edited && desc.edited !== REDACTED)
+      return { ...desc, edited: REDACTED };
+    return "digest" in desc && this.#harmlessDigests.has(desc.digest ?? "") ? desc : withoutDigest(desc);
+  }
+}
+
+/** What an event's digest is of, if it was stored as it was sent. Where this is wrong, the digest is removed. */
+function digestSourceOf(desc: EventDesc): object | undefined {
+  switch (desc.type) {
+    case "MessageQueued":
+      return [desc.kind, payloadOf(desc), desc.cron === undefined ? desc.at : [desc.cron, desc.timeZone]];
+    case "PreConversation":
+      return desc.trigger === "step" ? ["step"] : ["regenerate", {}];
+    case "ToolCallAnswered":
+    case "ToolCallReported": {
+      const { result, error, attachments } = desc;
+      const decision = desc.type === "ToolCallAnswered" && {
+        approved: desc.approved,
+        comment: desc.comment,
+        params: desc.params,
+      };
+      return { ...decision, result, error, attachments };
+    }
+    default:
+      return undefined;
+  }
+}
+
+/** The text that `pointer` leads to, or nothing if its file is gone. */
+export async function textAt(conversation: Conversation, pointer: TextPointer): Promise<string | undefined> {
+  const { seq, fileId, start, end, escapes } = pointer;
+  const pieces =
+    fileId === undefined
+      ? [JSON.stringify(readEvent(withInlineFilesLeft(conversation.log), seq ?? 0)?.desc)]
+      : textOfFile(conversation, fileId);
+  let [text, offset] = ["", 0];
+  for await (const piece of pieces) {
+    text += piece.slice(Math.max(0, start - offset), end - offset);
+    offset += piece.length;
+    if (offset >= end) break;
+  }
+  if (offset < end) return undefined;
+  for (let level = 0; level < escapes; level++) text = unescaped(text);
+  return text;
+}
