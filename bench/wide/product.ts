@@ -8,7 +8,7 @@ import { headers } from "../clients/turnlog.ts";
 import { readWhenIdle } from "../measure/usage.ts";
 import { deltasOf, type Script } from "../script.ts";
 import type { Path } from "./paths.ts";
-import { newId, request, textOf } from "./requests.ts";
+import { filled, newId, request, textOf } from "./requests.ts";
 
 const SCRIPT: Script = { deltas: 20, tag: "tag", earlierTurns: 0 };
 
@@ -60,6 +60,12 @@ async function childrenTurn(app: App, count: number): Promise<void> {
   assert.deepEqual(results, Array(count).fill(deltasOf(SCRIPT).join("")));
 }
 
+/** Redacts a word that every turn of a long conversation has, so that each turn's commits are rewritten. */
+async function prepareRedaction(app: App, turns: number): Promise<() => Promise<void>> {
+  await filled(app, "redacted", turns, 5_000);
+  return () => post(app, "redacted/redact", { text: "contextWindow" });
+}
+
 async function billOf(app: App, what: string, work: () => Promise<void>): Promise<Record<string, number>> {
   const before = await readWhenIdle(app);
   await work();
@@ -107,6 +113,13 @@ export const productPaths: Path[] = [
     metered: true,
     prepare: async (app, size) => () => childrenTurn(app, size),
     figures: (app, size) => billOf(app, "sub-agents of one reply", () => childrenTurn(app, size)),
+  },
+  {
+    id: "redact",
+    title: "redacting a text that is in every turn: turns",
+    sizes: [1_000, 10_000],
+    once: true,
+    prepare: prepareRedaction,
   },
   withHistory("append", "an import"),
   withHistory("fork", "a fork", (app, id) => post(app, `${id}/fork`, {})),

@@ -76,6 +76,8 @@ export interface Chat {
   fork(input?: { id?: string; messageId?: string }): Promise<{ id: string }>;
   /** Names the conversation. Every view of it gets the `title`. */
   setTitle(title: string): Promise<{ title: string }>;
+  /** Removes one's own message for good or, for an admin, any message or a text wherever it occurs. Every view loads again. */
+  redact(input: { messageId: string } | { text: string }): Promise<{ found: boolean }>;
   /** The id of the conversation of the sub-agent that a call in the view started, if it started one. */
   childOf(toolCallId: string): Promise<string | undefined>;
   /** The events, as JSON Lines. `private` is for an admin. */
@@ -167,6 +169,7 @@ export function createChat(options: ClientOptions, id: string): Chat {
       return turn === undefined ? { cancelled: [] } : withdraw(turn);
     },
     setTitle: (title) => call(options, `${path}/title`, { method: "PUT", body: { title } }),
+    redact: (body) => call(options, `${path}/redact`, { method: "POST", body }),
     readEvents,
     readRequest: (seq) => call(options, `${path}/requests/${seq}`, { query: { private: true } }),
     export: (query) => call(options, `${path}/export`, { query }, readBlob),
@@ -184,11 +187,12 @@ export function createChat(options: ClientOptions, id: string): Chat {
     readFile: async ({ url }) =>
       call(options, `${path}/files${segment(url.slice(url.lastIndexOf("/") + 1))}`, {}, readBlob),
     async loadOlder(limit) {
-      const { before } = subscription.view;
+      const { before, redactedSeq } = subscription.view;
       if (before === undefined) return;
       const page = await call<ConversationState>(options, path, { query: { before, limit } });
-      // Another call, or a rewind, may have got there first.
-      if (subscription.view.before === before) subscription.update(withOlder(subscription.view, page));
+      // Another call, a rewind or a redaction may have got there first.
+      const { view } = subscription;
+      if (view.before === before && view.redactedSeq === redactedSeq) subscription.update(withOlder(view, page));
     },
   };
 }

@@ -23,6 +23,8 @@ export class Subscription {
   readonly #stored = new Set<string>();
   /** Nothing until the conversation is loaded. */
   #cursor: string | undefined;
+  /** The `Redacted` event that the view has yet to be loaded again for. */
+  #redaction: AgentEvent | undefined;
   /** Aborts the stream and its retries. There is none while nobody listens, or the tab is hidden and idle. */
   #following: AbortController | undefined;
   #failures = 0;
@@ -107,8 +109,9 @@ export class Subscription {
     while (!signal.aborted) {
       const error = await this.#attempt(signal).catch(toClientError);
       if (signal.aborted) return;
+      if (!error) continue;
       if (error.status === GONE) {
-        this.#cursor = undefined;
+        this.#cursor = this.#redaction = undefined;
         this.#replace(EMPTY_VIEW);
       } else if (mayHeal(error)) {
         this.update({ connection: "reconnecting", error });
@@ -120,26 +123,29 @@ export class Subscription {
     }
   }
 
-  #replace(view: View): void {
+  #replace(view: View, events?: AgentEvent[]): void {
     const sending = this.view.sending.filter(({ id }) => !has(view, id));
     this.view = view;
-    this.update({ connection: "connecting", sending });
+    this.update({ connection: "connecting", sending }, events);
   }
 
-  /** Loads the conversation if need be, and reads its stream until that ends or fails. Either is an error. */
-  async #attempt(signal: AbortSignal): Promise<ClientError> {
-    if (this.#cursor === undefined) {
+  /** Loads the conversation if need be, and reads its stream. It gives an error, unless it has stopped at a redaction. */
+  async #attempt(signal: AbortSignal): Promise<ClientError | undefined> {
+    const redaction = this.#redaction;
+    if (this.#cursor === undefined || redaction) {
       const state = await request(this.#options, this.#path, { signal }, readJson<ConversationState>);
       signal.throwIfAborted();
       if (!state?.messages) throw new ClientError("bad_response", "The response is not a conversation. Check `url`.");
       const view = viewOf(state);
-      this.#cursor = state.cursor;
-      this.#replace(view);
+      // The stream goes on from a redaction, so that listeners miss no event, and brings a live reply from its start.
+      this.#cursor = (redaction && this.#cursor?.replace(/^[\d.]+/, `${redaction.seq}`)) ?? state.cursor;
+      this.#redaction = undefined;
+      this.#replace(redaction ? { ...view, redactedSeq: redaction.seq } : view, redaction && [redaction]);
       this.#letGoIfHidden();
     }
     const parts = { query: { after: this.#cursor }, headers: { Accept: "text/event-stream" }, signal };
     await request(this.#options, `${this.#path}/events`, parts, (response) => this.#read(response, signal));
-    return new ClientError("network", "The stream ended.");
+    return this.#redaction ? undefined : new ClientError("network", "The stream ended.");
   }
 
   async #read({ body }: Response, signal: AbortSignal): Promise<void> {
@@ -151,7 +157,10 @@ export class Subscription {
     const parser = createParser({
       onComment: () => comments++,
       onEvent: ({ id = cursor, data }) => {
-        events.push(JSON.parse(data));
+        if (this.#redaction) return;
+        const event: AgentEvent = JSON.parse(data);
+        if (event.desc.type === "Redacted") this.#redaction = event;
+        else events.push(event);
         cursor = id;
       },
     });
@@ -164,8 +173,11 @@ export class Subscription {
       if (events.length > 0) {
         this.#failures = 0;
         this.#cursor = cursor;
-        this.update(applyEvents(this.view, events), events.splice(0));
+        // After a redaction, the view is ahead of the stream for a while.
+        const unseen = events.filter(({ seq = Infinity }) => seq > this.view.seq);
+        this.update(applyEvents(this.view, unseen), events.splice(0));
       }
+      if (this.#redaction) return reader.cancel();
       // Every stream opens with a comment. Any later one is a heartbeat: the stream works, and has caught up.
       if (comments < 2) continue;
       comments = 1;

@@ -67,6 +67,8 @@ export interface View {
   failure?: ErrorInfo;
   /** The last stored event that the view includes. */
   seq: number;
+  /** The `Redacted` event after which this view was loaded again. When it changes, drop your own copies of what it showed. */
+  redactedSeq?: number;
   connection: Connection;
   /** Why the connection is not open. */
   error?: ClientError;

@@ -1,9 +1,10 @@
 // What the AI SDK and AG-UI mappings share. Both clients send their whole history; only what is new becomes a command.
-import { ignoring } from "../common/error.ts";
+import { ignoring, TurnlogError } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
 import type { Input } from "../conversation/commands.ts";
 import { type MessageInput, StepInput } from "../events/inputs.ts";
 import { parseInput } from "../events/parse.ts";
+import { REDACTED } from "../events/redaction.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import type { User } from "../events/values.ts";
 import { isDue, type PendingCall } from "../log/messages.ts";
@@ -65,12 +66,23 @@ export function isKnown(conversation: ConversationPort, messageId: string): bool
 export function submit(
   conversation: ConversationPort,
   message: NonNullable<Intent["message"]>,
-  { turn, again, body }: Intent,
+  { turn, again, body, mayBeRepeat }: Intent,
   user: User,
 ): Promise<Receipt> {
   if (!again || !isKnown(conversation, message.id)) return conversation.run("send", { ...message, body }, user);
+  // A page that has not loaded since a redaction would take the old text for an edit, and so store it again.
+  if (mayBeRepeat && !message.content.includes(REDACTED) && isRedacted(conversation, message.id))
+    throw new TurnlogError("conflict", "messages: this message has been redacted. Load the history again.");
   const edit = again === "edit" && { attachments: [], ...message };
   return conversation.run("regenerate", { ...edit, id: turn, messageId: message.id, body }, user);
+}
+
+function isRedacted(conversation: ConversationPort, messageId: string): boolean {
+  for (const { events } of conversation.commitsBefore(conversation.state.seq)) {
+    for (const { desc } of events)
+      if (desc.type === "UserMessage" && desc.messageId === messageId) return desc.content.includes(REDACTED);
+  }
+  return false;
 }
 
 /**

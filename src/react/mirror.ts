@@ -47,6 +47,8 @@ export class Mirror<Message extends UiMessage> {
   #readRevision: string | undefined;
   /** The ids of the messages that the server has put in order. Those that the page added may stand elsewhere. */
   readonly #placed = new Set<string>();
+  /** The redaction that the messages were last read after. */
+  #redactedSeq: number | undefined;
   #isReading = false;
   #failures = 0;
 
@@ -84,8 +86,9 @@ export class Mirror<Message extends UiMessage> {
   readonly loadOlder = async (limit?: number): Promise<void> => {
     const { before } = this.#state;
     if (before === undefined) return;
+    const { redactedSeq } = this.session.chat.getSnapshot();
     const page = await this.session.readPage<Message>({ before, limit });
-    if (this.#state.before !== before) return;
+    if (this.#state.before !== before || this.session.chat.getSnapshot().redactedSeq !== redactedSeq) return;
     this.ui.setMessages((shown) => [...page.messages, ...shown]);
     this.#set({ before: page.before });
   };
@@ -142,8 +145,11 @@ export class Mirror<Message extends UiMessage> {
     const { begunRequests } = session;
     const { loaded } = this.#state;
     const view = session.chat.getSnapshot();
-    let page = await session.readPage<Message>(loaded ? { limit: NEWEST_MESSAGES } : {}, signal);
-    if (loaded && page.before !== undefined && this.#startOf(page, this.ui.messages) < 0)
+    // A redaction may have changed any message, so a new page then takes the place of them all.
+    if (view.redactedSeq !== this.#redactedSeq) this.#placed.clear();
+    const joins = loaded && view.redactedSeq === this.#redactedSeq;
+    let page = await session.readPage<Message>(joins ? { limit: NEWEST_MESSAGES } : {}, signal);
+    if (joins && page.before !== undefined && this.#startOf(page, this.ui.messages) < 0)
       page = await session.readPage({}, signal);
     signal?.throwIfAborted();
     if (session.openRequests === 0 && session.begunRequests === begunRequests) return this.#show(page, view);
@@ -174,6 +180,7 @@ export class Mirror<Message extends UiMessage> {
       return [...withNewest(shown, Math.max(start, 0), page.messages), ...own];
     });
     for (const { id } of page.messages) this.#placed.add(id);
+    this.#redactedSeq = view.redactedSeq;
     const revision = revisionOf(view);
     // The conversation has moved on from whatever was refused.
     if (revision !== this.#readRevision && !session.unsent && !view.failure) ui.clearError();
@@ -194,6 +201,7 @@ function has(messages: UiMessage[], { id }: UiMessage): boolean {
 }
 
 /** It differs whenever the messages of a `useChat` would. */
-function revisionOf({ messages, endings, turn, pendingCalls }: View): string {
-  return JSON.stringify([messages.at(-1)?.id, messages.at(-1)?.seq, endings.at(-1)?.seq, turn, pendingCalls.length]);
+function revisionOf({ messages, endings, turn, pendingCalls, redactedSeq }: View): string {
+  const last = messages.at(-1);
+  return JSON.stringify([last?.id, last?.seq, endings.at(-1)?.seq, turn, pendingCalls.length, redactedSeq]);
 }

@@ -15,6 +15,7 @@ const NO_PAYLOAD = { content: REDACTED, attachments: undefined, meta: undefined 
 const NO_OUTCOME = { attachments: undefined, sources: undefined };
 
 export class MessagePlan extends Plan {
+  readonly coversTitle = false;
   /** The message's id and, if it recurs, those of its runs. */
   readonly #ids: Set<string>;
   /** The turns whose start has a digest of it, and the one whose `output` was read from it. */

@@ -11,6 +11,8 @@ import { eventsAfter } from "../../log/read.ts";
 export abstract class Plan {
   /** The first event that holds what is redacted, or that brings a file which does. */
   firstSeq = Infinity;
+  /** Whether any title may hold what is redacted. The owner's list can have one that the log does not. */
+  abstract readonly coversTitle: boolean;
   /** The files to delete. */
   readonly fileIds = new Set<string>();
   /** Passes over what is stored by work that began before the redaction. */

@@ -63,12 +63,12 @@ function rewrite(conversation: Conversation, plan: Plan, by: string): Promise<vo
   const turn = turnState && !turnState.asleep ? turns.turnOf(turnState) : undefined;
   const { isFound, lateEdit } = plan;
   const earlierWork = [...outbox.underWay(true), conversation.lateHooks];
-  const title = titleSource(log);
 
+  // As an event of the running turn, `Redacted` also reaches those who follow only that turn.
   const durable = log.rewrite(plan.edit, [
-    { type: "Redacted", by },
+    { desc: { type: "Redacted", by }, turn: turnState?.id },
     ...deletions(log, plan),
-    ...retitling(conversation, plan, title),
+    ...retitling(conversation, plan),
   ]);
   log.life.check();
   if (turn && (isFound || state.turn !== turnState || state.calls !== calls)) {
@@ -117,12 +117,12 @@ function isMessage(desc: EventDesc): desc is EventDesc & { content: string } {
   return isOne && desc.content !== "";
 }
 
-function retitling({ host, log }: Conversation, plan: Plan, first: ReturnType<typeof titleSource>): NewEvent[] {
-  const { title, forked, lineage, seq } = log.state;
+function retitling({ host, log }: Conversation, plan: Plan): NewEvent[] {
+  const { forked, lineage, seq } = log.state;
+  if (!host.relist || lineage) return [];
   // A fork is listed under the first message that its window had, which may be any.
-  const mayHaveChanged = title !== undefined || forked ? plan.isFound : plan.firstSeq <= (first?.seq ?? 0);
-  if (!host.relist || lineage || !mayHaveChanged) return [];
-  return [{ type: "DeliveryOwed", id: `retitle:${seq}`, errand: { kind: "retitle" } }];
+  const isTouched = plan.coversTitle || forked || plan.firstSeq <= (titleSource(log)?.seq ?? 0);
+  return isTouched ? [{ type: "DeliveryOwed", id: `retitle:${seq}`, errand: { kind: "retitle" } }] : [];
 }
 
 /** Makes the title in the owner's list again, from the log as it is now. */

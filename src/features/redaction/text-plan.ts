@@ -15,6 +15,7 @@ import { findInFile, textOfFile } from "./text-files.ts";
 import { redactedFile, withoutText } from "./walk.ts";
 
 export class TextPlan extends Plan {
+  readonly coversTitle = true;
   readonly text: string;
   /** Where the whole text can be read again. An event is preferred, because an unused file expires. */
   pointer: TextPointer | undefined;

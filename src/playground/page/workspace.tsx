@@ -11,6 +11,8 @@ import { useWindowEvent } from "./hooks.ts";
 import { Inspector } from "./log/inspector.tsx";
 import { Sidebar } from "./sidebar.tsx";
 
+const RETITLE_MS = 1_500;
+
 interface Props {
   client: Client;
   isAdmin: boolean;
@@ -32,7 +34,10 @@ export function Workspace({ client, isAdmin, user, onSignOut }: Props): VNode {
   useEffect(() => {
     return chat.onEvent((event) => {
       const { type } = event.desc;
-      if (isStopping(event) || type === "TitleSet" || (type === "MessageQueued" && !isListed)) list.reload();
+      const isRenamed = type === "TitleSet" || type === "Redacted";
+      if (isStopping(event) || isRenamed || (type === "MessageQueued" && !isListed)) list.reload();
+      // The list gets its new title a moment after the log is rewritten.
+      if (type === "Redacted") setTimeout(list.reload, RETITLE_MS);
     });
   }, [chat, isListed]);
   // On a narrow screen a panel has to be shown before it can take focus.
@@ -67,7 +72,7 @@ export function Workspace({ client, isAdmin, user, onSignOut }: Props): VNode {
       >
         {skips("Chat", "Log")}
       </Sidebar>
-      <ChatPane key={`chat ${id}`} client={client} draft={draft} listedTitle={list.current?.title}>
+      <ChatPane key={`chat ${id}`} client={client} draft={draft} isAdmin={isAdmin} listedTitle={list.current?.title}>
         {skips("Log", "Conversations")}
       </ChatPane>
       <Inspector key={`log ${id}`} chat={chat} isAdmin={isAdmin}>

@@ -84,6 +84,7 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
     body: bodyOf(own, limits),
     turn: regenerates ? runId : crypto.randomUUID(),
     again: regenerates ? "edit" : undefined,
+    mayBeRepeat: regenerates,
     message: message && {
       ...parseInput(MessageInput, { id: message.id, ...postedPayload(message.content) }, limits),
       id: message.id,

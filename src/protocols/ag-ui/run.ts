@@ -1,7 +1,7 @@
 // Events as one AG-UI run.
 
 import type { Json } from "../../common/json.ts";
-import { isStopping } from "../../events/event.ts";
+import { endsReply, isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
 import type { FinishReason, ToolCall, Usage } from "../../events/values.ts";
 import { pendingCallOf, removalOf, retryOf, suspensionOf } from "../../log/messages.ts";
@@ -82,6 +82,7 @@ export class RunWriter {
   /** The client has the messages up to here from a snapshot. */
   #messagesSeq = 0;
   #missesMessages = false;
+  #isStreaming = false;
   #finishReason: FinishReason | undefined;
 
   constructor(
@@ -190,6 +191,8 @@ export class RunWriter {
     if (desc.type === "UserMessage" && (desc.steered || desc.job)) return [this.#snapshot(seq)];
     // A client adds what it lacks at the end, so its own message has to leave before it can come last.
     if (desc.type === "UserMessage" && this.#missesMessages) return [this.#snapshot(seq - 1), this.#snapshot(seq)];
+    // A reply that is streaming is dropped next, and that brings a snapshot too.
+    if (desc.type === "Redacted") return this.#isStreaming ? [] : [this.#snapshot(seq)];
     if (desc.type === "ToolProgress") return [custom("ToolProgress", { toolCallId: desc.toolCallId, data: desc.data })];
     if (desc.type === "ToolCallSuspended")
       return [custom("ToolCallSuspended", { toolCallId: desc.toolCallId, ...suspensionOf(desc) })];
@@ -202,6 +205,7 @@ export class RunWriter {
       const fields = { messageId: id, toolCallId: desc.toolCall.id, role: "tool", content, metadata };
       return [{ type: "TOOL_CALL_RESULT", ...fields }];
     }
+    this.#isStreaming = !endsReply(event) && (this.#isStreaming || event.seq === undefined);
     const events = this.#parts.add(event).flatMap((change) => {
       if (change.type !== "drop") return partEvents(change);
       return [this.#snapshot(seq - 1, change.parts.find(({ kind }) => kind === "reasoning")?.id)];

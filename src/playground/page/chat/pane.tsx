@@ -1,7 +1,7 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
 import type { Client, View } from "turnlog/client";
-import { Problem } from "../controls.tsx";
+import { IconButton, Problem } from "../controls.tsx";
 import { addressOf, LOGO, SETTINGS } from "../document.ts";
 import { signOutIfUnauthorized, useAttempt, useSnapshot, useWindowEvent } from "../hooks.ts";
 import { useScroller } from "../scroll.ts";
@@ -10,6 +10,7 @@ import { Composer } from "./composer.tsx";
 import type { Draft } from "./draft.ts";
 import { History } from "./history.tsx";
 import { Present } from "./present.tsx";
+import { Redact, type Target } from "./redact.tsx";
 import { type Scope, useCommands } from "./scope.tsx";
 
 const OLDER_MESSAGES = 200;
@@ -18,21 +19,23 @@ const TITLE_CHARS = 80;
 interface Props {
   client: Client;
   draft: Draft;
+  isAdmin: boolean;
   listedTitle?: string;
   /** What the keyboard meets just before the message box. */
   children: ComponentChildren;
 }
 
-export function ChatPane({ client, draft, listedTitle, children }: Props): VNode {
+export function ChatPane({ client, draft, isAdmin, listedTitle, children }: Props): VNode {
   const { chat } = draft;
   const view = useSnapshot(chat);
   const { parent } = view;
   const [problem, attempt] = useAttempt();
   const [commands, question] = useCommands(client, chat, attempt);
-  const scope = useMemo<Scope>(
-    () => ({ chat, attempt, renderChild: childRenderer(client), commands: parent ? undefined : commands }),
-    [chat, commands, parent],
-  );
+  const [redacting, setRedacting] = useState<Target>();
+  const scope = useMemo<Scope>(() => {
+    const shared = { chat, attempt, renderChild: childRenderer(client) };
+    return parent ? shared : { ...shared, commands, redact: setRedacting };
+  }, [chat, commands, parent]);
   const [isDropping, setIsDropping] = useState(false);
   const scroller = useScroller(".sheet > *", view.before);
   const isEmpty =
@@ -66,6 +69,9 @@ export function ChatPane({ client, draft, listedTitle, children }: Props): VNode
     <main class={isDropping ? "chat dropping" : "chat"} data-panel="Chat">
       <header>
         <h1>{title}</h1>
+        {isAdmin && !parent && view.seq > 0 && (
+          <IconButton icon="redact" label="Redact a text" onClick={() => setRedacting("text")} />
+        )}
         <span class={`status ${state}`} role="status">
           {state}
         </span>
@@ -78,7 +84,14 @@ export function ChatPane({ client, draft, listedTitle, children }: Props): VNode
               Load older messages
             </button>
           )}
-          <History messages={view.messages} endings={view.endings} canRetry={view.canRetry} scope={scope} />
+          {/* The key closes whatever a row has opened, such as a sub-agent's conversation. */}
+          <History
+            key={view.redactedSeq}
+            messages={view.messages}
+            endings={view.endings}
+            canRetry={view.canRetry}
+            scope={scope}
+          />
           <Present view={view} scope={scope} />
         </div>
       </div>
@@ -95,6 +108,7 @@ export function ChatPane({ client, draft, listedTitle, children }: Props): VNode
         {SETTINGS.notice && <p class="footnote">{SETTINGS.notice}</p>}
       </div>
       {question}
+      {redacting && <Redact chat={chat} target={redacting} onClose={() => setRedacting(undefined)} />}
     </main>
   );
 }

@@ -27,12 +27,13 @@ const focus = (field: HTMLTextAreaElement | null): void => field?.focus();
 
 export function UserRow(props: { message: Message & { role: "user" }; scope: Scope; showsAuthor: boolean }): VNode {
   const { message, showsAuthor } = props;
-  const { chat, commands } = props.scope;
+  const { chat, commands, redact } = props.scope;
   const [edited, setEdited] = useState<string>();
   if (edited === undefined) {
     return (
       <Bubble chat={chat} message={message}>
         {commands && <IconButton icon="edit" label="Edit" onClick={() => setEdited(message.content)} />}
+        {redact && <IconButton icon="redact" label="Redact" onClick={() => redact(message)} />}
         {message.steered && <span class="tag">Steered</span>}
         {showsAuthor && <span class="tag">{message.author}</span>}
       </Bubble>

@@ -46,6 +46,8 @@ export function describe(desc: EventDesc): [tone: Tone, text: string] {
     }
     case "StoreChanged":
       return ["user", desc.name];
+    case "Redacted":
+      return ["waiting", `by ${desc.by}`];
     case "Rewound":
       return ["waiting", `to ${desc.toSeq}`];
     case "StepRetried":

@@ -21,6 +21,8 @@ interface Held {
   afterSeq: number;
   /** Those since the last stored one. */
   live: AgentEvent[];
+  /** The view's, when these were first read. */
+  redactedSeq: number | undefined;
   isReading?: boolean;
 }
 
@@ -30,7 +32,7 @@ export class LogReader implements Watchable<Log> {
   readonly #chat: Chat;
   #log = UNREAD;
   #onChange = (): void => {};
-  /** Nothing while the view is not loaded, so an erasure begins it anew. */
+  /** Nothing while the view is not loaded, so an erasure begins it anew. So does a redaction. */
   #held: Held | undefined;
 
   constructor(chat: Chat) {
@@ -80,9 +82,9 @@ export class LogReader implements Watchable<Log> {
   }
 
   #follow(): void {
-    const { loaded, seq } = this.#chat.getSnapshot();
-    if (loaded === (this.#held !== undefined)) return;
-    this.#held = loaded ? { stored: new Map(), afterSeq: seq, live: [] } : undefined;
+    const { loaded, seq, redactedSeq } = this.#chat.getSnapshot();
+    if (loaded === (this.#held !== undefined) && redactedSeq === this.#held?.redactedSeq) return;
+    this.#held = loaded ? { stored: new Map(), afterSeq: seq, live: [], redactedSeq } : undefined;
     this.#log = UNREAD;
     this.#onChange();
     void this.loadOlder();
@@ -92,6 +94,8 @@ export class LogReader implements Watchable<Log> {
     const held = this.#held;
     if (!held) return;
     if (hasSeq(event)) {
+      // After a redaction the stream brings events again that have been read with the past.
+      if (held.stored.has(event.seq)) return;
       held.stored.set(event.seq, event);
       held.live = [];
     } else held.live.push(event);

@@ -1,0 +1,61 @@
+// The dialog that asks before a message is redacted, or asks an admin which text is to be.
+import type { VNode } from "preact";
+import { useState } from "preact/hooks";
+import type { Chat, Message } from "turnlog/client";
+import { Dialog, Problem } from "../controls.tsx";
+import { useAttempt } from "../hooks.ts";
+
+export type Target = Message | "text";
+
+export function Redact({ chat, target, onClose }: { chat: Chat; target: Target; onClose(): void }): VNode {
+  const [text, setText] = useState("");
+  const [status, setStatus] = useState<"working" | "notFound">();
+  const [problem, attempt] = useAttempt();
+
+  async function redact(): Promise<void> {
+    setStatus("working");
+    const redacting = chat.redact(target === "text" ? { text } : { messageId: target.id });
+    if (!(await attempt(redacting))) setStatus(undefined);
+    else if ((await redacting).found) onClose();
+    else setStatus("notFound");
+  }
+
+  return (
+    <Dialog title={target === "text" ? "Redact a text" : "Redact this message?"} onClose={onClose}>
+      <form
+        onSubmit={(event) => {
+          event.preventDefault();
+          void redact();
+        }}
+      >
+        <p>
+          {target === "text"
+            ? "It is removed from every message, result, store and sub-agent of this conversation. A text file that holds it is deleted."
+            : "Its text and files are removed. Replies that quote it stay as they are."}{" "}
+          This cannot be undone, and forks are not changed.
+        </p>
+        {target === "text" && (
+          <input
+            autofocus
+            required
+            aria-label="Text to redact"
+            placeholder="The exact text"
+            autocomplete="off"
+            spellcheck={false}
+            value={text}
+            onInput={(event) => setText(event.currentTarget.value)}
+          />
+        )}
+        <Problem text={status === "notFound" ? "That text was not found. Check its case and spacing." : problem} />
+        <footer>
+          <button type="button" onClick={onClose}>
+            Cancel
+          </button>
+          <button type="submit" class="primary" disabled={status === "working"}>
+            Redact
+          </button>
+        </footer>
+      </form>
+    </Dialog>
+  );
+}
