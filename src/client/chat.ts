@@ -159,7 +159,8 @@ export function createChat(options: ClientOptions, id: string): Chat {
     answer: async (toolCallId, answer) => command(`/calls${segment(toolCallId)}`, answer),
     regenerate: (input) => command("/regenerate", input),
     retry: (input) => command("/step", input),
-    fork: (input) => command("/fork", input),
+    // Only the server can make an id that starts with the source's and fits. Sent again without one, it would fork twice.
+    fork: (body) => call(options, `${path}/fork`, { method: "POST", body, once: !body?.id }),
     cancel,
     withdraw,
     async stop() {

@@ -94,6 +94,14 @@ export function mayHeal({ status, code }: ClientError): boolean {
   return status < 400 || status >= 500 || status === 408 || status === 429;
 }
 
+/**
+ * Whether asking `headers` again may give a token that works. The server ends a stream at the very moment when its token
+ * expires, and the page's clock may be a little behind the server's.
+ */
+export function mayRenew({ headers }: ClientOptions, { status, message }: ClientError, failures: number): boolean {
+  return status === 401 && message.includes("expired") && typeof headers === "function" && failures < MAX_DOUBLINGS;
+}
+
 /** Waits before a retry, or until `signal` aborts. The jitter keeps a restarted server's clients apart. */
 export function backOff(
   { retryMs = 400 }: ClientOptions,
@@ -211,7 +219,8 @@ export async function call<T>(
       parts.signal?.throwIfAborted();
       // A person is waiting, and would rather hear of a rate limit or a read that hangs than sit through more.
       const isSlow = error.status === 429 || (!parts.method && error.message === NO_ANSWER);
-      if (parts.once || failures === MAX_RETRIES || !mayHeal(error) || isSlow) throw error;
+      const mayPass = mayHeal(error) || mayRenew(options, error, failures);
+      if (parts.once || failures === MAX_RETRIES || !mayPass || isSlow) throw error;
       await backOff(options, failures, parts.signal, error.retryAfterMs);
     }
   }

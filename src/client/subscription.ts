@@ -3,7 +3,16 @@ import type { AgentEvent } from "../events/schema.ts";
 import type { ConversationState } from "../log/pages.ts";
 import { isHidden, watchVisibility } from "./browser.ts";
 import { applyEvents, viewOf, without } from "./fold.ts";
-import { backOff, ClientError, type ClientOptions, mayHeal, readJson, request, toClientError } from "./http.ts";
+import {
+  backOff,
+  ClientError,
+  type ClientOptions,
+  mayHeal,
+  mayRenew,
+  readJson,
+  request,
+  toClientError,
+} from "./http.ts";
 import { EMPTY_VIEW, type SendingMessage, type View } from "./view.ts";
 
 interface Listener {
@@ -113,7 +122,7 @@ export class Subscription {
       if (error.status === GONE) {
         this.#cursor = this.#redaction = undefined;
         this.#replace(EMPTY_VIEW);
-      } else if (mayHeal(error)) {
+      } else if (mayHeal(error) || mayRenew(this.#options, error, this.#failures)) {
         this.update({ connection: "reconnecting", error });
       } else {
         this.update({ connection: "closed", error });

@@ -222,6 +222,7 @@ test("a conversation is forked, exported and found in the list, and a past reque
   await echo(chat, "one", "two");
   const [first, reply] = chat.getSnapshot().messages;
   const { id } = await chat.fork({ messageId: first.id });
+  expect(id.startsWith(chat.id)).toBe(true);
   expect(textsOf(await app.open(options, id))).toEqual(["echo one", "one"]);
   const lines = (await (await chat.export()).text()).trim().split("\n");
   expect(lines.map((line) => JSON.parse(line))).toEqual((await chat.readEvents()).events);
