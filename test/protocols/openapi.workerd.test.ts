@@ -116,6 +116,7 @@ test("real requests and responses of every operation fit its schemas", async () 
   await check("get /chat/{id}/files/{fileId}", 200);
   await check("patch /chat/{id}", 200, { title: "Tea" });
   await check("put /chat/{id}/title", 200, { title: "Jam" });
+  await check("post /chat/{id}/redact", 200, { text: "Some text" });
   await check("post /chat/{id}/pause", 200);
   await check("post /chat/{id}/messages", 200, { messages: [{ role: "assistant", author: "staff", content: "Hi" }] });
   const { messages } = await check("get /chat/{id}", 200);

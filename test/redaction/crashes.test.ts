@@ -119,8 +119,26 @@ test.each(ORIGINS)(
   240_000,
 );
 
+test("two redactions whose texts overlap both finish, wherever the first is interrupted", async () => {
+  for (let commit = 0; commit < 12; commit++) {
+    await inVirtualTime(async (runUntilQuiet) => {
+      const world = new Family({ snapshotEvery: 1, hookDelayMs: 1, mishaps: [] }, []);
+      void world.chat.send(`Before ${SECRET} after.`);
+      await runUntilQuiet();
+      world.crashes.push({ commit: world.commits + commit, written: true });
+      const redact = (text: string) => world.chat.redact({ text });
+      void redact(SECRET)
+        .catch(() => {})
+        .then(() => redact("Before").catch(() => redact("Before")));
+      await runUntilQuiet();
+      expect([holds(world.rows, SECRET), holds(world.rows, "Before")]).toEqual([false, false]);
+      expect(world.rows).toContain("[redacted] [redacted] after.");
+    });
+  }
+});
+
 test.each(ORIGINS)(
-  "so does any message between them that is lost, repeated or late: from a %s",
+  "a redaction survives any message in the family being lost, repeated or late: from a %s",
   async (origin) => {
     for (const afterMs of [2, 20])
       for (const mishap of ["lost", "unanswered", "again", "overtaken", "slow"])

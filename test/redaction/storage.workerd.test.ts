@@ -65,6 +65,16 @@ test.each(["sqlite", "bucket"])("with files in %s, no route, row or later reques
   expectGone([chat.requests.at(-1).body, product.worker.logs], SECRET);
 });
 
+test("twenty sub-agents lose it, the last of which is still at work", async () => {
+  const chat = product.open();
+  for (let n = 0; n < 19; n++) await chat.ask(`use ask:PIN-9876-${n}`);
+  await chat.post("use ask:use_job:PIN-9876");
+  await until(async () => (await childrenOf(chat)).length === 20);
+  await chat.verb("redact", { text: "PIN-9876" });
+  expectGone(await storageOf(chat.id, await childrenOf(chat)), "PIN-9876");
+  expect((await chat.state()).suspendedCalls).toHaveLength(1);
+});
+
 test("the list loses a title that is only the start of the text, or that is the conversation's own", async () => {
   const chat = product.open();
   await chat.ask({ id: "m", content: `${"x".repeat(72)} 4111 1111 1111 9876` });

@@ -107,7 +107,7 @@ function interrupt(turn: Turn): void {
 }
 
 /** The first message, from which the owner's list makes the title of a conversation that has none of its own. */
-function titleSource(log: Log): { seq: number; content: string } | undefined {
+export function titleSource(log: Log): { seq: number; content: string } | undefined {
   for (const { seq, desc } of eventsAfter(log, 0)) if (isMessage(desc)) return { seq, content: desc.content };
   return undefined;
 }
