@@ -136,8 +136,8 @@ export const LATEST_AT = 7e12;
 export const WATCHDOG_MS = 5_000;
 /** Restarts, with no step or call finished between them, that fail a turn. No agent sets it: loading one may be what crashes. */
 export const MAX_RESTARTS = 5;
-/** Requests in one turn that look for what a provider refuses in the history. */
-export const MAX_SEARCH_REQUESTS = 12;
+/** Requests in one turn that look for what a provider refuses, or try it again. They find one cause among 2,000 messages. */
+export const MAX_SEARCH_REQUESTS = 20;
 /** For what the outside is owed, such as `onUsage`. The wait doubles each time, up to a day. */
 export const DELIVERY_RETRY = { maxAttempts: 30, delayMs: 2_000 };
 export const MAX_DELIVERIES_AT_ONCE = 32;

@@ -36,6 +36,8 @@ export interface News {
 /** Why a request to a model may not be made or, if it may, the lower limit that it has been given. */
 export interface Permit {
   refusal?: string;
+  /** The request is to be asked about again after this long. */
+  waitMs?: number;
   maxOutputTokens?: number;
 }
 

@@ -40,6 +40,8 @@ interface Terms {
 interface Courier<Kind extends Delivery["kind"]> {
   /** Deliveries of this kind wait for one another. */
   inOrder?: boolean;
+  /** Splits those that wait for one another into separate lines. */
+  lineOf?(delivery: Owed<Kind>): string;
   /** In this process, a turn's result waits a moment for it. */
   followsTurn?: boolean;
   /** Whether it is still owed once the conversation is erased. */
@@ -68,23 +70,6 @@ const COURIERS: Partial<Couriers> = {
     async attempt(home, delivery, life) {
       const phase = await phaseFor(home, delivery, life, ["turnEndTimeoutMs"]);
       await phase.hook("turnEnd", { result: await resultOf(home.log, delivery.turn) }).catch(unlessStopped(life));
-      return { phase };
-    },
-  },
-  usage: {
-    inOrder: true,
-    followsTurn: true,
-    survivesErasure: always,
-    async attempt(home, delivery, life) {
-      const { requestId, request: kind, usage, child, turn, root, user } = delivery;
-      if (root !== undefined) {
-        const errand = { kind: "usage", turn, requestId, request: kind, usage } as const;
-        await reach(home, root, "childUsage", { ...errand, child: home.host.conversationId }, user);
-        return undefined;
-      }
-      const phase = await phaseFor(home, delivery, life);
-      await phase.hook("after:request", clone({ requestId, kind, child, usage }));
-      if (usage) await phase.hook("usage", clone({ requestId, kind, child, usage })).catch(unlessStopped(life));
       return { phase };
     },
   },

@@ -2,14 +2,14 @@
 import { describeCause, isErrorCode, report, TurnlogError } from "../common/error.ts";
 import type { Lifetime } from "../common/lifetime.ts";
 import type { Desc } from "../events/schema.ts";
-import { type ErrorInfo, NO_USAGE, type ToolCall, type Usage } from "../events/values.ts";
+import { NO_USAGE, type ToolCall, type Usage } from "../events/values.ts";
 import type { Placed } from "../log/log.ts";
 import { type CallState, findJob, type Job, openCalls, type Queued, type State } from "../log/state.ts";
 import { ModelError } from "../models/model.ts";
 
 export type TurnEnd =
   | (Omit<Desc<"PostConversation">, "type" | "usage"> & { pending?: Desc<"ToolCallPending">[] })
-  | { reason: "failed"; error: ErrorInfo; cause?: string };
+  | ({ reason: "failed" } & Omit<Desc<"Failed">, "type" | "usage">);
 
 /** What `context.signal` aborts with, and what is thrown at code that goes on after its turn was cut short. */
 export class Interrupt extends Error {
@@ -76,8 +76,10 @@ function closedAs({ started, pending, supplied }: CallState, job: Job | undefine
 }
 
 export function stoppingEvents(turn: string, ending: TurnEnd, usage: Usage): Placed[] {
-  if (ending.reason === "failed")
-    return [{ turn, desc: { type: "Failed", error: ending.error, usage, cause: ending.cause } }];
+  if (ending.reason === "failed") {
+    const { reason: _reason, ...failed } = ending;
+    return [{ turn, desc: { type: "Failed", ...failed, usage } }];
+  }
   const { pending = [], ...fields } = ending;
   const waiting = pending.map((desc) => ({ turn, desc }));
   return [...waiting, { turn, desc: { type: "PostConversation", ...fields, usage } }];

@@ -1,30 +1,31 @@
 // The commands that parents and children send one another. Any of them may come twice, late or not at all.
 
 import { refusalOr, TurnlogError } from "../common/error.ts";
-import { Lifetime } from "../common/lifetime.ts";
 import { turnKey } from "../log/journal.ts";
 import { descAt } from "../log/read.ts";
-import { exists, jobAtWork } from "../log/state.ts";
-import { answer } from "./answer.ts";
+import { jobAtWork } from "../log/state.ts";
+import { answer, endLostCalls } from "./answer.ts";
 import type { Handlers } from "./commands.ts";
 import type { Conversation } from "./conversation.ts";
-import { phaseFor } from "./couriers.ts";
-import { errorOf, failure, interruptionOf, withdrawal } from "./ending.ts";
+import { withdrawal } from "./ending.ts";
 import { erase } from "./erasure.ts";
 import { dropped } from "./jobs.ts";
 import { sentOf } from "./message.ts";
-import { permit, REFUSED } from "./meter.ts";
-import { countChild, hear, newsOf, reach, TASK } from "./news.ts";
+import { hear, newsOf, reach, TASK } from "./news.ts";
 import { cancel, enqueue } from "./send.ts";
 
-type FamilyVerb = `${"start" | "answer" | "cancel" | "erase"}Child` | "brief" | "news" | "permit" | "childUsage";
+type FamilyVerb = `${"start" | "answer" | "cancel" | "erase"}Child` | "brief" | "news";
 
 export const FROM_FAMILY: Handlers<Conversation, FamilyVerb> = {
   /** It asks the parent for its task, so a start that comes after a cancel or an erasure finds none. */
   startChild(child, { parent, toolCallId }, caller) {
     const { log, inbox } = child;
     return inbox.admit({ id: TASK, kind: "turn", user: caller.user, held: {} }, async (life) => {
-      if (log.find(turnKey(TASK))) return {};
+      if (log.find(turnKey(TASK))) {
+        // The parent asks again when the time-out would have run out, had an approval not stopped it.
+        await endLostCalls(child);
+        return {};
+      }
       const { task = "", user = caller.user, lineage } = await reach(child, parent, "brief", { toolCallId });
       if (!lineage || life.ended) return {};
       if (!log.state.lineage) log.append([{ type: "ChildStarted", ...lineage }]);
@@ -69,31 +70,4 @@ export const FROM_FAMILY: Handlers<Conversation, FamilyVerb> = {
       parent.advance();
       return {};
     }),
-  async permit(parent, { request, ...spent }) {
-    countChild(parent.log, spent);
-    const job = jobAtWork(parent.log.state, spent.toolCallId);
-    if (!job) return { refusal: "Its parent no longer waits for it." };
-    const life = new Lifetime(parent.log.life);
-    try {
-      const phase = await phaseFor(parent, job, life);
-      const given = await permit(parent, phase, request);
-      phase.finish([], undefined);
-      return given;
-    } catch (error) {
-      const ending = interruptionOf(life) ?? failure(error);
-      parent.log.life.check();
-      if (ending.reason === "failed") throw errorOf(ending);
-      return { refusal: ending.detail ?? REFUSED };
-    } finally {
-      life.end();
-    }
-  },
-  childUsage(root, errand, { user }) {
-    const { log } = root;
-    const outlives = !exists(log.state) || undefined;
-    if (log.state.seq === 0) log.append([{ type: "Erased" }]);
-    log.append([{ type: "DeliveryOwed", id: `usage:${errand.requestId}`, errand, user, outlives }]);
-    root.advance();
-    return {};
-  },
 };

@@ -4,6 +4,8 @@
 import type { Reducer } from "../log/fold.ts";
 import type { Handlers, Verb } from "./commands.ts";
 import type { Couriers } from "./couriers.ts";
+import type { RequestMiddleware } from "./meter.ts";
+import type { ReplyMiddleware } from "./turn/model-call.ts";
 
 /** `Target` is the conversation that its commands run in. */
 export interface Feature<Target> {
@@ -12,6 +14,10 @@ export interface Feature<Target> {
   commands?: Partial<Handlers<Target, Verb>>;
   /** The handlers for the feature's entries in the outbox. */
   effects?: Partial<Couriers>;
+  /** Runs around each attempt at a reply, before `onBeforeModelInvocation`. */
+  aroundReply?: ReplyMiddleware;
+  /** Runs around each request to a model, of any kind, just before it is sent. */
+  aroundRequest?: RequestMiddleware;
 }
 
 /** All the features' parts, by kind. */
@@ -19,6 +25,8 @@ export interface Features<Target> {
   reducers: Reducer[];
   commands: NonNullable<Feature<Target>["commands"]>;
   effects: NonNullable<Feature<Target>["effects"]>;
+  aroundReply: ReplyMiddleware[];
+  aroundRequest: RequestMiddleware[];
 }
 
 export function combine<Target>(features: readonly Feature<Target>[]): Features<Target> {
@@ -26,5 +34,7 @@ export function combine<Target>(features: readonly Feature<Target>[]): Features<
     reducers: features.flatMap(({ reduce }) => reduce ?? []),
     commands: Object.assign({}, ...features.map(({ commands }) => commands)),
     effects: Object.assign({}, ...features.map(({ effects }) => effects)),
+    aroundReply: features.flatMap(({ aroundReply }) => aroundReply ?? []),
+    aroundRequest: features.flatMap(({ aroundRequest }) => aroundRequest ?? []),
   };
 }

@@ -192,7 +192,9 @@ function endOfTurnWith(log: Log, messageId: string): number {
 
 function followsTurn(desc: EventDesc): boolean {
   if (desc.type === "StoreChanged") return desc.by === undefined;
-  return /^(PostToolCall|TurnEnd|Delivery|RequestOpened|UsageCounted|TitleSet|ChildHeard|Watched)/.test(desc.type);
+  return /^(PostToolCall|TurnEnd|Delivery|RequestOpened|RequestClosed|UsageCounted|TitleSet|ChildHeard|Watched)/.test(
+    desc.type,
+  );
 }
 
 /** The conversation that `current` gives, once that is no unfinished fork. Only the copy's own commands may pass by. */

@@ -1,138 +1,106 @@
-// What every request to a model passes: it is allowed before it is made, and owed to `onUsage` from then on.
+// The one way out for every request to a model: replies, summaries, titles, and what user code asks.
 
 import { TurnlogError } from "../common/error.ts";
-import { clone } from "../common/json.ts";
+import { chain, type Middleware } from "../common/middleware.ts";
 import type { Context } from "../definition/context.ts";
-import type { PlannedRequest } from "../definition/hooks.ts";
 import type { RequestKind } from "../events/effects.ts";
 import type { Desc } from "../events/schema.ts";
 import type { Usage } from "../events/values.ts";
-import { type State, usageSoFar } from "../log/state.ts";
-import { billedOutputOf, type Model, type ModelRequest } from "../models/model.ts";
+import type { OpenedRequest } from "../log/state.ts";
+import type { Model, ModelRequest } from "../models/model.ts";
 import { type Completion, completeWatched, requestTokens } from "../models/request.ts";
-import { Tally } from "../models/tally.ts";
-import type { Permit } from "./commands.ts";
-import { PAUSED } from "./ending.ts";
-import { reach } from "./news.ts";
+import { cutOffUsage, type Tally } from "../models/tally.ts";
 import type { Home, Phase } from "./phase.ts";
 import { watches } from "./watches.ts";
 
-export const REFUSED = "A request to the model was not allowed.";
-
-/** Whether anybody is to be told of each request. */
-export function isMetered({ loaded, lineage }: State): boolean {
-  return loaded.watched.usage === true || lineage?.tells === true;
+/** The record of one request, from before it is allowed until its cost is counted. */
+export interface OutgoingRequest {
+  id: string;
+  kind: RequestKind;
+  home: Home;
+  phase: Phase;
+  /** Aborts when nobody waits for the reply any more. */
+  signal(): AbortSignal;
+  /** An estimate. */
+  inputTokens: number;
+  /** Absent if user code asks its model by itself, as a `summarize` of its own may. */
+  call?: { model: Model; request: ModelRequest; tally: Tally };
+  /** What it has cost so far. That is nothing if it has not been sent, or if the provider turned it away. */
+  spent(): Usage | undefined;
 }
 
-type Opened = Pick<PlannedRequest, "requestId" | "kind" | "inputTokens"> & Partial<Pick<PlannedRequest, "model">>;
+export type RequestMiddleware = Middleware<OutgoingRequest>;
 
-/** What a request has cost if a restart cuts it off, when nothing is known of its output. */
-export function estimateOf({ model, inputTokens }: Pick<Opened, "model" | "inputTokens">): Usage {
-  if (!model) return { inputTokens, outputTokens: 1, estimated: true };
-  return new Tally(model, { input: () => inputTokens, output: () => 1 }).usage;
+/** A conversation, as far as its requests need it. */
+export interface Sender extends Home {
+  readonly features: { readonly aroundRequest: readonly RequestMiddleware[] };
 }
 
-export function planRequest(
-  kind: RequestKind,
-  model: Model,
-  { settings }: ModelRequest,
-  inputTokens: number,
-): PlannedRequest {
-  const { name, prices, contextWindow } = model;
-  const output = billedOutputOf(model, settings);
-  return { requestId: crypto.randomUUID(), kind, model: { name, prices, contextWindow }, inputTokens, ...output };
+/** Thrown by middleware for a request that may not be made. Its message is for the user. */
+export class RequestRefused extends TurnlogError {
+  readonly requestId: string;
+
+  constructor(requestId: string, message: string) {
+    super("rate_limited", message);
+    this.requestId = requestId;
+  }
 }
 
-/** Call it before the commit that precedes a request. The next event that has the request's usage closes it. */
-export function openRequest({ log }: Home, { purpose, user }: Phase, opened: Opened): void {
-  if (!isMetered(log.state)) return;
-  const { requestId, kind } = opened;
-  log.append([{ type: "RequestOpened", requestId, kind, estimate: estimateOf(opened), turnId: purpose.id, user }]);
+/** Passes a request through the middleware to `send`. Whoever calls this appends the event that counts its cost. */
+export function sendRequest(
+  sender: Sender,
+  outgoing: Omit<OutgoingRequest, "home">,
+  send: (outgoing: OutgoingRequest) => Promise<void>,
+): Promise<void> {
+  return chain(sender.features.aroundRequest, send)({ ...outgoing, home: sender });
 }
 
-/** Opens a request that user code makes, and gives the way to close it. The end of its turn does that too. */
-export function openOwnRequest(home: Home, phase: Phase, opened: Opened, spent: () => Usage | undefined): () => void {
-  const { log, liveRequests } = home;
-  const { requestId } = opened;
-  const close = (): void => {
-    phase.requests.delete(close);
+/** The same for a request that is no reply. Its cost is counted when it ends, or when its turn does. */
+export async function sendSideRequest(...[sender, outgoing, send]: Parameters<typeof sendRequest>): Promise<void> {
+  const { log, liveRequests } = sender;
+  const { id: requestId, phase } = outgoing;
+  const count = (): void => {
+    phase.requests.delete(count);
     if (!liveRequests.delete(requestId) || log.life.ended) return;
-    const usage = spent();
+    const usage = outgoing.spent();
     const { id } = phase.purpose;
-    if (usage || isMetered(log.state))
+    if (usage || log.state.requests.some((open) => open.requestId === requestId))
       log.append([{ type: "UsageCounted", requestId, usage }], log.state.turn?.id === id ? id : undefined);
   };
   liveRequests.add(requestId);
-  phase.requests.add(close);
-  openRequest(home, phase, opened);
-  return close;
+  phase.requests.add(count);
+  try {
+    await sendRequest(sender, outgoing, send);
+  } finally {
+    count();
+  }
 }
 
-/** Counts a request whose end nobody has seen. */
-export function cutOff({ requestId, estimate }: Desc<"RequestOpened">): Desc<"UsageCounted"> {
-  return { type: "UsageCounted", requestId, usage: estimate };
+/** What a request has cost if nobody has seen it counted, as after a restart. */
+export function costOf({ estimate, output, at, isClosed }: OpenedRequest): Usage | undefined {
+  return estimate && output && !isClosed ? cutOffUsage(estimate, output, Date.now() - at) : estimate;
+}
+
+/** The event that counts such a request. */
+export function cutOff(request: OpenedRequest): Desc<"UsageCounted"> {
+  return { type: "UsageCounted", requestId: request.requestId, usage: costOf(request) };
 }
 
 /** `context.complete`. */
 export function completeFor(
-  home: Home,
+  sender: Sender,
   phase: Phase,
   signal: AbortSignal,
-  ...[model, request, kind = "other"]: Parameters<Context["complete"]>
+  ...[model, given, kind = "other"]: Parameters<Context["complete"]>
 ): Promise<Completion> {
-  const { openFile } = home.files;
-  const whole: ModelRequest = { tools: [], settings: {}, openFile, ...request };
+  const whole: ModelRequest = { tools: [], settings: {}, openFile: sender.files.openFile, ...given };
   const inputTokens = requestTokens(whole);
-  return completeWatched(model, whole, signal, async (asked, spent) => {
-    const planned = planRequest(kind, asked, whole, inputTokens);
-    let isMade = false;
-    await home.register();
-    home.log.append(watches(home.log.state, home.agent));
-    const close = openOwnRequest(home, phase, planned, () => (isMade ? spent() : undefined));
-    try {
-      const given = await permit(home, phase, planned);
-      if (given.refusal !== undefined) throw new TurnlogError("rate_limited", given.refusal);
-      if (isMetered(home.log.state)) await home.log.commit();
-      signal.throwIfAborted();
-      isMade = true;
-      return { request: permitted(whole, given), close };
-    } catch (error) {
-      close();
-      throw error;
-    }
+  return completeWatched(model, whole, signal, async (call, send) => {
+    await sender.register();
+    sender.log.append(watches(sender.log.state, sender.agent));
+    const outgoing = { id: crypto.randomUUID(), kind, phase, signal: () => signal, inputTokens, call };
+    await sendSideRequest(sender, { ...outgoing, spent: () => call.tally.spent }, (allowed) =>
+      send(allowed.call ?? call),
+    );
   });
-}
-
-/** What this agent, and each above it, says of a request. */
-export async function permit(home: Home, phase: Phase, request: PlannedRequest): Promise<Permit> {
-  const { state } = home.log;
-  // A paused conversation still stores messages, and may need a model to check them first.
-  if (state.paused && !phase.purpose.isArrival) return { refusal: PAUSED };
-  const given: Permit = {};
-  const take = ({ refusal, maxOutputTokens }: Permit): void => {
-    given.refusal = refusal;
-    if (maxOutputTokens === undefined) return;
-    if (!(maxOutputTokens >= 1)) throw new TypeError("onBeforeRequest must give a `maxOutputTokens` of at least 1.");
-    if (maxOutputTokens < (given.maxOutputTokens ?? request.maxOutputTokens ?? Infinity))
-      given.maxOutputTokens = Math.floor(maxOutputTokens);
-  };
-  if (home.agent.hooks.has("before:request"))
-    await phase.hook("before:request", clone(request), ({ refuse, maxOutputTokens }) => {
-      take(refuse === undefined ? { maxOutputTokens } : { refusal: `${refuse}` });
-      return refuse === undefined ? undefined : "last";
-    });
-  given.refusal ??= phase.stop && (phase.stop.detail ?? REFUSED);
-  if (given.refusal !== undefined || !state.lineage?.asks) return given;
-  const { parent, toolCallId } = state.lineage;
-  const input = { toolCallId, total: usageSoFar(state), request: { child: home.host.conversationId, ...request } };
-  await home.log.commit();
-  take(await phase.purpose.life.race(reach(home, parent, "permit", input)));
-  return given;
-}
-
-/** The request, within the limit that it has been given. */
-export function permitted(request: ModelRequest, { maxOutputTokens }: Permit): ModelRequest {
-  return maxOutputTokens === undefined
-    ? request
-    : { ...request, settings: { ...request.settings, maxOutputTokens }, isLimitImposed: true };
 }

@@ -7,7 +7,7 @@ import { NO_USAGE, type User, usageSince } from "../events/values.ts";
 import { childKey, jobKey, turnKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import { descAt, eventsAfter, eventsBefore } from "../log/read.ts";
-import { resultOf } from "../log/result.ts";
+import { resultOf, type TurnResult } from "../log/result.ts";
 import { findJob, isAtRest, jobAtWork, pendingOf, usageSoFar } from "../log/state.ts";
 import type { Input, News, Output, Verb } from "./commands.ts";
 import type { Host } from "./host.ts";
@@ -68,11 +68,25 @@ export async function newsOf(log: Log, { toolCallId }: Lineage): Promise<News> {
   const ended = isAtRest(state) && log.find(turnKey(TASK)) ? (state.lastTurn ?? TASK) : undefined;
   await log.durable();
   if (ended === undefined) return news;
-  const { reason, output, content, error, detail, sources } = await resultOf(log, ended);
-  if (reason === "completed") return { ...news, outcome: { result: output === undefined ? content : output, sources } };
-  const why = reason === "maxStep" ? "It used all its steps." : (error?.message ?? detail ?? "");
-  const words = content && `\nIts last words: ${content}`;
-  return { ...news, outcome: { error: `The agent did not finish (${reason}). ${why}${words}`.trim() } };
+  return { ...news, outcome: outcomeOfTurn(await resultOf(log, ended)) };
+}
+
+/** What the parent's model reads of a sub-agent's last turn. Only a whole answer is a result. */
+function outcomeOfTurn(result: TurnResult): News["outcome"] {
+  const { reason, output, content, finishReason, error, detail, sources } = result;
+  if (output !== undefined) return { result: output, sources };
+  const failed = (why: string): News["outcome"] => ({
+    error: `${why}${content && `\nIts last words: ${content}`}`.trim(),
+  });
+  if (reason !== "completed") {
+    const why = reason === "maxStep" ? "It used all its steps." : (error?.message ?? detail ?? "");
+    return failed(`The agent did not finish (${reason}). ${why}`);
+  }
+  if (finishReason === "length" || finishReason === "content_filter" || finishReason === "error")
+    return failed("The agent's reply was cut off before its end, so its last words are incomplete.");
+  if (content.trim() === "")
+    return failed("The agent ended without a reply. The calls that it made may have taken effect.");
+  return { result: content, sources };
 }
 
 /** Takes in a child's news. `answered` is the answer that has just been passed to it, if one has. */

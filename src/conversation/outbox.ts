@@ -29,9 +29,10 @@ export class Outbox {
   /** It starts in this tick, so that logging the attempt shares the commit of its cause. */
   start(delivery: Delivery): void {
     const home = this.#home;
-    const { inOrder, followsTurn } = courierOf(this.effects, delivery);
-    const lane = inOrder ? delivery.kind : delivery.id;
-    if (this.#lanes.has(lane) || this.#lanes.size >= MAX_DELIVERIES_AT_ONCE) return;
+    const { inOrder, lineOf, followsTurn } = courierOf(this.effects, delivery);
+    const lane = inOrder ? (lineOf?.(delivery) ?? delivery.kind) : delivery.id;
+    // The ordered lanes are few, so the limit is for the others, which must not crowd them out.
+    if (this.#lanes.has(lane) || (!inOrder && this.#lanes.size >= MAX_DELIVERIES_AT_ONCE)) return;
     const done = home
       .detach(delivery.kind, () => this.#attempt(delivery))
       .then(() => {

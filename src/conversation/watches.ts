@@ -18,6 +18,7 @@ export function watches({ loaded, lineage }: State, agent: Definition | undefine
     const { title, options } = lineage ? { title: undefined, options: undefined } : agent;
     const watched = {
       usage: agent.hooks.has("usage") || agent.hooks.has("after:request") || undefined,
+      release: agent.releases.length > 0 ? (true as const) : undefined,
       title: title && true,
       idleMs: options?.retention && finite(options.retention.idleDays * DAY_MS),
     };

@@ -85,6 +85,8 @@ export class Definition {
   readonly countTokens: CountTokens;
   readonly hooks = new Hooks();
   readonly filters: OutputFilter[] = [];
+  /** Each spend cap's way to settle a request. They run at least once, and wait for no hook. */
+  readonly releases: ((request: { requestId: string; usage: Usage | undefined; context: Context }) => unknown)[] = [];
   events: AgentEventTarget;
   summarize: Summarize | undefined;
   readonly stores = new Map<string, Store>();

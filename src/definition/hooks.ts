@@ -63,6 +63,8 @@ export interface PlannedRequest {
   model: Pick<Model, "name" | "prices" | "contextWindow">;
   /** An estimate. */
   inputTokens: number;
+  /** The most input that it can be billed for. With a file of unknown length, such as a new PDF, that is `contextWindow`. */
+  maxInputTokens: number;
   maxOutputTokens: number | undefined;
   /** What the model may think on top of that, where it has a budget of its own for it. */
   thinkingTokens?: number;
@@ -132,8 +134,8 @@ export interface HookResults {
   "after:toolCall": unknown;
   "after:step": unknown;
   turnEnd: unknown;
-  /** The lowest `maxOutputTokens` that is given holds. */
-  "before:request": { refuse?: string; maxOutputTokens?: number };
+  /** The lowest `maxOutputTokens` that is given holds. After `waitMs`, the handlers are asked about the request again. */
+  "before:request": { refuse?: string; waitMs?: number; maxOutputTokens?: number };
   "after:request": unknown;
   usage: unknown;
   erase: unknown;

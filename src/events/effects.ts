@@ -36,7 +36,10 @@ export const Errand = z.discriminatedUnion("kind", [
     request: RequestKind,
     usage: Usage.optional(),
     child: z.string().optional(),
+    /** The conversation above that is to be told, in place of this one. */
     root: z.string().optional(),
+    /** Whether it is for the spend caps or for the user's hooks. Without it, it is for both. */
+    hooks: z.enum(["release", "user"]).optional(),
   }),
   errand("onErase", { reason: z.enum(["request", "retention", "parent"]), stores: z.record(z.string(), JsonValue) }),
   errand("title", { turn: z.string() }),

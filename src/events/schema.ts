@@ -51,6 +51,8 @@ const Lineage = z.object({
   /** Whether a conversation above wants to be asked before each request, and the root to be told after it. */
   asks: z.boolean(),
   tells: z.boolean(),
+  /** The conversations above that have a spend cap, and so have a reservation to release after each request. */
+  caps: z.array(z.string()).optional(),
 });
 /** Where a sub-agent's conversation belongs. */
 export type Lineage = z.infer<typeof Lineage>;
@@ -59,14 +61,46 @@ function desc<Type extends string, Shape extends z.ZodRawShape>(type: Type, shap
   return z.object({ type: z.literal(type), ...shape });
 }
 
+/** A part of a request that a model has to go without. */
+const Omission = z.object({
+  /** The message's id. For `reasoning`, that of the last reply that loses it. A `field` has an empty one. */
+  id: z.string(),
+  part: z.enum(["text", "file", "reasoning", "field"]),
+  /** A file's place among the attachments of its message. */
+  index: z.number().optional(),
+  /** A file's or a field's name. */
+  name: z.string().optional(),
+  /** The code of the provider's error. */
+  cause: z.string(),
+});
+export type Omission = z.infer<typeof Omission>;
+
+/** An omission that a request failed with and passed without. The numbers count turns. */
+const Cause = Omission.extend({ sinceTurn: z.number(), retryTurn: z.number() });
+export type Cause = z.infer<typeof Cause>;
+
 const Pruned = desc("Pruned", {
   id: z.string(),
   keptChars: z.number().optional(),
   rejected: z.boolean().optional(),
-  part: z.enum(["text", "file", "reasoning"]).optional(),
+  part: Omission.shape.part.optional(),
   index: z.number().optional(),
   name: z.string().optional(),
   cause: z.string().optional(),
+});
+
+/** The first and the last `seq` of a run of messages. */
+const SeqRange = z.tuple([z.number(), z.number()]);
+export type SeqRange = z.infer<typeof SeqRange>;
+
+const ContextPruned = desc("ContextPruned", {
+  originTokenCount: z.number(),
+  prunedTokenCount: z.number(),
+  beforeSeq: z.number().optional(),
+  summary: z.string().optional(),
+  /** The messages that have left the window and that `summary` does not cover yet. */
+  unsummarized: z.array(SeqRange).optional(),
+  usage: Usage.optional(),
 });
 
 /** What happened. `privacy.ts` says which types and fields only an admin sees. */
@@ -138,17 +172,31 @@ export const EventDesc = z.discriminatedUnion("type", [
     output: JsonValue.optional(),
     usage: Usage,
   }),
-  desc("Failed", { error: ErrorInfo, usage: Usage, cause: z.string().optional() }),
+  desc("Failed", {
+    error: ErrorInfo,
+    usage: Usage,
+    cause: z.string().optional(),
+    /** The files of the turn's own message that the provider refused, if that is why it failed. */
+    without: z.array(Pruned).optional(),
+  }),
 
-  desc("TokenCounted", { tokenCount: z.number(), budget: z.number().optional(), fixedTokens: z.number().optional() }),
+  desc("TokenCounted", {
+    tokenCount: z.number(),
+    budget: z.number().optional(),
+    fixedTokens: z.number().optional(),
+    maxOutputTokens: z.number().optional(),
+  }),
   Pruned,
   desc("UsageCounted", { usage: Usage.optional(), requestId: z.string().optional(), child: z.string().optional() }),
-  desc("ContextPruned", {
-    originTokenCount: z.number(),
-    prunedTokenCount: z.number(),
-    beforeSeq: z.number().optional(),
-    summary: z.string().optional(),
-    usage: Usage.optional(),
+  ContextPruned,
+  /** Keeps a summary that has been paid for, in case the request that it was made for fails. */
+  desc("PruningPlanned", { steps: z.array(z.discriminatedUnion("type", [Pruned, ContextPruned])) }),
+  desc("OmissionsChanged", {
+    model: z.string(),
+    causes: z.array(Cause).optional(),
+    /** The whole list or, as a number, how many of its first items stay. */
+    suspects: z.union([z.array(Omission), z.number()]).optional(),
+    failing: z.number().optional(),
   }),
 
   desc("AssistantMessageDelta", { content: z.string() }),
@@ -160,7 +208,6 @@ export const EventDesc = z.discriminatedUnion("type", [
     usage: Usage.optional(),
     retryAt: z.number().optional(),
     searching: z.boolean().optional(),
-    suspects: z.array(z.string()).optional(),
     detail: z.string().optional(),
   }),
   desc("AssistantMessage", {
@@ -175,9 +222,12 @@ export const EventDesc = z.discriminatedUnion("type", [
     parts: z.array(StoredPart).optional(),
     author: z.string().optional(),
     appended: z.boolean().optional(),
-    /** How its request differed from the window: what was left out of it, and the digest of a hook's edit. */
+    /** What was left out of its request, because the provider had refused it. */
     without: z.array(Pruned).optional(),
+    /** The digest of a hook's edit of its request. */
     edited: z.string().optional(),
+    /** Its calls of tools that the request did not offer, each with the nearest names among those that it did. */
+    unknownCalls: z.array(z.object({ toolCallId: z.string(), nearest: z.array(z.string()) })).optional(),
     /** A hook changed what the model said. */
     revised: z.boolean().optional(),
   }),
@@ -206,7 +256,9 @@ export const EventDesc = z.discriminatedUnion("type", [
     deadline: z.number(),
     background: z.boolean().optional(),
     child: z.string().optional(),
-    brief: Lineage.pick({ agent: true, output: true, asks: true, tells: true }).extend({ task: z.string() }).optional(),
+    brief: Lineage.pick({ agent: true, output: true, asks: true, tells: true, caps: true })
+      .extend({ task: z.string() })
+      .optional(),
     attachments: outcome.attachments,
     sources: outcome.sources,
   }),
@@ -256,8 +308,22 @@ export const EventDesc = z.discriminatedUnion("type", [
   desc("TurnSlept", {}),
   desc("ChildStarted", Lineage.shape),
   desc("ChildHeard", { toolCallId: z.string(), childSeq: z.number(), total: Usage }),
-  desc("RequestOpened", { requestId: z.string(), kind: RequestKind, estimate: Usage, turnId: z.string(), user: User }),
-  desc("Watched", { usage: z.boolean().optional(), title: z.boolean().optional(), idleMs: z.number().optional() }),
+  desc("RequestOpened", {
+    requestId: z.string(),
+    kind: RequestKind,
+    turnId: z.string(),
+    user: User,
+    /** Its cost if it is cut off at once. A request that is not yet allowed has none, and is opened again when it is. */
+    estimate: Usage.optional(),
+    output: z.object({ maxTokens: z.number(), usdPerToken: z.number().optional() }).optional(),
+  }),
+  desc("RequestClosed", { requestId: z.string(), usage: Usage.optional() }),
+  desc("Watched", {
+    usage: z.boolean().optional(),
+    release: z.literal(true).optional(),
+    title: z.boolean().optional(),
+    idleMs: z.number().optional(),
+  }),
   desc("Erased", { agent: z.string().optional(), stores: z.record(z.string(), JsonValue).optional() }),
   desc("DeliveryOwed", {
     id: z.string(),

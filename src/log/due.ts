@@ -2,7 +2,15 @@
 
 import { DAY_MS, LATEST_AT } from "../common/limits.ts";
 import type { Desc } from "../events/schema.ts";
-import { type Delivery, type Job, pendingOf, type Queued, type State, type TurnState } from "./state.ts";
+import {
+  type Delivery,
+  type Job,
+  type OpenedRequest,
+  pendingOf,
+  type Queued,
+  type State,
+  type TurnState,
+} from "./state.ts";
 
 /** Work that needs no request, and the time from which it can be done. */
 export type Due = { at: number } & (
@@ -13,7 +21,7 @@ export type Due = { at: number } & (
   /** The turn that waited has nothing left to wait for. */
   | { kind: "continuation" }
   /** It is under way, or a restart has cut it off. */
-  | { kind: "request"; request: Desc<"RequestOpened"> }
+  | { kind: "request"; request: OpenedRequest }
   | { kind: "delivery"; delivery: Delivery }
   /** The conversation has been idle for too long, or its log is only a remnant. */
   | { kind: "retention" | "remnant" }

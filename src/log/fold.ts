@@ -42,7 +42,7 @@ export type Reducer = (state: State, event: StoredEvent) => void;
 export function apply(state: State, event: StoredEvent, earlier: Commits, reducers: readonly Reducer[] = []): void {
   // The features' reducers see the rest of the state as it was before the event.
   for (const reduce of reducers) reduce(state, event);
-  if (event.desc.type === "Rewound") state.window = rewind(state.window, event.desc.toSeq, earlier);
+  if (event.desc.type === "Rewound") state.window = rewind(state.window, event.desc, earlier);
   else applyToWindow(state.window, event);
   applyBesideWindow(state, event);
 }
@@ -139,7 +139,6 @@ function applyToTurn(state: State, event: StoredEvent): void {
         retries: 0,
         restarts: 0,
         repairs: 0,
-        searches: 0,
         series: desc.series ?? state.waiting?.series,
         byJob: desc.byJob,
         body: desc.body,
@@ -159,8 +158,6 @@ function applyToTurn(state: State, event: StoredEvent): void {
       // The stopping event of a withdrawn message leaves the running turn alone.
       if (!turn || turn.id !== event.turn) return;
       state.turn = undefined;
-      if (desc.type === "Failed" && turn.searches > 0 && !turn.probePassed)
-        state.outage = { turns: state.outage.turns + 1, at: event.created };
       if (desc.type === "PostConversation") state.error = undefined;
       state.calls = openCalls(state);
       if (state.calls.length > 0)
@@ -170,7 +167,13 @@ function applyToTurn(state: State, event: StoredEvent): void {
 
     case "TokenCounted":
       state.calls = [];
-      if (turn) Object.assign(turn, { reply: undefined, requestTokens: desc.tokenCount });
+      if (turn)
+        Object.assign(turn, {
+          reply: undefined,
+          requestTokens: desc.tokenCount,
+          requestAt: event.created,
+          requestLimit: desc.maxOutputTokens,
+        });
       return;
     case "ContextPruned":
       spend(state, desc.usage);
@@ -182,12 +185,11 @@ function applyToTurn(state: State, event: StoredEvent): void {
     case "StepRetried":
       spend(state, desc.usage);
       if (!turn) return;
-      turn.requestTokens = undefined;
+      // Unless the turn waits or has been restarted, a request of the same size follows at once.
+      if (desc.retryAt !== undefined || desc.cause === RESTART) turn.requestTokens = undefined;
+      turn.requestAt = event.created;
       turn.retries++;
       turn.retry = retryOf(desc);
-      if (desc.searching) turn.searches++;
-      if (desc.cause === "probe") turn.probePassed = true;
-      state.suspects = desc.suspects ?? state.suspects;
       if (desc.cause === RESTART) turn.restarts++;
       return;
     case "AssistantMessage":
@@ -195,8 +197,8 @@ function applyToTurn(state: State, event: StoredEvent): void {
       state.calls = desc.toolCalls.map((toolCall) => ({
         toolCall,
         isCut: desc.finishReason === "length" || desc.finishReason === "content_filter" || undefined,
+        nearest: desc.unknownCalls?.find(({ toolCallId }) => toolCallId === toolCall.id)?.nearest,
       }));
-      state.outage.turns = 0;
       if (isFinal(desc)) state.sources = [];
       if (!turn) return;
       state.lastReplyStep = turn.steps + 1;

@@ -32,6 +32,7 @@ const SKIPPED = new Set<EventDesc["type"]>([
   "Resumed",
   "ChildHeard",
   "RequestOpened",
+  "RequestClosed",
   "UsageCounted",
   "Watched",
   "DeliveryOwed",

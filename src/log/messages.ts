@@ -1,7 +1,7 @@
 // Messages as people read them. The browser client shares this file, so it imports types only.
 
 import type { Json } from "../common/json.ts";
-import type { Desc, StoredEvent } from "../events/schema.ts";
+import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 import type {
   Attachment,
   ErrorInfo,
@@ -141,19 +141,28 @@ export function isDue({ kind, at = 0, cron }: Pick<QueuedMessage, "kind" | "at" 
   return kind !== "diagnostics" && cron === undefined && at <= now;
 }
 
-/** Something that a provider refused: a message's text, one of its files, or the reasoning up to it. */
+/** Something that a reply was made without, because the provider refused it. */
 export interface Removal {
-  /** The message's. */
+  /** The message's id. It is empty for a `field`. */
   id: string;
-  part: "text" | "file" | "reasoning";
-  /** The file's. */
+  /** The message's text, one of its files, the opaque reasoning up to it, or a field that turnlog adds to requests. */
+  part: NonNullable<Desc<"Pruned">["part"]>;
+  /** The file's or the field's name. */
   name?: string;
   /** The code of the provider's error. */
   cause: string;
 }
 
-export function removalOf({ id, part = "text", name, cause = "provider_rejected" }: Desc<"Pruned">): Removal {
-  return { id, part, name, cause };
+/** Reads the events of one turn, and gives each removal once, however many of its replies went without it. */
+export function removalReader(): (desc: EventDesc) => Removal[] {
+  const seen = new Set<string>();
+  return (desc) => {
+    const parts = desc.type === "Pruned" && desc.rejected ? [desc] : "without" in desc ? (desc.without ?? []) : [];
+    const key = ({ id, part, index, name }: Desc<"Pruned">): string => JSON.stringify([id, part, index, name]);
+    const fresh = desc.type === "Pruned" ? parts : parts.filter((part) => !seen.has(key(part)));
+    for (const part of fresh) seen.add(key(part));
+    return fresh.map(({ id, part = "text", name, cause = "provider_rejected" }) => ({ id, part, name, cause }));
+  };
 }
 
 /** The end of a turn that neither completed nor waits. By its `seq` it has a place among the messages. */

@@ -1,19 +1,32 @@
 // The part of the fold that holds the outbox. A delivery follows from its cause, so the two are stored together.
 
 import type { Errand } from "../events/effects.ts";
-import type { Desc, StoredEvent } from "../events/schema.ts";
-import { type Attachment, fileIdOf, type Usage, type User } from "../events/values.ts";
+import type { StoredEvent } from "../events/schema.ts";
+import { type Attachment, fileIdOf, type User } from "../events/values.ts";
 import { fileKey, turnKey } from "./journal.ts";
 import { type Delivery, findCall, findJob, findQueued, type Job, jobAtWork, type State } from "./state.ts";
 
+type Carried = Pick<Delivery, "outlives" | "body">;
+
+/** Adds an entry to the outbox because of `event`, unless one with this id is there. Call it from a reducer. */
+export function enqueueEffect(
+  { outbox }: State,
+  { seq, created }: StoredEvent,
+  id: string,
+  errand: Errand,
+  user?: User,
+  carried?: Carried,
+): void {
+  if (!outbox.some((owed) => owed.id === id))
+    outbox.push({ ...errand, id, seq, user, ...carried, attempts: 0, dueAt: created });
+}
+
 /** It reads the state as it was before `event`. */
 export function applyToOutbox(state: State, event: StoredEvent): void {
-  const { desc, seq, created } = event;
+  const { desc, seq } = event;
   const { turn, loaded, lineage } = state;
-  const owe = (id: string, errand: Errand, user?: User, carried?: Pick<Delivery, "outlives" | "body">): void => {
-    if (!state.outbox.some((owed) => owed.id === id))
-      state.outbox.push({ ...errand, id, seq, user, ...carried, attempts: 0, dueAt: created });
-  };
+  const owe = (id: string, errand: Errand, user?: User, carried?: Carried): void =>
+    enqueueEffect(state, event, id, errand, user, carried);
   const oweTurnEnd = (id: string, user: User | undefined): void => {
     if (loaded.turnEndRetry) owe(turnKey(id), { kind: "turnEnd", turn: id }, user);
   };
@@ -28,15 +41,6 @@ export function applyToOutbox(state: State, event: StoredEvent): void {
     if (work.onCancel) owe(`onCancel:${toolCallId}`, { kind: "onCancel", turn: work.turn, toolCall }, work.user);
     if (child !== undefined) owe(`cancel:${toolCallId}`, { kind: "child", op: "cancel", child, toolCallId });
   };
-  const oweUsage = (isIt: (request: Desc<"RequestOpened">) => boolean, usage: Usage | undefined): void => {
-    const open = state.requests.find(isIt);
-    if (!open) return;
-    state.requests = state.requests.filter((other) => other !== open);
-    const { requestId, kind: request, turnId, user } = open;
-    const errand = { kind: "usage", turn: turnId, requestId, request, usage } as const;
-    if (loaded.watched.usage) owe(`usage:${requestId}`, errand, user);
-    if (lineage?.tells) owe(`root:${requestId}`, { ...errand, root: lineage.root }, user);
-  };
 
   if ("attachments" in desc && desc.attachments) keepFiles(state, desc.attachments);
   switch (desc.type) {
@@ -49,7 +53,6 @@ export function applyToOutbox(state: State, event: StoredEvent): void {
     case "Failed":
       oweNews();
       if (!turn || turn.id !== event.turn) return;
-      oweUsage(isReply, undefined);
       oweTurnEnd(turn.id, turn.user);
       if (loaded.watched.title && state.title === undefined && desc.type !== "Failed" && desc.reason === "completed")
         owe("title", { kind: "title", turn: turn.id }, turn.user);
@@ -58,15 +61,7 @@ export function applyToOutbox(state: State, event: StoredEvent): void {
       owe(`index:${seq}`, { kind: "index" });
       return;
 
-    case "RequestOpened":
-      state.requests.push(desc);
-      return;
-    case "AssistantMessage":
-    case "StepRetried":
-      oweUsage(isReply, desc.usage);
-      return;
     case "UsageCounted":
-      oweUsage(({ requestId }) => requestId === desc.requestId, desc.usage);
       if (!turn) oweNews();
       return;
 
@@ -128,14 +123,9 @@ export function applyToOutbox(state: State, event: StoredEvent): void {
     case "Forked":
       // What the source owed, the source delivers.
       settle(state, () => true);
-      state.requests = [];
       return;
     default:
   }
-}
-
-function isReply({ kind }: Desc<"RequestOpened">): boolean {
-  return kind === "reply";
 }
 
 function keepFiles(state: State, attachments: Attachment[]): void {

@@ -2,12 +2,14 @@
 
 import type { Desc } from "../events/schema.ts";
 import { attachmentsOf, type ModelMessage } from "../events/values.ts";
-import { type Entry, fileBytesOf, shortened } from "./entry.ts";
+import { type Entry, fileBytesOf, isResult, shortened } from "./entry.ts";
 import { currentIndex, ENTRY_CHARS } from "./window.ts";
 
 /** Pruning goes down to this share of the budget, so that the next steps need none and the prompt cache holds. */
 const TARGET_SHARE = 0.6;
-/** A result is not cut to less than this: it becomes a placeholder. */
+/** The newest results keep this share of the budget, if they need it, before a file of the current turn does. */
+const RESULTS_SHARE = 0.1;
+/** The newest results are never cut to less than this. */
 const MIN_KEPT_CHARS = 200;
 
 interface Size {
@@ -40,28 +42,43 @@ export function planPruning(
     tokens += sign * tokensOf(entry.message);
     chars += sign * (entry.chars + ENTRY_CHARS);
   };
-  const shorten = (entry: Entry, index: number, keptChars?: number): void => {
-    const shorter = shortened(entry, { keptChars });
-    const prunable =
-      entry.message.role === "tool"
-        ? shorter.chars < entry.chars || fileBytesOf(entry) > 0
-        : attachmentsOf(entry.message).length > 0 && index < current;
-    if (!prunable) return;
+  const shorten = (index: number, how: Pick<Desc<"Pruned">, "keptChars" | "part"> = {}): void => {
+    const entry = entries[index];
+    if (!entry) return;
+    const shorter = shortened(entry, how);
+    if (shorter.chars >= entry.chars && attachmentsOf(entry.message).length === 0) return;
     count(entry, -1);
     count(shorter, 1);
     entries[index] = shorter;
-    pruned.set(index, { type: "Pruned", id: entry.id, keptChars });
+    pruned.set(index, { type: "Pruned", id: entry.id, ...how });
   };
+  const cutResult = (index: number, keptChars?: number): void =>
+    shorten(index, { keptChars, part: entries[index]?.isOutcome ? "text" : undefined });
 
-  // The model has not yet read the results of the latest step.
-  const latest = Math.max(
-    current,
-    entries.findLastIndex(({ message }) => message.role === "assistant"),
+  // The model has not yet read the results that follow its latest reply.
+  const answered = entries.findLastIndex(({ message }) => message.role === "assistant");
+  const latest = Math.max(current, answered);
+  const newest = [...entries.entries()].filter(
+    ([index, entry]) => isResult(entry) && index > answered && index >= current,
   );
+  const sum = (of: (entry: Entry) => number): number => newest.reduce((total, [, entry]) => total + of(entry), 0);
+  const newestSize = { tokens: sum(({ message }) => tokensOf(message)), chars: sum((entry) => entry.chars) };
+  const leastTokens = Math.min(newestSize.tokens, budget.tokens * RESULTS_SHARE);
+
+  // The model has read the current turn's files before it made its calls, so they give way to the results.
+  const stays = (entry: Entry, index: number): boolean =>
+    index >= latest || (index >= current && entry.sent !== undefined && !entry.isOutcome);
+  const canFree = entries.reduce((total, entry, at) => total + (stays(entry, at) ? 0 : tokensOf(entry.message)), 0);
+  for (const [index, entry] of window.slice(0, Math.max(answered, 0)).entries()) {
+    const isTooFull = tokens - canFree - newestSize.tokens + leastTokens > budget.tokens;
+    if (newest.length > 0 && isTooFull && stays(entry, index)) shorten(index, { part: "file" });
+  }
 
   // Older results and attachments go first.
   for (const [index, entry] of window.slice(0, Math.max(latest, 0)).entries()) {
-    if (overTarget()) shorten(entry, index);
+    if (!overTarget()) break;
+    if (isResult(entry)) cutResult(index);
+    else if (entry.message.role === "user" && index < current) shorten(index);
   }
 
   // Whole turns leave, and after them whole steps of the current turn.
@@ -77,19 +94,20 @@ export function planPruning(
     pruned.delete(index);
   }
 
-  // Only when the latest results cannot fit by themselves does the model get just the start of each.
+  // Only when the newest results cannot fit by themselves does the model get just the start of each.
   if (tokens > budget.tokens || chars > budget.chars) {
-    const results = [...entries.entries()].filter(([index, { message }]) => index > latest && message.role === "tool");
-    const sum = (of: (entry: Entry) => number): number => results.reduce((total, [, entry]) => total + of(entry), 0);
+    const freeTokens = budget.tokens - (tokens - newestSize.tokens);
+    const keptTokens = Math.max(freeTokens - budget.tokens * (1 - TARGET_SHARE), Math.min(leastTokens, freeTokens));
     const share = Math.min(
-      1 - (tokens - budget.tokens * TARGET_SHARE) / sum(({ message }) => tokensOf(message)),
-      1 - (chars - budget.chars * TARGET_SHARE) / sum((entry) => entry.chars),
+      keptTokens / newestSize.tokens,
+      1 - (chars - budget.chars * TARGET_SHARE) / newestSize.chars,
     );
-    const room = fairShare(
-      results.map(([, entry]) => entry.chars),
-      share,
-    );
-    for (const [index, entry] of results) shorten(entry, index, room >= MIN_KEPT_CHARS ? room : undefined);
+    const lengths = newest.map(([, entry]) => entry.chars);
+    const room = Math.max(fairShare(lengths, share), MIN_KEPT_CHARS);
+    for (const [index, { message }] of newest) {
+      if (message.content.length > room) cutResult(index, room);
+      else if (share < 1) shorten(index, { part: "file" });
+    }
   }
 
   const beforeSeq = leaving.length > 0 ? entries[cut]?.seq : undefined;

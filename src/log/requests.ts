@@ -8,7 +8,7 @@ import { apply } from "./fold.ts";
 import type { Commits } from "./journal.ts";
 import { descAt, eventsAfter, eventsBefore } from "./read.ts";
 import { emptyState, type State } from "./state.ts";
-import { applyToWindow, messagesOf } from "./window.ts";
+import { messagesOf, windowWithout } from "./window.ts";
 
 /** The request that a reply answered. */
 export interface PastRequest {
@@ -42,10 +42,9 @@ export interface Asked {
 /** The request for `reply`, from the state just before that. */
 export function askedOf(
   { window, loaded }: State,
-  { without = [], edited }: Pick<Desc<"AssistantMessage">, "without" | "edited">,
+  { without, edited }: Pick<Desc<"AssistantMessage">, "without" | "edited">,
 ): Asked {
-  const sent = without.length > 0 ? { ...window, entries: [...window.entries] } : window;
-  for (const desc of without) applyToWindow(sent, { seq: 0, id: "", created: 0, desc });
+  const sent = windowWithout(window, without);
   return { model: loaded.model ?? "", prompt: loaded.prompt, tools: loaded.tools, messages: messagesOf(sent), edited };
 }
 

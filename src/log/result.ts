@@ -7,7 +7,7 @@ import type { Desc } from "../events/schema.ts";
 import { addSources, type ErrorInfo, type FinishReason, type Source, type Usage } from "../events/values.ts";
 import { Follower } from "./follower.ts";
 import type { Log } from "./log.ts";
-import { type PendingCall, pendingCallOf, type Removal, removalOf } from "./messages.ts";
+import { type PendingCall, pendingCallOf, type Removal, removalReader } from "./messages.ts";
 import { findQueued, type State } from "./state.ts";
 
 /** What accepting a command gives. */
@@ -30,7 +30,7 @@ export interface TurnResult<Output = Json> {
   finishReason?: FinishReason;
   /** What the turn's replies draw on. */
   sources?: Source[];
-  /** What the provider refused in the history, so that the model no longer reads it. */
+  /** All that the turn's replies were made without, apart from ordinary pruning. */
   removed?: Removal[];
   /** The validated reply, when the agent has `output` and the turn completed. */
   output?: Output;
@@ -53,6 +53,7 @@ export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
   const follower = new Follower(log, { turn });
   let pendingCalls: PendingCall[] = [];
   const last: Pick<TurnResult, "content" | "finishReason" | "removed" | "sources"> = { content: "" };
+  const newRemovals = removalReader();
   while (!follower.ended) {
     await follower.ready();
     for (const { event } of follower.take()) {
@@ -60,7 +61,8 @@ export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
       if (desc.type === "AssistantMessage")
         Object.assign(last, { content: desc.content, finishReason: desc.finishReason });
       if (desc.type === "AssistantMessage" && desc.sources) last.sources = addSources(last.sources, desc.sources);
-      if (desc.type === "Pruned" && desc.rejected) last.removed = [...(last.removed ?? []), removalOf(desc)];
+      const removals = newRemovals(desc);
+      if (removals.length > 0) last.removed = [...(last.removed ?? []), ...removals];
       if (desc.type === "ToolCallPending") pendingCalls.push(pendingCallOf(desc));
       // A child's calls can be answered, or close, while the turn runs.
       const closed =

@@ -22,6 +22,9 @@ import { emptyWindow, type Window } from "./window.ts";
 
 export type Queued = Desc<"MessageQueued"> & { seq: number };
 
+/** A request to a model, and when it was recorded. Once it `isClosed`, `estimate` is its final cost. */
+export type OpenedRequest = Desc<"RequestOpened"> & { at: number; isClosed?: boolean };
+
 export interface TurnState {
   id: string;
   user: User | undefined;
@@ -34,15 +37,15 @@ export interface TurnState {
   reply?: { seq: number; final: boolean; usage: Usage | undefined; afterStepRan?: boolean };
   /** The size of the request that is under way. */
   requestTokens?: number;
+  /** When that request was counted, and its limit on output. */
+  requestAt?: number;
+  requestLimit?: number;
   /** Requests of this step that were given up. */
   retries: number;
   retry?: Retry;
   /** Restarts since a step or a call last finished. */
   restarts: number;
   repairs: number;
-  /** Requests that looked for what the provider refuses, and whether it has taken any of them. */
-  searches: number;
-  probePassed?: boolean;
   stop?: Stop;
   /** All that it can do is wait for suspended calls. */
   asleep?: boolean;
@@ -58,6 +61,8 @@ export interface CallState {
   toolCall: ToolCall;
   /** Its reply ran out of tokens, or a filter ended it. */
   isCut?: boolean;
+  /** Set if the request did not offer its tool: the nearest names among the tools that it did offer. */
+  nearest?: string[];
   /** The call as its handler got it. */
   started?: ToolCall;
   /** What it waits for. */
@@ -126,8 +131,8 @@ export interface State {
   gaps?: Gaps;
   /** Set in a sub-agent's conversation. */
   lineage?: Lineage;
-  /** Requests to a model that `onUsage` has not yet been owed for. */
-  requests: Desc<"RequestOpened">[];
+  /** The recorded requests to a model whose cost is not yet in the totals. */
+  requests: OpenedRequest[];
   paused?: boolean;
   title?: string;
   /** Who wrote first, and when anything last happened. */
@@ -161,10 +166,6 @@ export interface State {
     watched: Omit<Desc<"Watched">, "type">;
   };
   outbox: Delivery[];
-  /** The messages that the latest search for a refusal's cause came down to. */
-  suspects: string[];
-  /** The turns in a row in which the provider took no request however bare, and when the last one ended. */
-  outage: { turns: number; at: number };
 }
 
 /** Whether a turn is running or about to, calls wait for an answer, or neither. */
@@ -190,8 +191,6 @@ export function emptyState(): State {
     requests: [],
     activeAt: 0,
     outbox: [],
-    suspects: [],
-    outage: { turns: 0, at: 0 },
   };
 }
 
@@ -272,7 +271,12 @@ export function agentNameOf({ lineage, erased }: State): string | undefined {
   return (lineage ?? erased)?.agent;
 }
 
-export function openReply({ requests }: State): Desc<"RequestOpened"> | undefined {
+/** Whether anybody is to be told of each request to a model, so that each is recorded. */
+export function isMetered({ loaded: { watched }, lineage }: State): boolean {
+  return Boolean(watched.usage || watched.release || lineage?.tells || lineage?.caps?.length);
+}
+
+export function openReply({ requests }: State): OpenedRequest | undefined {
   return requests.find(({ kind }) => kind === "reply");
 }
 

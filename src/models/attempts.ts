@@ -55,14 +55,25 @@ export class Attempts {
     this.#fallbacks = [...(model.fallbacks ?? [])];
   }
 
+  /** Whether no attempt is left if the current one fails with `error`. */
+  isLast(error: ModelError): boolean {
+    return this.#fallbacks.length === 0 && !this.#mayRetry(error);
+  }
+
+  #mayRetry({ code, retryable, retryAfterMs = 0 }: ModelError): boolean {
+    const { maxAttempts, maxDelayMs } = withDefaults(DEFAULT_RETRY, this.model.retry);
+    const timeouts = this.#timeouts + (code === "provider_timeout" ? 1 : 0);
+    return retryable && this.#failures + 1 < maxAttempts && timeouts < MAX_TIMEOUTS && retryAfterMs <= maxDelayMs;
+  }
+
   /** Moves on after a failure. Gives the milliseconds to wait first, or nothing when no attempt is left. */
   next(error: ModelError): number | undefined {
-    const { maxAttempts, baseDelayMs, maxDelayMs } = withDefaults(DEFAULT_RETRY, this.model.retry);
-    const backOffMs = Math.min(maxDelayMs, baseDelayMs * 2 ** this.#failures++) * (0.5 + Math.random() / 2);
-    const delayMs = error.retryAfterMs ?? backOffMs;
-    if (error.code === "provider_timeout") this.#timeouts++;
-    const hasAttempts = this.#failures < maxAttempts && this.#timeouts < MAX_TIMEOUTS;
-    if (error.retryable && hasAttempts && delayMs <= maxDelayMs) return delayMs;
+    if (this.#mayRetry(error)) {
+      const { baseDelayMs, maxDelayMs } = withDefaults(DEFAULT_RETRY, this.model.retry);
+      const backOffMs = Math.min(maxDelayMs, baseDelayMs * 2 ** this.#failures++) * (0.5 + Math.random() / 2);
+      if (error.code === "provider_timeout") this.#timeouts++;
+      return error.retryAfterMs ?? backOffMs;
+    }
 
     const fallback = this.#fallbacks.shift();
     if (!fallback) return undefined;

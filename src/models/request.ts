@@ -1,4 +1,5 @@
-import { abortable, type MaybePromise, sleep } from "../common/async.ts";
+import { abortable, sleep } from "../common/async.ts";
+import type { Middleware } from "../common/middleware.ts";
 import {
   type AssistantMessage,
   addUsage,
@@ -74,11 +75,14 @@ async function send(model: Model, given: ModelRequest, sink: ReplySink): Promise
   if (waiting) await abortable(waiting, sink.signal);
   // This is how Claude and Gemini refuse a prompt, also after some text or inside a call. Kept as a reply, it would pass
   // for a whole answer, and its cause would stay in the history to cut off every later reply.
-  if (end.finishReason === "content_filter") {
-    const message = `The model provider's filter ${hasStarted ? "cut off" : "withheld"} the reply.`;
-    throw new ModelError("provider_rejected", message, { reported: true, filtered: true, refused: !hasStarted });
-  }
+  if (end.finishReason === "content_filter") throw filterError(hasStarted);
   return end;
+}
+
+/** A reply that had started is billed, although it is cut off. */
+export function filterError(hasStarted: boolean): ModelError {
+  const message = `The model provider's filter ${hasStarted ? "cut off" : "withheld"} the reply.`;
+  return new ModelError("provider_rejected", message, { reported: true, filtered: true, refused: !hasStarted });
 }
 
 /** Whether a delta has a word or a call in it. */
@@ -108,21 +112,22 @@ export function complete(
   signal: AbortSignal = new AbortController().signal,
   onUsage?: (usage: Usage) => void,
 ): Promise<Completion> {
-  return completeWatched(model, request, signal, (_, spent) => ({
-    request,
-    close() {
-      const usage = spent();
+  return completeWatched(model, request, signal, async (call, send) => {
+    try {
+      await send(call);
+    } finally {
+      const usage = call.tally.spent;
       if (usage) onUsage?.(usage);
-    },
-  }));
+    }
+  });
 }
 
-/** `begin` is awaited before each attempt, and gives its request and what to call after it. `spent` is that attempt's usage so far. */
+/** The same, with `around` called for each attempt. */
 export async function completeWatched(
   model: Model,
   request: ModelRequest,
   signal: AbortSignal,
-  begin: (model: Model, spent: () => Usage | undefined) => MaybePromise<{ request: ModelRequest; close(): void }>,
+  around: Middleware<{ model: Model; request: ModelRequest; tally: Tally }>,
 ): Promise<Completion> {
   const attempts = new Attempts(model);
   /** What the attempts before this one used. */
@@ -145,20 +150,27 @@ export async function completeWatched(
       },
       usage: (usage) => tally.report(usage),
     };
-    const attempt = await begin(asked, () => tally.spent);
-    const sent = { ...attempt.request };
+    const sent = { ...request };
     if (withoutFields.length > 0) sent.withoutFields = [...(sent.withoutFields ?? []), ...withoutFields];
+    let end: ReplyEnd = { finishReason: "error" };
     let delayMs: number | undefined;
     try {
-      const end = await requestReply(asked, sent, sink);
-      tally.ended();
+      await around({ model: asked, request: sent, tally }, async (allowed) => {
+        signal.throwIfAborted();
+        tally.sent(allowed.request.settings);
+        end = await requestReply(asked, allowed.request, sink).catch((error: unknown) => {
+          tally.failed(error);
+          throw error;
+        });
+        tally.ended();
+      });
       const { finishReason, sources } = end;
       const message = { ...reply.message(end), ...(finishReason === "paused" && { paused: true }) };
       return { message, finishReason, usage: addUsage(failed, tally.spent), ...(sources && { sources }) };
     } catch (error) {
-      tally.failed(error);
       failed = addUsage(failed, tally.spent);
-      if (!(error instanceof ModelError) || signal.aborted) throw error;
+      signal.throwIfAborted();
+      if (!(error instanceof ModelError)) throw error;
       if (withoutFields.length === 0 && mayRejectField(error)) {
         withoutFields = asked.addedFields?.(sent) ?? [];
         if (withoutFields.length > 0) continue;
@@ -166,8 +178,6 @@ export async function completeWatched(
       delayMs = attempts.next(error);
       if (delayMs === undefined) throw error;
       if (attempts.model !== asked) withoutFields = [];
-    } finally {
-      attempt.close();
     }
     await sleep(delayMs, signal);
   }

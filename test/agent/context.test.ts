@@ -139,7 +139,7 @@ describe("when the provider refuses", () => {
     await chat.userMessage("bad");
     expect((await chat.state()).error).toEqual({ code: "provider_rejected", message: "Filtered" });
     for (const content of "ab") expect(await chat.userMessage(content)).toMatchObject({ reason: "completed" });
-    expect([model.requests.length, (await chat.state()).error]).toEqual([6, undefined]);
+    expect([model.requests.length, (await chat.state()).error]).toEqual([7, undefined]);
   });
 
   test("every request for another reason, nothing leaves the window", async () => {

@@ -9,47 +9,9 @@ import { MemoryFiles } from "../../src/conversation/files.ts";
 import { MemoryJournal } from "../../src/log/journal.ts";
 import fixture from "../fixtures/format-1-stuck.json" with { type: "json" };
 import { descsOf } from "../support/events.ts";
+import { file, lacked, refusing, words } from "./refusing-provider.ts";
 import { strictFetch } from "./stuck-provider.ts";
 import { calling, converse, simple } from "./support.ts";
-
-const words = (count: number) => "word ".repeat(count);
-const file = (name: string, bytes = 4) => ({
-  mediaType: "image/png",
-  name,
-  url: `data:image/png;base64,${btoa(name.padEnd(bytes * 3))}`,
-});
-const removals = (chat) => descsOf(chat.log(), "Pruned").map(({ part, name }) => name ?? part);
-const sse = (...chunks) =>
-  new Response(`${chunks.map((chunk) => `data: ${JSON.stringify(chunk)}\n\n`).join("")}data: [DONE]\n\n`);
-
-/** A conversation with a provider in memory. `provider.refuse` gets a request's body, and may give a status for it. */
-function refusing(options = {}, say = (_, index) => ({ content: `reply-${index}.` })) {
-  const provider = { refuse: (_body: string) => undefined, bodies: [], words: "No." };
-  let replies = 0;
-  const fetch = async (_, init) => {
-    const body = await new Response(init.body).text();
-    provider.bodies.push(body);
-    const status = provider.refuse(body);
-    const error = { error: { message: provider.words } };
-    if (status === 200) return sse({ choices: [{ delta: { content: "Half" } }] }, error);
-    if (status) return Response.json(error, { status });
-    return sse({ choices: [{ delta: say(JSON.parse(body).messages.at(-1), replies++), finish_reason: "stop" }] });
-  };
-  const model = chatCompletionsModel({
-    model: "m",
-    baseURL: "http://127.0.0.1/v1",
-    fetch,
-    contextWindow: 1e6,
-    retry: { baseDelayMs: 0 },
-  });
-  const { chat } = converse([], { model, ...options });
-  /** Runs a turn, and gives its result with the number of requests that it made. */
-  const ask = async (message) => {
-    const { length } = provider.bodies;
-    return { ...(await chat.userMessage(message)), requests: provider.bodies.length - length };
-  };
-  return { chat, provider, ask, model };
-}
 
 test("whichever item a provider refuses, with whatever status, the next turn completes without just that", async () => {
   const turns = fc.array(fc.record({ files: fc.nat(2), calls: fc.boolean() }), {
@@ -57,18 +19,13 @@ test("whichever item a provider refuses, with whatever status, the next turn com
     maxLength: 30,
     size: "max",
   });
-  const statuses = fc.constantFrom(200, 400, 403, 404, 409, 413, 415, 422, 500, 502, 503, 504);
+  const statuses = fc.constantFrom("filter", 200, 400, 403, 404, 409, 413, 415, 422, 500, 502, 503, 504);
   const property = fc.asyncProperty(turns, fc.nat(), statuses, async (history, pick, status) => {
     let results = 0;
-    const { chat, provider, ask } = refusing(
-      { tools: [simple("look", () => `result-${results++}.`)] },
-      (last, index) => ({
-        content: `reply-${index}.`,
-        tool_calls: JSON.stringify(last).includes("please look")
-          ? [{ function: { name: "look", arguments: "{}" } }]
-          : [],
-      }),
-    );
+    const { provider, ask } = refusing({ tools: [simple("look", () => `result-${results++}.`)] }, (last, index) => ({
+      content: `reply-${index}.`,
+      tool_calls: JSON.stringify(last).includes("please look") ? [{ function: { name: "look", arguments: "{}" } }] : [],
+    }));
     for (const [turn, { files, calls }] of history.entries()) {
       const attachments = Array.from({ length: files }, (_, index) => file(`f${turn}-${index}`));
       await ask({ content: `message-${turn}. ${calls ? "please look" : ""}`, attachments });
@@ -81,15 +38,18 @@ test("whichever item a provider refuses, with whatever status, the next turn com
 
     const next = await ask("next");
     expect([next.reason, next.removed?.length]).toEqual(["completed", 1]);
-    expect(next.requests).toBeLessThanOrEqual(4 + 12);
-    expect(await ask("and then")).toMatchObject({ reason: "completed", requests: 1 });
+    expect(next.requests).toBeLessThanOrEqual(1 + 20);
+    expect(await ask("and then")).toMatchObject({ reason: "completed", requests: 2, removed: next.removed });
     expect(marksIn(provider.bodies.at(-1)).slice(0, -2)).toEqual(marks.filter((mark) => mark !== bad));
-    expect(removals(chat)).toHaveLength(1);
+    provider.refuse = () => undefined;
+    await ask("one more");
+    expect(lacked(await ask("and again"))).toEqual([]);
+    expect(provider.bodies.at(-1)).toContain(bad);
   });
   await fc.assert(property, { seed: 1, numRuns: 120 });
 }, 120_000);
 
-describe("nothing leaves on a guess", () => {
+describe("a wrong guess does not last", () => {
   async function withFiles() {
     const made = refusing();
     for (const name of "abc") await made.ask({ content: name, attachments: [file(name)] });
@@ -102,28 +62,32 @@ describe("nothing leaves on a guess", () => {
       const { chat, provider, ask } = await withFiles();
       let left = times;
       provider.refuse = () => left-- > 0 && status;
-      for (const _ of [1, 2, 3, 4]) await ask("go");
-      expect([removals(chat), provider.bodies.at(-1).match(/base64/g).length]).toEqual([[], 3]);
+      for (const _ of [1, 2, 3]) await ask("go");
+      expect([lacked(await ask("go")), provider.bodies.at(-1).match(/base64/g).length]).toEqual([[], 3]);
       expect((await chat.state()).error).toBeUndefined();
     },
   );
 
-  test("in an outage, which is probed once in each of two turns and then left alone", async () => {
-    const { chat, provider, ask } = await withFiles();
+  test("in an outage, which costs one request more than the retries", async () => {
+    const { provider, ask } = await withFiles();
     provider.refuse = () => 500;
     const requests = [];
     for (const _ of [1, 2, 3, 4]) requests.push((await ask("go")).requests);
-    expect([requests, removals(chat)]).toEqual([[5, 5, 4, 4], []]);
+    provider.refuse = () => undefined;
+    expect([requests, await ask("go")]).toMatchObject([[5, 5, 5, 5], { requests: 1 }]);
+    expect(provider.bodies.at(-1).match(/base64/g)).toHaveLength(3);
   });
 
   test("when an error comes and goes so that one item looks guilty", async () => {
-    const { chat, provider, ask } = refusing();
+    const { provider, ask } = refusing();
     await ask("first");
     // Four attempts fail, the barest request passes, and from there on every other one does.
     let count = 0;
     provider.refuse = () => ![5, 7, 9].includes(++count) && 500;
     await ask("go");
-    expect(removals(chat)).toEqual([]);
+    provider.refuse = () => undefined;
+    expect(lacked(await ask("go"))).toEqual([]);
+    expect(provider.bodies.at(-1)).not.toContain("removed");
   });
 
   test.each([401, 402, 429, 529])("and nothing is searched for after a %i", async (status) => {
@@ -159,33 +123,26 @@ describe("a file that is refused", () => {
       expect.stringContaining('"bad.png"'),
       [{ id: "m", part: "file", name: "bad.png", cause: expect.any(String) }],
     ]);
-    expect(await ask("and?")).toMatchObject({ reason: "completed", requests: 1 });
-    expect([removals(chat), provider.bodies.at(-1).match(/base64/g).length]).toEqual([["bad.png"], 3]);
+    const next = await ask("and?");
+    expect(next).toMatchObject({ reason: "completed", requests: 2 });
+    expect([lacked(next), provider.bodies.at(-1).match(/base64/g).length]).toEqual([["bad.png"], 3]);
     expect(JSON.stringify((await chat.readEvents()).events)).not.toContain("Half");
   });
 
   test("among many, by a server that has stopped taking images, costs no turn and no text", async () => {
-    const { chat, provider, ask } = refusing();
+    const { provider, ask } = refusing();
     for (let turn = 0; turn < 12; turn++) await ask({ content: `text-${turn}.`, attachments: [file(`f${turn}`)] });
     provider.refuse = (body) => body.includes("image_url") && 500;
     const results = [];
     for (let turn = 0; turn < 13; turn++) results.push(await ask("go"));
     expect(new Set(results.map(({ reason }) => reason))).toEqual(new Set(["completed"]));
-    expect(Math.max(...results.map(({ requests }) => requests))).toBeLessThanOrEqual(4 + 12);
-    expect([results.at(-1).requests, removals(chat).length, provider.bodies.at(-1).match(/text-\d+/g).length]).toEqual([
-      1, 12, 12,
-    ]);
+    expect(Math.max(...results.map(({ requests }) => requests))).toBeLessThanOrEqual(4 + 20 + 2);
+    expect([
+      results.at(-1).requests,
+      lacked(results.at(-1)).length,
+      provider.bodies.at(-1).match(/text-\d+/g).length,
+    ]).toEqual([1, 12, 12]);
   });
-});
-
-test("in a history too long for one search, each turn completes, and the next finishes the search", async () => {
-  const { chat, provider, ask } = refusing();
-  for (let turn = 0; turn < 400; turn++) await ask(`message-${turn}.`);
-  provider.refuse = (body) => body.includes("message-123.") && 400;
-  const results = [await ask("a"), await ask("b"), await ask("c")];
-  expect(results.map(({ reason }) => reason)).toEqual(Array(3).fill("completed"));
-  expect([results[0].requests, results[2].requests, removals(chat)]).toEqual([12, 1, ["text"]]);
-  expect(provider.bodies.at(-1).match(/message-\d+/g)).toHaveLength(399);
 });
 
 test("a signature that no longer fits goes, in mid-turn too, and all that was said stays", async () => {
@@ -207,7 +164,7 @@ test("a signature that no longer fits goes, in mid-turn too, and all that was sa
   await ask("hello");
   expect(await ask("note it")).toMatchObject({ reason: "completed", removed: [{ part: "reasoning" }] });
   chat.restart();
-  expect(await ask("next")).toMatchObject({ requests: 1 });
+  expect(await ask("next")).toMatchObject({ requests: 2, removed: [{ part: "reasoning" }] });
   expect([provider.bodies.at(-1).match(/Said\./g).length, provider.bodies.at(-1).includes("for-new")]).toEqual([
     2,
     true,
@@ -232,14 +189,14 @@ describe("too much", () => {
   }
 
   test("for the body's size costs the file that is too large, or an older one that is in the way, and no text", async () => {
-    const { chat, provider, ask, remembered } = await tenTurns();
+    const { provider, ask, remembered } = await tenTurns();
     provider.refuse = (body) => body.length > 15_000 && 413;
     expect((await ask({ content: "see", attachments: [file("huge", 9_000)] })).error).toMatchObject({
       code: "request_too_large",
       message: expect.stringContaining('"huge"'),
     });
-    expect(await ask({ content: "see", attachments: [file("new", 2_500)] })).toMatchObject({ reason: "completed" });
-    expect([removals(chat), remembered()]).toEqual([["huge", "old"], 10]);
+    const next = await ask({ content: "see", attachments: [file("new", 2_500)] });
+    expect([next.reason, lacked(next), remembered()]).toEqual(["completed", ["huge", "old"], 10]);
   });
 
   test("for a minute's tokens costs nothing, and a fallback gets the whole history", async () => {
@@ -249,17 +206,17 @@ describe("too much", () => {
     for (let turn = 0; turn < 10; turn++) await chat.userMessage(`message ${turn}`);
     provider.refuse = () => 413;
     provider.words = "Request too large on tokens per minute (TPM): Limit 6000, Requested 9000";
-    await chat.userMessage("more");
-    expect([second.requests[0].messages.length, removals(chat)]).toEqual([21, []]);
+    const result = await chat.userMessage("more");
+    expect([second.requests[0].messages.length, lacked(result)]).toEqual([21, []]);
   });
 
   test("for the context, by a file whose tokens were not known, costs that file and none of the turns before", async () => {
-    const { chat, provider, ask, remembered } = await tenTurns();
+    const { provider, ask, remembered } = await tenTurns();
     provider.refuse = (body) => body.includes(file("book").url) && 400;
     provider.words = "prompt is too long";
     expect((await ask({ content: "read", attachments: [file("book")] })).error.code).toBe("context_overflow");
-    expect(await ask("never mind")).toMatchObject({ reason: "completed", requests: 2 });
-    expect([removals(chat), remembered()]).toEqual([["book"], 10]);
+    const next = await ask("never mind");
+    expect([next.reason, next.requests, lacked(next), remembered()]).toEqual(["completed", 2, ["book"], 10]);
   });
 
   test.each(["text/plain", "application/json"])("as a file of %s is refused on arrival", async (mediaType) => {

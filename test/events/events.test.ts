@@ -54,6 +54,22 @@ const PINNED = [
   { type: "PostConversation", reason: "stopped", detail: "why", output: { a: null }, usage },
   { type: "Failed", error: { code: "internal", message: "m" }, usage, cause: "SECRET" },
   { type: "TokenCounted", tokenCount: 10, budget: 100, fixedTokens: 3 },
+  {
+    type: "PruningPlanned",
+    steps: [
+      { type: "ContextPruned", originTokenCount: 10, prunedTokenCount: 5, summary: "SECRET", unsummarized: [[1, 2]] },
+    ],
+  },
+  {
+    type: "OmissionsChanged",
+    model: "m",
+    causes: [
+      { id: "e1", part: "file", index: 0, name: "SECRET", cause: "provider_rejected", sinceTurn: 0, retryTurn: 1 },
+    ],
+    suspects: 2,
+    failing: 1,
+  },
+  { type: "RequestClosed", requestId: "SECRET", usage },
   { type: "Redacted", by: "u" },
   { type: "Pruned", id: "e1", keptChars: 200, rejected: true },
   { type: "ContextPruned", originTokenCount: 10, prunedTokenCount: 5, beforeSeq: 3, summary: "SECRET", usage },

@@ -16,7 +16,7 @@ const TOKENS = {
 test.each([
   [{}, undefined, undefined],
   [{}, PRICES, 0.0023],
-  [{}, { input: 2, output: 10 }, 0.003],
+  [{}, { input: 2, output: 10 }, 0.0032],
   [{ cost: 0 }, PRICES, 0],
   [{ cost: 0.5 }, undefined, 0.5],
   [{ cost: 0.5, is_byok: true, cost_details: { upstream_inference_cost: 10 } }, PRICES, 10.5],

@@ -12,6 +12,7 @@ import { type Call, type Outcome, outcomeOf, outcomeOfJob, parseParams } from ".
 import { OUTCOME_UNKNOWN, PAUSED } from "../ending.ts";
 import { childIdOf, conversationsOf } from "../news.ts";
 import type { Phase } from "../phase.ts";
+import { nearestTools } from "./tool-names.ts";
 import type { Turn } from "./turn.ts";
 
 export type Handler = Exclude<Tool["handler"], "dynamic">;
@@ -33,8 +34,13 @@ export function approvalOf({ approval }: CallState): Approval | undefined {
   return approval && { approved: approval.approved === true, by: approval.by, comment: approval.comment };
 }
 
+/** A tool that the request did not offer is unknown, even if the agent has it. */
+export function toolOf({ toolCall, nearest }: CallState, tools: ReadonlyMap<string, Tool>): Tool | undefined {
+  return nearest ? undefined : tools.get(toolCall.name);
+}
+
 export async function planCall(turn: Turn, call: CallState, tools: ReadonlyMap<string, Tool>): Promise<Plan> {
-  const tool = tools.get(call.toolCall.name);
+  const tool = toolOf(call, tools);
   const edited = call.approval?.params;
   const toolCall = edited === undefined ? (call.shown ?? call.toolCall) : withParams(call.toolCall, edited);
   const draft = {
@@ -55,7 +61,7 @@ export async function planCall(turn: Turn, call: CallState, tools: ReadonlyMap<s
   }
   const verdict = tool
     ? await decide(turn, draft, tool)
-    : invalid(`Unknown tool ${JSON.stringify(toolCall.name)}. Use a tool that you were given, by its exact name.`);
+    : unknownTool(toolCall.name, call.nearest ?? nearestTools(toolCall.name, turn.offered ?? [...tools.values()]));
   turn.life.check();
   // A restart or a clash has interrupted this call. Its hooks have run again, but its handler may only if that is safe.
   const unsafe = call.started && !("run" in verdict && (tool?.readOnly || tool?.idempotent));
@@ -159,7 +165,15 @@ async function delegate(
   const task = await phase.run(`\`task\` of "${toolCall.name}"`, () => child.task(params));
   const asks = lineage?.asks === true || agent.hooks.has("before:request");
   const tells = lineage?.tells ?? state.loaded.watched.usage ?? false;
-  const brief = { agent: child.agent, task: `${task}`, output: child.output?.json, asks, tells };
+  const caps = [...(lineage?.caps ?? []), ...(state.loaded.watched.release ? [home.host.conversationId] : [])];
+  const brief = {
+    agent: child.agent,
+    task: `${task}`,
+    output: child.output?.json,
+    asks,
+    tells,
+    caps: caps.length > 0 ? caps : undefined,
+  };
   return { suspend: { child: await childIdOf(home, toolCall.id), brief } };
 }
 
@@ -204,6 +218,11 @@ function paramsText(params: unknown): string {
 
 function withParams(toolCall: ToolCall, params: unknown): ToolCall {
   return { ...toolCall, arguments: paramsText(params) };
+}
+
+function unknownTool(name: string, nearest: string[]): Verdict {
+  const hint = nearest.length > 0 ? ` The nearest names are: ${nearest.join(", ")}.` : "";
+  return invalid(`Unknown tool ${JSON.stringify(name)}. Use a tool that you were given, by its exact name.${hint}`);
 }
 
 function invalid(error: string): Verdict {

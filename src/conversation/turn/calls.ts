@@ -9,7 +9,7 @@ import { parseParams, resultOfCall, review } from "../call.ts";
 import { errorResult } from "../ending.ts";
 import { receiptFor } from "../jobs.ts";
 import { StoreConflict } from "../stores.ts";
-import { approvalOf, type Plan, planCall } from "./call-plan.ts";
+import { approvalOf, type Plan, planCall, toolOf } from "./call-plan.ts";
 import { runHandler } from "./handler.ts";
 import type { Turn } from "./turn.ts";
 
@@ -24,7 +24,7 @@ export async function runCalls(turn: Turn): Promise<Desc<"ToolCallPending">[]> {
   /** Calls whose writes clashed with a neighbour's. They are read-only, so they simply run again, alone. */
   const clashed = new Set<CallState>();
   const mayShare = (call: CallState | undefined): boolean =>
-    call !== undefined && tools.get(call.toolCall.name)?.readOnly === true && !clashed.has(call);
+    call !== undefined && toolOf(call, tools)?.readOnly === true && !clashed.has(call);
 
   const ready = (): CallState[] => {
     const away = new Set(awaitedJobs(state).map(({ toolCall }) => toolCall.id));
@@ -148,7 +148,7 @@ async function afterCalls(turn: Turn, tools: Tools, plans: Plan[] = []): Promise
     const desc = descAt(turn.log, call.resultSeq, "PostToolCall");
     if (!desc) continue;
     const { toolCall, result, error } = desc;
-    const tool = tools.get(toolCall.name);
+    const tool = toolOf(call, tools);
     const phase = turn.phase();
     const known =
       plans.find((plan) => plan.call === call) ?? (tool && (await parseParams(phase, tool, toolCall.arguments)));

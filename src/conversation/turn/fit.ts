@@ -1,38 +1,13 @@
 // Keeping the window within the model's context, and within its memory.
 
 import type { Definition } from "../../definition/definition.ts";
-import { createEvent } from "../../events/event.ts";
-import type { Desc, EventDesc } from "../../events/schema.ts";
-import type { Placed } from "../../log/log.ts";
+import type { Desc, EventDesc, SeqRange } from "../../events/schema.ts";
+import type { Entry } from "../../log/entry.ts";
 import { type PrunePlan, planPruning } from "../../log/pruning.ts";
-import { applyToWindow, messagesOf, type Window, windowChars } from "../../log/window.ts";
+import { messagesOf, type Window, windowChars } from "../../log/window.ts";
 
-/** The window as one request is to have it. What it lacks leaves for good only if that request passes. */
-export class Fitted {
-  readonly window: Window;
-  readonly events: Placed[] = [];
-  /** What only this request lacks. */
-  readonly without: Desc<"Pruned">[] = [];
-  /** The size of the request. */
-  tokens = 0;
-  #isCopy = false;
-
-  constructor(window: Window) {
-    this.window = { ...window };
-  }
-
-  /** Unless `isStored`, the change holds for this request only. */
-  change(desc: EventDesc | undefined, isStored = true): void {
-    if (!desc) return;
-    if (!this.#isCopy) this.window.entries = [...this.window.entries];
-    this.#isCopy = true;
-    // It will stand after all that is stored.
-    const event = { seq: Number.MAX_SAFE_INTEGER, ...createEvent(desc) };
-    applyToWindow(this.window, event);
-    if (isStored) this.events.push({ desc, id: event.id });
-    else if (desc.type === "Pruned") this.without.push(desc);
-  }
-}
+/** What stands for the messages that have left the window, and which of them it does not cover. */
+export type Summarized = Pick<Desc<"ContextPruned">, "summary" | "unsummarized">;
 
 /** The provider's last report, plus an estimate of what is new since. Its cost is in what is new. */
 function countTokens(agent: Definition, window: Window, fixedTokens: number): number {
@@ -46,7 +21,7 @@ function countTokens(agent: Definition, window: Window, fixedTokens: number): nu
   );
 }
 
-function estimateAll(agent: Definition, window: Window, fixedTokens: number): number {
+export function estimateAll(agent: Definition, window: Window, fixedTokens: number): number {
   return messagesOf(window).reduce((sum, message) => sum + agent.tokensOf(message), fixedTokens);
 }
 
@@ -68,14 +43,22 @@ export function measure(
 }
 
 /** The events that carry out a plan for a request of `tokens`. */
-export function prunedEvents(tokens: number, plan: PrunePlan, summary?: string): EventDesc[] {
+export function prunedEvents(tokens: number, plan: PrunePlan, summarized: Summarized): EventDesc[] {
   const { pruned, beforeSeq, tokens: prunedTokenCount } = plan;
-  return [...pruned, { type: "ContextPruned", originTokenCount: tokens, prunedTokenCount, beforeSeq, summary }];
+  return [...pruned, { type: "ContextPruned", originTokenCount: tokens, prunedTokenCount, beforeSeq, ...summarized }];
 }
 
 /** For a turn in which no request passed, and so nothing was pruned: what keeps the window within its memory. */
 export function boundWindow(agent: Definition, window: Window): EventDesc[] {
   if (windowChars(window) <= agent.limits.maxWindowChars) return [];
   const { tokens, plan } = measure(agent, window, window.counted?.fixedTokens ?? 0, Infinity);
-  return plan ? prunedEvents(tokens, plan) : [];
+  if (!plan) return [];
+  if (plan.leaving.length === 0) return prunedEvents(tokens, plan, {});
+  // No model is asked here, so the next summary covers what leaves.
+  const unsummarized = agent.summarize && [...(window.unsummarized ?? []), rangeOf(plan.leaving)];
+  return prunedEvents(tokens, plan, { summary: window.summary?.text, unsummarized });
+}
+
+export function rangeOf(entries: readonly Entry[]): SeqRange {
+  return entries.reduce<SeqRange>(([from, to], { seq }) => [Math.min(from, seq), Math.max(to, seq)], [Infinity, 0]);
 }

@@ -14,6 +14,7 @@ import type { Outcome } from "../call.ts";
 import { MAY_HAVE_HAPPENED } from "../ending.ts";
 import { traced } from "../host.ts";
 import type { Phase } from "../phase.ts";
+import { scheduleFromTool } from "../schedule.ts";
 import type { Handler, Plan } from "./call-plan.ts";
 import type { Turn } from "./turn.ts";
 
@@ -55,6 +56,7 @@ async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Pla
     phase.assertOpen();
     extras.sources = addSources(extras.sources, [Source.parse(source)]);
   };
+  const schedule: ToolContext["schedule"] = (message) => scheduleFromTool(turn.home, message, phase);
   function suspend<Result>(): Result;
   function suspend(): void {
     isSuspended = true;
@@ -65,7 +67,7 @@ async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Pla
   }
   try {
     const outcome = await phase.runApart(timeoutMs, async (given) => {
-      const context = Object.assign(given, { toolCallId, progress, attach, addSource, suspend });
+      const context = Object.assign(given, { toolCallId, progress, attach, addSource, suspend, schedule });
       const returned = await handler(params, context);
       const result = isGenerator(returned) ? await lastOf(returned, context) : returned;
       return attaching.length === 0 ? { result } : withFiles(turn, result, attaching, extras);

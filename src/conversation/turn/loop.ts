@@ -1,29 +1,27 @@
 // A turn from its start to its end. The loop keeps no place of its own: each line asks the folded log what is left
 // to do, so a turn that a restart interrupted enters at the top like any other.
 
-import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { clone, parseJson, toJson } from "../../common/json.ts";
+import { clone } from "../../common/json.ts";
 import { MAX_RESTARTS } from "../../common/limits.ts";
 import type { StepOptions } from "../../definition/hooks.ts";
-import type { Checked, CompiledSchema } from "../../definition/schema.ts";
 import type { Desc } from "../../events/schema.ts";
 import { attachmentsOf, NO_USAGE, signatureOf } from "../../events/values.ts";
 import { awaitedJobs, hasReports, openCalls, type Queued } from "../../log/state.ts";
-import { finalText } from "../../models/reply.ts";
 import { failure, PAUSED, type TurnEnd } from "../ending.ts";
 import { type SpanAttributes, traced } from "../host.ts";
 import { joins, unqueued } from "../inbox.ts";
 import type { Phase } from "../phase.ts";
 import { watches } from "../watches.ts";
 import { runCalls } from "./calls.ts";
-import { callModel } from "./model-call.ts";
+import { checkFinalReply } from "./final-reply.ts";
+import { callModel, type ReplyMiddleware } from "./model-call.ts";
 import type { Turn } from "./turn.ts";
 
 const LOOP_CALLS = 3;
 
 /** Whatever happens in it, the turn has ended or is asleep when this resolves. */
-export async function runTurn(turn: Turn): Promise<void> {
+export async function runTurn(turn: Turn, middleware: readonly ReplyMiddleware[]): Promise<void> {
   const { home, state } = turn;
   try {
     // A restart is counted durably before any user code runs, in case that code is what crashes.
@@ -40,7 +38,7 @@ export async function runTurn(turn: Turn): Promise<void> {
     const { name } = agent.options;
     const attributes = { "gen_ai.agent.name": name, "turnlog.turn.id": turn.id };
     await traced(home.host, "invoke_agent", name, attributes, async (span) => {
-      const ending = await runSteps(turn).catch(failure);
+      const ending = await runSteps(turn, middleware).catch(failure);
       if (ending) turn.end(ending);
       span?.setAttributes(spanEnding(turn));
     });
@@ -50,7 +48,7 @@ export async function runTurn(turn: Turn): Promise<void> {
 }
 
 /** It gives no ending if the turn has gone to sleep. */
-async function runSteps(turn: Turn): Promise<TurnEnd | undefined> {
+async function runSteps(turn: Turn, middleware: readonly ReplyMiddleware[]): Promise<TurnEnd | undefined> {
   const { state, log, home } = turn;
   const joining = (): Queued[] => log.state.queue.filter((queued) => joins(queued, turn.user));
   for (;;) {
@@ -64,7 +62,7 @@ async function runSteps(turn: Turn): Promise<TurnEnd | undefined> {
     if (pending.length > 0 || isAway) return { reason: "waiting", pending };
 
     // A reply with no calls ends the turn, unless it needs repair or a steering message waits.
-    const ending = state.reply?.final ? await checkOutput(turn) : undefined;
+    const ending = state.reply?.final ? await checkFinalReply(turn) : undefined;
     for (let arriving = home.inbox.joining(turn.user); arriving; arriving = home.inbox.joining(turn.user))
       await arriving;
     if (turn.stop) continue;
@@ -81,7 +79,7 @@ async function runSteps(turn: Turn): Promise<TurnEnd | undefined> {
       };
 
     turn.append(...loopNotice(turn), ...joining().flatMap((queued) => unqueued(queued, turn.id)));
-    await callModel(turn, phase, settings);
+    await callModel(turn, phase, settings, middleware);
   }
 }
 
@@ -103,33 +101,6 @@ async function afterStep(turn: Turn): Promise<void> {
   const newMessages = window.entries.filter(({ seq }) => seq >= reply.seq).map(({ message }) => message);
   await phase.hook("after:step", clone({ step: lastReplyStep, newMessages, usage: reply.usage ?? NO_USAGE }));
   turn.finish(phase, [{ type: "HookRan", hook: "after:step" }]);
-}
-
-/** How a reply with no calls ends the turn. If it does not match `output`, the model may be asked to repair it. */
-async function checkOutput(turn: Turn): Promise<TurnEnd | undefined> {
-  const { output, limits } = turn.agent;
-  if (!output) return { reason: "completed" };
-  const last = turn.log.state.window.entries.at(-1)?.message;
-  const reply = last?.role === "assistant" ? finalText(last) : "";
-  const phase = turn.phase();
-  const checked = await phase.run("The schema of `output`", () => readOutput(output, reply));
-  phase.discard();
-  if (checked.ok) return { reason: "completed", output: toJson(checked.value) };
-  if (turn.state.repairs >= limits.maxOutputRepairs || turn.state.steps >= (turn.maxStep ?? Infinity)) {
-    const message = `The model's reply does not match \`output\`: ${checked.problem}`;
-    return { reason: "failed", error: { code: "invalid_output", message } };
-  }
-  const content = `Your reply does not match the schema: ${checked.problem}\nSend the corrected JSON, and nothing else.`;
-  turn.append({ type: "Diagnostics", content, repair: true });
-  return undefined;
-}
-
-function readOutput(schema: CompiledSchema, reply: string): MaybePromise<Checked> {
-  // Models that ignore a response format tend to put their JSON in a Markdown fence.
-  const fence = /^```(?:json)?\s/im.exec(reply);
-  const fenced = fence && reply.slice(fence.index + fence[0].length, reply.lastIndexOf("```"));
-  const value = parseJson(fenced ?? reply);
-  return value === undefined ? { ok: false, problem: "it is not valid JSON." } : schema.check(value);
 }
 
 /** Tells a model that has made the same call and got the same result three times running. */

@@ -6,7 +6,7 @@ import { Lifetime } from "../../common/lifetime.ts";
 import { CUT_SHORT_GRACE_MS } from "../../common/limits.ts";
 import type { AiMessage, ReplyPayload } from "../../definition/hooks.ts";
 import type { Desc } from "../../events/schema.ts";
-import { addSources, type FinishReason, NO_USAGE, type Usage } from "../../events/values.ts";
+import { addSources, type FinishReason, NO_USAGE, type ToolCall, type Usage } from "../../events/values.ts";
 import { DeltaStream } from "../../log/feed.ts";
 import { isFinal } from "../../log/fold.ts";
 import type { Placed } from "../../log/log.ts";
@@ -16,12 +16,23 @@ import { isAnswer, requestReply } from "../../models/request.ts";
 import { Tally } from "../../models/tally.ts";
 import { unlessStopped } from "../ending.ts";
 import { type TraceSpan, traced } from "../host.ts";
+import { RequestRefused, sendRequest } from "../meter.ts";
 import { Phase } from "../phase.ts";
 import { type Deltas, filteredDeltas, filteredReply, isCutOff, reviewed } from "./review.ts";
+import { meantTool, nearestTools } from "./tool-names.ts";
 import type { OpenRequest, Turn } from "./turn.ts";
 
 /** What the log would not otherwise show of how a reply came about. */
 type Marks = Pick<Desc<"AssistantMessage">, "edited" | "without" | "revised">;
+
+interface Asked {
+  model: Model;
+  config: ModelRequest;
+  /** An estimate. */
+  inputTokens: number;
+  /** What pruning has taken off the request. It is stored with whatever is kept of the reply. */
+  pruning: Placed[];
+}
 
 interface Reply {
   id: string;
@@ -32,7 +43,7 @@ interface Reply {
 export class ReplyRequest implements OpenRequest {
   readonly #turn: Turn;
   readonly #phase: Phase;
-  readonly #model: Model;
+  readonly #asked: Asked;
   readonly #tally: Tally;
   readonly #id = crypto.randomUUID();
   readonly #reply = new ReplyBuilder();
@@ -40,45 +51,72 @@ export class ReplyRequest implements OpenRequest {
   #deltas: Deltas | undefined;
   #begun: Promise<void> | undefined;
   readonly #held: Parameters<DeltaStream["add"]>[] = [];
+  #lastName: { given: string; meant: string } | undefined;
   #hasFailed = false;
   /** The model has not come to the end of its text, so the output filters must keep what they hold back. */
   #isCut = true;
   /** The model has given a word or a call, whatever hooks made of it. */
   #hasAnswered = false;
-  #pruning: Placed[] = [];
   /** The handlers of `onAfterModelInvocation` that have been called. */
   readonly #observers = new Set<unknown>();
   /** Set once nothing can change the reply any more. */
   #whole: Desc<"AssistantMessage"> | undefined;
 
-  constructor(turn: Turn, phase: Phase, model: Model, inputTokens: number, marks: Marks) {
+  constructor(turn: Turn, phase: Phase, asked: Asked, marks: Marks) {
     this.#marks = marks;
     this.#turn = turn;
     this.#phase = phase;
-    this.#model = model;
-    this.#tally = new Tally(model, {
-      input: () => inputTokens,
+    this.#asked = asked;
+    this.#tally = new Tally(asked.model, {
+      input: () => asked.inputTokens,
       output: () => turn.agent.tokensOf(this.#reply.message()),
     });
   }
 
-  /** What the request has cost so far. It is nothing only if the provider turned it away. */
+  /** What the request has cost. It is nothing only if it was not sent, or if the provider turned it away. */
   get usage(): Usage | undefined {
     return this.#tally.spent;
   }
 
   /**
-   * Makes the request and gives the reply. `pruning` is what the request lacks, and is stored with whatever is kept
-   * of it. Whatever this throws, `onAfterModelInvocation` has had its turn.
+   * Makes the request and gives the reply, with the request as it was `sent`, or gives the reason that it was not
+   * allowed. If this throws once the request is sent, `onAfterModelInvocation` has had its turn.
    */
-  async perform(request: ModelRequest, pruning: Placed[]): Promise<{ reply: Reply; isEmpty: boolean }> {
-    this.#pruning = pruning;
-    const delta = this.#turn.agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
-    const desc = await this.#observingFailure(async () => this.#finish(await this.#stream(request, delta)));
-    this.#whole = desc;
+  async perform(): Promise<{ reply: Reply; isEmpty: boolean; sent: ModelRequest } | RequestRefused> {
+    const turn = this.#turn;
+    const { model, config, inputTokens } = this.#asked;
+    const take = turn.agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
+    const delta: ReplySink["delta"] = (given) => take(this.#named(given));
+    const outgoing = {
+      id: crypto.randomUUID(),
+      kind: "reply" as const,
+      phase: this.#phase,
+      signal: () => turn.life.signal,
+      inputTokens,
+      call: { model, request: config, tally: this.#tally },
+      spent: () => this.usage,
+    };
+    let sent = config;
+    let end: ReplyEnd = { finishReason: "error" };
+    try {
+      await sendRequest(turn.home, outgoing, async ({ call }) => {
+        turn.life.check();
+        turn.request = this;
+        sent = call?.request ?? config;
+        end = await this.#stream(sent, delta);
+      });
+      this.#whole = await this.#finish(end);
+    } catch (error) {
+      turn.life.check();
+      if (error instanceof RequestRefused && error.requestId === outgoing.id) return error;
+      this.#hasFailed = true;
+      if (turn.request === this) await this.#observe(this.#phase, "error");
+      throw error;
+    }
+    const desc = this.#whole;
     await this.#observe(this.#phase, desc.finishReason);
     const isEmpty = !this.#hasAnswered && isFinal(desc) && !/\S/.test(desc.content);
-    return { reply: { desc, id: this.#id }, isEmpty };
+    return { reply: { desc, id: this.#id }, isEmpty, sent };
   }
 
   /** Deltas follow the events that led to them, so they are held until those are durable. */
@@ -94,39 +132,12 @@ export class ReplyRequest implements OpenRequest {
     for (const held of this.#held.splice(0)) deltas.add(...held);
   }
 
-  /** Resolves if the request is taken, and shows nobody the reply. With `atOnce`, its first piece is proof enough. */
-  async probe(request: ModelRequest, atOnce: boolean): Promise<void> {
-    const enough = new Error("The request was taken.");
-    const delta = (): void => {
-      if (atOnce) throw enough;
-    };
-    await this.#observingFailure(() =>
-      this.#stream(request, delta).catch((error: unknown) => {
-        if (error !== enough) throw error;
-      }),
-    );
-    await this.#observe(this.#phase, "cancelled");
-  }
-
-  async #observingFailure<T>(work: () => Promise<T>): Promise<T> {
-    this.#turn.request = this;
-    try {
-      return await work();
-    } catch (error) {
-      this.#turn.life.check();
-      this.#hasFailed = true;
-      this.#tally.failed(error);
-      await this.#observe(this.#phase, "error");
-      throw error;
-    }
-  }
-
   settle(cancelled: boolean): { events?: Placed[]; usage?: Usage } {
     const { usage } = this;
     this.#deltas?.end(this.#isCut);
     this.#observeLate();
     const message = this.#whole ?? (cancelled && !this.#hasFailed ? this.#cancelledReply(usage) : undefined);
-    return message ? { events: [...this.#pruning, { desc: message, id: this.#id }] } : { usage };
+    return message ? { events: [...this.#asked.pruning, { desc: message, id: this.#id }] } : { usage };
   }
 
   /** The reply so far, unless the output filters leave no text and no reasoning of it. */
@@ -139,7 +150,7 @@ export class ReplyRequest implements OpenRequest {
   }
 
   #stream(request: ModelRequest, delta: ReplySink["delta"]): Promise<ReplyEnd> {
-    const { name, provider = "unknown" } = this.#model;
+    const { name, provider = "unknown" } = this.#asked.model;
     const attributes = {
       "gen_ai.provider.name": provider,
       "gen_ai.request.model": name,
@@ -151,12 +162,20 @@ export class ReplyRequest implements OpenRequest {
   async #send(request: ModelRequest, delta: ReplySink["delta"], span: TraceSpan | undefined): Promise<ReplyEnd> {
     const { signal } = this.#turn.life;
     const tally = this.#tally;
+    tally.sent(request.settings);
     try {
-      const end = await requestReply(this.#model, request, { signal, delta, usage: (usage) => tally.report(usage) });
+      const end = await requestReply(this.#asked.model, request, {
+        signal,
+        delta,
+        usage: (usage) => tally.report(usage),
+      });
       tally.ended();
       this.#isCut = isCutOff(end.finishReason);
       span?.setAttributes({ "gen_ai.response.finish_reasons": [end.finishReason] });
       return end;
+    } catch (error) {
+      tally.failed(error);
+      throw error;
     } finally {
       if (!this.#deltas) await this.#begun;
       this.#deltas?.end(this.#isCut);
@@ -168,6 +187,25 @@ export class ReplyRequest implements OpenRequest {
         "gen_ai.usage.reasoning.output_tokens": tally.reported?.reasoningTokens,
       });
     }
+  }
+
+  /** Hooks and clients get a call under the name of the tool that it means, such as `get_weather` for `Get_Weather`. */
+  #named(delta: ModelDelta): ModelDelta {
+    if (delta.kind !== "toolCall") return delta;
+    const { name: given } = delta;
+    if (this.#lastName?.given !== given)
+      this.#lastName = { given, meant: meantTool(given, this.#asked.config.tools, this.#turn.tools?.keys()) ?? given };
+    return this.#lastName.meant === given ? delta : { ...delta, name: this.#lastName.meant };
+  }
+
+  /** The model's calls of tools that it was not offered. A call that a hook has added or renamed is the hook's own. */
+  #unknownCalls(made: ToolCall[], kept: ToolCall[]): Desc<"AssistantMessage">["unknownCalls"] {
+    const { tools } = this.#asked.config;
+    const offered = made.length > 0 ? new Set(tools.map(({ name }) => name)) : undefined;
+    const names = new Set(made.flatMap(({ name }) => (offered?.has(name) ? [] : name)));
+    const unknown = kept.filter(({ name }) => names.has(name));
+    if (unknown.length === 0) return undefined;
+    return unknown.map(({ id, name }) => ({ toolCallId: id, nearest: nearestTools(name, tools) }));
   }
 
   #add(delta: ModelDelta, content: string = delta.content): void {
@@ -210,6 +248,7 @@ export class ReplyRequest implements OpenRequest {
       usage: reply.usage,
       sources,
       providerCalls,
+      unknownCalls: this.#unknownCalls(whole.toolCalls, message.toolCalls),
       ...this.#marks,
     } as const;
     return filteredReply(desc, this.#turn.agent, this.#isCut);
@@ -220,7 +259,7 @@ export class ReplyRequest implements OpenRequest {
     return {
       message: { content, toolCalls, reasoning },
       finishReason,
-      usage: this.usage ?? { ...NO_USAGE, model: this.#model.name },
+      usage: this.usage ?? { ...NO_USAGE, model: this.#asked.model.name },
     };
   }
 

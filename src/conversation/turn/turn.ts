@@ -4,21 +4,21 @@ import type { UserMessage } from "../../definition/context.ts";
 import type { Definition } from "../../definition/definition.ts";
 import type { Tool } from "../../definition/tool.ts";
 import type { Stop } from "../../events/schema.ts";
-import { addUsage, type Payload, type Usage, type User } from "../../events/values.ts";
+import { addUsage, type Payload, type ToolSpec, type Usage, type User } from "../../events/values.ts";
 import { RESTART } from "../../log/fold.ts";
 import type { Log, NewEvent, Placed } from "../../log/log.ts";
-import { openReply, type TurnState } from "../../log/state.ts";
+import { isMetered, openReply, type TurnState } from "../../log/state.ts";
 import { currentMessage } from "../../log/window.ts";
+import { cutOffUsage } from "../../models/tally.ts";
 import { closedCalls, Interrupt, interruptionOf, stoppingEvents, type TurnEnd } from "../ending.ts";
 import type { Inbox } from "../inbox.ts";
-import { estimateOf, isMetered } from "../meter.ts";
-import { type Home, Phase, type Purpose } from "../phase.ts";
+import { costOf, type Sender } from "../meter.ts";
+import { Phase, type Purpose } from "../phase.ts";
 import { watches } from "../watches.ts";
 import { boundWindow } from "./fit.ts";
-import type { Removable } from "./recovery.ts";
 
 /** What a turn needs of its conversation, beyond what a phase does. */
-export interface TurnHome extends Home {
+export interface TurnHome extends Sender {
   readonly inbox: Inbox;
   /** Names the conversation to a provider's cache. */
   readonly cacheKey: Promise<string>;
@@ -56,8 +56,8 @@ export class Turn implements Purpose {
   request: OpenRequest | undefined;
   /** The tools of the latest step. */
   tools: ReadonlyMap<string, Tool> | undefined;
-  /** What a provider's refusal has put in doubt. It stays out of this turn's requests, and in the window. */
-  leftOut: Removable[] = [];
+  /** The tools of the latest request, as `onBeforeModelInvocation` left them. */
+  offered: readonly ToolSpec[] | undefined;
   /** As `onBeforeStep` last left it. */
   maxStep: number | undefined;
   ending: TurnEnd | undefined;
@@ -110,14 +110,18 @@ export class Turn implements Purpose {
     this.life.check();
   }
 
-  /** For a request that the restart cut off, the input was counted and nothing is known of the output. */
+  /** Counts the restart, and what the request that it cut off may have cost. */
   countRestart(): void {
-    const { requestTokens: inputTokens, retries } = this.state;
-    const { state } = this.log;
-    const counted =
-      inputTokens === undefined ? undefined : { ...estimateOf({ inputTokens }), model: state.loaded.model };
-    const usage = isMetered(state) ? openReply(state)?.estimate : counted;
-    this.append({ type: "StepRetried", attempt: retries + 1, cause: RESTART, usage });
+    const recorded = openReply(this.log.state);
+    const usage = isMetered(this.log.state) ? recorded && costOf(recorded) : this.#unrecordedCost();
+    this.append({ type: "StepRetried", attempt: this.state.retries + 1, cause: RESTART, usage });
+  }
+
+  #unrecordedCost(): Usage | undefined {
+    const { requestTokens: inputTokens, requestAt = Date.now(), requestLimit: maxTokens = 0 } = this.state;
+    if (inputTokens === undefined) return undefined;
+    const usage = { inputTokens, outputTokens: 1, model: this.log.state.loaded.model, estimated: true };
+    return cutOffUsage(usage, { maxTokens }, Date.now() - requestAt);
   }
 
   requestStop(stop: Stop): void {

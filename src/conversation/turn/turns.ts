@@ -6,7 +6,10 @@ import { closedCalls } from "../ending.ts";
 import { unqueued } from "../inbox.ts";
 import type { Phase } from "../phase.ts";
 import { runTurn } from "./loop.ts";
+import type { ReplyMiddleware } from "./model-call.ts";
 import { Turn, type TurnHome } from "./turn.ts";
+
+type Starter = TurnHome & { readonly features: { readonly aroundReply: readonly ReplyMiddleware[] } };
 
 interface Start {
   /** What leads up to the turn, and the phase of the arrival that asked for it. */
@@ -20,12 +23,12 @@ interface Start {
 
 /** Starts a conversation's turns, and knows which one is in memory. */
 export class Turns {
-  readonly #home: TurnHome;
+  readonly #home: Starter;
   #turn: Turn | undefined;
   /** The turn that was last seen asleep. Taking it up is no restart. */
   #sleeper: TurnState | undefined;
 
-  constructor(home: TurnHome) {
+  constructor(home: Starter) {
     this.#home = home;
     if (home.log.state.turn?.asleep) this.slept();
   }
@@ -93,7 +96,7 @@ export class Turns {
   #run(turn: Turn): void {
     this.#turn = turn;
     void this.#home.detach("turn", async () => {
-      await runTurn(turn);
+      await runTurn(turn, this.#home.features.aroundReply);
       if (this.#turn === turn) this.#turn = undefined;
       this.#home.advance();
       // After a cancel the provider's connection closes first, and the commit follows when the event loop turns.

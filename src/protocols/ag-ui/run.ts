@@ -4,7 +4,7 @@ import type { Json } from "../../common/json.ts";
 import { endsReply, isStopping } from "../../events/event.ts";
 import type { AgentEvent, Desc } from "../../events/schema.ts";
 import type { FinishReason, ToolCall, Usage } from "../../events/values.ts";
-import { pendingCallOf, removalOf, retryOf, suspensionOf } from "../../log/messages.ts";
+import { pendingCallOf, removalReader, retryOf, suspensionOf } from "../../log/messages.ts";
 import { pendingCallsOf } from "../../log/pages.ts";
 import type { ConversationPort } from "../port.ts";
 import { type PartChange, ReplyParts, reasoningId } from "../reply-parts.ts";
@@ -69,6 +69,7 @@ function agUiUsage({ estimated: _estimated, ...usage }: Usage): object[] {
 
 /** Tells one run. */
 export class RunWriter {
+  readonly #newRemovals = removalReader();
   readonly #conversation: ConversationPort;
   readonly #files: ShownFiles;
   readonly #ids: { threadId: string; runId: string };
@@ -137,7 +138,7 @@ export class RunWriter {
     const events = seq > this.#messagesSeq ? this.#messageEvents(event, seq) : [];
     if (desc.type === "StoreChanged" && seq > this.#stateSeq) events.push(this.#setStore(desc.name, desc.value));
     if (desc.type === "AssistantMessage") this.#finishReason = desc.finishReason;
-    if (desc.type === "Pruned" && desc.rejected) events.push(custom("Removed", removalOf(desc)));
+    for (const removal of this.#newRemovals(desc)) events.push(custom("Removed", removal));
     if (isStopping(event)) events.push(...this.end(event.desc));
     return events;
   }

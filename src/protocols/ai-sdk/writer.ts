@@ -2,9 +2,9 @@
 
 import type { Json } from "../../common/json.ts";
 import { isStopping } from "../../events/event.ts";
-import type { AgentEvent, Desc } from "../../events/schema.ts";
+import type { AgentEvent, Desc, EventDesc } from "../../events/schema.ts";
 import type { FinishReason, ToolCall } from "../../events/values.ts";
-import { pendingCallOf, removalOf, retryOf, type Suspension, suspensionOf } from "../../log/messages.ts";
+import { pendingCallOf, removalReader, retryOf, type Suspension, suspensionOf } from "../../log/messages.ts";
 import { pendingCallsOf } from "../../log/pages.ts";
 import { jobOutcome } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
@@ -45,6 +45,7 @@ export class MessageWriter {
   readonly #forClient = new Map<string, ToolCall>();
   /** The provider's own calls, with the id of the reply that made each. */
   readonly #providerCalls = new Map<string, string>();
+  readonly #newRemovals = removalReader();
   readonly #conversation: ConversationPort;
   readonly #page: () => ShowFiles;
   #finishReason: FinishReason | undefined;
@@ -121,14 +122,14 @@ export class MessageWriter {
     const { id, desc, turn } = event;
     if (isStopping(event)) {
       this.#ending = event.desc;
-      const { type, ...fields } = event.desc;
+      const { type, without: _without, ...fields } = { without: undefined, ...event.desc };
       const messageMetadata = {
         turn,
         finishReason: this.#finishReason,
         ...fields,
         ...(type === "Failed" && { reason: "failed" }),
       };
-      return [...this.#hideHeldCalls(), { type: "message-metadata", messageMetadata }];
+      return [...this.#removals(desc), ...this.#hideHeldCalls(), { type: "message-metadata", messageMetadata }];
     }
     switch (desc.type) {
       case "PreConversation":
@@ -151,7 +152,11 @@ export class MessageWriter {
         this.#finishReason = desc.finishReason;
         if (this.#step === "drafting") this.#step = "replied";
         this.#ids = new Set(desc.toolCalls.map((call) => call.id));
-        return [...this.#findings(id, desc), ...desc.toolCalls.flatMap((call) => this.#show(call))];
+        return [
+          ...this.#removals(desc),
+          ...this.#findings(id, desc),
+          ...desc.toolCalls.flatMap((call) => this.#show(call)),
+        ];
       case "StepRetried":
         return [{ type: "data-retry", data: retryOf(desc), transient: true }];
       case "PreToolCall":
@@ -181,12 +186,16 @@ export class MessageWriter {
         return [answerChunk(desc)];
       }
       case "Pruned":
-        return desc.rejected ? [{ type: "data-removed", data: removalOf(desc) }] : [];
+        return this.#removals(desc);
       case "StoreChanged":
         return [storeChunk(desc.name, desc.value)];
       default:
         return [];
     }
+  }
+
+  #removals(desc: EventDesc): Chunk[] {
+    return this.#newRemovals(desc).map((data) => ({ type: "data-removed", data }));
   }
 
   /**

@@ -152,7 +152,7 @@ export function nativeSchemas() {
         finishReason: FinishReason.optional(),
         sources,
         removed: z
-          .array(z.object({ id: text, part: z.enum(["text", "file", "reasoning"]), name: maybe, cause: text }))
+          .array(z.object({ id: text, part: z.enum(["text", "file", "reasoning", "field"]), name: maybe, cause: text }))
           .optional(),
         output: JsonValue.optional(),
         usage: Usage,

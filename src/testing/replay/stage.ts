@@ -64,7 +64,7 @@ export class Scene extends Conversation {
   /** Runs the state's turn until it ends, sleeps or `end` is called. */
   async play(): Promise<void> {
     const { turn } = this.log.state;
-    if (turn) await runTurn(new Turn(this, turn));
+    if (turn) await runTurn(new Turn(this, turn), []);
   }
 
   end(): void {
@@ -161,7 +161,7 @@ export class Stage {
     const state = copyOfState(recorded.state);
     // Nobody is to be asked about a request, or told of one.
     state.loaded.watched = {};
-    if (state.lineage) Object.assign(state.lineage, { asks: false, tells: false });
+    if (state.lineage) Object.assign(state.lineage, { asks: false, tells: false, caps: undefined });
     adjust?.(state);
     const { owner, conversationId, readFile } = this.#options;
     const written: Stored[] = [];

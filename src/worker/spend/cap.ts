@@ -1,18 +1,15 @@
-import type { Bundle } from "../../agent/agent.ts";
-import { inTime, sleep } from "../../common/async.ts";
+import { type Bundle, definitionOf } from "../../agent/agent.ts";
+import { inTime } from "../../common/async.ts";
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import { MAX_OWNER_CHARS } from "../../common/limits.ts";
 import type { Context } from "../../definition/context.ts";
 import { replyRoomOf } from "../../definition/definition.ts";
 import { checkId } from "../../events/parse.ts";
+import { cacheWritePrice } from "../../models/tally.ts";
 import { type Binding, callObject, checkBinding } from "../stubs.ts";
 import type { Grant, Reservation, Spend, SpendPeriod } from "./ledger.ts";
 
 const LEDGER_TIMEOUT_MS = 10_000;
-/** What others hold is mostly freed at once, as when the step before is settled. So a request waits this long for room. */
-const WAITS_MS = [10, 30, 100, 300, 600, 1_000];
-/** After that it goes on with less than it wants, down to this share. */
-const LEAST_SHARE = 1 / 4;
 /** The lowest limit on a reply that every provider takes. */
 const MIN_OUTPUT_TOKENS = 16;
 /** Enough to reason in. A title is written beside the next turn, and must leave that its room. */
@@ -42,7 +39,8 @@ export type Spender = { owner: string; user?: string } | { key: string };
 
 /**
  * Caps what a user spends across all of their conversations, summaries, titles and sub-agents included. The most that a
- * request can cost is reserved before it is made. If that does not fit, the turn ends as `stopped`. Models need `prices`.
+ * request can cost is reserved before it is made. While other requests hold the rest, it waits for them, and once the
+ * money is spent the turn ends as `stopped`. Models need `prices`.
  * A request with no `maxOutputTokens` is given one: up to 16,000, as far as the money goes.
  *
  * @example
@@ -55,54 +53,41 @@ export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bu
     throw new TurnlogError("misconfigured", "spendCap needs `usd`, a number of dollars.");
   const payer = ({ owner, user, conversationId }: Context): string =>
     nameOf(key ? { key: key({ owner, user, conversationId }) } : { owner, user: user.id });
-  const refusals: Record<Exclude<Grant, number> | "unreachable", string> = {
-    spent: `${per === "day" ? "Today's" : "This month's"} spending limit has been reached.`,
-    busy: "Other replies that are under way may use up the spending limit. Try again when they are done.",
-    unreachable: "The spending limit could not be checked. Try again in a moment.",
-  };
+  const period = per === "day" ? "today's" : "this month's";
   return (agent) => {
-    agent.onBeforeRequest(
-      async ({ requestId, kind, model, inputTokens, maxOutputTokens, thinkingTokens = 0, context }) => {
-        const { name, prices } = model;
-        if (!prices) return { refuse: `The model "${name}" has no \`prices\`, which spendCap needs.` };
-        const cost = (outputTokens: number): number =>
-          (inputTokens * Math.max(prices.input, prices.cacheWrite ?? 0) +
-            (thinkingTokens + outputTokens) * prices.output) /
-          1e6;
-        const most = maxOutputTokens ?? Math.min(replyRoomOf(model), kind === "title" ? TITLE_OUTPUT_TOKENS : Infinity);
-        const least = maxOutputTokens ?? Math.min(MIN_OUTPUT_TOKENS, most);
-        const reservation = { requestId, per, capUsd, neededUsd: cost(least), wantedUsd: cost(most) };
-        const grant = await reserve(ledger, payer(context), reservation, context);
-        if (typeof grant === "string") return { refuse: refusals[grant] };
+    agent.onBeforeRequest(async ({ context, ...request }) => {
+      const { requestId, kind, model, inputTokens, maxInputTokens = inputTokens, maxOutputTokens } = request;
+      const { name, prices } = model;
+      if (!prices) return { refuse: `The model "${name}" has no \`prices\`, which spendCap needs.` };
+      const inputUsd = (maxInputTokens * Math.max(prices.input, cacheWritePrice(prices))) / 1e6;
+      const cost = (outputTokens: number): number =>
+        inputUsd + (((request.thinkingTokens ?? 0) + outputTokens) * prices.output) / 1e6;
+      const most = maxOutputTokens ?? Math.min(replyRoomOf(model), kind === "title" ? TITLE_OUTPUT_TOKENS : Infinity);
+      const least = maxOutputTokens ?? Math.min(MIN_OUTPUT_TOKENS, most);
+      const reservation = { requestId, per, capUsd, neededUsd: cost(least), wantedUsd: cost(most) };
+      const grant = await inLedger(ledger, payer(context), (stub) => stub.reserve(reservation)).catch(
+        (error: unknown) =>
+          report("ledger_failed", { conversationId: context.conversationId, cause: describeCause(error) }),
+      );
+      if (grant === undefined) return { refuse: "The spending limit could not be checked. Try again in a moment." };
+      // The ledger has waited already, and answers as soon as another request is settled.
+      if (grant === "busy") return { waitMs: 0 };
+      if (grant === "spent") {
+        const isOfUnknownSize = maxInputTokens >= model.contextWindow && inputTokens < model.contextWindow / 2;
+        if (!isOfUnknownSize)
+          return { refuse: `${per === "day" ? "Today's" : "This month's"} spending limit has been reached.` };
         return {
-          maxOutputTokens: grant < cost(most) ? Math.max(least, ((grant - cost(0)) * 1e6) / prices.output) : most,
+          refuse: `Too little is left of ${period} spending limit for this request. A file such as a PDF may cost up to $${inputUsd.toFixed(2)} to read.`,
         };
-      },
-    );
-    agent.onAfterRequest(({ requestId, usage, context }) =>
+      }
+      return {
+        maxOutputTokens: grant < cost(most) ? Math.max(least, ((grant - cost(0)) * 1e6) / prices.output) : most,
+      };
+    });
+    definitionOf(agent).releases.push(({ requestId, usage, context }) =>
       inLedger(ledger, payer(context), (stub) => stub.settle(requestId, usage?.cost ?? 0)),
     );
   };
-}
-
-async function reserve(
-  ledger: LedgerBinding,
-  name: string,
-  reservation: Omit<Reservation, "share">,
-  context: Context,
-): Promise<Grant | "unreachable"> {
-  const ask = (share: number): Promise<Grant | "unreachable"> =>
-    inLedger(ledger, name, (stub) => stub.reserve({ ...reservation, share })).catch((error: unknown) => {
-      report("ledger_failed", { conversationId: context.conversationId, cause: describeCause(error) });
-      return "unreachable";
-    });
-  for (const waitMs of WAITS_MS) {
-    const grant = await ask(1);
-    if (grant !== "busy") return grant;
-    // Those that wait together do not all ask again together.
-    await sleep(waitMs * (0.5 + Math.random()), context.signal);
-  }
-  return ask(LEAST_SHARE);
 }
 
 /**

@@ -1,9 +1,12 @@
 import { DurableObject } from "cloudflare:workers";
+import { within } from "../../common/async.ts";
 import { DAY_MS } from "../../common/limits.ts";
 import { hasTable } from "../object/sqlite-journal.ts";
 
 /** A reservation that nothing settles stops counting after this. */
 const RESERVATION_MS = 30 * 60 * 1_000;
+/** How long one call waits for room. The caller then asks again, so no call is open for long. */
+const WAIT_MS = 5_000;
 /** Longer than a month, and than a conversation goes on trying to settle. */
 const KEPT_DAYS = 32;
 const SWEEP_MS = 7 * DAY_MS;
@@ -32,8 +35,6 @@ export interface Reservation {
   /** The least that will do, and what is set aside if the cap has that much left. */
   neededUsd: number;
   wantedUsd: number;
-  /** The share of that which will do while other requests hold the rest. */
-  share: number;
 }
 
 /** The dollars that are set aside. `busy` means that they would fit, but for the requests that are under way. */
@@ -46,15 +47,30 @@ export type Grant = number | "busy" | "spent";
  * export { SpendLedger } from "turnlog/worker";
  */
 export class SpendLedger extends DurableObject {
+  /** Wakes the reservations that wait for room, oldest first. */
+  readonly #waiting = new Set<() => void>();
+
+  /** Sets money aside. While other requests hold it, this waits a few seconds for them before it says `busy`. */
+  async reserve(reservation: Reservation): Promise<Grant> {
+    const deadline = Date.now() + WAIT_MS;
+    for (;;) {
+      const grant = this.#tryReserve(reservation);
+      if (grant !== "busy" || Date.now() >= deadline) return grant;
+      const { promise, resolve } = Promise.withResolvers<void>();
+      this.#waiting.add(resolve);
+      await within(promise, deadline - Date.now(), () => {});
+      this.#waiting.delete(resolve);
+    }
+  }
+
   /** Each cap that a request passes asks for itself, and the request is held once. */
-  reserve({ requestId, per, capUsd, neededUsd, wantedUsd, share }: Reservation): Grant {
+  #tryReserve({ requestId, per, capUsd, neededUsd, wantedUsd }: Reservation): Grant {
     if (this.#isSettled(requestId)) return wantedUsd;
     const { usd, reservedUsd } = this.#spend(per, requestId);
     if (usd + neededUsd > capUsd) return "spent";
-    const fullUsd = Math.min(wantedUsd, capUsd - usd);
-    const heldUsd = Math.min(fullUsd, capUsd - usd - reservedUsd);
-    if (reservedUsd > 0 && heldUsd < Math.max(neededUsd, share * fullUsd)) return "busy";
-    this.#write("INSERT OR IGNORE INTO reserved VALUES (?, ?, ?)", requestId, heldUsd, Date.now() + RESERVATION_MS);
+    const heldUsd = Math.min(wantedUsd, capUsd - usd);
+    if (reservedUsd > 0 && heldUsd > capUsd - usd - reservedUsd) return "busy";
+    this.#write("INSERT OR REPLACE INTO reserved VALUES (?, ?, ?)", requestId, heldUsd, Date.now() + RESERVATION_MS);
     return heldUsd;
   }
 
@@ -67,6 +83,7 @@ export class SpendLedger extends DurableObject {
       this.#write("DELETE FROM reserved WHERE id = ?", requestId);
       if (usd > 0) this.#write("INSERT INTO days VALUES (?1, ?2) ON CONFLICT DO UPDATE SET usd = usd + ?2", day, usd);
     });
+    for (const wake of this.#waiting) wake();
   }
 
   read(per: SpendPeriod): Spend {

@@ -1,0 +1,67 @@
+// The most input tokens that a request can be billed for. A reservation has to be an upper bound, and an estimate is not.
+
+import { byteLength } from "../../common/text.ts";
+import { type Attachment, attachmentsOf, isInline, isRemote, type ModelMessage } from "../../events/values.ts";
+import type { State } from "../../log/state.ts";
+import { isImage, isText } from "../../models/attachments.ts";
+import type { ModelRequest } from "../../models/model.ts";
+
+/** What a chat template adds to a message, a call or a tool. */
+const WRAPPING_TOKENS = 16;
+/** What providers add to a request by themselves, such as their instructions for using tools. */
+const PREAMBLE_TOKENS = 1_000;
+/** Providers scale an image down to fewer tokens than this, also at their highest detail. */
+const IMAGE_TOKENS = 10_000;
+
+/**
+ * What the provider's latest report covers is counted as it reported, and all else at a token for each byte. It is
+ * `Infinity` if the request has a file whose tokens cannot be told from its size, such as a PDF that is new.
+ */
+export function maxInputTokens({ messages, tools, output }: ModelRequest, state: State | undefined): number {
+  const report = state?.lastReport;
+  const covered = new Map<string, number>();
+  const cover = (key: string): void => void covered.set(key, (covered.get(key) ?? 0) + 1);
+  const isCovered = (key: string): boolean => {
+    const left = covered.get(key) ?? 0;
+    covered.set(key, left - 1);
+    return left > 0;
+  };
+  if (state && report) {
+    const { window, loaded } = state;
+    const leftOut = new Set(report.without);
+    // A hook may have copied the messages, so they are known by what they hold.
+    for (const { seq, id, message } of [...window.entries, ...(window.summary ? [window.summary] : [])]) {
+      if (seq > report.seq || leftOut.has(id)) continue;
+      for (const key of keysOf(message)) cover(key);
+    }
+    if (report.hasSetup) for (const key of [loaded.prompt ?? "", ...loaded.tools.map(({ name }) => name)]) cover(key);
+  }
+
+  let tokens = (report?.tokens ?? 0) + (report?.hasSetup ? 0 : PREAMBLE_TOKENS + bytesOf(output));
+  for (const tool of tools) if (!isCovered(tool.name)) tokens += WRAPPING_TOKENS + bytesOf(tool);
+  for (const message of messages) {
+    for (const file of attachmentsOf(message)) if (!isCovered(file.url)) tokens += fileTokens(file);
+    if (isCovered(textKeyOf(message))) continue;
+    tokens += WRAPPING_TOKENS + byteLength(message.content);
+    if (message.role === "assistant") tokens += bytesOf({ ...message, content: undefined });
+  }
+  return tokens;
+}
+
+function keysOf(message: ModelMessage): string[] {
+  return [textKeyOf(message), ...attachmentsOf(message).map(({ url }) => url)];
+}
+
+function textKeyOf(message: ModelMessage): string {
+  return (message.role === "assistant" && message.toolCalls[0]?.id) || message.content;
+}
+
+function bytesOf(value: unknown): number {
+  return byteLength(JSON.stringify(value) ?? "");
+}
+
+function fileTokens(file: Attachment): number {
+  if (isText(file) && !isRemote(file.url))
+    return WRAPPING_TOKENS + byteLength(file.name ?? "") + (isInline(file.url) ? file.url.length : (file.size ?? 0));
+  return isImage(file) ? IMAGE_TOKENS : Infinity;
+}

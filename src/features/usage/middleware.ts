@@ -1,0 +1,116 @@
+// Each request is allowed before it is made, and is recorded so that its cost is reported whatever becomes of it.
+
+import { sleep } from "../../common/async.ts";
+import { clone } from "../../common/json.ts";
+import type { Permit } from "../../conversation/commands.ts";
+import { PAUSED } from "../../conversation/ending.ts";
+import { type OutgoingRequest, type RequestMiddleware, RequestRefused } from "../../conversation/meter.ts";
+import { reach } from "../../conversation/news.ts";
+import type { Home, Phase } from "../../conversation/phase.ts";
+import type { PlannedRequest } from "../../definition/hooks.ts";
+import type { Desc } from "../../events/schema.ts";
+import { isMetered, usageSoFar } from "../../log/state.ts";
+import { billedOutputOf } from "../../models/model.ts";
+import { outputBoundOf } from "../../models/tally.ts";
+import { maxInputTokens } from "./input-bound.ts";
+
+export const REFUSED = "A request to the model was not allowed.";
+const HELD_BY_REPLY = "The reply that is being written has reserved the rest of the spending limit.";
+
+type Call = NonNullable<OutgoingRequest["call"]>;
+
+/** The phases whose reply is streaming. A request from one of their hooks cannot wait for that reply to end. */
+const streaming = new WeakSet<Phase>();
+
+export const meter: RequestMiddleware = async (outgoing, next) => {
+  const { id: requestId, kind, home, phase } = outgoing;
+  const { log } = home;
+  const isRecorded = isMetered(log.state);
+  const isAsked = home.agent.hooks.has("before:request") || log.state.lineage?.asks === true;
+  const record = async (sent?: Pick<Desc<"RequestOpened">, "estimate" | "output">): Promise<void> => {
+    log.append([{ type: "RequestOpened", requestId, kind, turnId: phase.purpose.id, user: phase.user, ...sent }]);
+    await log.commit();
+    outgoing.signal().throwIfAborted();
+  };
+  // A paused conversation still stores messages, and may need a model to check them first.
+  if (outgoing.call && log.state.paused && !phase.purpose.isArrival) throw new RequestRefused(requestId, PAUSED);
+  if (!isRecorded && !isAsked) return next(outgoing);
+  try {
+    let { call } = outgoing;
+    if (call) {
+      const planned = plan(outgoing, call);
+      // The record comes first, so that whatever `onBeforeRequest` reserves is released after a restart.
+      if (isAsked && isRecorded) await record();
+      if (isAsked) call = await allowed(outgoing, call, planned);
+    }
+    // Only from here on does a restart count the request as one that may be billed.
+    if (isRecorded) await record(costIfCutOff(outgoing, call));
+    if (kind === "reply") streaming.add(phase);
+    await next({ ...outgoing, call });
+  } finally {
+    if (kind === "reply") streaming.delete(phase);
+    if (!log.life.ended && log.state.requests.some((open) => open.requestId === requestId))
+      log.append([{ type: "RequestClosed", requestId, usage: outgoing.spent() }]);
+  }
+};
+
+function plan({ id, kind, home, inputTokens }: OutgoingRequest, { model, request, tally }: Call): PlannedRequest {
+  const { name, prices, contextWindow } = model;
+  const bound = maxInputTokens(request, kind === "reply" ? home.log.state : undefined);
+  const most = Math.max(inputTokens, Math.min(bound, contextWindow));
+  if (bound === Infinity) tally.worstInputTokens = most;
+  const output = billedOutputOf(model, request.settings);
+  return { requestId: id, kind, model: { name, prices, contextWindow }, inputTokens, maxInputTokens: most, ...output };
+}
+
+function costIfCutOff(
+  { inputTokens }: OutgoingRequest,
+  call: Call | undefined,
+): Pick<Desc<"RequestOpened">, "estimate" | "output"> {
+  if (!call) return { estimate: { inputTokens, outputTokens: 1, estimated: true } };
+  return { estimate: call.tally.seen, output: outputBoundOf(call.model, call.request.settings) };
+}
+
+/** The call within the limit that it has been given, once nobody asks it to wait. It throws if it is refused. */
+async function allowed({ home, phase, signal }: OutgoingRequest, call: Call, planned: PlannedRequest): Promise<Call> {
+  for (;;) {
+    const { refusal, waitMs, maxOutputTokens } = await permit(home, phase, planned);
+    signal().throwIfAborted();
+    if (refusal !== undefined) throw new RequestRefused(planned.requestId, refusal);
+    if (waitMs === undefined) {
+      if (maxOutputTokens === undefined) return call;
+      const settings = { ...call.request.settings, maxOutputTokens };
+      return { ...call, request: { ...call.request, settings, isLimitImposed: true } };
+    }
+    if (streaming.has(phase)) throw new RequestRefused(planned.requestId, HELD_BY_REPLY);
+    await sleep(waitMs, signal());
+  }
+}
+
+/** What this agent, and each agent above it, says of a request. */
+export async function permit(home: Home, phase: Phase, request: PlannedRequest): Promise<Permit> {
+  const { state } = home.log;
+  if (state.paused && !phase.purpose.isArrival) return { refusal: PAUSED };
+  const given: Permit = {};
+  const take = ({ refusal, waitMs, maxOutputTokens }: Permit): void => {
+    if (waitMs !== undefined && !(waitMs >= 0))
+      throw new TypeError("onBeforeRequest must give milliseconds as `waitMs`.");
+    Object.assign(given, { refusal, waitMs });
+    if (maxOutputTokens === undefined) return;
+    if (!(maxOutputTokens >= 1)) throw new TypeError("onBeforeRequest must give a `maxOutputTokens` of at least 1.");
+    if (maxOutputTokens < (given.maxOutputTokens ?? request.maxOutputTokens ?? Infinity))
+      given.maxOutputTokens = Math.floor(maxOutputTokens);
+  };
+  const isDecided = (): boolean => given.refusal !== undefined || given.waitMs !== undefined;
+  await phase.hook("before:request", clone(request), ({ refuse, waitMs, maxOutputTokens }) => {
+    take(refuse === undefined ? { waitMs, maxOutputTokens } : { refusal: `${refuse}` });
+    return isDecided() ? "last" : undefined;
+  });
+  given.refusal ??= phase.stop && (phase.stop.detail ?? REFUSED);
+  if (isDecided() || !state.lineage?.asks) return given;
+  const { parent, toolCallId } = state.lineage;
+  const input = { toolCallId, total: usageSoFar(state), request: { child: home.host.conversationId, ...request } };
+  await home.log.commit();
+  take(await phase.purpose.life.race(reach(home, parent, "permit", input)));
+  return given;
+}

@@ -1,0 +1,85 @@
+// The part of the fold that holds the requests whose cost is not counted yet, and queues the hooks that hear of each.
+
+import type { StoredEvent } from "../../events/schema.ts";
+import type { Usage } from "../../events/values.ts";
+import { enqueueEffect } from "../../log/owed.ts";
+import type { OpenedRequest, State } from "../../log/state.ts";
+
+declare module "../../log/state.ts" {
+  interface State {
+    /** The size that the provider reported for the latest reply and its request, which covers the messages up to `seq`. */
+    lastReport?: {
+      seq: number;
+      tokens: number;
+      /** The ids of the messages that the request did not have whole. */
+      without?: string[];
+      /** The instructions and the tools have not changed since. */
+      hasSetup: boolean;
+    };
+  }
+}
+
+export function reduceUsage(state: State, event: StoredEvent): void {
+  const { desc, seq, created } = event;
+  const named = (requestId: string | undefined): OpenedRequest | undefined =>
+    state.requests.find((open) => open.requestId === requestId);
+  const reply = (): OpenedRequest | undefined => state.requests.find(({ kind }) => kind === "reply");
+  const count = (open: OpenedRequest | undefined, usage: Usage | undefined): void => {
+    if (!open) return;
+    state.requests = state.requests.filter((other) => other !== open);
+    if (!open.isClosed) enqueueHooks(state, event, open, usage);
+  };
+  switch (desc.type) {
+    case "RequestOpened":
+      state.requests = [...state.requests.filter((open) => open !== named(desc.requestId)), { ...desc, at: created }];
+      return;
+    case "RequestClosed": {
+      const open = named(desc.requestId);
+      count(open, desc.usage);
+      // The event that adds its cost to the totals may still wait for a hook, and a restart has to find that cost.
+      if (open && desc.usage) state.requests.push({ ...open, estimate: desc.usage, isClosed: true });
+      return;
+    }
+    case "UsageCounted":
+      count(named(desc.requestId), desc.usage);
+      return;
+    case "StepRetried":
+      count(reply(), desc.usage);
+      return;
+    case "AssistantMessage": {
+      const { usage, without, edited, providerCalls } = desc;
+      count(reply(), usage);
+      if (!usage || usage.estimated || providerCalls?.length) return;
+      const tokens = usage.inputTokens + usage.outputTokens;
+      // What a hook took out of that request, it may leave in the next.
+      state.lastReport = edited ? undefined : { seq, tokens, without: without?.map(({ id }) => id), hasSetup: true };
+      return;
+    }
+    case "PostConversation":
+    case "Failed":
+      if (state.turn && state.turn.id === event.turn) count(reply(), undefined);
+      return;
+    case "SystemPromptSet":
+    case "ToolAdded":
+      if (state.lastReport) state.lastReport.hasSetup = false;
+      return;
+    case "Forked":
+      // The source counts its own requests.
+      state.requests = [];
+      return;
+    default:
+  }
+}
+
+/** Caps are released apart from the user's hooks, so that a hook which hangs holds no reservation. */
+function enqueueHooks(state: State, event: StoredEvent, open: OpenedRequest, usage: Usage | undefined): void {
+  const { requestId, kind: request, turnId: turn, user } = open;
+  const { watched } = state.loaded;
+  const { caps = [], tells, root } = state.lineage ?? {};
+  const enqueue = (id: string, to: { hooks?: "release" | "user"; root?: string }): void =>
+    enqueueEffect(state, event, id, { kind: "usage", turn, requestId, request, usage, ...to }, user);
+  if (watched.release) enqueue(`release:${requestId}`, { hooks: "release" });
+  for (const cap of caps) enqueue(`release:${requestId}:${cap}`, { hooks: "release", root: cap });
+  if (watched.usage) enqueue(`usage:${requestId}`, { hooks: watched.release && "user" });
+  if (tells) enqueue(`root:${requestId}`, { hooks: caps.includes(root ?? "") ? "user" : undefined, root });
+}
