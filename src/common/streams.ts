@@ -10,7 +10,7 @@ export async function copyStream(
   signal: AbortSignal | undefined,
 ): Promise<void> {
   if (!signal) return body.pipeTo(destination, { preventClose: true, preventAbort: true });
-  // workerd's `pipeTo` between two of its own streams does not stop for a signal once it has begun.
+  // With the body of an object's response as its source, workerd's `pipeTo` does not stop for a signal.
   const [reader, writer] = [body.getReader(), destination.getWriter()];
   const copy = async (): Promise<void> => {
     for (let next = await reader.read(); !next.done && !signal.aborted; next = await reader.read())
