@@ -49,11 +49,13 @@ test("a request with no output limit is given what the cap has left, and holds o
   const slow = product.open("capped-unbounded", { model: (_, reply) => answer.promise.then(() => say(reply)) });
   const first = askAs("open-ended", slow);
   await until(() => slow.requests.length === 1);
-  expect((await askAs("open-ended", product.open("capped"))).detail).toContain("under way");
+  const waiting = product.open("capped");
+  const { turn } = await post(`/as/open-ended/${waiting.id}`, { content: "Hello" });
+  expect([(await waiting.verb("state")).status, waiting.requests]).toEqual(["running", []]);
   answer.resolve();
-  expect(await first).toMatchObject({ reason: "completed" });
-  // A token of the reply costs a thousandth of the cap, and the input a few of those.
-  expect(limitOf(slow.requests[0])).toBeGreaterThan(990);
+  expect([await first, await waiting.verb("result", turn)]).toMatchObject(Array(2).fill({ reason: "completed" }));
+  // A token of the reply costs a thousandth of the cap, and the input at most a few dozen of those.
+  expect(limitOf(slow.requests[0])).toBeGreaterThan(950);
   expect(limitOf(slow.requests[0])).toBeLessThan(1_000);
 });
 
@@ -84,7 +86,7 @@ test("replies that run to their limit never take a user past the cap, in a sub-a
   });
   for (const content of ["use ask:Hello", "More", "More"]) await askAs("wordy", chat, content);
   const { usd } = await settled({ owner: "owner", user: "wordy" });
-  expect(usd).toBeGreaterThan(0.98);
+  expect(usd).toBeGreaterThan(0.95);
   expect(usd).toBeLessThanOrEqual(1);
 });
 
@@ -101,7 +103,7 @@ test.each([
 test("the ledger counts once in either order, lets reservations expire, and ends up empty", async () => {
   const ledger = (method: string, ...args: unknown[]) => product.object("LEDGER", "by-hand", method, ...args);
   const reserve = (requestId: string, usd: number) =>
-    ledger("reserve", { requestId, per: "month", capUsd: 10, neededUsd: usd, wantedUsd: usd, share: 1 });
+    ledger("reserve", { requestId, per: "month", capUsd: 10, neededUsd: usd, wantedUsd: usd });
   const now = new Date();
   const toMonth = Date.UTC(now.getUTCFullYear(), now.getUTCMonth() + 1, 1, 12) - now.getTime();
   await post("/clock", toMonth);

@@ -1,0 +1,196 @@
+import * as fc from "fast-check";
+import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { startProvider } from "../../support/provider.ts";
+import { startKillable } from "./killable.ts";
+
+const CAP_USD = 2;
+const PDF_TOKENS = 100_000;
+/** How fast the provider reasons, unseen. */
+const TOKENS_PER_MS = 0.4;
+/** The whole context as input, written to the cache, and 16,000 tokens of output. */
+const WORST_USD = (128_000 * 5 * 1.25 + 16_000 * 30) / 1e6;
+const pdf = { mediaType: "application/pdf", url: `data:application/pdf;base64,${btoa("%PDF-1.7".padEnd(200_000))}` };
+const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** The provider's own bill for each owner. It charges for what it has read and written, whoever is still listening. */
+const bills = new Map<string, number>();
+const charge = (owner: string, input: number, output: number) =>
+  bills.set(owner, (bills.get(owner) ?? 0) + (input * 5 + output * 30) / 1e6);
+let provider: Awaited<ReturnType<typeof startProvider>>;
+let worker: Awaited<ReturnType<typeof startKillable>>;
+
+// "think 300" reasons for 300 ms, "write 4000" writes as many tokens at once, and "helper 8 think 300" makes eight calls.
+beforeAll(async () => {
+  provider = await startProvider(async (request, reply) => {
+    const { model: owner, messages, max_tokens: limit } = request.body;
+    const pdfs = JSON.stringify(messages).split("file_data").length - 1;
+    const inputTokens = Math.min(128_000, 50 * messages.length + pdfs * PDF_TOKENS);
+    const { content } = messages.at(-1);
+    const [verb, amount, ...task] = `${content[0]?.text ?? content}`.split(" ");
+    charge(owner, inputTokens, 0);
+    const started = Date.now();
+    while (verb === "think" && !request.closed && Date.now() - started < Number(amount)) await pause(5);
+    const written = verb === "write" ? Number(amount) : (Date.now() - started) * TOKENS_PER_MS;
+    const outputTokens = Math.min(limit ?? Infinity, Math.ceil(written) || 1);
+    charge(owner, 0, outputTokens);
+    if (verb !== "helper" && verb !== "lead") reply.text("Done.");
+    else for (let call = 0; call < Number(amount); call++) reply.toolCall(verb, { task: task.join(" ") });
+    reply.finish({ usage: { inputTokens, outputTokens } });
+  });
+  worker = await startKillable({
+    entry: "test/worker/object/cap-worker.ts",
+    vars: { PROVIDER: provider.baseURL },
+    objects: { CONVERSATION: "Conversation", LEDGER: "SpendLedger" },
+  });
+});
+afterAll(async () => {
+  await worker.close();
+  await provider.close();
+});
+
+const call = async (id: string, method: string, input?: unknown) =>
+  (await fetch(worker.url, { method: "POST", body: JSON.stringify({ id, method, input }) })).json();
+const requestsOf = (owner: string) => provider.requests.filter(({ body }) => body.model === owner);
+const patiently = { timeout: 50_000, interval: 20 };
+const settled = (owner: string) =>
+  vi.waitFor(async () => {
+    const { usd, reservedUsd } = await call(owner, "spend");
+    expect(reservedUsd).toBe(0);
+    return usd;
+  }, patiently);
+
+test("a user who cancels while the model reasons unseen is counted for at least what the provider bills", async () => {
+  for (let count = 1; count <= 3; count++) {
+    const { turn } = await call("stopper-1", "send", "think 60000");
+    await vi.waitFor(() => expect(requestsOf("stopper")).toHaveLength(count), patiently);
+    await pause(800);
+    await call("stopper-1", "cancel");
+    expect((await call("stopper-1", "result", turn)).usage).toMatchObject({ estimated: true });
+  }
+  await vi.waitFor(() => expect(bills.get("stopper")).toBeGreaterThan((3 * 800 * TOKENS_PER_MS * 30) / 1e6));
+  expect(await settled("stopper")).toBeGreaterThan(0.9 * bills.get("stopper"));
+});
+
+test("50 tabs that each send a PDF stay within the cap, and are told why the rest are stopped", async () => {
+  const tabs = Array.from({ length: 50 }, (_, tab) => `short-${tab}`);
+  const results = await Promise.all(
+    tabs.map((id) => call(id, "userMessage", { content: "think 50", attachments: [pdf] })),
+  );
+  const stopped = results.filter(({ reason }) => reason === "stopped");
+  expect([stopped.length, stopped[0].detail]).toEqual([47, expect.stringContaining("PDF may cost up to $0.80")]);
+  expect(bills.get("short")).toBeLessThanOrEqual(CAP_USD);
+  expect(await call("short-text", "userMessage", "Hello")).toMatchObject({ reason: "completed" });
+});
+
+test("a PDF that the provider has counted is not assumed to fill the context again", async () => {
+  await call("shortreader-1", "userMessage", { content: "Read", attachments: [pdf] });
+  await call("shortreader-2", "userMessage", { content: "Read", attachments: [pdf] });
+  for (const id of "3456789abcd") await call(`shortreader-${id}`, "userMessage", "write 1000");
+  expect(CAP_USD - (await settled("shortreader"))).toBeLessThan(0.8);
+  expect(await call("shortreader-1", "userMessage", "More")).toMatchObject({ reason: "completed" });
+});
+
+test("eight slow sub-agents all run, although only four can have a reservation at once", async () => {
+  expect(await call("team-1", "userMessage", "helper 8 think 2500")).toMatchObject({ reason: "completed" });
+  const { messages } = await call("team-1", "state");
+  expect(messages.filter(({ role }) => role === "tool").map(({ content }) => content)).toEqual(Array(8).fill("Done."));
+  expect(await settled("team")).toBeCloseTo(bills.get("team"), 9);
+});
+
+test.each([
+  ["onUsage and onAfterRequest hang", "hanging", "Hello"],
+  ["they hang in a sub-agent too", "hangingteam", "helper 1 Hello"],
+  ["onAiMessage asks a model itself", "reviewed", "write 12000"],
+  ["only a sub-agent in the middle has the cap", "middle", "lead 1 helper 1 Hello"],
+])("reservations are released when %s", async (_, owner, content) => {
+  for (let turn = 0; turn < 5; turn++)
+    expect(await call(`${owner}-1`, "userMessage", content)).toMatchObject({ reason: "completed" });
+  const counted = await settled(owner);
+  // In each turn, the capped sub-agent reads 200 tokens, and the one under it 50.
+  if (owner === "middle") expect(counted).toBeGreaterThan((5 * 250 * 5) / 1e6);
+  else expect(counted).toBeCloseTo(bills.get(owner), 9);
+});
+
+test("a message that cannot be checked because the cap is spent gets 429, and is not stored", async () => {
+  for (let turn = 0; turn < 5; turn++) await call("checked-1", "userMessage", "write 16000");
+  let tab = 1;
+  while (tab < 50 && (await call(`checked-${++tab}`, "userMessage", "write 50")).status === undefined);
+  expect(await call(`checked-${tab}`, "send", "Hello")).toMatchObject({ status: 429 });
+  expect((await call(`checked-${tab}`, "state")).messages).toEqual([]);
+});
+
+test("a request that a kill finds waiting for room costs nothing, and is made afterwards", async () => {
+  const slow = [1, 2, 3, 4].map((tab) => `waiter-${tab}`);
+  for (const id of slow) await call(id, "send", "think 1500");
+  await vi.waitFor(() => expect(requestsOf("waiter")).toHaveLength(4), patiently);
+  const { turn } = await call("waiter-5", "send", "Hello");
+  await worker.kill();
+  await worker.start();
+  const { reason, usage } = await call("waiter-5", "result", turn);
+  expect([reason, usage.estimated]).toEqual(["completed", undefined]);
+  expect(await settled("waiter")).toBeGreaterThan(0.9 * bills.get("waiter"));
+});
+
+test("under random cancels, kills, tabs, PDFs and sub-agents the bill keeps to the cap, and nobody is refused early", async () => {
+  const action = fc.record({
+    content: fc.constantFrom(
+      "think 400",
+      "think 60000",
+      "write 3000",
+      "write 16000",
+      "helper 3 write 2000",
+      "helper 2 think 300",
+    ),
+    hasPdf: fc.nat(5).map((roll) => roll === 0),
+    cancelAfterMs: fc.option(fc.nat(600), { freq: 2 }),
+    pauseMs: fc.nat(120),
+  });
+  const seed = Number(process.env.SEED ?? 26);
+  const users = await fc.sample(fc.array(action, { minLength: 24, maxLength: 24 }), {
+    seed,
+    numRuns: 6,
+    unbiased: true,
+  });
+  const again = (...args: Parameters<typeof call>) =>
+    vi.waitFor(async () => {
+      const answer = await call(...args);
+      expect(answer.status).not.toBe(503);
+      return answer;
+    }, patiently);
+  const runs = users.map(async (actions, user) => {
+    const owner = `random${user}`;
+    const results = [];
+    for (const [tab, { content, hasPdf, cancelAfterMs, pauseMs }] of actions.entries()) {
+      await pause(pauseMs);
+      const id = `${owner}-${tab}`;
+      await again(id, "send", { id: "m", content, attachments: hasPdf ? [pdf] : [] });
+      const waitMs = cancelAfterMs ?? (content === "think 60000" ? 1_000 : undefined);
+      const cancelled = waitMs === undefined ? undefined : pause(waitMs).then(() => again(id, "cancel", { turn: "m" }));
+      results.push(
+        Promise.resolve(cancelled).then(async () => {
+          const { reason } = await again(id, "result", "m");
+          const leftUsd = reason === "stopped" ? CAP_USD - (await again(owner, "spend")).usd : 0;
+          expect(leftUsd).toBeLessThanOrEqual(WORST_USD);
+          return reason;
+        }),
+      );
+    }
+    return { owner, reasons: await Promise.all(results) };
+  });
+  const all = Promise.all(runs);
+  all.catch(() => {});
+  for (const waitMs of [700, 1_300]) {
+    await pause(waitMs);
+    await worker.kill();
+    await worker.start();
+  }
+  for (const { owner, reasons } of await all) {
+    const counted = await settled(owner);
+    expect(reasons).not.toContain("failed");
+    expect(bills.get(owner)).toBeLessThanOrEqual(CAP_USD * 1.1);
+    expect(counted).toBeGreaterThan(0.9 * bills.get(owner));
+  }
+  expect((await all).flatMap(({ reasons }) => reasons)).toEqual(
+    expect.arrayContaining(["completed", "cancelled", "stopped"]),
+  );
+}, 180_000);
