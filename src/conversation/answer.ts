@@ -6,6 +6,7 @@ import { Lifetime } from "../common/lifetime.ts";
 import type { CallAnswer } from "../definition/hooks.ts";
 import type { Tool } from "../definition/tool.ts";
 import { AnswerInput } from "../events/inputs.ts";
+import { REDACTED } from "../events/redaction.ts";
 import type { Desc } from "../events/schema.ts";
 import type { ToolCall, User } from "../events/values.ts";
 import { callKey, jobKey, reportKey, turnKey } from "../log/journal.ts";
@@ -217,7 +218,7 @@ function repeated(log: Log, toolCallId: string, answerDigest: string): Receipt {
   let isAnswered = false;
   for (const { desc, turn } of eventsAfter(log, madeAt)) {
     if (desc.type === "ToolCallAnswered" && desc.toolCallId === toolCallId) {
-      isSame ||= desc.digest === answerDigest;
+      isSame ||= desc.digest === answerDigest || desc.digest === REDACTED;
       isAnswered = true;
     }
     if (isSame && desc.type === "PreConversation" && turn !== undefined) return { turn };

@@ -7,6 +7,7 @@ import { type AgentLimits, COMMIT_CHARS, MAX_ATTACHMENTS } from "../common/limit
 import { cutWithMark } from "../common/text.ts";
 import { type AppendInput, epochMs, saysSomething } from "../events/inputs.ts";
 import { checkId, withId } from "../events/parse.ts";
+import { REDACTED } from "../events/redaction.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { parsedArguments, TOOL_NAME, TOOL_NAME_RULE, type ToolCall, type User } from "../events/values.ts";
 import { readCommit } from "../log/format.ts";
@@ -138,11 +139,12 @@ function unknownOf(log: Log, groups: Group[]): Group[] {
     const at = (): EventDesc | undefined => commit[seq - (commit[0]?.seq ?? 0)]?.desc;
     if (!at()) commit = readCommit(log, seq)?.events ?? [];
     const desc = at();
+    // A redacted message cannot be compared, and an import that runs again must not fail on it.
     const isSame =
       desc &&
       "appended" in desc &&
-      desc.content === message?.content &&
-      (desc.type === "UserMessage") === (message.role === "user");
+      (desc.content === message?.content || desc.content.includes(REDACTED)) &&
+      (desc.type === "UserMessage") === (message?.role === "user");
     if (isSame) return false;
     throw new TurnlogError("conflict", `The id ${JSON.stringify(message?.id)} was already used for another message.`);
   });

@@ -5,6 +5,7 @@ import { digest, toJsonText } from "../common/json.ts";
 import type { Lifetime } from "../common/lifetime.ts";
 import { MAX_PROGRESS_CHARS } from "../common/limits.ts";
 import type { AnswerInput } from "../events/inputs.ts";
+import { REDACTED } from "../events/redaction.ts";
 import type { Desc } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
 import { reportKey } from "../log/journal.ts";
@@ -41,7 +42,7 @@ export async function reportJob(
     given.attachments = await files.move(files.check(given.attachments, caller.user), caller.user, { arrival });
   if (!takesReport(state, toolCallId)) {
     const earlier = descAt(log, log.find(reportKey(toolCallId)), "ToolCallReported")?.digest;
-    if (progress !== undefined || earlier !== reportDigest)
+    if (progress !== undefined || (earlier !== reportDigest && earlier !== REDACTED))
       throw new TurnlogError(
         "conflict",
         earlier ? "This call already has its outcome." : "This call was closed before the report came.",

@@ -194,12 +194,20 @@ describe("a text", () => {
       schema: z.object({ a: z.string() }),
       handler: (params) => params,
     });
-    const { chat } = converse([{ toolCalls: [{ name: "echo", arguments: { a: SECRET } }] }, SECRET], { tools: [echo] });
+    const install = (agent) => {
+      agent.onBeforeModelInvocation(({ config }) => ({
+        messages: [{ role: "system", content: "Hi" }, ...config.messages],
+      }));
+      return agent;
+    };
+    const { chat } = converse([{ toolCalls: [{ name: "echo", arguments: { a: SECRET } }] }, SECRET], {
+      tools: [echo],
+      install,
+    });
     await chat.userMessage(SECRET);
     await chat.redact({ text: SECRET });
-    const { turns, divergences } = await replay(
-      chat.export({ private: true }),
-      (model) => new Agent({ model, tools: [echo] }),
+    const { turns, divergences } = await replay(chat.export({ private: true }), (model) =>
+      install(new Agent({ model, tools: [echo] })),
     );
     expect([turns[0].message, divergences]).toEqual(["[redacted]", []]);
   });
@@ -477,4 +485,22 @@ describe("a message", () => {
     expectGone(chat.log(), SECRET);
     expect(await contents(chat)).toEqual(["Go", "", "[redacted]", "[redacted]"]);
   });
+});
+
+test("an import, an answer or a report that is sent again after a redaction is a repeat", async () => {
+  const tools = [simple("ask", "dynamic"), simple("job", (context) => context.suspend())];
+  const { chat } = converse([calling("ask"), calling("job"), "Done"], { tools });
+  const imported = [{ id: "old", role: "user", content: SECRET }];
+  await chat.append(imported);
+  const [call] = (await chat.userMessage("Go")).pendingCalls;
+  const { turn } = await chat.sendAnswer(call.id, { result: SECRET });
+  const job = await vi.waitUntil(async () => (await chat.state()).suspendedCalls[0]);
+  await chat.report(job.id, { result: SECRET });
+  await chat.result(turn);
+  await chat.redact({ text: SECRET });
+  const before = chat.log();
+  await chat.append(imported);
+  expect(await chat.sendAnswer(call.id, { result: SECRET })).toEqual({ turn });
+  await chat.report(job.id, { result: SECRET });
+  expect(chat.log()).toEqual(before);
 });

@@ -74,7 +74,7 @@ export class Place {
               return doomed.journal.append(commit);
             }
             const snapshot =
-              index % world.script.snapshotEvery === 0 ? JSON.stringify(conversation.log.state) : undefined;
+              index % world.script.snapshotEvery === 0 ? JSON.stringify(conversation.log.state) : commit.snapshot;
             journal.append({ ...commit, snapshot });
           },
           sync: () => {

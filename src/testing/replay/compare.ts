@@ -3,6 +3,7 @@
 import { canonicalText, type Json } from "../../common/json.ts";
 import type { Definition } from "../../definition/definition.ts";
 import { isStopping } from "../../events/event.ts";
+import { REDACTED } from "../../events/redaction.ts";
 import type { Desc, StoredEvent } from "../../events/schema.ts";
 import type { ToolSpec } from "../../events/values.ts";
 import { type Asked, firstDifference } from "../../log/requests.ts";
@@ -82,6 +83,8 @@ export function requestDifferences(was: Asked, is: Asked, withMessages: boolean)
       ...differences,
       ...difference("messages", `Message ${at + 1} of the request`, was.messages[at], is.messages[at]),
     ];
+  // A redaction removes the digest, and leaves only that there was an edit.
+  if (was.edited === REDACTED && is.edited !== undefined) return differences;
   const edit = ({ edited }: Asked): string => (edited === undefined ? "no edit" : `an edit with the digest ${edited}`);
   return [
     ...differences,

@@ -1,8 +1,8 @@
 // Keeps a conversation's entry in its owner's index up to date.
 
 import type { Conversation } from "../../conversation/conversation.ts";
+import { titleSource } from "../../features/redaction/rewrite.ts";
 import type { Log } from "../../log/log.ts";
-import { eventsAfter } from "../../log/read.ts";
 import { exists } from "../../log/state.ts";
 import { type EntryChange, type IndexStub, titleOf } from "./conversation-index.ts";
 
@@ -40,7 +40,7 @@ export class Listing {
     const isListed = await this.#callIndex((index) => index.update(this.#id, change));
     // An erasure closes the log before it removes the entry. So an `add` that passes this check is sent before the removal.
     if (isListed !== false || log.life.ended || !isListable(log)) return;
-    await this.add(firstMessageOf(log));
+    await this.add(titleSource(log)?.content ?? "");
     const { title } = log.state;
     if (title !== undefined) await this.#callIndex((index) => index.update(this.#id, { title }));
   }
@@ -68,14 +68,6 @@ export class Listing {
 /** Neither an unfinished fork nor what an erased conversation left behind is listed. */
 function isListable({ state }: Log): boolean {
   return exists(state) && !state.copying;
-}
-
-function firstMessageOf(log: Log): string {
-  for (const { desc } of eventsAfter(log, 0)) {
-    const isUsers = desc.type === "UserMessage" || (desc.type === "MessageQueued" && desc.kind !== "diagnostics");
-    if (isUsers && desc.content !== "") return desc.content;
-  }
-  return "";
 }
 
 function minuteOf(time: number): number {

@@ -114,7 +114,7 @@ test.each([
 test("a message that cannot be checked because the cap is spent gets 429, and is not stored", async () => {
   for (let turn = 0; turn < 5; turn++) await call("checked-1", "userMessage", "write 16000");
   let tab = 1;
-  while (tab < 50 && (await call(`checked-${++tab}`, "userMessage", "write 50")).status === undefined);
+  while (tab < 200 && (await call(`checked-${++tab}`, "userMessage", "write 50")).status === undefined);
   expect(await call(`checked-${tab}`, "send", "Hello")).toMatchObject({ status: 429 });
   expect((await call(`checked-${tab}`, "state")).messages).toEqual([]);
 });
