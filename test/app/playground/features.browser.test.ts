@@ -154,7 +154,7 @@ test("a fork opens with the history up to its reply", async () => {
   const page = await stage.open(chat.id);
   await page.getByRole("button", { name: "Fork from here" }).first().click();
   await shows(page, "idle", "echo one", "one");
-  expect(page.url()).not.toContain(chat.id);
+  expect(page.url()).toContain(`#chat=${chat.id}%7E`);
 });
 
 test("an admin opens what the model was sent, with what changed marked, and saves the whole log", async () => {
