@@ -2,21 +2,44 @@
 import { globSync, readFileSync } from "node:fs";
 import { posix, sep } from "node:path";
 
-/** A folder imports only from those before it. */
-export const FOLDERS: string[] =
-  "common events log models definition conversation features agent mcp ai-sdk protocols worker client react playground testing app".split(
-    " ",
-  );
+/** A folder imports only from those before it. So the kernel imports no feature. */
+export const FOLDERS: string[] = [
+  "common",
+  "kernel/events",
+  "kernel/log",
+  "models",
+  "kernel/definition",
+  "kernel",
+  "features",
+  "hosts/memory",
+  "agent",
+  "mcp",
+  "ai-sdk",
+  "protocols",
+  "hosts/cloudflare",
+  "worker",
+  "client",
+  "react",
+  "playground",
+  "testing",
+  "app",
+];
+
+/** The innermost of `FOLDERS` that holds `path`, or else its top folder. */
+function folderOf(path: string): string {
+  const [top = "", second] = path.split("/");
+  return FOLDERS.includes(`${top}/${second}`) ? `${top}/${second}` : top;
+}
 
 function isAllowed(file: string, specifier: string): boolean {
-  const [from = ""] = file.split("/");
+  const from = folderOf(file);
   if (/^turnlog(\/|$)/.test(specifier))
     return from === "app" || (from === "playground" && specifier === "turnlog/client");
-  if (specifier.startsWith("cloudflare:")) return from === "worker" || from === "app";
+  if (specifier.startsWith("cloudflare:")) return ["hosts/cloudflare", "worker", "app"].includes(from);
   if (!specifier.startsWith(".")) return true;
-  const [to = ""] = posix.join(posix.dirname(file), specifier).split("/");
+  const to = folderOf(posix.join(posix.dirname(file), specifier));
   // The app is built as a user's is, on the package's exports, and the client runs in browsers.
-  const last = from === "app" ? "" : from === "client" ? "log" : from;
+  const last = from === "app" ? "" : from === "client" ? "kernel/log" : from;
   return to === from || FOLDERS.slice(0, FOLDERS.indexOf(last) + 1).includes(to);
 }
 

@@ -9,8 +9,8 @@ export type { Report, Verbs } from "./agent/verbs.ts";
 export { type ErrorCode, TurnlogError } from "./common/error.ts";
 export type { Json } from "./common/json.ts";
 export type { AgentLimits } from "./common/limits.ts";
-export type { CallContext, Context, ToolContext, UserMessage } from "./definition/context.ts";
-export type { AgentOptions, Dynamic, Summarize } from "./definition/definition.ts";
+export type { CallContext, Context, ToolContext, UserMessage } from "./kernel/definition/context.ts";
+export type { AgentOptions, Dynamic, Summarize } from "./kernel/definition/definition.ts";
 export type {
   AiMessage,
   Approval,
@@ -24,11 +24,18 @@ export type {
   StepOptions,
   SuppliedMessage,
   UsedRequest,
-} from "./definition/hooks.ts";
-export type { JsonSchema } from "./definition/schema.ts";
-export { type Store, type StoreHandle, store } from "./definition/store.ts";
-export { type AgentToolOptions, agentTool, type Tool, ToolError, type ToolOptions, tool } from "./definition/tool.ts";
-export { createEvent, isCancellation, isIncoming, isStarting, isStopping } from "./events/event.ts";
+} from "./kernel/definition/hooks.ts";
+export type { JsonSchema } from "./kernel/definition/schema.ts";
+export { type Store, type StoreHandle, store } from "./kernel/definition/store.ts";
+export {
+  type AgentToolOptions,
+  agentTool,
+  type Tool,
+  ToolError,
+  type ToolOptions,
+  tool,
+} from "./kernel/definition/tool.ts";
+export { createEvent, isCancellation, isIncoming, isStarting, isStopping } from "./kernel/events/event.ts";
 export type {
   AnswerInput,
   AppendedMessage,
@@ -40,14 +47,14 @@ export type {
   RegenerateInput,
   StateQuery,
   StepInput,
-} from "./events/inputs.ts";
-export { AgentEvent, type Desc, type EventDesc, type StoredEvent } from "./events/schema.ts";
+} from "./kernel/events/inputs.ts";
+export { AgentEvent, type Desc, type EventDesc, type StoredEvent } from "./kernel/events/schema.ts";
 export {
   AgentEventTarget,
   type AgentEventTargetOptions,
   ExternalEventQueue,
   type Registration,
-} from "./events/target.ts";
+} from "./kernel/events/target.ts";
 export type {
   Attachment,
   FinishReason,
@@ -60,13 +67,21 @@ export type {
   ToolSpec,
   Usage,
   User,
-} from "./events/values.ts";
-export { isStored } from "./events/values.ts";
-export type { Ending, Message, PendingCall, QueuedMessage, Removal, Retry, SuspendedCall } from "./log/messages.ts";
-export type { ConversationState, EventPage } from "./log/pages.ts";
-export type { Change, PastRequest } from "./log/requests.ts";
-export type { Receipt, TurnResult } from "./log/result.ts";
-export type { Status } from "./log/state.ts";
+} from "./kernel/events/values.ts";
+export { isStored } from "./kernel/events/values.ts";
+export type {
+  Ending,
+  Message,
+  PendingCall,
+  QueuedMessage,
+  Removal,
+  Retry,
+  SuspendedCall,
+} from "./kernel/log/messages.ts";
+export type { ConversationState, EventPage } from "./kernel/log/pages.ts";
+export type { Change, PastRequest } from "./kernel/log/requests.ts";
+export type { Receipt, TurnResult } from "./kernel/log/result.ts";
+export type { Status } from "./kernel/log/state.ts";
 export { fallbackModel } from "./models/attempts.ts";
 export { type ChatCompletionsOptions, chatCompletionsModel } from "./models/chat-completions/model.ts";
 export { FileError } from "./models/files.ts";

@@ -1,9 +1,9 @@
 // What the smoke test tries. Each check gives the words for what held, or throws a `Failure`.
-import { isStopping } from "../../src/events/event.ts";
-import type { AgentEvent, Desc } from "../../src/events/schema.ts";
-import type { Attachment } from "../../src/events/values.ts";
-import type { ConversationState, EventPage } from "../../src/log/pages.ts";
-import type { TurnResult } from "../../src/log/result.ts";
+import { isStopping } from "../../src/kernel/events/event.ts";
+import type { AgentEvent, Desc } from "../../src/kernel/events/schema.ts";
+import type { Attachment } from "../../src/kernel/events/values.ts";
+import type { ConversationState, EventPage } from "../../src/kernel/log/pages.ts";
+import type { TurnResult } from "../../src/kernel/log/result.ts";
 import { CHECK_URL, Failure, type Frame, type Target } from "./target.ts";
 
 export const PLAN = `It spends 3 short turns of the agent, with its instructions and tools: as a rule 3 requests to the model, and a

@@ -1,7 +1,7 @@
 // The conversation under test: its requests and streams, and what to do when one of them fails.
 import { randomUUID } from "node:crypto";
 import { EventSourceParserStream } from "eventsource-parser/stream";
-import type { AgentEvent } from "../../src/events/schema.ts";
+import type { AgentEvent } from "../../src/kernel/events/schema.ts";
 
 /** A check that did not hold. The message says what to do. */
 export class Failure extends Error {}

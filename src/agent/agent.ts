@@ -1,13 +1,18 @@
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import type { Json } from "../common/json.ts";
-import type { Conversation } from "../conversation/conversation.ts";
-import { type AgentOptions, Definition, type Dynamic } from "../definition/definition.ts";
-import { HOOK_METHODS, type Hook, type HookId } from "../definition/hooks.ts";
-import type { Store } from "../definition/store.ts";
-import type { Tool } from "../definition/tool.ts";
-import { type AgentEventTarget, ExternalEventQueue, type IncomingEvent, type Registration } from "../events/target.ts";
-import { payloadOf } from "../events/values.ts";
-import { InMemory, localLink } from "./in-memory.ts";
+import { InMemory, localLink } from "../hosts/memory/in-memory.ts";
+import type { Conversation } from "../kernel/conversation.ts";
+import { type AgentOptions, Definition, type Dynamic } from "../kernel/definition/definition.ts";
+import { HOOK_METHODS, type Hook, type HookId } from "../kernel/definition/hooks.ts";
+import type { Store } from "../kernel/definition/store.ts";
+import type { Tool } from "../kernel/definition/tool.ts";
+import {
+  type AgentEventTarget,
+  ExternalEventQueue,
+  type IncomingEvent,
+  type Registration,
+} from "../kernel/events/target.ts";
+import { payloadOf } from "../kernel/events/values.ts";
 import { Verbs } from "./verbs.ts";
 
 /** A reusable set of hooks, tools and stores. Install it with `agent.use`. */

@@ -1,8 +1,8 @@
 import { type Json, toJson } from "../common/json.ts";
 import { HTTP_LIMITS } from "../common/limits.ts";
-import type { Input, Link, Output, Verb } from "../conversation/commands.ts";
-import { makeFork } from "../conversation/fork.ts";
-import type { Store } from "../definition/store.ts";
+import { makeFork } from "../features/fork/fork.ts";
+import type { CommandName, Input, Link, Output } from "../kernel/commands/command.ts";
+import type { Store } from "../kernel/definition/store.ts";
 import {
   AnswerInput,
   type AppendedMessage,
@@ -18,14 +18,14 @@ import {
   SteerInput,
   StepInput,
   TitleInput,
-} from "../events/inputs.ts";
-import { checkDepth, parseValue, withId } from "../events/parse.ts";
-import { RedactInput } from "../events/redaction.ts";
-import type { StoredEvent } from "../events/schema.ts";
-import type { Attachment, NewFile, User } from "../events/values.ts";
-import type { ConversationState, EventPage } from "../log/pages.ts";
-import type { PastRequest } from "../log/requests.ts";
-import type { Receipt, TurnResult } from "../log/result.ts";
+} from "../kernel/events/inputs.ts";
+import { checkDepth, parseValue, withId } from "../kernel/events/parse.ts";
+import { RedactInput } from "../kernel/events/redaction.ts";
+import type { StoredEvent } from "../kernel/events/schema.ts";
+import type { Attachment, NewFile, User } from "../kernel/events/values.ts";
+import type { ConversationState, EventPage } from "../kernel/log/pages.ts";
+import type { PastRequest } from "../kernel/log/requests.ts";
+import type { Receipt, TurnResult } from "../kernel/log/result.ts";
 
 type AnswerLike = Omit<AnswerInput, "params" | "result" | "progress"> & { params?: object; result?: unknown };
 
@@ -198,7 +198,7 @@ export class Verbs<Result = Json> {
     await this.#call("erase", {});
   }
 
-  #call<V extends Verb>(verb: V, input: Input<V>): Promise<Output<V>> {
+  #call<V extends CommandName>(verb: V, input: Input<V>): Promise<Output<V>> {
     return this.#link.run(verb, input, this.#user);
   }
 }

@@ -6,7 +6,7 @@ import type {
   LanguageModelV4FunctionTool,
   LanguageModelV4ProviderTool,
 } from "@ai-sdk/provider";
-import type { ToolSpec } from "../events/values.ts";
+import type { ToolSpec } from "../kernel/events/values.ts";
 import type { ModelRequest } from "../models/model.ts";
 import { outputFormat, toWireSchema } from "../models/wire.ts";
 import {

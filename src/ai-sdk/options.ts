@@ -10,7 +10,7 @@ import type {
 } from "@ai-sdk/provider";
 import { mapReasoningToProviderBudget } from "@ai-sdk/provider-utils";
 import { isRecord, type Json, toJson } from "../common/json.ts";
-import type { ModelMessage } from "../events/values.ts";
+import type { ModelMessage } from "../kernel/events/values.ts";
 import { countOf, fieldsOf, textOf } from "../models/fields.ts";
 import type { ModelRequest, ModelSettings } from "../models/model.ts";
 import { type AddedFields, type CommonOptions, hasDefaultImageDetail, omits } from "../models/provider.ts";

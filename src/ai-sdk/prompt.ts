@@ -10,7 +10,7 @@ import type {
 } from "@ai-sdk/provider";
 import { isUrlSupported } from "@ai-sdk/provider-utils";
 import { isRecord, parseJson } from "../common/json.ts";
-import { type AssistantMessage, type Attachment, isInline, type ModelMessage } from "../events/values.ts";
+import { type AssistantMessage, type Attachment, isInline, type ModelMessage } from "../kernel/events/values.ts";
 import { bareType, fromDataURL, toInputPart, unreadable } from "../models/attachments.ts";
 import { fieldsOf, textOf } from "../models/fields.ts";
 import { cacheMarks } from "../models/history.ts";

@@ -2,7 +2,7 @@
 
 import type { LanguageModelV4StreamPart, SharedV4ProviderMetadata } from "@ai-sdk/provider";
 import { parseJson, toJson, toJsonText } from "../common/json.ts";
-import type { FinishReason, ProviderCall, Usage } from "../events/values.ts";
+import type { FinishReason, ProviderCall, Usage } from "../kernel/events/values.ts";
 import { countOf, fieldsOf } from "../models/fields.ts";
 import { ModelError, type ReplyEnd } from "../models/model.ts";
 import { MAX_PARTS, newToolCallId } from "../models/reply.ts";

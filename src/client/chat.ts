@@ -1,9 +1,9 @@
 import type { Json } from "../common/json.ts";
-import type { AgentEvent } from "../events/schema.ts";
-import type { Attachment, Payload } from "../events/values.ts";
-import type { ConversationState, EventPage } from "../log/pages.ts";
-import type { PastRequest } from "../log/requests.ts";
-import type { Receipt } from "../log/result.ts";
+import type { AgentEvent } from "../kernel/events/schema.ts";
+import type { Attachment, Payload } from "../kernel/events/values.ts";
+import type { ConversationState, EventPage } from "../kernel/log/pages.ts";
+import type { PastRequest } from "../kernel/log/requests.ts";
+import type { Receipt } from "../kernel/log/result.ts";
 import { fetchWithProgress } from "./browser.ts";
 import { viewOf, withOlder } from "./fold.ts";
 import { type ClientOptions, call, createId, readBlob, segment } from "./http.ts";

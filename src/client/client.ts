@@ -1,4 +1,4 @@
-import type { ConversationList, ListedConversation } from "../log/messages.ts";
+import type { ConversationList, ListedConversation } from "../kernel/log/messages.ts";
 import { type Chat, createChat } from "./chat.ts";
 import { type ClientOptions, call, createId, segment } from "./http.ts";
 

@@ -1,10 +1,10 @@
 // How a page of the state, and the events after it, become a view.
 
-import { endsReply, hasSeq, isStopping } from "../events/event.ts";
-import type { AgentEvent, StoredEvent } from "../events/schema.ts";
-import type { ProviderCall } from "../events/values.ts";
-import { endingOf, isDue, type Message, messageOf, pendingCallOf, queuedMessageOf } from "../log/messages.ts";
-import type { ConversationState } from "../log/pages.ts";
+import { endsReply, hasSeq, isStopping } from "../kernel/events/event.ts";
+import type { AgentEvent, StoredEvent } from "../kernel/events/schema.ts";
+import type { ProviderCall } from "../kernel/events/values.ts";
+import { endingOf, isDue, type Message, messageOf, pendingCallOf, queuedMessageOf } from "../kernel/log/messages.ts";
+import type { ConversationState } from "../kernel/log/pages.ts";
 import { EMPTY_VIEW, openCalls, type View } from "./view.ts";
 
 export function viewOf(state: ConversationState): View {

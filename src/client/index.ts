@@ -1,8 +1,8 @@
 // The client, for browsers and any other runtime with `fetch`. It loads no framework and no zod.
 export type { Json } from "../common/json.ts";
-export { isStopping } from "../events/event.ts";
-export type { AgentEvent, Desc, EventDesc, StoredEvent } from "../events/schema.ts";
-export type { Attachment, ErrorInfo, ProviderCall, Source, ToolCall, Usage } from "../events/values.ts";
+export { isStopping } from "../kernel/events/event.ts";
+export type { AgentEvent, Desc, EventDesc, StoredEvent } from "../kernel/events/schema.ts";
+export type { Attachment, ErrorInfo, ProviderCall, Source, ToolCall, Usage } from "../kernel/events/values.ts";
 export type {
   ConversationList,
   Ending,
@@ -12,11 +12,11 @@ export type {
   QueuedMessage,
   Retry,
   SuspendedCall,
-} from "../log/messages.ts";
-export type { EventPage } from "../log/pages.ts";
-export type { PastRequest } from "../log/requests.ts";
-export type { Receipt } from "../log/result.ts";
-export type { Status } from "../log/state.ts";
+} from "../kernel/log/messages.ts";
+export type { EventPage } from "../kernel/log/pages.ts";
+export type { PastRequest } from "../kernel/log/requests.ts";
+export type { Receipt } from "../kernel/log/result.ts";
+export type { Status } from "../kernel/log/state.ts";
 export type { Answer, Chat, OutgoingMessage, TurnOptions, UploadOptions } from "./chat.ts";
 export { type Client, createClient } from "./client.ts";
 export { ClientError, type ClientOptions, createId } from "./http.ts";

@@ -1,6 +1,6 @@
 import { createParser } from "eventsource-parser";
-import type { AgentEvent } from "../events/schema.ts";
-import type { ConversationState } from "../log/pages.ts";
+import type { AgentEvent } from "../kernel/events/schema.ts";
+import type { ConversationState } from "../kernel/log/pages.ts";
 import { isHidden, watchVisibility } from "./browser.ts";
 import { applyEvents, viewOf, without } from "./fold.ts";
 import {

@@ -1,9 +1,9 @@
 // What a page shows of a conversation.
 
 import type { Json } from "../common/json.ts";
-import type { ErrorInfo, ToolCall } from "../events/values.ts";
-import type { Ending, Message, PendingCall, QueuedMessage, Retry, SuspendedCall } from "../log/messages.ts";
-import type { Status } from "../log/state.ts";
+import type { ErrorInfo, ToolCall } from "../kernel/events/values.ts";
+import type { Ending, Message, PendingCall, QueuedMessage, Retry, SuspendedCall } from "../kernel/log/messages.ts";
+import type { Status } from "../kernel/log/state.ts";
 import type { ClientError } from "./http.ts";
 
 /** The reply that is streaming. `id` is that of the message which will replace it. */

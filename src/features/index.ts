@@ -1,5 +1,5 @@
-import type { Conversation } from "../conversation/conversation.ts";
-import { combine, type Features } from "../conversation/feature.ts";
+import type { Conversation } from "../kernel/conversation.ts";
+import { combine, type Features } from "../kernel/feature.ts";
 import { recovery } from "./recovery/index.ts";
 import { redaction } from "./redaction/index.ts";
 import { usage } from "./usage/index.ts";

@@ -2,9 +2,9 @@
 import type { Bundle } from "../agent/agent.ts";
 import { TurnlogError } from "../common/error.ts";
 import { digest } from "../common/json.ts";
-import type { Context } from "../definition/context.ts";
-import { store } from "../definition/store.ts";
-import type { Tool } from "../definition/tool.ts";
+import type { Context } from "../kernel/definition/context.ts";
+import { store } from "../kernel/definition/store.ts";
+import type { Tool } from "../kernel/definition/tool.ts";
 import { Connection } from "./connection.ts";
 import { type McpOptions, type Server, serverOf } from "./options.ts";
 import { toolsOf } from "./tools.ts";

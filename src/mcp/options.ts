@@ -1,8 +1,8 @@
 import type { MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
-import type { Context } from "../definition/context.ts";
-import type { Dynamic } from "../definition/definition.ts";
-import type { User } from "../events/values.ts";
+import type { Context } from "../kernel/definition/context.ts";
+import type { Dynamic } from "../kernel/definition/definition.ts";
+import type { User } from "../kernel/events/values.ts";
 
 /** One of a server's tools. */
 export interface McpToolInfo {

@@ -4,7 +4,7 @@ import { type ContentBlock, isCallToolResult } from "@modelcontextprotocol/clien
 import { parseJson, toJsonText } from "../common/json.ts";
 import { MAX_NAME_CHARS } from "../common/limits.ts";
 import { cutToChars } from "../common/text.ts";
-import type { ToolContext } from "../definition/context.ts";
+import type { ToolContext } from "../kernel/definition/context.ts";
 
 /** Makes a block's bytes a file of the call, and gives the block without them. */
 export function attachBytes(block: ContentBlock, { attach }: ToolContext): ContentBlock {

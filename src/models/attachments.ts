@@ -1,7 +1,14 @@
 import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
 import { latin1fromString } from "@exodus/bytes/single-byte.js";
 import { asData } from "../common/text.ts";
-import { type Attachment, attachmentsOf, isInline, isRemote, isStored, type ModelMessage } from "../events/values.ts";
+import {
+  type Attachment,
+  attachmentsOf,
+  isInline,
+  isRemote,
+  isStored,
+  type ModelMessage,
+} from "../kernel/events/values.ts";
 
 const TEXTUAL = /^text\/|^application\/(?:json|xml|yaml|x-yaml|x-ndjson|javascript)\b|\+(?:json|xml)\b/i;
 const CHARSET = /;\s*charset\s*=\s*"?([^\s";,]+)/i;

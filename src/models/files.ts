@@ -1,7 +1,7 @@
 // Reads stored files, whose bytes are beside the log.
 
 import { toBase64 } from "@exodus/bytes/base64.js";
-import { type Attachment, attachmentsOf, isStored, type ModelMessage } from "../events/values.ts";
+import { type Attachment, attachmentsOf, isStored, type ModelMessage } from "../kernel/events/values.ts";
 import { attachmentText, isText, textOfBytes, toDataURL } from "./attachments.ts";
 import { type ByteReader, byteReader } from "./bytes.ts";
 import type { ModelRequest } from "./model.ts";

@@ -4,7 +4,7 @@
 import { isRecord, parseJson } from "../common/json.ts";
 import { MAX_TOOL_NAME_CHARS } from "../common/limits.ts";
 import { asNotice } from "../common/text.ts";
-import { type AssistantMessage, attachmentsOf, type ModelMessage, type ToolCall } from "../events/values.ts";
+import { type AssistantMessage, attachmentsOf, type ModelMessage, type ToolCall } from "../kernel/events/values.ts";
 import { nameOf } from "./attachments.ts";
 import { memoize } from "./memoize.ts";
 import type { Model } from "./model.ts";

@@ -8,7 +8,7 @@ import type {
   StoredPart,
   ToolSpec,
   Usage,
-} from "../events/values.ts";
+} from "../kernel/events/values.ts";
 
 /** Settings of one request. Nothing is sent for a setting that is left out. */
 export interface ModelSettings {

@@ -2,7 +2,7 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { withDefaults } from "../common/limits.ts";
-import { attachmentsOf } from "../events/values.ts";
+import { attachmentsOf } from "../kernel/events/values.ts";
 import { isImage } from "./attachments.ts";
 import {
   type BilledOutput,

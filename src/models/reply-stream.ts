@@ -1,6 +1,6 @@
 import { MAX_CALLS, MAX_REPLY_CHARS } from "../common/limits.ts";
 import { cutToChars } from "../common/text.ts";
-import { addSources, type Source, type Usage } from "../events/values.ts";
+import { addSources, type Source, type Usage } from "../kernel/events/values.ts";
 import { deliver, type ModelDelta, ModelError, type ReplyEnd, type ReplySink } from "./model.ts";
 
 const MAX_MODEL_NAME_CHARS = 200;

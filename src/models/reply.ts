@@ -6,7 +6,7 @@ import type {
   ProviderState,
   StoredPart,
   ToolCall,
-} from "../events/values.ts";
+} from "../kernel/events/values.ts";
 import type { ModelDelta, ReplyEnd } from "./model.ts";
 
 type TextPart = PartFields & { kind: "text" | "reasoning"; content: string };

@@ -7,7 +7,7 @@ import {
   NO_USAGE,
   type Source,
   type Usage,
-} from "../events/values.ts";
+} from "../kernel/events/values.ts";
 import { Attempts } from "./attempts.ts";
 import { hasStoredFile, withInlineFiles } from "./files.ts";
 import { repairHistory } from "./history.ts";

@@ -1,6 +1,6 @@
 // What one request has used and cost, at any moment of it.
 
-import type { Usage } from "../events/values.ts";
+import type { Usage } from "../kernel/events/values.ts";
 import { FileError } from "./files.ts";
 import { billedOutputOf, type Model, ModelError, type ModelSettings } from "./model.ts";
 

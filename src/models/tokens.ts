@@ -1,5 +1,5 @@
 import { estimateTokenCount } from "tokenx";
-import { type Attachment, attachmentsOf, isInline, isRemote, type ModelMessage } from "../events/values.ts";
+import { type Attachment, attachmentsOf, isInline, isRemote, type ModelMessage } from "../kernel/events/values.ts";
 import { isImage, isText } from "./attachments.ts";
 import { base64Length } from "./bytes.ts";
 

@@ -1,7 +1,7 @@
 // A tool's schema in a form that providers take. Arguments are still checked against the original.
 
 import { isRecord } from "../common/json.ts";
-import type { ToolSpec } from "../events/values.ts";
+import type { ToolSpec } from "../kernel/events/values.ts";
 import { fieldsOf, itemsOf } from "./fields.ts";
 import { memoize } from "./memoize.ts";
 

@@ -1,7 +1,7 @@
 // JSON, ids and schemas in the forms that every provider takes, whatever its API.
 
 import { isRecord, parseJson } from "../common/json.ts";
-import type { ToolCall } from "../events/values.ts";
+import type { ToolCall } from "../kernel/events/values.ts";
 import { itemsOf } from "./fields.ts";
 import type { ModelRequest } from "./model.ts";
 

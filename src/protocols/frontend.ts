@@ -1,16 +1,16 @@
 // What the AI SDK and AG-UI mappings share. Both clients send their whole history; only what is new becomes a command.
 import { ignoring, TurnlogError } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
-import type { Input } from "../conversation/commands.ts";
-import { type MessageInput, StepInput } from "../events/inputs.ts";
-import { parseInput } from "../events/parse.ts";
-import { REDACTED } from "../events/redaction.ts";
-import type { AgentEvent, Desc } from "../events/schema.ts";
-import type { User } from "../events/values.ts";
-import { isDue, type PendingCall } from "../log/messages.ts";
-import { pendingCallsOf } from "../log/pages.ts";
-import type { Receipt } from "../log/result.ts";
-import type { State } from "../log/state.ts";
+import type { Input } from "../kernel/commands/command.ts";
+import { type MessageInput, StepInput } from "../kernel/events/inputs.ts";
+import { parseInput } from "../kernel/events/parse.ts";
+import { REDACTED } from "../kernel/events/redaction.ts";
+import type { AgentEvent, Desc } from "../kernel/events/schema.ts";
+import type { User } from "../kernel/events/values.ts";
+import { isDue, type PendingCall } from "../kernel/log/messages.ts";
+import { pendingCallsOf } from "../kernel/log/pages.ts";
+import type { Receipt } from "../kernel/log/result.ts";
+import type { State } from "../kernel/log/state.ts";
 import type { ConversationPort, Encoder, StreamOptions } from "./port.ts";
 import { notAllowed, type RouteRequest } from "./route.ts";
 import type { ShownFiles } from "./shown-files.ts";

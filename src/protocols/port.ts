@@ -3,14 +3,14 @@
 
 import type { Json } from "../common/json.ts";
 import type { HttpLimits } from "../common/limits.ts";
-import type { Transport } from "../conversation/commands.ts";
-import type { AgentEvent } from "../events/schema.ts";
-import type { Attachment, User } from "../events/values.ts";
-import type { LiveReply } from "../log/feed.ts";
-import type { Frame } from "../log/follower.ts";
-import type { Batch } from "../log/format.ts";
-import type { ConversationState } from "../log/pages.ts";
-import type { State } from "../log/state.ts";
+import type { Transport } from "../kernel/commands/command.ts";
+import type { AgentEvent } from "../kernel/events/schema.ts";
+import type { Attachment, User } from "../kernel/events/values.ts";
+import type { LiveReply } from "../kernel/log/feed.ts";
+import type { Frame } from "../kernel/log/follower.ts";
+import type { Batch } from "../kernel/log/format.ts";
+import type { ConversationState } from "../kernel/log/pages.ts";
+import type { State } from "../kernel/log/state.ts";
 
 /** Turns one follower's events into the text of an SSE stream. */
 export interface Encoder {

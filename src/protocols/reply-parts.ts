@@ -1,7 +1,7 @@
 // A reply as parts that open, grow and close, which is how both kinds of frontend take it.
 
-import { endsReply } from "../events/event.ts";
-import type { AgentEvent, Desc } from "../events/schema.ts";
+import { endsReply } from "../kernel/events/event.ts";
+import type { AgentEvent, Desc } from "../kernel/events/schema.ts";
 
 /** The reasoning, the text or one call of the reply `replyId`. A call's `id` is its own. */
 export interface Part {

@@ -4,11 +4,18 @@ import type { HonoRequest } from "hono";
 import * as z from "zod";
 import { TurnlogError } from "../common/error.ts";
 import { type HttpLimits, MAX_PAGE_ITEMS } from "../common/limits.ts";
-import type { Input, Link, Output, Verb } from "../conversation/commands.ts";
-import { checkId, parseInput } from "../events/parse.ts";
-import { type Attachment, ErrorInfo, type NewFile, type Payload, payloadOf, type User } from "../events/values.ts";
-import { parseCursor } from "../log/feed.ts";
-import type { ConversationList, ListedConversation } from "../log/messages.ts";
+import type { CommandName, Input, Link, Output } from "../kernel/commands/command.ts";
+import { checkId, parseInput } from "../kernel/events/parse.ts";
+import {
+  type Attachment,
+  ErrorInfo,
+  type NewFile,
+  type Payload,
+  payloadOf,
+  type User,
+} from "../kernel/events/values.ts";
+import { parseCursor } from "../kernel/log/feed.ts";
+import type { ConversationList, ListedConversation } from "../kernel/log/messages.ts";
 import type { ConversationPort, Parking, StreamOptions } from "./port.ts";
 import { checkItems } from "./posted.ts";
 
@@ -20,7 +27,7 @@ export interface Op extends Parking {
   op: string;
 }
 
-export interface Command<V extends Verb = Verb> {
+export interface Command<V extends CommandName = CommandName> {
   verb: V;
   input: Input<V>;
   user: User | undefined;
@@ -99,7 +106,7 @@ export interface RemoteConversation<Own extends Op = Op> {
   /** The object's own response, which a route can pass on as it is. */
   fetch(request: Own): Promise<Response>;
   /** The command's output, or its refusal as a `TurnlogError`. */
-  command<V extends Verb>(command: Command<V>): Promise<Output<V>>;
+  command<V extends CommandName>(command: Command<V>): Promise<Output<V>>;
   /** Streams a file to the object. The `url` that it gives is without the path that the app is mounted at. */
   upload(file: NewFile, user: User | undefined): Promise<Attachment>;
   /** Streams the whole conversation. While it is idle, the Worker holds the stream and the object sleeps. */

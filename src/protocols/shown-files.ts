@@ -3,7 +3,7 @@
 import { toBase64 } from "@exodus/bytes/base64.js";
 import { ignoring, TurnlogError } from "../common/error.ts";
 import { MAX_INLINE_BYTES } from "../common/limits.ts";
-import { type Attachment, isStored } from "../events/values.ts";
+import { type Attachment, isStored } from "../kernel/events/values.ts";
 import { toDataURL } from "../models/attachments.ts";
 import { blocksOf } from "../models/files.ts";
 import type { Attached, ConversationPort } from "./port.ts";

@@ -1,8 +1,8 @@
 // The log as frontends divide it: a reply is a turn, with the turns that go on from it after answers or a failure.
 import { MAX_TURN_PAGE_CHARS } from "../common/limits.ts";
-import { isStopping } from "../events/event.ts";
-import type { EventDesc, StoredEvent } from "../events/schema.ts";
-import { findJob } from "../log/state.ts";
+import { isStopping } from "../kernel/events/event.ts";
+import type { EventDesc, StoredEvent } from "../kernel/events/schema.ts";
+import { findJob } from "../kernel/log/state.ts";
 import type { ConversationPort } from "./port.ts";
 
 const LEFT_OUT = "[Left out: this message is too large. GET /chat/:id has the result.]";

@@ -1,6 +1,6 @@
 import { useEffect, useState } from "react";
 import type { Chat } from "../client/chat.ts";
-import type { Attachment } from "../events/values.ts";
+import type { Attachment } from "../kernel/events/values.ts";
 
 /** An object URL has the page's origin, so a type that could run a script there, such as SVG, is not kept. */
 const INERT = /^(image\/(png|jpeg|gif|webp|avif)|(audio|video)\/[\w-]+)$/;

@@ -3,7 +3,7 @@
 import { EventSourceParserStream } from "eventsource-parser/stream";
 import { type Chat, createChat } from "../client/chat.ts";
 import { type ClientOptions, call, createId, headersOf, type RequestParts, segment } from "../client/http.ts";
-import type { Attachment } from "../events/values.ts";
+import type { Attachment } from "../kernel/events/values.ts";
 import { answersOf, type UiMessage, type UiPart } from "./ui-messages.ts";
 
 /** What `turnlogTransport` takes. */

@@ -1,5 +1,5 @@
 import type { MaybePromise } from "../common/async.ts";
-import type { FinishReason, Usage } from "../events/values.ts";
+import type { FinishReason, Usage } from "../kernel/events/values.ts";
 import { type Model, ModelError, type ModelRequest } from "../models/model.ts";
 
 /** One reply of a scripted model. A string is its text, and an `Error` is thrown. */

@@ -1,17 +1,17 @@
 import { type Agent, attach } from "../agent/agent.ts";
-import { InMemory, localLink } from "../agent/in-memory.ts";
 import { Verbs } from "../agent/verbs.ts";
 import { type MaybePromise, sleep } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
 import { clone, type Json } from "../common/json.ts";
-import type { Link } from "../conversation/commands.ts";
-import { isStopping } from "../events/event.ts";
-import { AgentEvent, type StoredEvent } from "../events/schema.ts";
-import type { User } from "../events/values.ts";
-import { applyBesideWindow } from "../log/fold.ts";
-import { eventsAfter } from "../log/read.ts";
-import { assertRule, assertRules } from "../log/rules.ts";
-import { emptyState } from "../log/state.ts";
+import { InMemory, localLink } from "../hosts/memory/in-memory.ts";
+import type { Link } from "../kernel/commands/command.ts";
+import { isStopping } from "../kernel/events/event.ts";
+import { AgentEvent, type StoredEvent } from "../kernel/events/schema.ts";
+import type { User } from "../kernel/events/values.ts";
+import { applyBesideWindow } from "../kernel/log/fold.ts";
+import { eventsAfter } from "../kernel/log/read.ts";
+import { assertRule, assertRules } from "../kernel/log/rules.ts";
+import { emptyState } from "../kernel/log/state.ts";
 import { Clock } from "./clock.ts";
 
 /** Who a test conversation belongs to. `user` acts unless `as` says otherwise; default: `{ id: "test-user" }`. */

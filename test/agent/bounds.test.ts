@@ -2,7 +2,7 @@ import { inputGuardrail, store, summarizeWith, tokenBudget, tool } from "turnlog
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
-import { HOOK_METHODS } from "../../src/definition/hooks.ts";
+import { HOOK_METHODS } from "../../src/kernel/definition/hooks.ts";
 import { descsOf, streamedText } from "../support/events.ts";
 import { calling, converse, gate, never, simple, stalling } from "./support.ts";
 

@@ -2,10 +2,10 @@ import { store, titleWith } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
 import { attach } from "../../src/agent/agent.ts";
-import { InMemory, localLink } from "../../src/agent/in-memory.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
+import { InMemory, localLink } from "../../src/hosts/memory/in-memory.ts";
 import { Agent } from "../../src/index.ts";
-import { Follower } from "../../src/log/follower.ts";
+import { Follower } from "../../src/kernel/log/follower.ts";
 import { descsOf } from "../support/events.ts";
 import { calling, converse, gate, never, simple } from "./support.ts";
 

@@ -2,10 +2,10 @@ import { Agent, inputGuardrail, ModelError, readBack, summarizeWith } from "turn
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { attach } from "../../src/agent/agent.ts";
-import { InMemory, localLink } from "../../src/agent/in-memory.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
-import { MemoryFiles } from "../../src/conversation/files.ts";
-import { MemoryJournal } from "../../src/log/journal.ts";
+import { MemoryFiles } from "../../src/features/files/files.ts";
+import { InMemory, localLink } from "../../src/hosts/memory/in-memory.ts";
+import { MemoryJournal } from "../../src/kernel/log/journal.ts";
 import { descsOf } from "../support/events.ts";
 import { calling, converse, simple } from "./support.ts";
 

@@ -1,8 +1,8 @@
 import * as fc from "fast-check";
 import { expect, test, vi } from "vitest";
-import { JsonRedactor } from "../../src/agent/bundles/redaction/json-redactor.ts";
-import { partialPattern } from "../../src/agent/bundles/redaction/partial-pattern.ts";
-import { TextRedactor } from "../../src/agent/bundles/redaction/text-redactor.ts";
+import { JsonRedactor } from "../../src/agent/bundles/output-redactor/json-redactor.ts";
+import { partialPattern } from "../../src/agent/bundles/output-redactor/partial-pattern.ts";
+import { TextRedactor } from "../../src/agent/bundles/output-redactor/text-redactor.ts";
 import { everyMatchOf } from "../../src/common/text.ts";
 
 function rulesOf(pattern: RegExp | string) {

@@ -3,10 +3,10 @@ import { Agent } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { expect, test } from "vitest";
 import { attach } from "../../src/agent/agent.ts";
-import { InMemory, localLink } from "../../src/agent/in-memory.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
-import { MemoryFiles } from "../../src/conversation/files.ts";
-import { MemoryJournal } from "../../src/log/journal.ts";
+import { MemoryFiles } from "../../src/features/files/files.ts";
+import { InMemory, localLink } from "../../src/hosts/memory/in-memory.ts";
+import { MemoryJournal } from "../../src/kernel/log/journal.ts";
 import fixture from "../fixtures/format-2-removed.json" with { type: "json" };
 
 function opened() {

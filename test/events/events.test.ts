@@ -9,8 +9,8 @@ import {
   isStopping,
 } from "turnlog";
 import { describe, expect, test, vi } from "vitest";
-import { publicView } from "../../src/events/privacy.ts";
-import { parsedArguments } from "../../src/events/values.ts";
+import { publicView } from "../../src/kernel/events/privacy.ts";
+import { parsedArguments } from "../../src/kernel/events/values.ts";
 import { gate } from "../agent/support.ts";
 
 const usage = {

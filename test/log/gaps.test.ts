@@ -1,6 +1,6 @@
 import { store } from "turnlog";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { MemoryJournal } from "../../src/log/journal.ts";
+import { MemoryJournal } from "../../src/kernel/log/journal.ts";
 import { calling, converse, simple } from "../agent/support.ts";
 
 const counter = store({ name: "counter", initial: 0 });

@@ -1,9 +1,9 @@
 import { TurnlogError } from "turnlog";
 import { expect, test } from "vitest";
-import { publicView } from "../../src/events/privacy.ts";
-import { MemoryJournal } from "../../src/log/journal.ts";
-import { Log } from "../../src/log/log.ts";
-import { readEvents, readState } from "../../src/log/pages.ts";
+import { publicView } from "../../src/kernel/events/privacy.ts";
+import { MemoryJournal } from "../../src/kernel/log/journal.ts";
+import { Log } from "../../src/kernel/log/log.ts";
+import { readEvents, readState } from "../../src/kernel/log/pages.ts";
 
 test("a closed log says why in place of looking in a journal that may be erased", () => {
   const log = new Log(new MemoryJournal(), { committed() {}, broke() {} });

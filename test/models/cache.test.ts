@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import type { AssistantMessage, ModelMessage } from "../../src/events/values.ts";
+import type { AssistantMessage, ModelMessage } from "../../src/kernel/events/values.ts";
 import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import { cacheMarks, repairHistory } from "../../src/models/history.ts";
 import { responsesModel } from "../../src/models/responses/model.ts";

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
-import type { AssistantMessage, ModelMessage } from "../../src/events/values.ts";
+import type { AssistantMessage, ModelMessage } from "../../src/kernel/events/values.ts";
 import { type ChatCompletionsOptions, chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import type { ModelRequest } from "../../src/models/model.ts";
 import { answering, ask, BASICS, delta, HELLO, repairing, resultsFor, serve, sse } from "./support.ts";

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
-import type { Attachment, ModelMessage } from "../../src/events/values.ts";
+import type { Attachment, ModelMessage } from "../../src/kernel/events/values.ts";
 import { fallbackModel } from "../../src/models/attempts.ts";
 import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import { FileError, readText } from "../../src/models/files.ts";

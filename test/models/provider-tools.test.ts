@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import type { AssistantMessage } from "../../src/events/values.ts";
+import type { AssistantMessage } from "../../src/kernel/events/values.ts";
 import { chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import { repairHistory } from "../../src/models/history.ts";
 import { complete } from "../../src/models/request.ts";

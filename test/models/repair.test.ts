@@ -2,7 +2,7 @@ import { Validator } from "@cfworker/json-schema";
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
-import type { ModelMessage, ToolSpec } from "../../src/events/values.ts";
+import type { ModelMessage, ToolSpec } from "../../src/kernel/events/values.ts";
 import { attachmentText } from "../../src/models/attachments.ts";
 import { complete } from "../../src/models/request.ts";
 import { estimateTokens, messageTokens } from "../../src/models/tokens.ts";

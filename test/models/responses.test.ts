@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import type { AssistantMessage } from "../../src/events/values.ts";
+import type { AssistantMessage } from "../../src/kernel/events/values.ts";
 import type { ModelRequest } from "../../src/models/model.ts";
 import { finalText } from "../../src/models/reply.ts";
 import { type ResponsesOptions, responsesModel } from "../../src/models/responses/model.ts";

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { onTestFinished } from "vitest";
-import type { AssistantMessage, ModelMessage, Usage } from "../../src/events/values.ts";
+import type { AssistantMessage, ModelMessage, Usage } from "../../src/kernel/events/values.ts";
 import { type ChatCompletionsOptions, chatCompletionsModel } from "../../src/models/chat-completions/model.ts";
 import type { Model, ModelDelta, ModelRequest, ReplyEnd, ReplySink } from "../../src/models/model.ts";
 import { ModelError } from "../../src/models/model.ts";

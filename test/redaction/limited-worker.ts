@@ -3,10 +3,10 @@ import { Agent } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { ConversationObject, createApp } from "turnlog/worker";
 import { attach } from "../../src/agent/agent.ts";
-import { Conversation } from "../../src/conversation/conversation.ts";
-import { execute } from "../../src/conversation/execute.ts";
 import { FEATURES } from "../../src/features/index.ts";
-import { SqliteJournal } from "../../src/worker/object/sqlite-journal.ts";
+import { SqliteJournal } from "../../src/hosts/cloudflare/object/sqlite-journal.ts";
+import { execute } from "../../src/kernel/commands/dispatch.ts";
+import { Conversation } from "../../src/kernel/conversation.ts";
 
 function createAgent() {
   const model = scriptedModel(

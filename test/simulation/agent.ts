@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { HOOK_METHODS } from "../../src/definition/hooks.ts";
 import { Agent, agentTool, ModelError, type ModelRequest, store, tool, type Usage } from "../../src/index.ts";
+import { HOOK_METHODS } from "../../src/kernel/definition/hooks.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { wait } from "./clock.ts";
 import type { Script } from "./script.ts";

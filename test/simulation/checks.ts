@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
-import { privateView } from "../../src/events/privacy.ts";
 import { FEATURES } from "../../src/features/index.ts";
 import { isStopping, type ModelMessage, type StoredEvent } from "../../src/index.ts";
-import { apply } from "../../src/log/fold.ts";
-import { Log } from "../../src/log/log.ts";
-import { eventsAfter, visibleEventsBefore } from "../../src/log/read.ts";
-import { emptyState, statusOf } from "../../src/log/state.ts";
+import { privateView } from "../../src/kernel/events/privacy.ts";
+import { apply } from "../../src/kernel/log/fold.ts";
+import { Log } from "../../src/kernel/log/log.ts";
+import { eventsAfter, visibleEventsBefore } from "../../src/kernel/log/read.ts";
+import { emptyState, statusOf } from "../../src/kernel/log/state.ts";
 import { checkLog } from "../../src/testing/index.ts";
 import { descsOf } from "../support/events.ts";
 import type { Era, World } from "./world.ts";

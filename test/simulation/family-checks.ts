@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { eventsAfter } from "../../src/log/read.ts";
-import { isAtRest } from "../../src/log/state.ts";
+import { eventsAfter } from "../../src/kernel/log/read.ts";
+import { isAtRest } from "../../src/kernel/log/state.ts";
 import { checkLog } from "../../src/testing/index.ts";
 import { descsOf } from "../support/events.ts";
 import type { World } from "./world.ts";

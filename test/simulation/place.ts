@@ -1,9 +1,9 @@
 import { WATCHDOG_MS } from "../../src/common/limits.ts";
-import { Conversation } from "../../src/conversation/conversation.ts";
-import type { Host } from "../../src/conversation/host.ts";
 import { FEATURES } from "../../src/features/index.ts";
-import { type Commit, MemoryJournal } from "../../src/log/journal.ts";
-import { Alarm } from "../../src/worker/object/alarm.ts";
+import { Alarm } from "../../src/hosts/cloudflare/object/alarm.ts";
+import { Conversation } from "../../src/kernel/conversation.ts";
+import type { Host } from "../../src/kernel/host.ts";
+import { type Commit, MemoryJournal } from "../../src/kernel/log/journal.ts";
 import { wait } from "./clock.ts";
 import type { Script } from "./script.ts";
 

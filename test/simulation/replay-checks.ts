@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { eventsAfter } from "../../src/log/read.ts";
+import { eventsAfter } from "../../src/kernel/log/read.ts";
 import { replay } from "../../src/testing/index.ts";
 import { childAgent, Lasting, Outside, simulatedAgent } from "./agent.ts";
 import type { World } from "./world.ts";

@@ -1,5 +1,5 @@
 import * as fc from "fast-check";
-import { HOOK_METHODS } from "../../src/definition/hooks.ts";
+import { HOOK_METHODS } from "../../src/kernel/definition/hooks.ts";
 
 const delayMs = fc.constantFrom(0, 0, 1, 7, 20, 90);
 

@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { attach } from "../../src/agent/agent.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
-import type { Conversation } from "../../src/conversation/conversation.ts";
-import { execute } from "../../src/conversation/execute.ts";
 import { type AgentEvent, TurnlogError } from "../../src/index.ts";
-import { Follower } from "../../src/log/follower.ts";
-import type { MemoryJournal } from "../../src/log/journal.ts";
+import { execute } from "../../src/kernel/commands/dispatch.ts";
+import type { Conversation } from "../../src/kernel/conversation.ts";
+import { Follower } from "../../src/kernel/log/follower.ts";
+import type { MemoryJournal } from "../../src/kernel/log/journal.ts";
 import { childAgent, Lasting, Outside, shelf, simulatedAgent } from "./agent.ts";
 import { wait } from "./clock.ts";
 import { type Crash, Place } from "./place.ts";

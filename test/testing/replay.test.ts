@@ -3,7 +3,7 @@ import { Agent, inputGuardrail, store, summarizeWith, tokenBudget, tool } from "
 import { replay, scriptedModel, testConversation } from "turnlog/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
-import { eventsAfter } from "../../src/log/read.ts";
+import { eventsAfter } from "../../src/kernel/log/read.ts";
 import { descsOf } from "../support/events.ts";
 
 const DAY = 24 * 3_600_000;

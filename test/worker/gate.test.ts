@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { Gate, type Place } from "../../src/worker/gate.ts";
+import { Gate, type Place } from "../../src/hosts/cloudflare/gate.ts";
 
 const MiB = 1024 * 1024;
 beforeEach(() => void vi.useFakeTimers());

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { setPlacement } from "../../src/worker/stubs.ts";
+import { setPlacement } from "../../src/hosts/cloudflare/stubs.ts";
 import { chatAt } from "../support/http.ts";
 import { startWorker } from "../support/workerd.ts";
 

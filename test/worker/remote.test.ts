@@ -1,6 +1,6 @@
 import { TurnlogError } from "turnlog";
 import { expect, test } from "vitest";
-import { callObject } from "../../src/worker/stubs.ts";
+import { callObject } from "../../src/hosts/cloudflare/stubs.ts";
 
 test("a refusal that has crossed RPC keeps its code and its message", async () => {
   const remote = Object.assign(new Error("No SQLite."), { name: "TurnlogError", code: "misconfigured", remote: true });

@@ -1,10 +1,10 @@
 import { TurnlogError } from "../../common/error.ts";
 import { everyMatchOf } from "../../common/text.ts";
-import type { OutputFilter } from "../../definition/definition.ts";
+import type { OutputFilter } from "../../kernel/definition/definition.ts";
 import { type Bundle, definitionOf } from "../agent.ts";
-import { JsonRedactor } from "./redaction/json-redactor.ts";
-import { partialPattern } from "./redaction/partial-pattern.ts";
-import { TextRedactor } from "./redaction/text-redactor.ts";
+import { JsonRedactor } from "./output-redactor/json-redactor.ts";
+import { partialPattern } from "./output-redactor/partial-pattern.ts";
+import { TextRedactor } from "./output-redactor/text-redactor.ts";
 
 /** What `outputGuardrail` takes. */
 export interface OutputGuardrailOptions {

@@ -1,8 +1,8 @@
 import * as z from "zod";
 import { cutToChars, cutWithMark, everyMatchOf } from "../../common/text.ts";
-import { type Context, opener } from "../../definition/context.ts";
-import { type Tool, ToolError, tool } from "../../definition/tool.ts";
-import { type Attachment, attachmentsOf, isStored } from "../../events/values.ts";
+import { type Context, opener } from "../../kernel/definition/context.ts";
+import { type Tool, ToolError, tool } from "../../kernel/definition/tool.ts";
+import { type Attachment, attachmentsOf, isStored } from "../../kernel/events/values.ts";
 import { readText } from "../../models/files.ts";
 import type { Bundle } from "../agent.ts";
 

@@ -1,10 +1,10 @@
 import { AGENT_LIMITS } from "../../common/limits.ts";
 import { cutToChars } from "../../common/text.ts";
-import { opener } from "../../definition/context.ts";
-import { budgetOf, type Summarize } from "../../definition/definition.ts";
-import { type Attachment, attachmentsOf, type ModelMessage } from "../../events/values.ts";
-import { fileBytesOf } from "../../log/entry.ts";
-import { fairShare } from "../../log/pruning.ts";
+import { opener } from "../../kernel/definition/context.ts";
+import { budgetOf, type Summarize } from "../../kernel/definition/definition.ts";
+import { type Attachment, attachmentsOf, type ModelMessage } from "../../kernel/events/values.ts";
+import { fileBytesOf } from "../../kernel/log/entry.ts";
+import { fairShare } from "../../kernel/log/pruning.ts";
 import { isText, nameOf } from "../../models/attachments.ts";
 import { readText } from "../../models/files.ts";
 import { type Model, ModelError, type ModelRequest } from "../../models/model.ts";

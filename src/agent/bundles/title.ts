@@ -1,8 +1,8 @@
 import { MAX_TITLE_CHARS } from "../../common/limits.ts";
 import { cutToChars } from "../../common/text.ts";
-import { isCutOff } from "../../conversation/turn/review.ts";
-import type { Context } from "../../definition/context.ts";
-import type { ModelMessage } from "../../events/values.ts";
+import type { Context } from "../../kernel/definition/context.ts";
+import type { ModelMessage } from "../../kernel/events/values.ts";
+import { isCutOff } from "../../kernel/turn/review.ts";
 import type { Model } from "../../models/model.ts";
 import { finalText } from "../../models/reply.ts";
 import { type Bundle, definitionOf } from "../agent.ts";

@@ -1,7 +1,7 @@
 import * as z from "zod";
-import type { Context } from "../../definition/context.ts";
-import { type Store, store } from "../../definition/store.ts";
-import type { Usage } from "../../events/values.ts";
+import type { Context } from "../../kernel/definition/context.ts";
+import { type Store, store } from "../../kernel/definition/store.ts";
+import type { Usage } from "../../kernel/events/values.ts";
 import type { Bundle } from "../agent.ts";
 
 /** What `tokenBudget` takes. */

@@ -2,11 +2,11 @@
 // text that its filter dislikes. Left in, it would fail every later turn. This middleware finds it and leaves it out.
 // An omission is never final and never silent: it is tried again on later turns, and each reply lists what it lacked.
 
-import type { Conversation } from "../../conversation/conversation.ts";
-import type { Feature } from "../../conversation/feature.ts";
-import type { Phase } from "../../conversation/phase.ts";
-import type { ReplyAttempt, ReplyMiddleware } from "../../conversation/turn/model-call.ts";
-import type { Omission } from "../../events/schema.ts";
+import type { Conversation } from "../../kernel/conversation.ts";
+import type { Omission } from "../../kernel/events/schema.ts";
+import type { Feature } from "../../kernel/feature.ts";
+import type { Phase } from "../../kernel/phase/phase.ts";
+import type { ReplyAttempt, ReplyMiddleware } from "../../kernel/turn/model-call.ts";
 import { type Model, ModelError } from "../../models/model.ts";
 import { mayRejectField } from "../../models/request.ts";
 import { asPruned, unfitItems } from "./items.ts";

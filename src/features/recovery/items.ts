@@ -1,10 +1,10 @@
 // The parts of a request that a model can go without.
 
-import type { ReplyAttempt } from "../../conversation/turn/model-call.ts";
-import type { Desc, Omission } from "../../events/schema.ts";
-import { attachmentsOf } from "../../events/values.ts";
-import type { Entry } from "../../log/entry.ts";
-import { currentIndex, messagesOf, type Window } from "../../log/window.ts";
+import type { Desc, Omission } from "../../kernel/events/schema.ts";
+import { attachmentsOf } from "../../kernel/events/values.ts";
+import type { Entry } from "../../kernel/log/entry.ts";
+import { currentIndex, messagesOf, type Window } from "../../kernel/log/window.ts";
+import type { ReplyAttempt } from "../../kernel/turn/model-call.ts";
 import { hasReasoningState } from "../../models/reply.ts";
 
 /** Names a part, whatever the reason that it is left out for. */

@@ -1,6 +1,6 @@
 // Trying omissions again. None is final, so a wrong guess costs little.
 
-import type { Cause, Omission } from "../../events/schema.ts";
+import type { Cause, Omission } from "../../kernel/events/schema.ts";
 import { ModelError } from "../../models/model.ts";
 import { except, reasoningOf, stillIn } from "./items.ts";
 import type { Outcome, Trials } from "./trials.ts";

@@ -1,8 +1,8 @@
 // Finding what a provider refuses. A few guesses come first. If none is right, everything is left out, and put back by
 // halves. The state of that search is in the log after each request, so a later turn goes on from where one stopped.
 
-import type { Omission } from "../../events/schema.ts";
-import { currentIndex } from "../../log/window.ts";
+import type { Omission } from "../../kernel/events/schema.ts";
+import { currentIndex } from "../../kernel/log/window.ts";
 import { ModelError } from "../../models/model.ts";
 import { earlierTurns, except, fieldsOf, filesOf, type Item, reasoningOf, textsOf } from "./items.ts";
 import type { Trials } from "./trials.ts";
@@ -18,7 +18,7 @@ export async function guess(trials: Trials, items: Item[], { code: cause }: Mode
 
 /** Guesses at the fields that turnlog has added: at those that the error names or, if it names none, at all of them. */
 export async function guessFields(trials: Trials, error: ModelError): Promise<boolean> {
-  const fields = fieldsOf(trials.attempt, await trials.attempt.turn.home.cacheKey);
+  const fields = fieldsOf(trials.attempt, await trials.attempt.turn.runtime.cacheKey);
   const named = fields.filter(({ name = "" }) => error.detail?.includes(name));
   if (await guess(trials, named, error)) return true;
   return named.length < fields.length && !error.blamesReasoning && guess(trials, fields, error);
@@ -46,7 +46,7 @@ export async function startSearch(trials: Trials, error: ModelError): Promise<"a
   const inTurn = entries.slice(currentIndex(entries) + 1);
   const ownReplies = textsOf(inTurn.filter(({ message }) => message.role === "assistant"));
   const texts = textsOf([...earlierTurns(window), ...inTurn]);
-  const fields = fieldsOf(trials.attempt, await trials.attempt.turn.home.cacheKey);
+  const fields = fieldsOf(trials.attempt, await trials.attempt.turn.runtime.cacheKey);
   const candidates = [[...fields, ...earlierReasoning, ...files, ...except(texts, ownReplies)]];
   if (ownReplies.length > 0) candidates.push([...fields, ...earlierReasoning, ...ownReasoning, ...files, ...texts]);
 

@@ -1,7 +1,7 @@
 // What each model is going without, as the log has it.
 
-import type { Cause, Omission, StoredEvent } from "../../events/schema.ts";
-import type { State } from "../../log/state.ts";
+import type { Cause, Omission, StoredEvent } from "../../kernel/events/schema.ts";
+import type { State } from "../../kernel/log/state.ts";
 
 /** After this long with no turn, the provider may well have changed, so every omission is tried again. */
 const SILENCE_MS = 60 * 60 * 1_000;
@@ -25,7 +25,7 @@ interface RecoveryState {
   models: Record<string, Omissions>;
 }
 
-declare module "../../log/state.ts" {
+declare module "../../kernel/log/state.ts" {
   interface State {
     /** Absent while no model goes without anything. */
     recovery?: RecoveryState;

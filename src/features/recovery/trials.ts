@@ -3,10 +3,10 @@
 import { sleep } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { MAX_SEARCH_REQUESTS } from "../../common/limits.ts";
-import { logRetry, type ReplyAttempt } from "../../conversation/turn/model-call.ts";
-import type { Cause, Desc, Omission } from "../../events/schema.ts";
-import { attachmentsOf } from "../../events/values.ts";
-import { currentIndex, type Window } from "../../log/window.ts";
+import type { Cause, Desc, Omission } from "../../kernel/events/schema.ts";
+import { attachmentsOf } from "../../kernel/events/values.ts";
+import { currentIndex, type Window } from "../../kernel/log/window.ts";
+import { logRetry, type ReplyAttempt } from "../../kernel/turn/model-call.ts";
 import { Attempts } from "../../models/attempts.ts";
 import { FileError } from "../../models/files.ts";
 import { type Model, ModelError } from "../../models/model.ts";
@@ -33,7 +33,7 @@ export class Trials {
   readonly attempt: ReplyAttempt;
   readonly #next: (attempt: ReplyAttempt) => Promise<void>;
   /** Why the latest request was given up. It is logged only if another request follows. */
-  #givenUp: Pick<Desc<"StepRetried">, "cause" | "detail" | "retryAt"> | undefined;
+  #abandonedJobEvent: Pick<Desc<"StepRetried">, "cause" | "detail" | "retryAt"> | undefined;
   /** Whether every refusal has come before the reply began. Then a probe need not wait for the whole reply. */
   #refusesAtOnce: boolean | undefined;
 
@@ -46,7 +46,7 @@ export class Trials {
   with(model: Model, error: ModelError): Trials {
     const trials = new Trials({ ...this.attempt, model }, this.#next);
     trials.#noteFailure(error);
-    trials.#givenUp = this.#givenUp;
+    trials.#abandonedJobEvent = this.#abandonedJobEvent;
     return trials;
   }
 
@@ -134,7 +134,7 @@ export class Trials {
         if (error instanceof FileError) lost.push(...this.#noteLostFile(error, [...without, ...lost]));
         else if (!(error instanceof ProbePassed)) throw error;
         else {
-          this.#givenUp = { cause: "probe" };
+          this.#abandonedJobEvent = { cause: "probe" };
           return "passed";
         }
       }
@@ -142,14 +142,14 @@ export class Trials {
   }
 
   #noteFailure(error: ModelError): ModelError {
-    this.#givenUp = { cause: error.code, detail: error.detail };
+    this.#abandonedJobEvent = { cause: error.code, detail: error.detail };
     this.#refusesAtOnce = (this.#refusesAtOnce ?? true) && error.refused && !error.filtered;
     return error;
   }
 
   #logRetry(fields: Pick<Desc<"StepRetried">, "searching" | "retryAt">): void {
-    if (this.#givenUp) logRetry(this.attempt.turn, { ...this.#givenUp, ...fields });
-    this.#givenUp = undefined;
+    if (this.#abandonedJobEvent) logRetry(this.attempt.turn, { ...this.#abandonedJobEvent, ...fields });
+    this.#abandonedJobEvent = undefined;
   }
 
   /** A file that its store does not have would fail every request, so it is left out like one that is refused. */
@@ -162,7 +162,7 @@ export class Trials {
     if (!isLost || lost.length === 0) throw new TurnlogError("unavailable", message);
     const { causes } = this.omissions;
     this.save({ causes: [...except(causes, lost), ...lost.map((omission) => this.asCause(omission))] });
-    this.#givenUp = { cause: FILE_LOST };
+    this.#abandonedJobEvent = { cause: FILE_LOST };
     return lost;
   }
 }

@@ -7,13 +7,13 @@
 // other than the one that it came from, and rewrites its own log after them.
 
 import { TurnlogError } from "../../common/error.ts";
-import type { Handlers } from "../../conversation/commands.ts";
-import type { Conversation } from "../../conversation/conversation.ts";
-import { childrenOf, newsOf, reach } from "../../conversation/news.ts";
-import { isStopping } from "../../events/event.ts";
-import type { User } from "../../events/values.ts";
-import { eventsAfter } from "../../log/read.ts";
-import { exists, jobAtWork } from "../../log/state.ts";
+import type { Handlers } from "../../kernel/commands/command.ts";
+import type { Conversation } from "../../kernel/conversation.ts";
+import { isStopping } from "../../kernel/events/event.ts";
+import type { User } from "../../kernel/events/values.ts";
+import { eventsAfter } from "../../kernel/log/read.ts";
+import { exists, jobAtWork } from "../../kernel/log/state.ts";
+import { callConversation, childrenOf, childStatusOf } from "../sub-agents/status.ts";
 import { carryOut } from "./rewrite.ts";
 import { TextPlan, textAt } from "./text-plan.ts";
 
@@ -50,7 +50,7 @@ export async function redactFamily(root: Conversation, text: string, user: User)
   const holder = await findHolder(root, text, plan);
   if (holder === undefined) return redactOutwards(root, plan, user);
   if (holder === root.host.conversationId) await redactFrom(root, plan, user);
-  else await reach(root, holder, "redactAsHolder", { text }, user);
+  else await callConversation(root, holder, "redactAsHolder", { text }, user);
   return { found: true };
 }
 
@@ -69,7 +69,7 @@ async function findHolder(
   let holder = plan?.pointer && host.conversationId;
   for (const { child } of childrenOf(log)) {
     const input = { text: holder === undefined ? text : undefined, from: host.conversationId };
-    const below = await reach(conversation, child, "findText", input);
+    const below = await callConversation(conversation, child, "findText", input);
     holder ??= below.holder;
   }
   return holder;
@@ -125,13 +125,13 @@ async function redactOutwards(
   let found = false;
   const passOn = async (id: string): Promise<void> => {
     const input = { text: plan.text, from: host.conversationId };
-    if ((await reach(conversation, id, "redactOnward", input, user)).found) found = true;
+    if ((await callConversation(conversation, id, "redactOnward", input, user)).found) found = true;
   };
   for (let round = 0; round < MAX_ROUNDS; round++) {
     for (const { child, toolCallId } of childrenLeft()) {
       // A child that has not yet fetched its task would do so after its redaction. Starting it twice does no harm.
       if (jobAtWork(state, toolCallId))
-        await reach(conversation, child, "startChild", { parent: host.conversationId, toolCallId });
+        await callConversation(conversation, child, "startChild", { parent: host.conversationId, toolCallId });
       await passOn(child);
       done.add(child);
     }
@@ -155,7 +155,7 @@ async function redactOutwards(
 async function sendNews(child: Conversation): Promise<void> {
   const { lineage, outbox } = child.log.state;
   if (lineage && outbox.some(({ kind }) => kind === "news"))
-    await reach(child, lineage.parent, "news", await newsOf(child.log, lineage));
+    await callConversation(child, lineage.parent, "news", await childStatusOf(child.log, lineage));
 }
 
 /** News carries words only as a call that waits, or as the outcome of a child that has come to rest. */

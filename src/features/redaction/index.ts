@@ -1,11 +1,11 @@
 // Redaction: taking a message's content, or a text wherever it occurs, out of a conversation for good.
 
 import { TurnlogError } from "../../common/error.ts";
-import { assertAdmin, type Caller } from "../../conversation/commands.ts";
-import { Conversation } from "../../conversation/conversation.ts";
-import type { Feature } from "../../conversation/feature.ts";
-import type { RedactInput } from "../../events/redaction.ts";
-import { exists } from "../../log/state.ts";
+import { assertAdmin, type Caller } from "../../kernel/commands/command.ts";
+import { Conversation } from "../../kernel/conversation.ts";
+import type { RedactInput } from "../../kernel/events/redaction.ts";
+import type { Feature } from "../../kernel/feature.ts";
+import { exists } from "../../kernel/log/state.ts";
 import { FROM_FAMILY, finishRedaction, redactFamily } from "./family.ts";
 import { MessagePlan } from "./message-plan.ts";
 import { carryOut, isCleaningUp, retitle } from "./rewrite.ts";
@@ -31,7 +31,7 @@ export const redaction: Feature<Conversation> = {
     ...FROM_FAMILY,
   },
   effects: {
-    redact: { attempt: async (home) => void (home instanceof Conversation && (await finishRedaction(home))) },
+    redact: { attempt: async (runtime) => void (runtime instanceof Conversation && (await finishRedaction(runtime))) },
     retitle: { inOrder: true, attempt: retitle },
   },
 };

@@ -1,7 +1,7 @@
 // Finding a text in a string, however it is escaped or cut off, and putting the placeholder in its place.
 
 import { parseJson } from "../../common/json.ts";
-import { REDACTED } from "../../events/redaction.ts";
+import { REDACTED } from "../../kernel/events/redaction.ts";
 
 /** How a string may have been cut without a mark: at its end or, like the excerpts that `readBack` gives, anywhere. */
 export type Cut = "end" | "excerpts";

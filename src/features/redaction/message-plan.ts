@@ -1,14 +1,14 @@
 // Redacting one message: each version of it, and the events that hold a copy.
 
 import { TurnlogError } from "../../common/error.ts";
-import type { Caller } from "../../conversation/commands.ts";
-import { REDACTED } from "../../events/redaction.ts";
-import type { EventDesc, StoredEvent } from "../../events/schema.ts";
-import { attachmentsOf } from "../../events/values.ts";
-import { withInlineFilesLeft } from "../../log/format.ts";
-import type { Log } from "../../log/log.ts";
-import { messageOf } from "../../log/messages.ts";
-import { eventsAfter } from "../../log/read.ts";
+import type { Caller } from "../../kernel/commands/command.ts";
+import { REDACTED } from "../../kernel/events/redaction.ts";
+import type { EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
+import { attachmentsOf } from "../../kernel/events/values.ts";
+import { withInlineFilesLeft } from "../../kernel/log/format.ts";
+import type { Log } from "../../kernel/log/log.ts";
+import { messageOf } from "../../kernel/log/messages.ts";
+import { eventsAfter } from "../../kernel/log/read.ts";
 import { Plan, storedIdOf, withoutDigest } from "./plan.ts";
 
 const NO_PAYLOAD = { content: REDACTED, attachments: undefined, meta: undefined };

@@ -1,11 +1,11 @@
 // What one redaction changes in one log, and the parts of that which a message and a text have in common.
 
-import { REDACTED } from "../../events/redaction.ts";
-import type { EventDesc, StoredEvent } from "../../events/schema.ts";
-import { type Attachment, fileIdOf, isInline, isRemote } from "../../events/values.ts";
-import { type Edit, withInlineFilesLeft } from "../../log/format.ts";
-import type { Log } from "../../log/log.ts";
-import { eventsAfter } from "../../log/read.ts";
+import { REDACTED } from "../../kernel/events/redaction.ts";
+import type { EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
+import { type Attachment, fileIdOf, isInline, isRemote } from "../../kernel/events/values.ts";
+import { type Edit, withInlineFilesLeft } from "../../kernel/log/format.ts";
+import type { Log } from "../../kernel/log/log.ts";
+import { eventsAfter } from "../../kernel/log/read.ts";
 
 /** It reads the log while that goes on growing, and is carried out in a tick in which it has read all of it. */
 export abstract class Plan {

@@ -2,14 +2,14 @@
 
 import { within } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import type { Conversation } from "../../conversation/conversation.ts";
-import type { Home } from "../../conversation/phase.ts";
-import type { Turn } from "../../conversation/turn/turn.ts";
-import type { EventDesc } from "../../events/schema.ts";
-import type { User } from "../../events/values.ts";
-import { fileKey } from "../../log/journal.ts";
-import type { Log, NewEvent } from "../../log/log.ts";
-import { descAt, eventsAfter } from "../../log/read.ts";
+import type { Conversation } from "../../kernel/conversation.ts";
+import type { EventDesc } from "../../kernel/events/schema.ts";
+import type { User } from "../../kernel/events/values.ts";
+import { fileKey } from "../../kernel/log/journal.ts";
+import type { Log, NewEvent } from "../../kernel/log/log.ts";
+import { descAt, eventsAfter } from "../../kernel/log/read.ts";
+import type { Runtime } from "../../kernel/phase/phase.ts";
+import type { Turn } from "../../kernel/turn/turn.ts";
 import type { Plan } from "./plan.ts";
 
 /** How long a redaction waits for the list's title and for files' deletion, which the outbox sees to in any case. */
@@ -126,7 +126,7 @@ function retitling({ host, log }: Conversation, plan: Plan): NewEvent[] {
 }
 
 /** Makes the title in the owner's list again, from the log as it is now. */
-export async function retitle({ host, log }: Home): Promise<undefined> {
+export async function retitle({ host, log }: Runtime): Promise<undefined> {
   if (log.state.title === undefined) {
     // The list only makes a title from a message while it has none.
     await host.relist?.({ title: "" });

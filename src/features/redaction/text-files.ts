@@ -1,7 +1,7 @@
 // Searching a conversation's text files, a piece at a time.
 
 import { ignoring } from "../../common/error.ts";
-import type { Conversation } from "../../conversation/conversation.ts";
+import type { Conversation } from "../../kernel/conversation.ts";
 import { isText } from "../../models/attachments.ts";
 import type { Match, TextMatcher } from "./matching.ts";
 

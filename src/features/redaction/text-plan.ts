@@ -1,13 +1,13 @@
 // Redacting a text in one conversation: the events and files that hold it, and the digests that could give it away.
 
 import { digest } from "../../common/json.ts";
-import type { Conversation } from "../../conversation/conversation.ts";
-import type { TextPointer } from "../../events/effects.ts";
-import { privateView } from "../../events/privacy.ts";
-import { REDACTED } from "../../events/redaction.ts";
-import type { EventDesc, StoredEvent } from "../../events/schema.ts";
-import { attachmentsOf, isInline, payloadOf } from "../../events/values.ts";
-import { type Edit, readEvent, withInlineFilesLeft } from "../../log/format.ts";
+import type { Conversation } from "../../kernel/conversation.ts";
+import type { TextPointer } from "../../kernel/events/effects.ts";
+import { privateView } from "../../kernel/events/privacy.ts";
+import { REDACTED } from "../../kernel/events/redaction.ts";
+import type { EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
+import { attachmentsOf, isInline, payloadOf } from "../../kernel/events/values.ts";
+import { type Edit, readEvent, withInlineFilesLeft } from "../../kernel/log/format.ts";
 import { attachmentText, isText } from "../../models/attachments.ts";
 import { TextMatcher, unescaped } from "./matching.ts";
 import { Plan, storedIdOf, withoutDigest } from "./plan.ts";

@@ -4,9 +4,9 @@
 import * as z from "zod";
 import { isRecord, parseJson } from "../../common/json.ts";
 import { MAX_TITLE_CHARS } from "../../common/limits.ts";
-import { REDACTED } from "../../events/redaction.ts";
-import { type Desc, EventDesc } from "../../events/schema.ts";
-import { Attachment, isRemote, Source, ToolSpec } from "../../events/values.ts";
+import { REDACTED } from "../../kernel/events/redaction.ts";
+import { type Desc, EventDesc } from "../../kernel/events/schema.ts";
+import { Attachment, isRemote, Source, ToolSpec } from "../../kernel/events/values.ts";
 import type { Cut, TextMatcher } from "./matching.ts";
 
 /** Fields of the schema that name something, and that the fold or a provider goes by. */

@@ -2,30 +2,30 @@
 
 import { clone } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
-import type { Handlers } from "../../conversation/commands.ts";
-import type { Conversation } from "../../conversation/conversation.ts";
-import { type Couriers, phaseFor } from "../../conversation/couriers.ts";
-import { errorOf, failure, interruptionOf, unlessStopped } from "../../conversation/ending.ts";
-import type { Feature } from "../../conversation/feature.ts";
-import { countChild, reach } from "../../conversation/news.ts";
-import { exists, jobAtWork } from "../../log/state.ts";
+import type { Handlers } from "../../kernel/commands/command.ts";
+import type { Conversation } from "../../kernel/conversation.ts";
+import { errorOf, failure, interruptionOf, unlessStopped } from "../../kernel/ending.ts";
+import type { Feature } from "../../kernel/feature.ts";
+import { exists, jobAtWork } from "../../kernel/log/state.ts";
+import { type EffectHandlers, phaseFor } from "../../kernel/outbox/handlers.ts";
+import { callConversation, countChild } from "../sub-agents/status.ts";
 import { meter, permit, REFUSED } from "./middleware.ts";
 import { reduceUsage } from "./state.ts";
 
-const deliverUsage: Couriers["usage"] = {
+const deliverUsage: EffectHandlers["usage"] = {
   inOrder: true,
   lineOf: ({ hooks, root = "" }) => (hooks === "release" ? `release ${root}` : "usage"),
   followsTurn: true,
   survivesErasure: () => true,
-  async attempt(home, delivery, life) {
+  async attempt(runtime, delivery, life) {
     const { requestId, request: kind, usage, child, turn, root, hooks, user } = delivery;
     if (root !== undefined) {
       const errand = { kind: "usage", turn, requestId, request: kind, usage, hooks } as const;
-      await reach(home, root, "childUsage", { ...errand, child: home.host.conversationId }, user);
+      await callConversation(runtime, root, "childUsage", { ...errand, child: runtime.host.conversationId }, user);
       return undefined;
     }
-    const phase = await phaseFor(home, delivery, life);
-    for (const release of hooks === "user" ? [] : home.agent.releases)
+    const phase = await phaseFor(runtime, delivery, life);
+    for (const release of hooks === "user" ? [] : runtime.agent.releases)
       await phase.run("The release of a reservation", (context) => release({ requestId, usage, context }));
     if (hooks === "release") return { phase };
     await phase.hook("after:request", clone({ requestId, kind, child, usage }));

@@ -1,8 +1,8 @@
 // The most input tokens that a request can be billed for. A reservation has to be an upper bound, and an estimate is not.
 
 import { byteLength } from "../../common/text.ts";
-import { type Attachment, attachmentsOf, isInline, isRemote, type ModelMessage } from "../../events/values.ts";
-import type { State } from "../../log/state.ts";
+import { type Attachment, attachmentsOf, isInline, isRemote, type ModelMessage } from "../../kernel/events/values.ts";
+import type { State } from "../../kernel/log/state.ts";
 import { isImage, isText } from "../../models/attachments.ts";
 import type { ModelRequest } from "../../models/model.ts";
 

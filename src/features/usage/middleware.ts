@@ -2,16 +2,16 @@
 
 import { sleep } from "../../common/async.ts";
 import { clone } from "../../common/json.ts";
-import type { Permit } from "../../conversation/commands.ts";
-import { PAUSED } from "../../conversation/ending.ts";
-import { type OutgoingRequest, type RequestMiddleware, RequestRefused } from "../../conversation/meter.ts";
-import { reach } from "../../conversation/news.ts";
-import type { Home, Phase } from "../../conversation/phase.ts";
-import type { PlannedRequest } from "../../definition/hooks.ts";
-import type { Desc } from "../../events/schema.ts";
-import { isMetered, usageSoFar } from "../../log/state.ts";
+import type { Permit } from "../../kernel/commands/command.ts";
+import type { PlannedRequest } from "../../kernel/definition/hooks.ts";
+import { PAUSED } from "../../kernel/ending.ts";
+import type { Desc } from "../../kernel/events/schema.ts";
+import { isMetered, usageSoFar } from "../../kernel/log/state.ts";
+import { type OutgoingRequest, type RequestMiddleware, RequestRefused } from "../../kernel/model-request.ts";
+import type { Phase, Runtime } from "../../kernel/phase/phase.ts";
 import { billedOutputOf } from "../../models/model.ts";
 import { outputBoundOf } from "../../models/tally.ts";
+import { callConversation } from "../sub-agents/status.ts";
 import { maxInputTokens } from "./input-bound.ts";
 
 export const REFUSED = "A request to the model was not allowed.";
@@ -23,17 +23,17 @@ type Call = NonNullable<OutgoingRequest["call"]>;
 const streaming = new WeakSet<Phase>();
 
 export const meter: RequestMiddleware = async (outgoing, next) => {
-  const { id: requestId, kind, home, phase } = outgoing;
-  const { log } = home;
+  const { id: requestId, kind, runtime, phase } = outgoing;
+  const { log } = runtime;
   const isRecorded = isMetered(log.state);
-  const isAsked = home.agent.hooks.has("before:request") || log.state.lineage?.asks === true;
+  const isAsked = runtime.agent.hooks.has("before:request") || log.state.lineage?.asks === true;
   const record = async (sent?: Pick<Desc<"RequestOpened">, "estimate" | "output">): Promise<void> => {
-    log.append([{ type: "RequestOpened", requestId, kind, turnId: phase.purpose.id, user: phase.user, ...sent }]);
+    log.append([{ type: "RequestOpened", requestId, kind, turnId: phase.scope.id, user: phase.user, ...sent }]);
     await log.commit();
     outgoing.signal().throwIfAborted();
   };
   // A paused conversation still stores messages, and may need a model to check them first.
-  if (outgoing.call && log.state.paused && !phase.purpose.isArrival) throw new RequestRefused(requestId, PAUSED);
+  if (outgoing.call && log.state.paused && !phase.scope.isArrival) throw new RequestRefused(requestId, PAUSED);
   if (!isRecorded && !isAsked) return next(outgoing);
   try {
     let { call } = outgoing;
@@ -54,9 +54,9 @@ export const meter: RequestMiddleware = async (outgoing, next) => {
   }
 };
 
-function plan({ id, kind, home, inputTokens }: OutgoingRequest, { model, request, tally }: Call): PlannedRequest {
+function plan({ id, kind, runtime, inputTokens }: OutgoingRequest, { model, request, tally }: Call): PlannedRequest {
   const { name, prices, contextWindow } = model;
-  const bound = maxInputTokens(request, kind === "reply" ? home.log.state : undefined);
+  const bound = maxInputTokens(request, kind === "reply" ? runtime.log.state : undefined);
   const most = Math.max(inputTokens, Math.min(bound, contextWindow));
   if (bound === Infinity) tally.worstInputTokens = most;
   const output = billedOutputOf(model, request.settings);
@@ -72,9 +72,13 @@ function costIfCutOff(
 }
 
 /** The call within the limit that it has been given, once nobody asks it to wait. It throws if it is refused. */
-async function allowed({ home, phase, signal }: OutgoingRequest, call: Call, planned: PlannedRequest): Promise<Call> {
+async function allowed(
+  { runtime, phase, signal }: OutgoingRequest,
+  call: Call,
+  planned: PlannedRequest,
+): Promise<Call> {
   for (;;) {
-    const { refusal, waitMs, maxOutputTokens } = await permit(home, phase, planned);
+    const { refusal, waitMs, maxOutputTokens } = await permit(runtime, phase, planned);
     signal().throwIfAborted();
     if (refusal !== undefined) throw new RequestRefused(planned.requestId, refusal);
     if (waitMs === undefined) {
@@ -88,9 +92,9 @@ async function allowed({ home, phase, signal }: OutgoingRequest, call: Call, pla
 }
 
 /** What this agent, and each agent above it, says of a request. */
-export async function permit(home: Home, phase: Phase, request: PlannedRequest): Promise<Permit> {
-  const { state } = home.log;
-  if (state.paused && !phase.purpose.isArrival) return { refusal: PAUSED };
+export async function permit(runtime: Runtime, phase: Phase, request: PlannedRequest): Promise<Permit> {
+  const { state } = runtime.log;
+  if (state.paused && !phase.scope.isArrival) return { refusal: PAUSED };
   const given: Permit = {};
   const take = ({ refusal, waitMs, maxOutputTokens }: Permit): void => {
     if (waitMs !== undefined && !(waitMs >= 0))
@@ -109,8 +113,8 @@ export async function permit(home: Home, phase: Phase, request: PlannedRequest):
   given.refusal ??= phase.stop && (phase.stop.detail ?? REFUSED);
   if (isDecided() || !state.lineage?.asks) return given;
   const { parent, toolCallId } = state.lineage;
-  const input = { toolCallId, total: usageSoFar(state), request: { child: home.host.conversationId, ...request } };
-  await home.log.commit();
-  take(await phase.purpose.life.race(reach(home, parent, "permit", input)));
+  const input = { toolCallId, total: usageSoFar(state), request: { child: runtime.host.conversationId, ...request } };
+  await runtime.log.commit();
+  take(await phase.scope.life.race(callConversation(runtime, parent, "permit", input)));
   return given;
 }

@@ -1,11 +1,11 @@
 // The part of the fold that holds the requests whose cost is not counted yet, and queues the hooks that hear of each.
 
-import type { StoredEvent } from "../../events/schema.ts";
-import type { Usage } from "../../events/values.ts";
-import { enqueueEffect } from "../../log/owed.ts";
-import type { OpenedRequest, State } from "../../log/state.ts";
+import type { StoredEvent } from "../../kernel/events/schema.ts";
+import type { Usage } from "../../kernel/events/values.ts";
+import { enqueueEffect } from "../../kernel/log/outbox.ts";
+import type { OpenedRequest, State } from "../../kernel/log/state.ts";
 
-declare module "../../log/state.ts" {
+declare module "../../kernel/log/state.ts" {
   interface State {
     /** The size that the provider reported for the latest reply and its request, which covers the messages up to `seq`. */
     lastReport?: {

@@ -4,7 +4,7 @@ import type {
   ChatCompletionFunctionTool,
 } from "openai/resources/chat/completions";
 import type { Json } from "../../common/json.ts";
-import { type AssistantMessage, attachmentsOf, isInline, type ModelMessage } from "../../events/values.ts";
+import { type AssistantMessage, attachmentsOf, isInline, type ModelMessage } from "../../kernel/events/values.ts";
 import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
 import { fieldsOf, itemsOf } from "../fields.ts";
 import { cacheMarks } from "../history.ts";

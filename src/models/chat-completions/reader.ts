@@ -1,5 +1,5 @@
 import type { Json } from "../../common/json.ts";
-import type { FinishReason } from "../../events/values.ts";
+import type { FinishReason } from "../../kernel/events/values.ts";
 import { type Fields, fieldsOf, itemsOf, objectsOf, textOf } from "../fields.ts";
 import { type ChunkReader, readSources, readUsage, type StreamEnd } from "../http/chunks.ts";
 import { StreamError } from "../http/errors.ts";

@@ -1,7 +1,7 @@
 // Reasoning in the several forms that Chat Completions servers give it, and in which each wants it back.
 
 import type { Json } from "../../common/json.ts";
-import type { ProviderState } from "../../events/values.ts";
+import type { ProviderState } from "../../kernel/events/values.ts";
 import { countOf, type Fields, fieldsOf, itemsOf, objectsOf, textOf } from "../fields.ts";
 import type { ReplyStream } from "../reply-stream.ts";
 

@@ -1,6 +1,6 @@
 // A request's body as text. Most of it is the same as in the request before, so messages and tools are serialized once.
 
-import type { ModelMessage, ToolSpec } from "../../events/values.ts";
+import type { ModelMessage, ToolSpec } from "../../kernel/events/values.ts";
 import { memoize } from "../memoize.ts";
 import type { ModelRequest } from "../model.ts";
 import { toWireJson, toWireSchema } from "../wire.ts";

@@ -1,7 +1,7 @@
 // What the chunks of OpenAI's two APIs have in common.
 
 import type { Json } from "../../common/json.ts";
-import type { ProviderState } from "../../events/values.ts";
+import type { ProviderState } from "../../kernel/events/values.ts";
 import { countOf, type Fields, fieldsOf, textOf } from "../fields.ts";
 import type { ReplyEnd } from "../model.ts";
 import type { ReplyStream } from "../reply-stream.ts";

@@ -1,7 +1,7 @@
 // Puts stored files into a request's body, where its JSON has placeholders for them.
 
 import { toBase64 } from "@exodus/bytes/base64.js";
-import { type Attachment, attachmentsOf, isStored } from "../../events/values.ts";
+import { type Attachment, attachmentsOf, isStored } from "../../kernel/events/values.ts";
 import { fileAsText, isText } from "../attachments.ts";
 import { base64Length } from "../bytes.ts";
 import { blocksOf, readText } from "../files.ts";

@@ -4,7 +4,7 @@ import type {
   ResponseInputContent,
   ResponseInputImageContent,
 } from "openai/resources/responses/responses";
-import { type AssistantMessage, attachmentsOf, isInline, type ModelMessage } from "../../events/values.ts";
+import { type AssistantMessage, attachmentsOf, isInline, type ModelMessage } from "../../kernel/events/values.ts";
 import { type InputPart, toInputParts } from "../attachments.ts";
 import { type Fields, fieldsOf, objectsOf } from "../fields.ts";
 import { type BodyFields, BodyWriter, setsField } from "../http/body.ts";

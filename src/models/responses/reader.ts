@@ -1,5 +1,5 @@
 import type { Json } from "../../common/json.ts";
-import type { FinishReason, ProviderCall } from "../../events/values.ts";
+import type { FinishReason, ProviderCall } from "../../kernel/events/values.ts";
 import { argumentsOf, type Fields, fieldsOf, objectsOf, textOf } from "../fields.ts";
 import { type ChunkReader, readSources, readUsage, type StreamEnd } from "../http/chunks.ts";
 import { StreamError } from "../http/errors.ts";

@@ -2,9 +2,9 @@
 
 import { ignoring, TurnlogError } from "../../common/error.ts";
 import { MAX_ANSWERS } from "../../common/limits.ts";
-import type { ErrorInfo, User } from "../../events/values.ts";
-import type { Receipt } from "../../log/result.ts";
-import { findQueued, pendingOf } from "../../log/state.ts";
+import type { ErrorInfo, User } from "../../kernel/events/values.ts";
+import type { Receipt } from "../../kernel/log/result.ts";
+import { findQueued, pendingOf } from "../../kernel/log/state.ts";
 import {
   answerAll,
   framesOf,

@@ -2,8 +2,8 @@
 
 import { type Json, toJsonText } from "../../common/json.ts";
 import { MAX_PAGE_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
-import { type Attachment, isInline, type ProviderCall } from "../../events/values.ts";
-import type { Message } from "../../log/messages.ts";
+import { type Attachment, isInline, type ProviderCall } from "../../kernel/events/values.ts";
+import type { Message } from "../../kernel/log/messages.ts";
 import { jobOutcome, otherAuthor } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
 import { reasoningId } from "../reply-parts.ts";

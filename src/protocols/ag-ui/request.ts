@@ -4,8 +4,8 @@ import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import { type HttpLimits, MAX_ANSWERS } from "../../common/limits.ts";
-import { AnswerInput, MessageInput } from "../../events/inputs.ts";
-import { checkDepth, checkId, parseInput, parsePart } from "../../events/parse.ts";
+import { AnswerInput, MessageInput } from "../../kernel/events/inputs.ts";
+import { checkDepth, checkId, parseInput, parsePart } from "../../kernel/events/parse.ts";
 import { type Answer, bodyOf, type Intent } from "../frontend.ts";
 import { assertWhole, checkItems, isWhole } from "../posted.ts";
 

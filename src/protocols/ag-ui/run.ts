@@ -1,11 +1,11 @@
 // Events as one AG-UI run.
 
 import type { Json } from "../../common/json.ts";
-import { endsReply, isStopping } from "../../events/event.ts";
-import type { AgentEvent, Desc } from "../../events/schema.ts";
-import type { FinishReason, ToolCall, Usage } from "../../events/values.ts";
-import { pendingCallOf, removalReader, retryOf, suspensionOf } from "../../log/messages.ts";
-import { pendingCallsOf } from "../../log/pages.ts";
+import { endsReply, isStopping } from "../../kernel/events/event.ts";
+import type { AgentEvent, Desc } from "../../kernel/events/schema.ts";
+import type { FinishReason, ToolCall, Usage } from "../../kernel/events/values.ts";
+import { pendingCallOf, removalReader, retryOf, suspensionOf } from "../../kernel/log/messages.ts";
+import { pendingCallsOf } from "../../kernel/log/pages.ts";
 import type { ConversationPort } from "../port.ts";
 import { type PartChange, ReplyParts, reasoningId } from "../reply-parts.ts";
 import type { ShownFiles } from "../shown-files.ts";

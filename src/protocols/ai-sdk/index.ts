@@ -1,9 +1,9 @@
 // The AI SDK's `useChat`: its routes.
 
 import * as z from "zod";
-import { StateQuery } from "../../events/inputs.ts";
-import { parsePart } from "../../events/parse.ts";
-import { JsonValue, ToolCall } from "../../events/values.ts";
+import { StateQuery } from "../../kernel/events/inputs.ts";
+import { parsePart } from "../../kernel/events/parse.ts";
+import { JsonValue, ToolCall } from "../../kernel/events/values.ts";
 import { judgeAnswers } from "../frontend.ts";
 import { type Access, AFTER, BEFORE, LIMIT, type Protocol, type RouteRequest, writing } from "../route.ts";
 import { FILES, wantsLinks } from "../shown-files.ts";

@@ -4,9 +4,9 @@ import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord, type Json } from "../../common/json.ts";
 import { type HttpLimits, MAX_ANSWERS, MAX_NAME_CHARS } from "../../common/limits.ts";
-import { AnswerInput, MessageInput } from "../../events/inputs.ts";
-import { checkId, parseInput, parsePart } from "../../events/parse.ts";
-import type { Attachment } from "../../events/values.ts";
+import { AnswerInput, MessageInput } from "../../kernel/events/inputs.ts";
+import { checkId, parseInput, parsePart } from "../../kernel/events/parse.ts";
+import type { Attachment } from "../../kernel/events/values.ts";
 import { type Answer, bodyOf, type Intent } from "../frontend.ts";
 import { assertWhole, checkItems } from "../posted.ts";
 

@@ -1,14 +1,14 @@
 // How the object serves `useChat`.
 
 import { ignoring, TurnlogError } from "../../common/error.ts";
-import type { Input } from "../../conversation/commands.ts";
-import { isStopping } from "../../events/event.ts";
-import type { AgentEvent } from "../../events/schema.ts";
-import type { User } from "../../events/values.ts";
-import { formatCursor, parseCursor } from "../../log/feed.ts";
-import { pendingCallsOf, suspendedCallsOf } from "../../log/pages.ts";
-import type { Receipt } from "../../log/result.ts";
-import { findQueued, statusOf } from "../../log/state.ts";
+import type { Input } from "../../kernel/commands/command.ts";
+import { isStopping } from "../../kernel/events/event.ts";
+import type { AgentEvent } from "../../kernel/events/schema.ts";
+import type { User } from "../../kernel/events/values.ts";
+import { formatCursor, parseCursor } from "../../kernel/log/feed.ts";
+import { pendingCallsOf, suspendedCallsOf } from "../../kernel/log/pages.ts";
+import type { Receipt } from "../../kernel/log/result.ts";
+import { findQueued, statusOf } from "../../kernel/log/state.ts";
 import {
   answerAll,
   framesOf,

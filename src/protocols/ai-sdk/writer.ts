@@ -1,11 +1,11 @@
 // Events as the chunks of one assistant message.
 
 import type { Json } from "../../common/json.ts";
-import { isStopping } from "../../events/event.ts";
-import type { AgentEvent, Desc, EventDesc } from "../../events/schema.ts";
-import type { FinishReason, ToolCall } from "../../events/values.ts";
-import { pendingCallOf, removalReader, retryOf, type Suspension, suspensionOf } from "../../log/messages.ts";
-import { pendingCallsOf } from "../../log/pages.ts";
+import { isStopping } from "../../kernel/events/event.ts";
+import type { AgentEvent, Desc, EventDesc } from "../../kernel/events/schema.ts";
+import type { FinishReason, ToolCall } from "../../kernel/events/values.ts";
+import { pendingCallOf, removalReader, retryOf, type Suspension, suspensionOf } from "../../kernel/log/messages.ts";
+import { pendingCallsOf } from "../../kernel/log/pages.ts";
 import { jobOutcome } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
 import { ReplyParts } from "../reply-parts.ts";

@@ -2,9 +2,9 @@
 
 import { getMimeType, mimes } from "hono/utils/mime";
 import { TurnlogError } from "../../common/error.ts";
-import { FileInput } from "../../events/inputs.ts";
-import { parsePart } from "../../events/parse.ts";
-import type { Attachment, User } from "../../events/values.ts";
+import { FileInput } from "../../kernel/events/inputs.ts";
+import { parsePart } from "../../kernel/events/parse.ts";
+import type { Attachment, User } from "../../kernel/events/values.ts";
 import { isText } from "../../models/attachments.ts";
 import { blocksOf } from "../../models/files.ts";
 import { type ConversationPort, jsonResponse } from "../port.ts";

@@ -1,6 +1,6 @@
 // turnlog's own wire format: commands as JSON, and a cursor and an event in each frame.
-import type { AgentEvent } from "../../events/schema.ts";
-import { parseCursor } from "../../log/feed.ts";
+import type { AgentEvent } from "../../kernel/events/schema.ts";
+import { parseCursor } from "../../kernel/log/feed.ts";
 import { type ConversationPort, type Encoder, jsonResponse } from "../port.ts";
 import type { Protocol } from "../route.ts";
 import { EXPORT_ROUTES, serveExport } from "./export.ts";

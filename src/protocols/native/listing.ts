@@ -3,8 +3,8 @@
 import { sleep } from "../../common/async.ts";
 import { ignoring, TurnlogError } from "../../common/error.ts";
 import { DEFAULT_PAGE_ITEMS, MAX_ERASED } from "../../common/limits.ts";
-import { TitleInput } from "../../events/inputs.ts";
-import type { ConversationList, ListedConversation } from "../../log/messages.ts";
+import { TitleInput } from "../../kernel/events/inputs.ts";
+import type { ConversationList, ListedConversation } from "../../kernel/log/messages.ts";
 import { jsonResponse } from "../port.ts";
 import { type Action, BEFORE, LIMIT, parameter } from "../route.ts";
 import type { NativeRequest, NativeRoute } from "./ops.ts";

@@ -1,6 +1,6 @@
 // What the native routes ask of a conversation's object.
 
-import type { Input, Verb } from "../../conversation/commands.ts";
+import type { CommandName, Input } from "../../kernel/commands/command.ts";
 import type { Parking, StreamOptions } from "../port.ts";
 import { type Command, type Parameter, parameter, type Route, type RouteRequest } from "../route.ts";
 import type { FileOp } from "./files.ts";
@@ -41,6 +41,10 @@ export const LAST_EVENT_ID: Parameter = parameter("Last-Event-ID", "As `after`, 
 export const FRAME = "an AgentEvent, with its cursor as `id`";
 
 /** The `run` of a route that is one command to the conversation in its path. */
-export function command<V extends Verb>(request: NativeRequest, verb: V, input: Input<V>): () => Promise<Response> {
+export function command<V extends CommandName>(
+  request: NativeRequest,
+  verb: V,
+  input: Input<V>,
+): () => Promise<Response> {
   return () => request.remote().fetch({ op: "command", verb, input, user: request.user });
 }

@@ -1,7 +1,7 @@
 // The routes that read one conversation.
 
 import { TurnlogError } from "../../common/error.ts";
-import { EventsQuery, StateQuery } from "../../events/inputs.ts";
+import { EventsQuery, StateQuery } from "../../kernel/events/inputs.ts";
 import { type Action, AFTER, BEFORE, LIMIT, PRIVATE, parameter } from "../route.ts";
 import { command, FRAME, LAST_EVENT_ID, type NativeOp, type NativeRequest, type NativeRoute } from "./ops.ts";
 

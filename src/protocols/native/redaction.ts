@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { RedactInput } from "../../events/redaction.ts";
+import { RedactInput } from "../../kernel/events/redaction.ts";
 import type { Route } from "../route.ts";
 import { command, type NativeOp } from "./ops.ts";
 

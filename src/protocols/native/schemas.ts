@@ -13,8 +13,8 @@ import {
   RegenerateInput,
   StepInput,
   TitleInput,
-} from "../../events/inputs.ts";
-import { AgentEvent, CallCode } from "../../events/schema.ts";
+} from "../../kernel/events/inputs.ts";
+import { AgentEvent, CallCode } from "../../kernel/events/schema.ts";
 import {
   Attachment,
   ErrorInfo,
@@ -26,10 +26,10 @@ import {
   ToolCall,
   ToolSpec,
   Usage,
-} from "../../events/values.ts";
-import type { ConversationList } from "../../log/messages.ts";
-import type { ConversationState, EventPage } from "../../log/pages.ts";
-import type { Receipt, TurnResult } from "../../log/result.ts";
+} from "../../kernel/events/values.ts";
+import type { ConversationList } from "../../kernel/log/messages.ts";
+import type { ConversationState, EventPage } from "../../kernel/log/pages.ts";
+import type { Receipt, TurnResult } from "../../kernel/log/result.ts";
 
 export const ListQuery = z.strictObject({
   limit: z.int().min(1).max(MAX_PAGE_ITEMS).optional(),

@@ -1,6 +1,6 @@
 // The routes that start, steer and end turns.
 
-import type { Input } from "../../conversation/commands.ts";
+import type { Input } from "../../kernel/commands/command.ts";
 import {
   AnswerInput,
   CancelInput,
@@ -8,8 +8,8 @@ import {
   MessageInput,
   RegenerateInput,
   StepInput,
-} from "../../events/inputs.ts";
-import { withId } from "../../events/parse.ts";
+} from "../../kernel/events/inputs.ts";
+import { withId } from "../../kernel/events/parse.ts";
 import { jsonResponse } from "../port.ts";
 import { type Access, type Action, AFTER, PRIVATE, parameter, writing } from "../route.ts";
 import {

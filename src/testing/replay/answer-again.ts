@@ -1,8 +1,8 @@
 // Playing a recorded turn with a real model. Recorded results serve the calls that match.
 
-import { ToolError } from "../../definition/tool.ts";
-import type { StoredEvent } from "../../events/schema.ts";
-import { payloadOf, signatureOf } from "../../events/values.ts";
+import { ToolError } from "../../kernel/definition/tool.ts";
+import type { StoredEvent } from "../../kernel/events/schema.ts";
+import { payloadOf, signatureOf } from "../../kernel/events/values.ts";
 import { descsOf } from "./segments.ts";
 import { recordedOutcome, type Scene, type Stage } from "./stage.ts";
 

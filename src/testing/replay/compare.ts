@@ -1,13 +1,13 @@
 // Saying where today's agent differs from the log.
 
 import { canonicalText, type Json } from "../../common/json.ts";
-import type { Definition } from "../../definition/definition.ts";
-import { isStopping } from "../../events/event.ts";
-import { REDACTED } from "../../events/redaction.ts";
-import type { Desc, StoredEvent } from "../../events/schema.ts";
-import type { ToolSpec } from "../../events/values.ts";
-import { type Asked, firstDifference } from "../../log/requests.ts";
-import type { TurnResult } from "../../log/result.ts";
+import type { Definition } from "../../kernel/definition/definition.ts";
+import { isStopping } from "../../kernel/events/event.ts";
+import { REDACTED } from "../../kernel/events/redaction.ts";
+import type { Desc, StoredEvent } from "../../kernel/events/schema.ts";
+import type { ToolSpec } from "../../kernel/events/values.ts";
+import { type Asked, firstDifference } from "../../kernel/log/requests.ts";
+import type { TurnResult } from "../../kernel/log/result.ts";
 import { descsOf, isInterrupted } from "./segments.ts";
 
 export type DivergenceKind = "instructions" | "tools" | "messages" | "hook" | "store" | "ending" | "calls";

@@ -2,13 +2,13 @@
 
 import { refusalOr, TurnlogError } from "../../common/error.ts";
 import { Lifetime } from "../../common/lifetime.ts";
-import { prepareMessage } from "../../conversation/message.ts";
-import { isStopping } from "../../events/event.ts";
-import type { Desc, EventDesc, StoredEvent } from "../../events/schema.ts";
-import { NO_USAGE, payloadOf, usageSince } from "../../events/values.ts";
-import { apply } from "../../log/fold.ts";
-import { askedOf } from "../../log/requests.ts";
-import { findJob } from "../../log/state.ts";
+import { isStopping } from "../../kernel/events/event.ts";
+import type { Desc, EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
+import { NO_USAGE, payloadOf, usageSince } from "../../kernel/events/values.ts";
+import { prepareMessage } from "../../kernel/inbox/message.ts";
+import { apply } from "../../kernel/log/fold.ts";
+import { askedOf } from "../../kernel/log/requests.ts";
+import { findJob } from "../../kernel/log/state.ts";
 import { ModelError, type ReplyEnd, type ReplySink } from "../../models/model.ts";
 import {
   callDifferences,

@@ -2,8 +2,8 @@ import { type Agent, definitionOf } from "../../agent/agent.ts";
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { clone, isRecord, parseJson } from "../../common/json.ts";
-import { isStarting } from "../../events/event.ts";
-import type { StoredEvent } from "../../events/schema.ts";
+import { isStarting } from "../../kernel/events/event.ts";
+import type { StoredEvent } from "../../kernel/events/schema.ts";
 import {
   addUsage,
   attachmentsOf,
@@ -12,8 +12,8 @@ import {
   signatureOf,
   type ToolCall,
   type Usage,
-} from "../../events/values.ts";
-import type { TurnResult } from "../../log/result.ts";
+} from "../../kernel/events/values.ts";
+import type { TurnResult } from "../../kernel/log/result.ts";
 import type { Model } from "../../models/model.ts";
 import { answerAgain, outcomesOf } from "./answer-again.ts";
 import { type Difference, type DivergenceKind, difference, endingsOf } from "./compare.ts";

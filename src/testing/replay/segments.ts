@@ -1,9 +1,9 @@
 // Cutting a recorded turn into its phases. Each is replayed by itself, from the state that the log had just before it,
 // so whatever came from outside in between is simply there.
-import { isOfType, isStopping } from "../../events/event.ts";
-import { saysSomething } from "../../events/inputs.ts";
-import type { Desc, EventDesc, StoredEvent } from "../../events/schema.ts";
-import { RESTART } from "../../log/fold.ts";
+import { isOfType, isStopping } from "../../kernel/events/event.ts";
+import { saysSomething } from "../../kernel/events/inputs.ts";
+import type { Desc, EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
+import { RESTART } from "../../kernel/log/fold.ts";
 
 export interface Segment {
   /** `message` is an arrival, and `hook` one of the hooks that follow a call or a step. */

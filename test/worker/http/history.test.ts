@@ -2,7 +2,7 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { HTTP_LIMITS } from "../../../src/common/limits.ts";
 import { NOT_KEPT } from "../../../src/protocols/posted.ts";
-import { HistoryTail } from "../../../src/worker/http/history.ts";
+import { HistoryTail } from "../../../src/worker/history.ts";
 
 function tailOf(json: string, count: number, pieceChars: number, maxBodyBytes = HTTP_LIMITS.maxBodyBytes) {
   const tail = new HistoryTail(count, { ...HTTP_LIMITS, maxBodyBytes });

@@ -1,7 +1,7 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { HTTP_LIMITS } from "../../../src/common/limits.ts";
-import { checkNodes } from "../../../src/worker/http/body.ts";
+import { checkNodes } from "../../../src/worker/body.ts";
 
 const nodesOf = (value) =>
   typeof value === "object" && value !== null ? Object.values(value).reduce((sum, item) => sum + nodesOf(item), 1) : 1;

@@ -1,7 +1,7 @@
 // How keys are cached over time, which needs a clock that the test sets.
 import { Hono } from "hono";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { jwtAuth } from "../../../src/worker/http/auth.ts";
+import { jwtAuth } from "../../../src/worker/auth.ts";
 import { signingKey, startIssuer } from "./tokens.ts";
 
 const MINUTE = 60_000;

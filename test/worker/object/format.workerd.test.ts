@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { FORMAT_VERSION, SNAPSHOT_VERSION } from "../../../src/log/journal.ts";
+import { FORMAT_VERSION, SNAPSHOT_VERSION } from "../../../src/kernel/log/journal.ts";
 import { type Chat, type Harness, startHarness, until } from "./harness.ts";
 
 /** Rows as format 1 wrote them, and the state that was read from them then. It must never be written again. */

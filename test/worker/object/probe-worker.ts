@@ -4,10 +4,10 @@ import { scriptedModel } from "turnlog/testing";
 import { type ConversationInfo, ConversationObject, conversation, createApp, tokenAuth } from "turnlog/worker";
 import * as z from "zod";
 import { attach } from "../../../src/agent/agent.ts";
-import { Conversation as Awake } from "../../../src/conversation/conversation.ts";
-import { execute } from "../../../src/conversation/execute.ts";
 import { FEATURES } from "../../../src/features/index.ts";
-import { SqliteJournal } from "../../../src/worker/object/sqlite-journal.ts";
+import { SqliteJournal } from "../../../src/hosts/cloudflare/object/sqlite-journal.ts";
+import { execute } from "../../../src/kernel/commands/dispatch.ts";
+import { Conversation as Awake } from "../../../src/kernel/conversation.ts";
 
 interface Env {
   CONVERSATION: DurableObjectNamespace<Conversation>;

@@ -1,12 +1,12 @@
 // How a stream treats its reader over time, which needs a clock that the test sets.
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { HTTP_LIMITS } from "../../../src/common/limits.ts";
-import { publicView } from "../../../src/events/privacy.ts";
-import { Follower } from "../../../src/log/follower.ts";
-import { MemoryJournal } from "../../../src/log/journal.ts";
-import { Log } from "../../../src/log/log.ts";
+import { openStream } from "../../../src/hosts/cloudflare/object/streams.ts";
+import { publicView } from "../../../src/kernel/events/privacy.ts";
+import { Follower } from "../../../src/kernel/log/follower.ts";
+import { MemoryJournal } from "../../../src/kernel/log/journal.ts";
+import { Log } from "../../../src/kernel/log/log.ts";
 import { nativeEncoder } from "../../../src/protocols/native/index.ts";
-import { openStream } from "../../../src/worker/object/streams.ts";
 
 const logged = vi.fn();
 

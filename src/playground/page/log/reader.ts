@@ -1,6 +1,6 @@
 // A conversation's timeline: the end of its log, older parts when they are asked for, and its events as they come.
 import type { AgentEvent, Chat, StoredEvent } from "turnlog/client";
-import { hasSeq } from "../../../events/event.ts";
+import { hasSeq } from "../../../kernel/events/event.ts";
 import { problemOf, type Watchable } from "../hooks.ts";
 import { addEvent, type Timeline } from "./timeline.ts";
 

@@ -1,0 +1,250 @@
+import { DurableObject, tracing } from "cloudflare:workers";
+import { type Agent, attach } from "../../../agent/agent.ts";
+import { describeCause, report, TurnlogError } from "../../../common/error.ts";
+import { SMALL_BODY_BYTES } from "../../../common/limits.ts";
+import { afterFork } from "../../../features/fork/fork.ts";
+import { FEATURES } from "../../../features/index.ts";
+import { isChildId } from "../../../features/sub-agents/status.ts";
+import { forkOf, type Transport } from "../../../kernel/commands/command.ts";
+import { Conversation } from "../../../kernel/conversation.ts";
+import type { EventDesc } from "../../../kernel/events/schema.ts";
+import type { SpanAttributes, TraceSpan } from "../../../kernel/host.ts";
+import { ModelError } from "../../../models/model.ts";
+import { Gate, type Place } from "../gate.ts";
+import { statedBytes } from "../incoming.ts";
+import { type ConversationBinding, Remote } from "../remote.ts";
+import { callObject, checkBinding } from "../stubs.ts";
+import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
+import { serve } from "./adapter.ts";
+import { Alarm } from "./alarm.ts";
+import { CallDepth } from "./call-depth.ts";
+import type { IndexBinding, IndexStub } from "./conversation-index.ts";
+import { deleteAllButMark, markErasure, markedErasure, unmarkErasure } from "./erasure.ts";
+import { BucketFiles, SqliteFiles, usesBucket } from "./file-stores.ts";
+import { Followers } from "./followers.ts";
+import { Listing } from "./listing.ts";
+import { SqliteJournal } from "./sqlite-journal.ts";
+import { receiveUpload } from "./uploads.ts";
+
+const WAKE_RETRY_MS = 300_000;
+
+const bodies = new Gate();
+
+interface Awake {
+  conversation: Conversation;
+  alarm: Alarm;
+}
+
+/**
+ * One conversation: its log, and the place where its turns run. Extend it, and give the class SQLite storage.
+ * It owns the object's `fetch` and its alarm.
+ *
+ * @example
+ * export class Conversation extends ConversationObject<Env> {
+ *   createAgent() {
+ *     return new Agent({ model: chatCompletionsModel({ … }), instructions: "You do sums.", tools: [add] });
+ *   }
+ * }
+ */
+export abstract class ConversationObject<Env = unknown> extends DurableObject<Env> {
+  /** The binding of a `ConversationIndex`, if conversations are to be listed. */
+  protected readonly index: IndexBinding | undefined;
+  /** This class's own binding, if its agents have sub-agents. */
+  protected readonly conversations: ConversationBinding | undefined;
+  /** An R2 bucket for the conversation's files. Without one they are kept in its SQLite. */
+  protected readonly files: R2Bucket | undefined;
+  readonly #followers = new Followers(this.ctx);
+  readonly #callDepth = new CallDepth();
+  #awake: Awake | undefined;
+  /** Changes to the index, which must not overtake one another. */
+  #listing: Promise<unknown> = Promise.resolve();
+  /** Settles when the storage is free for the next conversation, or the erasure has failed. It never rejects. */
+  #erasing: Promise<unknown> | undefined;
+
+  /** Makes a new `Agent`. It is called once for each wake, when one is first needed. If it throws, the turn fails. */
+  abstract createAgent(conversation: ConversationInfo): Agent<unknown> | Promise<Agent<unknown>>;
+
+  override async fetch(request: Request): Promise<Response> {
+    let place: Place | undefined;
+    try {
+      if (request.method === "GET") {
+        const query = new URL(request.url).searchParams;
+        return await this.#followers.watch(
+          `${query.get("watcher")}`,
+          Number(query.get("max")),
+          query.has("wait"),
+          query.has("joins"),
+        );
+      }
+      if (request.method === "PUT")
+        return await receiveUpload(request, this.#info.owner, (upload) => this.#open(upload, upload.copy?.fork));
+      // The Workers that send to an isolate's objects may each be in an isolate of their own.
+      const bytes = statedBytes(request) ?? 0;
+      if (bytes > SMALL_BODY_BYTES) {
+        place = await bodies.enter(this.#info.owner, bytes);
+        place.state = "arrived";
+      }
+      const body = await request.json<ObjectRequest>();
+      this.#callDepth.received(body.depth);
+      return await serve(await this.#open(body, forkOf(body)), this.#followers, body);
+    } catch (error) {
+      return errorResponse(error);
+    } finally {
+      place?.leave();
+    }
+  }
+
+  override async alarm(): Promise<void> {
+    this.#callDepth.alarmRang();
+    try {
+      const { conversation, alarm } = await this.#wakeWhenErased();
+      alarm.ring(conversation);
+    } catch (error) {
+      // The platform's own retries end after two minutes, and a deploy that can read the log may take longer.
+      report("wake_failed", { object: this.ctx.id.name, cause: describeCause(error) });
+      await this.ctx.storage.setAlarm(Date.now() + WAKE_RETRY_MS);
+    }
+  }
+
+  /** A follower has left. The runtime answers its close frame, and nothing else refers to the socket. */
+  override webSocketClose(): void {}
+
+  get #info(): ConversationInfo {
+    return parseObjectName(this.ctx.id.name);
+  }
+
+  async #open({ indexed }: Pick<ObjectRequest, "indexed">, fork: string | undefined): Promise<Conversation> {
+    if (indexed && !this.index) {
+      throw new TurnlogError(
+        "misconfigured",
+        "createApp has an `index`, so set `index` in your ConversationObject to the same binding.",
+      );
+    }
+    return afterFork(async () => (await this.#wakeWhenErased()).conversation, fork);
+  }
+
+  /** An erasure that was cut short is finished first, so nothing of it is ever read again. */
+  async #wakeWhenErased(): Promise<Awake> {
+    for (;;) {
+      while (this.#erasing) await this.#erasing;
+      if (this.#awake && !this.#awake.conversation.log.life.ended) return this.#awake;
+      const remnant = markedErasure(this.ctx.storage);
+      if (!remnant) return this.#wake();
+      await this.#finishErasure(remnant, this.#bucket());
+    }
+  }
+
+  #wake(): Awake {
+    const { ctx, conversations } = this;
+    const info = this.#info;
+    const { owner, conversationId } = info;
+    const listing = this.#ownIndex && new Listing(conversationId, (call) => this.#inIndex(call));
+    const bucket = this.#bucket();
+    const reach =
+      (binding: ConversationBinding, id: string): Transport =>
+      (verb, input, user) =>
+        this.#callDepth.call(
+          verb,
+          () => conversation.log.life.ended || alarm.ringNow(),
+          (depth) => new Remote(binding, { owner, conversationId: id }, { depth }).command({ verb, input, user }),
+        );
+    let erased: Promise<void> | undefined;
+    const conversation: Conversation = new Conversation(
+      {
+        ...info,
+        journal: new SqliteJournal(ctx.storage),
+        files: bucket ?? new SqliteFiles(ctx.storage),
+        loadAgent: async (agent) =>
+          attach(await this.createAgent(agent === undefined ? info : { ...info, agent }), conversation),
+        conversations: conversations && ((id) => reach(conversations, id)),
+        committed: (agenda, wroteSnapshot) => {
+          alarm.follow(agenda, wroteSnapshot);
+          listing?.committed(conversation);
+        },
+        waitUntil: (work) => ctx.waitUntil(work),
+        register: listing && ((text) => listing.add(text)),
+        relist: listing && ((change) => listing.update(conversation.log, change)),
+        // The entry of the conversation that left a remnant is gone already.
+        erase: (remnant) =>
+          (erased ??= this.#erase(remnant, bucket, listing?.hasAdded || !conversation.log.state.erased)),
+        trace,
+      },
+      FEATURES,
+    );
+    const alarm = new Alarm(ctx.storage, conversation.agenda);
+    listing?.woke(conversation.log);
+    conversation.log.feed.subscribers.add(this.#followers);
+    this.#awake = { conversation, alarm };
+    return this.#awake;
+  }
+
+  /** A sub-agent is never listed. */
+  get #ownIndex(): IndexBinding | undefined {
+    return this.index && !isChildId(this.#info.conversationId) ? this.index : undefined;
+  }
+
+  #bucket(): BucketFiles | undefined {
+    return this.files && new BucketFiles(this.ctx, this.files);
+  }
+
+  async #erase(remnant: EventDesc[], bucket: BucketFiles | undefined, mayBeListed: boolean): Promise<void> {
+    const { storage } = this.ctx;
+    bucket?.close();
+    if (remnant.length === 0 && !usesBucket(storage) && !(mayBeListed && this.#ownIndex)) return storage.deleteAll();
+    markErasure(storage, remnant);
+    await (await this.#finishErasure(remnant, bucket)).inherited;
+  }
+
+  /** Requests wait until the bucket and the index are rid of the conversation, but not for what it still owes. */
+  #finishErasure(remnant: EventDesc[], bucket: BucketFiles | undefined): Promise<{ inherited: Promise<void> }> {
+    const info = this.#info;
+    const finish = async (): Promise<{ inherited: Promise<void> }> => {
+      if (bucket) await bucket.erase();
+      else if (usesBucket(this.ctx.storage)) report("files_left", { ...info, prefix: `${this.ctx.id}/` });
+      if (this.#ownIndex) await this.#inIndex((stub) => stub.remove(info.conversationId));
+      return { inherited: this.#replaceWith(remnant) };
+    };
+    const finished = finish();
+    this.#erasing = finished.catch(() => {}).then(() => (this.#erasing = undefined));
+    return finished;
+  }
+
+  /** The last step of a marked erasure. The remnant's log is emptied in its turn, once it owes nothing. */
+  #replaceWith(remnant: EventDesc[]): Promise<void> {
+    const { storage } = this.ctx;
+    if (remnant.length === 0) return storage.deleteAll();
+    deleteAllButMark(storage);
+    const { eraser, log } = this.#wake().conversation;
+    const inherited = eraser.inherit(remnant);
+    this.ctx.waitUntil(inherited.catch(() => {}));
+    // `inherit` has written the remnant by now, or else the failed write has closed the log.
+    log.life.check();
+    unmarkErasure(storage);
+    return inherited;
+  }
+
+  #inIndex<T>(change: (index: IndexStub) => Promise<T>): Promise<T> {
+    const done = this.#listing.then(() => callObject(checkBinding(this.index, "`index`"), this.#info.owner, change));
+    this.#listing = done.catch(() => {});
+    return done;
+  }
+}
+
+/** Runs `work` in a Workers span. Of an exception only the kind is recorded, since its text may hold content. */
+function trace<T>(name: string, attributes: SpanAttributes, work: (span: TraceSpan) => Promise<T>): Promise<T> {
+  return tracing.enterSpan(name, async (span) => {
+    if (!span.isTraced) return work(UNTRACED);
+    span.setAttributes(attributes);
+    try {
+      return await work(span);
+    } catch (error) {
+      span.setAttribute(
+        "error.type",
+        error instanceof ModelError ? error.code : error instanceof Error ? error.name : "_OTHER",
+      );
+      throw error;
+    }
+  });
+}
+
+const UNTRACED: TraceSpan = { setAttributes() {} };

@@ -1,0 +1,42 @@
+// When there is nothing to tell of a turn, so that whoever waits for it can do so in their Worker.
+
+import type { Subscriber } from "../../../kernel/log/feed.ts";
+import { TurnFilter } from "../../../kernel/log/follower.ts";
+import type { Log } from "../../../kernel/log/log.ts";
+import { isDue } from "../../../kernel/log/messages.ts";
+import { findQueued, type Queued, type State, statusOf } from "../../../kernel/log/state.ts";
+
+/** A notice is queued too, but never gets a turn. */
+export function queuedOf(state: State, turn: string): Queued | undefined {
+  const queued = findQueued(state, turn);
+  return queued?.kind === "diagnostics" ? undefined : queued;
+}
+
+/** The id that a turn's events will have, if it has not ended. A steering message has that of the turn it joined. */
+export function openTurn(log: Log, id: string): string | undefined {
+  const { state } = log;
+  if (state.turn?.id === id || queuedOf(state, id)) return id;
+  return state.turn && !new TurnFilter(log, id, state.seq).ended ? state.turn.id : undefined;
+}
+
+/** Whether nothing happens in an open turn, or in the whole conversation, until the alarm or a request comes. */
+export function isAsleep(state: State, turn: string | undefined): boolean {
+  const now = Date.now();
+  if (state.turn?.asleep || statusOf(state, now) !== "running") return true;
+  const queued = turn === undefined ? undefined : queuedOf(state, turn);
+  return queued !== undefined && !isDue(queued, now);
+}
+
+/** Resolves when the next commit is durable. */
+export function nextCommit(log: Log): Promise<void> {
+  log.life.check();
+  const { promise, resolve, reject } = Promise.withResolvers<void>();
+  const subscriber: Subscriber = {
+    push([event]) {
+      if (event?.seq !== undefined) resolve();
+    },
+    close: reject,
+  };
+  log.feed.subscribers.add(subscriber);
+  return promise.finally(() => log.feed.subscribers.delete(subscriber));
+}

@@ -1,0 +1,119 @@
+import { type Bundle, definitionOf } from "../../../agent/agent.ts";
+import { inTime } from "../../../common/async.ts";
+import { describeCause, report, TurnlogError } from "../../../common/error.ts";
+import { MAX_OWNER_CHARS } from "../../../common/limits.ts";
+import type { Context } from "../../../kernel/definition/context.ts";
+import { replyRoomOf } from "../../../kernel/definition/definition.ts";
+import { checkId } from "../../../kernel/events/parse.ts";
+import { cacheWritePrice } from "../../../models/tally.ts";
+import { type Binding, callObject, checkBinding } from "../stubs.ts";
+import type { Grant, Reservation, Spend, SpendPeriod } from "./ledger.ts";
+
+const LEDGER_TIMEOUT_MS = 10_000;
+/** The lowest limit on a reply that every provider takes. */
+const MIN_OUTPUT_TOKENS = 16;
+/** Enough to reason in. A title is written beside the next turn, and must leave that its room. */
+const TITLE_OUTPUT_TOKENS = 2_000;
+
+interface LedgerStub {
+  reserve(reservation: Reservation): Promise<Grant>;
+  settle(requestId: string, usd: number): Promise<void>;
+  read(per: SpendPeriod): Promise<Spend>;
+}
+
+/** The Durable Object binding of `SpendLedger`. */
+export type LedgerBinding = Binding<LedgerStub>;
+
+/** What `spendCap` takes. */
+export interface SpendCapOptions {
+  ledger: LedgerBinding;
+  /** The dollars that each key may spend in a period. */
+  usd: number;
+  per: SpendPeriod;
+  /** Who pays. Default: the turn's user, within the owner. A bill outlives its conversation, so no store can be read here. */
+  key?(context: Pick<Context, "owner" | "user" | "conversationId">): string;
+}
+
+/** A user within an owner, who by default is the owner, or else what a cap's own `key` gives. */
+export type Spender = { owner: string; user?: string } | { key: string };
+
+/**
+ * Caps what a user spends across all of their conversations, summaries, titles and sub-agents included. The most that a
+ * request can cost is reserved before it is made. While other requests hold the rest, it waits for them, and once the
+ * money is spent the turn ends as `stopped`. Models need `prices`.
+ * A request with no `maxOutputTokens` is given one: up to 16,000, as far as the money goes.
+ *
+ * @example
+ * agent.use(spendCap({ ledger: this.env.LEDGER, usd: 2, per: "day" }));
+ */
+export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bundle {
+  checkBinding(ledger, "spendCap's `ledger`");
+  checkPeriod(per);
+  if (typeof capUsd !== "number" || !(capUsd >= 0))
+    throw new TurnlogError("misconfigured", "spendCap needs `usd`, a number of dollars.");
+  const payer = ({ owner, user, conversationId }: Context): string =>
+    nameOf(key ? { key: key({ owner, user, conversationId }) } : { owner, user: user.id });
+  const period = per === "day" ? "today's" : "this month's";
+  return (agent) => {
+    agent.onBeforeRequest(async ({ context, ...request }) => {
+      const { requestId, kind, model, inputTokens, maxInputTokens = inputTokens, maxOutputTokens } = request;
+      const { name, prices } = model;
+      if (!prices) return { refuse: `The model "${name}" has no \`prices\`, which spendCap needs.` };
+      const inputUsd = (maxInputTokens * Math.max(prices.input, cacheWritePrice(prices))) / 1e6;
+      const cost = (outputTokens: number): number =>
+        inputUsd + (((request.thinkingTokens ?? 0) + outputTokens) * prices.output) / 1e6;
+      const most = maxOutputTokens ?? Math.min(replyRoomOf(model), kind === "title" ? TITLE_OUTPUT_TOKENS : Infinity);
+      const least = maxOutputTokens ?? Math.min(MIN_OUTPUT_TOKENS, most);
+      const reservation = { requestId, per, capUsd, neededUsd: cost(least), wantedUsd: cost(most) };
+      const grant = await inLedger(ledger, payer(context), (stub) => stub.reserve(reservation)).catch(
+        (error: unknown) =>
+          report("ledger_failed", { conversationId: context.conversationId, cause: describeCause(error) }),
+      );
+      if (grant === undefined) return { refuse: "The spending limit could not be checked. Try again in a moment." };
+      // The ledger has waited already, and answers as soon as another request is settled.
+      if (grant === "busy") return { waitMs: 0 };
+      if (grant === "spent") {
+        const isOfUnknownSize = maxInputTokens >= model.contextWindow && inputTokens < model.contextWindow / 2;
+        if (!isOfUnknownSize)
+          return { refuse: `${per === "day" ? "Today's" : "This month's"} spending limit has been reached.` };
+        return {
+          refuse: `Too little is left of ${period} spending limit for this request. A file such as a PDF may cost up to $${inputUsd.toFixed(2)} to read.`,
+        };
+      }
+      return {
+        maxOutputTokens: grant < cost(most) ? Math.max(least, ((grant - cost(0)) * 1e6) / prices.output) : most,
+      };
+    });
+    definitionOf(agent).releases.push(({ requestId, usage, context }) =>
+      inLedger(ledger, payer(context), (stub) => stub.settle(requestId, usage?.cost ?? 0)),
+    );
+  };
+}
+
+/**
+ * What has been spent under a `spendCap` today, or this month.
+ *
+ * @example
+ * const { usd } = await readSpend(env.LEDGER, { owner: "acme", user: userId, per: "month" });
+ */
+export async function readSpend(ledger: LedgerBinding, which: Spender & { per: SpendPeriod }): Promise<Spend> {
+  checkBinding(ledger, "readSpend's `ledger`");
+  checkPeriod(which.per);
+  const { usd, reservedUsd } = await inLedger(ledger, nameOf(which), (stub) => stub.read(which.per));
+  return { usd, reservedUsd };
+}
+
+function checkPeriod(per: string): void {
+  if (per !== "day" && per !== "month") throw new TurnlogError("misconfigured", '`per` must be "day" or "month".');
+}
+
+/** JSON keeps the parts apart, so no key names another's ledger. */
+function nameOf(spender: Spender): string {
+  if (!("key" in spender)) return JSON.stringify([spender.owner, spender.user ?? spender.owner]);
+  if (typeof spender.key !== "string") throw new TurnlogError("misconfigured", "spendCap's `key` must give a string.");
+  return JSON.stringify([checkId("key", spender.key, MAX_OWNER_CHARS)]);
+}
+
+function inLedger<T>(ledger: LedgerBinding, name: string, ask: (stub: LedgerStub) => Promise<T>): Promise<T> {
+  return inTime(callObject(ledger, name, ask), LEDGER_TIMEOUT_MS, "The ledger");
+}

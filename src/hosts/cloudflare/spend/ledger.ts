@@ -1,0 +1,132 @@
+import { DurableObject } from "cloudflare:workers";
+import { within } from "../../../common/async.ts";
+import { DAY_MS } from "../../../common/limits.ts";
+import { hasTable } from "../object/sqlite-journal.ts";
+
+/** A reservation that nothing settles stops counting after this. */
+const RESERVATION_MS = 30 * 60 * 1_000;
+/** How long one call waits for room. The caller then asks again, so no call is open for long. */
+const WAIT_MS = 5_000;
+/** Longer than a month, and than a conversation goes on trying to settle. */
+const KEPT_DAYS = 32;
+const SWEEP_MS = 7 * DAY_MS;
+
+const TABLES = [
+  "CREATE TABLE reserved (id TEXT PRIMARY KEY, usd REAL NOT NULL, expires INTEGER NOT NULL) WITHOUT ROWID",
+  "CREATE TABLE settled (id TEXT PRIMARY KEY, day INTEGER NOT NULL) WITHOUT ROWID",
+  "CREATE TABLE days (day INTEGER PRIMARY KEY, usd REAL NOT NULL)",
+];
+
+/** A calendar day or month, in UTC. */
+export type SpendPeriod = "day" | "month";
+
+/** The dollars of one period. */
+export interface Spend {
+  /** What the requests that are over have cost. */
+  usd: number;
+  /** What is set aside for those that are under way. */
+  reservedUsd: number;
+}
+
+export interface Reservation {
+  requestId: string;
+  per: SpendPeriod;
+  capUsd: number;
+  /** The least that will do, and what is set aside if the cap has that much left. */
+  neededUsd: number;
+  wantedUsd: number;
+}
+
+/** The dollars that are set aside. `busy` means that they would fit, but for the requests that are under way. */
+export type Grant = number | "busy" | "spent";
+
+/**
+ * What one key has spent, for `spendCap`. Export it, and bind it with SQLite storage.
+ *
+ * @example
+ * export { SpendLedger } from "turnlog/worker";
+ */
+export class SpendLedger extends DurableObject {
+  /** Wakes the reservations that wait for room, oldest first. */
+  readonly #waiting = new Set<() => void>();
+
+  /** Sets money aside. While other requests hold it, this waits a few seconds for them before it says `busy`. */
+  async reserve(reservation: Reservation): Promise<Grant> {
+    const deadline = Date.now() + WAIT_MS;
+    for (;;) {
+      const grant = this.#tryReserve(reservation);
+      if (grant !== "busy" || Date.now() >= deadline) return grant;
+      const { promise, resolve } = Promise.withResolvers<void>();
+      this.#waiting.add(resolve);
+      await within(promise, deadline - Date.now(), () => {});
+      this.#waiting.delete(resolve);
+    }
+  }
+
+  /** Each cap that a request passes asks for itself, and the request is held once. */
+  #tryReserve({ requestId, per, capUsd, neededUsd, wantedUsd }: Reservation): Grant {
+    if (this.#isSettled(requestId)) return wantedUsd;
+    const { usd, reservedUsd } = this.#spend(per, requestId);
+    if (usd + neededUsd > capUsd) return "spent";
+    const heldUsd = Math.min(wantedUsd, capUsd - usd);
+    if (reservedUsd > 0 && heldUsd > capUsd - usd - reservedUsd) return "busy";
+    this.#write("INSERT OR REPLACE INTO reserved VALUES (?, ?, ?)", requestId, heldUsd, Date.now() + RESERVATION_MS);
+    return heldUsd;
+  }
+
+  /** Counts a request once, whether its reservation came before, comes after or never does. */
+  settle(requestId: string, usd: number): void {
+    if (this.#isSettled(requestId)) return;
+    const day = dayOf(Date.now());
+    this.ctx.storage.transactionSync(() => {
+      this.#write("INSERT INTO settled VALUES (?, ?)", requestId, day);
+      this.#write("DELETE FROM reserved WHERE id = ?", requestId);
+      if (usd > 0) this.#write("INSERT INTO days VALUES (?1, ?2) ON CONFLICT DO UPDATE SET usd = usd + ?2", day, usd);
+    });
+    for (const wake of this.#waiting) wake();
+  }
+
+  read(per: SpendPeriod): Spend {
+    return this.#spend(per, "");
+  }
+
+  /** Deletes what no longer counts, and the whole database once nothing does. */
+  override async alarm(): Promise<void> {
+    const now = Date.now();
+    this.#write("DELETE FROM reserved WHERE expires <= ?", now);
+    for (const table of ["settled", "days"]) this.#write(`DELETE FROM ${table} WHERE day < ?`, dayOf(now) - KEPT_DAYS);
+    const isUsed = this.#number("SELECT EXISTS (SELECT 1 FROM reserved) OR EXISTS (SELECT 1 FROM settled)");
+    await (isUsed ? this.ctx.storage.setAlarm(now + SWEEP_MS) : this.ctx.storage.deleteAll());
+  }
+
+  #spend(per: SpendPeriod, except: string): Spend {
+    const now = new Date();
+    const first = dayOf(now.getTime()) - (per === "month" ? now.getUTCDate() - 1 : 0);
+    return {
+      usd: this.#number("SELECT total(usd) FROM days WHERE day >= ?", first),
+      reservedUsd: this.#number("SELECT total(usd) FROM reserved WHERE expires > ? AND id != ?", now.getTime(), except),
+    };
+  }
+
+  #isSettled(requestId: string): boolean {
+    return this.#number("SELECT count(*) FROM settled WHERE id = ?", requestId) > 0;
+  }
+
+  #number(query: string, ...bindings: SqlStorageValue[]): number {
+    const { storage } = this.ctx;
+    return hasTable(storage, "days") ? Number(Object.values(storage.sql.exec(query, ...bindings).one())[0]) : 0;
+  }
+
+  #write(query: string, ...bindings: SqlStorageValue[]): void {
+    const { storage } = this.ctx;
+    if (!hasTable(storage, "days")) {
+      for (const table of TABLES) storage.sql.exec(table);
+      void storage.setAlarm(Date.now() + SWEEP_MS);
+    }
+    storage.sql.exec(query, ...bindings);
+  }
+}
+
+function dayOf(time: number): number {
+  return Math.floor(time / DAY_MS);
+}

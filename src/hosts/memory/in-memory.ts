@@ -1,0 +1,99 @@
+// Conversations that run in this process.
+
+import { MAX_TIMER_MS, type MaybePromise } from "../../common/async.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { clone } from "../../common/json.ts";
+import { MemoryFiles } from "../../features/files/files.ts";
+import { afterFork } from "../../features/fork/fork.ts";
+import { FEATURES } from "../../features/index.ts";
+import { forkOf, type Link } from "../../kernel/commands/command.ts";
+import { execute } from "../../kernel/commands/dispatch.ts";
+import { Conversation } from "../../kernel/conversation.ts";
+import type { Definition } from "../../kernel/definition/definition.ts";
+import type { Host } from "../../kernel/host.ts";
+import { type Due, dueList } from "../../kernel/log/due.ts";
+import { MemoryJournal } from "../../kernel/log/journal.ts";
+
+/** What makes a conversation in memory, apart from its storage. */
+interface MemoryOptions extends Pick<Host, "owner" | "conversationId" | "conversations"> {
+  loadAgent(conversation: Conversation, agent: string | undefined): MaybePromise<Definition>;
+}
+
+/** One conversation's place in memory, through restarts and erasures. A timer stands in for the alarm. */
+export class InMemory {
+  conversation: Conversation;
+  readonly #options: MemoryOptions;
+  #timer: ReturnType<typeof setTimeout> | undefined;
+
+  constructor(options: MemoryOptions, storage?: Pick<Host, "journal" | "files">) {
+    this.#options = options;
+    this.conversation = this.#open(storage);
+    this.#arm();
+  }
+
+  /** Drops all that is not stored, as a crash does, and wakes again. */
+  restart(): void {
+    this.conversation.close(new TurnlogError("unavailable", "The conversation was restarted."));
+    this.conversation = this.#open(this.conversation.host);
+    this.ring();
+  }
+
+  ring(): void {
+    // Armed first: a timer can ring early, and what falls due in between is then caught by one or the other.
+    this.#arm();
+    this.conversation.advance();
+  }
+
+  #open(
+    { journal, files }: Pick<Host, "journal" | "files"> = { journal: new MemoryJournal(), files: new MemoryFiles() },
+  ): Conversation {
+    const conversation: Conversation = new Conversation(
+      {
+        ...this.#options,
+        journal,
+        files,
+        loadAgent: (agent) => this.#options.loadAgent(conversation, agent),
+        committed: () => this.#arm(),
+        waitUntil() {},
+        erase: (remnant) => {
+          this.conversation = this.#open();
+          return this.conversation.eraser.inherit(remnant);
+        },
+      },
+      FEATURES,
+    );
+    conversation.log.life.onEnd(() => this.#arm());
+    return conversation;
+  }
+
+  #arm(): void {
+    const { agenda, log } = this.conversation;
+    if (this.#timer !== undefined) clearTimeout(this.#timer);
+    this.#timer = undefined;
+    if (agenda.nextAt === undefined || log.life.ended) return;
+    this.#timer = setTimeout(() => this.ring(), Math.min(agenda.nextAt - Date.now(), MAX_TIMER_MS));
+    // Cleaning up memory is no reason for a process to stay.
+    const isCleaning = (due: Due): boolean =>
+      due.kind === "retention" || (due.kind === "delivery" && due.delivery.kind === "file");
+    if (dueList(log.state).every(isCleaning)) Object(this.#timer).unref?.();
+  }
+}
+
+/** Commands to a conversation in this process. Nothing that the caller gets is shared with the fold. */
+export function localLink(current: () => Conversation, family?: Link["family"]): Link {
+  const opened = (fork?: string): MaybePromise<Conversation> =>
+    current().log.state.copying ? afterFork(current, fork) : current();
+  return {
+    family,
+    async run(verb, input, user) {
+      // A command begins in the tick of its call, so that two keep their order.
+      const found = opened(forkOf({ verb, input }));
+      const conversation = found instanceof Conversation ? found : await found;
+      const output = clone(await execute(conversation, verb, input, user));
+      if (verb === "result") await conversation.settled();
+      return output;
+    },
+    upload: async (file, user, copy) => (await opened(copy?.fork)).upload(file, user, copy),
+    download: async (url, user) => (await opened()).files.read({ url }, user),
+  };
+}

@@ -1,0 +1,137 @@
+// Running a handler, and turning what it gives into a `PostToolCall`.
+
+import { describeCause, refusalOr, TurnlogError } from "../../common/error.ts";
+import { parseBounded, toJsonText } from "../../common/json.ts";
+import { MAX_ATTACHMENTS, MAX_PROGRESS_CHARS } from "../../common/limits.ts";
+import type { ToolContext } from "../definition/context.ts";
+import { ToolError } from "../definition/tool.ts";
+import { MAY_HAVE_HAPPENED } from "../ending.ts";
+import { createEvent } from "../events/event.ts";
+import { FileInput } from "../events/inputs.ts";
+import { parsePart } from "../events/parse.ts";
+import type { Desc } from "../events/schema.ts";
+import { type Attachment, addSources, type NewFile, Source } from "../events/values.ts";
+import { traced } from "../host.ts";
+import { scheduleFromTool } from "../inbox/schedule.ts";
+import type { Phase } from "../phase/phase.ts";
+import type { Turn } from "../turn/turn.ts";
+import type { Outcome } from "./call.ts";
+import type { Handler, Plan } from "./plan.ts";
+
+/** An outcome, or a suspension with the handler's last progress. */
+type Ran = Outcome | { suspended: Desc<"ToolProgress">[] };
+
+export function runHandler(turn: Turn, plan: Plan, handler: Handler): Promise<Ran> {
+  const { id, name } = plan.toolCall;
+  const attributes = { "gen_ai.tool.name": name, "gen_ai.tool.call.id": id, "gen_ai.tool.type": "function" };
+  return traced(turn.runtime.host, "execute_tool", name, attributes, async (span) => {
+    const outcome = await invoke(turn, plan, handler);
+    if ("error" in outcome) span?.setAttributes({ "error.type": outcome.code });
+    return outcome;
+  });
+}
+
+async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Plan, handler: Handler): Promise<Ran> {
+  const timeoutMs = tool?.timeout ?? turn.agent.limits.toolTimeoutMs;
+  const { id: toolCallId, name } = toolCall;
+  let isRunning = true;
+  let isSuspended = false;
+  let lastProgress: Desc<"ToolProgress">[] = [];
+  const progress = (data: unknown): void => {
+    if (!isRunning || turn.life.ended) return;
+    const text = toJsonText(data);
+    const desc = { type: "ToolProgress", toolCallId, data: parseBounded(text) } as const;
+    lastProgress = text.length > MAX_PROGRESS_CHARS ? [] : [desc];
+    turn.log.feed.publishTransient(createEvent(desc, { turn: turn.id }), text.length, turn.log.state.seq);
+  };
+  const attaching: Promise<Attachment>[] = [];
+  const attach: ToolContext["attach"] = (file) => {
+    phase.assertOpen();
+    const stored = storeFile(turn, phase, file, attaching.length);
+    stored.catch(() => {});
+    attaching.push(stored);
+    return stored;
+  };
+  const addSource: ToolContext["addSource"] = (source) => {
+    phase.assertOpen();
+    extras.sources = addSources(extras.sources, [Source.parse(source)]);
+  };
+  const schedule: ToolContext["schedule"] = (message) => scheduleFromTool(turn.runtime, message, phase);
+  function suspend<Result>(): Result;
+  function suspend(): void {
+    isSuspended = true;
+    // It has set its work going after it was given up, so `onCancel` may have run too soon.
+    if (isRunning || !tool?.onCancel || turn.log.life.ended) return;
+    const errand = { kind: "onCancel", turn: turn.id, toolCall } as const;
+    turn.log.append([{ type: "DeliveryOwed", id: `late:${toolCallId}`, errand, user: turn.user }]);
+  }
+  try {
+    const outcome = await phase.runApart(timeoutMs, async (given) => {
+      const context = Object.assign(given, { toolCallId, progress, attach, addSource, suspend, schedule });
+      const returned = await handler(params, context);
+      const result = isGenerator(returned) ? await lastOf(returned, context) : returned;
+      return attaching.length === 0 ? { result } : withFiles(turn, result, attaching, extras);
+    });
+    if (outcome && isSuspended) return { suspended: lastProgress };
+    const effect = tool?.readOnly ? "" : ` ${MAY_HAVE_HAPPENED}`;
+    return outcome ?? { code: "timeout", error: `The call timed out after ${timeoutMs} ms.${effect}` };
+  } catch (error) {
+    turn.life.check();
+    // Told of a limit, the model does not try again and again.
+    if (error instanceof ToolError || (error instanceof TurnlogError && error.status === 429))
+      return { code: "failed", error: `${error.message}` };
+    const cause = describeCause(error);
+    turn.runtime.report("tool_failed", { turn: turn.id, tool: name, toolCallId, cause });
+    return { code: "failed", error: "Tool failed", cause };
+  } finally {
+    isRunning = false;
+  }
+}
+
+async function storeFile(
+  { runtime }: Turn,
+  { user }: Phase,
+  file: NewFile | Attachment,
+  earlier: number,
+): Promise<Attachment> {
+  if (earlier >= MAX_ATTACHMENTS) throw new TurnlogError("too_large", `A result has at most ${MAX_ATTACHMENTS} files.`);
+  const { mediaType, name } = parsePart(FileInput, { mediaType: file.mediaType, name: file.name });
+  if ("data" in file) return runtime.files.add({ ...file, mediaType, name }, user);
+  const [stored = file] = await runtime.files.move(runtime.files.check([{ ...file, mediaType }], user), user);
+  return stored;
+}
+
+/** The tool has done its work, so a file that is refused leaves its result standing, with a word to the model. */
+async function withFiles(
+  turn: Turn,
+  result: unknown,
+  attaching: Promise<Attachment>[],
+  extras: Plan["extras"],
+): Promise<Outcome> {
+  const kept: Attachment[] = [];
+  for (const stored of attaching) {
+    const refused = await refusalOr(async () => {
+      turn.runtime.files.assertSendable([...kept, await stored]);
+      kept.push(await stored);
+    });
+    if (refused) extras.refusals = `${extras.refusals ?? ""}\n[Not attached: ${refused.message}]`;
+  }
+  if (kept.length > 0) extras.attachments = kept;
+  return { result };
+}
+
+/** Other things that can be iterated, such as an SDK's page of results, are values. */
+function isGenerator(value: unknown): value is AsyncGenerator | Generator {
+  return Object.prototype.toString.call(value).endsWith("Generator]");
+}
+
+/** What a generator returns or, failing that, last yields. Each yield is sent as progress. */
+async function lastOf(iterator: AsyncGenerator | Generator, { progress, signal }: ToolContext): Promise<unknown> {
+  for (let last: unknown; ; ) {
+    const { done, value } = await iterator.next();
+    if (done) return value === undefined ? last : value;
+    if (signal.aborted) return iterator.return(undefined);
+    progress(value);
+    last = value;
+  }
+}

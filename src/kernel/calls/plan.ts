@@ -1,0 +1,230 @@
+// Deciding what becomes of a call: it runs, it waits, or its outcome is known without running it.
+
+import { TurnlogError } from "../../common/error.ts";
+import { MAX_CHILD_DEPTH } from "../../common/limits.ts";
+import { childIdOf, conversationsOf } from "../../features/sub-agents/status.ts";
+import { fieldsOf } from "../../models/fields.ts";
+import type { Approval } from "../definition/hooks.ts";
+import type { Tool } from "../definition/tool.ts";
+import { OUTCOME_UNKNOWN, PAUSED } from "../ending.ts";
+import type { Desc } from "../events/schema.ts";
+import { parsedArguments, type ToolCall } from "../events/values.ts";
+import { type CallState, childrenAtWork, findJob, scheduledCount } from "../log/state.ts";
+import type { Phase } from "../phase/phase.ts";
+import type { Turn } from "../turn/turn.ts";
+import { type Call, type Outcome, outcomeOf, outcomeOfJob, parseParams } from "./call.ts";
+import { nearestTools } from "./tool-names.ts";
+
+export type Handler = Exclude<Tool["handler"], "dynamic">;
+
+type Verdict =
+  | { run: Handler }
+  /** For a person, or for one of the children that are at work to finish. */
+  | { wait: Desc<"ToolCallPending">["kind"] | "room" }
+  | { suspend: Pick<Desc<"ToolCallSuspended">, "child" | "brief"> }
+  | { outcome: Outcome };
+
+/** A call of the running turn, with what is to become of it. */
+export interface Plan extends Call {
+  call: CallState;
+  verdict: Verdict;
+}
+
+export function approvalOf({ approval }: CallState): Approval | undefined {
+  return approval && { approved: approval.approved === true, by: approval.by, comment: approval.comment };
+}
+
+/** A tool that the request did not offer is unknown, even if the agent has it. */
+export function toolOf({ toolCall, nearest }: CallState, tools: ReadonlyMap<string, Tool>): Tool | undefined {
+  return nearest ? undefined : tools.get(toolCall.name);
+}
+
+export async function planCall(turn: Turn, call: CallState, tools: ReadonlyMap<string, Tool>): Promise<Plan> {
+  const tool = toolOf(call, tools);
+  const edited = call.approval?.params;
+  const toolCall = edited === undefined ? (call.shown ?? call.toolCall) : withParams(call.toolCall, edited);
+  const draft = {
+    call,
+    tool,
+    toolCall,
+    params: {},
+    approval: approvalOf(call),
+    phase: turn.phase(),
+    extras: { attachments: call.supplied?.attachments },
+  };
+  const job = findJob(turn.log.state, toolCall.id);
+  if (job || call.early?.reportSeq !== undefined) {
+    draft.toolCall = call.started ?? toolCall;
+    draft.params = (tool && (await parseParams(draft.phase, tool, draft.toolCall.arguments)).params) ?? {};
+    // If a restart has cut the handler off, the report shows that its work was under way.
+    return { ...draft, verdict: job ? { outcome: await outcomeOfJob(turn.runtime, draft, job) } : { suspend: {} } };
+  }
+  const verdict = tool
+    ? await decide(turn, draft, tool)
+    : unknownTool(toolCall.name, call.nearest ?? nearestTools(toolCall.name, turn.offered ?? [...tools.values()]));
+  turn.life.check();
+  // A restart or a clash has interrupted this call. Its hooks have run again, but its handler may only if that is safe.
+  const unsafe = call.started && !("run" in verdict && (tool?.readOnly || tool?.idempotent));
+  return { ...draft, verdict: unsafe ? { outcome: OUTCOME_UNKNOWN } : verdict };
+}
+
+/** Leaves the parameters that it settles on in `plan`. */
+async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Promise<Verdict> {
+  const { call, phase, approval } = plan;
+  const parse = async (): Promise<Verdict | undefined> => {
+    const { params, corrected, problem } = await parseParams(phase, tool, plan.toolCall.arguments);
+    if (corrected) plan.toolCall = { ...plan.toolCall, arguments: corrected };
+    plan.params = params ?? {};
+    return params ? undefined : invalid(`The arguments for "${tool.name}" are not valid: ${problem}.`);
+  };
+  if (call.isCut)
+    return invalid(
+      "The reply was cut off, by the limit on output tokens or by a filter, so this call may be incomplete and was not run. Make it again, shorter.",
+    );
+  const refused = await parse();
+  if (call.supplied)
+    return { outcome: outcomeOf({ ...call.supplied, code: call.supplied.expired ? "timeout" : "failed" }) };
+  if (call.approval?.expired)
+    return { outcome: { code: "denied", error: "The call was denied: nobody approved it in time." } };
+  if (approval && !approval.approved) {
+    const by = approval.by === phase.user.id ? "" : " by another user";
+    return {
+      outcome: { code: "denied", error: `The call was denied${by}${approval.comment ? `: ${approval.comment}` : "."}` },
+    };
+  }
+  if (refused) return refused;
+
+  let asked: Outcome | undefined;
+  let needsApproval = false;
+  if (turn.agent.hooks.has("before:toolCall")) {
+    const before = new Map(Object.entries(plan.params).map(([key, value]) => [key, paramsText(value)]));
+    const fields = { toolCall: { ...plan.toolCall }, params: plan.params, tool, approval };
+    const { params } = await phase.hook("before:toolCall", fields, (returned, payload) => {
+      payload.params = returned.params ?? payload.params;
+      needsApproval ||= returned.needsApproval === true;
+      if ("result" in returned) payload.result = returned.result;
+      if ("result" in returned || returned.error !== undefined) asked = outcomeOf(returned);
+      // No later handler may undo a refusal.
+      return returned.error === undefined ? undefined : "last";
+    });
+    if (asked && "error" in asked) return { outcome: asked };
+    const changed = [...new Set([...before.keys(), ...Object.keys(params)])].filter(
+      (key) => paramsText(params[key]) !== before.get(key),
+    );
+    // What was approved is what runs: its parameters have been through the hook already.
+    const isSettled = approval && call.approval?.params === undefined;
+    if (changed.length > 0 && !isSettled)
+      plan.toolCall = await withChanges(phase, tool, plan.toolCall, params, changed, before);
+    const refusedEdit = changed.length > 0 ? await parse() : undefined;
+    if (refusedEdit) return refusedEdit;
+  }
+
+  if (!approval && !asked && !needsApproval) {
+    const rule = tool.needsApproval;
+    needsApproval = Boolean(
+      typeof rule === "function"
+        ? await phase.run(`\`needsApproval\` of "${tool.name}"`, (context) =>
+            rule(plan.params, Object.assign(context, { toolCallId: call.toolCall.id })),
+          )
+        : rule,
+    );
+  }
+  if (needsApproval && !approval) return { wait: "approval" };
+  if (asked) return { outcome: asked };
+  const full = tool.background && noRoomInBackground(turn);
+  if (full) return failed(full);
+  if (tool.child) return delegate(turn, plan, tool.child);
+  return tool.handler === "dynamic" ? { wait: "dynamic" } : { run: tool.handler };
+}
+
+function noRoomInBackground({ log: { state }, agent: { limits }, state: { byJob } }: Turn): string | undefined {
+  if (state.jobs.filter(({ background }) => background).length >= limits.maxJobs)
+    return `${limits.maxJobs} background calls are under way, which is the limit (maxJobs).`;
+  // Otherwise an outcome could start a call whose outcome starts another, for ever.
+  if (byJob && scheduledCount(state, Date.now()) >= limits.maxScheduledTurns)
+    return `No more can be started until someone writes again, or for a day (maxScheduledTurns is ${limits.maxScheduledTurns}).`;
+  return undefined;
+}
+
+async function delegate(
+  { runtime, log: { state }, agent }: Turn,
+  { phase, params, toolCall }: Call,
+  child: NonNullable<Tool["child"]>,
+): Promise<Verdict> {
+  conversationsOf(runtime.host);
+  const { lineage } = state;
+  const { maxChildren } = agent.limits;
+  if (state.paused) return failed(PAUSED);
+  if ((lineage?.depth ?? 0) >= MAX_CHILD_DEPTH)
+    return failed(`Agents can only be ${MAX_CHILD_DEPTH} levels deep (MAX_CHILD_DEPTH). Do this yourself.`);
+  const atWork = childrenAtWork(state);
+  if (atWork.length >= maxChildren)
+    return atWork.some(({ background }) => !background)
+      ? { wait: "room" }
+      : failed(`${maxChildren} agents are at work, which is the limit (maxChildren).`);
+  const task = await phase.run(`\`task\` of "${toolCall.name}"`, () => child.task(params));
+  const asks = lineage?.asks === true || agent.hooks.has("before:request");
+  const tells = lineage?.tells ?? state.loaded.watched.usage ?? false;
+  const caps = [...(lineage?.caps ?? []), ...(state.loaded.watched.release ? [runtime.host.conversationId] : [])];
+  const brief = {
+    agent: child.agent,
+    task: `${task}`,
+    output: child.output?.json,
+    asks,
+    tells,
+    caps: caps.length > 0 ? caps : undefined,
+  };
+  return { suspend: { child: await childIdOf(runtime, toolCall.id), brief } };
+}
+
+function failed(error: string): Verdict {
+  return { outcome: { code: "failed", error } };
+}
+
+/** The call with the fields that a hook changed. The others stay as the model sent them, so they are transformed once. */
+async function withChanges(
+  phase: Phase,
+  tool: Tool,
+  toolCall: ToolCall,
+  params: Plan["params"],
+  changed: string[],
+  before: ReadonlyMap<string, string>,
+): Promise<ToolCall> {
+  const taking = (from: Plan["params"]): ToolCall =>
+    withParams(toolCall, {
+      ...fieldsOf(parsedArguments(toolCall)),
+      ...Object.fromEntries(changed.map((key) => [key, from[key]])),
+    });
+  const edited = taking(params);
+  const { params: once } = await parseParams(phase, tool, edited.arguments);
+  const twice = once && (await parseParams(phase, tool, taking(once).arguments)).params;
+  // A schema may tidy an edit, as by trimming it. It may not ignore it, or convert it as it does the model's value.
+  const holds = (key: string): boolean => {
+    const value = paramsText(once?.[key]);
+    if (params[key] === undefined || value === paramsText(params[key])) return true;
+    return value !== before.get(key) && value === paramsText(twice?.[key]);
+  };
+  if (!once || changed.every(holds)) return edited;
+  throw new TurnlogError(
+    "misconfigured",
+    `onBeforeToolCall changed a field that the schema of "${tool.name}" lacks or transforms, so it would be lost or transformed twice: leave that to the handler.`,
+  );
+}
+
+/** A schema may turn text into a BigInt, which plain JSON cannot hold. */
+function paramsText(params: unknown): string {
+  return JSON.stringify(params, (_, value: unknown) => (typeof value === "bigint" ? `${value}` : value));
+}
+
+function withParams(toolCall: ToolCall, params: unknown): ToolCall {
+  return { ...toolCall, arguments: paramsText(params) };
+}
+
+function unknownTool(name: string, nearest: string[]): Verdict {
+  const hint = nearest.length > 0 ? ` The nearest names are: ${nearest.join(", ")}.` : "";
+  return invalid(`Unknown tool ${JSON.stringify(name)}. Use a tool that you were given, by its exact name.${hint}`);
+}
+
+function invalid(error: string): Verdict {
+  return { outcome: { code: "invalid_call", error } };
+}

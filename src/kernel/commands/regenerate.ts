@@ -1,0 +1,111 @@
+// Turns that no queued message starts: going on, and answering again.
+
+import { TurnlogError } from "../../common/error.ts";
+import type { Lifetime } from "../../common/lifetime.ts";
+import { agentConfigEvents } from "../agent-config.ts";
+import { droppedJobEvents } from "../calls/jobs.ts";
+import type { Conversation } from "../conversation.ts";
+import { closedCallEvents, interruptionOf, type TurnEnd, withdrawalEvents } from "../ending.ts";
+import type { RegenerateInput, StepInput } from "../events/inputs.ts";
+import { payloadOf } from "../events/values.ts";
+import { assertUnused, digestIfNew } from "../inbox/ids.ts";
+import { type Arrival, aboutSeqOf } from "../inbox/inbox.ts";
+import { checkArrival, checkMessage } from "../inbox/message.ts";
+import type { NewEvent } from "../log/log.ts";
+import type { Receipt } from "../log/result.ts";
+import type { Caller } from "./command.ts";
+import { assertNotRunning, planRewind, planStep, runsAs } from "./rewind.ts";
+export function step(
+  conversation: Conversation,
+  { id = crypto.randomUUID(), body }: StepInput,
+  caller: Caller,
+): Promise<Receipt> {
+  const { log, turns } = conversation;
+  return admitTurn(conversation, { id, user: caller.user, held: { body } }, ["step"], async (life, digest) => {
+    await conversation.register();
+    assertUnused(log, id);
+    if (life.ended) return interruptionOf(life);
+    turns.start(id, { trigger: "step", user: planStep(log, caller), digest, body });
+    return undefined;
+  });
+}
+
+export function regenerate(
+  conversation: Conversation,
+  { id = crypto.randomUUID(), body, ...input }: RegenerateInput,
+  caller: Caller,
+): Promise<Receipt> {
+  const { log, stores } = conversation;
+  const isEdit = input.content !== undefined;
+  const arrival = { id, user: caller.user, held: { ...input, body } };
+  return admitTurn(conversation, arrival, ["regenerate", input], async (life, digest) => {
+    const plan = planRewind(log, input.messageId, caller);
+    const { target, author } = plan;
+    if (isEdit && plan.isTurn)
+      throw new TurnlogError("invalid_request", "messageId: this turn has no message to edit.");
+    const toSeq = isEdit ? target.seq - 1 : target.seq;
+    const user = isEdit ? caller.user : runsAs(author, caller);
+    // An edit keeps what it does not replace.
+    const message = { id: target.id, ...payloadOf({ ...target, ...input }) };
+    const checked = await checkArrival(conversation, { id, user, step: 0, message, body, life }, async (phase) => {
+      const { agent } = conversation;
+      for (const store of agent.stores.values()) {
+        const write = store.rewind && stores.writeAt(store, toSeq, isEdit && !target.steered ? target.turn : undefined);
+        if (write && write.seq !== stores.seqOf(store.name)) phase.writes.replace(store, write.text, write.seq);
+      }
+      return isEdit ? checkMessage(conversation, phase, message, life) : undefined;
+    });
+    assertUnused(log, id);
+    if (checked.ending || life.ended) return checked.ending ?? interruptionOf(life);
+    const { value: edit, phase } = checked;
+    if (edit instanceof TurnlogError) throw edit;
+    // A schedule may have had its turn while user code ran.
+    const { notices, turns } = plan.seq === log.state.seq ? plan : planRewind(log, target.id, caller);
+    assertNotRunning(log);
+    // What reports on a job or a schedule of a discarded turn goes with that turn.
+    const isAboutDiscarded = (report: Parameters<typeof aboutSeqOf>[0]): boolean => (aboutSeqOf(report) ?? 0) > toSeq;
+    const schedules = log.state.queue.filter(
+      (queued) =>
+        isAboutDiscarded(queued) || (queued.scheduledBy && turns.has(queued.scheduledBy) && queued.seq > toSeq),
+    );
+    const before: NewEvent[] = [
+      ...closedCallEvents(log.state, "the reply was discarded").map((desc) => ({ desc, turn: undefined })),
+      { type: "Rewound", toSeq, dropsFacts: true },
+      ...schedules.flatMap((queued) => withdrawalEvents(queued, { reason: "cancelled" }, true)),
+      ...droppedJobEvents(
+        log.state.jobs.filter(({ seq }) => seq > toSeq),
+        "the reply was discarded",
+      ),
+      ...notices.filter((desc) => !isAboutDiscarded(desc)),
+    ];
+    const edited =
+      edit &&
+      ({ type: "UserMessage", ...edit, messageId: target.id, steered: target.steered, author: user.id } as const);
+    conversation.turns.start(id, { trigger: "regenerate", user, digest, body }, { before, phase, message: edited });
+    return undefined;
+  });
+}
+
+/** Takes in a command that is a turn of its own. `work` starts that turn, or says how it ends without starting. */
+function admitTurn(
+  conversation: Conversation,
+  arrival: Omit<Arrival, "kind"> & { id: string },
+  asked: unknown,
+  work: (life: Lifetime, digest: string) => Promise<TurnEnd | undefined>,
+): Promise<Receipt> {
+  const { log, inbox } = conversation;
+  const { id, user } = arrival;
+  return inbox.admit({ ...arrival, kind: "command" }, async (life) => {
+    const digest = await digestIfNew(log, id, asked);
+    const ending = digest === undefined ? undefined : await work(life, digest);
+    log.life.check();
+    if (ending) {
+      // It ends as the turn of a message does that never left the queue.
+      const queued = { type: "MessageQueued", messageId: id, kind: "turn", content: "", user, digest } as const;
+      const watch = agentConfigEvents(log.state, conversation.loadedAgent);
+      log.append([...watch, queued, ...withdrawalEvents(queued, ending)], id);
+      conversation.advance();
+    }
+    return { turn: id };
+  });
+}

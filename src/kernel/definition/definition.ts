@@ -1,0 +1,217 @@
+import type * as z from "zod";
+import type { MaybePromise } from "../../common/async.ts";
+import { describeCause, report, TurnlogError } from "../../common/error.ts";
+import { AGENT_LIMITS, type AgentLimits, withDefaults } from "../../common/limits.ts";
+import type { Model, ModelSettings } from "../../models/model.ts";
+import { type CountTokens, estimateTokens, messageTokens } from "../../models/tokens.ts";
+import { AgentEventTarget } from "../events/target.ts";
+import type { ModelMessage, Usage } from "../events/values.ts";
+import type { Context } from "./context.ts";
+import { Hooks } from "./hooks.ts";
+import { type CompiledSchema, compileSchema } from "./schema.ts";
+import type { Store } from "./store.ts";
+import type { Tool } from "./tool.ts";
+
+/** A value, or a function that gives it anew at each step. */
+export type Dynamic<Value> = Value | ((context: Context) => MaybePromise<Value>);
+
+/** Retells the messages that leave the model's window. `summarizeWith` makes one from a model. */
+export interface Summarize {
+  (request: {
+    messages: ModelMessage[];
+    /** The summary of what left earlier, which the new one replaces. */
+    previous: string | undefined;
+    /** A longer summary is cut. */
+    maxTokens: number;
+    /** Counts tokens towards the turn. */
+    onUsage(usage: Usage): void;
+    context: Context;
+  }): MaybePromise<string>;
+  /** It asks only through `context.complete`, which counts each request. */
+  usesContext?: boolean;
+}
+
+/** What `new Agent` takes. */
+export interface AgentOptions<Output = unknown> {
+  model: Dynamic<Model>;
+  instructions?: Dynamic<string | undefined>;
+  /** What changes often. It is added to the history whenever it differs, so the provider's cache of all before holds. */
+  facts?: Dynamic<string | undefined>;
+  tools?: Dynamic<readonly Tool[]>;
+  stores?: readonly Store[];
+  /** Model calls in one turn. Default: 10. */
+  maxStep?: number;
+  /** The last reply of a turn must be JSON of this schema, and the result has it as `output`. */
+  output?: z.ZodType<Output>;
+  summarize?: Summarize;
+  /** Erases a conversation that nothing has happened in, and that has waited for nothing, for this long. */
+  retention?: { idleDays: number };
+  /** Replaces the estimate of a text's tokens. */
+  countTokens?: CountTokens;
+  /** Names the agent in traces. */
+  name?: string;
+  limits?: Partial<AgentLimits>;
+}
+
+/** Calls a user's function, which `name` stands for in errors. */
+interface UserCode {
+  run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T>;
+}
+
+/** Changes a reply's text and reasoning after all hooks, both as they stream and as they are stored. */
+export type OutputFilter = (format: TextFormat) => FilterStream;
+
+/** `json` is text that is meant to be JSON. It may have prose around it, or be malformed. */
+export type TextFormat = "plain" | "json";
+
+/** Filters one text. What it gives in total does not depend on how the text is split into pieces. */
+export interface FilterStream {
+  /** Takes the next piece, and gives the text that can be shown now. */
+  push(piece: string): string;
+  /** Gives the rest. With `isCut` the text broke off, so what only its continuation could clear is left out. */
+  end(isCut: boolean): string;
+}
+
+const DEFAULT_MAX_STEP = 10;
+
+/** What an `Agent` consists of, as the turn loop sees it. */
+export class Definition {
+  readonly options: AgentOptions;
+  readonly limits: AgentLimits;
+  readonly maxStep: number;
+  output: CompiledSchema | undefined;
+  /** Set by `titleWith`. */
+  title: ((context: Context) => Promise<string>) | undefined;
+  readonly countTokens: CountTokens;
+  readonly hooks = new Hooks();
+  readonly filters: OutputFilter[] = [];
+  /** Each spend cap's way to settle a request. They run at least once, and wait for no hook. */
+  readonly releases: ((request: { requestId: string; usage: Usage | undefined; context: Context }) => unknown)[] = [];
+  events: AgentEventTarget;
+  summarize: Summarize | undefined;
+  readonly stores = new Map<string, Store>();
+  readonly #toolSources: Dynamic<readonly Tool[]>[] = [];
+  readonly #fixedTools = new Map<string, Tool>();
+  readonly #tokens = new WeakMap<ModelMessage, number>();
+
+  constructor(options: AgentOptions) {
+    if (!options.model)
+      throw new TurnlogError("misconfigured", "An Agent needs a `model`, such as chatCompletionsModel({ … }).");
+    if (options.retention && !(options.retention.idleDays > 0))
+      throw new TurnlogError("misconfigured", "`retention` needs `idleDays`, a number above 0.");
+    this.options = options;
+    this.summarize = options.summarize;
+    this.limits = withDefaults(AGENT_LIMITS, options.limits);
+    this.maxStep = options.maxStep ?? DEFAULT_MAX_STEP;
+    this.output = options.output && compileSchema(options.output, "`output`");
+    const { countTokens } = options;
+    this.countTokens = countTokens ? (text) => countOrEstimate(countTokens, text) : estimateTokens;
+    this.events = new AgentEventTarget({ timeoutMs: this.limits.hookTimeoutMs });
+    this.events.start();
+    if (options.tools) this.addTools(options.tools);
+    for (const store of options.stores ?? []) this.addStore(store);
+  }
+
+  addTools(tools: Dynamic<readonly Tool[]>): void {
+    if (typeof tools === "function") this.#toolSources.push(tools);
+    else for (const tool of tools) addUnique(this.#fixedTools, tool, "tools");
+  }
+
+  get hasTools(): boolean {
+    return this.#fixedTools.size + this.#toolSources.length > 0;
+  }
+
+  addStore(store: Store): void {
+    addUnique(this.stores, store, "stores");
+  }
+
+  async model(phase: UserCode): Promise<Model> {
+    return evaluate(phase, "`model`", this.options.model);
+  }
+
+  /** The system prompt. Some providers ignore a response format, so it asks for `output` in words too. */
+  async prompt(phase: UserCode): Promise<string | null> {
+    const instructions = await evaluate(phase, "`instructions`", this.options.instructions);
+    const format =
+      this.output && `Give your final answer as JSON only, matching this schema:\n${JSON.stringify(this.output.json)}`;
+    return [instructions, format].filter(Boolean).join("\n\n") || null;
+  }
+
+  async facts(phase: UserCode): Promise<string> {
+    return `${(await evaluate(phase, "`facts`", this.options.facts)) ?? ""}`.trim();
+  }
+
+  async tools(phase: UserCode): Promise<ReadonlyMap<string, Tool>> {
+    if (this.#toolSources.length === 0) return this.#fixedTools;
+    const tools = new Map(this.#fixedTools);
+    for (const list of await Promise.all(this.#toolSources.map(async (source) => evaluate(phase, "`tools`", source)))) {
+      for (const tool of list) addUnique(tools, tool, "tools");
+    }
+    return tools;
+  }
+
+  /** The format of a reply's text. Reasoning is always plain. */
+  get replyFormat(): TextFormat {
+    return this.output ? "json" : "plain";
+  }
+
+  /** A stream that passes one text through all the output filters in order. */
+  filterStream(format: TextFormat): FilterStream {
+    const streams = this.filters.map((filter) => filter(format));
+    return {
+      push: (piece) => streams.reduce((text, stream) => stream.push(text), piece),
+      end: (isCut) => streams.reduce((text, stream) => stream.push(text) + stream.end(isCut), ""),
+    };
+  }
+
+  /** All that a model wrote of a text, as the output filters leave it. */
+  filtered(text: string, format: TextFormat, isCut: boolean): string {
+    const stream = this.filterStream(format);
+    return stream.push(text) + stream.end(isCut);
+  }
+
+  /** A message's estimate, made once. */
+  tokensOf(message: ModelMessage): number {
+    const tokens = this.#tokens.get(message) ?? messageTokens(message, this.countTokens);
+    this.#tokens.set(message, tokens);
+    return tokens;
+  }
+}
+
+/** Tokenizers throw on some text, and tokens are counted where nothing may fail, such as at a turn's end. */
+function countOrEstimate(count: CountTokens, text: string): number {
+  try {
+    return count(text);
+  } catch (error) {
+    report("hook_failed", { hook: "countTokens", cause: describeCause(error) });
+    return estimateTokens(text);
+  }
+}
+
+function isFunction<Value>(value: Dynamic<Value>): value is (context: Context) => MaybePromise<Value> {
+  return typeof value === "function";
+}
+
+function evaluate<Value>(phase: UserCode, name: string, value: Dynamic<Value>): MaybePromise<Value> {
+  return isFunction(value) ? phase.run(name, value) : value;
+}
+
+function addUnique<Item extends { name: string }>(items: Map<string, Item>, item: Item, kind: string): void {
+  if ((items.get(item.name) ?? item) !== item) {
+    throw new TurnlogError("misconfigured", `Two ${kind} are named "${item.name}": rename one.`);
+  }
+  items.set(item.name, item);
+}
+
+const REPLY_SHARE = 0.2;
+const MAX_REPLY_TOKENS = 16_000;
+/** The tokens that are left free for a reply that has no `maxOutputTokens`. */
+export function replyRoomOf({ contextWindow }: Pick<Model, "contextWindow">): number {
+  return Math.min(contextWindow * REPLY_SHARE, MAX_REPLY_TOKENS);
+}
+
+/** The tokens that a request may take. */
+export function budgetOf(model: Model, overrides: ModelSettings = {}): number {
+  const reply = overrides.maxOutputTokens ?? model.settings?.maxOutputTokens ?? replyRoomOf(model);
+  return Math.floor(model.contextWindow - Math.min(reply, model.contextWindow / 2));
+}

@@ -1,0 +1,107 @@
+// The events that close a turn or its calls, whichever way it ends.
+import { describeCause, isErrorCode, report, TurnlogError } from "../common/error.ts";
+import type { Lifetime } from "../common/lifetime.ts";
+import { ModelError } from "../models/model.ts";
+import type { Desc } from "./events/schema.ts";
+import { NO_USAGE, type ToolCall, type Usage } from "./events/values.ts";
+import type { PlacedEvent } from "./log/log.ts";
+import { type CallState, findJob, type Job, openCalls, type Queued, type State } from "./log/state.ts";
+
+export type TurnEnd =
+  | (Omit<Desc<"PostConversation">, "type" | "usage"> & { pending?: Desc<"ToolCallPending">[] })
+  | ({ reason: "failed" } & Omit<Desc<"Failed">, "type" | "usage">);
+
+/** What `context.signal` aborts with, and what is thrown at code that goes on after its turn was cut short. */
+export class Interrupt extends Error {
+  override readonly name = "AbortError";
+  readonly ending: TurnEnd;
+
+  constructor(ending: TurnEnd) {
+    super(`The turn ${ending.reason === "failed" ? "failed" : `was ${ending.reason}`}.`);
+    this.ending = ending;
+  }
+}
+
+/** The ending that cut a lifetime short. There is none if it was the whole conversation that closed. */
+export function interruptionOf({ reason }: Lifetime): TurnEnd | undefined {
+  return reason instanceof Interrupt ? reason.ending : undefined;
+}
+
+export type CallError = Required<Pick<Desc<"PostToolCall">, "error" | "code">> & { cause?: string };
+
+export const MAY_HAVE_HAPPENED = "It may or may not have taken effect.";
+/** The `detail` of a turn that ends because the conversation is paused. */
+export const PAUSED = "The conversation is paused.";
+
+export const OUTCOME_UNKNOWN: CallError = {
+  code: "outcome_unknown",
+  error: "The call was interrupted, outcome unknown: it may or may not have taken effect.",
+};
+
+/** Only errors that were written to be shown are shown. Any other exception's text stays private. */
+export function failure(error: unknown): TurnEnd {
+  if (error instanceof ModelError || error instanceof TurnlogError) {
+    const cause = error instanceof ModelError ? error.detail : undefined;
+    return { reason: "failed", error: { code: `${error.code}`, message: `${error.message}` }, cause };
+  }
+  const message = "The agent's code threw an exception. The server's log has the cause.";
+  return { reason: "failed", error: { code: "internal", message }, cause: describeCause(error) };
+}
+
+/** For a request that has no turn to fail. */
+export function errorOf({ error, cause }: Extract<TurnEnd, { reason: "failed" }>): TurnlogError {
+  report("request_failed", { ...error, cause });
+  return new TurnlogError(isErrorCode(error.code) ? error.code : "internal", error.message);
+}
+
+export function errorResult(toolCall: ToolCall, failed: CallError): Desc<"PostToolCall"> {
+  return { type: "PostToolCall", toolCall, ...failed, rendered: `Error: ${failed.error}` };
+}
+
+/** A result for every open call, without which a provider refuses the history for good. */
+export function closedCallEvents(state: State, why: string): Desc<"PostToolCall">[] {
+  return openCalls(state).map((call) =>
+    errorResult(call.started ?? call.toolCall, closedAs(call, findJob(state, call.toolCall.id), why)),
+  );
+}
+
+function closedAs({ started, pending, supplied }: CallState, job: Job | undefined, why: string): CallError {
+  if (job && job.reportSeq === undefined)
+    return { code: "cancelled", error: `The call was given up: ${why}. ${MAY_HAVE_HAPPENED}` };
+  if (started && !job) return OUTCOME_UNKNOWN;
+  // The answer has not passed `onToolCall`, so the model may not read it.
+  if (supplied || job)
+    return { code: "outcome_unknown", error: `The call was answered, but the answer was not used: ${why}.` };
+  return { code: "not_run", error: `The call ${pending ? "went unanswered and " : ""}was not run: ${why}.` };
+}
+
+export function stoppingEvents(turn: string, ending: TurnEnd, usage: Usage): PlacedEvent[] {
+  if (ending.reason === "failed") {
+    const { reason: _reason, ...failed } = ending;
+    return [{ turn, desc: { type: "Failed", ...failed, usage } }];
+  }
+  const { pending = [], ...fields } = ending;
+  const waiting = pending.map((desc) => ({ turn, desc }));
+  return [...waiting, { turn, desc: { type: "PostConversation", ...fields, usage } }];
+}
+
+/**
+ * Takes a message out of the queue, and ends its turn before it has started. A notice has no turn. A schedule
+ * `isUndone` if a rewind or a fork takes it away, so that its agent may make it again.
+ */
+export function withdrawalEvents(
+  { messageId, kind }: Pick<Queued, "messageId" | "kind">,
+  ending: TurnEnd,
+  isUndone?: boolean,
+): PlacedEvent[] {
+  const desc = { type: "MessageUnqueued", messageId, withdrawn: true, undone: isUndone || undefined } as const;
+  if (kind === "diagnostics") return [{ turn: undefined, desc }];
+  return [{ turn: messageId, desc }, ...stoppingEvents(messageId, ending, NO_USAGE)];
+}
+
+/** For `catch`, after a turn's end: there `stopSync` is a way to leave a hook, and no failure. */
+export function unlessStopped(life: Lifetime): (error: unknown) => void {
+  return (error) => {
+    if (interruptionOf(life)?.reason !== "stopped") throw error;
+  };
+}

@@ -1,0 +1,215 @@
+// What callers send. `Agent`, server code and HTTP all check their input against these schemas.
+
+import * as z from "zod";
+import {
+  LATEST_AT,
+  MAX_APPENDED_MESSAGES,
+  MAX_NAME_CHARS,
+  MAX_PAGE_ITEMS,
+  MAX_TITLE_CHARS,
+} from "../../common/limits.ts";
+import { Attachment, JsonValue, Payload } from "./values.ts";
+
+/** The year 1973. A time before it, or after `LATEST_AT`, is most likely in another unit. */
+const EARLIEST_AT = 1e11;
+
+const Id = z.string();
+const Name = z.string().trim().max(MAX_NAME_CHARS);
+
+const AT_FORMS =
+  "expected epoch milliseconds (not seconds, and not a delay), or an ISO time with its offset, such as 2030-01-31T09:00:00Z";
+
+/** ISO 8601 with an offset, also as Python, Postgres and Java print it: with a space, or without the offset's colon. */
+const TIME = /^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:Z|([+-]\d\d):?(\d\d)?)$/i;
+const IsoDate = z.iso.date();
+
+const At = z
+  .union([z.number(), z.string()], { error: AT_FORMS })
+  .refine((at) => epochMs(at) >= EARLIEST_AT && epochMs(at) <= LATEST_AT, AT_FORMS);
+
+/** NaN for text that is not a time. */
+export function epochMs(at: number | string): number {
+  if (typeof at === "number") return Math.ceil(at);
+  const [, date, time, hours = "+00", minutes = "00"] = TIME.exec(at.trim()) ?? [];
+  // `Date.parse` would take 31 February for a day in March.
+  return IsoDate.safeParse(date).success ? Date.parse(`${date}T${time}${hours}:${minutes}`) : Number.NaN;
+}
+
+const Content = z.string({
+  error: ({ input }) => (input === undefined ? 'missing; send the text as {"content": "…"}' : "expected a string"),
+});
+
+/** Browsers give `""` for a type that they do not know, and people write `image/jpg`, which providers refuse. */
+const MediaType = z
+  .string()
+  .trim()
+  .toLowerCase()
+  .overwrite((type) => (type === "image/jpg" ? "image/jpeg" : type))
+  .regex(/^([\w.+-]+\/[\w.+-]+(;[ -~]*)?)?$/, "expected a media type, such as image/png");
+
+export const FileInput = z.strictObject({
+  mediaType: MediaType.max(MAX_NAME_CHARS),
+  name: z.string().max(MAX_NAME_CHARS).optional(),
+});
+
+const payload = {
+  content: Content,
+  attachments: z
+    .array(
+      z.strictObject({
+        ...Attachment.shape,
+        mediaType: MediaType,
+        url: z
+          .string()
+          .regex(
+            /^(https?:\/\/|data:|\/.*\/files\/)/,
+            "expected an https: address, a data: URL or the `url` of an upload",
+          ),
+      }),
+    )
+    .optional(),
+  meta: Payload.shape.meta,
+};
+
+/** What starts a turn. `body` is for the agent alone, as `context.turn.body`: no client and no model sees it. */
+const turn = { id: Id.optional(), body: Payload.shape.meta };
+
+const NOT_BLANK = { path: ["content"], error: "must not be blank, unless there are attachments" };
+
+export function saysSomething({ content, attachments }: Partial<Payload>): boolean {
+  return content === undefined || /\S/.test(content) || Boolean(attachments?.length);
+}
+
+export const MessageInput = z
+  .strictObject({ ...payload, ...turn, at: At.optional(), cron: Name.optional(), timeZone: Name.optional() })
+  .refine(saysSomething, NOT_BLANK)
+  .refine(({ at, cron }) => at === undefined || cron === undefined, { path: ["cron"], error: "goes in place of `at`" })
+  .refine(({ cron, timeZone }) => cron !== undefined || timeZone === undefined, {
+    path: ["timeZone"],
+    error: "goes only with `cron`",
+  });
+/** A user's message. Sending the same `id` again runs nothing new. `at` makes it wait for that time, and `cron` recur. */
+export type MessageInput = z.infer<typeof MessageInput>;
+
+/** A message as code passes it. `meta` is stored as its JSON. */
+export type MessageLike = Omit<MessageInput, "meta" | "body"> & { meta?: object; body?: object };
+
+export const SteerInput = z
+  .strictObject({ type: z.literal("UserMessage"), ...payload, ...turn })
+  .refine(saysSomething, NOT_BLANK);
+export const NoticeInput = z
+  .strictObject({ type: z.literal("Diagnostics"), content: Content, id: Id.optional() })
+  .refine(saysSomething, NOT_BLANK);
+export const ExternalInput = z.discriminatedUnion(
+  "type",
+  [SteerInput, NoticeInput, z.strictObject({ type: z.literal("Cancelled") })],
+  {
+    error: "expected UserMessage, Diagnostics or Cancelled",
+  },
+);
+export type ExternalInput = z.infer<typeof ExternalInput>;
+
+export const StepInput = z.strictObject(turn);
+/** `id` is the new turn's. */
+export type StepInput = z.infer<typeof StepInput>;
+
+export const RegenerateInput = z
+  .strictObject({ ...payload, content: Content.optional(), ...turn, messageId: Id.optional() })
+  .refine(saysSomething, NOT_BLANK)
+  .refine(({ content, attachments, meta }) => content !== undefined || !(attachments || meta), {
+    path: ["content"],
+    error: "missing; an edit needs the message's whole text",
+  });
+/** `messageId` is the message to answer again (default: the last), `content` edits it, and `id` is the new turn's. */
+export type RegenerateInput = z.infer<typeof RegenerateInput>;
+
+export const AnswerInput = z
+  .strictObject({
+    ...turn,
+    approved: z.boolean().optional(),
+    comment: z.string().optional(),
+    params: z.record(z.string(), JsonValue).optional(),
+    result: JsonValue.optional(),
+    error: z.string().optional(),
+    progress: JsonValue.optional(),
+    attachments: payload.attachments,
+  })
+  .refine(
+    ({ approved, result, error, progress }) =>
+      [approved, result, error, progress].filter((field) => field !== undefined).length === 1,
+    "send exactly one of `approved`, `result` and `error`, or a suspended call's `progress`",
+  )
+  .refine(({ result, attachments }) => result !== undefined || !attachments, {
+    path: ["attachments"],
+    error: "go only with `result`",
+  })
+  .refine(({ approved, params }) => approved || !params, { path: ["params"], error: "goes only with `approved: true`" })
+  .refine(({ approved, comment }) => approved !== undefined || !comment, {
+    path: ["comment"],
+    error: "goes only with `approved`",
+  });
+/** `approved` for an approval; `result` or `error` for a dynamic or a suspended call. `id` is that of the turn that goes on. */
+export type AnswerInput = z.infer<typeof AnswerInput>;
+
+export const CancelInput = z
+  .strictObject({ turn: Id.optional(), call: Id.optional() })
+  .refine(({ turn, call }) => turn === undefined || call === undefined, "send `turn` or `call`, not both");
+/** With neither: the running turn and the messages that wait, but no schedule and no background call. */
+export type CancelInput = z.infer<typeof CancelInput>;
+
+const AppendedMessage = z.strictObject({
+  role: z.enum(["user", "assistant", "tool"], {
+    error: "expected user, assistant or tool. Instructions belong to the agent",
+  }),
+  content: z
+    .string()
+    .nullish()
+    .transform((content) => content ?? ""),
+  id: Id.nullish(),
+  author: Id.nullish(),
+  created: At.nullish(),
+  toolCalls: z
+    .array(
+      z.strictObject({
+        id: Id,
+        name: z.string(),
+        arguments: z.union([z.string(), z.record(z.string(), JsonValue)]).default("{}"),
+      }),
+    )
+    .nullish(),
+  toolCallId: Id.nullish(),
+  attachments: payload.attachments.nullable(),
+});
+/** A message that is added to the history as it is. A `tool` message is the result of the call `toolCallId`. */
+export type AppendedMessage = z.input<typeof AppendedMessage>;
+
+export const AppendInput = z.strictObject({
+  messages: z
+    .array(AppendedMessage)
+    .max(MAX_APPENDED_MESSAGES, `at most ${MAX_APPENDED_MESSAGES} at a time (MAX_APPENDED_MESSAGES)`),
+});
+export type AppendInput = z.infer<typeof AppendInput>;
+
+export const ForkInput = z.strictObject({ id: Id.optional(), messageId: Id.optional() });
+/** `id` is the new conversation's. It ends with the turn of `messageId`, by default the last that has ended. */
+export type ForkInput = z.infer<typeof ForkInput>;
+
+export const TitleInput = z.strictObject({
+  title: z
+    .string()
+    .trim()
+    .min(1)
+    .max(MAX_TITLE_CHARS)
+    .regex(/^[^\p{Cc}\p{Zl}\p{Zp}]*$/u, "expected one line of text"),
+});
+
+const Cursor = z.union([z.string(), z.number()]);
+const page = { limit: z.int().min(1).max(MAX_PAGE_ITEMS).optional(), private: z.boolean().optional() };
+
+export const StateQuery = z.strictObject({ ...page, before: Cursor.optional() });
+/** `before` comes from the page before. `private` adds private stores and notices. */
+export type StateQuery = z.infer<typeof StateQuery>;
+
+export const EventsQuery = z.strictObject({ ...page, after: Cursor.optional(), turn: Id.optional() });
+/** `after` is a cursor. `private` adds private events and fields. */
+export type EventsQuery = z.infer<typeof EventsQuery>;

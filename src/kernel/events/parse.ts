@@ -1,0 +1,92 @@
+// Checking what a caller sends: its size and depth first, then its schema and its ids.
+
+import type * as z from "zod";
+import { describeIssues, TurnlogError } from "../../common/error.ts";
+import { countNodes, isRecord, nestsDeeperThan, toJson, toJsonText } from "../../common/json.ts";
+import {
+  HTTP_LIMITS,
+  type HttpLimits,
+  MAX_ADDRESS_CHARS,
+  MAX_ANSWER_NODES,
+  MAX_ATTACHMENTS,
+  MAX_META_CHARS,
+  MAX_META_NODES,
+  MAX_NAME_CHARS,
+} from "../../common/limits.ts";
+import { isInline } from "./values.ts";
+
+type InputLimits = Pick<HttpLimits, "maxIdChars" | "maxJsonDepth">;
+
+export function checkId(field: string, id: string, maxChars: number = HTTP_LIMITS.maxIdChars): string {
+  if (typeof id !== "string" || id.length === 0 || id.length > maxChars || /[\p{Cc}\p{Cs}]/u.test(id)) {
+    throw new TurnlogError(
+      "invalid_request",
+      `${field}: expected 1 to ${maxChars} characters (maxIdChars), none of them a control character.`,
+    );
+  }
+  if (id === "." || id === "..")
+    throw new TurnlogError("invalid_request", `${field}: "." and ".." cannot be ids, because no URL can name them.`);
+  return id;
+}
+
+export function checkDepth(value: unknown, maxDepth: number): void {
+  if (nestsDeeperThan(value, maxDepth)) {
+    throw new TurnlogError("invalid_request", `The JSON nests deeper than maxJsonDepth (${maxDepth}).`);
+  }
+}
+
+/** Refuses what would take far more memory than its characters, before anything copies it. */
+function checkSizes({ meta, body, result, params, attachments }: Record<string, unknown>): void {
+  const bound = (field: string, size: number, max: number, limit: string, unit: string): void => {
+    if (size > max) throw new TurnlogError("too_large", `${field}: at most ${max} ${unit} (${limit}).`);
+  };
+  for (const [field, value] of Object.entries({ meta, body })) {
+    if (value === undefined) continue;
+    bound(field, countNodes(value), MAX_META_NODES, "MAX_META_NODES", "values");
+    bound(field, toJsonText(value).length, MAX_META_CHARS, "MAX_META_CHARS", "characters");
+  }
+  bound(params ? "params" : "result", countNodes(params ?? result), MAX_ANSWER_NODES, "MAX_ANSWER_NODES", "values");
+  if (!Array.isArray(attachments)) return;
+  if (attachments.length > MAX_ATTACHMENTS)
+    throw new TurnlogError("invalid_request", `attachments: at most ${MAX_ATTACHMENTS} (MAX_ATTACHMENTS).`);
+  for (const [index, attachment] of attachments.entries()) {
+    for (const [field, text] of isRecord(attachment) ? Object.entries(attachment) : []) {
+      if (typeof text !== "string" || (field === "url" && isInline(text))) continue;
+      const [max, limit] =
+        field === "url" ? [MAX_ADDRESS_CHARS, "MAX_ADDRESS_CHARS"] : [MAX_NAME_CHARS, "MAX_NAME_CHARS"];
+      bound(`attachments.${index}.${field.slice(0, MAX_NAME_CHARS)}`, text.length, max, limit, "characters");
+    }
+  }
+}
+
+/** Checks a value against `schema` alone. Whatever that leaves unknown is not even walked. */
+export function parsePart<T>(schema: z.ZodType<T>, value: unknown): T {
+  const { success, data, error } = schema.safeParse(value);
+  if (!success) throw new TurnlogError("invalid_request", describeIssues(error).slice(0, 1_000));
+  return data;
+}
+
+/** Checks parsed JSON. Many clients write a field that they leave out as `null`, so only a `result` can be null. */
+export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limits: InputLimits = HTTP_LIMITS): Input {
+  if (!isRecord(value))
+    throw new TurnlogError("invalid_request", 'The body must be a JSON object, such as {"content": "Hello"}.');
+  checkDepth(value, limits.maxJsonDepth);
+  checkSizes(value);
+  const hasOther = value.approved != null || value.error != null || value.progress != null;
+  const fields = Object.entries(value).filter(([key, field]) => field !== null || (key === "result" && !hasOther));
+  const data = parsePart(schema, Object.fromEntries(fields));
+  for (const field of ["id", "turn", "call", "messageId"]) {
+    if (typeof value[field] === "string") checkId(field, value[field], limits.maxIdChars);
+  }
+  return data;
+}
+
+/** Checks what code passes, after making of it what JSON would. */
+export function parseValue<Input>(schema: z.ZodType<Input>, value: object): Input {
+  return parseInput(schema, toJson(value));
+}
+
+/** An id of our making lets a transport send a command again without its running twice. */
+export function withId<Fields extends { id?: string | null }>(input: Fields): Fields & { id: string } {
+  return { ...input, id: input.id ?? crypto.randomUUID() };
+}

@@ -1,0 +1,296 @@
+import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
+import { addSources, addUsage, NO_USAGE, type Usage } from "../events/values.ts";
+import { applyToGaps } from "./gaps.ts";
+import { applyToJobs } from "./jobs.ts";
+import type { Commits } from "./journal.ts";
+import { retryOf } from "./messages.ts";
+import { applyToOutbox } from "./outbox.ts";
+import { type CallState, findCall, findQueued, openCalls, type State, scheduledCount } from "./state.ts";
+import { applyToWindow, rewind } from "./window.ts";
+
+/** The `cause` of a `StepRetried` that a wake commits. */
+export const RESTART = "restart";
+
+const MARK_CHARS = 6;
+
+/** What shows that a conversation is in use. */
+const ACTIVITY = new Set<EventDesc["type"]>([
+  "MessageQueued",
+  "PreConversation",
+  "PostConversation",
+  "Failed",
+  "Cancelled",
+  "ToolCallAnswered",
+  "ToolCallFinished",
+  "StoreChanged",
+  "FileExpires",
+  "FileStored",
+  "Appended",
+  "Paused",
+  "Resumed",
+  "TitleSet",
+  "Forked",
+]);
+
+/** Folds one event into one part of the state, in place. */
+export type Reducer = (state: State, event: StoredEvent) => void;
+
+/**
+ * Folds one event into the state, in place. The outcome depends on the events alone: `earlier` only lets a
+ * `Rewound` look at some again.
+ */
+export function apply(state: State, event: StoredEvent, earlier: Commits, reducers: readonly Reducer[] = []): void {
+  // The features' reducers see the rest of the state as it was before the event.
+  for (const reduce of reducers) reduce(state, event);
+  if (event.desc.type === "Rewound") state.window = rewind(state.window, event.desc, earlier);
+  else applyToWindow(state.window, event);
+  applyBesideWindow(state, event);
+}
+
+/** Each part passes over the types that are not its own, and so over those that a later release has added. */
+export function applyBesideWindow(state: State, event: StoredEvent): void {
+  state.seq = event.seq;
+  state.mark ||= event.id.slice(0, MARK_CHARS);
+
+  if (event.fork !== undefined) state.copying = event.fork;
+
+  applyToOutbox(state, event);
+  applyToJobs(state, event);
+  applyToGaps(state, event);
+  applyToLife(state, event);
+  applyToAgent(state, event);
+  applyToQueue(state, event);
+  applyToTurn(state, event);
+  applyToCalls(state, event);
+}
+
+/** The agent as it was last logged, and its stores. */
+function applyToAgent(state: State, { desc, seq }: StoredEvent): void {
+  const { loaded } = state;
+  switch (desc.type) {
+    case "ModelLoaded":
+      loaded.model = desc.name;
+      return;
+    case "SystemPromptSet":
+      loaded.prompt = desc.prompt;
+      return;
+    case "ToolAdded":
+      loaded.tools = [...new Map([...loaded.tools, desc.tool].map((tool) => [tool.name, tool])).values()];
+      return;
+    case "ToolRemoved":
+      loaded.tools = loaded.tools.filter(({ name }) => name !== desc.name);
+      return;
+
+    case "StoreChanged":
+      state.stores[desc.name] = seq;
+      return;
+
+    case "TurnEndWatched":
+      loaded.turnEndRetry = desc.retry;
+      return;
+    case "Watched": {
+      const { type: _type, ...watched } = desc;
+      loaded.watched = watched;
+      return;
+    }
+    default:
+  }
+}
+
+function applyToQueue(state: State, { desc, seq, created }: StoredEvent): void {
+  switch (desc.type) {
+    case "MessageQueued":
+      state.queue.push({ ...desc, seq });
+      state.hasMessage ||= desc.kind !== "diagnostics" && desc.content !== "";
+      if (desc.scheduledBy !== undefined) countUnattended(state, created);
+      else if (desc.kind !== "diagnostics" && !desc.job && !desc.series) state.scheduled.count = 0;
+      return;
+    case "MessageRescheduled":
+      state.queue = state.queue.map((held) => (held.messageId === desc.messageId ? { ...held, at: desc.at } : held));
+      return;
+    case "MessageUnqueued": {
+      const message = findQueued(state, desc.messageId);
+      state.queue = state.queue.filter((other) => other !== message);
+      if (!desc.withdrawn && message?.kind === "steer") state.turn?.joined.push(desc.messageId);
+      return;
+    }
+    default:
+  }
+}
+
+function applyToTurn(state: State, event: StoredEvent): void {
+  const { desc, seq } = event;
+  const { turn } = state;
+  switch (desc.type) {
+    case "UserMessage":
+    case "Diagnostics":
+      if (turn) turn.reply = undefined;
+      if (desc.type === "UserMessage" && !desc.steered) state.sources = [];
+      if (turn && desc.type === "Diagnostics" && desc.repair) turn.repairs++;
+      return;
+
+    case "PreConversation":
+      state.turn = {
+        id: event.turn ?? event.id,
+        user: desc.user,
+        joined: [],
+        steps: 0,
+        usage: NO_USAGE,
+        retries: 0,
+        restarts: 0,
+        repairs: 0,
+        series: desc.series ?? state.waiting?.series,
+        byJob: desc.byJob,
+        body: desc.body,
+      };
+      state.lastTurn = state.turn.id;
+      if (desc.trigger === "regenerate" || desc.trigger === "step") state.scheduled.count = 0;
+      // The step that waited ends a second time, with the results that it gains from here on.
+      if (state.waiting) state.turn.reply = { seq, final: false, usage: undefined };
+      state.waiting = state.error = undefined;
+      return;
+    case "StopRequested":
+      if (turn) turn.stop ??= { detail: desc.detail };
+      return;
+    case "PostConversation":
+    case "Failed":
+      if (desc.type === "Failed") state.error = desc.error;
+      // The stopping event of a withdrawn message leaves the running turn alone.
+      if (!turn || turn.id !== event.turn) return;
+      state.turn = undefined;
+      if (desc.type === "PostConversation") state.error = undefined;
+      state.calls = openCalls(state);
+      if (state.calls.length > 0)
+        state.waiting = { id: turn.id, user: turn.user, series: turn.series, body: turn.body, since: event.created };
+      state.usage = addUsage(state.usage, desc.usage);
+      return;
+
+    case "TokenCounted":
+      state.calls = [];
+      if (turn)
+        Object.assign(turn, {
+          reply: undefined,
+          requestTokens: desc.tokenCount,
+          requestAt: event.created,
+          requestLimit: desc.maxOutputTokens,
+        });
+      return;
+    case "ContextPruned":
+      spend(state, desc.usage);
+      return;
+    case "UsageCounted":
+      if (turn && turn.id === event.turn) spend(state, desc.usage);
+      else state.usage = addUsage(state.usage, desc.usage);
+      return;
+    case "StepRetried":
+      spend(state, desc.usage);
+      if (!turn) return;
+      // Unless the turn waits or has been restarted, a request of the same size follows at once.
+      if (desc.retryAt !== undefined || desc.cause === RESTART) turn.requestTokens = undefined;
+      turn.requestAt = event.created;
+      turn.retries++;
+      turn.retry = retryOf(desc);
+      if (desc.cause === RESTART) turn.restarts++;
+      return;
+    case "AssistantMessage":
+      spend(state, desc.usage);
+      state.calls = desc.toolCalls.map((toolCall) => ({
+        toolCall,
+        isCut: desc.finishReason === "length" || desc.finishReason === "content_filter" || undefined,
+        nearest: desc.unknownCalls?.find(({ toolCallId }) => toolCallId === toolCall.id)?.nearest,
+      }));
+      if (isFinal(desc)) state.sources = [];
+      if (!turn) return;
+      state.lastReplyStep = turn.steps + 1;
+      turn.reply = { seq, final: isFinal(desc), usage: desc.usage };
+      Object.assign(turn, {
+        steps: turn.steps + 1,
+        requestTokens: undefined,
+        retries: 0,
+        retry: undefined,
+        restarts: 0,
+      });
+      return;
+
+    case "Rewound":
+      state.sources = [];
+      return;
+    default:
+  }
+}
+
+/** The calls of the latest reply. */
+function applyToCalls(state: State, { desc, seq, created }: StoredEvent): void {
+  const { turn } = state;
+  switch (desc.type) {
+    case "PreToolCall":
+      updateCall(state, desc.toolCall.id, { started: desc.toolCall, onCancel: desc.onCancel });
+      return;
+    case "ToolCallSuspended":
+      if (desc.background && turn?.byJob) countUnattended(state, created);
+      return;
+    case "ToolCallPending":
+      if (desc.via === undefined) updateCall(state, desc.toolCall.id, { pending: desc, shown: desc.toolCall });
+      return;
+    case "ToolCallAnswered":
+      updateCall(state, desc.toolCallId, {
+        pending: undefined,
+        ...(desc.approved === undefined ? { supplied: desc } : { approval: desc }),
+      });
+      return;
+    case "PostToolCall":
+      updateCall(state, desc.toolCall.id, { resultSeq: seq, pending: undefined, supplied: undefined });
+      if (desc.sources) state.sources = addSources(state.sources, desc.sources);
+      if (turn) Object.assign(turn, { restarts: 0, retry: undefined });
+      else if (openCalls(state).length === 0) Object.assign(state, { calls: [], waiting: undefined });
+      return;
+    case "HookRan":
+      if (desc.toolCallId !== undefined) updateCall(state, desc.toolCallId, { afterHookRan: true });
+      else if (turn?.reply) turn.reply.afterStepRan = true;
+      return;
+
+    default:
+  }
+}
+
+export function isFinal({
+  toolCalls,
+  finishReason,
+}: Pick<Desc<"AssistantMessage">, "toolCalls" | "finishReason">): boolean {
+  return toolCalls.length === 0 && finishReason !== "paused";
+}
+
+/** Who began the conversation, when it was last used, and what has been done to it as a whole. */
+function applyToLife(state: State, { desc, created }: StoredEvent): void {
+  if (ACTIVITY.has(desc.type)) {
+    state.activeAt = created;
+    state.erased = undefined;
+    state.startedBy ??= "by" in desc ? desc.by : "user" in desc ? desc.user?.id : undefined;
+  }
+  // A message that is refused may leave only its usage behind.
+  if (desc.type === "Watched") state.activeAt ||= created;
+  if (desc.type === "Paused" || desc.type === "Resumed") state.paused = desc.type === "Paused" || undefined;
+  if (desc.type === "TitleSet") state.title = desc.title;
+  if (desc.type === "Erased") state.erased = { agent: desc.agent };
+  if (desc.type === "ChildStarted") {
+    const { type: _type, ...lineage } = desc;
+    state.lineage = lineage;
+  }
+  if (desc.type !== "Forked") return;
+  Object.assign(state, { forked: desc, startedBy: desc.by, paused: undefined, lineage: undefined });
+  if (state.copying === desc.fork) state.copying = undefined;
+}
+
+function countUnattended(state: State, now: number): void {
+  const count = scheduledCount(state, now);
+  state.scheduled = { count: count + 1, since: count > 0 ? state.scheduled.since : now };
+}
+
+function updateCall(state: State, toolCallId: string, change: Partial<CallState>): void {
+  const call = findCall(state, toolCallId);
+  if (call) Object.assign(call, change);
+}
+
+function spend({ turn }: State, usage: Usage | undefined): void {
+  if (turn) turn.usage = addUsage(turn.usage, usage);
+}

@@ -1,0 +1,316 @@
+import { isRecord } from "../../common/json.ts";
+import { Lifetime } from "../../common/lifetime.ts";
+import { MAX_ROW_BYTES, SNAPSHOT_EVERY_CHARS, SNAPSHOT_EVERY_COMMITS } from "../../common/limits.ts";
+import { createEvent } from "../events/event.ts";
+import { privateView } from "../events/privacy.ts";
+import type { EventDesc, StoredEvent } from "../events/schema.ts";
+import { Feed } from "./feed.ts";
+import { apply, type Reducer } from "./fold.ts";
+import { type Edit, EditedCommits, encodeEvent, readCommit } from "./format.ts";
+import {
+  type Commits,
+  FORMAT_VERSION,
+  type Journal,
+  keyOf,
+  type Rewritten,
+  SNAPSHOT_VERSION,
+  type Stored,
+  turnKey,
+} from "./journal.ts";
+import { commitsAfter, eventsAfter } from "./read.ts";
+import { assertRules } from "./rules.ts";
+import { emptyState, lastWrite, type State } from "./state.ts";
+
+/** An event to append, with where it belongs. */
+export interface PlacedEvent {
+  desc: EventDesc;
+  turn?: string;
+  id?: string;
+  created?: number;
+  fork?: string;
+  /** An id under which this position can be found again, in place of the one that the event has by itself. */
+  key?: string;
+  /** The `MessageQueued` that already holds this message's payload. */
+  payloadAt?: number;
+}
+
+export type NewEvent = EventDesc | PlacedEvent;
+
+export function placed(event: NewEvent): PlacedEvent {
+  return "desc" in event ? event : { desc: event };
+}
+
+/** An event of another log, to stand at the same place in this one. */
+export function copyOf({ id, created, turn, desc }: StoredEvent): PlacedEvent {
+  const key = desc.type === "PreConversation" && desc.trigger !== "message" ? turnKey(turn ?? "") : undefined;
+  return { id, created, turn, desc, key };
+}
+
+interface LogObserver {
+  appended?(event: StoredEvent): void;
+  /** Called in the same tick as the write, so that what it writes is part of the same transaction. */
+  committed(wroteSnapshot: boolean): void;
+  /** The journal failed or a rule broke. Memory may be ahead of the journal, so the observer must close the log. */
+  broke(error: unknown): void;
+}
+
+interface LogOptions {
+  conversationId?: string;
+  /** Those of the features. */
+  reducers?: readonly Reducer[];
+  /** The fold of the whole journal, if the caller has it at hand. */
+  folded?: State;
+}
+
+/** The events of the next commit. */
+interface Staged {
+  events: StoredEvent[];
+  texts: string[];
+  chars: number;
+  keys: Map<string, number>;
+  /** The whole log is rewritten with these, in this commit's transaction. */
+  edits: Edit[];
+  durable: PromiseWithResolvers<void>;
+  timer: ReturnType<typeof setTimeout>;
+}
+
+/**
+ * A conversation's log with its fold. A batch is folded and readable as soon as it is appended. It is written whole,
+ * with its neighbours, at the next `commit` or when the event loop next turns.
+ */
+export class Log implements Commits {
+  readonly journal: Journal;
+  readonly filesPath: string;
+  readonly state: State;
+  readonly reducers: readonly Reducer[];
+  readonly feed: Feed;
+  /** The conversation's time in memory. It ends when the log takes no more events. */
+  readonly life = new Lifetime();
+  /** The end of the log when it was last rewritten in this wake. What was read from it before is out of date. */
+  rewrittenAtSeq = 0;
+  /** While an edit is in here, every new event passes it. */
+  readonly appendEdits = new Set<Edit>();
+  readonly #observer: LogObserver;
+  #staged: Staged | undefined;
+  #durable: Promise<void> = Promise.resolve();
+  /** Keeps commits in order for the feed, whatever order the journal confirms them in. */
+  #published: Promise<void> = Promise.resolve();
+  /** The latest look-up. One message asks for its own id several times. */
+  #found: { key: string; seq: number | undefined } | undefined;
+  #holds = 0;
+  #snapshotChars = 0;
+  #sinceSnapshot = { commits: 0, chars: 0 };
+
+  constructor(
+    journal: Journal,
+    observer: LogObserver,
+    { conversationId = "", reducers = [], folded }: LogOptions = {},
+  ) {
+    this.reducers = reducers;
+    this.filesPath = `/chat/${encodeURIComponent(conversationId)}/files/`;
+    this.journal = journal;
+    this.#observer = observer;
+    this.state = folded ?? this.#readSnapshot() ?? emptyState();
+    for (const { events, chars } of commitsAfter(this, this.state.seq)) {
+      for (const event of events) apply(this.state, event, this, this.reducers);
+      this.#countCommit(chars);
+    }
+    this.feed = new Feed(this.state.seq);
+  }
+
+  get stagedChars(): number {
+    return this.#staged?.chars ?? 0;
+  }
+
+  /** Whether `holdUntil` keeps what is staged from being written. */
+  get isHeld(): boolean {
+    return this.#holds > 0;
+  }
+
+  /** The only way to add events. Those that name no turn of their own belong to `turn`. */
+  append(batch: readonly NewEvent[], turn?: string): void {
+    this.life.check();
+    if (batch.length === 0) return;
+    // User code may have supplied a value that JSON cannot hold, and that must leave no half of a batch behind.
+    const encoded = batch.map((given, index) => {
+      const { desc, key, payloadAt, fork, ...fields } = { turn, ...placed(given) };
+      const event = { seq: this.state.seq + 1 + index, ...createEvent(desc, fields), ...(fork && { fork }) };
+      for (const edit of this.appendEdits) event.desc = edit(event);
+      return {
+        event,
+        key: key ?? keyOf(event),
+        ...encodeEvent(this, event, payloadAt, desc.type === "StoreChanged" ? lastWrite(this.state, desc.name) : 0),
+      };
+    });
+    try {
+      for (const { event, key, text, chars } of encoded) {
+        this.#staged ??= this.#startCommit();
+        assertRules(this.state, event, this.#staged.events.at(-1));
+        this.#staged.events.push(event);
+        this.#staged.texts.push(text);
+        this.#staged.chars += chars;
+        if (key !== undefined) {
+          this.#staged.keys.set(key, event.seq);
+          this.#found = { key, seq: event.seq };
+        }
+        const { remnantSeq } = this.state;
+        apply(this.state, event, this, this.reducers);
+        // An erased conversation has delivered the last that it owed. Its data leaves the log, which may go on.
+        if (remnantSeq !== undefined && this.state.remnantSeq === undefined)
+          this.#staged.edits.push((earlier) => (earlier.seq <= remnantSeq ? privateView(earlier) : earlier).desc);
+      }
+    } catch (error) {
+      this.#observer.broke(error);
+      throw this.life.reason ?? error;
+    }
+    for (const { event } of encoded) this.#observer.appended?.(event);
+  }
+
+  /**
+   * Appends `batch` and, in the same transaction, passes every event of the log through `edit`. No `seq` changes.
+   * Unless the log `isHeld`, all that is done when this returns, and each part of `state` that differs is a new object.
+   */
+  rewrite(edit: Edit, batch: readonly [NewEvent, ...NewEvent[]]): Promise<void> {
+    this.append(batch);
+    this.#staged?.edits.push(edit);
+    return this.commit();
+  }
+
+  find(key: string): number | undefined {
+    this.life.check();
+    if (this.#found?.key !== key) this.#found = { key, seq: this.#staged?.keys.get(key) ?? this.journal.find(key) };
+    return this.#found.seq;
+  }
+
+  /** What is not yet written reads as one more commit. Await `durable` before passing any of it on. */
+  commitAt(seq: number): Stored | undefined {
+    const { events = [], texts = [] } = this.#staged ?? {};
+    if (seq < (events[0]?.seq ?? Infinity)) return this.journal.commitAt(seq);
+    return seq > this.state.seq ? undefined : { version: FORMAT_VERSION, text: `[${texts.join()}]` };
+  }
+
+  /** Resolves when all that is staged so far is durable, leaving time for more to join the commit. */
+  durable(): Promise<void> {
+    return this.#durable;
+  }
+
+  /** Writes nothing until `condition` is met. If that fails, nothing is written at all. */
+  holdUntil(condition: Promise<void>): void {
+    this.#holds++;
+    condition.then(
+      () => {
+        this.#holds--;
+        void this.commit();
+      },
+      (error: unknown) => this.life.ended || this.#observer.broke(error),
+    );
+  }
+
+  /** Writes what is staged. Resolves when it is durable. */
+  commit(): Promise<void> {
+    if (this.#holds > 0) return this.#durable;
+    const staged = this.#takeStaged();
+    if (!staged) return this.#durable;
+    const { events, texts, chars, keys, durable, edits } = staged;
+    const lastSeq = this.state.seq;
+    const fail = (error: unknown): void => {
+      if (!this.life.ended) this.#observer.broke(error);
+      durable.reject(this.life.reason);
+    };
+    try {
+      const plain = { text: `[${texts.join()}]`, rewritten: undefined };
+      const { text, rewritten } = edits.length > 0 ? this.#applyEdits(edits, plain.text, events.length) : plain;
+      this.#countCommit(text.length);
+      const snapshot = this.#snapshotIfDue(rewritten !== undefined);
+      this.journal.append({ lastSeq, text, keys, snapshot, rewritten });
+      this.#observer.committed(snapshot !== undefined);
+      this.#published = Promise.all([this.journal.sync(), this.#published])
+        .then(() => {
+          const isOutdated = lastSeq <= this.rewrittenAtSeq && !this.life.ended;
+          this.feed.publish((isOutdated && readCommit(this, lastSeq)) || { events, chars });
+          durable.resolve();
+        })
+        .catch(fail);
+    } catch (error) {
+      fail(error);
+    }
+    return durable.promise;
+  }
+
+  /** Folds the log again as `edits` leave it, and gives the new texts of its last commit and of the earlier ones. */
+  #applyEdits(edits: Edit[], text: string, count: number): { text: string; rewritten: Iterable<Rewritten> } {
+    const { journal, filesPath, state } = this;
+    const lastSeq = state.seq;
+    const last = { version: FORMAT_VERSION, text };
+    const commitAt = (seq: number): Stored | undefined => (seq > lastSeq - count ? last : journal.commitAt(seq));
+    const edited = new EditedCommits({ filesPath, commitAt }, (event) =>
+      edits.reduce((desc, edit) => edit({ ...event, desc }), event.desc),
+    );
+    const folded = emptyState();
+    for (const event of eventsAfter(edited, 0, lastSeq)) apply(folded, event, edited, this.reducers);
+    // A running turn holds parts of the state, and can go on with those that have not changed.
+    for (const part of Object.keys({ ...state, ...folded })) {
+      const value: unknown = Reflect.get(folded, part);
+      if (!isSameJson(Reflect.get(state, part), value)) Reflect.set(state, part, value);
+    }
+    this.rewrittenAtSeq = lastSeq;
+    this.feed.forgetUnread();
+    return { text: edited.textAt(lastSeq), rewritten: edited.changesBefore(lastSeq) };
+  }
+
+  /** Drops what is staged and refuses anything later. */
+  close(reason: Error): void {
+    this.life.end(reason);
+    this.#takeStaged()?.durable.reject(reason);
+    this.feed.close(reason);
+  }
+
+  #readSnapshot(): State | undefined {
+    const stored = this.journal.snapshot();
+    const state: State | undefined = stored?.version === SNAPSHOT_VERSION ? JSON.parse(stored.text) : undefined;
+    if (!stored || state?.version !== SNAPSHOT_VERSION) return undefined;
+    this.#snapshotChars = stored.text.length;
+    return state;
+  }
+
+  #startCommit(): Staged {
+    const durable = Promise.withResolvers<void>();
+    // A failure reaches the observer even if nobody waits for this commit.
+    durable.promise.catch(() => {});
+    this.#durable = durable.promise;
+    const timer = setTimeout(() => void this.commit(), 0);
+    return { events: [], texts: [], chars: 0, keys: new Map(), edits: [], durable, timer };
+  }
+
+  #takeStaged(): Staged | undefined {
+    const staged = this.#staged;
+    this.#staged = undefined;
+    if (staged) clearTimeout(staged.timer);
+    return staged;
+  }
+
+  #countCommit(chars: number): void {
+    this.#sinceSnapshot.commits++;
+    this.#sinceSnapshot.chars += chars;
+  }
+
+  /** A larger snapshot is written less often, so its cost for each commit stays the same. */
+  #snapshotIfDue(isStale: boolean): string | undefined {
+    const { commits, chars } = this.#sinceSnapshot;
+    const rows = Math.ceil((this.#snapshotChars + 1) / MAX_ROW_BYTES);
+    const due = commits >= SNAPSHOT_EVERY_COMMITS * rows || chars >= SNAPSHOT_EVERY_CHARS + this.#snapshotChars;
+    if (!due && !isStale) return undefined;
+    const snapshot = JSON.stringify(this.state);
+    this.#snapshotChars = snapshot.length;
+    this.#sinceSnapshot = { commits: 0, chars: 0 };
+    return snapshot;
+  }
+}
+
+/** Whether two values have the same JSON, in any order of keys. A window is too large to compare as text. */
+function isSameJson(a: unknown, b: unknown): boolean {
+  if (Array.isArray(a) && Array.isArray(b))
+    return a.length === b.length && a.every((item, index) => isSameJson(item, b[index]));
+  if (isRecord(a) && isRecord(b)) return Object.keys({ ...a, ...b }).every((key) => isSameJson(a[key], b[key]));
+  return a === b;
+}

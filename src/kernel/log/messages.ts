@@ -1,0 +1,189 @@
+// Messages as people read them. The browser client shares this file, so it imports types only.
+
+import type { Json } from "../../common/json.ts";
+import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
+import type {
+  Attachment,
+  ErrorInfo,
+  FinishReason,
+  Payload,
+  ProviderCall,
+  Source,
+  ToolCall,
+  Usage,
+} from "../events/values.ts";
+
+/** One message of a conversation's history. Its `id` is the same in the stream and in every page. */
+export type Message = { id: string; seq: number; created: number; turn?: string } & (
+  | ({
+      role: "user";
+      steered?: boolean;
+      author?: string;
+      /** Set if no person wrote it: it tells the model how this background call ended. */
+      job?: { toolCallId: string; name: string };
+    } & Payload)
+  | {
+      role: "assistant";
+      content: string;
+      toolCalls: ToolCall[];
+      reasoning?: string;
+      finishReason: FinishReason;
+      usage?: Usage;
+      sources?: Source[];
+      /** The tools that the provider ran itself. */
+      providerCalls?: ProviderCall[];
+      /** Who wrote it, if it was appended in place of a model's reply. */
+      author?: string;
+    }
+  | {
+      role: "tool";
+      content: string;
+      toolCall: ToolCall;
+      result?: Json;
+      error?: string;
+      code?: Desc<"PostToolCall">["code"];
+      attachments?: Attachment[];
+      /** `result` is not whole: it was too large to store, or for this page. */
+      cut?: boolean;
+    }
+);
+
+/** A call that waits for an answer. `arguments` is the JSON that it would run with. */
+export interface PendingCall extends ToolCall {
+  kind: Desc<"ToolCallPending">["kind"];
+  /** When it is denied or fails by itself, in epoch milliseconds. */
+  deadline?: number;
+  /** If it is a sub-agent's: that conversation, and the call here that waits for it. */
+  child?: string;
+  via?: string;
+}
+
+/** A call whose work goes on elsewhere. `child` is the id of a sub-agent's conversation. */
+export interface SuspendedCall extends ToolCall {
+  deadline: number;
+  background?: boolean;
+  child?: string;
+  /** The latest that was reported. */
+  progress?: Json;
+}
+
+export type Suspension = Pick<SuspendedCall, "deadline" | "background" | "child">;
+
+/** What a client is told of a job. */
+export function suspensionOf({ deadline, background, child }: Suspension): Suspension {
+  return { deadline, background, child };
+}
+
+/** A message that waits for its turn, for the next step (`steer`), or for the time `at`. */
+export interface QueuedMessage extends Payload {
+  id: string;
+  kind: Desc<"MessageQueued">["kind"];
+  at?: number;
+  /** Of a series. `at` is then its next run. */
+  cron?: string;
+  timeZone?: string;
+  /** Set on the outcome of a background call. */
+  job?: { toolCallId: string; name: string };
+}
+
+/** The message that an event adds to the history, if any. It has no private field. */
+export function messageOf({ id, seq, created, turn, desc }: StoredEvent): Message | undefined {
+  const base = { id, seq, created, turn };
+  switch (desc.type) {
+    case "UserMessage": {
+      const { messageId = id, content, attachments, meta, steered, author, job } = desc;
+      return { ...base, id: messageId, role: "user", content, attachments, meta, steered, author, job };
+    }
+    case "AssistantMessage": {
+      const { content, toolCalls, reasoning, finishReason, usage, sources, providerCalls, author } = desc;
+      return {
+        ...base,
+        role: "assistant",
+        content,
+        toolCalls,
+        reasoning,
+        finishReason,
+        usage,
+        sources,
+        providerCalls,
+        author,
+      };
+    }
+    case "PostToolCall": {
+      const { rendered, toolCall, result, error, code, attachments, cut } = desc;
+      return { ...base, role: "tool", content: rendered, toolCall, result, error, code, attachments, cut };
+    }
+    default:
+      return undefined;
+  }
+}
+
+export function pendingCallOf({ toolCall, kind, deadline, child, via }: Desc<"ToolCallPending">): PendingCall {
+  return { ...toolCall, kind, deadline, child, via };
+}
+
+export function queuedMessageOf(queued: Desc<"MessageQueued">): QueuedMessage {
+  const { messageId, kind, content, attachments, meta, at, cron, timeZone, job } = queued;
+  return { id: messageId, kind, content, attachments, meta, at, cron, timeZone, job };
+}
+
+/** One line of an owner's list. Times are epoch milliseconds, and `updated` is right to the minute. */
+export type ListedConversation = { id: string; title: string; created: number; updated: number };
+
+/** A page of an owner's conversations, newest first. If there are more, pass `before` to get them. */
+export interface ConversationList {
+  conversations: ListedConversation[];
+  before?: string;
+}
+
+/** Whether a message wants a turn now. A notice never does, nor does a series, whose runs are messages of their own. */
+export function isDue({ kind, at = 0, cron }: Pick<QueuedMessage, "kind" | "at" | "cron">, now: number): boolean {
+  return kind !== "diagnostics" && cron === undefined && at <= now;
+}
+
+/** Something that a reply was made without, because the provider refused it. */
+export interface Removal {
+  /** The message's id. It is empty for a `field`. */
+  id: string;
+  /** The message's text, one of its files, the opaque reasoning up to it, or a field that turnlog adds to requests. */
+  part: NonNullable<Desc<"Pruned">["part"]>;
+  /** The file's or the field's name. */
+  name?: string;
+  /** The code of the provider's error. */
+  cause: string;
+}
+
+/** Reads the events of one turn, and gives each removal once, however many of its replies went without it. */
+export function removalReader(): (desc: EventDesc) => Removal[] {
+  const seen = new Set<string>();
+  return (desc) => {
+    const parts = desc.type === "Pruned" && desc.rejected ? [desc] : "without" in desc ? (desc.without ?? []) : [];
+    const key = ({ id, part, index, name }: Desc<"Pruned">): string => JSON.stringify([id, part, index, name]);
+    const fresh = desc.type === "Pruned" ? parts : parts.filter((part) => !seen.has(key(part)));
+    for (const part of fresh) seen.add(key(part));
+    return fresh.map(({ id, part = "text", name, cause = "provider_rejected" }) => ({ id, part, name, cause }));
+  };
+}
+
+/** The end of a turn that neither completed nor waits. By its `seq` it has a place among the messages. */
+export interface Ending {
+  turn: string;
+  seq: number;
+  created: number;
+  reason: "stopped" | "cancelled" | "maxStep" | "failed";
+  detail?: string;
+  error?: ErrorInfo;
+}
+
+export function endingOf({ turn = "", seq, created, desc }: StoredEvent): Ending | undefined {
+  if (desc.type === "Failed") return { turn, seq, created, reason: "failed", error: desc.error };
+  if (desc.type !== "PostConversation" || desc.reason === "completed" || desc.reason === "waiting") return undefined;
+  return { turn, seq, created, reason: desc.reason, detail: desc.detail };
+}
+
+/** Why the running turn is asking the model again, and when it will. */
+export type Retry = Pick<Desc<"StepRetried">, "attempt" | "cause" | "retryAt">;
+
+export function retryOf({ attempt, cause, retryAt }: Retry): Retry {
+  return { attempt, cause, retryAt };
+}

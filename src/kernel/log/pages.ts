@@ -1,0 +1,158 @@
+// Reading a conversation a page at a time.
+
+import { type Json, weightOf } from "../../common/json.ts";
+import { DEFAULT_PAGE_ITEMS, MAX_PAGE_CHARS, MAX_PAGE_ITEMS, MAX_TURN_PAGE_CHARS } from "../../common/limits.ts";
+import { privateView } from "../events/privacy.ts";
+import type { StoredEvent } from "../events/schema.ts";
+import type { ErrorInfo, Usage } from "../events/values.ts";
+import { formatCursor, parseCursor } from "./feed.ts";
+import { TurnFilter } from "./follower.ts";
+import type { Log } from "./log.ts";
+import {
+  type Ending,
+  endingOf,
+  type Message,
+  messageOf,
+  type PendingCall,
+  pendingCallOf,
+  type QueuedMessage,
+  queuedMessageOf,
+  type Retry,
+  type SuspendedCall,
+  suspensionOf,
+} from "./messages.ts";
+import { historyCommitsBefore, pageAfter } from "./read.ts";
+import { pendingOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
+
+/** A conversation as it stands, with a page of its newest messages. */
+export interface ConversationState {
+  status: Status;
+  /** The turn that is running or waiting. */
+  turn?: string;
+  /** Why the latest turn failed, if it did. */
+  error?: ErrorInfo;
+  /** Oldest first. */
+  messages: Message[];
+  /** Of the turns on this page. */
+  endings: Ending[];
+  /** Set while the running turn asks the model again. */
+  retry?: Retry;
+  /** If there may be older messages: pass it as `before` to get them. */
+  before?: string;
+  pendingCalls: PendingCall[];
+  suspendedCalls: SuspendedCall[];
+  queued: QueuedMessage[];
+  /** While it is set, messages are stored and no model is asked. */
+  paused?: boolean;
+  title?: string;
+  /** In a sub-agent's conversation: the one that called it. */
+  parent?: string;
+  /** The stores that have been written. */
+  stores: Record<string, Json>;
+  usage: Usage;
+  /** Follow from here to get all that happens next, a reply in progress included. */
+  cursor: string;
+}
+
+/** Stored events in order. If `more` is true, ask again after `cursor`. */
+export interface EventPage {
+  events: StoredEvent[];
+  cursor: string;
+  more: boolean;
+}
+
+interface PageOptions {
+  limit?: number;
+  /** Include what only an admin may see. */
+  private?: boolean;
+}
+
+export function pendingCallsOf(state: State): PendingCall[] {
+  return pendingOf(state, true).map(pendingCallOf);
+}
+
+export function suspendedCallsOf({ jobs }: State): SuspendedCall[] {
+  return jobs.map((job) => ({ ...job.toolCall, ...suspensionOf(job), progress: job.progress }));
+}
+
+/** What the stores hold and show is the agent's to say, so they are not in it. */
+export function readState(
+  log: Log,
+  options: PageOptions & { before?: string | number },
+): Omit<ConversationState, "stores"> {
+  const { state } = log;
+  return {
+    status: statusOf(state, Date.now()),
+    turn: (state.turn ?? state.waiting)?.id,
+    error: state.error,
+    retry: state.turn?.retry,
+    ...readMessages(log, options.before, options.limit ?? DEFAULT_PAGE_ITEMS),
+    pendingCalls: pendingCallsOf(state),
+    suspendedCalls: suspendedCallsOf(state),
+    paused: state.paused,
+    title: state.title,
+    parent: state.lineage?.parent,
+    queued: state.queue.filter(({ kind }) => kind !== "diagnostics" || options.private).map(queuedMessageOf),
+    usage: usageSoFar(state),
+    cursor: formatCursor(state, state),
+  };
+}
+
+function readMessages(
+  log: Log,
+  before: string | number | undefined,
+  limit: number,
+): Pick<ConversationState, "messages" | "endings" | "before"> {
+  let nextSeq = before === undefined ? log.state.seq : parseCursor(before, log.state, "before").seq - 1;
+  const messages: Message[] = [];
+  const endings: Ending[] = [];
+  let chars = 0;
+  let resultChars = 0;
+  const page = (more: boolean): ReturnType<typeof readMessages> => ({
+    messages: messages.reverse(),
+    endings: endings.reverse(),
+    before: more ? `${nextSeq + 1}` : undefined,
+  });
+  for (const commit of historyCommitsBefore(log, nextSeq)) {
+    for (const event of commit.events) {
+      const message = messageOf(event);
+      const ending = endingOf(event);
+      const oldest = messages.at(-1);
+      const isWholeTurn = oldest?.role === "user" && !oldest.steered;
+      if (
+        (message || ending) &&
+        (messages.length >= limit || endings.length >= MAX_PAGE_ITEMS || (isWholeTurn && chars > MAX_PAGE_CHARS))
+      )
+        return page(true);
+      if (message?.role === "tool" && commit.chars > MAX_PAGE_CHARS / 16) resultChars += weightOf(message.result);
+      if (message?.role === "tool" && resultChars > MAX_TURN_PAGE_CHARS)
+        Object.assign(message, { result: message.content, cut: true });
+      if (message) messages.push(message);
+      if (ending) endings.push(ending);
+      nextSeq = event.desc.type === "Rewound" ? event.desc.toSeq : event.seq - 1;
+    }
+    chars += commit.chars;
+  }
+  return page(false);
+}
+
+/** `view` gives what is public of an event. */
+export function readEvents(
+  log: Log,
+  options: PageOptions & { after?: string | number; turn?: string },
+  view: (event: StoredEvent) => StoredEvent | undefined,
+): EventPage {
+  const { state } = log;
+  const { after = 0, turn, limit = MAX_PAGE_ITEMS } = options;
+  let { seq } = parseCursor(after, state);
+  const filter = turn === undefined ? undefined : new TurnFilter(log, turn, seq);
+  seq = Math.max(seq, filter?.afterSeq ?? 0);
+  const events: StoredEvent[] = [];
+  for (const event of pageAfter(log, seq)) {
+    if (events.length >= limit || filter?.ended) break;
+    seq = event.seq;
+    const shown = options.private ? privateView(event) : view(event);
+    if ((filter?.accepts(event) ?? true) && shown) events.push(shown);
+  }
+  return { events, cursor: formatCursor(state, { seq }), more: seq < state.seq && !filter?.ended };
+}

@@ -1,0 +1,78 @@
+// Walking a log, with one commit in memory at a time.
+
+import { MAX_PAGE_CHARS } from "../../common/limits.ts";
+import { isOfType } from "../events/event.ts";
+import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
+import { type Batch, readCommit, readEvent } from "./format.ts";
+import { beforeGap, type Gaps } from "./gaps.ts";
+import type { Commits } from "./journal.ts";
+
+/** What the event at `seq` says, if it is of this type. */
+export function descAt<Type extends EventDesc["type"]>(
+  journal: Commits,
+  seq: number | undefined,
+  type: Type,
+): Desc<Type> | undefined {
+  const desc = readEvent(journal, seq ?? 0)?.desc;
+  return desc && isOfType(desc, type) ? desc : undefined;
+}
+
+/** The events after `afterSeq` up to `untilSeq`, oldest first. */
+export function* commitsAfter(journal: Commits, afterSeq: number, untilSeq = Infinity): Generator<Batch> {
+  for (let seq = afterSeq; seq < untilSeq; ) {
+    const commit = readCommit(journal, seq + 1);
+    if (!commit) return;
+    const events = commit.events.filter((event) => event.seq > seq && event.seq <= untilSeq);
+    seq += events.length;
+    yield { events, chars: commit.chars };
+  }
+}
+
+export function* eventsAfter(journal: Commits, afterSeq: number, untilSeq?: number): Generator<StoredEvent> {
+  for (const { events } of commitsAfter(journal, afterSeq, untilSeq)) yield* events;
+}
+
+/** As `eventsAfter`, but it ends with the commit that takes it past `MAX_PAGE_CHARS`. */
+export function* pageAfter(journal: Commits, afterSeq: number, untilSeq?: number): Generator<StoredEvent> {
+  let chars = 0;
+  for (const commit of commitsAfter(journal, afterSeq, untilSeq)) {
+    yield* commit.events;
+    chars += commit.chars;
+    if (chars > MAX_PAGE_CHARS) return;
+  }
+}
+
+/** The events from `fromSeq` back to the start, newest first, also those that a `Rewound` hides. */
+export function* eventsBefore(journal: Commits, fromSeq: number): Generator<StoredEvent> {
+  for (let seq = fromSeq; seq > 0; ) {
+    const events = readCommit(journal, seq)?.events.filter((event) => event.seq <= seq);
+    if (!events) return;
+    seq -= events.length;
+    yield* events.reverse();
+  }
+}
+
+/** The events from `fromSeq` back to the start, newest first, leaving out those that a `Rewound` hides. */
+export function* visibleCommitsBefore(journal: Commits, fromSeq: number, gaps?: Gaps): Generator<Batch> {
+  const next = (seq: number): number => (gaps ? beforeGap(gaps, seq) : seq);
+  for (let seq = next(fromSeq); seq > 0; seq = next(seq)) {
+    const commit = readCommit(journal, seq);
+    if (!commit) return;
+    const events: StoredEvent[] = [];
+    for (const event of commit.events.reverse()) {
+      if (event.seq !== seq) continue;
+      events.push(event);
+      seq = event.desc.type === "Rewound" ? event.desc.toSeq : seq - 1;
+    }
+    yield { events, chars: commit.chars };
+  }
+}
+
+/** As `visibleCommitsBefore`, for a reader of the history: it jumps over long runs of progress, store writes and the like. */
+export function historyCommitsBefore(log: Commits & { state: { gaps?: Gaps } }, fromSeq: number): Generator<Batch> {
+  return visibleCommitsBefore(log, fromSeq, log.state.gaps);
+}
+
+export function* visibleEventsBefore(journal: Commits, fromSeq: number): Generator<StoredEvent> {
+  for (const { events } of visibleCommitsBefore(journal, fromSeq)) yield* events;
+}

@@ -1,0 +1,293 @@
+// The part of the fold that the model reads.
+
+import { asData, asNotice } from "../../common/text.ts";
+import type { Desc, SeqRange, StoredEvent } from "../events/schema.ts";
+import { attachmentsOf, type ModelMessage, type Payload, payloadChars } from "../events/values.ts";
+import {
+  type Entry,
+  factsText,
+  resultMessage,
+  rewritten,
+  shortened,
+  summaryMessage,
+  withoutFacts,
+  withoutReasoning,
+  withoutRefused,
+} from "./entry.ts";
+import type { Commits } from "./journal.ts";
+import { visibleEventsBefore } from "./read.ts";
+
+export interface Window {
+  entries: Entry[];
+  /** The sum over `entries`. */
+  chars: number;
+  /** Where anything was last pruned. */
+  prunedAtSeq: number;
+  /** Stands for the messages that have left. */
+  summary?: Entry & { text: string };
+  /** The messages that have left, and that the summary does not cover yet. */
+  unsummarized?: SeqRange[];
+  /** A pruning whose summary is written, and whose request has not passed. */
+  planned?: Desc<"PruningPlanned">["steps"];
+  /** What the latest reply was made without. */
+  without?: Desc<"Pruned">[];
+  /** Who wrote first, and where a second person did. */
+  authors?: { first: string; secondSeq?: number };
+  /** The last known size of the request: `tokens` covers entries up to `seq`, and `fixedTokens` of instructions and tools. */
+  counted?: { seq: number; tokens: number; fixedTokens: number; budget?: number };
+}
+
+export function emptyWindow(): Window {
+  return { entries: [], chars: 0, prunedAtSeq: 0 };
+}
+
+/** The index of the message that opened the latest turn, or -1. */
+export function currentIndex(entries: readonly Entry[]): number {
+  return entries.findLastIndex((entry) => entry.sent === "opening");
+}
+
+/** The message that opened the latest turn, as it was sent. */
+export function currentMessage({ entries }: Window): (Payload & { id: string }) | undefined {
+  const entry = entries[currentIndex(entries)];
+  if (entry?.message.role !== "user") return undefined;
+  const { id, message, content = message.content, meta } = entry;
+  return { id, content, attachments: message.attachments, meta };
+}
+
+/** What a message takes in memory besides its text. */
+export const ENTRY_CHARS = 100;
+
+/** What counts against `maxWindowChars`. */
+export function windowChars({ chars, entries }: Window): number {
+  return chars + ENTRY_CHARS * entries.length;
+}
+
+/** The entries that stay when those before `beforeSeq` leave. */
+function entriesFrom(entries: readonly Entry[], beforeSeq: number): Entry[] {
+  const current = currentIndex(entries);
+  return entries.filter((entry, index) => entry.seq >= beforeSeq || (entry.sent && index >= current));
+}
+
+/** `last` is the index of the entry that `desc` names, or -1. */
+function prune(
+  window: Window,
+  desc: Desc<"Pruned">,
+  last = window.entries.findIndex(({ id }) => id === desc.id),
+): void {
+  const { entries, summary } = window;
+  if (summary?.id === desc.id) window.summary = undefined;
+  const replace = (index: number, change: (entry: Entry) => Entry): void => {
+    const entry = entries[index];
+    if (!entry) return;
+    entries[index] = change(entry);
+    window.chars += entries[index].chars - entry.chars;
+  };
+  if (desc.part === "reasoning") for (let index = 0; index <= last; index++) replace(index, withoutReasoning);
+  else replace(last, (entry) => (desc.rejected ? withoutRefused(entry, desc) : shortened(entry, desc)));
+  // The last count was of a request that had it.
+  if (desc.rejected) window.counted = undefined;
+}
+
+/** The window as a request that goes `without` some parts has it. The window that is given stays as it is. */
+export function windowWithout(window: Window, without: readonly Desc<"Pruned">[] = []): Window {
+  if (without.length === 0) return window;
+  const sent = { ...window, entries: [...window.entries] };
+  const indexes = new Map(window.entries.map(({ id }, index) => [id, index]));
+  for (const desc of without) prune(sent, desc, indexes.get(desc.id) ?? -1);
+  return sent;
+}
+
+export function messagesOf({ summary, entries }: Window): ModelMessage[] {
+  return (summary ? [summary, ...entries] : entries).map((entry) => entry.message);
+}
+
+export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): void {
+  const { entries, counted } = window;
+  switch (desc.type) {
+    case "UserMessage": {
+      const { content, attachments, meta, messageId = id, steered, author, job } = desc;
+      if (!steered) dropPlanOfSteps(window);
+      const message: ModelMessage = {
+        role: "user",
+        content: byline(window, seq, author) + asData(content),
+        ...(attachments && { attachments }),
+      };
+      insert(window, {
+        seq,
+        id: messageId,
+        message,
+        chars: payloadChars(desc),
+        sent: steered ? "steering" : "opening",
+        content: message.content === content ? undefined : content,
+        meta,
+        isOutcome: job && true,
+      });
+      return;
+    }
+    case "MessageQueued":
+      // Format 1 names an author only here.
+      if (desc.kind !== "diagnostics" && desc.user && entries.length === 0) window.authors ??= { first: desc.user.id };
+      return;
+    case "Diagnostics": {
+      const content = asNotice(desc.content);
+      insert(window, { seq, id, message: { role: "user", content }, chars: content.length });
+      return;
+    }
+    case "AssistantMessage": {
+      const { content, toolCalls, reasoning, providerState, parts, finishReason, usage, providerCalls } = desc;
+      const said = {
+        content,
+        toolCalls,
+        ...(reasoning && { reasoning }),
+        ...(providerState && { providerState }),
+        ...(parts && { parts }),
+      };
+      const reply = finishReason === "paused" ? { ...said, paused: true } : said;
+      insert(window, { seq, id, message: { role: "assistant", ...reply }, chars: JSON.stringify(reply).length });
+      window.without = desc.without;
+      // A provider that runs tools reads the request again after each, and reports the sum.
+      if (counted && usage && !usage.estimated && !providerCalls?.length) {
+        // Providers keep reasoning in the context only while a turn's calls go on.
+        const droppedJobEvents =
+          reply.toolCalls.length === 0 && finishReason !== "paused" ? (usage.reasoningTokens ?? 0) : 0;
+        window.counted = { ...counted, seq, tokens: usage.inputTokens + usage.outputTokens - droppedJobEvents };
+      }
+      return;
+    }
+    case "FactsSet": {
+      const text = factsText(desc.content);
+      const last = entries.at(-1);
+      // Where the model has not yet read the last message they join it, which spares a pretended reply in between.
+      if (
+        last &&
+        !desc.apart &&
+        (last.sent || last.message.role === "tool") &&
+        last.facts === undefined &&
+        last.seq > (counted?.seq ?? 0)
+      ) {
+        const joined = rewritten(last, `${last.message.content}\n\n${text}`, attachmentsOf(last.message));
+        entries[entries.length - 1] = { ...joined, facts: desc.content };
+        window.chars += joined.chars - last.chars;
+      } else
+        insert(window, { seq, id, message: { role: "user", content: text }, chars: text.length, facts: desc.content });
+      return;
+    }
+    case "PostToolCall":
+      addResult(window, seq, id, desc);
+      return;
+    case "TokenCounted":
+      window.counted = { seq, tokens: desc.tokenCount, fixedTokens: desc.fixedTokens ?? 0, budget: desc.budget };
+      return;
+    case "Pruned":
+      window.prunedAtSeq = seq;
+      prune(window, desc);
+      return;
+    case "Failed": {
+      const index = currentIndex(entries);
+      const entry = entries[index];
+      if (entry && desc.error.code === "context_overflow") entries[index] = { ...entry, isUnfit: true };
+      return;
+    }
+    case "PruningPlanned":
+      window.planned = desc.steps;
+      return;
+    case "ContextPruned":
+      window.prunedAtSeq = seq;
+      window.planned = undefined;
+      if (counted) window.counted = { ...counted, tokens: desc.prunedTokenCount };
+      if (desc.beforeSeq !== undefined) {
+        Object.assign(window, holding(entriesFrom(entries, desc.beforeSeq)), { unsummarized: desc.unsummarized });
+      }
+      if (desc.summary !== undefined) {
+        window.summary = {
+          seq,
+          id,
+          message: summaryMessage(desc.summary),
+          chars: desc.summary.length,
+          text: desc.summary,
+        };
+      }
+      return;
+    default:
+  }
+}
+
+/** A plan that cuts into the latest turn spares that turn's messages, so its summary lacks them. It holds for that turn only. */
+function dropPlanOfSteps(window: Window): void {
+  const { planned, entries } = window;
+  const openedAt = planned && entries[currentIndex(entries)]?.seq;
+  if (planned?.some((step) => step.type === "ContextPruned" && (step.beforeSeq ?? 0) > (openedAt ?? 0)))
+    window.planned = undefined;
+}
+
+/** From the second author on, each message says whose it is. The earlier ones stay as the provider has cached them. */
+function byline(window: Window, seq: number, author: string | undefined): string {
+  if (author === undefined) return "";
+  const { first = author, secondSeq = author === first ? undefined : seq } = window.authors ?? {};
+  window.authors = { first, secondSeq };
+  if (secondSeq === undefined || seq < secondSeq) return "";
+  const quoted = (id: string): string => JSON.stringify(id).replace(/[<>]/g, " ");
+  return `<message from=${quoted(author)}${seq === secondSeq ? ` earlier-messages-from=${quoted(first)}` : ""}/>\n`;
+}
+
+function insert(window: Window, entry: Entry, index = window.entries.length): void {
+  window.entries.splice(index, 0, entry);
+  window.chars += entry.chars;
+}
+
+function holding(entries: Entry[]): Pick<Window, "entries" | "chars"> {
+  return { entries, chars: entries.reduce((sum, { chars }) => sum + chars, 0) };
+}
+
+export function factsOf({ entries }: Window): string {
+  return entries.findLast(({ facts }) => facts !== undefined)?.facts ?? "";
+}
+
+/** Results stand in the order of their calls, whichever finished first: some providers pair them by position. */
+function addResult(window: Window, seq: number, id: string, desc: Desc<"PostToolCall">): void {
+  const { toolCall, rendered, attachments } = desc;
+  const { entries } = window;
+  const replyIndex = entries.findLastIndex(({ message }) => message.role !== "tool");
+  const reply = entries[replyIndex]?.message;
+  if (reply?.role !== "assistant") return;
+  // The results so far are in order, so one pass over the calls before this one counts those that have theirs.
+  let index = replyIndex + 1;
+  for (const call of reply.toolCalls) {
+    if (call.id === toolCall.id) break;
+    const next = entries[index]?.message;
+    if (next?.role === "tool" && next.toolCallId === call.id) index++;
+  }
+  insert(
+    window,
+    { seq, id, message: resultMessage(desc), chars: payloadChars({ content: rendered, attachments }) },
+    index,
+  );
+}
+
+export function rewind(window: Window, { toSeq, dropsFacts }: Desc<"Rewound">, journal: Commits): Window {
+  const earlier = { ...windowAt(window, toSeq, journal), planned: undefined };
+  const last = earlier.entries.at(-1);
+  return dropsFacts && last ? { ...earlier, ...holding(earlier.entries.with(-1, withoutFacts(last))) } : earlier;
+}
+
+/** The window as it was at `toSeq`. If anything has been pruned since, it is made again from the log. */
+function windowAt(window: Window, toSeq: number, journal: Commits): Window {
+  const authors =
+    window.authors && (window.authors.secondSeq ?? 0) > toSeq ? { first: window.authors.first } : window.authors;
+  if (window.prunedAtSeq <= toSeq) {
+    return { ...window, authors, ...holding(window.entries.filter((entry) => entry.seq <= toSeq)), counted: undefined };
+  }
+  const events: StoredEvent[] = [];
+  let startSeq = 0;
+  for (const event of visibleEventsBefore(journal, toSeq)) {
+    const { desc } = event;
+    if (desc.type === "ContextPruned") startSeq = Math.max(startSeq, desc.beforeSeq ?? 0);
+    // Results and stores can be megabytes each, so only what the window will hold is kept.
+    if (desc.type === "PostToolCall") desc.result = desc.uncut = undefined;
+    if (!["MessageQueued", "StoreChanged", "ToolCallAnswered"].includes(desc.type)) events.push(event);
+    if (event.seq <= startSeq && desc.type === "UserMessage" && !desc.steered) break;
+  }
+  const rebuilt = { ...emptyWindow(), authors };
+  for (const event of events.reverse()) applyToWindow(rebuilt, event);
+  return { ...rebuilt, counted: undefined };
+}

@@ -1,0 +1,254 @@
+// The one place where a user's code runs.
+
+import { isThenable, type MaybePromise } from "../../common/async.ts";
+import { TurnlogError } from "../../common/error.ts";
+import { clone } from "../../common/json.ts";
+import { Lifetime } from "../../common/lifetime.ts";
+import type { AgentLimits } from "../../common/limits.ts";
+import type { Files } from "../../features/files/files.ts";
+import type { Completion } from "../../models/request.ts";
+import type { Context, UserMessage } from "../definition/context.ts";
+import type { Definition } from "../definition/definition.ts";
+import { HOOK_METHODS, type HookId, type HookPayloads, type HookResults } from "../definition/hooks.ts";
+import { Interrupt } from "../ending.ts";
+import type { MessageLike } from "../events/inputs.ts";
+import type { Desc, Stop } from "../events/schema.ts";
+import type { Payload, User } from "../events/values.ts";
+import type { Host } from "../host.ts";
+import { uncutMessage } from "../log/entry.ts";
+import { turnKey } from "../log/journal.ts";
+import type { Log, NewEvent, PlacedEvent } from "../log/log.ts";
+import { visibleEventsBefore } from "../log/read.ts";
+import { usageSoFar } from "../log/state.ts";
+import { messagesOf } from "../log/window.ts";
+import { type Stores, StoreWrites } from "./stores.ts";
+
+/** What turns and phases need of the conversation that they run in. */
+export interface Runtime {
+  readonly host: Host;
+  readonly log: Log;
+  readonly stores: Stores;
+  readonly files: Files;
+  /** The ids of the requests that user code has under way. */
+  readonly liveRequests: Set<string>;
+  /** For code that runs after `loadAgent`. */
+  readonly agent: Definition;
+  readonly limits: AgentLimits;
+  loadAgent(): Promise<Definition>;
+  /** Takes in a message that `phase` schedules, for it to store. */
+  schedule(message: MessageLike, phase: Phase): Promise<{ turn: string }>;
+  complete(phase: Phase, signal: AbortSignal, ...request: Parameters<Context["complete"]>): Promise<Completion>;
+  /** What may be the conversation's first event or first message must not be written before this resolves. */
+  register(firstMessage?: string): Promise<void> | undefined;
+  /** Runs user code that nothing waits for, never on the caller's stack. A failure becomes a log line. */
+  background(name: string, work: () => unknown): Promise<void>;
+  /** Keeps the host alive for work that no request waits for. A failure becomes a log line. */
+  detach(name: string, work: () => Promise<unknown>): Promise<void>;
+  /** Starts whatever is due. It is safe to call at any time. */
+  advance(): void;
+  /** Writes a log line that names the conversation. */
+  report(event: string, fields: Record<string, unknown>): void;
+}
+
+/** The turn that a phase works for. It may be running, on its way in, or over. */
+export interface PhaseScope {
+  readonly id: string;
+  readonly user: User | undefined;
+  readonly step: number;
+  readonly message: UserMessage | undefined;
+  readonly body?: Payload["meta"];
+  /** Gives the context its signal, and its end is when what was deferred runs. */
+  readonly life: Lifetime;
+  /** The limits on each of its functions, of which the shortest holds. Default: `hookTimeoutMs`. */
+  readonly deadlines?: readonly Extract<keyof AgentLimits, `${string}TimeoutMs`>[];
+  /** It takes in a message or an answer, whose turn has not begun. */
+  readonly isArrival?: boolean;
+  /** Only a running turn has these. */
+  readonly phases?: Set<Phase>;
+  readonly stop?: Stop;
+  requestStop?(stop: Stop): void;
+}
+
+/**
+ * The unit that runs again as a whole after a restart: a message's arrival, a model call, one tool call, a later hook.
+ * What user code does through its context is held back, and appended in one batch with the phase's outcome.
+ */
+export class Phase {
+  readonly scope: PhaseScope;
+  /** The events of the messages that it has scheduled, by id. */
+  readonly scheduled = new Map<string, { queued: Desc<"MessageQueued">; events: PlacedEvent[] }>();
+  /** Closes each request to a model that its code has under way. */
+  readonly requests = new Set<() => void>();
+  readonly #runtime: Runtime;
+  #stop: Stop | undefined;
+  #writes: StoreWrites | undefined;
+  #context: Context | undefined;
+  #isOpen = true;
+  readonly #isNested: boolean;
+
+  /** With `writes`, it is part of the phase that has those. */
+  constructor(runtime: Runtime, scope: PhaseScope, writes?: StoreWrites) {
+    scope.life.check();
+    this.#runtime = runtime;
+    this.scope = scope;
+    this.#writes = writes;
+    this.#isNested = writes !== undefined;
+    scope.phases?.add(this);
+  }
+
+  get user(): User {
+    return this.scope.user ?? { id: this.#runtime.host.owner };
+  }
+
+  /** Set once `context.stop` has been called, here or earlier in the turn. */
+  get stop(): Stop | undefined {
+    return this.#stop ?? this.scope.stop;
+  }
+
+  get writes(): StoreWrites {
+    this.#writes ??= new StoreWrites(this.#runtime.stores, this.scope.phases !== undefined);
+    return this.#writes;
+  }
+
+  /** Calls a user's function, and waits for it until its deadline or the turn's end. `name` stands for it in errors. */
+  async run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T> {
+    const { life, deadlines = ["hookTimeoutMs"] } = this.scope;
+    const { limits } = this.#runtime;
+    life.check();
+    if (this.#writes && !this.#isNested) this.#writes.run++;
+    this.#context ??= this.#createContext(life);
+    let result = work(this.#context);
+    if (isThenable(result)) {
+      const limit = deadlines.reduce((shortest, other) => (limits[other] < limits[shortest] ? other : shortest));
+      const timeoutMs = limits[limit];
+      const error = (): Error =>
+        new TurnlogError("timeout", `${name} did not finish within ${limit} (${timeoutMs} ms).`);
+      result = await life.race(result, { timeoutMs, error });
+    }
+    life.check();
+    return result;
+  }
+
+  /** The same for a function that the turn outlives: it has a signal of its own, and gives nothing at its deadline. */
+  async runApart<T>(timeoutMs: number, work: (context: Context) => Promise<T>): Promise<T | undefined> {
+    const life = new Lifetime(this.scope.life);
+    const error = (): Error => {
+      const timedOut = new DOMException(`It did not finish within ${timeoutMs} ms.`, "TimeoutError");
+      life.end(timedOut);
+      return timedOut;
+    };
+    if (this.#writes) this.#writes.run++;
+    try {
+      life.check();
+      return await life.race(work(this.#createContext(life)), { timeoutMs, error });
+    } catch (thrown) {
+      this.scope.life.check();
+      if (!life.ended) throw thrown;
+      return undefined;
+    } finally {
+      life.end();
+    }
+  }
+
+  /**
+   * Awaits a hook's handlers in order, and gives the payload as they left it. `take` folds an object that one returns
+   * into the payload, for the next to see; by returning "last" it spares the rest. Those in `called` are spared too.
+   */
+  async hook<Id extends HookId>(
+    id: Id,
+    fields: HookPayloads[Id],
+    take?: (returned: HookResults[Id], payload: HookPayloads[Id]) => unknown,
+    called?: Set<unknown>,
+  ): Promise<HookPayloads[Id]> {
+    const handlers = this.#runtime.agent.hooks.of(id);
+    if (!handlers?.size) return fields;
+    const payload = { ...fields };
+    for (const entry of [...handlers]) {
+      if (!handlers.has(entry) || called?.has(entry)) continue;
+      const returned = await this.run(`The hook ${HOOK_METHODS[id]} (${id})`, (context) => {
+        called?.add(entry);
+        return entry.handler(Object.assign(payload, { context }));
+      });
+      if (typeof returned === "object" && returned !== null && take?.(returned, payload) === "last") break;
+    }
+    return payload;
+  }
+
+  /**
+   * Appends `outcome` with all that the phase did, as events of `turn`. On a `StoreConflict` it appends nothing, and
+   * stays open without its writes. `strict` is for a phase that can simply run again.
+   */
+  finish(outcome: readonly NewEvent[], turn: string | undefined, strict?: boolean): void {
+    const { log } = this.#runtime;
+    const writes = this.#writes?.take(strict) ?? [];
+    if (outcome.length === 0) for (const write of writes) write.alone = true;
+    const scheduled = [...this.scheduled].flatMap(([id, { events }]) => (log.find(turnKey(id)) ? [] : events));
+    log.append([...outcome, ...scheduled, ...writes], turn);
+    this.discard();
+    if (this.#stop) this.scope.requestStop?.(this.#stop);
+  }
+
+  /** Ends the phase as if it had never run. */
+  discard(): void {
+    this.#isOpen = false;
+    this.#writes?.discard();
+    this.scope.phases?.delete(this);
+  }
+
+  assertOpen(): void {
+    if (this.#isOpen && !this.scope.life.ended) return;
+    throw new DOMException(
+      "This context's phase has ended: write from the hook or tool call that was given it, before it returns.",
+      "AbortError",
+    );
+  }
+
+  #createContext(own: Lifetime): Context {
+    const { scope } = this;
+    const runtime = this.#runtime;
+    const { state } = runtime.log;
+    const stopWith = (detail: string | undefined): Stop => ({ detail: detail === undefined ? detail : `${detail}` });
+    return {
+      user: clone(this.user),
+      owner: runtime.host.owner,
+      conversationId: runtime.host.conversationId,
+      get turn() {
+        return { id: scope.id, message: clone(scope.message), body: clone(scope.body), step: scope.step };
+      },
+      get messages() {
+        return clone(messagesOf(state.window));
+      },
+      get usage() {
+        return { ...usageSoFar(state) };
+      },
+      get budget() {
+        return state.window.counted?.budget ?? Infinity;
+      },
+      *history(fromSeq = Infinity) {
+        // Only the way from the end shows what a rewind has hidden.
+        for (const { seq, desc } of visibleEventsBefore(runtime.log, state.seq)) {
+          const message = seq <= fromSeq && uncutMessage(desc);
+          if (message) yield { seq, message };
+        }
+      },
+      readFile: (file) => runtime.files.read(file),
+      get signal() {
+        return own.signal;
+      },
+      getStore: (store) => this.writes.handle(store, () => this.assertOpen()),
+      stop: (detail) => {
+        // A context that was kept from an earlier phase can still stop its turn.
+        if (this.#isOpen) this.#stop ??= stopWith(detail);
+        else scope.requestStop?.(stopWith(detail));
+      },
+      stopSync: (detail) => {
+        const interrupt = new Interrupt({ reason: "stopped", ...stopWith(detail) });
+        scope.life.end(interrupt);
+        throw interrupt;
+      },
+      complete: (...request) => runtime.complete(this, own.signal, ...request),
+      schedule: (message) => runtime.schedule(message, this),
+      defer: (cleanUp) => void scope.life.onEnd(() => void runtime.background("defer", cleanUp)),
+    };
+  }
+}

@@ -1,0 +1,241 @@
+// A conversation's stores: their values as today's agent reads and shows them, and each phase's writes.
+
+import { TurnlogError } from "../../common/error.ts";
+import { type Json, toJson, toJsonText } from "../../common/json.ts";
+import { AGENT_LIMITS } from "../../common/limits.ts";
+import type { Definition } from "../definition/definition.ts";
+import { currentText, type Store, type StoreHandle, storedText } from "../definition/store.ts";
+import { publicView } from "../events/privacy.ts";
+import type { AgentEvent, Desc } from "../events/schema.ts";
+import { readEvent } from "../log/format.ts";
+import type { Log } from "../log/log.ts";
+import { lastWrite } from "../log/state.ts";
+
+/** A phase's writes were refused, because they rest on a value that is no longer the store's. */
+export class StoreConflict extends TurnlogError {
+  constructor(name: string) {
+    super("conflict", `Store "${name}" was being changed elsewhere at the same time, so this change was not saved.`);
+  }
+}
+
+export class Stores {
+  readonly listeners = new Map<string, Set<(value: unknown) => unknown>>();
+  /** The running turn's phases that have written, the latest last. */
+  readonly writers = new Set<StoreWrites>();
+  readonly #log: Log;
+  readonly #agent: () => Definition | undefined;
+  /** Each store's JSON as last read or written, where it stands, and the log's latest rewrite at that time. */
+  readonly #texts = new Map<string, { seq: number; rewrittenAtSeq: number; text: string }>();
+  readonly #written = new WeakMap<object, string>();
+
+  constructor(log: Log, agent: () => Definition | undefined) {
+    this.#log = log;
+    this.#agent = agent;
+  }
+
+  get maxBytes(): number {
+    return (this.#agent()?.limits ?? AGENT_LIMITS).maxStoreBytes;
+  }
+
+  named(name: string): Store | undefined {
+    return this.#agent()?.stores.get(name);
+  }
+
+  seqOf(name: string): number {
+    return lastWrite(this.#log.state, name);
+  }
+
+  /** The stored value's JSON, through today's schema. */
+  text(store: Store): string {
+    const seq = this.seqOf(store.name);
+    const known = this.#texts.get(store.name);
+    const { rewrittenAtSeq } = this.#log;
+    const isCurrent = known?.seq === seq && known.rewrittenAtSeq === rewrittenAtSeq;
+    const text = isCurrent ? known.text : this.writeAt(store, seq).text;
+    this.#texts.set(store.name, { seq, rewrittenAtSeq, text });
+    return text;
+  }
+
+  /** Spares reading back a write that has just been appended. */
+  remember(desc: Desc<"StoreChanged">, seq: number): void {
+    const text = this.#written.get(desc);
+    if (text !== undefined) this.#texts.set(desc.name, { seq, rewrittenAtSeq: this.#log.rewrittenAtSeq, text });
+  }
+
+  /** A store's value, also of one that was written and that the agent no longer has. */
+  value(name: string): Json | undefined {
+    const store = this.named(name);
+    if (store) return JSON.parse(this.text(store));
+    return this.seqOf(name) > 0 ? JSON.parse(this.writeAt({ name, initial: null }, Infinity).text) : undefined;
+  }
+
+  /** The stores that have been written. Without an agent to say that one is public, it is not. */
+  shown(withPrivate = false): Record<string, Json> {
+    const names = Object.keys(this.#log.state.stores).filter((name) => withPrivate || this.named(name)?.public);
+    return Object.fromEntries(names.map((name) => [name, this.value(name) ?? null]));
+  }
+
+  /** What is public of an event. A write must have been public when it was made, and its store must still be. */
+  view<Event extends AgentEvent>(event: Event): Event | undefined {
+    const shown = publicView(event);
+    if (shown?.desc.type !== "StoreChanged") return shown;
+    const store = this.named(shown.desc.name);
+    if (!store?.public) return undefined;
+    const text = this.seqOf(store.name) === event.seq ? this.text(store) : currentText(store, shown.desc.value);
+    return { ...shown, desc: { ...shown.desc, value: JSON.parse(text) } };
+  }
+
+  /** The event that writes `text`, which has passed the schema. */
+  changed(store: Store, text: string, builtOn = this.seqOf(store.name)): Desc<"StoreChanged"> {
+    const value: Json = JSON.parse(text);
+    const previousSeq = store.rewind ? builtOn : undefined;
+    const desc = {
+      type: "StoreChanged",
+      name: store.name,
+      value,
+      public: store.public || undefined,
+      previousSeq,
+    } as const;
+    this.#written.set(desc, text);
+    return desc;
+  }
+
+  /**
+   * The last write up to `toSeq`, other than those that the arrival of `editedTurn` made. What was set from outside is
+   * no turn's, so it stays.
+   */
+  writeAt(store: Store, toSeq: number, editedTurn?: string): { text: string; seq: number } {
+    for (let seq = this.seqOf(store.name); seq > 0; ) {
+      const { desc, turn } = readEvent(this.#log, seq) ?? {};
+      const write = desc?.type === "StoreChanged" && desc.name === store.name ? desc : undefined;
+      const stands = write?.by !== undefined || (seq <= toSeq && (turn === undefined || turn !== editedTurn));
+      if (write && stands) return { text: currentText(store, write.value), seq };
+      seq = write?.previousSeq ?? seq - 1;
+    }
+    return { text: toJsonText(store.initial), seq: 0 };
+  }
+}
+
+/** A phase's own copy of a store, and the changes that made it from `base`. */
+interface Copy {
+  store: Store;
+  base: string;
+  text: string;
+  changes: ((text: string) => string)[];
+  /** What the phase had read when it called `set`. The new value is right only while that is the store's. */
+  restsOn?: string;
+  /** The write that a rewind went back to. */
+  builtOn?: number;
+}
+
+/**
+ * What one phase has written. At its end each `update` is made again on the value of that time, and a `set` is kept
+ * only if what the phase read still holds. The running turn may have had side effects, so where it has such a `set`
+ * to come, it is any other writer that loses.
+ */
+export class StoreWrites {
+  readonly #stores: Stores;
+  readonly #isOfTurn: boolean;
+  readonly #copies = new Map<string, Copy>();
+  /** What `get` gave first, in the latest function that read it. */
+  readonly #seen = new Map<string, { text: string; run: number }>();
+  /** Counts the user's functions that the phase has run. */
+  run = 0;
+
+  constructor(stores: Stores, isOfTurn: boolean) {
+    this.#stores = stores;
+    this.#isOfTurn = isOfTurn;
+  }
+
+  handle<Value>(which: Store<Value> | string, assertOpen: () => void): StoreHandle<Value>;
+  handle(which: Store | string, assertOpen: () => void): StoreHandle<unknown> {
+    const stores = this.#stores;
+    const name = typeof which === "string" ? which : which.name;
+    const store = stores.named(name);
+    if (!store) throw new TurnlogError("misconfigured", `The agent has no store "${name}": add it to \`stores\`.`);
+    const checked = (value: unknown): string => {
+      if (value === undefined) throw new TypeError(`Store "${name}": \`update\` must return the new value.`);
+      return storedText(store, value, stores.maxBytes);
+    };
+    return {
+      get: () => {
+        const { base, text } = this.#copy(store);
+        if (this.#seen.get(name)?.run !== this.run) this.#seen.set(name, { text: base, run: this.run });
+        return JSON.parse(text);
+      },
+      set: (value) => {
+        assertOpen();
+        this.replace(store, checked(toJson(value)));
+      },
+      update: (change) => {
+        assertOpen();
+        this.#change(store, (text) => checked(change(JSON.parse(text))));
+      },
+      onChange: (listener) => {
+        const listeners = stores.listeners.get(name) ?? new Set();
+        stores.listeners.set(name, listeners.add(listener));
+        return { remove: () => void listeners.delete(listener) };
+      },
+    };
+  }
+
+  replace(store: Store, text: string, builtOn?: number): void {
+    const copy = this.#change(store, () => text);
+    copy.changes = copy.changes.slice(-1);
+    copy.builtOn ??= builtOn;
+    copy.restsOn ??= this.#seen.get(store.name)?.text;
+  }
+
+  /**
+   * Gives the events of the writes, or throws a `StoreConflict`. Either way they are over. With `strict`, what an
+   * `update` followed must hold too.
+   */
+  take(strict = false): Desc<"StoreChanged">[] {
+    const copies = [...this.#copies.values()];
+    this.discard();
+    return copies.map((copy) => this.#stores.changed(copy.store, this.#settle(copy, strict), copy.builtOn));
+  }
+
+  /** Whether all that it has written began from the stored values. */
+  get isCurrent(): boolean {
+    return [...this.#copies.values()].every(({ store, base }) => base === this.#stores.text(store));
+  }
+
+  discard(): void {
+    this.#copies.clear();
+    this.#stores.writers.delete(this);
+  }
+
+  #settle({ store, base, text, changes, restsOn }: Copy, strict: boolean): string {
+    const { name } = store;
+    const stored = this.#stores.text(store);
+    const read = restsOn ?? (strict ? this.#seen.get(name)?.text : undefined) ?? stored;
+    const isHeld = (writer: StoreWrites): boolean => writer.#copies.get(name)?.restsOn !== undefined;
+    if (read !== stored || (!this.#isOfTurn && [...this.#stores.writers].some(isHeld))) throw new StoreConflict(name);
+    try {
+      return base === stored ? text : changes.reduce((value, change) => change(value), stored);
+    } catch {
+      throw new StoreConflict(name);
+    }
+  }
+
+  #copy(store: Store): Copy {
+    const own = this.#copies.get(store.name);
+    if (own) return own;
+    // A guard that counts calls must see what it counted for those that run beside this one.
+    const writers = this.#isOfTurn ? [...this.#stores.writers] : [];
+    const latest = writers.map((writer) => writer.#copies.get(store.name)).findLast(Boolean);
+    const base = latest?.text ?? this.#stores.text(store);
+    return { store, base, text: base, changes: [] };
+  }
+
+  #change(store: Store, change: Copy["changes"][number]): Copy {
+    const copy = this.#copy(store);
+    copy.text = change(copy.text);
+    copy.changes.push(change);
+    this.#copies.set(store.name, copy);
+    this.#stores.writers.delete(this);
+    if (this.#isOfTurn) this.#stores.writers.add(this);
+    return copy;
+  }
+}

@@ -1,0 +1,135 @@
+// One step's call of the model: fitting the request, sending it, and asking again or asking a fallback when it fails.
+
+import { sleep } from "../../common/async.ts";
+import { chain, type Middleware } from "../../common/middleware.ts";
+import { Attempts } from "../../models/attempts.ts";
+import { billedOutputOf, type Model, ModelError, type ModelRequest, type ModelSettings } from "../../models/model.ts";
+import { budgetOf, replyRoomOf } from "../definition/definition.ts";
+import type { TurnEnd } from "../ending.ts";
+import type { Desc } from "../events/schema.ts";
+import type { FinishReason } from "../events/values.ts";
+import { currentIndex, type Window, windowWithout } from "../log/window.ts";
+import { RequestRefused } from "../model-request.ts";
+import type { Phase } from "../phase/phase.ts";
+import { estimateAll, measure } from "./fit.ts";
+import { Fitted, fit } from "./fitted.ts";
+import { ReplyRequest } from "./request.ts";
+import { injectedReply } from "./review.ts";
+import { configure, resolveSetup, type Setup } from "./setup.ts";
+import type { Turn } from "./turn.ts";
+
+/** When the provider reports an overflow, the budget becomes this share of what was sent. */
+const OVERFLOW_SHARE = 0.9;
+
+/** One attempt at a step's reply, before `onBeforeModelInvocation` has seen it. */
+export interface ReplyAttempt {
+  turn: Turn;
+  phase: Phase;
+  setup: Setup;
+  settings: ModelSettings;
+  model: Model;
+  fitted: Fitted;
+  /** The parts that this request goes without. They are stored with its reply. */
+  without?: Desc<"Pruned">[];
+  /** Whether the turn fails if this attempt ends in `error`, because no retry and no fallback is left. */
+  isLastChance(error: ModelError): boolean;
+}
+
+/** It resolves when the step is over, and rejects with a `ModelError` for the next attempt to be made. */
+export type ReplyMiddleware = Middleware<ReplyAttempt>;
+
+/** Appends the step's reply, and so ends `phase`. There is none if a hook stops the turn before a request. */
+export async function callModel(
+  turn: Turn,
+  phase: Phase,
+  settings: ModelSettings,
+  middleware: readonly ReplyMiddleware[],
+): Promise<void> {
+  const setup = await resolveSetup(turn, phase);
+  const attempts = new Attempts(setup.model);
+  let budget = budgetOf(setup.model, settings);
+  const maxOutputTokens = billedOutputOf(setup.model, settings).maxOutputTokens ?? replyRoomOf(setup.model);
+  for (;;) {
+    const fitted = phase.stop
+      ? new Fitted(turn.log.state.window)
+      : await fit(turn, phase, setup, { budget, maxOutputTokens });
+    const isLastChance = (error: ModelError): boolean => attempts.isLast(error);
+    try {
+      return await chain(
+        middleware,
+        ask,
+      )({ turn, phase, setup, settings, model: attempts.model, fitted, isLastChance });
+    } catch (error) {
+      if (!(error instanceof ModelError)) throw error;
+      if (error.code === "context_overflow") {
+        budget = Math.floor(Math.min(budget, fitted.tokens) * OVERFLOW_SHARE);
+        if (measure(turn.agent, fitted.window, setup.fixedTokens, budget).plan) {
+          logRetry(turn, { cause: error.code, detail: error.detail });
+          continue;
+        }
+      }
+      const delayMs = attempts.next(error);
+      if (delayMs === undefined) throw error;
+      logRetry(turn, { cause: error.code, detail: error.detail, retryAt: Math.ceil(Date.now() + delayMs) });
+      if (delayMs > 0 && !phase.stop) await sleep(delayMs, turn.life.signal);
+    }
+  }
+}
+
+/** Gives up the turn's latest request, so that clients drop its deltas. Call it before making another. */
+export function logRetry(turn: Turn, fields: Omit<Desc<"StepRetried">, "type" | "attempt" | "usage">): void {
+  turn.append({ type: "StepRetried", attempt: turn.state.retries + 1, ...fields, usage: turn.request?.usage });
+  turn.request = undefined;
+}
+
+/** Makes the request and stores its reply. After an empty reply, the model is asked once more. */
+async function ask(attempt: ReplyAttempt, wasEmpty = false): Promise<void> {
+  const { turn, phase, setup, settings, model, fitted, without = [] } = attempt;
+  const window = windowWithout(fitted.window, without);
+  const made = phase.stop ? undefined : await configure(turn, phase, setup, settings, window);
+  if (!made || made.injected !== undefined || phase.stop) {
+    // An agent whose hooks give every reply must have its window pruned too.
+    const injected = made?.injected;
+    turn.finish(phase, injected === undefined ? [] : [...fitted.events, await injectedReply(turn, phase, injected)]);
+    return;
+  }
+  const withoutFields = without.flatMap(({ part, name = "" }) => (part === "field" ? name : []));
+  const config = withoutFields.length > 0 ? { ...made.config, withoutFields } : made.config;
+  const inputTokens = window === fitted.window ? fitted.tokens : estimateAll(turn.agent, window, setup.fixedTokens);
+  turn.offered = config.tools;
+  const marks = { edited: made.edited, without: without.length > 0 ? without : undefined };
+  const request = new ReplyRequest(turn, phase, { model, config, inputTokens, pruning: fitted.events }, marks);
+  const answer = await request.perform();
+  if (answer instanceof RequestRefused) {
+    turn.finish(phase, []);
+    turn.append({ type: "StopRequested", detail: answer.message, refused: true });
+    return;
+  }
+  const { reply, isEmpty, sent } = answer;
+  const { finishReason } = reply.desc;
+  if (isEmpty && !wasEmpty && finishReason !== "length") {
+    logRetry(turn, { cause: "empty_reply" });
+    return ask(attempt, true);
+  }
+  const end = isEmpty && endOfEmptyReply(finishReason, sent, turn.state.steps > 0 || followsCalls(window));
+  turn.finish(phase, [...fitted.events, reply]);
+  turn.request = undefined;
+  if (end) turn.end(end);
+  turn.life.check();
+}
+
+/** Whether the model's latest reply to the current message made calls. Their results may have come in a later turn. */
+function followsCalls({ entries }: Window): boolean {
+  const at = entries.findLastIndex(({ message }) => message.role === "assistant");
+  const reply = entries[at]?.message;
+  return at > currentIndex(entries) && reply?.role === "assistant" && reply.toolCalls.length > 0;
+}
+
+/** After its calls, a model may rightly have nothing to add. */
+function endOfEmptyReply(finishReason: FinishReason, request: ModelRequest, hasActed: boolean): TurnEnd | undefined {
+  const failed = (message: string): TurnEnd => ({ reason: "failed", error: { code: "empty_reply", message } });
+  if (finishReason !== "length") return hasActed ? undefined : failed("The model's reply was empty, twice.");
+  const used = "The model used all its output tokens before its first word.";
+  if (!request.isLimitImposed) return failed(`${used} Raise \`maxOutputTokens\`, or lower its reasoning.`);
+  return { reason: "stopped", detail: `${used} A spending limit had lowered them.` };
+}

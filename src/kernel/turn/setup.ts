@@ -1,0 +1,126 @@
+// What a step's requests are made of besides the window, as the agent's options and hooks give it.
+import { clone, digest } from "../../common/json.ts";
+import { cutWithMark } from "../../common/text.ts";
+import type { Model, ModelRequest, ModelSettings } from "../../models/model.ts";
+import type { ModelConfig, SuppliedMessage } from "../definition/hooks.ts";
+import type { Desc } from "../events/schema.ts";
+import type { ModelMessage, ToolSpec } from "../events/values.ts";
+import type { Log } from "../log/log.ts";
+import { factsOf, messagesOf, type Window } from "../log/window.ts";
+import type { Phase } from "../phase/phase.ts";
+import type { Turn } from "./turn.ts";
+
+/** The request as `onBeforeModelInvocation` leaves it, or the message that it gives in place of one. */
+export async function configure(
+  turn: Turn,
+  phase: Phase,
+  { system, tools }: Setup,
+  settings: ModelSettings,
+  window: Window,
+): Promise<{ config: ModelRequest; injected?: SuppliedMessage | string; edited?: string }> {
+  const { hooks, output } = turn.agent;
+  const {
+    files: { openFile },
+    cacheKey,
+  } = turn.runtime;
+  const rest = { output: output?.json, cacheKey: await cacheKey, openFile };
+  const messages = system.concat(messagesOf(window));
+  if (!hooks.has("before:modelInvocation")) return { config: { messages, tools, settings, ...rest } };
+
+  let injected: SuppliedMessage | string | undefined;
+  // Only what a hook looks at is copied, so one that checks a budget costs nothing however long the window is.
+  const edits: Partial<ModelConfig> = {};
+  const config: ModelConfig = {
+    get messages() {
+      edits.messages ??= clone(messages);
+      return edits.messages;
+    },
+    set messages(value) {
+      edits.messages = value;
+    },
+    get tools() {
+      edits.tools ??= clone([...tools]);
+      return edits.tools;
+    },
+    set tools(value) {
+      edits.tools = value;
+    },
+    settings: clone(settings),
+  };
+  await phase.hook("before:modelInvocation", { config }, (returned) => {
+    if ("injectMessage" in returned) injected = returned.injectMessage;
+    else if (returned !== config) Object.assign(config, returned);
+  });
+  const isEdited = Object.entries(edits).some(
+    ([key, value]) => JSON.stringify(value) !== JSON.stringify(key === "tools" ? tools : messages),
+  );
+  const edited = isEdited ? await digest(edits) : undefined;
+  return { config: { messages, tools, ...edits, settings: config.settings, ...rest }, injected, edited };
+}
+
+/** The model, instructions and tools of one step. */
+export interface Setup {
+  model: Model;
+  /** The system message, if there is one. */
+  system: ModelMessage[];
+  tools: readonly ToolSpec[];
+  /** Nothing for an agent that has none. */
+  facts: string | undefined;
+  /** The estimate for the instructions and tools. */
+  fixedTokens: number;
+}
+
+/** An unchanged set-up is the same object at each step, so it is neither counted nor encoded again. */
+const latest = new WeakMap<Log, Setup>();
+
+/** Evaluates the agent's options, and logs those that differ from the last logged. */
+export async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
+  const { agent } = turn;
+  const model = await agent.model(phase);
+  const prompt = await agent.prompt(phase);
+  turn.tools = await agent.tools(phase);
+  const facts =
+    agent.options.facts === undefined
+      ? undefined
+      : cutWithMark(await agent.facts(phase), agent.limits.maxRenderedChars);
+  const { loaded } = turn.log.state;
+  // A source may list its tools in another order each time, which would cost the provider's whole cache.
+  const names = new Set([...loaded.tools.map(({ name }) => name), ...turn.tools.keys()]);
+  const specs = [...names].flatMap((name) => turn.tools?.get(name)?.spec ?? []);
+  if (model.name !== loaded.model) turn.append({ type: "ModelLoaded", name: model.name });
+  if (prompt !== loaded.prompt) turn.append({ type: "SystemPromptSet", prompt });
+
+  const before = latest.get(turn.log);
+  const sameTools = before?.tools.length === specs.length && specs.every((spec, index) => spec === before.tools[index]);
+  if (!sameTools) logTools(turn, specs);
+  const tools = sameTools ? before.tools : specs;
+  const samePrompt = before && (before.system[0]?.content ?? null) === prompt;
+  const system: ModelMessage[] = samePrompt
+    ? before.system
+    : prompt === null
+      ? []
+      : [{ role: "system", content: prompt }];
+  const fixedTokens =
+    sameTools && samePrompt
+      ? before.fixedTokens
+      : agent.countTokens(prompt ?? "") + (tools.length > 0 ? agent.countTokens(JSON.stringify(tools)) : 0);
+  const setup = { model, system, tools, fixedTokens, facts };
+  latest.set(turn.log, setup);
+  return setup;
+}
+
+function logTools(turn: Turn, specs: readonly ToolSpec[]): void {
+  const logged = new Map(turn.log.state.loaded.tools.map((spec) => [spec.name, JSON.stringify(spec)]));
+  for (const tool of specs) {
+    if (logged.get(tool.name) !== JSON.stringify(tool)) turn.append({ type: "ToolAdded", tool });
+    logged.delete(tool.name);
+  }
+  for (const name of logged.keys()) turn.append({ type: "ToolRemoved", name });
+}
+
+/** What tells the model of the facts, unless the latest in the window are the same. */
+export function changedFacts({ facts }: Setup, window: Window): Desc<"FactsSet"> | undefined {
+  const known = facts === undefined ? facts : factsOf(window);
+  const content = facts === "" && known !== "" ? "(None.)" : facts;
+  return content === undefined || content === known ? undefined : { type: "FactsSet", content };
+}

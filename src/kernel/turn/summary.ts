@@ -1,0 +1,145 @@
+// Asking the agent's `summarize` for what stands for the messages that leave the window.
+
+import { describeCause } from "../../common/error.ts";
+import { clone } from "../../common/json.ts";
+import { cutWithMark } from "../../common/text.ts";
+import type { Summarize } from "../definition/definition.ts";
+import type { SeqRange } from "../events/schema.ts";
+import { addUsage, type ModelMessage, NO_USAGE, type Usage } from "../events/values.ts";
+import { type Entry, uncutMessage } from "../log/entry.ts";
+import { readEvent } from "../log/format.ts";
+import type { Log } from "../log/log.ts";
+import { visibleEventsBefore } from "../log/read.ts";
+import { type Window, windowWithout } from "../log/window.ts";
+import { sendSideRequest } from "../model-request.ts";
+import type { Phase } from "../phase/phase.ts";
+import { rangeOf, type Summarized } from "./fit.ts";
+import type { Turn } from "./turn.ts";
+
+const SUMMARY_SHARE = 0.1;
+const MAX_SUMMARY_TOKENS = 4_000;
+/** What all the results that are read back from the log may take in memory. */
+const MAX_RESTORED_CHARS = 4 * 1024 * 1024;
+/** How many earlier summaries that failed one pruning makes up for. It bounds the wait and the bill of that turn. */
+const MAX_CATCH_UPS = 4;
+
+/**
+ * The summary to store with a pruning in which `leaving` leave the window. If a summary fails, the earlier one stays, and
+ * the messages are noted as unsummarized, so that the next pruning tries them again.
+ */
+export async function summarize(
+  turn: Turn,
+  phase: Phase,
+  window: Window,
+  leaving: Entry[],
+  budget: number,
+): Promise<Summarized & { isNew: boolean }> {
+  if (leaving.length === 0) return { isNew: false };
+  let summary = window.summary?.text;
+  let isNew = false;
+  const { summarize: writer } = turn.agent;
+  if (!writer) return { summary, isNew };
+  const maxTokens = Math.ceil(Math.min(budget * SUMMARY_SHARE, MAX_SUMMARY_TOKENS));
+  const add = async (entries: Entry[]): Promise<boolean> => {
+    const request = { entries, previous: summary, maxTokens };
+    const text = entries.length > 0 ? await write(turn, phase, writer, request) : summary;
+    if (text !== undefined) [summary, isNew] = [text, true];
+    return text !== undefined || entries.length === 0;
+  };
+
+  const missed = [...(window.unsummarized ?? [])];
+  for (let count = 0; count < MAX_CATCH_UPS; count++) {
+    const range = missed.shift();
+    if (!range) break;
+    const entries = newestIn(turn, range, budget);
+    const from = entries[0]?.seq ?? range[0];
+    if (!(await add(entries))) {
+      // A range that always fails must not hold up the others.
+      missed.push(range);
+      break;
+    }
+    if (from > range[0]) missed.push([range[0], from - 1]);
+  }
+
+  // What the agent's model refuses, the summary's model may refuse too. That must not cost the messages around it.
+  const accepted = windowWithout({ ...window, entries: leaving }, window.without).entries;
+  const hasRefused = accepted.some((entry, index) => entry !== leaving[index]);
+  if (!(await add(leaving)) && !(hasRefused && (await add(accepted)))) missed.push(rangeOf(leaving));
+  return { summary, unsummarized: missed.length > 0 ? missed : undefined, isNew };
+}
+
+/** The last messages of a range that has left the window, read from the log: as many as one window holds. */
+function newestIn({ log, agent }: Turn, [from, to]: SeqRange, budget: number): Entry[] {
+  const entries: Entry[] = [];
+  let tokens = 0;
+  for (const { seq, id, desc } of visibleEventsBefore(log, to)) {
+    if (seq < from || tokens > budget) break;
+    const whole = uncutMessage(desc);
+    if (!whole) continue;
+    const message = cutCopy(whole, agent.limits.maxRenderedChars);
+    tokens += agent.tokensOf(message);
+    entries.push({ seq, id, message, chars: message.content.length });
+  }
+  return entries.reverse();
+}
+
+/** Asks `writer` once. It gives nothing if that throws, hangs or gives a blank text. */
+async function write(
+  turn: Turn,
+  phase: Phase,
+  writer: Summarize,
+  { entries, previous, maxTokens }: { entries: Entry[]; previous: string | undefined; maxTokens: number },
+): Promise<string | undefined> {
+  const { countTokens, limits } = turn.agent;
+  let usage: Usage | undefined;
+  const onUsage = (more: Usage): void => {
+    usage = addUsage(usage ?? NO_USAGE, more);
+  };
+  // What `summarize` asks by itself is one request, which has not reported what it read if it is cut off.
+  const inputTokens = entries.reduce((sum, { message }) => sum + turn.agent.tokensOf(message), 0);
+  let isCutOff = false;
+  const spent = (): Usage | undefined =>
+    isCutOff ? addUsage(usage ?? NO_USAGE, { inputTokens, outputTokens: 1, estimated: true }) : usage;
+  let summary: string | undefined;
+  const run = async (): Promise<void> => {
+    await turn.commit();
+    const messages = restored(turn.log, entries);
+    const written = await phase.runApart(limits.hookTimeoutMs, async (context) => {
+      isCutOff = true;
+      try {
+        return [await writer({ messages, previous, maxTokens, onUsage, context })];
+      } finally {
+        isCutOff = context.signal.aborted;
+      }
+    });
+    if (!written) throw new Error(`\`summarize\` did not finish within hookTimeoutMs (${limits.hookTimeoutMs} ms).`);
+    const [text = ""] = written;
+    if (text.trim() === "") throw new Error("`summarize` gave a blank text.");
+    summary = cutWithMark(text, Math.floor((text.length * maxTokens) / countTokens(text)));
+  };
+  const signal = (): AbortSignal => turn.life.signal;
+  const outgoing = { id: crypto.randomUUID(), kind: "summary", phase, signal, inputTokens, spent } as const;
+  try {
+    await (writer.usesContext ? run() : sendSideRequest(turn.runtime, outgoing, run));
+  } catch (error) {
+    // Failing the turn would fail every later one too, for as long as the window is full.
+    turn.life.check();
+    turn.runtime.report("summary_failed", { turn: turn.id, cause: describeCause(error) });
+  }
+  return summary;
+}
+
+/** The messages with the results and files that pruning has taken off them. What a provider refused stays out. */
+function restored(log: Log, entries: Entry[]): ModelMessage[] {
+  const maxChars = Math.floor(MAX_RESTORED_CHARS / entries.filter(({ isShortened }) => isShortened).length);
+  return entries.map(({ message, seq, isShortened }) => {
+    const desc = isShortened ? readEvent(log, seq)?.desc : undefined;
+    const whole = desc && uncutMessage(desc);
+    return whole ? cutCopy(whole, maxChars) : clone(message);
+  });
+}
+
+/** The text is copied, because a slice would keep the whole of it alive. */
+function cutCopy(message: ModelMessage, maxChars: number): ModelMessage {
+  return { ...message, content: structuredClone(cutWithMark(message.content, maxChars)) };
+}

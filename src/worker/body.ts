@@ -1,0 +1,131 @@
+// Reading a request's body, within its bounds.
+
+import type { HonoRequest } from "hono";
+import { TurnlogError } from "../common/error.ts";
+import { type HttpLimits, SMALL_BODY_BYTES } from "../common/limits.ts";
+import { exceedsBytes } from "../common/text.ts";
+import { Gate } from "../hosts/cloudflare/gate.ts";
+import { Incoming, statedBytes } from "../hosts/cloudflare/incoming.ts";
+import { bodyTooLarge } from "../protocols/posted.ts";
+import type { RouteRequest } from "../protocols/route.ts";
+import { endOfString, HistoryTail } from "./history.ts";
+
+const EXAMPLE = '{"content": "Hello"}';
+
+const bodies = new Gate();
+
+/** Gives the request its JSON, if it has a body. A large one takes a place, until the request's `release`. */
+export async function readJson(request: RouteRequest, keptMessages: number | undefined): Promise<void> {
+  const { http, limits } = request;
+  const isSmall = (statedBytes(http.raw) ?? Infinity) <= Math.min(SMALL_BODY_BYTES, limits.maxBodyBytes);
+  const text = isSmall ? await readSmall(http) : await readInPieces(request, keptMessages);
+  if (text === undefined) return;
+  checkNodes(text, limits);
+  try {
+    request.json = JSON.parse(text);
+  } catch (error) {
+    throw new TurnlogError(
+      "invalid_request",
+      `The body is not valid JSON (${error instanceof Error ? error.message : error}).`,
+    );
+  }
+}
+
+async function readSmall(http: HonoRequest): Promise<string | undefined> {
+  const bytes = await http.arrayBuffer();
+  return bytes.byteLength === 0 ? undefined : decoderOf(http)(new Uint8Array(bytes), false);
+}
+
+async function readInPieces(request: RouteRequest, keptMessages: number | undefined): Promise<string | undefined> {
+  const { http, limits, user } = request;
+  const { maxBodyBytes, maxHistoryBytes } = limits;
+  const stated = statedBytes(http.raw);
+  // A body that `auth` has read comes from Hono's cache.
+  const stream = http.raw.bodyUsed ? new Blob([await http.arrayBuffer()]).stream() : http.raw.body;
+  if (!stream) return undefined;
+  const body = new Incoming(stream, stated);
+  const assertFits = (bytes = 0): void => {
+    if (bytes <= maxBodyBytes) return;
+    if (keptMessages === undefined) throw bodyTooLarge(limits);
+    if (bytes > maxHistoryBytes)
+      throw new TurnlogError(
+        "too_large",
+        `The body is over maxHistoryBytes (${maxHistoryBytes}). Send only its last messages.`,
+      );
+  };
+  const pieces: string[] = [];
+  let decode: ReturnType<typeof decoderOf> | undefined;
+  let tail: HistoryTail | undefined;
+  try {
+    assertFits(stated);
+    for (let bytes = await body.next(); bytes; bytes = await body.next()) {
+      assertFits(body.bytes);
+      decode ??= decoderOf(http);
+      pieces.push(decode(bytes, true));
+      // A sender that stalls before this holds no place.
+      if (!body.place && body.bytes > SMALL_BODY_BYTES) {
+        body.place = await bodies.enter(user.id, Math.min(stated ?? Infinity, maxBodyBytes), http.raw.signal);
+        request.hold(body.place.leave);
+      }
+      if (keptMessages === undefined || (stated ?? body.bytes) <= maxBodyBytes) continue;
+      tail ??= new HistoryTail(keptMessages, limits);
+      for (const piece of pieces.splice(0)) tail.write(piece);
+    }
+  } catch (error) {
+    await body.discard();
+    throw error;
+  }
+  if (!decode) return undefined;
+  const text = (tail?.end() ?? pieces.join("")) + decode(new Uint8Array(), false);
+  if (tail && exceedsBytes(text, maxBodyBytes)) throw bodyTooLarge(limits);
+  // `limit` may read the body too.
+  Object.assign(http.bodyCache, { text: Promise.resolve(text) });
+  return text;
+}
+
+/** Counts the values in JSON text. Parsing would be too late: `{}` takes twenty times its length in memory. */
+export function checkNodes(text: string, { maxJsonNodes, maxJsonDepth }: HttpLimits): void {
+  // Each value but the first takes two characters at least.
+  if (text.length < 2 * maxJsonNodes) return;
+  let nodes = 1;
+  let depth = 0;
+  let justOpened = false;
+  for (let at = 0; at < text.length; at++) {
+    const char = text.charAt(at);
+    if (char <= " ") continue;
+    const closes = char === "]" || char === "}";
+    if (char === "," || (justOpened && !closes)) nodes++;
+    justOpened = char === "[" || char === "{";
+    if (justOpened) depth++;
+    else if (closes) depth--;
+    else if (char === '"') at = endOfString(text, at);
+    if (nodes <= maxJsonNodes) continue;
+    throw depth > maxJsonDepth
+      ? new TurnlogError("invalid_request", `The JSON nests deeper than maxJsonDepth (${maxJsonDepth}).`)
+      : new TurnlogError("too_large", `The body has more values than maxJsonNodes (${maxJsonNodes}).`);
+  }
+}
+
+/** Throws unless the request says that it is JSON. */
+function decoderOf(http: HonoRequest): (bytes: Uint8Array, stream: boolean) => string {
+  const contentType = http.header("Content-Type") ?? "";
+  if (!/^\s*application\/([\w.-]+\+)?json\s*($|[;,])/i.test(contentType)) {
+    throw new TurnlogError(
+      "unsupported_media_type",
+      `Content-Type: send "application/json", with a body such as ${EXAMPLE}.`,
+    );
+  }
+  const charset = /charset="?([\w-]+)/i.exec(contentType)?.[1] ?? "utf-8";
+  let decoder: TextDecoder | undefined;
+  return (bytes, stream) => {
+    try {
+      decoder ??= new TextDecoder(charset, { fatal: true, ignoreBOM: false });
+      return decoder.decode(bytes, { stream });
+    } catch {
+      throw new TurnlogError(
+        "invalid_request",
+        `The body is not valid ${charset}: save it as UTF-8, or name its charset in Content-Type.`,
+      );
+    }
+  };
+}
