@@ -15,68 +15,82 @@ import {
 import { payloadOf } from "../kernel/events/values.ts";
 import { Verbs } from "./verbs.ts";
 
-/** A reusable set of hooks, tools and stores. Install it with `agent.use`. */
+/**
+ * A reusable set of hooks, tools and stores. Install it with `agent.use`.
+ *
+ * @example
+ * const logUsage: Bundle = (agent) => {
+ *   agent.onUsage(({ usage }) => console.log(usage.outputTokens));
+ * };
+ * agent.use(logUsage);
+ */
 export type Bundle = (agent: Agent<unknown>) => void;
 
-/** An agent's parts, and the conversation that it serves once that is known. */
-interface Parts {
+/**
+ * An agent's definition and its conversation: either one that a host attached, or one that the agent keeps in memory.
+ */
+interface Internals {
   definition: Definition;
   conversation?: Conversation;
-  own?: InMemory;
+  inMemory?: InMemory;
 }
 
-const partsOfAgent = new WeakMap<object, Parts>();
+const internalsOfAgent = new WeakMap<object, Internals>();
 
-/** Makes `agent` serve the conversation of `conversation`, in place of one of its own in memory. */
+/** Makes `agent` serve `conversation`, instead of keeping a conversation of its own in memory. */
 export function attach(agent: unknown, conversation: Conversation): Definition {
-  const parts = agent instanceof Agent ? partsOfAgent.get(agent) : undefined;
-  if (!parts || parts.conversation || parts.own) {
+  const internals = agent instanceof Agent ? internalsOfAgent.get(agent) : undefined;
+  if (!internals || internals.conversation || internals.inMemory) {
     throw new TurnlogError(
       "misconfigured",
       "createAgent must return a new Agent each time, because an Agent serves one conversation.",
     );
   }
-  parts.conversation = conversation;
-  return parts.definition;
+  internals.conversation = conversation;
+  return internals.definition;
 }
 
-/** For bundles that work below the hooks. */
+/** Returns an agent's definition, for bundles that need more than the public hooks. */
 export function definitionOf(agent: Agent<unknown>): Definition {
-  const parts = partsOfAgent.get(agent);
-  if (!parts) throw new TurnlogError("misconfigured", "A bundle must be installed with `agent.use`.");
-  return parts.definition;
+  const internals = internalsOfAgent.get(agent);
+  if (!internals) throw new TurnlogError("misconfigured", "A bundle must be installed with `agent.use`.");
+  return internals.definition;
 }
 
-function conversationOf(parts: Parts): Conversation {
-  if (parts.conversation) return parts.conversation;
-  const { definition } = parts;
-  parts.own ??= new InMemory({ owner: "local", conversationId: crypto.randomUUID(), loadAgent: () => definition });
-  parts.own.conversation.adopt(definition);
-  return parts.own.conversation;
+function conversationOf(internals: Internals): Conversation {
+  if (internals.conversation) return internals.conversation;
+  const { definition } = internals;
+  internals.inMemory ??= new InMemory({
+    owner: "local",
+    conversationId: crypto.randomUUID(),
+    loadAgent: () => definition,
+  });
+  internals.inMemory.conversation.adopt(definition);
+  return internals.inMemory.conversation;
 }
 
 /**
- * A model with instructions, tools, stores and hooks, serving one conversation. By itself it keeps that conversation
- * in memory; returned from `createAgent`, it serves the Durable Object's.
+ * A model with instructions, tools, stores and hooks, which serves one conversation. Used by itself, an agent keeps the
+ * conversation in memory. Returned from `createAgent`, it serves the Durable Object's stored conversation.
  *
  * @example
  * const agent = new Agent({ model, instructions: "You do sums.", tools: [add] });
  * const { content } = await agent.userMessage("What is 2 + 3?");
  */
 export class Agent<Output = Json> extends Verbs<Output> {
-  /** Every event of the conversation, private and live ones too. A slow or throwing listener harms nothing. */
+  /** Emits every event of the conversation, including private and live ones. Listeners cannot delay or fail a turn. */
   readonly events: AgentEventTarget;
-  /** Takes `UserMessage` (steering), `Diagnostics` and `Cancelled`. */
+  /** Accepts events from outside: `UserMessage` (which steers the turn), `Diagnostics` and `Cancelled`. */
   readonly external: ExternalEventQueue;
   readonly #definition: Definition;
 
   constructor(options: AgentOptions<Output>) {
-    const parts: Parts = { definition: new Definition(options) };
-    super(localLink(() => conversationOf(parts)));
-    partsOfAgent.set(this, parts);
-    this.#definition = parts.definition;
-    this.events = parts.definition.events;
-    // Events are polled into the durable queue as they come, and the loop takes them from there between steps.
+    const internals: Internals = { definition: new Definition(options) };
+    super(localLink(() => conversationOf(internals)));
+    internalsOfAgent.set(this, internals);
+    this.#definition = internals.definition;
+    this.events = internals.definition.events;
+    // Each event moves to the durable queue as soon as it is sent. The turn loop reads that queue between steps.
     this.external = new ExternalEventQueue(async () => {
       await Promise.all(this.external.poll().map((event) => this.#receive(event)));
     });
@@ -88,16 +102,23 @@ export class Agent<Output = Json> extends Verbs<Output> {
     return this;
   }
 
-  /** Adds tools, or a function that gives them at each step. */
+  /** Adds tools, or a function that returns the tools for each step. */
   addTools(tools: Dynamic<readonly Tool[]>): void {
     this.#definition.addTools(tools);
   }
 
+  /** Adds a store, as listing it in the `stores` option does. */
   addStore(store: Store): void {
     this.#definition.addStore(store);
   }
 
-  /** Registers a hook by its id. Handlers are awaited in order of registration. */
+  /**
+   * Registers a hook handler by the hook's id. Handlers are awaited in order of registration.
+   *
+   * @example
+   * const registration = agent.on("after:step", ({ step, usage }) => console.log(step, usage.outputTokens));
+   * registration.remove();
+   */
   on<Id extends HookId>(id: Id, handler: Hook<Id, Output>): Registration;
   on<Id extends HookId>(id: Id, handler: Hook<Id, never>): Registration;
   on(id: HookId, handler: never): Registration {
@@ -109,82 +130,113 @@ export class Agent<Output = Json> extends Verbs<Output> {
     return this.#definition.hooks.add(id, handler);
   }
 
-  /** On a message's arrival, before anything of it is stored; also for steering and edits. May return the message. */
+  /**
+   * Runs when a message arrives, including a steering message or an edit, before any of it is stored. The handler may
+   * return a changed message.
+   *
+   * @example
+   * agent.onUserMessage(({ message }) => ({ ...message, content: message.content.trim() }));
+   */
   onUserMessage(handler: Hook<"userMessage">): Registration {
     return this.on("userMessage", handler);
   }
 
-  /** On an answer to a call that waits, once `canAnswer` has allowed it and before it is stored. May return the answer. */
+  /**
+   * Runs on an answer to a waiting call, after `canAnswer` has allowed the answer and before it is stored. The handler
+   * may return a changed answer.
+   */
   onAnswer(handler: Hook<"answer">): Registration {
     return this.on("answer", handler);
   }
 
-  /** On each pass of the loop, before the `maxStep` check. May return the options. */
+  /** Runs at the start of each step, before the `maxStep` check. The handler may return changed options. */
   onBeforeStep(handler: Hook<"before:step">): Registration {
     return this.on("before:step", handler);
   }
 
-  /** Before each request. May return the config, or `{ injectMessage }` to skip the call. */
+  /**
+   * Runs before each request for a reply. The handler may return a changed config, or `{ injectMessage }` to supply the
+   * reply without calling the model.
+   */
   onBeforeModelInvocation(handler: Hook<"before:modelInvocation">): Registration {
     return this.on("before:modelInvocation", handler);
   }
 
-  /** On each streamed piece, before any client sees it. May return the delta. */
+  /** Runs on each streamed delta, before any client sees it. The handler may return a changed delta. */
   onModelInvocation(handler: Hook<"modelInvocation">): Registration {
     return this.on("modelInvocation", handler);
   }
 
-  /** Once, on the whole reply, before it is stored. May return the message. */
+  /** Runs once on the whole reply, before it is stored. The handler may return a changed message. */
   onAiMessage(handler: Hook<"aiMessage">): Registration {
     return this.on("aiMessage", handler);
   }
 
-  /** After every request that started, also one that was cut short. */
+  /** Runs after every request for a reply that was started, even if the request was interrupted. */
   onAfterModelInvocation(handler: Hook<"after:modelInvocation">): Registration {
     return this.on("after:modelInvocation", handler);
   }
 
-  /** Before each valid call. May return `{ params }`, `{ result }`, `{ error }` or `{ needsApproval: true }`. */
+  /**
+   * Runs before each valid tool call. The handler may return `{ params }`, `{ result }`, `{ error }` or
+   * `{ needsApproval: true }`.
+   *
+   * @example
+   * agent.onBeforeToolCall(({ tool }) => ({ needsApproval: !tool.readOnly }));
+   */
   onBeforeToolCall(handler: Hook<"before:toolCall">): Registration {
     return this.on("before:toolCall", handler);
   }
 
-  /** Before a call's outcome is stored. May return `{ result }` or `{ error }`, and the `attachments` that stay. */
+  /**
+   * Runs before a tool call's outcome is stored. The handler may return `{ result }` or `{ error }`, and the
+   * `attachments` to keep.
+   */
   onToolCall(handler: Hook<"toolCall">): Registration {
     return this.on("toolCall", handler);
   }
 
-  /** After a call's outcome is stored. */
+  /** Runs after a tool call's outcome is stored. */
   onAfterToolCall(handler: Hook<"after:toolCall">): Registration {
     return this.on("after:toolCall", handler);
   }
 
-  /** At the end of each pass of the loop. */
+  /** Runs at the end of each step. */
   onAfterStep(handler: Hook<"after:step">): Registration {
     return this.on("after:step", handler);
   }
 
-  /** At least once after every turn's end. A throw is retried with back-off, and never fails the turn. */
+  /**
+   * Runs at least once after every turn ends. A handler that throws is retried with backoff, and never fails the turn.
+   *
+   * @example
+   * agent.onTurnEnd(({ result, context }) => console.log(context.conversationId, result.content));
+   */
   onTurnEnd(handler: Hook<"turnEnd", Output>): Registration {
     return this.on("turnEnd", handler);
   }
 
-  /** Before every request to a model: replies, summaries, titles, and those of sub-agents. May return `{ refuse }` or a lower `{ maxOutputTokens }`. */
+  /**
+   * Runs before every model request: for replies, summaries and titles, and in sub-agents. The handler may return
+   * `{ refuse }` or a lower `{ maxOutputTokens }`.
+   */
   onBeforeRequest(handler: Hook<"before:request">): Registration {
     return this.on("before:request", handler);
   }
 
-  /** At least once for every request that `onBeforeRequest` may have seen, whether it was made or not. */
+  /** Runs at least once for every request that `onBeforeRequest` may have seen, whether or not the request was made. */
   onAfterRequest(handler: Hook<"after:request">): Registration {
     return this.on("after:request", handler);
   }
 
-  /** At least once for every request that may be billed, also if a restart, a cancel or an erasure cut it off. */
+  /**
+   * Runs at least once for every request that may be billed, even if a restart, a cancel or an erasure interrupted it.
+   */
   onUsage(handler: Hook<"usage">): Registration {
     return this.on("usage", handler);
   }
 
-  /** At least once after the conversation is erased. */
+  /** Runs at least once after the conversation is erased. */
   onErase(handler: Hook<"erase">): Registration {
     return this.on("erase", handler);
   }
@@ -195,7 +247,7 @@ export class Agent<Output = Json> extends Verbs<Output> {
       else if (desc.type === "Diagnostics") await this.notify(desc.content, id);
       else await this.steer({ ...payloadOf(desc), id: desc.messageId ?? id });
     } catch (error) {
-      // The sender need not be waiting, and a refusal must not go unseen.
+      // The sender may not await the promise, so the error is also logged.
       report("external_event_refused", { type: desc.type, id, cause: describeCause(error) });
       throw error;
     }

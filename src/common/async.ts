@@ -1,13 +1,13 @@
 export type MaybePromise<T> = T | Promise<T>;
 
-/** `setTimeout` fires at once for a longer delay. */
+/** The longest delay that `setTimeout` accepts. With a longer one it fires immediately. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof Object(value).then === "function";
 }
 
-/** Settles as `work` does, or rejects with the signal's reason as soon as it aborts. The work itself goes on. */
+/** Settles as `work` does, or rejects with the signal's reason as soon as the signal aborts. `work` is not stopped. */
 export function abortable<T>(work: MaybePromise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {
     const abort = (): void => reject(signal.reason);
@@ -19,26 +19,29 @@ export function abortable<T>(work: MaybePromise<T>, signal: AbortSignal): Promis
   });
 }
 
-/** Settles as `work` does, or as `late` does after `timeoutMs`. It leaves no timer behind to keep an object awake. */
-export async function within<T>(work: MaybePromise<T>, timeoutMs: number, late: () => T): Promise<T> {
+/**
+ * Settles as `work` does. If that takes over `timeoutMs`, it returns or throws what `onTimeout` does. The timer is
+ * always cleared, because a pending timer keeps a Durable Object awake.
+ */
+export async function within<T>(work: MaybePromise<T>, timeoutMs: number, onTimeout: () => T): Promise<T> {
   const { promise, resolve } = Promise.withResolvers<void>();
   const timer = setTimeout(resolve, Math.min(timeoutMs, MAX_TIMER_MS));
   try {
-    return await Promise.race([work, promise.then(late)]);
+    return await Promise.race([work, promise.then(onTimeout)]);
   } finally {
     clearTimeout(timer);
   }
 }
 
-/** Waits, or rejects with the signal's reason as soon as it aborts. */
+/** Waits for `delayMs`, or rejects with the signal's reason as soon as the signal aborts. */
 export function sleep(delayMs: number, signal?: AbortSignal): Promise<void> {
   const never = new Promise<void>(() => {});
   return within(signal ? abortable(never, signal) : never, delayMs, () => {});
 }
 
-/** Settles as `work` does, or rejects after `timeoutMs` with an error that names `what` took too long. */
-export function inTime<T>(work: MaybePromise<T>, timeoutMs: number, what: string): Promise<T> {
+/** Settles as `work` does, or rejects after `timeoutMs` with an error that says that `subject` took too long. */
+export function inTime<T>(work: MaybePromise<T>, timeoutMs: number, subject: string): Promise<T> {
   return within(work, timeoutMs, () => {
-    throw new Error(`${what} did not finish within ${timeoutMs} ms.`);
+    throw new Error(`${subject} did not finish within ${timeoutMs} ms.`);
   });
 }

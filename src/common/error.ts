@@ -31,7 +31,8 @@ export function isErrorCode(code: string): code is ErrorCode {
 }
 
 /**
- * A refusal whose message is safe to show and names what to change. Over HTTP it is `{ error: { code, message } }`.
+ * An error whose message is safe to show to the caller and says what to change. Over HTTP its body is
+ * `{ error: { code, message } }`.
  *
  * @example
  * throw new TurnlogError("forbidden", "Your trial has ended.");
@@ -49,7 +50,10 @@ export class TurnlogError extends Error {
   }
 }
 
-/** Keeps a refusal of ours apart from a throw of the user's code, which fails a turn. */
+/**
+ * Runs `work`, and returns a `TurnlogError` instead of throwing it. Callers use this to tell a refusal from any other
+ * exception of the user's code, which is rethrown and fails the turn.
+ */
 export async function refusalOr<T>(work: () => MaybePromise<T>): Promise<T | TurnlogError> {
   try {
     return await work();
@@ -59,7 +63,9 @@ export async function refusalOr<T>(work: () => MaybePromise<T>): Promise<T | Tur
   }
 }
 
-/** For `catch`: a refusal with this code gives nothing, and any other error goes on. */
+/**
+ * Makes a `catch` handler that turns a `TurnlogError` with this code into `undefined`, and rethrows any other error.
+ */
 export function ignoring(code: ErrorCode): (error: unknown) => undefined {
   return (error) => {
     if (!(error instanceof TurnlogError && error.code === code)) throw error;
@@ -68,7 +74,7 @@ export function ignoring(code: ErrorCode): (error: unknown) => undefined {
 
 const MAX_CAUSE_CHARS = 4_000;
 
-/** The text of an unexpected exception. It may hold anything, so it goes into private fields and log lines only. */
+/** The text of an unexpected exception. It may contain secrets, so put it only in private fields and log lines. */
 export function describeCause(error: unknown): string {
   try {
     return String(error instanceof Error ? (error.stack ?? error.message) : error).slice(0, MAX_CAUSE_CHARS);
@@ -77,14 +83,14 @@ export function describeCause(error: unknown): string {
   }
 }
 
-/** Writes one structured log line. It is JSON, so no text in it can forge another line. */
+/** Writes one structured log line. The line is JSON, so text in a field cannot forge another line. */
 export function report(event: string, fields: Record<string, unknown>): void {
   console.error(JSON.stringify({ event: `turnlog.${event}`, ...fields }));
 }
 
 export const MAX_PROBLEMS = 5;
 
-/** One line that names each field at fault. */
+/** Describes a validation error in one line, which names the invalid fields (up to `MAX_PROBLEMS`). */
 export function describeIssues(error: z.ZodError): string {
   const issues = error.issues.slice(0, MAX_PROBLEMS);
   return issues.map(({ path, message }) => (path.length > 0 ? `${path.join(".")}: ${message}` : message)).join("; ");

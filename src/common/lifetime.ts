@@ -1,43 +1,49 @@
 import { MAX_TIMER_MS, type MaybePromise } from "./async.ts";
 import { describeCause, report } from "./error.ts";
 
-/** How long a conversation, a turn or a phase lasts in memory. It ends once, and no later than its parent. */
+/**
+ * A cancellation scope for a conversation, a turn or a phase while it is in memory. A lifetime ends once, and at the
+ * latest when its parent ends.
+ */
 export class Lifetime {
   ended = false;
-  /** Set if it was cut short. */
+  /** Why the lifetime was aborted. It stays `undefined` after a normal end. */
   reason: Error | undefined;
   readonly #listeners = new Set<() => void>();
-  readonly #leaveParent: (() => void) | undefined;
+  readonly #unsubscribeFromParent: (() => void) | undefined;
   #controller: AbortController | undefined;
 
   constructor(parent?: Lifetime) {
-    this.#leaveParent = parent?.onEnd(() => this.end(parent.reason));
+    this.#unsubscribeFromParent = parent?.onEnd(() => this.end(parent.reason));
   }
 
-  /** Aborts if it is cut short. Most code never asks, and on workerd a signal is not cheap. */
+  /**
+   * Aborts if the lifetime ends with a reason. It is made lazily, because it is rarely needed and costly on workerd.
+   */
   get signal(): AbortSignal {
     this.#controller ??= new AbortController();
     if (this.reason) this.#controller.abort(this.reason);
     return this.#controller.signal;
   }
 
+  /** Throws if the lifetime has ended. */
   check(): void {
     if (this.ended) throw this.#error();
   }
 
-  /** Calls `listener` at the end, or at once if that is past. Gives the way to take it back. */
+  /** Calls `listener` when the lifetime ends, or immediately if it has ended. Returns a function that unsubscribes. */
   onEnd(listener: () => void): () => void {
     if (this.ended) listener();
     else this.#listeners.add(listener);
     return () => this.#listeners.delete(listener);
   }
 
-  /** With a `reason`, what is still under way is aborted. */
+  /** Ends the lifetime and its children. With a `reason`, it also aborts `signal`. */
   end(reason?: Error): void {
     if (this.ended) return;
     this.ended = true;
     this.reason = reason;
-    this.#leaveParent?.();
+    this.#unsubscribeFromParent?.();
     try {
       if (reason) this.#controller?.abort(reason);
     } catch (error) {
@@ -47,16 +53,16 @@ export class Lifetime {
     this.#listeners.clear();
   }
 
-  /** Settles as `work` does, unless the end or the deadline comes first. The work itself goes on. */
+  /** Settles as `work` does, but rejects if the lifetime ends or the deadline passes first. `work` is not stopped. */
   race<T>(work: MaybePromise<T>, deadline?: { timeoutMs: number; error(): Error }): Promise<T> {
     return new Promise((resolve, reject) => {
       const timer =
         deadline && setTimeout(() => settle(reject, deadline.error()), Math.min(deadline.timeoutMs, MAX_TIMER_MS));
       const ended = (): void => settle(reject, this.#error());
-      const settle = <Value>(how: (value: Value) => void, value: Value): void => {
+      const settle = <Value>(resolveOrReject: (value: Value) => void, value: Value): void => {
         if (timer !== undefined) clearTimeout(timer);
         this.#listeners.delete(ended);
-        how(value);
+        resolveOrReject(value);
       };
       this.onEnd(ended);
       Promise.resolve(work).then(

@@ -1,10 +1,10 @@
-/** Code around a request. It may change the request, call `next` any number of times, or not call it at all. */
+/** Wraps a request. A middleware may change the request, and may call `next` once, several times or not at all. */
 export type Middleware<Request> = (request: Request, next: (request: Request) => Promise<void>) => Promise<void>;
 
-/** `last` with the middleware around it. The first of the list is the outermost. */
+/** Wraps `handler` in the middleware. The first in the list is the outermost. */
 export function chain<Request>(
   middleware: readonly Middleware<Request>[],
-  last: (request: Request) => Promise<void>,
+  handler: (request: Request) => Promise<void>,
 ): (request: Request) => Promise<void> {
-  return middleware.reduceRight<typeof last>((next, around) => (request) => around(request, next), last);
+  return middleware.reduceRight<typeof handler>((next, wrap) => (request) => wrap(request, next), handler);
 }

@@ -1,8 +1,8 @@
 import { abortable } from "./async.ts";
 
 /**
- * Writes all of `body` to `destination`, which it leaves open. It rejects as soon as `signal` aborts, also while
- * either side is silent. Without a signal the runtime moves the bytes, which costs no CPU time.
+ * Writes all of `body` to `destination`, and leaves `destination` open. Rejects as soon as `signal` aborts, even while
+ * a read or a write is pending. Without a signal the runtime copies the bytes itself, which costs no CPU time.
  */
 export async function copyStream(
   body: ReadableStream<Uint8Array>,
@@ -10,7 +10,7 @@ export async function copyStream(
   signal: AbortSignal | undefined,
 ): Promise<void> {
   if (!signal) return body.pipeTo(destination, { preventClose: true, preventAbort: true });
-  // With the body of an object's response as its source, workerd's `pipeTo` does not stop for a signal.
+  // workerd's `pipeTo` ignores its signal when the source is the body of a Durable Object's response.
   const [reader, writer] = [body.getReader(), destination.getWriter()];
   const copy = async (): Promise<void> => {
     for (let next = await reader.read(); !next.done && !signal.aborted; next = await reader.read())

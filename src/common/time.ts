@@ -1,4 +1,4 @@
-/** A time as a model is told it, such as `Monday 2030-01-07T09:30:00+01:00 (Europe/Paris)`. */
+/** Formats a time for a model to read, such as `Monday 2030-01-07T09:30:00+01:00 (Europe/Paris)`. */
 export function describeTime(time: number, timeZone = "UTC"): string {
   const format = new Intl.DateTimeFormat("en-US", {
     timeZone,

@@ -11,70 +11,81 @@ export interface UserMessage extends Payload {
   id: string;
 }
 
-/** What hooks, tools and option functions are given. It is the same after a restart. */
+/** The context that hooks, tools and option functions receive. Its values are the same after a restart. */
 export interface Context {
-  /** Who started the turn. */
+  /** The user who started the turn. */
   readonly user: User;
-  /** Whose conversation it is. */
+  /** The owner of the conversation. */
   readonly owner: string;
   readonly conversationId: string;
   readonly turn: {
     readonly id: string;
-    /** The message that is being answered. A turn with no message of its own has the latest one. */
+    /** The message that the turn answers. If the turn has no message of its own, this is the latest user message. */
     readonly message: UserMessage | undefined;
     /** The `body` that came with the request that started the turn, such as `useChat`'s extra fields. */
     readonly body: Record<string, Json> | undefined;
-    /** Counts the turn's steps from 1. It is 0 before the first. */
+    /** The number of the current step, counted from 1. It is 0 before the first step. */
     readonly step: number;
   };
-  /** A copy of the model's window, without the instructions. */
+  /** A copy of the messages in the model's context window, without the instructions. */
   readonly messages: ModelMessage[];
-  /** The tokens of all the conversation's stored requests. */
+  /** The total usage of all the model requests that the conversation has stored. */
   readonly usage: Usage;
-  /** The tokens that the latest request to the model was allowed. */
+  /** The token budget that the latest model request had to fit in. */
   readonly budget: number;
-  /** The stored messages from `seq` back, newest first, with nothing cut or pruned. They are read as they are asked for. */
+  /** Iterates over the stored messages from `seq` backwards, with nothing truncated or pruned. They are read lazily. */
   history(seq?: number): Iterable<{ seq: number; message: ModelMessage }>;
-  /** The bytes of an attachment of this conversation. */
+  /** Reads an attachment of this conversation. */
   readFile(attachment: Pick<Attachment, "url">): Promise<Blob>;
-  /** Aborts when the turn is cancelled, stopped at once or fails, and in a tool at its `timeout`. */
+  /** Aborts when the turn is cancelled, fails or is ended by `stopSync`. In a tool, it also aborts at the `timeout`. */
   readonly signal: AbortSignal;
 
-  /** Gets one reply from `model`, as `complete` does. It counts towards the turn, its budgets and `onUsage`. */
+  /**
+   * Requests one reply from `model`, as the `complete` function does. The request counts towards the turn's usage and
+   * budgets, and is reported to `onUsage`.
+   */
   complete(
     model: Model,
     request: Pick<ModelRequest, "messages"> & Partial<ModelRequest>,
     kind?: Exclude<RequestKind, "reply">,
   ): Promise<Completion>;
+  /** Returns a handle for reading and writing one of the agent's stores. */
   getStore<Value>(store: Store<Value> | string): StoreHandle<Value>;
-  /** Lets what is under way finish and be stored, starts nothing more, and ends the turn as `stopped`. */
+  /** Ends the turn as `stopped` once the work in progress has finished and been stored. No new work starts. */
   stop(detail?: string): void;
-  /** Ends the turn as `stopped` at once, by throwing. Catching the throw changes nothing. */
+  /** Ends the turn as `stopped` immediately, by throwing. The turn ends even if the exception is caught. */
   stopSync(detail?: string): never;
-  /** Queues a message for the time `at`, or for every time of `cron`. It is stored with this phase's outcome, so a restart does not double it. */
+  /**
+   * Queues a message for the time `at`, or for every time that matches `cron`. The schedule is stored together with the
+   * outcome of the calling hook or tool, so a restart does not duplicate it.
+   */
   schedule(message: MessageLike & ({ at: number | string } | { cron: string })): Promise<{ turn: string }>;
-  /** Runs `cleanUp` when the turn is over, however it ends, or goes to sleep. It lives in memory, so it suits closing connections. */
+  /**
+   * Runs `cleanUp` when the turn ends in any way, or goes to sleep. The callback is kept only in memory, so use it for
+   * things such as closing connections.
+   */
   defer(cleanUp: () => unknown): void;
 }
 
+/** The context of one tool call, as `needsApproval` and `onCancel` receive it. */
 export interface CallContext extends Context {
-  /** The same after a restart, so it serves as an idempotency key. */
+  /** The id of the call. It is the same after a restart, so it can serve as an idempotency key. */
   readonly toolCallId: string;
 }
 
-/** What a tool's handler is given. */
+/** The context that a tool's handler receives. */
 export interface ToolContext extends CallContext {
-  /** Sends `ToolProgress` to whoever is following. It is not stored. */
+  /** Sends a `ToolProgress` event to the conversation's followers. The event is not stored. */
   progress(data: unknown): void;
-  /** Adds a file to the result, for the model to see and the client to show. It need not be awaited. */
+  /** Adds a file to the result, for the model to see and the client to show. You need not await the promise. */
   attach(file: NewFile | Attachment): Promise<Attachment>;
-  /** Adds to the `sources` of the reply that the turn ends in. */
+  /** Adds a source to the `sources` of the turn's final reply. */
   addSource(source: Source): void;
-  /** Return it from the handler to leave the call open, until `report` says how its work ended. */
+  /** Return `context.suspend()` from the handler to leave the call open until `report` gives its outcome. */
   suspend<Result = never>(): Result;
 }
 
-/** What a model's request needs to read this conversation's files. */
+/** Makes the `openFile` function with which a model request reads this conversation's files. */
 export function opener({ readFile }: Context): ModelRequest["openFile"] {
   return async (file) => (await readFile(file)).stream();
 }

@@ -18,13 +18,13 @@ import type { TurnResult } from "../log/result.ts";
 import type { Context, UserMessage } from "./context.ts";
 import type { Tool } from "./tool.ts";
 
-/** What holds for one pass of the loop. */
+/** The options for one step, which `onBeforeStep` can change. */
 export interface StepOptions {
   maxStep: number;
   settings: ModelSettings;
 }
 
-/** One request to the model. Edits hold for this request only. */
+/** The contents of one model request. Changes that a hook makes apply to this request only. */
 export interface ModelConfig {
   /** The instructions come first, as a system message. */
   messages: ModelMessage[];
@@ -39,40 +39,43 @@ export interface AiMessage {
   reasoning?: string;
 }
 
-/** A reply that a hook supplies. A call's `id` may be left out. */
+/** A reply that a hook supplies in place of the model's. A call's `id` may be left out. */
 export interface SuppliedMessage {
   content: string;
   toolCalls?: (Omit<ToolCall, "id"> & { id?: string })[];
   reasoning?: string;
 }
 
-/** The answer that let a call go on. */
+/** A person's answer to a call that needed approval. `by` is that person's user id. */
 export interface Approval {
   approved: boolean;
   by: string;
   comment?: string;
 }
 
-/** What someone sent for a call that waits. */
+/** An answer to a waiting call, as `onAnswer` receives it. */
 export type CallAnswer = Omit<AnswerInput, "id" | "body" | "progress">;
 
-/** A request to a model that is about to be made. */
+/** A model request that is about to be made, as `onBeforeRequest` receives it. */
 export interface PlannedRequest {
   requestId: string;
   kind: RequestKind;
   model: Pick<Model, "name" | "prices" | "contextWindow">;
-  /** An estimate. */
+  /** An estimate of the request's input. */
   inputTokens: number;
-  /** The most input that it can be billed for. With a file of unknown length, such as a new PDF, that is `contextWindow`. */
+  /**
+   * The most input tokens that the request can be billed for. If the request has a file whose token count is unknown,
+   * such as a new PDF, this is the model's `contextWindow`.
+   */
   maxInputTokens: number;
   maxOutputTokens: number | undefined;
-  /** What the model may think on top of that, where it has a budget of its own for it. */
+  /** Reasoning tokens that the model may use on top of `maxOutputTokens`, if it has a separate budget for them. */
   thinkingTokens?: number;
-  /** The conversation of the sub-agent that makes it, if one does. */
+  /** The sub-agent's conversation id, if a sub-agent makes the request. */
   child?: string;
 }
 
-/** A request that is over. `requestId` is the same if the hook runs again. */
+/** A finished model request, as `onUsage` receives it. `requestId` is the same if the hook runs again. */
 export interface UsedRequest extends Pick<PlannedRequest, "requestId" | "kind" | "child"> {
   usage: Usage;
 }
@@ -85,19 +88,19 @@ export interface ReplyPayload {
 
 export interface CallPayload {
   toolCall: ToolCall;
-  /** Validated. Empty for a call whose tool is unknown or whose arguments are not valid. */
+  /** The validated arguments. They are empty if the tool is unknown or the arguments are invalid. */
   params: Record<string, unknown>;
   approval?: Approval;
 }
 
 interface OutcomePayload extends CallPayload {
-  /** Missing if the model named a tool that there is not. */
+  /** `undefined` if the model called a tool that does not exist. */
   tool: Tool | undefined;
   result?: unknown;
   error?: string;
 }
 
-/** What each hook is given, besides `context`. */
+/** The payload that each hook receives, besides `context`. */
 export interface HookPayloads<Output = Json> {
   userMessage: { message: UserMessage };
   answer: { answer: CallAnswer; toolCall: ToolCall; by: User };
@@ -112,14 +115,14 @@ export interface HookPayloads<Output = Json> {
   "after:step": { step: number; newMessages: ModelMessage[]; usage: Usage };
   turnEnd: { result: TurnResult<Output> };
   "before:request": PlannedRequest;
-  /** There is no usage if the request was not made, or was turned away. */
+  /** `usage` is `undefined` if the request was never made, or if the provider rejected it. */
   "after:request": Omit<UsedRequest, "usage"> & { usage: Usage | undefined };
   usage: UsedRequest;
-  /** The conversation is empty by now, so `stores` has what they held. */
+  /** The conversation has already been erased, so `stores` carries the values that its stores held. */
   erase: Pick<Extract<Effect, { kind: "onErase" }>, "reason" | "stores">;
 }
 
-/** What each hook may return. Returning nothing keeps the value, edits in place included. */
+/** What each hook may return. A hook that returns nothing keeps the payload's value, with any changes made in place. */
 export interface HookResults {
   userMessage: Payload;
   answer: CallAnswer;
@@ -129,12 +132,15 @@ export interface HookResults {
   aiMessage: SuppliedMessage;
   "after:modelInvocation": unknown;
   "before:toolCall": { params?: Record<string, unknown>; result?: unknown; error?: string; needsApproval?: boolean };
-  /** `attachments` are those of the given ones that stay. */
+  /** `attachments` lists which of the payload's attachments to keep. */
   toolCall: { result?: unknown; error?: string; attachments?: Attachment[] };
   "after:toolCall": unknown;
   "after:step": unknown;
   turnEnd: unknown;
-  /** The lowest `maxOutputTokens` that is given holds. After `waitMs`, the handlers are asked about the request again. */
+  /**
+   * If several handlers return `maxOutputTokens`, the lowest applies. With `waitMs`, the request is delayed for that
+   * long and the handlers then run again.
+   */
   "before:request": { refuse?: string; waitMs?: number; maxOutputTokens?: number };
   "after:request": unknown;
   usage: unknown;
@@ -144,13 +150,13 @@ export interface HookResults {
 /** The id of a lifecycle hook, as `agent.on` takes it. */
 export type HookId = keyof HookPayloads;
 
-/** A handler of the hook `Id`. */
+/** A handler for the hook with the id `Id`. */
 export type Hook<Id extends HookId, Output = Json> = (
   payload: HookPayloads<Output>[Id] & { context: Context },
   // biome-ignore lint/suspicious/noConfusingVoidType: a handler with no return statement has the type `void`
 ) => MaybePromise<HookResults[Id] | void>;
 
-/** An agent's handlers. */
+/** The hook handlers that are registered on an agent. */
 export class Hooks {
   readonly #handlers: { [Id in HookId]?: Set<{ handler: Hook<Id> }> } = {};
 
@@ -166,7 +172,7 @@ export class Hooks {
     this.#handlers[id]?.clear();
   }
 
-  /** In order of registration. Each entry is one registration, also of a function that has several. */
+  /** The hook's handlers, in order of registration. A function that was registered twice has two entries. */
   of<Id extends HookId>(id: Id): ReadonlySet<{ handler: Hook<Id> }> | undefined {
     return this.#handlers[id];
   }

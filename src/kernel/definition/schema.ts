@@ -8,16 +8,18 @@ export type JsonSchema = Record<string, unknown>;
 
 export type Checked = { ok: true; value: unknown } | { ok: false; problem: string };
 
-/** A schema in the two forms that an agent needs: one to show a model, and one to check what the model sends. */
+/**
+ * A schema in the two forms that an agent needs: JSON Schema for the model, and a validator for what the model sends.
+ */
 export interface CompiledSchema {
   json: JsonSchema;
   check(value: unknown): Promise<Checked>;
 }
 
-/** Agents are made on every wake, and their schemas mostly once. */
+/** An agent is created on every wake, but its schemas are usually module constants, so they are compiled only once. */
 const compiled = new WeakMap<object, CompiledSchema>();
 
-/** `subject` names the schema's owner in an error, such as `Tool "add"`. */
+/** Compiles a zod schema or a JSON Schema. `subject` names the schema's owner in errors, such as `Tool "add"`. */
 export function compileSchema(schema: z.ZodType | JsonSchema, subject: string): CompiledSchema {
   const result = compiled.get(schema) ?? (schema instanceof z.ZodType ? fromZod(schema, subject) : fromJson(schema));
   compiled.set(schema, result);
@@ -48,7 +50,7 @@ function fromJson({ $schema, ...json }: JsonSchema): CompiledSchema {
   return {
     json,
     async check(value) {
-      // The validator annotates the schema that it is given.
+      // The validator modifies the schema that it is given, so it gets a copy.
       validator ??= new Validator(clone(json), draft === "4" ? "4" : draft ? "7" : "2020-12");
       const { valid, errors } = validator.validate(value);
       if (valid) return { ok: true, value };

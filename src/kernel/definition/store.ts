@@ -4,27 +4,33 @@ import { type Json, parseBounded, toJsonText } from "../../common/json.ts";
 import { exceedsBytes } from "../../common/text.ts";
 import type { Registration } from "../events/target.ts";
 
-/** A named JSON value that each conversation has one of. Make one with `store`. */
+/** A named JSON value, of which each conversation has its own copy. Create one with `store`. */
 export interface Store<Value = unknown> {
   readonly name: string;
   /** The value until the first write. */
   readonly initial: Value;
-  /** Checks every write, and fills in what a value from before a change of schema lacks. */
+  /**
+   * Validates every write. Its defaults also fill in fields that are missing from a value stored under an older schema.
+   */
   readonly schema?: z.ZodType<Value>;
-  /** Clients may read it, and get its `StoreChanged` events. */
+  /** Whether clients may read the store and receive its `StoreChanged` events. */
   readonly public?: boolean;
-  /** Regenerating or editing a message takes the value back to what it was then. */
+  /** Whether regenerating or editing a message restores the value that the store had at that message. */
   readonly rewind?: boolean;
 }
 
-/** A store as one phase of a turn sees it. Writes are stored with that phase's outcome. */
+/**
+ * A store as one phase of a turn, such as a tool call, sees it. Writes are stored together with that phase's outcome.
+ */
 export interface StoreHandle<Value> {
   get(): Value;
-  /** If the value that `get` gave has changed by the phase's end, the write is refused as a conflict. */
+  /**
+   * Replaces the value. If the value that `get` returned has changed by the end of the phase, the write is a conflict.
+   */
   set(value: Value): void;
-  /** `change` must be pure: it runs again if another phase has written the store in the meantime. */
+  /** Applies `change`, which must be pure: it runs again if another phase has written the store in the meantime. */
   update(change: (value: Value) => Value): void;
-  /** Calls `listener` with each stored value, until it is removed or the conversation's object sleeps. */
+  /** Calls `listener` with each newly stored value, until the listener is removed or the Durable Object sleeps. */
   onChange(listener: (value: Value) => void): Registration;
 }
 
@@ -48,7 +54,9 @@ export function store<Value>(options: Store<Value>): Store<Value> {
   return options;
 }
 
-/** The JSON to store for a write, if the store takes it. */
+/**
+ * Validates a value that is written to a store, and returns the JSON to store. Throws if it is invalid or too large.
+ */
 export function storedText({ name, schema }: Store, value: unknown, maxBytes: number): string {
   const checked = schema?.safeParse(value);
   if (checked?.error) throw new TurnlogError("invalid_request", `Store "${name}": ${describeIssues(checked.error)}`);
@@ -61,11 +69,12 @@ export function storedText({ name, schema }: Store, value: unknown, maxBytes: nu
 }
 
 /**
- * The JSON of a stored value as today's schema reads it, with new defaults and without dropped fields. A value that
- * the schema would refuse or convert a second time is given as it was stored, since nothing of it may be lost.
+ * The JSON of a stored value as the store's current schema parses it, with new defaults added and removed fields
+ * dropped. If the schema rejects the value, or would transform it again on every read, the stored JSON is returned
+ * unchanged so that no data is lost.
  */
 export function currentText({ schema }: Store, stored: Json): string {
-  const through = (text: string): string => {
+  const applySchema = (text: string): string => {
     try {
       return schema ? toJsonText(schema.parse(JSON.parse(text))) : text;
     } catch {
@@ -73,6 +82,6 @@ export function currentText({ schema }: Store, stored: Json): string {
     }
   };
   const text = toJsonText(stored);
-  const read = through(text);
-  return read === text || through(read) === read ? read : text;
+  const parsed = applySchema(text);
+  return parsed === text || applySchema(parsed) === parsed ? parsed : text;
 }

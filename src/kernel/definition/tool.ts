@@ -6,49 +6,61 @@ import { TOOL_NAME, TOOL_NAME_RULE, type ToolSpec, type User } from "../events/v
 import type { CallContext, ToolContext } from "./context.ts";
 import { type CompiledSchema, compileSchema, type JsonSchema } from "./schema.ts";
 
-/** A function type that is compared as a method is, so that tools of any parameters fit in one list. */
+/** A function type whose parameters are bivariant, like a method's, so that different tools fit in one array. */
 type Method<Args extends unknown[], Result> = { call(...args: Args): Result }["call"];
 
-/** What `tool` takes, apart from the schema. */
+/** The options of `tool`, apart from `schema`. */
 export interface ToolOptions<Params = unknown, Result = unknown> {
-  /** Letters, digits, `_` and `-`, at most 64. */
+  /** 1 to 64 letters, digits, `_` or `-`. */
   name: string;
   description: string;
   /**
-   * Runs the call. What a generator yields is progress, and the last is the result. With `"dynamic"`, the result
-   * comes from `onBeforeToolCall` or, failing that, from outside.
+   * Runs the call. If the handler is a generator, each yielded value is sent as progress and the last is the result.
+   * With `"dynamic"` there is no handler: the result comes from `onBeforeToolCall`, or else the call waits for an
+   * answer.
    */
   handler:
     | Method<[params: Params, context: ToolContext], AsyncGenerator<Result> | Generator<Result> | MaybePromise<Result>>
     | "dynamic";
-  /** What the model reads, in place of the result's JSON. The client still sees the result. */
+  /** Returns the text that the model reads in place of the result's JSON. The client still sees the result. */
   render?(result: Result, params: Params): string;
-  /** It changes nothing, so it runs together with such neighbours, and again if a restart interrupts it. */
+  /**
+   * The tool has no side effects. Its calls run in parallel with adjacent read-only calls, and run again if a restart
+   * interrupts them.
+   */
   readOnly?: boolean;
-  /** It is safe to run again, with the same `context.toolCallId`, if a restart interrupts it. */
+  /** The handler is safe to run again, with the same `context.toolCallId`, if a restart interrupts it. */
   idempotent?: boolean;
   /**
-   * Milliseconds until the call is given up and the model is told. Default: ten minutes for a handler, a day for a
-   * suspended call, and none for a dynamic one.
+   * Milliseconds until the call times out and the model is told so. Default: ten minutes for a handler, a day for a
+   * suspended call, and no timeout for a dynamic call.
    */
   timeout?: number;
-  /** If the call suspends, the model gets a receipt and the chat goes on. The outcome follows as a message. */
+  /**
+   * If the call suspends, the model is told that the work has started and the conversation continues. The outcome
+   * arrives later as a message.
+   */
   background?: boolean;
-  /** Stops the call's work. It runs at least once if the call is cancelled, times out, is cut off or is erased. */
+  /** Stops the call's work. It runs at least once if the call is cancelled, times out, is interrupted or is erased. */
   onCancel?(params: Params, context: CallContext): unknown;
-  /** Milliseconds until a call that waits for approval is denied. Default: none. */
+  /** Milliseconds until a call that is waiting for approval is denied. Default: no timeout. */
   approvalTimeout?: number;
-  /** The call waits for a yes. */
+  /** Whether a call must wait for a person's approval before it runs. */
   needsApproval?: boolean | Method<[params: Params, context: CallContext], MaybePromise<boolean>>;
-  /** Who may answer a waiting call. Default: the user whose turn made it, and the conversation's owner. */
+  /**
+   * Whether `user` may answer a waiting call. Default: the user who started the turn and the conversation's owner may.
+   */
   canAnswer?(user: User, params: Params): MaybePromise<boolean>;
-  /** An approval may come with other `params`. */
+  /** Whether the person who approves a call may change its `params`. */
   editable?: boolean;
-  /** What a new message does to this tool's waiting call: closes it (the default), or waits in the queue. */
+  /**
+   * What happens when a new message arrives while a call of this tool is waiting. With `"close"` (the default) the call
+   * is closed, and with `"queue"` the message waits in the queue.
+   */
   whileWaiting?: "close" | "queue";
 }
 
-/** Something that the model can call. Make one with `tool`. */
+/** A tool that the model can call. Create one with `tool` or `agentTool`. */
 export interface Tool extends ToolOptions {
   readonly spec: ToolSpec;
   readonly check: CompiledSchema["check"];
@@ -57,7 +69,7 @@ export interface Tool extends ToolOptions {
 }
 
 /**
- * Defines a tool. A zod schema types its parameters; a plain JSON Schema is checked just the same.
+ * Defines a tool. A zod schema both validates and types the parameters. A plain JSON Schema only validates them.
  *
  * @example
  * const add = tool({
@@ -94,14 +106,17 @@ export function tool({ schema = NO_PARAMS, ...options }: ToolOptions & { schema?
   return { ...options, check, spec: { name, description, parameters: { type: "object", ...json } } };
 }
 
-/** What `agentTool` takes, apart from the schema. */
+/** The options of `agentTool`, apart from `schema`. */
 export interface AgentToolOptions<Params = { task: string }, Result = Json>
   extends Omit<ToolOptions<Params, Result>, "handler" | "readOnly" | "idempotent"> {
-  /** What `createAgent` is given as `agent` for the sub-agent's conversation. */
+  /** The name that `createAgent` receives as `agent` for the sub-agent's conversation. */
   agent: string;
-  /** The message that the sub-agent is sent. Default: `task`, or with a schema of your own, the parameters as JSON. */
+  /**
+   * Builds the message that is sent to the sub-agent. Default: the `task` parameter or, if you give a `schema`, all the
+   * parameters as JSON.
+   */
   task?(params: Params): string;
-  /** The result must fit it. It is also the sub-agent's `output`, if that has none. */
+  /** The schema that the result must match. It is also used as the sub-agent's `output`, if the sub-agent has none. */
   output?: z.ZodType<Result>;
 }
 
@@ -110,7 +125,8 @@ const Task = z.object({
 });
 
 /**
- * Defines a tool whose work is another agent's conversation. That agent's last reply, or its `output`, is the result.
+ * Defines a tool that runs a sub-agent in a conversation of its own. The result is the sub-agent's last reply, or its
+ * structured `output`.
  *
  * @example
  * const research = agentTool({ name: "research", description: "Look into one question", agent: "researcher" });
@@ -139,7 +155,8 @@ export function agentTool({
 const NO_PARAMS: JsonSchema = { type: "object", properties: {} };
 
 /**
- * Throw it in a handler to give the model an error that it can act on. Any other throw reads "Tool failed".
+ * Throw a `ToolError` in a handler to give the model a message that it can act on. For any other exception, the model
+ * reads only "Tool failed".
  *
  * @example
  * throw new ToolError("No order has that number. Ask the customer to check it.");

@@ -1,7 +1,7 @@
 import type { AgentEvent, Desc, EventDesc, StoredEvent } from "./schema.ts";
 
 /**
- * Makes an event, with a new UUID and the present time unless they are given.
+ * Creates an event. Its `id` defaults to a new UUID, and `created` to the current time.
  *
  * @example
  * agent.events.dispatch(createEvent({ type: "Diagnostics", content: "The disk is full." }));
@@ -60,7 +60,9 @@ export function hasSeq(event: AgentEvent): event is StoredEvent {
   return event.seq !== undefined;
 }
 
-/** Whether the deltas before this event are over: they are replaced by the whole reply, or dropped. */
+/**
+ * Whether this event makes the preceding deltas obsolete, because the whole reply replaces them or they are dropped.
+ */
 export function endsReply(event: AgentEvent): boolean {
   return event.desc.type === "AssistantMessage" || event.desc.type === "StepRetried" || isStopping(event);
 }

@@ -1,4 +1,4 @@
-// Checking what a caller sends: its size and depth first, then its schema and its ids.
+// Validates a caller's input: first its depth and size, then its schema and its ids.
 
 import type * as z from "zod";
 import { describeIssues, TurnlogError } from "../../common/error.ts";
@@ -35,17 +35,23 @@ export function checkDepth(value: unknown, maxDepth: number): void {
   }
 }
 
-/** Refuses what would take far more memory than its characters, before anything copies it. */
+/** Rejects input that would take far more memory than its length suggests, before anything copies it. */
 function checkSizes({ meta, body, result, params, attachments }: Record<string, unknown>): void {
-  const bound = (field: string, size: number, max: number, limit: string, unit: string): void => {
+  const checkLimit = (field: string, size: number, max: number, limit: string, unit: string): void => {
     if (size > max) throw new TurnlogError("too_large", `${field}: at most ${max} ${unit} (${limit}).`);
   };
   for (const [field, value] of Object.entries({ meta, body })) {
     if (value === undefined) continue;
-    bound(field, countNodes(value), MAX_META_NODES, "MAX_META_NODES", "values");
-    bound(field, toJsonText(value).length, MAX_META_CHARS, "MAX_META_CHARS", "characters");
+    checkLimit(field, countNodes(value), MAX_META_NODES, "MAX_META_NODES", "values");
+    checkLimit(field, toJsonText(value).length, MAX_META_CHARS, "MAX_META_CHARS", "characters");
   }
-  bound(params ? "params" : "result", countNodes(params ?? result), MAX_ANSWER_NODES, "MAX_ANSWER_NODES", "values");
+  checkLimit(
+    params ? "params" : "result",
+    countNodes(params ?? result),
+    MAX_ANSWER_NODES,
+    "MAX_ANSWER_NODES",
+    "values",
+  );
   if (!Array.isArray(attachments)) return;
   if (attachments.length > MAX_ATTACHMENTS)
     throw new TurnlogError("invalid_request", `attachments: at most ${MAX_ATTACHMENTS} (MAX_ATTACHMENTS).`);
@@ -54,26 +60,31 @@ function checkSizes({ meta, body, result, params, attachments }: Record<string, 
       if (typeof text !== "string" || (field === "url" && isInline(text))) continue;
       const [max, limit] =
         field === "url" ? [MAX_ADDRESS_CHARS, "MAX_ADDRESS_CHARS"] : [MAX_NAME_CHARS, "MAX_NAME_CHARS"];
-      bound(`attachments.${index}.${field.slice(0, MAX_NAME_CHARS)}`, text.length, max, limit, "characters");
+      checkLimit(`attachments.${index}.${field.slice(0, MAX_NAME_CHARS)}`, text.length, max, limit, "characters");
     }
   }
 }
 
-/** Checks a value against `schema` alone. Whatever that leaves unknown is not even walked. */
+/** Validates a value against `schema`, with no size or depth checks. Fields of unknown type are not traversed. */
 export function parsePart<T>(schema: z.ZodType<T>, value: unknown): T {
   const { success, data, error } = schema.safeParse(value);
   if (!success) throw new TurnlogError("invalid_request", describeIssues(error).slice(0, 1_000));
   return data;
 }
 
-/** Checks parsed JSON. Many clients write a field that they leave out as `null`, so only a `result` can be null. */
+/**
+ * Validates a parsed JSON body. Many clients send `null` for a field that they mean to omit, so null fields are
+ * dropped. The exception is `result`, where null is a real value unless the body has another kind of answer.
+ */
 export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limits: InputLimits = HTTP_LIMITS): Input {
   if (!isRecord(value))
     throw new TurnlogError("invalid_request", 'The body must be a JSON object, such as {"content": "Hello"}.');
   checkDepth(value, limits.maxJsonDepth);
   checkSizes(value);
-  const hasOther = value.approved != null || value.error != null || value.progress != null;
-  const fields = Object.entries(value).filter(([key, field]) => field !== null || (key === "result" && !hasOther));
+  const hasOtherAnswer = value.approved != null || value.error != null || value.progress != null;
+  const fields = Object.entries(value).filter(
+    ([key, field]) => field !== null || (key === "result" && !hasOtherAnswer),
+  );
   const data = parsePart(schema, Object.fromEntries(fields));
   for (const field of ["id", "turn", "call", "messageId"]) {
     if (typeof value[field] === "string") checkId(field, value[field], limits.maxIdChars);
@@ -81,12 +92,12 @@ export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limi
   return data;
 }
 
-/** Checks what code passes, after making of it what JSON would. */
+/** Validates input from code as if it had been sent as JSON. */
 export function parseValue<Input>(schema: z.ZodType<Input>, value: object): Input {
   return parseInput(schema, toJson(value));
 }
 
-/** An id of our making lets a transport send a command again without its running twice. */
+/** Gives the input an id if it has none, so that a transport can resend the command without it running twice. */
 export function withId<Fields extends { id?: string | null }>(input: Fields): Fields & { id: string } {
   return { ...input, id: input.id ?? crypto.randomUUID() };
 }

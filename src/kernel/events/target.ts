@@ -4,15 +4,18 @@ import { AGENT_LIMITS } from "../../common/limits.ts";
 import { createEvent, isIncoming } from "./event.ts";
 import type { AgentEvent, Desc, EventDesc } from "./schema.ts";
 
-/** Receives events one at a time. The next is not delivered until a returned promise settles. */
+/** Receives events one at a time. If it returns a promise, the next event waits until that promise settles. */
 type EventListener = (event: AgentEvent) => unknown;
 
-/** What registering a hook or a listener gives. */
+/** The result of registering a hook or a listener. Call `remove` to unregister. */
 export interface Registration {
   remove(): void;
 }
 
-/** Sources of ids and time for tests, and where a listener's exception goes (default: a log line). */
+/**
+ * The options of `AgentEventTarget`. `uuid` and `clock` let tests control ids and time. `onError` receives listeners'
+ * exceptions, which are logged by default.
+ */
 export interface AgentEventTargetOptions {
   uuid?: () => string;
   clock?: () => number;
@@ -22,7 +25,7 @@ export interface AgentEventTargetOptions {
 }
 
 /**
- * Delivers events to listeners in order, without ever holding up whoever emits them.
+ * Delivers events to listeners in order, without ever blocking the code that emits them.
  *
  * @example
  * agent.events.addListener(({ desc }) => {
@@ -45,7 +48,7 @@ export class AgentEventTarget {
     return this.#listeners.size > 0;
   }
 
-  /** Enqueues a new event for the listeners. It never writes a conversation's log. */
+  /** Enqueues a new event for the listeners. The event is not written to the conversation's log. */
   emit(desc: EventDesc, id?: string): void {
     this.dispatch(createEvent(desc, { id: id ?? this.#options.uuid?.(), created: this.#options.clock?.() }));
   }
@@ -57,26 +60,29 @@ export class AgentEventTarget {
     if (this.#started) void this.flush();
   }
 
+  /** Adds a listener for every event that is delivered from now on. */
   addListener(listener: EventListener): Registration {
     const entry = { listener };
     this.#listeners.add(entry);
     return { remove: () => void this.#listeners.delete(entry) };
   }
 
-  /** From now on, events are delivered as they come. Until then they wait for `flush`. */
+  /** Starts delivering events as they are emitted. Before `start` is called, they are queued until `flush`. */
   start(): void {
     this.#started = true;
     void this.flush();
   }
 
-  /** Resolves when every event so far, also one in flight, has been delivered. A listener must not await it. */
+  /**
+   * Resolves when all the events emitted so far have been delivered. A listener that awaits this would wait for itself.
+   */
   flush(): Promise<void> {
-    // Starting from a promise keeps listeners off the emitter's stack.
+    // Delivery starts in a microtask, so that listeners never run inside the call that emitted the event.
     if (this.#queue.length > 0) this.#draining ??= Promise.resolve().then(() => this.#drain());
     return this.#draining ?? Promise.resolve();
   }
 
-  /** Delivers what is queued, and ignores later events. */
+  /** Delivers the queued events, and ignores any that are emitted later. */
   close(): Promise<void> {
     this.#closed = true;
     return this.flush();
@@ -121,14 +127,16 @@ export class ExternalEventQueue {
   readonly #onSend: (() => Promise<void>) | undefined;
   #events: IncomingEvent[] = [];
 
-  /** `onSend` tells the reader that there is something to poll, and settles when the reader has stored it. */
+  /**
+   * `onSend` tells the consumer that there are events to poll. Its promise settles when the consumer has stored them.
+   */
   constructor(onSend?: () => Promise<void>) {
     this.#onSend = onSend;
   }
 
   /**
-   * Enqueues at once. On an agent's queue the promise resolves when the event is stored, and rejects if it is
-   * refused; it is safe not to await it. An event that is not incoming is ignored.
+   * Enqueues an event immediately. On an agent's queue, the promise resolves when the event is stored and rejects if
+   * the event is refused. It is safe not to await it. An event for which `isIncoming` is false is ignored.
    */
   send(desc: EventDesc, id?: string): Promise<void> {
     const event = createEvent(desc, { id });
@@ -138,7 +146,7 @@ export class ExternalEventQueue {
     return stored;
   }
 
-  /** Takes all the events sent so far, in order. */
+  /** Removes and returns all the queued events, in order. */
   poll(): IncomingEvent[] {
     const events = this.#events;
     this.#events = [];

@@ -3,10 +3,10 @@ import { canonicalText, type Json, parseJson, weightOf } from "../../common/json
 import { MAX_SOURCES, MAX_TOOL_NAME_CHARS } from "../../common/limits.ts";
 import { cutToChars } from "../../common/text.ts";
 
-/** Any JSON value. It checks nothing more, because every source of one has been through `JSON.parse`. */
+/** Any JSON value. Only its presence is checked, because every such value has already been through `JSON.parse`. */
 export const JsonValue = z.custom<Json>((value) => value !== undefined, "Expected a JSON value");
 
-/** Tokens used. What the provider did not report is estimated, and `estimated` says so. */
+/** The tokens that were used. Counts that the provider did not report are estimated, and `estimated` is then true. */
 export const Usage = z.object({
   /** Includes `cachedInputTokens` and `cacheWriteTokens`. */
   inputTokens: z.number(),
@@ -15,15 +15,18 @@ export const Usage = z.object({
   cachedInputTokens: z.number().optional(),
   cacheWriteTokens: z.number().optional(),
   reasoningTokens: z.number().optional(),
-  /** In dollars: the provider's figure, or else from the model's `prices`. */
+  /** The cost in dollars, as the provider reported it, or else as computed from the model's `prices`. */
   cost: z.number().optional(),
-  /** The model that answered; in a total, the last one. */
+  /** The model that answered. In a total of several requests, it is the last request's model. */
   model: z.string().optional(),
   estimated: z.boolean().optional(),
 });
 export type Usage = z.infer<typeof Usage>;
 
-/** An image or file on a message. `url` is an `https:` address, a `data:` URL, or the path of a stored file, which has its `size` in bytes. */
+/**
+ * An image or file on a message. `url` is an `https:` URL, a `data:` URL or the path of a stored file. A stored file
+ * also has its `size` in bytes.
+ */
 export const Attachment = z.object({
   mediaType: z.string(),
   name: z.string().optional(),
@@ -32,7 +35,7 @@ export const Attachment = z.object({
 });
 export type Attachment = z.infer<typeof Attachment>;
 
-/** What a user sent. The model never sees `meta`. */
+/** The contents of a user's message. The model never sees `meta`. */
 export const Payload = z.object({
   content: z.string(),
   attachments: z.array(Attachment).optional(),
@@ -40,21 +43,21 @@ export const Payload = z.object({
 });
 export type Payload = z.infer<typeof Payload>;
 
-/** A call that the model asked for. The id is ours, and `arguments` is text that may not be valid JSON. */
+/** A tool call that the model asked for. turnlog assigns the `id`. `arguments` is text, and may not be valid JSON. */
 export const ToolCall = z.object({ id: z.string(), name: z.string(), arguments: z.string() });
 export type ToolCall = z.infer<typeof ToolCall>;
 
-/** What providers allow as a tool's name. */
+/** The tool names that providers accept. */
 export const TOOL_NAME = new RegExp(`^[\\w-]{1,${MAX_TOOL_NAME_CHARS}}$`);
 export const TOOL_NAME_RULE = `1 to ${MAX_TOOL_NAME_CHARS} letters, digits, "_" or "-"`;
 
-/** A call's arguments as a value. Blank ones are `{}`, and any that are not JSON stay text. */
+/** Parses a call's arguments. Blank arguments give `{}`, and invalid JSON is returned as a string. */
 export function parsedArguments({ arguments: text }: Pick<ToolCall, "arguments">): Json {
   const value = parseJson(text.trim() || "{}");
   return value === undefined ? text : value;
 }
 
-/** The same for two calls that ask for the same. */
+/** A key that is equal for two calls of the same tool with the same arguments, whatever their key order and spacing. */
 export function signatureOf(call: Omit<ToolCall, "id">): string {
   return `${call.name} ${canonicalText(parsedArguments(call))}`;
 }
@@ -67,25 +70,25 @@ export const ToolSpec = z.object({
 });
 export type ToolSpec = z.infer<typeof ToolSpec>;
 
-/** Who is acting. Conversations belong to `owner`, which defaults to `id`. */
+/** The user who makes a request. Conversations belong to `owner`, which defaults to `id`. */
 export const User = z.object({
   id: z.string(),
   owner: z.string().optional(),
-  /** May read private events, write stores and send `Diagnostics`. */
+  /** An admin may read private events, write stores and send `Diagnostics`. */
   admin: z.boolean().optional(),
   claims: z.record(z.string(), z.unknown()).optional(),
 });
 export type User = z.infer<typeof User>;
 
-/** Something that a reply draws on. */
+/** A web page or document that a reply is based on. */
 export const Source = z.object({ url: z.string().optional(), title: z.string().optional(), id: z.string().optional() });
 export type Source = z.infer<typeof Source>;
 
-/** A tool that the provider ran itself, such as its web search, as clients are shown it. */
+/** A call of a tool that the provider ran itself, such as its web search, in the form that clients receive. */
 export const ProviderCall = ToolCall.extend({ result: JsonValue.optional(), error: z.string().optional() });
 export type ProviderCall = z.infer<typeof ProviderCall>;
 
-/** Why a reply ended. After `paused`, the provider goes on with its own tools when it is asked again. */
+/** Why a reply ended. `paused` means that the provider will continue with its own tools on the next request. */
 export const FinishReason = z.enum([
   "stop",
   "tool_calls",
@@ -98,26 +101,32 @@ export const FinishReason = z.enum([
 ]);
 export type FinishReason = z.infer<typeof FinishReason>;
 
-/** Opaque fields that a provider wants back with a reply. They go to `origin` only. */
+/** Opaque fields that a provider needs to be sent back with a reply. They are sent only to the same `origin`. */
 export const ProviderState = z.object({
   origin: z.string(),
   data: JsonValue.optional(),
-  /** The part that repeats the reply's reasoning in the clear. It is dropped when a hook changes the reasoning. */
+  /** Fields that repeat the reply's reasoning as plain text. They are dropped if a hook changes the reasoning. */
   quoted: JsonValue.optional(),
 });
 export type ProviderState = z.infer<typeof ProviderState>;
 
-/** What a part of a reply has besides its words. `data` and `quoted` go to the origin in `providerState` only. */
+/**
+ * The fields of a reply's part, other than its text. `data` and `quoted` are sent back only to the `origin` in the
+ * reply's `providerState`.
+ */
 const PartFields = z.object({
-  /** Text that leads up to the answer, and is no part of it. */
+  /** Marks text that leads up to the final answer and is not part of it. */
   interim: z.boolean().optional(),
   data: JsonValue.optional(),
-  /** Fields that repeat or sign the part's words. They are dropped when a hook changes those. */
+  /** Fields that repeat or sign the part's text. They are dropped if a hook changes that text. */
   quoted: JsonValue.optional(),
 });
 export type PartFields = z.infer<typeof PartFields>;
 
-/** A part of a reply: the next `chars` of its text or reasoning, its next call, or something of the provider's own. */
+/**
+ * One part of a stored reply: the next `chars` characters of its text or reasoning, its next tool call, or an item that
+ * only the provider understands.
+ */
 export const StoredPart = PartFields.extend({
   kind: z.enum(["text", "reasoning", "toolCall", "provider"]),
   chars: z.number().optional(),
@@ -139,13 +148,13 @@ const AMOUNTS = [
   "cost",
 ] as const;
 
-/** What a total has gained since it was `earlier`, if anything. */
+/** The usage that a running total has added since `earlier`, or `undefined` if it has added no tokens. */
 export function usageSince({ model: _model, ...total }: Usage, earlier: Usage): Usage | undefined {
   for (const key of AMOUNTS) if (total[key] !== undefined) total[key] -= earlier[key] ?? 0;
   return total.inputTokens + total.outputTokens > 0 ? total : undefined;
 }
 
-/** The sum of two reports. It is `estimated` if either is, and names the later model. */
+/** The sum of two usages. The sum is `estimated` if either is, and has the model of the later one. */
 export function addUsage(total: Usage, more: Usage | undefined): Usage {
   if (!more) return total;
   const sum: Usage = { ...total, ...more };
@@ -163,25 +172,29 @@ export interface AssistantMessage {
   toolCalls: ToolCall[];
   reasoning?: string;
   providerState?: ProviderState;
-  /** Read it with `partsOf`. A plain reply has none: its reasoning comes first, then its text, then its calls. */
+  /**
+   * The order of the reply's parts, which `partsOf` reads. It is left out for the usual order: reasoning, text, calls.
+   */
   parts?: StoredPart[];
-  /** It ended as `paused`, so the model that made it goes on from it, with no message between. */
+  /** The reply ended as `paused`, so the same model continues it in the next request, with no message in between. */
   paused?: boolean;
 }
 
-/** A message as a model reads it, in a form that belongs to no provider. */
+/** A message as a model reads it, in a provider-independent form. */
 export type ModelMessage =
   | { role: "system"; content: string }
   | { role: "user"; content: string; attachments?: Attachment[] }
   | AssistantMessage
   | { role: "tool"; content: string; toolCallId: string; name: string; attachments?: Attachment[] };
 
-/** Only the payload of something that has one, with no `undefined` fields. */
+/** Copies only the payload's fields from a message or an event, and leaves out those that are empty. */
 export function payloadOf({ content, attachments, meta }: Payload): Payload {
   return { content, ...(attachments?.length && { attachments }), ...(meta && { meta }) };
 }
 
-/** About the memory that a payload takes once it is stored, when no file is inline any more. */
+/**
+ * Estimates the memory that a payload takes once it is stored. Inline files are not counted, as they are stored apart.
+ */
 export function payloadChars({ content, attachments = [], meta }: Payload): number {
   return attachments.reduce(
     (sum, { url, mediaType, name = "" }) => sum + (isInline(url) ? 0 : url.length) + mediaType.length + name.length,
@@ -189,19 +202,23 @@ export function payloadChars({ content, attachments = [], meta }: Payload): numb
   );
 }
 
-/** A file to store. A string is the text of a text file, and otherwise base64 or a `data:` URL. */
+/**
+ * A file to store. If `data` is a string, it is the text of a text file, or for other types base64 or a `data:` URL.
+ */
 export interface NewFile {
   mediaType: string;
   name?: string;
   data: Uint8Array | ArrayBuffer | Blob | ReadableStream<Uint8Array> | string;
-  /** Of a stream, if it is known. */
+  /** The size in bytes, if `data` is a stream whose size is known. */
   size?: number;
 }
 
 const MAX_SOURCE_KEY_CHARS = 2048;
 const MAX_SOURCE_TITLE_CHARS = 300;
 
-/** `sources` with those of `more` that are new. Clients make links of addresses, so any but a web address is dropped. */
+/**
+ * Merges `more` into `sources`, without duplicates. Clients show URLs as links, so only HTTP and HTTPS URLs are kept.
+ */
 export function addSources(sources: Source[] = [], more: Source[] = []): Source[] {
   const known = new Map(sources.map((source) => [source.url ?? source.id ?? source.title, source]));
   for (const { url: address = "", title = "", id = "" } of more) {
@@ -217,7 +234,7 @@ export function addSources(sources: Source[] = [], more: Source[] = []): Source[
 
 const NO_FILES: readonly Attachment[] = [];
 
-/** The files of a message, or of an event's description. */
+/** The attachments of a message, or of an event's `desc`. */
 export function attachmentsOf(
   holder: ({ role: string } | { type: string }) & { attachments?: Attachment[] },
 ): readonly Attachment[] {
@@ -238,10 +255,11 @@ export function isInline(url: string): boolean {
 }
 
 /**
- * Whether the bytes are beside the log, to be read with a request's `openFile`.
+ * Whether the attachment is a file that the conversation stores, and not a web or `data:` URL. A model reads such a
+ * file with the request's `openFile`.
  *
  * @example
- * const bytes = isStored(file) ? await request.openFile?.(file) : undefined;
+ * const stream = isStored(file) ? await request.openFile?.(file) : undefined;
  */
 export function isStored({ url }: Attachment): boolean {
   return !isInline(url) && !isRemote(url);
