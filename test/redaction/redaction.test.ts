@@ -33,6 +33,8 @@ describe("a text", () => {
     ["a b@c.d", "https://x.test/?q=a%20b%40c.d", "https://x.test/?q=[redacted]"],
     [SECRET, "It is 4111-11\n[cut: 99 characters in all]", "It is [redacted]\n[cut: 99 characters in all]"],
     ["one\ntwo\nthree", "one\ntwo\n[cut: 99 characters in all]", "[redacted]\n[cut: 99 characters in all]"],
+    ["a b c é d", "?q=a%20b%20c%20%C3\n[cut: 99 characters in all]", "?q=[redacted]%C3\n[cut: 99 characters in all]"],
+    ['a "b" c', "?json=%7B%22k%22%3A%22a+%5C%22b%5C%22+c%22%7D", "?json=%7B%22k%22%3A%22[redacted]%22%7D"],
     [SECRET, "Another is 4111-11", "Another is 4111-11"],
   ])("%j goes from %j", (text, string, expected) => expect(redacted(text, string)).toBe(expected));
 
@@ -46,6 +48,11 @@ describe("a text", () => {
       later: gone,
     });
     expect(withoutText(matcher, { type: "user", later })).toEqual({ type: "user", later: gone });
+  });
+
+  test("stays in the ids of the conversations whose spend caps a sub-agent releases", () => {
+    const started = { type: "ChildStarted", parent: "case-9876", root: "case-9876", caps: ["case-9876"] };
+    expect(withoutText(new TextMatcher("9876"), started)).toBe(started);
   });
 
   test("leaves a reply's parts their own words, and its calls' arguments valid", () => {

@@ -3,7 +3,7 @@
 import { TurnlogError } from "../../common/error.ts";
 import type { Caller } from "../../kernel/commands/command.ts";
 import { REDACTED } from "../../kernel/events/redaction.ts";
-import type { EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
+import type { EventDesc, Omission, StoredEvent } from "../../kernel/events/schema.ts";
 import { attachmentsOf } from "../../kernel/events/values.ts";
 import { withInlineFilesLeft } from "../../kernel/log/format.ts";
 import type { Log } from "../../kernel/log/log.ts";
@@ -11,6 +11,8 @@ import { messageOf } from "../../kernel/log/messages.ts";
 import { eventsAfter } from "../../kernel/log/read.ts";
 import { Plan, storedIdOf, withoutDigest } from "./plan.ts";
 
+/** The first JSON string in a notice about a schedule quotes the scheduled message. */
+const QUOTED_MESSAGE = /"(?:[^"\\]|\\.)*"/;
 const NO_PAYLOAD = { content: REDACTED, attachments: undefined, meta: undefined };
 const NO_OUTCOME = { attachments: undefined, sources: undefined };
 
@@ -18,6 +20,8 @@ export class MessagePlan extends Plan {
   readonly coversTitle = false;
   /** The message's id and, if it recurs, those of its runs. */
   readonly #ids: Set<string>;
+  /** The `seq` of each of the message's `MessageQueued` events, by which a notice refers to a schedule. */
+  readonly #queuedSeqs = new Set<number | undefined>();
   /** The turns whose start has a digest of it, and the one whose `output` was read from it. */
   readonly #startedTurns = new Set<string | undefined>();
   #outputTurn: string | undefined;
@@ -56,7 +60,10 @@ export class MessagePlan extends Plan {
     if (desc.type === "MessageQueued" && desc.series !== undefined && this.#ids.has(desc.series))
       this.#ids.add(desc.messageId);
     const isCopy = this.#isIt(event) || this.#holdsOutcome(desc);
-    if (isCopy) this.firstSeq = Math.min(this.firstSeq, seq);
+    // A copy that is already redacted does not count, so that repeating a redaction interrupts no running turn.
+    if (isCopy && JSON.stringify(this.redact(event)) !== JSON.stringify(desc))
+      this.firstSeq = Math.min(this.firstSeq, seq);
+    if (isCopy && desc.type === "MessageQueued") this.#queuedSeqs.add(seq);
     if (isCopy && desc.type === "UserMessage") this.#startedTurns.add(turn);
     if (desc.type === "AssistantMessage" && (isCopy || turn === this.#outputTurn))
       this.#outputTurn = isCopy ? turn : undefined;
@@ -72,16 +79,42 @@ export class MessagePlan extends Plan {
   protected redact(event: StoredEvent): EventDesc {
     const { turn, desc } = event;
     if (desc.type === "FileStored" && this.fileIds.has(desc.fileId)) return { ...desc, name: undefined };
-    if (desc.type === "Pruned" && this.#ids.has(desc.id)) return { ...desc, name: undefined };
     if (desc.type === "PreConversation" && this.#startedTurns.has(turn)) return withoutDigest(desc);
     if (desc.type === "PostConversation" && turn === this.#outputTurn && desc.output !== undefined)
       return { ...desc, output: REDACTED };
     if (this.#isIt(event) || this.#holdsOutcome(desc)) return withoutDigest(emptied(desc));
-    if (desc.type !== "AssistantMessage" || !desc.without?.some(({ id }) => this.#ids.has(id))) return desc;
-    return {
-      ...desc,
-      without: desc.without.map((left) => (this.#ids.has(left.id) ? { ...left, name: undefined } : left)),
-    };
+    if ((desc.type === "MessageQueued" || desc.type === "Diagnostics") && this.#queuedSeqs.has(desc.aboutSeq))
+      return { ...desc, content: desc.content.replace(QUOTED_MESSAGE, JSON.stringify(REDACTED)) };
+    return this.#withoutFileNames(desc);
+  }
+
+  /** When a provider refuses one of the message's files, the events that record the omission store the file's name. */
+  #withoutFileNames(desc: EventDesc): EventDesc {
+    type Named = Pick<Omission, "id" | "name">;
+    const namesFile = ({ id, name }: Named): boolean => name !== undefined && this.#ids.has(id);
+    const unnamed = <Item extends Named>(item: Item): Item => (namesFile(item) ? { ...item, name: undefined } : item);
+    switch (desc.type) {
+      case "Pruned":
+        return unnamed(desc);
+      case "AssistantMessage":
+        return desc.without?.some(namesFile) ? { ...desc, without: desc.without.map(unnamed) } : desc;
+      case "OmissionsChanged": {
+        const { causes, suspects } = desc;
+        return {
+          ...desc,
+          causes: causes?.map(unnamed),
+          suspects: Array.isArray(suspects) ? suspects.map(unnamed) : suspects,
+        };
+      }
+      case "Failed": {
+        const names = desc.without?.filter(namesFile).map(({ name }) => JSON.stringify(name)) ?? [];
+        if (names.length === 0) return desc;
+        const message = names.reduce((text, name) => text.replace(name, JSON.stringify(REDACTED)), desc.error.message);
+        return { ...desc, error: { ...desc.error, message }, without: desc.without?.map(unnamed) };
+      }
+      default:
+        return desc;
+    }
   }
 
   /** A notice is no message: it stands in no history, and its copies do not carry its id. */

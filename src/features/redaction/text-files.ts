@@ -6,8 +6,8 @@ import { isText } from "../../models/attachments.ts";
 import type { Match, TextMatcher } from "./matching.ts";
 
 const PIECE_CHARS = 256 * 1024;
-/** The most characters that one of the text's can take: as three `%XX`, or as `\uXXXX` escaped three more times. */
-const MAX_GROWTH = 13;
+/** The most characters that one character of the text takes once encoded: three `%XX`, percent-encoded three more times. */
+const MAX_GROWTH = 27;
 
 /** A stored file's text. A file that is gone, or is not text, has none. */
 export async function* textOfFile({ log, files }: Conversation, fileId: string): AsyncGenerator<string> {

@@ -9,44 +9,20 @@ import { type Desc, EventDesc } from "../../kernel/events/schema.ts";
 import { Attachment, isRemote, Source, ToolSpec } from "../../kernel/events/values.ts";
 import type { Cut, TextMatcher } from "./matching.ts";
 
-/** Fields of the schema that name something, and that the fold or a provider goes by. */
-const IDENTIFIER = new RegExp(
-  `^(?:\\w+Id|${[
-    ...[
-      "id",
-      "turn",
-      "continues",
-      "series",
-      "scheduledBy",
-      "suspects",
-      "child",
-      "via",
-      "parent",
-      "root",
-      "fork",
-      "from",
-    ],
-    ...[
-      "by",
-      "author",
-      "owner",
-      "agent",
-      "name",
-      "model",
-      "origin",
-      "code",
-      "cron",
-      "timeZone",
-      "mediaType",
-      "charset",
-    ],
-    ...["digest", "edited"],
-  ].join("|")})$`,
-);
-/** In these events, `cause` is a code. */
-const CODED_CAUSE = new Set<unknown>(["StepRetried", "Pruned"]);
-/** In these, `name` is a file's. */
-const NAMES_FILE = new Set<unknown>(["FileStored", "Pruned"]);
+/** Fields that hold an id, a name or a code. The fold or a provider depends on their values, so they are never redacted. */
+const IDENTIFIER_FIELDS = new Set([
+  ...["id", "turn", "continues", "series", "scheduledBy", "child", "via", "parent", "root", "caps", "fork", "from"],
+  ...["by", "author", "owner", "agent", "name", "nearest", "model", "origin"],
+  ...["code", "cron", "timeZone", "mediaType", "charset", "digest", "edited"],
+]);
+
+function isIdentifier(owner: Record<string, unknown>, key: string): boolean {
+  if (key === "name") return owner.type !== "FileStored" && owner.part !== "file";
+  // A retry and an omission give their cause as an error code. Elsewhere the cause is free text.
+  if (key === "cause") return owner.type === "StepRetried" || owner.type === "Pruned" || "part" in owner;
+  return (IDENTIFIER_FIELDS.has(key) || key.endsWith("Id")) && !isRecord(owner[key]);
+}
+
 /** Fields that are cut to a limit with no mark. No such limit is below that of a title. */
 const CUT_FIELDS = new Set(["title", "name", "cause", "detail", "message", "uncut"]);
 const EXCERPT_TOOLS = new Set(["search_back", "read_back"]);
@@ -121,9 +97,8 @@ export function withoutText(matcher: TextMatcher, desc: EventDesc): unknown {
     const [schema, value] = [holder.shape[key], owner[key]];
     if (!schema || holder === Source) return content(value, key);
     if (holder === Attachment && key === "url") return value;
-    if (key === "name" && (holder === Attachment || NAMES_FILE.has(owner.type))) return content(value, key);
-    if (IDENTIFIER.test(key) && !isRecord(value)) return value;
-    if (key === "cause" && CODED_CAUSE.has(owner.type)) return value;
+    if (holder === Attachment && key === "name") return content(value, key);
+    if (isIdentifier(owner, key)) return value;
     if (key === "arguments" && typeof value === "string") return redactedArguments(matcher, value, eventCut);
     const isSchema = holder === ToolSpec ? key === "parameters" : key === "output" && "agent" in owner;
     return isSchema ? jsonSchema(value, "") : described(schema, value, key);
