@@ -1,4 +1,5 @@
-// A call's arguments as the model meant them. Only shapes are looked at here: the tool's schema still checks the result.
+// Parses a tool call's arguments and corrects common model mistakes, such as a number sent as a string. Only the JSON
+// types are checked here. The tool's schema still validates the result.
 
 import { isRecord, nestsDeeperThan } from "../common/json.ts";
 import { MAX_VALUE_DEPTH } from "../common/limits.ts";
@@ -6,24 +7,29 @@ import { cutToChars } from "../common/text.ts";
 import { fieldsOf, itemsOf } from "./fields.ts";
 import { resolveRef, type Schema } from "./tool-schema.ts";
 
-/** `corrected` is the text of `value`, where that differs from what the model wrote. `problem` is for the model. */
+/**
+ * The parsed arguments, or a `problem` to report to the model. `corrected` is the JSON of `value`, and is set only if
+ * that differs from what the model wrote.
+ */
 type CallArguments =
   | { value: Record<string, unknown>; corrected?: string; problem?: undefined }
   | { value?: undefined; corrected?: undefined; problem: string };
 
-/** `value` is the very one that was given, unless it had to change. */
-interface Reading {
+/** The result of matching a value to a schema. `value` is the same object as the input unless it was corrected. */
+interface Match {
   value: unknown;
   fits: boolean;
 }
 
 const MAX_SHOWN_DIGITS = 40;
-/** A double never needs more digits than this, so a number with more was meant exactly. */
+/** A double never needs more digits than this, so a number with more digits was meant to be exact. */
 const MAX_DOUBLE_DIGITS = 17;
-/** Only such a text is parsed with a reviver, which is slow. */
+/**
+ * Matches text that may hold a number too large for a double. Only such text is parsed with a reviver, which is slow.
+ */
 const MAY_BE_UNSAFE = /\d{16}|\d[eE]/;
 
-/** A number that a double would round, as it was written. */
+/** The source text of a number that a double would round. */
 class UnsafeNumber {
   readonly source: string;
 
@@ -32,7 +38,7 @@ class UnsafeNumber {
   }
 }
 
-/** Reads `text` against a tool's JSON Schema. What is valid as it stands is never changed. */
+/** Parses `text` against a tool's JSON Schema. Arguments that are already valid are never changed. */
 export function readArguments(text: string, schema: Schema): CallArguments {
   const given = parseExactly(text.trim() || "{}");
   if (given === undefined) return { problem: "they are not valid JSON, perhaps because they were cut off" };
@@ -57,7 +63,10 @@ function parseExactly(text: string): unknown {
   }
 }
 
-/** A reviver for `JSON.parse`, which gives it each number's text. TypeScript's library lacks that third parameter. */
+/**
+ * A reviver that replaces each inexact number with an `UnsafeNumber`. `JSON.parse` passes the number's source text in a
+ * third parameter, which TypeScript's library types lack.
+ */
 function keepUnsafe(_key: string, value: unknown, { source } = { source: "" }): unknown {
   if (typeof value !== "number" || Math.abs(value) <= Number.MAX_SAFE_INTEGER) return value;
   const [mantissa = "", exponent] = source.split(/e/i);
@@ -79,69 +88,73 @@ function isObject(value: unknown): value is Record<string, unknown> {
   return isRecord(value) && !(value instanceof UnsafeNumber);
 }
 
-/** Reads a value against a schema. Where it does not fit, and another meaning of it does, that one is taken. */
+/** Matches a value to a schema. If the value does not fit but a coerced form of it does, the coerced form is used. */
 class ArgumentReader {
   readonly #root: Schema;
-  /** By schema and value. Without it, unions inside unions would take exponential time, and a circular `$ref` for ever. */
-  readonly #readings = new Map<Schema, Map<unknown, Reading>>();
-  readonly #meanings = new Map<string, unknown>();
+  /**
+   * Results by schema and value. Without this cache, nested unions would take exponential time, and a circular `$ref`
+   * would never finish.
+   */
+  readonly #matches = new Map<Schema, Map<unknown, Match>>();
+  readonly #coerced = new Map<string, unknown>();
 
   constructor(root: Schema) {
     this.#root = root;
   }
 
-  read(value: unknown, schema: unknown): Reading {
+  read(value: unknown, schema: unknown): Match {
     if (!isRecord(schema)) return { value, fits: schema !== false };
-    const readings = this.#readings.get(schema) ?? new Map<unknown, Reading>();
-    const known = readings.get(value);
+    const matches = this.#matches.get(schema) ?? new Map<unknown, Match>();
+    const known = matches.get(value);
     if (known) return known;
-    this.#readings.set(schema, readings.set(value, { value, fits: false }));
+    this.#matches.set(schema, matches.set(value, { value, fits: false }));
 
-    let reading = this.#readAsItIs(value, schema);
-    const meant = reading.fits ? undefined : this.#otherMeaning(value);
-    const other = meant === undefined ? undefined : this.#readAsItIs(meant, schema);
-    if (other?.fits) reading = other;
-    readings.set(value, reading);
-    return reading;
+    let match = this.#readWithoutCoercion(value, schema);
+    const coerced = match.fits ? undefined : this.#coerce(value);
+    const other = coerced === undefined ? undefined : this.#readWithoutCoercion(coerced, schema);
+    if (other?.fits) match = other;
+    matches.set(value, match);
+    return match;
   }
 
-  /** Text may be the JSON of another type, and an integer that is too large may be its digits. */
-  #otherMeaning(value: unknown): unknown {
+  /** Coerces a string to the JSON value that it contains, or an integer that is too large to a string of its digits. */
+  #coerce(value: unknown): unknown {
     if (value instanceof UnsafeNumber) {
       const { source } = value;
-      // Digits just as a double prints them may have been rounded on the way, as they are by Gemini's package.
+      // Digits that are exactly what a double prints may already have been rounded, as Gemini's provider package does.
       return /^-?\d+$/.test(source) && source !== String(Number(source)) ? source : undefined;
     }
     if (typeof value !== "string") return undefined;
-    if (!this.#meanings.has(value)) {
+    if (!this.#coerced.has(value)) {
       const parsed = parseExactly(value);
       const isUsable = typeof parsed !== "string" && !nestsDeeperThan(parsed, MAX_VALUE_DEPTH);
-      this.#meanings.set(value, isUsable ? parsed : undefined);
+      this.#coerced.set(value, isUsable ? parsed : undefined);
     }
-    return this.#meanings.get(value);
+    return this.#coerced.get(value);
   }
 
-  #readAsItIs(given: unknown, schema: Schema): Reading {
+  #readWithoutCoercion(given: unknown, schema: Schema): Match {
     if (!hasType(given, schema)) return { value: given, fits: false };
     let { value, fits } = this.#readChildren(given, schema);
-    const take = (reading: Reading): void => {
-      value = reading.value;
-      fits &&= reading.fits;
+    const apply = (match: Match): void => {
+      value = match.value;
+      fits &&= match.fits;
     };
-    for (const also of [resolveRef(this.#root, schema.$ref), ...itemsOf(schema.allOf)]) take(this.read(value, also));
-    for (const forms of [schema.oneOf, schema.anyOf]) if (Array.isArray(forms)) take(this.#readUnion(value, forms));
+    for (const subschema of [resolveRef(this.#root, schema.$ref), ...itemsOf(schema.allOf)])
+      apply(this.read(value, subschema));
+    for (const forms of [schema.oneOf, schema.anyOf]) if (Array.isArray(forms)) apply(this.#readUnion(value, forms));
     return { value, fits };
   }
 
-  #readUnion(value: unknown, forms: unknown[]): Reading {
-    const readings = forms.map((form) => this.read(value, form)).filter(({ fits }) => fits);
-    if (readings.some((reading) => reading.value === value)) return { value, fits: true };
-    const [first, ...others] = readings;
-    const isOnly = others.every((other) => JSON.stringify(other.value) === JSON.stringify(first?.value));
-    return first && isOnly ? first : { value, fits: false };
+  #readUnion(value: unknown, forms: unknown[]): Match {
+    const matches = forms.map((form) => this.read(value, form)).filter(({ fits }) => fits);
+    if (matches.some((match) => match.value === value)) return { value, fits: true };
+    const [first, ...others] = matches;
+    const isUnambiguous = others.every((other) => JSON.stringify(other.value) === JSON.stringify(first?.value));
+    return first && isUnambiguous ? first : { value, fits: false };
   }
 
-  #readChildren(value: unknown, schema: Schema): Reading {
+  #readChildren(value: unknown, schema: Schema): Match {
     if (Array.isArray(value)) {
       const tuple = itemsOf(schema.prefixItems ?? schema.items);
       const items = value.map((item, index) => this.read(item, tuple[index] ?? schema.items));
@@ -155,10 +168,11 @@ class ArgumentReader {
     const others = schema.patternProperties ? true : schema.additionalProperties;
     const fields = Object.entries(value).flatMap(([name, field]) => {
       const isNamed = Object.hasOwn(properties, name);
-      const reading = this.read(field, isNamed ? properties[name] : others);
-      // In a map, a null could mean "remove this", so only a fixed field's null is taken for its absence.
-      const isAbsent = field === null && !reading.fits && !required.includes(name) && (isNamed || others === false);
-      return isAbsent ? [] : [{ name, ...reading }];
+      const match = this.read(field, isNamed ? properties[name] : others);
+      // In a map, null could mean "remove this key", so null is treated as "omitted" only in an object with fixed
+      // fields.
+      const isAbsent = field === null && !match.fits && !required.includes(name) && (isNamed || others === false);
+      return isAbsent ? [] : [{ name, ...match }];
     });
     const isSame =
       fields.length === Object.keys(value).length && fields.every((field) => field.value === value[field.name]);
@@ -169,7 +183,9 @@ class ArgumentReader {
   }
 }
 
-/** Whether `type`, `const` and `enum` allow the value. Objects and arrays among the constants are not compared. */
+/**
+ * Whether `type`, `const` and `enum` allow the value. Constants that are objects or arrays are compared only by type.
+ */
 function hasType(value: unknown, schema: Schema): boolean {
   const constants = "const" in schema ? [schema.const] : schema.enum;
   const equals = (constant: unknown): boolean =>

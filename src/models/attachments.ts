@@ -13,22 +13,25 @@ import {
 const TEXTUAL = /^text\/|^application\/(?:json|xml|yaml|x-yaml|x-ndjson|javascript)\b|\+(?:json|xml)\b/i;
 const CHARSET = /;\s*charset\s*=\s*"?([^\s";,]+)/i;
 
-/** A piece of a message that has files, in terms that belong to no API. */
+/** One part of a message that has files, in a form that is independent of any API. */
 export type InputPart =
   | { kind: "text"; text: string }
   | { kind: "image"; url: string }
   | { kind: "file"; url: string; name: string; mediaType: string };
 
-/** Gives what to write in place of a stored file's text or base64. */
+/** Returns the placeholder that stands for a stored file's text or base64 in a request's JSON. */
 type PlaceholderOf = (file: Attachment) => string;
 
-/** A message's text, and then its files. */
+/** Converts a message to parts: first its text, then its files. */
 export function toInputParts(message: ModelMessage, withBinary: boolean, placeholderOf: PlaceholderOf): InputPart[] {
   const parts = attachmentsOf(message).map((attachment) => toInputPart(attachment, withBinary, placeholderOf));
   return message.content.trim() ? [{ kind: "text", text: message.content }, ...parts] : parts;
 }
 
-/** A text file goes as text, which every model reads. Without `withBinary`, any other file is only named. */
+/**
+ * Converts an attachment to a part. A text file is sent as text, which every model can read. If `withBinary` is false,
+ * any other file is replaced by a line that names it.
+ */
 export function toInputPart(attachment: Attachment, withBinary: boolean, placeholderOf?: PlaceholderOf): InputPart {
   const stored = isStored(attachment) ? placeholderOf?.(attachment) : undefined;
   if (isText(attachment)) return { kind: "text", text: stored ?? fileAsText(attachment, attachmentText(attachment)) };
@@ -38,13 +41,13 @@ export function toInputPart(attachment: Attachment, withBinary: boolean, placeho
   return { kind: "file", url, name: nameOf(attachment), mediaType: attachment.mediaType };
 }
 
-/** Tells the model of a file that it cannot be given. */
+/** The line that tells the model about a file that cannot be sent to it. */
 export function unreadable({ name, mediaType, url }: Attachment): string {
   const address = isRemote(url) ? ` at ${url}` : "";
   return asData(`[Attached, but not readable here: ${name ?? "a file"} (${mediaType})${address}]`);
 }
 
-/** Whether the file is sent as text, and so counted as text. */
+/** Whether the file is sent to the model as text. Its tokens are then also estimated as text. */
 export function isText({ mediaType, url }: Attachment): boolean {
   return !isRemote(url) && TEXTUAL.test(mediaType);
 }
@@ -54,14 +57,15 @@ export function isImage({ mediaType }: Attachment): boolean {
 }
 
 /**
- * The decoder for a text file: that of its byte order mark, else of its `charset`, else UTF-8's. `firstBytes` must hold
- * three bytes, if the file does. This throws for an unknown charset, and the decoder for bytes that do not decode.
+ * The decoder for a text file. The encoding comes from the byte order mark, or else from the `charset`, or else is
+ * UTF-8. `firstBytes` must hold at least the file's first three bytes. This function throws for an unknown charset, and
+ * the decoder throws for invalid bytes.
  */
 export function decoderFor(mediaType: string, firstBytes: Uint8Array): TextDecoder {
   return new TextDecoder(getBOMEncoding(firstBytes) ?? CHARSET.exec(mediaType)?.[1], { fatal: true });
 }
 
-/** A text file as the model reads it, or nothing if it does not decode. */
+/** Decodes and escapes a text file for the model. Returns `undefined` if the bytes cannot be decoded. */
 export function textOfBytes(mediaType: string, bytes: Uint8Array): string | undefined {
   try {
     return asData(decoderFor(mediaType, bytes).decode(bytes));
@@ -70,20 +74,22 @@ export function textOfBytes(mediaType: string, bytes: Uint8Array): string | unde
   }
 }
 
-/** The text in a `data:` URL as the model reads it. There is none if it is not sent as text, or does not decode. */
+/** The text in a `data:` URL, escaped for the model, or `undefined` if the file is not text or cannot be decoded. */
 export function attachmentText(attachment: Attachment): string | undefined {
   const file = isInline(attachment.url) && isText(attachment) ? fromDataURL(attachment) : undefined;
   return file && textOfBytes(file.mediaType, file.bytes);
 }
 
-/** The bytes in a `data:` URL, or nothing if it is malformed. The type gains the URL's `charset`, which wins. */
+/**
+ * Decodes a `data:` URL, or returns `undefined` if it is malformed. A `charset` in the URL overrides the media type's.
+ */
 export function fromDataURL({ mediaType, url }: Attachment): { mediaType: string; bytes: Uint8Array } | undefined {
   const comma = url.indexOf(",");
   if (comma < 0) return undefined;
   const [head, payload] = [url.slice(0, comma), url.slice(comma + 1)];
   let binary: string;
   try {
-    // `unescape` gives one character a byte, as `atob` does, once all else is escaped too.
+    // Once non-ASCII characters are percent-encoded too, `unescape` returns one character per byte, as `atob` does.
     binary = /;base64$/i.test(head) ? atob(payload) : unescape(payload.replace(/\P{ASCII}+|%u/gu, encodeURIComponent));
   } catch {
     return undefined;
@@ -99,12 +105,12 @@ export function toDataURL({ mediaType }: Attachment, base64: string): string {
   return `data:${bareType(mediaType)};base64,${base64}`;
 }
 
-/** What a model is sent for a text file, or for one that did not decode. */
+/** The text that a model is sent for a text file. `text` is `undefined` if the file could not be decoded. */
 export function fileAsText(attachment: Attachment, text: string | undefined): string {
   return text === undefined ? unreadable(attachment) : `[Attached: ${nameOf(attachment)}]\n${text}`;
 }
 
-/** Providers tell a file's type from its name. */
+/** The file's name, or a default with an extension, because providers infer a file's type from its name. */
 export function nameOf({ name, mediaType }: Attachment): string {
   return asData(name || `attachment.${/\/(\w+)/.exec(mediaType)?.[1] ?? "bin"}`);
 }

@@ -1,11 +1,11 @@
-// Asking again, and asking another model, when a request has failed.
+// Retries and fallback models for failed requests.
 
 import { withDefaults } from "../common/limits.ts";
 import { billedOutputOf, type Model, type ModelError, type RetryPolicy, traitsOf } from "./model.ts";
 
 /**
- * Asks the first model, and the next whenever one has failed for good. Every step starts again with the first.
- * The context window is the smallest of them all, so that whatever one was sent, the next can take.
+ * Combines models so that the next one is used when one has failed and has no retries left. Every step starts again
+ * with the first model. The context window is the smallest of all the models', so any request fits any of them.
  *
  * @example
  * const model = fallbackModel([
@@ -26,7 +26,7 @@ export function fallbackModel(models: readonly Model[]): Model {
     provider: first.provider,
     contextWindow,
     ...traitsOf(first),
-    // This only says how much of the window to keep free. Each model sends its own limit.
+    // This `maxOutputTokens` only sets how much of the window is kept free. Each model sends its own limit.
     settings: { ...first.settings, maxOutputTokens: reservedTokens > 0 ? reservedTokens : undefined },
     outputOf: (settings) => billedOutputOf(first, settings),
     addedFields: (request) => first.addedFields?.(request) ?? [],
@@ -39,12 +39,12 @@ export function fallbackModel(models: readonly Model[]): Model {
 }
 
 const DEFAULT_RETRY: RetryPolicy = { maxAttempts: 4, baseDelayMs: 500, maxDelayMs: 60_000 };
-/** Time-outs of one model in one step. Each takes minutes, and may be billed. */
+/** How many timeouts one model may have in one step. Each takes minutes, and may be billed. */
 const MAX_TIMEOUTS = 2;
 
-/** The requests that one step may make: each model's retries, then the next fallback's. */
+/** Tracks the attempts of one step: first the model's retries, then those of each fallback. */
 export class Attempts {
-  /** The model to ask now. */
+  /** The model for the current attempt. */
   model: Model;
   readonly #fallbacks: Model[];
   #failures = 0;
@@ -66,7 +66,7 @@ export class Attempts {
     return retryable && this.#failures + 1 < maxAttempts && timeouts < MAX_TIMEOUTS && retryAfterMs <= maxDelayMs;
   }
 
-  /** Moves on after a failure. Gives the milliseconds to wait first, or nothing when no attempt is left. */
+  /** Advances to the next attempt. Returns the milliseconds to wait first, or `undefined` if no attempt is left. */
   next(error: ModelError): number | undefined {
     if (this.#mayRetry(error)) {
       const { baseDelayMs, maxDelayMs } = withDefaults(DEFAULT_RETRY, this.model.retry);

@@ -2,10 +2,10 @@ export function base64Length(byteCount: number): number {
   return Math.ceil(byteCount / 3) * 4;
 }
 
-/** Reads a stream. Each piece is valid only until the next read. */
+/** Reads a stream of bytes. Each chunk is valid only until the next read, because the buffer is reused. */
 export interface ByteReader {
   read(): Promise<ReadableStreamReadResult<Uint8Array>>;
-  /** Closes the stream, and ends a `read` that is waiting. */
+  /** Cancels the stream, which also ends a pending `read`. */
   cancel(): void;
 }
 
@@ -13,7 +13,7 @@ export function byteReader(stream: ReadableStream<Uint8Array>, bufferBytes: numb
   let source: { cancel(): Promise<void> };
   let read: ByteReader["read"];
   try {
-    // Reading into one buffer takes all that has arrived at once, and on workerd allocates nothing.
+    // A BYOB reader returns everything that has arrived in one read, and on workerd it allocates nothing.
     const reader = stream.getReader({ mode: "byob" });
     let buffer = new ArrayBuffer(bufferBytes);
     source = reader;
@@ -23,7 +23,7 @@ export function byteReader(stream: ReadableStream<Uint8Array>, bufferBytes: numb
       return result;
     };
   } catch {
-    // Not every stream is a byte stream.
+    // Only byte streams support a BYOB reader.
     const reader = stream.getReader();
     source = reader;
     read = () => reader.read();

@@ -1,6 +1,6 @@
 import { isRecord, type Json } from "../common/json.ts";
 
-// A provider's JSON, or a schema, is read through these, so that a missing, null or mistyped field reads as an empty one.
+// Lenient accessors for a provider's JSON and for schemas. A missing, null or mistyped field reads as an empty value.
 
 /** An object that came from `JSON.parse`. */
 export type Fields = { readonly [key: string]: Json };
@@ -24,7 +24,7 @@ export function objectsOf(value: Json | undefined): Fields[] {
   return itemsOf(value).map((item) => fieldsOf(item));
 }
 
-/** Some servers send a piece of text that looks like a number as one. */
+/** Reads a string. Some servers send text that looks like a number as a JSON number. */
 export function textOf(value: unknown): string {
   if (typeof value === "string") return value;
   return typeof value === "number" ? String(value) : "";
@@ -34,7 +34,7 @@ export function countOf(value: unknown): number {
   return typeof value === "number" && value > 0 && Number.isFinite(value) ? value : 0;
 }
 
-/** A call's arguments as text, also where the provider has parsed them already. */
+/** A call's arguments as JSON text, even if the provider sent them already parsed. */
 export function argumentsOf(value: Json | undefined): string {
   return typeof value === "object" && value !== null ? JSON.stringify(value) : textOf(value);
 }

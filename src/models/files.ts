@@ -1,4 +1,4 @@
-// Reads stored files, whose bytes are beside the log.
+// Reads stored files for model requests. Their bytes are kept outside the log.
 
 import { toBase64 } from "@exodus/bytes/base64.js";
 import { type Attachment, attachmentsOf, isStored, type ModelMessage } from "../kernel/events/values.ts";
@@ -8,18 +8,18 @@ import type { ModelRequest } from "./model.ts";
 
 type OpenFile = ModelRequest["openFile"];
 
-/** A multiple of three, so that the blocks' base64 joins up. Larger blocks save no CPU on workerd. */
+/** A multiple of three, so that the blocks' base64 can be concatenated. Larger blocks save no CPU on workerd. */
 const BLOCK_BYTES = 192 * 1024;
 
 /**
- * A stored file could not be read. No provider is at fault, so no retry or fallback would fare better.
+ * A stored file could not be read. The provider is not the cause, so the request is not retried or sent to a fallback.
  *
  * @example
  * if (error instanceof FileError) console.error(error.attachment.name, error.cause);
  */
 export class FileError extends Error {
   override readonly name = "FileError";
-  /** The file that failed. */
+  /** The file that could not be read. */
   readonly attachment: Attachment;
 
   constructor(attachment: Attachment, cause: unknown) {
@@ -28,7 +28,10 @@ export class FileError extends Error {
   }
 }
 
-/** A stored file in full blocks, each valid until the next. It is closed at its end, on an error and on an abort. */
+/**
+ * Reads a stored file in blocks of `blockBytes`, of which only the last may be shorter. Each block is valid only until
+ * the next one is read. The file is closed at its end, on an error and on an abort.
+ */
 export async function* blocksOf(
   file: Attachment,
   openFile: OpenFile,
@@ -70,13 +73,13 @@ export async function* blocksOf(
   }
 }
 
-/** A stored file, whole. */
+/** Reads a whole stored file into memory. */
 async function readFile(file: Attachment, openFile: OpenFile, signal?: AbortSignal): Promise<Uint8Array> {
   for await (const whole of blocksOf(file, openFile, signal, Number.POSITIVE_INFINITY)) return whole;
   return new Uint8Array();
 }
 
-/** Any attachment's text as the model reads it. There is none if it is not sent as text, or does not decode. */
+/** An attachment's text, escaped for the model, or `undefined` if the file is not text or cannot be decoded. */
 export async function readText(
   file: Attachment,
   openFile: OpenFile,
@@ -90,7 +93,9 @@ export function hasStoredFile(message: ModelMessage): boolean {
   return attachmentsOf(message).some(isStored);
 }
 
-/** The request with a `data:` URL for each stored file. Nothing is kept, since the copies are as large as the files. */
+/**
+ * Replaces each stored file in the request with a `data:` URL. The URLs are as large as the files, so none is cached.
+ */
 export async function withInlineFiles(request: ModelRequest, signal: AbortSignal): Promise<ModelRequest> {
   const inline = async (file: Attachment): Promise<Attachment> => {
     if (!isStored(file)) return file;

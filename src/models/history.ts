@@ -1,5 +1,5 @@
-// Any history, put into the shape that strict servers take. Messages are added, not merged, so that a request stays the
-// start of the next, and one that needs no repair keeps its identity.
+// Repairs any history into the shape that strict servers accept. Filler messages are inserted, and messages are not
+// merged, so that each request remains a prefix of the next. A message that needs no repair keeps its identity.
 
 import { isRecord, parseJson } from "../common/json.ts";
 import { MAX_TOOL_NAME_CHARS } from "../common/limits.ts";
@@ -13,35 +13,35 @@ type Recipient = Pick<Model, "takesResultFiles" | "isOrigin">;
 
 const AFTER_RESULTS: ModelMessage = { role: "assistant", content: "(I have the tool results.)", toolCalls: [] };
 const AFTER_USER: ModelMessage = { role: "assistant", content: "(No reply yet.)", toolCalls: [] };
-const GO_ON: ModelMessage = { role: "user", content: "(Continue.)" };
+const CONTINUE: ModelMessage = { role: "user", content: "(Continue.)" };
 const EMPTY: ModelMessage = { role: "user", content: "(An empty message.)" };
 const NO_OUTPUT = "(No output.)";
 const ONLY_FILES = "(The output is in the attached files.)";
 const NOT_THE_USER = "(These files are the output of the tool calls above. The user did not send them.)";
 const NO_RESULT = "(The result is not available.)";
 
-/** This runs for every request, so a message that it has seen before costs one look-up. */
+/** Repairs a history for `model`. This runs for every request, so each message's repair is cached. */
 export function repairHistory(messages: readonly ModelMessage[], model: Recipient = {}): ModelMessage[] {
   const firstOther = messages.findIndex(({ role }) => role !== "system");
   const start = firstOther < 0 ? messages.length : firstOther;
-  const history = instructions(messages.slice(0, start));
-  // Servers' chat templates count only users' messages and replies without calls, and those two must take turns.
+  const history = joinInstructions(messages.slice(0, start));
+  // Servers' chat templates require user messages and replies to alternate. They do not count replies that have calls.
   let last: ModelMessage["role"] | "paused" = "assistant";
   for (let at = start; at < messages.length; at++) {
     const given = messages[at];
-    // A result goes in with its call. One that has none would be refused.
+    // Tool results are added together with their call, below. Providers refuse a result that has no call.
     if (!given || given.role === "tool") continue;
     const { message, isBlank } = repaired(given);
-    if (isBlank && !(hasProviderPart(message) && isOwn(message, model))) continue;
+    if (isBlank && !(hasProviderPart(message) && isFromModel(message, model))) continue;
     if (message.role !== "assistant") {
       if (last === "tool" || last === "user") history.push(last === "tool" ? AFTER_RESULTS : AFTER_USER);
       history.push(message);
       last = "user";
       continue;
     }
-    if (last === "assistant") history.push(GO_ON);
+    if (last === "assistant") history.push(CONTINUE);
     history.push(message);
-    last = message.paused && isOwn(message, model) ? "paused" : "assistant";
+    last = message.paused && isFromModel(message, model) ? "paused" : "assistant";
     if (message.toolCalls.length === 0) continue;
     const results = resultsOf(message, messages, at + 1);
     for (const next of model.takesResultFiles ? results : withFilesAfter(results)) {
@@ -49,47 +49,50 @@ export function repairHistory(messages: readonly ModelMessage[], model: Recipien
       last = next.role;
     }
   }
-  if (last === "assistant") history.push(GO_ON);
+  if (last === "assistant") history.push(CONTINUE);
   return history;
 }
 
 /**
- * The indexes, in order, of the messages in a repaired history whose ends get a cache mark. There are at most four.
- * Anthropic looks for an earlier entry only 20 blocks back from a mark, so the end of the previous request has its own:
- * that is just before the last reply or, if the request got none, before the message that stands in for one.
+ * The indexes of the messages in a repaired history that get a cache mark, in order. There are at most four. Anthropic
+ * searches only 20 blocks back from a mark for an earlier cache entry, so the last message of the previous request gets
+ * its own mark. That message is just before the last reply or, if the request got no reply, just before the filler that
+ * replaces the reply.
  */
 export function cacheMarks(messages: readonly ModelMessage[]): number[] {
-  const isStandIn = (message: ModelMessage): boolean => message === AFTER_RESULTS || message === AFTER_USER;
+  const isFiller = (message: ModelMessage): boolean => message === AFTER_RESULTS || message === AFTER_USER;
   const marks = [
     messages[0]?.role === "system" ? 0 : -1,
-    messages.findLastIndex((message) => message.role === "assistant" && !isStandIn(message)) - 1,
+    messages.findLastIndex((message) => message.role === "assistant" && !isFiller(message)) - 1,
     messages.findLastIndex((message) => message.role === "assistant") - 1,
     messages.length - 1,
   ];
   return [...new Set(marks)].filter((index) => index >= 0);
 }
 
-/** Chat templates take one system message, and only as the first. */
-function instructions(leading: ModelMessage[]): ModelMessage[] {
-  const said = leading.filter(hasWords);
-  return said.length > 1 ? [{ role: "system", content: said.map(({ content }) => content).join("\n\n") }] : said;
+/** Joins the leading system messages, because chat templates accept only one system message, at the start. */
+function joinInstructions(leading: ModelMessage[]): ModelMessage[] {
+  const nonBlank = leading.filter(hasText);
+  return nonBlank.length > 1
+    ? [{ role: "system", content: nonBlank.map(({ content }) => content).join("\n\n") }]
+    : nonBlank;
 }
 
-/** One result for each call, in the calls' order, from among the messages before the next reply. */
+/** Finds one result for each call, in the order of the calls, among the messages before the next reply. */
 function resultsOf({ toolCalls }: AssistantMessage, messages: readonly ModelMessage[], from: number): ModelMessage[] {
   return toolCalls.map(({ id, name }, index) => {
-    const answers = (message: ModelMessage): boolean => message.role === "tool" && message.toolCallId === id;
-    const usual = messages[from + index];
-    if (usual && answers(usual)) return repaired(usual).message;
+    const isResult = (message: ModelMessage): boolean => message.role === "tool" && message.toolCallId === id;
+    const samePosition = messages[from + index];
+    if (samePosition && isResult(samePosition)) return repaired(samePosition).message;
     for (let at = from; at < messages.length && messages[at]?.role !== "assistant"; at++) {
       const message = messages[at];
-      if (message && answers(message)) return repaired(message).message;
+      if (message && isResult(message)) return repaired(message).message;
     }
     return { role: "tool", toolCallId: id, name, content: NO_RESULT };
   });
 }
 
-/** For an API that takes files only from the user. */
+/** Moves the results' files into a user message after the results, for APIs that accept files only from the user. */
 function withFilesAfter(results: ModelMessage[]): ModelMessage[] {
   if (results.every((result) => attachmentsOf(result).length === 0)) return results;
   const lines = [NOT_THE_USER];
@@ -103,11 +106,12 @@ function withFilesAfter(results: ModelMessage[]): ModelMessage[] {
   return [...bare, AFTER_RESULTS, { role: "user", content: lines.join("\n"), attachments }];
 }
 
-/** All that can be told from one message alone. `isBlank` is for instructions or a reply with no words and no calls. */
+/**
+ * The repairs that depend on one message alone. `isBlank` marks a system message or reply with no text and no calls.
+ */
 const repaired = memoize((given: ModelMessage) => ({
   message: repair(given),
-  isBlank:
-    (given.role === "system" || (given.role === "assistant" && given.toolCalls.length === 0)) && !hasWords(given),
+  isBlank: (given.role === "system" || (given.role === "assistant" && given.toolCalls.length === 0)) && !hasText(given),
 }));
 
 function repair(message: ModelMessage): ModelMessage {
@@ -115,15 +119,15 @@ function repair(message: ModelMessage): ModelMessage {
     case "system":
       return { role: "user", content: asNotice(message.content) };
     case "user":
-      return hasWords(message) || message.attachments?.length ? message : EMPTY;
+      return hasText(message) || message.attachments?.length ? message : EMPTY;
     case "assistant": {
       const toolCalls = message.toolCalls.map(repairCall);
       return toolCalls.every((call, index) => call === message.toolCalls[index]) ? message : { ...message, toolCalls };
     }
     case "tool": {
       const name = repairName(message.name);
-      const standIn = message.attachments?.length ? ONLY_FILES : NO_OUTPUT;
-      const content = hasWords(message) ? message.content : standIn;
+      const filler = message.attachments?.length ? ONLY_FILES : NO_OUTPUT;
+      const content = hasText(message) ? message.content : filler;
       return name === message.name && content === message.content ? message : { ...message, name, content };
     }
   }
@@ -139,7 +143,7 @@ function repairName(name: string): string {
   return name.slice(0, MAX_TOOL_NAME_CHARS).replace(/[^\w-]/g, "_") || "unnamed";
 }
 
-function hasWords({ content }: ModelMessage): boolean {
+function hasText({ content }: ModelMessage): boolean {
   return /\S/.test(content);
 }
 
@@ -147,7 +151,7 @@ function hasProviderPart(message: ModelMessage): boolean {
   return message.role === "assistant" && !!message.parts?.some(({ kind }) => kind === "provider");
 }
 
-function isOwn(message: ModelMessage, model: Recipient): boolean {
+function isFromModel(message: ModelMessage, model: Recipient): boolean {
   const state = message.role === "assistant" ? message.providerState : undefined;
   return state !== undefined && model.isOrigin?.(state.origin) === true;
 }

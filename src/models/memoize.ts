@@ -1,4 +1,4 @@
-/** `compute`, run once for each object. A result is kept for as long as its object lives, and no longer. */
+/** Caches `compute` by the identity of its argument. A result is freed when its argument is garbage collected. */
 export function memoize<Key extends object, Value>(compute: (key: Key) => Value): (key: Key) => Value {
   const results = new WeakMap<Key, Value>();
   return (key) => {

@@ -10,11 +10,11 @@ import type {
   Usage,
 } from "../kernel/events/values.ts";
 
-/** Settings of one request. Nothing is sent for a setting that is left out. */
+/** The settings of one request. A setting that is left out is not sent to the provider. */
 export interface ModelSettings {
   temperature?: number;
   topP?: number;
-  /** The limit for one reply, reasoning included. This much of the context window is kept free. */
+  /** The token limit for one reply, including reasoning. This much of the context window is kept free. */
   maxOutputTokens?: number;
   reasoningEffort?: "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | (string & {});
   /** Whether the model may, must not or must call a tool, or which one it must call. */
@@ -22,32 +22,35 @@ export interface ModelSettings {
   parallelToolCalls?: boolean;
   /** Extra request headers. */
   headers?: Record<string, string>;
-  /** Extra fields of the request body, in the provider's own spelling. */
+  /** Extra fields for the request body, named as the provider's API names them. */
   body?: Record<string, unknown>;
 }
 
-/** One request. Messages and tools are never changed in place, so a model may cache by their identity. */
+/** One request to a model. Messages and tools are never mutated, so a model may cache by their identity. */
 export interface ModelRequest {
   /** The instructions come first, as a system message. */
   messages: readonly ModelMessage[];
   tools: readonly ToolSpec[];
-  /** Laid over the model's own settings. */
+  /** These override the model's own settings. */
   settings: ModelSettings;
-  /** The JSON Schema that the final reply is to match. */
+  /** The JSON Schema that the final reply must match. */
   output?: Record<string, unknown>;
-  /** The same for all the requests of a conversation, for a provider's cache. It is a hash, and names nobody. */
+  /**
+   * A key for the provider's prompt cache, the same for all of a conversation's requests. It is a hash, so it reveals
+   * no ids.
+   */
   cacheKey?: string;
-  /** Gives the bytes of an attachment that is a stored file. */
+  /** Opens an attachment that is a stored file. */
   openFile?(attachment: Attachment): Promise<ReadableStream<Uint8Array>>;
-  /** `settings.maxOutputTokens` is from `onBeforeRequest`, which does not know how much the model takes. */
+  /** Set when `settings.maxOutputTokens` came from `onBeforeRequest`, and so may be more than the model accepts. */
   isLimitImposed?: boolean;
-  /** Names from the model's `addedFields` that this request must go without. */
+  /** The names, from the model's `addedFields`, of the fields that must be left out of this request. */
   withoutFields?: readonly string[];
 }
 
-/** One streamed piece of a reply. The pieces, joined, are the reply. */
+/** One streamed piece of a reply. Concatenating the deltas gives the whole reply. */
 export type ModelDelta = {
-  /** The `id` of its part in `ReplyEnd.parts`. Without one, a part ends where a piece of another kind comes. */
+  /** The `id` of the delta's part in `ReplyEnd.parts`. Without it, a delta of a different kind starts a new part. */
   part?: number;
 } & (
   | { kind: "text" | "reasoning"; content: string }
@@ -55,19 +58,24 @@ export type ModelDelta = {
   | { kind: "toolCall"; index: number; name: string; content: string }
 );
 
-/** Where a model sends a reply as it arrives. */
+/** Receives a reply from a model as it streams. */
 export interface ReplySink {
-  /** Aborts on a cancel or a time-out. Then close the request. */
+  /** Aborts on a cancel or a timeout. The model should then close its request. */
   signal: AbortSignal;
-  /** If this returns a promise, await it before the next call. If it throws, close the request and pass that on. */
+  /**
+   * Receives the next delta. If this returns a promise, await it before sending another. If it throws, close the
+   * request and rethrow the error.
+   */
   delta(delta: ModelDelta): void | Promise<void>;
-  /** The provider's latest report for the whole request, as soon as it is known. It replaces the one before. */
+  /**
+   * Receives the provider's usage for the whole request. Call it as soon as that is known. Each call replaces the last.
+   */
   usage(usage: Usage): void;
-  /** Puts off the time-out, for work that gives no delta, such as hidden reasoning. */
+  /** Resets the timeout during work that produces no delta, such as hidden reasoning. */
   progress?(): void;
 }
 
-/** Empties `deltas` into the sink, in order. There is a promise only if the sink made one. */
+/** Moves `deltas` into the sink, in order. Returns a promise only if the sink returned one. */
 export function deliver(deltas: ModelDelta[], sink: Pick<ReplySink, "delta">): Promise<void> | undefined {
   for (let delta = deltas.shift(); delta; delta = deltas.shift()) {
     const waiting = sink.delta(delta);
@@ -76,52 +84,58 @@ export function deliver(deltas: ModelDelta[], sink: Pick<ReplySink, "delta">): P
   return undefined;
 }
 
-/** What is known of a reply only at its end. */
+/** What `generate` returns: the details of a reply that are known only when it ends. */
 export interface ReplyEnd {
   finishReason: FinishReason;
-  /** Its `origin` also says who gets the fields of `parts` back. */
+  /**
+   * Opaque data to send back with this reply. Its `origin` also decides which model gets the fields of `parts` back.
+   */
   providerState?: ProviderState;
-  /** All the parts in order, from a model that has fields for them. One that no delta named has no words. */
+  /**
+   * All the reply's parts in order, if the model has fields to keep for them. A part that no delta named has no text.
+   */
   parts?: (Omit<StoredPart, "chars"> & { id: number })[];
   sources?: Source[];
-  /** For clients. What goes back to the provider is in `parts`. */
+  /**
+   * Calls that the provider ran itself, for clients to show. What must be sent back to the provider goes in `parts`.
+   */
   providerCalls?: ProviderCall[];
 }
 
 /** How long a model may be silent. Time spent in hooks is not counted. */
 export interface Timeouts {
-  /** The longest wait for a reply's first piece. Default: 300,000. */
+  /** The longest wait for a reply's first delta. Default: 300,000. */
   firstTokenTimeoutMs?: number;
-  /** The longest wait for each later piece. Default: 120,000. */
+  /** The longest wait for each later delta. Default: 120,000. */
   nextTokenTimeoutMs?: number;
 }
 
-/** How often and how patiently a failed request is made again. */
+/** How many times a failed request is retried, and with what delays. */
 export interface RetryPolicy {
-  /** Requests to this model in one step, the first included. */
+  /** The number of requests to this model in one step, including the first. */
   maxAttempts: number;
-  /** The first wait. It doubles each time, with jitter. */
+  /** The delay before the first retry. It doubles with each retry, with jitter. */
   baseDelayMs: number;
-  /** The longest wait. A provider that asks for a longer one is not tried again. */
+  /** The longest delay. If the provider asks for a longer one, the request is not retried on this model. */
   maxDelayMs: number;
 }
 
-/** What a built-in model takes as options, and a model of your own may have as fields. */
+/** Options of the built-in models, which a custom model can also have as fields. */
 export interface Traits extends Timeouts {
-  /** The model's own, which a request's are laid over. */
+  /** The model's default settings. A request's settings override them. */
   settings?: ModelSettings;
-  /** Default: 4 attempts, with waits from 500 ms up to a minute. */
+  /** Default: 4 attempts, with delays from 500 ms up to a minute. */
   retry?: Partial<RetryPolicy>;
   /**
-   * Text that begins with `<think>` is reasoning as far as `</think>`. `implied` is for a server whose template writes
-   * the opening tag itself, and `ignored` leaves the tags in the text.
+   * By default, a reply that begins with `<think>` is treated as reasoning up to `</think>`. Use `implied` for a server
+   * whose chat template writes the opening tag itself, and `ignored` to leave the tags in the text.
    */
   thinkTag?: "implied" | "ignored";
-  /** Dollars for a million tokens. They give `usage.cost` where the provider does not. */
+  /** Dollars per million tokens. They are used to compute `usage.cost` if the provider does not report it. */
   prices?: { input: number; output: number; cachedInput?: number; cacheWrite?: number };
 }
 
-/** The traits alone, without such options as a key. */
+/** Copies only the `Traits` fields, which leaves out options such as the API key. */
 export function traitsOf(source: Traits): Traits {
   const { settings, retry, thinkTag, prices, firstTokenTimeoutMs, nextTokenTimeoutMs } = source;
   return { settings, retry, thinkTag, prices, firstTokenTimeoutMs, nextTokenTimeoutMs };
@@ -141,21 +155,29 @@ export function traitsOf(source: Traits): Traits {
  * };
  */
 export interface Model extends Traits {
-  /** Names the model in events, usage and traces. */
+  /** The model's name in events, usage and traces. */
   name: string;
-  /** Names the provider's API in traces. */
+  /** The name of the provider's API in traces. */
   provider?: string;
-  /** Tokens of input and output together. */
+  /** The most tokens of input and output together. */
   contextWindow: number;
-  /** It reads stored files with `openFile`. Any other model gets them as `data:` URLs. */
+  /** Set it if the model reads stored files with `request.openFile`. Otherwise it receives them as `data:` URLs. */
   opensFiles?: boolean;
-  /** It reads the `attachments` of a tool's result. Any other model gets them in a user message after the results. */
+  /**
+   * Set it if the model reads the `attachments` of tool results. Otherwise it receives them in a user message after the
+   * results.
+   */
   takesResultFiles?: boolean;
-  /** Whether it made the state of this `origin`. Only then is it sent a reply with no words, or left to go on from a paused one. */
+  /**
+   * Whether this model produced the provider state that has this `origin`. Only then is the model sent a reply that has
+   * no text, or allowed to continue a paused reply.
+   */
   isOrigin?(origin: string): boolean;
-  /** Tried in order once this model has failed for good. */
+  /** Models to try, in order, when this one has failed and has no retries left. */
   fallbacks?: readonly Model[];
-  /** The output that a request can be billed for, if there is more to that than `maxOutputTokens` here or in `settings`. */
+  /**
+   * The most output that a request can be billed for. Implement it if `maxOutputTokens` alone does not determine that.
+   */
   outputOf?(settings: ModelSettings): BilledOutput;
   /**
    * The names of the optional fields that the model adds to this request by itself, such as `cache_control`. Fields that
@@ -166,7 +188,7 @@ export interface Model extends Traits {
   generate(request: ModelRequest, sink: ReplySink): Promise<ReplyEnd>;
 }
 
-/** Why a model request failed. */
+/** The reason why a model request failed. */
 export type ModelErrorCode =
   | "provider_auth"
   | "provider_quota"
@@ -180,28 +202,33 @@ export type ModelErrorCode =
 
 /** Details of a `ModelError`. */
 export interface ModelErrorOptions {
-  /** The same request may pass if it is made again. */
+  /** The same request may succeed if it is sent again. */
   retryable?: boolean;
   /** How long the provider asked us to wait. */
   retryAfterMs?: number;
-  /** The provider's own words, with keys removed. Only an admin sees them. */
+  /** The provider's own error text, with credentials removed. Only an admin sees it. */
   detail?: string;
-  /** The request was turned away before any work, so it used no tokens. */
+  /** The request was rejected before any work was done, so it used no tokens. */
   refused?: boolean;
-  /** The model's name, its address or a setting is wrong, so no other history would fare better. */
+  /** The model's name, its URL or a setting is wrong, so changing the history would not help. */
   misconfigured?: boolean;
-  /** The provider itself reported the error, by a status or in its stream. A failed connection is not that. */
+  /**
+   * The provider itself reported the error, by an HTTP status or in its stream. It is false for a failed connection.
+   */
   reported?: boolean;
-  /** The provider's words point at reasoning that was sent back, such as its signature. It is a hint, not proof. */
+  /** The error text mentions reasoning that was sent back, such as its signature. This is a hint, and not proof. */
   blamesReasoning?: boolean;
   /** The provider says that it is too busy, so the history is not the cause. */
   overloaded?: boolean;
-  /** The provider took the request, and its filter withheld or cut off the reply. The cause is the content, not a field. */
+  /**
+   * The provider accepted the request, but its content filter withheld or cut off the reply. The cause is the content,
+   * and not a field of the request.
+   */
   filtered?: boolean;
 }
 
 /**
- * A failed model request. Clients see `code` and `message`, so the message holds nothing that a provider said.
+ * A failed model request. Clients see `code` and `message`, so put the provider's own text in `detail` instead.
  *
  * @example
  * throw new ModelError("provider_rate_limit", "Too many requests.", { retryable: true, refused: true });
@@ -234,7 +261,7 @@ export class ModelError extends Error {
   }
 }
 
-/** The limit that a request is sent with, and the tokens of thinking that may come on top of it. */
+/** The output limit that a request is sent with, and any thinking tokens that can be billed on top of that limit. */
 export interface BilledOutput {
   maxOutputTokens: number | undefined;
   thinkingTokens?: number;

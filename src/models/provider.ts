@@ -1,4 +1,4 @@
-// What the built-in models share, whether they speak HTTP themselves or go through the AI SDK.
+// Code that all the built-in models share, both those that use HTTP directly and those that use the AI SDK.
 
 import { TurnlogError } from "../common/error.ts";
 import { withDefaults } from "../common/limits.ts";
@@ -15,26 +15,28 @@ import {
 } from "./model.ts";
 import { type TimedSink, withTimeouts } from "./timeouts.ts";
 
-/** What every built-in model takes. */
+/** The options that every built-in model accepts. */
 export interface CommonOptions extends Traits, Pick<Model, "contextWindow"> {
   /** `false` keeps the agent's `output` schema out of the request, for a provider that refuses it. */
   responseFormat?: boolean;
   /** `false` sends a line of text in place of each image and binary file, for a model that reads only text. */
   attachments?: boolean;
-  /** How closely images are read. Default: `high`, where the server is known to take the field. */
+  /** The resolution at which the model reads images. Default: `high`, if the server is known to accept the field. */
   imageDetail?: "low" | "high" | "auto" | "original";
 }
 
-/** What one kind of built-in model implements. The settings that these functions get include the model's own. */
+/**
+ * The functions that each kind of built-in model implements. The settings that they receive include the model's own.
+ */
 interface Implementation {
-  /** The sink is under the model's time-outs, and `request.withoutFields` has only names from `addedFields`. */
+  /** The sink enforces the model's timeouts, and `request.withoutFields` holds only names from `addedFields`. */
   generate(request: ModelRequest, sink: TimedSink): Promise<ReplyEnd>;
   outputOf(settings: ModelSettings): BilledOutput;
   /** For each optional field, whether turnlog adds it to this request by itself. `withoutFields` is ignored. */
   addedFields(request: ModelRequest): AddedFields;
 }
 
-/** The optional fields that a built-in model may add by itself, in the providers' own spelling. */
+/** The optional fields that a built-in model may add by itself, named as the providers name them. */
 export type AddedField =
   | "block_binding"
   | "cache_control"
@@ -48,18 +50,21 @@ export type AddedField =
 
 export type AddedFields = Partial<Record<AddedField, boolean>>;
 
-/** Whether the request must go without a field that turnlog would add. */
+/** Whether the request must leave out a field that turnlog would otherwise add. */
 export function omits(request: ModelRequest, field: AddedField): boolean {
   return request.withoutFields?.includes(field) ?? false;
 }
 
-/** Whether the request has an image that is sent with turnlog's default `detail`, at a server that takes the field. */
+/** Whether the request has an image that would get turnlog's default `detail`, if the server accepts that field. */
 export function hasDefaultImageDetail({ messages }: ModelRequest, options: CommonOptions): boolean {
   if (options.imageDetail !== undefined || options.attachments === false) return false;
   return messages.some((message) => attachmentsOf(message).some(isImage));
 }
 
-/** A model that checks its options now, and does no other work until a request, since an object builds it on every wake. */
+/**
+ * Builds a built-in model. It validates the options and leaves all other work until the first request, because a
+ * Durable Object builds its model on every wake.
+ */
 export function providerModel(name: string, options: CommonOptions, implementation: Implementation): Model {
   checkOptions(name, options);
   const withOwnSettings = (request: ModelRequest): ModelRequest => ({
@@ -77,14 +82,16 @@ export function providerModel(name: string, options: CommonOptions, implementati
       addedTo(withOwnSettings(request)).filter((field) => !request.withoutFields?.includes(field)),
     generate(given, sink) {
       const request = withOwnSettings(given);
-      // The names may date from before the user set one of these fields, and the user's own field is always sent.
+      // The user may have set one of these fields since it was listed, and a field that the user sets is always sent.
       request.withoutFields &&= addedTo(request).filter((field) => given.withoutFields?.includes(field));
       return withTimeouts(options, sink, (timed) => implementation.generate(request, timed));
     },
   };
 }
 
-/** Throws for a mistake in the code. The address and the key come from a deployment, so a request reports those. */
+/**
+ * Throws for a mistake in the code. The URL and the key come from the deployment, so they are checked on each request.
+ */
 function checkOptions(name: string, options: CommonOptions): void {
   if (typeof name !== "string" || !name.trim()) {
     throw new TurnlogError("misconfigured", "`model` must be the name of a model");
@@ -101,12 +108,12 @@ function checkOptions(name: string, options: CommonOptions): void {
   }
 }
 
-/** `over` laid on `base`. Headers and body fields are merged by name. */
-function mergeSettings(base: ModelSettings | undefined, over: ModelSettings): ModelSettings {
-  if (!base) return over;
+/** Overrides `base` with `overrides`. Headers and body fields are merged by name. */
+function mergeSettings(base: ModelSettings | undefined, overrides: ModelSettings): ModelSettings {
+  if (!base) return overrides;
   return {
-    ...withDefaults(base, over),
-    headers: { ...base.headers, ...over.headers },
-    body: { ...base.body, ...over.body },
+    ...withDefaults(base, overrides),
+    headers: { ...base.headers, ...overrides.headers },
+    body: { ...base.body, ...overrides.body },
   };
 }

@@ -1,4 +1,4 @@
-// Keeps credentials out of errors. Providers, servers and runtimes all like to quote them.
+// Removes credentials from error text. Providers, servers and runtimes often quote them.
 import { cutToChars } from "../common/text.ts";
 
 const MAX_DETAIL_CHARS = 2000;
@@ -8,14 +8,14 @@ const REDACTED = "[redacted]";
 const WORD = /[^\s"'`,;:=&?()<>{}[\]\\]+/g;
 const MASK = /[*•…]+|\.{2,}|x{3,}/i;
 
-/** A word that shares this many characters in a row with a secret is taken for a piece of it. */
+/** A word that shares this many consecutive characters with a secret is treated as part of that secret. */
 const SHARED_RUN_CHARS = 8;
-/** Shorter values, such as a header's `1`, are removed only where they stand alone. */
+/** Shorter secrets, such as a header value of `1`, are removed only where they appear as a whole word. */
 const MIN_SECRET_CHARS = 4;
 
 /**
- * `text` without the secrets, whether they are whole, cut short or partly masked (`sk-ab***wxyz`).
- * A secret may be blank, or a header's whole value.
+ * Removes the secrets from `text`, whether they appear whole, truncated or partly masked (`sk-ab***wxyz`). An entry of
+ * `secrets` may be blank, or may be a header's whole value, such as `Bearer …`.
  */
 export function redact(text: string, secrets: readonly string[]): string {
   const forms = secrets
@@ -40,7 +40,7 @@ function reveals(word: string, secret: string): boolean {
   );
 }
 
-/** Foreign text made fit for `ModelError.detail`. */
+/** Redacts and truncates a provider's error text for `ModelError.detail`. */
 export function toDetail(text: string, secrets: readonly string[]): string {
   return cutToChars(redact(cutToChars(text, 2 * MAX_DETAIL_CHARS), secrets), MAX_DETAIL_CHARS);
 }

@@ -5,32 +5,38 @@ import { deliver, type ModelDelta, ModelError, type ReplyEnd, type ReplySink } f
 
 const MAX_MODEL_NAME_CHARS = 200;
 
-/** The wait for a stream's end after its last event. A body read to its end leaves the connection fit for reuse. */
+/**
+ * How long to wait for a stream to close after its last event. A connection can be reused only if its body was read to
+ * the end.
+ */
 export const CLOSE_TIMEOUT_MS = 100;
 export const CUT_OFF = "The model's reply was cut off. Try again.";
 
-/** The finish reasons, in any provider's spelling, with which a filter withholds a reply or cuts it off. */
+/** Matches the finish reasons that providers give when a content filter withholds a reply or cuts it off. */
 export const FILTERED =
   /filter|safety|refusal|sensitive|recitation|prohibited|blocklist|spii|guardrail|armor|^language$/i;
 
+/** The error for a reply that exceeds a size limit, such as one that never ends. */
 export function runaway(): ModelError {
   return new ModelError("provider_unavailable", "The model's reply grew past any sensible size, so it was cut off.");
 }
 
-/** What has been read of one reply, in terms that belong to no API. Readers write to it, and it bounds what they keep. */
+/**
+ * The state of one streaming reply, independent of any API. Each API's reader writes to it, and it limits their size.
+ */
 export class ReplyStream {
-  /** `finished`: the reply is whole, though usage or an error may follow. `closed`: nothing follows. */
+  /** `finished`: the reply is complete, but usage or an error may still follow. `closed`: nothing more follows. */
   state: "open" | "finished" | "closed" = "open";
-  /** Characters so far, opaque ones included. Only growth here counts as progress. */
+  /** The characters received so far, including opaque data. The timeout is reset only when this number grows. */
   chars = 0;
-  /** The model has begun to write. */
+  /** Whether the model has begun to write. */
   started = false;
   callCount = 0;
-  /** The model that answers, which a router chooses. */
+  /** The model that is answering. Behind a router, it can differ from the one that was requested. */
   model: string;
   usage: Usage | undefined;
   #sources: Source[] = [];
-  /** Deltas that the sink has yet to get. Readers cannot wait for it. */
+  /** Deltas that the sink has not received yet. Readers are synchronous, so they cannot await the sink. */
   readonly #pending: ModelDelta[] = [];
   readonly #sink: ReplySink;
 
@@ -46,18 +52,18 @@ export class ReplyStream {
     this.#pending.push(delta);
   }
 
-  /** Gives the sink what has been added. There is a promise only if the sink made one. */
+  /** Sends the pending deltas to the sink. Returns a promise only if the sink returned one. */
   flush(): Promise<void> | undefined {
     return deliver(this.#pending, this.#sink);
   }
 
-  /** Counts what is kept but not streamed. */
+  /** Counts characters towards the size limit. Readers call it for data that they keep but do not stream. */
   grow(chars: number): void {
     this.chars += chars;
     if (this.chars > MAX_REPLY_CHARS) throw runaway();
   }
 
-  /** The index of a new call. */
+  /** Returns the index for a new tool call. */
   nextCall(): number {
     if (this.callCount === MAX_CALLS) throw runaway();
     return this.callCount++;
@@ -67,7 +73,7 @@ export class ReplyStream {
     this.#sources = addSources(this.#sources, sources);
   }
 
-  /** The field for a `ReplyEnd`, which has none if nothing was cited. */
+  /** The `sources` field for a `ReplyEnd`. It is left out if nothing was cited. */
   get cited(): Pick<ReplyEnd, "sources"> {
     return this.#sources.length > 0 ? { sources: this.#sources } : {};
   }

@@ -1,4 +1,5 @@
-// A reply as ordered parts. Its words are kept once, in `content`, `reasoning` and `toolCalls`; `parts` says how they divide.
+// A reply as an ordered list of parts. The text is stored once, in `content`, `reasoning` and `toolCalls`, and `parts`
+// records how it is divided and ordered.
 import type {
   AssistantMessage,
   ModelMessage,
@@ -11,29 +12,34 @@ import type { ModelDelta, ReplyEnd } from "./model.ts";
 
 type TextPart = PartFields & { kind: "text" | "reasoning"; content: string };
 
-/** One part of a reply, with its words. A `provider` part is nothing but its fields, such as a tool that the provider ran. */
+/**
+ * One part of a reply, with its text or call. A `provider` part has only opaque fields, such as the record of a tool
+ * that the provider ran.
+ */
 export type ReplyPart = TextPart | (PartFields & ({ kind: "toolCall"; call: ToolCall } | { kind: "provider" }));
 
-type Words = Pick<AssistantMessage, "content" | "reasoning" | "toolCalls">;
+type ReplyContent = Pick<AssistantMessage, "content" | "reasoning" | "toolCalls">;
 
-/** Past this a delta joins the last part of its kind, so that a stream which alternates for ever stays small. */
+/**
+ * Beyond this many parts, a delta joins the last part of its kind. This bounds a stream that keeps alternating kinds.
+ */
 export const MAX_PARTS = 4096;
-/** A reply whose parts come in this order, and have no fields, is stored without `parts`. */
+/** A reply is stored without `parts` if its parts come in this order and have no extra fields. */
 const USUAL_ORDER = /^(?:reasoning,)?(?:text,)?(?:toolCall,)*$/;
 
 export function newToolCallId(): string {
   return `call_${crypto.randomUUID().replaceAll("-", "")}`;
 }
 
-/** A reply being put together from its deltas. */
+/** Assembles a reply from its deltas. */
 export class ReplyBuilder {
   readonly #parts: { id: number | undefined; part: ReplyPart }[] = [];
   readonly #calls = new Map<number, ToolCall>();
-  /** The parts that a hook has changed, by the model's id for them, and whether any was reasoning. */
+  /** The ids of the parts that a hook has changed. */
   readonly #editedIds = new Set<number | undefined>();
   #reasoningEdited = false;
 
-  /** Adds a piece, and gives the call that it belongs to, if any. `content` is the piece as hooks left it. */
+  /** Adds a delta, and returns the tool call that it belongs to, if any. `content` is the delta's text after hooks. */
   add(delta: ModelDelta, content: string = delta.content): ToolCall | undefined {
     if (content !== delta.content) {
       this.#editedIds.add(delta.part);
@@ -54,23 +60,23 @@ export class ReplyBuilder {
     return call;
   }
 
-  /** The reply so far or, with its `end`, the whole of it. */
+  /** Returns the reply so far or, if the `ReplyEnd` is given, the finished reply. */
   message({ parts: listed = [], providerState }: Partial<ReplyEnd> = {}): AssistantMessage {
     const streamed = Map.groupBy(this.#parts, ({ id }) => id);
     const parts = listed.flatMap(({ id, kind, ...given }): ReplyPart[] => {
-      const fields = this.#editedIds.has(id) ? unquoted(given) : given;
+      const fields = this.#editedIds.has(id) ? withoutQuoted(given) : given;
       const found = streamed.get(id)?.map(({ part }) => part) ?? [];
       streamed.delete(id);
       if (kind === "provider") return [...found, { kind, ...fields }];
       if (kind !== "toolCall" && !found.some((part) => part.kind === kind)) found.push({ kind, content: "" });
       return found.map((part) => (part.kind === kind ? { ...part, ...fields } : part));
     });
-    // What the model streamed and did not list comes last.
+    // Parts that the model streamed but did not list come last.
     for (const { id, part } of this.#parts) if (streamed.has(id)) parts.push(part);
-    return toMessage(parts, providerState && this.#reasoningEdited ? unquoted(providerState) : providerState);
+    return toMessage(parts, providerState && this.#reasoningEdited ? withoutQuoted(providerState) : providerState);
   }
 
-  /** The part that a piece continues, or else a new one. With no `id`, it can continue only the last. */
+  /** Returns the part that a delta continues, or a new part. A delta with no `id` can continue only the last part. */
   #textPart(kind: TextPart["kind"], id: number | undefined): TextPart {
     const parts = this.#parts;
     const isFull = parts.length >= MAX_PARTS;
@@ -86,59 +92,60 @@ export class ReplyBuilder {
 }
 
 /**
- * A reply's parts in order. They have the provider's fields only if `origin` made them.
+ * Returns a reply's parts in order. The provider's opaque fields are included only if the reply came from `origin`.
  *
  * @example
- * const blocks = partsOf(message, "claude at api.example").map(toBlock);
+ * const kinds = partsOf(message, message.providerState?.origin).map((part) => part.kind);
  */
 export function partsOf(message: AssistantMessage, origin?: string): ReplyPart[] {
   const stored = message.parts ?? [];
   const rest = { text: message.content, reasoning: message.reasoning ?? "" };
   const calls = message.toolCalls.values();
-  const isOwn = stateFor(message, origin) !== undefined;
+  const isSameOrigin = stateFor(message, origin) !== undefined;
   const parts = stored.flatMap(({ kind, chars = 0, ...given }): ReplyPart[] => {
-    const fields = isOwn ? given : { interim: given.interim };
-    if (kind === "provider") return isOwn ? [{ kind, ...fields }] : [];
+    const fields = isSameOrigin ? given : { interim: given.interim };
+    if (kind === "provider") return isSameOrigin ? [{ kind, ...fields }] : [];
     if (kind === "toolCall") {
       const call = calls.next().value;
       return call ? [{ kind, call, ...fields }] : [];
     }
     const content = rest[kind].slice(0, chars);
     rest[kind] = rest[kind].slice(chars);
-    return [{ kind, content, ...(content.length === chars ? fields : unquoted(fields)) }];
+    return [{ kind, content, ...(content.length === chars ? fields : withoutQuoted(fields)) }];
   });
-  // This fills in a plain reply, and one whose words a hook has changed for a single request.
-  return withWords(parts, message);
+  // This adds the parts of a reply that was stored without `parts`, and applies a hook's changes for a single request.
+  return withContent(parts, message);
 }
 
-/** `message` with the words that a hook has left it. A field that quotes what was changed goes with it. */
-export function revised(message: AssistantMessage, words: Words): AssistantMessage {
+/** Applies a hook's changes to `message`. Provider fields that quote or sign the changed text are dropped. */
+export function revised(message: AssistantMessage, edited: ReplyContent): AssistantMessage {
   const { providerState: state, reasoning = "" } = message;
-  const parts = withWords(partsOf(message, state?.origin), words);
-  return toMessage(parts, state && reasoning !== (words.reasoning ?? "") ? unquoted(state) : state);
+  const parts = withContent(partsOf(message, state?.origin), edited);
+  return toMessage(parts, state && reasoning !== (edited.reasoning ?? "") ? withoutQuoted(state) : state);
 }
 
-/** The answer itself, without what the model said on its way there. It is what `output` is read from. */
+/** The reply's final answer, without interim text. Structured `output` is parsed from it. */
 export function finalText(message: AssistantMessage): string {
   const answer = partsOf(message).filter((part) => !part.interim);
   const text = joined(answer, "text").trim() || message.content;
-  // Where a server's template wrote `<think>`, only its end shows. JSON cannot have that at the end of a line.
+  // If the server's chat template wrote `<think>`, only the closing tag is in the text. Valid JSON cannot have that tag
+  // at the end of a line, so cutting there is safe.
   const afterThinking = text.split(/<\/think>[^\S\n]*\n/).at(-1) ?? "";
   return afterThinking.trim();
 }
 
-/** What is to go back with a message, if it is a reply that `origin` made. */
+/** The provider state to send back with a message, if the message is a reply that came from `origin`. */
 export function stateFor(message: ModelMessage, origin: string | undefined): ProviderState | undefined {
   const state = message.role === "assistant" ? message.providerState : undefined;
   return state?.origin === origin ? state : undefined;
 }
 
-/** Whether anything goes back with the reply besides its text and calls. */
+/** Whether the reply has provider state that is sent back along with its text and calls. */
 export function hasReasoningState(message: AssistantMessage): boolean {
   return message.providerState !== undefined;
 }
 
-/** The reply as another provider would get it. One that has no such state is returned as it is. */
+/** The reply without its provider state, as another provider would receive it. */
 export function withoutReasoningState(message: AssistantMessage): AssistantMessage {
   return hasReasoningState(message) ? toMessage(partsOf(message), undefined) : message;
 }
@@ -147,7 +154,7 @@ function toMessage(all: ReplyPart[], providerState: ProviderState | undefined): 
   const reasoning = joined(all, "reasoning");
   const parts = all.flatMap((part): StoredPart[] => {
     const { kind, interim } = part;
-    // With no origin, there is nobody to give the fields back to.
+    // Without provider state there is no origin to send these fields back to.
     const { data, quoted }: PartFields = providerState ? part : {};
     const fields = { ...(data !== undefined && { data }), ...(quoted !== undefined && { quoted }) };
     const chars = "content" in part ? part.content.length : 0;
@@ -167,11 +174,14 @@ function toMessage(all: ReplyPart[], providerState: ProviderState | undefined): 
   };
 }
 
-function withWords(parts: ReplyPart[], { content, reasoning = "", toolCalls }: Words): ReplyPart[] {
+function withContent(parts: ReplyPart[], { content, reasoning = "", toolCalls }: ReplyContent): ReplyPart[] {
   return withCalls(withText(withText(parts, "text", content), "reasoning", reasoning), toolCalls);
 }
 
-/** Parts that still begin or end `text` keep their words, and what lies between them goes into one part. */
+/**
+ * Changes the parts of one kind so that they add up to `text`. Parts that still match the start or the end of `text`
+ * are kept, and the text between them goes into one part.
+ */
 function withText(parts: ReplyPart[], kind: TextPart["kind"], text: string): ReplyPart[] {
   if (joined(parts, kind) === text) return parts;
   const changed = parts.filter((part): part is TextPart => part.kind === kind && part.content !== "");
@@ -191,11 +201,14 @@ function withText(parts: ReplyPart[], kind: TextPart["kind"], text: string): Rep
   const contents = new Map<ReplyPart, string>(changed.map((part) => [part, part === changed.at(-1) ? rest : ""]));
   return parts.map((part) => {
     const content = contents.get(part);
-    return content === undefined ? part : { ...unquoted(part), kind, content };
+    return content === undefined ? part : { ...withoutQuoted(part), kind, content };
   });
 }
 
-/** The calls take the places of those that remain, in their new order, and any more come last. */
+/**
+ * Replaces the call parts with `calls`, in order. They fill the positions of the calls that remain, and extra ones come
+ * last.
+ */
 function withCalls(parts: ReplyPart[], calls: ToolCall[]): ReplyPart[] {
   const before = new Map(parts.flatMap((part) => (part.kind === "toolCall" ? [[part.call.id, part] as const] : [])));
   const ids = new Set(calls.map(({ id }) => id));
@@ -203,7 +216,7 @@ function withCalls(parts: ReplyPart[], calls: ToolCall[]): ReplyPart[] {
     const part = before.get(call.id);
     if (!part) return { kind: "toolCall", call };
     const isSame = part.call.name === call.name && part.call.arguments === call.arguments;
-    return isSame ? part : { ...unquoted(part), call };
+    return isSame ? part : { ...withoutQuoted(part), call };
   });
   const placed = parts.flatMap((part) => {
     if (part.kind !== "toolCall") return part;
@@ -216,8 +229,8 @@ function joined(parts: ReplyPart[], kind: TextPart["kind"]): string {
   return parts.reduce((text, part) => (part.kind === kind ? text + part.content : text), "");
 }
 
-/** The fields without those that repeat or sign words, which are void once the words have changed. */
-function unquoted<T extends PartFields>(fields: T): T {
+/** Removes `quoted`, the fields that repeat or sign a text, because they are invalid once that text has changed. */
+function withoutQuoted<T extends PartFields>(fields: T): T {
   const copy = { ...fields };
   delete copy.quoted;
   return copy;

@@ -27,25 +27,26 @@ import { withTimeouts } from "./timeouts.ts";
 import { estimateTokens, messageTokens } from "./tokens.ts";
 import { repairTool } from "./tool-schema.ts";
 
-/** Every model takes this limit on its output. */
+/** An output limit that every model accepts. */
 const SAFE_OUTPUT_TOKENS = 4_096;
 
 /**
- * Makes one attempt at a reply. Every request to a model goes through here: it is repaired into a shape that strict
- * servers take, it is held to the model's time-outs, and reasoning that is written into the text comes out as reasoning.
+ * Makes one attempt at a reply. Every model request goes through this function, which repairs the request for strict
+ * servers, enforces the model's timeouts, and turns `<think>` blocks in the text into reasoning.
  */
 export function requestReply(model: Model, request: ModelRequest, sink: ReplySink): Promise<ReplyEnd> {
   const { isLimitImposed, settings } = request;
   const reply = send(model, request, sink);
   if (!isLimitImposed || (settings.maxOutputTokens ?? 0) <= SAFE_OUTPUT_TOKENS) return reply;
-  // Nobody chose this limit for this model, so it may be what is refused. Finding out costs nothing.
+  // The limit was not chosen for this model, so it may be what the provider rejects. A rejected request is not billed,
+  // so trying again with a safe limit costs nothing.
   return reply.catch((error: unknown) => {
     if (!(error instanceof ModelError && mayRejectField(error))) throw error;
     return send(model, { ...request, settings: { ...settings, maxOutputTokens: SAFE_OUTPUT_TOKENS } }, sink);
   });
 }
 
-/** Whether the provider may have rejected one of the request's fields, so that a request without it could pass. */
+/** Whether the provider may have rejected one of the request's fields, so that a request without it could succeed. */
 export function mayRejectField({ code, refused, filtered }: ModelError): boolean {
   return code === "provider_rejected" && refused && !filtered;
 }
@@ -54,7 +55,7 @@ async function send(model: Model, given: ModelRequest, sink: ReplySink): Promise
   const request = { ...given, messages: repairHistory(given.messages, model), tools: given.tools.map(repairTool) };
   const think = new ThinkSplitter(model.thinkTag);
   let hasStarted = false;
-  const pass = (delta: ModelDelta): void | Promise<void> => {
+  const forward = (delta: ModelDelta): void | Promise<void> => {
     hasStarted = true;
     return sink.delta(delta);
   };
@@ -63,7 +64,7 @@ async function send(model: Model, given: ModelRequest, sink: ReplySink): Promise
     usage: (usage) => sink.usage(usage),
     delta(delta) {
       const deltas = think.split(delta);
-      return deltas ? deliver(deltas, { delta: pass }) : pass(delta);
+      return deltas ? deliver(deltas, { delta: forward }) : forward(delta);
     },
   };
   const end = await withTimeouts(model, splitting, (timed) =>
@@ -71,26 +72,27 @@ async function send(model: Model, given: ModelRequest, sink: ReplySink): Promise
       ? model.generate(request, timed)
       : withInlineFiles(request, timed.signal).then((inline) => model.generate(inline, timed)),
   );
-  const waiting = deliver(think.flush(), { delta: pass });
+  const waiting = deliver(think.flush(), { delta: forward });
   if (waiting) await abortable(waiting, sink.signal);
-  // This is how Claude and Gemini refuse a prompt, also after some text or inside a call. Kept as a reply, it would pass
-  // for a whole answer, and its cause would stay in the history to cut off every later reply.
+  // Claude and Gemini refuse a prompt with this finish reason, even after some text or in the middle of a call. If the
+  // reply were kept, it would look like a complete answer, and the content that caused the refusal would stay in the
+  // history and cut off every later reply.
   if (end.finishReason === "content_filter") throw filterError(hasStarted);
   return end;
 }
 
-/** A reply that had started is billed, although it is cut off. */
+/** The error for a filtered reply. If the reply had started, it is billed even though it was cut off. */
 export function filterError(hasStarted: boolean): ModelError {
   const message = `The model provider's filter ${hasStarted ? "cut off" : "withheld"} the reply.`;
   return new ModelError("provider_rejected", message, { reported: true, filtered: true, refused: !hasStarted });
 }
 
-/** Whether a delta has a word or a call in it. */
+/** Whether a delta has visible text or a tool call. */
 export function isAnswer({ kind, content }: ModelDelta): boolean {
   return kind === "toolCall" || (kind === "text" && /\S/.test(content));
 }
 
-/** One whole reply. `usage` includes the attempts that failed before it. */
+/** The result of `complete`: one whole reply. `usage` includes the failed attempts before it. */
 export interface Completion {
   message: AssistantMessage;
   finishReason: FinishReason;
@@ -99,8 +101,8 @@ export interface Completion {
 }
 
 /**
- * Gets one whole reply outside any conversation, with the model's retries and fallbacks.
- * `onUsage` hears of each attempt's tokens, so that they can be counted even if this rejects.
+ * Requests one whole reply outside any conversation, with the model's retries and fallbacks. `onUsage` is called with
+ * each attempt's tokens, so that they can be counted even if the promise rejects.
  *
  * @example
  * const messages = [{ role: "user", content: "Name this conversation: …" }] as const;
@@ -122,7 +124,7 @@ export function complete(
   });
 }
 
-/** The same, with `around` called for each attempt. */
+/** Like `complete`, but runs each attempt through the middleware `around`. */
 export async function completeWatched(
   model: Model,
   request: ModelRequest,
@@ -130,15 +132,15 @@ export async function completeWatched(
   around: Middleware<{ model: Model; request: ModelRequest; tally: Tally }>,
 ): Promise<Completion> {
   const attempts = new Attempts(model);
-  /** What the attempts before this one used. */
-  let failed = NO_USAGE;
-  /** The fields that the current model goes without, once it has rejected a request that had them. */
+  /** The usage of the earlier attempts. */
+  let failedUsage = NO_USAGE;
+  /** The optional fields to leave out, after the current model has rejected a request that had them. */
   let withoutFields: readonly string[] = [];
   for (;;) {
     signal.throwIfAborted();
-    const asked = attempts.model;
+    const currentModel = attempts.model;
     const reply = new ReplyBuilder();
-    const tally = new Tally(asked, {
+    const tally = new Tally(currentModel, {
       input: () => requestTokens(request),
       output: () => messageTokens(reply.message(), estimateTokens),
     });
@@ -155,10 +157,10 @@ export async function completeWatched(
     let end: ReplyEnd = { finishReason: "error" };
     let delayMs: number | undefined;
     try {
-      await around({ model: asked, request: sent, tally }, async (allowed) => {
+      await around({ model: currentModel, request: sent, tally }, async (allowed) => {
         signal.throwIfAborted();
         tally.sent(allowed.request.settings);
-        end = await requestReply(asked, allowed.request, sink).catch((error: unknown) => {
+        end = await requestReply(currentModel, allowed.request, sink).catch((error: unknown) => {
           tally.failed(error);
           throw error;
         });
@@ -166,24 +168,24 @@ export async function completeWatched(
       });
       const { finishReason, sources } = end;
       const message = { ...reply.message(end), ...(finishReason === "paused" && { paused: true }) };
-      return { message, finishReason, usage: addUsage(failed, tally.spent), ...(sources && { sources }) };
+      return { message, finishReason, usage: addUsage(failedUsage, tally.spent), ...(sources && { sources }) };
     } catch (error) {
-      failed = addUsage(failed, tally.spent);
+      failedUsage = addUsage(failedUsage, tally.spent);
       signal.throwIfAborted();
       if (!(error instanceof ModelError)) throw error;
       if (withoutFields.length === 0 && mayRejectField(error)) {
-        withoutFields = asked.addedFields?.(sent) ?? [];
+        withoutFields = currentModel.addedFields?.(sent) ?? [];
         if (withoutFields.length > 0) continue;
       }
       delayMs = attempts.next(error);
       if (delayMs === undefined) throw error;
-      if (attempts.model !== asked) withoutFields = [];
+      if (attempts.model !== currentModel) withoutFields = [];
     }
     await sleep(delayMs, signal);
   }
 }
 
-/** An estimate of a request's input. */
+/** Estimates a request's input tokens. */
 export function requestTokens({ messages, tools }: ModelRequest): number {
   const toolTokens = tools.length > 0 ? estimateTokens(JSON.stringify(tools)) : 0;
   return messages.reduce((sum, message) => sum + messageTokens(message, estimateTokens), toolTokens);

@@ -1,21 +1,24 @@
-// What one request has used and cost, at any moment of it.
+// Tracks the tokens and the cost of one request, including a request that is interrupted.
 
 import type { Usage } from "../kernel/events/values.ts";
 import { FileError } from "./files.ts";
 import { billedOutputOf, type Model, ModelError, type ModelSettings } from "./model.ts";
 
-/** Faster than the models that hide their reasoning write, so that cutting a request off saves nobody money. */
+/**
+ * The assumed output rate of an interrupted request. It is higher than that of the models that hide their reasoning, so
+ * interrupting a request never makes it count for less than it cost.
+ */
 const MAX_TOKENS_PER_SECOND = 500;
-/** The time that a request ran is counted in whole steps of this length. */
+/** A request's running time is rounded down to a multiple of this. */
 const STEP_MS = 100;
 /** The most that any model writes in one reply. */
 const MAX_OUTPUT_TOKENS = 128_000;
-/** Claude and OpenAI's newer models charge this many times the input's price for writing it to their cache. */
+/** Claude and OpenAI's newer models charge this multiple of the input price for tokens written to their cache. */
 const CACHE_WRITE_FACTOR = 1.25;
 
 type Prices = NonNullable<Model["prices"]>;
 
-/** How far a request's output can grow, and what each token of it costs. */
+/** The most output that a request can produce, and the price of each output token. */
 export interface OutputBound {
   maxTokens: number;
   usdPerToken?: number;
@@ -29,7 +32,7 @@ export function outputBoundOf(model: Model, settings: ModelSettings): OutputBoun
   return { maxTokens: maxOutputTokens + thinkingTokens, usdPerToken: model.prices && model.prices.output / 1e6 };
 }
 
-/** `usage` with what the model could have written in `elapsedMs` more, hidden reasoning included. */
+/** Adds to `usage` the output that the model could have written in `elapsedMs`, including hidden reasoning. */
 export function cutOffUsage(usage: Usage, { maxTokens, usdPerToken }: OutputBound, elapsedMs: number): Usage {
   const possible = (Math.floor(elapsedMs / STEP_MS) * STEP_MS * MAX_TOKENS_PER_SECOND) / 1_000;
   const more = Math.min(possible, maxTokens - usage.outputTokens);
@@ -38,25 +41,25 @@ export function cutOffUsage(usage: Usage, { maxTokens, usdPerToken }: OutputBoun
   return { ...usage, outputTokens: usage.outputTokens + more, ...cost, estimated: true };
 }
 
-/** What the provider did not report, or not yet, is estimated and marked. */
+/** The usage of one request. Whatever the provider has not reported is estimated, and marked as `estimated`. */
 export class Tally {
   /** The provider's latest report. */
   reported: Usage | undefined;
-  /** Stands for the input if the request is cut off with no report. Set it where the input's size is unknown. */
+  /** The input to count if the request is interrupted before any report. Set it if the input's size is unknown. */
   worstInputTokens: number | undefined;
   readonly #model: Model;
-  /** They are made only if they are needed. */
+  /** These are functions, so that an estimate is computed only if it is needed. */
   readonly #estimates: { input(): number; output(): number };
   /** Set once the request has been sent. */
   #settings: ModelSettings | undefined;
-  /** When the request was sent or, if that is later, when the provider last reported. */
+  /** The time of the provider's last report, or of sending the request if there has been no report. */
   #reportedAt = 0;
-  /** When its cost was first asked for, which is when it was cut off unless it had ended. */
+  /** When the request failed, or else when `spent` was first read. It is used as the time of the interruption. */
   #stoppedAt: number | undefined;
-  /** The report covers the whole reply: the reply came to its end, or nothing has streamed since the report. */
+  /** Whether the report covers the whole reply: either the reply ended, or nothing has streamed since the report. */
   #isCurrent = false;
   #hasEnded = false;
-  #wasTurnedAway = false;
+  #wasRefused = false;
 
   constructor(model: Model, estimates: { input(): number; output(): number }) {
     this.#model = model;
@@ -84,14 +87,16 @@ export class Tally {
 
   failed(error: unknown): void {
     this.#stoppedAt ??= Date.now();
-    this.#wasTurnedAway = error instanceof FileError || (error instanceof ModelError && error.refused);
+    this.#wasRefused = error instanceof FileError || (error instanceof ModelError && error.refused);
   }
 
-  /** Read it once the request is over. It is nothing if the request was not sent, or if the provider turned it away. */
+  /**
+   * The usage to bill. Read it after the request is over. It is `undefined` if the request was not sent or was refused.
+   */
   get spent(): Usage | undefined {
-    if (!this.#settings || (this.#wasTurnedAway && !this.reported)) return undefined;
+    if (!this.#settings || (this.#wasRefused && !this.reported)) return undefined;
     const seen = this.seen;
-    if (this.#hasEnded || this.#wasTurnedAway) return seen;
+    if (this.#hasEnded || this.#wasRefused) return seen;
     this.#stoppedAt ??= Date.now();
     const { maxTokens } = outputBoundOf(this.#model, this.#settings);
     const reported = { ...seen, outputTokens: this.reported?.outputTokens ?? 0 };
@@ -99,7 +104,7 @@ export class Tally {
     return possible.outputTokens > seen.outputTokens ? this.#priced(possible) : seen;
   }
 
-  /** What has been reported or has streamed, with no allowance for output that nobody saw. */
+  /** The usage that has been reported or streamed, with no allowance for hidden output. */
   get seen(): Usage {
     const known = { inputTokens: 0, outputTokens: 0, model: this.#model.name, ...this.reported };
     const inputTokens = known.inputTokens || (!this.#hasEnded && this.worstInputTokens) || this.#estimates.input() || 1;

@@ -3,16 +3,18 @@ import type { Model, ModelDelta } from "./model.ts";
 const OPEN = "<think>";
 const CLOSE = "</think>";
 
-/** Turns the `<think>` blocks that a reply's text begins with into reasoning. Further on, the tag is only text. */
+/**
+ * Turns the `<think>` blocks at the start of a reply's text into reasoning. Later in the text, the tag is plain text.
+ */
 export class ThinkSplitter {
   #state: "before" | "inside" | "text";
-  /** The template has opened the tag, so the text begins inside it. */
+  /** The server's chat template has written the opening tag, so the text starts inside a block. */
   #implied: boolean;
-  /** Space that belongs to the text, unless a tag follows. */
+  /** Buffered whitespace. It belongs to the text unless a tag follows. */
   #space = "";
-  /** What may be the start of a tag. */
+  /** Buffered text that may be the start of a tag. */
   #held = "";
-  /** Space next to a tag only sets it off. */
+  /** Whether a tag was just read. Whitespace right after a tag is dropped. */
   #afterTag = false;
   #part: number | undefined;
 
@@ -21,12 +23,12 @@ export class ThinkSplitter {
     this.#implied = thinkTag === "implied";
   }
 
-  /** The deltas that stand for `delta`, or nothing if it stands as it is. */
+  /** Returns the deltas that replace `delta`, or `undefined` if `delta` passes through unchanged. */
   split(delta: ModelDelta): ModelDelta[] | undefined {
     if (this.#state === "text") return undefined;
     if (delta.kind === "toolCall") return [...this.flush(), delta];
     if (delta.kind === "reasoning") {
-      // The server has taken the reasoning out itself.
+      // The server separates the reasoning itself, so the text does not start inside a block.
       this.#implied &&= delta.content === "";
       return undefined;
     }
@@ -38,14 +40,14 @@ export class ThinkSplitter {
     return deltas;
   }
 
-  /** What was held back for a tag that never came. */
+  /** Returns the text that was buffered for a tag that never came. */
   flush(): ModelDelta[] {
     const content = this.#space + this.#held;
     this.#space = this.#held = "";
     return content ? [this.#delta(this.#state === "inside" ? "reasoning" : "text", content)] : [];
   }
 
-  /** Each of these reads as far as the next tag, and gives what follows it. */
+  /** This method and `#readInside` each read up to the next tag, and return the text after it. */
   #readBefore(text: string, deltas: ModelDelta[]): string | undefined {
     const start = text.trimStart();
     if (!this.#afterTag) this.#space += text.slice(0, text.length - start.length);

@@ -3,12 +3,12 @@ import { type ModelDelta, ModelError, type ReplySink, type Timeouts } from "./mo
 
 const FIRST_TOKEN_TIMEOUT_MS = 300_000;
 const NEXT_TOKEN_TIMEOUT_MS = 120_000;
-/** The timer fires at least this often, so it is seldom set again for a deadline that has come nearer. */
+/** The timer fires at least this often, so it rarely has to be reset when the deadline moves closer. */
 const CHECK_EVERY_MS = 5000;
 
 /**
- * Runs one request under `timeouts`. It rejects as soon as one passes or the sink's signal aborts, whatever `work` does.
- * A sink that is under the same time-outs already is used as it is, so that a request has one timer and one signal.
+ * Runs one request under `timeouts`. Rejects as soon as a timeout passes or the sink's signal aborts, even if `work`
+ * ignores the signal. A sink that already enforces the same timeouts is reused, so a request has one timer and signal.
  */
 export function withTimeouts<T>(
   timeouts: Timeouts,
@@ -18,7 +18,10 @@ export function withTimeouts<T>(
   return sink instanceof TimedSink && sink.hasTimeouts(timeouts) ? work(sink) : new TimedSink(timeouts, sink).run(work);
 }
 
-/** A sink with a deadline that is cheap to put off: its timer looks at the clock when it fires, and is rarely set again. */
+/**
+ * A sink that enforces timeouts. Extending the deadline is cheap, because the timer is not reset for each delta. It
+ * checks the current deadline when it fires.
+ */
 export class TimedSink implements ReplySink {
   readonly #controller = new AbortController();
   readonly signal: AbortSignal = this.#controller.signal;
@@ -29,10 +32,10 @@ export class TimedSink implements ReplySink {
   #deadline = Number.POSITIVE_INFINITY;
   #started = false;
   #ended = false;
-  /** Deltas that hooks are still working on. That time is not the model's. */
+  /** The number of deltas that hooks are still processing. That time does not count against the model. */
   #deltasInHooks = 0;
   #lingering: { timeoutMs: number; giveUp(): void } | undefined;
-  /** A stream was left open after its outcome was known, so its request is aborted in the end. */
+  /** Whether a `linger` timed out. The provider left its stream open, so the request is aborted when `run` ends. */
   #gaveUp = false;
 
   constructor(timeouts: Timeouts, sink: ReplySink) {
@@ -40,20 +43,20 @@ export class TimedSink implements ReplySink {
     this.#sink = sink;
   }
 
-  // These three are fields, because a model may take them off the sink or spread it.
+  // `delta`, `usage` and `progress` are arrow functions, because a model may destructure or spread the sink.
   readonly delta = (delta: ModelDelta): void | Promise<void> => {
     this.signal.throwIfAborted();
     if (this.#ended) return undefined;
     const waiting = this.#sink.delta(delta);
     const isProgress = delta.content !== "" || delta.kind === "toolCall";
     this.#started ||= isProgress;
-    if (!waiting) return isProgress ? this.#putOff() : undefined;
-    // An empty delta is no progress, so the deadline moves only by the time that hooks take over it.
+    if (!waiting) return isProgress ? this.#extendDeadline() : undefined;
+    // An empty delta is not progress, so the deadline moves only by the time that hooks spend on it.
     const pausedAt = Date.now();
     this.#deltasInHooks++;
     return Promise.resolve(waiting).finally(() => {
       this.#deltasInHooks--;
-      if (isProgress) this.#putOff();
+      if (isProgress) this.#extendDeadline();
       else this.#deadline += Date.now() - pausedAt;
     });
   };
@@ -62,14 +65,17 @@ export class TimedSink implements ReplySink {
 
   readonly progress = (): void => {
     this.#lingering = undefined;
-    this.#putOff();
+    this.#extendDeadline();
     this.#sink.progress?.();
   };
 
-  /** Until the next `progress`, the outcome is known: a silence of `timeoutMs` calls `giveUp`, and is no failure. */
+  /**
+   * Call this once the request's outcome is known. Until the next `progress`, a silence of `timeoutMs` then calls
+   * `giveUp` instead of failing the request.
+   */
   linger(timeoutMs: number, giveUp: () => void): void {
     this.#lingering = { timeoutMs, giveUp };
-    this.#putOff();
+    this.#extendDeadline();
   }
 
   hasTimeouts({ firstTokenTimeoutMs: first, nextTokenTimeoutMs: next }: Timeouts): boolean {
@@ -81,7 +87,7 @@ export class TimedSink implements ReplySink {
     signal.throwIfAborted();
     const abort = (): void => this.#controller.abort(signal.reason);
     signal.addEventListener("abort", abort);
-    this.#putOff();
+    this.#extendDeadline();
     try {
       const result = await abortable(work(this), this.signal);
       if (this.#gaveUp) this.#controller.abort();
@@ -96,14 +102,14 @@ export class TimedSink implements ReplySink {
     }
   }
 
-  #patienceMs(): number {
+  #currentTimeoutMs(): number {
     const { firstTokenTimeoutMs = FIRST_TOKEN_TIMEOUT_MS, nextTokenTimeoutMs = NEXT_TOKEN_TIMEOUT_MS } = this.#timeouts;
     if (this.#lingering) return Math.min(this.#lingering.timeoutMs, nextTokenTimeoutMs);
     return this.#started ? nextTokenTimeoutMs : firstTokenTimeoutMs;
   }
 
-  #putOff(): void {
-    this.#deadline = Date.now() + this.#patienceMs();
+  #extendDeadline(): void {
+    this.#deadline = Date.now() + this.#currentTimeoutMs();
     if (this.#deadline < this.#firesAt) this.#arm(this.#deadline);
   }
 
@@ -125,7 +131,7 @@ export class TimedSink implements ReplySink {
       this.progress();
     } else {
       const what = this.#started ? "stalled in the middle of its reply" : "did not start its reply";
-      const message = `The model ${what} (nothing for ${this.#patienceMs()} ms). Try again.`;
+      const message = `The model ${what} (nothing for ${this.#currentTimeoutMs()} ms). Try again.`;
       this.#controller.abort(new ModelError("provider_timeout", message, { retryable: true }));
     }
   }

@@ -6,17 +6,19 @@ import { base64Length } from "./bytes.ts";
 /** Counts the tokens of a text. */
 export type CountTokens = (text: string) => number;
 
-/** A longer text is judged by evenly spaced samples, so that an estimate takes bounded time. */
+/** A long text is estimated from this many evenly spaced samples, so that an estimate takes bounded time. */
 const SAMPLES = 16;
 const SAMPLE_CHARS = 512;
-/** No tokenizer packs more characters than this into a token on average, whatever the heuristic makes of a text. */
+/** No tokenizer averages more characters per token than this, so it gives a lower bound for the estimate. */
 const MAX_CHARS_PER_TOKEN = 8;
 const MESSAGE_TOKENS = 4;
-/** Providers scale images down to about this. It also stands for a file that is given by its address. */
+/**
+ * Providers scale images down to about this many tokens. It is also the estimate for a file that is given by its URL.
+ */
 const ATTACHMENT_TOKENS = 1_500;
-/** Most of a PDF's or a recording's bytes never become tokens. The provider's next report corrects the guess. */
+/** Most bytes of a PDF or a recording never become tokens. The provider's next usage report corrects the estimate. */
 const BINARY_CHARS_PER_TOKEN = 200;
-/** What a provider's own tool found is mostly encrypted, so only its length tells anything. */
+/** The results of a provider's own tools are mostly encrypted, so they are estimated from their length alone. */
 const PROVIDER_CHARS_PER_TOKEN = 4;
 const BASE64_TEXT_CHARS_PER_TOKEN = 5;
 

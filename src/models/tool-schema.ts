@@ -1,4 +1,4 @@
-// A tool's schema in a form that providers take. Arguments are still checked against the original.
+// Rewrites a tool's schema into a form that providers accept. Arguments are still validated against the original.
 
 import { isRecord } from "../common/json.ts";
 import type { ToolSpec } from "../kernel/events/values.ts";
@@ -7,20 +7,22 @@ import { memoize } from "./memoize.ts";
 
 export type Schema = Record<string, unknown>;
 
-/** What stays a keyword at the root. Providers refuse several of the others there, so those are told in words. */
+/**
+ * The keywords that are kept at the root. Providers refuse several others there, so the rest move to the description.
+ */
 const ROOT_KEYWORDS =
   /^(?:type|title|description|properties|required|additionalProperties|\$defs|definitions|\$schema|\$id)$/;
 const REFUSED_AT_ROOT = ["oneOf", "anyOf", "allOf", "$ref", "not", "enum", "const"];
 const HOLDS_SCHEMAS =
   /^(?:items|prefixItems|(?:additional|unevaluated)(?:Items|Properties)|oneOf|anyOf|allOf|not|if|then|else|contains)$/;
 const NAMES_SCHEMAS = /^(?:properties|patternProperties|dependentSchemas|dependencies|\$defs|definitions)$/;
-/** Bounds the work for a schema whose references multiply. */
+/** Limits the work for a schema whose references expand exponentially. */
 const MAX_BRANCHES = 1000;
 
-/** A tool that needs no repair keeps its identity, and any other is repaired once. */
+/** Repairs a tool's schema, and caches the result. A tool that needs no repair is returned as the same object. */
 export const repairTool: (tool: ToolSpec) => ToolSpec = memoize(repair);
 
-/** What a reference inside `root` points at. */
+/** Resolves a local `$ref` against `root`. */
 export function resolveRef(root: Schema, ref: unknown): unknown {
   if (typeof ref !== "string" || !/^#(?:\/|$)/.test(ref)) return undefined;
   const keys = ref.split("/").slice(1);
@@ -33,10 +35,12 @@ export function resolveRef(root: Schema, ref: unknown): unknown {
 function repair(tool: ToolSpec): ToolSpec {
   const root = tool.parameters;
   const isCompound = REFUSED_AT_ROOT.some((keyword) => keyword in root);
-  /** Flattening takes the root apart, so what a reference points at in it is copied to `$defs`, under these names. */
+  /**
+   * Flattening restructures the root, so the targets of references into it are copied to `$defs`, under these names.
+   */
   const moved = new Map<unknown, string>();
   const repairNode = (node: Schema): Schema => {
-    // OpenAI refuses an array that does not say what it holds.
+    // OpenAI refuses an array schema that has no `items`.
     const whole = [node.type].flat().includes("array") && !node.items ? { ...node, items: {} } : node;
     if (!isCompound || !/^#\/(?!\$defs\/|definitions\/)/.test(String(node.$ref))) return whole;
     if (!moved.has(node.$ref)) moved.set(node.$ref, `moved_${moved.size}`);
@@ -56,7 +60,7 @@ function repair(tool: ToolSpec): ToolSpec {
   return isSame ? tool : { ...tool, description, parameters };
 }
 
-/** Applies `change` to every schema in `node`, and shares all that it leaves alone. */
+/** Applies `change` to every schema in `node`. Unchanged subtrees keep their identity. */
 function mapSchemas(node: unknown, change: (node: Schema) => Schema): unknown {
   const mapChild = (child: unknown): unknown => mapSchemas(child, change);
   if (Array.isArray(node)) {
@@ -77,27 +81,31 @@ function mapValues(record: Schema, change: (value: unknown, key: string) => unkn
   return entries.every(([key, value]) => value === record[key]) ? record : Object.fromEntries(entries);
 }
 
-/** One object schema that takes all that the original does, and the rules that it cannot state. */
+/** One object schema that accepts everything that the original does, and text for the rules that it cannot express. */
 interface Flat {
   schema: Schema;
   rules: string[];
 }
 
-/** `path` is the schemas that led here, so that a circle of references ends. */
+/**
+ * Flattens `$ref`, `allOf`, `oneOf` and `anyOf` into one object schema. `path` holds the ancestors, to detect cycles.
+ */
 function flatten(node: unknown, root: Schema, budget: { left: number }, path: unknown[] = []): Flat {
   if (!isRecord(node) || path.includes(node) || budget.left-- <= 0) return { schema: {}, rules: [] };
   const { $ref, allOf, oneOf, anyOf, ...own } = node;
   const flat = (child: unknown): Flat => flatten(child, root, budget, [...path, node]);
-  const { kept = [], told } = Object.groupBy(Object.entries(own), ([key]) =>
-    ROOT_KEYWORDS.test(key) ? "kept" : "told",
+  const { kept = [], described } = Object.groupBy(Object.entries(own), ([key]) =>
+    ROOT_KEYWORDS.test(key) ? "kept" : "described",
   );
   const all: Flat[] = [
     {
       schema: Object.fromEntries(kept),
-      rules: told ? [`The arguments also match this JSON Schema: ${JSON.stringify(Object.fromEntries(told))}`] : [],
+      rules: described
+        ? [`The arguments also match this JSON Schema: ${JSON.stringify(Object.fromEntries(described))}`]
+        : [],
     },
     ...[resolveRef(root, $ref), ...itemsOf(allOf)].filter(isRecord).map(flat),
-    ...[oneOf, anyOf].filter(Array.isArray).map((forms) => either(forms.map(flat))),
+    ...[oneOf, anyOf].filter(Array.isArray).map((forms) => mergeAlternatives(forms.map(flat))),
   ];
   const schemas = all.map(({ schema }) => schema);
   const required = [...new Set(schemas.flatMap((schema) => itemsOf(schema.required)))];
@@ -113,15 +121,18 @@ function flatten(node: unknown, root: Schema, budget: { left: number }, path: un
   };
 }
 
-/** The forms of a `oneOf` or an `anyOf` as one: it has all their fields, and requires what each of them does. */
-function either(forms: Flat[]): Flat {
+/**
+ * Merges the alternatives of a `oneOf` or `anyOf`. The result has all their fields, and requires those that all
+ * require.
+ */
+function mergeAlternatives(forms: Flat[]): Flat {
   const schemas = forms.map(({ schema }) => schema);
   const properties = mergeProperties(schemas, unionOf);
   const required = itemsOf(schemas[0]?.required).filter((name) =>
     schemas.every((schema) => itemsOf(schema.required).includes(name)),
   );
   const lines = forms.map(({ schema, rules }) => {
-    // A field's schema is repeated only where it is narrower in this form.
+    // A field's schema is repeated only if it is narrower in this alternative than in the merged schema.
     const fields = mapValues(fieldsOf(schema.properties), (field, name) =>
       JSON.stringify(field) === JSON.stringify(properties[name]) ? {} : field,
     );
@@ -135,7 +146,7 @@ function either(forms: Flat[]): Flat {
   };
 }
 
-/** Every field of `schemas`. Where they differ about one, `combine` gets each version. */
+/** Merges the properties of `schemas`. If a property has different schemas, `combine` receives all of them. */
 function mergeProperties(schemas: Schema[], combine: (options: unknown[]) => Schema): Schema {
   const fields = schemas.flatMap((schema) => Object.entries(fieldsOf(schema.properties)));
   return Object.fromEntries(
@@ -149,7 +160,10 @@ function mergeProperties(schemas: Schema[], combine: (options: unknown[]) => Sch
   );
 }
 
-/** The names that tell forms apart become an `enum`, which models follow best. Each form's line keeps the rest. */
+/**
+ * The union of a field's schemas. String constants, such as a discriminator's, become one `enum`, which models follow
+ * best. Anything that this loses is still in the description of each alternative.
+ */
 function unionOf(options: unknown[]): Schema {
   const names = options.map(fieldsOf).flatMap((option) => (Array.isArray(option.enum) ? option.enum : [option.const]));
   return names.every((name) => typeof name === "string")

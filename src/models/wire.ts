@@ -1,14 +1,14 @@
-// JSON, ids and schemas in the forms that every provider takes, whatever its API.
+// Converts JSON, ids and schemas to forms that every provider accepts, whatever its API.
 
 import { isRecord, parseJson } from "../common/json.ts";
 import type { ToolCall } from "../kernel/events/values.ts";
 import { itemsOf } from "./fields.ts";
 import type { ModelRequest } from "./model.ts";
 
-/** `JSON.stringify` escapes a surrogate only when it is alone. Backslashes are matched so as to be skipped. */
+/** `JSON.stringify` escapes only lone surrogates. Escaped backslashes are matched too, so that they are skipped. */
 const LONE_SURROGATE = /\\\\|\\ud[89a-f]../g;
 
-/** JSON with no lone surrogate, for which strict parsers refuse a whole request. */
+/** Serializes a value with lone surrogates replaced, because strict parsers refuse a request that has one. */
 export function toWireJson(value: object | string): string {
   const json = JSON.stringify(value);
   return json.includes("\\ud") ? json.replace(LONE_SURROGATE, (found) => (found === "\\\\" ? found : "\ufffd")) : json;
@@ -20,14 +20,14 @@ export function toWireSchema({ $schema: _, ...schema }: Record<string, unknown>)
 }
 
 export function toWireCall({ id, name, arguments: text }: ToolCall): ToolCall {
-  // A provider that translates for another parses this text too, and would meet a lone surrogate in an escape.
+  // A gateway that translates between APIs parses the arguments too, so escaped lone surrogates in them are replaced.
   const value = /\\ud[89a-f]/i.test(text) && parseJson(text);
   return { id: toWireCallId(id), name, arguments: isRecord(value) ? toWireJson(value) : text };
 }
 
 const ALPHABET = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 
-/** Nine letters and digits, the one form that all providers take, holding 53 bits of a hash of `id`. */
+/** Hashes a call's id into nine letters and digits (53 bits), which is the only form that all providers accept. */
 export function toWireCallId(id: string): string {
   return hashDigits(id, 0x9e3779b1, 5) + hashDigits(id, 0x85ebca6b, 4);
 }
@@ -45,14 +45,14 @@ function hashDigits(text: string, multiplier: number, length: number): string {
   return digits;
 }
 
-/** What strict mode is known to take. With any other keyword the schema is still sent, but as a guide. */
+/** The keywords that strict mode is known to accept. A schema with any other keyword is sent without strict mode. */
 const STRICT_KEYWORDS = new Set(
   `type title description enum const anyOf $ref $defs properties required additionalProperties items minItems maxItems
   pattern format minimum maximum exclusiveMinimum exclusiveMaximum multipleOf`.split(/\s+/),
 );
 const STRICT_FORMAT = /^(?:date-time|time|date|duration|email|hostname|ipv4|ipv6|uuid)$/;
 
-/** The `json_schema` format for a request's `output`. There is none unless it is an object: providers take no other. */
+/** The `json_schema` format for a request's `output`. Providers accept only object schemas, so others get no format. */
 export function outputFormat(
   { output }: ModelRequest,
   options: { responseFormat?: boolean },

@@ -4,7 +4,7 @@ import { argumentsOf, type Fields, fieldsOf, textOf } from "../fields.ts";
 import type { ModelRequest } from "../model.ts";
 import { type ReplyStream, runaway } from "../reply-stream.ts";
 
-/** A call as the provider describes it, or a fragment of one. */
+/** A tool call, or a fragment of one, as the provider sent it. */
 interface Fragment {
   id: string;
   index: number | undefined;
@@ -13,12 +13,15 @@ interface Fragment {
 }
 
 interface StreamedCall extends Fragment {
-  /** Our index, given once there is something to show. */
+  /** The call's index in our deltas. It is assigned when the first delta is emitted. */
   position?: number;
   extra?: Json;
 }
 
-/** Sorts fragments into calls. Providers leave out, repeat and reuse both ids and indexes, so neither is a key. */
+/**
+ * Groups streamed fragments into calls. Providers omit, repeat and reuse both ids and indexes, so neither is a reliable
+ * key.
+ */
 export class CallReader {
   readonly #reply: ReplyStream;
   readonly #calls: StreamedCall[] = [];
@@ -44,9 +47,9 @@ export class CallReader {
       call.extra = raw.extra_content;
       this.#reply.grow(JSON.stringify(call.extra).length);
     }
-    // A name may be repeated, sent again as far as it has got, or continued.
+    // A provider may repeat the name, resend it with more characters, or send only the new characters.
     const name = fragment.name.startsWith(call.name) ? fragment.name : call.name + fragment.name;
-    const isRepeat = fragment.name && fragment.arguments === call.arguments && isWhole(call.arguments);
+    const isRepeat = fragment.name && fragment.arguments === call.arguments && isCompleteJson(call.arguments);
     const content = isRepeat ? "" : fragment.arguments;
     if (name === call.name && !content) return;
 
@@ -57,7 +60,7 @@ export class CallReader {
     this.#reply.add({ kind: "toolCall", index: call.position, name, content });
   }
 
-  /** Each call's opaque fields, by our index, or nothing if no call has any. */
+  /** Each call's `extra_content`, by `position`, or `undefined` if no call has any. */
   extras(): Json[] | undefined {
     if (!this.#calls.some((call) => call.extra)) return undefined;
     const extras: Json[] = new Array(this.#reply.callCount).fill(null);
@@ -87,23 +90,23 @@ function startsAnother(fragment: Fragment, call: StreamedCall): boolean {
   const newId = fragment.id !== "" && call.id !== "" && fragment.id !== call.id;
   const newIndex = fragment.index !== undefined && call.index !== undefined && fragment.index !== call.index;
   if (!fragment.name) {
-    // Nameless arguments carry on an unfinished call, even under a fresh id or index.
+    // Arguments without a name continue an unfinished call, even if either the id or the index is new.
     if (!fragment.arguments) return newId;
-    return (newId && newIndex) || ((newId || newIndex) && isWhole(call.arguments));
+    return (newId && newIndex) || ((newId || newIndex) && isCompleteJson(call.arguments));
   }
   if (newId || newIndex) return true;
   if (!call.name) return false;
   if (fragment.name !== call.name) return call.arguments !== "" || (fragment.index === undefined && !fragment.id);
-  // The same tool again, unless the provider is only repeating a call that it has identified.
+  // This is a second call of the same tool, unless the provider is repeating a call that it has identified.
   const repeats = (fragment.id !== "" || fragment.index !== undefined) && fragment.arguments === call.arguments;
-  return !repeats && fragment.arguments.startsWith("{") && isWhole(call.arguments);
+  return !repeats && fragment.arguments.startsWith("{") && isCompleteJson(call.arguments);
 }
 
-function isWhole(text: string): boolean {
+function isCompleteJson(text: string): boolean {
   return text.trimEnd().endsWith("}") && parseJson(text) !== undefined;
 }
 
-/** The calls in `text`, where a model that was made to call a tool wrote them as its reply. None if it is just text. */
+/** Parses calls that a model wrote as JSON text when it was required to call a tool. Returns none for ordinary text. */
 export function callsInText(text: string, { tools, settings }: ModelRequest): Fields[] {
   const value = parseJson(text);
   const forced = typeof settings.toolChoice === "object" ? settings.toolChoice.name : undefined;

@@ -21,17 +21,25 @@ import { reasoningFields, THINKING_PARTS } from "./reasoning.ts";
 
 /** Options of `chatCompletionsModel`. */
 export interface ChatCompletionsOptions extends ProviderOptions {
-  /** The field for `maxOutputTokens`. Default: `max_completion_tokens` with OpenAI's address, else `max_tokens`. */
+  /**
+   * The field that carries `maxOutputTokens`. Default: `max_completion_tokens` at OpenAI, and `max_tokens` elsewhere.
+   */
   maxTokensField?: "max_tokens" | "max_completion_tokens";
   /** Whether to ask for usage with `stream_options`. Default: yes, except at Mistral. Unreported usage is estimated. */
   includeUsage?: boolean;
-  /** Gives every assistant message a `reasoning_content`, empty if need be. Default: once the model has sent one. */
+  /**
+   * Whether every assistant message is sent with a `reasoning_content`, even an empty one. Default: true once the model
+   * has sent that field.
+   */
   requireReasoningContent?: boolean;
-  /** The `extra_content` for calls that this model did not make, where it wants a signature on each step's calls. */
+  /**
+   * The `extra_content` to send with calls that another model made, if this model requires a signature on each step's
+   * calls.
+   */
   unsignedCallContent?: Json;
 }
 
-interface Style {
+interface MessageOptions {
   origin: string | undefined;
   withBinary: boolean;
   detail: ProviderOptions["imageDetail"];
@@ -41,21 +49,21 @@ interface Style {
 
 type WireMessage = Record<string, unknown> & { content: string | object[] };
 
-const writer = new BodyWriter<Style>({
+const writer = new BodyWriter<MessageOptions>({
   historyField: "messages",
-  toItems(message, style, isMarked) {
-    const item = toMessage(message, style);
+  toItems(message, messageOptions, isMarked) {
+    const item = toMessage(message, messageOptions);
     return [isMarked ? withMark(item) : item];
   },
   toTool: (tool): ChatCompletionFunctionTool => ({ type: "function", function: tool }),
 });
 
-/** The body of a request. Only the fields named here go out, because an unknown one is fatal to some providers. */
+/** Builds a request's body. Only the fields named here are sent, because some providers reject any unknown field. */
 function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url, origin, cache }: Target): string {
   const { messages, settings, tools } = request;
   const { toolChoice } = settings;
   const format = outputFormat(request, options);
-  const style: Style = {
+  const messageOptions: MessageOptions = {
     origin,
     withBinary: options.attachments !== false,
     detail: options.imageDetail ?? (takesImageDetail(url) && !omits(request, "detail") ? "high" : undefined),
@@ -64,7 +72,7 @@ function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url,
       messages.some((message) => fieldsOf(stateFor(message, origin)?.data).field === "reasoning_content"),
     unsignedCallContent: options.unsignedCallContent,
   };
-  // Neither name works everywhere: OpenAI has retired the old one, and many others never took up the new.
+  // Neither name works everywhere: OpenAI has retired `max_tokens`, and many others never adopted its replacement.
   const maxTokensField = options.maxTokensField ?? (isOpenAI(url) ? "max_completion_tokens" : "max_tokens");
   const marks = wantsMarks(request, cache) && !omits(request, "cache_control") ? cacheMarks(messages) : [];
   const includeUsage = options.includeUsage ?? (takesStreamOptions(url) && !omits(request, "stream_options"));
@@ -83,7 +91,7 @@ function chatBody(request: ModelRequest, options: ChatCompletionsOptions, { url,
       parallel_tool_calls: settings.parallelToolCalls,
     }),
   };
-  return writer.write(request, fields, style, marks);
+  return writer.write(request, fields, messageOptions, marks);
 }
 
 function addedFields(request: ModelRequest, options: ChatCompletionsOptions, { url, cache }: Target): AddedFields {
@@ -95,47 +103,52 @@ function addedFields(request: ModelRequest, options: ChatCompletionsOptions, { u
   };
 }
 
-/** With a `cache_control` of the user's own, ours could pass the limit of four. */
+/**
+ * If the user sets `cache_control` we add no marks, because together they could exceed the provider's limit of four.
+ */
 function wantsMarks({ settings }: ModelRequest, cache: Target["cache"]): boolean {
   return cache === "marks" && !settings.body?.cache_control;
 }
 
-/** The mark goes on the last part of the content. On a tool's message itself, OpenRouter is reported to hang. */
+/**
+ * Adds a cache mark to the content's last part. OpenRouter is reported to hang if a tool message itself has the mark.
+ */
 function withMark(message: WireMessage): WireMessage {
   if (!message.content) return message;
   const parts = typeof message.content === "string" ? [{ type: "text", text: message.content }] : message.content;
   return { ...message, content: parts.with(-1, { ...parts.at(-1), cache_control: { type: "ephemeral" } }) };
 }
 
-function toMessage(message: ModelMessage, style: Style): WireMessage {
+function toMessage(message: ModelMessage, messageOptions: MessageOptions): WireMessage {
   const { role } = message;
   switch (role) {
     case "system":
     case "user":
-      return { role, content: toContent(message, style) };
+      return { role, content: toContent(message, messageOptions) };
     case "assistant":
-      return toAssistantMessage(message, style);
+      return toAssistantMessage(message, messageOptions);
     case "tool":
       return { role, tool_call_id: toWireCallId(message.toolCallId), content: message.content };
   }
 }
 
-function toAssistantMessage(message: AssistantMessage, style: Style): WireMessage {
-  const state = stateFor(message, style.origin);
+function toAssistantMessage(message: AssistantMessage, messageOptions: MessageOptions): WireMessage {
+  const state = stateFor(message, messageOptions.origin);
   const kept = fieldsOf(state?.data);
-  // By position: if a hook has removed the first call, its signature still has to be on whichever comes first.
+  // Extras are matched by position: if a hook removed the first call, its signature must be on the call that is now
+  // first.
   const extras = itemsOf(kept.calls);
   const calls = message.toolCalls.map(toWireCall).map(({ id, ...call }, index) => ({
     id,
     type: "function",
     function: call,
-    extra_content: extras[index] ?? (index === 0 ? style.unsignedCallContent : undefined),
+    extra_content: extras[index] ?? (index === 0 ? messageOptions.unsignedCallContent : undefined),
   }));
   const text = message.content.trim() ? message.content : "";
   return {
     role: "assistant",
     content: kept.field === THINKING_PARTS && message.reasoning ? toThinkingParts(message) : text,
-    ...(style.requireReasoningContent && { reasoning_content: "" }),
+    ...(messageOptions.requireReasoningContent && { reasoning_content: "" }),
     ...(state && reasoningFields(state, message.reasoning)),
     tool_calls: calls.length > 0 ? calls : undefined,
   };
@@ -149,17 +162,20 @@ function toThinkingParts(message: AssistantMessage): object[] {
   });
 }
 
-/** Servers for text-only models may take nothing but a string. */
-function toContent(message: ModelMessage, { withBinary, detail }: Style): string | ChatCompletionContentPart[] {
+/** Content with only text is sent as one string, because servers for text-only models may not accept parts. */
+function toContent(
+  message: ModelMessage,
+  { withBinary, detail }: MessageOptions,
+): string | ChatCompletionContentPart[] {
   if (attachmentsOf(message).length === 0) return message.content;
   const content = toInputParts(message, withBinary, placeholderOf).map((part) => toContentPart(part, detail));
   return content.every((part) => part.type === "text") ? content.map((part) => part.text).join("\n\n") : content;
 }
 
-function toContentPart(part: InputPart, detail: Style["detail"]): ChatCompletionContentPart {
+function toContentPart(part: InputPart, detail: MessageOptions["detail"]): ChatCompletionContentPart {
   if (part.kind === "text") return { type: "text", text: part.text };
   if (part.kind === "image") return { type: "image_url", image_url: { url: part.url, detail } };
-  // This API has no field for a file's address, and a refusal would fail every later turn too.
+  // This API has no field for a file's URL, and a rejected request would also fail every later turn.
   if (!isInline(part.url)) return { type: "text", text: unreadable(part) };
   const audio = /^audio\/(?:x-)?(wav|mpeg|mp3)\b/i.exec(part.mediaType)?.[1]?.toLowerCase();
   if (!audio) return { type: "file", file: { filename: part.name, file_data: part.url } };

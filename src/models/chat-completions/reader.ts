@@ -8,9 +8,9 @@ import { FILTERED, type ReplyStream } from "../reply-stream.ts";
 import { CallReader, callsInText } from "./calls.ts";
 import { ReasoningReader, THINKING_PARTS } from "./reasoning.ts";
 
-// What servers give as `finish_reason`.
+// The values that servers send as `finish_reason`.
 const FINISHED = /^(?:|stop|end_turn|eos|eos_token|stop_sequence|tool_calls|tool_use|function_call)$/;
-const OUT_OF_ROOM = /length|max_tokens|context_window/;
+const LENGTH_LIMIT = /length|max_tokens|context_window/;
 const FAILED = /error|abort|insufficient_system_resource|malformed/;
 const NOT_JSON = /^\s*[^\s[{]/;
 
@@ -21,7 +21,7 @@ export class ChatReader implements ChunkReader {
   readonly #calls: CallReader;
   readonly #reasoning: ReasoningReader;
   #reason = "";
-  /** Text that is held back while it may be a forced call written out as JSON. */
+  /** Text that is buffered because it may be a required tool call that the model is writing as JSON. */
   #held: string | undefined;
   #isFiltered = false;
 
@@ -52,15 +52,15 @@ export class ChatReader implements ChunkReader {
     readSources(chunk.search_results, reply);
     if (choice.delta) this.#readDelta(fieldsOf(choice.delta));
     else if (choice.message && !reply.started) this.#readDelta(numberCalls(fieldsOf(choice.message)));
-    // Workers AI's own form has no choices.
+    // Workers AI's native format has no `choices`.
     else if (!chunk.choices) this.#readDelta({ content: chunk.response ?? null, tool_calls: chunk.tool_calls ?? null });
 
     const reason = textOf(choice.finish_reason).toLowerCase();
-    // OpenRouter passes on the reason of the provider behind it, and does not know every filter's name.
+    // OpenRouter does not recognize every filter's name, but passes on the upstream provider's reason.
     this.#isFiltered ||= FILTERED.test(reason) || FILTERED.test(textOf(choice.native_finish_reason));
     // A later `stop` must not hide why the reply really ended.
     if (reason && (FINISHED.test(this.#reason) || FAILED.test(reason))) this.#reason = reason;
-    // Usage marks the end only where it comes alone: some providers send a running total with every piece.
+    // Usage marks the end only in a chunk with no content, because some providers send a running total in every chunk.
     if (reply.chars !== chars && !reason) reply.state = "open";
     else if (reason || (usage && reply.usage?.outputTokens)) reply.state = "finished";
   }
@@ -71,7 +71,7 @@ export class ChatReader implements ChunkReader {
       throw new StreamError(`The reply ended with ${this.#reason}`);
     const written = this.#held && this.#reply.callCount === 0 ? callsInText(this.#held, this.#request) : [];
     for (const call of written) this.#calls.read(call);
-    if (written.length === 0) this.#release();
+    if (written.length === 0) this.#flushHeldText();
 
     const { data, quoted } = this.#reasoning.state();
     const extras = this.#calls.extras();
@@ -84,7 +84,7 @@ export class ChatReader implements ChunkReader {
     readSources(delta.annotations, this.#reply);
     if (Array.isArray(delta.content)) for (const part of delta.content) this.#readPart(part);
     else this.#addText(textOf(delta.content));
-    // A model that declines in words has given an ordinary reply.
+    // A refusal that the model writes as text is treated as an ordinary reply.
     this.#addText(textOf(delta.refusal));
     for (const fragment of objectsOf(delta.tool_calls)) this.#calls.read(fragment);
   }
@@ -104,21 +104,24 @@ export class ChatReader implements ChunkReader {
     this.#held += content;
     this.#reply.started = true;
     this.#reply.grow(content.length);
-    if (NOT_JSON.test(this.#held)) this.#release();
+    if (NOT_JSON.test(this.#held)) this.#flushHeldText();
   }
 
-  #release(): void {
+  #flushHeldText(): void {
     const content = this.#held;
     this.#held = undefined;
     if (content) this.#addText(content);
   }
 
-  /** Calls are judged by being there: providers say `stop` with them and `tool_calls` without. */
+  /**
+   * Whether the reply has calls is decided by counting them, since providers send `stop` with calls and `tool_calls`
+   * without.
+   */
   #finishReason(): FinishReason {
     if (this.#isFiltered) return "content_filter";
-    if (OUT_OF_ROOM.test(this.#reason)) return "length";
+    if (LENGTH_LIMIT.test(this.#reason)) return "length";
     if (this.#reply.callCount === 0) return FINISHED.test(this.#reason) ? "stop" : "other";
-    // A call that ran into the token limit may be reported as whole, with its arguments cut or emptied.
+    // A call that hit the token limit may be reported as complete, with its arguments truncated or empty.
     const limit = this.#request.settings.maxOutputTokens;
     return limit !== undefined && this.#reply.usage?.outputTokens === limit ? "length" : "tool_calls";
   }
@@ -128,7 +131,7 @@ function partText(part: Json): string {
   return textOf(part) || textOf(fieldsOf(part).text);
 }
 
-/** In a message that came whole, every entry is a call of its own. */
+/** Gives each call an index. In a message that was not streamed, every entry is a separate call. */
 function numberCalls(message: Fields): Fields {
   return { ...message, tool_calls: objectsOf(message.tool_calls).map((call, index) => ({ ...call, index })) };
 }

@@ -1,4 +1,5 @@
-// Reasoning in the several forms that Chat Completions servers give it, and in which each wants it back.
+// Reads reasoning in the various formats of Chat Completions servers, and sends it back in the format that each
+// expects.
 
 import type { Json } from "../../common/json.ts";
 import type { ProviderState } from "../../kernel/events/values.ts";
@@ -6,13 +7,13 @@ import { countOf, type Fields, fieldsOf, itemsOf, objectsOf, textOf } from "../f
 import type { ReplyStream } from "../reply-stream.ts";
 
 const TEXT_FIELDS = ["reasoning_content", "reasoning"] as const;
-/** Stands in for a field's name where the reasoning came as parts of `content`, as Mistral's does. */
+/** Stored in place of a field name when the reasoning came as parts of `content`, as Mistral sends it. */
 export const THINKING_PARTS = "thinking";
 const DETAIL_TEXTS = ["text", "summary"] as const;
 /** An entry of OpenRouter's `reasoning_details`. */
 type Detail = Record<string, Json>;
 
-/** Streams a reply's reasoning, and keeps what has to go back with it. */
+/** Streams a reply's reasoning, and collects the state that must be sent back with it. */
 export class ReasoningReader {
   readonly #reply: ReplyStream;
   readonly #details: Detail[] = [];
@@ -25,13 +26,13 @@ export class ReasoningReader {
   }
 
   read(delta: Fields): void {
-    // Where the same text comes in several fields, the first counts.
+    // If the same text comes in several fields, only the first is used.
     const field = TEXT_FIELDS.find((name) => textOf(delta[name]));
     let content = field ? textOf(delta[field]) : "";
     if (delta.reasoning_details) {
       const fragments = objectsOf(delta.reasoning_details);
       for (const fragment of fragments) this.#addDetail(fragment);
-      content ||= fragments.map(clearText).join("");
+      content ||= fragments.map(plainText).join("");
     }
     if (delta.extra_content) this.#extra = delta.extra_content;
     this.add(content, field);
@@ -44,19 +45,26 @@ export class ReasoningReader {
     this.#reply.add({ kind: "reasoning", content });
   }
 
-  /** Details that repeat the reasoning go in `quoted`, and a null in `data.details` keeps the place of each. */
+  /**
+   * The state to store. Details that repeat the reasoning go in `quoted`, and leave a null at their position in
+   * `data.details`.
+   */
   state(): { data: Record<string, Json>; quoted: Json | undefined } {
     const data: Record<string, Json> = {};
     if (this.#field) data.field = this.#field;
     if (this.#extra) data.extra = this.#extra;
-    if (this.#details.length > 0) data.details = this.#details.map((detail) => (clearText(detail) ? null : detail));
-    const clear = this.#details.filter(clearText);
-    // Where they add up to the reasoning, each keeps only the length of its share.
-    const quoted = clear.map(clearText).join("") === this.#text ? clear.map(withoutText) : clear;
+    if (this.#details.length > 0) data.details = this.#details.map((detail) => (plainText(detail) ? null : detail));
+    const withPlainText = this.#details.filter(plainText);
+    // If the details' texts add up to the reasoning, each stores only its length, so that the text is not stored twice.
+    const quoted =
+      withPlainText.map(plainText).join("") === this.#text ? withPlainText.map(withoutText) : withPlainText;
     return { data, quoted: quoted.length > 0 ? quoted : undefined };
   }
 
-  /** A block of text comes in fragments with its signature last, and is valid only when joined. */
+  /**
+   * Joins the fragments of a detail. A text block arrives in fragments with its signature last, and is valid only
+   * whole.
+   */
   #addDetail(fragment: Fields): void {
     const last = this.#details.at(-1);
     const continues =
@@ -64,7 +72,7 @@ export class ReasoningReader {
       last.type === fragment.type &&
       (fragment.index ?? last.index) === last.index &&
       !fragment.data &&
-      !(last.signature && clearText(last) && clearText(fragment));
+      !(last.signature && plainText(last) && plainText(fragment));
     if (!continues) {
       this.#reply.grow(JSON.stringify(fragment).length);
       this.#details.push({ ...fragment });
@@ -75,11 +83,11 @@ export class ReasoningReader {
       if (key === "text" || key === "summary") last[key] = textOf(last[key]) + textOf(value);
       else last[key] = value;
     }
-    this.#reply.grow(clearText(fragment).length);
+    this.#reply.grow(plainText(fragment).length);
   }
 }
 
-/** The fields that return a message's reasoning to the model that made it, under the names that it used. */
+/** The fields that send a message's reasoning back to the model that wrote it, under the names that the model used. */
 export function reasoningFields(state: ProviderState, reasoning: string | undefined): object {
   const data = fieldsOf(state.data);
   const field = TEXT_FIELDS.find((name) => name === data.field);
@@ -94,10 +102,13 @@ export function reasoningFields(state: ProviderState, reasoning: string | undefi
 
 function withoutText(detail: Fields): Fields {
   const key = DETAIL_TEXTS.find((name) => detail[name]) ?? "text";
-  return { ...detail, [key]: clearText(detail).length };
+  return { ...detail, [key]: plainText(detail).length };
 }
 
-/** Undoes `withoutText`. If the reasoning is no longer the one that was signed, none of the details is valid. */
+/**
+ * Reverses `withoutText`. If the reasoning's length has changed, the signatures are invalid and no details are
+ * returned.
+ */
 function withTexts(details: Fields[], reasoning: string): Fields[] {
   let at = 0;
   const whole = details.map((detail) => {
@@ -110,6 +121,6 @@ function withTexts(details: Fields[], reasoning: string): Fields[] {
   return at === 0 || at === reasoning.length ? whole : [];
 }
 
-function clearText(detail: Fields): string {
+function plainText(detail: Fields): string {
   return textOf(detail.text) || textOf(detail.summary);
 }

@@ -1,14 +1,14 @@
-// A request's body as text. Most of it is the same as in the request before, so messages and tools are serialized once.
+// Serializes a request's body. Most of it repeats the previous request, so the JSON of messages and tools is cached.
 
 import type { ModelMessage, ToolSpec } from "../../kernel/events/values.ts";
 import { memoize } from "../memoize.ts";
 import type { ModelRequest } from "../model.ts";
 import { toWireJson, toWireSchema } from "../wire.ts";
 
-/** A larger message is serialized again for each request: its copy would double what a conversation holds in memory. */
+/** A larger message is serialized again for each request, because caching it would double the memory that it takes. */
 const MAX_CACHED_CHARS = 256 * 1024;
 
-/** Typed by the `openai` package, except that other providers have efforts of their own. */
+/** The fields as the `openai` package types them, except for reasoning, where other providers have their own values. */
 export type BodyFields<Params> = {
   [Name in keyof Params]?: Name extends "reasoning" | "reasoning_effort" ? unknown : Params[Name];
 };
@@ -18,33 +18,33 @@ export function setsField({ settings }: ModelRequest, field: string): boolean {
   return settings.body !== undefined && field in settings.body;
 }
 
-/** How one API spells a history and a tool. `Style` is all that a message's JSON depends on, besides the message. */
-interface Spelling<Style> {
+/** How one API formats messages and tools. `Options` must hold everything else that a message's JSON depends on. */
+interface ApiFormat<Options> {
   historyField: string;
-  toItems(message: ModelMessage, style: Style, isMarked: boolean): object[];
+  toItems(message: ModelMessage, options: Options, isMarked: boolean): object[];
   toTool(tool: ToolSpec): object;
 }
 
-export class BodyWriter<Style extends object> {
-  readonly #spelling: Spelling<Style>;
-  readonly #messages = new WeakMap<ModelMessage, { styleKey: string; json: string }>();
+export class BodyWriter<Options extends object> {
+  readonly #format: ApiFormat<Options>;
+  readonly #messages = new WeakMap<ModelMessage, { optionsKey: string; json: string }>();
   readonly #toolJson = memoize(({ name, description, parameters }: ToolSpec) =>
-    toWireJson(this.#spelling.toTool({ name, description, parameters: toWireSchema(parameters) })),
+    toWireJson(this.#format.toTool({ name, description, parameters: toWireSchema(parameters) })),
   );
 
-  constructor(spelling: Spelling<Style>) {
-    this.#spelling = spelling;
+  constructor(format: ApiFormat<Options>) {
+    this.#format = format;
   }
 
   /**
-   * The user's `settings.body` wins over `fields`, adds to the tools, and cannot replace the history.
-   * `marks` are the indexes of the messages that get a cache mark.
+   * Serializes the body. The user's `settings.body` overrides `fields` and can add tools, but cannot replace the
+   * history. `marks` are the indexes of the messages that get a cache mark.
    */
-  write(request: ModelRequest, fields: object, style: Style, marks: readonly number[] = []): string {
-    const { historyField } = this.#spelling;
+  write(request: ModelRequest, fields: object, options: Options, marks: readonly number[] = []): string {
+    const { historyField } = this.#format;
     const { body: extra = {} } = request.settings;
-    const styleKey = JSON.stringify(style);
-    const history = request.messages.map((message, at) => this.#json(message, style, styleKey, marks.includes(at)));
+    const optionsKey = JSON.stringify(options);
+    const history = request.messages.map((message, at) => this.#json(message, options, optionsKey, marks.includes(at)));
     const extraTools = Array.isArray(extra.tools) ? extra.tools.map(toWireJson) : [];
     const tools = [...request.tools.map(this.#toolJson), ...extraTools];
 
@@ -54,12 +54,12 @@ export class BodyWriter<Style extends object> {
     return `{${head}"${historyField}":[${history.filter(Boolean).join(",")}]${tail}}`;
   }
 
-  #json(message: ModelMessage, style: Style, plainKey: string, isMarked: boolean): string {
-    const styleKey = isMarked ? `${plainKey} marked` : plainKey;
+  #json(message: ModelMessage, options: Options, plainKey: string, isMarked: boolean): string {
+    const optionsKey = isMarked ? `${plainKey} marked` : plainKey;
     const cached = this.#messages.get(message);
-    if (cached?.styleKey === styleKey) return cached.json;
-    const json = this.#spelling.toItems(message, style, isMarked).map(toWireJson).join(",");
-    if (json.length <= MAX_CACHED_CHARS) this.#messages.set(message, { styleKey, json });
+    if (cached?.optionsKey === optionsKey) return cached.json;
+    const json = this.#format.toItems(message, options, isMarked).map(toWireJson).join(",");
+    if (json.length <= MAX_CACHED_CHARS) this.#messages.set(message, { optionsKey, json });
     return json;
   }
 }

@@ -1,4 +1,4 @@
-// What the chunks of OpenAI's two APIs have in common.
+// Code that the readers of Chat Completions and Responses chunks share.
 
 import type { Json } from "../../common/json.ts";
 import type { ProviderState } from "../../kernel/events/values.ts";
@@ -6,21 +6,25 @@ import { countOf, type Fields, fieldsOf, textOf } from "../fields.ts";
 import type { ReplyEnd } from "../model.ts";
 import type { ReplyStream } from "../reply-stream.ts";
 
-/** How a reply ended, and what the provider wants back with it. */
+/** How a reply ended, and the state to send back to the provider with it. */
 export interface StreamEnd
   extends Pick<ReplyEnd, "finishReason" | "parts" | "providerCalls">,
     Pick<ProviderState, "data" | "quoted"> {}
 
 /** Reads one API's chunks into a `ReplyStream`. */
 export interface ChunkReader {
-  /** Takes one chunk, or the whole body of an answer that was not streamed. Throws `StreamError` for an error. */
+  /**
+   * Reads one chunk, or the whole body of a response that was not streamed. Throws `StreamError` if it holds an error.
+   */
   read(chunk: Fields): void;
-  /** The provider has said that the reply ended, so an empty one is the model's own choice. */
+  /**
+   * Whether the provider has said that the reply ended. If so, an empty reply is the model's choice and not a failure.
+   */
   readonly finished: boolean;
   end(): StreamEnd;
 }
 
-/** Takes a list of annotations, or of bare addresses. */
+/** Reads sources from a list of annotations or of plain URLs. */
 export function readSources(list: Json | undefined, reply: ReplyStream): void {
   if (!Array.isArray(list)) return;
   const sources = list.map((item) => {
@@ -30,7 +34,7 @@ export function readSources(list: Json | undefined, reply: ReplyStream): void {
   reply.cite(sources);
 }
 
-/** Takes a usage report. Reports are totals, and one of all zeros says nothing. */
+/** Reads a usage report. Each report is a running total, and a report of all zeros is ignored. */
 export function readUsage(value: Json | undefined, reply: ReplyStream): void {
   const report = fieldsOf(value);
   const inputTokens = countOf(report.prompt_tokens ?? report.input_tokens) || (reply.usage?.inputTokens ?? 0);
@@ -58,10 +62,10 @@ export function readUsage(value: Json | undefined, reply: ReplyStream): void {
 
 const XAI_TICKS_PER_DOLLAR = 1e10;
 
-/** The dollars in OpenRouter's, Perplexity's or xAI's report. */
+/** The cost in dollars from an OpenRouter, Perplexity or xAI usage report. */
 function costIn({ cost, cost_in_usd_ticks: ticks, is_byok, cost_details }: Fields): number | undefined {
   const stated = typeof ticks === "number" ? ticks / XAI_TICKS_PER_DOLLAR : (fieldsOf(cost).total_cost ?? cost);
   if (typeof stated !== "number") return undefined;
-  // With the user's own key for the provider behind it, OpenRouter's figure is only its fee.
+  // If the user brings their own key for the upstream provider, OpenRouter's `cost` is only OpenRouter's fee.
   return countOf(stated) + (is_byok ? countOf(fieldsOf(cost_details).upstream_inference_cost) : 0);
 }

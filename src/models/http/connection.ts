@@ -1,4 +1,4 @@
-// Where a request goes, with what credentials, and what is known of the server at that address.
+// Resolves a request's URL and credentials, and records what the servers at well-known URLs accept.
 
 import { ModelError } from "../model.ts";
 import type { CommonOptions } from "../provider.ts";
@@ -26,25 +26,25 @@ export interface OpenAIClient {
   ): { asResponse(): Promise<Response> };
 }
 
-/** What `chatCompletionsModel` and `responsesModel` both take. */
+/** The options that `chatCompletionsModel` and `responsesModel` share. */
 export interface ProviderOptions extends CommonOptions {
   /** The provider's name for the model. */
   model: string;
-  /** Such as `https://openrouter.ai/api/v1`. Unset or blank means OpenAI. */
+  /** The API's URL, such as `https://openrouter.ai/api/v1`. If it is unset or blank, requests go to OpenAI. */
   baseURL?: string | undefined;
-  /** Sent as a bearer token. Unset or blank means none: the environment is never read. */
+  /** Sent as a bearer token. If it is unset or blank, no key is sent. Environment variables are never read. */
   apiKey?: string | undefined;
-  /** Sent with every request. Their values are kept out of errors, like the key. */
+  /** Headers for every request. Like the key, their values are removed from errors. */
   headers?: Record<string, string | undefined>;
-  /** Makes the request in place of the global `fetch`. The body is a string, or a stream if it holds stored files. */
+  /** Replaces the global `fetch`. The request's body is a string, or a stream if it contains stored files. */
   fetch?: Fetch;
   /** Your own `OpenAI` or `AzureOpenAI`, in place of `baseURL`, `apiKey` and `fetch`. Its own retries are turned off. */
   client?: OpenAIClient;
-  /** `false` neither stores reasoning state nor sends any back. */
+  /** Set it to `false` to neither store the provider's reasoning state nor send it back. */
   providerState?: boolean;
   /**
-   * How a conversation's requests find the provider's cache: by Anthropic's `marks` (Chat Completions only), by OpenAI's
-   * `key`, or by Workers AI's `affinity` header. Default: whichever the address is known to take, or else none.
+   * How a conversation's requests use the provider's prompt cache: Anthropic's `marks` (Chat Completions only),
+   * OpenAI's `key`, or Workers AI's `affinity` header. Default: the one that the URL is known to accept, if any.
    */
   cache?: "marks" | "key" | "affinity" | false;
 }
@@ -54,19 +54,19 @@ const API_PATH = /\/*(?:\/chat\/completions|\/responses)?\/*$/;
 const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
 const HEADER_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/;
 
-/** Where one request goes, and with what credentials. */
+/** The URL and credentials of one request. */
 export interface Endpoint {
   url: string;
   /** The API's path, which `url` ends in. */
   path: string;
   headers: Record<string, string>;
-  /** The model and its address, with no credentials. Reasoning state goes back to the same origin only. */
+  /** Identifies the model and its URL, without credentials. Reasoning state is sent back only to the same origin. */
   origin: string;
-  /** Whatever may be a credential, to be kept out of errors. */
+  /** Values that may be credentials, and must be removed from errors. */
   secrets: string[];
 }
 
-/** Reads the address and the key as people paste them. No error repeats either. */
+/** Resolves the URL and the key, and tolerates common mistakes in pasting them. Its errors never quote either one. */
 export function resolveEndpoint(
   options: ProviderOptions,
   path: string,
@@ -79,7 +79,7 @@ export function resolveEndpoint(
   const secrets = [...url.searchParams.values()];
 
   if (url.username || url.password) {
-    // `unescape` gives one character a byte, which is what `btoa` takes.
+    // `unescape` returns one character per byte, which is what `btoa` expects.
     const login = [unescape(url.username), unescape(url.password)];
     given.set("authorization", `Basic ${btoa(login.join(":"))}`);
     secrets.push(...login);
@@ -125,7 +125,7 @@ function misconfigured(code: "provider_auth" | "provider_rejected", message: str
   return new ModelError(code, message, { refused: true, misconfigured: true });
 }
 
-// Some servers refuse any field that they do not know, so some fields go only to addresses that are known to take them.
+// Some servers reject any unknown field, so certain fields are sent only to URLs that are known to accept them.
 
 /** Matches a provider's own hosts, and its path on Cloudflare's AI Gateway. */
 function addressOf(hosts: string, gatewayPath: string): RegExp {

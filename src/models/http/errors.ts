@@ -1,4 +1,4 @@
-// Tells from a provider's status and words what went wrong, and whether to try again.
+// Classifies a provider's error by its status and text, and decides whether to retry.
 
 import { isRecord, type Json, parseJson } from "../../common/json.ts";
 import { type Fields, fieldsOf, textOf } from "../fields.ts";
@@ -26,7 +26,7 @@ const REGION = phrases(
   "unsupported[_ ](?:countr|region|location)",
   "(?:country|region|territory|location) (?:is )?not supported",
   "not (?:available|supported) in your (?:country|region|location)",
-  // All that Anthropic says.
+  // This is the whole of Anthropic's message.
   '"Request not allowed"',
 );
 const NO_CREDIT = phrases(
@@ -44,14 +44,14 @@ const NO_CREDIT = phrases(
   "daily free allocation",
   "quotaId[^,]{0,80}PerDay",
 );
-/** A limit of one minute is worded like this too, but then the provider says how long to wait. */
+/** Per-minute limits use these phrases too, but then the provider also says how long to wait. */
 const QUOTA = phrases("exceeded your current quota", "per[- ]day");
 const WRONG_KEY = phrases("api[_ ]key[_ ](?:not valid|invalid|expired)", "(?:invalid|incorrect)[_ ](?:x-)?api[_ -]key");
 const RATE_LIMIT = phrases("rate[_ ]limit", "too[_ ]many[_ ]requests", "resource_exhausted");
 const OVERLOADED = phrases("overloaded", "over capacity", "capacity (?:temporarily )?exceeded", "high demand");
 const FILTERED = phrases("moderation", "content[_ ](?:filter|policy)");
 const BAD_REQUEST = phrases("invalid_(?:request|prompt|argument|image)");
-/** The codes with which the Responses API ends a response that would fail again. */
+/** The Responses API's error codes for a request that would fail again if it were retried. */
 const REFUSING_CODE = phrases("image", "policy", "data_residency");
 const REASONING_STATE = phrases(
   "(?:thinking|thought|reasoning).{0,80}signature",
@@ -73,17 +73,20 @@ const WRONG_SETTING = phrases(
   "data_residency",
   '"param":"(?:model|temperature|top_p|max_|reasoning|tool|parallel_|response_format|text\\.|stream)',
 );
-/** To take a history's fault for a setting's would fail the conversation for good, so any of these rules that out. */
-const NAMES_HISTORY = phrases(
+/**
+ * Phrases that point at the history. They rule out a wrong setting as the cause, because treating a problem in the
+ * history as a misconfiguration would leave the conversation failing permanently.
+ */
+const MENTIONS_HISTORY = phrases(
   '\\bmessages[.["]',
   "\\binput\\[",
   "(?:image|file|audio|pdf)[_ ](?:input|url|content|data)",
   "support (?:image|vision|file|audio|pdf)",
   "(?:item|file) with id",
 );
-/** The model wrote a call that the provider could not take. Asked again, it usually does better. */
-const MODEL_SLIP = phrases("tool_use_failed", "json_validate_failed", "output_parse_failed");
-/** The statuses with which providers refuse tools. An error inside a 200 may have none. */
+/** The model wrote a call or an output that the provider could not parse. A retry usually succeeds. */
+const BAD_GENERATION = phrases("tool_use_failed", "json_validate_failed", "output_parse_failed");
+/** The statuses with which providers reject tools. An error inside a 200 response may have no status. */
 const TOOL_STATUSES = [400, 404, 422, undefined];
 
 const MESSAGES: Record<ModelErrorCode, string> = {
@@ -103,7 +106,7 @@ const WRONG_SETTINGS = "The model provider rejected the request. Check the model
 const OVER_RATE =
   "The request has more tokens than the model provider allows in a minute. Raise that limit, or lower `contextWindow`.";
 
-/** Thrown by a reader that meets an error inside a 200. It is classified where the secrets are known. */
+/** Thrown by a reader that finds an error inside a 200 response. `Exchange`, which knows the secrets, classifies it. */
 export class StreamError extends Error {
   readonly body: Json;
 
@@ -113,13 +116,13 @@ export class StreamError extends Error {
   }
 }
 
-/** Something that went wrong, in the provider's words. */
+/** An error as the provider sent it. */
 interface Failure {
   /** Parsed JSON, or text. */
   body: Json;
-  /** Absent for an error inside a 200. */
+  /** Absent for an error inside a 200 response. */
   response?: Pick<Response, "status" | "headers">;
-  /** Some of the reply had arrived. */
+  /** Whether part of the reply had already arrived. */
   started?: boolean;
 }
 
@@ -129,17 +132,18 @@ export interface Sent {
   tools: readonly SentTool[];
 }
 
-/** Decides what a provider's error means, and whether to try again. */
+/** Converts a provider's error to a `ModelError`, which says what went wrong and whether to retry. */
 export function classify({ body, response, started }: Failure, { secrets, tools }: Sent): ModelError {
   const error = unwrap(body);
-  // These two fields repeat what the user or the model wrote, which could hold any phrase.
-  const words = JSON.stringify(error, (key, value) => (key === "input" || key === "failed_generation" ? 0 : value));
+  // `input` and `failed_generation` are left out. They repeat the user's or the model's text, which could match any
+  // phrase.
+  const errorText = JSON.stringify(error, (key, value) => (key === "input" || key === "failed_generation" ? 0 : value));
   const status = response?.status ?? embeddedStatus(error);
-  const retryAfterMs = waitInHeaders(response?.headers) ?? waitInWords(words);
-  const slipped = MODEL_SLIP.test(words);
+  const retryAfterMs = waitInHeaders(response?.headers) ?? waitInText(errorText);
+  const isBadGeneration = BAD_GENERATION.test(errorText);
   const detail = toDetail((response ? `HTTP ${response.status}: ` : "") + describe(error), secrets);
-  // This comes first because such an error quotes the tool, whose name and schema could hold any of the other phrases.
-  const toolMistake = !slipped && !started && TOOL_STATUSES.includes(status) && toolMistakeIn(words, tools);
+  // Tool errors are checked first, because they quote the tool, whose name and schema could match the other phrases.
+  const toolMistake = !isBadGeneration && !started && TOOL_STATUSES.includes(status) && toolMistakeIn(errorText, tools);
   if (toolMistake) {
     return new ModelError("provider_rejected", toolMistake, {
       detail,
@@ -148,17 +152,20 @@ export function classify({ body, response, started }: Failure, { secrets, tools 
       reported: true,
     });
   }
-  const blamesReasoning = REASONING_STATE.test(words);
+  const blamesReasoning = REASONING_STATE.test(errorText);
   const isRefusal = blamesReasoning || REFUSING_CODE.test(textOf(error.code));
-  const code = slipped ? "provider_unavailable" : codeFor(status, words, retryAfterMs !== undefined, isRefusal);
+  const code = isBadGeneration
+    ? "provider_unavailable"
+    : codeFor(status, errorText, retryAfterMs !== undefined, isRefusal);
 
-  const neverFits = code === "provider_rate_limit" && exceedsRate(status, words);
+  const neverFits = code === "provider_rate_limit" && exceedsRate(status, errorText);
   const transient = code === "provider_rate_limit" || code === "provider_unavailable" || code === "provider_timeout";
   const shouldRetry = response?.headers.get("x-should-retry");
-  const mistake = code === "provider_rejected" && !blamesReasoning ? mistakeIn(status, words) : undefined;
-  // A bare 403 or 404 is also how gateways answer a text or a file that they will not pass on.
-  const isBare = (status === 403 || status === 404) && !WRONG_KEY.test(words) && !WRONG_MODEL.test(words);
-  const mayBeBilled = slipped || code === "provider_timeout" || (!response && code === "provider_unavailable");
+  const mistake = code === "provider_rejected" && !blamesReasoning ? mistakeIn(status, errorText) : undefined;
+  // Gateways also answer with an unexplained 403 or 404 when they block a text or a file.
+  const isUnexplained =
+    (status === 403 || status === 404) && !WRONG_KEY.test(errorText) && !WRONG_MODEL.test(errorText);
+  const mayBeBilled = isBadGeneration || code === "provider_timeout" || (!response && code === "provider_unavailable");
   return new ModelError(code, neverFits ? OVER_RATE : (mistake ?? MESSAGES[code]), {
     retryable: transient
       ? shouldRetry !== "false" && !neverFits
@@ -166,46 +173,54 @@ export function classify({ body, response, started }: Failure, { secrets, tools 
     retryAfterMs,
     detail,
     refused: !started && !mayBeBilled,
-    misconfigured: code === "provider_region" || ((mistake !== undefined || code === "provider_auth") && !isBare),
+    misconfigured:
+      code === "provider_region" || ((mistake !== undefined || code === "provider_auth") && !isUnexplained),
     reported: true,
     blamesReasoning,
-    overloaded: code === "provider_unavailable" && (status === 529 || OVERLOADED.test(words)),
+    overloaded: code === "provider_unavailable" && (status === 529 || OVERLOADED.test(errorText)),
   });
 }
 
-/** What to tell the developer, if the refusal is of the model's name, its address or a setting. */
-function mistakeIn(status: number | undefined, words: string): string | undefined {
-  if (NAMES_HISTORY.test(words)) return undefined;
+/** The message for the developer, if the provider rejected the model's name, its URL or a setting. */
+function mistakeIn(status: number | undefined, errorText: string): string | undefined {
+  if (MENTIONS_HISTORY.test(errorText)) return undefined;
   const isMisdirected = status !== undefined && (status < 400 || status === 404 || status === 405);
-  if (isMisdirected || WRONG_MODEL.test(words)) return WRONG_ADDRESS;
-  return WRONG_SETTING.test(words) ? WRONG_SETTINGS : undefined;
+  if (isMisdirected || WRONG_MODEL.test(errorText)) return WRONG_ADDRESS;
+  return WRONG_SETTING.test(errorText) ? WRONG_SETTINGS : undefined;
 }
 
-/** Whether this one request is over the limit for a whole minute, so that waiting cannot help. */
-function exceedsRate(status: number | undefined, words: string): boolean {
-  const [, limit, requested] = /Limit:? (\d+).{0,40}Requested:? ~?(\d+)/i.exec(words) ?? [];
-  return limit ? Number(requested) > Number(limit) : status === 413 || TOO_LARGE.test(words);
+/** Whether this single request exceeds the per-minute limit, so that waiting cannot help. */
+function exceedsRate(status: number | undefined, errorText: string): boolean {
+  const [, limit, requested] = /Limit:? (\d+).{0,40}Requested:? ~?(\d+)/i.exec(errorText) ?? [];
+  return limit ? Number(requested) > Number(limit) : status === 413 || TOO_LARGE.test(errorText);
 }
 
-function codeFor(status: number | undefined, words: string, saysWhen: boolean, isRefusal: boolean): ModelErrorCode {
-  if (status === 402 || NO_CREDIT.test(words) || (QUOTA.test(words) && !saysWhen)) return "provider_quota";
-  if (status === 401 || WRONG_KEY.test(words)) return "provider_auth";
-  if (REGION.test(words)) return "provider_region";
-  if (TOKEN_RATE.test(words)) return "provider_rate_limit";
-  if (OVERFLOW.test(words)) return "context_overflow";
-  if (status === 413 || TOO_LARGE.test(words)) return "request_too_large";
+function codeFor(
+  status: number | undefined,
+  errorText: string,
+  hasRetryDelay: boolean,
+  isRefusal: boolean,
+): ModelErrorCode {
+  if (status === 402 || NO_CREDIT.test(errorText) || (QUOTA.test(errorText) && !hasRetryDelay)) return "provider_quota";
+  if (status === 401 || WRONG_KEY.test(errorText)) return "provider_auth";
+  if (REGION.test(errorText)) return "provider_region";
+  if (TOKEN_RATE.test(errorText)) return "provider_rate_limit";
+  if (OVERFLOW.test(errorText)) return "context_overflow";
+  if (status === 413 || TOO_LARGE.test(errorText)) return "request_too_large";
   if (status === undefined) {
-    if (RATE_LIMIT.test(words)) return "provider_rate_limit";
-    if (words.includes("authentication_error")) return "provider_auth";
-    return isRefusal || BAD_REQUEST.test(words) || FILTERED.test(words) ? "provider_rejected" : "provider_unavailable";
+    if (RATE_LIMIT.test(errorText)) return "provider_rate_limit";
+    if (errorText.includes("authentication_error")) return "provider_auth";
+    return isRefusal || BAD_REQUEST.test(errorText) || FILTERED.test(errorText)
+      ? "provider_rejected"
+      : "provider_unavailable";
   }
-  if (status === 403) return FILTERED.test(words) ? "provider_rejected" : "provider_auth";
+  if (status === 403) return FILTERED.test(errorText) ? "provider_rejected" : "provider_auth";
   if (status === 429) return "provider_rate_limit";
   if (status === 408 || status === 504 || status === 524) return "provider_timeout";
   return status === 409 || status === 498 || status >= 500 ? "provider_unavailable" : "provider_rejected";
 }
 
-/** The error itself, which may come bare, as text, in an array, or under `error` or `errors`. */
+/** Extracts the error object, which may be the body itself, text, in an array, or under `error` or `errors`. */
 function unwrap(body: Json): Fields {
   const first = (value: Json | undefined): Json | undefined => (Array.isArray(value) ? value[0] : value);
   const outer = first(body);
@@ -218,17 +233,17 @@ function embeddedStatus(error: Fields): number | undefined {
   return [error.status_code, error.status, error.code].map(Number).find((status) => status >= 400 && status < 600);
 }
 
-/** The error in words. OpenRouter has those of the provider behind it in `metadata.raw`. */
+/** The error's text. OpenRouter puts the upstream provider's error in `metadata.raw`. */
 function describe(error: Fields): string {
   const raw = textOf(fieldsOf(error.metadata).raw);
   const cause = textOf(unwrap(parseJson(raw) ?? raw).message) || raw;
-  const said = [textOf(error.error), textOf(error.message), cause].filter(Boolean).join(": ");
-  if (!said) return error.message === "" ? "no message" : JSON.stringify(error);
-  return error.code ? `${said} (${textOf(error.code)})` : said;
+  const text = [textOf(error.error), textOf(error.message), cause].filter(Boolean).join(": ");
+  if (!text) return error.message === "" ? "no message" : JSON.stringify(error);
+  return error.code ? `${text} (${textOf(error.code)})` : text;
 }
 
 function waitInHeaders(headers: Headers | undefined): number | undefined {
-  // To `Number`, a blank header would mean no wait at all.
+  // `Number("")` is 0, so a blank header is replaced with text that parses as NaN.
   const after = headers?.get("retry-after") || "none";
   const waitsMs = [
     Number(headers?.get("retry-after-ms") || "none"),
@@ -243,8 +258,8 @@ const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_00
 /** Matches `"retryDelay": "17s"`, `try again in 1m2.5s` and `retry after 6 seconds`. */
 const WAIT = /(?:retryDelay[\\": ]+|(?:try again|retry) (?:in|after) )((?:\d+(?:\.\d+)? ?(?:ms|[smh]))+)/i;
 
-function waitInWords(words: string): number | undefined {
-  const wait = WAIT.exec(words)?.[1];
+function waitInText(errorText: string): number | undefined {
+  const wait = WAIT.exec(errorText)?.[1];
   if (!wait) return undefined;
   let waitMs = 0;
   for (const [, amount, unit = ""] of wait.toLowerCase().matchAll(/([\d.]+) ?(ms|[smh])/g)) {

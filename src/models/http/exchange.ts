@@ -14,7 +14,7 @@ import { post } from "./send.ts";
 import type { SentTool } from "./tool-errors.ts";
 import type { Upload } from "./upload.ts";
 
-/** The wait for usage after a whole reply, and for the body of an error. */
+/** How long to wait for the usage after a complete reply, and for the body of an error response. */
 const TRAILER_TIMEOUT_MS = 5000;
 const MAX_ERROR_CHARS = 64 * 1024;
 
@@ -44,7 +44,10 @@ export class Exchange {
     this.#reader = reader;
   }
 
-  /** `write` makes the request's body, which can be megabytes and so is not kept while the reply streams. */
+  /**
+   * Sends the request and reads the reply. `write` is a function so that the body, which can be megabytes, is not kept
+   * in memory while the reply streams.
+   */
   async run(write: () => string, upload: Upload | undefined, tools: readonly SentTool[]): Promise<StreamEnd> {
     this.#tools = tools;
     this.#upload = upload;
@@ -59,7 +62,7 @@ export class Exchange {
       return end;
     } catch (error) {
       this.#close();
-      // A model that wraps this one may go on to make another request with the same sink.
+      // End any `linger`, because a model that wraps this one may make another request with the same sink.
       this.#sink.progress();
       signal.throwIfAborted();
       if (!(error instanceof StreamError)) throw error;
@@ -74,7 +77,7 @@ export class Exchange {
     return { secrets: this.#endpoint.secrets, tools: this.#tools };
   }
 
-  /** Sends the request, and gives the body of a successful response. */
+  /** Sends the request, and returns the body of a successful response. */
   async #open(write: () => string): Promise<BodyText> {
     const upload = this.#upload;
     const body = upload ? await upload.body(write()) : write();
@@ -82,7 +85,8 @@ export class Exchange {
     let response: Response;
     try {
       const sent = post(this.#options, this.#endpoint, body, signal);
-      // A `fetch` may report a body that failed as a lost connection, or not at all.
+      // If reading a file fails, `fetch` may report a lost connection or nothing at all, so watch the upload's signal
+      // too.
       response = await abortable(upload ? abortable(sent, upload.signal) : sent, signal);
     } catch (error) {
       if (error instanceof FileError) throw error;
@@ -129,13 +133,15 @@ export class Exchange {
     if (event === "error" || (Array.isArray(chunk) && isRecord(chunk[0]) && chunk[0].error)) {
       throw new StreamError(chunk ?? data);
     }
-    // Words such as `ping` are harmless, but to skip a broken chunk would lose part of the reply unnoticed.
+    // Data such as `ping` can be ignored, but skipping a broken JSON chunk would silently lose part of the reply.
     if (chunk === undefined && data.startsWith("{") && !isLast) {
       throw this.#unavailable("The model provider sent a broken reply. Try again.", data);
     }
   }
 
-  /** Reads a 200 that held no events: a reply that was not streamed, an error, or something else altogether. */
+  /**
+   * Reads a 200 response that had no events. It may be a reply that was not streamed, an error, or unrelated content.
+   */
   #readWhole(text: string): void {
     const hasOnlyComments = /^\s*(?::|$)/.test(text);
     if (hasOnlyComments) throw this.#empty();
@@ -151,8 +157,8 @@ export class Exchange {
   }
 
   #unavailable(message: string, cause?: unknown, { refused = false } = {}): ModelError {
-    const words = cause instanceof Error && cause.cause ? `${cause}: ${cause.cause}` : cause && String(cause);
-    const detail = typeof words === "string" ? toDetail(words, this.#endpoint.secrets) : undefined;
+    const causeText = cause instanceof Error && cause.cause ? `${cause}: ${cause.cause}` : cause && String(cause);
+    const detail = typeof causeText === "string" ? toDetail(causeText, this.#endpoint.secrets) : undefined;
     return new ModelError("provider_unavailable", message, { retryable: true, detail, refused });
   }
 }

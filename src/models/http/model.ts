@@ -18,15 +18,15 @@ import { cacheAt, type Endpoint, type ProviderOptions, resolveEndpoint } from ".
 import { Exchange } from "./exchange.ts";
 import { Upload } from "./upload.ts";
 
-/** Who a body is written for. */
+/** The server that a request's body is written for. */
 export interface Target {
   url: string;
-  /** Whose reasoning state may go into it. It is absent when none may. */
+  /** The origin whose reasoning state may be sent back. It is `undefined` if no state may be sent. */
   origin: string | undefined;
   cache: ProviderOptions["cache"];
 }
 
-/** What tells one HTTP API from another. The request's settings already include the model's own. */
+/** The parts that differ between HTTP APIs. The request's settings already include the model's own. */
 interface Api<Options> {
   path: string;
   takesResultFiles: boolean;
@@ -37,7 +37,7 @@ interface Api<Options> {
   reader(reply: ReplyStream, request: ModelRequest): ChunkReader;
 }
 
-/** A model that speaks `api`. */
+/** Builds a model that sends its requests to `api`. */
 export function httpModel<Options extends ProviderOptions>(options: Options, api: Api<Options>): Model {
   if (options.client && (options.baseURL?.trim() || options.apiKey?.trim() || options.fetch)) {
     throw new TurnlogError("misconfigured", "With `client`, `baseURL`, `apiKey` and `fetch` must be set on the client");
@@ -45,7 +45,7 @@ export function httpModel<Options extends ProviderOptions>(options: Options, api
   const keepsState = options.providerState !== false;
 
   function targetOf({ cacheKey }: ModelRequest, { url, origin }: Endpoint): Target {
-    // A request outside a conversation has no key, and would only pay to write what nobody reads.
+    // A request outside a conversation has no cache key. Caching it would cost money, and nothing would read the entry.
     const cache = Boolean(cacheKey) && (options.cache ?? cacheAt(url, options.model.trim()));
     return { url, origin: keepsState ? origin : undefined, cache };
   }
@@ -55,7 +55,7 @@ export function httpModel<Options extends ProviderOptions>(options: Options, api
     try {
       endpoint = resolveEndpoint(options, api.path, request.settings.headers);
     } catch (error) {
-      // With a bad address or key nothing is sent, and `generate` reports the mistake.
+      // With an invalid URL or key no request is sent, and `generate` reports the error.
       if (error instanceof ModelError) return {};
       throw error;
     }
@@ -97,7 +97,7 @@ export function httpModel<Options extends ProviderOptions>(options: Options, api
 
 const LIMIT_FIELDS = ["max_completion_tokens", "max_output_tokens", "max_tokens"];
 
-/** A limit in `settings.body` is the one that is sent. */
+/** The output limit field that `settings.body` sets, if any. It takes precedence over `maxOutputTokens`. */
 function limitFieldOf({ body }: ModelSettings): string | undefined {
   return body && LIMIT_FIELDS.find((field) => countOf(body[field]) > 0);
 }

@@ -1,4 +1,4 @@
-// A response's body as text, and that text as server-sent events.
+// Reads a response's body as text, and parses that text as server-sent events.
 
 import { createParser, type EventSourceMessage } from "eventsource-parser";
 import { type ByteReader, byteReader } from "../bytes.ts";
@@ -6,7 +6,7 @@ import { runaway } from "../reply-stream.ts";
 
 const READ_BYTES = 32 * 1024;
 
-/** A response's body, read as text. It never rejects: a broken connection ends it, and is kept in `failure`. */
+/** Reads a response's body as text. It never rejects: a broken connection ends the text, and sets `failure`. */
 export class BodyText {
   failure: unknown;
   readonly #decoder = new TextDecoder();
@@ -16,7 +16,7 @@ export class BodyText {
     this.#reader = byteReader(response.body ?? new Blob([]).stream(), READ_BYTES);
   }
 
-  /** The next piece, or nothing at the end. */
+  /** The next chunk of text, or `undefined` at the end. */
   async next(): Promise<string | undefined> {
     try {
       const result = await this.#reader.read();
@@ -27,7 +27,7 @@ export class BodyText {
     }
   }
 
-  /** The start of the body: all of it, or a little over `maxChars`. */
+  /** Reads until the body ends or at least `maxChars` have been read. */
   async start(maxChars: number): Promise<string> {
     let text = "";
     while (text.length < maxChars) {
@@ -38,7 +38,7 @@ export class BodyText {
     return text;
   }
 
-  /** Closes the connection, and ends a `next` that is waiting. */
+  /** Closes the connection, which also ends a pending `next`. */
   cancel(): void {
     this.#reader.cancel();
   }
@@ -48,22 +48,22 @@ const MAX_FRAME_CHARS = 8 * 1024 * 1024;
 
 /** Splits a body into server-sent events. */
 export class Frames {
-  /** The whole body, for as long as it has held no event: a 200 may be plain JSON or a web page. */
+  /** The whole body, kept until the first event arrives, because a 200 response may be plain JSON or a web page. */
   unframed: string | undefined = "";
   #ready: EventSourceMessage[] = [];
   #partialLine = "";
   #charsSinceEvent = 0;
   readonly #parser = createParser({
     onEvent: (event) => this.#ready.push(event),
-    // Some servers report an error in a field of their own, `error:`.
+    // Some servers report an error in a nonstandard `error:` field.
     onError: ({ field, value }) => {
       if (field === "error" && value) this.#ready.push({ event: "error", data: value });
     },
   });
 
-  /** The events that `text` completes. */
+  /** Parses more text, and returns the events that it completes. */
   feed(text: string): EventSourceMessage[] {
-    // The parser forgets a field that it does not know, unless it gets the line whole.
+    // The parser reports an unknown field only if it receives the whole line at once.
     const end = text.lastIndexOf("\n") + 1 || text.lastIndexOf("\r") + 1;
     if (end > 0) {
       this.#parser.feed(this.#partialLine + text.slice(0, end));
@@ -84,7 +84,7 @@ export class Frames {
     return [];
   }
 
-  /** The last event, where the body ends without the blank line after it. */
+  /** Returns the last event, if the body ended without the blank line that should follow it. */
   end(): EventSourceMessage[] {
     return this.feed("\n\n");
   }

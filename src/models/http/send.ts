@@ -1,7 +1,7 @@
 import type { Endpoint, OpenAIClient, ProviderOptions } from "./connection.ts";
 import type { StreamedBody } from "./upload.ts";
 
-/** Sends one request and gives the response unread, whatever its status. Rejects as `fetch` does. */
+/** Sends one request and returns the unread response, whatever its status. Rejects when `fetch` would. */
 export function post(
   { client, model, fetch: send = fetch }: ProviderOptions,
   endpoint: Endpoint,
@@ -14,7 +14,7 @@ export function post(
       ? { body, headers, signal }
       : { body: body.stream, headers: { ...headers, "content-length": String(body.bytes) }, signal, duplex: "half" };
   if (client) return postWith(client, model.trim(), endpoint, init);
-  // A redirect would take the key to an address that nobody configured.
+  // Following a redirect would send the key to a URL that nobody configured.
   return send(endpoint.url, { ...init, method: "POST", redirect: "manual" });
 }
 
@@ -25,7 +25,7 @@ async function postWith(
   init: { body: string | ReadableStream<Uint8Array>; headers: Record<string, string>; signal: AbortSignal },
 ): Promise<Response> {
   const { headers, signal } = init;
-  // `AzureOpenAI` takes no string, and finds the deployment in the body's `model`.
+  // `AzureOpenAI` does not accept a string body, and reads the deployment from the body's `model` property.
   const body =
     "deploymentName" in client
       ? Object.assign(typeof init.body === "string" ? new TextEncoder().encode(init.body) : init.body, { model })
@@ -35,20 +35,23 @@ async function postWith(
     const fetchOptions = { redirect: "manual" } as const;
     return await client.post(path, { body, headers, signal, maxRetries: 0, fetchOptions }).asResponse();
   } catch (error) {
-    // The client has read an error's response. It is put together again, to be judged like any other.
+    // The client has consumed the error response. Rebuild it, so that it is classified like any other.
     if (!isStatusError(error)) throw error;
     return Response.json({ error: error.error ?? error.message }, { status: error.status, headers: error.headers });
   } finally {
-    // A client that fetches its own tokens has one only now.
+    // A client that fetches its own tokens has an `apiKey` only after the request.
     if (client.apiKey) secrets.push(client.apiKey);
   }
 }
 
-/** The package's own headers, whose values are ordinary words. */
+/** Headers that the `openai` package adds. Their values are not secrets. */
 const PLAIN_HEADER = /^(?:accept|content-type|user-agent|x-stainless-.*)$/;
 const clientSecrets = new WeakMap<OpenAIClient, string[]>();
 
-/** A client shows its default headers and query only in a request, so one is built, once, and not sent. */
+/**
+ * Finds the secrets in a client's default headers and query. They are visible only in a request, so one request is
+ * built for each client and never sent.
+ */
 async function secretsOf(client: OpenAIClient, path: string): Promise<string[]> {
   let secrets = clientSecrets.get(client);
   if (!secrets) {
@@ -60,7 +63,7 @@ async function secretsOf(client: OpenAIClient, path: string): Promise<string[]> 
   return secrets;
 }
 
-/** The package's `APIError`, known by its fields so that none of the package's code is bundled. */
+/** Recognizes the `openai` package's `APIError` by its fields, so that the package does not have to be bundled. */
 function isStatusError(error: unknown): error is Error & { status: number; headers: Headers; error?: unknown } {
   return error instanceof Error && "status" in error && typeof error.status === "number" && "headers" in error;
 }

@@ -1,12 +1,12 @@
-// Tells from a provider's words whether it refused the request's tools, and explains that in our own words.
+// Detects from a provider's error text that it rejected the request's tools, and writes a message that is safe to show.
 
-/** A tool as it was sent. One that the provider runs itself may have no name. */
+/** A tool as it was sent. A tool that the provider runs itself may have no name. */
 export interface SentTool {
   name?: string;
   type?: string;
 }
 
-// The words are JSON text, so a quotation mark in them may be escaped.
+// These patterns are matched against JSON text, in which quotation marks may be escaped.
 const TOO_MANY = [
   // OpenAI, Azure and Groq, and servers that validate with pydantic.
   /\btools\W{1,8}(?:msg\W+)?(?:array too long|maximum number of items|list should have at most)/i,
@@ -23,36 +23,40 @@ const BAD_TOOL = [
   /(?:invalid|unsupported) (?:json )?schema for (?:function|tool)|function name was|too many strict tools/i,
   /tool names must be unique|duplicate (?:function|tool) (?:declaration|definition|name)|tool_name_conflict/i,
 ];
-/** A call in the history has a name and arguments too, and the history can be mended. */
-const NAMES_MESSAGE = /\b(?:messages|input|contents)(?:\[\d|\.\d|",\d)/;
+/**
+ * Matches an error about a message. Calls in the history also have names and arguments, but a history can be repaired.
+ */
+const MENTIONS_MESSAGE = /\b(?:messages|input|contents)(?:\[\d|\.\d|",\d)/;
 
-/** What to tell the developer, if the provider refused the tools. Only counts and the names in `tools` are repeated. */
-export function toolMistakeIn(words: string, tools: readonly SentTool[]): string | undefined {
-  if (tools.length === 0 || NAMES_MESSAGE.test(words)) return undefined;
+/**
+ * The message for the developer, if the provider rejected the tools. It quotes only numbers and the names in `tools`.
+ */
+export function toolMistakeIn(errorText: string, tools: readonly SentTool[]): string | undefined {
+  if (tools.length === 0 || MENTIONS_MESSAGE.test(errorText)) return undefined;
   const sent = `The request has ${tools.length} ${tools.length === 1 ? "tool" : "tools"}`;
-  if (TOO_MANY.some((pattern) => pattern.test(words))) {
-    const limit = Number(LIMIT.exec(words)?.[1]);
+  if (TOO_MANY.some((pattern) => pattern.test(errorText))) {
+    const limit = Number(LIMIT.exec(errorText)?.[1]);
     const takes =
       limit < tools.length ? `and the model provider takes at most ${limit}` : "more than the model provider takes";
     return `${sent}, ${takes}. Give the agent fewer tools.`;
   }
-  if (NO_TOOLS.test(words)) return `${sent}, and this model takes none. Choose a model that can call tools.`;
-  if (!BAD_TOOL.some((pattern) => pattern.test(words))) return undefined;
-  const name = refusedTool(words, tools)?.name;
+  if (NO_TOOLS.test(errorText)) return `${sent}, and this model takes none. Choose a model that can call tools.`;
+  if (!BAD_TOOL.some((pattern) => pattern.test(errorText))) return undefined;
+  const name = refusedTool(errorText, tools)?.name;
   return name
     ? `The model provider rejected the tool ${JSON.stringify(name)}. Check its name, description and schema.`
     : "The model provider rejected the request's tools. Check their names, descriptions and schemas.";
 }
 
-/** A provider points at a tool by its name or by its index. */
-function refusedTool(words: string, tools: readonly SentTool[]): SentTool | undefined {
-  const name = /(?:schema for (?:function|tool)|name was|declaration found:)[ '"`\\]+([\w-]+)/i.exec(words)?.[1];
+/** Finds the rejected tool, which the provider identifies by its name or its index. */
+function refusedTool(errorText: string, tools: readonly SentTool[]): SentTool | undefined {
+  const name = /(?:schema for (?:function|tool)|name was|declaration found:)[ '"`\\]+([\w-]+)/i.exec(errorText)?.[1];
   const named = name && tools.find((tool) => tool.name === name);
   if (named) return named;
-  // Gemini's `tools[0]` is the list of all functions, which leaves out the tools that it runs itself.
-  if (words.includes("function_declarations")) {
-    const index = /function_declarations\[(\d+)/.exec(words)?.[1];
+  // Gemini's `tools[0]` lists all the functions, and its indexes skip the tools that Gemini runs itself.
+  if (errorText.includes("function_declarations")) {
+    const index = /function_declarations\[(\d+)/.exec(errorText)?.[1];
     return tools.filter(({ type }) => type !== "provider")[Number(index)];
   }
-  return tools[Number(/\btools(?:\[|\.|",)(\d+)/.exec(words)?.[1])];
+  return tools[Number(/\btools(?:\[|\.|",)(\d+)/.exec(errorText)?.[1])];
 }

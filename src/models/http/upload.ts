@@ -1,4 +1,4 @@
-// Puts stored files into a request's body, where its JSON has placeholders for them.
+// Streams stored files into a request's body, at the placeholders in its JSON.
 
 import { toBase64 } from "@exodus/bytes/base64.js";
 import { type Attachment, attachmentsOf, isStored } from "../../kernel/events/values.ts";
@@ -9,21 +9,21 @@ import { memoize } from "../memoize.ts";
 import type { ModelRequest } from "../model.ts";
 import { toWireJson } from "../wire.ts";
 
-/** A body that is read as it is sent. */
+/** A request body that is produced while it is being sent. */
 export interface StreamedBody {
   stream: ReadableStream<Uint8Array>;
   bytes: number;
 }
 
-/** Some of the JSON, or a file whose base64 comes next. */
+/** A stretch of the JSON, or a file to send as base64. */
 type Piece = Uint8Array | Attachment;
 
 const encoder = new TextEncoder();
 
-/** Stands for a stored file's text or base64. It is random and never sent, so no message can imitate it. */
+/** The placeholder for a stored file's text or base64. It is random and never sent, so no message can imitate it. */
 export const placeholderOf: (file: Attachment) => string = memoize(() => crypto.randomUUID());
 
-/** The files of one request. `signal` aborts with a `FileError` if one fails while it is being sent. */
+/** The stored files of one request. `signal` aborts with a `FileError` if a file fails while it is being sent. */
 export class Upload {
   readonly #controller = new AbortController();
   readonly signal: AbortSignal = this.#controller.signal;
@@ -33,7 +33,10 @@ export class Upload {
     this.#request = request;
   }
 
-  /** Text files are read now, because their length as JSON is not known before. With no other file, it is a string. */
+  /**
+   * Replaces the placeholders in `json`. Text files are read immediately, because their length as JSON is needed in
+   * advance. If there are no binary files, the result is a string.
+   */
   async body(json: string): Promise<string | StreamedBody> {
     const pieces: Piece[] = [];
     let text = "";
@@ -67,7 +70,7 @@ export class Upload {
     );
     const chunks = this.#chunks(pieces);
     const source = {
-      // It gives a Content-Length on workerd, which takes none from the headers.
+      // workerd ignores a Content-Length header for a stream, and uses this property instead.
       expectedLength: bytes,
       pull: async (controller: ReadableStreamDefaultController<Uint8Array>): Promise<void> => {
         const { done, value } = await chunks.next();
@@ -80,7 +83,7 @@ export class Upload {
 
   async *#chunks(pieces: Piece[]): AsyncGenerator<Uint8Array, void> {
     try {
-      // Each piece is let go once it is sent.
+      // Each piece is removed from the list, so that its memory is freed once it is sent.
       for (let piece = pieces.shift(); piece; piece = pieces.shift()) {
         if ("url" in piece) {
           const blocks = blocksOf(piece, this.#request.openFile, this.signal);

@@ -19,11 +19,14 @@ import { GAP, ResponsesReader } from "./reader.ts";
 
 /** Options of `responsesModel`. */
 export interface ResponsesOptions extends ProviderOptions {
-  /** Asks for a summary of the reasoning, which streams as reasoning. OpenAI shows none otherwise. */
+  /**
+   * Requests a summary of the reasoning, which is streamed as reasoning. Without this option, OpenAI shows no
+   * reasoning.
+   */
   reasoningSummary?: "auto" | "concise" | "detailed";
 }
 
-interface Style {
+interface MessageOptions {
   origin: string | undefined;
   withBinary: boolean;
   detail: ProviderOptions["imageDetail"];
@@ -35,21 +38,21 @@ type ContentPart = ResponseInputContent | ResponseInputImageContent;
 /** OpenAI's models that do not reason. They refuse a request that asks for encrypted reasoning. */
 const NO_REASONING = /(?:^|[/:])(?:gpt-[34]|chatgpt-|gpt-5-chat)/;
 
-const writer = new BodyWriter<Style>({
+const writer = new BodyWriter<MessageOptions>({
   historyField: "input",
   toItems,
-  // Left to this API's default, strict mode would make every optional parameter required.
+  // This API defaults to strict mode, which would make every optional parameter required.
   toTool: (tool): FunctionTool => ({ type: "function", ...tool, strict: false }),
 });
 
-/** The body of a request. Only the fields named here go out. */
+/** Builds a request's body. Only the fields named here are sent. */
 function responsesBody(request: ModelRequest, options: ResponsesOptions, { origin, cache }: Target): string {
   const { settings, tools } = request;
   const { toolChoice, reasoningEffort: effort } = settings;
   const { reasoningSummary: summary } = options;
   const format = outputFormat(request, options);
   const detail = options.imageDetail ?? (omits(request, "detail") ? undefined : "high");
-  const style: Style = { origin, withBinary: options.attachments !== false, detail };
+  const messageOptions: MessageOptions = { origin, withBinary: options.attachments !== false, detail };
   const fields: BodyFields<ResponseCreateParamsStreaming> = {
     model: options.model.trim(),
     stream: true,
@@ -69,7 +72,7 @@ function responsesBody(request: ModelRequest, options: ResponsesOptions, { origi
       parallel_tool_calls: settings.parallelToolCalls,
     }),
   };
-  return writer.write(request, fields, style);
+  return writer.write(request, fields, messageOptions);
 }
 
 function wantsEncryptedReasoning({ model }: ResponsesOptions, origin: string | undefined): boolean {
@@ -83,22 +86,26 @@ function addedFields(request: ModelRequest, options: ResponsesOptions, { origin 
   };
 }
 
-function toItems(message: ModelMessage, style: Style): object[] {
+function toItems(message: ModelMessage, messageOptions: MessageOptions): object[] {
   const { role } = message;
   switch (role) {
     case "system":
     case "user":
-      return [{ role, content: toContent(message, style) }];
+      return [{ role, content: toContent(message, messageOptions) }];
     case "assistant":
-      return toAssistantItems(message, style);
+      return toAssistantItems(message, messageOptions);
     case "tool":
       return [
-        { type: "function_call_output", call_id: toWireCallId(message.toolCallId), output: toContent(message, style) },
+        {
+          type: "function_call_output",
+          call_id: toWireCallId(message.toolCallId),
+          output: toContent(message, messageOptions),
+        },
       ];
   }
 }
 
-function toAssistantItems(message: AssistantMessage, { origin }: Style): object[] {
+function toAssistantItems(message: AssistantMessage, { origin }: MessageOptions): object[] {
   const state = stateFor(message, origin);
   const parts = state?.data ? formatOneParts(message, fieldsOf(state.data)) : partsOf(message, origin);
   const begun = new Set<ReplyPart["kind"]>();
@@ -108,7 +115,7 @@ function toAssistantItems(message: AssistantMessage, { origin }: Style): object[
     if (whole) begun.add(part.kind);
     return toItem(part, text) ?? [];
   });
-  // Each reasoning item goes before what it led to. One that a hook left with nothing after it would be refused.
+  // The API rejects a reasoning item with nothing after it, which can happen if a hook removed the text or the calls.
   return items.slice(0, items.findLastIndex(({ type }) => type !== "reasoning") + 1);
 }
 
@@ -132,8 +139,9 @@ function toItem(part: ReplyPart, text: string): Record<string, unknown> | undefi
 }
 
 /**
- * A reply that was stored in format 1 has no parts, but one `phase` and a list of reasoning items. An item's `place` is
- * 0 before the text and the calls, and otherwise one more than the index of the call that follows.
+ * Rebuilds the parts of a reply that was stored in log format 1, which has one `phase` and a list of reasoning items
+ * instead. An item's `place` is 0 if it comes before the text and the calls, and otherwise one more than the index of
+ * the call that follows it.
  */
 function formatOneParts({ content, reasoning = "", toolCalls }: AssistantMessage, state: Fields): ReplyPart[] {
   const kept = objectsOf(state.reasoning);
@@ -149,12 +157,12 @@ function formatOneParts({ content, reasoning = "", toolCalls }: AssistantMessage
   ];
 }
 
-function toContent(message: ModelMessage, { withBinary, detail }: Style): string | ContentPart[] {
+function toContent(message: ModelMessage, { withBinary, detail }: MessageOptions): string | ContentPart[] {
   if (attachmentsOf(message).length === 0) return message.content;
   return toInputParts(message, withBinary, placeholderOf).map((part) => toContentPart(part, detail));
 }
 
-function toContentPart(part: InputPart, detail: Style["detail"]): ContentPart {
+function toContentPart(part: InputPart, detail: MessageOptions["detail"]): ContentPart {
   if (part.kind === "text") return { type: "input_text", text: part.text };
   if (part.kind === "image") return { type: "input_image", image_url: part.url, detail };
   if (isInline(part.url)) return { type: "input_file", filename: part.name, file_data: part.url };
@@ -162,8 +170,8 @@ function toContentPart(part: InputPart, detail: Style["detail"]): ContentPart {
 }
 
 /**
- * A model behind the Responses API, which OpenAI's current models need to use tools while reasoning.
- * Requests say `store: false`: the reasoning travels from step to step, encrypted, in the conversation's log.
+ * A model behind the Responses API, which OpenAI's current models need in order to use tools while reasoning. Requests
+ * are sent with `store: false`, and the encrypted reasoning is kept in the conversation's log between steps.
  *
  * @example
  * const model = responsesModel({

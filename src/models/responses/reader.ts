@@ -6,7 +6,7 @@ import { StreamError } from "../http/errors.ts";
 import { MAX_PARTS, newToolCallId } from "../reply.ts";
 import { FILTERED, type ReplyStream, runaway } from "../reply-stream.ts";
 
-/** Sets an item's words off from those of the one before, for readers of the whole text. It does not go back. */
+/** Separates an item's text from the previous item's in the joined reply. It is removed before an item is sent back. */
 export const GAP = "\n\n";
 const PART_KINDS = {
   message: "text",
@@ -24,20 +24,20 @@ interface Item {
   streamed: string;
   name: string;
   callIndex?: number;
-  /** Which part of a summary is being streamed. */
+  /** The index of the summary part that is being streamed. */
   paragraph?: Json | undefined;
-  /** What goes back with it. */
+  /** The fields to send back to the provider with this item. */
   data?: Fields;
 }
 
-/** Reads Responses events. Items are told apart by their place in the output, because gateways change their ids. */
+/** Reads Responses events. Items are identified by their index in the output, because gateways change their ids. */
 export class ResponsesReader implements ChunkReader {
   finished = false;
   readonly #reply: ReplyStream;
   readonly #open = new Map<Json | undefined, Item>();
-  /** The kinds of item that have given some content. */
+  /** The kinds of item that have produced content. */
   readonly #shown = new Set<Kind>();
-  /** In the order in which the model made them. */
+  /** All the items, in the order in which the model produced them. */
   readonly #items: Item[] = [];
   #incomplete: string | undefined;
 
@@ -79,7 +79,7 @@ export class ResponsesReader implements ChunkReader {
         this.#finish(fieldsOf(event.response), event.type);
         break;
       default:
-        // An answer that was not streamed is the response itself.
+        // If the reply was not streamed, the body is the response object itself.
         if (event.output) this.#finish(event, "");
         else if (event.type === "error" || event.error) throw new StreamError(event);
     }
@@ -98,7 +98,7 @@ export class ResponsesReader implements ChunkReader {
     return { finishReason: this.#finishReason(), parts, ...(providerCalls.length > 0 && { providerCalls }) };
   }
 
-  /** The item that is open at `key`, or else a new one. */
+  /** Returns the open item at `key`, or opens a new one. */
   #item(key: Json | undefined, kind: Kind): Item {
     const known = this.#open.get(key);
     if (known?.kind === kind) return known;
@@ -123,7 +123,7 @@ export class ResponsesReader implements ChunkReader {
     this.#shown.add(kind);
   }
 
-  /** Adds what the deltas left out of `whole`. Some servers send no deltas at all. */
+  /** Adds the end of `whole` that the deltas did not include. Some servers send no deltas at all. */
   #catchUp(item: Item, whole: string): void {
     const { streamed } = item;
     if (whole.length > streamed.length && whole.startsWith(streamed)) this.#add(item, whole.slice(streamed.length));
@@ -138,7 +138,7 @@ export class ResponsesReader implements ChunkReader {
 
   #begin(key: Json | undefined, raw: Fields): void {
     this.#open.delete(key);
-    // A new item shows that the model is at work, even one with nothing to stream, such as hidden reasoning.
+    // A new item counts as progress for the timeout, even if it streams nothing, as with hidden reasoning.
     this.#reply.grow(1);
     if (raw.type === "function_call") this.#name(this.#item(key, raw.type), textOf(raw.name));
     else if (raw.type === "message" && raw.phase) this.#item(key, raw.type).data = { phase: textOf(raw.phase) };
@@ -157,9 +157,9 @@ export class ResponsesReader implements ChunkReader {
       this.#catchUp(item, parts.map((part) => textOf(part.text || part.refusal)).join(""));
     } else if (raw.type === "reasoning") {
       const item = this.#item(key, raw.type);
-      const clear = paragraphs(raw.content);
-      if (!item.streamed) this.#add(item, clear || paragraphs(raw.summary));
-      if (raw.encrypted_content || clear) this.#keep(item, raw);
+      const plainText = paragraphs(raw.content);
+      if (!item.streamed) this.#add(item, plainText || paragraphs(raw.summary));
+      if (raw.encrypted_content || plainText) this.#keepReasoningState(item, raw);
     } else if (isProviderItem(raw)) {
       this.#reply.grow(JSON.stringify(raw).length);
       this.#item(key, "provider").data = raw;
@@ -168,8 +168,8 @@ export class ResponsesReader implements ChunkReader {
     this.#open.delete(key);
   }
 
-  /** Reasoning in the clear is not kept twice: it goes back from the message's own `reasoning`. */
-  #keep(item: Item, raw: Fields): void {
+  /** Keeps a reasoning item's id and encrypted content. Plain reasoning is sent back from the message's `reasoning`. */
+  #keepReasoningState(item: Item, raw: Fields): void {
     const [id, encrypted] = [textOf(raw.id), textOf(raw.encrypted_content)];
     this.#reply.grow(id.length + encrypted.length + 1);
     item.data = { ...(id && { id }), ...(encrypted && { encrypted }) };
@@ -190,23 +190,26 @@ export class ResponsesReader implements ChunkReader {
     reply.state = "closed";
   }
 
-  /** The final output repeats the items, not always at the same places, so it only stands in for what never came. */
+  /**
+   * Reads the final output, only for items that were not streamed. It repeats the others, not always at the same
+   * indexes.
+   */
   #readOutput(output: Fields[]): void {
     const items = this.#items;
-    const hasKept = (): boolean => items.some(({ kind, data }) => kind === "reasoning" && data);
+    const hasReasoningState = (): boolean => items.some(({ kind, data }) => kind === "reasoning" && data);
     const shown = new Set<Json | undefined>(this.#shown);
-    if (hasKept()) shown.add("reasoning");
+    if (hasReasoningState()) shown.add("reasoning");
     const streamedCount = this.#reply.started ? items.length : Number.POSITIVE_INFINITY;
     for (const [index, raw] of output.entries()) {
       if (!shown.has(isProviderItem(raw) ? "provider" : raw.type) || this.#open.get(index)?.kind === raw.type)
         this.#endItem(index, raw);
     }
-    // Reasoning that streamed in the clear may have its encrypted form only here.
-    for (const raw of hasKept() ? [] : output.filter((each) => each.encrypted_content)) {
-      this.#keep(this.#item(null, "reasoning"), raw);
+    // Reasoning that was streamed as plain text may have its encrypted form only in the final output.
+    for (const raw of hasReasoningState() ? [] : output.filter((each) => each.encrypted_content)) {
+      this.#keepReasoningState(this.#item(null, "reasoning"), raw);
       this.#open.delete(null);
     }
-    // Reasoning that turns up after the rest has streamed was done before it.
+    // Reasoning that appears only after the rest has streamed was produced first, so move it to the front.
     const isLate = ({ kind, id }: Item): number => Number(kind === "reasoning" && id >= streamedCount);
     items.sort((a, b) => isLate(b) - isLate(a));
   }
@@ -226,8 +229,8 @@ function paragraphs(parts: Json | undefined): string {
 }
 
 /**
- * The items of tools that the provider runs itself, which are whole as they come. A call that waits for the client,
- * such as `computer_call`, would be refused without its output.
+ * The items of tools that the provider runs itself, which can be sent back unchanged. A call that waits for the client,
+ * such as `computer_call`, is not among them, because the API would reject it without its output.
  */
 const PROVIDER_ITEM = /^(?:(?:web_search|file_search|code_interpreter|mcp)_call|mcp_list_tools)$/;
 
@@ -235,7 +238,7 @@ function isProviderItem(item: Fields): boolean {
   return PROVIDER_ITEM.test(textOf(item.type));
 }
 
-/** The item as clients are shown it, if it is a call. */
+/** Converts the item to the form that clients receive, if it is a call. */
 function toProviderCall(item: Fields): ProviderCall | undefined {
   const type = textOf(item.type);
   if (!type.endsWith("_call")) return undefined;
