@@ -1,4 +1,4 @@
-// A request as the options of `doStream`.
+// Converts a model request to the options of the AI SDK's `doStream`.
 
 import type {
   LanguageModelV4,
@@ -21,7 +21,7 @@ import { toPrompt } from "./prompt.ts";
 
 type WireTool = LanguageModelV4FunctionTool | LanguageModelV4ProviderTool;
 
-/** A tool from `aiSdkTools`, with what only a provider's package can use. */
+/** The spec of a tool from `aiSdkTools`. `aiSdk` holds the fields that only an AI SDK provider can use. */
 export interface AiSdkSpec extends ToolSpec {
   aiSdk?:
     | Omit<LanguageModelV4ProviderTool, "name">
@@ -47,7 +47,7 @@ export async function callOf(
   const origin = originOf(model);
   const tools = toolsOf(request.tools, options);
   const format = outputFormat(request, options);
-  // A container belongs to Claude's code execution tool, which a later deployment may not have.
+  // A container is valid only with Claude's code execution tool, which a later deployment may have removed.
   const runsCode = tools.some((tool) => tool.type === "provider" && tool.id.startsWith("anthropic.code_execution"));
   const containerId = runsCode ? latestContainer(request.messages, origin) : undefined;
   return {

@@ -1,4 +1,4 @@
-// What a provider's package throws, as a `ModelError`.
+// Converts the errors that a provider's package throws to `ModelError`.
 
 import { isRecord, parseJson, toJson } from "../common/json.ts";
 import { fieldsOf } from "../models/fields.ts";
@@ -6,17 +6,20 @@ import { classify, type Sent } from "../models/http/errors.ts";
 import { ModelError } from "../models/model.ts";
 import { toDetail } from "../models/redact.ts";
 
-/** A well-known prefix, a long run of letters and digits, or a word with a digit or a mask that is called a key. */
+/**
+ * Matches text that looks like an API key: a well-known prefix, a long run of letters and digits, or a word with a
+ * digit or an asterisk that follows "key", "token" or "bearer".
+ */
 const KEY_LIKE =
   /\b(?:sk-|AIza|gsk_|xai-)[\w*.-]{4,}|\b[a-z\d]{32,}|(?<=\b(?:key|token|bearer)(?: provided)?[\s:="'\\]{1,4})(?=[\w.-]{0,64}[\d*])[\w*.-]{8,}/gi;
-/** Each one is compared with every word of the error. */
+/** Bounds the cost of redaction, which compares each key with every word of the error. */
 const MAX_KEYS = 16;
 
 const WRONG_SETTINGS = "The provider's package refused the model's settings. Check `providerOptions`.";
 const UNSUPPORTED = "The model provider does not take something in the request.";
 const BROKEN = "The model provider could not be reached, or sent a broken reply. Try again.";
 
-/** `started` says whether some of the reply had arrived. */
+/** Classifies an error from a provider's package. `started` says whether part of the reply had already arrived. */
 export function toModelError(error: unknown, started: boolean, { secrets, tools }: Sent): ModelError {
   if (error instanceof ModelError) return error;
   const fields: Record<string, unknown> = isRecord(error) ? error : { message: String(error) };
@@ -26,24 +29,24 @@ export function toModelError(error: unknown, started: boolean, { secrets, tools 
   if (error instanceof Error && typeof status === "number" && status >= 300) {
     const text = String(responseBody || message);
     const body = parseJson(text) ?? text;
-    // OpenAI's package makes up a status for a response that fails inside a 200.
+    // OpenAI's package invents an HTTP status for an error inside a 200 response, so that status is ignored.
     const failed = fieldsOf(fieldsOf(body).response).error;
     if (failed) return classify({ body: failed, started }, { secrets: secretsIn(text), tools });
     const given = Object.entries(fieldsOf(responseHeaders));
     const headers = new Headers(given.map(([header, value]) => [header, String(value)]));
     return classify({ body, response: { status, headers }, started }, { secrets: secretsIn(text), tools });
   }
-  // An error inside a 200 comes as plain data.
+  // An error inside a 200 response arrives as plain data, and not as an `Error`.
   if (!(error instanceof Error)) {
-    const { data, ...said } = fieldsOf(toJson(fields));
+    const { data, ...rest } = fieldsOf(toJson(fields));
     const failed = fieldsOf(fieldsOf(data).response).error;
-    const body = failed ?? { status_code: said.statusCode ?? null, details: fieldsOf(data).details ?? null, ...said };
+    const body = failed ?? { status_code: rest.statusCode ?? null, details: fieldsOf(data).details ?? null, ...rest };
     return classify({ body, started }, { secrets: secretsIn(JSON.stringify(body)), tools });
   }
 
-  const words = cause instanceof Error ? `${message}: ${cause.message}` : String(message);
-  const refusal = { detail: toDetail(words, secretsIn(words)), refused: !started };
-  // Errors are told by name, since each package has its own copy of their classes.
+  const errorText = cause instanceof Error ? `${message}: ${cause.message}` : String(message);
+  const refusal = { detail: toDetail(errorText, secretsIn(errorText)), refused: !started };
+  // Errors are recognized by name, because each package has its own copy of the error classes.
   switch (name) {
     case "AI_LoadAPIKeyError":
       return new ModelError("provider_auth", "The model has no API key.", { ...refusal, misconfigured: true });

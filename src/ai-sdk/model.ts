@@ -17,7 +17,8 @@ import {
 import { AiSdkReader } from "./reader.ts";
 
 /**
- * A model of any AI SDK provider, with turnlog's retries, fallbacks and time-outs, and prompt caching by default.
+ * Wraps a model from any AI SDK provider. It gets turnlog's retries, fallbacks and timeouts, and prompt caching is on
+ * by default.
  *
  * @example
  * const anthropic = createAnthropic({ apiKey: env.ANTHROPIC_API_KEY });
@@ -58,14 +59,14 @@ async function streamReply(
     wantsOutput: !!request.output,
     isResponses: isResponses(model),
   });
-  // Only the provider's errors come here. What the sink throws is passed on as it is.
+  // Only the provider's errors go through `fail`. An exception from the sink is rethrown unchanged.
   const fail = (error: unknown): never => {
     signal.throwIfAborted();
     const secrets = [...(options.secrets ?? []), ...Object.values(request.settings.headers ?? {})];
     throw toModelError(error, reply.chars > 0, { secrets, tools });
   };
 
-  // The prompt can be megabytes, so no variable here keeps it while the reply streams.
+  // The prompt can be megabytes, so it is not kept in a variable while the reply streams.
   const chunks = await callOf(model, options, request)
     .then((call) => model.doStream({ ...call, abortSignal: signal }))
     .then(({ stream }) => stream.getReader())

@@ -1,5 +1,5 @@
-// The options of `aiSdkModel`, and the defaults that particular providers get.
-// A package reads only its own names in `providerOptions`, and ignores the rest.
+// The options of `aiSdkModel`, and our defaults for particular providers. Each provider's package reads only its own
+// key in `providerOptions`, so defaults for the other providers are harmless.
 
 import type {
   JSONObject,
@@ -16,23 +16,26 @@ import type { ModelRequest, ModelSettings } from "../models/model.ts";
 import { type AddedFields, type CommonOptions, hasDefaultImageDetail, omits } from "../models/provider.ts";
 import { stateFor } from "../models/reply.ts";
 
-/** Options of `aiSdkModel`. The address, the key and `fetch` are given to the provider's own package. */
+/** The options of `aiSdkModel`. Give the URL, the API key and `fetch` to the provider's own package. */
 export interface AiSdkModelOptions extends CommonOptions {
-  /** As in the AI SDK. Each field wins over our default for it. */
+  /** The AI SDK's `providerOptions`. Each field overrides turnlog's default for it. */
   providerOptions?: SharedV4ProviderOptions;
   /** Tools that the provider runs itself, by name, such as `{ search: anthropic.tools.webSearch_20250305() }`. */
   providerTools?: Record<string, Pick<LanguageModelV4ProviderTool, "id" | "args">>;
-  /** `false` sends no cache marks and no cache key. */
+  /** Set it to `false` to send no cache marks and no cache key. */
   cache?: false;
-  /** Values to keep out of errors, besides those that look like keys. A provider's package does not reveal its key. */
+  /**
+   * Values to remove from errors, besides those that look like keys. List your key here, as turnlog cannot read it from
+   * the provider's package.
+   */
   secrets?: readonly string[];
 }
 
-/** How a history is written for one provider. */
+/** The provider-specific options that are added to a prompt. */
 export interface Dialect {
-  /** Goes on a message that ends a cached prefix. */
+  /** Added to each message that ends a cached prefix. */
   cacheMark?: SharedV4ProviderOptions | undefined;
-  /** Goes on each image. */
+  /** Added to each image. */
   imageOptions?: SharedV4ProviderOptions | undefined;
 }
 
@@ -41,9 +44,9 @@ const CACHE_MARKS = {
   cachePoint: { bedrock: { cachePoint: { type: "default" } } },
 } satisfies Record<string, SharedV4ProviderOptions>;
 const CLAUDE = /claude/;
-/** Claude from version 5.1 on, whose thinking is valid only after the very history that it followed. */
+/** Claude 5.1 and later, whose thinking blocks are valid only after the exact history that produced them. */
 const BINDS_THINKING = /claude-[a-z]+-(?:5[-.][1-9](?!\d)|[6-9])/;
-/** Claude before version 4.6, whose thinking has a budget of tokens. None of these writes more than 64,000. */
+/** Claude before 4.6, whose thinking has a token budget. None of these models writes more than 64,000 tokens. */
 const BUDGETS_THINKING = /claude-(?:3|[a-z]+-4(?![-.][6-9](?!\d)))/;
 const BUDGETED_OUTPUT_TOKENS = 64_000;
 const MIN_THINKING_TOKENS = 1_024;
@@ -52,12 +55,14 @@ const OPENAI = /^(?:openai|azure)\./;
 const OPENAI_MODEL = /^(?:gpt-|o)\d/;
 const FILES_IN_RESULTS = /anthropic|^google|^amazon-bedrock|^(?:openai|azure)\.responses/;
 
-/** Whose state goes back with a reply. A package does not reveal its address, so its name stands for it. */
+/**
+ * The origin of the model's provider state. A package does not expose its URL, so the provider's name is used instead.
+ */
 export function originOf({ modelId, provider }: LanguageModelV4): string {
   return `${modelId} at ${provider}`;
 }
 
-/** Other packages would send the bytes of a file in a tool's result as text. */
+/** Whether the package supports files in tool results. The other packages would send a file's bytes as text. */
 export function takesResultFiles(model: LanguageModelV4): boolean {
   return FILES_IN_RESULTS.test(model.provider);
 }
@@ -67,10 +72,10 @@ export function isResponses(model: LanguageModelV4): boolean {
 }
 
 export function addedFieldsOf(model: LanguageModelV4, options: AiSdkModelOptions, request: ModelRequest): AddedFields {
-  const { providerOptions: own = {} } = options;
+  const { providerOptions: userOptions = {} } = options;
   const markField = markFieldOf(model, options);
-  const thinkingField = thinkingFieldOf(model, own, request.settings);
-  const hasOwnKey = own[openAINameIn(own)]?.promptCacheKey !== undefined;
+  const thinkingField = thinkingFieldOf(model, userOptions, request.settings);
+  const hasOwnKey = userOptions[openAINameIn(userOptions)]?.promptCacheKey !== undefined;
   return {
     ...(markField && { [markField]: true }),
     ...(thinkingField && { [thinkingField]: true }),
@@ -91,8 +96,10 @@ export function dialectOf(model: LanguageModelV4, options: AiSdkModelOptions, re
 
 /** The field that marks the end of a cached prefix, if this model gets marks. */
 function markFieldOf(model: LanguageModelV4, options: AiSdkModelOptions): keyof typeof CACHE_MARKS | undefined {
-  // A mark for the whole request would be a fifth, and the API takes four.
-  const hasOwnMark = Object.values(options.providerOptions ?? {}).some((own) => own.cacheControl ?? own.cache_control);
+  // The user's own mark for the whole request could be a fifth mark, and the API accepts only four.
+  const hasOwnMark = Object.values(options.providerOptions ?? {}).some(
+    (userOptions) => userOptions.cacheControl ?? userOptions.cache_control,
+  );
   if (!CLAUDE.test(model.modelId) || options.cache === false || hasOwnMark) return undefined;
   return model.provider === "amazon-bedrock" ? "cachePoint" : "cache_control";
 }
@@ -101,12 +108,14 @@ function takesCacheKey(model: LanguageModelV4, { cache }: AiSdkModelOptions): bo
   return isOpenAI(model) && cache !== false;
 }
 
-/** Azure's package reads one of these two names, and not both. */
-function openAINameIn(own: SharedV4ProviderOptions): string {
-  return own.azure ? "azure" : "openai";
+/**
+ * The key of `providerOptions` for OpenAI's options. Azure's package reads either `azure` or `openai`, but not both.
+ */
+function openAINameIn(userOptions: SharedV4ProviderOptions): string {
+  return userOptions.azure ? "azure" : "openai";
 }
 
-/** The user's `providerOptions` over our defaults. `strict` says whether the output's schema fits strict mode. */
+/** Merges the user's `providerOptions` over our defaults. `strict` says whether the output schema fits strict mode. */
 export function providerOptionsOf(
   model: LanguageModelV4,
   options: AiSdkModelOptions,
@@ -114,23 +123,28 @@ export function providerOptionsOf(
   strict: boolean | undefined,
   containerId: string | undefined,
 ): SharedV4ProviderOptions {
-  const { providerOptions: own = {} } = options;
+  const { providerOptions: userOptions = {} } = options;
   const { settings, tools, cacheKey } = request;
   const parallel = tools.length > 0 ? settings.parallelToolCalls : undefined;
-  const openAIName = openAINameIn(own);
-  const openai = defined({
+  const openAIName = openAINameIn(userOptions);
+  const openai = withoutUndefined({
     store: isResponses(model) ? false : undefined,
     promptCacheKey: takesCacheKey(model, options) && !omits(request, "prompt_cache_key") ? cacheKey : undefined,
     parallelToolCalls: parallel,
     strictJsonSchema: strict,
   });
-  const anthropic = defined({ disableParallelToolUse: parallel === false || undefined });
-  const thinking = thinkingOf(model, own, request);
-  const container = containerId && { id: containerId, ...fieldsOf(toJson(own.anthropic?.container)) };
+  const anthropic = withoutUndefined({ disableParallelToolUse: parallel === false || undefined });
+  const thinking = thinkingOf(model, userOptions, request);
+  const container = containerId && { id: containerId, ...fieldsOf(toJson(userOptions.anthropic?.container)) };
   return {
-    ...own,
-    [openAIName]: { ...openai, ...own[openAIName] },
-    anthropic: { ...anthropic, ...own.anthropic, ...(thinking && { thinking }), ...(container && { container }) },
+    ...userOptions,
+    [openAIName]: { ...openai, ...userOptions[openAIName] },
+    anthropic: {
+      ...anthropic,
+      ...userOptions.anthropic,
+      ...(thinking && { thinking }),
+      ...(container && { container }),
+    },
   };
 }
 
@@ -138,23 +152,26 @@ export function effortOf({ reasoningEffort }: ModelSettings): (typeof EFFORTS)[n
   return EFFORTS.find((effort) => effort === reasoningEffort);
 }
 
-/** The most that a package adds to `maxOutputTokens` for Claude's thinking, if it adds anything. */
+/** The most tokens that the provider's package adds to `maxOutputTokens` for Claude's thinking, if it adds any. */
 export function thinkingBudgetOf(
   { modelId }: LanguageModelV4,
   { providerOptions = {} }: AiSdkModelOptions,
   settings: ModelSettings,
 ): number | undefined {
   if (!CLAUDE.test(modelId)) return undefined;
-  const given = Object.values(providerOptions).map((own) => fieldsOf(own.thinking ?? own.reasoningConfig));
-  const own = given.find(({ type }) => type !== undefined);
+  const given = Object.values(providerOptions).map((userOptions) =>
+    fieldsOf(userOptions.thinking ?? userOptions.reasoningConfig),
+  );
+  const userOptions = given.find(({ type }) => type !== undefined);
   const reasoning = effortOf(settings);
   const share = { maxOutputTokens: BUDGETED_OUTPUT_TOKENS, maxReasoningBudget: BUDGETED_OUTPUT_TOKENS, warnings: [] };
-  if (own) return own.type === "enabled" ? countOf(own.budgetTokens) || MIN_THINKING_TOKENS : undefined;
+  if (userOptions)
+    return userOptions.type === "enabled" ? countOf(userOptions.budgetTokens) || MIN_THINKING_TOKENS : undefined;
   if (!reasoning || reasoning === "none" || !BUDGETS_THINKING.test(modelId)) return undefined;
   return mapReasoningToProviderBudget({ ...share, reasoning });
 }
 
-/** What a reply keeps of the container that Claude ran code in. */
+/** The provider state that records the container in which Claude ran code, if there was one. */
 export function containerIn(metadata: SharedV4ProviderMetadata | undefined): Json | undefined {
   const { id, expiresAt = null } = fieldsOf(toJson(metadata?.anthropic?.container));
   return id ? { container: { id, expiresAt } } : undefined;
@@ -167,44 +184,49 @@ export function latestContainer(messages: readonly ModelMessage[], origin: strin
   return Date.parse(textOf(expiresAt)) > Date.now() ? textOf(id) : undefined;
 }
 
-/** OpenAI's package is also pointed at other servers' Chat Completions, and some refuse a field that they do not know. */
+/**
+ * Whether the model is really OpenAI's. OpenAI's package is also used with other Chat Completions servers, and some of
+ * those reject unknown fields.
+ */
 function isOpenAI(model: LanguageModelV4): boolean {
   return OPENAI.test(model.provider) && (isResponses(model) || OPENAI_MODEL.test(model.modelId));
 }
 
 /**
- * Claude refuses a thinking block once anything before it has changed, as it does with pruning or new instructions.
- * A block binding has such a block dropped instead, in adaptive thinking. This gives the field that turnlog adds for
- * that: all of `thinking`, or only its `block_binding` where the user has asked for thinking.
+ * The field that turnlog adds so that an edited history stays valid. Claude rejects a thinking block once anything
+ * before it has changed, as happens with pruning or new instructions. With adaptive thinking, `block_binding` makes
+ * Claude drop such a block instead. The result is `block_binding` if the user asked for thinking, and otherwise the
+ * whole `thinking` field.
  */
 function thinkingFieldOf(
   { modelId }: LanguageModelV4,
-  own: SharedV4ProviderOptions,
+  userOptions: SharedV4ProviderOptions,
   { reasoningEffort }: ModelSettings,
 ): "thinking" | "block_binding" | undefined {
   if (!BINDS_THINKING.test(modelId)) return undefined;
-  const thinking = own.anthropic?.thinking;
+  const thinking = userOptions.anthropic?.thinking;
   if (isRecord(thinking))
     return (thinking.type ?? "adaptive") === "adaptive" && !thinking.blockBinding ? "block_binding" : undefined;
   if (reasoningEffort === "none") return undefined;
   return reasoningEffort ? "block_binding" : "thinking";
 }
 
-/** Claude's `thinking` setting. The API requires its `type`, though the package lets a setting without one through. */
+/** Claude's `thinking` setting. The API requires a `type`, although the package accepts a setting without one. */
 function thinkingOf(
   model: LanguageModelV4,
-  own: SharedV4ProviderOptions,
+  userOptions: SharedV4ProviderOptions,
   request: ModelRequest,
 ): JSONObject | undefined {
-  const field = thinkingFieldOf(model, own, request.settings);
+  const field = thinkingFieldOf(model, userOptions, request.settings);
   const binding = field && !omits(request, field) && { blockBinding: { prefixMismatchBehavior: "drop_block" } };
-  const thinking = own.anthropic?.thinking;
+  const thinking = userOptions.anthropic?.thinking;
   if (isRecord(thinking)) return { ...thinking, type: thinking.type ?? "adaptive", ...binding };
   if (!binding) return undefined;
-  // For an effort the package asks for summaries, but only where `thinking` is unset.
+  // With a reasoning effort the package requests summaries, but only if `thinking` is unset, so they are requested
+  // here.
   return { type: "adaptive", ...(request.settings.reasoningEffort && { display: "summarized" }), ...binding };
 }
 
-function defined(fields: JSONObject): JSONObject {
+function withoutUndefined(fields: JSONObject): JSONObject {
   return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
 }

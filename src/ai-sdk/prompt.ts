@@ -1,4 +1,4 @@
-// A history as the AI SDK's prompt.
+// Converts a history to the AI SDK's prompt.
 
 import type {
   LanguageModelV4FilePart,
@@ -24,12 +24,12 @@ type Result = Extract<ModelMessage, { role: "tool" }>;
 
 const BASE64_URL = /^data:[^,]*;base64,/i;
 
-/** Who a prompt is for. */
+/** The provider that a prompt is written for. */
 export interface Recipient extends Dialect {
-  /** Whose fields go back with a reply. */
+  /** Provider fields are sent back only with the replies that came from this origin. */
   origin?: string;
   withBinary: boolean;
-  /** The addresses that the provider fetches itself. */
+  /** The URLs that the provider can fetch itself, by media type. */
   supportedUrls: Record<string, RegExp[]>;
 }
 
@@ -38,13 +38,13 @@ export function toPrompt(messages: readonly ModelMessage[], recipient: Recipient
   const marks = recipient.cacheMark ? cacheMarks(messages) : [];
   for (const [at, message] of messages.entries())
     writer.add(message, marks.includes(at) ? recipient.cacheMark : undefined);
-  return withoutHalfCalls(writer.prompt);
+  return withoutUnpairedCalls(writer.prompt);
 }
 
 class PromptWriter {
   readonly prompt: LanguageModelV4Prompt = [];
   readonly #recipient: Recipient;
-  /** How each call went out, by our id. Its result goes out the same way. */
+  /** The id and options that each call was sent with, by our id. The call's result is sent with the same ones. */
   readonly #calls = new Map<string, Pick<LanguageModelV4ToolResultPart, "toolCallId" | "providerOptions">>();
   readonly #usedIds = new Set<string>();
 
@@ -60,7 +60,7 @@ class PromptWriter {
     else this.prompt.push({ role, content: this.#userParts(content, message.attachments), providerOptions });
   }
 
-  /** Gemini wants all the results of one reply in one message. */
+  /** Gemini requires all the results for one reply to be in one message. */
   #addResult(result: LanguageModelV4ToolResultPart): void {
     const last = this.prompt.at(-1);
     if (last?.role === "tool") last.content.push(result);
@@ -68,7 +68,7 @@ class PromptWriter {
   }
 
   #reply(message: AssistantMessage): AssistantPart[] {
-    // Claude refuses a text that is nothing but white space, which many models write before a call.
+    // Claude rejects text that is only whitespace, which many models write before a call.
     const isBlank = !message.content.trim();
     return partsOf(message, this.#recipient.origin)
       .filter((part) => !(isBlank && part.kind === "text" && !part.quoted))
@@ -76,10 +76,10 @@ class PromptWriter {
   }
 
   #replyPart(part: ReplyPart): AssistantPart | undefined {
-    const quoted = isKept<SharedV4ProviderOptions>(part.quoted) ? part.quoted : undefined;
+    const quoted = isStoredAs<SharedV4ProviderOptions>(part.quoted) ? part.quoted : undefined;
     switch (part.kind) {
       case "provider":
-        return isKept<AssistantPart>(part.data) ? part.data : undefined;
+        return isStoredAs<AssistantPart>(part.data) ? part.data : undefined;
       case "reasoning":
         return quoted && { type: "reasoning", text: part.content.toWellFormed(), providerOptions: quoted };
       case "text":
@@ -87,11 +87,12 @@ class PromptWriter {
       case "toolCall": {
         const { id, metadata } = fieldsOf(part.data);
         const call = toWireCall(part.call);
-        // A signature may cover the provider's own id, but some providers use the same ids in every reply.
+        // Prefer the provider's own id, which a signature may cover, unless the provider has reused it in an earlier
+        // call.
         const toolCallId = id && !this.#usedIds.has(textOf(id)) ? textOf(id) : call.id;
         const sent = {
           toolCallId,
-          providerOptions: isKept<SharedV4ProviderOptions>(metadata) ? metadata : undefined,
+          providerOptions: isStoredAs<SharedV4ProviderOptions>(metadata) ? metadata : undefined,
         };
         this.#usedIds.add(toolCallId);
         this.#calls.set(part.call.id, sent);
@@ -128,12 +129,13 @@ class PromptWriter {
     const { url } = attachment;
     const mediaType = bareType(attachment.mediaType).toLowerCase();
     const about = part.kind === "file" ? { filename: part.name } : { providerOptions: imageOptions };
-    // Base64 is passed on as it is, without being decoded.
+    // Base64 is passed on without being decoded.
     const data = BASE64_URL.test(url)
       ? url.slice(url.indexOf(",") + 1)
       : isInline(url) && fromDataURL(attachment)?.bytes;
     if (data) return { type: "file", mediaType, data: { type: "data", data }, ...about };
-    // To fetch it here would let any user aim the worker at any address.
+    // A URL that the provider cannot fetch is not fetched here, since any user could then make the Worker request any
+    // URL.
     if (isInline(url) || !URL.canParse(url) || !isUrlSupported({ mediaType, url, supportedUrls }))
       return textPart(unreadable(attachment));
     return { type: "file", mediaType, data: { type: "url", url: new URL(url) }, ...about };
@@ -141,10 +143,11 @@ class PromptWriter {
 }
 
 /**
- * A provider refuses a call of its own that has no result, unless it is still to go on with it, and a result with no call.
- * A cancel after a pause leaves the first, and pruning the second.
+ * Removes provider-run calls that have no result, and results that have no call, because the provider rejects both. A
+ * cancel after a pause leaves such a call, and pruning leaves such a result. A call after the last user message is
+ * kept, since the provider is about to continue it.
  */
-function withoutHalfCalls(prompt: LanguageModelV4Prompt): LanguageModelV4Prompt {
+function withoutUnpairedCalls(prompt: LanguageModelV4Prompt): LanguageModelV4Prompt {
   const parts = prompt.flatMap((message) => (message.role === "assistant" ? message.content : []));
   const idsOf = (type: "tool-call" | "tool-result"): Set<string> =>
     new Set(parts.flatMap((part) => (part.type === type ? part.toolCallId : [])));
@@ -160,8 +163,11 @@ function withoutHalfCalls(prompt: LanguageModelV4Prompt): LanguageModelV4Prompt 
   });
 }
 
-/** Fields come back to the origin that made them, so they have the shape that its reader gave them. */
-function isKept<Shape>(value: unknown): value is Shape {
+/**
+ * Fields are sent back only to the origin that produced them, so they have the shape in which `AiSdkReader` stored
+ * them.
+ */
+function isStoredAs<Shape>(value: unknown): value is Shape {
   return isRecord(value);
 }
 

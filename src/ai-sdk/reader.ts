@@ -1,4 +1,4 @@
-// The AI SDK's stream as our deltas and parts.
+// Converts the AI SDK's stream to our deltas and parts.
 
 import type { LanguageModelV4StreamPart, SharedV4ProviderMetadata } from "@ai-sdk/provider";
 import { parseJson, toJson, toJsonText } from "../common/json.ts";
@@ -12,7 +12,7 @@ import type { AssistantPart } from "./prompt.ts";
 
 type Chunk<Type = LanguageModelV4StreamPart["type"]> = Extract<LanguageModelV4StreamPart, { type: Type }>;
 type Part = NonNullable<ReplyEnd["parts"]>[number];
-type StreamedCall = { part: Part; index: number; name: string; sent: string; isWhole: boolean };
+type StreamedCall = { part: Part; index: number; name: string; sent: string; isComplete: boolean };
 
 const REASONS: Record<Chunk<"finish">["finishReason"]["unified"], FinishReason | undefined> = {
   stop: "stop",
@@ -24,30 +24,30 @@ const REASONS: Record<Chunk<"finish">["finishReason"]["unified"], FinishReason |
   interrupted: undefined,
 };
 
-/** What a reader must know of the request. */
-interface Asked {
+/** What the reader needs to know about the request. */
+interface ReaderOptions {
   origin: string;
-  /** Only the whole call of such a tool says who runs it. */
+  /** The names of the provider-defined tools. For these, only the final `tool-call` chunk says who runs the call. */
   providerTools: ReadonlySet<string>;
   wantsOutput: boolean;
-  /** The package speaks the Responses API, where a reply that ends normally has no raw finish reason. */
+  /** Whether the package uses the Responses API, where a reply that ends normally has no raw finish reason. */
   isResponses: boolean;
 }
 
 export class AiSdkReader {
-  readonly #asked: Asked;
+  readonly #options: ReaderOptions;
   readonly #reply: ReplyStream;
   readonly #parts: Part[] = [];
   readonly #open = { text: new Map<string, Part>(), reasoning: new Map<string, Part>() };
   readonly #calls = new Map<string, StreamedCall>();
   readonly #providerCalls = new Map<string, ProviderCall>();
   #finish: Chunk<"finish"> | undefined;
-  #hasLostFile = false;
+  #hasDroppedFile = false;
   #hasText = false;
 
-  constructor(reply: ReplyStream, asked: Asked) {
+  constructor(reply: ReplyStream, options: ReaderOptions) {
     this.#reply = reply;
-    this.#asked = asked;
+    this.#options = options;
   }
 
   read(chunk: Exclude<Chunk, { type: "error" }>): void {
@@ -55,15 +55,15 @@ export class AiSdkReader {
       case "text-start":
       case "text-delta":
       case "text-end":
-        this.#words("text", chunk);
+        this.#readText("text", chunk);
         break;
       case "reasoning-start":
       case "reasoning-delta":
       case "reasoning-end":
-        this.#words("reasoning", chunk);
+        this.#readText("reasoning", chunk);
         break;
       case "tool-input-start":
-        if (chunk.providerExecuted || this.#asked.providerTools.has(chunk.toolName)) this.#reply.grow(1);
+        if (chunk.providerExecuted || this.#options.providerTools.has(chunk.toolName)) this.#reply.grow(1);
         else if (chunk.inputEncoding !== "text") this.#startCall(chunk.id, chunk.toolName);
         break;
       case "tool-input-delta":
@@ -86,11 +86,11 @@ export class AiSdkReader {
         ]);
         break;
       case "file":
-        this.#lostFile(chunk.mediaType);
+        this.#reportDroppedFile(chunk.mediaType);
         break;
       case "custom":
         if (chunk.kind === "anthropic.message_start") this.#earlyUsage(chunk.providerMetadata);
-        else this.#keep({ type: "custom", kind: chunk.kind, providerOptions: chunk.providerMetadata });
+        else this.#addProviderPart({ type: "custom", kind: chunk.kind, providerOptions: chunk.providerMetadata });
         break;
       case "response-metadata":
         this.#reply.model = chunk.modelId ?? this.#reply.model;
@@ -110,27 +110,27 @@ export class AiSdkReader {
     }
   }
 
-  /** Throws unless the reply is whole. */
+  /** Returns the end of the reply. Throws if the reply is incomplete. */
   end(): ReplyEnd {
     const raw = this.#finish?.finishReason.raw;
     const finishReason = this.#finishReason();
     const isFiltered = finishReason === "content_filter";
-    // Some packages call a cut stream's end "other".
+    // Some packages report "other" when the stream was cut off.
     const isCut = finishReason === "other" && !raw && !this.#finish?.usage.outputTokens.total;
-    // A call that the package never gave as whole must not run. After `length` or a filter, none runs anyway.
-    const hasHalfCall =
-      finishReason !== "length" && !isFiltered && [...this.#calls.values()].some((call) => !call.isWhole);
-    if (!finishReason || isCut || hasHalfCall) {
+    // A call that the package never reported as complete must not run. After `length` or a filter, no call runs anyway.
+    const hasIncompleteCall =
+      finishReason !== "length" && !isFiltered && [...this.#calls.values()].some((call) => !call.isComplete);
+    if (!finishReason || isCut || hasIncompleteCall) {
       throw new ModelError("provider_unavailable", CUT_OFF, { retryable: true, detail: raw });
     }
-    // Taken for an empty reply, it would be asked for and paid for again.
-    if (this.#hasLostFile && !this.#hasText && this.#calls.size === 0 && !isFiltered) {
+    // Otherwise this would count as an empty reply, which is requested, and billed, again.
+    if (this.#hasDroppedFile && !this.#hasText && this.#calls.size === 0 && !isFiltered) {
       const message = "The model replied with nothing but a file, which is not kept. Make files with a tool.";
       throw new ModelError("provider_rejected", message, { misconfigured: true });
     }
     const parts = this.#parts;
     const data = containerIn(this.#finish?.providerMetadata);
-    const providerState = { origin: this.#asked.origin, ...(data && { data }) };
+    const providerState = { origin: this.#options.origin, ...(data && { data }) };
     return {
       finishReason,
       parts,
@@ -140,28 +140,29 @@ export class AiSdkReader {
     };
   }
 
-  /** There is none if the reply failed or was cut off. */
+  /** The finish reason, or `undefined` if the reply failed or was cut off. */
   #finishReason(): FinishReason | undefined {
     const { unified = "interrupted", raw } = this.#finish?.finishReason ?? {};
     if (raw === "pause_turn") return "paused";
-    // The packages do not know every filter's name, and call the rest "other".
+    // The packages do not recognize every filter's name, and report the unknown ones as "other".
     if (raw && FILTERED.test(raw)) return "content_filter";
-    // OpenAI's package also reports a filter when the model declines in words and ends normally.
-    const endedNormally = raw === "stop" || (raw === undefined && this.#asked.isResponses);
+    // OpenAI's package also reports a filter when the model writes a refusal and ends normally.
+    const endedNormally = raw === "stop" || (raw === undefined && this.#options.isResponses);
     return unified === "content-filter" && endedNormally ? "stop" : REASONS[unified];
   }
 
-  #words(kind: "text" | "reasoning", chunk: Chunk<`${"text" | "reasoning"}-${"start" | "delta" | "end"}`>): void {
+  #readText(kind: "text" | "reasoning", chunk: Chunk<`${"text" | "reasoning"}-${"start" | "delta" | "end"}`>): void {
     const open = this.#open[kind];
     let part = open.get(chunk.id);
     if (!part) {
       part = this.#addPart(kind);
-      // Reasoning goes back only with `quoted`, which tells it from what a hook has changed or a `<think>` tag held.
+      // Reasoning is sent back only if it has `quoted`. That excludes reasoning from a `<think>` tag or changed by a
+      // hook.
       if (kind === "reasoning") part.quoted = {};
       open.set(chunk.id, part);
     }
     if (chunk.providerMetadata) {
-      // The latest replaces the one before, which some packages repeat on every delta.
+      // The latest metadata replaces the earlier, because some packages repeat it on every delta.
       part.quoted = toJson(chunk.providerMetadata);
       if (Object.values(chunk.providerMetadata).some(({ phase }) => phase === "commentary")) part.interim = true;
       this.#reply.grow(1);
@@ -172,7 +173,7 @@ export class AiSdkReader {
   }
 
   #startCall(id: string, name: string): StreamedCall {
-    const call = { part: this.#addPart("toolCall"), index: this.#reply.nextCall(), name, sent: "", isWhole: false };
+    const call = { part: this.#addPart("toolCall"), index: this.#reply.nextCall(), name, sent: "", isComplete: false };
     this.#calls.set(id, call);
     this.#reply.add({ kind: "toolCall", part: call.part.id, index: call.index, name, content: "" });
     return call;
@@ -187,27 +188,27 @@ export class AiSdkReader {
 
   #endCall({ toolCallId: id, toolName, input, providerMetadata: metadata }: Chunk<"tool-call">): void {
     const begun = this.#calls.get(id);
-    const call = begun && !begun.isWhole ? begun : this.#startCall(id, toolName);
+    const call = begun && !begun.isComplete ? begun : this.#startCall(id, toolName);
     if (input.startsWith(call.sent)) this.#addArguments(call, input.slice(call.sent.length));
-    call.isWhole = true;
+    call.isComplete = true;
     call.part.data = toJson(this.#counted({ id, metadata }));
   }
 
   #providerCall({ toolCallId, toolName, input, providerMetadata: providerOptions }: Chunk<"tool-call">): void {
-    // What the model says before a search would spoil the JSON after it.
-    if (this.#asked.wantsOutput) for (const part of this.#parts) if (part.kind === "text") part.interim = true;
+    // Text before a provider's call is marked as interim, or it would corrupt the JSON output that follows.
+    if (this.#options.wantsOutput) for (const part of this.#parts) if (part.kind === "text") part.interim = true;
     this.#providerCalls.set(toolCallId, { id: toolCallId, name: toolName, arguments: input });
     const call = { toolCallId, toolName, input: parseJson(input) ?? {}, providerOptions };
-    this.#keep({ type: "tool-call", providerExecuted: true, ...call });
+    this.#addProviderPart({ type: "tool-call", providerExecuted: true, ...call });
   }
 
   #providerResult({ toolCallId, toolName, result, isError, providerMetadata }: Chunk<"tool-result">): void {
-    // After a pause, the call is in the reply before.
+    // After a pause, the call is in the previous reply.
     const call = this.#providerCalls.get(toolCallId) ?? { id: toolCallId, name: toolName, arguments: "" };
     const shown = JSON.stringify(result ?? null, (key, value) => (key.startsWith("encrypted") ? undefined : value));
     this.#providerCalls.set(toolCallId, { ...call, ...(isError ? { error: shown } : { result: parseJson(shown) }) });
     const value = toJson(result);
-    this.#keep({
+    this.#addProviderPart({
       type: "tool-result",
       toolCallId,
       toolName,
@@ -219,17 +220,17 @@ export class AiSdkReader {
     });
   }
 
-  /** A reply holds no files, so clients are told of one as of a tool that failed. */
-  #lostFile(mediaType: string): void {
+  /** A reply cannot hold files, so a generated file is shown to clients as a failed tool call. */
+  #reportDroppedFile(mediaType: string): void {
     const id = newToolCallId();
     const error = "The file was not kept.";
     const call = { id, name: "generated_file", arguments: JSON.stringify({ mediaType }), error };
     this.#providerCalls.set(id, this.#counted(call));
-    this.#hasLostFile = true;
+    this.#hasDroppedFile = true;
   }
 
-  /** Stores a part that has no words, as it is to go back. */
-  #keep(part: AssistantPart): void {
+  /** Stores a part that has no text, in the form in which it will be sent back. */
+  #addProviderPart(part: AssistantPart): void {
     this.#addPart("provider").data = toJson(this.#counted(part));
   }
 
@@ -241,13 +242,13 @@ export class AiSdkReader {
     return part;
   }
 
-  /** Counts `value` towards the reply's size, and gives it back. */
+  /** Counts `value` towards the reply's size limit, and returns it. */
   #counted<Value>(value: Value): Value {
     this.#reply.grow(toJsonText(value).length);
     return value;
   }
 
-  /** Anthropic states the input at the start, so a cancelled reply's cost need not be guessed. */
+  /** Anthropic reports the input tokens at the start, so they need not be estimated for a cancelled reply. */
   #earlyUsage(metadata: SharedV4ProviderMetadata | undefined): void {
     const usage = fieldsOf(metadata?.anthropic?.usage);
     const cachedInputTokens = countOf(usage.cache_read_input_tokens);
@@ -257,7 +258,7 @@ export class AiSdkReader {
   }
 
   #finalUsage({ usage: { inputTokens: input, outputTokens: output, raw }, providerMetadata }: Chunk<"finish">): void {
-    // With the user's own key for the provider behind it, OpenRouter's figure is only its fee.
+    // If the user brings their own key for the upstream provider, OpenRouter's `cost` is only OpenRouter's fee.
     const cost = raw?.is_byok ? undefined : fieldsOf(providerMetadata?.openrouter?.usage).cost;
     this.#report(countOf(input.total), countOf(output.total), {
       cachedInputTokens: countOf(input.cacheRead),

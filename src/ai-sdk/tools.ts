@@ -19,27 +19,27 @@ import { toPrompt } from "./prompt.ts";
 
 type Params = Record<string, unknown>;
 
-/** What turnlog can say of a tool and the AI SDK cannot. */
+/** The options that turnlog's tools have and the AI SDK's do not, such as `readOnly`. */
 export interface AiSdkToolOptions extends Omit<ToolOptions, "name" | "description" | "handler" | "render"> {
-  /** What the tool gets as its `context`. Default: turnlog's own. */
+  /** The value that the tool receives as its `context`. Default: turnlog's own context. */
   context?: unknown;
 }
 
 /**
- * AI SDK tools as turnlog's, for any model. The second argument adds options to some of them.
+ * Converts AI SDK tools to turnlog tools, which work with any model. The second argument adds options by tool name.
  *
  * @example
  * new Agent({ model, tools: aiSdkTools({ weather, refund }, { weather: { readOnly: true } }) });
  */
 export function aiSdkTools<Name extends string>(
-  // Packages often have their own copies of the `Tool` type, and those do not fit each other.
+  // The type is loose because packages often have their own, incompatible copies of the `Tool` type.
   tools: Record<Name, { inputSchema: unknown }>,
   options?: { [Key in NoInfer<Name>]?: AiSdkToolOptions },
 ): Tool[] {
   const added = new Map(Object.entries<AiSdkToolOptions | undefined>(options ?? {}));
   return Object.entries(tools).map(([name, source]) => {
     if (!isAiSdkTool(source)) throw new TurnlogError("misconfigured", `Tool "${name}" needs an \`inputSchema\`.`);
-    const made = source.isProviderExecuted ? unavailableTool(name) : adapted(name, source, added.get(name) ?? {});
+    const made = source.isProviderExecuted ? unavailableTool(name) : adaptTool(name, source, added.get(name) ?? {});
     const { type, id, args, strict, inputExamples, providerOptions } = source;
     const aiSdk: AiSdkSpec["aiSdk"] =
       type === "provider" ? { type, id, args } : { type: "function", strict, inputExamples, providerOptions };
@@ -51,24 +51,24 @@ function isAiSdkTool(value: unknown): value is AiSdkTool {
   return isRecord(value) && value.inputSchema !== undefined;
 }
 
-/** Holds the place of a tool that the provider runs. Only a model that is not the AI SDK's sees this. */
+/** A placeholder for a tool that the provider runs. Only models that do not use the AI SDK see it. */
 function unavailableTool(name: string): Tool {
   const description = "This tool is not available with this model.";
   return tool({ name, description, readOnly: true, handler: () => Promise.reject(new ToolError(description)) });
 }
 
-function adapted(name: string, source: AiSdkTool, { context: own, ...options }: AiSdkToolOptions): Tool {
+function adaptTool(name: string, source: AiSdkTool, { context: customContext, ...options }: AiSdkToolOptions): Tool {
   const { description = "", needsApproval, execute, toModelOutput } = source;
   const { jsonSchema, validate } = schemaOf(source.inputSchema);
   if (isThenable(jsonSchema)) {
     throw new TurnlogError("misconfigured", `Tool "${name}" has a promise for its JSON Schema: await it first.`);
   }
-  // `render` cannot wait, so the handler leaves it what `toModelOutput` gave.
-  const shown = new WeakMap<Params, { json: string; text: string; toolCallId: string }>();
+  // `render` is synchronous and `toModelOutput` may not be, so the handler saves that function's result for `render`.
+  const rendered = new WeakMap<Params, { json: string; text: string; toolCallId: string }>();
 
   async function* run(input: Params, context: ToolContext): AsyncGenerator<unknown> {
     const { toolCallId } = context;
-    const given = executionOptions(context, own);
+    const given = executionOptions(context, customContext);
     await source.onInputAvailable?.({ ...given, input });
     let output: unknown = await source.execute?.(input, given);
     if (isRecord(output) && isStream(output)) {
@@ -78,31 +78,31 @@ function adapted(name: string, source: AiSdkTool, { context: own, ...options }: 
     }
     if (!toModelOutput) return output;
     const forModel = await toModelOutput({ toolCallId, input, output });
-    shown.set(input, { json: toJsonText(output), text: outputText(forModel), toolCallId });
+    rendered.set(input, { json: toJsonText(output), text: outputText(forModel), toolCallId });
     await attachFiles(forModel, context);
     return output;
   }
 
   function render(output: unknown, input: Params): string {
     const json = toJsonText(output);
-    const known = shown.get(input);
+    const known = rendered.get(input);
     if (known?.json === json) return known.text;
     // The result came from outside, or a hook has changed it.
     const forModel = toModelOutput?.({ toolCallId: known?.toolCallId ?? "", input, output });
     if (forModel && !isThenable(forModel)) return outputText(forModel);
-    // It cannot be waited for here, and must not reject unhandled.
+    // A promise cannot be awaited here, and must not cause an unhandled rejection.
     Promise.resolve(forModel).catch(() => {});
     return typeof output === "string" ? output : json;
   }
 
   const made = tool<Params>({
     name,
-    description: typeof description === "string" ? description : description({ context: own }),
+    description: typeof description === "string" ? description : description({ context: customContext }),
     schema: { ...jsonSchema },
     idempotent: source.replay === "safe",
     needsApproval:
       typeof needsApproval === "function"
-        ? async (input, context) => needsApproval(input, executionOptions(context, own))
+        ? async (input, context) => needsApproval(input, executionOptions(context, customContext))
         : needsApproval,
     handler: execute ? run : "dynamic",
     render: toModelOutput && render,
@@ -118,7 +118,7 @@ function adapted(name: string, source: AiSdkTool, { context: own, ...options }: 
   return { ...made, check };
 }
 
-/** Agents are made on every wake, and their schemas mostly once. */
+/** An agent is created on every wake, but its schemas are usually module constants, so they are converted only once. */
 const schemaOf = memoize((given: FlexibleSchema<unknown>) => asSchema(given));
 
 function isStream(value: object): value is AsyncIterable<unknown> {
@@ -127,12 +127,12 @@ function isStream(value: object): value is AsyncIterable<unknown> {
 
 const EVERY_URL = { "*": [/^/] };
 
-function executionOptions(context: CallContext, own: unknown): ToolExecutionOptions<unknown> {
+function executionOptions(context: CallContext, customContext: unknown): ToolExecutionOptions<unknown> {
   return {
     toolCallId: context.toolCallId,
     abortSignal: context.signal,
-    context: own ?? context,
-    // As in the AI SDK, they end before the reply that made the call. Few tools read them.
+    context: customContext ?? context,
+    // As in the AI SDK, the messages end before the reply that made the call. This is a getter, as few tools read it.
     get messages() {
       const { messages } = context;
       const replyAt = messages.findLastIndex(({ role }) => role === "assistant");
@@ -152,13 +152,13 @@ function outputText(output: ToolResultOutput): string {
     case "execution-denied":
       return output.reason ?? "The call was denied.";
     case "content":
-      return output.value.flatMap(wordsOf).join("\n");
+      return output.value.flatMap(textsOf).join("\n");
   }
 }
 
 type Item = Extract<ToolResultOutput, { type: "content" }>["value"][number];
 
-function wordsOf(item: Item): string[] {
+function textsOf(item: Item): string[] {
   const part = item.type === "file" ? item.data : item;
   if ("text" in part) return [part.text];
   return "url" in part ? [`[A file at ${part.url}]`] : [];

@@ -9,7 +9,10 @@ const SET_TOKEN = "Set the secret API_TOKEN: `wrangler secret put API_TOKEN`, or
 const hasToken = (env: Env): boolean => Boolean(env.API_TOKEN?.trim());
 const byToken = tokenAuth<Env>((env) => env.API_TOKEN);
 
-/** Whether no token is needed. The host name is checked too, so a page cannot rebind its own name to this server. */
+/**
+ * Whether the request needs no token, which is so only in local development. The host name is checked to prevent DNS
+ * rebinding.
+ */
 export function isOpen(c: AppContext<Env>): boolean {
   return c.env.LOCAL_DEV === "true" && !hasToken(c.env) && LOOPBACK.has(new URL(c.req.url).hostname);
 }

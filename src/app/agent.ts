@@ -7,13 +7,15 @@ import { HELPER, helperTools, notes, tools } from "./tools.ts";
 const instructions =
   "You are a concise, helpful assistant. Use your tools for arithmetic, the time, notes, reminders and timers.";
 
-/** In the instructions, each new note would cost the provider's cache of the whole conversation. */
+/**
+ * The notes are passed as facts. In the instructions, each new note would invalidate the provider's whole prompt cache.
+ */
 function facts(context: Context): string | undefined {
   const saved = context.getStore(notes).get();
   return saved.length === 0 ? undefined : `The user's notes: ${JSON.stringify(saved)}`;
 }
 
-/** The example agent, or with `agent`, the sub-agent that it calls. Make them your own. */
+/** Creates the example agent, or the sub-agent that it calls if `agent` names one. Replace them with your own. */
 export function createAgent(env: Env, agent: string | undefined): Agent {
   const model = modelOf(env);
   if (agent === HELPER)

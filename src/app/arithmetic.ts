@@ -11,10 +11,10 @@ const OPERATORS: Record<string, Operator | undefined> = {
   "%": { precedence: 2, apply: (a, b) => a % b },
   "^": { precedence: POWER, apply: (a, b) => a ** b },
 };
-/** What a double holds for certain, so that 0.1 + 0.2 is 0.3. */
+/** The significant digits that a double always holds. Results are rounded to this, so that 0.1 + 0.2 is 0.3. */
 const DIGITS = 15;
 
-/** The value of an arithmetic expression. Workers have no `eval`, and a model's text should never meet one. */
+/** Evaluates an arithmetic expression. Workers have no `eval`, and a model's text should never be passed to one. */
 export function evaluate(expression: string): number {
   const tokens: string[] = expression.replaceAll("**", "^").match(/(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|\S/gi) ?? [];
   const unexpected = (token: string | undefined): ToolError =>
@@ -32,12 +32,12 @@ export function evaluate(expression: string): number {
     return value;
   }
 
-  /** Takes operands and operators for as long as those have at least the precedence `lowest`. */
+  /** Parses operands and operators for as long as the operators have at least the precedence `lowest`. */
   function operation(lowest: number): number {
     let value = operand();
     for (let next = OPERATORS[tokens[0] ?? ""]; next && next.precedence >= lowest; next = OPERATORS[tokens[0] ?? ""]) {
       tokens.shift();
-      // Only a power groups to the right: 2 ^ 3 ^ 2 is 2 ^ 9.
+      // Only `^` is right-associative: 2 ^ 3 ^ 2 is 2 ^ 9.
       value = next.apply(value, operation(next.precedence === POWER ? POWER : next.precedence + 1));
     }
     return value;

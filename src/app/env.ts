@@ -8,9 +8,9 @@ export interface Env extends ModelEnv {
   INDEX: IndexBinding;
   TIMER: DurableObjectNamespace<Timer>;
   LIMITER: RateLimit;
-  /** Without it, files are kept in each conversation's SQLite. */
+  /** Without this bucket, files are kept in each conversation's SQLite database. */
   FILES?: R2Bucket;
   API_TOKEN?: string;
-  /** Separated by commas. */
+  /** A comma-separated list of the origins whose pages may call the API. */
   ALLOWED_ORIGINS?: string;
 }

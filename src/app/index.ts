@@ -31,7 +31,7 @@ const app = createApp<Env>({
 
 const DEMO_NOTICE = "Demo model: a few offline rules, no AI. For a real one, set OPENAI_API_KEY and OPENAI_MODEL.";
 
-// These two need no credentials. Remove them to serve the API alone.
+// These two routes need no credentials. Remove them to serve only the API.
 app.get(
   "/",
   playground((env: Env) => ({ suggestions: SUGGESTIONS, notice: isDemo(env) ? DEMO_NOTICE : undefined })),

@@ -5,14 +5,14 @@ import { chatCompletionsModel, type Model, responsesModel } from "turnlog";
 import { aiSdkModel } from "turnlog/ai-sdk";
 import { demoModel } from "./demo/provider.ts";
 
-/** The start of the names of a provider's settings. */
+/** The prefix of a provider's setting names. */
 type ProviderName = "OPENAI" | "ANTHROPIC" | "GOOGLE_GENERATIVE_AI";
 
 /** The settings that choose the model. `npm run test:live` reads the same ones from the shell. */
 export type ModelEnv = { [Name in `${ProviderName}_${"API_KEY" | "BASE_URL" | "MODEL"}`]?: string } & {
   [Name in `${ProviderName}_CONTEXT_WINDOW` | "MAX_OUTPUT_TOKENS"]?: string | number;
 } & {
-  /** Set by `npm start` alone. */
+  /** Set only by `npm start`. */
   LOCAL_DEV?: string;
 };
 
@@ -20,7 +20,7 @@ const PROVIDERS: ProviderName[] = ["OPENAI", "ANTHROPIC", "GOOGLE_GENERATIVE_AI"
 const DEFAULT_CONTEXT_WINDOW = 128_000;
 const MIN_CONTEXT_WINDOW = 1_000;
 
-/** A provider's settings. One that is not set is empty. */
+/** A provider's settings. A string that is not set is empty. */
 interface Provider {
   name: ProviderName;
   apiKey: string;
@@ -29,7 +29,10 @@ interface Provider {
   contextWindow: number;
 }
 
-/** A shell often holds keys for other programs, so of several providers, the first that has a model's name answers. */
+/**
+ * The configured provider. A shell often holds keys for other programs, so if several providers have a key, the first
+ * one that also has a model name is used.
+ */
 export function providerOf(env: ModelEnv): Provider | undefined {
   const usable = PROVIDERS.map((name) => ({
     name,
@@ -45,12 +48,12 @@ export function hasProvider(env: ModelEnv): boolean {
   return providerOf(env) !== undefined;
 }
 
-/** Only `npm start` falls back on the demo model. */
+/** Whether to use the demo model. Only `npm start` does, and only if no provider is configured. */
 export function isDemo(env: ModelEnv): boolean {
   return env.LOCAL_DEV === "true" && !hasProvider(env);
 }
 
-/** What to set before a model can answer, if anything. */
+/** A message that names the missing or invalid model setting, if there is one. */
 export function missingModelSetting(env: ModelEnv): string | undefined {
   if (isDemo(env)) return undefined;
   const provider = providerOf(env);
@@ -65,7 +68,9 @@ export function missingModelSetting(env: ModelEnv): string | undefined {
   return fits ? undefined : "Set MAX_OUTPUT_TOKENS to a number of tokens below the context window, such as 4096.";
 }
 
-/** With `useResponses`, a server at `OPENAI_BASE_URL` is asked through the Responses API, as OpenAI itself is. */
+/**
+ * Builds the configured model. With `useResponses`, a server at `OPENAI_BASE_URL` is called through the Responses API.
+ */
 export function modelOf(env: ModelEnv, { useResponses = false } = {}): Model {
   const provider = providerOf(env);
   if (!provider) return demoModel();
@@ -76,7 +81,8 @@ export function modelOf(env: ModelEnv, { useResponses = false } = {}): Model {
     const models = create({ apiKey, baseURL: baseURL || undefined, fetch: fetchWithoutRedirect });
     return aiSdkModel(models(model), { ...options, secrets: [apiKey] });
   }
-  // OpenAI's current models need the Responses API for tools with reasoning. Most others have only Chat Completions.
+  // OpenAI's current models need the Responses API to use tools with reasoning. Most other servers have only Chat
+  // Completions.
   if (!baseURL) {
     const client = new OpenAI({ apiKey: apiKey.replace(/^Bearer\s+/i, ""), baseURL: null });
     return responsesModel({ ...options, model, client });
@@ -85,7 +91,7 @@ export function modelOf(env: ModelEnv, { useResponses = false } = {}): Model {
   return (isOpenAI || useResponses ? responsesModel : chatCompletionsModel)({ ...options, model, baseURL, apiKey });
 }
 
-/** A redirect would take the key to an address that nobody configured. */
+/** Following a redirect would send the key to a URL that nobody configured. */
 const fetchWithoutRedirect: typeof fetch = (url, init) => fetch(url, { ...init, redirect: "manual" });
 
 function tokensOf(setting: string | number | undefined): number | undefined {

@@ -1,14 +1,15 @@
-// A job: work that goes on outside the conversation, and reports to it. Yours might be a Workflow or another service.
+// An example of a job: work that runs outside the conversation and reports back to it. A real job might be a Workflow
+// or another service.
 import { DurableObject } from "cloudflare:workers";
 import { type Tool, TurnlogError, tool } from "turnlog";
 import { type ConversationBinding, conversation } from "turnlog/worker";
 import * as z from "zod";
 
 const MAX_SECONDS = 3_600;
-/** Each report of progress is a row of the log. */
+/** How many times a timer reports progress. Each report adds a row to the log. */
 const REPORTS = 10;
 const MIN_TICK_MS = 1_000;
-/** If a timer has said nothing by then, the call's deadline ends it. */
+/** The call times out if the timer has not reported its result by then. */
 const TIMEOUT_MS = 2 * MAX_SECONDS * 1_000;
 
 interface Job {
@@ -37,9 +38,9 @@ export function timerTool(timers: DurableObjectNamespace<Timer>): Tool {
   });
 }
 
-/** One timer. Its alarm outlives a restart, and rings again if a report fails. */
+/** One timer. Its alarm survives a restart, and is retried if a report fails. */
 export class Timer extends DurableObject<{ CONVERSATION: ConversationBinding }> {
-  /** A second start, by a handler that a restart ran again, leaves the first one's time. */
+  /** Starts the timer. If the handler runs again after a restart, the second start keeps the original end time. */
   async start(job: Job): Promise<void> {
     if (this.ctx.storage.kv.get("job")) return;
     this.ctx.storage.kv.put("job", { ...job, endsAt: Date.now() + job.seconds * 1_000 });

@@ -38,7 +38,7 @@ const currentTime = tool({
 const saveNote = tool({
   name: "save_note",
   description: "Keep a short note for the rest of this conversation.",
-  // Its only effect is on a store, and that is stored together with the result.
+  // The tool's only effect is a store write, which is committed together with the result.
   idempotent: true,
   schema: z.object({ text: z.string().min(1).max(300) }),
   handler({ text }, context) {
@@ -68,7 +68,7 @@ const setReminder = tool({
   idempotent: true,
   schema: z.object({ text: z.string().min(1).max(300), inSeconds: z.number().min(1).max(YEAR_SECONDS) }),
   async handler({ text, inSeconds }, context) {
-    // Otherwise a model could keep itself running, and spending, with nobody there.
+    // Otherwise a model could keep itself running, and spending money, with no user present.
     if (context.turn.message?.meta?.reminder) throw new ToolError("A reminder cannot set another reminder.");
     const at = Date.now() + inSeconds * 1_000;
     await context.schedule({ content: `Reminder: ${text}`, meta: { reminder: true }, at });

@@ -10,20 +10,22 @@ import type { Server } from "./options.ts";
 import { attachBytes, renderResult } from "./result.ts";
 import { isRefusal, Session } from "./session.ts";
 
-/** The client's own `listTools` refuses the whole list for one malformed tool. */
+/** A lenient schema for `tools/list`. The client's own `listTools` rejects the whole list if one tool is malformed. */
 const ToolsPage = z.object({ tools: z.array(z.unknown()), nextCursor: z.string().nullish() });
 
 const MAX_PAGES = 64;
 const MAX_LIST_CHARS = 4 * 1024 * 1024;
 const MAX_ERROR_CHARS = 8_000;
-/** The tool's own time-out ends a call, through its signal. The client's must not come first. */
+/** Added to the client's timeout, so that the tool's own timeout ends a call first, through its signal. */
 const TIMEOUT_MARGIN_MS = 1_000;
 
-/** Some hosts put the key in the path, or under a name of their own. Anything shorter is taken for a plain word. */
+/**
+ * Some servers take the key in the path, or under a custom name. A value of this length is treated as a possible key.
+ */
 const MIN_KEY_CHARS = 16;
 const CREDENTIAL = /auth|key|token|secret|pass|cookie|session|sig|credential/i;
 
-/** What one turn, and so one user, has of a server. */
+/** The connection to one server for one turn, and therefore for one user. */
 export class Connection {
   readonly #server: Server;
   readonly #context: Context;
@@ -38,21 +40,21 @@ export class Connection {
     context.defer(() => this.#close());
   }
 
-  /** The server's tools, unchecked. */
+  /** The server's tools, not yet validated. */
   list(): Promise<unknown[]> {
-    return this.#bounded(this.#list());
+    return this.#withConnectTimeout(this.#list());
   }
 
   async call(name: string, params: Record<string, unknown>, context: ToolContext): Promise<CallToolResult> {
     const { signal, progress } = context;
     const fail = (error: unknown, message: string): never => {
       signal.throwIfAborted();
-      // The session may be lost, so the next call makes another.
+      // The session may be lost, so the next call opens a new one.
       this.#client = undefined;
       this.report("mcp_call_failed", { tool: name, cause: this.describe(error) });
       throw new ToolError(message);
     };
-    const client = await this.#bounded(this.#connect()).catch((error: unknown) =>
+    const client = await this.#withConnectTimeout(this.#connect()).catch((error: unknown) =>
       fail(error, "The tool's server is unavailable. The call was not run."),
     );
     const options = { signal, timeout: this.#server.callTimeoutMs + TIMEOUT_MARGIN_MS, onprogress: progress };
@@ -67,7 +69,7 @@ export class Connection {
     return { ...result, content: content.map((block) => attachBytes(block, context)) };
   }
 
-  /** Writes a log line that names the server by its origin, since the rest of an address may hold a key. */
+  /** Writes a log line. The server is identified by its origin only, because the rest of its URL may hold a key. */
   report(event: string, fields: Record<string, unknown>): void {
     const { owner, conversationId, turn } = this.#context;
     const { url, prefix } = this.#server;
@@ -75,8 +77,8 @@ export class Connection {
   }
 
   /**
-   * An error's text without the credentials, which servers and runtimes both like to quote. A log line loses every
-   * header and query value. The model has to act on its text, so it loses only those that look like a credential.
+   * An error's text without credentials, which both servers and runtimes often quote. For a log line, every header and
+   * query value is removed. The model needs the text to act on, so only values that look like credentials are removed.
    */
   describe(error: unknown, reader: "log" | "model" = "log"): string {
     const { searchParams, pathname } = this.#server.url;
@@ -123,7 +125,7 @@ export class Connection {
     return this.#client;
   }
 
-  #bounded<T>(work: Promise<T>): Promise<T> {
+  #withConnectTimeout<T>(work: Promise<T>): Promise<T> {
     return inTime(abortable(work, this.#closing.signal), this.#server.connectTimeoutMs, "Connecting to the server");
   }
 

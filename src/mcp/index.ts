@@ -1,4 +1,4 @@
-// MCP servers as tools. It needs the optional peer `@modelcontextprotocol/client`.
+// Gives an agent the tools of MCP servers. It needs the optional peer dependency `@modelcontextprotocol/client`.
 import type { Bundle } from "../agent/agent.ts";
 import { TurnlogError } from "../common/error.ts";
 import { digest } from "../common/json.ts";
@@ -11,20 +11,22 @@ import { toolsOf } from "./tools.ts";
 
 export type { McpCall, McpOptions, McpToolInfo } from "./options.ts";
 
-/** The names that each server has given the model. While a server is down, they tell which open calls are its own. */
+/**
+ * The tool names that each server has offered. While a server is down, they identify the open calls that belong to it.
+ */
 const offered = store<Record<string, string[]>>({ name: "mcp-tools", initial: {} });
-/** For one server. Past it, the oldest are forgotten. */
+/** How many names are remembered for one server. The oldest are dropped first. */
 const MAX_NAMES = 1_000;
 
-/** A turn's tools of one server. There are none if it is unavailable. */
-interface Offer {
-  /** The server's place in `offered`. It is a digest, because an address may hold a key. */
+/** One server's tools for one turn. `tools` is `undefined` if the server is unavailable. */
+interface LoadedTools {
+  /** The server's key in the `offered` store. It is a digest, because a URL may hold an API key. */
   key: string;
   tools: Tool[] | undefined;
 }
 
 /**
- * Gives an agent the tools of an MCP server. Each turn has a connection of its own, which is closed when it ends.
+ * Gives an agent the tools of an MCP server. Each turn opens its own connection, which is closed when the turn ends.
  *
  * @example
  * agent.use(mcp({
@@ -38,17 +40,17 @@ interface Offer {
 export function mcp(options: McpOptions): Bundle {
   const server = serverOf(options);
   return (agent) => {
-    // A signal stands for one turn of one user, so nothing that is kept under it can serve another.
-    const offers = new WeakMap<AbortSignal, Promise<Offer>>();
+    // The cache is keyed by the turn's signal, so a connection is never shared with another turn or user.
+    const loadedByTurn = new WeakMap<AbortSignal, Promise<LoadedTools>>();
     agent.addStore(offered);
     agent.addTools(async (context) => {
-      const offer = offers.get(context.signal) ?? load(server, context);
-      offers.set(context.signal, offer);
-      const { key, tools } = await offer;
+      const loaded = loadedByTurn.get(context.signal) ?? load(server, context);
+      loadedByTurn.set(context.signal, loaded);
+      const { key, tools } = await loaded;
       const handle = context.getStore(offered);
       const before = handle.get()[key] ?? [];
       if (!tools) {
-        // Without its tool, an open call would be closed as the model's mistake, approved or not.
+        // If its tool were missing, an open call would be closed as a call of an unknown tool, even if it was approved.
         if (server.required || hasOpenCall(context, before)) {
           throw new TurnlogError("unavailable", "An MCP server that this needs is unavailable. Try again later.");
         }
@@ -61,7 +63,7 @@ export function mcp(options: McpOptions): Bundle {
   };
 }
 
-async function load(server: Server, context: Context): Promise<Offer> {
+async function load(server: Server, context: Context): Promise<LoadedTools> {
   const connection = new Connection(server, context);
   const list = await connection.list().catch((error: unknown) => {
     context.signal.throwIfAborted();

@@ -6,9 +6,9 @@ import type { User } from "../kernel/events/values.ts";
 
 /** One of a server's tools. */
 export interface McpToolInfo {
-  /** The server's own name for it, without `prefix`. */
+  /** The server's own name for the tool, without `prefix`. */
   name: string;
-  /** The server says that it changes nothing. Always false without `trustHints`. */
+  /** Whether the server says that the tool has no side effects. It is always false without `trustHints`. */
   readOnly: boolean;
 }
 
@@ -17,42 +17,51 @@ export interface McpCall extends McpToolInfo {
   params: Record<string, unknown>;
 }
 
-/** What `mcp` takes. */
+/** The options of `mcp`. */
 export interface McpOptions {
   /** The server's Streamable HTTP endpoint. */
   url: string | URL;
-  /** Sent with every request. A function is asked once a turn; if it gives `undefined`, that turn skips the server. */
+  /**
+   * Headers for every request. A function is called once per turn. If it returns `undefined`, that turn skips the
+   * server.
+   */
   headers?: Dynamic<Record<string, string> | undefined>;
   /** With `"docs"`, the model sees the server's `search` as `docs_search`. */
   prefix?: string;
-  /** The tools that the model gets. Default: all. */
+  /** The tools that the model may use. Default: all. */
   allow?: readonly string[] | ((tool: McpToolInfo, context: Context) => boolean);
-  /** The calls that wait for a yes: all, those of the listed tools, or those that a function picks. Default: none. */
+  /**
+   * The calls that need approval: all (`true`), those of the listed tools, or those that a function selects. Default:
+   * none.
+   */
   needsApproval?: boolean | readonly string[] | ((call: McpCall, context: Context) => MaybePromise<boolean>);
   /** Who may approve a call. Default: the turn's user and the conversation's owner. */
   canAnswer?(user: User, call: McpCall): MaybePromise<boolean>;
-  /** Believes `readOnlyHint` and `idempotentHint`, so such calls may run together, or again after a restart. */
+  /**
+   * Trusts the server's `readOnlyHint` and `idempotentHint`, so that such calls may run in parallel, or again after a
+   * restart.
+   */
   trustHints?: boolean;
-  /** Fails the turn if the server is unavailable. By default the turn goes on without its tools. */
+  /** Fails the turn if the server is unavailable. By default, the turn continues without the server's tools. */
   required?: boolean;
-  /** The wait for `headers`, the handshake and the list of tools together. Default: 10 seconds. */
+  /** The timeout for `headers`, the handshake and the list of tools together. Default: 10 seconds. */
   connectTimeoutMs?: number;
-  /** The wait for one call. Default: 60 seconds. */
+  /** The timeout for one call. Default: 60 seconds. */
   callTimeoutMs?: number;
   /** Replaces the global `fetch`, for example with a service binding's. */
   fetch?(url: string | URL, init?: RequestInit): Promise<Response>;
 }
 
-/** The options, checked and with their defaults. */
+/** The options after validation, with defaults filled in. */
 export interface Server extends McpOptions {
   url: URL;
-  /** Ends in its separator, unless it is empty. */
+  /** Includes the separator at its end, unless it is empty. */
   prefix: string;
   connectTimeoutMs: number;
   callTimeoutMs: number;
 }
 
-/** Well under 2^31, past which the client's timers would fire at once. */
+/** Well under 2^31, above which the client's timers would fire immediately. */
 const MAX_TIMEOUT_MS = 2 ** 30;
 
 export function serverOf(options: McpOptions): Server {

@@ -1,4 +1,4 @@
-// A call's result as it is stored, and as the model reads it.
+// Converts an MCP call's result to the form that is stored, and to the text that the model reads.
 
 import { type ContentBlock, isCallToolResult } from "@modelcontextprotocol/client";
 import { parseJson, toJsonText } from "../common/json.ts";
@@ -6,9 +6,9 @@ import { MAX_NAME_CHARS } from "../common/limits.ts";
 import { cutToChars } from "../common/text.ts";
 import type { ToolContext } from "../kernel/definition/context.ts";
 
-/** Makes a block's bytes a file of the call, and gives the block without them. */
+/** Attaches a block's bytes to the call as a file, and returns the block without them. */
 export function attachBytes(block: ContentBlock, { attach }: ToolContext): ContentBlock {
-  // A file that is refused is named in the result, so nothing waits for it here.
+  // `attach` is not awaited, because a file that is refused is reported in the call's result.
   const store = (base64: string, mediaType = "", name?: string): void =>
     void attach({ mediaType, name, data: `data:;base64,${base64}` });
   if (block.type === "image" || block.type === "audio") {
@@ -22,13 +22,13 @@ export function attachBytes(block: ContentBlock, { attach }: ToolContext): Conte
   return { ...block, resource: { ...block.resource, blob: "" } };
 }
 
-/** What the model reads. `result` is the server's, unless `onToolCall` has put something else in its place. */
+/** The text that the model reads. `result` is the server's result, unless `onToolCall` has replaced it. */
 export function renderResult(result: unknown): string {
   if (!isCallToolResult(result)) return typeof result === "string" ? result : toJsonText(result);
   const { content, structuredContent } = result;
   const parts = content.map(renderBlock);
   const json = toJsonText(structuredContent);
-  // Most servers repeat their structured content as text, and the model need not pay for both.
+  // Most servers repeat their structured content as text. Sending both to the model would waste tokens.
   const repeatsIt = (part: string): boolean => JSON.stringify(parseJson(part)) === json;
   if (structuredContent !== undefined && !parts.some(repeatsIt)) parts.push(json);
   return parts.join("\n") || "(no content)";

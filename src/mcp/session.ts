@@ -1,4 +1,4 @@
-// The official client, made to end promptly and to read no more than an isolate can hold.
+// Wraps the official MCP client so that it closes promptly, and limits the size of the responses that it reads.
 
 import {
   Client,
@@ -13,12 +13,12 @@ import { within } from "../common/async.ts";
 import type { Server } from "./options.ts";
 
 const CLIENT = { name: "turnlog", version: "1" };
-const GOODBYE_TIMEOUT_MS = 2_000;
+const TERMINATE_TIMEOUT_MS = 2_000;
 
-/** An isolate has 128 MB for all its objects. */
+/** An isolate has 128 MB of memory for all its Durable Objects. */
 const MAX_RESPONSE_BYTES = 16 * 1024 * 1024;
 
-/** The error of a request whose stream ended with no answer. */
+/** The error for a request whose stream ended without a response. */
 const STREAM_ENDED = { code: -32_000, message: "The response's stream ended before its answer." };
 
 /** Whether the server itself answered with this error, so that the call's outcome is known. */
@@ -27,11 +27,12 @@ export function isRefusal(error: unknown): boolean {
 }
 
 class Transport extends StreamableHTTPClientTransport {
-  /** Closing would abort a cancel that is still on its way, so it waits for these. */
+  /** Notifications that have been sent. `close` waits for them, so that it does not abort a cancellation in flight. */
   readonly notifications: Promise<void>[] = [];
 
   override send(message: JSONRPCMessage, options?: TransportSendOptions): Promise<void> {
-    // The client would wait out its timeout. It ignores this second answer to a request that has had one.
+    // When a request's stream ends, fail the request instead of letting the client wait for its timeout. The client
+    // ignores this error if the request has already had its response.
     const onRequestStreamEnd = (): void => {
       if (isJSONRPCRequest(message)) this.onmessage?.({ jsonrpc: "2.0", id: message.id, error: STREAM_ENDED });
     };
@@ -57,16 +58,17 @@ export class Session {
     return this.#client;
   }
 
-  /** Lets the server free its session, if it answers soon, and then drops every request and timer. */
+  /** Asks the server to end the session, waits briefly for that, and then cancels every request and timer. */
   async close(): Promise<void> {
-    const goodbye = Promise.allSettled(this.#transport.notifications).then(() => this.#transport.terminateSession());
-    await within<unknown>(Promise.allSettled([goodbye]), GOODBYE_TIMEOUT_MS, () => {});
+    const terminated = Promise.allSettled(this.#transport.notifications).then(() => this.#transport.terminateSession());
+    await within<unknown>(Promise.allSettled([terminated]), TERMINATE_TIMEOUT_MS, () => {});
     await this.#client.close();
   }
 }
 
 async function boundedFetch(server: Server, url: string | URL, init: RequestInit | undefined): Promise<Response> {
-  // Nothing here listens between calls, so the standing stream is declined as a server may decline it.
+  // Nothing listens for server messages between calls, so the client's standing GET stream is refused with 405, as a
+  // server is allowed to do.
   if (init?.method === "GET" && !new Headers(init.headers).has("last-event-id")) {
     return new Response(null, { status: 405 });
   }

@@ -1,4 +1,4 @@
-// Turning a server's list into the agent's tools.
+// Converts a server's list of tools to the agent's tools.
 
 import { dereference } from "@cfworker/json-schema";
 import * as z from "zod";
@@ -23,7 +23,7 @@ type Listed = z.infer<typeof Listed>;
 
 const SUFFIX_CHARS = 8;
 
-/** A tool that cannot be used is reported and left out, and the others stay. */
+/** Builds the tools. A tool that cannot be used is logged and skipped, and does not affect the others. */
 export async function toolsOf(
   server: Server,
   connection: Connection,
@@ -44,7 +44,7 @@ export async function toolsOf(
   const { allow = () => true } = server;
   const named = await nameAll([...byName.values()], server.prefix);
   for (const { listed, name } of named) {
-    const info = { name: listed.name, readOnly: hinted(server, listed, "readOnlyHint") };
+    const info = { name: listed.name, readOnly: hasTrustedHint(server, listed, "readOnlyHint") };
     if (!(typeof allow === "function" ? allow(info, context) : isNamedIn(allow, info, name))) continue;
     try {
       tools.push(toTool(server, connection, listed, info, name));
@@ -53,7 +53,7 @@ export async function toolsOf(
     }
   }
 
-  // A misspelt or renamed entry of `needsApproval` leaves a tool unguarded.
+  // Log unknown names, because a misspelled or renamed entry in `needsApproval` lets a tool run without approval.
   const configured = [server.allow, server.needsApproval].flatMap((names) => (typeof names === "object" ? names : []));
   const missing = configured.filter((entry) => !byName.has(entry) && !named.some(({ name }) => name === entry));
   if (list.length > 0 && missing.length > 0) connection.report("mcp_unknown_tools", { tools: missing });
@@ -67,7 +67,7 @@ function toTool(server: Server, connection: Connection, listed: Listed, info: Mc
     description: listed.description ?? listed.title ?? "",
     schema: usableSchema(listed.inputSchema),
     readOnly: info.readOnly,
-    idempotent: hinted(server, listed, "idempotentHint"),
+    idempotent: hasTrustedHint(server, listed, "idempotentHint"),
     timeout: server.callTimeoutMs,
     needsApproval:
       typeof needsApproval === "function"
@@ -77,28 +77,38 @@ function toTool(server: Server, connection: Connection, listed: Listed, info: Mc
     handler: (params, context) => connection.call(listed.name, params, context),
     render: renderResult,
   });
-  // A schema can still defeat the validator, as one that refers only to itself does. That must not fail the turn.
+  // A schema can still crash the validator, for example by referring only to itself. That must not fail the turn.
   return { ...made, check: (value) => made.check(value).catch(() => ({ ok: false, problem: "its schema is broken" })) };
 }
 
-function hinted({ trustHints }: Server, { annotations }: Listed, hint: "readOnlyHint" | "idempotentHint"): boolean {
+function hasTrustedHint(
+  { trustHints }: Server,
+  { annotations }: Listed,
+  hint: "readOnlyHint" | "idempotentHint",
+): boolean {
   return trustHints === true && annotations?.[hint] === true;
 }
 
-/** Either name counts, so that listing the one which the log shows cannot leave a tool unguarded. */
+/**
+ * Matches both the server's name and the prefixed name, so that listing either one in `needsApproval` protects the
+ * tool.
+ */
 function isNamedIn(names: readonly string[], info: McpToolInfo, name: string): boolean {
   return names.includes(info.name) || names.includes(name);
 }
 
-/** Names that every provider takes. They do not depend on the list's order, so a waiting call finds its tool again. */
+/**
+ * Gives each tool a name that every provider accepts. The names do not depend on the order of the list, so a waiting
+ * call still finds its tool in a later turn.
+ */
 function nameAll(list: Listed[], prefix: string): Promise<{ listed: Listed; name: string }[]> {
   const plain = ({ name }: Listed): string => `${prefix}${name}`.replace(/[^\w-]/g, "_").replace(/^(?=[\d-])/, "_");
-  const rivals = Map.groupBy(list, plain);
+  const byPlainName = Map.groupBy(list, plain);
   return Promise.all(
     list.map(async (listed) => {
       const name = plain(listed);
-      const isOwn = name === `${prefix}${listed.name}` || rivals.get(name)?.length === 1;
-      if (isOwn && name.length <= MAX_TOOL_NAME_CHARS) return { listed, name };
+      const isUnambiguous = name === `${prefix}${listed.name}` || byPlainName.get(name)?.length === 1;
+      if (isUnambiguous && name.length <= MAX_TOOL_NAME_CHARS) return { listed, name };
       const suffix = (await digest(listed.name)).replace(/\W/g, "_").slice(0, SUFFIX_CHARS);
       return { listed, name: `${name.slice(0, MAX_TOOL_NAME_CHARS - SUFFIX_CHARS - 1)}_${suffix}` };
     }),
@@ -124,8 +134,8 @@ const Node = z
   .partial();
 
 /**
- * A copy of a server's schema that both providers and the validator take, since a provider refuses the whole request
- * for one that is malformed. It throws if there can be none.
+ * Returns a copy of a server's schema that both providers and the validator accept, or throws if that is not possible.
+ * A provider rejects the whole request if one tool's schema is malformed.
  */
 function usableSchema(given: JsonSchema): JsonSchema {
   if (nestsDeeperThan(given, MAX_SCHEMA_DEPTH)) throw new Error(`The schema nests deeper than ${MAX_SCHEMA_DEPTH}.`);
@@ -138,10 +148,10 @@ function usableSchema(given: JsonSchema): JsonSchema {
     if (node.$ref !== undefined && nodes[node.__absolute_ref__ ?? node.$ref] === undefined) {
       throw new Error(`The schema refers to ${node.$ref}, which is not in it.`);
     }
-    // A pattern in another language's dialect is left for the server to check.
+    // A pattern in another language's regex dialect is removed, and left for the server to check.
     if (node.pattern !== undefined && !compiles(node.pattern)) delete node.pattern;
   }
-  // The copy drops what `dereference` noted on the nodes.
+  // Copying drops the properties that `dereference` added to the nodes.
   return clone(schema);
 }
 

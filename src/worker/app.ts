@@ -9,8 +9,8 @@ import { type AppOptions, authenticate, checkOrigin, serveRoute } from "./middle
 import { withOpenApi } from "./openapi.ts";
 
 /**
- * The HTTP interface of one agent. It is a Hono app: export it as the Worker, or mount it in a larger app, where it
- * touches only its own paths.
+ * Creates the HTTP API for one agent. The result is a Hono app: export it as the Worker, or mount it in a larger app,
+ * where it handles only its own paths.
  *
  * @example
  * export default createApp<Env>({ binding: (env) => env.CONVERSATION, auth: tokenAuth((env) => env.API_TOKEN) });
@@ -44,7 +44,7 @@ export function createApp<Env extends object>(options: AppOptions<Env>): Hono<{ 
   app.onError(async (error, c) => {
     const { body } = c.req.raw;
     if (body && !body.locked) await new Incoming(body, statedBytes(c.req.raw)).discard();
-    // Hono's own middleware, which `auth` may use, refuses by throwing.
+    // Hono's own middleware, which `auth` may use, rejects a request by throwing `HTTPException`.
     return error instanceof HTTPException ? error.getResponse() : errorResponse(error);
   });
   return app;

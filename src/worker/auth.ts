@@ -1,4 +1,4 @@
-// The two ready-made ways to say who a request is from.
+// The two built-in ways to authenticate a request: a shared token and a JWT.
 
 import type { Context } from "hono";
 import { getCookie } from "hono/cookie";
@@ -10,13 +10,22 @@ import type { User } from "../kernel/events/values.ts";
 /** Hono's context for a Worker with the bindings `Env`. */
 export type AppContext<Env extends object> = Context<{ Bindings: Env }>;
 
-/** What `auth` gives. */
+/** The user that `auth` returns. */
 export interface Authenticated extends User {
   /** When the credentials expire, in milliseconds since 1970. The request's stream, wait or export ends then. Default: never. */
   expiresAt?: number;
 }
 
-/** Says who a request is from. Giving nothing refuses it with 401; a thrown `TurnlogError` refuses it in its own words. */
+/**
+ * Authenticates a request. Return `undefined` to refuse it with 401, or throw a `TurnlogError` to refuse it with your
+ * own code and message.
+ *
+ * @example
+ * const auth: Auth<Env> = async (c) => {
+ *   const id = await c.env.SESSIONS.get(c.req.header("X-Session") ?? "none");
+ *   return id ? { id } : undefined;
+ * };
+ */
 export type Auth<Env extends object> = (c: AppContext<Env>) => MaybePromise<Authenticated | undefined>;
 
 const utf8 = new TextEncoder();
@@ -26,12 +35,12 @@ function bearerToken(header: string | undefined): string | undefined {
 }
 
 /**
- * For a backend that has already checked its user. The request carries `Authorization: Bearer <token>` and names the
- * user in `X-User-Id`; `owner` stands in where it names none. The token makes an admin of every conversation, so keep
- * it out of browsers. If the secret is not set, everyone is refused.
+ * Authentication for a backend that has already checked its user. The request carries `Authorization: Bearer <token>`
+ * and names the user in `X-User-Id`. If that header is missing, `options.owner` is used. The token gives admin access
+ * to every conversation, so keep it out of browsers. If the secret is not set, every request is refused.
  *
  * @example
- * auth: tokenAuth((env) => env.API_TOKEN)
+ * createApp<Env>({ binding: (env) => env.CONVERSATION, auth: tokenAuth((env) => env.API_TOKEN) });
  */
 export function tokenAuth<Env extends object>(
   secret: string | ((env: Env) => string | undefined),
@@ -58,23 +67,27 @@ export function tokenAuth<Env extends object>(
 
 type FromEnv<Env, Value = string> = Value | ((env: Env) => Value | undefined);
 
-/** What `jwtAuth` takes: either `secret`, or `jwks` with `issuer`, and `audience` or `authorizedParties`. */
+/**
+ * The options of `jwtAuth`. Give either `secret`, or `jwks` with `issuer` and with `audience` or `authorizedParties`.
+ */
 export interface JwtAuthOptions<Env> {
   /** The shared secret of tokens signed with `algorithm`. */
   secret?: FromEnv<Env>;
   /** Default: HS256. */
   algorithm?: "HS256" | "HS384" | "HS512";
-  /** The address of the issuer's public keys. */
+  /** The URL of the issuer's public keys. */
   jwks?: FromEnv<Env>;
   issuer?: FromEnv<Env>;
   audience?: FromEnv<Env>;
-  /** What `azp` may be. With Clerk, whose tokens have no `aud`: the origins of your pages. */
+  /** The allowed values of the `azp` claim. For Clerk, whose tokens have no `aud`, list the origins of your pages. */
   authorizedParties?: FromEnv<Env, readonly string[]>;
   /** The header that holds the token, with or without `Bearer`. Default: `Authorization`. */
   header?: string;
-  /** A cookie to read when the header has no token, which a native `EventSource` needs. */
+  /** A cookie to read if the header has no token. A native `EventSource` needs this, as it cannot set headers. */
   cookie?: string;
-  /** Adds to the user, whose `id` is the token's `sub`: for an `owner` or `admin` from the claims. */
+  /**
+   * Derives more of the user's fields, such as `owner` or `admin`, from the claims. `id` defaults to the token's `sub`.
+   */
   user?: (claims: Record<string, unknown>) => Partial<Authenticated>;
 }
 
@@ -93,18 +106,28 @@ const PUBLIC_KEY_ALGORITHMS = [
 /** OAuth servers mark their access tokens `at+jwt`. */
 const TOKEN_TYPES = /^(application\/)?(at\+)?jwt$/i;
 const KEYS_FRESH_MS = 600_000;
-/** Unknown key ids fetch the set again, but no more often than this, so that junk tokens cannot flood the issuer. */
+/**
+ * An unknown key id causes a new fetch of the keys, but at most this often, so that junk tokens cannot flood the
+ * issuer.
+ */
 const KEYS_REFETCH_MS = 30_000;
-/** How long known keys serve while the issuer cannot be reached. */
+/** How long cached keys are still used while the issuer cannot be reached. */
 const KEYS_USABLE_MS = 3_600_000;
 const KEYS_TIMEOUT_MS = 10_000;
 
 /**
- * For browsers and apps that hold a JWT. It requires `sub` and `exp`, and grants no admin by default. Streams end
- * at `exp`. If a setting that is read from `env` is not set, everyone is refused.
+ * Authentication for browsers and apps that hold a JWT. The token must have `sub` and `exp`, and streams end at `exp`.
+ * No user is an admin by default. If a setting that is read from `env` is not set, every request is refused.
  *
  * @example
- * auth: jwtAuth({ jwks: "https://id.example.com/.well-known/jwks.json", issuer: "https://id.example.com/", audience: "chat" })
+ * createApp<Env>({
+ *   binding: (env) => env.CONVERSATION,
+ *   auth: jwtAuth({
+ *     jwks: "https://id.example.com/.well-known/jwks.json",
+ *     issuer: "https://id.example.com/",
+ *     audience: "chat",
+ *   }),
+ * });
  */
 export function jwtAuth<Env extends object>(options: JwtAuthOptions<Env>): Auth<Env> {
   if ("secret" in options === "jwks" in options)
@@ -119,7 +142,7 @@ export function jwtAuth<Env extends object>(options: JwtAuthOptions<Env>): Auth<
 
   return async (c) => {
     const header = c.req.header(options.header ?? "Authorization");
-    // A header of another scheme, such as a proxy's `Basic`, holds no token.
+    // A header with another scheme, such as a proxy's `Basic`, is not a token.
     const bare = header?.includes(" ") ? undefined : header;
     const token = bearerToken(header) || bare || (options.cookie && getCookie(c, options.cookie));
     const [key, issuer, audience] = [options.secret ?? options.jwks, options.issuer, options.audience].map((setting) =>
@@ -157,7 +180,8 @@ export function jwtAuth<Env extends object>(options: JwtAuthOptions<Env>): Auth<
       refused("It needs `exp`, and a `sub` that is a string.");
       throw new TurnlogError("unauthorized", "Authorization: the token needs `exp`, and a `sub` that is a string.");
     }
-    // Issuers leave `azp` out where `aud` says it all. With neither, nothing shows that the token is for this app.
+    // Issuers omit `azp` when `aud` is enough. If neither is checked, nothing shows that the token is meant for this
+    // app.
     if (parties && claims.azp === undefined && !audience) return refused("It has no `azp`, and no `audience` is set.");
     if (parties && claims.azp !== undefined && !new Set<unknown>(parties).has(claims.azp))
       return refused("Its `azp` is not one of authorizedParties.");
@@ -170,7 +194,9 @@ function refused(reason: string): undefined {
   return undefined;
 }
 
-/** Some of jose's messages quote the token's header, so those are told by their code alone. */
+/**
+ * Why a token was refused, for the log. Some of jose's messages quote the token's header, so only their code is used.
+ */
 function reasonOf(error: unknown): string {
   if (error instanceof errors.JWTExpired) return "It has expired.";
   if (error instanceof errors.JWTClaimValidationFailed)
@@ -182,8 +208,8 @@ function reasonOf(error: unknown): string {
 }
 
 /**
- * An issuer's keys. On Workers, jose lets no request wait for another's fetch. It is told when to fetch, because by
- * itself it gives up known keys at the first failure, and then asks the issuer on every request.
+ * An issuer's key set. On Workers, jose never makes one request wait for another's fetch. This function decides when to
+ * fetch, because jose by itself drops cached keys at the first failure and then asks the issuer on every request.
  */
 function keySetAt(url: URL): JWTVerifyGetKey {
   const keys = createRemoteJWKSet(url, {

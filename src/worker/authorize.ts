@@ -1,4 +1,4 @@
-// Asking the app's `authorize` what a user may do.
+// Calls the app's `authorize` function to decide what a user may do.
 
 import { isThenable, type MaybePromise, sleep, within } from "../common/async.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
@@ -10,11 +10,13 @@ import { type Access, notAllowed, type RemoteConversation } from "../protocols/r
 import type { AppContext } from "./auth.ts";
 
 /**
- * Says whether a user may do something to one of their owner's conversations. `false` or a throw refuses it with 403,
- * and giving nothing leaves the default. `true` lets a member erase what someone else began, but makes nobody an admin.
+ * Decides whether a user may perform an action on one of their owner's conversations. Returning `false` or throwing
+ * refuses it with 403, and returning `undefined` applies the default rules. Returning `true` also lets a member erase a
+ * conversation that someone else started, but never grants admin rights.
  *
  * @example
- * authorize: (user, { action }) => (user.claims?.role === "viewer" ? ["list", "read"].includes(action) : undefined)
+ * const authorize: Authorize<Env> = (user, { action }) =>
+ *   user.claims?.role === "viewer" ? ["list", "read"].includes(action) : undefined;
  */
 export type Authorize<Env extends object> = (
   user: User,
@@ -22,10 +24,10 @@ export type Authorize<Env extends object> = (
   c: AppContext<Env>,
 ) => MaybePromise<boolean | undefined> | MaybePromise<void>;
 
-/** A client can learn a sub-agent's id a moment before its conversation begins. */
+/** The delays between lookups of a sub-agent, whose id a client can learn just before its conversation exists. */
 const CHILD_WAITS_MS = [0, 50, 200, 750, 2_000];
 
-/** An answer that is already there needs no timer. */
+/** Applies `accessTimeoutMs` to the result of one of the app's functions. A synchronous result needs no timer. */
 export function answerInTime<T>(
   option: string,
   answer: MaybePromise<T>,
@@ -37,23 +39,23 @@ export function answerInTime<T>(
   });
 }
 
-/** `authorize`, for one request. */
+/** Applies the app's `authorize` function to one request. */
 export class Authorizer {
-  readonly #ask: (access: Access) => unknown;
+  readonly #authorize: (access: Access) => unknown;
   readonly #remote: (conversationId: string) => RemoteConversation;
   readonly #limits: HttpLimits;
 
   constructor(
-    ask: (access: Access) => unknown,
+    authorize: (access: Access) => unknown,
     remote: (conversationId: string) => RemoteConversation,
     limits: HttpLimits,
   ) {
-    this.#ask = ask;
+    this.#authorize = authorize;
     this.#remote = remote;
     this.#limits = limits;
   }
 
-  /** Throws unless all is allowed. It tells whether `authorize` said so itself each time. */
+  /** Throws unless every access is allowed. Returns whether `authorize` explicitly returned `true` for all of them. */
   async require(needs: Access[]): Promise<boolean> {
     let isGranted = true;
     for (const access of needs) {
@@ -64,7 +66,10 @@ export class Authorizer {
     return isGranted;
   }
 
-  /** For one of many. If `authorize` breaks, this throws too, so that a part is never taken for the whole. */
+  /**
+   * Checks one item of a list. A refusal returns `false`, but a failure of `authorize` throws, so that a partial list
+   * is never mistaken for the whole list.
+   */
   async allows(access: Access): Promise<boolean | undefined> {
     const verdict = await this.#verdict(access);
     return verdict instanceof TurnlogError ? false : verdict;
@@ -76,8 +81,8 @@ export class Authorizer {
         ? { ...asked, conversationId: await this.#rootOf(asked.conversationId) }
         : asked;
     try {
-      const answer = await answerInTime("authorize", this.#ask(access), this.#limits);
-      // Anything else refuses, such as the `null` of a query that found no row.
+      const answer = await answerInTime("authorize", this.#authorize(access), this.#limits);
+      // Any other value is a refusal, such as the `null` from a query that found no row.
       return answer === true || answer === undefined ? answer : notAllowed(access.action);
     } catch (error) {
       if (error instanceof TurnlogError && error.status < 500) return error;

@@ -1,4 +1,4 @@
-// Reading a request's body, within its bounds.
+// Reads a request's JSON body, within the size limits.
 
 import type { HonoRequest } from "hono";
 import { TurnlogError } from "../common/error.ts";
@@ -14,7 +14,10 @@ const EXAMPLE = '{"content": "Hello"}';
 
 const bodies = new Gate();
 
-/** Gives the request its JSON, if it has a body. A large one takes a place, until the request's `release`. */
+/**
+ * Parses the body, if there is one, into `request.json`. A large body reserves memory until `request.release` is
+ * called.
+ */
 export async function readJson(request: RouteRequest, keptMessages: number | undefined): Promise<void> {
   const { http, limits } = request;
   const isSmall = (statedBytes(http.raw) ?? Infinity) <= Math.min(SMALL_BODY_BYTES, limits.maxBodyBytes);
@@ -40,7 +43,7 @@ async function readInPieces(request: RouteRequest, keptMessages: number | undefi
   const { http, limits, user } = request;
   const { maxBodyBytes, maxHistoryBytes } = limits;
   const stated = statedBytes(http.raw);
-  // A body that `auth` has read comes from Hono's cache.
+  // If `auth` has already read the body, it comes from Hono's cache.
   const stream = http.raw.bodyUsed ? new Blob([await http.arrayBuffer()]).stream() : http.raw.body;
   if (!stream) return undefined;
   const body = new Incoming(stream, stated);
@@ -62,7 +65,7 @@ async function readInPieces(request: RouteRequest, keptMessages: number | undefi
       assertFits(body.bytes);
       decode ??= decoderOf(http);
       pieces.push(decode(bytes, true));
-      // A sender that stalls before this holds no place.
+      // Memory is reserved only now, so a client that stalls earlier does not hold any.
       if (!body.place && body.bytes > SMALL_BODY_BYTES) {
         body.place = await bodies.enter(user.id, Math.min(stated ?? Infinity, maxBodyBytes), http.raw.signal);
         request.hold(body.place.leave);
@@ -78,14 +81,17 @@ async function readInPieces(request: RouteRequest, keptMessages: number | undefi
   if (!decode) return undefined;
   const text = (tail?.end() ?? pieces.join("")) + decode(new Uint8Array(), false);
   if (tail && exceedsBytes(text, maxBodyBytes)) throw bodyTooLarge(limits);
-  // `limit` may read the body too.
+  // Cache the text, because the app's `limit` function may read the body too.
   Object.assign(http.bodyCache, { text: Promise.resolve(text) });
   return text;
 }
 
-/** Counts the values in JSON text. Parsing would be too late: `{}` takes twenty times its length in memory. */
+/**
+ * Enforces `maxJsonNodes` on JSON text. Counting after parsing would be too late, since `{}` takes twenty times its
+ * length in memory.
+ */
 export function checkNodes(text: string, { maxJsonNodes, maxJsonDepth }: HttpLimits): void {
-  // Each value but the first takes two characters at least.
+  // Every value after the first takes at least two characters, so shorter text cannot exceed the limit.
   if (text.length < 2 * maxJsonNodes) return;
   let nodes = 1;
   let depth = 0;
@@ -106,7 +112,7 @@ export function checkNodes(text: string, { maxJsonNodes, maxJsonDepth }: HttpLim
   }
 }
 
-/** Throws unless the request says that it is JSON. */
+/** Returns a decoder for the body's charset. Throws if the Content-Type is not JSON. */
 function decoderOf(http: HonoRequest): (bytes: Uint8Array, stream: boolean) => string {
   const contentType = http.header("Content-Type") ?? "";
   if (!/^\s*application\/([\w.-]+\+)?json\s*($|[;,])/i.test(contentType)) {

@@ -1,4 +1,5 @@
-// Stock frontends post their whole history, files and all. This keeps the end of it, as its text goes by.
+// Standard chat frontends post their whole history, including files. This file keeps only the last messages of such a
+// body while it streams in.
 
 import { TurnlogError } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
@@ -7,10 +8,12 @@ import { bodyTooLarge, NOT_KEPT } from "../protocols/posted.ts";
 const NOT_KEPT_TEXT = JSON.stringify(NOT_KEPT);
 const MESSAGES_KEY = /[{,]\s*"messages"\s*:\s*\[$/;
 const KEY_CHARS = 200;
-/** A string may be let go if it takes this share of `maxBodyBytes`. */
+/** A string may be dropped if it is longer than this fraction of `maxBodyBytes`. */
 const LONG_SHARE = 1 / 64;
 
-/** Where the string that opens at `start` closes: at the first quote after an even number of backslashes. */
+/**
+ * The index of the quote that closes the string that opens at `start`, or `text.length` if the string does not close.
+ */
 export function endOfString(text: string, start: number): number {
   for (let quote = text.indexOf('"', start + 1); quote !== -1; quote = text.indexOf('"', quote + 1)) {
     if (!isEscaped(text, quote)) return quote;
@@ -25,28 +28,29 @@ function isEscaped(text: string, at: number): boolean {
 }
 
 /**
- * Takes a JSON object's text in pieces, and gives it back with only the last items of its `messages`. Where those are
- * still over `maxBodyBytes`, their long strings become `NOT_KEPT`, oldest first. So does a message that has none to
- * lose. It parses nothing, so what is dropped is never checked, and never takes more memory than its text.
+ * Takes a JSON object's text in chunks, and returns it with only the last items of its `messages` array. If those still
+ * exceed `maxBodyBytes`, their long strings are replaced with `NOT_KEPT`, oldest first. A message that is too large
+ * even without long strings is replaced as a whole. Nothing is parsed, so dropped text is never validated and never
+ * takes more memory than its characters.
  */
 export class HistoryTail {
   readonly #count: number;
   readonly #limits: HttpLimits;
-  /** The text up to the first message, once that is reached. */
+  /** The text before the first message, once that message is reached. */
   #head: string | undefined;
   #inMessages = false;
   readonly #kept: string[] = [];
   #keptChars = 0;
-  /** How many of the oldest that are kept have lost their long strings. */
+  /** How many of the kept messages, counted from the oldest, have had their long strings replaced. */
   #shortened = 0;
   #messages = 0;
-  /** The head, the message or the rest that is being read. */
+  /** The text that is being read: the head, one message, or whatever follows the messages. */
   #text = "";
-  #skips: "string" | "message" | undefined;
+  #skipping: "string" | "message" | undefined;
   #depth = 0;
   #inString = false;
-  /** A backslash at the end of a piece waits for what it escapes. */
-  #held = "";
+  /** A backslash at the end of a chunk, kept until the character that it escapes arrives. */
+  #pendingBackslash = "";
 
   constructor(count: number, limits: HttpLimits) {
     this.#count = count;
@@ -54,20 +58,20 @@ export class HistoryTail {
   }
 
   write(given: string): void {
-    const whole = this.#held + given;
-    this.#held = isEscaped(whole, whole.length) ? "\\" : "";
-    const piece = this.#held ? whole.slice(0, -1) : whole;
+    const whole = this.#pendingBackslash + given;
+    this.#pendingBackslash = isEscaped(whole, whole.length) ? "\\" : "";
+    const piece = this.#pendingBackslash ? whole.slice(0, -1) : whole;
     let from = 0;
     const take = (to: number): void => {
-      if (!this.#skips) this.#text += piece.slice(from, to);
+      if (!this.#skipping) this.#text += piece.slice(from, to);
       from = to;
     };
     for (let at = 0; at < piece.length; at++) {
       if (this.#inString) {
         at = endOfString(piece, at - 1);
         this.#inString = at === piece.length;
-        if (this.#inString || this.#skips !== "string") continue;
-        this.#skips = undefined;
+        if (this.#inString || this.#skipping !== "string") continue;
+        this.#skipping = undefined;
         from = at + 1;
         continue;
       }
@@ -97,24 +101,24 @@ export class HistoryTail {
   }
 
   end(): string {
-    const rest = this.#text + this.#held;
+    const rest = this.#text + this.#pendingBackslash;
     const around = (this.#head?.length ?? 0) + rest.length;
     this.#fit(this.#limits.maxBodyBytes - around);
     return `${this.#head ?? ""}${this.#kept.join()}${rest}`;
   }
 
   #shortenMessage(): void {
-    const { text, isCutOpen } = this.#withoutLongStrings(this.#text);
-    const isHopeless = text.length > this.#limits.maxBodyBytes / 2;
-    this.#text = isHopeless ? NOT_KEPT_TEXT : text;
-    this.#skips = isHopeless ? "message" : isCutOpen ? "string" : undefined;
+    const { text, endsInString } = this.#withoutLongStrings(this.#text);
+    const isStillTooLarge = text.length > this.#limits.maxBodyBytes / 2;
+    this.#text = isStillTooLarge ? NOT_KEPT_TEXT : text;
+    this.#skipping = isStillTooLarge ? "message" : endsInString ? "string" : undefined;
   }
 
   #endMessage(): void {
     this.#countItem();
     this.#kept.push(this.#text);
     this.#keptChars += this.#text.length + 1;
-    [this.#text, this.#skips] = ["", undefined];
+    [this.#text, this.#skipping] = ["", undefined];
     if (this.#kept.length > this.#count) this.#dropOldest();
     this.#fit(this.#limits.maxBodyBytes);
   }
@@ -147,8 +151,10 @@ export class HistoryTail {
     this.#shortened = Math.max(0, this.#shortened - 1);
   }
 
-  /** `isCutOpen` says that the text ended inside a string that has gone. */
-  #withoutLongStrings(text: string): { text: string; isCutOpen: boolean } {
+  /**
+   * Replaces long strings with `NOT_KEPT`. `endsInString` says that the text ended inside a string that was replaced.
+   */
+  #withoutLongStrings(text: string): { text: string; endsInString: boolean } {
     const long = Math.max(this.#limits.maxBodyBytes * LONG_SHARE, NOT_KEPT_TEXT.length);
     const parts: string[] = [];
     let from = 0;
@@ -160,7 +166,7 @@ export class HistoryTail {
       }
       start = text.indexOf('"', end + 1);
     }
-    // Joining copies, where a slice would keep all of the text in memory.
-    return { text: [...parts, text.slice(from)].join(""), isCutOpen: from > text.length };
+    // `join` copies the text. A slice would keep the whole original string in memory.
+    return { text: [...parts, text.slice(from)].join(""), endsInString: from > text.length };
   }
 }

@@ -1,4 +1,4 @@
-// The parts that need Cloudflare Workers.
+// The entry point for everything that needs Cloudflare Workers.
 export type { HttpLimits } from "../common/limits.ts";
 export { ConversationIndex, type IndexBinding } from "../hosts/cloudflare/object/conversation-index.ts";
 export { ConversationObject } from "../hosts/cloudflare/object/conversation-object.ts";

@@ -1,4 +1,4 @@
-// What a request passes on its way to a route, in this order. The body's own bounds are in body.ts.
+// The middleware that a request passes through before its route, in order. The body's limits are enforced in body.ts.
 
 import type { MiddlewareHandler } from "hono";
 import { cors } from "hono/cors";
@@ -22,20 +22,24 @@ declare module "hono" {
   }
 }
 
-/** What `createApp` takes. */
+/** The options of `createApp`. */
 export interface AppOptions<Env extends object> {
   /** The binding of your `ConversationObject`. */
   binding: (env: Env) => ConversationBinding;
-  /** Covers every route. See `tokenAuth` and `jwtAuth`. */
+  /** Authenticates the requests to every route. See `tokenAuth` and `jwtAuth`. */
   auth: Auth<Env>;
-  /** Decides what a user may do among their owner's conversations. */
+  /** Decides what a user may do with their owner's conversations. */
   authorize?: Authorize<Env>;
-  /** The binding of a `ConversationIndex`, for listing, renaming and erasing all. */
+  /** The binding of a `ConversationIndex`, which is needed to list conversations, rename them and erase them all. */
   index?: (env: Env) => IndexBinding;
-  /** Asked before every request that can cost money or storage. A no gives 429. A rate-limit binding's answer fits as it is. */
+  /**
+   * Called before every request that can cost money or storage. Returning `false` refuses the request with 429. You can
+   * return the result of a rate-limit binding directly.
+   */
   limit?: (c: AppContext<Env>, user: User) => MaybePromise<boolean | { success: boolean }>;
   /** The other origins whose pages may call the app, such as `https://app.example.com`. Default: none. */
   origins?: readonly string[] | ((env: Env) => readonly string[]);
+  /** Overrides the default limits on requests. */
   limits?: Partial<HttpLimits>;
 }
 
@@ -48,8 +52,8 @@ const allow = cors({
 });
 
 /**
- * Lets listed origins in and answers their preflights. Any other page is refused outright, not merely left unable
- * to read the response, because a form can post with a user's cookie and no preflight.
+ * Allows the listed origins and answers their preflights. A request from any other origin is refused, because leaving
+ * out the CORS headers is not enough: a form can post with a user's cookie and no preflight.
  */
 export function checkOrigin<Env extends object>({
   origins = [],
@@ -59,7 +63,7 @@ export function checkOrigin<Env extends object>({
     if (origin === undefined) return next();
     const listed = typeof origins === "function" ? origins(c.env) : origins;
     if (listed.some((entry) => bareOrigin(entry) === origin)) return allow(c, next);
-    // Behind a proxy only the browser knows that the page and the app share an origin.
+    // Behind a proxy, only the browser's `Sec-Fetch-Site` shows that the page and the app have the same origin.
     if (origin === new URL(c.req.url).origin || c.req.header("Sec-Fetch-Site") === "same-origin") return next();
     throw new TurnlogError(
       "forbidden",
@@ -77,7 +81,7 @@ function bareOrigin(entry: string): string {
   );
 }
 
-/** Nobody is served, and no body is read, before `auth` has said who is asking. */
+/** Runs `auth`. No route runs, and no body is read, until the user is known. */
 export function authenticate<Env extends object>(
   options: AppOptions<Env>,
   limits: HttpLimits,
@@ -87,13 +91,13 @@ export function authenticate<Env extends object>(
   return async (c, next) => {
     const given = await answerInTime("auth", options.auth(c), limits);
     if (!given) throw new TurnlogError("unauthorized", "Authorization: the credentials are missing or not valid.");
-    // Only these fields reach the log, whatever else `auth` gave.
+    // Only these fields reach the log, whatever else `auth` returned.
     const { id, owner, admin, claims } = given;
     if (typeof id !== "string" || (owner !== undefined && typeof owner !== "string")) {
       throw new TurnlogError("misconfigured", "`auth` must give a user whose `id`, and `owner` if any, is a string.");
     }
     const expiry = expiryOf(given);
-    // With two slashes in front, an address would name another host.
+    // Leading slashes are collapsed, because a URL that starts with two slashes would point to another host.
     const base = new URL(c.req.url).pathname
       .split("/")
       .slice(0, -ownSegments)
@@ -143,8 +147,8 @@ function ownedBy<Env extends object>(
 }
 
 /**
- * Lets the route check the request and say what it asks for, asks `authorize` and `limit`, and then does it. The action
- * may hold a large body, so it is not put in Hono's context, which lives as long as a stream.
+ * Lets the route validate the request and list the access that it needs, checks `authorize` and `limit`, and runs the
+ * route. The route's action may hold a large body, so it is not put in Hono's context, which lives as long as a stream.
  */
 export function serveRoute<Env extends object>(
   options: AppOptions<Env>,
@@ -156,7 +160,7 @@ export function serveRoute<Env extends object>(
       if (route.body) await readJson(request, route.keptMessages);
       const { needs, isLimited, run } = route.read(request);
       const isGranted = options.authorize !== undefined && (await c.get("turnlogAuthorizer").require(needs));
-      // They may hold a large message, and the request may be open for days.
+      // Free `needs`, which may hold a large message, because the request may stay open for days.
       needs.length = 0;
       if (options.limit && isLimited) {
         const answer = await answerInTime("limit", options.limit(c, request.user), request.limits);

@@ -1,4 +1,4 @@
-// The OpenAPI document. It is built when it is asked for, so it costs nothing at start-up.
+// Builds the OpenAPI document. It is built on request, so it costs nothing at startup.
 
 import * as z from "zod";
 import { jsonResponse } from "../protocols/port.ts";
@@ -6,10 +6,10 @@ import { commonSchemas, type Protocol, type Route } from "../protocols/route.ts"
 
 const TEXT = { type: "string" };
 
-/** The protocols' routes, and one more that describes them all. */
+/** Returns the protocols' routes, plus `/openapi.json`, which describes them. */
 export function withOpenApi(protocols: Protocol[], hasIndex: boolean): Route[] {
   const describe = async (url: string): Promise<Response> => {
-    // The server's address is the request's own, less this route, so it is right wherever the app is mounted.
+    // The server's URL is the request's path without its last segment, so it is right wherever the app is mounted.
     const { pathname } = new URL(url);
     const served = routes.filter(({ needsIndex }) => hasIndex || !needsIndex);
     const named = Object.assign(commonSchemas(), ...protocols.map((protocol) => protocol.schemas()));
@@ -36,7 +36,7 @@ const jsonOf = (name: string | undefined): object | undefined =>
 function documentOf(routes: Route[], named: Record<string, z.ZodType>, serverUrl: string): object {
   const registry = z.registry<{ id: string }>();
   for (const [id, schema] of Object.entries(named)) registry.add(schema, { id });
-  // As inputs, objects stay open to new fields unless they are strict.
+  // With `io: "input"`, object schemas allow unknown fields unless they are strict.
   const { schemas } = z.toJSONSchema(registry, { uri: refTo, io: "input", unrepresentable: "any" });
   for (const schema of Object.values(schemas)) Object.assign(schema, { $id: undefined, $schema: undefined });
 

@@ -3,10 +3,13 @@ import { type ChatMessage, replyTo } from "./rules.ts";
 
 const DEMO_MODEL = "rule-based-demo";
 
-/** Slow enough to watch, and to cancel. */
+/** Slow enough that a user can watch the reply stream, and cancel it. */
 const WORD_DELAY_MS = 30;
 
-/** It goes the way of a real model, so that all but the provider can be tried with no key. */
+/**
+ * The demo model. It uses the same code path as a real model, so everything but the provider can be tried without a
+ * key.
+ */
 export function demoModel(): Model {
   return chatCompletionsModel({
     model: DEMO_MODEL,
@@ -16,7 +19,9 @@ export function demoModel(): Model {
   });
 }
 
-/** Stands in for `fetch`, and answers as a Chat Completions provider does. It reports no usage, so that is estimated. */
+/**
+ * A fake `fetch` that answers as a Chat Completions provider does. It reports no usage, so turnlog estimates the usage.
+ */
 const demoFetch: Fetch = async (_url, { body }) => {
   const { messages } = await new Response(body).json<{ messages: ChatMessage[] }>();
   const { reasoning = "", text, calls } = replyTo(messages);

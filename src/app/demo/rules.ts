@@ -1,7 +1,7 @@
-// What the offline demo model says. It is a handful of patterns, not a language model, and its replies say so.
+// The replies of the offline demo model. It is a few patterns and not a language model, and its replies say so.
 import { type DemoCall, understand } from "./understand.ts";
 
-/** A Chat Completions message, as far as the rules look at it. */
+/** The fields of a Chat Completions message that the rules read. */
 export interface ChatMessage {
   role: string;
   content: string | { text?: string }[] | null;
@@ -17,7 +17,7 @@ interface DemoReply {
 
 const LABEL = "*Rule-based demo model, no AI.*";
 
-/** What the rules understand, and a real model too. */
+/** Example messages that work with both the demo's rules and a real model. */
 export const SUGGESTIONS = [
   { label: "Call tools", content: "What is (2 + 3) * 7? What time is it in Asia/Tokyo?" },
   { label: "Write to a store", content: "Remember that the launch is on Friday" },
@@ -34,24 +34,24 @@ ${EXAMPLES.map((example) => `- \`${example}\``).join("\n")}
 
 For a real model, set \`OPENAI_API_KEY\` or \`OPENAI_BASE_URL\`, and \`OPENAI_MODEL\`.`;
 
-/** What turnlog adds to a user's words: the facts, notices, and the line that names the author. */
+/** Matches what turnlog adds to a user's message: facts, notices and the line that names the author. */
 const ADDED =
   /<current facts[^>]*>[\s\S]*?<\/current facts>|<notice from[^>]*>[\s\S]*?<\/notice>|^<message from=.*\/>$/gm;
 const JOB_ENDED = /^\[The background call .* has ended\..*\]\n(.*)$/gm;
 
 export function replyTo(given: ChatMessage[]): DemoReply {
-  // Facts that could not join a message come as one of their own.
+  // Skip user messages that hold only facts. turnlog sends one when it cannot add the facts to an existing message.
   const messages = given.filter((message) => message.role !== "user" || textOf(message) !== "" || hasFile(message));
   const last = messages.at(-1);
-  if (last?.role === "tool") return saying(describeResults(messages));
-  if (last && hasFile(last)) return saying(["Your file has arrived, but it takes a real model to read it."]);
+  if (last?.role === "tool") return textReply(describeResults(messages));
+  if (last && hasFile(last)) return textReply(["Your file has arrived, but it takes a real model to read it."]);
 
   const outcomes = [...textOf(last).matchAll(JOB_ENDED)].map(([, outcome = ""]) => outcome);
   const text = textOf(last).replace(JOB_ENDED, "").trim();
-  if (text === "" && outcomes.length > 0) return saying(outcomes);
-  if (text === "(Continue.)") return saying(["It takes a real model to go on from here."]);
+  if (text === "" && outcomes.length > 0) return textReply(outcomes);
+  if (text === "(Continue.)") return textReply(["It takes a real model to go on from here."]);
   const reminder = /^Reminder: (.*)/s.exec(text)?.[1];
-  if (reminder) return saying([...outcomes, `Here is your reminder: **${reminder}**`]);
+  if (reminder) return textReply([...outcomes, `Here is your reminder: **${reminder}**`]);
   const intents = understand(text);
   if (!intents) {
     const isGreeting = /^(hello|hi|hey|help)\W*$/i.test(text);
@@ -59,12 +59,12 @@ export function replyTo(given: ChatMessage[]): DemoReply {
   }
   const words = [...outcomes, ...intents.filter((intent) => typeof intent === "string")];
   const calls = intents.filter((intent) => typeof intent !== "string");
-  if (calls.length === 0) return saying(words);
+  if (calls.length === 0) return textReply(words);
   const reasoning = `The message matches the rule for ${calls.map(({ name }) => name).join(" and ")}.`;
   return { reasoning, text: words.join("\n\n"), calls };
 }
 
-function saying(paragraphs: string[]): DemoReply {
+function textReply(paragraphs: string[]): DemoReply {
   return { text: [...paragraphs, LABEL].join("\n\n"), calls: [] };
 }
 

@@ -1,11 +1,11 @@
-// What a message asks of the demo model. A rule takes a whole clause or nothing, so no answer rests on a fragment.
+// Parses a message for the demo model. A rule must match a whole clause, so that no answer is based on a fragment.
 
 export interface DemoCall {
   name: string;
   input: Record<string, unknown>;
 }
 
-/** A call to make, or words to say. */
+/** A tool call to make, or text to reply with. */
 export type Intent = DemoCall | string;
 
 const MAX_COUNT = 2_000;
@@ -18,7 +18,7 @@ const UNITS: [name: RegExp, seconds: number][] = [
   [/^weeks?$/i, 604_800],
 ];
 
-/** "1,250" is a number, and "1,25" or "0,250" is not. */
+/** Removes thousands separators. "1,250" has one, but "1,25" and "0,250" do not. */
 function withoutGrouping(text: string): string {
   return text.replace(/(?<![\d.,])[1-9]\d{0,2}(,\d{3})+(?![\d,])/g, (number) => number.replaceAll(",", ""));
 }
@@ -84,14 +84,17 @@ function intentOf(written: string): Intent | undefined {
   return undefined;
 }
 
-/** One intent for each clause, or nothing if any part is left over. A text is divided only where both sides make sense. */
+/**
+ * Returns one intent for each clause, or `undefined` if any part of the text matches no rule. The text is split only
+ * where both sides match rules.
+ */
 export function understand(text: string): Intent[] | undefined {
   if (text.length > MAX_READ_CHARS) return undefined;
   const breaks = Array.from(text.matchAll(/[?;\n]+|,? and |\. /g), ({ index, 0: mark }) => ({
     from: index,
     to: index + mark.length,
   }));
-  /** The intents of the text from an offset on, where it has any. The later offsets are worked out first. */
+  /** The intents of the rest of the text, by start offset. The later offsets are computed first. */
   const intentsFrom = new Map<number, Intent[]>();
   for (const start of [0, ...breaks.map(({ to }) => to)].reverse()) {
     const next = breaks.find(({ from, to }) => intentsFrom.has(to) && intentOf(text.slice(start, from)));

@@ -1,5 +1,6 @@
-// Waiting without keeping the object awake. While there is something to tell, the object's bytes are piped on
-// natively. In between, this Worker holds the client's request and waits on a socket that lets the object hibernate.
+// Lets a request wait without keeping the Durable Object awake. While the object has events to send, the runtime pipes
+// its response to the client. In between, the request is "parked": this Worker holds the client's connection and waits
+// on a WebSocket, which lets the object hibernate. The object's side is in object/followers.ts.
 
 import { sleep, within } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
@@ -7,30 +8,33 @@ import type { HttpLimits } from "../../common/limits.ts";
 import { SSE_HEADERS } from "../../protocols/port.ts";
 import { HANDOVER_HEADER, HEARTBEAT, type ObjectRequest, PARKED, PARKED_HEADER, PROBE } from "./wire.ts";
 
-/** The waits of one conversation lose their sockets together, so they spread out over this before they come back. */
+/**
+ * The longest random delay before reconnecting. All of a conversation's sockets close together, so this spreads them
+ * out.
+ */
 const RECONNECT_MS = 250;
-/** A socket costs a request, so a stream that is over within this gets none. */
+/** Opening a socket costs a request, so a stream that ends within this time gets none. */
 const JOIN_AFTER_MS = 500;
 
-/** The object that is waited on. */
+/** The Durable Object that a request waits on. */
 export interface Watched {
   readonly limits: HttpLimits;
   readonly signal: AbortSignal | undefined;
   fetch(request: ObjectRequest): Promise<Response>;
-  /** Opens a socket, or gives the refusal. */
+  /** Opens a socket. Returns the upgrade response, or an error response if the object refuses. */
   watch(watcher: string, isWait: boolean, joins: boolean): Promise<Response>;
 }
 
-/** Asks `request` each time that the object has news for it, and makes one response of the answers. */
+/** Sends `request` to the object each time that it has new events, and joins the responses into one. */
 export async function relay(object: Watched, request: ObjectRequest): Promise<Response> {
   const watcher = new Watcher(object, request);
   let streaming = false;
   try {
-    let response = await watcher.ask();
+    let response = await watcher.fetchNext();
     while (response.headers.has(PARKED_HEADER)) {
       await response.body?.cancel();
       await watcher.sleep();
-      response = await watcher.ask();
+      response = await watcher.fetchNext();
     }
     streaming = isStream(response);
     return streaming ? joinStreams(watcher, response, request) : response;
@@ -39,7 +43,7 @@ export async function relay(object: Watched, request: ObjectRequest): Promise<Re
   }
 }
 
-/** Passes on a stream that the object has begun. If its turn goes to sleep, `request` asks for the rest. */
+/** Relays a stream that the object has already begun. If the turn goes to sleep, `request` later fetches the rest. */
 export function takeOver(object: Watched, request: ObjectRequest, id: string, first: Response): Response {
   const watcher = new Watcher(object, request);
   watcher.join(id);
@@ -50,26 +54,29 @@ export function isStream({ headers }: Response): boolean {
   return headers.get("Content-Type") === SSE_HEADERS["Content-Type"];
 }
 
-/** With `breaks`, the connection is broken, so that the client cannot take the stream for a whole one. */
+/**
+ * Ends a stream. With `breaks` it aborts the connection, so that the client cannot mistake the stream for a complete
+ * one.
+ */
 export function endStream(writable: WritableStream, breaks: boolean | undefined): Promise<void> {
   return (breaks ? writable.abort("The reply was cut off.") : writable.close()).catch(() => {});
 }
 
 function joinStreams(watcher: Watcher, first: Response, { breaksIfCut }: ObjectRequest): Response {
   const { readable, writable } = new IdentityTransformStream();
-  /** Gives whether the object said all that there was. */
+  /** Pipes each of the object's responses in turn. Returns whether the stream is complete. */
   const pipe = async (): Promise<boolean> => {
     let response = first;
-    for (; isStream(response); response = await watcher.ask()) {
+    for (; isStream(response); response = await watcher.fetchNext()) {
       await response.body?.pipeTo(writable, { preventClose: true, preventAbort: true });
       await watcher.joined();
       const writer = writable.getWriter();
       await watcher.sleep(() => writer.write(new TextEncoder().encode(HEARTBEAT))).finally(() => writer.releaseLock());
-      if (!watcher.goesOn) return true;
+      if (!watcher.hasMore) return true;
     }
     return response.ok;
   };
-  // A stream with cursors just ends, whichever side has gone: a client that is still there resumes it.
+  // A stream with cursors simply ends, whichever side has disconnected. A client that is still there resumes it.
   const end = (isWhole: boolean): Promise<void> => {
     watcher.close();
     return endStream(writable, !isWhole && breaksIfCut);
@@ -80,16 +87,16 @@ function joinStreams(watcher: Watcher, first: Response, { breaksIfCut }: ObjectR
   return response;
 }
 
-/** One request and the Worker's end of its socket. */
+/** One waiting request, and the Worker's end of its socket. */
 class Watcher {
   readonly #object: Watched;
   readonly #request: ObjectRequest;
   #id = "";
   #socket: WebSocket | undefined;
-  /** Where the object's last answer ended. */
+  /** The cursor at which the object's last response ended. */
   #cursor: string | undefined;
-  /** What the socket has said since the object was last asked. */
-  #heard = { parked: false, news: false };
+  /** The messages that the socket has received since the last request to the object. */
+  #received = { parked: false, newEvents: false };
   #wake: (() => void) | undefined;
   #joinTimer: ReturnType<typeof setTimeout> | undefined;
   #joining: Promise<unknown> | undefined;
@@ -101,7 +108,10 @@ class Watcher {
     object.signal?.addEventListener("abort", () => this.close());
   }
 
-  /** Opens the socket of a stream that has begun, if that lasts. Without one, the object just serves it to its end. */
+  /**
+   * Opens a socket for a stream that has begun, after `JOIN_AFTER_MS`. Without one, the object serves the stream to its
+   * end.
+   */
   join(id: string): void {
     this.#joinTimer = setTimeout(() => {
       this.#joining = this.#connect(id).then(
@@ -111,28 +121,34 @@ class Watcher {
     }, JOIN_AFTER_MS);
   }
 
-  /** Call it at a stream's end, which may overtake the socket that it was parked on. */
+  /**
+   * Call this when a stream ends. It waits for a socket that is still connecting, since the stream's end can arrive
+   * first.
+   */
   joined(): Promise<unknown> | undefined {
     if (this.#joinTimer !== undefined) clearTimeout(this.#joinTimer);
     return this.#joining;
   }
 
-  /** After `sleep`: whether there is more to ask for, from a known place. */
-  get goesOn(): boolean {
-    return this.#socket !== undefined || this.#heard.parked;
+  /** After `sleep`, whether there is more to fetch from a known cursor. */
+  get hasMore(): boolean {
+    return this.#socket !== undefined || this.#received.parked;
   }
 
-  async ask(): Promise<Response> {
+  async fetchNext(): Promise<Response> {
     const refusal = this.#socket ? undefined : await this.#connect();
     if (refusal) return refusal;
     if (this.#object.signal?.aborted) throw new TurnlogError("unavailable", "The client has gone.");
-    this.#heard = { parked: false, news: false };
+    this.#received = { parked: false, newEvents: false };
     return this.#object.fetch({ ...this.#request, ...(this.#cursor && { after: this.#cursor }), watcher: this.#id });
   }
 
-  /** Resolves when there is news, or the socket has closed. Meanwhile `heartbeat` keeps a client's stream alive. */
+  /**
+   * Resolves when the object has new events or the socket has closed. Meanwhile, `heartbeat` keeps the client's stream
+   * alive.
+   */
   async sleep(heartbeat?: () => Promise<void>): Promise<void> {
-    const isQuiet = (): boolean => this.#socket !== undefined && !this.#heard.news;
+    const isQuiet = (): boolean => this.#socket !== undefined && !this.#received.newEvents;
     while (isQuiet()) {
       const woken = new Promise<void>((resolve) => (this.#wake = resolve));
       await (heartbeat ? within(woken, this.#object.limits.heartbeatMs, () => {}) : woken);
@@ -143,10 +159,10 @@ class Watcher {
   close(): void {
     this.#isOver = true;
     void this.joined();
-    this.#hangUp();
+    this.#closeSocket();
   }
 
-  #hangUp(): void {
+  #closeSocket(): void {
     if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.close(1000);
     this.#socket = undefined;
     this.#wake?.();
@@ -160,22 +176,22 @@ class Watcher {
     if (!socket) return opened;
     this.#socket = socket;
     socket.accept();
-    socket.addEventListener("message", ({ data }) => this.#hear(`${data}`));
+    socket.addEventListener("message", ({ data }) => this.#onMessage(`${data}`));
     for (const type of ["close", "error"] as const) {
       socket.addEventListener(type, () => {
-        if (this.#socket === socket) this.#hangUp();
+        if (this.#socket === socket) this.#closeSocket();
       });
     }
-    if (this.#isOver) this.#hangUp();
+    if (this.#isOver) this.#closeSocket();
     return undefined;
   }
 
-  #hear(text: string): void {
+  #onMessage(text: string): void {
     if (text !== PROBE) {
-      this.#heard[text.startsWith(PARKED) ? "parked" : "news"] = true;
+      this.#received[text.startsWith(PARKED) ? "parked" : "newEvents"] = true;
       this.#cursor = text.replace(PARKED, "");
     }
-    // That a wait is parked is no reason to write to its client.
+    // A parked message does not wake `sleep`, which would only send the client a needless heartbeat.
     if (!text.startsWith(PARKED)) this.#wake?.();
   }
 }

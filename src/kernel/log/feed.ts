@@ -6,40 +6,40 @@ import type { ToolCall } from "../events/values.ts";
 import type { Batch } from "./format.ts";
 import type { State } from "./state.ts";
 
-/** A reply in progress, kept so that its deltas can resume from any cursor. */
+/** The reply that is streaming. Its deltas are kept, so that a follower can resume from any cursor. */
 export interface LiveReply {
-  /** The `seq` that it began after. That is new for each attempt, also across restarts. */
+  /** The `seq` after which the reply began. It differs for each attempt, even across restarts. */
   epoch: number;
   deltas: AgentEvent[];
 }
 
 export interface Subscriber {
-  /** `reply` is given when the one event is its latest delta. */
+  /** Receives new events. `reply` is given when the only event is that reply's latest delta. */
   push(events: readonly AgentEvent[], chars: number, reply?: LiveReply): void;
-  /** The log has been rewritten, so what it holds and has not passed on must be read again. */
+  /** Called when the log has been rewritten. The subscriber must drop its buffered events and read them again. */
   forgetUnread?(): void;
-  /** Nothing more will come. */
+  /** Called when no more events will come. */
   close(reason: unknown): void;
 }
 
-/** What a frame costs beyond its text, so that many tiny deltas count too. */
+/** The overhead that is counted for each frame, so that many tiny deltas also count towards buffer limits. */
 export const FRAME_CHARS = 150;
 
-interface Held {
+interface HeldEvent {
   event: AgentEvent;
   chars: number;
   afterSeq: number;
 }
 
-/** What may be told to others: events once they are durable, and live ones. */
+/** Publishes events to subscribers: stored events once they are durable, and live events, which are never stored. */
 export class Feed {
-  /** The last durable event. */
+  /** The `seq` of the last durable event. */
   seq: number;
   reply: LiveReply | undefined;
   readonly subscribers = new Set<Subscriber>();
   #replyTurn: string | undefined;
-  /** Live events that follow a stored one which is not yet durable, oldest first. */
-  readonly #held = new Set<Held>();
+  /** Live events that are waiting for the stored event before them to become durable, oldest first. */
+  readonly #held = new Set<HeldEvent>();
   #heldChars = 0;
 
   constructor(seq: number) {
@@ -49,20 +49,20 @@ export class Feed {
   publish({ events, chars }: Batch): void {
     this.seq += events.length;
     if (events.some((event) => event.turn === this.#replyTurn && endsReply(event))) this.reply = undefined;
-    const told: AgentEvent[] = [];
+    const published: AgentEvent[] = [];
     for (const event of events) {
-      told.push(event);
+      published.push(event);
       for (const live of this.#held) {
         if (live.afterSeq > event.seq) break;
-        told.push(live.event);
+        published.push(live.event);
         chars += live.chars;
         this.#release(live);
       }
     }
-    for (const subscriber of this.subscribers) subscriber.push(told, chars);
+    for (const subscriber of this.subscribers) subscriber.push(published, chars);
   }
 
-  /** Starts a reply. Whatever ended the one before must be durable by now. */
+  /** Starts a reply. The event that ended the previous reply must already be durable. */
   beginReply(turn: string): void {
     this.reply = { epoch: this.seq, deltas: [] };
     this.#replyTurn = turn;
@@ -73,13 +73,13 @@ export class Feed {
     for (const subscriber of this.subscribers) subscriber.push([delta], chars, this.reply);
   }
 
-  /** Sends a live event that cannot be resumed, but not before the stored event `afterSeq`. */
+  /** Publishes a live event that cannot be resumed. It is held until the stored event `afterSeq` has been published. */
   publishTransient(event: AgentEvent, chars: number, afterSeq: number): void {
     if (afterSeq <= this.seq) {
       for (const subscriber of this.subscribers) subscriber.push([event], chars);
       return;
     }
-    // As for a follower that is behind, it is the oldest that are missed.
+    // If too much is held, the oldest events are dropped, as they are for a follower that has fallen behind.
     for (const live of this.#held) {
       if (this.#heldChars <= MAX_UNREAD_CHARS) break;
       this.#release(live);
@@ -88,13 +88,13 @@ export class Feed {
     this.#heldChars += chars + FRAME_CHARS;
   }
 
-  /** Drops the copies of events that wait in memory. Followers read the stored ones from the log again. */
+  /** Drops all the events that are buffered in memory. Followers then read the stored ones from the log again. */
   forgetUnread(): void {
     for (const live of this.#held) this.#release(live);
     for (const subscriber of this.subscribers) subscriber.forgetUnread?.();
   }
 
-  #release(live: Held): void {
+  #release(live: HeldEvent): void {
     this.#held.delete(live);
     this.#heldChars -= live.chars;
   }
@@ -105,14 +105,17 @@ export class Feed {
   }
 }
 
-/** How far a follower has got: the last stored event, and how many deltas it has of the reply that began at `epoch`. */
+/** A follower's position: the last stored event, and the number of deltas it has of the reply that began at `epoch`. */
 export interface Position {
   seq: number;
   epoch: number;
   deltas: number;
 }
 
-/** `seq`, then the deltas if there are any, then the log's mark. A bare `seq` has neither. */
+/**
+ * A cursor is `seq`, then `.epoch.deltas` if there are deltas, then `-mark` for the log's mark. A bare `seq` is valid
+ * too.
+ */
 const CURSOR = /^(\d+)(?:\.(\d+)\.(\d+))?(?:-([0-9a-f]+))?$/;
 
 export function formatCursor(
@@ -122,7 +125,7 @@ export function formatCursor(
   return `${seq}${deltas ? `.${epoch}.${deltas}` : ""}${mark && `-${mark}`}`;
 }
 
-/** Reads a cursor. With `log`, it must be a place in that one. */
+/** Parses a cursor. If `log` is given, the cursor must be a position in that log. */
 export function parseCursor(cursor: string | number, log: State | undefined, field = "after"): Position {
   const [, seq, epoch = 0, deltas = 0, mark] = CURSOR.exec(`${cursor}`.trim()) ?? [];
   if (seq === undefined)
@@ -139,19 +142,19 @@ export function parseCursor(cursor: string | number, log: State | undefined, fie
 type DeltaDesc = Desc<"AssistantMessageDelta" | "ReasoningDelta" | "ToolCallDelta">;
 
 /**
- * Publishes a reply's deltas. The first of each part goes out at once; the others are held for at most `mergeMs`
- * and go out as one, because a frame costs far more than the text in it.
+ * Publishes a reply's deltas. The first delta of each part is sent immediately. Later ones are buffered for at most
+ * `mergeMs` and sent as one, because a frame costs far more than the text in it.
  */
 export class DeltaStream {
   readonly #feed: Feed;
   readonly #fields: { id: string; turn: string };
   readonly #mergeMs: number;
   readonly #reply: LiveReply | undefined;
-  /** The text, the reasoning or the call that the last delta belonged to. */
+  /** The part that the last delta belonged to: the text, the reasoning or a call's id. */
   #part: string | undefined;
   #held: DeltaDesc | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
-  /** When what is held must be out. */
+  /** The time by which the buffered delta must be sent. */
   #dueAt = 0;
   #addedAt = 0;
 
@@ -179,7 +182,7 @@ export class DeltaStream {
         ? { type: "ToolCallDelta", content, toolCallId: call.id, name: call.name }
         : { type: kind === "text" ? "AssistantMessageDelta" : "ReasoningDelta", content };
     }
-    // If the next delta will be too late to join, waiting would only cost a wake for the timer.
+    // If the next delta is expected too late to be merged, waiting would only cost a timer wake-up.
     if (first || nextExpectedAt >= this.#dueAt) this.flush();
     else this.#timer ??= setTimeout(() => this.flush(), this.#mergeMs);
   }
@@ -189,7 +192,7 @@ export class DeltaStream {
     if (!desc) return;
     if (this.#timer !== undefined) clearTimeout(this.#timer);
     this.#held = this.#timer = undefined;
-    // A reply that has been dropped tells nothing more.
+    // If the reply has been dropped, its remaining deltas are not published.
     if (this.#feed.reply === this.#reply) this.#feed.publishDelta(createEvent(desc, this.#fields), desc.content.length);
   }
 }

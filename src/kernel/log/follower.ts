@@ -15,24 +15,24 @@ export interface Frame {
 }
 
 interface FollowOptions {
-  /** Default: the start. */
+  /** The cursor to resume from. Default: the start of the log. */
   after?: string | number;
-  /** Only this turn, up to its stopping event. */
+  /** Follow only this turn, and end after its stopping event. */
   turn?: string;
 }
 
 /**
- * One reader of a conversation. While it keeps up it is handed events from memory. When it is behind, it holds
- * nothing but its position and reads from the log at its own pace, so it never costs the turn anything.
+ * One reader of a conversation. While a follower keeps up, it receives events from memory. When it falls behind, it
+ * keeps only its position and reads from the log at its own pace, so it never slows the turn down.
  */
 export class Follower implements Subscriber {
-  /** Why the log closed under it. */
+  /** The reason, if the follower ended because the log was closed. */
   failure: unknown;
   readonly #log: Log;
   readonly #filter: TurnFilter | undefined;
-  /** After the last frame that was taken. */
+  /** The position after the last frame that was taken. */
   #position: Position;
-  /** Nothing while it is behind. */
+  /** The buffered events. It is `undefined` while the follower is behind, and has to read from the log. */
   #unread: { event: AgentEvent; epoch?: number }[] | undefined;
   #unreadChars = 0;
   #wake: (() => void) | undefined;
@@ -58,7 +58,10 @@ export class Follower implements Subscriber {
     return this.#unread?.length === 0;
   }
 
-  /** Resolves when all that has been appended is durable, for a frame that tells more than its event does. */
+  /**
+   * Resolves when everything appended so far is durable. Await it before sending a frame that reveals more than its
+   * event.
+   */
   durable(): Promise<void> {
     return this.#log.durable();
   }
@@ -67,18 +70,21 @@ export class Follower implements Subscriber {
     return formatCursor(this.#log.state, this.#position);
   }
 
-  /** The frames that are ready, at most about a page. There may be none even though it is not caught up. */
+  /**
+   * Returns the frames that are ready, up to about a page. The result can be empty even if the follower is not caught
+   * up.
+   */
   take(): Frame[] {
     const frames: Frame[] = [];
     if (this.#closed) return frames;
     if (!this.#unread) this.#readPage(frames);
-    for (const { event, epoch } of this.#unread?.splice(0) ?? []) this.#pass(event, epoch, frames);
+    for (const { event, epoch } of this.#unread?.splice(0) ?? []) this.#advance(event, epoch, frames);
     this.#unreadChars = 0;
     if (this.ended) this.close();
     return frames;
   }
 
-  /** Resolves when there is more to take, when it has ended, or at `interrupt`. */
+  /** Resolves when there is more to take, when the follower has ended, or when `interrupt` is called. */
   async ready(): Promise<void> {
     if (this.caughtUp && !this.ended) await new Promise<void>((resolve) => (this.#wake = resolve));
   }
@@ -88,7 +94,7 @@ export class Follower implements Subscriber {
   }
 
   push(events: readonly AgentEvent[], chars: number, reply?: LiveReply): void {
-    // What is already waiting is judged, not what is new, so a follower that keeps up takes a commit of any size.
+    // The limit applies to what was already buffered, so a follower that keeps up can receive a commit of any size.
     if (this.#unreadChars > MAX_UNREAD_CHARS) this.#unread = undefined;
     for (const event of events) this.#unread?.push({ event, epoch: reply?.epoch });
     this.#unreadChars += chars + FRAME_CHARS;
@@ -110,7 +116,7 @@ export class Follower implements Subscriber {
 
   #readPage(frames: Frame[]): void {
     for (const event of pageAfter(this.#log, this.#position.seq, this.#log.feed.seq)) {
-      this.#pass(event, undefined, frames);
+      this.#advance(event, undefined, frames);
       if (this.ended) break;
     }
     this.#joinIfCaughtUp();
@@ -123,11 +129,11 @@ export class Follower implements Subscriber {
     this.#unread = reply ? reply.deltas.slice(seen).map((event) => ({ event, epoch: reply.epoch })) : [];
   }
 
-  /** Moves past an event. `epoch` is given for a delta. */
-  #pass(event: AgentEvent, epoch: number | undefined, frames: Frame[]): void {
+  /** Advances the position past an event, and adds its frame if the filter accepts it. `epoch` is given for a delta. */
+  #advance(event: AgentEvent, epoch: number | undefined, frames: Frame[]): void {
     const position = this.#position;
     if (event.seq !== undefined) {
-      // A position may be ahead of the feed by a commit that was not yet durable when it began.
+      // The position can be ahead of the feed, if the follower started after a commit that was not yet durable.
       if (event.seq <= position.seq) return;
       position.seq = event.seq;
       if (endsReply(event) && this.#log.feed.reply?.epoch !== position.epoch) position.deltas = 0;
@@ -139,14 +145,14 @@ export class Follower implements Subscriber {
   }
 }
 
-/** Picks out one turn's events. A steering message that joins another turn stands for that turn from then on. */
+/** Selects one turn's events. If a steering message joins another turn, the filter follows that turn from then on. */
 export class TurnFilter {
-  /** The turn has no event up to here. */
+  /** The turn has no event at or before this `seq`. */
   readonly afterSeq: number;
   ended = false;
   #id: string;
 
-  /** `seenSeq` is how far the reader already is. */
+  /** `seenSeq` is the last event that the reader has already seen. */
   constructor(log: Log, id: string, seenSeq: number) {
     const seq = log.find(turnKey(id));
     if (seq === undefined) throw new TurnlogError("not_found", "turn: this conversation has no turn with that id.");
@@ -157,7 +163,7 @@ export class TurnFilter {
     }
   }
 
-  /** Must see every later event, in order. */
+  /** Whether the event belongs to the turn. It must be called for every event after `seenSeq`, in order. */
   accepts(event: AgentEvent): boolean {
     const { desc, turn } = event;
     if (this.ended) return false;

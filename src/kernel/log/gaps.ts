@@ -1,24 +1,24 @@
-// The part of the fold that remembers long runs of events with nothing for the history in them, such as progress
-// reports and store writes, so that a reader of messages can jump over them.
+// The part of the fold that records gaps: long runs of events that no history shows, such as progress reports and store
+// writes. Code that reads messages can skip them.
 
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 
-/** The first and the last `seq` of a run. */
+/** The first and the last `seq` of a gap. */
 export type Gap = [from: number, to: number];
 
 export interface Gaps {
-  /** The latest long runs that have ended, oldest first. */
+  /** The most recent gaps that have ended, oldest first. */
   closed: Gap[];
-  /** Where the run at the end of the log began, if the log ends in one. */
+  /** The first `seq` of the run of skippable events at the end of the log, if the log ends in one. */
   openFrom?: number;
 }
 
-/** A shorter run is read through, so ordinary turns add nothing to the state. */
+/** A shorter run is not recorded, so ordinary turns add nothing to the state. */
 const MIN_GAP_EVENTS = 32;
-/** More than a default page of messages can have between them. It bounds the snapshot. */
+/** Bounds the size of the snapshot. It is more gaps than a default page of messages can span. */
 const MAX_GAPS = 256;
 
-/** The events that can come in any number between two messages, and that no history shows. */
+/** The event types that no history shows, and of which there can be any number between two messages. */
 const SKIPPED = new Set<EventDesc["type"]>([
   "ToolProgress",
   "StoreChanged",
@@ -54,7 +54,7 @@ export function applyToGaps(state: { gaps?: Gaps }, { seq, desc }: StoredEvent):
   gaps.openFrom = undefined;
 }
 
-/** The place just before the run that holds `seq`, or `seq` itself if no known run does. */
+/** The `seq` just before the gap that contains `seq`, or `seq` itself if it is not in a known gap. */
 export function beforeGap({ closed, openFrom = Infinity }: Gaps, seq: number): number {
   if (seq >= openFrom) return openFrom - 1;
   const gap = closed.findLast(([from, to]) => from <= seq && seq <= to);

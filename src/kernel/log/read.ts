@@ -1,4 +1,4 @@
-// Walking a log, with one commit in memory at a time.
+// Iterates over a log, with one commit in memory at a time.
 
 import { MAX_PAGE_CHARS } from "../../common/limits.ts";
 import { isOfType } from "../events/event.ts";
@@ -7,7 +7,7 @@ import { type Batch, readCommit, readEvent } from "./format.ts";
 import { beforeGap, type Gaps } from "./gaps.ts";
 import type { Commits } from "./journal.ts";
 
-/** What the event at `seq` says, if it is of this type. */
+/** The `desc` of the event at `seq`, if the event has this type. */
 export function descAt<Type extends EventDesc["type"]>(
   journal: Commits,
   seq: number | undefined,
@@ -17,7 +17,7 @@ export function descAt<Type extends EventDesc["type"]>(
   return desc && isOfType(desc, type) ? desc : undefined;
 }
 
-/** The events after `afterSeq` up to `untilSeq`, oldest first. */
+/** The events after `afterSeq` and up to `untilSeq`, oldest first, in one batch for each commit. */
 export function* commitsAfter(journal: Commits, afterSeq: number, untilSeq = Infinity): Generator<Batch> {
   for (let seq = afterSeq; seq < untilSeq; ) {
     const commit = readCommit(journal, seq + 1);
@@ -32,7 +32,7 @@ export function* eventsAfter(journal: Commits, afterSeq: number, untilSeq?: numb
   for (const { events } of commitsAfter(journal, afterSeq, untilSeq)) yield* events;
 }
 
-/** As `eventsAfter`, but it ends with the commit that takes it past `MAX_PAGE_CHARS`. */
+/** Like `eventsAfter`, but stops after the commit that takes the total over `MAX_PAGE_CHARS`. */
 export function* pageAfter(journal: Commits, afterSeq: number, untilSeq?: number): Generator<StoredEvent> {
   let chars = 0;
   for (const commit of commitsAfter(journal, afterSeq, untilSeq)) {
@@ -42,7 +42,7 @@ export function* pageAfter(journal: Commits, afterSeq: number, untilSeq?: number
   }
 }
 
-/** The events from `fromSeq` back to the start, newest first, also those that a `Rewound` hides. */
+/** The events from `fromSeq` back to the start, newest first, including those that a `Rewound` hides. */
 export function* eventsBefore(journal: Commits, fromSeq: number): Generator<StoredEvent> {
   for (let seq = fromSeq; seq > 0; ) {
     const events = readCommit(journal, seq)?.events.filter((event) => event.seq <= seq);
@@ -68,7 +68,9 @@ export function* visibleCommitsBefore(journal: Commits, fromSeq: number, gaps?: 
   }
 }
 
-/** As `visibleCommitsBefore`, for a reader of the history: it jumps over long runs of progress, store writes and the like. */
+/**
+ * Like `visibleCommitsBefore`, but skips long runs of events that no history shows, such as progress and store writes.
+ */
 export function historyCommitsBefore(log: Commits & { state: { gaps?: Gaps } }, fromSeq: number): Generator<Batch> {
   return visibleCommitsBefore(log, fromSeq, log.state.gaps);
 }

@@ -7,35 +7,38 @@ import type { Encoder, StreamLimits } from "../../../protocols/port.ts";
 import { PARKED, PROBE } from "../wire.ts";
 import { openStream, type Stream } from "./streams.ts";
 
-/** A dead connection shows at the second write, so at a limit all are written to a few times before anyone is refused. */
+/**
+ * The delays between probes. A dead connection is detected only on the second write to it, so when a limit is reached,
+ * every connection is probed a few times before a request is refused.
+ */
 const PROBE_WAITS_MS = [10, 20, 40, 80, 160, 320];
-/** Requests that wait for their own turn are counted apart, so that onlookers cannot lock a sender out. */
+/** Requests that send a message are counted separately, so that readers cannot lock out a sender. */
 const SENDERS_PER_FOLLOWER = 2;
 
 /** The tag of a socket on which a request waits for one turn. */
 const WAIT = "wait";
 
-/** What a socket has attached while its Worker waits: the cursor to ask from, alone if any event is news. */
+/** The attachment of a parked socket: the cursor to resume from, with a turn's id if only that turn's events matter. */
 type Parked = string | { cursor: string; turn: string };
 
 /**
- * Everyone who waits on the conversation. An open response would keep the object awake and billed, so there is one
- * only while there is something to tell. In between, the Worker waits on a hibernatable socket, which is sent the
- * cursor to ask from when there is news.
+ * All the requests that are waiting on the conversation. An open response keeps the Durable Object awake and billed, so
+ * one is open only while there are events to send. In between, the request is "parked": its Worker waits on a
+ * hibernatable WebSocket, and is sent the cursor to resume from when there are new events. See ../watcher.ts.
  */
 export class Followers implements Subscriber {
   readonly #ctx: DurableObjectState;
   readonly #streams = new Set<Stream>();
-  /** The streams that have no socket yet, by the name that it would have. Each is told when it gets one. */
+  /** The streams that have no socket yet, by watcher id. Each callback is called when its stream's socket opens. */
   readonly #unwatched = new Map<string, () => void>();
-  /** The open requests for which no socket stands. */
+  /** The number of open requests that have no socket. */
   readonly #open = { follower: 0, sender: 0 };
 
   constructor(ctx: DurableObjectState) {
     this.#ctx = ctx;
   }
 
-  /** Tells the parked sockets for which these events are news. */
+  /** Notifies the parked sockets that are waiting for these events. */
   push(events: readonly AgentEvent[]): void {
     if (events[0]?.seq === undefined) return;
     for (const socket of this.#sockets()) {
@@ -51,8 +54,8 @@ export class Followers implements Subscriber {
   }
 
   /**
-   * Opens the socket of a follower of the whole conversation, or of a wait for one turn, if fewer than `max` are open.
-   * One that `joins` is for a stream that has begun, and is not needed if that is over.
+   * Opens the socket for a follower of the whole conversation, or for a wait on one turn, if fewer than `max` are open.
+   * With `joins`, the socket is for a stream that has already begun, and is not opened if that stream has ended.
    */
   async watch(watcher: string, max: number, isWait: boolean, joins: boolean): Promise<Response> {
     const isFull = (): boolean => (isWait ? this.#sockets(WAIT).length : this.#count("follower")) >= max;
@@ -65,7 +68,7 @@ export class Followers implements Subscriber {
     return new Response(null, { status: 101, webSocket: theirs });
   }
 
-  /** From now on the watcher waits for an event after `cursor`: one of `turn`, if that is given. */
+  /** Parks the watcher until there is an event after `cursor`. If `turn` is given, only that turn's events count. */
   park(watcher: string, cursor: string, turn: string | undefined): void {
     for (const socket of this.#sockets(watcher)) {
       socket.serializeAttachment((turn === undefined ? cursor : { cursor, turn }) satisfies Parked);
@@ -74,8 +77,8 @@ export class Followers implements Subscriber {
   }
 
   /**
-   * A stream that ends, and parks its watcher, once it `isWatched` and `asleep` says what to wait for. If it ends in any
-   * other way, so does the socket.
+   * Opens a stream that can be parked. Once the watcher has a socket and `asleep` returns what to wait for, the stream
+   * ends and the watcher is parked. If the stream ends in any other way, its socket is closed.
    */
   stream(
     watcher: string,
@@ -103,7 +106,10 @@ export class Followers implements Subscriber {
     return stream;
   }
 
-  /** Runs a request that has no socket, if there is room. Its place is held until its stream is over. */
+  /**
+   * Runs a request that has no socket, if the limit allows it. The request counts towards the limit until its stream
+   * ends.
+   */
   async admit(
     kind: "follower" | "sender",
     { maxFollowers }: StreamLimits,
@@ -123,7 +129,7 @@ export class Followers implements Subscriber {
     }
   }
 
-  /** Keeps a stream where it can be probed, until it is over. */
+  /** Tracks a stream until it ends, so that it can be probed. */
   keep(stream: Stream | Response, onOver?: () => void): Response {
     if (stream instanceof Response) return stream;
     this.#streams.add(stream);
@@ -142,7 +148,10 @@ export class Followers implements Subscriber {
     return this.#open[kind] + (kind === "follower" ? this.#sockets().length - this.#sockets(WAIT).length : 0);
   }
 
-  /** Another request may take the room before the caller goes on, so the caller checks again. */
+  /**
+   * Probes the connections to find dead ones, and throws if the limit is still reached. Another request may take the
+   * free slot before the caller resumes, so the caller must check again.
+   */
   async #makeRoom(isFull: () => boolean, limit: string): Promise<void> {
     for (const waitMs of PROBE_WAITS_MS) {
       for (const stream of this.#streams) stream.probe();
@@ -154,7 +163,10 @@ export class Followers implements Subscriber {
   }
 }
 
-/** A steering message leaves the queue under the id of the turn that it joins, and a series has no turn. */
+/**
+ * Whether the event is about the turn or queued message `id`. The message's id is checked too, because a steering
+ * message is dequeued under the id of the turn that it joins, and a cron series has no turn.
+ */
 function concerns({ turn, desc }: AgentEvent, id: string): boolean {
   return (
     turn === id || ((desc.type === "MessageUnqueued" || desc.type === "MessageRescheduled") && desc.messageId === id)

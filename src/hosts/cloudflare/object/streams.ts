@@ -1,4 +1,4 @@
-// Responses that are written at their reader's pace.
+// Streamed responses that are written only as fast as the client reads them.
 
 import { inTime } from "../../../common/async.ts";
 import { describeCause, report } from "../../../common/error.ts";
@@ -9,18 +9,21 @@ import { type Encoder, SSE_HEADERS, type StreamLimits } from "../../../protocols
 import { HEARTBEAT } from "../wire.ts";
 
 const utf8 = new TextEncoder();
-/** Larger text goes out in slices, so that a slow reader is seen to make progress and no event is copied whole. */
+/** Longer text is written in slices, so that a slow reader's progress is visible and no event is copied whole. */
 const MAX_WRITE_CHARS = 64 * 1024;
 
 export interface Stream {
   response: Response;
-  /** Settles when the stream is over, with whether it ended whole. It never rejects. */
+  /** Resolves when the stream ends, with whether it was complete. It never rejects. */
   done: Promise<boolean>;
-  /** Sends a comment now. Writing is the only sure way to learn that a client has gone. */
+  /** Sends an SSE comment now. Writing is the only reliable way to find out that a client has disconnected. */
   probe(): void;
 }
 
-/** Writes a follower's events as SSE, at the pace of whoever reads them, until it ends or `isOver` says so. */
+/**
+ * Writes a follower's events as SSE, as fast as the client reads them, until the follower ends or `isOver` returns
+ * true.
+ */
 export function openStream(follower: Follower, encoder: Encoder, limits: StreamLimits, isOver?: () => boolean): Stream {
   const { readable, writable } = new IdentityTransformStream();
   const writer = writable.getWriter();
@@ -80,7 +83,7 @@ export function openStream(follower: Follower, encoder: Encoder, limits: StreamL
   const done = Promise.race([pump(), stalled.promise]).then(
     () => finish(!(encoder.breaksIfCut && follower.failure)),
     (error: unknown) => {
-      // A write that fails or stalls only means that the client has gone.
+      // A write that fails or stalls only means that the client has disconnected, so it is not logged.
       if (writingSince === undefined) report("stream_failed", { cause: describeCause(error) });
       return finish(false);
     },
@@ -88,7 +91,10 @@ export function openStream(follower: Follower, encoder: Encoder, limits: StreamL
   return { response: new Response(readable, { headers: { ...SSE_HEADERS, ...encoder.headers } }), done, probe };
 }
 
-/** Writes `pieces` at the client's pace. A client that stops reading is dropped, since it keeps the object awake. */
+/**
+ * Writes `pieces` as fast as the client reads them. A client that stops reading is dropped, as it keeps the object
+ * awake.
+ */
 export function streamResponse(
   pieces: AsyncIterable<string | Uint8Array>,
   headers: Record<string, string>,
