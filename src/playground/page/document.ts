@@ -8,6 +8,11 @@ export const LOGO = document.querySelector<HTMLLinkElement>("link[rel=icon]")?.h
 /** On a touch screen Enter makes a new line, and focus would cover half the page with a keyboard. */
 export const hasKeyboard = matchMedia("(hover: hover)").matches;
 
+/** Whether a key press in a textarea submits its text, rather than adding a line. */
+export function isSubmitKey({ key, shiftKey, isComposing }: KeyboardEvent): boolean {
+  return key === "Enter" && !shiftKey && !isComposing && hasKeyboard;
+}
+
 /** The open conversation's id is in the fragment, so a reload keeps it. */
 export const addressOf = (id: string): string => `#${new URLSearchParams({ chat: id })}`;
 

@@ -34,3 +34,21 @@ test("a message and then a text are redacted, in the chat, the log and the list 
     expect(await tab.content()).not.toContain("is 9876");
   }
 });
+
+test("a text of several lines is redacted, and so is a scheduled message", async () => {
+  const chat = stage.chat();
+  const key = "-----BEGIN-----\nabc\n-----END-----";
+  await chat.ask({ content: "echo Noted", meta: { key } });
+  await chat.post({ content: "PIN 9876", at: Date.now() + 3_600_000 });
+  const page = await stage.open(chat.id);
+  await shows(page, "idle", "echo Noted", "Noted", "PIN 9876");
+
+  await click(page, "Redact");
+  await page.getByRole("dialog").getByRole("button", { name: "Redact" }).click();
+  await shows(page, "idle", "echo Noted", "Noted", "[redacted]");
+
+  await click(page, "Redact a text");
+  await page.getByLabel("Text to redact").fill(key);
+  await page.keyboard.press("Enter");
+  await eventually(async () => (await chat.state()).messages[0].meta).toEqual({ key: "[redacted]" });
+});

@@ -3,7 +3,7 @@ import { memo, useSyncExternalStore } from "preact/compat";
 import { useEffect, useRef } from "preact/hooks";
 import type { Status } from "turnlog/client";
 import { Icon, IconButton, oncePerClick, Problem } from "../controls.tsx";
-import { hasKeyboard } from "../document.ts";
+import { hasKeyboard, isSubmitKey } from "../document.ts";
 import type { Attempt } from "../hooks.ts";
 import type { Draft } from "./draft.ts";
 
@@ -30,7 +30,7 @@ export const Composer = memo(({ draft, status, attempt, onSend }: Props): VNode 
   }
 
   function onKeyDown(event: KeyboardEvent): void {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || !hasKeyboard) return;
+    if (!isSubmitKey(event)) return;
     event.preventDefault();
     submit(isRunning && (event.ctrlKey || event.metaKey) ? "steer" : "send");
   }

@@ -28,11 +28,12 @@ type Props = { view: View; scope: Scope };
 
 export function Present({ view, scope }: Props): VNode {
   const { messages, reply, pendingCalls, suspendedCalls, progress, queued, sending, status, activity } = view;
-  const { chat, attempt, commands } = scope;
+  const { chat, attempt, commands, redact } = scope;
   const open = useMemo(() => openCalls(messages), [messages]);
-  const waiting = (message: SendingMessage, tag: string): VNode => (
+  const waiting = (message: SendingMessage, tag: string, onRedact?: Scope["redact"]): VNode => (
     <Bubble key={message.id} chat={chat} message={message} isQueued>
       {commands && <IconButton icon="cross" label="Withdraw" onClick={() => attempt(chat.withdraw(message.id))} />}
+      {onRedact && <IconButton icon="redact" label="Redact" onClick={() => onRedact(message)} />}
       <span class="tag">{tag}</span>
     </Bubble>
   );
@@ -67,7 +68,7 @@ export function Present({ view, scope }: Props): VNode {
         <PendingCard key={`pending ${call.id}`} call={call} scope={scope} />
       ))}
       {jobs(true)}
-      {queued.filter(({ job }) => !job).map((message) => waiting(message, whenOf(message)))}
+      {queued.filter(({ job }) => !job).map((message) => waiting(message, whenOf(message), redact))}
       {sending.map((message) => waiting(message, "Sending…"))}
     </div>
   );

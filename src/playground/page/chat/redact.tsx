@@ -3,9 +3,10 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Chat, Message } from "turnlog/client";
 import { Dialog, Problem } from "../controls.tsx";
+import { isSubmitKey } from "../document.ts";
 import { useAttempt } from "../hooks.ts";
 
-export type Target = Message | "text";
+export type Target = Pick<Message, "id"> | "text";
 
 export function Redact({ chat, target, onClose }: { chat: Chat; target: Target; onClose(): void }): VNode {
   const [text, setText] = useState("");
@@ -18,6 +19,13 @@ export function Redact({ chat, target, onClose }: { chat: Chat; target: Target; 
     if (!(await attempt(redacting))) setStatus(undefined);
     else if ((await redacting).found) onClose();
     else setStatus("notFound");
+  }
+
+  // The field is a textarea, because an input would drop the line breaks of a pasted key.
+  function onKeyDown(event: KeyboardEvent & { currentTarget: HTMLTextAreaElement }): void {
+    if (!isSubmitKey(event)) return;
+    event.preventDefault();
+    if (status !== "working") event.currentTarget.form?.requestSubmit();
   }
 
   return (
@@ -35,15 +43,20 @@ export function Redact({ chat, target, onClose }: { chat: Chat; target: Target; 
           This cannot be undone, and forks are not changed.
         </p>
         {target === "text" && (
-          <input
+          <textarea
             autofocus
+            rows={1}
             required
             aria-label="Text to redact"
             placeholder="The exact text"
             autocomplete="off"
             spellcheck={false}
             value={text}
-            onInput={(event) => setText(event.currentTarget.value)}
+            onInput={(event) => {
+              setText(event.currentTarget.value);
+              if (status === "notFound") setStatus(undefined);
+            }}
+            onKeyDown={onKeyDown}
           />
         )}
         <Problem text={status === "notFound" ? "That text was not found. Check its case and spacing." : problem} />

@@ -13,7 +13,7 @@ export interface Scope {
   renderChild(id: string): VNode;
   /** A sub-agent's conversation has none, because nobody may write to it. */
   commands?: Commands;
-  redact?(message: Message): void;
+  redact?(message: Pick<Message, "id">): void;
 }
 
 interface Commands {
