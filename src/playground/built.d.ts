@@ -3,5 +3,5 @@ export const SCRIPT: string;
 export const STYLE: string;
 /** A `data:` URL. */
 export const ICON: string;
-/** The Content-Security-Policy that lets this script and this style in, and no other. */
+/** The Content-Security-Policy, which allows only this script and this style. */
 export const POLICY: string;

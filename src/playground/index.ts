@@ -5,15 +5,20 @@ import { basePath } from "hono/route";
 import { TurnlogError } from "../common/error.ts";
 import { ICON, POLICY, SCRIPT, STYLE } from "./built.js";
 
-/** What `playground` takes. Anyone can read it in the page, so it holds no secret. */
+/**
+ * The options of `playground`. They are written into the page, where anyone can read them, so put no secret in them.
+ */
 export interface PlaygroundOptions {
-  /** The path that `createApp` is mounted at, on the page's origin. Default: that of the app which has the page's route. */
+  /**
+   * The path that `createApp` is mounted at, on the page's origin. Default: the base path of the app that serves the
+   * page.
+   */
   api?: string;
-  /** The header that the token goes in, as it is. Default: `Authorization`, as a bearer token. */
+  /** The header in which the token is sent unchanged. Default: `Authorization`, with `Bearer` before the token. */
   header?: string;
-  /** Messages that an empty conversation offers. */
+  /** Example messages that an empty conversation offers as buttons. */
   suggestions?: readonly { label: string; content: string }[];
-  /** A line under the message box. */
+  /** A line of text under the message box. */
   notice?: string;
 }
 

@@ -1,4 +1,4 @@
-// Redacting one message: each version of it, and the events that hold a copy.
+// The plan for redacting one message: every version of the message, and the events that hold a copy.
 
 import { TurnlogError } from "../../common/error.ts";
 import type { Caller } from "../../kernel/commands/command.ts";
@@ -18,38 +18,42 @@ const NO_OUTCOME = { attachments: undefined, sources: undefined };
 
 export class MessagePlan extends Plan {
   readonly coversTitle = false;
-  /** The message's id and, if it recurs, those of its runs. */
+  /** The message's id and, if the message recurs, the ids of its runs. */
   readonly #ids: Set<string>;
   /** The `seq` of each of the message's `MessageQueued` events, by which a notice refers to a schedule. */
   readonly #queuedSeqs = new Set<number | undefined>();
-  /** The turns whose start has a digest of it, and the one whose `output` was read from it. */
+  /** The turns that the message started. Their `PreConversation` may hold a digest of the message. */
   readonly #startedTurns = new Set<string | undefined>();
+  /** If the message is a final reply, the turn whose `output` was parsed from that reply. */
   #outputTurn: string | undefined;
-  /** If it is a call's outcome: that call. */
+  /** If the message is the result of a tool call, the id of that call. */
   readonly #toolCallId: string | undefined;
-  readonly #isReceipt: boolean;
-  /** Files that something else has too. They stay, or a member could delete another's file by attaching it. */
+  /** Whether the message only says that a background call has started. That call's real result is another message. */
+  readonly #isBackgroundStart: boolean;
+  /**
+   * Files that another event also has. These are kept, or a member could delete someone else's file by attaching it.
+   */
   readonly #sharedFileIds = new Set<string>();
 
-  /** Throws unless there is such a message, and `caller` may redact it. */
+  /** Throws if the message does not exist, or if `caller` may not redact it. */
   constructor(log: Log, messageId: string, { user, isAdmin }: Caller) {
     super(log);
     this.#ids = new Set([messageId]);
     const authors = new Set<string | undefined>();
     const background = new Set<string>();
-    let isReceipt = false;
+    let isBackgroundStart = false;
     for (const event of eventsAfter(withInlineFilesLeft(log), 0)) {
       const { desc } = event;
       if (desc.type === "ToolCallSuspended" && desc.background) background.add(desc.toolCallId);
-      if (!this.#isIt(event)) continue;
+      if (!this.#isTarget(event)) continue;
       if (desc.type === "MessageQueued") authors.add(desc.job ? undefined : desc.user?.id);
       else authors.add("author" in desc ? desc.author : undefined);
       if ("job" in desc && desc.job) this.#toolCallId = desc.job.toolCallId;
       if (desc.type !== "PostToolCall") continue;
       this.#toolCallId = desc.toolCall.id;
-      isReceipt = background.has(desc.toolCall.id);
+      isBackgroundStart = background.has(desc.toolCall.id);
     }
-    this.#isReceipt = isReceipt;
+    this.#isBackgroundStart = isBackgroundStart;
     if (authors.size === 0) throw new TurnlogError("not_found", "messageId: this conversation has no such message.");
     if (!isAdmin && !authors.has(user.id))
       throw new TurnlogError("forbidden", "Only its author or an admin may redact a message.");
@@ -59,7 +63,7 @@ export class MessagePlan extends Plan {
     const { seq, turn, desc } = event;
     if (desc.type === "MessageQueued" && desc.series !== undefined && this.#ids.has(desc.series))
       this.#ids.add(desc.messageId);
-    const isCopy = this.#isIt(event) || this.#holdsOutcome(desc);
+    const isCopy = this.#isTarget(event) || this.#holdsResult(desc);
     // A copy that is already redacted does not count, so that repeating a redaction interrupts no running turn.
     if (isCopy && JSON.stringify(this.redact(event)) !== JSON.stringify(desc))
       this.firstSeq = Math.min(this.firstSeq, seq);
@@ -82,7 +86,7 @@ export class MessagePlan extends Plan {
     if (desc.type === "PreConversation" && this.#startedTurns.has(turn)) return withoutDigest(desc);
     if (desc.type === "PostConversation" && turn === this.#outputTurn && desc.output !== undefined)
       return { ...desc, output: REDACTED };
-    if (this.#isIt(event) || this.#holdsOutcome(desc)) return withoutDigest(emptied(desc));
+    if (this.#isTarget(event) || this.#holdsResult(desc)) return withoutDigest(withoutContent(desc));
     if ((desc.type === "MessageQueued" || desc.type === "Diagnostics") && this.#queuedSeqs.has(desc.aboutSeq))
       return { ...desc, content: desc.content.replace(QUOTED_MESSAGE, JSON.stringify(REDACTED)) };
     return this.#withoutFileNames(desc);
@@ -117,17 +121,17 @@ export class MessagePlan extends Plan {
     }
   }
 
-  /** A notice is no message: it stands in no history, and its copies do not carry its id. */
-  #isIt(event: StoredEvent): boolean {
+  /** Whether the event is a version of the message. A notice never is, because its copies do not carry its id. */
+  #isTarget(event: StoredEvent): boolean {
     const { desc } = event;
     if (desc.type === "MessageQueued") return desc.kind !== "diagnostics" && this.#ids.has(desc.messageId);
     const message = messageOf(event);
     return message !== undefined && this.#ids.has(message.id);
   }
 
-  /** Whether the event has brought the result that the message tells of. */
-  #holdsOutcome(desc: EventDesc): boolean {
-    if (this.#toolCallId === undefined || this.#isReceipt) return false;
+  /** Whether the event holds a copy of the tool result that is being redacted. */
+  #holdsResult(desc: EventDesc): boolean {
+    if (this.#toolCallId === undefined || this.#isBackgroundStart) return false;
     if (desc.type === "ToolCallFinished") return desc.toolCall.id === this.#toolCallId;
     return (
       (desc.type === "ToolCallAnswered" || desc.type === "ToolCallReported" || desc.type === "ToolCallSuspended") &&
@@ -136,7 +140,7 @@ export class MessagePlan extends Plan {
   }
 }
 
-function emptied(desc: EventDesc): EventDesc {
+function withoutContent(desc: EventDesc): EventDesc {
   const outcome = (given: { result?: unknown; error?: string }): { result?: string; error?: string } => ({
     result: given.result === undefined ? undefined : REDACTED,
     error: given.error === undefined ? undefined : REDACTED,
@@ -146,7 +150,7 @@ function emptied(desc: EventDesc): EventDesc {
     case "UserMessage":
       return { ...desc, ...NO_PAYLOAD };
     case "AssistantMessage":
-      // Its calls stay, because their results follow.
+      // The reply keeps its tool calls, because their results follow in the history.
       return {
         ...desc,
         content: REDACTED,

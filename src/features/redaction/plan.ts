@@ -1,4 +1,4 @@
-// What one redaction changes in one log, and the parts of that which a message and a text have in common.
+// A plan says what one redaction changes in one log. This is the part that `MessagePlan` and `TextPlan` share.
 
 import { REDACTED } from "../../kernel/events/redaction.ts";
 import type { EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
@@ -7,17 +7,17 @@ import { type Edit, withInlineFilesLeft } from "../../kernel/log/format.ts";
 import type { Log } from "../../kernel/log/log.ts";
 import { eventsAfter } from "../../kernel/log/read.ts";
 
-/** It reads the log while that goes on growing, and is carried out in a tick in which it has read all of it. */
+/** The log can grow while a plan reads it, so a plan is applied only in a tick in which `isCurrent` is true. */
 export abstract class Plan {
-  /** The first event that holds what is redacted, or that brings a file which does. */
+  /** The `seq` of the first event that holds the redacted content, or that adds a file which holds it. */
   firstSeq = Infinity;
-  /** Whether any title may hold what is redacted. The owner's list can have one that the log does not. */
+  /** Whether any title may hold the redacted content. The owner's index can have a title that is not in the log. */
   abstract readonly coversTitle: boolean;
   /** The files to delete. */
   readonly fileIds = new Set<string>();
-  /** Passes over what is stored by work that began before the redaction. */
+  /** An edit for the events that are appended later by work that began before the redaction. */
   readonly lateEdit: Edit | undefined;
-  /** The log's, when the plan was begun. */
+  /** The log's `rewrittenAtSeq` when the plan was created. If the two differ, the plan is out of date. */
   readonly rewrittenAtSeq: number;
   protected readonly log: Log;
   #readSeq = 0;
@@ -32,12 +32,12 @@ export abstract class Plan {
     return this.#readSeq === this.log.state.seq;
   }
 
-  /** Whether this conversation holds what is redacted, in its log or in the reply that is streaming. */
+  /** Whether this conversation holds the content to redact, in its log or in the reply that is streaming. */
   get isFound(): boolean {
     return this.firstSeq < Infinity;
   }
 
-  /** Reads the events that it has not yet seen, with one commit in memory at a time. */
+  /** Reads the events that the plan has not seen yet, with one commit in memory at a time. */
   async catchUp(): Promise<void> {
     for (const event of eventsAfter(withInlineFilesLeft(this.log), this.#readSeq)) {
       const reading = this.read(event);
@@ -47,7 +47,10 @@ export abstract class Plan {
     }
   }
 
-  /** A provider's opaque state is made from all that the model has read, so it goes from the first occurrence on. */
+  /**
+   * Redacts one event. A provider's opaque state may encode anything that the model has read, so that state is also
+   * removed from every reply from the first occurrence on.
+   */
   readonly edit: Edit = (event) => {
     const desc = this.redact(event);
     if (desc.type !== "AssistantMessage" || event.seq < this.firstSeq) return desc;
@@ -63,14 +66,14 @@ export abstract class Plan {
   protected abstract redact(event: StoredEvent): EventDesc;
 }
 
-/** The id by which an event's attachment is stored, or by which readers know one that stands in the event. */
+/** The file id of an attachment. An inline file's id is its position in the log, and a remote file has none. */
 export function storedIdOf(seq: number, file: Attachment, index: number): string | undefined {
   if (isInline(file.url)) return `${seq}.${index}`;
   return isRemote(file.url) ? undefined : fileIdOf(file);
 }
 
 export function withoutDigest(desc: EventDesc): EventDesc {
-  const isLeft = "digest" in desc && desc.digest !== undefined && desc.digest !== REDACTED;
-  // A fork's digest is of ids alone.
-  return isLeft && desc.type !== "Forked" ? { ...desc, digest: REDACTED } : desc;
+  const hasDigest = "digest" in desc && desc.digest !== undefined && desc.digest !== REDACTED;
+  // A fork's digest covers only ids, so no secret can be guessed from it.
+  return hasDigest && desc.type !== "Forked" ? { ...desc, digest: REDACTED } : desc;
 }

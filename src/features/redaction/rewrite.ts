@@ -1,4 +1,4 @@
-// Carrying out a plan in one conversation: one transaction, and the copies in memory.
+// Applies a plan to one conversation: rewrites its log in one transaction, and drops the copies in memory.
 
 import { within } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
@@ -12,12 +12,15 @@ import type { Runtime } from "../../kernel/phase/phase.ts";
 import type { Turn } from "../../kernel/turn/turn.ts";
 import type { Plan } from "./plan.ts";
 
-/** How long a redaction waits for the list's title and for files' deletion, which the outbox sees to in any case. */
+/**
+ * How long a redaction waits for the index's title and for files to be deleted. The outbox finishes both in any case.
+ */
 const CLEAN_UP_TIMEOUT_MS = 10_000;
 
 /**
- * Rewrites the log, unless `isReady` says otherwise in that very tick, and tells whether the conversation held what is
- * redacted. It waits in the inbox, so that what arrived before it is stored first, and is redacted too.
+ * Rewrites the log, and returns whether the conversation held the content. If `isReady` returns false in the tick of
+ * the rewrite, nothing is changed and the result is `undefined`. The rewrite waits its turn in the inbox, so that a
+ * message which arrived earlier is stored first, and is redacted too.
  */
 export async function carryOut(
   conversation: Conversation,
@@ -26,7 +29,7 @@ export async function carryOut(
   isReady: () => boolean = () => true,
 ): Promise<{ found: boolean } | undefined> {
   const { log, inbox, outbox } = conversation;
-  // Reading files may take long, and holds up no message out here.
+  // Reading files can be slow, so most of the log is read before entering the inbox, where messages would have to wait.
   await plan.catchUp();
   const result = await inbox.admit({ kind: "command", user, held: {} }, async () => {
     conversation.advance();
@@ -44,18 +47,18 @@ export async function carryOut(
   return result;
 }
 
-/** Whether a title has yet to be made again, or the bytes of a file that nobody can read any more are still stored. */
+/** Whether the outbox has yet to rebuild the title, or to delete the bytes of a file that can no longer be read. */
 export function isCleaningUp(log: Log): boolean {
   return log.state.outbox.some(({ kind, id }) => kind === "retitle" || (kind === "file" && isUnreadable(log, id)));
 }
 
-/** An upload that is still arriving has no key yet, and one that can be read has the key of its `FileStored`. */
+/** An upload that is still arriving has no key yet, and the key of a readable file points to its `FileStored`. */
 function isUnreadable(log: Log, key: string): boolean {
   const seq = log.find(key);
   return seq !== undefined && !descAt(log, seq, "FileStored");
 }
 
-/** It awaits nothing, so no other work sees the log half rewritten. */
+/** This function must not await, or other work could see the log half rewritten. */
 function rewrite(conversation: Conversation, plan: Plan, by: string): Promise<void> {
   const { log, turns, outbox } = conversation;
   const { state } = log;
@@ -64,18 +67,18 @@ function rewrite(conversation: Conversation, plan: Plan, by: string): Promise<vo
   const { isFound, lateEdit } = plan;
   const earlierWork = [...outbox.underWay(true), conversation.lateHooks];
 
-  // As an event of the running turn, `Redacted` also reaches those who follow only that turn.
+  // `Redacted` belongs to the running turn, so that it also reaches clients that follow only that turn.
   const durable = log.rewrite(plan.edit, [
     { desc: { type: "Redacted", by }, turn: turnState?.id },
-    ...deletions(log, plan),
-    ...retitling(conversation, plan),
+    ...fileDeletionEvents(log, plan),
+    ...retitleEvents(conversation, plan),
   ]);
   log.life.check();
   if (turn && (isFound || state.turn !== turnState || state.calls !== calls)) {
     interrupt(turn);
     turns.slept();
   } else if (state.turn?.asleep) turns.slept();
-  // A hook that is under way may have read the text, and may yet write it to a store or a title.
+  // A hook that is still running may have read the text, and could write it to a store or a title later.
   if (lateEdit && isFound && earlierWork.some(Boolean)) {
     log.appendEdits.add(lateEdit);
     void Promise.all(earlierWork).then(() => log.appendEdits.delete(lateEdit));
@@ -84,16 +87,16 @@ function rewrite(conversation: Conversation, plan: Plan, by: string): Promise<vo
   return durable;
 }
 
-/** With its key leading here, a file cannot be read any more. The outbox then deletes its bytes. */
-function deletions(log: Log, { fileIds }: Plan): NewEvent[] {
+/** Each event takes over its file's key, which makes the file unreadable at once. The outbox then deletes the bytes. */
+function fileDeletionEvents(log: Log, { fileIds }: Plan): NewEvent[] {
   return [...fileIds]
     .filter((fileId) => descAt(log, log.find(fileKey(fileId)), "FileStored"))
     .map((fileId) => ({ desc: { type: "FileExpires", fileId, at: Date.now() }, key: fileKey(fileId) }));
 }
 
 /**
- * Drops the part of a running turn that lives in memory, as a restart does: its request, its tools' calls and what they
- * have not yet stored. The turn is then taken up again from the redacted log.
+ * Drops the part of a running turn that is only in memory, as a restart does: its model request, its running tool calls
+ * and their uncommitted writes. The turn then resumes from the redacted log.
  */
 function interrupt(turn: Turn): void {
   if (turn.life.ended) return;
@@ -106,32 +109,34 @@ function interrupt(turn: Turn): void {
   turn.life.end(new TurnlogError("unavailable", "The conversation was redacted, and the turn goes on from its log."));
 }
 
-/** The first message, from which the owner's list makes the title of a conversation that has none of its own. */
-export function titleSource(log: Log): { seq: number; content: string } | undefined {
-  for (const { seq, desc } of eventsAfter(log, 0)) if (isMessage(desc)) return { seq, content: desc.content };
+/**
+ * The first message with text. The owner's index uses it as the title of a conversation that has no title of its own.
+ */
+export function firstMessageOf(log: Log): { seq: number; content: string } | undefined {
+  for (const { seq, desc } of eventsAfter(log, 0)) if (isMessageWithText(desc)) return { seq, content: desc.content };
   return undefined;
 }
 
-function isMessage(desc: EventDesc): desc is EventDesc & { content: string } {
-  const isOne = desc.type === "UserMessage" || (desc.type === "MessageQueued" && desc.kind !== "diagnostics");
-  return isOne && desc.content !== "";
+function isMessageWithText(desc: EventDesc): desc is EventDesc & { content: string } {
+  const isMessage = desc.type === "UserMessage" || (desc.type === "MessageQueued" && desc.kind !== "diagnostics");
+  return isMessage && desc.content !== "";
 }
 
-function retitling({ host, log }: Conversation, plan: Plan): NewEvent[] {
+function retitleEvents({ host, log }: Conversation, plan: Plan): NewEvent[] {
   const { forked, lineage, seq } = log.state;
   if (!host.relist || lineage) return [];
-  // A fork is listed under the first message that its window had, which may be any.
-  const isTouched = plan.coversTitle || forked || plan.firstSeq <= (titleSource(log)?.seq ?? 0);
-  return isTouched ? [{ type: "DeliveryOwed", id: `retitle:${seq}`, errand: { kind: "retitle" } }] : [];
+  // A fork is titled by the first message of its model window, which can be anywhere in the log.
+  const mayChangeTitle = plan.coversTitle || forked || plan.firstSeq <= (firstMessageOf(log)?.seq ?? 0);
+  return mayChangeTitle ? [{ type: "DeliveryOwed", id: `retitle:${seq}`, errand: { kind: "retitle" } }] : [];
 }
 
-/** Makes the title in the owner's list again, from the log as it is now. */
+/** Rebuilds the title in the owner's index from the current log. */
 export async function retitle({ host, log }: Runtime): Promise<undefined> {
   if (log.state.title === undefined) {
-    // The list only makes a title from a message while it has none.
+    // The index takes a title from a message only while the entry's title is empty.
     await host.relist?.({ title: "" });
     log.life.check();
-    await host.register?.(titleSource(log)?.content ?? "");
+    await host.register?.(firstMessageOf(log)?.content ?? "");
   }
   if (log.state.title !== undefined) await host.relist?.({ title: log.state.title });
 }

@@ -1,4 +1,5 @@
-// Redacting a text in one conversation: the events and files that hold it, and the digests that could give it away.
+// The plan for redacting a text in one conversation: the events and files that hold the text, and the digests from
+// which it could be guessed.
 
 import { digest } from "../../common/json.ts";
 import type { Conversation } from "../../kernel/conversation.ts";
@@ -17,13 +18,18 @@ import { redactedFile, withoutText } from "./walk.ts";
 export class TextPlan extends Plan {
   readonly coversTitle = true;
   readonly text: string;
-  /** Where the whole text can be read again. An event is preferred, because an unused file expires. */
+  /**
+   * Where the whole text can be read again after a crash. An event is preferred to a file, because unused files expire.
+   */
   pointer: TextPointer | undefined;
   readonly #conversation: Conversation;
   readonly #matcher: TextMatcher;
   /** The events that hold the text. */
   readonly #seqs = new Set<number>();
-  /** The digests of nothing but what the log still shows. Any other may be of the text, before a hook removed it. */
+  /**
+   * Digests that cover only what the log still shows. Any other digest may cover the text from before a hook removed
+   * it.
+   */
   readonly #harmlessDigests = new Set<string>();
 
   constructor(conversation: Conversation, text: string) {
@@ -49,11 +55,12 @@ export class TextPlan extends Plan {
     if (withoutText(this.#matcher, desc) !== desc) {
       this.#seqs.add(seq);
       this.firstSeq = Math.min(this.firstSeq, seq);
-      // What an erased conversation has left in the log is rewritten without notice.
+      // The data that an erased conversation leaves in the log can be rewritten at any time, so no pointer may lead
+      // there.
       if (this.pointer?.seq === undefined && privateView(event) === event) this.#pointAt(seq, desc);
     }
-    const mayWait = desc.type === "FileStored" || "digest" in desc || "attachments" in desc;
-    return mayWait ? this.#readFilesAndDigest(event) : undefined;
+    const needsAsyncRead = desc.type === "FileStored" || "digest" in desc || "attachments" in desc;
+    return needsAsyncRead ? this.#readFilesAndDigest(event) : undefined;
   }
 
   #pointAt(seq: number, desc: EventDesc): void {
@@ -105,14 +112,17 @@ export class TextPlan extends Plan {
       );
       if (attachments.some((file, index) => file !== given[index])) desc = { ...desc, attachments };
     }
-    // This digest is of a request as a hook edited it, and the hook may have added the text.
+    // `edited` is the digest of a request after a hook changed it, and the hook may have added the text.
     if (desc.type === "AssistantMessage" && desc.edited && desc.edited !== REDACTED)
       return { ...desc, edited: REDACTED };
     return "digest" in desc && this.#harmlessDigests.has(desc.digest ?? "") ? desc : withoutDigest(desc);
   }
 }
 
-/** What an event's digest is of, if it was stored as it was sent. Where this is wrong, the digest is removed. */
+/**
+ * The value that an event's digest covers, if the event was stored as it was sent. If this value does not give the
+ * stored digest, the digest is removed, which is always safe.
+ */
 function digestSourceOf(desc: EventDesc): object | undefined {
   switch (desc.type) {
     case "MessageQueued":
@@ -134,7 +144,7 @@ function digestSourceOf(desc: EventDesc): object | undefined {
   }
 }
 
-/** The text that `pointer` leads to, or nothing if its file is gone. */
+/** The text that `pointer` points to, or `undefined` if its file has been deleted. */
 export async function textAt(conversation: Conversation, pointer: TextPointer): Promise<string | undefined> {
   const { seq, fileId, start, end, escapes } = pointer;
   const pieces =

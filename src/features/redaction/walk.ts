@@ -1,5 +1,5 @@
-// Taking a text out of one event. The events' schema tells structure from content, and whatever it does not describe is
-// content, so a field that is added later is covered without a change here.
+// Removes a text from one event. The events' schema separates structure from content. Every string that is not listed
+// here as an identifier counts as content, so a field that is added later is redacted by default.
 
 import * as z from "zod";
 import { isRecord, parseJson } from "../../common/json.ts";
@@ -23,17 +23,21 @@ function isIdentifier(owner: Record<string, unknown>, key: string): boolean {
   return (IDENTIFIER_FIELDS.has(key) || key.endsWith("Id")) && !isRecord(owner[key]);
 }
 
-/** Fields that are cut to a limit with no mark. No such limit is below that of a title. */
+/** Fields that are cut to a length limit without a cut mark. The shortest of those limits is the title's. */
 const CUT_FIELDS = new Set(["title", "name", "cause", "detail", "message", "uncut"]);
 const EXCERPT_TOOLS = new Set(["search_back", "read_back"]);
-/** In a JSON Schema: the keywords whose keys are the user's own names, and those whose values are keywords too. */
+/** JSON Schema keywords whose keys are names that the user chose. */
 const NAMED_SCHEMAS = new Set(["properties", "$defs", "definitions"]);
+/** JSON Schema keywords whose values are keywords too. */
 const KEYWORD_VALUES = new Set(["type", "format", "$schema"]);
 
 type Change = (item: unknown, key: string) => unknown;
 
-/** `value` itself if `change` leaves each of its items, and otherwise a copy. */
-function mapped(value: object, change: Change, rename = (key: string): string => key): object {
+/**
+ * Applies `change` to each item and `rename` to each key. Returns `value` itself if nothing changes, and otherwise a
+ * copy.
+ */
+function mapShallow(value: object, change: Change, rename = (key: string): string => key): object {
   if (Array.isArray(value)) {
     const items = value.map((item) => change(item, ""));
     return items.every((item, index) => item === value[index]) ? value : items;
@@ -44,7 +48,7 @@ function mapped(value: object, change: Change, rename = (key: string): string =>
     let name = rename(key);
     const changed = change(item, key);
     isSame &&= name === key && changed === item;
-    // Two keys may come to read the same, and neither value may be lost.
+    // Two keys can become equal after redaction. Number the later one, so that neither value is lost.
     for (let count = 2; name !== key && (entries.has(name) || Object.hasOwn(value, name)); count++)
       name = `${rename(key)} ${count}`;
     entries.set(name, changed);
@@ -56,7 +60,7 @@ function isObject(value: unknown): value is object {
   return typeof value === "object" && value !== null;
 }
 
-/** The member of a union that `value` claims to be. */
+/** The member of a discriminated union that `value`'s discriminator selects. */
 function optionFor(union: z.ZodDiscriminatedUnion, value: Record<string, unknown>): unknown {
   const { discriminator } = union.def;
   return union.options.find(
@@ -66,64 +70,67 @@ function optionFor(union: z.ZodDiscriminatedUnion, value: Record<string, unknown
 
 const schemaOfType = new Map<string, unknown>(EventDesc.options.map((option) => [option.shape.type.value, option]));
 
-/** `desc` without the text, or `desc` itself if it does not hold it. Files' bytes and digests are not its concern. */
+/**
+ * Returns `desc` with the text redacted, or `desc` itself if the text does not occur. `TextPlan` handles files and
+ * digests.
+ */
 export function withoutText(matcher: TextMatcher, desc: EventDesc): EventDesc;
 export function withoutText(matcher: TextMatcher, desc: EventDesc): unknown {
   const eventCut = cutOf(desc);
-  // A store's schema is likelier to go on taking a number than a string in its place.
+  // A store's schema is more likely to accept another number than a string in a number's place.
   const redactedNumber = desc.type === "StoreChanged" ? 0 : REDACTED;
 
-  const content = (value: unknown, key = ""): unknown => {
+  const redactContent = (value: unknown, key = ""): unknown => {
     if (typeof value === "number") return `${value}`.includes(matcher.text) ? redactedNumber : value;
-    if (isObject(value)) return mapped(value, content, (name) => matcher.redact(name));
+    if (isObject(value)) return mapShallow(value, redactContent, (name) => matcher.redact(name));
     if (typeof value !== "string") return value;
     const mayBeCut = CUT_FIELDS.has(key) && value.length >= MAX_TITLE_CHARS - 1;
     return matcher.redact(value, eventCut ?? (mayBeCut ? "end" : undefined));
   };
 
-  const jsonSchema = (value: unknown, key: string): unknown => {
-    if (key === "enum" || key === "const" || key === "default" || key === "examples") return content(value);
+  const redactJsonSchema = (value: unknown, key: string): unknown => {
+    if (key === "enum" || key === "const" || key === "default" || key === "examples") return redactContent(value);
     if (KEYWORD_VALUES.has(key) || typeof value === "number") return value;
-    if (!isObject(value)) return content(value);
-    if (!NAMED_SCHEMAS.has(key)) return mapped(value, jsonSchema);
-    return mapped(
+    if (!isObject(value)) return redactContent(value);
+    if (!NAMED_SCHEMAS.has(key)) return mapShallow(value, redactJsonSchema);
+    return mapShallow(
       value,
-      (schema) => jsonSchema(schema, ""),
+      (schema) => redactJsonSchema(schema, ""),
       (name) => matcher.redact(name),
     );
   };
 
-  const field = (holder: z.ZodObject, owner: Record<string, unknown>, key: string): unknown => {
+  const redactField = (holder: z.ZodObject, owner: Record<string, unknown>, key: string): unknown => {
     const [schema, value] = [holder.shape[key], owner[key]];
-    if (!schema || holder === Source) return content(value, key);
+    if (!schema || holder === Source) return redactContent(value, key);
     if (holder === Attachment && key === "url") return value;
-    if (holder === Attachment && key === "name") return content(value, key);
+    if (holder === Attachment && key === "name") return redactContent(value, key);
     if (isIdentifier(owner, key)) return value;
     if (key === "arguments" && typeof value === "string") return redactedArguments(matcher, value, eventCut);
     const isSchema = holder === ToolSpec ? key === "parameters" : key === "output" && "agent" in owner;
-    return isSchema ? jsonSchema(value, "") : described(schema, value, key);
+    return isSchema ? redactJsonSchema(value, "") : redactBySchema(schema, value, key);
   };
 
-  const described = (schema: unknown, value: unknown, key: string): unknown => {
+  const redactBySchema = (schema: unknown, value: unknown, key: string): unknown => {
     if (schema instanceof z.ZodOptional || schema instanceof z.ZodNullable)
-      return described(schema.unwrap(), value, key);
+      return redactBySchema(schema.unwrap(), value, key);
     if (schema instanceof z.ZodLiteral || schema instanceof z.ZodEnum || schema instanceof z.ZodNumber) return value;
     if (schema instanceof z.ZodArray && Array.isArray(value))
-      return mapped(value, (item) => described(schema.element, item, key));
-    if (!isRecord(value)) return content(value, key);
-    if (schema instanceof z.ZodDiscriminatedUnion) return described(optionFor(schema, value), value, key);
-    if (!(schema instanceof z.ZodObject)) return content(value, key);
+      return mapShallow(value, (item) => redactBySchema(schema.element, item, key));
+    if (!isRecord(value)) return redactContent(value, key);
+    if (schema instanceof z.ZodDiscriminatedUnion) return redactBySchema(optionFor(schema, value), value, key);
+    if (!(schema instanceof z.ZodObject)) return redactContent(value, key);
     if (schema === Attachment && isRemote(`${value.url}`) && matcher.isIn(`${value.url}`))
       return redactedFile(typeof value.name === "string" ? matcher.redact(value.name) : undefined);
-    return mapped(value, (_, name) => field(schema, value, name));
+    return mapShallow(value, (_, name) => redactField(schema, value, name));
   };
 
   const schema = schemaOfType.get(desc.type);
-  // Of an event from a later release, only the type is known to be structure.
-  if (!schema) return mapped(desc, (value, key) => (key === "type" ? value : content(value, key)));
-  const redacted = described(schema, desc, "");
+  // In an event from a later release, only `type` is known to be structure.
+  if (!schema) return mapShallow(desc, (value, key) => (key === "type" ? value : redactContent(value, key)));
+  const redacted = redactBySchema(schema, desc, "");
   if (redacted === desc || desc.type !== "AssistantMessage" || !desc.parts || !isObject(redacted)) return redacted;
-  return { ...redacted, parts: remeasured(desc, (words) => matcher.redact(words, eventCut)) };
+  return { ...redacted, parts: partsAfterRedaction(desc, (words) => matcher.redact(words, eventCut)) };
 }
 
 function cutOf(desc: EventDesc): Cut | undefined {
@@ -132,17 +139,20 @@ function cutOf(desc: EventDesc): Cut | undefined {
   return isUnfinished ? "end" : undefined;
 }
 
-/** A text that spans several values leaves no JSON behind, and providers refuse arguments that are not JSON. */
+/**
+ * Redacting a text that spans several JSON values breaks the JSON. Providers refuse such arguments, so they become
+ * `{}`.
+ */
 function redactedArguments(matcher: TextMatcher, given: string, cut: Cut | undefined): string {
   const redacted = matcher.redact(given, cut);
   return redacted !== given && parseJson(redacted) === undefined && parseJson(given) !== undefined ? "{}" : redacted;
 }
 
 /**
- * A reply's parts, with the lengths that they have once its words are redacted. The placeholder for a text that spans
- * two parts belongs to the second. What the provider has attached to the parts may quote them, and is left out.
+ * A reply's parts, with the lengths that they have after redaction. If the text spans two parts, the placeholder
+ * belongs to the second. The provider's data on each part is dropped, because it may quote the part.
  */
-function remeasured(reply: Desc<"AssistantMessage">, redact: (words: string) => string): typeof reply.parts {
+function partsAfterRedaction(reply: Desc<"AssistantMessage">, redact: (words: string) => string): typeof reply.parts {
   const measure = (words = ""): ((chars: number) => number) => {
     const whole = redact(words);
     let [oldEnd, end] = [0, 0];
@@ -159,7 +169,9 @@ function remeasured(reply: Desc<"AssistantMessage">, redact: (words: string) => 
   );
 }
 
-/** Stands in for a file that is gone. The other files of its message keep their places, which pruning refers to. */
+/**
+ * The placeholder for a deleted file. It keeps the other attachments at their indexes, which `Pruned` events refer to.
+ */
 export function redactedFile(name: string | undefined): Attachment {
   return { mediaType: "text/plain", name, url: `data:text/plain;base64,${btoa(REDACTED)}` };
 }

@@ -9,7 +9,10 @@ import { errorResponse } from "./wire.ts";
 const EXPIRED =
   "Authorization: the credentials expired during the wait, which cancels nothing. Send the request again with new ones and the same `id`.";
 
-/** Gives `reply`, or 401 if `expiry` aborts first. A stream that has begun by then ends as one that is cut does. */
+/**
+ * Returns `reply`, or a 401 if `expiry` aborts first. A stream that has already started is ended at the expiry: with a
+ * broken connection if `breaksIfCut` is set, and otherwise cleanly.
+ */
 export async function untilExpiry(
   reply: Promise<Response>,
   expiry: AbortSignal | undefined,

@@ -1,4 +1,4 @@
-// Calling a Durable Object. Every stub is made here, so one setting says where Cloudflare puts them all.
+// Calls Durable Objects. Every stub is created here, so one setting decides where Cloudflare places all the objects.
 
 import { sleep } from "../../common/async.ts";
 import { describeCause, isErrorCode, report, TurnlogError } from "../../common/error.ts";
@@ -11,7 +11,10 @@ const HINTS = ["wnam", "enam", "sam", "weur", "eeur", "apac", "apac-ne", "apac-s
 export interface Placement {
   /** The region in which Cloudflare tries to create new objects. Default: near the first request. */
   locationHint?: (typeof HINTS)[number];
-  /** Where objects must run and keep their data. Each has objects of its own, so a change leaves the stored ones behind. */
+  /**
+   * Where objects must run and keep their data. Each jurisdiction has its own objects, so changing this leaves the
+   * stored conversations behind.
+   */
   jurisdiction?: (typeof JURISDICTIONS)[number];
 }
 
@@ -51,7 +54,10 @@ export function checkBinding<Given extends { getByName: unknown }>(binding: Give
 const MAX_ATTEMPTS = 4;
 const RETRY_DELAY_MS = 100;
 
-/** Makes a call to an object, and again if that was restarting. Each gets a new stub, as one that has thrown may stay broken. */
+/**
+ * Calls an object, and retries if the object was restarting. Each attempt gets a new stub, because a stub that has
+ * thrown may stay broken.
+ */
 export async function callObject<Stub, T>(
   binding: Binding<Stub>,
   name: string,
@@ -59,14 +65,14 @@ export async function callObject<Stub, T>(
   mayRepeat = true,
 ): Promise<T> {
   const { locationHint } = placement;
-  // The runtime has retries of its own, which would multiply ours. They never run a call twice, so they are left on
-  // for a call that must not be repeated from here.
+  // The runtime has retries of its own, which would multiply ours. The runtime never runs a call twice, so its retries
+  // stay on for a call that this function must not repeat.
   const options = { locationHint, retry: { maxRetries: mayRepeat ? 0 : MAX_ATTEMPTS - 1 } };
   for (let attempt = 1; ; attempt++) {
     try {
-      return await call(restricted(binding).getByName(name, options));
+      return await call(inJurisdiction(binding).getByName(name, options));
     } catch (error) {
-      // A refusal keeps its fields across RPC, but not its class.
+      // A `TurnlogError` keeps its fields across RPC, but not its class.
       if (isRecord(error) && error.name === "TurnlogError" && typeof error.code === "string" && isErrorCode(error.code))
         throw new TurnlogError(error.code, `${error.message}`);
       const transient = isRecord(error) && (error.retryable || error.durableObjectReset) && !error.overloaded;
@@ -79,10 +85,10 @@ export async function callObject<Stub, T>(
   }
 }
 
-/** The local runtime alone refuses in these words. Any other refusal fails the request. */
-const LOCAL_REFUSAL = "Jurisdiction restrictions are not implemented in workerd";
+/** Only local workerd gives this error, so it is safe to ignore. Any other error fails the request. */
+const LOCAL_JURISDICTION_ERROR = "Jurisdiction restrictions are not implemented in workerd";
 
-function restricted<Stub>(binding: Binding<Stub>): Binding<Stub> {
+function inJurisdiction<Stub>(binding: Binding<Stub>): Binding<Stub> {
   const { jurisdiction } = placement;
   if (jurisdiction === undefined) return binding;
   if (!binding.jurisdiction)
@@ -90,8 +96,8 @@ function restricted<Stub>(binding: Binding<Stub>): Binding<Stub> {
   try {
     return binding.jurisdiction(jurisdiction);
   } catch (error) {
-    if (!`${error}`.includes(LOCAL_REFUSAL)) throw error;
-    report("jurisdiction_ignored", { jurisdiction, cause: LOCAL_REFUSAL });
+    if (!`${error}`.includes(LOCAL_JURISDICTION_ERROR)) throw error;
+    report("jurisdiction_ignored", { jurisdiction, cause: LOCAL_JURISDICTION_ERROR });
     placement = { locationHint: placement.locationHint };
     return binding;
   }

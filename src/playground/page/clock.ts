@@ -1,7 +1,7 @@
-// The server's time, which every event's is.
+// The server's clock. Events are timed by it, so durations on the page must be too.
 import { useEffect, useState } from "preact/hooks";
 
-/** `Date` has whole seconds, so a smaller difference says nothing. */
+/** The `Date` header has whole seconds, so a smaller difference is only noise. */
 const MIN_SKEW_MS = 3_000;
 const TICK_MS = 250;
 
@@ -15,7 +15,7 @@ export async function setClock(): Promise<void> {
 
 export const now = (): number => Date.now() + skewMs;
 
-/** The time, which renders again and again while it `isTicking`. */
+/** The server's time. While `isTicking` is true, the component renders again every `TICK_MS`. */
 export function useNow(isTicking = true): number {
   const [, setTime] = useState(0);
   useEffect(() => {

@@ -32,7 +32,7 @@ export function Icon({ name }: { name: IconName }): VNode {
   );
 }
 
-/** A double click counts once, because by its second half another button may have moved under the pointer. */
+/** Ignores the second click of a double click, because another button may have moved under the pointer by then. */
 export function oncePerClick(action: () => unknown): (event: MouseEvent) => void {
   return (event) => {
     if (event.detail < 2) action();
@@ -47,12 +47,12 @@ export function IconButton({ icon, label, onClick }: { icon: IconName; label: st
   );
 }
 
-/** A link that opens in another tab, and tells the site nothing of this page. The caller vouches for `href`. */
+/** A link that opens in another tab and sends no referrer. The caller must have checked that `href` is safe. */
 export function ExternalLink(props: { href: string; class?: string; children: ComponentChildren }): VNode {
   return <a {...props} title={props.href} target="_blank" rel="noopener noreferrer" />;
 }
 
-/** Something that went wrong, with a way to try it again if there is one. */
+/** An error message, with a retry button if `onRetry` is given. */
 export function Problem({ text, onRetry }: { text: string | undefined; onRetry?: () => unknown }): VNode | null {
   if (text === undefined) return null;
   return (
@@ -67,7 +67,9 @@ export function Problem({ text, onRetry }: { text: string | undefined; onRetry?:
   );
 }
 
-/** A modal for as long as it is rendered. Closing it gives focus back to whatever opened it. */
+/**
+ * A modal dialog that is open for as long as it is rendered. Closing it returns focus to the control that opened it.
+ */
 export function Dialog(props: { title: string; onClose(): void; children: ComponentChildren }): VNode {
   const ref = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => {

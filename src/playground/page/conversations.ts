@@ -1,16 +1,16 @@
-// The owner's list, by activity. Every change reads again as much of it as is shown.
+// The owner's conversations, ordered by activity. After any change, all the entries that are shown are loaded again.
 import { useState } from "preact/hooks";
 import type { Client, ConversationList, ListedConversation } from "turnlog/client";
 import { codeOf, useAttempt, useLoaded, useWindowEvent } from "./hooks.ts";
 
 const PAGE_ITEMS = 50;
-/** The most that the server gives at once. */
+/** The server's largest page. */
 const MAX_READ_ITEMS = 1_000;
 
 export interface Conversations extends ConversationList {
   /** The app has no index. */
   isMissing: boolean;
-  /** The open conversation, wherever in the list it is. */
+  /** The entry of the open conversation, even if it is beyond the entries that are shown. */
   current?: ListedConversation;
   problem?: string;
   reload(): void;
@@ -19,9 +19,9 @@ export interface Conversations extends ConversationList {
   erase(id: string): Promise<boolean>;
 }
 
-type Read = Pick<Conversations, "conversations" | "before" | "isMissing" | "current">;
+type LoadedList = Pick<Conversations, "conversations" | "before" | "isMissing" | "current">;
 
-async function read(client: Client, count: number, id: string): Promise<Read> {
+async function read(client: Client, count: number, id: string): Promise<LoadedList> {
   const conversations: ListedConversation[] = [];
   let before: string | undefined;
   try {

@@ -1,11 +1,11 @@
-// The page's dealings with its document: the settings that the worker wrote into it, its address, and downloads.
+// Access to the document: the settings that the worker wrote into it, its URL, and downloads.
 import { createId } from "turnlog/client";
 import type { PlaygroundOptions } from "../index.ts";
 
 export const SETTINGS: PlaygroundOptions = JSON.parse(document.documentElement.dataset.settings ?? "{}");
 export const LOGO = document.querySelector<HTMLLinkElement>("link[rel=icon]")?.href;
 
-/** On a touch screen Enter makes a new line, and focus would cover half the page with a keyboard. */
+/** False on a touch screen. There Enter adds a line, and focusing a field would cover half the page with a keyboard. */
 export const hasKeyboard = matchMedia("(hover: hover)").matches;
 
 /** Whether a key press in a textarea submits its text, rather than adding a line. */
@@ -16,7 +16,7 @@ export function isSubmitKey({ key, shiftKey, isComposing }: KeyboardEvent): bool
 /** The open conversation's id is in the fragment, so a reload keeps it. */
 export const addressOf = (id: string): string => `#${new URLSearchParams({ chat: id })}`;
 
-/** An address that names none is given a new one. */
+/** The conversation id in the URL. If the URL has none, a new id is written to it. */
 export function idInAddress(): string {
   const id = new URLSearchParams(location.hash.slice(1)).get("chat") ?? "";
   if (/[^.]/.test(id)) return id;
@@ -27,7 +27,7 @@ export function idInAddress(): string {
 /** Long enough for the browser to have begun the download. */
 const REVOKE_MS = 60_000;
 
-/** Its type is dropped, so that no file can open as a page of this origin. */
+/** Saves a file. The file's media type is dropped, so that no file can open as a page of this origin. */
 export function download(blob: Blob, name: string): void {
   const href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
   Object.assign(document.createElement("a"), { href, download: name }).click();

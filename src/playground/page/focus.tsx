@@ -1,11 +1,11 @@
-// The keyboard's ways between the panels. Each panel marks the place where focus belongs with `data-home`.
+// Keyboard navigation between the panels. Each panel marks the element that should get focus with `data-home`.
 import type { VNode } from "preact";
 import { hasKeyboard } from "./document.ts";
 
 export const PANELS = ["Conversations", "Chat", "Log"] as const;
 export type Panel = (typeof PANELS)[number];
 
-const PLACES: Record<Panel, string> = {
+const SKIP_LABELS: Record<Panel, string> = {
   Conversations: "the conversations",
   Chat: "the message box",
   Log: "the event log",
@@ -15,7 +15,7 @@ export function focusPanel(panel: string): void {
   document.querySelector<HTMLElement>(`[data-panel="${panel}"] [data-home]`)?.focus();
 }
 
-/** When the control that has focus leaves the page, focus stays in its panel. */
+/** Keeps focus in the same panel when the focused control is removed from the page. */
 export function keepFocus(): void {
   let focused: { element: Element; panel: string | undefined } | undefined;
   addEventListener("focusin", ({ target }) => {
@@ -30,7 +30,7 @@ export function keepFocus(): void {
   }).observe(document.body, { childList: true, subtree: true });
 }
 
-/** Links that show while they have focus. */
+/** Links that skip to other panels. They are visible only while they have focus. */
 export function SkipLinks({ to, onSkip }: { to: readonly Panel[]; onSkip(panel: Panel): void }): VNode {
   return (
     <div class="skips">
@@ -44,7 +44,7 @@ export function SkipLinks({ to, onSkip }: { to: readonly Panel[]; onSkip(panel: 
             onSkip(panel);
           }}
         >
-          Skip to {PLACES[panel]}
+          Skip to {SKIP_LABELS[panel]}
         </a>
       ))}
     </div>

@@ -16,13 +16,13 @@ export function formatDuration(ms: number): string {
   return ms < 1_000 ? `${ms} ms` : `${(ms / 1_000).toFixed(ms < 10_000 ? 2 : 1)} s`;
 }
 
-/** Text for a `pre`. An event may hold megabytes, which would stall the page. */
+/** Formats a value for a `pre`, cut to `maxChars`. An event may hold megabytes, which would stall the page. */
 export function formatValue(value: unknown, maxChars = 20_000): string {
   const text = typeof value === "string" ? value : (JSON.stringify(value, undefined, 2) ?? "");
   return text.length > maxChars ? `${text.slice(0, maxChars)}…` : text;
 }
 
-/** The start of a value, for one line. */
+/** The start of a value, on one line. */
 export function formatBrief(value: unknown): string {
   return formatValue(value, 200).replace(/\s+/g, " ");
 }

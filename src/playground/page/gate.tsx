@@ -1,4 +1,4 @@
-// What stands before the playground: the token prompt, and the worker's word on what is not configured.
+// What is shown before the playground opens: the token prompt, or the worker's message about a missing setting.
 import type { VNode } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { type Client, ClientError, createClient } from "turnlog/client";
@@ -9,15 +9,18 @@ import { codeOf, SIGNED_OUT, useWindowEvent } from "./hooks.ts";
 import { Workspace } from "./workspace.tsx";
 
 type Credentials = { token: string; user: string };
-/** What the worker said to `client`. */
-type Verdict = { client: Client; isAdmin?: boolean; error?: unknown };
+/** The result of checking `client`'s credentials against the worker. */
+type AccessCheck = { client: Client; isAdmin?: boolean; error?: unknown };
 
-/** A token may make an admin, so it is kept for this tab only. */
+/** A token may grant admin rights, so it is kept in `sessionStorage`, for this tab only. */
 const STORAGE_KEY = `turnlog.credentials${SETTINGS.api ?? ""}`;
 const JWT = /^[\w-]+\.[\w-]+\.[\w-]+$/;
 
-/** Only an admin may read private events. Reading a conversation that does not exist stores nothing. */
-async function verdictOf(client: Client): Promise<Verdict> {
+/**
+ * Checks the credentials by reading private events, which only an admin may do. Reading a conversation that does not
+ * exist stores nothing.
+ */
+async function checkAccess(client: Client): Promise<AccessCheck> {
   try {
     await client.chat("playground-probe").readEvents({ limit: 1, private: true });
     return { client, isAdmin: true };
@@ -40,28 +43,28 @@ export function Gate(): VNode {
   );
   /** Each "Try again" makes a new client, and so asks the worker again. */
   const [tries, setTries] = useState(0);
-  /** How many tokens have been typed since the last that worked. */
+  /** How many tokens have been entered since the last valid one. */
   const [typed, setTyped] = useState(0);
-  const [verdict, setVerdict] = useState<Verdict>();
+  const [access, setAccess] = useState<AccessCheck>();
   const client = useMemo(
     () => createClient({ url: SETTINGS.api, headers: headersOf(credentials) }),
     [credentials, tries],
   );
-  const isChecking = verdict?.client !== client;
+  const isChecking = access?.client !== client;
   useEffect(() => {
-    let isWanted = true;
-    void verdictOf(client).then((given) => {
-      if (!isWanted) return;
-      setVerdict(given);
-      if (given.error) return;
+    let isCurrent = true;
+    void checkAccess(client).then((value) => {
+      if (!isCurrent) return;
+      setAccess(value);
+      if (value.error) return;
       setTyped(0);
       if (credentials) sessionStorage.setItem(STORAGE_KEY, JSON.stringify(credentials));
     });
     return () => {
-      isWanted = false;
+      isCurrent = false;
     };
   }, [client]);
-  useWindowEvent(SIGNED_OUT, () => setVerdict({ client, error: new ClientError("unauthorized", "", 401) }));
+  useWindowEvent(SIGNED_OUT, () => setAccess({ client, error: new ClientError("unauthorized", "", 401) }));
 
   function signOut(): void {
     sessionStorage.removeItem(STORAGE_KEY);
@@ -69,23 +72,23 @@ export function Gate(): VNode {
     location.reload();
   }
 
-  function signIn(given: Credentials): void {
-    setCredentials(given);
+  function signIn(value: Credentials): void {
+    setCredentials(value);
     setTyped(typed + 1);
   }
 
-  if (verdict && !verdict.error) {
+  if (access && !access.error) {
     const user = credentials && (JWT.test(credentials.token) ? "" : credentials.user);
-    return <Workspace client={verdict.client} isAdmin={verdict.isAdmin === true} user={user} onSignOut={signOut} />;
+    return <Workspace client={access.client} isAdmin={access.isAdmin === true} user={user} onSignOut={signOut} />;
   }
-  const code = codeOf(verdict?.error);
+  const code = codeOf(access?.error);
   return (
-    <main class={verdict ? "gate" : "gate late"}>
+    <main class={access ? "gate" : "gate late"}>
       <img src={LOGO} alt="" width={44} height={44} />
       {code === "unauthorized" || code === "invalid_request" ? (
         <SignIn
           user={credentials?.user ?? "playground"}
-          refusal={credentials && !isChecking ? refusalOf(code, typed) : undefined}
+          error={credentials && !isChecking ? signInErrorOf(code, typed) : undefined}
           onSubmit={signIn}
         />
       ) : isChecking ? (
@@ -94,9 +97,9 @@ export function Gate(): VNode {
         <>
           <h1>{code === "not_configured" ? "This worker is not configured yet" : "The worker did not answer"}</h1>
           <p role="alert">
-            {verdict.error instanceof ClientError && verdict.error.status === 404
+            {access.error instanceof ClientError && access.error.status === 404
               ? `There is no agent at ${SETTINGS.api || "/"}. Give playground() the path of createApp as "api".`
-              : formatError(verdict.error)}
+              : formatError(access.error)}
           </p>
           <button type="button" class="primary" onClick={() => setTries(tries + 1)}>
             Try again
@@ -107,14 +110,14 @@ export function Gate(): VNode {
   );
 }
 
-function refusalOf(code: string, typed: number): string {
+function signInErrorOf(code: string, typed: number): string {
   if (code === "invalid_request") return "The worker does not take that user id. Try a shorter, plainer one.";
   if (typed === 0) return "Your token is no longer valid. Enter the current one.";
   return typed === 1 ? "That token is not valid." : `That token is not valid either (attempt ${typed}).`;
 }
 
-function SignIn(props: { user: string; refusal?: string; onSubmit(given: Credentials): void }): VNode {
-  // A header can hold nothing else.
+function SignIn(props: { user: string; error?: string; onSubmit(value: Credentials): void }): VNode {
+  // An HTTP header can hold only ASCII.
   const ascii = { required: true, pattern: "[ -~]+", title: "ASCII characters only" };
   return (
     <form
@@ -137,7 +140,7 @@ function SignIn(props: { user: string; refusal?: string; onSubmit(given: Credent
         User id <input name="user" defaultValue={props.user} autocapitalize="off" {...ascii} />
         <small>Whose conversations to open. A JWT names its own user.</small>
       </label>
-      <Problem text={props.refusal} />
+      <Problem text={props.error} />
       <button type="submit" class="primary">
         Continue
       </button>

@@ -1,4 +1,4 @@
-// How components hear of changes, and wait for requests.
+// Hooks with which components subscribe to changes and wait for requests.
 import { useCallback, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { ClientError } from "turnlog/client";
 import { formatError } from "./format.ts";
@@ -8,7 +8,7 @@ export interface Watchable<T> {
   getSnapshot(): T;
 }
 
-/** As `useSyncExternalStore`, but it renders at most once a frame, however fast the deltas come. */
+/** Like `useSyncExternalStore`, but it renders at most once per animation frame, however fast the deltas come. */
 export function useSnapshot<T>(source: Watchable<T>): T {
   const [, setFrame] = useState(0);
   useLayoutEffect(() => {
@@ -16,7 +16,7 @@ export function useSnapshot<T>(source: Watchable<T>): T {
     const unsubscribe = source.subscribe(() => {
       frame ||= requestAnimationFrame(() => {
         frame = 0;
-        // Not the frame's time, which two frames can share.
+        // Use a counter, because two frames can have the same timestamp.
         setFrame((count) => count + 1);
       });
     });
@@ -28,7 +28,7 @@ export function useSnapshot<T>(source: Watchable<T>): T {
   return source.getSnapshot();
 }
 
-/** The window's event for credentials that have stopped working. */
+/** The event that is dispatched on `window` when the credentials stop working. */
 export const SIGNED_OUT = "turnlog:signedout";
 
 export function signOutIfUnauthorized(error: unknown): void {
@@ -39,7 +39,9 @@ export function codeOf(error: unknown): string | undefined {
   return error instanceof ClientError ? error.code : undefined;
 }
 
-/** The words for a request that failed. If its credentials were refused, the page also asks for new ones. */
+/**
+ * The message to show for a failed request. If the credentials were refused, this also makes the page ask for new ones.
+ */
 export function problemOf(error: unknown): string {
   signOutIfUnauthorized(error);
   return formatError(error);
@@ -55,10 +57,10 @@ export function useWindowEvent(type: keyof WindowEventMap | typeof SIGNED_OUT, l
   }, [type]);
 }
 
-/** Waits for a command, and gives whether it worked. */
+/** Waits for a command, and returns whether it succeeded. */
 export type Attempt = (work: Promise<unknown>) => Promise<boolean>;
 
-/** The message of the last command, if it failed, and the function to run commands through. */
+/** Returns the error message of the last command, if that command failed, and the function to run commands through. */
 export function useAttempt(): [problem: string | undefined, attempt: Attempt] {
   const [problem, setProblem] = useState<string>();
   const attempt = useCallback<Attempt>(async (work) => {
@@ -77,19 +79,22 @@ export function useAttempt(): [problem: string | undefined, attempt: Attempt] {
 interface Loaded<T> {
   value?: T;
   problem?: string;
-  /** It keeps its identity. */
+  /** Loads again. This is the same function in every render. */
   reload(): void;
   /** Shows a change at once, and reloads. */
   update(change: (value: T) => T): void;
 }
 
-/** What `load` gives, or why it failed. It is asked again when `keys` change, and the old value stays meanwhile. */
+/**
+ * The result of `load`, or its error message. `load` runs again when `keys` change, and the old value is kept
+ * meanwhile.
+ */
 export function useLoaded<T>(load: () => Promise<T>, keys: unknown[]): Loaded<T> {
   const [value, setValue] = useState<T>();
   const [problem, setProblem] = useState<string>();
   const [reloads, setReloads] = useState(0);
   useLayoutEffect(() => {
-    // A slow answer may be from before a change, so only the last that was asked for counts.
+    // A slow response may predate a change, so only the response to the latest request is used.
     let isLast = true;
     setProblem(undefined);
     load().then(

@@ -1,13 +1,14 @@
-// How the chat and the log scroll: they stay at their end as they grow, and in place when older rows go in above.
+// Scrolling for the chat and the log. Both stay at the bottom as they grow, and keep their position when older rows are
+// added above.
 import type { RefObject } from "preact";
 import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 
 const NEAR_END_PX = 24;
 
 interface Scroller {
-  /** For the element that scrolls, which has one child. */
+  /** The ref for the scrolling element, which must have exactly one child. */
   ref: RefObject<HTMLDivElement | null>;
-  /** Call it before loading older rows. */
+  /** Call this before loading older rows, to keep the current first row in view. */
   keepPlace(): void;
   toEnd(): void;
 }
@@ -33,7 +34,10 @@ export function useScroller(rowSelector: string, oldest: unknown): Scroller {
   );
 }
 
-/** It lets go when the reader scrolls up or opens something. Gives the function that ends it. */
+/**
+ * Keeps `box` scrolled to the bottom until the user scrolls up or expands something. Returns the function that stops
+ * this.
+ */
 function stickToEnd(box: HTMLElement, rowSelector: string): () => void {
   let isStuck = true;
   let top = 0;
@@ -42,13 +46,13 @@ function stickToEnd(box: HTMLElement, rowSelector: string): () => void {
     if (target instanceof Element && target.closest("summary, [aria-expanded]")) isStuck = false;
   };
   box.onscroll = () => {
-    // The content may have grown since the scroll, so only a move upwards lets go.
+    // The content may have grown since the scroll, so only an upward scroll unsticks the box.
     isStuck = isAtEnd() || (isStuck && box.scrollTop >= top);
     top = box.scrollTop;
   };
   const observer = new ResizeObserver(() => {
     isStuck ||= isAtEnd();
-    // What stands in place of rows, such as a welcome, is read from its top.
+    // Content without rows, such as the welcome, should be read from its top.
     if (isStuck && box.querySelector(rowSelector)) box.scrollTop = box.scrollHeight;
   });
   for (const element of [box, ...box.children]) observer.observe(element);

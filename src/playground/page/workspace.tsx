@@ -36,7 +36,7 @@ export function Workspace({ client, isAdmin, user, onSignOut }: Props): VNode {
       const { type } = event.desc;
       const isRenamed = type === "TitleSet" || type === "Redacted";
       if (isStopping(event) || isRenamed || (type === "MessageQueued" && !isListed)) list.reload();
-      // The list gets its new title a moment after the log is rewritten.
+      // The index gets the new title a moment after the log is rewritten.
       if (type === "Redacted") setTimeout(list.reload, RETITLE_MS);
     });
   }, [chat, isListed]);

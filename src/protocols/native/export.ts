@@ -1,4 +1,5 @@
-// Logs as JSON Lines. The object writes a page at a time at the client's pace, and the Worker only passes bytes on.
+// Exports logs as JSON Lines. The object writes one page at a time at the client's pace, and the Worker only forwards
+// bytes.
 
 import { sleep } from "../../common/async.ts";
 import { describeCause, report } from "../../common/error.ts";
@@ -19,9 +20,9 @@ const HEADERS = {
 };
 const HAS_CHILDREN = "Turnlog-Has-Children";
 const LIST_PAGE = 100;
-/** It is no JSON, so a program that reads a file which was saved all the same fails at it. */
-const BROKEN = "\nERROR: the export broke off here, and is not whole.";
-/** Breaking a connection drops what is still on its way. */
+/** This line is not JSON, so a program that reads a saved, incomplete export fails when it gets here. */
+const ERROR_LINE = "\nERROR: the export broke off here, and is not whole.";
+/** Breaking a connection drops the bytes that are still in transit, so the error line gets this long to arrive. */
 const BREAK_DELAY_MS = 1_000;
 
 export const EXPORT_ROUTES: NativeRoute[] = [
@@ -50,7 +51,8 @@ export const EXPORT_ROUTES: NativeRoute[] = [
 export async function serveExport(conversation: ConversationPort, request: ExportOp): Promise<Response> {
   const { conversationId, parent, cursor } = request;
   const { state } = conversation;
-  // A fork names the children of its source, and a child may not have begun.
+  // Skip a child that is not this parent's: a fork's log names its source's children, and a child may not have started
+  // yet.
   if (parent !== undefined && state.lineage?.parent !== parent) return new Response(null, { status: 204 });
   const query = { private: request.private, limit: MAX_PAGE_ITEMS };
   const first = await conversation.run("events", query, undefined);
@@ -74,12 +76,15 @@ function exportOne(request: NativeRequest): Action {
   const op: ExportOp = { op: "export", private: request.private };
   const run = async (): Promise<Response> => {
     const response = await request.remote().fetch(op);
-    return response.ok ? joined(request, [response], "Ask for it again.") : response;
+    return response.ok ? concatenate(request, [response], "Ask for it again.") : response;
   };
   return { needs: request.needs("read"), isLimited: true, run };
 }
 
-/** A listed conversation, or one of its sub-agents with all that is below that. An export can be continued at each. */
+/**
+ * A listed conversation, or one of its direct sub-agents with their descendants. An export can be continued at any
+ * section.
+ */
 interface Section {
   /** The conversation's position in the list and, for a sub-agent, its number after a dot. */
   cursor: string;
@@ -94,7 +99,7 @@ function exportAll(request: NativeRequest): Action {
   async function childrenOf(id: string): Promise<string[]> {
     return (await request.remote(id).command({ verb: "children", input: {}, user: undefined })).children;
   }
-  /** Gives whether the conversation has sub-agents. */
+  /** Yields a conversation's log, and returns whether the conversation has sub-agents. */
   async function* logOf(
     conversationId: string,
     child?: Pick<ExportOp, "parent" | "cursor">,
@@ -103,8 +108,8 @@ function exportAll(request: NativeRequest): Action {
     yield response;
     return response.headers.has(HAS_CHILDREN);
   }
-  async function* family(id: string, parent: string, cursor?: string): AsyncGenerator<Response> {
-    if (yield* logOf(id, { parent, cursor })) for (const child of await childrenOf(id)) yield* family(child, id);
+  async function* logsOfSubtree(id: string, parent: string, cursor?: string): AsyncGenerator<Response> {
+    if (yield* logOf(id, { parent, cursor })) for (const child of await childrenOf(id)) yield* logsOfSubtree(child, id);
   }
   /** Each section's parts must be read before the next section is asked for. */
   async function* sectionsOf(conversation: ListedConversation, position: number): AsyncGenerator<Section> {
@@ -118,7 +123,7 @@ function exportAll(request: NativeRequest): Action {
     if (firstChild === 0) yield { cursor: `${position}`, parts: own() };
     for (const [index, child] of (hasChildren ? await childrenOf(id) : []).entries()) {
       const cursor = `${position}.${index + 1}`;
-      if (index + 1 >= firstChild) yield { cursor, parts: family(child, id, cursor) };
+      if (index + 1 >= firstChild) yield { cursor, parts: logsOfSubtree(child, id, cursor) };
     }
   }
   async function* sections(page: IndexPage): AsyncGenerator<Section> {
@@ -126,7 +131,8 @@ function exportAll(request: NativeRequest): Action {
       const allowed = new Set(await readable(request, page.conversations));
       for (const [index, conversation] of page.conversations.entries()) {
         const position = page.positions[index] ?? 0;
-        // One that the user may not read counts towards `limit` too, since asking `authorize` may cost a subrequest.
+        // A conversation that the user may not read also counts towards `limit`, because `authorize` may cost a
+        // subrequest.
         if (allowed.has(conversation)) yield* sectionsOf(conversation, position);
         else yield { cursor: `${position}`, parts: [] };
       }
@@ -145,13 +151,16 @@ function exportAll(request: NativeRequest): Action {
   const run = async (): Promise<Response> => {
     const before = fromPosition === undefined ? undefined : `${fromPosition + 1}`;
     const advice = "Drop all from the last line that has a `cursor`, and ask again with that as `from`.";
-    return joined(request, parts(await request.conversations.list(LIST_PAGE, before)), advice);
+    return concatenate(request, parts(await request.conversations.list(LIST_PAGE, before)), advice);
   };
   return { needs: [{ action: "list" }], isLimited: true, run };
 }
 
-/** One response of many. If a part fails or the credentials expire, its last line says so and the connection is broken. */
-function joined(
+/**
+ * Concatenates responses into one. If a part fails or the credentials expire, the last line says so and the connection
+ * is broken.
+ */
+function concatenate(
   { http, expiry }: NativeRequest,
   parts: Iterable<Response> | AsyncIterable<Response>,
   advice: string,
@@ -164,14 +173,14 @@ function joined(
     }
     await writable.close();
   };
-  const breakOff = async (error: unknown): Promise<void> => {
+  const abortWithError = async (error: unknown): Promise<void> => {
     const writer = writable.getWriter();
-    // This fails if it is the client that has gone.
-    await writer.write(new TextEncoder().encode(`${BROKEN} ${advice}\n`));
+    // This write fails if the client has disconnected, and then there is nothing to report.
+    await writer.write(new TextEncoder().encode(`${ERROR_LINE} ${advice}\n`));
     report("export_failed", { path: http.path, cause: describeCause(error) });
     await sleep(BREAK_DELAY_MS);
     await writer.abort("The export broke off.");
   };
-  pipe().catch((error: unknown) => breakOff(error).catch(() => {}));
+  pipe().catch((error: unknown) => abortWithError(error).catch(() => {}));
   return new Response(body, { headers: HEADERS });
 }

@@ -1,4 +1,4 @@
-// The routes that go through the owner's list. They reach no conversation that the user could not reach by its id.
+// The routes that use the owner's index. They reach only conversations that the user could also reach by id.
 
 import { sleep } from "../../common/async.ts";
 import { ignoring, TurnlogError } from "../../common/error.ts";
@@ -10,9 +10,9 @@ import { type Action, BEFORE, LIMIT, parameter } from "../route.ts";
 import type { NativeRequest, NativeRoute } from "./ops.ts";
 import { ListQuery } from "./schemas.ts";
 
-/** How often a page that `authorize` has thinned is filled up. */
+/** How many times the index is read to fill one page when `authorize` hides some of the entries. */
 const MAX_LIST_READS = 10;
-const AT_ONCE = 20;
+const MAX_CONCURRENT = 20;
 /** A conversation that is older than the index adds its entry a moment after it is written to. */
 const ENTRY_WAITS_MS = [0, 50, 200, 750, 2_000];
 
@@ -54,11 +54,11 @@ export const LISTING_ROUTES: NativeRoute[] = [
   },
 ];
 
-/** Runs `work` for every item, a few at a time. One that fails does not keep the others from running. */
-async function eachOf<Item, Result>(items: Item[], work: (item: Item) => Promise<Result>): Promise<Result[]> {
+/** Runs `work` for every item, a few at a time. A failure is thrown only after all the other items have run. */
+async function mapInBatches<Item, Result>(items: Item[], work: (item: Item) => Promise<Result>): Promise<Result[]> {
   const outcomes: PromiseSettledResult<Result>[] = [];
-  for (let start = 0; start < items.length; start += AT_ONCE)
-    outcomes.push(...(await Promise.allSettled(items.slice(start, start + AT_ONCE).map(work))));
+  for (let start = 0; start < items.length; start += MAX_CONCURRENT)
+    outcomes.push(...(await Promise.allSettled(items.slice(start, start + MAX_CONCURRENT).map(work))));
   return outcomes.map((outcome) => {
     if (outcome.status === "rejected") throw outcome.reason;
     return outcome.value;
@@ -70,7 +70,9 @@ export async function readable(
   { conversations }: NativeRequest,
   entries: ListedConversation[],
 ): Promise<ListedConversation[]> {
-  const verdicts = await eachOf(entries, ({ id }) => conversations.allows({ action: "read", conversationId: id }));
+  const verdicts = await mapInBatches(entries, ({ id }) =>
+    conversations.allows({ action: "read", conversationId: id }),
+  );
   return entries.filter((_entry, index) => verdicts[index] !== false);
 }
 
@@ -93,14 +95,14 @@ function list(request: NativeRequest): Action {
   return { needs: [{ action: "list" }], run: async () => jsonResponse(await (id === undefined ? many() : one(id))) };
 }
 
-/** As setting the title, but the list has it by the time of the reply. */
+/** Sets the title like `PUT /chat/:id/title`, and also makes sure that the index has the new title before replying. */
 function rename(request: NativeRequest): Action {
   const id = request.param("id");
   const input = request.body(TitleInput);
   const run = async (): Promise<Response> => {
     let renamed = await request.conversations.rename(id, input.title);
-    const titling = request.remote().command({ verb: "setTitle", input, user: request.user });
-    if (!(await titling.catch(ignoring("not_found"))))
+    const settingTitle = request.remote().command({ verb: "setTitle", input, user: request.user });
+    if (!(await settingTitle.catch(ignoring("not_found"))))
       throw new TurnlogError("not_found", "id: there is no such conversation.");
     for (const waitMs of ENTRY_WAITS_MS) {
       renamed ??= await sleep(waitMs).then(() => request.conversations.rename(id, input.title));
@@ -122,8 +124,8 @@ function eraseAll(request: NativeRequest): Action {
   };
   const run = async (): Promise<Response> => {
     const page = await conversations.list(MAX_ERASED, query.before);
-    const erased = (await eachOf(page.conversations, erase)).filter(Boolean).length;
-    // The next request has to get past those that were kept.
+    const erased = (await mapInBatches(page.conversations, erase)).filter(Boolean).length;
+    // If some conversations were kept, the next request needs a cursor to skip them.
     const hasKept = erased < page.conversations.length || query.before !== undefined;
     return jsonResponse({ erased, more: page.before !== undefined, before: hasKept ? page.before : undefined });
   };

@@ -8,45 +8,49 @@ interface AlarmStorage {
 }
 
 /**
- * An object's one alarm: the watchdog while work is under way, and otherwise the next schedule or retry. Each change
- * is a billed row, so it remembers what is set and writes only what differs.
+ * An object's one alarm. While work is running it is a watchdog, and otherwise it is set for the next schedule or
+ * retry. Each change is a billed row, so this class remembers the stored time and writes only when that has to change.
  */
 export class Alarm {
   readonly #storage: AlarmStorage;
   #at: number | "none" | "unknown";
   #snapshotWritten = false;
-  #ringsNow = false;
+  #isSetForNow = false;
 
-  /** `agenda` is that of the log as it was found. */
+  /** Takes the agenda of the log as it was loaded. */
   constructor(storage: AlarmStorage, { busy, nextAt }: Agenda) {
     this.#storage = storage;
     this.#at = busy || nextAt !== undefined ? "unknown" : "none";
   }
 
-  /** The alarm's handler: starts what is due, and sets the next. */
+  /** The alarm's handler. Starts the work that is due, and sets the next alarm. */
   ring(conversation: Conversation): void {
     this.#at = "none";
-    this.#snapshotWritten = this.#ringsNow = false;
+    this.#snapshotWritten = this.#isSetForNow = false;
     conversation.advance();
-    // An erasure has taken the alarm over.
+    // If the log has closed, an erasure is in progress and sets the alarm itself.
     if (!conversation.log.life.ended) this.follow(conversation.agenda);
   }
 
-  /** Makes the alarm ring at once. Until it has, no agenda can put it off. */
+  /** Sets the alarm for now. Until the alarm has fired, no change of the agenda can postpone it. */
   ringNow(): void {
-    if (!this.#ringsNow) void this.#storage.setAlarm(Date.now());
-    this.#ringsNow = true;
+    if (!this.#isSetForNow) void this.#storage.setAlarm(Date.now());
+    this.#isSetForNow = true;
   }
 
-  /** It awaits nothing, so the change is part of the commit that caused it. A failed write resets the object. */
+  /**
+   * Sets the alarm for an agenda. This does not await, so the change is part of the commit that caused it. If the write
+   * fails, the runtime resets the object.
+   */
   follow({ busy, nextAt }: Agenda, wroteSnapshot = false): void {
-    if (this.#ringsNow) return;
+    if (this.#isSetForNow) return;
     const at = this.#at;
     const wanted = busy ? Math.min(Date.now() + WATCHDOG_MS, nextAt ?? Infinity) : (nextAt ?? "none");
-    // A turn that wrote a snapshot saves that row again: its watchdog is left to ring once and find nothing to do.
-    const mayRingEarly = busy || this.#snapshotWritten || wroteSnapshot;
+    // A turn that wrote a snapshot makes up for that row by not deleting its watchdog, which fires once and finds no
+    // work.
+    const mayFireEarly = busy || this.#snapshotWritten || wroteSnapshot;
     this.#snapshotWritten = busy && (this.#snapshotWritten || wroteSnapshot);
-    if (at === wanted || (mayRingEarly && typeof at === "number" && (wanted === "none" || at <= wanted))) return;
+    if (at === wanted || (mayFireEarly && typeof at === "number" && (wanted === "none" || at <= wanted))) return;
     this.#at = wanted;
     void (wanted === "none" ? this.#storage.deleteAlarm() : this.#storage.setAlarm(wanted));
   }

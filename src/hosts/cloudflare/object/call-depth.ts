@@ -4,12 +4,18 @@
 
 import type { CommandName } from "../../../kernel/commands/command.ts";
 
-/** It leaves the other half for the app's own Workers in front, and for what models, tools and ledgers call. */
+/** The other 8 calls are left for the app's own Workers in front, and for what models, tools and ledgers call. */
 const MAX_DEPTH = 8;
 
-/** How long the chain of calls that led to this object may be. The runtime does not say, so conversations tell each other. */
+/**
+ * An upper bound on the length of the call chain that led to this object. The runtime does not expose that length, so
+ * conversations pass it to each other.
+ */
 export class CallDepth {
-  /** The greatest since the last alarm, because a request that has ended hands its place back to an older one. */
+  /**
+   * The greatest depth since the last alarm. When a request ends, calls count as made by an older request, which may be
+   * deeper.
+   */
   #depth = 1;
   #alarm: PromiseWithResolvers<void> | undefined;
 
@@ -23,9 +29,13 @@ export class CallDepth {
     this.#alarm = undefined;
   }
 
-  /** Calls another conversation, with the depth to tell it. If the chain is too long, the call waits for an alarm. */
+  /**
+   * Calls another conversation through `send`, which gets the depth to pass on. If the chain is too long, the call
+   * first waits for an alarm.
+   */
   async call<T>(verb: CommandName, requestAlarm: () => void, send: (depth: number) => Promise<T>): Promise<T> {
-    // A sub-agent that starts with no room to call back would need an alarm of its own, and so would each one after it.
+    // Leave a new sub-agent room to call its parent back. Otherwise it would need an alarm of its own, and so would
+    // every later one.
     const calls = verb === "startChild" ? 3 : 1;
     while (this.#depth + calls > MAX_DEPTH) {
       this.#alarm ??= Promise.withResolvers();

@@ -38,12 +38,12 @@ export function titleOf(firstMessage: string): string {
 /** `updated` is null until there is activity after the first minute. */
 const UPDATED = "coalesce(updated, created)";
 const ENTRY = `id, title, created, ${UPDATED} AS updated`;
-const END = Number.MAX_SAFE_INTEGER;
+const NO_CURSOR = Number.MAX_SAFE_INTEGER;
 /**
- * An SQL index on activity doubles the rows that each update writes, and a row written costs as much as 1,000 rows read.
- * So it is made only when an owner who has had more conversations than this is listed by activity.
+ * An SQL index on activity doubles the rows that each update writes, and writing a row costs as much as reading 1,000.
+ * So the SQL index is created only when an owner who has had more than this many conversations lists them by activity.
  */
-const MAX_SORTED_ROWS = 200;
+const MAX_UNINDEXED_ROWS = 200;
 
 type Row = ListedConversation & { position: number };
 
@@ -57,7 +57,7 @@ type Row = ListedConversation & { position: number };
 export class ConversationIndex extends DurableObject {
   #exists = false;
 
-  /** A title, once there, is kept. */
+  /** Adds an entry. If the entry exists, its title is replaced only if that title is empty. */
   add(id: string, title: string): void {
     if (!this.#hasTable()) {
       this.ctx.storage.sql.exec(
@@ -72,7 +72,10 @@ export class ConversationIndex extends DurableObject {
     );
   }
 
-  /** Gives whether there is such an entry. It adds none, and writes nothing that is there already. */
+  /**
+   * Changes an entry, and returns whether the entry exists. It never adds an entry, and skips writes that change
+   * nothing.
+   */
   update(id: string, { title, updated = 0 }: EntryChange): boolean {
     const entry = title === undefined ? this.get(id) : this.rename(id, title);
     if (entry && entry.updated < updated) this.#query("UPDATE conversations SET updated = ? WHERE id = ?", updated, id);
@@ -96,13 +99,16 @@ export class ConversationIndex extends DurableObject {
     await this.ctx.storage.deleteAll();
   }
 
-  /** Newest first. A cursor is a place in the order, so no entry comes twice, whatever changes between pages. */
+  /**
+   * Lists entries, newest first. A cursor is a position in the order, so no entry comes twice, whatever changes between
+   * pages.
+   */
   list(limit: number, before?: string | number, order: ListOrder = "created"): IndexPage {
     const isByActivity = order === "updated";
-    const place = before === undefined ? undefined : `${before}`.split("-").map(Number);
-    if (place && (place.length !== (isByActivity ? 2 : 1) || !place.every(Number.isSafeInteger)))
+    const cursor = before === undefined ? undefined : `${before}`.split("-").map(Number);
+    if (cursor && (cursor.length !== (isByActivity ? 2 : 1) || !cursor.every(Number.isSafeInteger)))
       throw new TurnlogError("invalid_request", "before: expected the `before` of a page in the same order.");
-    const [first = END, second = END] = place ?? [];
+    const [first = NO_CURSOR, second = NO_CURSOR] = cursor ?? [];
     const rows = isByActivity
       ? this.#byActivity(limit + 1, first, second)
       : this.#rows("position < ? ORDER BY position DESC", limit + 1, first);
@@ -115,14 +121,14 @@ export class ConversationIndex extends DurableObject {
     };
   }
 
-  /** The entries after the one with this time and position. */
+  /** The entries that follow the one with this activity time and position. */
   #byActivity(limit: number, updated: number, position: number): Row[] {
     const [newest] = this.#rows("true ORDER BY position DESC", 1);
-    if (newest && newest.position > MAX_SORTED_ROWS)
+    if (newest && newest.position > MAX_UNINDEXED_ROWS)
       this.#query(`CREATE INDEX IF NOT EXISTS conversations_by_activity ON conversations (${UPDATED})`);
-    // SQLite seeks by both keys only if they are asked for apart. Many entries can have the same time.
+    // Many entries can have the same time, and SQLite seeks by both keys only if ties get a query of their own.
     const tied =
-      updated === END
+      updated === NO_CURSOR
         ? []
         : this.#rows(`${UPDATED} = ? AND position < ? ORDER BY position DESC`, limit, updated, position);
     const older = this.#rows(`${UPDATED} < ? ORDER BY ${UPDATED} DESC, position DESC`, limit - tied.length, updated);

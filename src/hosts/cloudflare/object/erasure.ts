@@ -1,5 +1,6 @@
 // The storage side of an erasure that takes more than one step. A mark is stored first and removed last, and an object
-// that wakes with the mark starts the steps again. So a crash at any point cannot undo the erasure or lose a part of it.
+// that wakes and finds the mark runs the steps again. So a crash at any point cannot undo the erasure or skip a part of
+// it.
 
 import { WATCHDOG_MS } from "../../../common/limits.ts";
 import type { EventDesc } from "../../../kernel/events/schema.ts";
@@ -7,17 +8,20 @@ import { hasTable, rowsOf } from "./sqlite-journal.ts";
 
 const TABLE = "turnlog_erasure";
 
-/** The mark holds what the conversation still owes, and comes with an alarm in case the erasure does not finish. */
-export function markErasure(storage: DurableObjectStorage, remnant: EventDesc[]): void {
+/**
+ * Stores the mark, which holds the events for the effects that must still run. An alarm resumes the erasure after a
+ * crash.
+ */
+export function markErasure(storage: DurableObjectStorage, pendingEffects: EventDesc[]): void {
   storage.transactionSync(() => {
     storage.sql.exec(`CREATE TABLE ${TABLE} (part INTEGER PRIMARY KEY, text TEXT NOT NULL)`);
-    for (const text of rowsOf(JSON.stringify(remnant)))
+    for (const text of rowsOf(JSON.stringify(pendingEffects)))
       storage.sql.exec(`INSERT INTO ${TABLE} (text) VALUES (?)`, text);
   });
   void storage.setAlarm(Date.now() + WATCHDOG_MS);
 }
 
-/** The remnant of an erasure that has begun and not finished, if there is one. */
+/** The events that are stored in the mark, or `undefined` if no erasure is in progress. */
 export function markedErasure(storage: DurableObjectStorage): EventDesc[] | undefined {
   if (!hasTable(storage, TABLE)) return undefined;
   const rows = storage.sql.exec<{ text: string }>(`SELECT text FROM ${TABLE} ORDER BY part`).toArray();
@@ -29,16 +33,17 @@ export function unmarkErasure(storage: DurableObjectStorage): void {
 }
 
 /**
- * Triggers go first, so that none fires. A virtual table takes its own shadow tables with it. The other tables go
- * newest first, which usually drops a table before the one that it refers to. The runtime's own tables cannot be dropped.
+ * Triggers are dropped first, so that none fires. Dropping a virtual table also drops its shadow tables. The other
+ * tables are dropped newest first, which usually drops a table before any that it references. The runtime's own tables
+ * cannot be dropped.
  */
 const DROPPABLE = `SELECT type, name FROM sqlite_master
   WHERE type != 'index' AND name != '${TABLE}' AND name NOT GLOB 'sqlite_*' AND name NOT GLOB '_cf_*'
   ORDER BY type != 'trigger', rootpage != 0, rowid DESC`;
 
 /**
- * Deletes every table and key but the mark, those of a subclass included. `deleteAll()` cannot be used while anything
- * is still owed: it commits by itself, so a crash just after it would lose the only record of what is owed.
+ * Deletes every table and key except the mark, including those of a subclass. `deleteAll()` cannot be used while
+ * effects are pending: it commits on its own, so a crash just after it would lose the only record of those effects.
  */
 export function deleteAllButMark(storage: DurableObjectStorage): void {
   const { sql, kv } = storage;

@@ -8,7 +8,7 @@ import { hasTable } from "./sqlite-journal.ts";
 /** Each upload and each download holds one row in memory. */
 export const FILE_ROW_BYTES = 256 * 1024;
 
-/** A file in rows of its object's SQLite. The table is made by the first file. */
+/** Stores files as rows in the object's SQLite. The first file creates the table. */
 export class SqliteFiles implements FileStore {
   readonly #storage: DurableObjectStorage;
 
@@ -61,14 +61,14 @@ export class SqliteFiles implements FileStore {
   }
 }
 
-/** The table is there once the bucket may hold a file. */
+/** An empty table that is created before the first write to R2, so that an erasure knows to look in the bucket. */
 const BUCKET_TABLE = "turnlog_bucket";
 
 export function usesBucket(storage: DurableObjectStorage): boolean {
   return hasTable(storage, BUCKET_TABLE);
 }
 
-/** Files in R2, under the object's id. Those that were stored before the bucket was bound stay where they are. */
+/** Stores files in R2, under the object's id. Files that were stored before the bucket was bound stay in SQLite. */
 export class BucketFiles implements FileStore {
   readonly #storage: DurableObjectStorage;
   readonly #bucket: R2Bucket;
@@ -86,7 +86,8 @@ export class BucketFiles implements FileStore {
 
   async write(id: string, chunks: AsyncIterable<Uint8Array>, size?: number): Promise<void> {
     if (size !== undefined) return this.#put(id, chunks, size);
-    // R2 wants the length first, or else parts of 5 MiB in memory. So the file is measured on its way through SQLite.
+    // R2 needs the length in advance, or else parts of 5 MiB in memory. So the file is first written to SQLite and
+    // measured.
     let length = 0;
     const measured = async function* (): AsyncGenerator<Uint8Array> {
       for await (const chunk of chunks) {
@@ -101,26 +102,26 @@ export class BucketFiles implements FileStore {
   }
 
   async read(id: string): Promise<ReadableStream<Uint8Array> | undefined> {
-    return (await this.#rows.read(id)) ?? (await this.#bucket.get(this.#prefix + id).catch(unreachable))?.body;
+    return (await this.#rows.read(id)) ?? (await this.#bucket.get(this.#prefix + id).catch(throwBucketError))?.body;
   }
 
   async delete(id: string): Promise<void> {
     await this.#rows.delete(id);
-    await this.#bucket.delete(this.#prefix + id).catch(unreachable);
+    await this.#bucket.delete(this.#prefix + id).catch(throwBucketError);
   }
 
-  /** Refuses any more files, and breaks off those that are on their way. */
+  /** Refuses new files, and aborts the uploads that are in progress. */
   close(): void {
     this.#erased.abort(new TurnlogError("gone", "The conversation was erased."));
   }
 
-  /** Deletes all that is in the bucket. */
+  /** Deletes all of this conversation's files from the bucket. */
   async erase(): Promise<void> {
     if (!usesBucket(this.#storage)) return;
     await Promise.allSettled(this.#puts);
     for (let isMore = true; isMore; ) {
-      const { objects, truncated } = await this.#bucket.list({ prefix: this.#prefix }).catch(unreachable);
-      if (objects.length > 0) await this.#bucket.delete(objects.map(({ key }) => key)).catch(unreachable);
+      const { objects, truncated } = await this.#bucket.list({ prefix: this.#prefix }).catch(throwBucketError);
+      if (objects.length > 0) await this.#bucket.delete(objects.map(({ key }) => key)).catch(throwBucketError);
       isMore = truncated;
     }
   }
@@ -134,12 +135,15 @@ export class BucketFiles implements FileStore {
     const put = this.#bucket.put(this.#prefix + id, readable);
     this.#puts.add(put);
     const pump = async (): Promise<void> => {
-      for await (const chunk of chunks) await writer.write(chunk).catch(unreachable);
-      await writer.close().catch(unreachable);
+      for await (const chunk of chunks) await writer.write(chunk).catch(throwBucketError);
+      await writer.close().catch(throwBucketError);
     };
     let hasFailed = false;
     try {
-      await abortable(Promise.all([pump(), put.catch((error: unknown) => hasFailed || unreachable(error))]), signal);
+      await abortable(
+        Promise.all([pump(), put.catch((error: unknown) => hasFailed || throwBucketError(error))]),
+        signal,
+      );
     } catch (error) {
       hasFailed = true;
       writer.abort("The file was refused.").catch(() => {});
@@ -150,7 +154,7 @@ export class BucketFiles implements FileStore {
   }
 }
 
-function unreachable(error: unknown): never {
+function throwBucketError(error: unknown): never {
   report("bucket_failed", { cause: describeCause(error) });
   throw new TurnlogError("unavailable", "The files' bucket could not be reached. Send the request again.");
 }

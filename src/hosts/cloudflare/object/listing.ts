@@ -1,6 +1,6 @@
 // Keeps a conversation's entry in its owner's index up to date.
 
-import { titleSource } from "../../../features/redaction/rewrite.ts";
+import { firstMessageOf } from "../../../features/redaction/rewrite.ts";
 import type { Conversation } from "../../../kernel/conversation.ts";
 import type { Log } from "../../../kernel/log/log.ts";
 import { exists } from "../../../kernel/log/state.ts";
@@ -9,15 +9,15 @@ import { type EntryChange, type IndexStub, titleOf } from "./conversation-index.
 /** Calls the owner's index. Calls arrive in the order in which they were made. */
 export type CallIndex = <T>(call: (index: IndexStub) => Promise<T>) => Promise<T>;
 
-/** One wake's dealings with the index. */
+/** A conversation's calls to the index, for as long as the conversation stays in memory. */
 export class Listing {
-  /** Whether this wake has added the entry, or tried to. */
+  /** Whether this instance has added the entry, or has tried to. */
   hasAdded = false;
   readonly #id: string;
   readonly #callIndex: CallIndex;
-  /** The minute of the latest activity that the index has been told of. 0 if there has been no activity. */
-  #minute = 0;
-  /** Whether the index has been asked for the entry. A conversation that is older than the index has none. */
+  /** The minute of the latest activity that was reported to the index, or 0 if there has been no activity. */
+  #reportedMinute = 0;
+  /** Whether the entry has been looked up or added. A conversation that is older than the index has no entry yet. */
   #isChecked = false;
 
   constructor(conversationId: string, callIndex: CallIndex) {
@@ -25,9 +25,9 @@ export class Listing {
     this.#callIndex = callIndex;
   }
 
-  /** Call it with the log as it was found. */
+  /** Call this once with the log as it was loaded, before any write. */
   woke({ state }: Log): void {
-    this.#minute = minuteOf(state.activeAt);
+    this.#reportedMinute = minuteOf(state.activeAt);
   }
 
   add(firstMessage: string): Promise<void> {
@@ -40,24 +40,24 @@ export class Listing {
     const isListed = await this.#callIndex((index) => index.update(this.#id, change));
     // An erasure closes the log before it removes the entry. So an `add` that passes this check is sent before the removal.
     if (isListed !== false || log.life.ended || !isListable(log)) return;
-    await this.add(titleSource(log)?.content ?? "");
+    await this.add(firstMessageOf(log)?.content ?? "");
     const { title } = log.state;
     if (title !== undefined) await this.#callIndex((index) => index.update(this.#id, { title }));
   }
 
   /**
-   * Tells the index of a wake's first write, and of activity once a minute. That is worth no row of the log, so a
-   * failure is only reported, and the next write tries again.
+   * Updates the index on the first write after loading, and then at most once a minute. The update is not worth a row
+   * in the outbox, so a failure is only logged, and the next write tries again.
    */
   committed(conversation: Conversation): void {
     const { log } = conversation;
     const { activeAt } = log.state;
-    const hasMoved = this.#minute > 0 && this.#minute !== minuteOf(activeAt);
-    this.#minute = minuteOf(activeAt);
-    if (!isListable(log) || (this.#isChecked && !hasMoved)) return;
+    const isNewMinute = this.#reportedMinute > 0 && this.#reportedMinute !== minuteOf(activeAt);
+    this.#reportedMinute = minuteOf(activeAt);
+    if (!isListable(log) || (this.#isChecked && !isNewMinute)) return;
     this.#isChecked = true;
     void conversation.detach("index", () =>
-      this.update(log, hasMoved ? { updated: activeAt } : {}).catch((error: unknown) => {
+      this.update(log, isNewMinute ? { updated: activeAt } : {}).catch((error: unknown) => {
         this.#isChecked = false;
         throw error;
       }),
@@ -65,7 +65,7 @@ export class Listing {
   }
 }
 
-/** Neither an unfinished fork nor what an erased conversation left behind is listed. */
+/** An unfinished fork is not listed, and neither is the log that holds an erased conversation's pending effects. */
 function isListable({ state }: Log): boolean {
   return exists(state) && !state.copying;
 }

@@ -10,8 +10,8 @@ import {
 } from "../../../kernel/log/journal.ts";
 
 /**
- * A row's id is `lastSeq * PARTS + part`. So one integer key, which costs no index row, orders the commits, finds
- * the one that holds an event, and keeps the parts of a large one together. The snapshot stands at `lastSeq` 0.
+ * A row's id is `lastSeq * PARTS + part`. This one integer key needs no index row. It orders the commits, finds the
+ * commit that holds an event, and keeps the parts of a large commit together. The snapshot is stored at `lastSeq` 0.
  */
 const PARTS = 1_024;
 const SNAPSHOT_SEQ = 0;
@@ -23,7 +23,7 @@ const TABLES = [
 
 type Row = { id: number; version: number; parts: number; text: string };
 
-/** A conversation in its object's SQLite. The tables are made by the first commit, so reading writes nothing. */
+/** A conversation's log in its object's SQLite. The first commit creates the tables, so reading writes nothing. */
 export class SqliteJournal implements Journal {
   readonly #storage: DurableObjectStorage;
   readonly #sql: SqlStorage;
@@ -94,7 +94,9 @@ export class SqliteJournal implements Journal {
   }
 }
 
-/** Cuts JSON, which escapes the NULs and lone surrogates that SQLite would not keep, into texts that each fit a row. */
+/**
+ * Splits JSON into texts that each fit in a row. SQLite would not keep NULs or lone surrogates, but JSON escapes both.
+ */
 export function rowsOf(json: string): string[] {
   const parts: string[] = [];
   for (let rest = json; rest !== ""; ) {

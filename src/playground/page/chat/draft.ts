@@ -1,4 +1,5 @@
-// What has been typed and attached in a conversation. It outlasts a visit to another, as do its uploads and sends.
+// What has been typed and attached in a conversation. A draft, its uploads and its sends all continue while another
+// conversation is open.
 import { type Attachment, type Chat, type Client, createId, type OutgoingMessage } from "turnlog/client";
 import { problemOf, type Watchable } from "../hooks.ts";
 
@@ -22,8 +23,8 @@ export class Draft implements Watchable<Contents> {
   chat: Chat;
   #client: Client;
   #contents: Contents = { content: "", files: [] };
-  /** The message that came back into the box. */
-  #returned: OutgoingMessage | undefined;
+  /** The last message that failed to send and was put back in the message box. */
+  #failedMessage: OutgoingMessage | undefined;
   readonly #listeners = new Set<() => void>();
 
   constructor(client: Client, id: string) {
@@ -48,7 +49,7 @@ export class Draft implements Watchable<Contents> {
     for (const listener of this.#listeners) listener();
   }
 
-  /** The words and files are kept across a change of token. */
+  /** Replaces the client after a change of token, and keeps the text and the files. */
   setClient(client: Client): void {
     if (client === this.#client) return;
     this.#client = client;
@@ -69,18 +70,19 @@ export class Draft implements Watchable<Contents> {
     const { content, files } = this.#contents;
     const attachments = files.length > 0 ? files.flatMap(({ attachment }) => attachment ?? []) : undefined;
     // A send that seemed to fail may have arrived. With the same id, sending it again is harmless.
-    const again = { ...this.#returned, content, attachments };
-    const message = JSON.stringify(again) === JSON.stringify(this.#returned) ? again : { ...again, id: createId() };
-    this.#returned = undefined;
+    const again = { ...this.#failedMessage, content, attachments };
+    const message =
+      JSON.stringify(again) === JSON.stringify(this.#failedMessage) ? again : { ...again, id: createId() };
+    this.#failedMessage = undefined;
     this.change({ content: "", files: [], problem: undefined });
     try {
       await this.chat[verb](message);
     } catch (error) {
       const problem = `Not sent. ${problemOf(error)}`;
       const since = this.#contents;
-      // Several failed sends come back in the order in which they were written, and before what was typed since.
-      const texts = this.#returned ? [since.content, content] : [content, since.content];
-      this.#returned = message;
+      // Failed messages are put back in the order in which they were written, before any text that was typed since.
+      const texts = this.#failedMessage ? [since.content, content] : [content, since.content];
+      this.#failedMessage = message;
       this.change({ content: texts.filter(Boolean).join("\n"), files: [...files, ...since.files], problem });
     }
   }

@@ -1,4 +1,4 @@
-// What a message carries besides its words. Nothing is fetched from another origin.
+// A message's files and sources. Nothing is fetched from another origin.
 import type { VNode } from "preact";
 import { useEffect, useMemo } from "preact/hooks";
 import type { Attachment, Chat, Source } from "turnlog/client";
@@ -7,7 +7,10 @@ import { download } from "../document.ts";
 import { formatFile } from "../format.ts";
 import { useAttempt, useLoaded } from "../hooks.ts";
 
-/** An SVG that is opened by itself can run scripts, so it is a download. */
+/**
+ * The types that are shown as images. An SVG can run scripts when opened in its own tab, so it is offered as a
+ * download.
+ */
 const IMAGE = /^image\/(png|jpeg|gif|webp|avif)$/;
 const WEB = /^https?:\/\//i;
 

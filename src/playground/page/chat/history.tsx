@@ -9,7 +9,10 @@ import type { Scope } from "./scope.tsx";
 import { ToolCard } from "./tool-card.tsx";
 import { UserRow } from "./user-row.tsx";
 
-/** The browser skips a sheet that is out of sight, so a long history adds little to the cost of a frame. */
+/**
+ * Rows are grouped in sheets. The browser skips laying out a sheet that is off screen, so a long history adds little to
+ * each frame.
+ */
 const EVENTS_PER_SHEET = 200;
 
 const CUT_OFF: Record<string, string> = {
@@ -73,7 +76,7 @@ const Row = memo(({ entry, scope, hasAuthors }: RowProps): VNode => {
       );
     }
     case "job": {
-      // Its first line is for the model.
+      // The message's first line is an introduction for the model.
       const outcome = entry.content.slice(entry.content.indexOf("\n") + 1);
       const call = { id: entry.job?.toolCallId ?? "", name: entry.job?.name ?? "", arguments: "" };
       return (
@@ -134,7 +137,7 @@ function EndingRow({ ending, isLast, onRetry }: { ending: Ending; isLast: boolea
     case "stopped":
       return <Note text={detail ? `Stopped: ${detail}` : "The agent stopped the turn."} onRetry={onRetry} />;
     case "failed":
-      // An old failure is no alert.
+      // Only the latest failure gets the `alert` role.
       return isLast ? <Problem text={error?.message} onRetry={onRetry} /> : <p class="problem">{error?.message}</p>;
   }
 }

@@ -7,9 +7,12 @@ import { useRef } from "preact/hooks";
 import { ExternalLink } from "../controls.tsx";
 
 const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
-/** The blocks that more text can still change: the last, and a list before the blank line before it. */
+/**
+ * How many trailing blocks can still change as text arrives: the last block, the blank line before it, and a list
+ * before that.
+ */
 const OPEN_BLOCKS = 3;
-/** What nests deeper is shown as its source, because rendering recurses. */
+/** Content that is nested deeper than this is shown as plain source, because rendering is recursive. */
 const MAX_DEPTH = 30;
 
 /** While `text` grows, only its last blocks are read and rendered again. */
@@ -21,7 +24,8 @@ export function Markdown({ text }: { text: string }): VNode {
 
   const done = rest.slice(0, -OPEN_BLOCKS);
   const longer = source + done.map(({ raw }) => raw).join("");
-  // The lexer rewrites some text, such as "\r\n", and then its blocks do not tell how far it has read.
+  // The lexer normalises some text, such as "\r\n". The blocks' `raw` then no longer says how much has been read, so
+  // none is settled.
   if (text.startsWith(longer)) settled.current = { source: longer, blocks: [...blocks, ...done] };
   return (
     <div class="markdown">
@@ -61,7 +65,7 @@ function renderAll(tokens: Token[], depth: number): ComponentChildren {
   });
 }
 
-/** The marks in "5~10 or 20~30" and in "2*3*4" are part of what is said. */
+/** The `~` in "5~10 or 20~30" and the `*` in "2*3*4" are text, not formatting. */
 function isArithmetic(token: Tokens.Del | Tokens.Em | Tokens.Strong, before: Token | undefined): boolean {
   if (token.type === "del") return !token.raw.startsWith("~~");
   return /\d/.test(before?.raw.at(-1) ?? "") && /^[\d(]/.test(token.text);

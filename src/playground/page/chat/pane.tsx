@@ -21,7 +21,7 @@ interface Props {
   draft: Draft;
   isAdmin: boolean;
   listedTitle?: string;
-  /** What the keyboard meets just before the message box. */
+  /** The skip links, which come just before the message box in tab order. */
   children: ComponentChildren;
 }
 
@@ -42,9 +42,9 @@ export function ChatPane({ client, draft, isAdmin, listedTitle, children }: Prop
     view.loaded && view.messages.length + view.endings.length + view.queued.length + view.sending.length === 0;
   const state = view.connection !== "open" ? view.connection : view.paused ? "paused" : view.status;
   const title = titleOf(view, listedTitle);
-  // A stream that drops mends itself, and the status says so.
-  const refusal = view.connection === "closed" || !view.loaded ? view.error : undefined;
-  useEffect(() => signOutIfUnauthorized(refusal), [refusal]);
+  // A dropped stream reconnects by itself and the status shows that, so only a final error is shown here.
+  const connectionError = view.connection === "closed" || !view.loaded ? view.error : undefined;
+  useEffect(() => signOutIfUnauthorized(connectionError), [connectionError]);
   useEffect(() => {
     document.title = `${title} · turnlog`;
   }, [title]);
@@ -54,7 +54,8 @@ export function ChatPane({ client, draft, isAdmin, listedTitle, children }: Prop
     void attempt(chat.loadOlder(OLDER_MESSAGES));
   }
 
-  // The whole window takes files, because the browser would open one that missed in place of the page.
+  // The whole window accepts dropped files. Otherwise the browser would navigate to a file that was dropped beside the
+  // target.
   function onDrag(event: Event): void {
     if (parent || !(event instanceof DragEvent) || !event.dataTransfer?.types.includes("Files")) return;
     event.preventDefault();
@@ -96,7 +97,7 @@ export function ChatPane({ client, draft, isAdmin, listedTitle, children }: Prop
         </div>
       </div>
       <div class="column dock">
-        <Problem text={refusal?.message ?? problem} onRetry={refusal && chat.reconnect} />
+        <Problem text={connectionError?.message ?? problem} onRetry={connectionError && chat.reconnect} />
         {children}
         {parent ? (
           <a class="button" href={addressOf(parent)} data-home>
@@ -113,7 +114,7 @@ export function ChatPane({ client, draft, isAdmin, listedTitle, children }: Prop
   );
 }
 
-/** With no list, a conversation is named by its first message, if that is on the page. */
+/** Without an index, a conversation is titled by its first message, if that message has been loaded. */
 function titleOf({ title, messages, before, loaded }: View, listed: string | undefined): string {
   const first = loaded && !before ? (messages[0]?.content.slice(0, TITLE_CHARS) ?? "New conversation") : "";
   return title || listed || first || "Conversation";

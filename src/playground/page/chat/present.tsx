@@ -12,7 +12,7 @@ import type { Scope } from "./scope.tsx";
 import { PendingCard, SuspendedCard, ToolCard } from "./tool-card.tsx";
 import { Bubble } from "./user-row.tsx";
 
-/** After this much silence the page says so. */
+/** The page reports a slow model after this long without a delta. */
 const SLOW_MS = 8_000;
 
 const CAUSES: Record<string, string> = {
@@ -79,18 +79,18 @@ function whenOf({ at, cron, kind }: QueuedMessage): string {
   return kind === "steer" ? "At the next step" : "Queued";
 }
 
-/** What the model is doing, while that is not plain from its words. */
+/** Says what the model is doing while no text is arriving. */
 function Activity({ view, scope: { chat, attempt, commands } }: Props): VNode | null {
   const { reply, retrying, queued, connection } = view;
-  const heardAt = useMemo(now, [reply, retrying, view.turn, view.messages, connection]);
+  const lastUpdateAt = useMemo(now, [reply, retrying, view.turn, view.messages, connection]);
   const time = useNow();
   const waitMs = (retrying?.retryAt ?? 0) - time;
-  const silentMs = time - Math.max(heardAt, retrying?.retryAt ?? 0);
+  const silentMs = time - Math.max(lastUpdateAt, retrying?.retryAt ?? 0);
   const isSlow = silentMs > SLOW_MS && connection === "open";
   if (reply && !isSlow) return null;
   const cause = retrying && (CAUSES[retrying.cause] ?? `The request failed (${retrying.cause}).`);
   const state = isSlow ? `No word from the model for ${Math.floor(silentMs / 1_000)} s.` : waitOf(retrying, waitMs);
-  // After a stop, a queued message would start in its place.
+  // Asking again stops the turn first, and then a queued message would start instead of the retry.
   const canAskAgain = commands && (isSlow || waitMs > SLOW_MS) && queued.every(({ at }) => at);
   return (
     <p class="note">

@@ -1,4 +1,4 @@
-// The dialog that asks before a message is redacted, or asks an admin which text is to be.
+// The dialog that confirms the redaction of a message, or asks an admin for the text to redact.
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Chat, Message } from "turnlog/client";

@@ -1,4 +1,4 @@
-// What the rows of one conversation share, with the commands that go back in it, in place or in a copy.
+// The context that a conversation's rows share, and the commands to regenerate, edit and fork.
 import type { VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Chat, Client, Message } from "turnlog/client";
@@ -6,18 +6,21 @@ import { Dialog } from "../controls.tsx";
 import { addressOf } from "../document.ts";
 import type { Attempt } from "../hooks.ts";
 
-/** It keeps its identity, so that the rows need not render again. */
+/** The same object in every render, so that the rows need not render again. */
 export interface Scope {
   chat: Chat;
   attempt: Attempt;
   renderChild(id: string): VNode;
-  /** A sub-agent's conversation has none, because nobody may write to it. */
+  /** Absent in a sub-agent's conversation, because nobody may write to it. */
   commands?: Commands;
   redact?(message: Pick<Message, "id">): void;
 }
 
 interface Commands {
-  /** Answers a message again, or with `content` edits it first. It says whether that has begun. */
+  /**
+   * Regenerates the reply to a message. With `content`, it edits the message first. Returns whether the new turn has
+   * started.
+   */
   rewind(message: Message, content?: string): Promise<boolean>;
   fork(message: Message): void;
 }
@@ -25,13 +28,13 @@ interface Commands {
 type Choice = "replace" | "fork" | undefined;
 
 /** What a rewind would take out of the history. */
-interface Question {
+interface RewindPrompt {
   laterMessages: number;
   tools: string[];
   answer(choice: Choice): void;
 }
 
-function lossOf(messages: Message[], { seq }: Message): Omit<Question, "answer"> {
+function lossOf(messages: Message[], { seq }: Message): Omit<RewindPrompt, "answer"> {
   const lost = messages.slice(messages.findLastIndex((each) => each.role === "user" && each.seq <= seq) + 1);
   const ran = lost.flatMap((each) =>
     each.role === "tool" && !["denied", "not_run", "invalid_call"].includes(each.code ?? "") ? each.toolCall.name : [],
@@ -39,9 +42,9 @@ function lossOf(messages: Message[], { seq }: Message): Omit<Question, "answer">
   return { laterMessages: lost.filter(({ role }) => role === "user").length, tools: [...new Set(ran)] };
 }
 
-/** The commands, and the dialog that they ask in before later messages are lost. */
+/** Returns the commands, and the confirmation dialog that is shown before later messages are discarded. */
 export function useCommands(client: Client, chat: Chat, attempt: Attempt): [Commands, VNode | undefined] {
-  const [question, setQuestion] = useState<Question>();
+  const [question, setQuestion] = useState<RewindPrompt>();
   const commands = useMemo<Commands>(() => {
     async function fork(messageId: string, prepare?: (copy: Chat) => Promise<unknown>): Promise<void> {
       const { id } = await chat.fork({ messageId });
@@ -62,10 +65,10 @@ export function useCommands(client: Client, chat: Chat, attempt: Attempt): [Comm
       },
     };
   }, [client, chat]);
-  return [commands, question && <Ask {...question} />];
+  return [commands, question && <RewindDialog {...question} />];
 }
 
-function Ask({ laterMessages, tools, answer }: Question): VNode {
+function RewindDialog({ laterMessages, tools, answer }: RewindPrompt): VNode {
   return (
     <Dialog title="Replace what follows?" onClose={() => answer(undefined)}>
       <p>

@@ -18,12 +18,12 @@ interface Props {
   children?: ComponentChildren;
 }
 
-/** A call's card is another element once it has ended, and should stay open. */
+/** The cards that are expanded. A call's card is mounted again when the call ends, and should stay expanded. */
 const opened = new Set<string>();
 
 export function ToolCard({ call, state, outcome, scope, children }: Props): VNode {
   const key = `${scope?.chat.id} ${call.id}`;
-  // Nobody should approve what they have not seen.
+  // A call that waits for approval starts expanded, so that the user sees its arguments.
   const [open, setOpen] = useState(opened.has(key) || (state === "waiting" && call.arguments !== "{}"));
   const input = parseOrKeep(call.arguments);
   const meter = state === "running" ? meterOf(outcome) : undefined;
@@ -55,7 +55,7 @@ export function ToolCard({ call, state, outcome, scope, children }: Props): VNod
   );
 }
 
-/** Progress in the shape that MCP gives it gets a bar. */
+/** Reads MCP-style progress (`{ progress, total, message }`), which is shown as a progress bar. */
 function meterOf(data: Json | undefined): { value: number; max: number; text: string } | undefined {
   if (!(data instanceof Object) || Array.isArray(data)) return undefined;
   const { progress: value, total: max, message } = data;

@@ -9,7 +9,7 @@ interface BubbleProps {
   chat: Chat;
   message: { content: string; attachments?: Attachment[] };
   isQueued?: boolean;
-  /** What stands beside the words. */
+  /** The buttons and tags beside the text. */
   children: ComponentChildren;
 }
 

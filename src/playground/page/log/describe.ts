@@ -3,7 +3,7 @@ import { formatBrief, formatCount } from "../format.ts";
 
 type Tone = "user" | "model" | "tool" | "waiting" | "failed" | "plain";
 
-/** An event's colour, and the few words beside its type. */
+/** An event's colour, and the short summary that is shown beside its type. */
 export function describe(desc: EventDesc): [tone: Tone, text: string] {
   switch (desc.type) {
     case "UserMessage":

@@ -1,27 +1,28 @@
-// A conversation's timeline: the end of its log, older parts when they are asked for, and its events as they come.
+// Reads a conversation's timeline: first the end of the log, then older parts on request, and live events as they
+// arrive.
 import type { AgentEvent, Chat, StoredEvent } from "turnlog/client";
 import { hasSeq } from "../../../kernel/events/event.ts";
 import { problemOf, type Watchable } from "../hooks.ts";
 import { addEvent, type Timeline } from "./timeline.ts";
 
-/** How far back into the log one read goes. */
-const PAST_EVENTS = 300;
+/** How many events one read goes back. */
+const PAGE_EVENTS = 300;
 
 interface Log extends Timeline {
-  /** Whether any of the past has been read. */
+  /** Whether the first read of stored events has finished. */
   loaded: boolean;
   hasOlder: boolean;
   problem?: string;
 }
 
-/** The events that the timeline is folded from again when older ones arrive. */
-interface Held {
-  /** By `seq`. It has all those after `afterSeq`. */
+/** The events that have been read. The timeline is folded from them again when older events are loaded. */
+interface EventCache {
+  /** Stored events by `seq`, including every event after `afterSeq`. */
   stored: Map<number, StoredEvent>;
   afterSeq: number;
-  /** Those since the last stored one. */
+  /** The live events since the last stored event. */
   live: AgentEvent[];
-  /** The view's, when these were first read. */
+  /** The view's `redactedSeq` when these events were first read. */
   redactedSeq: number | undefined;
   isReading?: boolean;
 }
@@ -32,8 +33,8 @@ export class LogReader implements Watchable<Log> {
   readonly #chat: Chat;
   #log = UNREAD;
   #onChange = (): void => {};
-  /** Nothing while the view is not loaded, so an erasure begins it anew. So does a redaction. */
-  #held: Held | undefined;
+  /** `undefined` while the view is not loaded. It is reset after an erasure or a redaction. */
+  #cache: EventCache | undefined;
 
   constructor(chat: Chat) {
     this.#chat = chat;
@@ -46,59 +47,59 @@ export class LogReader implements Watchable<Log> {
   subscribe(onChange: () => void): () => void {
     this.#onChange = onChange;
     const stopEvents = this.#chat.onEvent((event) => this.#add(event));
-    const stopViews = this.#chat.subscribe(() => this.#follow());
-    this.#follow();
+    const stopViews = this.#chat.subscribe(() => this.#resetIfReloaded());
+    this.#resetIfReloaded();
     return () => {
       stopViews();
       stopEvents();
     };
   }
 
-  /** Reads the next part of the past, or the one that failed. */
+  /** Reads the next older part of the log, or retries the read that failed. */
   async loadOlder(): Promise<void> {
-    const held = this.#held;
-    if (!held || held.isReading) return;
-    held.isReading = true;
+    const cache = this.#cache;
+    if (!cache || cache.isReading) return;
+    cache.isReading = true;
     this.#show({ problem: undefined });
     try {
-      const afterSeq = Math.max(0, held.afterSeq - PAST_EVENTS);
-      const past = await readWholeTurns(this.#chat, afterSeq, held.afterSeq);
-      if (held !== this.#held) return;
-      // What is newer than the view comes through its stream.
+      const afterSeq = Math.max(0, cache.afterSeq - PAGE_EVENTS);
+      const past = await readWholeTurns(this.#chat, afterSeq, cache.afterSeq);
+      if (cache !== this.#cache) return;
+      // Events that are newer than the view arrive through the view's stream.
       const { seq: lastSeq } = this.#chat.getSnapshot();
-      for (const event of past) if (event.seq <= lastSeq) held.stored.set(event.seq, event);
-      held.afterSeq = afterSeq;
-      const stored = [...held.stored.values()].sort((a, b) => a.seq - b.seq);
+      for (const event of past) if (event.seq <= lastSeq) cache.stored.set(event.seq, event);
+      cache.afterSeq = afterSeq;
+      const stored = [...cache.stored.values()].sort((a, b) => a.seq - b.seq);
       this.#show({
-        ...[...stored, ...held.live].reduce(addEvent, { turns: [] }),
+        ...[...stored, ...cache.live].reduce(addEvent, { turns: [] }),
         loaded: true,
         hasOlder: afterSeq > 0,
       });
     } catch (error) {
-      if (held === this.#held) this.#show({ problem: `The log could not be read. ${problemOf(error)}` });
+      if (cache === this.#cache) this.#show({ problem: `The log could not be read. ${problemOf(error)}` });
     } finally {
-      held.isReading = false;
+      cache.isReading = false;
     }
   }
 
-  #follow(): void {
+  #resetIfReloaded(): void {
     const { loaded, seq, redactedSeq } = this.#chat.getSnapshot();
-    if (loaded === (this.#held !== undefined) && redactedSeq === this.#held?.redactedSeq) return;
-    this.#held = loaded ? { stored: new Map(), afterSeq: seq, live: [], redactedSeq } : undefined;
+    if (loaded === (this.#cache !== undefined) && redactedSeq === this.#cache?.redactedSeq) return;
+    this.#cache = loaded ? { stored: new Map(), afterSeq: seq, live: [], redactedSeq } : undefined;
     this.#log = UNREAD;
     this.#onChange();
     void this.loadOlder();
   }
 
   #add(event: AgentEvent): void {
-    const held = this.#held;
-    if (!held) return;
+    const cache = this.#cache;
+    if (!cache) return;
     if (hasSeq(event)) {
-      // After a redaction the stream brings events again that have been read with the past.
-      if (held.stored.has(event.seq)) return;
-      held.stored.set(event.seq, event);
-      held.live = [];
-    } else held.live.push(event);
+      // After a redaction, the stream repeats events that `loadOlder` has already read.
+      if (cache.stored.has(event.seq)) return;
+      cache.stored.set(event.seq, event);
+      cache.live = [];
+    } else cache.live.push(event);
     if (this.#log.loaded) this.#show(addEvent(this.#log, event));
   }
 
@@ -108,13 +109,13 @@ export class LogReader implements Watchable<Log> {
   }
 }
 
-/** The events of a stretch of the log, and the rest of each turn that reaches into it from before. */
+/** The events in a range of the log, plus the earlier events of each turn that began before that range. */
 async function readWholeTurns(chat: Chat, afterSeq: number, toSeq: number): Promise<StoredEvent[]> {
   const events = await read(chat, afterSeq, toSeq);
   if (afterSeq === 0) return events;
   const turns = Map.groupBy(events, ({ turn }) => turn);
   turns.delete(undefined);
-  const cut = [...turns].filter(([id, own], index) => {
+  const partialTurns = [...turns].filter(([id, own], index) => {
     const hasBeginning = own.some(
       ({ desc }) =>
         (desc.type === "MessageQueued" && desc.messageId === id) ||
@@ -123,14 +124,14 @@ async function readWholeTurns(chat: Chat, afterSeq: number, toSeq: number): Prom
     // A turn's first events come just before its `PreConversation`.
     return index === 0 || (!hasBeginning && own.some(({ desc }) => desc.type !== "MessageRescheduled"));
   });
-  for (const [turn] of cut) events.push(...(await read(chat, 0, afterSeq, turn)));
+  for (const [turn] of partialTurns) events.push(...(await read(chat, 0, afterSeq, turn)));
   return events;
 }
 
 async function read(chat: Chat, afterSeq: number, toSeq: number, turn?: string): Promise<StoredEvent[]> {
   const events: StoredEvent[] = [];
   for (let after = afterSeq; after < toSeq; ) {
-    const page = await chat.readEvents({ after, turn, limit: PAST_EVENTS });
+    const page = await chat.readEvents({ after, turn, limit: PAGE_EVENTS });
     events.push(...page.events.filter(({ seq }) => seq <= toSeq));
     after = page.more ? Number.parseInt(page.cursor, 10) : toSeq;
   }

@@ -20,7 +20,7 @@ const CHANGES = {
 interface Props {
   chat: Chat;
   seq: number;
-  /** Of the reply before, if that is in the timeline. */
+  /** The `seq` of the previous reply, if that reply is in the timeline. */
   beforeSeq: number | undefined;
   onClose(): void;
 }

@@ -1,4 +1,4 @@
-// The log as turns, with the time of each model call and tool: a pure fold, by the server's clock.
+// A pure fold of the log into turns, with the duration of each model call and tool call by the server's clock.
 import { type AgentEvent, type Desc, isStopping, type Usage } from "turnlog/client";
 import { formatFile } from "../format.ts";
 
@@ -9,20 +9,20 @@ export interface Span {
   kind: "model" | "tool" | "failed" | "cancelled";
   startedAt: number;
   endedAt?: number;
-  /** Of the reply that a model gave. */
+  /** The `seq` of the model's reply. */
   seq?: number;
-  /** When the first delta came. Deltas are not stored, so it is known only of a reply that was seen live. */
+  /** When the first delta arrived. Deltas are not stored, so this is known only for a reply that was seen live. */
   firstDeltaAt?: number;
 }
 
 export interface Turn {
-  /** The id of its first event. */
+  /** The id of the turn's first event. */
   key: string;
   id?: string;
   title: string;
-  /** Events outside any turn have none. */
+  /** Absent on a card of events that belong to no turn. */
   state?: "queued" | "scheduled" | "running" | "withdrawn" | "failed" | Desc<"PostConversation">["reason"];
-  /** Set once it has begun to run. */
+  /** Set once the turn has started running. */
   startedAt?: number;
   endedAt?: number;
   usage?: Usage;
@@ -46,17 +46,20 @@ export function addEvent({ turns, context }: Timeline, event: AgentEvent): Timel
   if (desc.type === "TokenCounted") context = { tokens: desc.tokenCount, budget: desc.budget };
   if (desc.type === "ContextPruned") context = { ...context, tokens: desc.prunedTokenCount };
 
-  const at = placeOf(turns, event);
+  const at = cardIndexOf(turns, event);
   const old = turns[at];
   const title = event.turn === undefined ? "Outside a turn" : "";
   const turn = addToTurn(old ?? { key: event.id, id: event.turn, title, events: [], spans: [] }, event);
   if (!old) return { context, turns: [...turns, turn] };
-  // A message that has waited takes its place by when it ran.
+  // A queued message's card moves to the end when its turn starts.
   return { context, turns: desc.type === "PreConversation" ? [...turns.toSpliced(at, 1), turn] : turns.with(at, turn) };
 }
 
-/** An event with no turn goes with the call that it is about, or else with the last card, if that too is outside a turn. */
-function placeOf(turns: Turn[], { turn, desc }: AgentEvent): number {
+/**
+ * The index of an event's card, or -1 for a new card. An event with no turn joins the card of its tool call, or else
+ * the last card if that card also belongs to no turn.
+ */
+function cardIndexOf(turns: Turn[], { turn, desc }: AgentEvent): number {
   if (turn !== undefined) return turns.findLastIndex(({ id }) => id === turn);
   const call = "toolCallId" in desc ? desc.toolCallId : "toolCall" in desc && desc.toolCall.id;
   const owner = call ? turns.findLastIndex(({ spans }) => spans.some(({ id }) => id === call)) : -1;

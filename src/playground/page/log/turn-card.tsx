@@ -8,10 +8,12 @@ import { formatCost, formatCount, formatDuration, formatValue } from "../format.
 import { describe } from "./describe.ts";
 import type { Span, Turn } from "./timeline.ts";
 
-/** Opens what the model was sent for a reply. Only an admin has it. */
+/** Opens the request that the model was sent for a reply. Only admins get this callback. */
 type OnRequest = { onRequest?(seq: number): void };
 
-/** A turn's calls on one time axis. The latest turn also lists its events, and any other does when asked. */
+/**
+ * Shows a turn's calls on one time axis. The latest turn also lists its events, and other turns do so when expanded.
+ */
 export const TurnCard = memo(({ turn, isLatest, onRequest }: { turn: Turn; isLatest: boolean } & OnRequest) => {
   const [chosen, choose] = useState<boolean>();
   const open = chosen ?? isLatest;
