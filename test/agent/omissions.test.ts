@@ -353,6 +353,14 @@ describe("a summary", () => {
     expect([world.summaries, forgotten(), descsOf(chat.log(), "ContextPruned").length]).toEqual([2, 0, 2]);
   });
 
+  test("that always fails on one message comes to cover all the others", async () => {
+    const { world, say, untilPruned, forgotten } = summarizing();
+    await say();
+    world.summary = (text, { messages }) => (JSON.stringify(messages).includes("#1# word") ? rejected() : text);
+    for (let count = 0; count < 8; count++) await untilPruned();
+    expect(forgotten()).toBe(1);
+  });
+
   test("whose model refuses what the agent's model does covers the messages around that", async () => {
     const { world, say, untilPruned, forgotten } = summarizing();
     await say();
@@ -371,4 +379,110 @@ test("a healthy conversation makes one request for each step, and stores nothing
   for (let turn = 0; turn < 5; turn++) expect(await agent.userMessage("Hi")).not.toHaveProperty("removed");
   const { events } = await agent.readEvents({ private: true });
   expect([model.requests.length, descsOf(events, "OmissionsChanged")]).toEqual([10, []]);
+});
+
+describe("a provider that starts to refuse the same item in another way", () => {
+  const dropped = () => new ModelError("provider_unavailable", "Cut.", { retryable: true });
+  const timedOut = () => new ModelError("provider_timeout", "Slow.", { retryable: true });
+  const limited = () => new ModelError("provider_rate_limit", "Too many tokens.", { refused: true });
+
+  test.each([failed, dropped, timedOut, limited])("fails no turn, and keeps no other item out (%#)", async (error) => {
+    const { provider, ask } = await withHistory(8);
+    provider.error = (request) => marksIn(request).some((mark) => /m[25]/.test(mark)) && rejected();
+    expect(lacked(await ask())).toEqual(["text", "text"]);
+    provider.error = (request) => marksIn(request).includes("m5.") && error();
+    const results = [];
+    for (let turn = 0; turn < 6; turn++) results.push(await ask());
+    expect(new Set(results.map(({ reason }) => reason))).toEqual(new Set(["completed"]));
+    expect(Math.max(...results.map(({ extra }) => extra))).toBeLessThanOrEqual(3);
+    expect(results.at(-1).removed).toMatchObject([{ id: "m5." }]);
+  });
+
+  test.each([failed, dropped, limited])("does not stall an unfinished search (%#)", async (error) => {
+    const { chat, provider, ask } = await withHistory(400);
+    const bad = ["m20.", "m137.", "m270.", "m391."];
+    let refusal = rejected;
+    provider.error = (request) => marksIn(request).some((mark) => bad.includes(mark)) && refusal();
+    await ask();
+    expect(isSearching(chat)).toBe(true);
+    refusal = error;
+    for (let turn = 0; turn < 4; turn++) expect((await ask()).reason).toBe("completed");
+    expect((await ask()).removed.map(({ id }) => id).sort()).toEqual(bad.toSorted());
+  });
+});
+
+describe("a provider that takes 20 images", () => {
+  const imagesIn = ({ messages }) => messages.flatMap(({ attachments = [] }) => attachments).length;
+
+  test.each([1, 3, 10])("is sent the newest 20 when a user sends %i every two hours", async (count) => {
+    const { chat, provider, ask } = await withHistory(2);
+    let paid = 0;
+    provider.error = (request) => (imagesIn(request) > 20 ? rejected() : void paid++);
+    for (let turn = 1; turn * count <= 60; turn++) {
+      await chat.advanceTime(2 * HOUR_MS);
+      const attachments = Array.from({ length: count }, (_, index) => file(`f${turn}-${index}`));
+      const { reason, extra } = await ask({ content: "See.", attachments });
+      expect([reason, paid, imagesIn(provider.accepted)]).toEqual(["completed", turn, Math.min(20, turn * count)]);
+      expect(extra).toBeLessThanOrEqual(8);
+    }
+  });
+
+  test("lets a tool take 50 screenshots in one turn", async () => {
+    let shots = 0;
+    const shot = simple("shot", (context) => context.attach(file(`s${shots++}`)).then(() => shots));
+    const { chat } = converse(
+      (request) => (imagesIn(request) > 20 ? rejected() : shots < 50 ? calling("shot") : "Done."),
+      { tools: [shot], maxStep: 60 },
+    );
+    const { content, removed } = await chat.userMessage("Browse.");
+    expect([content, removed.length]).toEqual(["Done.", 30]);
+  });
+});
+
+test.each([
+  ["a message", "Rude.", "No nuts.", undefined],
+  ["the facts", "No nuts.", "Rude.", "facts"],
+])("refusing %s does not cost the other text of the same message", async (_, bad, kept, name) => {
+  const { chat, model } = converse(({ messages }) => (JSON.stringify(messages).includes(bad) ? rejected() : "Fine."), {
+    facts: () => "No nuts.",
+  });
+  await chat.userMessage({ id: "m", content: "Rude.", attachments: [file("a"), file("b")] });
+  expect((await chat.userMessage("What may I eat?")).removed).toEqual([
+    { id: "m", part: "text", name, cause: "provider_rejected" },
+  ]);
+  const { seq } = chat.log().findLast(({ desc }) => desc.type === "AssistantMessage");
+  const [sent] = model.requests.at(-1).messages;
+  expect([sent.content, sent.attachments.length]).toEqual([expect.stringContaining(kept), 2]);
+  expect((await chat.readRequest(seq)).messages[0].content).toBe(sent.content);
+});
+
+test.each([
+  ["onBeforeRequest refuses", "onBeforeRequest", () => ({ refuse: "Spent." })],
+  ["a hook supplies the reply", "onBeforeModelInvocation", () => ({ injectMessage: "Canned." })],
+  ["a hook stops the turn", "onBeforeModelInvocation", ({ context }) => context.stop()],
+])("a turn in which %s does not count as a successful retry", async (_, hook, handler) => {
+  let isOn = false;
+  const { chat, model } = converse(({ messages }) => (messages[0].content === "Rude." ? rejected() : "Fine."), {
+    install: (agent) => agent[hook]((payload) => (isOn ? handler(payload) : undefined)),
+  });
+  for (const content of ["Rude.", "Go on."]) await chat.userMessage(content);
+  isOn = true;
+  await chat.userMessage("Go on.");
+  isOn = false;
+  const before = model.requests.length;
+  expect([lacked(await chat.userMessage("Go on.")), model.requests.length - before]).toEqual([["text"], 2]);
+});
+
+test("a fallback with the same name as the model that refused gets the whole history", async () => {
+  let isDown = false;
+  const first = scriptedModel(({ messages }) => {
+    if (isDown) return new ModelError("provider_auth", "No key.");
+    return messages[0].content === "Rude." ? rejected() : "Fine.";
+  });
+  const second = scriptedModel(() => (isDown ? "Whole." : new ModelError("provider_auth", "No key.")));
+  const { chat } = converse([], { model: fallbackModel([first, second]) });
+  await chat.userMessage("Rude.");
+  for (const _ of [1, 2]) expect(lacked(await chat.userMessage("Go on."))).toEqual(["text"]);
+  isDown = true;
+  expect([lacked(await chat.userMessage("Go on.")), second.requests.at(-1).messages[0].content]).toEqual([[], "Rude."]);
 });

@@ -1,16 +1,16 @@
-// The parts of a request that a model can go without.
+// The parts of a request that can be left out: added fields, opaque reasoning, files and texts.
 
 import type { Desc, Omission } from "../../kernel/events/schema.ts";
-import { attachmentsOf } from "../../kernel/events/values.ts";
-import type { Entry } from "../../kernel/log/entry.ts";
+import { type Attachment, attachmentsOf } from "../../kernel/events/values.ts";
+import { type Entry, endsInFacts, FACTS_INDEX, OWN_TEXT_INDEX } from "../../kernel/log/entry.ts";
 import { currentIndex, messagesOf, type Window } from "../../kernel/log/window.ts";
 import type { ReplyAttempt } from "../../kernel/turn/model-call.ts";
 import { hasReasoningState } from "../../models/reply.ts";
 
-/** Names a part, whatever the reason that it is left out for. */
+/** Identifies one part of a request. An `Omission` is an item with the reason that it is left out. */
 export type Item = Omit<Omission, "cause">;
 
-export function keyOf({ id, part, index, name }: Item): string {
+function keyOf({ id, part, index, name }: Item): string {
   return `${part} ${part === "field" ? name : index} ${id}`;
 }
 
@@ -20,56 +20,81 @@ export function except<Listed extends Item>(list: readonly Listed[], others: rea
   return list.filter((item) => !keys.has(keyOf(item)));
 }
 
-export function fieldsOf({ model, setup, settings, fitted, turn }: ReplyAttempt, cacheKey: string): Item[] {
+/** The optional fields that the model adapter would add to this attempt's request by itself. */
+export async function fieldsOf({ model, setup, settings, fitted, turn }: ReplyAttempt): Promise<Item[]> {
   const messages = setup.system.concat(messagesOf(fitted.window));
+  const cacheKey = await turn.runtime.cacheKey;
   const request = { messages, tools: setup.tools, settings, output: turn.agent.output?.json, cacheKey };
   return (model.addedFields?.(request) ?? []).map((name) => ({ id: "", part: "field", name }));
 }
 
-/** The opaque reasoning of all these replies is one item, named by the last reply that has any. */
+/** The opaque reasoning of all the replies in `entries`, as one item with the id of the last reply that has any. */
 export function reasoningOf(entries: readonly Entry[]): Item[] {
   const last = entries.findLast(({ message }) => message.role === "assistant" && hasReasoningState(message));
   return last ? [{ id: last.id, part: "reasoning" }] : [];
 }
 
-export function filesOf(entries: readonly Entry[]): Item[] {
+export function filesOf(entries: readonly Entry[], matches: (file: Attachment) => boolean = () => true): Item[] {
   return entries.flatMap(({ id, message }) =>
-    attachmentsOf(message).map(({ name }, index): Item => ({ id, part: "file", index, name })),
+    attachmentsOf(message).flatMap((file, index): Item[] =>
+      matches(file) ? [{ id, part: "file", index, name: file.name }] : [],
+    ),
   );
 }
 
+/** Facts are an item of their own, so that the model keeps them when the message that they were added to is refused. */
 export function textsOf(entries: readonly Entry[]): Item[] {
-  return entries.flatMap(({ id, isRefused }): Item[] => (isRefused ? [] : [{ id, part: "text" }]));
+  return entries.flatMap((entry): Item[] => {
+    const text = { id: entry.id, part: "text" } as const;
+    if (entry.isRefused) return [];
+    if (!endsInFacts(entry)) return [text];
+    return [
+      { ...text, index: OWN_TEXT_INDEX },
+      { ...text, index: FACTS_INDEX, name: "facts" },
+    ];
+  });
 }
 
-/** The entries before the message that is being answered, the summary first. */
+/** The summary, and the entries before the message that is being answered. */
 export function earlierTurns({ summary, entries }: Window): Entry[] {
   const earlier = entries.slice(0, Math.max(0, currentIndex(entries)));
   return summary ? [summary, ...earlier] : earlier;
 }
 
-/** The messages of earlier turns that did not fit the model even when all else had been pruned. */
-export function unfitItems(window: Window): Item[] {
+/** The model's latest reply and the entries after it. No request with these entries is known to have passed. */
+export function newEntries({ entries }: Window): Entry[] {
+  const lastReplyIndex = entries.findLastIndex(({ message }) => message.role === "assistant");
+  return entries.slice(Math.max(0, lastReplyIndex));
+}
+
+/** The messages of earlier turns that overflowed the context even after everything else had been pruned. */
+export function overflowingItems(window: Window): Item[] {
   return earlierTurns(window).flatMap((entry) => {
     if (!entry.isUnfit) return [];
-    // Little is known of a file's tokens, and much of a text's.
+    // A text's tokens are estimated well and a file's are not, so a file is the likelier cause.
     const files = filesOf([entry]);
     return files.length > 0 ? files : textsOf([entry]);
   });
 }
 
-/** The omissions that name something which is still in the window. Pruning or a rewind may have taken the others. */
+/** The items of `list` that are still in the window. Pruning or a rewind may have removed the others. */
 export function stillIn<Listed extends Item>({ summary, entries }: Window, list: readonly Listed[]): Listed[] {
-  const byId = new Map([...entries, ...(summary ? [summary] : [])].map((entry) => [entry.id, entry.message]));
+  const byId = new Map([...entries, ...(summary ? [summary] : [])].map((entry) => [entry.id, entry]));
   return list.filter(({ id, part, index = 0 }) => {
-    const message = byId.get(id);
-    return part === "field" || (message && (part !== "file" || index < attachmentsOf(message).length));
+    const entry = byId.get(id);
+    if (!entry) return part === "field";
+    if (part === "file") return index < attachmentsOf(entry.message).length;
+    return index !== FACTS_INDEX || endsInFacts(entry);
   });
 }
 
-/** Omissions as a reply stores them. They are carried out in order, so the later files of a message go first. */
+/**
+ * Converts omissions to the form that a reply stores, in the order in which they must be applied. Removing a file shifts
+ * the indexes of the later files, and adds a note after any facts. So facts come first, and then higher indexes.
+ */
 export function asPruned(omissions: readonly Omission[]): Desc<"Pruned">[] {
+  const rank = ({ part, index }: Omission): number => (part === "text" && index !== undefined ? 0 : 1);
   return [...new Map(omissions.map((omission) => [keyOf(omission), omission])).values()]
-    .sort((a, b) => (b.index ?? -1) - (a.index ?? -1))
+    .sort((a, b) => rank(a) - rank(b) || (b.index ?? -1) - (a.index ?? -1))
     .map(({ id, part, index, name, cause }) => ({ type: "Pruned", id, rejected: true, part, index, name, cause }));
 }

@@ -1,33 +1,36 @@
-// What each model is going without, as the log has it.
+// The part of the fold that records which items are left out of each model's requests.
 
 import type { Cause, Omission, StoredEvent } from "../../kernel/events/schema.ts";
 import type { State } from "../../kernel/log/state.ts";
 
-/** After this long with no turn, the provider may well have changed, so every omission is tried again. */
+/** After this long with no turn, the provider's behaviour may have changed, so every omission is due for a retry. */
 const SILENCE_MS = 60 * 60 * 1_000;
 
 /** The model's requests are known to pass without `causes` and `suspects`. */
 export interface Omissions {
+  /** The items that a request failed with and passed without. */
   causes: Cause[];
-  /** What an unfinished search has not cleared yet. The search puts them back from the end of the list. */
+  /** The items that an unfinished search has not tested yet. The search puts them back from the end of the list. */
   suspects: Omission[];
-  /** How many of the last suspects are known to include a cause, or 0. */
+  /** The last `failing` suspects are known to include a cause. 0 means that nothing is known. */
   failing: number;
 }
 
 interface RecoveryState {
-  /** Counts the turns since something was first left out. */
+  /** The number of turns since an item was first left out. */
   turn: number;
   /** When a turn last started or ended. */
   activeAt: number;
-  /** The requests that the running turn has made to find a cause, or to try an omission again. */
+  /** The requests that the running step has made to find a cause or to retry an omission. */
   requests: number;
+  /** An earlier step of the running turn has made such requests. */
+  hasSearched?: boolean;
   models: Record<string, Omissions>;
 }
 
 declare module "../../kernel/log/state.ts" {
   interface State {
-    /** Absent while no model goes without anything. */
+    /** Absent while nothing is left out for any model. */
     recovery?: RecoveryState;
   }
 }
@@ -46,6 +49,10 @@ export function reduceRecovery(state: State, { desc, created }: StoredEvent): vo
     case "StepRetried":
       if (desc.searching) recovery.requests++;
       return;
+    case "AssistantMessage":
+      recovery.hasSearched ||= recovery.requests > 0;
+      recovery.requests = 0;
+      return;
     case "OmissionsChanged": {
       const before = omissionsOf(state, desc.model);
       const { causes = before.causes, suspects: given = before.suspects, failing = before.failing } = desc;
@@ -57,9 +64,11 @@ export function reduceRecovery(state: State, { desc, created }: StoredEvent): vo
     case "PreConversation":
       recovery.turn++;
       recovery.requests = 0;
+      recovery.hasSearched = false;
       if (created - recovery.activeAt >= SILENCE_MS) {
-        for (const omissions of Object.values(recovery.models))
-          omissions.causes = omissions.causes.map((cause) => ({ ...cause, retryTurn: recovery.turn }));
+        // A cause that is overdue keeps its earlier number, so that it is retried before those that have had their turn.
+        const due = (cause: Cause): Cause => ({ ...cause, retryTurn: Math.min(cause.retryTurn, recovery.turn) });
+        for (const omissions of Object.values(recovery.models)) omissions.causes = omissions.causes.map(due);
       }
       recovery.activeAt = created;
       if (Object.keys(recovery.models).length === 0) state.recovery = undefined;

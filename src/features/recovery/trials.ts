@@ -1,26 +1,30 @@
-// The requests that recovery makes for one model, and the record of what it has learned from them.
+// Sends the requests that recovery makes to one model, and stores what their outcomes show.
 
 import { sleep } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { MAX_SEARCH_REQUESTS } from "../../common/limits.ts";
 import type { Cause, Desc, Omission } from "../../kernel/events/schema.ts";
-import { attachmentsOf } from "../../kernel/events/values.ts";
 import { currentIndex, type Window } from "../../kernel/log/window.ts";
-import { logRetry, type ReplyAttempt } from "../../kernel/turn/model-call.ts";
+import { logRetry, type ReplyAttempt, ReplyRefused } from "../../kernel/turn/model-call.ts";
 import { Attempts } from "../../models/attempts.ts";
 import { FileError } from "../../models/files.ts";
 import { type Model, ModelError } from "../../models/model.ts";
 import { filterError } from "../../models/request.ts";
-import { asPruned, except, filesOf, type Item, stillIn } from "./items.ts";
+import { isCounted, isOfUnknownLength } from "../usage/input-bound.ts";
+import { asPruned, earlierTurns, except, filesOf, type Item, stillIn } from "./items.ts";
 import { type Omissions, omissionsOf } from "./state.ts";
 
 const FILE_LOST = "file_lost";
+const SPEND_LIMIT = "spend_limit";
 
-/** `answered` means that the step is over. A probe that the provider takes has only `passed`. */
+/** `answered`: the model's reply is stored, and the step is over. `passed`: the provider accepted a probe. */
 export type Outcome = "answered" | "passed" | ModelError;
 
-/** Ends a probe once the provider has taken it. */
+/** Thrown to end a probe once the provider has accepted it. */
 class ProbePassed extends Error {}
+
+/** A hook stopped the turn or supplied the reply. The step is over, and nothing has been learned about the provider. */
+export class StepEndedByHook extends Error {}
 
 /** Whether something in the history could be the cause of `error`. */
 export function mayBeHistory({ code, misconfigured, overloaded, reported }: ModelError): boolean {
@@ -29,12 +33,19 @@ export function mayBeHistory({ code, misconfigured, overloaded, reported }: Mode
   return reported || code === "provider_rejected" || code === "request_too_large";
 }
 
+/** Whether `error` shows that the request has an item which the provider refuses. `cause` is the earlier error's code. */
+export function isRefusal(error: ModelError, cause: string): boolean {
+  const isExpected = error.code === cause || error.code === "context_overflow";
+  return isExpected ? !error.overloaded : mayBeHistory(error) && !error.retryable;
+}
+
+/** The requests of one attempt at a step's reply, each with some items left out. */
 export class Trials {
   readonly attempt: ReplyAttempt;
   readonly #next: (attempt: ReplyAttempt) => Promise<void>;
-  /** Why the latest request was given up. It is logged only if another request follows. */
-  #abandonedJobEvent: Pick<Desc<"StepRetried">, "cause" | "detail" | "retryAt"> | undefined;
-  /** Whether every refusal has come before the reply began. Then a probe need not wait for the whole reply. */
+  /** Why the latest request was abandoned. This is logged as `StepRetried` only if another request follows. */
+  #unloggedRetry: Pick<Desc<"StepRetried">, "cause" | "detail" | "retryAt"> | undefined;
+  /** Whether every refusal so far came before the first delta. If so, a probe can end at its first delta. */
   #refusesAtOnce: boolean | undefined;
 
   constructor(attempt: ReplyAttempt, next: (attempt: ReplyAttempt) => Promise<void>) {
@@ -42,11 +53,11 @@ export class Trials {
     this.#next = next;
   }
 
-  /** Goes on with an earlier model of the step, which failed with `error`. */
-  with(model: Model, error: ModelError): Trials {
+  /** Returns trials for a model that was asked earlier in this step and failed with `error`. */
+  forModel(model: Model, error: ModelError): Trials {
     const trials = new Trials({ ...this.attempt, model }, this.#next);
     trials.#noteFailure(error);
-    trials.#abandonedJobEvent = this.#abandonedJobEvent;
+    trials.#unloggedRetry = this.#unloggedRetry;
     return trials;
   }
 
@@ -54,44 +65,57 @@ export class Trials {
     return this.attempt.fitted.window;
   }
 
-  get omissions(): Omissions {
-    return omissionsOf(this.attempt.turn.log.state, this.attempt.model.name);
+  /** The model's name. A fallback with the name of an earlier model is served by another provider, so it gets a number. */
+  get #modelKey(): string {
+    const { model, setup } = this.attempt;
+    const namesakes = [setup.model, ...(setup.model.fallbacks ?? [])].filter(({ name }) => name === model.name);
+    const index = namesakes.indexOf(model);
+    return index > 0 ? `${model.name} (${index + 1})` : model.name;
   }
 
-  /** Everything that the model is going without. */
+  get omissions(): Omissions {
+    return omissionsOf(this.attempt.turn.log.state, this.#modelKey);
+  }
+
+  /** Everything that is left out of this model's requests. */
   get omitted(): Omission[] {
     const { causes, suspects } = this.omissions;
     return [...causes, ...suspects];
   }
 
-  /** The turn's number, on the count that `Cause` uses. */
+  /** The running turn's number, as `sinceTurn` and `retryTurn` count turns. */
   get turnNumber(): number {
     return this.attempt.turn.log.state.recovery?.turn ?? 0;
   }
 
-  /** Whether the turn may make another request to find or to check a cause. */
-  get hasRoom(): boolean {
-    return (this.attempt.turn.log.state.recovery?.requests ?? 0) < MAX_SEARCH_REQUESTS;
+  /** How many requests this step has made to find a cause or to retry an omission. */
+  get requestCount(): number {
+    return this.attempt.turn.log.state.recovery?.requests ?? 0;
   }
 
-  /** The files of the message that is being answered, among `omissions`. A file that is lost is not counted. */
+  /** Whether the search may make another request in this step. */
+  get hasRequestsLeft(): boolean {
+    return this.requestCount < MAX_SEARCH_REQUESTS;
+  }
+
+  /** The `omissions` that are files of the message being answered, apart from files that are missing from storage. */
   ownFiles(omissions: readonly Omission[]): Omission[] {
     const { entries } = this.window;
     const own = entries[currentIndex(entries)];
-    // A background call's outcome is a tool's result, which no user waits to have looked at.
+    // The outcome of a background call is a tool's result, and the model can answer without a tool's file.
     const ownId = own?.isOutcome ? undefined : own?.id;
     return omissions.filter(({ id, part, cause }) => id === ownId && part === "file" && cause !== FILE_LOST);
   }
 
-  /** A cause that is found now. It is tried again on the next turn. */
+  /** Marks an omission as a cause that was found in this turn, and is due for a retry on the next. */
   asCause(omission: Omission): Cause {
     return { ...omission, sinceTurn: this.turnNumber, retryTurn: this.turnNumber + 1 };
   }
 
   save(change: Omit<Desc<"OmissionsChanged">, "type" | "model">): void {
-    const { turn, model } = this.attempt;
-    // The request that has just passed may have ended the turn, so the event belongs to none.
-    if (!turn.log.life.ended) turn.log.append([{ type: "OmissionsChanged", model: model.name, ...change }]);
+    const { turn } = this.attempt;
+    // The request that has just passed may have ended the turn, so the event is appended with no turn id.
+    if (!turn.log.life.ended) turn.log.append([{ type: "OmissionsChanged", model: this.#modelKey, ...change }]);
   }
 
   /** Asks for the step's reply. */
@@ -99,22 +123,20 @@ export class Trials {
     return this.#send(this.attempt.model, without);
   }
 
-  /** Asks only to learn whether the provider takes the request. Nobody is shown the reply. */
+  /** Sends a request only to learn whether the provider accepts it. The reply is neither shown nor stored. */
   probe(without: readonly Omission[]): Promise<Outcome> {
-    return this.#send(probing(this.attempt.model, this.#refusesAtOnce === true), without);
+    return this.#send(asProbe(this.attempt.model, this.#refusesAtOnce === true), without);
   }
 
   /**
-   * Makes a trial until it tells something about a refusal with the code `cause`: it passes, or it is refused. A
-   * passing fault of another kind, such as a rate limit, is waited out. Any other error ends the attempt.
+   * Repeats `trial` until it passes or is refused. An unrelated temporary error, such as a rate limit, is retried under
+   * the model's retry policy. Any other error is thrown.
    */
-  async decide(cause: string, trial: () => Promise<Outcome>): Promise<Outcome> {
+  async untilConclusive(cause: string, trial: () => Promise<Outcome>): Promise<Outcome> {
     const attempts = new Attempts({ ...this.attempt.model, fallbacks: [] });
     for (;;) {
       const outcome = await trial();
-      if (!(outcome instanceof ModelError)) return outcome;
-      const isRefusal = outcome.code === cause || outcome.code === "context_overflow";
-      if (isRefusal ? !outcome.overloaded : mayBeHistory(outcome) && !outcome.retryable) return outcome;
+      if (!(outcome instanceof ModelError) || isRefusal(outcome, cause)) return outcome;
       const delayMs = attempts.next(outcome);
       if (delayMs === undefined) throw outcome;
       this.#logRetry({ retryAt: Math.ceil(Date.now() + delayMs) });
@@ -123,18 +145,23 @@ export class Trials {
   }
 
   async #send(model: Model, without: readonly Omission[]): Promise<Outcome> {
-    const lost: Omission[] = [];
+    const { state } = this.attempt.turn;
+    const replyBefore = state.reply?.seq;
+    const omitted = [...without];
     for (;;) {
-      this.#logRetry({ searching: lost.length === 0 || undefined });
+      this.#logRetry({ searching: omitted.length === without.length || undefined });
       try {
-        await this.#next({ ...this.attempt, model, without: asPruned(stillIn(this.window, [...without, ...lost])) });
-        return "answered";
+        const pruned = omitted.length > 0 ? asPruned(stillIn(this.window, omitted)) : [];
+        await this.#next({ ...this.attempt, model, without: pruned });
+        if (state.reply?.usage && state.reply.seq !== replyBefore) return "answered";
+        throw new StepEndedByHook();
       } catch (error) {
         if (error instanceof ModelError) return this.#noteFailure(error);
-        if (error instanceof FileError) lost.push(...this.#noteLostFile(error, [...without, ...lost]));
+        if (error instanceof FileError) omitted.push(...this.#noteLostFile(error, omitted));
+        else if (error instanceof ReplyRefused) omitted.push(...this.#unaffordableFiles(error, omitted));
         else if (!(error instanceof ProbePassed)) throw error;
         else {
-          this.#abandonedJobEvent = { cause: "probe" };
+          this.#unloggedRetry = { cause: "probe" };
           return "passed";
         }
       }
@@ -142,33 +169,42 @@ export class Trials {
   }
 
   #noteFailure(error: ModelError): ModelError {
-    this.#abandonedJobEvent = { cause: error.code, detail: error.detail };
+    this.#unloggedRetry = { cause: error.code, detail: error.detail };
     this.#refusesAtOnce = (this.#refusesAtOnce ?? true) && error.refused && !error.filtered;
     return error;
   }
 
   #logRetry(fields: Pick<Desc<"StepRetried">, "searching" | "retryAt">): void {
-    if (this.#abandonedJobEvent) logRetry(this.attempt.turn, { ...this.#abandonedJobEvent, ...fields });
-    this.#abandonedJobEvent = undefined;
+    if (this.#unloggedRetry) logRetry(this.attempt.turn, { ...this.#unloggedRetry, ...fields });
+    this.#unloggedRetry = undefined;
   }
 
-  /** A file that its store does not have would fail every request, so it is left out like one that is refused. */
+  /**
+   * A spending limit assumes the worst of a file whose tokens the provider has not counted, so one such file from an
+   * earlier turn could stop every later turn. Asking the limit is free, so these omissions are not saved.
+   */
+  #unaffordableFiles(refusal: ReplyRefused, omitted: readonly Item[]): Omission[] {
+    const uncounted = earlierTurns(this.window).filter((entry) => !isCounted(entry, this.attempt.turn.log.state));
+    const files = except(filesOf(uncounted, isOfUnknownLength), omitted);
+    if (files.length === 0) throw refusal;
+    return files.map((item) => ({ ...item, cause: SPEND_LIMIT }));
+  }
+
+  /** A file that is missing from storage would fail every request, so it is left out like a refused file. */
   #noteLostFile({ attachment, cause, message }: FileError, omitted: readonly Item[]): Omission[] {
     const isLost = cause instanceof TurnlogError && cause.code === "not_found";
-    const holders = this.window.entries.flatMap((entry) =>
-      filesOf([entry]).filter(({ index = 0 }) => attachmentsOf(entry.message)[index]?.url === attachment.url),
-    );
-    const lost = except(holders, omitted).map((item) => ({ ...item, cause: FILE_LOST }));
+    const copies = filesOf(this.window.entries, ({ url }) => url === attachment.url);
+    const lost = except(copies, omitted).map((item) => ({ ...item, cause: FILE_LOST }));
     if (!isLost || lost.length === 0) throw new TurnlogError("unavailable", message);
     const { causes } = this.omissions;
     this.save({ causes: [...except(causes, lost), ...lost.map((omission) => this.asCause(omission))] });
-    this.#abandonedJobEvent = { cause: FILE_LOST };
+    this.#unloggedRetry = { cause: FILE_LOST };
     return lost;
   }
 }
 
-/** A model that passes no delta on, and throws `ProbePassed` once its provider has taken the request. */
-function probing(model: Model, endsAtFirstDelta: boolean): Model {
+/** Wraps `model` so that it emits no deltas, and throws `ProbePassed` once the provider has accepted the request. */
+function asProbe(model: Model, endsAtFirstDelta: boolean): Model {
   return {
     ...model,
     async generate(request, { signal, usage, progress }) {

@@ -2,6 +2,7 @@
 
 import { byteLength } from "../../common/text.ts";
 import { type Attachment, attachmentsOf, isInline, isRemote, type ModelMessage } from "../../kernel/events/values.ts";
+import type { Entry } from "../../kernel/log/entry.ts";
 import type { State } from "../../kernel/log/state.ts";
 import { isImage, isText } from "../../models/attachments.ts";
 import type { ModelRequest } from "../../models/model.ts";
@@ -28,12 +29,9 @@ export function maxInputTokens({ messages, tools, output }: ModelRequest, state:
   };
   if (state && report) {
     const { window, loaded } = state;
-    const leftOut = new Set(report.without);
     // A hook may have copied the messages, so they are known by what they hold.
-    for (const { seq, id, message } of [...window.entries, ...(window.summary ? [window.summary] : [])]) {
-      if (seq > report.seq || leftOut.has(id)) continue;
-      for (const key of keysOf(message)) cover(key);
-    }
+    for (const entry of [...window.entries, ...(window.summary ? [window.summary] : [])])
+      if (isCounted(entry, state)) for (const key of keysOf(entry.message)) cover(key);
     if (report.hasSetup) for (const key of [loaded.prompt ?? "", ...loaded.tools.map(({ name }) => name)]) cover(key);
   }
 
@@ -46,6 +44,16 @@ export function maxInputTokens({ messages, tools, output }: ModelRequest, state:
     if (message.role === "assistant") tokens += bytesOf({ ...message, content: undefined });
   }
   return tokens;
+}
+
+/** Whether the provider's latest report of usage includes the whole of `entry`. */
+export function isCounted({ seq, id }: Entry, { lastReport: report }: State): boolean {
+  return report !== undefined && seq <= report.seq && !report.without?.includes(id);
+}
+
+/** Whether a file's size puts no bound on its tokens, as with a PDF or audio. */
+export function isOfUnknownLength(file: Attachment): boolean {
+  return fileTokens(file) === Infinity;
 }
 
 function keysOf(message: ModelMessage): string[] {

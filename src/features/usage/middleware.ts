@@ -6,13 +6,14 @@ import type { Permit } from "../../kernel/commands/command.ts";
 import type { PlannedRequest } from "../../kernel/definition/hooks.ts";
 import { PAUSED } from "../../kernel/ending.ts";
 import type { Desc } from "../../kernel/events/schema.ts";
-import { isMetered, usageSoFar } from "../../kernel/log/state.ts";
+import { attachmentsOf } from "../../kernel/events/values.ts";
+import { isMetered, type State, usageSoFar } from "../../kernel/log/state.ts";
 import { type OutgoingRequest, type RequestMiddleware, RequestRefused } from "../../kernel/model-request.ts";
 import type { Phase, Runtime } from "../../kernel/phase/phase.ts";
 import { billedOutputOf } from "../../models/model.ts";
 import { outputBoundOf } from "../../models/tally.ts";
 import { callConversation } from "../sub-agents/status.ts";
-import { maxInputTokens } from "./input-bound.ts";
+import { isOfUnknownLength, maxInputTokens } from "./input-bound.ts";
 
 export const REFUSED = "A request to the model was not allowed.";
 const HELD_BY_REPLY = "The reply that is being written has reserved the rest of the spending limit.";
@@ -37,8 +38,14 @@ export const meter: RequestMiddleware = async (outgoing, next) => {
   if (!isRecorded && !isAsked) return next(outgoing);
   try {
     let { call } = outgoing;
+    /** The input to count if the reply ends and the provider has reported no usage. */
+    let unreportedTokens: number | undefined;
     if (call) {
       const planned = plan(outgoing, call);
+      const hasUnknownLength = call.request.messages.some((message) => attachmentsOf(message).some(isOfUnknownLength));
+      // An estimate can be far too low, and a user who can choose such an input must not get around a cap with it.
+      if (hasUnknownLength || isCapped(log.state)) call.tally.worstInputTokens = planned.maxInputTokens;
+      if (hasUnknownLength && isCapped(log.state)) unreportedTokens = planned.maxInputTokens;
       // The record comes first, so that whatever `onBeforeRequest` reserves is released after a restart.
       if (isAsked && isRecorded) await record();
       if (isAsked) call = await allowed(outgoing, call, planned);
@@ -47,6 +54,8 @@ export const meter: RequestMiddleware = async (outgoing, next) => {
     if (isRecorded) await record(costIfCutOff(outgoing, call));
     if (kind === "reply") streaming.add(phase);
     await next({ ...outgoing, call });
+    if (call && unreportedTokens && !call.tally.reported?.inputTokens)
+      call.tally.report({ outputTokens: 0, ...call.tally.reported, inputTokens: unreportedTokens, estimated: true });
   } finally {
     if (kind === "reply") streaming.delete(phase);
     if (!log.life.ended && log.state.requests.some((open) => open.requestId === requestId))
@@ -54,11 +63,14 @@ export const meter: RequestMiddleware = async (outgoing, next) => {
   }
 };
 
-function plan({ id, kind, runtime, inputTokens }: OutgoingRequest, { model, request, tally }: Call): PlannedRequest {
+function isCapped({ loaded, lineage }: State): boolean {
+  return Boolean(loaded.watched.release || lineage?.caps?.length);
+}
+
+function plan({ id, kind, runtime, inputTokens }: OutgoingRequest, { model, request }: Call): PlannedRequest {
   const { name, prices, contextWindow } = model;
   const bound = maxInputTokens(request, kind === "reply" ? runtime.log.state : undefined);
   const most = Math.max(inputTokens, Math.min(bound, contextWindow));
-  if (bound === Infinity) tally.worstInputTokens = most;
   const output = billedOutputOf(model, request.settings);
   return { requestId: id, kind, model: { name, prices, contextWindow }, inputTokens, maxInputTokens: most, ...output };
 }

@@ -15,6 +15,8 @@ declare module "../../kernel/log/state.ts" {
       without?: string[];
       /** The instructions and the tools have not changed since. */
       hasSetup: boolean;
+      /** The window's `prunedAtSeq` at the time of the request. */
+      prunedAtSeq: number;
     };
   }
 }
@@ -52,12 +54,24 @@ export function reduceUsage(state: State, event: StoredEvent): void {
       if (!usage || usage.estimated || providerCalls?.length) return;
       const tokens = usage.inputTokens + usage.outputTokens;
       // What a hook took out of that request, it may leave in the next.
-      state.lastReport = edited ? undefined : { seq, tokens, without: without?.map(({ id }) => id), hasSetup: true };
+      if (edited) state.lastReport = undefined;
+      else {
+        const { prunedAtSeq } = state.window;
+        state.lastReport = { seq, tokens, without: without?.map(({ id }) => id), hasSetup: true, prunedAtSeq };
+      }
       return;
     }
     case "PostConversation":
     case "Failed":
       if (state.turn && state.turn.id === event.turn) count(reply(), undefined);
+      return;
+    case "Rewound":
+      // A rewind to before a pruning brings back messages and files that the report does not include.
+      if (state.lastReport && state.lastReport.prunedAtSeq > desc.toSeq) state.lastReport = undefined;
+      return;
+    case "ModelLoaded":
+      // Another model counts differently, and may read files that the last one was not sent.
+      state.lastReport = undefined;
       return;
     case "SystemPromptSet":
     case "ToolAdded":

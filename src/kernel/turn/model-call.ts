@@ -35,6 +35,9 @@ export interface ReplyAttempt {
   isLastChance(error: ModelError): boolean;
 }
 
+/** Request middleware did not allow the step's request. Unless reply middleware makes another, the turn is stopped. */
+export class ReplyRefused extends Error {}
+
 /** It resolves when the step is over, and rejects with a `ModelError` for the next attempt to be made. */
 export type ReplyMiddleware = Middleware<ReplyAttempt>;
 
@@ -60,6 +63,10 @@ export async function callModel(
         ask,
       )({ turn, phase, setup, settings, model: attempts.model, fitted, isLastChance });
     } catch (error) {
+      if (error instanceof ReplyRefused) {
+        turn.finish(phase, []);
+        return turn.append({ type: "StopRequested", detail: error.message, refused: true });
+      }
       if (!(error instanceof ModelError)) throw error;
       if (error.code === "context_overflow") {
         budget = Math.floor(Math.min(budget, fitted.tokens) * OVERFLOW_SHARE);
@@ -100,11 +107,7 @@ async function ask(attempt: ReplyAttempt, wasEmpty = false): Promise<void> {
   const marks = { edited: made.edited, without: without.length > 0 ? without : undefined };
   const request = new ReplyRequest(turn, phase, { model, config, inputTokens, pruning: fitted.events }, marks);
   const answer = await request.perform();
-  if (answer instanceof RequestRefused) {
-    turn.finish(phase, []);
-    turn.append({ type: "StopRequested", detail: answer.message, refused: true });
-    return;
-  }
+  if (answer instanceof RequestRefused) throw new ReplyRefused(answer.message);
   const { reply, isEmpty, sent } = answer;
   const { finishReason } = reply.desc;
   if (isEmpty && !wasEmpty && finishReason !== "length") {

@@ -48,14 +48,14 @@ export async function summarize(
   };
 
   const missed = [...(window.unsummarized ?? [])];
+  let failed: { range: SeqRange; entries: Entry[] } | undefined;
   for (let count = 0; count < MAX_CATCH_UPS; count++) {
     const range = missed.shift();
     if (!range) break;
     const entries = newestIn(turn, range, budget);
     const from = entries[0]?.seq ?? range[0];
     if (!(await add(entries))) {
-      // A range that always fails must not hold up the others.
-      missed.push(range);
+      failed = { range, entries };
       break;
     }
     if (from > range[0]) missed.push([range[0], from - 1]);
@@ -64,8 +64,23 @@ export async function summarize(
   // What the agent's model refuses, the summary's model may refuse too. That must not cost the messages around it.
   const accepted = windowWithout({ ...window, entries: leaving }, window.without).entries;
   const hasRefused = accepted.some((entry, index) => entry !== leaving[index]);
-  if (!(await add(leaving)) && !(hasRefused && (await add(accepted)))) missed.push(rangeOf(leaving));
+  const isWorking = (await add(leaving)) || (hasRefused && (await add(accepted)));
+  // The failed range goes to the back, so that it does not hold up the others. If `summarize` works on other messages,
+  // one message in that range is the likely cause, and halving the range lets the messages around it be summarized.
+  if (failed) missed.push(...(isWorking ? halves(failed.range, failed.entries) : [failed.range]));
+  if (!isWorking) missed.push(rangeOf(leaving));
   return { summary, unsummarized: missed.length > 0 ? missed : undefined, isNew };
+}
+
+/** Splits a range before the middle one of its `entries`. A tool's result stays with the reply that called the tool. */
+function halves([from, to]: SeqRange, entries: Entry[]): SeqRange[] {
+  const starts = entries.filter(({ message }) => message.role !== "tool");
+  const middle = starts.length > 1 ? starts[starts.length >> 1] : undefined;
+  if (!middle) return [[from, to]];
+  return [
+    [from, middle.seq - 1],
+    [middle.seq, to],
+  ];
 }
 
 /** The last messages of a range that has left the window, read from the log: as many as one window holds. */

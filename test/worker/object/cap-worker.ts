@@ -11,7 +11,7 @@ export class Conversation extends ConversationObject {
     const model = chatCompletionsModel({
       model: owner,
       baseURL: this.env.PROVIDER,
-      contextWindow: 128_000,
+      contextWindow: owner.includes("wide") ? 400_000 : 128_000,
       prices: { input: 5, output: 30 },
       settings: owner.includes("short") ? { maxOutputTokens: 1_000 } : {},
     });
@@ -27,7 +27,9 @@ export class Conversation extends ConversationObject {
     if (owner.includes("checked"))
       agent.use(inputGuardrail({ check: async (_, context) => void (await ask(context)) }));
     const isCapped = !owner.includes("middle") || role === "lead";
-    return isCapped ? agent.use(spendCap({ ledger: this.env.LEDGER, usd: 2, per: "day" })) : agent;
+    if (isCapped) agent.use(spendCap({ ledger: this.env.LEDGER, usd: 2, per: "day" }));
+    if (owner.includes("monthly")) agent.use(spendCap({ ledger: this.env.LEDGER, usd: 0.9, per: "month" }));
+    return agent;
   }
 }
 

@@ -35,7 +35,7 @@ beforeAll(async () => {
     charge(owner, 0, outputTokens);
     if (verb !== "helper" && verb !== "lead") reply.text("Done.");
     else for (let call = 0; call < Number(amount); call++) reply.toolCall(verb, { task: task.join(" ") });
-    reply.finish({ usage: { inputTokens, outputTokens } });
+    reply.finish({ usage: owner.includes("unreported") ? null : { inputTokens, outputTokens } });
   });
   worker = await startKillable({
     entry: "test/worker/object/cap-worker.ts",
@@ -88,6 +88,40 @@ test("a PDF that the provider has counted is not assumed to fill the context aga
   for (const id of "3456789abcd") await call(`shortreader-${id}`, "userMessage", "write 1000");
   expect(CAP_USD - (await settled("shortreader"))).toBeLessThan(0.8);
   expect(await call("shortreader-1", "userMessage", "More")).toMatchObject({ reason: "completed" });
+});
+
+test("regenerating and cancelling a reply to a PDF is counted with the PDF", async () => {
+  await call("regenerator-1", "userMessage", { content: "think 700", attachments: [pdf] });
+  const regenerated = call("regenerator-1", "regenerate", {});
+  await vi.waitFor(() => expect(requestsOf("regenerator")).toHaveLength(2), patiently);
+  await call("regenerator-1", "cancel");
+  await regenerated;
+  expect(await settled("regenerator")).toBeGreaterThan((2 * PDF_TOKENS * 5) / 1e6);
+});
+
+test("a provider that reports no usage does not make PDFs free", async () => {
+  for (const tab of "123456") await call(`unreported-${tab}`, "userMessage", { content: "Read", attachments: [pdf] });
+  expect(await settled("unreported")).toBeGreaterThan(bills.get("unreported"));
+  expect(bills.get("unreported")).toBeLessThanOrEqual(CAP_USD);
+});
+
+test("a PDF that the cap cannot afford stops its own turn, and later turns are answered without it", async () => {
+  expect((await call("wide-1", "userMessage", { id: "m", content: "Read", attachments: [pdf] })).reason).toBe(
+    "stopped",
+  );
+  for (const _ of [1, 2]) {
+    expect(await call("wide-1", "userMessage", "Never mind")).toMatchObject({
+      reason: "completed",
+      removed: [{ id: "m", part: "file", cause: "spend_limit" }],
+    });
+  }
+  expect(await settled("wide")).toBeLessThan(0.01);
+});
+
+test("requests under a daily and a monthly cap do not wait for each other for ever", async () => {
+  const tabs = [1, 2, 3].map((tab) => call(`monthly-${tab}`, "userMessage", "think 100"));
+  expect((await Promise.all(tabs)).map(({ reason }) => reason)).toEqual(Array(3).fill("completed"));
+  expect(await settled("monthly")).toBeCloseTo(bills.get("monthly"), 9);
 });
 
 test("eight slow sub-agents all run, although only four can have a reservation at once", async () => {

@@ -56,10 +56,15 @@ export class SpendLedger extends DurableObject {
     for (;;) {
       const grant = this.#tryReserve(reservation);
       if (grant !== "busy" || Date.now() >= deadline) return grant;
+      // Another cap with the same key may have reserved money for this request. If waiting requests kept that money,
+      // they would wait for each other for ever. So it is given back, and the caller has to ask every cap again.
+      const hadReserved = this.#number("SELECT count(*) FROM reserved WHERE id = ?", reservation.requestId) > 0;
+      if (hadReserved) this.#write("DELETE FROM reserved WHERE id = ?", reservation.requestId);
       const { promise, resolve } = Promise.withResolvers<void>();
       this.#waiting.add(resolve);
       await within(promise, deadline - Date.now(), () => {});
       this.#waiting.delete(resolve);
+      if (hadReserved) return "busy";
     }
   }
 
