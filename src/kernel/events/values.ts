@@ -7,6 +7,7 @@ import { cutToChars } from "../../common/text.ts";
 export const JsonValue = z.custom<Json>((value) => value !== undefined, "Expected a JSON value");
 
 /** The tokens that were used. Counts that the provider did not report are estimated, and `estimated` is then true. */
+export type Usage = z.infer<typeof Usage>;
 export const Usage = z.object({
   /** Includes `cachedInputTokens` and `cacheWriteTokens`. */
   inputTokens: z.number(),
@@ -21,31 +22,30 @@ export const Usage = z.object({
   model: z.string().optional(),
   estimated: z.boolean().optional(),
 });
-export type Usage = z.infer<typeof Usage>;
 
 /**
  * An image or file on a message. `url` is an `https:` URL, a `data:` URL or the path of a stored file. A stored file
  * also has its `size` in bytes.
  */
+export type Attachment = z.infer<typeof Attachment>;
 export const Attachment = z.object({
   mediaType: z.string(),
   name: z.string().optional(),
   url: z.string(),
   size: z.number().optional(),
 });
-export type Attachment = z.infer<typeof Attachment>;
 
 /** The contents of a user's message. The model never sees `meta`. */
+export type Payload = z.infer<typeof Payload>;
 export const Payload = z.object({
   content: z.string(),
   attachments: z.array(Attachment).optional(),
   meta: z.record(z.string(), JsonValue).optional(),
 });
-export type Payload = z.infer<typeof Payload>;
 
 /** A tool call that the model asked for. turnlog assigns the `id`. `arguments` is text, and may not be valid JSON. */
-export const ToolCall = z.object({ id: z.string(), name: z.string(), arguments: z.string() });
 export type ToolCall = z.infer<typeof ToolCall>;
+export const ToolCall = z.object({ id: z.string(), name: z.string(), arguments: z.string() });
 
 /** The tool names that providers accept. */
 export const TOOL_NAME = new RegExp(`^[\\w-]{1,${MAX_TOOL_NAME_CHARS}}$`);
@@ -63,14 +63,15 @@ export function signatureOf(call: Omit<ToolCall, "id">): string {
 }
 
 /** A tool as the model sees it. `parameters` is a JSON Schema. */
+export type ToolSpec = z.infer<typeof ToolSpec>;
 export const ToolSpec = z.object({
   name: z.string(),
   description: z.string(),
   parameters: z.record(z.string(), z.unknown()),
 });
-export type ToolSpec = z.infer<typeof ToolSpec>;
 
 /** The user who makes a request. Conversations belong to `owner`, which defaults to `id`. */
+export type User = z.infer<typeof User>;
 export const User = z.object({
   id: z.string(),
   owner: z.string().optional(),
@@ -78,17 +79,17 @@ export const User = z.object({
   admin: z.boolean().optional(),
   claims: z.record(z.string(), z.unknown()).optional(),
 });
-export type User = z.infer<typeof User>;
 
 /** A web page or document that a reply is based on. */
-export const Source = z.object({ url: z.string().optional(), title: z.string().optional(), id: z.string().optional() });
 export type Source = z.infer<typeof Source>;
+export const Source = z.object({ url: z.string().optional(), title: z.string().optional(), id: z.string().optional() });
 
 /** A call of a tool that the provider ran itself, such as its web search, in the form that clients receive. */
-export const ProviderCall = ToolCall.extend({ result: JsonValue.optional(), error: z.string().optional() });
 export type ProviderCall = z.infer<typeof ProviderCall>;
+export const ProviderCall = ToolCall.extend({ result: JsonValue.optional(), error: z.string().optional() });
 
 /** Why a reply ended. `paused` means that the provider will continue with its own tools on the next request. */
+export type FinishReason = z.infer<typeof FinishReason>;
 export const FinishReason = z.enum([
   "stop",
   "tool_calls",
@@ -99,16 +100,15 @@ export const FinishReason = z.enum([
   "error",
   "other",
 ]);
-export type FinishReason = z.infer<typeof FinishReason>;
 
 /** Opaque fields that a provider needs to be sent back with a reply. They are sent only to the same `origin`. */
+export type ProviderState = z.infer<typeof ProviderState>;
 export const ProviderState = z.object({
   origin: z.string(),
   data: JsonValue.optional(),
   /** Fields that repeat the reply's reasoning as plain text. They are dropped if a hook changes the reasoning. */
   quoted: JsonValue.optional(),
 });
-export type ProviderState = z.infer<typeof ProviderState>;
 
 /**
  * The fields of a reply's part, other than its text. `data` and `quoted` are sent back only to the `origin` in the
@@ -127,15 +127,15 @@ export type PartFields = z.infer<typeof PartFields>;
  * One part of a stored reply: the next `chars` characters of its text or reasoning, its next tool call, or an item that
  * only the provider understands.
  */
+export type StoredPart = z.infer<typeof StoredPart>;
 export const StoredPart = PartFields.extend({
   kind: z.enum(["text", "reasoning", "toolCall", "provider"]),
   chars: z.number().optional(),
 });
-export type StoredPart = z.infer<typeof StoredPart>;
 
 /** An error that is safe to show: `code` for programs, `message` for people. */
-export const ErrorInfo = z.object({ code: z.string(), message: z.string() });
 export type ErrorInfo = z.infer<typeof ErrorInfo>;
+export const ErrorInfo = z.object({ code: z.string(), message: z.string() });
 
 export const NO_USAGE: Usage = { inputTokens: 0, outputTokens: 0 };
 
