@@ -8,7 +8,7 @@ import { isText } from "../../models/attachments.ts";
 import { readText } from "../../models/files.ts";
 import type { Bundle } from "../agent.ts";
 
-/** What `inputGuardrail` takes. */
+/** The options of `inputGuardrail`. */
 export interface InputGuardrailOptions {
   /** A longer message or comment is refused before any pattern runs. */
   maxChars?: number;
@@ -18,14 +18,17 @@ export interface InputGuardrailOptions {
   redact?: readonly RegExp[];
   /** Default: `[redacted]`. */
   replacement?: string;
-  /** Sees the redacted message, or an answer's comment as one, and refuses it by giving the reason. If it throws, the sender gets an error. */
+  /**
+   * Gets the redacted message, or an answer's comment as a message. Return a reason to refuse the message. If `check`
+   * throws, the sender gets an error.
+   */
   check?(message: UserMessage, context: Context): MaybePromise<string | undefined>;
 }
 
 /** More than any model's context holds. */
 const MAX_CHECKED_BYTES = 8 * 1024 * 1024;
 
-/** All but the signs that stand for whole words, and would multiply a text's size. */
+/** The characters to normalise: all except those that expand to whole words, which would multiply a text's size. */
 const NORMALISED = /[^\u3300-\u3357\ufdfa\ufdfb]+/g;
 
 /**
@@ -43,7 +46,7 @@ export function inputGuardrail(options: InputGuardrailOptions): Bundle {
     redacted.reduce((left, pattern) => left.replace(pattern, () => replacement), text);
 
   const clean = (text: string, context: Context): string => {
-    // Full-width letters and invisible characters read the same to a model, so they must to a pattern.
+    // Full-width letters and invisible characters read the same to a model, so patterns must see through them too.
     const plain = text.replace(NORMALISED, (run) => run.normalize("NFKC")).replace(/\p{Cf}/gu, "");
     if (blocked.some((pattern) => plain.search(pattern) >= 0 || text.search(pattern) >= 0))
       context.stopSync("The message is not allowed.");
@@ -51,11 +54,11 @@ export function inputGuardrail(options: InputGuardrailOptions): Bundle {
     // A text is normalised only if it has something to redact.
     return cleaned === plain ? replace(text) : cleaned;
   };
-  /** For what cannot be used once it is redacted. */
-  const keep = (text: string, context: Context): string =>
+  /** Refuses the message if `text` needs redacting. This is for values that redaction would make unusable. */
+  const requireClean = (text: string, context: Context): string =>
     clean(text, context) === text ? text : context.stopSync("The message is not allowed.");
   const cleanFile = async (file: Attachment, context: Context): Promise<Attachment> => {
-    keep(file.mediaType, context);
+    requireClean(file.mediaType, context);
     // The signature in an address may look like anything, and redacting it would break the address.
     if (isRemote(file.url)) clean(file.url, context);
     if (isText(file) && (file.size ?? 0) > MAX_CHECKED_BYTES) context.stopSync("The file is too long to be checked.");
@@ -82,8 +85,8 @@ export function inputGuardrail(options: InputGuardrailOptions): Bundle {
   return (agent) => {
     agent.onUserMessage(({ message, context }) => cleanMessage(message, context));
     agent.onAnswer(async ({ answer, toolCall, context }) => {
-      // Nobody has approved the parameters as redacting would leave them.
-      if (answer.params) mapText(answer.params, (text) => keep(text, context));
+      // Edited parameters are refused and not redacted, because nobody has approved the redacted ones.
+      if (answer.params) mapText(answer.params, (text) => requireClean(text, context));
       answer.error &&= clean(answer.error, context);
       answer.result &&= mapText(answer.result, (text) => clean(text, context));
       await cleanFiles(answer, context);

@@ -6,9 +6,9 @@ import { JsonRedactor } from "./output-redactor/json-redactor.ts";
 import { partialPattern } from "./output-redactor/partial-pattern.ts";
 import { TextRedactor } from "./output-redactor/text-redactor.ts";
 
-/** What `outputGuardrail` takes. */
+/** The options of `outputGuardrail`. */
 export interface OutputGuardrailOptions {
-  /** What must not be shown or stored. A string stands for itself. */
+  /** The patterns whose matches must not be shown or stored. A string is matched literally. */
   redact: RegExp | string | readonly (RegExp | string)[];
   /** Default: `[redacted]`. */
   replacement?: string;

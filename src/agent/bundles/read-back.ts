@@ -7,27 +7,27 @@ import { readText } from "../../models/files.ts";
 import type { Bundle } from "../agent.ts";
 
 const MAX_READ_CHARS = 20_000;
-/** One read takes about a tenth of the model's context, so that it is not cut, and outlasts the next pruning. */
+/** One read takes about a tenth of the model's context, so its result is not cut, and survives the next pruning. */
 const CHARS_PER_BUDGET_TOKEN = 0.3;
 const MAX_HITS = 20;
 const AROUND_HIT_CHARS = 100;
 /** How much text one search looks through, from the newest back. */
 const MAX_SEARCHED_CHARS = 64 * 1024 * 1024;
 const MAX_SAME_READS = 2;
-const NAMES = ["search_back", "read_back"];
+const OWN_TOOL_NAMES = ["search_back", "read_back"];
 
 /** A result or a file of the conversation. */
 interface Item {
   id: string;
   title: string;
   file?: Attachment;
-  /** Nothing for a file that is not text. */
+  /** Resolves to undefined for a file that is not text. */
   text(): Promise<string | undefined>;
 }
 
 function* itemsOf(context: Context, fromSeq?: number): Generator<Item> {
   for (const { seq, message } of context.history(fromSeq)) {
-    if (message.role === "tool" && NAMES.includes(message.name)) continue;
+    if (message.role === "tool" && OWN_TOOL_NAMES.includes(message.name)) continue;
     if (message.role === "tool")
       yield { id: `${seq}`, title: `result of ${message.name}`, text: async () => message.content };
     for (const [index, file] of attachmentsOf(message).entries()) {
@@ -38,7 +38,8 @@ function* itemsOf(context: Context, fromSeq?: number): Generator<Item> {
   }
 }
 
-const roomOf = ({ budget }: Context): number => Math.min(MAX_READ_CHARS, Math.ceil(budget * CHARS_PER_BUDGET_TOKEN));
+const maxResultChars = ({ budget }: Context): number =>
+  Math.min(MAX_READ_CHARS, Math.ceil(budget * CHARS_PER_BUDGET_TOKEN));
 
 function tools(): Tool[] {
   const search = tool({
@@ -71,7 +72,7 @@ function tools(): Tool[] {
           break;
         }
       }
-      return cutWithMark(lines.join("\n") || "Nothing was found.", roomOf(context));
+      return cutWithMark(lines.join("\n") || "Nothing was found.", maxResultChars(context));
     },
   });
   const read = tool({
@@ -89,7 +90,7 @@ function tools(): Tool[] {
         );
       const text = await item.text();
       if (text === undefined && item.file) await context.attach(item.file);
-      const part = text?.slice(offset, offset + Math.min(length, roomOf(context))) ?? "The file is attached.";
+      const part = text?.slice(offset, offset + Math.min(length, maxResultChars(context))) ?? "The file is attached.";
       return `${head}${text === undefined ? " " : ` to ${offset + part.length} of ${text.length}`}]\n${part}`;
     },
   });
@@ -114,7 +115,7 @@ function timesRead(context: Context, head: string): number {
   return times;
 }
 
-/** Made once, when first wanted, since their schemas are compiled. */
+/** The tools are built once, on first use, because compiling their schemas takes time. */
 let shared: Tool[] | undefined;
 
 /**

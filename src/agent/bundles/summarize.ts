@@ -17,10 +17,13 @@ const INSTRUCTIONS =
 
 const CUT_OFF = "The summary was cut off before its end.";
 
-/** The estimate is rough, and this request has no second try at a smaller size. */
+/**
+ * The share of the model's budget to fill. Token estimates are rough, and this request is not retried at a smaller
+ * size.
+ */
 const TRANSCRIPT_SHARE = 0.7;
 const MAX_CHARS_PER_TOKEN = 8;
-/** What all the text files of one summary may take in memory. Pruning can have taken any number off the messages. */
+/** The limit on the total size of one summary's text files. The messages can have any number of files. */
 const MAX_FILES_CHARS = 4 * 1024 * 1024;
 const WORDS_PER_TOKEN = 0.6;
 
@@ -37,11 +40,12 @@ export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS)
     const textFiles = messages.flatMap(attachmentsOf).filter(isText);
     const maxFileChars = Math.floor(Math.min(room * MAX_CHARS_PER_TOKEN, MAX_FILES_CHARS / textFiles.length));
     const lines: string[] = [];
-    for (const message of messages) lines.push(lineOf(message) + (await filesOf(message, openFile, maxFileChars)));
+    for (const message of messages)
+      lines.push(lineOf(message) + (await describeFiles(message, openFile, maxFileChars)));
     const ask = async (attachments: Attachment[]): Promise<string> => {
       const left = room - messageTokens({ role: "user", content: "", attachments }, estimateTokens);
       const share = Math.min(1, Math.max(0, left) / estimateTokens(lines.join("\n")));
-      // The longest are cut, so that a large result costs nothing of what the user said.
+      // The longest lines are cut first, so that a large result does not push out what the user said.
       const maxChars = fairShare(
         lines.map(({ length }) => length),
         share,
@@ -66,19 +70,23 @@ export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS)
   return Object.assign(summarize, { usesContext: true });
 }
 
-/** A message's files by name, and its text files with as much of their text as could fit. */
-async function filesOf(message: ModelMessage, openFile: ModelRequest["openFile"], maxChars: number): Promise<string> {
-  let said = "";
+/** Names each file of a message, and quotes up to `maxChars` of each text file. */
+async function describeFiles(
+  message: ModelMessage,
+  openFile: ModelRequest["openFile"],
+  maxChars: number,
+): Promise<string> {
+  let lines = "";
   for (const file of attachmentsOf(message)) {
     const text = await readText(file, openFile).catch(() => undefined);
-    said += `\n[Attached: ${nameOf(file)}]`;
-    // A copy, because a slice would keep the whole file alive.
-    if (text !== undefined) said += `\n${structuredClone(cutToChars(text, maxChars))}`;
+    lines += `\n[Attached: ${nameOf(file)}]`;
+    // A copy, because a slice would keep the whole file in memory.
+    if (text !== undefined) lines += `\n${structuredClone(cutToChars(text, maxChars))}`;
   }
-  return said;
+  return lines;
 }
 
-/** As many of the other files as fit `maxTokens`, and one request's bytes. */
+/** The newest files that are not text, as many as fit in `maxTokens` and in one request's limit on bytes. */
 function newestFiles(messages: ModelMessage[], maxTokens: number): Attachment[] {
   const shown: Attachment[] = [];
   for (const file of messages

@@ -22,30 +22,32 @@ export function titleWith(model: Model, instructions: string = INSTRUCTIONS): Bu
   return (agent) => {
     const definition = definitionOf(agent);
     definition.title = async (context) => {
-      const said = latestWords(context);
-      const transcript = said.map(({ role, content }) => `${role}: ${cutToChars(content, MESSAGE_CHARS)}`).join("\n");
+      const latest = latestMessages(context);
+      const transcript = latest.map(({ role, content }) => `${role}: ${cutToChars(content, MESSAGE_CHARS)}`).join("\n");
       const messages: ModelMessage[] = [
         { role: "system", content: instructions },
         { role: "user", content: transcript },
       ];
       const { message, finishReason } = await context.complete(model, { messages }, "title");
       const title = definition.filtered(finalText(message), "plain", isCutOff(finishReason));
-      // An empty one would be asked for again after every turn.
-      return tidy(title) || tidy(said[0]?.content ?? "") || "…";
+      // With an empty title, the model would be asked again after every turn.
+      return tidy(title) || tidy(latest[0]?.content ?? "") || "…";
     };
   };
 }
 
-/** The latest that people can read: no notice, facts or result, which a title would give away. */
-function latestWords({ history }: Context): ModelMessage[] {
-  const said: ModelMessage[] = [];
+/**
+ * The latest messages of users and the model. Notices, facts and results are private, and a title could reveal them.
+ */
+function latestMessages({ history }: Context): ModelMessage[] {
+  const latest: ModelMessage[] = [];
   for (const { message } of history()) {
-    if (message.role !== "tool" && message.content !== "" && said.unshift(message) === MESSAGES) break;
+    if (message.role !== "tool" && message.content !== "" && latest.unshift(message) === MESSAGES) break;
   }
-  return said;
+  return latest;
 }
 
-/** Models put a title in quotes or Markdown, and explain it below. */
+/** Takes the first line without quotes or Markdown, because models decorate a title and explain it below. */
 function tidy(text: string): string {
   const [line = ""] = cutToChars(text.trim(), MESSAGE_CHARS).split(/[\n\r\u2028\u2029]/);
   return cutToChars(

@@ -4,7 +4,7 @@ import { type Store, store } from "../../kernel/definition/store.ts";
 import type { Usage } from "../../kernel/events/values.ts";
 import type { Bundle } from "../agent.ts";
 
-/** What `tokenBudget` takes. */
+/** The options of `tokenBudget`. */
 export interface TokenBudgetOptions {
   /** Input and output tokens that one conversation may use. */
   maxTokens: number;
@@ -22,7 +22,8 @@ const tokensIn = ({ inputTokens, outputTokens }: Usage): number => inputTokens +
 
 /**
  * Stops a conversation's turns once it has used `maxTokens`. Every request counts: failed, cancelled and interrupted
- * ones, summaries, and those of sub-agents. The request that crosses the line is finished, so set `maxOutputTokens` to bound the excess.
+ * ones, summaries, and those of sub-agents. The request that passes the limit is allowed to finish, so set
+ * `maxOutputTokens` to bound the excess.
  *
  * @example
  * agent.use(tokenBudget({ maxTokens: 200_000 }));
@@ -30,13 +31,14 @@ const tokensIn = ({ inputTokens, outputTokens }: Usage): number => inputTokens +
 export function tokenBudget(options: TokenBudgetOptions): Bundle {
   const { maxTokens, name = "token-budget", detail = "This conversation has used its token budget." } = options;
   const spent = store({ name, schema: Spent, initial: { used: 0 }, public: options.public });
-  // How much of the log's total `used` includes. What no hook has heard of, such as a summary, is the difference.
+  // How many of the conversation's total tokens are included in `used`. The rest, such as summaries, have not passed
+  // `onAfterModelInvocation`, and are added at the next check.
   const counted: Store<number | null> = { name: `${name}:counted`, initial: null };
   const count = (context: Context, tokens: number): void => {
     context.getStore(spent).update(({ used }) => ({ used: used + tokens }));
     context.getStore(counted).update((total) => (total ?? 0) + tokens);
   };
-  // A conversation that is older than its budget starts from where it is.
+  // Tokens that a conversation used before the budget was added do not count.
   const begin = ({ context }: { context: Context }): void => {
     const known = context.getStore(counted);
     if (known.get() === null) known.update((total) => total ?? tokensIn(context.usage));

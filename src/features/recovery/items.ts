@@ -89,8 +89,8 @@ export function stillIn<Listed extends Item>({ summary, entries }: Window, list:
 }
 
 /**
- * Converts omissions to the form that a reply stores, in the order in which they must be applied. Removing a file shifts
- * the indexes of the later files, and adds a note after any facts. So facts come first, and then higher indexes.
+ * Converts omissions to the form that a reply stores, in the order in which they must be applied. Removing a file
+ * shifts the indexes of the later files, and adds a note after any facts. So facts come first, and then higher indexes.
  */
 export function asPruned(omissions: readonly Omission[]): Desc<"Pruned">[] {
   const rank = ({ part, index }: Omission): number => (part === "text" && index !== undefined ? 0 : 1);

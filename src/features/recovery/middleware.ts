@@ -17,7 +17,9 @@ interface Refusal {
   error: ModelError;
 }
 
-/** For each step, the failure that the history most likely caused. A fallback model may fail for an unrelated reason. */
+/**
+ * For each step, the failure that the history most likely caused. A fallback model may fail for an unrelated reason.
+ */
 const refusals = new WeakMap<Phase, Refusal>();
 
 export const recover: ReplyMiddleware = (attempt, next) =>
@@ -87,7 +89,10 @@ function failForFiles({ turn }: ReplyAttempt, files: Omission[]): void {
   turn.life.check();
 }
 
-/** Records `error` and returns the step's likeliest refusal. A permanent error is stronger evidence than a retryable one. */
+/**
+ * Records `error` and returns the step's likeliest refusal. A permanent error is stronger evidence than a retryable
+ * one.
+ */
 function likeliestRefusal({ phase, model }: ReplyAttempt, error: ModelError): Refusal | undefined {
   const known = refusals.get(phase);
   const isLikelier = !known || known.model === model || (known.error.retryable && !error.retryable);

@@ -70,7 +70,8 @@ function postpone(trials: Trials, item: Omission): void {
 
 /**
  * Makes a trial that has `item` and lacks `others`. Reasoning that was signed while `item` was left out may be invalid
- * once `item` is back. If the provider says so, the trial is repeated without that reasoning, which is returned as `added`.
+ * once `item` is back. If the provider says so, the trial is repeated without that reasoning, which is returned as
+ * `added`.
  */
 async function putBack(
   trials: Trials,

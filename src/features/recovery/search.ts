@@ -49,7 +49,8 @@ function oldestFileGuesses({ window, omitted }: Trials): Item[][] {
 export async function startSearch(trials: Trials, error: ModelError): Promise<"answered" | "omissions" | "nothing"> {
   const { window } = trials;
   const { entries } = window;
-  // Some providers insist on the reasoning of the running turn, and others refuse it once anything before it has changed.
+  // Some providers insist on the reasoning of the running turn, and others refuse it once anything before it has
+  // changed.
   const [allReasoning, earlierReasoning] = [reasoningOf(entries), reasoningOf(earlierTurns(window))];
   const ownReasoning = except(allReasoning, earlierReasoning);
 
@@ -82,7 +83,9 @@ export async function startSearch(trials: Trials, error: ModelError): Promise<"a
   return "nothing";
 }
 
-/** How many suspects to put back before bisecting: the texts that are new since the last reply, then all other texts. */
+/**
+ * How many suspects to put back before bisecting: the texts that are new since the last reply, then all other texts.
+ */
 function firstBatchSizes({ window }: Trials, suspects: Omission[]): number[] {
   const newIds = new Set(newEntries(window).map(({ id }) => id));
   const texts = suspects.filter(({ part }) => part === "text");

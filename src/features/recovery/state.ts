@@ -66,7 +66,8 @@ export function reduceRecovery(state: State, { desc, created }: StoredEvent): vo
       recovery.requests = 0;
       recovery.hasSearched = false;
       if (created - recovery.activeAt >= SILENCE_MS) {
-        // A cause that is overdue keeps its earlier number, so that it is retried before those that have had their turn.
+        // A cause that is overdue keeps its earlier number, so that it is retried before those that have had their
+        // turn.
         const due = (cause: Cause): Cause => ({ ...cause, retryTurn: Math.min(cause.retryTurn, recovery.turn) });
         for (const omissions of Object.values(recovery.models)) omissions.causes = omissions.causes.map(due);
       }

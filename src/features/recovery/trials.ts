@@ -33,7 +33,9 @@ export function mayBeHistory({ code, misconfigured, overloaded, reported }: Mode
   return reported || code === "provider_rejected" || code === "request_too_large";
 }
 
-/** Whether `error` shows that the request has an item which the provider refuses. `cause` is the earlier error's code. */
+/**
+ * Whether `error` shows that the request has an item which the provider refuses. `cause` is the earlier error's code.
+ */
 export function isRefusal(error: ModelError, cause: string): boolean {
   const isExpected = error.code === cause || error.code === "context_overflow";
   return isExpected ? !error.overloaded : mayBeHistory(error) && !error.retryable;
@@ -65,7 +67,9 @@ export class Trials {
     return this.attempt.fitted.window;
   }
 
-  /** The model's name. A fallback with the name of an earlier model is served by another provider, so it gets a number. */
+  /**
+   * The model's name. A fallback with the name of an earlier model is served by another provider, so it gets a number.
+   */
   get #modelKey(): string {
     const { model, setup } = this.attempt;
     const namesakes = [setup.model, ...(setup.model.fallbacks ?? [])].filter(({ name }) => name === model.name);

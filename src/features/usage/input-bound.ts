@@ -1,4 +1,5 @@
-// The most input tokens that a request can be billed for. A reservation has to be an upper bound, and an estimate is not.
+// The most input tokens that a request can be billed for. A reservation has to be an upper bound, and an estimate is
+// not.
 
 import { byteLength } from "../../common/text.ts";
 import { type Attachment, attachmentsOf, isInline, isRemote, type ModelMessage } from "../../kernel/events/values.ts";
@@ -7,16 +8,16 @@ import type { State } from "../../kernel/log/state.ts";
 import { isImage, isText } from "../../models/attachments.ts";
 import type { ModelRequest } from "../../models/model.ts";
 
-/** What a chat template adds to a message, a call or a tool. */
+/** The tokens that a chat template adds to a message, a call or a tool. */
 const WRAPPING_TOKENS = 16;
-/** What providers add to a request by themselves, such as their instructions for using tools. */
+/** The tokens that providers add to a request by themselves, such as their instructions for using tools. */
 const PREAMBLE_TOKENS = 1_000;
 /** Providers scale an image down to fewer tokens than this, also at their highest detail. */
 const IMAGE_TOKENS = 10_000;
 
 /**
- * What the provider's latest report covers is counted as it reported, and all else at a token for each byte. It is
- * `Infinity` if the request has a file whose tokens cannot be told from its size, such as a PDF that is new.
+ * The provider's latest count, plus one token for each byte that the count does not cover. The result is `Infinity` if
+ * the request has a file of unknown length that the provider has not counted, such as a new PDF.
  */
 export function maxInputTokens({ messages, tools, output }: ModelRequest, state: State | undefined): number {
   const report = state?.lastReport;
@@ -29,7 +30,7 @@ export function maxInputTokens({ messages, tools, output }: ModelRequest, state:
   };
   if (state && report) {
     const { window, loaded } = state;
-    // A hook may have copied the messages, so they are known by what they hold.
+    // A hook may have copied the messages, so they are matched by content and not by identity.
     for (const entry of [...window.entries, ...(window.summary ? [window.summary] : [])])
       if (isCounted(entry, state)) for (const key of keysOf(entry.message)) cover(key);
     if (report.hasSetup) for (const key of [loaded.prompt ?? "", ...loaded.tools.map(({ name }) => name)]) cover(key);

@@ -1,4 +1,5 @@
-// Each request is allowed before it is made, and is recorded so that its cost is reported whatever becomes of it.
+// Asks `onBeforeRequest` for permission before each request to a model, and records the request in the log, so that
+// its cost is reported even after a cancel or a restart.
 
 import { sleep } from "../../common/async.ts";
 import { clone } from "../../common/json.ts";
@@ -20,14 +21,16 @@ const HELD_BY_REPLY = "The reply that is being written has reserved the rest of 
 
 type Call = NonNullable<OutgoingRequest["call"]>;
 
-/** The phases whose reply is streaming. A request from one of their hooks cannot wait for that reply to end. */
+/**
+ * The phases whose reply is streaming. A request from such a phase's hook would deadlock if it waited for the reply.
+ */
 const streaming = new WeakSet<Phase>();
 
 export const meter: RequestMiddleware = async (outgoing, next) => {
   const { id: requestId, kind, runtime, phase } = outgoing;
   const { log } = runtime;
   const isRecorded = isMetered(log.state);
-  const isAsked = runtime.agent.hooks.has("before:request") || log.state.lineage?.asks === true;
+  const needsPermission = runtime.agent.hooks.has("before:request") || log.state.lineage?.asks === true;
   const record = async (sent?: Pick<Desc<"RequestOpened">, "estimate" | "output">): Promise<void> => {
     log.append([{ type: "RequestOpened", requestId, kind, turnId: phase.scope.id, user: phase.user, ...sent }]);
     await log.commit();
@@ -35,7 +38,7 @@ export const meter: RequestMiddleware = async (outgoing, next) => {
   };
   // A paused conversation still stores messages, and may need a model to check them first.
   if (outgoing.call && log.state.paused && !phase.scope.isArrival) throw new RequestRefused(requestId, PAUSED);
-  if (!isRecorded && !isAsked) return next(outgoing);
+  if (!isRecorded && !needsPermission) return next(outgoing);
   try {
     let { call } = outgoing;
     /** The input to count if the reply ends and the provider has reported no usage. */
@@ -47,8 +50,8 @@ export const meter: RequestMiddleware = async (outgoing, next) => {
       if (hasUnknownLength || isCapped(log.state)) call.tally.worstInputTokens = planned.maxInputTokens;
       if (hasUnknownLength && isCapped(log.state)) unreportedTokens = planned.maxInputTokens;
       // The record comes first, so that whatever `onBeforeRequest` reserves is released after a restart.
-      if (isAsked && isRecorded) await record();
-      if (isAsked) call = await allowed(outgoing, call, planned);
+      if (needsPermission && isRecorded) await record();
+      if (needsPermission) call = await awaitPermission(outgoing, call, planned);
     }
     // Only from here on does a restart count the request as one that may be billed.
     if (isRecorded) await record(costIfCutOff(outgoing, call));
@@ -70,9 +73,16 @@ function isCapped({ loaded, lineage }: State): boolean {
 function plan({ id, kind, runtime, inputTokens }: OutgoingRequest, { model, request }: Call): PlannedRequest {
   const { name, prices, contextWindow } = model;
   const bound = maxInputTokens(request, kind === "reply" ? runtime.log.state : undefined);
-  const most = Math.max(inputTokens, Math.min(bound, contextWindow));
+  const upperBound = Math.max(inputTokens, Math.min(bound, contextWindow));
   const output = billedOutputOf(model, request.settings);
-  return { requestId: id, kind, model: { name, prices, contextWindow }, inputTokens, maxInputTokens: most, ...output };
+  return {
+    requestId: id,
+    kind,
+    model: { name, prices, contextWindow },
+    inputTokens,
+    maxInputTokens: upperBound,
+    ...output,
+  };
 }
 
 function costIfCutOff(
@@ -83,8 +93,8 @@ function costIfCutOff(
   return { estimate: call.tally.seen, output: outputBoundOf(call.model, call.request.settings) };
 }
 
-/** The call within the limit that it has been given, once nobody asks it to wait. It throws if it is refused. */
-async function allowed(
+/** Waits until the request is allowed, and returns the call with any lower output limit. Throws if it is refused. */
+async function awaitPermission(
   { runtime, phase, signal }: OutgoingRequest,
   call: Call,
   planned: PlannedRequest,
@@ -103,12 +113,12 @@ async function allowed(
   }
 }
 
-/** What this agent, and each agent above it, says of a request. */
+/** Asks this agent's `onBeforeRequest` about a request and then, for a sub-agent, the hooks of each parent. */
 export async function permit(runtime: Runtime, phase: Phase, request: PlannedRequest): Promise<Permit> {
   const { state } = runtime.log;
   if (state.paused && !phase.scope.isArrival) return { refusal: PAUSED };
   const given: Permit = {};
-  const take = ({ refusal, waitMs, maxOutputTokens }: Permit): void => {
+  const merge = ({ refusal, waitMs, maxOutputTokens }: Permit): void => {
     if (waitMs !== undefined && !(waitMs >= 0))
       throw new TypeError("onBeforeRequest must give milliseconds as `waitMs`.");
     Object.assign(given, { refusal, waitMs });
@@ -119,7 +129,7 @@ export async function permit(runtime: Runtime, phase: Phase, request: PlannedReq
   };
   const isDecided = (): boolean => given.refusal !== undefined || given.waitMs !== undefined;
   await phase.hook("before:request", clone(request), ({ refuse, waitMs, maxOutputTokens }) => {
-    take(refuse === undefined ? { waitMs, maxOutputTokens } : { refusal: `${refuse}` });
+    merge(refuse === undefined ? { waitMs, maxOutputTokens } : { refusal: `${refuse}` });
     return isDecided() ? "last" : undefined;
   });
   given.refusal ??= phase.stop && (phase.stop.detail ?? REFUSED);
@@ -127,6 +137,6 @@ export async function permit(runtime: Runtime, phase: Phase, request: PlannedReq
   const { parent, toolCallId } = state.lineage;
   const input = { toolCallId, total: usageSoFar(state), request: { child: runtime.host.conversationId, ...request } };
   await runtime.log.commit();
-  take(await phase.scope.life.race(callConversation(runtime, parent, "permit", input)));
+  merge(await phase.scope.life.race(callConversation(runtime, parent, "permit", input)));
   return given;
 }

@@ -1,4 +1,4 @@
-// The part of the fold that holds the requests whose cost is not counted yet, and queues the hooks that hear of each.
+// The part of the fold that tracks requests whose cost is not counted yet, and queues the usage hooks for each.
 
 import type { StoredEvent } from "../../kernel/events/schema.ts";
 import type { Usage } from "../../kernel/events/values.ts";
@@ -7,11 +7,13 @@ import type { OpenedRequest, State } from "../../kernel/log/state.ts";
 
 declare module "../../kernel/log/state.ts" {
   interface State {
-    /** The size that the provider reported for the latest reply and its request, which covers the messages up to `seq`. */
+    /**
+     * The tokens that the provider reported for the latest reply and its request. They cover the messages up to `seq`.
+     */
     lastReport?: {
       seq: number;
       tokens: number;
-      /** The ids of the messages that the request did not have whole. */
+      /** The ids of the messages that had a part left out of that request. */
       without?: string[];
       /** The instructions and the tools have not changed since. */
       hasSetup: boolean;
@@ -23,7 +25,7 @@ declare module "../../kernel/log/state.ts" {
 
 export function reduceUsage(state: State, event: StoredEvent): void {
   const { desc, seq, created } = event;
-  const named = (requestId: string | undefined): OpenedRequest | undefined =>
+  const withId = (requestId: string | undefined): OpenedRequest | undefined =>
     state.requests.find((open) => open.requestId === requestId);
   const reply = (): OpenedRequest | undefined => state.requests.find(({ kind }) => kind === "reply");
   const count = (open: OpenedRequest | undefined, usage: Usage | undefined): void => {
@@ -33,17 +35,17 @@ export function reduceUsage(state: State, event: StoredEvent): void {
   };
   switch (desc.type) {
     case "RequestOpened":
-      state.requests = [...state.requests.filter((open) => open !== named(desc.requestId)), { ...desc, at: created }];
+      state.requests = [...state.requests.filter((open) => open !== withId(desc.requestId)), { ...desc, at: created }];
       return;
     case "RequestClosed": {
-      const open = named(desc.requestId);
+      const open = withId(desc.requestId);
       count(open, desc.usage);
       // The event that adds its cost to the totals may still wait for a hook, and a restart has to find that cost.
       if (open && desc.usage) state.requests.push({ ...open, estimate: desc.usage, isClosed: true });
       return;
     }
     case "UsageCounted":
-      count(named(desc.requestId), desc.usage);
+      count(withId(desc.requestId), desc.usage);
       return;
     case "StepRetried":
       count(reply(), desc.usage);
@@ -53,7 +55,7 @@ export function reduceUsage(state: State, event: StoredEvent): void {
       count(reply(), usage);
       if (!usage || usage.estimated || providerCalls?.length) return;
       const tokens = usage.inputTokens + usage.outputTokens;
-      // What a hook took out of that request, it may leave in the next.
+      // A hook that removed messages from this request may leave them in the next, so the report is no upper bound.
       if (edited) state.lastReport = undefined;
       else {
         const { prunedAtSeq } = state.window;
@@ -78,14 +80,14 @@ export function reduceUsage(state: State, event: StoredEvent): void {
       if (state.lastReport) state.lastReport.hasSetup = false;
       return;
     case "Forked":
-      // The source counts its own requests.
+      // The requests that were open belong to the source conversation, which counts them.
       state.requests = [];
       return;
     default:
   }
 }
 
-/** Caps are released apart from the user's hooks, so that a hook which hangs holds no reservation. */
+/** Releasing a cap's reservation is a separate effect from the user's hooks, so a hook that hangs cannot delay it. */
 function enqueueHooks(state: State, event: StoredEvent, open: OpenedRequest, usage: Usage | undefined): void {
   const { requestId, kind: request, turnId: turn, user } = open;
   const { watched } = state.loaded;

@@ -1,4 +1,4 @@
-// Deciding what leaves the model's window. The fold carries it out when the events are appended.
+// Plans what to remove from the window. The fold carries a plan out when the plan's events are appended.
 
 import type { Desc } from "../events/schema.ts";
 import { attachmentsOf, type ModelMessage } from "../events/values.ts";
@@ -7,7 +7,7 @@ import { currentIndex, ENTRY_CHARS } from "./window.ts";
 
 /** Pruning goes down to this share of the budget, so that the next steps need none and the prompt cache holds. */
 const TARGET_SHARE = 0.6;
-/** The newest results keep this share of the budget, if they need it, before a file of the current turn does. */
+/** The newest results are guaranteed this share of the budget, even if a file of the current turn has to be removed. */
 const RESULTS_SHARE = 0.1;
 /** The newest results are never cut to less than this. */
 const MIN_KEPT_CHARS = 200;
@@ -21,12 +21,13 @@ export interface PrunePlan {
   pruned: Desc<"Pruned">[];
   /** The messages that leave, as they were before any became a placeholder in this plan. */
   leaving: Entry[];
+  /** The `seq` of the first entry that stays. Undefined if no message leaves. */
   beforeSeq?: number;
-  /** The request's size afterwards. */
+  /** The request's size after pruning. */
   tokens: number;
 }
 
-/** Plans how a request of `size` gets well under `budget`, as far as that can be done without the current message. */
+/** Plans how to shrink a request of `size` to well under `budget`. The text of the current message is never pruned. */
 export function planPruning(
   window: readonly Entry[],
   size: Size,
@@ -56,32 +57,35 @@ export function planPruning(
     shorten(index, { keptChars, part: entries[index]?.isOutcome ? "text" : undefined });
 
   // The model has not yet read the results that follow its latest reply.
-  const answered = entries.findLastIndex(({ message }) => message.role === "assistant");
-  const latest = Math.max(current, answered);
+  const lastReply = entries.findLastIndex(({ message }) => message.role === "assistant");
+  const latest = Math.max(current, lastReply);
   const newest = [...entries.entries()].filter(
-    ([index, entry]) => isResult(entry) && index > answered && index >= current,
+    ([index, entry]) => isResult(entry) && index > lastReply && index >= current,
   );
   const sum = (of: (entry: Entry) => number): number => newest.reduce((total, [, entry]) => total + of(entry), 0);
   const newestSize = { tokens: sum(({ message }) => tokensOf(message)), chars: sum((entry) => entry.chars) };
-  const leastTokens = Math.min(newestSize.tokens, budget.tokens * RESULTS_SHARE);
+  const guaranteedTokens = Math.min(newestSize.tokens, budget.tokens * RESULTS_SHARE);
 
-  // The model has read the current turn's files before it made its calls, so they give way to the results.
+  // The model has read the current turn's files before it made its calls, so those files may make room for the results.
   const stays = (entry: Entry, index: number): boolean =>
     index >= latest || (index >= current && entry.sent !== undefined && !entry.isOutcome);
-  const canFree = entries.reduce((total, entry, at) => total + (stays(entry, at) ? 0 : tokensOf(entry.message)), 0);
-  for (const [index, entry] of window.slice(0, Math.max(answered, 0)).entries()) {
-    const isTooFull = tokens - canFree - newestSize.tokens + leastTokens > budget.tokens;
+  const freeableTokens = entries.reduce(
+    (total, entry, at) => total + (stays(entry, at) ? 0 : tokensOf(entry.message)),
+    0,
+  );
+  for (const [index, entry] of window.slice(0, Math.max(lastReply, 0)).entries()) {
+    const isTooFull = tokens - freeableTokens - newestSize.tokens + guaranteedTokens > budget.tokens;
     if (newest.length > 0 && isTooFull && stays(entry, index)) shorten(index, { part: "file" });
   }
 
-  // Older results and attachments go first.
+  // Older results and attachments are removed first.
   for (const [index, entry] of window.slice(0, Math.max(latest, 0)).entries()) {
     if (!overTarget()) break;
     if (isResult(entry)) cutResult(index);
     else if (entry.message.role === "user" && index < current) shorten(index);
   }
 
-  // Whole turns leave, and after them whole steps of the current turn.
+  // Next, whole turns are removed, and then whole steps of the current turn.
   const leaving: Entry[] = [];
   let cut = 0;
   for (const [index, entry] of entries.entries()) {
@@ -94,10 +98,13 @@ export function planPruning(
     pruned.delete(index);
   }
 
-  // Only when the newest results cannot fit by themselves does the model get just the start of each.
+  // If the newest results still do not fit, the model gets only the start of each.
   if (tokens > budget.tokens || chars > budget.chars) {
     const freeTokens = budget.tokens - (tokens - newestSize.tokens);
-    const keptTokens = Math.max(freeTokens - budget.tokens * (1 - TARGET_SHARE), Math.min(leastTokens, freeTokens));
+    const keptTokens = Math.max(
+      freeTokens - budget.tokens * (1 - TARGET_SHARE),
+      Math.min(guaranteedTokens, freeTokens),
+    );
     const share = Math.min(
       keptTokens / newestSize.tokens,
       1 - (chars - budget.chars * TARGET_SHARE) / newestSize.chars,
@@ -114,7 +121,9 @@ export function planPruning(
   return { pruned: [...pruned.values()], leaving, beforeSeq, tokens: Math.max(1, Math.round(tokens)) };
 }
 
-/** Takes the oldest files off until the rest are well under `maxBytes`. The newest stay, whatever their size. */
+/**
+ * Removes the oldest files until the rest are well under `maxBytes`. The newest message's files stay, however large.
+ */
 export function planFilePruning(entries: readonly Entry[], maxBytes: number): Desc<"Pruned">[] {
   let bytes = entries.reduce((sum, entry) => sum + fileBytesOf(entry), 0);
   const pruned: Desc<"Pruned">[] = [];
@@ -127,7 +136,7 @@ export function planFilePruning(entries: readonly Entry[], maxBytes: number): De
   return pruned;
 }
 
-/** The one length to cut to so that `share` of the total is left. Short results stay whole. */
+/** The maximum length at which `share` of the total of `lengths` is left. Anything shorter than that stays whole. */
 export function fairShare(lengths: number[], share: number): number {
   let room = share * lengths.reduce((sum, length) => sum + length, 0);
   for (const [index, length] of lengths.toSorted((a, b) => a - b).entries()) {

@@ -1,4 +1,4 @@
-// What the model was sent for a stored reply, made again from the log.
+// Rebuilds from the log the request that the model was sent for a stored reply.
 
 import { TurnlogError } from "../../common/error.ts";
 import { canonicalText } from "../../common/json.ts";
@@ -16,21 +16,24 @@ export interface PastRequest {
   /** The instructions come first, as a system message. Files are given by their `url`. */
   messages: ModelMessage[];
   tools: ToolSpec[];
-  /** False if `onBeforeModelInvocation` edited it: this is then what that hook was given. */
+  /** False if `onBeforeModelInvocation` edited the request. The other fields then show the request before the edit. */
   exact: boolean;
-  /** The first thing that broke with the request before, and so ended the use of the provider's cache. */
+  /** The first difference from the previous request, which is where the provider's cache stopped matching. */
   changed: Change | null;
 }
 
-/** `event` made the change. `index` is the first of `messages` that differs, and `name` the first tool. */
+/** How a request differs from the previous request. */
 export interface Change {
   kind: "model" | "tool" | "instructions" | "pruning" | "rewind" | "hook";
+  /** The event that made the change. */
   event?: StoredEvent;
+  /** The name of the first tool that was added, changed or removed. */
   name?: string;
+  /** The index of the first of `messages` that differs. */
   index?: number;
 }
 
-/** What a request was made of. */
+/** The parts of a request that the log records. */
 export interface Asked {
   model: string;
   prompt: string | null;
@@ -39,7 +42,7 @@ export interface Asked {
   edited: string | undefined;
 }
 
-/** The request for `reply`, from the state just before that. */
+/** The request for a reply, given the state just before the reply's event. */
 export function askedOf(
   { window, loaded }: State,
   { without, edited }: Pick<Desc<"AssistantMessage">, "without" | "edited">,
@@ -48,7 +51,7 @@ export function askedOf(
   return { model: loaded.model ?? "", prompt: loaded.prompt, tools: loaded.tools, messages: messagesOf(sent), edited };
 }
 
-/** Where `after` first fails to repeat `before`, or -1. */
+/** The index of the first item of `before` that differs in `after`, or -1 if `after` starts with `before`. */
 export function firstDifference(before: readonly unknown[], after: readonly unknown[]): number {
   return before.findIndex((item, at) => item !== after[at] && canonicalText(item) !== canonicalText(after[at]));
 }
@@ -63,7 +66,10 @@ const CAUSES: Partial<Record<EventDesc["type"], Change["kind"]>> = {
   Rewound: "rewind",
 };
 
-/** The request for the `AssistantMessage` at `seq`. It folds the log up to there. `repair` is what a provider's request passes. */
+/**
+ * The request for the `AssistantMessage` at `seq`, found by folding the log up to that event. `repair` makes the same
+ * changes to the messages that are made before they go to a provider.
+ */
 export function pastRequest(
   log: Commits,
   seq: number,
@@ -106,13 +112,15 @@ function previousReply(log: Commits, seq: number): number | undefined {
   return undefined;
 }
 
-/** In the order in which a provider's cache reads them. */
+/**
+ * Finds the first difference, in the order in which a provider's cache reads a request: model, tools, prompt, messages.
+ */
 function changeOf(before: Asked, after: Asked, causes: StoredEvent[]): Change | null {
-  const by = (...kinds: Change["kind"][]): StoredEvent | undefined =>
+  const firstEvent = (...kinds: Change["kind"][]): StoredEvent | undefined =>
     causes.find(({ desc }) => kinds.some((kind) => kind === CAUSES[desc.type]));
-  if (before.model !== after.model) return { kind: "model", event: by("model") };
+  if (before.model !== after.model) return { kind: "model", event: firstEvent("model") };
   if (canonicalText(before.tools) !== canonicalText(after.tools)) {
-    const event = by("tool");
+    const event = firstEvent("tool");
     const { desc } = event ?? {};
     return {
       kind: "tool",
@@ -120,9 +128,9 @@ function changeOf(before: Asked, after: Asked, causes: StoredEvent[]): Change | 
       name: desc?.type === "ToolAdded" ? desc.tool.name : desc?.type === "ToolRemoved" ? desc.name : undefined,
     };
   }
-  if (before.prompt !== after.prompt) return { kind: "instructions", event: by("instructions") };
+  if (before.prompt !== after.prompt) return { kind: "instructions", event: firstEvent("instructions") };
   const index = firstDifference(before.messages, after.messages);
-  const event = by("pruning", "rewind");
+  const event = firstEvent("pruning", "rewind");
   if (index >= 0) return { kind: event?.desc.type === "Rewound" ? "rewind" : "pruning", event, index };
   return before.edited === undefined && after.edited === undefined ? null : { kind: "hook" };
 }

@@ -1,4 +1,4 @@
-// The part of the fold that the model reads.
+// The window: the part of the folded log that is sent to the model.
 
 import { asData, asNotice } from "../../common/text.ts";
 import type { Desc, SeqRange, StoredEvent } from "../events/schema.ts";
@@ -19,21 +19,24 @@ import { visibleEventsBefore } from "./read.ts";
 
 export interface Window {
   entries: Entry[];
-  /** The sum over `entries`. */
+  /** The total `chars` of `entries`. */
   chars: number;
-  /** Where anything was last pruned. */
+  /** The `seq` of the latest pruning event. */
   prunedAtSeq: number;
-  /** Stands for the messages that have left. */
+  /** The summary of the messages that have left the window. */
   summary?: Entry & { text: string };
   /** The messages that have left, and that the summary does not cover yet. */
   unsummarized?: SeqRange[];
-  /** A pruning whose summary is written, and whose request has not passed. */
+  /** A pruning whose summary has been written, but whose request has not had a reply yet. */
   planned?: Desc<"PruningPlanned">["steps"];
-  /** What the latest reply was made without. */
+  /** The parts that were left out of the latest reply's request. */
   without?: Desc<"Pruned">[];
-  /** Who wrote first, and where a second person did. */
+  /** The first author's id, and the `seq` of the first message by anyone else. */
   authors?: { first: string; secondSeq?: number };
-  /** The last known size of the request: `tokens` covers entries up to `seq`, and `fixedTokens` of instructions and tools. */
+  /**
+   * The last known size of the request: `tokens` covers entries up to `seq`, and `fixedTokens` of instructions and
+   * tools.
+   */
   counted?: { seq: number; tokens: number; fixedTokens: number; budget?: number };
 }
 
@@ -54,25 +57,25 @@ export function currentMessage({ entries }: Window): (Payload & { id: string }) 
   return { id, content, attachments: message.attachments, meta };
 }
 
-/** What a message takes in memory besides its text. */
+/** The memory that an entry needs apart from its text, in characters. */
 export const ENTRY_CHARS = 100;
 
-/** What counts against `maxWindowChars`. */
+/** The window's size, as `maxWindowChars` measures it. */
 export function windowChars({ chars, entries }: Window): number {
   return chars + ENTRY_CHARS * entries.length;
 }
 
-/** The entries that stay when those before `beforeSeq` leave. */
+/** The entries that stay when those before `beforeSeq` leave. The current turn's user messages always stay. */
 function entriesFrom(entries: readonly Entry[], beforeSeq: number): Entry[] {
   const current = currentIndex(entries);
   return entries.filter((entry, index) => entry.seq >= beforeSeq || (entry.sent && index >= current));
 }
 
-/** `last` is the index of the entry that `desc` names, or -1. */
+/** Applies a `Pruned` event. `target` is the index of the entry that the event names, or -1. */
 function prune(
   window: Window,
   desc: Desc<"Pruned">,
-  last = window.entries.findIndex(({ id }) => id === desc.id),
+  target = window.entries.findIndex(({ id }) => id === desc.id),
 ): void {
   const { entries, summary } = window;
   if (summary?.id === desc.id) window.summary = undefined;
@@ -82,13 +85,13 @@ function prune(
     entries[index] = change(entry);
     window.chars += entries[index].chars - entry.chars;
   };
-  if (desc.part === "reasoning") for (let index = 0; index <= last; index++) replace(index, withoutReasoning);
-  else replace(last, (entry) => (desc.rejected ? withoutRefused(entry, desc) : shortened(entry, desc)));
-  // The last count was of a request that had it.
+  if (desc.part === "reasoning") for (let index = 0; index <= target; index++) replace(index, withoutReasoning);
+  else replace(target, (entry) => (desc.rejected ? withoutRefused(entry, desc) : shortened(entry, desc)));
+  // The last token count included the part that is now left out.
   if (desc.rejected) window.counted = undefined;
 }
 
-/** The window as a request that goes `without` some parts has it. The window that is given stays as it is. */
+/** Returns `window` with the parts in `without` left out. `window` itself is not changed. */
 export function windowWithout(window: Window, without: readonly Desc<"Pruned">[] = []): Window {
   if (without.length === 0) return window;
   const sent = { ...window, entries: [...window.entries] };
@@ -97,16 +100,18 @@ export function windowWithout(window: Window, without: readonly Desc<"Pruned">[]
   return sent;
 }
 
+/** The messages that the model is sent, starting with the summary. */
 export function messagesOf({ summary, entries }: Window): ModelMessage[] {
   return (summary ? [summary, ...entries] : entries).map((entry) => entry.message);
 }
 
+/** The window's reducer. It changes `window` in place. */
 export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): void {
   const { entries, counted } = window;
   switch (desc.type) {
     case "UserMessage": {
       const { content, attachments, meta, messageId = id, steered, author, job } = desc;
-      if (!steered) dropPlanOfSteps(window);
+      if (!steered) dropMidTurnPlan(window);
       const message: ModelMessage = {
         role: "user",
         content: byline(window, seq, author) + asData(content),
@@ -135,29 +140,30 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
     }
     case "AssistantMessage": {
       const { content, toolCalls, reasoning, providerState, parts, finishReason, usage, providerCalls } = desc;
-      const said = {
+      const fields = {
         content,
         toolCalls,
         ...(reasoning && { reasoning }),
         ...(providerState && { providerState }),
         ...(parts && { parts }),
       };
-      const reply = finishReason === "paused" ? { ...said, paused: true } : said;
+      const reply = finishReason === "paused" ? { ...fields, paused: true } : fields;
       insert(window, { seq, id, message: { role: "assistant", ...reply }, chars: JSON.stringify(reply).length });
       window.without = desc.without;
-      // A provider that runs tools reads the request again after each, and reports the sum.
+      // A provider that runs its own tools reads the request again after each call, so its count is too high to use.
       if (counted && usage && !usage.estimated && !providerCalls?.length) {
-        // Providers keep reasoning in the context only while a turn's calls go on.
-        const droppedJobEvents =
+        // Providers drop reasoning from the context once a turn has its final reply.
+        const droppedTokens =
           reply.toolCalls.length === 0 && finishReason !== "paused" ? (usage.reasoningTokens ?? 0) : 0;
-        window.counted = { ...counted, seq, tokens: usage.inputTokens + usage.outputTokens - droppedJobEvents };
+        window.counted = { ...counted, seq, tokens: usage.inputTokens + usage.outputTokens - droppedTokens };
       }
       return;
     }
     case "FactsSet": {
       const text = factsText(desc.content);
       const last = entries.at(-1);
-      // Where the model has not yet read the last message they join it, which spares a pretended reply in between.
+      // If the model has not read the last message yet, the facts are added to that message. As a separate user
+      // message they would need a filler reply before them, for providers that insist on alternating roles.
       if (
         last &&
         !desc.apart &&
@@ -196,7 +202,9 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       window.planned = undefined;
       if (counted) window.counted = { ...counted, tokens: desc.prunedTokenCount };
       if (desc.beforeSeq !== undefined) {
-        Object.assign(window, holding(entriesFrom(entries, desc.beforeSeq)), { unsummarized: desc.unsummarized });
+        Object.assign(window, entriesAndChars(entriesFrom(entries, desc.beforeSeq)), {
+          unsummarized: desc.unsummarized,
+        });
       }
       if (desc.summary !== undefined) {
         window.summary = {
@@ -212,15 +220,21 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
   }
 }
 
-/** A plan that cuts into the latest turn spares that turn's messages, so its summary lacks them. It holds for that turn only. */
-function dropPlanOfSteps(window: Window): void {
+/**
+ * Drops a planned pruning that removes steps of the latest turn. Such a plan keeps that turn's user messages, so its
+ * summary lacks them, and reusing the plan in a later turn would lose those messages.
+ */
+function dropMidTurnPlan(window: Window): void {
   const { planned, entries } = window;
   const openedAt = planned && entries[currentIndex(entries)]?.seq;
   if (planned?.some((step) => step.type === "ContextPruned" && (step.beforeSeq ?? 0) > (openedAt ?? 0)))
     window.planned = undefined;
 }
 
-/** From the second author on, each message says whose it is. The earlier ones stay as the provider has cached them. */
+/**
+ * Once a second person has written, each message starts with its author. Earlier messages stay unchanged, for the
+ * cache.
+ */
 function byline(window: Window, seq: number, author: string | undefined): string {
   if (author === undefined) return "";
   const { first = author, secondSeq = author === first ? undefined : seq } = window.authors ?? {};
@@ -235,22 +249,25 @@ function insert(window: Window, entry: Entry, index = window.entries.length): vo
   window.chars += entry.chars;
 }
 
-function holding(entries: Entry[]): Pick<Window, "entries" | "chars"> {
+function entriesAndChars(entries: Entry[]): Pick<Window, "entries" | "chars"> {
   return { entries, chars: entries.reduce((sum, { chars }) => sum + chars, 0) };
 }
 
+/** The latest facts in the window, or an empty string. */
 export function factsOf({ entries }: Window): string {
   return entries.findLast(({ facts }) => facts !== undefined)?.facts ?? "";
 }
 
-/** Results stand in the order of their calls, whichever finished first: some providers pair them by position. */
+/**
+ * Inserts a result in the order of the calls, not of their completion, because some providers pair them by position.
+ */
 function addResult(window: Window, seq: number, id: string, desc: Desc<"PostToolCall">): void {
   const { toolCall, rendered, attachments } = desc;
   const { entries } = window;
   const replyIndex = entries.findLastIndex(({ message }) => message.role !== "tool");
   const reply = entries[replyIndex]?.message;
   if (reply?.role !== "assistant") return;
-  // The results so far are in order, so one pass over the calls before this one counts those that have theirs.
+  // The results so far are in order, so one pass over the earlier calls finds the place for this result.
   let index = replyIndex + 1;
   for (const call of reply.toolCalls) {
     if (call.id === toolCall.id) break;
@@ -264,18 +281,26 @@ function addResult(window: Window, seq: number, id: string, desc: Desc<"PostTool
   );
 }
 
+/** The window after a `Rewound` event. */
 export function rewind(window: Window, { toSeq, dropsFacts }: Desc<"Rewound">, journal: Commits): Window {
   const earlier = { ...windowAt(window, toSeq, journal), planned: undefined };
   const last = earlier.entries.at(-1);
-  return dropsFacts && last ? { ...earlier, ...holding(earlier.entries.with(-1, withoutFacts(last))) } : earlier;
+  return dropsFacts && last
+    ? { ...earlier, ...entriesAndChars(earlier.entries.with(-1, withoutFacts(last))) }
+    : earlier;
 }
 
-/** The window as it was at `toSeq`. If anything has been pruned since, it is made again from the log. */
+/** The window as it was at `toSeq`. If anything has been pruned since, the window is rebuilt from the log. */
 function windowAt(window: Window, toSeq: number, journal: Commits): Window {
   const authors =
     window.authors && (window.authors.secondSeq ?? 0) > toSeq ? { first: window.authors.first } : window.authors;
   if (window.prunedAtSeq <= toSeq) {
-    return { ...window, authors, ...holding(window.entries.filter((entry) => entry.seq <= toSeq)), counted: undefined };
+    return {
+      ...window,
+      authors,
+      ...entriesAndChars(window.entries.filter((entry) => entry.seq <= toSeq)),
+      counted: undefined,
+    };
   }
   const events: StoredEvent[] = [];
   let startSeq = 0;

@@ -1,4 +1,4 @@
-// Checking a reply that has no calls: it ends the turn, unless the model has to correct it.
+// Checks a reply that has no calls. Such a reply ends the turn, unless the model has to correct it.
 
 import type { MaybePromise } from "../../common/async.ts";
 import { isRecord, parseJson, toJson } from "../../common/json.ts";
@@ -8,7 +8,7 @@ import type { Checked, CompiledSchema } from "../definition/schema.ts";
 import type { TurnEnd } from "../ending.ts";
 import type { Turn } from "./turn.ts";
 
-/** How the reply ends the turn. It gives nothing if the model has been asked to correct it. */
+/** Returns how the turn ends, or undefined if the model has been asked to correct its reply. */
 export async function checkFinalReply(turn: Turn): Promise<TurnEnd | undefined> {
   const { output, limits } = turn.agent;
   const { state } = turn;
@@ -43,7 +43,7 @@ function readOutput(schema: CompiledSchema, reply: string): MaybePromise<Checked
   return value === undefined ? { ok: false, problem: "it is not valid JSON." } : schema.check(value);
 }
 
-/** What to tell a model whose whole reply is a call of an offered tool, written as text. */
+/** The notice for a model whose whole reply is a call of an offered tool, written as text. */
 function callNotice({ log, offered = log.state.loaded.tools }: Turn, reply: string): string | undefined {
   const written = offered.length > 0 ? writtenCallName(reply) : undefined;
   const name = written && meantTool(written, offered);
@@ -51,7 +51,7 @@ function callNotice({ log, offered = log.state.loaded.tools }: Turn, reply: stri
   return `You wrote a call of ${name} as text, so it was not run. To use the tool, call it through the tool interface. If the text itself was your answer, give it again.`;
 }
 
-/** A fence, and the tokens with which chat templates open a call. */
+/** An optional Markdown fence, followed by the markers that chat templates put before a call. */
 const OPENING =
   /^(?:```[\w-]*\s*)?(?:(\[TOOL_CALLS\]|<\|[\w]+\|>|<(?:tool_calls?|tool_use|function_calls?|tools?)>)\s*)*/i;
 /** The tags that name the tool themselves: `<function=name>`, `<invoke name="name">`, `<name>x</name>` and `<x>`. */
@@ -60,17 +60,19 @@ const NAMING_TAG =
 const NAME_KEYS = ["name", "tool", "tool_name", "function", "action", "recipient_name"];
 const ARGUMENT_KEYS = ["arguments", "parameters", "params", "args", "input", "tool_input", "action_input"];
 
-/** The name in a text that is nothing but a call: as JSON, in a fence or in tags. */
+/** The tool's name, if `reply` is nothing but a call that is written as JSON, in a fence or in tags. */
 function writtenCallName(reply: string): string | undefined {
   const [opening = "", marker] = OPENING.exec(reply) ?? [];
   const rest = reply.slice(opening.length).replace(/```$/, "").trim();
   if (rest.startsWith("<")) return rest.endsWith(">") ? NAMING_TAG.exec(rest)?.slice(1).find(Boolean) : undefined;
-  // After a template's marker, the first of several calls is enough, and the name may stand before the JSON.
+  // After a template's marker, the first of several calls is enough, and the name may come before the JSON.
   const first = marker ? (rest.split(/<\/(?:tool|function)|<\|/)[0] ?? "") : rest;
   return nameIn(parseJson(first), marker !== undefined) ?? (marker && /^[\w.-]+/.exec(first)?.[0]);
 }
 
-/** Without a marker, JSON is a call only if it has arguments too, since an answer may well have a `name`. */
+/**
+ * The tool's name in a JSON call. Without a marker the JSON must have arguments too, since an answer may have a `name`.
+ */
 function nameIn(value: unknown, isMarked: boolean, depth = 0): string | undefined {
   if (depth > 4) return undefined;
   if (Array.isArray(value)) return nameIn(value[0], isMarked, depth + 1);

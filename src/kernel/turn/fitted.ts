@@ -1,4 +1,4 @@
-// Fitting the window to one request: counting it, pruning it and summarizing what leaves.
+// Fits the window to one request: counts its tokens, prunes it, and summarizes the messages that leave.
 
 import type { Definition } from "../definition/definition.ts";
 import { createEvent } from "../events/event.ts";
@@ -13,39 +13,40 @@ import { changedFacts, type Setup } from "./setup.ts";
 import { summarize } from "./summary.ts";
 import type { Turn } from "./turn.ts";
 
-/** The window as one request is to have it. What pruning takes off it leaves for good only if that request passes. */
-export class Fitted {
+/** A copy of the window, pruned for one request. The pruning becomes permanent only if that request gets a reply. */
+export class FittedWindow {
   readonly window: Window;
-  /** The changes, to be stored with the reply. */
+  /** The events that changed the copy. They are stored with the reply. */
   readonly events: PlacedEvent[] = [];
-  /** The size of the request. */
+  /** The size of the request, in tokens. */
   tokens = 0;
 
   constructor(window: Window) {
     this.window = { ...window };
   }
 
+  /** Applies an event to the copy, and keeps the event for the log. */
   change(desc: EventDesc): void {
     if (this.events.length === 0) this.window.entries = [...this.window.entries];
-    // The event will stand after all that is stored.
+    // The event has no `seq` yet, but it will come after every stored event.
     const event = { seq: Number.MAX_SAFE_INTEGER, ...createEvent(desc) };
     applyToWindow(this.window, event);
     this.events.push({ desc, id: event.id });
   }
 }
 
-/** Counts the next request, and prunes it to `budget` if need be. */
+/** Counts the next request, and prunes the window if the request exceeds `budget`. */
 export async function fit(
   turn: Turn,
   phase: Phase,
   setup: Setup,
   { budget, maxOutputTokens }: { budget: number; maxOutputTokens: number },
-): Promise<Fitted> {
+): Promise<FittedWindow> {
   const { agent, log } = turn;
   const { fixedTokens } = setup;
   const facts = changedFacts(setup, log.state.window);
   if (facts) turn.append(facts);
-  const fitted = new Fitted(log.state.window);
+  const fitted = new FittedWindow(log.state.window);
   const fileEvents = planFilePruning(fitted.window.entries, agent.limits.maxWindowFileBytes);
   for (const desc of fileEvents) fitted.change(desc);
   let { tokens, plan } = measure(agent, fitted.window, fixedTokens, budget);
@@ -62,21 +63,21 @@ export async function fit(
       .flatMap(({ desc }) => (desc.type === "Pruned" || desc.type === "ContextPruned" ? desc : []));
     turn.append({ type: "PruningPlanned", steps });
   }
-  // The facts may have gone with the message that they had joined.
-  const lost = changedFacts(setup, fitted.window);
-  if (lost) fitted.change({ ...lost, apart: true });
+  // Pruning may have removed the message that the latest facts were added to.
+  const prunedFacts = changedFacts(setup, fitted.window);
+  if (prunedFacts) fitted.change({ ...prunedFacts, apart: true });
   return fitted;
 }
 
-/** Prunes as was planned for a request that failed, so that its summary is not paid for again. */
+/** Repeats the pruning of an earlier request that failed, so that its summary is not paid for again. */
 function reusePlan(
   agent: Definition,
-  fitted: Fitted,
+  fitted: FittedWindow,
   steps: Desc<"PruningPlanned">["steps"],
   { tokens, fixedTokens }: { tokens: number; fixedTokens: number },
 ): void {
   const scale = tokens / Math.max(1, estimateAll(agent, fitted.window, fixedTokens));
-  const planned = new Fitted(fitted.window);
+  const planned = new FittedWindow(fitted.window);
   for (const step of steps) planned.change(step);
   // Messages may have been added since, so the plan's own counts are out of date.
   const counts = {
@@ -86,8 +87,14 @@ function reusePlan(
   for (const step of steps) fitted.change(step.type === "ContextPruned" ? { ...step, ...counts } : step);
 }
 
-/** Carries out `plan`, and says whether a new summary was written for it. */
-async function prune(turn: Turn, phase: Phase, fitted: Fitted, plan: PrunePlan, budget: number): Promise<boolean> {
+/** Carries out `plan`, and returns whether a new summary was written for it. */
+async function prune(
+  turn: Turn,
+  phase: Phase,
+  fitted: FittedWindow,
+  plan: PrunePlan,
+  budget: number,
+): Promise<boolean> {
   const { agent } = turn;
   const { tokens, window } = fitted;
   const { isNew, ...summarized } = await summarize(turn, phase, window, plan.leaving, budget);

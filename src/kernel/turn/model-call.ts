@@ -1,4 +1,4 @@
-// One step's call of the model: fitting the request, sending it, and asking again or asking a fallback when it fails.
+// Gets one step's reply: fits the window, sends the request, and retries or asks a fallback model if the request fails.
 
 import { sleep } from "../../common/async.ts";
 import { chain, type Middleware } from "../../common/middleware.ts";
@@ -12,7 +12,7 @@ import { currentIndex, type Window, windowWithout } from "../log/window.ts";
 import { RequestRefused } from "../model-request.ts";
 import type { Phase } from "../phase/phase.ts";
 import { estimateAll, measure } from "./fit.ts";
-import { Fitted, fit } from "./fitted.ts";
+import { FittedWindow, fit } from "./fitted.ts";
 import { ReplyRequest } from "./request.ts";
 import { injectedReply } from "./review.ts";
 import { configure, resolveSetup, type Setup } from "./setup.ts";
@@ -28,8 +28,8 @@ export interface ReplyAttempt {
   setup: Setup;
   settings: ModelSettings;
   model: Model;
-  fitted: Fitted;
-  /** The parts that this request goes without. They are stored with its reply. */
+  fitted: FittedWindow;
+  /** The parts of the window that middleware has left out of this request. The list is stored with the reply. */
   without?: Desc<"Pruned">[];
   /** Whether the turn fails if this attempt ends in `error`, because no retry and no fallback is left. */
   isLastChance(error: ModelError): boolean;
@@ -38,10 +38,12 @@ export interface ReplyAttempt {
 /** Request middleware did not allow the step's request. Unless reply middleware makes another, the turn is stopped. */
 export class ReplyRefused extends Error {}
 
-/** It resolves when the step is over, and rejects with a `ModelError` for the next attempt to be made. */
+/** Wraps each attempt. It resolves when the step is over, or rejects with a `ModelError` to start the next attempt. */
 export type ReplyMiddleware = Middleware<ReplyAttempt>;
 
-/** Appends the step's reply, and so ends `phase`. There is none if a hook stops the turn before a request. */
+/**
+ * Appends the step's reply, which ends `phase`. If a hook stops the turn before a request is sent, there is no reply.
+ */
 export async function callModel(
   turn: Turn,
   phase: Phase,
@@ -49,19 +51,17 @@ export async function callModel(
   middleware: readonly ReplyMiddleware[],
 ): Promise<void> {
   const setup = await resolveSetup(turn, phase);
+  const attemptReply = chain(middleware, ask);
   const attempts = new Attempts(setup.model);
   let budget = budgetOf(setup.model, settings);
   const maxOutputTokens = billedOutputOf(setup.model, settings).maxOutputTokens ?? replyRoomOf(setup.model);
   for (;;) {
     const fitted = phase.stop
-      ? new Fitted(turn.log.state.window)
+      ? new FittedWindow(turn.log.state.window)
       : await fit(turn, phase, setup, { budget, maxOutputTokens });
     const isLastChance = (error: ModelError): boolean => attempts.isLast(error);
     try {
-      return await chain(
-        middleware,
-        ask,
-      )({ turn, phase, setup, settings, model: attempts.model, fitted, isLastChance });
+      return await attemptReply({ turn, phase, setup, settings, model: attempts.model, fitted, isLastChance });
     } catch (error) {
       if (error instanceof ReplyRefused) {
         turn.finish(phase, []);
@@ -83,7 +83,9 @@ export async function callModel(
   }
 }
 
-/** Gives up the turn's latest request, so that clients drop its deltas. Call it before making another. */
+/**
+ * Logs that the turn's latest request is abandoned, so that clients drop its deltas. Call this before the next request.
+ */
 export function logRetry(turn: Turn, fields: Omit<Desc<"StepRetried">, "type" | "attempt" | "usage">): void {
   turn.append({ type: "StepRetried", attempt: turn.state.retries + 1, ...fields, usage: turn.request?.usage });
   turn.request = undefined;
@@ -93,18 +95,19 @@ export function logRetry(turn: Turn, fields: Omit<Desc<"StepRetried">, "type" | 
 async function ask(attempt: ReplyAttempt, wasEmpty = false): Promise<void> {
   const { turn, phase, setup, settings, model, fitted, without = [] } = attempt;
   const window = windowWithout(fitted.window, without);
-  const made = phase.stop ? undefined : await configure(turn, phase, setup, settings, window);
-  if (!made || made.injected !== undefined || phase.stop) {
-    // An agent whose hooks give every reply must have its window pruned too.
-    const injected = made?.injected;
+  const configured = phase.stop ? undefined : await configure(turn, phase, setup, settings, window);
+  if (!configured || configured.injected !== undefined || phase.stop) {
+    // The pruning is stored with an injected reply too, or an agent whose hooks supply every reply would never be
+    // pruned.
+    const injected = configured?.injected;
     turn.finish(phase, injected === undefined ? [] : [...fitted.events, await injectedReply(turn, phase, injected)]);
     return;
   }
   const withoutFields = without.flatMap(({ part, name = "" }) => (part === "field" ? name : []));
-  const config = withoutFields.length > 0 ? { ...made.config, withoutFields } : made.config;
+  const config = withoutFields.length > 0 ? { ...configured.config, withoutFields } : configured.config;
   const inputTokens = window === fitted.window ? fitted.tokens : estimateAll(turn.agent, window, setup.fixedTokens);
   turn.offered = config.tools;
-  const marks = { edited: made.edited, without: without.length > 0 ? without : undefined };
+  const marks = { edited: configured.edited, without: without.length > 0 ? without : undefined };
   const request = new ReplyRequest(turn, phase, { model, config, inputTokens, pruning: fitted.events }, marks);
   const answer = await request.perform();
   if (answer instanceof RequestRefused) throw new ReplyRefused(answer.message);
@@ -128,10 +131,16 @@ function followsCalls({ entries }: Window): boolean {
   return at > currentIndex(entries) && reply?.role === "assistant" && reply.toolCalls.length > 0;
 }
 
-/** After its calls, a model may rightly have nothing to add. */
-function endOfEmptyReply(finishReason: FinishReason, request: ModelRequest, hasActed: boolean): TurnEnd | undefined {
+/**
+ * How an empty reply ends the turn. After tool calls an empty reply is not an error: the model may have nothing to add.
+ */
+function endOfEmptyReply(
+  finishReason: FinishReason,
+  request: ModelRequest,
+  hasMadeCalls: boolean,
+): TurnEnd | undefined {
   const failed = (message: string): TurnEnd => ({ reason: "failed", error: { code: "empty_reply", message } });
-  if (finishReason !== "length") return hasActed ? undefined : failed("The model's reply was empty, twice.");
+  if (finishReason !== "length") return hasMadeCalls ? undefined : failed("The model's reply was empty, twice.");
   const used = "The model used all its output tokens before its first word.";
   if (!request.isLimitImposed) return failed(`${used} Raise \`maxOutputTokens\`, or lower its reasoning.`);
   return { reason: "stopped", detail: `${used} A spending limit had lowered them.` };

@@ -1,4 +1,4 @@
-// One request of a turn to its model.
+// Sends one request to the model, streams the deltas to followers, and builds the reply.
 
 import { within } from "../../common/async.ts";
 import { canonicalText, clone } from "../../common/json.ts";
@@ -22,15 +22,15 @@ import { Phase } from "../phase/phase.ts";
 import { type Deltas, filteredDeltas, filteredReply, isCutOff, reviewed } from "./review.ts";
 import type { OpenRequest, Turn } from "./turn.ts";
 
-/** What the log would not otherwise show of how a reply came about. */
-type Marks = Pick<Desc<"AssistantMessage">, "edited" | "without" | "revised">;
+/** The fields of a reply that record how its request or its text was changed. */
+type ChangeMarks = Pick<Desc<"AssistantMessage">, "edited" | "without" | "revised">;
 
-interface Asked {
+interface RequestInput {
   model: Model;
   config: ModelRequest;
-  /** An estimate. */
+  /** An estimate of the request's size. */
   inputTokens: number;
-  /** What pruning has taken off the request. It is stored with whatever is kept of the reply. */
+  /** The pruning events for this request. They are stored only if all or part of the reply is stored. */
   pruning: PlacedEvent[];
 }
 
@@ -43,50 +43,55 @@ interface Reply {
 export class ReplyRequest implements OpenRequest {
   readonly #turn: Turn;
   readonly #phase: Phase;
-  readonly #asked: Asked;
+  readonly #input: RequestInput;
   readonly #tally: Tally;
   readonly #id = crypto.randomUUID();
   readonly #reply = new ReplyBuilder();
-  readonly #marks: Marks;
+  readonly #marks: ChangeMarks;
   #deltas: Deltas | undefined;
-  #begun: Promise<void> | undefined;
-  readonly #held: Parameters<DeltaStream["add"]>[] = [];
+  /** Resolves once deltas may be sent to followers. */
+  #deltasReady: Promise<void> | undefined;
+  /** The deltas that arrived before `#deltasReady` resolved. */
+  readonly #heldDeltas: Parameters<DeltaStream["add"]>[] = [];
+  /** The latest tool name that was looked up, since every delta of a call repeats the name. */
   #lastName: { given: string; meant: string } | undefined;
   #hasFailed = false;
-  /** The model has not come to the end of its text, so the output filters must keep what they hold back. */
+  /**
+   * The model has not finished its text, so the output filters must not release the text that they are holding back.
+   */
   #isCut = true;
-  /** The model has given a word or a call, whatever hooks made of it. */
+  /** The model has produced text or a call, even if a hook then removed it. */
   #hasAnswered = false;
   /** The handlers of `onAfterModelInvocation` that have been called. */
-  readonly #observers = new Set<unknown>();
-  /** Set once nothing can change the reply any more. */
-  #whole: Desc<"AssistantMessage"> | undefined;
+  readonly #calledHandlers = new Set<unknown>();
+  /** The finished reply. It is set once no hook can change the reply any more. */
+  #finished: Desc<"AssistantMessage"> | undefined;
 
-  constructor(turn: Turn, phase: Phase, asked: Asked, marks: Marks) {
+  constructor(turn: Turn, phase: Phase, input: RequestInput, marks: ChangeMarks) {
     this.#marks = marks;
     this.#turn = turn;
     this.#phase = phase;
-    this.#asked = asked;
-    this.#tally = new Tally(asked.model, {
-      input: () => asked.inputTokens,
+    this.#input = input;
+    this.#tally = new Tally(input.model, {
+      input: () => input.inputTokens,
       output: () => turn.agent.tokensOf(this.#reply.message()),
     });
   }
 
-  /** What the request has cost. It is nothing only if it was not sent, or if the provider turned it away. */
+  /** The request's usage. It is undefined only if the request was not sent, or if the provider rejected it. */
   get usage(): Usage | undefined {
     return this.#tally.spent;
   }
 
   /**
-   * Makes the request and gives the reply, with the request as it was `sent`, or gives the reason that it was not
-   * allowed. If this throws once the request is sent, `onAfterModelInvocation` has had its turn.
+   * Sends the request. Returns the reply and the request as it was `sent`, or the refusal if middleware did not allow
+   * the request. If the request fails after it was sent, `onAfterModelInvocation` runs before this method throws.
    */
   async perform(): Promise<{ reply: Reply; isEmpty: boolean; sent: ModelRequest } | RequestRefused> {
     const turn = this.#turn;
-    const { model, config, inputTokens } = this.#asked;
+    const { model, config, inputTokens } = this.#input;
     const take = turn.agent.hooks.has("modelInvocation") ? this.#filter.bind(this) : this.#add.bind(this);
-    const delta: ReplySink["delta"] = (given) => take(this.#named(given));
+    const delta: ReplySink["delta"] = (given) => take(this.#withToolName(given));
     const outgoing = {
       id: crypto.randomUUID(),
       kind: "reply" as const,
@@ -105,21 +110,23 @@ export class ReplyRequest implements OpenRequest {
         sent = call?.request ?? config;
         end = await this.#stream(sent, delta);
       });
-      this.#whole = await this.#finish(end);
+      this.#finished = await this.#finish(end);
     } catch (error) {
       turn.life.check();
       if (error instanceof RequestRefused && error.requestId === outgoing.id) return error;
       this.#hasFailed = true;
-      if (turn.request === this) await this.#observe(this.#phase, "error");
+      if (turn.request === this) await this.#runAfterHook(this.#phase, "error");
       throw error;
     }
-    const desc = this.#whole;
-    await this.#observe(this.#phase, desc.finishReason);
+    const desc = this.#finished;
+    await this.#runAfterHook(this.#phase, desc.finishReason);
     const isEmpty = !this.#hasAnswered && isFinal(desc) && !/\S/.test(desc.content);
     return { reply: { desc, id: this.#id }, isEmpty, sent };
   }
 
-  /** Deltas follow the events that led to them, so they are held until those are durable. */
+  /**
+   * Followers must get the earlier events before the deltas, so the deltas are held until those events are committed.
+   */
   async #beginDeltas(): Promise<void> {
     const turn = this.#turn;
     await turn.commit();
@@ -129,18 +136,19 @@ export class ReplyRequest implements OpenRequest {
       turn.agent,
     );
     this.#deltas = deltas;
-    for (const held of this.#held.splice(0)) deltas.add(...held);
+    for (const held of this.#heldDeltas.splice(0)) deltas.add(...held);
   }
 
+  /** Called when the turn ends during the request. Returns the events to store or, if there are none, the usage. */
   settle(cancelled: boolean): { events?: PlacedEvent[]; usage?: Usage } {
     const { usage } = this;
     this.#deltas?.end(this.#isCut);
-    this.#observeLate();
-    const message = this.#whole ?? (cancelled && !this.#hasFailed ? this.#cancelledReply(usage) : undefined);
-    return message ? { events: [...this.#asked.pruning, { desc: message, id: this.#id }] } : { usage };
+    this.#runAfterHookLate();
+    const message = this.#finished ?? (cancelled && !this.#hasFailed ? this.#cancelledReply(usage) : undefined);
+    return message ? { events: [...this.#input.pruning, { desc: message, id: this.#id }] } : { usage };
   }
 
-  /** The reply so far, unless the output filters leave no text and no reasoning of it. */
+  /** The partial reply to store after a cancel, or undefined if the output filters leave no text and no reasoning. */
   #cancelledReply(usage: Usage | undefined): Desc<"AssistantMessage"> | undefined {
     const { content, reasoning } = this.#reply.message();
     const part = { content, toolCalls: [], reasoning, finishReason: "cancelled" as const };
@@ -150,7 +158,7 @@ export class ReplyRequest implements OpenRequest {
   }
 
   #stream(request: ModelRequest, delta: ReplySink["delta"]): Promise<ReplyEnd> {
-    const { name, provider = "unknown" } = this.#asked.model;
+    const { name, provider = "unknown" } = this.#input.model;
     const attributes = {
       "gen_ai.provider.name": provider,
       "gen_ai.request.model": name,
@@ -164,7 +172,7 @@ export class ReplyRequest implements OpenRequest {
     const tally = this.#tally;
     tally.sent(request.settings);
     try {
-      const end = await requestReply(this.#asked.model, request, {
+      const end = await requestReply(this.#input.model, request, {
         signal,
         delta,
         usage: (usage) => tally.report(usage),
@@ -177,7 +185,7 @@ export class ReplyRequest implements OpenRequest {
       tally.failed(error);
       throw error;
     } finally {
-      if (!this.#deltas) await this.#begun;
+      if (!this.#deltas) await this.#deltasReady;
       this.#deltas?.end(this.#isCut);
       span?.setAttributes({
         "gen_ai.response.model": tally.reported?.model,
@@ -189,18 +197,18 @@ export class ReplyRequest implements OpenRequest {
     }
   }
 
-  /** Hooks and clients get a call under the name of the tool that it means, such as `get_weather` for `Get_Weather`. */
-  #named(delta: ModelDelta): ModelDelta {
+  /** Corrects a misspelled tool name before hooks and clients see it, such as `Get_Weather` to `get_weather`. */
+  #withToolName(delta: ModelDelta): ModelDelta {
     if (delta.kind !== "toolCall") return delta;
     const { name: given } = delta;
     if (this.#lastName?.given !== given)
-      this.#lastName = { given, meant: meantTool(given, this.#asked.config.tools, this.#turn.tools?.keys()) ?? given };
+      this.#lastName = { given, meant: meantTool(given, this.#input.config.tools, this.#turn.tools?.keys()) ?? given };
     return this.#lastName.meant === given ? delta : { ...delta, name: this.#lastName.meant };
   }
 
-  /** The model's calls of tools that it was not offered. A call that a hook has added or renamed is the hook's own. */
+  /** The model's calls of tools that it was not offered. Calls that a hook added or renamed are not checked. */
   #unknownCalls(made: ToolCall[], kept: ToolCall[]): Desc<"AssistantMessage">["unknownCalls"] {
-    const { tools } = this.#asked.config;
+    const { tools } = this.#input.config;
     const offered = made.length > 0 ? new Set(tools.map(({ name }) => name)) : undefined;
     const names = new Set(made.flatMap(({ name }) => (offered?.has(name) ? [] : name)));
     const unknown = kept.filter(({ name }) => names.has(name));
@@ -216,9 +224,9 @@ export class ReplyRequest implements OpenRequest {
     const shown = content === delta.content ? delta : { ...delta, content };
     const call = this.#reply.add(delta, content);
     if (this.#deltas) this.#deltas.add(shown, call);
-    else this.#held.push([shown, call]);
-    // If it fails, the turn has ended.
-    this.#begun ??= this.#beginDeltas().catch(() => {});
+    else this.#heldDeltas.push([shown, call]);
+    // The commit fails only if the turn has ended, and then nobody needs the deltas.
+    this.#deltasReady ??= this.#beginDeltas().catch(() => {});
   }
 
   async #filter(given: ModelDelta): Promise<void> {
@@ -238,8 +246,8 @@ export class ReplyRequest implements OpenRequest {
     const words = await reviewed(this.#turn, this.#phase, reply);
     const { role: _role, ...message } = revised(whole, words);
     if (words !== reply.message && canonicalText(words) !== canonicalText(reply.message)) this.#marks.revised = true;
-    const drawnOn = isFinal({ ...message, finishReason }) ? this.#turn.log.state.sources : [];
-    const sources = drawnOn.length > 0 ? addSources(drawnOn, end.sources) : end.sources;
+    const turnSources = isFinal({ ...message, finishReason }) ? this.#turn.log.state.sources : [];
+    const sources = turnSources.length > 0 ? addSources(turnSources, end.sources) : end.sources;
     const { providerCalls } = end;
     const desc = {
       type: "AssistantMessage",
@@ -254,29 +262,29 @@ export class ReplyRequest implements OpenRequest {
     return filteredReply(desc, this.#turn.agent, this.#isCut);
   }
 
-  #payload(finishReason: FinishReason, message: AiMessage = this.#whole ?? this.#reply.message()): ReplyPayload {
+  #payload(finishReason: FinishReason, message: AiMessage = this.#finished ?? this.#reply.message()): ReplyPayload {
     const { content, toolCalls, reasoning } = message;
     return {
       message: { content, toolCalls, reasoning },
       finishReason,
-      usage: this.usage ?? { ...NO_USAGE, model: this.#asked.model.name },
+      usage: this.usage ?? { ...NO_USAGE, model: this.#input.model.name },
     };
   }
 
-  async #observe(phase: Phase, finishReason: FinishReason): Promise<void> {
+  async #runAfterHook(phase: Phase, finishReason: FinishReason): Promise<void> {
     if (this.#turn.agent.hooks.has("after:modelInvocation"))
-      await phase.hook("after:modelInvocation", clone(this.#payload(finishReason)), undefined, this.#observers);
+      await phase.hook("after:modelInvocation", clone(this.#payload(finishReason)), undefined, this.#calledHandlers);
   }
 
-  /** The turn's end waits for no user code, so handlers that are still owed run after it, in a phase of their own. */
-  #observeLate(): void {
+  /** Ending a turn waits for no user code, so handlers that have not been called yet run afterwards, in a new phase. */
+  #runAfterHookLate(): void {
     const { runtime, id, user, message, step, agent } = this.#turn;
-    if (!agent.hooks.has("after:modelInvocation", this.#observers)) return;
+    if (!agent.hooks.has("after:modelInvocation", this.#calledHandlers)) return;
     const done = runtime.background("onAfterModelInvocation", async () => {
       const life = new Lifetime(runtime.log.life);
       const phase = new Phase(runtime, { id, user, step, message, life });
       try {
-        await this.#observe(phase, this.#whole?.finishReason ?? "cancelled").catch(unlessStopped(life));
+        await this.#runAfterHook(phase, this.#finished?.finishReason ?? "cancelled").catch(unlessStopped(life));
       } finally {
         life.end();
         phase.finish([], undefined);

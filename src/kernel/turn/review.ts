@@ -1,4 +1,4 @@
-// What `onAiMessage` and the output filters make of a reply.
+// Passes a reply through `onAiMessage` and the output filters.
 
 import * as z from "zod";
 import { clone } from "../../common/json.ts";
@@ -17,17 +17,17 @@ const Supplied = z.object({
   reasoning: z.string().optional(),
 });
 
-/** A hook's message, checked. A call keeps its id only if that is one of `ours`, and only once. */
-function checkedMessage(message: SuppliedMessage, ours: ToolCall[]): AiMessage {
+/** Validates a message from a hook. A call keeps its id only if the id is in `known` and is not a duplicate. */
+function checkedMessage(message: SuppliedMessage, known: ToolCall[]): AiMessage {
   const { toolCalls, ...rest } = Supplied.parse(message);
-  const ids = new Set(ours.map(({ id }) => id));
+  const ids = new Set(known.map(({ id }) => id));
   return {
     ...rest,
     toolCalls: toolCalls.map(({ id = "", ...call }) => ({ id: ids.delete(id) ? id : newToolCallId(), ...call })),
   };
 }
 
-/** The whole reply as `onAiMessage` leaves it. */
+/** Runs `onAiMessage`, and returns the reply with the hook's changes. */
 export async function reviewed(turn: Turn, phase: Phase, reply: ReplyPayload): Promise<AiMessage> {
   if (!turn.agent.hooks.has("aiMessage")) return reply.message;
   const { message } = await phase.hook("aiMessage", clone(reply), (returned, payload) => {
@@ -36,7 +36,7 @@ export async function reviewed(turn: Turn, phase: Phase, reply: ReplyPayload): P
   return checkedMessage(message, reply.message.toolCalls);
 }
 
-/** A hook's message, in place of a reply of the model. */
+/** Builds the reply for a message that a hook supplied in place of a request to the model. */
 export async function injectedReply(
   turn: Turn,
   phase: Phase,
@@ -53,12 +53,12 @@ export function isCutOff(finishReason: FinishReason | undefined): boolean {
   return finishReason !== "stop" && finishReason !== "tool_calls" && finishReason !== "paused";
 }
 
-/** Where a reply's deltas go. Only the first call of `end` counts. */
+/** Receives a reply's deltas. Only the first call of `end` counts. */
 export interface Deltas extends Pick<DeltaStream, "add"> {
   end(isCut: boolean): void;
 }
 
-/** A reply's text is filtered as one text, and so is its reasoning, whatever comes between their pieces. */
+/** Filters deltas as they stream. The text is one stream and the reasoning another, even if their deltas alternate. */
 export function filteredDeltas(deltas: DeltaStream, agent: Definition): Deltas {
   if (agent.filters.length === 0) return { add: deltas.add.bind(deltas), end: () => deltas.flush() };
   const streams = new Map([
@@ -79,7 +79,7 @@ export function filteredDeltas(deltas: DeltaStream, agent: Definition): Deltas {
   };
 }
 
-/** The reply as the output filters leave it. `isCut` says that the model did not get to its end. */
+/** Applies the output filters to a whole reply. `isCut` means that the model did not finish the reply. */
 export function filteredReply(
   reply: Desc<"AssistantMessage">,
   agent: Definition,
@@ -92,7 +92,7 @@ export function filteredReply(
   const words = { content: clean(content, agent.replyFormat), toolCalls, reasoning: reasoning && clean(reasoning) };
   if (words.content === content && words.reasoning === reasoning) return reply;
   const message = revised(withCleanInterim(given, agent), words);
-  // A provider may repeat the words in fields that are not known to quote them.
+  // A provider may repeat the text in its opaque fields. If the filters match there, those fields are dropped.
   const opaque = [message.providerState, ...(message.parts ?? [])];
   const isClean = (value: unknown): boolean =>
     typeof value === "string"
@@ -103,13 +103,13 @@ export function filteredReply(
 }
 
 /**
- * `revised` joins the parts that change together. So what the model said on its way to the answer is changed first,
- * or it would become part of the text that `output` is read from.
+ * Filters the interim text, which the model wrote before its final answer. `revised` merges the parts that change
+ * together, so filtering both at once would make the interim text part of the text that `output` is parsed from.
  */
 function withCleanInterim(message: AssistantMessage, agent: Definition): AssistantMessage {
   const texts = partsOf(message).flatMap((part) => (part.kind === "text" ? part : []));
   const interim = texts.slice(0, texts.findLastIndex((part) => part.interim) + 1);
-  const said = interim.map((part) => part.content).join("");
-  const content = agent.filtered(said, agent.replyFormat, false) + message.content.slice(said.length);
+  const interimText = interim.map((part) => part.content).join("");
+  const content = agent.filtered(interimText, agent.replyFormat, false) + message.content.slice(interimText.length);
   return revised(message, { ...message, content });
 }

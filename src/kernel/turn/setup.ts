@@ -1,4 +1,5 @@
-// What a step's requests are made of besides the window, as the agent's options and hooks give it.
+// Works out the model, instructions, tools and facts of a step, from the agent's options and hooks.
+
 import { clone, digest } from "../../common/json.ts";
 import { cutWithMark } from "../../common/text.ts";
 import type { Model, ModelRequest, ModelSettings } from "../../models/model.ts";
@@ -10,7 +11,7 @@ import { factsOf, messagesOf, type Window } from "../log/window.ts";
 import type { Phase } from "../phase/phase.ts";
 import type { Turn } from "./turn.ts";
 
-/** The request as `onBeforeModelInvocation` leaves it, or the message that it gives in place of one. */
+/** Builds the request and runs `onBeforeModelInvocation`, which may edit the request or inject a reply in its place. */
 export async function configure(
   turn: Turn,
   phase: Phase,
@@ -28,7 +29,7 @@ export async function configure(
   if (!hooks.has("before:modelInvocation")) return { config: { messages, tools, settings, ...rest } };
 
   let injected: SuppliedMessage | string | undefined;
-  // Only what a hook looks at is copied, so one that checks a budget costs nothing however long the window is.
+  // Messages and tools are copied on first access, so a hook that never reads them costs nothing on a long window.
   const edits: Partial<ModelConfig> = {};
   const config: ModelConfig = {
     get messages() {
@@ -64,16 +65,16 @@ export interface Setup {
   /** The system message, if there is one. */
   system: ModelMessage[];
   tools: readonly ToolSpec[];
-  /** Nothing for an agent that has none. */
+  /** Undefined if the agent has no `facts` option. */
   facts: string | undefined;
-  /** The estimate for the instructions and tools. */
+  /** The estimated tokens of the instructions and tools. */
   fixedTokens: number;
 }
 
-/** An unchanged set-up is the same object at each step, so it is neither counted nor encoded again. */
-const latest = new WeakMap<Log, Setup>();
+/** Each log's previous setup. Unchanged instructions and tools are reused, so they are not counted or encoded again. */
+const previousSetups = new WeakMap<Log, Setup>();
 
-/** Evaluates the agent's options, and logs those that differ from the last logged. */
+/** Evaluates the agent's options, and logs each one that has changed since it was last logged. */
 export async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
   const { agent } = turn;
   const model = await agent.model(phase);
@@ -84,13 +85,13 @@ export async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
       ? undefined
       : cutWithMark(await agent.facts(phase), agent.limits.maxRenderedChars);
   const { loaded } = turn.log.state;
-  // A source may list its tools in another order each time, which would cost the provider's whole cache.
+  // Known tools keep their logged order, because a change of order would invalidate the provider's prompt cache.
   const names = new Set([...loaded.tools.map(({ name }) => name), ...turn.tools.keys()]);
   const specs = [...names].flatMap((name) => turn.tools?.get(name)?.spec ?? []);
   if (model.name !== loaded.model) turn.append({ type: "ModelLoaded", name: model.name });
   if (prompt !== loaded.prompt) turn.append({ type: "SystemPromptSet", prompt });
 
-  const before = latest.get(turn.log);
+  const before = previousSetups.get(turn.log);
   const sameTools = before?.tools.length === specs.length && specs.every((spec, index) => spec === before.tools[index]);
   if (!sameTools) logTools(turn, specs);
   const tools = sameTools ? before.tools : specs;
@@ -105,7 +106,7 @@ export async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
       ? before.fixedTokens
       : agent.countTokens(prompt ?? "") + (tools.length > 0 ? agent.countTokens(JSON.stringify(tools)) : 0);
   const setup = { model, system, tools, fixedTokens, facts };
-  latest.set(turn.log, setup);
+  previousSetups.set(turn.log, setup);
   return setup;
 }
 
@@ -118,7 +119,7 @@ function logTools(turn: Turn, specs: readonly ToolSpec[]): void {
   for (const name of logged.keys()) turn.append({ type: "ToolRemoved", name });
 }
 
-/** What tells the model of the facts, unless the latest in the window are the same. */
+/** The event that gives the model the current facts, or undefined if they equal the latest facts in the window. */
 export function changedFacts({ facts }: Setup, window: Window): Desc<"FactsSet"> | undefined {
   const known = facts === undefined ? facts : factsOf(window);
   const content = facts === "" && known !== "" ? "(None.)" : facts;

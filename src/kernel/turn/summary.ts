@@ -1,4 +1,4 @@
-// Asking the agent's `summarize` for what stands for the messages that leave the window.
+// Asks the agent's `summarize` for a summary of the messages that leave the window.
 
 import { describeCause } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
@@ -18,14 +18,14 @@ import type { Turn } from "./turn.ts";
 
 const SUMMARY_SHARE = 0.1;
 const MAX_SUMMARY_TOKENS = 4_000;
-/** What all the results that are read back from the log may take in memory. */
+/** The limit on the total size of the pruned results that are read back from the log for one summary. */
 const MAX_RESTORED_CHARS = 4 * 1024 * 1024;
-/** How many earlier summaries that failed one pruning makes up for. It bounds the wait and the bill of that turn. */
+/** How many failed summaries one pruning tries again. This bounds the turn's delay and cost. */
 const MAX_CATCH_UPS = 4;
 
 /**
- * The summary to store with a pruning in which `leaving` leave the window. If a summary fails, the earlier one stays, and
- * the messages are noted as unsummarized, so that the next pruning tries them again.
+ * The summary to store with a pruning that removes `leaving` from the window. If a summary fails, the earlier one
+ * stays, and the messages are noted as unsummarized, so that the next pruning tries them again.
  */
 export async function summarize(
   turn: Turn,
@@ -40,9 +40,9 @@ export async function summarize(
   const { summarize: writer } = turn.agent;
   if (!writer) return { summary, isNew };
   const maxTokens = Math.ceil(Math.min(budget * SUMMARY_SHARE, MAX_SUMMARY_TOKENS));
-  const add = async (entries: Entry[]): Promise<boolean> => {
+  const addToSummary = async (entries: Entry[]): Promise<boolean> => {
     const request = { entries, previous: summary, maxTokens };
-    const text = entries.length > 0 ? await write(turn, phase, writer, request) : summary;
+    const text = entries.length > 0 ? await writeSummary(turn, phase, writer, request) : summary;
     if (text !== undefined) [summary, isNew] = [text, true];
     return text !== undefined || entries.length === 0;
   };
@@ -52,19 +52,20 @@ export async function summarize(
   for (let count = 0; count < MAX_CATCH_UPS; count++) {
     const range = missed.shift();
     if (!range) break;
-    const entries = newestIn(turn, range, budget);
+    const entries = readNewest(turn, range, budget);
     const from = entries[0]?.seq ?? range[0];
-    if (!(await add(entries))) {
+    if (!(await addToSummary(entries))) {
       failed = { range, entries };
       break;
     }
     if (from > range[0]) missed.push([range[0], from - 1]);
   }
 
-  // What the agent's model refuses, the summary's model may refuse too. That must not cost the messages around it.
+  // The latest request may have left out parts that the provider refuses. If the summary fails, it is tried without
+  // them.
   const accepted = windowWithout({ ...window, entries: leaving }, window.without).entries;
   const hasRefused = accepted.some((entry, index) => entry !== leaving[index]);
-  const isWorking = (await add(leaving)) || (hasRefused && (await add(accepted)));
+  const isWorking = (await addToSummary(leaving)) || (hasRefused && (await addToSummary(accepted)));
   // The failed range goes to the back, so that it does not hold up the others. If `summarize` works on other messages,
   // one message in that range is the likely cause, and halving the range lets the messages around it be summarized.
   if (failed) missed.push(...(isWorking ? halves(failed.range, failed.entries) : [failed.range]));
@@ -83,8 +84,8 @@ function halves([from, to]: SeqRange, entries: Entry[]): SeqRange[] {
   ];
 }
 
-/** The last messages of a range that has left the window, read from the log: as many as one window holds. */
-function newestIn({ log, agent }: Turn, [from, to]: SeqRange, budget: number): Entry[] {
+/** Reads the newest messages of a range from the log, up to about `budget` tokens. */
+function readNewest({ log, agent }: Turn, [from, to]: SeqRange, budget: number): Entry[] {
   const entries: Entry[] = [];
   let tokens = 0;
   for (const { seq, id, desc } of visibleEventsBefore(log, to)) {
@@ -98,8 +99,8 @@ function newestIn({ log, agent }: Turn, [from, to]: SeqRange, budget: number): E
   return entries.reverse();
 }
 
-/** Asks `writer` once. It gives nothing if that throws, hangs or gives a blank text. */
-async function write(
+/** Calls `writer` once. Returns undefined if `writer` throws, times out or returns a blank text. */
+async function writeSummary(
   turn: Turn,
   phase: Phase,
   writer: Summarize,
@@ -110,7 +111,7 @@ async function write(
   const onUsage = (more: Usage): void => {
     usage = addUsage(usage ?? NO_USAGE, more);
   };
-  // What `summarize` asks by itself is one request, which has not reported what it read if it is cut off.
+  // A `summarize` that calls its own model counts as one request. If it is cut off, its input has to be estimated.
   const inputTokens = entries.reduce((sum, { message }) => sum + turn.agent.tokensOf(message), 0);
   let isCutOff = false;
   const spent = (): Usage | undefined =>
@@ -118,7 +119,7 @@ async function write(
   let summary: string | undefined;
   const run = async (): Promise<void> => {
     await turn.commit();
-    const messages = restored(turn.log, entries);
+    const messages = restoredMessages(turn.log, entries);
     const written = await phase.runApart(limits.hookTimeoutMs, async (context) => {
       isCutOff = true;
       try {
@@ -144,8 +145,8 @@ async function write(
   return summary;
 }
 
-/** The messages with the results and files that pruning has taken off them. What a provider refused stays out. */
-function restored(log: Log, entries: Entry[]): ModelMessage[] {
+/** The messages of `entries`, with the results and files that pruning has removed read back from the log. */
+function restoredMessages(log: Log, entries: Entry[]): ModelMessage[] {
   const maxChars = Math.floor(MAX_RESTORED_CHARS / entries.filter(({ isShortened }) => isShortened).length);
   return entries.map(({ message, seq, isShortened }) => {
     const desc = isShortened ? readEvent(log, seq)?.desc : undefined;
@@ -154,7 +155,7 @@ function restored(log: Log, entries: Entry[]): ModelMessage[] {
   });
 }
 
-/** The text is copied, because a slice would keep the whole of it alive. */
+/** Shortens a message. The text is copied, because a slice would keep the whole string in memory. */
 function cutCopy(message: ModelMessage, maxChars: number): ModelMessage {
   return { ...message, content: structuredClone(cutWithMark(message.content, maxChars)) };
 }

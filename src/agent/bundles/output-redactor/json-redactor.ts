@@ -3,7 +3,9 @@
 import type { FilterStream } from "../../../kernel/definition/definition.ts";
 import { type Rules, TextRedactor } from "./text-redactor.ts";
 
-/** Besides at the start of a reply, `output` is read from after these: a fence, or the end of untagged reasoning. */
+/**
+ * `output` is parsed from the start of a reply, or from after one of these: a fence, or the end of untagged reasoning.
+ */
 const BEFORE_ANSWER = /(?:```(?:json)?\s|<\/think>[^\S\n]*\n)$/i;
 /** The same with a line break, which no valid string has. So these end a string that a stray quote has opened. */
 const BEFORE_ANSWER_IN_STRING = /(?:\n```(?:json)?\s|<\/think>[^\S\n]*\n)$/i;
@@ -32,7 +34,7 @@ export class JsonRedactor implements FilterStream {
   #tokens = "";
   /** How many arrays and objects are open. */
   #depth = 0;
-  /** This is where `output` may be read from, and all of it has been JSON so far. */
+  /** `output` may be parsed from the current stretch of text, which has all been JSON so far. */
   #isAnswer = true;
   #recent = "";
 
@@ -49,7 +51,7 @@ export class JsonRedactor implements FilterStream {
 
   end(isCut: boolean): string {
     if (this.#string) this.#writeJson(this.#string.end(isCut));
-    // A number is matched whole, so nothing can be said of one that was cut off.
+    // A number is matched whole, so a number that was cut off cannot be checked, and is dropped.
     if (isCut) this.#writeProse(this.#tokens.replace(/[-\d].*/s, ""));
     else this.#endTokens();
     this.#endProse(isCut);
@@ -139,7 +141,7 @@ export class JsonRedactor implements FilterStream {
   }
 }
 
-/** Matches the inside of one JSON string without its escapes. What is no match goes out as the model wrote it. */
+/** Matches the inside of one JSON string without its escapes. Text outside the matches keeps its original escapes. */
 class StringRedactor {
   readonly #redactor: TextRedactor;
   /** How each UTF-16 unit that the redactor holds was written. */
@@ -154,7 +156,7 @@ class StringRedactor {
     });
   }
 
-  /** Takes the next UTF-16 unit, and says whether it belongs to the string. The closing quote does not. */
+  /** Takes the next UTF-16 unit, and returns whether it belongs to the string. The closing quote does not. */
   read(character: string): boolean {
     const sequence = this.#escape + character;
     if (UNFINISHED_ESCAPE.test(sequence)) {

@@ -6,7 +6,7 @@ const END = "(?![^])";
 const GROUP = /\((?:\?(?:<?[=!]|<[^>]+>|[a-z-]*:))?/;
 const QUANTIFIER = /(?:[*+?]|\{\d+(?:,\d*)?\})\??/;
 const CHARACTER = /\[(?:\\[\s\S]|[^\]\\])*\]|\\(?:u[\da-fA-F]{4}|x[\da-fA-F]{2}|c[a-zA-Z]|0\d*|[\s\S])|[\s\S]/;
-/** What else stands for one character under the `u` flag. */
+/** The other escapes that match one character under the `u` flag. */
 const UNICODE_CHARACTER = /\\[pPu]\{[^}]+\}|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w/;
 /** Backreferences, and the legacy escapes whose length depends on the rest of the pattern. */
 const UNSUPPORTED = /^\\(?:[1-9kc]|0\d+)$/;
@@ -21,7 +21,7 @@ export function partialPattern(pattern: RegExp, fallbackChars: number): RegExp {
   return new RegExp(partialSource(pattern) ?? `${nearEnd}|(?:${pattern.source})(?:${nearEnd})?`, pattern.flags);
 }
 
-/** A piece of a pattern, as it is and rewritten. Neither captures, so a piece can be repeated. */
+/** A piece of a pattern, in its original and its partial form. Neither form captures, so a piece can be repeated. */
 interface Piece {
   exact: string;
   partial: string;

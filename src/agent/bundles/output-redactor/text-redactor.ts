@@ -21,20 +21,20 @@ export class TextRedactor implements FilterStream {
   /** `from` is where the pattern's next match can start at the earliest. */
   readonly #searches: { exact: RegExp; partial: RegExp; from: number }[];
   #text = "";
-  /** Everything before this position has been given out or replaced. */
+  /** Everything before this position has been released or replaced. */
   #shown = 0;
   /** Final matches that wait behind text which another pattern is holding. */
   #matches: Range[] = [];
   #unsearchedChars = 0;
 
-  /** `asWritten` is given all of the text in order, and gives each piece in the form in which it is to go out. */
+  /** `asWritten` gets every piece of the text in order, and returns the form in which that piece is output. */
   constructor(rules: Rules, asWritten: (text: string) => string = (text) => text) {
     this.#rules = rules;
     this.#asWritten = asWritten;
     this.#searches = rules.patterns.map((pattern) => ({ ...pattern, from: 0 }));
   }
 
-  /** Adds text without searching it. The next `push` or `end` gives it out. */
+  /** Adds text without searching it. The next `push` or `end` releases it. */
   append(piece: string): void {
     this.#text += piece;
     this.#unsearchedChars += piece.length;
@@ -58,7 +58,7 @@ export class TextRedactor implements FilterStream {
     return this.#release(isCut ? wholeCharactersEnd(this.#text, this.#undecided()) : this.#text.length);
   }
 
-  /** Where the text begins that more text may turn into a match. */
+  /** The position from which the text could still become a match. */
   #undecided(): number {
     return this.#searches.reduce((least, { from }) => Math.min(least, from), this.#text.length);
   }
@@ -74,7 +74,7 @@ export class TextRedactor implements FilterStream {
     }
   }
 
-  /** Gives out the text before `limit`. Matches that overlap get one replacement. */
+  /** Releases the text before `limit`. Matches that overlap get one replacement. */
   #release(limit: number): string {
     let output = "";
     const matches = this.#matches.sort(([a], [b]) => a - b);

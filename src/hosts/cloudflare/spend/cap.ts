@@ -12,7 +12,9 @@ import type { Grant, Reservation, Spend, SpendPeriod } from "./ledger.ts";
 const LEDGER_TIMEOUT_MS = 10_000;
 /** The lowest limit on a reply that every provider takes. */
 const MIN_OUTPUT_TOKENS = 16;
-/** Enough to reason in. A title is written beside the next turn, and must leave that its room. */
+/**
+ * Enough for a model that reasons. A title is written while the next turn runs, so it must not reserve all the money.
+ */
 const TITLE_OUTPUT_TOKENS = 2_000;
 
 interface LedgerStub {
@@ -24,23 +26,28 @@ interface LedgerStub {
 /** The Durable Object binding of `SpendLedger`. */
 export type LedgerBinding = Binding<LedgerStub>;
 
-/** What `spendCap` takes. */
+/** The options of `spendCap`. */
 export interface SpendCapOptions {
+  /** The binding of your exported `SpendLedger`. */
   ledger: LedgerBinding;
   /** The dollars that each key may spend in a period. */
   usd: number;
+  /** The period: a calendar day or month, in UTC. */
   per: SpendPeriod;
-  /** Who pays. Default: the turn's user, within the owner. A bill outlives its conversation, so no store can be read here. */
+  /**
+   * Names who pays. Default: the turn's user, within the owner. Stores cannot be read here, because a request may be
+   * counted after its conversation has been erased.
+   */
   key?(context: Pick<Context, "owner" | "user" | "conversationId">): string;
 }
 
-/** A user within an owner, who by default is the owner, or else what a cap's own `key` gives. */
+/** Whose spending to read: a user of an owner (`user` defaults to `owner`), or a value of the cap's own `key`. */
 export type Spender = { owner: string; user?: string } | { key: string };
 
 /**
  * Caps what a user spends across all of their conversations, summaries, titles and sub-agents included. The most that a
- * request can cost is reserved before it is made. While other requests hold the rest, it waits for them, and once the
- * money is spent the turn ends as `stopped`. Models need `prices`.
+ * request can cost is reserved before it is made. If other requests have reserved the rest, the request waits for
+ * them. Once the money is spent, the turn ends as `stopped`. Models need `prices`.
  * A request with no `maxOutputTokens` is given one: up to 16,000, as far as the money goes.
  *
  * @example
@@ -62,15 +69,16 @@ export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bu
       const inputUsd = (maxInputTokens * Math.max(prices.input, cacheWritePrice(prices))) / 1e6;
       const cost = (outputTokens: number): number =>
         inputUsd + (((request.thinkingTokens ?? 0) + outputTokens) * prices.output) / 1e6;
-      const most = maxOutputTokens ?? Math.min(replyRoomOf(model), kind === "title" ? TITLE_OUTPUT_TOKENS : Infinity);
-      const least = maxOutputTokens ?? Math.min(MIN_OUTPUT_TOKENS, most);
-      const reservation = { requestId, per, capUsd, neededUsd: cost(least), wantedUsd: cost(most) };
-      const grant = await inLedger(ledger, payer(context), (stub) => stub.reserve(reservation)).catch(
+      const maxTokens =
+        maxOutputTokens ?? Math.min(replyRoomOf(model), kind === "title" ? TITLE_OUTPUT_TOKENS : Infinity);
+      const minTokens = maxOutputTokens ?? Math.min(MIN_OUTPUT_TOKENS, maxTokens);
+      const reservation = { requestId, per, capUsd, neededUsd: cost(minTokens), wantedUsd: cost(maxTokens) };
+      const grant = await callLedger(ledger, payer(context), (stub) => stub.reserve(reservation)).catch(
         (error: unknown) =>
           report("ledger_failed", { conversationId: context.conversationId, cause: describeCause(error) }),
       );
       if (grant === undefined) return { refuse: "The spending limit could not be checked. Try again in a moment." };
-      // The ledger has waited already, and answers as soon as another request is settled.
+      // The waiting happens inside the ledger, so the request can be offered again at once.
       if (grant === "busy") return { waitMs: 0 };
       if (grant === "spent") {
         const isOfUnknownSize = maxInputTokens >= model.contextWindow && inputTokens < model.contextWindow / 2;
@@ -81,17 +89,18 @@ export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bu
         };
       }
       return {
-        maxOutputTokens: grant < cost(most) ? Math.max(least, ((grant - cost(0)) * 1e6) / prices.output) : most,
+        maxOutputTokens:
+          grant < cost(maxTokens) ? Math.max(minTokens, ((grant - cost(0)) * 1e6) / prices.output) : maxTokens,
       };
     });
     definitionOf(agent).releases.push(({ requestId, usage, context }) =>
-      inLedger(ledger, payer(context), (stub) => stub.settle(requestId, usage?.cost ?? 0)),
+      callLedger(ledger, payer(context), (stub) => stub.settle(requestId, usage?.cost ?? 0)),
     );
   };
 }
 
 /**
- * What has been spent under a `spendCap` today, or this month.
+ * Reads what has been spent and reserved under a `spendCap` today, or this month.
  *
  * @example
  * const { usd } = await readSpend(env.LEDGER, { owner: "acme", user: userId, per: "month" });
@@ -99,7 +108,7 @@ export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bu
 export async function readSpend(ledger: LedgerBinding, which: Spender & { per: SpendPeriod }): Promise<Spend> {
   checkBinding(ledger, "readSpend's `ledger`");
   checkPeriod(which.per);
-  const { usd, reservedUsd } = await inLedger(ledger, nameOf(which), (stub) => stub.read(which.per));
+  const { usd, reservedUsd } = await callLedger(ledger, nameOf(which), (stub) => stub.read(which.per));
   return { usd, reservedUsd };
 }
 
@@ -107,13 +116,13 @@ function checkPeriod(per: string): void {
   if (per !== "day" && per !== "month") throw new TurnlogError("misconfigured", '`per` must be "day" or "month".');
 }
 
-/** JSON keeps the parts apart, so no key names another's ledger. */
+/** The name of a spender's ledger object. The parts are joined as JSON, so two spenders never get the same name. */
 function nameOf(spender: Spender): string {
   if (!("key" in spender)) return JSON.stringify([spender.owner, spender.user ?? spender.owner]);
   if (typeof spender.key !== "string") throw new TurnlogError("misconfigured", "spendCap's `key` must give a string.");
   return JSON.stringify([checkId("key", spender.key, MAX_OWNER_CHARS)]);
 }
 
-function inLedger<T>(ledger: LedgerBinding, name: string, ask: (stub: LedgerStub) => Promise<T>): Promise<T> {
+function callLedger<T>(ledger: LedgerBinding, name: string, ask: (stub: LedgerStub) => Promise<T>): Promise<T> {
   return inTime(callObject(ledger, name, ask), LEDGER_TIMEOUT_MS, "The ledger");
 }

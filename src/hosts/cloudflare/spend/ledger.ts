@@ -3,11 +3,11 @@ import { within } from "../../../common/async.ts";
 import { DAY_MS } from "../../../common/limits.ts";
 import { hasTable } from "../object/sqlite-journal.ts";
 
-/** A reservation that nothing settles stops counting after this. */
+/** A reservation that is never settled expires after this time. */
 const RESERVATION_MS = 30 * 60 * 1_000;
-/** How long one call waits for room. The caller then asks again, so no call is open for long. */
+/** How long one call waits for other requests to settle. The caller then asks again, so no call stays open for long. */
 const WAIT_MS = 5_000;
-/** Longer than a month, and than a conversation goes on trying to settle. */
+/** Rows are kept for longer than a month, and for longer than a conversation keeps trying to settle a request. */
 const KEPT_DAYS = 32;
 const SWEEP_MS = 7 * DAY_MS;
 
@@ -22,9 +22,9 @@ export type SpendPeriod = "day" | "month";
 
 /** The dollars of one period. */
 export interface Spend {
-  /** What the requests that are over have cost. */
+  /** The cost of the requests that have finished. */
   usd: number;
-  /** What is set aside for those that are under way. */
+  /** The dollars that are reserved for requests in flight. */
   reservedUsd: number;
 }
 
@@ -32,25 +32,29 @@ export interface Reservation {
   requestId: string;
   per: SpendPeriod;
   capUsd: number;
-  /** The least that will do, and what is set aside if the cap has that much left. */
+  /** The request is refused if less than this is left. */
   neededUsd: number;
+  /** The amount to reserve, if that much is left. */
   wantedUsd: number;
 }
 
-/** The dollars that are set aside. `busy` means that they would fit, but for the requests that are under way. */
+/** The dollars that were reserved. `busy`: other requests have reserved the money. `spent`: too little is left. */
 export type Grant = number | "busy" | "spent";
 
 /**
- * What one key has spent, for `spendCap`. Export it, and bind it with SQLite storage.
+ * The Durable Object in which `spendCap` records what one user or key has spent. Export it, and bind it with SQLite
+ * storage.
  *
  * @example
  * export { SpendLedger } from "turnlog/worker";
  */
 export class SpendLedger extends DurableObject {
-  /** Wakes the reservations that wait for room, oldest first. */
+  /** Callbacks that wake the waiting calls of `reserve`, oldest first. */
   readonly #waiting = new Set<() => void>();
 
-  /** Sets money aside. While other requests hold it, this waits a few seconds for them before it says `busy`. */
+  /**
+   * Reserves money for a request. If other requests hold the money, this waits a few seconds before it returns `busy`.
+   */
   async reserve(reservation: Reservation): Promise<Grant> {
     const deadline = Date.now() + WAIT_MS;
     for (;;) {
@@ -58,7 +62,7 @@ export class SpendLedger extends DurableObject {
       if (grant !== "busy" || Date.now() >= deadline) return grant;
       // Another cap with the same key may have reserved money for this request. If waiting requests kept that money,
       // they would wait for each other for ever. So it is given back, and the caller has to ask every cap again.
-      const hadReserved = this.#number("SELECT count(*) FROM reserved WHERE id = ?", reservation.requestId) > 0;
+      const hadReserved = this.#queryNumber("SELECT count(*) FROM reserved WHERE id = ?", reservation.requestId) > 0;
       if (hadReserved) this.#write("DELETE FROM reserved WHERE id = ?", reservation.requestId);
       const { promise, resolve } = Promise.withResolvers<void>();
       this.#waiting.add(resolve);
@@ -68,7 +72,7 @@ export class SpendLedger extends DurableObject {
     }
   }
 
-  /** Each cap that a request passes asks for itself, and the request is held once. */
+  /** Several caps may reserve for one request. The request has one row, which each cap replaces. */
   #tryReserve({ requestId, per, capUsd, neededUsd, wantedUsd }: Reservation): Grant {
     if (this.#isSettled(requestId)) return wantedUsd;
     const { usd, reservedUsd } = this.#spend(per, requestId);
@@ -79,7 +83,7 @@ export class SpendLedger extends DurableObject {
     return heldUsd;
   }
 
-  /** Counts a request once, whether its reservation came before, comes after or never does. */
+  /** Counts a request's cost once and releases its reservation. It may be called before `reserve`, or without it. */
   settle(requestId: string, usd: number): void {
     if (this.#isSettled(requestId)) return;
     const day = dayOf(Date.now());
@@ -91,33 +95,38 @@ export class SpendLedger extends DurableObject {
     for (const wake of this.#waiting) wake();
   }
 
+  /** The dollars spent and reserved in the current period. */
   read(per: SpendPeriod): Spend {
     return this.#spend(per, "");
   }
 
-  /** Deletes what no longer counts, and the whole database once nothing does. */
+  /** Deletes expired rows, and the whole database once no rows are left. */
   override async alarm(): Promise<void> {
     const now = Date.now();
     this.#write("DELETE FROM reserved WHERE expires <= ?", now);
     for (const table of ["settled", "days"]) this.#write(`DELETE FROM ${table} WHERE day < ?`, dayOf(now) - KEPT_DAYS);
-    const isUsed = this.#number("SELECT EXISTS (SELECT 1 FROM reserved) OR EXISTS (SELECT 1 FROM settled)");
+    const isUsed = this.#queryNumber("SELECT EXISTS (SELECT 1 FROM reserved) OR EXISTS (SELECT 1 FROM settled)");
     await (isUsed ? this.ctx.storage.setAlarm(now + SWEEP_MS) : this.ctx.storage.deleteAll());
   }
 
-  #spend(per: SpendPeriod, except: string): Spend {
+  #spend(per: SpendPeriod, ignoredRequestId: string): Spend {
     const now = new Date();
     const first = dayOf(now.getTime()) - (per === "month" ? now.getUTCDate() - 1 : 0);
     return {
-      usd: this.#number("SELECT total(usd) FROM days WHERE day >= ?", first),
-      reservedUsd: this.#number("SELECT total(usd) FROM reserved WHERE expires > ? AND id != ?", now.getTime(), except),
+      usd: this.#queryNumber("SELECT total(usd) FROM days WHERE day >= ?", first),
+      reservedUsd: this.#queryNumber(
+        "SELECT total(usd) FROM reserved WHERE expires > ? AND id != ?",
+        now.getTime(),
+        ignoredRequestId,
+      ),
     };
   }
 
   #isSettled(requestId: string): boolean {
-    return this.#number("SELECT count(*) FROM settled WHERE id = ?", requestId) > 0;
+    return this.#queryNumber("SELECT count(*) FROM settled WHERE id = ?", requestId) > 0;
   }
 
-  #number(query: string, ...bindings: SqlStorageValue[]): number {
+  #queryNumber(query: string, ...bindings: SqlStorageValue[]): number {
     const { storage } = this.ctx;
     return hasTable(storage, "days") ? Number(Object.values(storage.sql.exec(query, ...bindings).one())[0]) : 0;
   }
