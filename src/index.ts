@@ -69,15 +69,8 @@ export type {
   User,
 } from "./kernel/events/values.ts";
 export { isStored } from "./kernel/events/values.ts";
-export type {
-  Ending,
-  Message,
-  PendingCall,
-  QueuedMessage,
-  Removal,
-  Retry,
-  SuspendedCall,
-} from "./kernel/log/messages.ts";
+export type { PendingCall, SuspendedCall } from "./kernel/log/calls.ts";
+export type { Ending, Message, QueuedMessage, Removal, Retry } from "./kernel/log/messages.ts";
 export type { ConversationState, EventPage } from "./kernel/log/pages.ts";
 export type { Change, PastRequest } from "./kernel/log/requests.ts";
 export type { Receipt, TurnResult } from "./kernel/log/result.ts";

@@ -3,7 +3,15 @@
 import { endsReply, hasSeq, isStopping } from "../kernel/events/event.ts";
 import type { AgentEvent, StoredEvent } from "../kernel/events/schema.ts";
 import type { ProviderCall } from "../kernel/events/values.ts";
-import { endingOf, isDue, type Message, messageOf, pendingCallOf, queuedMessageOf } from "../kernel/log/messages.ts";
+import {
+  findOpenCall,
+  type OpenCall,
+  type OpenCalls,
+  pendingCallsIn,
+  reduceCalls,
+  suspendedCallsIn,
+} from "../kernel/log/calls.ts";
+import { endingOf, isDue, type Message, messageOf, queuedMessageOf } from "../kernel/log/messages.ts";
 import type { ConversationState } from "../kernel/log/pages.ts";
 import { EMPTY_VIEW, openCalls, type View } from "./view.ts";
 
@@ -36,9 +44,12 @@ export function withOlder(view: View, { messages, endings, before }: Conversatio
 /** The view after `events`. Each of them changes one copy of `view`, which nobody sees until the last. */
 export function applyEvents(view: View, events: AgentEvent[]): View {
   const next = { ...view };
+  let calls: OpenCalls | undefined;
   for (const event of events) {
     applyToReply(next, event);
-    applyToCalls(next, event);
+    // `suspendedCalls` has only the stored progress reports, as a loaded page does.
+    if (hasSeq(event)) calls = reduceCalls(calls ?? openCallsOf(view), event.desc);
+    applyToProgress(next, event, calls ?? []);
     if (!hasSeq(event)) continue;
     applyToHistory(next, event, view);
     applyToTurn(next, event);
@@ -47,6 +58,10 @@ export function applyEvents(view: View, events: AgentEvent[]): View {
     // The event's time is the server's, so this device's clock does not matter.
     const isRunning = next.turn !== undefined || next.queued.some((queued) => isDue(queued, event.created));
     next.status = next.waitingTurn !== undefined ? "waiting" : isRunning ? "running" : "idle";
+  }
+  if (calls) {
+    next.pendingCalls = reuseUnchanged(view.pendingCalls, pendingCallsIn(calls));
+    next.suspendedCalls = reuseUnchanged(view.suspendedCalls, suspendedCallsIn(calls));
   }
   return summarize(next);
 }
@@ -152,44 +167,40 @@ function applyToTurn(view: View, event: StoredEvent): void {
   if (desc.reason === "waiting") view.waitingTurn = turn;
 }
 
-function applyToCalls(view: View, event: AgentEvent): void {
-  const { desc } = event;
-  const { pendingCalls, suspendedCalls } = view;
-  switch (desc.type) {
-    case "ToolCallPending":
-      view.pendingCalls = [...without(pendingCalls, desc.toolCall.id), pendingCallOf(desc)];
-      break;
-    case "ToolCallAnswered":
-      view.pendingCalls = without(pendingCalls, desc.toolCallId);
-      break;
-    case "ToolCallReported":
-      view.pendingCalls = without(pendingCalls, desc.toolCallId, "via");
-      break;
-    case "ToolCallSuspended": {
-      const { toolCallId: id, deadline, background, child } = desc;
-      const call = openCalls(view.messages).find((open) => open.id === id) ?? { id, name: "", arguments: "" };
-      view.suspendedCalls = [...suspendedCalls, { ...call, deadline, background, child }];
-      break;
-    }
-    case "ToolProgress": {
-      const { toolCallId: id, data: progress } = desc;
-      view.progress = { ...view.progress, [id]: progress };
-      // Only a suspended call's progress is stored.
-      if (hasSeq(event))
-        view.suspendedCalls = suspendedCalls.map((call) => (call.id === id ? { ...call, progress } : call));
-      break;
-    }
-    case "PostToolCall":
-    case "ToolCallFinished": {
-      const { id } = desc.toolCall;
-      // A background call's result is only its receipt.
-      if (desc.type === "PostToolCall" && suspendedCalls.some((call) => call.id === id && call.background)) break;
-      const { [id]: _, ...progress } = view.progress;
-      view.progress = progress;
-      view.pendingCalls = without(without(pendingCalls, id), id, "via");
-      view.suspendedCalls = without(suspendedCalls, id);
-    }
+/** The state from which `reduceCalls` continues. A view keeps no state besides its public fields. */
+function openCallsOf({ messages, suspendedCalls, pendingCalls }: View): OpenCalls {
+  const waiting: OpenCall[] = [
+    ...suspendedCalls.map((call) => ({ toolCall: call, suspended: call, progress: call.progress })),
+    ...pendingCalls.map(
+      (call): OpenCall => ({
+        toolCall: call,
+        parent: call.via,
+        pending: { type: "ToolCallPending", toolCall: call, ...call },
+      }),
+    ),
+  ];
+  return [
+    ...openCalls(messages).flatMap((toolCall) => (findOpenCall(waiting, toolCall.id) ? [] : { toolCall })),
+    ...waiting,
+  ];
+}
+
+function applyToProgress(view: View, { desc }: AgentEvent, calls: OpenCalls): void {
+  if (desc.type === "ToolProgress") view.progress = { ...view.progress, [desc.toolCallId]: desc.data };
+  if ("toolCall" in desc && !findOpenCall(calls, desc.toolCall.id)) {
+    const { [desc.toolCall.id]: last, ...progress } = view.progress;
+    if (last !== undefined) view.progress = progress;
   }
+}
+
+/** Returns `next`, but with the old object for each item that has not changed, and the old list if none has. */
+function reuseUnchanged<T extends object>(old: T[], next: T[]): T[] {
+  const items = next.map((item) => old.find((other) => isShallowEqual(other, item)) ?? item);
+  return isShallowEqual(old, items) ? old : items;
+}
+
+function isShallowEqual(a: object, b: object): boolean {
+  return Object.keys({ ...a, ...b }).every((key) => Reflect.get(a, key) === Reflect.get(b, key));
 }
 
 function applyToRest(view: View, { desc }: StoredEvent): void {
@@ -217,7 +228,7 @@ function applyToRest(view: View, { desc }: StoredEvent): void {
   }
 }
 
-/** Leaves out the items whose `key` is `id`. If there are none, the list keeps its identity. */
-export function without<T extends { id: string }>(items: T[], id: string, key: keyof T = "id"): T[] {
-  return items.some((item) => item[key] === id) ? items.filter((item) => item[key] !== id) : items;
+/** Removes the item with this id. If there is none, the same list is returned. */
+export function without<T extends { id: string }>(items: T[], id: string): T[] {
+  return items.some((item) => item.id === id) ? items.filter((item) => item.id !== id) : items;
 }

@@ -3,15 +3,14 @@ export type { Json } from "../common/json.ts";
 export { isStopping } from "../kernel/events/event.ts";
 export type { AgentEvent, Desc, EventDesc, StoredEvent } from "../kernel/events/schema.ts";
 export type { Attachment, ErrorInfo, ProviderCall, Source, ToolCall, Usage } from "../kernel/events/values.ts";
+export type { PendingCall, SuspendedCall } from "../kernel/log/calls.ts";
 export type {
   ConversationList,
   Ending,
   ListedConversation,
   Message,
-  PendingCall,
   QueuedMessage,
   Retry,
-  SuspendedCall,
 } from "../kernel/log/messages.ts";
 export type { EventPage } from "../kernel/log/pages.ts";
 export type { PastRequest } from "../kernel/log/requests.ts";

@@ -2,7 +2,8 @@
 
 import type { Json } from "../common/json.ts";
 import type { ErrorInfo, ToolCall } from "../kernel/events/values.ts";
-import type { Ending, Message, PendingCall, QueuedMessage, Retry, SuspendedCall } from "../kernel/log/messages.ts";
+import type { PendingCall, SuspendedCall } from "../kernel/log/calls.ts";
+import type { Ending, Message, QueuedMessage, Retry } from "../kernel/log/messages.ts";
 import type { Status } from "../kernel/log/state.ts";
 import type { ClientError } from "./http.ts";
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { applyEvents } from "../../src/client/fold.ts";
+import { applyEvents, viewOf } from "../../src/client/fold.ts";
 import { EMPTY_VIEW } from "../../src/client/view.ts";
 
 // Earlier releases stored such a failure for a message whose `onUserMessage` threw.
@@ -37,4 +37,27 @@ test("a view that has been given out stays as it is, and deltas copy none of its
     { id: "live", created: 0, desc: { type: "ToolProgress", toolCallId: "call", data: 1 } },
   ]);
   expect(Object.keys(third).filter((key) => third[key] !== second[key])).toEqual(["progress", "reply"]);
+});
+
+test("a loaded view continues from its open calls, and those that do not change keep their identity", () => {
+  const call = (id) => ({ id, name: "book", arguments: "{}" });
+  const loaded = viewOf({
+    status: "running",
+    messages: [{ role: "assistant", content: "", toolCalls: [call("a"), call("b")] }],
+    endings: [],
+    suspendedCalls: [{ ...call("a"), deadline: 1, child: "sub", progress: 1 }],
+    pendingCalls: [{ ...call("x"), kind: "approval", child: "sub", via: "a" }],
+    queued: [],
+    cursor: "5",
+  });
+  const after = (view, desc) => applyEvents(view, [{ seq: view.seq + 1, id: "event", created: 0, desc }]);
+
+  const next = after(loaded, { type: "ToolCallSuspended", toolCallId: "b", deadline: 2 });
+  expect(next.suspendedCalls[1]).toEqual({ ...call("b"), deadline: 2 });
+  expect(next.suspendedCalls[0]).toBe(loaded.suspendedCalls[0]);
+  expect(next.pendingCalls).toBe(loaded.pendingCalls);
+  expect(next.progress).toBe(loaded.progress);
+
+  const last = after(next, { type: "PostToolCall", toolCall: call("a"), rendered: "" });
+  expect([last.pendingCalls, last.suspendedCalls.length, last.progress]).toEqual([[], 1, {}]);
 });

@@ -74,32 +74,56 @@ export interface FilterStream {
 
 const DEFAULT_MAX_STEP = 10;
 
-/** What an `Agent` consists of, as the turn loop sees it. */
+/** What user code and bundles can add to an agent at any time. */
+class Registry {
+  readonly hooks = new Hooks();
+  readonly filters: OutputFilter[] = [];
+  readonly releases: Release[] = [];
+  readonly stores = new Map<string, Store>();
+  readonly toolSources: Dynamic<readonly Tool[]>[] = [];
+  readonly fixedTools = new Map<string, Tool>();
+}
+
+/** Releases what a spend cap has reserved for a request. */
+type Release = (request: { requestId: string; usage: Usage | undefined; context: Context }) => unknown;
+
+/** What `Definition.with` replaces. */
+interface Overrides extends Pick<AgentOptions, "model" | "summarize"> {
+  /** Returns the tool to use in place of one of the agent's tools. */
+  mapTool(tool: Tool): Tool;
+}
+
+/** The parts of an `Agent`, as the turn loop sees them. */
 export class Definition {
   readonly options: AgentOptions;
   readonly limits: AgentLimits;
   readonly maxStep: number;
   output: CompiledSchema | undefined;
-  /** Set by `titleWith`. */
+  /** Writes the conversation's title. `titleWith` sets it. */
   title: ((context: Context) => Promise<string>) | undefined;
   readonly countTokens: CountTokens;
-  readonly hooks = new Hooks();
-  readonly filters: OutputFilter[] = [];
-  /** Each spend cap's way to settle a request. They run at least once, and wait for no hook. */
-  readonly releases: ((request: { requestId: string; usage: Usage | undefined; context: Context }) => unknown)[] = [];
-  events: AgentEventTarget;
-  summarize: Summarize | undefined;
-  readonly stores = new Map<string, Store>();
-  readonly #toolSources: Dynamic<readonly Tool[]>[] = [];
-  readonly #fixedTools = new Map<string, Tool>();
+  readonly hooks: Hooks;
+  readonly filters: OutputFilter[];
+  /** One function for each spend cap. Each runs at least once for a request, and waits for no hook. */
+  readonly releases: Release[];
+  readonly events: AgentEventTarget;
+  readonly summarize: Summarize | undefined;
+  readonly stores: Map<string, Store>;
+  readonly #registry: Registry;
   readonly #tokens = new WeakMap<ModelMessage, number>();
+  #mapTool: Overrides["mapTool"] | undefined;
 
-  constructor(options: AgentOptions) {
+  constructor(options: AgentOptions, registry = new Registry()) {
     if (!options.model)
       throw new TurnlogError("misconfigured", "An Agent needs a `model`, such as chatCompletionsModel({ … }).");
     if (options.retention && !(options.retention.idleDays > 0))
       throw new TurnlogError("misconfigured", "`retention` needs `idleDays`, a number above 0.");
     this.options = options;
+    this.#registry = registry;
+    this.hooks = registry.hooks;
+    this.filters = registry.filters;
+    this.releases = registry.releases;
+    this.stores = registry.stores;
     this.summarize = options.summarize;
     this.limits = withDefaults(AGENT_LIMITS, options.limits);
     this.maxStep = options.maxStep ?? DEFAULT_MAX_STEP;
@@ -112,13 +136,24 @@ export class Definition {
     for (const store of options.stores ?? []) this.addStore(store);
   }
 
+  /**
+   * Returns a definition with another model, summarizer and tools. The two definitions share their hooks, stores and
+   * lists of tools, including later additions. They do not share event listeners.
+   */
+  with({ mapTool, ...options }: Overrides): Definition {
+    const derived = new Definition({ ...this.options, tools: undefined, ...options }, this.#registry);
+    derived.title = this.title;
+    derived.#mapTool = mapTool;
+    return derived;
+  }
+
   addTools(tools: Dynamic<readonly Tool[]>): void {
-    if (typeof tools === "function") this.#toolSources.push(tools);
-    else for (const tool of tools) addUnique(this.#fixedTools, tool, "tools");
+    if (typeof tools === "function") this.#registry.toolSources.push(tools);
+    else for (const tool of tools) addUnique(this.#registry.fixedTools, tool, "tools");
   }
 
   get hasTools(): boolean {
-    return this.#fixedTools.size + this.#toolSources.length > 0;
+    return this.#registry.fixedTools.size + this.#registry.toolSources.length > 0;
   }
 
   addStore(store: Store): void {
@@ -142,11 +177,14 @@ export class Definition {
   }
 
   async tools(phase: UserCode): Promise<ReadonlyMap<string, Tool>> {
-    if (this.#toolSources.length === 0) return this.#fixedTools;
-    const tools = new Map(this.#fixedTools);
-    for (const list of await Promise.all(this.#toolSources.map(async (source) => evaluate(phase, "`tools`", source)))) {
+    const { toolSources, fixedTools } = this.#registry;
+    const mapTool = this.#mapTool;
+    if (toolSources.length === 0 && !mapTool) return fixedTools;
+    const tools = new Map(fixedTools);
+    for (const list of await Promise.all(toolSources.map(async (source) => evaluate(phase, "`tools`", source)))) {
       for (const tool of list) addUnique(tools, tool, "tools");
     }
+    if (mapTool) for (const [name, tool] of tools) tools.set(name, mapTool(tool));
     return tools;
   }
 

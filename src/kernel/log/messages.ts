@@ -48,32 +48,6 @@ export type Message = { id: string; seq: number; created: number; turn?: string 
     }
 );
 
-/** A call that waits for an answer. `arguments` is the JSON that it would run with. */
-export interface PendingCall extends ToolCall {
-  kind: Desc<"ToolCallPending">["kind"];
-  /** When it is denied or fails by itself, in epoch milliseconds. */
-  deadline?: number;
-  /** If it is a sub-agent's: that conversation, and the call here that waits for it. */
-  child?: string;
-  via?: string;
-}
-
-/** A call whose work goes on elsewhere. `child` is the id of a sub-agent's conversation. */
-export interface SuspendedCall extends ToolCall {
-  deadline: number;
-  background?: boolean;
-  child?: string;
-  /** The latest that was reported. */
-  progress?: Json;
-}
-
-export type Suspension = Pick<SuspendedCall, "deadline" | "background" | "child">;
-
-/** What a client is told of a job. */
-export function suspensionOf({ deadline, background, child }: Suspension): Suspension {
-  return { deadline, background, child };
-}
-
 /** A message that waits for its turn, for the next step (`steer`), or for the time `at`. */
 export interface QueuedMessage extends Payload {
   id: string;
@@ -116,10 +90,6 @@ export function messageOf({ id, seq, created, turn, desc }: StoredEvent): Messag
     default:
       return undefined;
   }
-}
-
-export function pendingCallOf({ toolCall, kind, deadline, child, via }: Desc<"ToolCallPending">): PendingCall {
-  return { ...toolCall, kind, deadline, child, via };
 }
 
 export function queuedMessageOf(queued: Desc<"MessageQueued">): QueuedMessage {

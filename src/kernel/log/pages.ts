@@ -5,6 +5,7 @@ import { DEFAULT_PAGE_ITEMS, MAX_PAGE_CHARS, MAX_PAGE_ITEMS, MAX_TURN_PAGE_CHARS
 import { privateView } from "../events/privacy.ts";
 import type { StoredEvent } from "../events/schema.ts";
 import type { ErrorInfo, Usage } from "../events/values.ts";
+import { type PendingCall, pendingCallOf, type SuspendedCall, suspensionOf } from "./calls.ts";
 import { formatCursor, parseCursor } from "./feed.ts";
 import { TurnFilter } from "./follower.ts";
 import type { Log } from "./log.ts";
@@ -13,13 +14,9 @@ import {
   endingOf,
   type Message,
   messageOf,
-  type PendingCall,
-  pendingCallOf,
   type QueuedMessage,
   queuedMessageOf,
   type Retry,
-  type SuspendedCall,
-  suspensionOf,
 } from "./messages.ts";
 import { historyCommitsBefore, pageAfter } from "./read.ts";
 import { pendingOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";

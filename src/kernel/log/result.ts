@@ -5,9 +5,10 @@ import type { Json } from "../../common/json.ts";
 import { isStopping } from "../events/event.ts";
 import type { Desc } from "../events/schema.ts";
 import { addSources, type ErrorInfo, type FinishReason, type Source, type Usage } from "../events/values.ts";
+import { type OpenCalls, type PendingCall, pendingCallsIn, reduceCalls } from "./calls.ts";
 import { Follower } from "./follower.ts";
 import type { Log } from "./log.ts";
-import { type PendingCall, pendingCallOf, type Removal, removalReader } from "./messages.ts";
+import { type Removal, removalReader } from "./messages.ts";
 import { findQueued, type State } from "./state.ts";
 
 /** What accepting a command gives. */
@@ -51,7 +52,7 @@ export function assertHasResult(state: State, turn: string): void {
 export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
   assertHasResult(log.state, turn);
   const follower = new Follower(log, { turn });
-  let pendingCalls: PendingCall[] = [];
+  let calls: OpenCalls = [];
   const last: Pick<TurnResult, "content" | "finishReason" | "removed" | "sources"> = { content: "" };
   const newRemovals = removalReader();
   while (!follower.ended) {
@@ -63,16 +64,17 @@ export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
       if (desc.type === "AssistantMessage" && desc.sources) last.sources = addSources(last.sources, desc.sources);
       const removals = newRemovals(desc);
       if (removals.length > 0) last.removed = [...(last.removed ?? []), ...removals];
-      if (desc.type === "ToolCallPending") pendingCalls.push(pendingCallOf(desc));
-      // A child's calls can be answered, or close, while the turn runs.
-      const closed =
-        desc.type === "ToolCallAnswered" ? desc.toolCallId : desc.type === "PostToolCall" && desc.toolCall.id;
-      if (closed) pendingCalls = pendingCalls.filter(({ id, via }) => id !== closed && via !== closed);
+      calls = reduceCalls(calls, desc);
       if (!isStopping(event)) continue;
-      const told = { turn: event.turn ?? turn, ...last, pendingCalls, usage: event.desc.usage };
-      if (event.desc.type === "Failed") return { ...told, reason: "failed", error: event.desc.error };
+      const common = {
+        turn: event.turn ?? turn,
+        ...last,
+        pendingCalls: pendingCallsIn(calls),
+        usage: event.desc.usage,
+      };
+      if (event.desc.type === "Failed") return { ...common, reason: "failed", error: event.desc.error };
       const { type: _type, ...ending } = event.desc;
-      return { ...told, ...ending };
+      return { ...common, ...ending };
     }
   }
   throw (

@@ -3,7 +3,8 @@
 import type { Json } from "../../common/json.ts";
 import type { AgentEvent } from "../../kernel/events/schema.ts";
 import { type Payload, parsedArguments, type Source, type ToolCall } from "../../kernel/events/values.ts";
-import type { PendingCall, Removal, Retry } from "../../kernel/log/messages.ts";
+import type { PendingCall } from "../../kernel/log/calls.ts";
+import type { Removal, Retry } from "../../kernel/log/messages.ts";
 import type { Answer, JobOutcome } from "../frontend.ts";
 import type { Attached } from "../port.ts";
 import type { PartChange } from "../reply-parts.ts";

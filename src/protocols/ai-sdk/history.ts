@@ -2,8 +2,8 @@
 
 import { isRecord } from "../../common/json.ts";
 import { DEFAULT_PAGE_ITEMS, MAX_PAGE_CHARS } from "../../common/limits.ts";
+import { suspensionOf } from "../../kernel/log/calls.ts";
 import { parseCursor } from "../../kernel/log/feed.ts";
-import { suspensionOf } from "../../kernel/log/messages.ts";
 import { findJob } from "../../kernel/log/state.ts";
 import { jobOutcome, otherAuthor } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";

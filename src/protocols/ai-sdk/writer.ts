@@ -1,10 +1,17 @@
 // Events as the chunks of one assistant message.
 
-import type { Json } from "../../common/json.ts";
 import { isStopping } from "../../kernel/events/event.ts";
 import type { AgentEvent, Desc, EventDesc } from "../../kernel/events/schema.ts";
 import type { FinishReason, ToolCall } from "../../kernel/events/values.ts";
-import { pendingCallOf, removalReader, retryOf, type Suspension, suspensionOf } from "../../kernel/log/messages.ts";
+import {
+  findOpenCall,
+  type OpenCall,
+  type OpenCalls,
+  pendingCallOf,
+  pendingCallsIn,
+  reduceCalls,
+} from "../../kernel/log/calls.ts";
+import { removalReader, retryOf } from "../../kernel/log/messages.ts";
 import { pendingCallsOf } from "../../kernel/log/pages.ts";
 import { jobOutcome } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
@@ -24,13 +31,11 @@ import {
 
 const FINISH_REASONS: Partial<Record<FinishReason, string>> = { length: "length", content_filter: "content-filter" };
 
-/** A call of the latest reply, as the client has it. */
+/** What the client has been sent of a call of the latest reply. */
 interface ShownCall {
   toolCall: ToolCall;
-  outcome?: Desc<"PostToolCall" | "ToolCallPending">;
-  suspended?: Suspension;
-  progress?: Json;
-  wasApproved?: boolean;
+  toolMetadata?: OpenCall["suspended"];
+  result?: Desc<"PostToolCall">;
 }
 
 /** Tells one assistant message from its events, live or stored. */
@@ -41,8 +46,8 @@ export class MessageWriter {
   /** The latest reply, and what has become of its calls. */
   #reply: AgentEvent | undefined;
   #ids = new Set<string>();
-  readonly #calls = new Map<string, ShownCall>();
-  readonly #forClient = new Map<string, ToolCall>();
+  #openCalls: OpenCalls = [];
+  readonly #shownCalls = new Map<string, ShownCall>();
   /** The provider's own calls, with the id of the reply that made each. */
   readonly #providerCalls = new Map<string, string>();
   readonly #newRemovals = removalReader();
@@ -57,6 +62,7 @@ export class MessageWriter {
   }
 
   add(event: AgentEvent): Chunk[] {
+    this.#openCalls = reduceCalls(this.#openCalls, event.desc);
     const changes = this.#parts.add(event);
     const chunks = changes.flatMap(partChunks);
     if (changes.length > 0 && this.#step !== "drafting") {
@@ -67,7 +73,9 @@ export class MessageWriter {
   }
 
   get waitsForChild(): boolean {
-    return [...this.#calls.values()].some(({ suspended, outcome }) => suspended?.child !== undefined && !outcome);
+    return this.#openCalls.some(
+      ({ toolCall, suspended }) => suspended?.child !== undefined && this.#lacksResult(toolCall.id),
+    );
   }
 
   /** Takes back the step that asked about sub-agents' calls. Whatever comes next goes into it. */
@@ -80,7 +88,9 @@ export class MessageWriter {
   end(isNewest: boolean): Chunk[] {
     const ending = this.#ending;
     if (ending?.type === "Failed") return [{ type: "error", errorText: ending.error.message }];
-    const chunks = [...this.#forClient.values()].map((call) => inputChunk(call, false));
+    const chunks = pendingCallsIn(this.#openCalls)
+      .filter(({ id, kind }) => kind === "dynamic" && this.#lacksResult(id))
+      .map((call) => inputChunk(call, false));
     if (isNewest) chunks.push(...this.#questions());
     if (ending?.reason === "cancelled") chunks.push({ type: "abort" });
     const byReason: Record<string, string> = {
@@ -148,7 +158,7 @@ export class MessageWriter {
       }
       case "AssistantMessage":
         this.#reply = event;
-        this.#calls.clear();
+        this.#shownCalls.clear();
         this.#finishReason = desc.finishReason;
         if (this.#step === "drafting") this.#step = "replied";
         this.#ids = new Set(desc.toolCalls.map((call) => call.id));
@@ -162,29 +172,15 @@ export class MessageWriter {
       case "PreToolCall":
         return this.#show(desc.toolCall);
       case "ToolCallSuspended":
-        return this.#underWay(desc.toolCallId, { suspended: suspensionOf(desc) });
       case "ToolProgress":
-        return this.#underWay(desc.toolCallId, { progress: desc.data });
+        return this.#update(desc.toolCallId);
+      case "ToolCallPending":
+        if (desc.via !== undefined) return [{ type: "data-pending", data: pendingCallOf(desc), transient: true }];
+        return [...this.#show(desc.toolCall), ...this.#update(desc.toolCall.id)];
       case "PostToolCall":
-      case "ToolCallPending": {
-        if (desc.type === "ToolCallPending" && desc.via !== undefined)
-          return [{ type: "data-pending", data: pendingCallOf(desc), transient: true }];
-        const chunks = this.#show(desc.toolCall);
-        const call = this.#calls.get(desc.toolCall.id);
-        // A new message first closes the calls of the reply before, which is not this stream's.
-        if (!call) return [];
-        call.outcome = desc;
-        if (desc.type === "PostToolCall") this.#forClient.delete(desc.toolCall.id);
-        else if (desc.kind === "dynamic") this.#forClient.set(desc.toolCall.id, desc.toolCall);
-        return [...chunks, ...this.#outcomeChunks(call)];
-      }
-      case "ToolCallAnswered": {
-        const call = this.#calls.get(desc.toolCallId);
-        if (!call) return [];
-        Object.assign(call, { outcome: undefined, wasApproved: desc.approved });
-        this.#forClient.delete(desc.toolCallId);
-        return [answerChunk(desc)];
-      }
+        return [...this.#show(desc.toolCall), ...this.#update(desc.toolCall.id, desc)];
+      case "ToolCallAnswered":
+        return this.#shownCalls.has(desc.toolCallId) ? [answerChunk(desc)] : [];
       case "Pruned":
         return this.#removals(desc);
       case "StoreChanged":
@@ -213,38 +209,48 @@ export class MessageWriter {
 
   /** A hook or an approver may have changed the arguments since the model wrote them. */
   #show(call: ToolCall): Chunk[] {
-    const shown = this.#calls.get(call.id);
+    const shown = this.#shownCalls.get(call.id);
     if (!this.#ids.has(call.id) || shown?.toolCall.arguments === call.arguments) return [];
-    this.#calls.set(call.id, { ...shown, toolCall: call });
+    this.#shownCalls.set(call.id, { ...shown, toolCall: call });
     if (this.#step === "drafting") this.#step = "replied";
     return [inputChunk(call)];
   }
 
-  /** A background call's progress comes after its receipt, and must not replace that. */
-  #underWay(toolCallId: string, news: Pick<ShownCall, "suspended" | "progress">): Chunk[] {
-    const call = this.#calls.get(toolCallId);
-    if (!call || call.outcome?.type === "PostToolCall") return [];
-    return this.#outcomeChunks(Object.assign(call, news));
+  /** Whether the client has been shown the call, and not yet its result. */
+  #lacksResult(toolCallId: string): boolean {
+    const shown = this.#shownCalls.get(toolCallId);
+    return shown !== undefined && !shown.result;
   }
 
-  #outcomeChunks({ toolCall, outcome, suspended, progress, wasApproved }: ShownCall): Chunk[] {
+  /** The chunks that bring a call's part up to date. */
+  #update(toolCallId: string, result?: Desc<"PostToolCall">): Chunk[] {
+    const shown = this.#shownCalls.get(toolCallId);
+    // A call of an earlier message is not in this stream. A background call's progress must not replace its result.
+    if (!shown || shown.result) return [];
+    shown.result = result;
+    shown.toolMetadata ??= findOpenCall(this.#openCalls, toolCallId)?.suspended;
+    return this.#stateChunks(shown);
+  }
+
+  #stateChunks({ toolCall, toolMetadata, result }: ShownCall): Chunk[] {
     const toolCallId = toolCall.id;
-    if (outcome?.type === "PostToolCall")
+    if (result)
       return [
-        outcome.code === "denied" ? { type: "tool-output-denied", toolCallId } : outputChunk(toolCallId, outcome),
-        ...fileChunks(outcome, this.#page()),
+        result.code === "denied" ? { type: "tool-output-denied", toolCallId } : outputChunk(toolCallId, result),
+        ...fileChunks(result, this.#page()),
       ];
-    if (outcome)
-      return outcome.kind === "approval" ? [{ type: "tool-approval-request", toolCallId, approvalId: toolCallId }] : [];
+    const { pending, progress, approved } = findOpenCall(this.#openCalls, toolCallId) ?? {};
+    if (pending)
+      return pending.kind === "approval" ? [{ type: "tool-approval-request", toolCallId, approvalId: toolCallId }] : [];
     // A part that has an approval cannot go back to waiting for its output.
-    if (progress === undefined && !wasApproved) return [inputChunk(toolCall, true, suspended)];
+    if (progress === undefined && !approved) return [inputChunk(toolCall, true, toolMetadata)];
     return [
       {
         type: "tool-output-available",
         toolCallId,
         output: progress ?? null,
         preliminary: true,
-        toolMetadata: suspended,
+        toolMetadata,
       },
     ];
   }
@@ -257,16 +263,18 @@ export class MessageWriter {
     const reply = this.#reply;
     this.#reply = undefined;
     if (reply?.desc.type !== "AssistantMessage") return [];
-    const held = [...this.#calls.values()].filter(({ outcome, suspended }) => !outcome && !suspended);
+    const held = this.#openCalls.filter(
+      ({ toolCall, pending, suspended }) => !pending && !suspended && this.#lacksResult(toolCall.id),
+    );
     if (held.length === 0) return [];
-    for (const { toolCall } of held) this.#calls.delete(toolCall.id);
+    for (const { toolCall } of held) this.#shownCalls.delete(toolCall.id);
     return [
       { type: "reset-step" },
       ...new ReplyParts().add({ ...reply, desc: { ...reply.desc, toolCalls: [] } }).flatMap(partChunks),
       ...this.#findings(reply.id, reply.desc),
-      ...[...this.#calls.values()].flatMap((call) => [
-        inputChunk(call.toolCall, true, call.suspended),
-        ...this.#outcomeChunks(call),
+      ...[...this.#shownCalls.values()].flatMap((call) => [
+        inputChunk(call.toolCall, true, call.toolMetadata),
+        ...this.#stateChunks(call),
       ]),
     ];
   }
