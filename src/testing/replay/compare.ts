@@ -34,11 +34,15 @@ export function difference(kind: DivergenceKind, what: string, expected: unknown
 }
 
 /** The writes that differ. A store that somebody else wrote meanwhile may have been read before or after that. */
-export function storeDifferences(recorded: StoredEvent[], today: StoredEvent[], foreign: StoredEvent[]): Difference[] {
+export function storeDifferences(
+  recorded: StoredEvent[],
+  today: StoredEvent[],
+  concurrent: StoredEvent[],
+): Difference[] {
   const [was, is] = [recorded, today].map(
     (events) => new Map(descsOf(events, "StoreChanged").map(({ name, value }) => [name, value])),
   );
-  const raced = new Set(descsOf(foreign, "StoreChanged").map(({ name }) => name));
+  const raced = new Set(descsOf(concurrent, "StoreChanged").map(({ name }) => name));
   return [...new Set([...(was?.keys() ?? []), ...(is?.keys() ?? [])])].flatMap((name) =>
     raced.has(name) ? [] : difference("store", `What is written to the store "${name}"`, was?.get(name), is?.get(name)),
   );

@@ -1,4 +1,4 @@
-import { type Agent, definitionOf } from "../../agent/agent.ts";
+import type { Agent } from "../../agent/agent.ts";
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { clone, isRecord, parseJson } from "../../common/json.ts";
@@ -15,11 +15,11 @@ import {
 } from "../../kernel/events/values.ts";
 import type { TurnResult } from "../../kernel/log/result.ts";
 import type { Model } from "../../models/model.ts";
-import { answerAgain, outcomesOf } from "./answer-again.ts";
 import { type Difference, type DivergenceKind, difference, endingsOf } from "./compare.ts";
-import { playMessage, playPhase } from "./play.ts";
+import { rerunMessage, rerunPhase } from "./rerun.ts";
+import { Sandbox, type SandboxOptions } from "./sandbox.ts";
 import { descsOf, type Segment, segmentsOf } from "./segments.ts";
-import { Stage, type StageOptions } from "./stage.ts";
+import { outcomesOf, rerunWithModel } from "./with-model.ts";
 
 /** The first place in a turn where today's agent differs from the log. */
 export interface Divergence extends Difference {
@@ -47,7 +47,7 @@ export interface ReplayedTurn {
 }
 
 /** What `replay` takes. */
-export interface ReplayOptions extends Partial<StageOptions> {
+export interface ReplayOptions extends Partial<SandboxOptions> {
   /** Kinds that are meant to differ. */
   ignore?: readonly DivergenceKind[];
 }
@@ -70,7 +70,7 @@ export async function replay(
 ): Promise<{ turns: ReplayedTurn[]; divergences: Divergence[] }> {
   const events = await eventsOf(exported);
   const user = descsOf(events, "PreConversation")[0]?.user;
-  const stage = new Stage(events, {
+  const sandbox = new Sandbox(events, {
     owner: user?.owner ?? user?.id ?? "",
     conversationId: conversationIdOf(events),
     ...options,
@@ -93,40 +93,40 @@ export async function replay(
       });
   };
   try {
-    stage.clock.moveTo(events[0]?.created ?? Date.now());
-    stage.cast(definitionOf(await createAgent(stage.model)));
+    sandbox.clock.moveTo(events[0]?.created ?? Date.now());
+    sandbox.setAgent(await createAgent(sandbox.model));
     if (options.model) {
       const outcomes = outcomesOf(events);
       for (const [index, turn] of turns.entries()) {
         turn.replayed = summaryOf(
-          await answerAgain(stage, starts[index]?.seq ?? 0, byTurn.get(turn.turn) ?? [], outcomes),
+          await rerunWithModel(sandbox, starts[index]?.seq ?? 0, byTurn.get(turn.turn) ?? [], outcomes),
         );
         const [expected, got] = [turn.recorded, turn.replayed].map(({ calls }) => calls.map(signatureOf).sort());
         note(turn.turn, 1, difference("calls", "The calls", expected, got));
       }
-    } else await replayPhases(stage, events, note);
+    } else await replayPhases(sandbox, events, note);
   } finally {
-    stage.clock.restore();
+    sandbox.clock.restore();
   }
   return { turns, divergences: [...divergences.values()] };
 }
 
 async function replayPhases(
-  stage: Stage,
+  sandbox: Sandbox,
   events: StoredEvent[],
   note: (turn: string, step: number, differences: Difference[]) => void,
 ): Promise<void> {
   const ended = new Set<string>();
   for (const segment of segmentsOf(events)) {
     const { kind, turn, afterSeq } = segment;
-    if (kind === "message") note(turn, 0, (await playMessage(stage, segment)).differences);
+    if (kind === "message") note(turn, 0, (await rerunMessage(sandbox, segment)).differences);
     // A stop that came with the message is the verdict of its arrival.
     else if (!ended.has(turn) && !isStopOfArrival(segment, events)) {
-      const foreign = events
+      const concurrent = events
         .slice(afterSeq, segment.events.at(-1)?.seq)
         .filter((event) => !segment.events.includes(event));
-      const { differences, isLast } = await playPhase(stage, segment, foreign);
-      note(turn, Math.max(1, (stage.state.turn?.steps ?? 0) + (kind === "step" ? 1 : 0)), differences);
+      const { differences, isLast } = await rerunPhase(sandbox, segment, concurrent);
+      note(turn, Math.max(1, (sandbox.state.turn?.steps ?? 0) + (kind === "step" ? 1 : 0)), differences);
       if (isLast) ended.add(turn);
     }
   }

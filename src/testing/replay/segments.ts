@@ -19,7 +19,7 @@ export interface Segment {
 }
 
 /** What a turn is told, as against what it does. */
-const FROM_OUTSIDE = new Set<EventDesc["type"]>([
+const EXTERNAL_EVENTS = new Set<EventDesc["type"]>([
   "MessageQueued",
   "ToolCallAnswered",
   "ToolCallReported",
@@ -59,7 +59,7 @@ export function segmentsOf(events: readonly StoredEvent[]): Segment[] {
       if (desc.kind === "diagnostics" || desc.job || desc.series || !saysSomething(desc)) continue;
       writes = [event];
       segments.push({ kind: "message", turn: event.turn ?? desc.messageId, events: writes, afterSeq: seq - 1 });
-    } else if (own && isOwn && !FROM_OUTSIDE.has(desc.type) && !("via" in desc && desc.via)) {
+    } else if (own && isOwn && !EXTERNAL_EVENTS.has(desc.type) && !("via" in desc && desc.via)) {
       own.push(event);
       writes = own;
       if (!isStopping(event)) continue;
@@ -93,7 +93,8 @@ function cut([first, ...own]: StoredEvent[]): Segment[] {
   let isStopped = false;
   for (const [index, event] of own.entries()) {
     const { desc } = event;
-    const isTail = desc.type === "StoreChanged" ? !desc.alone : desc.type === "PostToolCall" && isReceipt(desc, events);
+    const isTail =
+      desc.type === "StoreChanged" ? !desc.alone : desc.type === "PostToolCall" && isBackgroundResult(desc, events);
     if (kind && !isTail) push();
     if (desc.type === "StopRequested" && events.length === 0) Object.assign(segments.at(-1) ?? {}, { stop: desc });
     // What follows a stop was already under way, and cannot be entered again.
@@ -107,8 +108,8 @@ function cut([first, ...own]: StoredEvent[]): Segment[] {
     else if (desc.type === "AssistantMessage") kind = "step";
     else if (desc.type === "Diagnostics" && desc.repair) kind = "repair";
     else if (desc.type === "HookRan" && running.size === 0) kind = "hook";
-    else if (landedId(desc) !== undefined) {
-      running.delete(landedId(desc) ?? "");
+    else if (settledCallId(desc) !== undefined) {
+      running.delete(settledCallId(desc) ?? "");
       if (running.size === 0) kind = "calls";
     }
   }
@@ -117,7 +118,7 @@ function cut([first, ...own]: StoredEvent[]): Segment[] {
 }
 
 /** The call that this event ends, for the time being. */
-export function landedId(desc: EventDesc): string | undefined {
+export function settledCallId(desc: EventDesc): string | undefined {
   return desc.type === "PostToolCall"
     ? desc.toolCall.id
     : desc.type === "ToolCallSuspended"
@@ -125,7 +126,7 @@ export function landedId(desc: EventDesc): string | undefined {
       : undefined;
 }
 
-function isReceipt({ toolCall }: Desc<"PostToolCall">, before: StoredEvent[]): boolean {
+function isBackgroundResult({ toolCall }: Desc<"PostToolCall">, before: StoredEvent[]): boolean {
   return before.some(
     ({ desc }) => desc.type === "ToolCallSuspended" && desc.background && desc.toolCallId === toolCall.id,
   );

@@ -19,27 +19,27 @@ import {
   requestDifferences,
   storeDifferences,
 } from "./compare.ts";
-import { descsOf, landedId, type Segment, startOf } from "./segments.ts";
-import { copyOfState, type Outside, recordedOutcome, type Scene, type Stage } from "./stage.ts";
+import { copyOfState, recordedOutcome, type Sandbox, type Stubs, type Trial } from "./sandbox.ts";
+import { descsOf, type Segment, settledCallId, startOf } from "./segments.ts";
 
 /** What today's agent did in place of a segment. */
-interface Played {
+interface RerunResult {
   differences: Difference[];
   /** The next segment's stop or ending was this one's doing, so there is nothing left to enter. */
   isLast: boolean;
 }
 
 /** The log has a message as `onUserMessage` left it. Its digest shows whether that is also how it was sent. */
-export async function playMessage(stage: Stage, segment: Segment): Promise<Played> {
+export async function rerunMessage(sandbox: Sandbox, segment: Segment): Promise<RerunResult> {
   const [queued] = descsOf(segment.events, "MessageQueued");
-  if (!queued || !stage.agent.hooks.has("userMessage"))
+  if (!queued || !sandbox.agent.hooks.has("userMessage"))
     return { differences: storeDifferences(segment.events, [], []), isLast: false };
   const { messageId: id, kind, at, cron, timeZone, user = { id: "" } } = queued;
   const held = { ...payloadOf(queued), ...(queued.body && { body: queued.body }) };
-  const scene = stage.open(startOf(segment), { call() {} });
+  const trial = sandbox.startTrial(startOf(segment), { call() {} });
   const sent = { id, kind, at, cron, timeZone, user, held };
   const prepared = await refusalOr(() =>
-    prepareMessage(scene, sent, new Lifetime(scene.log.life), { assertRoom() {} }),
+    prepareMessage(trial.conversation, sent, new Lifetime(trial.conversation.log.life), { assertRoom() {} }),
   );
   const what = `The verdict of onUserMessage on ${JSON.stringify(id)}`;
   let differences: Difference[] = [];
@@ -49,10 +49,10 @@ export async function playMessage(stage: Stage, segment: Segment): Promise<Playe
   else if (prepared && prepared.queued.digest === queued.digest) {
     prepared.phase?.finish([], id);
     const [was, is] = [queued, prepared.queued].map((desc) => ({ ...payloadOf(desc), stop: desc.stop }));
-    differences = [...difference("hook", what, was, is), ...storeDifferences(segment.events, scene.events, [])];
+    differences = [...difference("hook", what, was, is), ...storeDifferences(segment.events, trial.events, [])];
   }
-  scene.end();
-  return { differences: scene.lacked ? [] : differences, isLast: false };
+  trial.end();
+  return { differences: trial.neededUnrecordedData ? [] : differences, isLast: false };
 }
 
 /** What today's agent did from a segment's start, until it had that segment's outcome or went another way. */
@@ -64,26 +64,26 @@ interface Run {
   handled: Set<string>;
   /** Where it went that the log has no answer from. */
   reached?: "the model" | "a handler";
-  scene: Scene;
+  trial: Trial;
 }
 
-/** `foreign` is what others appended since the turn's event before it. */
-export async function playPhase(stage: Stage, segment: Segment, foreign: StoredEvent[]): Promise<Played> {
+/** `concurrent` is what others appended since the turn's event before it. */
+export async function rerunPhase(sandbox: Sandbox, segment: Segment, concurrent: StoredEvent[]): Promise<RerunResult> {
   const { kind, events, next } = segment;
-  if (isFromOutside(events)) return { differences: [], isLast: true };
-  const run = await runPhase(stage, segment);
-  const differences = compareRequests(stage, segment, run, foreign);
-  if (run.scene.lacked) return { differences, isLast: false };
+  if (wasEndedExternally(events)) return { differences: [], isLast: true };
+  const run = await runPhase(sandbox, segment);
+  const differences = compareRequests(sandbox, segment, run, concurrent);
+  if (run.trial.neededUnrecordedData) return { differences, isLast: false };
   // A cancel keeps what there is of a reply, before its hooks have run.
-  if (kind === "step" && next && isFromOutside(next.events) && startOf(next) === (events.at(-1)?.seq ?? 0) + 1)
+  if (kind === "step" && next && wasEndedExternally(next.events) && startOf(next) === (events.at(-1)?.seq ?? 0) + 1)
     return { differences, isLast: true };
 
   const [reply, gotReply] = [events, run.events].map((some) => descsOf(some, "AssistantMessage")[0]);
-  if (reply && gotReply) differences.push(...replyDifferences(stage.agent, reply, gotReply));
-  if (kind === "calls") differences.push(...callDifferences(stage.agent, events, run.events, run.handled));
-  differences.push(...compareCourse(stage, segment, run, foreign));
+  if (reply && gotReply) differences.push(...replyDifferences(sandbox.agent, reply, gotReply));
+  if (kind === "calls") differences.push(...callDifferences(sandbox.agent, events, run.events, run.handled));
+  differences.push(...compareContinuation(sandbox, segment, run, concurrent));
 
-  differences.push(...compareWrites(stage, segment, run, foreign));
+  differences.push(...compareWrites(sandbox, segment, run, concurrent));
 
   const isStopped = has(run.events, "StopRequested") || (segment.stop !== undefined && run.handled.size > 0);
   return { differences, isLast: (run.events.some(isStopping) || isStopped) && (kind !== "hook" || run.isDone) };
@@ -100,49 +100,49 @@ function onlyHooksWrote({ kind, events }: Segment, run: Run): boolean {
   return wasPlain && run.isDone && !run.events.some(isStopping);
 }
 
-function compareWrites(stage: Stage, segment: Segment, run: Run, foreign: StoredEvent[]): Difference[] {
+function compareWrites(sandbox: Sandbox, segment: Segment, run: Run, concurrent: StoredEvent[]): Difference[] {
   if (!onlyHooksWrote(segment, run)) return [];
   const written = run.isDone || segment.kind === "ending" ? run.events : [];
   // `onBeforeRequest` does not run, so a write that is missing may have been its own.
-  const mayLack = stage.skipsHooks && has(segment.events, "TokenCounted");
-  return storeDifferences(segment.events, written, foreign).filter(({ got }) => !mayLack || got !== undefined);
+  const mayLack = sandbox.skipsBeforeRequest && has(segment.events, "TokenCounted");
+  return storeDifferences(segment.events, written, concurrent).filter(({ got }) => !mayLack || got !== undefined);
 }
 
-async function runPhase(stage: Stage, segment: Segment): Promise<Run> {
+async function runPhase(sandbox: Sandbox, segment: Segment): Promise<Run> {
   const { kind, events } = segment;
   const [reply] = descsOf(events, "AssistantMessage");
-  const landed = (id: string): EventDesc | undefined => events.find(({ desc }) => landedId(desc) === id)?.desc;
-  const awaited = new Set(events.map(({ desc }) => landedId(desc)).filter(Boolean));
+  const settledBy = (id: string): EventDesc | undefined => events.find(({ desc }) => settledCallId(desc) === id)?.desc;
+  const awaited = new Set(events.map(({ desc }) => settledCallId(desc)).filter(Boolean));
   const isOutcome = (desc: EventDesc): boolean => {
-    if (kind === "calls") return awaited.delete(landedId(desc)) && awaited.size === 0;
+    if (kind === "calls") return awaited.delete(settledCallId(desc)) && awaited.size === 0;
     if (kind === "hook") return desc.type === "HookRan" && desc.hook === descsOf(events, "HookRan")[0]?.hook;
     return kind === "step" ? desc.type === "AssistantMessage" : kind === "repair" && "repair" in desc;
   };
-  const outside: Outside = {
+  const stubs: Stubs = {
     budget: descsOf(events, "TokenCounted")[0]?.budget,
     summary: descsOf(events, "ContextPruned").at(-1)?.summary,
     async generate(_, sink) {
-      if (reply?.usage) return speak(reply, sink);
+      if (reply?.usage) return streamReply(reply, sink);
       run.reached = "the model";
       // The recorded request may have been turned away, and a hook have ended the turn for that.
       throw new ModelError("provider_auth", "The log has no reply here.", { refused: true });
     },
     call({ id }, context) {
-      const desc = landed(id);
+      const desc = settledBy(id);
       run.handled.add(id);
       if (desc?.type === "ToolCallSuspended") return context.suspend();
       if (kind === "calls") return desc?.type === "PostToolCall" ? recordedOutcome(desc) : null;
       run.reached = "a handler";
-      return scene.end();
+      return trial.end();
     },
     appended({ desc }) {
       if (!isOutcome(desc)) return;
       run.isDone = true;
       // The rest of its batch follows in this tick.
-      queueMicrotask(() => scene.end());
+      queueMicrotask(() => trial.end());
     },
   };
-  const scene = stage.open(startOf(segment), outside, (state) => {
+  const trial = sandbox.startTrial(startOf(segment), stubs, (state) => {
     // It is no restart that takes these up.
     for (const call of state.calls) if (!findJob(state, call.toolCall.id) && !call.early) call.started = undefined;
     if (state.turn) state.turn.restarts = 0;
@@ -151,19 +151,19 @@ async function runPhase(stage: Stage, segment: Segment): Promise<Run> {
     if (kind === "step" || endingsOf(events)[0]?.reason === "completed" || has(events, "TokenCounted"))
       state.queue = state.queue.filter(({ messageId }) => joined.includes(messageId));
   });
-  const run: Run = { events: scene.events, isDone: false, handled: new Set(), scene };
-  await scene.play();
-  scene.end();
+  const run: Run = { events: trial.events, isDone: false, handled: new Set(), trial };
+  await trial.runTurn();
+  trial.end();
   return run;
 }
 
-function compareRequests(stage: Stage, segment: Segment, run: Run, foreign: StoredEvent[]): Difference[] {
+function compareRequests(sandbox: Sandbox, segment: Segment, run: Run, concurrent: StoredEvent[]): Difference[] {
   const [was, is] = [segment.events, run.events].map((events) => {
     if (!has(events, "TokenCounted")) return undefined;
-    const state = copyOfState(stage.state);
+    const state = copyOfState(sandbox.state);
     for (const event of events) {
       if (event.desc.type === "AssistantMessage") return { asked: askedOf(state, event.desc), reply: event.desc };
-      apply(state, event, run.scene.log);
+      apply(state, event, run.trial.conversation.log);
     }
     return { asked: askedOf(state, {}) };
   });
@@ -172,7 +172,7 @@ function compareRequests(stage: Stage, segment: Segment, run: Run, foreign: Stor
   const wasRefused = descsOf(segment.events, "StepRetried").some(
     ({ cause, searching }) => searching || /overflow|file_lost/.test(cause),
   );
-  const isRaced = foreign.some(({ desc, seq }) => desc.type === "StoreChanged" && seq > startOf(segment));
+  const isRaced = concurrent.some(({ desc, seq }) => desc.type === "StoreChanged" && seq > startOf(segment));
   return requestDifferences(
     was.asked,
     is.asked,
@@ -190,7 +190,7 @@ const OUTCOMES = {
 };
 
 /** Whether today's turn goes on, stops or ends where the recorded one did. */
-function compareCourse(stage: Stage, segment: Segment, run: Run, foreign: StoredEvent[]): Difference[] {
+function compareContinuation(sandbox: Sandbox, segment: Segment, run: Run, concurrent: StoredEvent[]): Difference[] {
   const { kind, events, next, stop } = segment;
   const [ending] = endingsOf(events);
   const gotEnding = endingsOf(run.events).find(({ error }) => !run.reached || error !== "provider_auth");
@@ -204,10 +204,10 @@ function compareCourse(stage: Stage, segment: Segment, run: Run, foreign: Stored
     return gotEnding ? difference("ending", "The turn's end", endingsOf(next?.events ?? [])[0], gotEnding) : [];
   }
   // A hook that is gone is missed only for its writes.
-  if (kind === "hook" && !descsOf(events, "HookRan").some(({ hook }) => stage.agent.hooks.has(hook))) return [];
-  if (kind === "ending" && run.reached && wentAsFar(stage, events, run.reached)) return [];
+  if (kind === "hook" && !descsOf(events, "HookRan").some(({ hook }) => sandbox.agent.hooks.has(hook))) return [];
+  if (kind === "ending" && run.reached && wentAsFar(sandbox, events, run.reached)) return [];
   // The steering that this step was for has been withdrawn.
-  const wasWithdrawn = foreign.some(({ desc }) => desc.type === "MessageUnqueued" && desc.withdrawn);
+  const wasWithdrawn = concurrent.some(({ desc }) => desc.type === "MessageUnqueued" && desc.withdrawn);
   const hadCompleted = kind === "ending" && ending?.reason === "completed";
   if (wasWithdrawn && !hadCompleted && gotEnding?.reason === "completed") return [];
   const got = gotEnding ?? `goes on${run.reached ? ` to ${run.reached}` : ""}`;
@@ -220,7 +220,7 @@ function compareCourse(stage: Stage, segment: Segment, run: Run, foreign: Stored
 }
 
 /** Whether it was no decision of the agent that ended the turn here. */
-function isFromOutside(events: StoredEvent[]): boolean {
+function wasEndedExternally(events: StoredEvent[]): boolean {
   const [{ reason, error } = {}] = endingsOf(events);
   return (
     reason === "cancelled" ||
@@ -232,7 +232,7 @@ function isFromOutside(events: StoredEvent[]): boolean {
 
 /** Whether the recorded turn too got to a provider or a handler, and ended there. */
 function wentAsFar(
-  { state: { calls, turn }, skipsHooks }: Stage,
+  { state: { calls, turn }, skipsBeforeRequest }: Sandbox,
   events: StoredEvent[],
   reached: Run["reached"],
 ): boolean {
@@ -241,11 +241,12 @@ function wentAsFar(
   const last = events.filter(isStopping).at(-1)?.desc;
   const hasSpent = last && usageSince(last.usage, turn?.usage ?? NO_USAGE) !== undefined;
   return (
-    has(events, "TokenCounted") && (skipsHooks || last?.type === "Failed" || hasSpent || has(events, "StepRetried"))
+    has(events, "TokenCounted") &&
+    (skipsBeforeRequest || last?.type === "Failed" || hasSpent || has(events, "StepRetried"))
   );
 }
 
-async function speak(reply: Desc<"AssistantMessage">, sink: ReplySink): Promise<ReplyEnd> {
+async function streamReply(reply: Desc<"AssistantMessage">, sink: ReplySink): Promise<ReplyEnd> {
   const { reasoning, content, toolCalls, usage, finishReason } = reply;
   if (reasoning) await sink.delta({ kind: "reasoning", content: reasoning });
   if (content) await sink.delta({ kind: "text", content });

@@ -3,8 +3,8 @@
 import { ToolError } from "../../kernel/definition/tool.ts";
 import type { StoredEvent } from "../../kernel/events/schema.ts";
 import { payloadOf, signatureOf } from "../../kernel/events/values.ts";
+import { recordedOutcome, type Sandbox, type Trial } from "./sandbox.ts";
 import { descsOf } from "./segments.ts";
-import { recordedOutcome, type Scene, type Stage } from "./stage.ts";
 
 /** By call, its result and the writes that were stored with that. */
 export function outcomesOf(events: StoredEvent[]): Map<string, StoredEvent[]> {
@@ -22,8 +22,8 @@ export function outcomesOf(events: StoredEvent[]): Map<string, StoredEvent[]> {
 }
 
 /** Plays a whole turn with a real model. Steering joins before the step that it joined. */
-export async function answerAgain(
-  stage: Stage,
+export async function rerunWithModel(
+  sandbox: Sandbox,
   startSeq: number,
   own: StoredEvent[],
   outcomes: Map<string, StoredEvent[]>,
@@ -33,11 +33,11 @@ export async function answerAgain(
     if (desc.type === "AssistantMessage") step++;
     return seq > startSeq && desc.type === "UserMessage" ? { step, desc } : [];
   });
-  const steer = (scene: Scene): void => {
-    const { turn } = scene.log.state;
+  const steer = (trial: Trial): void => {
+    const { turn } = trial.conversation.log.state;
     for (const { step: at, desc } of steering)
       if (at === turn?.steps)
-        scene.log.append([
+        trial.conversation.log.append([
           {
             type: "MessageQueued",
             ...payloadOf(desc),
@@ -49,7 +49,7 @@ export async function answerAgain(
         ]);
   };
   const unused = descsOf(own, "AssistantMessage").flatMap(({ toolCalls }) => toolCalls);
-  const scene = stage.open(
+  const trial = sandbox.startTrial(
     startSeq + 1,
     {
       call(toolCall, context) {
@@ -58,20 +58,20 @@ export async function answerAgain(
         const [result] = descsOf(recorded, "PostToolCall");
         if (!result) throw new ToolError("This call was not run: the recorded conversation has no such call.");
         for (const { name, value } of descsOf(recorded, "StoreChanged"))
-          if (stage.agent.stores.has(name)) context.getStore(name).set(value);
-        const isReceipt = descsOf(own, "ToolCallSuspended").some(
+          if (sandbox.agent.stores.has(name)) context.getStore(name).set(value);
+        const isBackgroundResult = descsOf(own, "ToolCallSuspended").some(
           ({ toolCallId, background }) => background && toolCallId === result.toolCall.id,
         );
-        return isReceipt ? context.suspend() : recordedOutcome(result);
+        return isBackgroundResult ? context.suspend() : recordedOutcome(result);
       },
       appended({ desc }) {
-        if (desc.type === "AssistantMessage") steer(scene);
+        if (desc.type === "AssistantMessage") steer(trial);
       },
     },
     (state) => (state.queue = state.queue.filter(({ kind }) => kind !== "steer")),
   );
-  steer(scene);
-  await scene.play();
-  scene.end();
-  return scene.events;
+  steer(trial);
+  await trial.runTurn();
+  trial.end();
+  return trial.events;
 }
