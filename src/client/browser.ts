@@ -1,4 +1,4 @@
-// What only a browser has. The declarations are those of the DOM, which a Worker's types lack.
+// Features that only browsers have. The DOM's types are declared here, because a Worker's types lack them.
 
 import type { ClientOptions } from "./http.ts";
 
@@ -27,7 +27,7 @@ export function watchVisibility(listener: () => void, isOn: boolean): void {
   page?.[isOn ? "addEventListener" : "removeEventListener"]("visibilitychange", listener);
 }
 
-/** A `fetch` that says how much of its body has gone, which a browser's own cannot. Elsewhere there is none. */
+/** A replacement for `fetch` that reports upload progress, which `fetch` cannot. Returns nothing outside a browser. */
 export function fetchWithProgress(onSent: (bytes: number) => void): ClientOptions["fetch"] {
   if (typeof XMLHttpRequest === "undefined") return undefined;
   return (url, { headers, body, signal }) =>

@@ -13,20 +13,23 @@ import type { View } from "./view.ts";
 /** A user's message. Sending the same `id` again runs nothing new. */
 export type OutgoingMessage = Payload & TurnOptions;
 
-/** `id` is the turn's. `body` is for the agent alone, as `context.turn.body`. */
+/**
+ * Options of a command that starts a turn. `id` becomes the turn's id. Only the agent sees `body`, as
+ * `context.turn.body`.
+ */
 export interface TurnOptions {
   id?: string;
   body?: Record<string, Json>;
 }
 
-/** `name` defaults to a `File`'s own. `onProgress` gets a share from 0 to 1. */
+/** Options of `upload`. `name` defaults to the `File`'s name. `onProgress` gets a fraction from 0 to 1. */
 export interface UploadOptions {
   name?: string;
   signal?: AbortSignal;
   onProgress?(share: number): void;
 }
 
-/** `approved` for an approval; `result` or `error` for a dynamic call. */
+/** An answer to a pending call: `approved` for an approval, and `result` or `error` for a dynamic call. */
 export type Answer =
   | { approved: boolean; comment?: string; params?: Record<string, Json> }
   | { result: Json; attachments?: Attachment[] }
@@ -35,66 +38,89 @@ export type Answer =
 type Cancelled = { cancelled: string[] };
 
 /**
- * One conversation. It is connected while it has a listener, and commands work either way. No function needs `this`.
+ * One conversation. It is connected while it has a listener, and its commands also work without one. Its functions can
+ * be destructured, since none uses `this`.
  *
  * @example
  * const view = useSyncExternalStore(chat.subscribe, chat.getSnapshot);
  */
 export interface Chat {
   readonly id: string;
-  /** The view. It is the same object until something changes. */
+  /** Returns the current view, which is the same object until something changes. */
   getSnapshot(): View;
-  /** Calls `onChange` after each change of the view, and gives the function that unsubscribes. */
+  /** Calls `onChange` after each change of the view. Returns a function that unsubscribes. */
   subscribe(onChange: () => void): () => void;
-  /** Calls `listener` once with each event that follows the loading of the view, deltas included. */
+  /**
+   * Calls `listener` once for each event after the view is loaded, including deltas. Returns a function that
+   * unsubscribes.
+   */
   onEvent(listener: (event: AgentEvent) => void): () => void;
-  /** Queues a message for a turn of its own. `at` (epoch milliseconds or an ISO time) makes it wait until then. */
+  /**
+   * Queues a message for a turn of its own. `at` (epoch milliseconds or an ISO time) delays it until then.
+   *
+   * @example
+   * const { turn } = await chat.send({ content: "What is this?", attachments: [await chat.upload(file)] });
+   */
   send(message: string | (OutgoingMessage & { at?: number | string })): Promise<Receipt>;
   /** Adds a message to the running turn, between its steps. If none is running, it starts one. */
   steer(message: string | OutgoingMessage): Promise<Receipt>;
   /** Ends the turn that runs or waits. Queued messages stay, and the next one starts. */
   stop(): Promise<Cancelled>;
-  /** Takes back a message that is queued or being sent, or ends a series. Doing so twice does no more. */
+  /** Withdraws a message that is queued or being sent, or ends a recurring message. It is safe to call twice. */
   withdraw(messageId: string): Promise<Cancelled>;
-  /** Cancels one turn, queued message or suspended `call` or, with no argument, the running turn and all that are due. */
+  /**
+   * Cancels one turn, queued message or suspended `call`. With no argument, it cancels the running turn and all the
+   * messages that are due.
+   */
   cancel(input?: { turn?: string; call?: string }): Promise<Cancelled>;
-  /** Goes on from the last finished step, after a failure, a stop or `maxStep`. No tool runs again. */
+  /** Continues from the last finished step, after a failure, a stop or `maxStep`. No tool runs again. */
   retry(options?: TurnOptions): Promise<Receipt>;
-  /** Answers one of `pendingCalls`. The last answer starts the turn that goes on. */
+  /**
+   * Answers one of `pendingCalls`. The last answer starts a turn that continues the work.
+   *
+   * @example
+   * for (const { id } of chat.getSnapshot().pendingCalls) await chat.answer(id, { approved: true });
+   */
   answer(toolCallId: string, answer: Answer & TurnOptions): Promise<Receipt>;
   /** Answers the last message again, or `messageId`. With `content`, that message is edited first. */
   regenerate(input?: Partial<OutgoingMessage> & { messageId?: string }): Promise<Receipt>;
-  /** Stores a file, and gives the attachment to send it as. */
+  /** Stores a file, and returns an attachment to put in a message. */
   upload(file: Blob & { name?: string }, options?: UploadOptions): Promise<Attachment>;
-  /** The bytes of a stored file of this conversation. An `<img>` sends no token, so show them with `URL.createObjectURL`. */
+  /**
+   * Downloads a stored file of this conversation. An `<img>` cannot send a token, so show the result with
+   * `URL.createObjectURL`.
+   */
   readFile(attachment: Pick<Attachment, "url">): Promise<Blob>;
-  /** Puts the previous page of messages in front of `messages`, if `before` says that there may be one. */
+  /** Loads the previous page of messages into the view, if the view's `before` says that there may be one. */
   loadOlder(limit?: number): Promise<void>;
   /** A page of stored events. `after` is a cursor or a `seq`. `private` is for an admin. */
   readEvents(query?: { after?: string | number; turn?: string; limit?: number; private?: boolean }): Promise<EventPage>;
-  /** Copies the conversation up to the end of the turn of `messageId`, by default all of it, and gives the copy's id. */
+  /** Copies the conversation, or its part up to the end of the turn of `messageId`. Returns the copy's id. */
   fork(input?: { id?: string; messageId?: string }): Promise<{ id: string }>;
   /** Names the conversation. Every view of it gets the `title`. */
   setTitle(title: string): Promise<{ title: string }>;
-  /** Removes one's own message for good or, for an admin, any message or a text wherever it occurs. Every view loads again. */
+  /**
+   * Permanently removes one of the user's own messages. An admin may remove any message, or every occurrence of a text.
+   * Every view then reloads.
+   */
   redact(input: { messageId: string } | { text: string }): Promise<{ found: boolean }>;
-  /** The id of the conversation of the sub-agent that a call in the view started, if it started one. */
+  /** If this call in the view started a sub-agent, returns the id of the sub-agent's conversation. */
   childOf(toolCallId: string): Promise<string | undefined>;
   /** The events, as JSON Lines. `private` is for an admin. */
   export(options?: { private?: boolean }): Promise<Blob>;
   /** For an admin: what the model was sent for the reply with this `seq`. */
   readRequest(seq: number): Promise<PastRequest>;
-  /** Connects again now: after a refusal, once its cause is mended, or to cut a back-off short. */
+  /** Reconnects now. Call it after fixing the cause of a refusal, or to skip the wait before a retry. */
   reconnect(): void;
 }
 
 export function createChat(options: ClientOptions, id: string): Chat {
   const path = segment(id);
   const subscription = new Subscription(options, path);
-  /** The messages on their way, each of which waits for the one before. */
+  /** The messages that are being sent. Each waits for the one before, so that they arrive in order. */
   const sends = new Map<string, Promise<unknown>>();
 
-  /** The id is made once, before the first attempt, so the server takes every later one for a repeat. */
+  /** The id is created before the first attempt, so the server recognizes each retry as a repeat. */
   async function command<T = Receipt>(route: string, input: TurnOptions = {}): Promise<T> {
     const body = { ...input, id: input.id ?? createId() };
     const receipt = await call<T>(options, path + route, {
@@ -102,7 +128,7 @@ export function createChat(options: ClientOptions, id: string): Chat {
       body,
       headers: { Prefer: "respond-async" },
     });
-    subscription.revive();
+    subscription.wake();
     return receipt;
   }
 
@@ -117,7 +143,7 @@ export function createChat(options: ClientOptions, id: string): Chat {
     return sent;
   }
 
-  // Sent again without a name, it could cancel a turn that has started since.
+  // A cancel that names no turn or call is not retried, because a retry could cancel a turn that has started since.
   const cancel: Chat["cancel"] = ({ turn, call: toolCallId } = {}) =>
     call(options, `${path}/cancel`, { method: "POST", body: { turn, call: toolCallId }, once: !(turn ?? toolCallId) });
 
@@ -133,7 +159,7 @@ export function createChat(options: ClientOptions, id: string): Chat {
     const { messages, suspendedCalls } = subscription.view;
     const running = suspendedCalls.find((suspended) => suspended.id === toolCallId);
     if (running) return running.child;
-    // No message names a sub-agent that has finished, but an event between the call and its result does.
+    // No message has the id of a finished sub-agent, but an event between the call and its result does.
     let after: string | number | undefined = messages.findLast(
       (message) => message.role === "assistant" && message.toolCalls.some((made) => made.id === toolCallId),
     )?.seq;
@@ -159,7 +185,8 @@ export function createChat(options: ClientOptions, id: string): Chat {
     answer: async (toolCallId, answer) => command(`/calls${segment(toolCallId)}`, answer),
     regenerate: (input) => command("/regenerate", input),
     retry: (input) => command("/step", input),
-    // Only the server can make an id that starts with the source's and fits. Sent again without one, it would fork twice.
+    // Only the server can generate an id that starts with the source's and is short enough. A request without an id is
+    // not retried, because a retry would fork twice.
     fork: (body) => call(options, `${path}/fork`, { method: "POST", body, once: !body?.id }),
     cancel,
     withdraw,
@@ -178,13 +205,13 @@ export function createChat(options: ClientOptions, id: string): Chat {
     async upload(body, { name = body.name, signal, onProgress } = {}) {
       const send = options.fetch ?? (onProgress && fetchWithProgress((bytes) => onProgress(bytes / (body.size || 1))));
       onProgress?.(0);
-      // If it is sent twice, the copy that no message uses expires.
+      // A retry is harmless, because a copy that no message uses expires.
       const parts = { method: "POST", query: { name }, body, signal };
       const attachment = await call<Attachment>({ ...options, fetch: send }, `${path}/files`, parts);
       onProgress?.(1);
       return attachment;
     },
-    // Only the file's id is taken, so that no address can lead the credentials elsewhere.
+    // Only the file's id is used, so that a forged address cannot send the credentials to another host.
     readFile: async ({ url }) =>
       call(options, `${path}/files${segment(url.slice(url.lastIndexOf("/") + 1))}`, {}, readBlob),
     async loadOlder(limit) {

@@ -4,13 +4,19 @@ import { type ClientOptions, call, createId, segment } from "./http.ts";
 
 /** One user's conversations with one agent. A request that fails rejects with a `ClientError`. */
 export interface Client {
-  /** Opens a conversation, by default a new one. It sends nothing yet. Each call gives a view of its own, so keep it. */
+  /**
+   * Opens a conversation, by default a new one, without sending a request. Each call creates a separate view, so keep
+   * the result.
+   */
   chat(id?: string): Chat;
-  /** The newest first or, with `order: "updated"`, the last used. It needs the app's `index`, as `get` and `rename` do. */
+  /**
+   * Lists conversations, the newest first or, with `order: "updated"`, the most recently used. `list`, `get` and
+   * `rename` need the app's `index`.
+   */
   list(query?: { before?: string; limit?: number; order?: "created" | "updated" }): Promise<ConversationList>;
   /** One entry of the list, if there is such a conversation. */
   get(id: string): Promise<ListedConversation | undefined>;
-  /** As `setTitle` of its chat, but it gives the changed entry of the list. */
+  /** Sets the conversation's title, like `chat.setTitle`, and returns its changed entry in the list. */
   rename(id: string, title: string): Promise<ListedConversation>;
   /** Aborts whatever is running, and deletes the conversation. Its views become empty. */
   erase(id: string): Promise<void>;
@@ -31,7 +37,7 @@ export function createClient(options: ClientOptions = {}): Client {
     get: async (id) => (await call<ConversationList>(options, "", { query: { id } })).conversations[0],
     rename: async (id, title) => call(options, segment(id), { method: "PATCH", body: { title } }),
     async erase(id) {
-      // Sent again, it could erase what has been written since.
+      // A retry could erase what has been written since the first request.
       await call(options, segment(id), { method: "DELETE", once: true });
     },
   };

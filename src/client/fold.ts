@@ -1,4 +1,4 @@
-// How a page of the state, and the events after it, become a view.
+// Builds a view from a page of the conversation's state, and updates it with the events that follow.
 
 import { endsReply, hasSeq, isStopping } from "../kernel/events/event.ts";
 import type { AgentEvent, StoredEvent } from "../kernel/events/schema.ts";
@@ -18,7 +18,7 @@ import { EMPTY_VIEW, openCalls, type View } from "./view.ts";
 export function viewOf(state: ConversationState): View {
   const { messages, turn, retry, error, cursor, usage: _, ...named } = state;
   const reported = state.suspendedCalls.flatMap(({ id, progress }) => (progress === undefined ? [] : [[id, progress]]));
-  return summarize({
+  return withDerivedFields({
     ...EMPTY_VIEW,
     ...named,
     loaded: true,
@@ -33,7 +33,7 @@ export function viewOf(state: ConversationState): View {
 }
 
 export function withOlder(view: View, { messages, endings, before }: ConversationState): View {
-  return summarize({
+  return withDerivedFields({
     ...view,
     messages: joinProviderCalls([...messages, ...view.messages]),
     endings: [...endings, ...view.endings],
@@ -41,16 +41,22 @@ export function withOlder(view: View, { messages, endings, before }: Conversatio
   });
 }
 
-/** The view after `events`. Each of them changes one copy of `view`, which nobody sees until the last. */
+/**
+ * Returns the view after `events`. All the events change a single copy of `view`, which is not shared until the end.
+ */
 export function applyEvents(view: View, events: AgentEvent[]): View {
   const next = { ...view };
   let calls: OpenCalls | undefined;
   for (const event of events) {
+    const { desc } = event;
     applyToReply(next, event);
-    // `suspendedCalls` has only the stored progress reports, as a loaded page does.
-    if (hasSeq(event)) calls = reduceCalls(calls ?? openCallsOf(view), event.desc);
-    applyToProgress(next, event, calls ?? []);
+    if (desc.type === "ToolProgress") next.progress = { ...next.progress, [desc.toolCallId]: desc.data };
     if (!hasSeq(event)) continue;
+    calls = reduceCalls(calls ?? openCallsOf(view), desc);
+    if ("toolCall" in desc && !findOpenCall(calls, desc.toolCall.id)) {
+      const { [desc.toolCall.id]: _, ...progress } = next.progress;
+      next.progress = progress;
+    }
     applyToHistory(next, event, view);
     applyToTurn(next, event);
     applyToRest(next, event);
@@ -63,11 +69,11 @@ export function applyEvents(view: View, events: AgentEvent[]): View {
     next.pendingCalls = reuseUnchanged(view.pendingCalls, pendingCallsIn(calls));
     next.suspendedCalls = reuseUnchanged(view.suspendedCalls, suspendedCallsIn(calls));
   }
-  return summarize(next);
+  return withDerivedFields(next);
 }
 
-/** Fills in the fields that follow from the others. */
-function summarize(view: View): View {
+/** Sets the fields that are derived from the others. */
+function withDerivedFields(view: View): View {
   const { status, messages, endings, reply, retrying, paused, parent } = view;
   const doing = reply ? "writing" : retrying ? "retrying" : openCalls(messages).length > 0 ? "tools" : "thinking";
   view.activity = status === "running" && !paused ? doing : undefined;
@@ -81,7 +87,10 @@ function summarize(view: View): View {
   return view;
 }
 
-/** A provider's tool may give its result in a later reply, as an entry with no arguments. That goes to its call. */
+/**
+ * A provider's own tool may give its result in a later reply, as an entry with no arguments. This moves each such
+ * result to its call.
+ */
 function joinProviderCalls(messages: Message[]): Message[] {
   const late = new Map<string, ProviderCall>();
   const asked = new Set<string>();
@@ -122,7 +131,7 @@ function applyToReply(view: View, { id, turn, desc }: AgentEvent): void {
   view.retrying = undefined;
 }
 
-/** A list that is still `shown`'s is copied before it grows, so a batch of events costs one copy. */
+/** A list that is still shared with `shown` is copied before it grows, so a batch of events costs one copy. */
 function applyToHistory(view: View, event: StoredEvent, shown: View): void {
   const { desc } = event;
   const message = messageOf(event);
@@ -136,7 +145,7 @@ function applyToHistory(view: View, event: StoredEvent, shown: View): void {
   if (desc.type === "Rewound") {
     view.messages = view.messages.filter(({ seq }) => seq <= desc.toSeq);
     view.endings = view.endings.filter(({ seq }) => seq <= desc.toSeq);
-    // Older pages must start below what has just been hidden.
+    // The next older page must start before the messages that the rewind has just removed.
     view.before &&= `${Math.min(Number(view.before), desc.toSeq + 1)}`;
   }
 }
@@ -183,14 +192,6 @@ function openCallsOf({ messages, suspendedCalls, pendingCalls }: View): OpenCall
     ...openCalls(messages).flatMap((toolCall) => (findOpenCall(waiting, toolCall.id) ? [] : { toolCall })),
     ...waiting,
   ];
-}
-
-function applyToProgress(view: View, { desc }: AgentEvent, calls: OpenCalls): void {
-  if (desc.type === "ToolProgress") view.progress = { ...view.progress, [desc.toolCallId]: desc.data };
-  if ("toolCall" in desc && !findOpenCall(calls, desc.toolCall.id)) {
-    const { [desc.toolCall.id]: last, ...progress } = view.progress;
-    if (last !== undefined) view.progress = progress;
-  }
 }
 
 /** Returns `next`, but with the old object for each item that has not changed, and the old list if none has. */

@@ -1,10 +1,15 @@
-// Requests, their errors, and when to try again.
+// HTTP requests, with their errors, timeouts and retries.
 
-/** What `createClient` takes. */
+/**
+ * The options of `createClient`.
+ *
+ * @example
+ * const options: ClientOptions = { url: "https://agent.example.com", headers: { Authorization: `Bearer ${token}` } };
+ */
 export interface ClientOptions {
   /** Where the app is mounted, without `/chat`. Default: the root of the page's origin. */
   url?: string;
-  /** A function is asked before every request and every reconnection, so it can renew a token. */
+  /** Sent with every request. A function is called before each request and reconnection, so it can renew a token. */
   headers?: Record<string, string> | (() => Record<string, string> | Promise<Record<string, string>>);
   /** Replaces `fetch`, for example to send cookies to another origin. */
   fetch?: (url: string, init: RequestInit) => Promise<Response>;
@@ -14,7 +19,10 @@ export interface ClientOptions {
   silenceMs?: number;
   /** How long the server has to begin its answer. It doubles each time that a command is sent again. Default: 15,000. */
   timeoutMs?: number;
-  /** Keeps the stream of a hidden tab open. By default such a tab lets go of it between replies, and catches up when it is shown. */
+  /**
+   * Keeps the stream of a hidden tab open. By default a hidden tab disconnects between replies, and catches up when it
+   * is shown.
+   */
   whileHidden?: boolean;
 }
 
@@ -41,22 +49,22 @@ export class ClientError extends Error {
 }
 
 export interface RequestParts {
-  /** What the path is under. Default: `/chat`. */
+  /** The prefix of the path. Default: `/chat`. */
   root?: string;
   method?: string;
   query?: Record<string, string | number | boolean | undefined>;
-  /** A blob goes as it is, and anything else as JSON. */
+  /** A blob is sent as it is, and anything else as JSON. */
   body?: object;
   headers?: Record<string, string>;
   signal?: AbortSignal;
-  /** Whether a repeat could do harm, so that it is sent once, and waited for however long it takes. */
+  /** Set if a repeat could do harm. The request is then sent once, with no timeout. */
   once?: boolean;
 }
 
 type Read<T> = (response: Response) => Promise<T>;
 
 const MAX_RETRIES = 3;
-/** The slowest line that a request's body is given time for. */
+/** The slowest upload speed that the timeout allows for. */
 const MIN_BYTES_PER_MS = 5;
 const MAX_DOUBLINGS = 5;
 const MAX_RETRY_AFTER_MS = 60_000;
@@ -74,7 +82,7 @@ export function createId(): string {
   return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
-/** An id as one segment of a path. A URL would resolve the three that are refused, and so name another route. */
+/** Encodes an id as a path segment. It refuses "", "." and "..", which a URL would resolve to another route. */
 export function segment(id: string): string {
   if (/^\.{0,2}$/.test(id)) throw new ClientError("invalid_request", `"${id}" cannot be an id.`, 400);
   return `/${encodeURIComponent(id)}`;
@@ -88,21 +96,24 @@ export function toClientError(error: unknown): ClientError {
   return failure;
 }
 
-/** Whether the same request may succeed later, with nobody changing anything. */
-export function mayHeal({ status, code }: ClientError): boolean {
+/** Whether the same request may succeed later without any change. */
+export function isRetryable({ status, code }: ClientError): boolean {
   if (code === "not_configured" || code === "misconfigured") return false;
   return status < 400 || status >= 500 || status === 408 || status === 429;
 }
 
 /**
- * Whether asking `headers` again may give a token that works. The server ends a stream at the very moment when its token
+ * Whether calling `headers` again may give a valid token. The server ends a stream at the moment when its token
  * expires, and the page's clock may be a little behind the server's.
  */
-export function mayRenew({ headers }: ClientOptions, { status, message }: ClientError, failures: number): boolean {
+export function mayRenewToken({ headers }: ClientOptions, { status, message }: ClientError, failures: number): boolean {
   return status === 401 && message.includes("expired") && typeof headers === "function" && failures < MAX_DOUBLINGS;
 }
 
-/** Waits before a retry, or until `signal` aborts. The jitter keeps a restarted server's clients apart. */
+/**
+ * Waits before a retry, or until `signal` aborts. The jitter keeps clients from all reconnecting at once after a
+ * restart.
+ */
 export function backOff(
   { retryMs = 400 }: ClientOptions,
   failures: number,
@@ -122,18 +133,18 @@ export function backOff(
   });
 }
 
-/** The program's own headers, as they are now. */
+/** The current value of the `headers` option. */
 export async function headersOf({ headers }: ClientOptions): Promise<Headers> {
   return new Headers(typeof headers === "function" ? await headers() : headers);
 }
 
-function addressOf({ url = "" }: ClientOptions, path: string, { root = "/chat", query = {} }: RequestParts): string {
+function urlOf({ url = "" }: ClientOptions, path: string, { root = "/chat", query = {} }: RequestParts): string {
   const search = new URLSearchParams();
   for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, `${value}`);
   return `${url.replace(/\/$/, "")}${root}${path}${`${search}` && `?${search}`}`;
 }
 
-/** One request, and the reading of its body. It fails if the server refuses, or goes silent. */
+/** Makes one request and reads its body. It throws if the server refuses the request or goes silent. */
 export async function request<T>(
   options: ClientOptions,
   path: string,
@@ -162,21 +173,21 @@ export async function request<T>(
 
     const size = body instanceof Blob ? body.size : (body?.length ?? 0);
     if (!once) abortIn(timeoutMs * 2 ** failures + size / MIN_BYTES_PER_MS);
-    const address = addressOf(options, path, parts);
+    const address = urlOf(options, path, parts);
     const answer = await send(address, { method, headers, body, signal: attempt.signal, cache: "no-store" });
     attempt.signal.throwIfAborted();
     abortIn(silenceMs);
-    // Every chunk counts as a sign of life, so a large page on a slow line is not taken for silence.
+    // Each chunk resets the timeout, so a large page on a slow connection is not mistaken for silence.
     const listening = new TransformStream({
       transform(chunk, controller) {
         abortIn(silenceMs);
         controller.enqueue(chunk);
       },
     });
-    // Chromium gives a 204 an empty body, with which no new response can be made.
+    // Chromium gives a 204 an empty body, which the `Response` constructor refuses for that status.
     const stream = answer.status === 204 ? null : answer.body?.pipeThrough(listening, { signal: attempt.signal });
     const response = new Response(stream, answer);
-    if (!response.ok) throw await refusalOf(response);
+    if (!response.ok) throw await errorOfResponse(response);
     return await read(response);
   } catch (error) {
     throw attempt.signal.aborted ? new ClientError("network", NO_ANSWER) : toClientError(error);
@@ -187,7 +198,7 @@ export async function request<T>(
   }
 }
 
-async function refusalOf(response: Response): Promise<ClientError> {
+async function errorOfResponse(response: Response): Promise<ClientError> {
   const { status } = response;
   const refusal = await readJson<{ error?: { code?: string; message?: string } } | null>(response).catch(() => null);
   const { code = "bad_response", message = `The server answered ${status}.${status === 404 ? " Check `url`." : ""}` } =
@@ -195,7 +206,7 @@ async function refusalOf(response: Response): Promise<ClientError> {
   return new ClientError(code, message, status, Number(response.headers.get("Retry-After")) * 1_000 || 0);
 }
 
-/** Not `response.json()`, whose error in Safari is no `SyntaxError`. */
+/** This avoids `response.json()`, because in Safari its error is not a `SyntaxError`. */
 export async function readJson<T>(response: Response): Promise<T> {
   return JSON.parse(await response.text());
 }
@@ -204,7 +215,7 @@ export function readBlob(response: Response): Promise<Blob> {
   return response.blob();
 }
 
-/** A request that is sent again when the network or the server fails. By default it gives JSON. */
+/** Makes a request, and retries it if the network or the server fails. By default it returns the parsed JSON. */
 export async function call<T>(
   options: ClientOptions,
   path: string,
@@ -217,10 +228,10 @@ export async function call<T>(
     } catch (thrown) {
       const error = toClientError(thrown);
       parts.signal?.throwIfAborted();
-      // A person is waiting, and would rather hear of a rate limit or a read that hangs than sit through more.
+      // A person is waiting, so a rate limit or a read that timed out is reported instead of retried.
       const isSlow = error.status === 429 || (!parts.method && error.message === NO_ANSWER);
-      const mayPass = mayHeal(error) || mayRenew(options, error, failures);
-      if (parts.once || failures === MAX_RETRIES || !mayPass || isSlow) throw error;
+      const maySucceed = isRetryable(error) || mayRenewToken(options, error, failures);
+      if (parts.once || failures === MAX_RETRIES || !maySucceed || isSlow) throw error;
       await backOff(options, failures, parts.signal, error.retryAfterMs);
     }
   }

@@ -7,8 +7,8 @@ import {
   backOff,
   ClientError,
   type ClientOptions,
-  mayHeal,
-  mayRenew,
+  isRetryable,
+  mayRenewToken,
   readJson,
   request,
   toClientError,
@@ -28,13 +28,13 @@ export class Subscription {
   readonly #options: ClientOptions;
   readonly #path: string;
   readonly #listeners = new Set<Listener>();
-  /** The ids in `sending` that the server has stored. They stay there until the stream has had time to show them. */
+  /** The ids in `sending` that the server has stored. They stay in `sending` until the stream has caught up. */
   readonly #stored = new Set<string>();
-  /** Nothing until the conversation is loaded. */
+  /** Where the stream continues. It is unset until the conversation is loaded. */
   #cursor: string | undefined;
-  /** The `Redacted` event that the view has yet to be loaded again for. */
+  /** A `Redacted` event for which the view still has to be reloaded. */
   #redaction: AgentEvent | undefined;
-  /** Aborts the stream and its retries. There is none while nobody listens, or the tab is hidden and idle. */
+  /** Aborts the stream and its retries. It is unset while nobody listens, or while the tab is hidden and idle. */
   #following: AbortController | undefined;
   #failures = 0;
 
@@ -57,8 +57,8 @@ export class Subscription {
     this.#setConnected(isWanted);
   }
 
-  /** After a command: the server is evidently there, and has something to show. */
-  revive(): void {
+  /** Reconnects if the stream is down. Call it after a command succeeds, which shows that the server is reachable. */
+  wake(): void {
     if (this.view.error || (!this.#following && this.#listeners.size > 0)) this.restart();
   }
 
@@ -72,11 +72,11 @@ export class Subscription {
 
   update(change: Partial<View>, events: AgentEvent[] = []): void {
     this.view = { ...this.view, ...change };
-    for (const event of events) this.#tell((listener) => listener.onEvent?.(event));
-    this.#tell((listener) => listener.onChange?.());
+    for (const event of events) this.#notify((listener) => listener.onEvent?.(event));
+    this.#notify((listener) => listener.onChange?.());
   }
 
-  #tell(call: (listener: Listener) => void): void {
+  #notify(call: (listener: Listener) => void): void {
     for (const listener of [...this.#listeners]) {
       try {
         if (this.#listeners.has(listener)) call(listener);
@@ -96,18 +96,18 @@ export class Subscription {
   }
 
   readonly #onVisibility = (): void => {
-    if (isHidden()) this.#letGoIfHidden();
+    if (isHidden()) this.#disconnectIfHidden();
     else if (!this.#following) this.restart();
   };
 
-  /** Over HTTP/1.1 a browser has six connections to a host for all its tabs, so one that is hidden keeps none idle. */
-  #letGoIfHidden(): void {
+  /** Over HTTP/1.1, all of a browser's tabs share six connections to a host, so a hidden tab closes its idle stream. */
+  #disconnectIfHidden(): void {
     const { loaded, status, sending, suspendedCalls } = this.view;
     const isBusy = sending.length > 0 || (status === "running" && suspendedCalls.every((call) => call.background));
     if (isHidden() && loaded && !isBusy && !this.#options.whileHidden) this.#setConnected(false);
   }
 
-  /** A message that repeats an old id makes no event, so nothing else would take it out of `sending`. */
+  /** Removes the stored messages from `sending`. A message that repeats an old id causes no event that would do so. */
   #dropStored(): void {
     const sending = this.view.sending.filter(({ id }) => !this.#stored.has(id));
     this.#stored.clear();
@@ -122,7 +122,7 @@ export class Subscription {
       if (error.status === GONE) {
         this.#cursor = this.#redaction = undefined;
         this.#replace(EMPTY_VIEW);
-      } else if (mayHeal(error) || mayRenew(this.#options, error, this.#failures)) {
+      } else if (isRetryable(error) || mayRenewToken(this.#options, error, this.#failures)) {
         this.update({ connection: "reconnecting", error });
       } else {
         this.update({ connection: "closed", error });
@@ -138,7 +138,7 @@ export class Subscription {
     this.update({ connection: "connecting", sending }, events);
   }
 
-  /** Loads the conversation if need be, and reads its stream. It gives an error, unless it has stopped at a redaction. */
+  /** Loads the conversation if necessary, and reads its stream. Returns an error, unless it stopped at a redaction. */
   async #attempt(signal: AbortSignal): Promise<ClientError | undefined> {
     const redaction = this.#redaction;
     if (this.#cursor === undefined || redaction) {
@@ -146,11 +146,12 @@ export class Subscription {
       signal.throwIfAborted();
       if (!state?.messages) throw new ClientError("bad_response", "The response is not a conversation. Check `url`.");
       const view = viewOf(state);
-      // The stream goes on from a redaction, so that listeners miss no event, and brings a live reply from its start.
+      // The stream continues from the redaction, so that listeners miss no event and a live reply is sent from its
+      // start.
       this.#cursor = (redaction && this.#cursor?.replace(/^[\d.]+/, `${redaction.seq}`)) ?? state.cursor;
       this.#redaction = undefined;
       this.#replace(redaction ? { ...view, redactedSeq: redaction.seq } : view, redaction && [redaction]);
-      this.#letGoIfHidden();
+      this.#disconnectIfHidden();
     }
     const parts = { query: { after: this.#cursor }, headers: { Accept: "text/event-stream" }, signal };
     await request(this.#options, `${this.#path}/events`, parts, (response) => this.#read(response, signal));
@@ -192,7 +193,7 @@ export class Subscription {
       comments = 1;
       this.#failures = 0;
       this.#dropStored();
-      this.#letGoIfHidden();
+      this.#disconnectIfHidden();
     }
   }
 }

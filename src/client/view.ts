@@ -1,4 +1,4 @@
-// What a page shows of a conversation.
+// The view: a conversation's state in the form that a page renders.
 
 import type { Json } from "../common/json.ts";
 import type { ErrorInfo, ToolCall } from "../kernel/events/values.ts";
@@ -7,7 +7,7 @@ import type { Ending, Message, QueuedMessage, Retry } from "../kernel/log/messag
 import type { Status } from "../kernel/log/state.ts";
 import type { ClientError } from "./http.ts";
 
-/** The reply that is streaming. `id` is that of the message which will replace it. */
+/** The reply that is streaming. The stored message that replaces it will have the same `id`. */
 export interface Reply {
   id: string;
   turn?: string;
@@ -23,10 +23,22 @@ export type SendingMessage = Omit<QueuedMessage, "kind" | "at">;
 /** What a running turn is doing. `thinking` is the wait for the model's first word. */
 export type Activity = "thinking" | "retrying" | "writing" | "tools";
 
-/** `closed` means that nobody is subscribed, that the tab is hidden or, if there is an `error`, that the server has refused for good. */
+/**
+ * The state of the event stream. `closed` means that nobody is subscribed, that the tab is hidden or, if there is an
+ * `error`, that the server refused the request and the client will not retry.
+ */
 export type Connection = "connecting" | "open" | "reconnecting" | "closed";
 
-/** A conversation as it stands. It is never changed in place, and a part that has not changed keeps its identity. */
+/**
+ * The current state of a conversation. A view is immutable, and a field that has not changed keeps its identity in the
+ * next view.
+ *
+ * @example
+ * chat.subscribe(() => {
+ *   const { messages, reply } = chat.getSnapshot();
+ *   console.log(reply?.content ?? messages.at(-1)?.content);
+ * });
+ */
 export interface View {
   /** False until the first page of messages has arrived, and while an erased conversation is loaded again. */
   loaded: boolean;
@@ -38,16 +50,16 @@ export interface View {
   activity?: Activity;
   /** While `retrying`: why, and when the model is asked again, by the server's clock. */
   retrying?: Retry;
-  /** Whether the last message still lacks a whole answer, so that `retry` has something to go on with. */
+  /** Whether the last message still lacks a complete answer, so that `retry` has something to continue. */
   canRetry: boolean;
   /** Oldest first. */
   messages: Message[];
-  /** The turns that failed, were stopped or ran out of steps. `historyOf` puts them among the messages. */
+  /** The turns that failed, were stopped or ran out of steps. `historyOf` merges them with the messages. */
   endings: Ending[];
   /** Set while `loadOlder` may find more messages. */
   before?: string;
   reply?: Reply;
-  /** The calls that wait for `answer`, also those of a sub-agent. */
+  /** The calls that wait for `answer`, including those of sub-agents. */
   pendingCalls: PendingCall[];
   /** Jobs and sub-agents that have not finished. */
   suspendedCalls: SuspendedCall[];
@@ -55,20 +67,23 @@ export interface View {
   progress: Record<string, Json>;
   /** Stored messages that wait for their turn, or for the time `at`. */
   queued: QueuedMessage[];
-  /** In the order in which they will arrive. */
+  /** The messages that this client is still sending, in the order in which they will arrive. */
   sending: SendingMessage[];
-  /** While it is set, messages are stored and no model is asked. */
+  /** Set while the conversation is paused: messages are stored, and no request goes to a model. */
   paused?: boolean;
   title?: string;
-  /** In a sub-agent's conversation: the one that called it. */
+  /** In a sub-agent's conversation: the id of the conversation that called it. */
   parent?: string;
   /** The public stores that have been written. */
   stores: Record<string, Json>;
   /** Why the latest turn failed, if it did. */
   failure?: ErrorInfo;
-  /** The last stored event that the view includes. */
+  /** The `seq` of the last stored event that the view includes. */
   seq: number;
-  /** The `Redacted` event after which this view was loaded again. When it changes, drop your own copies of what it showed. */
+  /**
+   * The `seq` of the `Redacted` event that made the view reload. When it changes, drop your own copies of earlier
+   * views.
+   */
   redactedSeq?: number;
   connection: Connection;
   /** Why the connection is not open. */
@@ -91,14 +106,14 @@ export const EMPTY_VIEW: View = {
   connection: "closed",
 };
 
-/** One line of the history. A `job` is the outcome of a background call, which the model reads and no person wrote. */
+/** One entry of the history. A `job` entry is the outcome of a background call, which no person wrote. */
 export type HistoryEntry =
   | Message
   | (Omit<Extract<Message, { role: "user" }>, "role"> & { role: "job" })
   | (Ending & { role: "ending"; id: string });
 
 /**
- * The messages, with each ending at its place. An entry keeps its identity from one view to the next.
+ * Merges the messages and the endings, in order. An entry keeps its identity from one view to the next.
  *
  * @example
  * for (const entry of historyOf(view)) console.log(entry.role === "ending" ? entry.reason : entry.content);

@@ -1,4 +1,5 @@
-// What the AI SDK and AG-UI mappings share. Both clients send their whole history; only what is new becomes a command.
+// The code that the AI SDK and AG-UI protocols share. Both clients send their whole history, and only the new part
+// becomes a command.
 import { ignoring, TurnlogError } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
 import type { Input } from "../kernel/commands/command.ts";
@@ -21,17 +22,20 @@ export type Answer = Input<"answer">;
 
 /** What is new in a request, checked as on the native routes. */
 export interface Intent {
-  /** The id for a turn that no message names. It lets the Worker send the request again. */
+  /** The id for a turn that does not take its id from a message. It makes the Worker's retries safe. */
   turn: string;
   message?: MessageInput & { id: string };
   /** Answer `message` again, as it is stored or as it is given. */
   again?: "regenerate" | "edit";
-  /** The client does not say whether this is an edit, or a message that it sends again for want of a reply. */
+  /** Set if the request does not show whether it is an edit, or a message that is resent because no reply arrived. */
   mayBeRepeat?: boolean;
   answers: Answer[];
   /** The app's own fields, for `context.turn.body`. */
   body?: Body;
-  /** `authorize` has refused `answer`. A client also sends back old answers, so only the object knows if that matters. */
+  /**
+   * Set if `authorize` refused the action `answer`. Clients also resend old answers, so only the Durable Object knows
+   * whether the refusal matters.
+   */
   mayNotAnswer?: boolean;
 }
 
@@ -44,8 +48,8 @@ export function bodyOf(fields: Record<string, unknown>, limits: HttpLimits): Bod
   return Object.keys(fields).length > 0 ? parseInput(StepInput, { body: fields }, limits).body : undefined;
 }
 
-/** Asks `authorize` about answers that may be old ones. */
-export async function judgeAnswers(
+/** Asks `authorize` whether the user may answer. A refusal is only recorded, because the answers may be old ones. */
+export async function authorizeAnswers(
   { conversations }: Pick<RouteRequest, "conversations">,
   conversationId: string,
   intent: Intent,
@@ -71,7 +75,7 @@ export function submit(
   user: User,
 ): Promise<Receipt> {
   if (!again || !isKnown(conversation, message.id)) return conversation.run("send", { ...message, body }, user);
-  // A page that has not loaded since a redaction would take the old text for an edit, and so store it again.
+  // A page that has not reloaded since a redaction resends the old text, which would be stored again as an edit.
   if (mayBeRepeat && !message.content.includes(REDACTED) && isRedacted(conversation, message.id))
     throw new TurnlogError("conflict", "messages: this message has been redacted. Load the history again.");
   const edit = again === "edit" && { attachments: [], ...message };
@@ -87,25 +91,27 @@ function isRedacted(conversation: ConversationPort, messageId: string): boolean 
 }
 
 /**
- * A frontend's "Try again" is its regenerate. If the latest reply failed after a tool had run, and follows a message
- * that `isMeant`, this goes on from that tool's result. Otherwise it gives nothing.
+ * A frontend's "Try again" sends a regenerate request. If the latest reply failed after a tool had run, and it follows
+ * the message that `isTarget` accepts, this continues from the tool's result. Otherwise it returns nothing.
  */
 export async function retry(
   conversation: ConversationPort,
   { turn: id, body }: Intent,
   user: User,
-  isMeant: (before: Span | undefined) => boolean,
+  isTarget: (before: Span | undefined) => boolean,
 ): Promise<Receipt | undefined> {
-  // A repeat. If it was no retry the first time, its id belongs to another command.
+  // The request is a repeat. If the first one was not handled as a retry, its id belongs to another command.
   if (isKnown(conversation, id)) return conversation.run("step", { id, body }, user).catch(ignoring("conflict"));
   const spans = spansBefore(conversation, conversation.state.seq);
   const reply = spans.next().value;
   const hasRunTool = reply?.events.some(({ desc }) => desc.type === "PostToolCall");
-  if (!reply || !hasFailed(reply) || !hasRunTool || !isMeant(spans.next().value)) return undefined;
+  if (!reply || !hasFailed(reply) || !hasRunTool || !isTarget(spans.next().value)) return undefined;
   return conversation.run("step", { id, body }, user);
 }
 
-/** Whether a client that cannot say so sends the message as it is stored. Files' addresses change on the way, so they are counted. */
+/**
+ * Whether a posted message equals the stored one. Files are only counted, because their addresses change in transit.
+ */
 export function isSameMessage(
   stored: Span | undefined,
   { id, content, attachments = [] }: NonNullable<Intent["message"]>,
@@ -119,13 +125,13 @@ export function isSameMessage(
   );
 }
 
-/** How a background call ended, for the message `messageId` that tells the model. */
+/** The outcome of the background call that the message `messageId` reports to the model. */
 export function jobOutcome(
   conversation: ConversationPort,
   messageId: string,
   { toolCallId, name }: Pick<JobOutcome, "toolCallId" | "name">,
 ): JobOutcome {
-  // The two are stored together.
+  // The outcome and the message are in the same commit.
   const [commit] = conversation.commitsBefore(conversation.seqOfTurn(messageId) ?? 0);
   const { desc } =
     commit?.events.find(({ desc }) => desc.type === "ToolCallFinished" && desc.toolCall.id === toolCallId) ?? {};
@@ -133,7 +139,7 @@ export function jobOutcome(
   return { toolCallId, name, result: desc.result, error: desc.error, code: desc.code };
 }
 
-/** A client has its own messages without an author, so only the others' are given one. */
+/** A client keeps its user's messages without an author, so only other users' messages get one. */
 export function otherAuthor(author: string | undefined, reader: string | undefined): string | undefined {
   return author === reader ? undefined : author;
 }
@@ -143,7 +149,7 @@ export type JobOutcome = Pick<Desc<"ToolCallFinished">, "result" | "error" | "co
   name: string;
 };
 
-/** Gives the answers in order. The last receipt tells whether a turn goes on. */
+/** Submits the answers in order, and returns the last receipt, which shows whether a turn has started. */
 export async function answerAll(
   conversation: ConversationPort,
   answers: Answer[],
@@ -156,7 +162,7 @@ export async function answerAll(
   return receipt;
 }
 
-/** The turn that goes on from the answers, if one does. */
+/** The turn that the answers started, if any. */
 export function turnAfter(receipt: Receipt | undefined): string | undefined {
   return receipt?.pendingCalls || receipt?.startedNoTurn ? undefined : receipt?.turn;
 }
@@ -171,7 +177,7 @@ export function framesOf(items: readonly object[]): string {
   return items.map((item) => `data: ${JSON.stringify(item)}\n\n`).join("");
 }
 
-/** An encoder for one follower, whose `encode` never sees anything private. `opening` goes before the first event. */
+/** An encoder for one follower. `encode` gets only public events, and `opening` is sent before the first event. */
 export function frontendEncoder(
   conversation: ConversationPort,
   { expand }: ShownFiles,

@@ -1,14 +1,14 @@
-// Checks on what a client has posted, for before a schema sees it.
+// Checks on a posted body that run before its schema does.
 
 import { TurnlogError } from "../common/error.ts";
 import { isRecord } from "../common/json.ts";
 import { type HttpLimits, MAX_LIST_ITEMS } from "../common/limits.ts";
 
-/** Stands for a string, or a whole message, that a body over `maxBodyBytes` has lost. */
+/** Replaces a string, or a whole message, that was dropped from a body over `maxBodyBytes`. */
 export const NOT_KEPT = "\0not kept";
 
 export function isWhole(value: unknown): boolean {
-  // It has not been checked for depth, so this does not recurse.
+  // The value's depth has not been checked yet, so this avoids recursion.
   const values = [value];
   for (const item of values)
     if (typeof item === "object" && item !== null) for (const inner of Object.values(item)) values.push(inner);
@@ -25,8 +25,8 @@ export function assertWhole(value: unknown, { maxBodyBytes }: Pick<HttpLimits, "
 }
 
 /**
- * Bounds the lists that `holders` have as `field`, together. Call it before zod sees them: zod describes every item
- * that is wrong before it looks at a length, which takes a hundred times the item's own memory.
+ * Limits the total length of the lists that `holders` have as `field`. Call it before zod does its checks: zod
+ * describes every invalid item before it checks a length, and a description takes a hundred times the item's memory.
  */
 export function checkItems(field: string, holders: unknown[], max = MAX_LIST_ITEMS): void {
   const lists = holders.map((holder) => (isRecord(holder) ? holder[field] : undefined));

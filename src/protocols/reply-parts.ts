@@ -1,9 +1,9 @@
-// A reply as parts that open, grow and close, which is how both kinds of frontend take it.
+// Turns a reply's events into parts that open, grow and close, which is the form that both frontend protocols use.
 
 import { endsReply } from "../kernel/events/event.ts";
 import type { AgentEvent, Desc } from "../kernel/events/schema.ts";
 
-/** The reasoning, the text or one call of the reply `replyId`. A call's `id` is its own. */
+/** The reasoning, the text or one call of the reply `replyId`. For a call, `id` is the call's id. */
 export interface Part {
   kind: "reasoning" | "text" | "call";
   id: string;
@@ -11,7 +11,7 @@ export interface Part {
   name?: string;
 }
 
-/** `drop` takes back all that was sent of the reply. Every part is closed before it. */
+/** `drop` retracts everything that was sent of the reply. Every part is closed before a drop. */
 export type PartChange =
   | { type: "open" | "close"; part: Part }
   | { type: "grow"; part: Part; content: string }
@@ -33,8 +33,8 @@ function piecesOf(replyId: string, { reasoning = "", content, toolCalls }: Desc<
 }
 
 /**
- * What one follower has been sent of the reply in progress. Frontends build a reply of parts that open, grow and close,
- * and that can be dropped but never rewritten.
+ * Tracks what one follower has been sent of the reply in progress. A frontend can append to a part or drop it, but
+ * cannot rewrite it.
  */
 export class ReplyParts {
   readonly #sent = new Map<string, Piece>();
@@ -68,7 +68,7 @@ export class ReplyParts {
   #grow([part, content]: Piece): PartChange[] {
     const changes: PartChange[] = [];
     if (!this.#open.has(part.id)) {
-      // Providers interleave the arguments of calls, so only those stay open.
+      // Providers interleave the arguments of several calls, so calls stay open when another part opens.
       changes.push(...this.#close(({ kind }) => kind !== "call"), { type: "open", part });
       this.#open.set(part.id, part);
       if (this.#splitsReopened || !this.#sent.has(part.id)) this.#shown.push(part.id);
@@ -79,8 +79,8 @@ export class ReplyParts {
   }
 
   /**
-   * The reply is dropped and sent again if adding to it cannot give the stored reply: a hook has rewritten it, a cancel
-   * has cut its calls, or its parts came in another order, as they do when an output filter holds text back.
+   * Completes the reply. It is dropped and resent if appending cannot produce the stored reply: a hook rewrote it, a
+   * cancel cut off its calls, or its parts came in another order, as they do when an output filter holds text back.
    */
   #complete(whole: Piece[]): PartChange[] {
     const isPrefix = [...this.#sent.values()].every(([{ id, name }, sent]) =>

@@ -20,12 +20,13 @@ export function wantsLinks({ http }: Pick<RouteRequest, "http">): boolean {
   return given === "links";
 }
 
-/** Gives the attachments of a message or a result as a frontend is to see them. */
+/** Returns the attachments of a message or a result in the form that a frontend gets. */
 export type ShowFiles = (holder: Attached) => Attachment[];
 
 /**
- * The files of one response. Its text holds a stand-in for each file's base64, which `expand` replaces from the
- * store as the client reads. No text can pass for a stand-in, since its mark is random and never sent.
+ * The files of one response. The response's text has a placeholder for each file's base64, which `expand` replaces from
+ * the file store as the client reads. User text cannot imitate a placeholder, because its marker is random and never
+ * sent.
  */
 export class ShownFiles {
   readonly #conversation: ConversationPort;
@@ -37,7 +38,10 @@ export class ShownFiles {
     this.#links = links;
   }
 
-  /** For one page, newest first, or one event. Files past `MAX_INLINE_BYTES` are links. */
+  /**
+   * Returns the function for one event, or for one page that is read newest first. Once `MAX_INLINE_BYTES` is used up,
+   * files stay links.
+   */
   page(): ShowFiles {
     let room = this.#links ? 0 : MAX_INLINE_BYTES;
     return (holder) =>
@@ -46,16 +50,16 @@ export class ShownFiles {
         if (!isStored(file) || size > room) return file;
         room -= size;
         this.#mark ??= crypto.randomUUID();
-        // The address may hold anything that JSON would escape.
+        // The address is encoded, because it may contain characters that JSON would escape.
         return { ...file, url: toDataURL(file, `${this.#mark}${size} ${encodeURIComponent(url)}${this.#mark}`) };
       });
   }
 
-  /** The text with its files, in pieces, or nothing if it has none. */
+  /** Streams the text with its placeholders replaced. Returns nothing if the text has no placeholder. */
   readonly expand = (text: string): AsyncIterable<string> | undefined =>
     this.#mark !== undefined && text.includes(this.#mark) ? this.#pieces(text.split(this.#mark)) : undefined;
 
-  /** A whole response. */
+  /** A response for a complete text, with its placeholders replaced. */
   respond(text: string, headers: Record<string, string>): Response {
     const pieces = this.expand(text);
     return pieces ? this.#conversation.respond(pieces, headers) : new Response(text, { headers });
@@ -68,10 +72,10 @@ export class ShownFiles {
     }
   }
 
-  async *#base64(standIn: string): AsyncGenerator<string> {
-    const [size, address = ""] = standIn.split(" ");
+  async *#base64(placeholder: string): AsyncGenerator<string> {
+    const [size, address = ""] = placeholder.split(" ");
     const file = { mediaType: "", url: decodeURIComponent(address), size: Number(size) };
-    // A file that its store has lost is empty, so that the rest of the history can be read.
+    // A file that is missing from the store is sent empty, so that the rest of the history can still be read.
     const opened = await this.#conversation.openFile(file.url).catch(ignoring("not_found"));
     if (opened) for await (const block of blocksOf(file, async () => opened.body)) yield toBase64(block);
   }

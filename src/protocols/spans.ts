@@ -1,4 +1,5 @@
-// The log as frontends divide it: a reply is a turn, with the turns that go on from it after answers or a failure.
+// Divides the log into the messages that frontends show. One reply is a turn, together with the turns that continue it
+// after answers or a failure.
 import { MAX_TURN_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../kernel/events/event.ts";
 import type { EventDesc, StoredEvent } from "../kernel/events/schema.ts";
@@ -7,23 +8,26 @@ import type { ConversationPort } from "./port.ts";
 
 const LEFT_OUT = "[Left out: this message is too large. GET /chat/:id has the result.]";
 
-/** The public events of one message. `first` is a user's or an appended message, or starts the reply's first turn. */
+/**
+ * The public events of one frontend message. `first` is a user's message, an appended message, or the start of the
+ * reply's first turn.
+ */
 export interface Span {
   first: StoredEvent;
   events: StoredEvent[];
   chars: number;
 }
 
-function begins(desc: EventDesc): boolean {
+function beginsMessage(desc: EventDesc): boolean {
   if (desc.type === "UserMessage") return !desc.steered;
   return desc.type === "AssistantMessage" ? desc.appended === true : desc.type === "PreConversation" && !desc.continues;
 }
 
 export function hasFailed({ events }: Span): boolean {
-  return events.findLast(isStopping)?.desc.type === "Failed" && !isUnderWay(events);
+  return events.findLast(isStopping)?.desc.type === "Failed" && !isRunning(events);
 }
 
-function isUnderWay(events: StoredEvent[]): boolean {
+function isRunning(events: StoredEvent[]): boolean {
   return events.findLastIndex(({ desc }) => desc.type === "PreConversation") > events.findLastIndex(isStopping);
 }
 
@@ -33,7 +37,10 @@ export function hasTurn({ events }: Span, id: string): boolean {
 
 /** The messages up to `seq`, newest first. */
 export function* spansBefore(conversation: ConversationPort, seq: number): Generator<Span, undefined> {
-  /** What `step` began, until it is known whether that went on from a failure. */
+  /**
+   * A span that the `step` command began. It is held until the span before it shows whether it continues a failed
+   * reply.
+   */
   let held: Span | undefined;
   for (const earlier of piecesBefore(conversation, seq)) {
     let span = earlier;
@@ -57,7 +64,7 @@ function* piecesBefore(conversation: ConversationPort, seq: number): Generator<S
       const { desc } = event;
       if (desc.type === "MessageQueued" || desc.type === "StoreChanged" || desc.type === "ToolProgress") continue;
       if (desc.type === "ToolCallSuspended") {
-        // Long runs of progress reports are not read, and the fold has the latest.
+        // Long runs of progress reports are skipped, so the latest report comes from the state.
         const { toolCallId } = desc;
         const data = findJob(conversation.state, toolCallId)?.progress;
         if (data !== undefined) later.push({ ...event, desc: { type: "ToolProgress", toolCallId, data } });
@@ -65,7 +72,7 @@ function* piecesBefore(conversation: ConversationPort, seq: number): Generator<S
       if (desc.type === "PostToolCall" && chars > MAX_TURN_PAGE_CHARS)
         event.desc = { ...desc, result: LEFT_OUT, rendered: "" };
       later.push(event);
-      if (!begins(desc)) continue;
+      if (!beginsMessage(desc)) continue;
       // A withdrawn message has a stopping event too, in the middle of whatever was running.
       const turns = new Set(later.filter((one) => one.desc.type === "PreConversation").map(({ turn }) => turn));
       yield { first: event, events: later.reverse().filter((one) => !isStopping(one) || turns.has(one.turn)), chars };

@@ -3,7 +3,7 @@ import { type Chat, createChat } from "../client/chat.ts";
 import type { ClientOptions } from "../client/http.ts";
 import { EMPTY_VIEW, type HistoryEntry, historyOf, type View } from "../client/view.ts";
 
-/** A conversation as it stands, and its commands. `history` is its messages, with each turn's ending at its place. */
+/** What `useConversation` returns: the view, the commands, and `history`, which merges the messages and the endings. */
 export type Conversation = View & Chat & { history: HistoryEntry[] };
 
 /**
@@ -13,7 +13,7 @@ export type Conversation = View & Chat & { history: HistoryEntry[] };
  * const { history, reply, send } = useConversation("trip", { headers: { Authorization: `Bearer ${token}` } });
  */
 export function useConversation(id: string, options: ClientOptions = {}): Conversation {
-  const { chat } = useOpened(id, options, (current) => ({ chat: createChat(current, id) }));
+  const { chat } = useSession(id, options, (current) => ({ chat: createChat(current, id) }));
   const view = useSyncExternalStore(chat.subscribe, chat.getSnapshot, () => EMPTY_VIEW);
   const { messages, endings } = view;
   const history = useMemo(() => historyOf({ messages, endings }), [messages, endings]);
@@ -22,13 +22,13 @@ export function useConversation(id: string, options: ClientOptions = {}): Conver
 
 /**
  * Calls `open` once for each `id` and `url`, with an object that always holds the latest render's options. The client
- * reads that at each request, so a new token is used without a new connection.
+ * reads that object at each request, so a new token needs no new connection.
  */
-export function useOpened<Options extends ClientOptions, Opened extends { chat: Chat }>(
+export function useSession<Options extends ClientOptions, Session extends { chat: Chat }>(
   id: string,
   options: Options,
-  open: (current: Options) => Opened,
-): Opened {
+  open: (current: Options) => Session,
+): Session {
   const { opened, current } = useMemo(() => {
     const current = { ...options };
     return { opened: open(current), current };

@@ -2,11 +2,14 @@ import { useEffect, useState } from "react";
 import type { Chat } from "../client/chat.ts";
 import type { Attachment } from "../kernel/events/values.ts";
 
-/** An object URL has the page's origin, so a type that could run a script there, such as SVG, is not kept. */
+/**
+ * The types that cannot run a script. An object URL has the page's origin, so any other type, such as SVG, is replaced.
+ */
 const INERT = /^(image\/(png|jpeg|gif|webp|avif)|(audio|video)\/[\w-]+)$/;
 
 /**
- * An address for an attachment that an `<img>` or a link can use with no token. There is none until the file has been read.
+ * Returns an address for an attachment that an `<img>` or a link can use without a token. `url` is unset until the file
+ * has been downloaded.
  *
  * @example
  * const { url, error } = useFileUrl(conversation, attachment);

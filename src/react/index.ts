@@ -1,6 +1,6 @@
 "use client";
 
-// React hooks. They need `react` alone: the AI SDK's `useChat` is the caller's to bring.
+// React hooks. They depend only on `react`: the caller imports the AI SDK's `useChat`.
 export { type Conversation, useConversation } from "./conversation.ts";
 export { useFileUrl } from "./file-url.ts";
 export { type TurnlogChat, useTurnlogChat } from "./live-chat.ts";

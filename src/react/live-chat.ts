@@ -2,9 +2,9 @@ import { useInsertionEffect, useMemo, useState, useSyncExternalStore } from "rea
 import type { Chat } from "../client/chat.ts";
 import { ClientError } from "../client/http.ts";
 import type { View } from "../client/view.ts";
-import { useOpened } from "./conversation.ts";
+import { useSession } from "./conversation.ts";
 import { Mirror, NOT_LOADED, type UiChat } from "./mirror.ts";
-import { lend, type TurnlogTransport } from "./transport.ts";
+import { registerSession, type TurnlogTransport } from "./transport.ts";
 import type { UiMessage } from "./ui-messages.ts";
 import { UiSession } from "./ui-session.ts";
 
@@ -14,19 +14,20 @@ export interface TurnlogChat {
   loaded: boolean;
   /** Whether `loadOlder` may find more messages. */
   hasOlder: boolean;
+  /** Loads the previous page of messages into `messages`. */
   loadOlder(limit?: number): Promise<void>;
   /** Ends the reply on the server too. */
   stop(): Promise<void>;
   /** Whether `retry` has something to do. */
   canRetry: boolean;
-  /** Sends again what did not arrive, or else goes on from the last finished step. No tool runs again. */
+  /** Resends a message that did not arrive, or else continues from the last finished step. No tool runs again. */
   retry(options?: { body?: object }): Promise<void>;
-  /** What `useChat` has no place for, such as jobs, the queue and the state of the connection, with the commands. */
+  /** The commands, and the state that `useChat` lacks, such as jobs, the queue and the connection. */
   conversation: Omit<View, "reply"> & Chat;
 }
 
 /**
- * Gives a `useChat` its history, and keeps it up to date through reloads, restarts and turns that began elsewhere.
+ * Loads the history into a `useChat`, and keeps it up to date through reloads, restarts and turns that began elsewhere.
  *
  * @example
  * const transport = turnlogTransport();
@@ -36,11 +37,11 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
   ui: Ui & { messages: Message[] },
   transport: TurnlogTransport,
 ): Ui & TurnlogChat {
-  const session = useOpened(ui.id, transport.options, (current) => new UiSession(current, ui.id));
+  const session = useSession(ui.id, transport.options, (current) => new UiSession(current, ui.id));
   const mirror = useMemo(() => new Mirror<Message>(session, ui), [session]);
   useInsertionEffect(() => {
     mirror.ui = ui;
-    return lend(transport, session);
+    return registerSession(transport, session);
   });
   const { view, loaded, before, readError } = useSyncExternalStore(
     mirror.subscribe,
@@ -55,12 +56,12 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
     [failure, cleared],
   );
   const isRunning = view.turn !== undefined;
-  // `useChat` knows of its own requests alone. While it has nothing to tell, the view says how things stand.
+  // `useChat` knows only about its own requests. While it has none to report on, the status comes from the view.
   const isUiQuiet = ui.status === "ready" || (ui.status === "error" && !session.unsent && isRunning);
   const refusal = !loaded || view.connection === "closed" ? (view.error ?? readError) : undefined;
   const viewError = refusal ?? (isRunning ? undefined : failed);
   const viewStatus = viewError ? "error" : isRunning ? "streaming" : "ready";
-  // Pages have `regenerate()` behind their "Try again", where it would run the failed turn's tools a second time.
+  // A page's "Try again" calls `regenerate()`, which would run the failed turn's tools a second time.
   const regenerate: UiChat["regenerate"] = (options) =>
     failure && canRetry && options?.messageId === undefined ? mirror.retry(options) : ui.regenerate(options);
   return {

@@ -1,12 +1,12 @@
-// Keeps the messages of a `useChat` the same as the server's. The client's view says when they have changed.
+// Keeps the messages of a `useChat` equal to the server's. It reloads them when the client's view shows a change.
 
-import { backOff, type ClientError, mayHeal, toClientError } from "../client/http.ts";
+import { backOff, type ClientError, isRetryable, toClientError } from "../client/http.ts";
 import { EMPTY_VIEW, type View } from "../client/view.ts";
 import type { Json } from "../common/json.ts";
 import { type UiMessage, withNewest } from "./ui-messages.ts";
 import type { UiPage, UiSession } from "./ui-session.ts";
 
-/** What is used of the result of `useChat`. */
+/** The part of the result of `useChat` that the hook uses. */
 export interface UiChat<Message extends UiMessage = UiMessage> {
   readonly id: string;
   messages: Message[];
@@ -21,7 +21,7 @@ export interface UiChat<Message extends UiMessage = UiMessage> {
 }
 
 interface Mirrored {
-  /** It has no `reply`, so that a delta, which `useChat` has too, causes no second render. */
+  /** The view without `reply`. `useChat` already renders each delta, and `reply` would cause a second render. */
   view: View;
   loaded: boolean;
   before?: string;
@@ -31,23 +31,25 @@ interface Mirrored {
 
 export const NOT_LOADED: Mirrored = { view: EMPTY_VIEW, loaded: false };
 
-/** A message, its reply, and one before them that the page already has. */
+/** Enough for a message, its reply, and one earlier message that the page already has. */
 const NEWEST_MESSAGES = 3;
 
 export class Mirror<Message extends UiMessage> {
   readonly session: UiSession;
-  /** The latest render's. */
+  /** The result of `useChat` in the latest render. */
   ui: UiChat<Message>;
   #state = NOT_LOADED;
   #onChange: (() => void) | undefined;
   #subscribed: AbortController | undefined;
-  /** The revision that the messages show. A request of the page's own changes them, and so unsets it. */
+  /**
+   * The revision that the messages show. It is unset after the page makes a request, since that changes the messages.
+   */
   #shownRevision: string | undefined;
-  /** The same, but it outlasts such a request. */
+  /** The revision that was last read from the server. The page's requests do not unset it. */
   #readRevision: string | undefined;
-  /** The ids of the messages that the server has put in order. Those that the page added may stand elsewhere. */
+  /** The ids of the messages whose position came from the server. A message that the page added may be out of order. */
   readonly #placed = new Set<string>();
-  /** The redaction that the messages were last read after. */
+  /** The `seq` of the latest redaction at the time when the messages were last read. */
   #redactedSeq: number | undefined;
   #isReading = false;
   #failures = 0;
@@ -65,9 +67,9 @@ export class Mirror<Message extends UiMessage> {
     this.#subscribed = subscribed;
     this.#onChange = onChange;
     this.#shownRevision = undefined;
-    session.onSettled = (isWhole) => {
+    session.onSettled = (isComplete) => {
       this.#shownRevision = undefined;
-      this.#failures = isWhole ? 0 : this.#failures + 1;
+      this.#failures = isComplete ? 0 : this.#failures + 1;
       void this.#catchUp();
     };
     const unsubscribe = session.chat.subscribe(() => {
@@ -95,7 +97,7 @@ export class Mirror<Message extends UiMessage> {
 
   readonly stop = async (): Promise<void> => {
     const { chat, unsent, openRequests, turn } = this.session;
-    // A message that is still on its way, its files included, goes no further.
+    // Abort a message that is still being sent, including its uploads.
     if (unsent && openRequests > 0) await this.ui.stop();
     const { cancelled } = await chat.stop();
     if (cancelled.length === 0 && openRequests > 0 && turn !== undefined) await chat.withdraw(turn);
@@ -104,7 +106,7 @@ export class Mirror<Message extends UiMessage> {
   readonly retry = async (options?: { body?: object }): Promise<void> => {
     const { session, ui } = this;
     if (session.unsent) return session.unsent.message.role === "user" ? ui.regenerate(options) : ui.sendMessage();
-    // The body is any object, of which the server gets the JSON.
+    // The body can be any object, and the server gets its JSON form.
     const body: Record<string, Json> = JSON.parse(JSON.stringify(await session.bodyWith(options?.body)));
     await session.chat.retry(Object.keys(body).length > 0 ? { body } : {});
   };
@@ -114,7 +116,10 @@ export class Mirror<Message extends UiMessage> {
     this.#onChange?.();
   }
 
-  /** While a request of the page's own is open, its stream tells what happens, and the rest has to wait for its end. */
+  /**
+   * Whether the messages need reloading. While the page has a request open, that stream updates them, so a reload
+   * waits.
+   */
   #isBehind(): boolean {
     const view = this.session.chat.getSnapshot();
     if (!view.loaded || view.error || this.#subscribed?.signal.aborted) return false;
@@ -134,7 +139,7 @@ export class Mirror<Message extends UiMessage> {
         const error = toClientError(thrown);
         this.#set({ readError: error });
         this.#failures++;
-        if (!mayHeal(error)) break;
+        if (!isRetryable(error)) break;
       }
     }
     this.#isReading = false;
@@ -142,31 +147,31 @@ export class Mirror<Message extends UiMessage> {
 
   async #read(signal: AbortSignal | undefined): Promise<void> {
     const { session } = this;
-    const { begunRequests } = session;
+    const { startedRequests } = session;
     const { loaded } = this.#state;
     const view = session.chat.getSnapshot();
-    // A redaction may have changed any message, so a new page then takes the place of them all.
+    // A redaction may have changed any message, so a new page then replaces all of them.
     if (view.redactedSeq !== this.#redactedSeq) this.#placed.clear();
     const joins = loaded && view.redactedSeq === this.#redactedSeq;
     let page = await session.readPage<Message>(joins ? { limit: NEWEST_MESSAGES } : {}, signal);
     if (joins && page.before !== undefined && this.#startOf(page, this.ui.messages) < 0)
       page = await session.readPage({}, signal);
     signal?.throwIfAborted();
-    if (session.openRequests === 0 && session.begunRequests === begunRequests) return this.#show(page, view);
+    if (session.openRequests === 0 && session.startedRequests === startedRequests) return this.#show(page, view);
     if (loaded) return;
     // A message was sent before the history had come.
     this.ui.setMessages((shown) => [...page.messages.filter((message) => !has(shown, message)), ...shown]);
     this.#set({ loaded: true, before: page.before, readError: undefined });
   }
 
-  /** Where a page begins among the messages that are shown, or -1 if it does not join them. */
+  /** The index of a page's first message among the messages that are shown, or -1 if the page does not overlap them. */
   #startOf({ messages: [first], before }: UiPage<Message>, shown: Message[]): number {
     return first && before !== undefined && this.#placed.has(first.id)
       ? shown.findIndex(({ id }) => id === first.id)
       : -1;
   }
 
-  /** `view` is no newer than `page`. */
+  /** Shows `page`. `view` must be no newer than `page`. */
   #show(page: UiPage<Message>, view: View): void {
     const { session, ui } = this;
     const unsent = session.unsent?.message;
@@ -182,15 +187,15 @@ export class Mirror<Message extends UiMessage> {
     for (const { id } of page.messages) this.#placed.add(id);
     this.#redactedSeq = view.redactedSeq;
     const revision = revisionOf(view);
-    // The conversation has moved on from whatever was refused.
+    // The conversation has changed since the failed request, so its error is out of date.
     if (revision !== this.#readRevision && !session.unsent && !view.failure) ui.clearError();
     this.#shownRevision = this.#readRevision = revision;
     this.#set({ loaded: true, before, readError: undefined });
 
-    // `useChat` runs a tool of the page only when a stream brings its call.
+    // `useChat` runs a client-side tool only when the call arrives in a stream.
     const isAsked =
       view.status === "waiting" &&
-      view.pendingCalls.some(({ id, kind, via }) => kind === "dynamic" && !via && !session.handedCalls.has(id));
+      view.pendingCalls.some(({ id, kind, via }) => kind === "dynamic" && !via && !session.deliveredCalls.has(id));
     if (view.turn !== undefined || isAsked) void ui.resumeStream();
     else this.#failures = 0;
   }
@@ -200,7 +205,7 @@ function has(messages: UiMessage[], { id }: UiMessage): boolean {
   return messages.some((message) => message.id === id);
 }
 
-/** It differs whenever the messages of a `useChat` would. */
+/** A key that changes whenever the messages of a `useChat` would. */
 function revisionOf({ messages, endings, turn, pendingCalls, redactedSeq }: View): string {
   const last = messages.at(-1);
   return JSON.stringify([last?.id, last?.seq, endings.at(-1)?.seq, turn, pendingCalls.length, redactedSeq]);

@@ -9,7 +9,7 @@ export interface TurnlogTransport {
   reconnectToStream<Chunk>(request: UiRequest): Promise<ReadableStream<Chunk> | null>;
 }
 
-/** The sessions that hooks hold, by transport and conversation. A transport may be made anew at each render. */
+/** The sessions that hooks own, by transport and conversation. A page may create a new transport at each render. */
 const held = new WeakMap<TurnlogTransport, Map<string, UiSession>>();
 
 /**
@@ -21,7 +21,7 @@ const held = new WeakMap<TurnlogTransport, Map<string, UiSession>>();
  */
 export function turnlogTransport(options: TransportOptions = {}): TurnlogTransport {
   const sessions = new Map<string, UiSession>();
-  /** For a `useChat` that has no `useTurnlogChat`. */
+  /** The session of a `useChat` that is used without `useTurnlogChat`. */
   let own: UiSession | undefined;
   function sessionOf({ chatId }: UiRequest): UiSession {
     if (own?.chat.id !== chatId) own = new UiSession(options, chatId);
@@ -41,8 +41,8 @@ export function turnlogTransport(options: TransportOptions = {}): TurnlogTranspo
   return transport;
 }
 
-/** Has the transport use `session` for its conversation, until the function that it gives is called. */
-export function lend(transport: TurnlogTransport, session: UiSession): () => void {
+/** Makes the transport use `session` for its conversation, until the returned function is called. */
+export function registerSession(transport: TurnlogTransport, session: UiSession): () => void {
   const sessions = held.get(transport);
   if (!sessions) throw new TypeError("useTurnlogChat takes the result of useChat, and then a turnlogTransport().");
   sessions.set(session.chat.id, session);

@@ -1,4 +1,4 @@
-// As much of the AI SDK's messages as is read here. They are described, and not imported, so that `ai` stays optional.
+// The parts of the AI SDK's message types that this package reads. They are redeclared so that `ai` stays optional.
 
 export interface UiPart {
   type: string;
@@ -20,7 +20,10 @@ export interface UiMessage {
   parts: UiPart[];
 }
 
-/** A decision, or the outcome of a tool that ran in the page. The server marks an outcome once it has it. */
+/**
+ * Whether the part has an approval decision, or the outcome of a client-side tool. The server sets `providerExecuted`
+ * on an outcome that it has stored.
+ */
 function isAnswer({ state, providerExecuted }: UiPart): boolean {
   return state === "approval-responded" || (!providerExecuted && /^output-(available|error)$/.test(state ?? ""));
 }
@@ -29,7 +32,7 @@ function isAsking({ state, providerExecuted }: UiPart): boolean {
   return state === "approval-requested" || (state === "input-available" && !providerExecuted);
 }
 
-/** A reply with nothing but the answers of its last step. */
+/** Reduces a reply to the answers in its last step. */
 export function answersOf({ id, role, parts }: UiMessage): UiMessage {
   const step = parts.slice(parts.findLastIndex(({ type }) => type === "step-start") + 1);
   const answers = step.filter(isAnswer).map(({ type, toolCallId, state, approval, output, errorText }) => ({
@@ -43,7 +46,7 @@ export function answersOf({ id, role, parts }: UiMessage): UiMessage {
   return { id, role, parts: answers };
 }
 
-/** The server's messages in place of those from `from` on, keeping the answers that are still to be sent. */
+/** Replaces the messages from index `from` on with the server's, but keeps the answers that have not been sent yet. */
 export function withNewest<Message extends UiMessage>(shown: Message[], from: number, newest: Message[]): Message[] {
   const given = shown.slice(from).flatMap(({ parts }) => parts.filter(isAnswer));
   const kept = (part: UiPart): UiPart =>

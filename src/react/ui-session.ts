@@ -6,9 +6,12 @@ import { type ClientOptions, call, createId, headersOf, type RequestParts, segme
 import type { Attachment } from "../kernel/events/values.ts";
 import { answersOf, type UiMessage, type UiPart } from "./ui-messages.ts";
 
-/** What `turnlogTransport` takes. */
+/** The options of `turnlogTransport`: those of `createClient`, and `body`. */
 export interface TransportOptions extends ClientOptions {
-  /** Sent with every request that starts a turn, under the request's own `body`. The agent reads it as `context.turn.body`. */
+  /**
+   * Sent with every request that starts a turn. A request's own `body` overrides its fields. The agent reads it as
+   * `context.turn.body`.
+   */
   body?: object | (() => object | Promise<object>);
 }
 
@@ -36,19 +39,19 @@ const SUBMIT = "submit-message";
 export class UiSession {
   readonly options: TransportOptions;
   readonly chat: Chat;
-  begunRequests = 0;
+  startedRequests = 0;
   openRequests = 0;
-  /** The latest message, or reply with answers, for as long as the server is not known to have it. */
+  /** The latest message, or reply with answers, until the server confirms that it has arrived. */
   unsent: { message: UiMessage; body?: object } | undefined;
   /** The turn that the latest message starts. */
   turn: string | undefined;
   /** The calls that the page has been asked to run. */
-  readonly handedCalls = new Set<string>();
-  /** Set by the hook, which takes up a reply whose stream was cut. */
-  onSettled: ((isWhole: boolean) => void) | undefined;
+  readonly deliveredCalls = new Set<string>();
+  /** Called when a request ends. The hook sets it, to resume a reply whose stream was cut. */
+  onSettled: ((isComplete: boolean) => void) | undefined;
   /** Each send waits until the server has the one before, so that they arrive in order. */
   #previous: Promise<unknown> = Promise.resolve();
-  /** Of the latest message, by `data:` URL: sent again, it has to name the same files. */
+  /** The latest message's uploads, by `data:` URL. A message that is resent has to refer to the same stored files. */
   #uploads = new Map<string, Attachment>();
 
   constructor(options: TransportOptions, id: string) {
@@ -67,11 +70,12 @@ export class UiSession {
 
   send<Chunk>(request: UiSend): Promise<ReadableStream<Chunk> | null> {
     const { messages } = request;
-    // An edit names its message. All else is about the last one.
+    // An edit names its message. Every other request is about the last message.
     const named = request.trigger === SUBMIT && messages.find(({ id }) => id === request.messageId);
     const message = named || messages.at(-1);
     const isUsers = message?.role === "user";
-    // `regenerate()` after a send that failed is that send again, so it runs once even if the first did arrive.
+    // `regenerate()` after a failed send repeats that send, so the message runs once even if the first request did
+    // arrive.
     const repeated = isUsers && this.unsent?.message === message ? this.unsent : undefined;
     const { trigger, messageId } = repeated ? { trigger: SUBMIT, messageId: undefined } : request;
     const body = request.body ?? repeated?.body;
@@ -125,27 +129,27 @@ export class UiSession {
     return { ...message, parts: await Promise.all(message.parts.map(stored)) };
   }
 
-  /** Resolves when the server has begun to answer: with its chunks, or with nothing if it has none. */
+  /** Resolves when the response begins: with its stream of chunks, or with `null` if it has no body. */
   #stream<Chunk>(
     path: string,
     { abortSignal, headers }: UiRequest,
     prepare: () => Promise<RequestParts>,
   ): Promise<ReadableStream<Chunk> | null> {
-    this.begunRequests++;
+    this.startedRequests++;
     this.openRequests++;
-    let isWhole = false;
+    let isComplete = false;
     return new Promise((resolve, reject) => {
       const read = async ({ body }: Response): Promise<void> => {
         if (!body) return resolve(null);
         const { readable, writable } = new TransformStream<Chunk, Chunk>();
         resolve(readable);
         const writer = writable.getWriter();
-        isWhole = await this.#relay(body, writer).catch(() => false);
-        // The SDK takes an abort quietly, and a `TypeError` of this wording for a connection to resume.
+        isComplete = await this.#relay(body, writer).catch(() => false);
+        // The SDK ignores an abort, and treats a `TypeError` with this message as a connection to resume.
         const cut = this.onSettled
           ? new DOMException("The stream was cut.", "AbortError")
           : new TypeError("network error");
-        await (isWhole ? writer.close() : writer.abort(cut)).catch(() => {});
+        await (isComplete ? writer.close() : writer.abort(cut)).catch(() => {});
       };
       const own = { root: ROOT, signal: abortSignal, headers: { ...plain(headers), Accept: "text/event-stream" } };
       prepare()
@@ -153,18 +157,18 @@ export class UiSession {
         .catch(reject)
         .finally(() => {
           this.openRequests--;
-          this.onSettled?.(isWhole);
+          this.onSettled?.(isComplete);
         });
     });
   }
 
-  /** Gives whether the stream came to its end. */
+  /** Copies the chunks to `writer`. Returns whether the stream was complete. */
   async #relay<Chunk>(body: ReadableStream, writer: WritableStreamDefaultWriter<Chunk>): Promise<boolean> {
     const frames = body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream()).getReader();
     for (let frame = await frames.read(); !frame.done; frame = await frames.read()) {
       if (frame.value.data === "[DONE]") return true;
       const chunk = JSON.parse(frame.value.data);
-      if (chunk.type === "tool-input-available" && !chunk.providerExecuted) this.handedCalls.add(chunk.toolCallId);
+      if (chunk.type === "tool-input-available" && !chunk.providerExecuted) this.deliveredCalls.add(chunk.toolCallId);
       await writer.write(chunk);
       if (chunk.type === "error") return true;
     }

@@ -1,11 +1,16 @@
-/** How far each clock in use is ahead. The last is the one that was moved last, and `Date` shows its time. */
+/**
+ * How far ahead each clock in use is. `Date` shows the time of the last entry, which is the clock that was moved last.
+ */
 const offsetsMs = new Map<Clock, number>();
 let installed: { real: DateConstructor; moved: DateConstructor } | undefined;
 
-/** Moves `Date` for the whole process, so that an agent's own code agrees with its conversation. Time goes on from there. */
+/**
+ * Moves `Date` for the whole process, so that an agent's own code and its conversation see the same time. The clock
+ * keeps running after a move.
+ */
 export class Clock {
   moveTo(time: number): void {
-    // A test runner's fake timers may have come or gone since.
+    // A test runner may have installed or removed fake timers since the last move.
     if (installed?.moved !== Date) {
       const real = Date;
       const now = (): number => real.now() + (installed?.real === real ? ([...offsetsMs.values()].at(-1) ?? 0) : 0);

@@ -13,13 +13,13 @@ export type ScriptedReply =
       /** `arguments` is sent as JSON, unless it is a string. */
       toolCalls?: { name: string; arguments?: unknown }[];
       finishReason?: FinishReason;
-      /** Default: none, so the agent estimates. */
+      /** By default the model reports no usage, and the agent estimates it. */
       usage?: Usage;
-      /** Thrown after all the rest has streamed. */
+      /** Thrown after the rest of the reply has streamed. */
       error?: Error;
     };
 
-/** Gives the reply to a request. `index` counts the model's requests from 0. */
+/** Returns the reply to a request. `index` counts the model's requests from 0. */
 export type ScriptFunction = (
   request: ModelRequest,
   info: { index: number; signal: AbortSignal },
@@ -31,8 +31,8 @@ export interface ScriptedModel extends Model {
 }
 
 /**
- * A model for tests. It gives the listed replies in order, or whatever a function of the request gives.
- * Its retries do not wait.
+ * A model for tests. It gives the listed replies in order, or calls a function for each request. Its retries have no
+ * delay.
  *
  * @example
  * const model = scriptedModel([{ toolCalls: [{ name: "add", arguments: { a: 2, b: 3 } }] }, "It is 5."]);

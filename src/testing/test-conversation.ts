@@ -14,7 +14,9 @@ import { assertRule, assertRules } from "../kernel/log/rules.ts";
 import { emptyState } from "../kernel/log/state.ts";
 import { Clock } from "./clock.ts";
 
-/** Who a test conversation belongs to. `user` acts unless `as` says otherwise; default: `{ id: "test-user" }`. */
+/**
+ * The options of `testConversation`. Commands run as `user`, unless `as` names another. Default: `{ id: "test-user" }`.
+ */
 export interface TestConversationOptions {
   user?: User;
   conversationId?: string;
@@ -26,11 +28,11 @@ type CreateAgent<Output> = (conversation: {
   agent?: string;
 }) => MaybePromise<Agent<Output> | Agent<unknown>>;
 
-/** How long `advanceTime` waits for work that is under way, before it moves on. */
-const PATIENCE_MS = 1_000;
+/** How long `advanceTime` waits for running work before it moves the clock anyway. */
+const MAX_IDLE_WAIT_MS = 1_000;
 
 /** An owner's conversations in memory, and their clock. */
-class Family {
+class OwnerConversations {
   readonly members = new Map<string, InMemory>();
   readonly clock = new Clock();
   readonly #createAgent: CreateAgent<unknown>;
@@ -59,70 +61,77 @@ class Family {
     return localLink(() => this.member(id).conversation, { id, linkTo: (other) => this.linkTo(other) });
   }
 
-  /** Resolves when none of them has work under way, with the time at which the next falls due. */
-  async rest(): Promise<number> {
+  /** Waits until no conversation has work running. Returns the time at which the next work falls due. */
+  async waitUntilIdle(): Promise<number> {
     for (const started = performance.now(); ; ) {
       await sleep(0);
       const all = [...this.members.values()]
         .map(({ conversation }) => conversation)
         .filter(({ log }) => !log.life.ended);
-      if (all.every(({ isBusy }) => !isBusy) || performance.now() > started + PATIENCE_MS)
+      if (all.every(({ isBusy }) => !isBusy) || performance.now() > started + MAX_IDLE_WAIT_MS)
         return Math.min(...all.map(({ agenda }) => agenda.nextAt ?? Infinity));
     }
   }
 }
 
-/** A conversation in memory that can be restarted. */
+/** A conversation in memory, with all of an agent's commands, and methods to restart it and to move its clock. */
 export class TestConversation<Output = Json> extends Verbs<Output> {
   readonly id: string;
-  readonly #family: Family;
+  readonly #conversations: OwnerConversations;
   readonly #user: User | undefined;
 
-  constructor(family: Family, id: string, user: User | undefined) {
-    super(family.linkTo(id), user);
+  constructor(conversations: OwnerConversations, id: string, user: User | undefined) {
+    super(conversations.linkTo(id), user);
     this.id = id;
-    this.#family = family;
+    this.#conversations = conversations;
     this.#user = user;
   }
 
   /** Another conversation of the same owner: a sub-agent's, by its `child`, or a fork. */
   conversation(id: string): TestConversation<Output> {
-    return new TestConversation(this.#family, id, this.#user);
+    return new TestConversation(this.#conversations, id, this.#user);
   }
 
   /**
-   * Does what a deploy or a crash does: drops all that is not stored, aborts what is running, and wakes again with a
-   * new agent. Promises that were waiting reject, as requests do; `result(turn)` waits anew.
+   * Simulates a deploy or a crash: drops everything that is not stored, aborts running work, and wakes with a new
+   * agent. Pending promises reject, as requests would. Call `result(turn)` to wait for the turn again.
    */
   restart(): void {
-    this.#family.member(this.id).restart();
+    this.#conversations.member(this.id).restart();
   }
 
   /**
-   * Lets what is under way finish, then moves the clock, and runs each deadline, schedule and retry at its time.
-   * It is `Date` itself that moves, for your code too, until `close`.
+   * Waits for running work, then moves the clock, and runs each deadline, schedule and retry at its time. It moves the
+   * global `Date`, so your code sees the new time too, until `close`.
+   *
+   * @example
+   * await chat.advanceTime(24 * 60 * 60 * 1_000);
    */
   async advanceTime(ms = 0): Promise<void> {
-    const family = this.#family;
+    const conversations = this.#conversations;
     const until = Date.now() + ms;
-    for (let next = await family.rest(); next <= until || Date.now() < until; next = await family.rest()) {
-      family.clock.moveTo(Math.max(Date.now(), Math.min(next, until)));
-      for (const member of family.members.values()) member.ring();
+    for (
+      let next = await conversations.waitUntilIdle();
+      next <= until || Date.now() < until;
+      next = await conversations.waitUntilIdle()
+    ) {
+      conversations.clock.moveTo(Math.max(Date.now(), Math.min(next, until)));
+      for (const member of conversations.members.values()) member.ring();
     }
   }
 
   /** All the stored events, private ones included. It throws if they break a rule of the log. */
   log(): StoredEvent[] {
-    const events = [...eventsAfter(this.#family.member(this.id).conversation.log.journal, 0)];
+    const events = [...eventsAfter(this.#conversations.member(this.id).conversation.log.journal, 0)];
     checkLog(events);
     return events;
   }
 
   /** Stops everything, in sub-agents and forks too, and puts the clock back. */
   close(): void {
-    for (const { conversation } of this.#family.members.values())
+    for (const { conversation } of this.#conversations.members.values())
       conversation.close(new TurnlogError("gone", "The conversation was closed."));
-    this.#family.clock.restore();
+    this.#conversations.clock.restore();
   }
 }
 
@@ -139,13 +148,17 @@ export function testConversation<Output = Json>(
   createAgent: CreateAgent<Output>,
   { user, conversationId = "test" }: TestConversationOptions = {},
 ): TestConversation<Output> {
-  return new TestConversation(new Family(createAgent, user?.owner ?? user?.id ?? "test-user"), conversationId, user);
+  return new TestConversation(
+    new OwnerConversations(createAgent, user?.owner ?? user?.id ?? "test-user"),
+    conversationId,
+    user,
+  );
 }
 
 /**
- * Throws if a whole log, private events included, breaks a rule that every log keeps: events fit the schema and count
- * from 1; one turn runs at a time; a turn has at most one stopping event, and nothing after it; a call has at most one
- * result, and has it before the model or a user speaks again.
+ * Checks a whole log, including its private events, and throws if it breaks a rule that every log keeps: events fit the
+ * schema and count from 1; one turn runs at a time; a turn has at most one stopping event, and nothing after it; a call
+ * has at most one result, which comes before the next reply or user message.
  *
  * @example
  * checkLog(await Array.fromAsync(chat.export({ private: true })));

@@ -12,48 +12,69 @@ import { type CompiledSchema, compileSchema } from "./schema.ts";
 import type { Store } from "./store.ts";
 import type { Tool } from "./tool.ts";
 
-/** A value, or a function that gives it anew at each step. */
+/**
+ * A value, or a function that is called at each step to get the value.
+ *
+ * @example
+ * const instructions: Dynamic<string> = (context) => `You are helping ${context.user.id}.`;
+ */
 export type Dynamic<Value> = Value | ((context: Context) => MaybePromise<Value>);
 
-/** Retells the messages that leave the model's window. `summarizeWith` makes one from a model. */
+/**
+ * Summarizes the messages that leave the model's context window. `summarizeWith` makes such a function from a model.
+ */
 export interface Summarize {
   (request: {
     messages: ModelMessage[];
-    /** The summary of what left earlier, which the new one replaces. */
+    /** The summary of the messages that left earlier. The new summary replaces it. */
     previous: string | undefined;
     /** A longer summary is cut. */
     maxTokens: number;
-    /** Counts tokens towards the turn. */
+    /** Adds the summary's tokens to the turn's usage. */
     onUsage(usage: Usage): void;
     context: Context;
   }): MaybePromise<string>;
-  /** It asks only through `context.complete`, which counts each request. */
+  /** Set if the function makes requests only through `context.complete`, which counts their usage itself. */
   usesContext?: boolean;
 }
 
-/** What `new Agent` takes. */
+/**
+ * The options of `new Agent`.
+ *
+ * @example
+ * const options: AgentOptions = { model, instructions: "You do sums.", tools: [add], maxStep: 5 };
+ */
 export interface AgentOptions<Output = unknown> {
+  /** The model that writes the replies, such as `chatCompletionsModel({ … })`. */
   model: Dynamic<Model>;
+  /** The system prompt. */
   instructions?: Dynamic<string | undefined>;
-  /** What changes often. It is added to the history whenever it differs, so the provider's cache of all before holds. */
+  /**
+   * Text that changes often, such as the date. It is appended to the history whenever it changes, so the provider's
+   * cache of the earlier messages stays valid.
+   */
   facts?: Dynamic<string | undefined>;
+  /** The tools that the model may call. */
   tools?: Dynamic<readonly Tool[]>;
+  /** The durable values that hooks and tools read and write with `context.getStore`. */
   stores?: readonly Store[];
-  /** Model calls in one turn. Default: 10. */
+  /** The most replies that the model may give in one turn. Default: 10. */
   maxStep?: number;
   /** The last reply of a turn must be JSON of this schema, and the result has it as `output`. */
   output?: z.ZodType<Output>;
+  /** Summarizes the messages that no longer fit the context window. Without it, they are only left out. */
   summarize?: Summarize;
-  /** Erases a conversation that nothing has happened in, and that has waited for nothing, for this long. */
+  /** Erases a conversation after this many days without activity, unless it still has work to do. */
   retention?: { idleDays: number };
-  /** Replaces the estimate of a text's tokens. */
+  /** Counts a text's tokens, in place of the built-in estimate. */
   countTokens?: CountTokens;
   /** Names the agent in traces. */
   name?: string;
+  /** Overrides the default sizes and timeouts. */
   limits?: Partial<AgentLimits>;
 }
 
-/** Calls a user's function, which `name` stands for in errors. */
+/** Runs a function of the user's. `name` identifies the function in errors. */
 interface UserCode {
   run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T>;
 }
@@ -64,11 +85,11 @@ export type OutputFilter = (format: TextFormat) => FilterStream;
 /** `json` is text that is meant to be JSON. It may have prose around it, or be malformed. */
 export type TextFormat = "plain" | "json";
 
-/** Filters one text. What it gives in total does not depend on how the text is split into pieces. */
+/** Filters one text. The total output does not depend on how the text is split into pieces. */
 export interface FilterStream {
-  /** Takes the next piece, and gives the text that can be shown now. */
+  /** Takes the next piece, and returns the text that can be shown now. */
   push(piece: string): string;
-  /** Gives the rest. With `isCut` the text broke off, so what only its continuation could clear is left out. */
+  /** Returns the text that was held back. If the text `isCut` off, a possible start of a match is dropped. */
   end(isCut: boolean): string;
 }
 
@@ -164,7 +185,7 @@ export class Definition {
     return evaluate(phase, "`model`", this.options.model);
   }
 
-  /** The system prompt. Some providers ignore a response format, so it asks for `output` in words too. */
+  /** The system prompt. Some providers ignore a response format, so the prompt also describes `output`. */
   async prompt(phase: UserCode): Promise<string | null> {
     const instructions = await evaluate(phase, "`instructions`", this.options.instructions);
     const format =
@@ -202,13 +223,13 @@ export class Definition {
     };
   }
 
-  /** All that a model wrote of a text, as the output filters leave it. */
+  /** Passes a whole text through the output filters. */
   filtered(text: string, format: TextFormat, isCut: boolean): string {
     const stream = this.filterStream(format);
     return stream.push(text) + stream.end(isCut);
   }
 
-  /** A message's estimate, made once. */
+  /** A message's estimated tokens. The estimate is cached. */
   tokensOf(message: ModelMessage): number {
     const tokens = this.#tokens.get(message) ?? messageTokens(message, this.countTokens);
     this.#tokens.set(message, tokens);
@@ -216,7 +237,10 @@ export class Definition {
   }
 }
 
-/** Tokenizers throw on some text, and tokens are counted where nothing may fail, such as at a turn's end. */
+/**
+ * Falls back to the estimate, because tokenizers throw on some text, and tokens are also counted where nothing may
+ * fail, such as at a turn's end.
+ */
 function countOrEstimate(count: CountTokens, text: string): number {
   try {
     return count(text);

@@ -59,13 +59,13 @@ export function reduceCalls(calls: OpenCalls, desc: EventDesc): OpenCalls {
     case "AssistantMessage":
       return [...calls, ...desc.toolCalls.map((toolCall) => ({ toolCall }))];
     case "ToolCallPending":
-      return updateAndMoveLast(calls, desc.toolCall.id, { parent: desc.via, pending: desc }, desc.toolCall);
+      return update(calls, desc.toolCall.id, { parent: desc.via, pending: desc }, desc.toolCall);
     case "ToolCallAnswered":
       // The result of a sub-agent's call is in the sub-agent's log, so the answer is the call's last event in this one.
       if (findOpenCall(calls, desc.toolCallId)?.pending?.via !== undefined) return close(calls, desc.toolCallId);
       return update(calls, desc.toolCallId, { pending: undefined, approved: desc.approved });
     case "ToolCallSuspended":
-      return updateAndMoveLast(calls, desc.toolCallId, { suspended: suspensionOf(desc) });
+      return update(calls, desc.toolCallId, { suspended: suspensionOf(desc) });
     case "ToolProgress":
       return update(calls, desc.toolCallId, { progress: desc.data });
     case "ToolCallReported":
@@ -81,19 +81,17 @@ export function reduceCalls(calls: OpenCalls, desc: EventDesc): OpenCalls {
   }
 }
 
-function update(calls: OpenCalls, id: string, change: Partial<OpenCall>): OpenCalls {
-  if (!findOpenCall(calls, id)) return updateAndMoveLast(calls, id, change);
-  return calls.map((call) => (call.toolCall.id === id ? { ...call, ...change } : call));
-}
-
-function updateAndMoveLast(
+/** Changes a call's entry, or adds one with `toolCall`. A call that begins to wait moves to the end of the list. */
+function update(
   calls: OpenCalls,
   id: string,
   change: Partial<OpenCall>,
   toolCall: ToolCall = { id, name: "", arguments: "" },
 ): OpenCalls {
-  const call = findOpenCall(calls, id) ?? { toolCall };
-  return [...calls.filter((other) => other !== call), { ...call, ...change }];
+  const old = findOpenCall(calls, id);
+  const call = { toolCall, ...old, ...change };
+  if (!old || change.pending || change.suspended) return [...calls.filter((each) => each !== old), call];
+  return calls.map((each) => (each === old ? call : each));
 }
 
 /** Removes a call and the calls inside it. */

@@ -19,7 +19,7 @@ export type Message = { id: string; seq: number; created: number; turn?: string 
       role: "user";
       steered?: boolean;
       author?: string;
-      /** Set if no person wrote it: it tells the model how this background call ended. */
+      /** Set if no person wrote the message. It then tells the model how this background call ended. */
       job?: { toolCallId: string; name: string };
     } & Payload)
   | {
@@ -32,7 +32,7 @@ export type Message = { id: string; seq: number; created: number; turn?: string 
       sources?: Source[];
       /** The tools that the provider ran itself. */
       providerCalls?: ProviderCall[];
-      /** Who wrote it, if it was appended in place of a model's reply. */
+      /** Who wrote the message, if it was appended in place of a model's reply. */
       author?: string;
     }
   | {
@@ -43,7 +43,7 @@ export type Message = { id: string; seq: number; created: number; turn?: string 
       error?: string;
       code?: Desc<"PostToolCall">["code"];
       attachments?: Attachment[];
-      /** `result` is not whole: it was too large to store, or for this page. */
+      /** Set if `result` was shortened, because it was too large to store or too large for this page. */
       cut?: boolean;
     }
 );
@@ -53,14 +53,14 @@ export interface QueuedMessage extends Payload {
   id: string;
   kind: Desc<"MessageQueued">["kind"];
   at?: number;
-  /** Of a series. `at` is then its next run. */
+  /** Set on a recurring message. `at` is then the time of its next run. */
   cron?: string;
   timeZone?: string;
-  /** Set on the outcome of a background call. */
+  /** Set if the message reports the outcome of a background call. */
   job?: { toolCallId: string; name: string };
 }
 
-/** The message that an event adds to the history, if any. It has no private field. */
+/** The message that an event adds to the history, if any. The message has no private field. */
 export function messageOf({ id, seq, created, turn, desc }: StoredEvent): Message | undefined {
   const base = { id, seq, created, turn };
   switch (desc.type) {
@@ -97,7 +97,7 @@ export function queuedMessageOf(queued: Desc<"MessageQueued">): QueuedMessage {
   return { id: messageId, kind, content, attachments, meta, at, cron, timeZone, job };
 }
 
-/** One line of an owner's list. Times are epoch milliseconds, and `updated` is right to the minute. */
+/** One entry in an owner's list of conversations. Times are epoch milliseconds. `updated` is accurate to the minute. */
 export type ListedConversation = { id: string; title: string; created: number; updated: number };
 
 /** A page of an owner's conversations, newest first. If there are more, pass `before` to get them. */
@@ -106,12 +106,15 @@ export interface ConversationList {
   before?: string;
 }
 
-/** Whether a message wants a turn now. A notice never does, nor does a series, whose runs are messages of their own. */
+/**
+ * Whether a queued message should start a turn now. A notice never does. Nor does a recurring message, because each of
+ * its runs is queued as a separate message.
+ */
 export function isDue({ kind, at = 0, cron }: Pick<QueuedMessage, "kind" | "at" | "cron">, now: number): boolean {
   return kind !== "diagnostics" && cron === undefined && at <= now;
 }
 
-/** Something that a reply was made without, because the provider refused it. */
+/** Something that was left out of a request, because the provider refused it. */
 export interface Removal {
   /** The message's id. It is empty for a `field`. */
   id: string;
@@ -123,7 +126,10 @@ export interface Removal {
   cause: string;
 }
 
-/** Reads the events of one turn, and gives each removal once, however many of its replies went without it. */
+/**
+ * Returns a function to call with each event of one turn. It returns each removal once, even if several requests lacked
+ * the same part.
+ */
 export function removalReader(): (desc: EventDesc) => Removal[] {
   const seen = new Set<string>();
   return (desc) => {
@@ -135,7 +141,7 @@ export function removalReader(): (desc: EventDesc) => Removal[] {
   };
 }
 
-/** The end of a turn that neither completed nor waits. By its `seq` it has a place among the messages. */
+/** The end of a turn that failed, was stopped or cancelled, or ran out of steps. `seq` places it among the messages. */
 export interface Ending {
   turn: string;
   seq: number;

@@ -21,7 +21,13 @@ import {
 import { historyCommitsBefore, pageAfter } from "./read.ts";
 import { pendingOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
 
-/** A conversation as it stands, with a page of its newest messages. */
+/**
+ * The current state of a conversation, with a page of its newest messages.
+ *
+ * @example
+ * const { messages, before } = await agent.state({ limit: 20 });
+ * const older = before && (await agent.state({ before }));
+ */
 export interface ConversationState {
   status: Status;
   /** The turn that is running or waiting. */
@@ -30,24 +36,27 @@ export interface ConversationState {
   error?: ErrorInfo;
   /** Oldest first. */
   messages: Message[];
-  /** Of the turns on this page. */
+  /** How the turns on this page ended, for those that neither completed nor wait. */
   endings: Ending[];
-  /** Set while the running turn asks the model again. */
+  /** Set while the running turn is retrying a request to the model. */
   retry?: Retry;
-  /** If there may be older messages: pass it as `before` to get them. */
+  /** Set if there may be older messages. Pass it as `before` to get them. */
   before?: string;
+  /** The calls that wait for an answer, including those of sub-agents. */
   pendingCalls: PendingCall[];
+  /** The jobs and sub-agents that have not finished. */
   suspendedCalls: SuspendedCall[];
+  /** The stored messages that wait for their turn, or for the time `at`. */
   queued: QueuedMessage[];
-  /** While it is set, messages are stored and no model is asked. */
+  /** Set while the conversation is paused: messages are stored, and no request goes to a model. */
   paused?: boolean;
   title?: string;
-  /** In a sub-agent's conversation: the one that called it. */
+  /** In a sub-agent's conversation: the id of the conversation that called it. */
   parent?: string;
   /** The stores that have been written. */
   stores: Record<string, Json>;
   usage: Usage;
-  /** Follow from here to get all that happens next, a reply in progress included. */
+  /** Follow events from this cursor to get everything that happens next, including a reply in progress. */
   cursor: string;
 }
 
@@ -72,7 +81,7 @@ export function suspendedCallsOf({ jobs }: State): SuspendedCall[] {
   return jobs.map((job) => ({ ...job.toolCall, ...suspensionOf(job), progress: job.progress }));
 }
 
-/** What the stores hold and show is the agent's to say, so they are not in it. */
+/** The stores are left out, because only the agent knows which of them are public. */
 export function readState(
   log: Log,
   options: PageOptions & { before?: string | number },
@@ -133,7 +142,7 @@ function readMessages(
   return page(false);
 }
 
-/** `view` gives what is public of an event. */
+/** `view` returns the public part of an event, or nothing if the event is private. */
 export function readEvents(
   log: Log,
   options: PageOptions & { after?: string | number; turn?: string },

@@ -1,4 +1,4 @@
-// What a caller is told of a turn: that it was accepted, and how it ended.
+// What a command returns: a receipt when it is accepted, and the result when its turn has ended.
 
 import { TurnlogError } from "../../common/error.ts";
 import type { Json } from "../../common/json.ts";
@@ -11,32 +11,41 @@ import type { Log } from "./log.ts";
 import { type Removal, removalReader } from "./messages.ts";
 import { findQueued, type State } from "./state.ts";
 
-/** What accepting a command gives. */
+/** Confirms that a command is stored. Pass `turn` to `result` to wait for the turn's end. */
 export interface Receipt {
-  /** The turn that it started, joined or repeats. */
+  /** The id of the turn that the command started, joined or repeated. */
   turn: string;
-  /** After an answer that was not the last, or came during a pause: the calls that still wait. `turn` is then the turn that asked. */
+  /**
+   * The calls that still wait, after an answer that was not the last or that came during a pause. No turn has started
+   * then, and `turn` is the turn that made the calls.
+   */
   pendingCalls?: PendingCall[];
-  /** After a report, or an answer that was passed to a sub-agent. `turn` is then the latest. */
+  /** Set after a report on a job, or an answer that was passed to a sub-agent. `turn` is then the latest turn. */
   startedNoTurn?: true;
 }
 
-/** How a turn ended. */
+/**
+ * How a turn ended. A failed turn is a result too, with `reason: "failed"` and an `error`.
+ *
+ * @example
+ * const { reason, content, pendingCalls } = await agent.userMessage("Refund order 7");
+ * console.log(reason === "waiting" ? pendingCalls : content);
+ */
 export interface TurnResult<Output = Json> {
   turn: string;
   reason: Desc<"PostConversation">["reason"] | "failed";
   /** The text of the turn's last reply. */
   content: string;
-  /** Why that reply ended. With `length`, it was cut off. */
+  /** Why the last reply ended. `length` means that it was cut off. */
   finishReason?: FinishReason;
-  /** What the turn's replies draw on. */
+  /** The sources that the turn's replies cite or are based on. */
   sources?: Source[];
-  /** All that the turn's replies were made without, apart from ordinary pruning. */
+  /** Everything that was left out of the turn's requests, apart from ordinary pruning. */
   removed?: Removal[];
   /** The validated reply, when the agent has `output` and the turn completed. */
   output?: Output;
   usage: Usage;
-  /** What a `waiting` turn waits for. */
+  /** The calls that a `waiting` turn needs answers to. */
   pendingCalls: PendingCall[];
   /** What was passed to `stop` or `stopSync`, or how to go on after `maxStep`. */
   detail?: string;
@@ -48,7 +57,9 @@ export function assertHasResult(state: State, turn: string): void {
     throw new TurnlogError("invalid_request", "turn: a recurring message has no result. Each run has its own.");
 }
 
-/** Waits for a turn's stopping event, and tells the turn from its events. It is the same live and days later. */
+/**
+ * Waits for a turn's stopping event, and builds the result from the turn's events, so it is the same live and later.
+ */
 export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
   assertHasResult(log.state, turn);
   const follower = new Follower(log, { turn });

@@ -1,4 +1,4 @@
-// AG-UI: its route, and how the object serves it.
+// The AG-UI route, and the Durable Object's handlers for it.
 
 import { ignoring, TurnlogError } from "../../common/error.ts";
 import { MAX_ANSWERS } from "../../common/limits.ts";
@@ -7,11 +7,11 @@ import type { Receipt } from "../../kernel/log/result.ts";
 import { findQueued, pendingOf } from "../../kernel/log/state.ts";
 import {
   answerAll,
+  authorizeAnswers,
   framesOf,
   frontendEncoder,
   isKnown,
   isSameMessage,
-  judgeAnswers,
   retry,
   runningTurn,
   type Streaming,
@@ -22,7 +22,7 @@ import {
 import { type ConversationPort, type Encoder, type Following, SSE_HEADERS } from "../port.ts";
 import { type Access, notAllowed, type Protocol, writing } from "../route.ts";
 import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
-import { AgUiInput, bringsNews, decisionOf, type RunIntent, readRequest } from "./request.ts";
+import { AgUiInput, decisionOf, hasNewInput, type RunIntent, readRequest } from "./request.ts";
 import { RunWriter } from "./run.ts";
 
 type RunOp = { op: "ag-ui"; intent: RunIntent; user: User } & Streaming;
@@ -39,7 +39,7 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
       summary: "Run a turn for an AG-UI client",
       parameters: [FILES],
       body: "AgUiInput",
-      // One more than may be new, so that too many are seen to be.
+      // Keep one message more than the limit, so that a request with too many new messages can be detected.
       keptMessages: MAX_ANSWERS + 1,
       stream: "an AG-UI event",
       read(request) {
@@ -55,17 +55,17 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
           breaksIfCut: true,
           ...streaming,
         });
-        // Any run may be given the history.
+        // Any run's response may include the history, so every run needs read access.
         const needs: Access[] = [{ action: "read", conversationId }];
         if (message) needs.push(writing(conversationId, message));
         if (resume.length > 0) needs.push({ action: "answer", conversationId });
         const run = async (): Promise<Response> => {
-          if (resume.length === 0) await judgeAnswers(request, conversationId, intent);
+          if (resume.length === 0) await authorizeAnswers(request, conversationId, intent);
           return request
             .remote(conversationId)
             .wait({ op: "ag-ui", intent, user: request.user, breaksIfCut: true, ...streaming }, again);
         };
-        return { needs, isLimited: bringsNews(intent), run };
+        return { needs, isLimited: hasNewInput(intent), run };
       },
     },
   ],
@@ -73,18 +73,22 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
   ops: ["ag-ui", "ag-ui-follow"],
   async serve(conversation, request) {
     if (request.op === "ag-ui-follow") return follow(conversation, request);
-    if (bringsNews(request.intent)) return conversation.asSender(request.limits, () => startRun(conversation, request));
-    // A run that brings nothing new gets the history, and then the running turn or what the conversation waits for.
+    if (hasNewInput(request.intent))
+      return conversation.asSender(request.limits, () => startRun(conversation, request));
+    // A run with no new input gets the history, and then the running turn or the pending calls.
     const run = await startRun(conversation, request);
     return run instanceof Response ? run : conversation.follow(run);
   },
 };
 
-function wholeStream(files: ShownFiles, events: object[]): Response {
+function completeStream(files: ShownFiles, events: object[]): Response {
   return files.respond(framesOf(events), SSE_HEADERS);
 }
 
-/** It is made apart from the request, since a closure would keep that, and its files, for as long as the stream. */
+/**
+ * This is a separate function, because a closure in the handler would keep the request and its files in memory for the
+ * whole stream.
+ */
 function encoderOf(conversation: ConversationPort, files: ShownFiles, writer: RunWriter, opening: object[]): Encoder {
   return frontendEncoder(conversation, files, opening, (event) => framesOf(writer.add(event)));
 }
@@ -96,16 +100,16 @@ async function follow(
   const files = new ShownFiles(conversation, links);
   await conversation.catchUp();
   const { turn, after } = request;
-  // Without `after`, the turn was asleep from the first, and the client has nothing yet.
+  // Without `after`, the turn was already asleep when the run began, and the client has received nothing yet.
   const stores = after === undefined ? await conversation.initialStores() : {};
   const writer = new RunWriter(conversation, files, { threadId, runId, reader }, stores, []);
   const opening = after === undefined ? writer.start(turn, findQueued(conversation.state, turn) ? "later" : "now") : [];
-  if (after !== undefined) writer.goOn();
+  if (after !== undefined) writer.resume();
   await conversation.durable();
   return conversation.follow({ ...request, encoder: encoderOf(conversation, files, writer, opening) });
 }
 
-/** Carries out what the run brings, and gives its whole response or the turn to stream. */
+/** Executes the run's answers and message. Returns the whole response, or the turn to stream. */
 async function startRun(
   conversation: ConversationPort,
   { intent, user, limits, links, mayPark }: RunOp,
@@ -121,8 +125,8 @@ async function startRun(
   try {
     answered = await answer(conversation, intent, user);
   } catch (error) {
-    // The protocol wants a bad resume refused inside a run.
-    return wholeStream(files, [
+    // The protocol requires an invalid `resume` to be reported inside a run.
+    return completeStream(files, [
       { type: "RUN_STARTED", threadId, runId },
       { type: "RUN_ERROR", ...refusalOf(error) },
     ]);
@@ -134,17 +138,20 @@ async function startRun(
   const isRepeat = message && !intent.again && isKnown(conversation, message.id);
   const refusals: object[] = [];
   const refused = (error: unknown): undefined => {
-    // What the client sends back may be our own snapshot of a message, as a hook or an edit left it.
+    // The client may be resending a message from our snapshot, which a hook or an edit has changed since it was first
+    // sent.
     if (isRepeat) return ignoring("conflict")(error);
     if (!receipt && !cancelled) throw error;
-    // The answers are stored, so the run has to tell what comes of them.
+    // The answers are already stored, so the run has to continue and report their outcome.
     refusals.push({ type: "CUSTOM", name: "MessageRefused", value: refusalOf(error) });
     return undefined;
   };
-  const isNews = message && !((receipt || cancelled) && isKnown(conversation, message.id));
+  const isNewMessage = message && !((receipt || cancelled) && isKnown(conversation, message.id));
   const retried =
-    isNews && intent.again && (await retry(conversation, intent, user, (before) => isSameMessage(before, message)));
-  const sent = retried || (isNews ? await submit(conversation, message, intent, user).catch(refused) : undefined);
+    isNewMessage &&
+    intent.again &&
+    (await retry(conversation, intent, user, (before) => isSameMessage(before, message)));
+  const sent = retried || (isNewMessage ? await submit(conversation, message, intent, user).catch(refused) : undefined);
 
   const writer = new RunWriter(
     conversation,
@@ -159,18 +166,18 @@ async function startRun(
     const ending = cancelled ? ({ reason: "cancelled" } as const) : undefined;
     const events = [...writer.start(turn, receipt ? undefined : "now"), ...refusals, ...writer.end(ending)];
     await conversation.durable();
-    return wholeStream(files, events);
+    return completeStream(files, events);
   }
   const joins =
     !(sent || continued) || retried || refusals.length > 0 || (conversation.seqOfTurn(turn) ?? 0) <= startSeq;
   const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
   const encoder = encoderOf(conversation, files, writer, [...opening, ...refusals]);
   await conversation.durable();
-  // A run that the Worker takes up from the first would not tell of the refusal.
+  // If the Worker restarted the run from its beginning, the refusal would be lost, so such a run is not parked.
   return { turn, encoder, limits, mayPark: mayPark && refusals.length === 0 };
 }
 
-/** A refusal of what the client sent. Any other error goes on. */
+/** Describes an error that the client's input caused, and rethrows any other error. */
 function refusalOf(error: unknown): ErrorInfo {
   if (!(error instanceof TurnlogError) || error.status >= 500) throw error;
   return { code: error.code, message: error.message };
@@ -179,7 +186,7 @@ function refusalOf(error: unknown): ErrorInfo {
 interface Answered {
   receipt?: Receipt;
   cancelled?: boolean;
-  /** The calls whose result is the client's, from this run or an earlier one. */
+  /** The ids of the calls whose result the client supplied, in this run or an earlier one. */
   supplied?: string[];
 }
 
@@ -193,7 +200,7 @@ async function answer(conversation: ConversationPort, intent: RunIntent, user: U
       "too_large",
       "messages: the tools' results are over maxBodyBytes. Upload a large file, and send its url.",
     );
-  // Cancelling an interrupt that is already closed is allowed: it is a client's only way to be rid of one.
+  // Cancelling an interrupt that is already closed is allowed, because a client has no other way to dismiss one.
   const entries = resume.filter(({ status, interruptId }) => status === "resolved" || open.has(interruptId));
   const holdsTurn = pendingOf(conversation.state).some(({ toolCall }) =>
     entries.some(({ interruptId }) => interruptId === toolCall.id),
@@ -202,7 +209,7 @@ async function answer(conversation: ConversationPort, intent: RunIntent, user: U
     await conversation.run("cancel", { turn: waiting.id }, user);
     return { cancelled: true };
   }
-  // An approved frontend call waits again, for its result. Its approval may come a second time.
+  // An approved client-side call waits again, for its result, and the client may resend its approval meanwhile.
   const approvals = entries.map(decisionOf).filter(({ toolCallId, approved }) => {
     const call = callOf(toolCallId);
     return !(approved && call?.pending && call.approval);

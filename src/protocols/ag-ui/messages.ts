@@ -9,7 +9,7 @@ import type { ConversationPort } from "../port.ts";
 import { reasoningId } from "../reply-parts.ts";
 import type { ShowFiles } from "../shown-files.ts";
 
-/** A snapshot is made whole in memory, apart from its files. */
+/** A snapshot is built in memory, apart from its files, so its size is limited. */
 const MAX_SNAPSHOT_CHARS = 2 * MAX_PAGE_CHARS;
 const MAX_MESSAGE_CHARS = MAX_PAGE_CHARS;
 const MAX_PAGES = 8;
@@ -23,8 +23,8 @@ export function resultContent(
 }
 
 /**
- * The provider's own calls in a reply, and the results. An entry with no arguments brings only the result of an
- * earlier call. A reply that has paused, or waits for calls of ours, may leave a result to the next.
+ * The provider's own calls in a reply, and their results. An entry with no arguments only carries the result of an
+ * earlier call. If a reply has paused, or waits for the agent's tools, a result may come in the next reply.
  */
 export function providerCallsOf(
   reply: Pick<Message & { role: "assistant" }, "providerCalls" | "finishReason" | "toolCalls">,
@@ -33,11 +33,11 @@ export function providerCallsOf(
   results: { id: string; toolCallId: string; content: string | object[]; error?: string }[];
 } {
   const { providerCalls = [], finishReason, toolCalls } = reply;
-  const goesOn = finishReason === "paused" || toolCalls.length > 0;
+  const continues = finishReason === "paused" || toolCalls.length > 0;
   return {
     calls: providerCalls.filter((call) => call.arguments !== ""),
     results: providerCalls
-      .filter(({ result, error }) => !goesOn || result !== undefined || error !== undefined)
+      .filter(({ result, error }) => !continues || result !== undefined || error !== undefined)
       .map((call) => ({
         id: `${call.id}:result`,
         toolCallId: call.id,
@@ -48,8 +48,8 @@ export function providerCallsOf(
 }
 
 /**
- * The history up to `seq`, which is the protocol's only way to take something back. Clients keep their reasoning
- * unless a snapshot has some, so the reasoning `blankId` is emptied by name.
+ * The history up to `seq`. A snapshot is the protocol's only way to retract something. Clients keep their reasoning
+ * messages unless a snapshot has some, so the reasoning message `blankId` is sent empty.
  */
 export function snapshotOf(
   conversation: ConversationPort,

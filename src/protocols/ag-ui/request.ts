@@ -1,4 +1,4 @@
-// What an AG-UI client posts. Its `state`, `tools` and `context` are never read: those are the server's.
+// What an AG-UI client posts. Its `state`, `tools` and `context` are never read, because the server defines those.
 
 import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
@@ -45,11 +45,14 @@ export interface RunIntent extends Intent {
   threadId: string;
   runId: string;
   resume: Resume[];
-  /** The calls whose results were too large to keep. Only the object knows if one is news, or the server's own. */
+  /**
+   * The ids of the calls whose results were too large to keep. Only the Durable Object knows whether such a result is
+   * new, or one that the server sent.
+   */
   tooLarge?: string[];
 }
 
-/** Of the messages after the assistant's last, reads the tool results, and the user's if it comes last. */
+/** Reads the messages after the last assistant message: the tool results, and a user message if it is the last. */
 export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
   checkItems("resume", [body]);
   const input = parsePart(AgUiInput, body);
@@ -101,8 +104,8 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
   };
 }
 
-/** Whether a run can start a turn. One that cannot only looks on, or cancels. */
-export function bringsNews({ message, answers, resume }: RunIntent): boolean {
+/** Whether a run has input that can start a turn. Any other run only watches or cancels. */
+export function hasNewInput({ message, answers, resume }: RunIntent): boolean {
   return message !== undefined || answers.length > 0 || resume.some(({ status }) => status === "resolved");
 }
 
@@ -111,14 +114,14 @@ function postedPayload(content: z.infer<typeof Content>): { content: string; att
   const attachments = content.flatMap((part) => {
     if (part.type === "text") return [];
     const { type, value, mimeType } = part.source;
-    // Only an address may leave out its type, and a provider needs no more than the kind of what it fetches.
+    // Only a URL may lack a media type, and a provider needs to know only the general kind of a file that it fetches.
     const mediaType = mimeType ?? (part.type === "document" ? "application/pdf" : `${part.type}/unknown`);
     return [{ mediaType, url: type === "url" ? value : `data:${mediaType};base64,${value}` }];
   });
   return { content: content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n"), attachments };
 }
 
-/** The JSON Schema of what answers an interrupt. */
+/** The JSON Schema of an answer to an interrupt. */
 export const RESPONSE_SCHEMA = {
   type: "object",
   properties: { approved: { type: "boolean" }, comment: { type: "string" }, editedArgs: { type: "object" } },
@@ -131,7 +134,7 @@ const Decision = z.lazy(() =>
   }),
 );
 
-/** An interrupt has its call's id. One that is cancelled while others are resolved is a denial. */
+/** An interrupt's id is the id of its call. Cancelling one interrupt while resolving others denies that call. */
 export function decisionOf(resume: Resume): Answer {
   const toolCallId = resume.interruptId;
   if (resume.status === "cancelled") return { toolCallId, approved: false };

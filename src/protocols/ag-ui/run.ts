@@ -1,4 +1,4 @@
-// Events as one AG-UI run.
+// Turns a conversation's events into the events of one AG-UI run.
 
 import type { Json } from "../../common/json.ts";
 import { endsReply, isStopping } from "../../kernel/events/event.ts";
@@ -47,8 +47,8 @@ function custom(name: string, value: object): AgUiEvent {
   return { type: "CUSTOM", name, value };
 }
 
-/** The provider's own calls, and the sources. */
-function findings(replyId: string, reply: Desc<"AssistantMessage">): AgUiEvent[] {
+/** The events for the provider's own calls and for the sources. */
+function providerCallEvents(replyId: string, reply: Desc<"AssistantMessage">): AgUiEvent[] {
   const { calls, results } = providerCallsOf(reply);
   const { sources } = reply;
   return [
@@ -68,7 +68,7 @@ function agUiUsage({ estimated: _estimated, ...usage }: Usage): object[] {
   return [{ ...usage, totalTokens: usage.inputTokens + usage.outputTokens }];
 }
 
-/** Tells one run. */
+/** Writes the events of one run. */
 export class RunWriter {
   readonly #newRemovals = removalReader();
   readonly #conversation: ConversationPort;
@@ -81,7 +81,7 @@ export class RunWriter {
   /** The stores as the client has them. */
   readonly #state: Record<string, Json>;
   #stateSeq = 0;
-  /** The client has the messages up to here from a snapshot. */
+  /** The `seq` up to which a snapshot has given the client the messages. */
   #messagesSeq = 0;
   #missesMessages = false;
   #isStreaming = false;
@@ -103,8 +103,9 @@ export class RunWriter {
   }
 
   /**
-   * With `sync: "now"` the client's messages are replaced first, because it may have any part of what follows.
-   * With `"later"` that happens when the turn starts, because another runs before it.
+   * The events that open the run. With `sync: "now"`, a snapshot first replaces the client's messages, because the
+   * client may already have any part of the turn. With `"later"`, the snapshot is sent when the turn starts, because
+   * another turn runs first.
    */
   start(turn: string | undefined, sync?: "now" | "later"): AgUiEvent[] {
     const { state, live } = this.#conversation;
@@ -129,8 +130,11 @@ export class RunWriter {
     return events;
   }
 
-  /** In place of `start`, for a run whose stream was let go. If its turn is still to begin, another has run since. */
-  goOn(): void {
+  /**
+   * Use this instead of `start` when a run's stream is resumed. If the run's turn has not begun yet, another turn has
+   * run meanwhile, so the client needs a snapshot.
+   */
+  resume(): void {
     this.#missesMessages = true;
   }
 
@@ -144,7 +148,7 @@ export class RunWriter {
     return events;
   }
 
-  /** Without `ending`, no turn ran, and the run only says what the conversation waits for. */
+  /** The events that close the run. Without `ending`, no turn ran, and the run only reports the pending calls. */
   end(ending?: Partial<Desc<"PostConversation">> | Desc<"Failed">): AgUiEvent[] {
     const { state } = this.#conversation;
     // Another turn, or an admin, may have written a store since the run began.
@@ -161,10 +165,10 @@ export class RunWriter {
         id,
         reason: "tool_call",
         message: `Allow ${name}?`,
-        // A sub-agent's call is in no message here.
+        // A sub-agent's call is in none of this conversation's messages, so the interrupt refers to the outer call.
         toolCallId: via ?? id,
         responseSchema: RESPONSE_SCHEMA,
-        // A hook may have changed them since the model wrote them.
+        // A hook may have changed the arguments since the model wrote them.
         metadata: { name, arguments: text, child },
       }));
     const { reason, detail, output } = ending ?? {};
@@ -191,9 +195,10 @@ export class RunWriter {
   #messageEvents(event: AgentEvent, seq: number): AgUiEvent[] {
     const { id, desc } = event;
     if (desc.type === "UserMessage" && (desc.steered || desc.job)) return [this.#snapshot(seq)];
-    // A client adds what it lacks at the end, so its own message has to leave before it can come last.
+    // A client appends the messages that it lacks, so one snapshot removes its own message and a second puts that
+    // message last.
     if (desc.type === "UserMessage" && this.#missesMessages) return [this.#snapshot(seq - 1), this.#snapshot(seq)];
-    // A reply that is streaming is dropped next, and that brings a snapshot too.
+    // A reply that is streaming will be dropped next, and the drop sends a snapshot anyway.
     if (desc.type === "Redacted") return this.#isStreaming ? [] : [this.#snapshot(seq)];
     if (desc.type === "ToolProgress") return [custom("ToolProgress", { toolCallId: desc.toolCallId, data: desc.data })];
     if (desc.type === "ToolCallSuspended")
@@ -213,7 +218,7 @@ export class RunWriter {
       return [this.#snapshot(seq - 1, change.parts.find(({ kind }) => kind === "reasoning")?.id)];
     });
     if (desc.type === "StepRetried") events.push(custom("StepRetried", retryOf(desc)));
-    return desc.type === "AssistantMessage" ? [...events, ...findings(id, desc)] : events;
+    return desc.type === "AssistantMessage" ? [...events, ...providerCallEvents(id, desc)] : events;
   }
 
   #snapshot(seq: number, blankId?: string): AgUiEvent {

@@ -43,7 +43,7 @@ export type Chunk =
   | { type: "finish"; finishReason: string }
   | { type: "error"; errorText: string };
 
-/** A message's turn has that message's id, so the reply needs another. */
+/** The id of a reply. It needs a prefix, because a turn has the same id as its user message. */
 export const replyId = (firstTurn: string): string => `reply:${firstTurn}`;
 
 /** The id of the `UIMessage` that an event begins. */
@@ -62,15 +62,15 @@ export function storeChunk(name: string, value: Json): Chunk {
   return { type: "data-store", data: { name, value }, transient: true };
 }
 
-/** A call's approval has the call's id. */
+/** The chunk for an answer. An approval's id is the id of its call. */
 export function answerChunk(answer: Omit<Answer, "params">): Chunk {
   const { toolCallId, approved, comment } = answer;
   if (approved === undefined) return outputChunk(toolCallId, answer);
   return { type: "tool-approval-response", approvalId: toolCallId, approved, reason: comment };
 }
 
-// The client runs a call, and sends its outcome back, unless it is marked `providerExecuted`. So every call has the
-// mark except while it waits for the client, and neither a replay nor an automatic send can repeat one.
+// The client runs a call, and sends its outcome back, unless the call is marked `providerExecuted`. So every call is
+// marked except while it waits for the client, and neither a replay nor an automatic send can repeat a call.
 export function inputChunk(call: ToolCall, providerExecuted = true, toolMetadata?: object): Chunk {
   const { id: toolCallId, name: toolName } = call;
   return {

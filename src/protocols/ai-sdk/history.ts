@@ -60,7 +60,7 @@ function uiMessageOf(
   const message: UiMessage = { id, role: "assistant", metadata: by, parts: [] };
   for (const chunk of [...events.flatMap((event) => writer.add(event)), ...writer.end(isNewest)])
     applyChunk(message, chunk);
-  // A background call goes on after its turn, where no stream tells of it.
+  // A background call continues after its turn's stream has ended, so its current state comes from the fold.
   for (const part of message.parts) {
     const job = part.toolMetadata ? findJob(conversation.state, `${part.toolCallId}`) : undefined;
     if (job?.background) Object.assign(part, { toolMetadata: { ...suspensionOf(job), progress: job.progress } });
@@ -68,14 +68,14 @@ function uiMessageOf(
   return message;
 }
 
-/** What the client does with a chunk. A stored reply has one delta for each part. */
+/** Applies a chunk to a message as `useChat` does. A stored reply has one delta for each part. */
 function applyChunk(message: UiMessage, chunk: Chunk): void {
   const { parts } = message;
   const update = (toolCallId: string, fields: Record<string, unknown>): void => {
     const part = parts.findLast((one) => one.toolCallId === toolCallId);
     if (!part) return;
     Object.assign(part, fields);
-    // The library's own validator allows no open question beside an outcome.
+    // The AI SDK's validator rejects a part that has both an error and an approval that was not granted.
     const isOpen = isRecord(part.approval) && part.approval.approved !== true;
     if (isOpen && part.state === "output-error") part.approval = undefined;
   };

@@ -1,10 +1,10 @@
-// The AI SDK's `useChat`: its routes.
+// The routes for the AI SDK's `useChat`.
 
 import * as z from "zod";
 import { StateQuery } from "../../kernel/events/inputs.ts";
 import { parsePart } from "../../kernel/events/parse.ts";
 import { JsonValue, ToolCall } from "../../kernel/events/values.ts";
-import { judgeAnswers } from "../frontend.ts";
+import { authorizeAnswers } from "../frontend.ts";
 import { type Access, AFTER, BEFORE, LIMIT, type Protocol, type RouteRequest, writing } from "../route.ts";
 import { FILES, wantsLinks } from "../shown-files.ts";
 import { AiSdkInput, PostedMessage, readRequest, StopInput } from "./request.ts";
@@ -32,7 +32,7 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
           ? { action: "answer", conversationId }
           : writing(conversationId, intent.message ?? {});
         const run = async (): Promise<Response> => {
-          if (!isAnswer) await judgeAnswers(request, conversationId, intent);
+          if (!isAnswer) await authorizeAnswers(request, conversationId, intent);
           return streamed(request, conversationId, op, intent.replyId === undefined ? "whole" : "rest");
         };
         return { needs: [access], isLimited: true, run };
@@ -127,7 +127,10 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
   },
 };
 
-/** While the turn sleeps, the Worker holds the stream, and asks for the rest when there is news. */
+/**
+ * While the turn sleeps, the Worker keeps the stream open, and asks the Durable Object for the rest when there are new
+ * events.
+ */
 function streamed(
   request: RouteRequest<AiSdkOp>,
   conversationId: string,

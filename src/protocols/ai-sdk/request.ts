@@ -26,7 +26,7 @@ export const AiSdkInput = z.lazy(() =>
     messages: z.array(z.unknown()),
     trigger: z.enum(["submit-message", "regenerate-message"]).nullish(),
     messageId: z.string().nullish(),
-    /** Names the turn of an edit or a regeneration, so that sending it again runs nothing new. */
+    /** The id for the turn of an edit or a regeneration, so that a repeated request runs nothing new. */
     requestId: z.string().nullish(),
   }),
 );
@@ -36,13 +36,19 @@ export const StopInput = z.lazy(() => z.strictObject({ messageId: MessageId }));
 const Redo = z.lazy(() => z.object({ after: MessageId.optional(), messageId: MessageId.optional() }));
 
 export interface ChatIntent extends Intent {
-  /** Make again a reply that follows no user's message: the one with `messageId`, or the newest, which follows `after`. */
+  /**
+   * Regenerate a reply that follows no user message: the one with `messageId`, or else the newest, which must follow
+   * `after`.
+   */
   redo?: z.infer<typeof Redo>;
-  /** The client's last message, if that is a reply. */
+  /** The id of the client's last message, if that message is a reply. */
   replyId?: string;
 }
 
-/** Reads the message that `messageId` names, or else the last; and before a new message, the answers of the one before. */
+/**
+ * Reads the message that `messageId` names, or else the last one. For a new message, it also reads the answers in the
+ * reply before it.
+ */
 export function readRequest(json: unknown, limits: HttpLimits): { conversationId: string; intent: ChatIntent } {
   const { id, messages, trigger, messageId, requestId, ...extra } = parsePart(AiSdkInput, json);
   const conversationId = checkId("id", id, limits.maxIdChars);
@@ -58,7 +64,7 @@ export function readRequest(json: unknown, limits: HttpLimits): { conversationId
   const named = regenerates ? undefined : messages.findLast((one) => isRecord(one) && one.id === messageId);
   checkItems("parts", [named ?? messages.at(-1), messages.at(-2)]);
   const picked = named ?? messages.at(-1);
-  // Of a reply only the answers are needed.
+  // Only the answers of a reply are needed, so the rest of it may have been dropped.
   if (!isRecord(picked) || picked.role !== "assistant") assertWhole(picked, limits);
   const { message } = parsePart(Picked, { message: picked });
 
@@ -73,7 +79,7 @@ export function readRequest(json: unknown, limits: HttpLimits): { conversationId
     };
   }
   if (regenerates) return redoing(message.id);
-  // An answer is safe to repeat by itself.
+  // An answer is safe to repeat, so it does not need the request's id.
   const answers = answersOf(message, limits);
   return {
     conversationId,
@@ -93,7 +99,10 @@ function userMessageOf({ id, parts, metadata }: PostedMessage, limits: HttpLimit
   return { ...parseInput(MessageInput, { id, content: texts.join("\n"), attachments, meta: metadata }, limits), id };
 }
 
-/** Only the last step can wait, and only a decision or an outcome is taken from it: never a name or an input. */
+/**
+ * Reads the answers in the last step, the only one that can wait. It takes decisions and outcomes, and never a tool's
+ * name or input.
+ */
 function answersOf({ parts }: PostedMessage, limits: HttpLimits): Answer[] {
   const step = parts.slice(parts.findLastIndex(({ type }) => type === "step-start") + 1);
   if (step.length > MAX_ANSWERS) throw new TurnlogError("too_large", `parts: a step has at most ${MAX_ANSWERS}.`);
@@ -123,7 +132,7 @@ const MEDIA_URL = /^data:((?:image|audio|video)\/[\w.+-]+|application\/pdf);base
 /** A file part of a message, and the AI SDK's and MCP's parts of a tool's result. */
 const FILE_PART = /^(?:file|image|audio|media|(?:file|image)-(?:data|url))$/;
 
-/** A client tool's output is any JSON. Its files go into `found`, and a note takes the place of each. */
+/** Moves the files in a client-side tool's output into `found`, and leaves a note in place of each. */
 function withoutFiles(value: Json, found: Attachment[]): Json {
   const file = fileOf(value);
   if (file) return `[file ${found.push(file)} (${file.mediaType}), attached]`;
@@ -142,7 +151,7 @@ function fileOf(value: unknown): Attachment | undefined {
   if (typeof mediaType !== "string" || typeof url !== "string") return undefined;
   const name = typeof filename === "string" ? filename : undefined;
   if (/^(?:data:|\/(?:.*\/)?chat\/[^/]+\/files\/)/.test(url)) return { mediaType, name, url };
-  // Any other address is left for the model to read, since it may be one that only the browser can open.
+  // Any other address stays in the result as text, because it may be one that only the browser can open.
   return url === data && /^[\w+/=\s]+$/.test(url)
     ? { mediaType, name, url: `data:${mediaType};base64,${url}` }
     : undefined;

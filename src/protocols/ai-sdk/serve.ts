@@ -1,4 +1,4 @@
-// How the object serves `useChat`.
+// The Durable Object's handlers for the `useChat` routes.
 
 import { ignoring, TurnlogError } from "../../common/error.ts";
 import type { Input } from "../../kernel/commands/command.ts";
@@ -30,7 +30,10 @@ import { readHistory } from "./history.ts";
 import type { ChatIntent } from "./request.ts";
 import { MessageWriter } from "./writer.ts";
 
-/** What the client lacks: the whole message, that and the stores, or only what the turn adds to it. */
+/**
+ * What the client needs: the `whole` message, a `replay` of the message and the stores, or only the `rest` that the
+ * turn adds.
+ */
 type Opening = "whole" | "replay" | "rest";
 
 export type AiSdkOp =
@@ -41,11 +44,13 @@ export type AiSdkOp =
   | { op: "ai-sdk-stop"; messageId: string; user: User };
 export type OpOf<Name extends AiSdkOp["op"]> = Extract<AiSdkOp, { op: Name }>;
 
-function wholeStream(files: ShownFiles, chunks: Chunk[]): Response {
+function completeStream(files: ShownFiles, chunks: Chunk[]): Response {
   return files.respond(framesOf(chunks) + DONE, { ...SSE_HEADERS, ...UI_HEADERS });
 }
 
-/** The stream of one turn, as a part of its message. With `after`, the client has all of it up to there. */
+/**
+ * The stream of one turn, as a part of its message. With `after`, the client already has everything up to that cursor.
+ */
 function followingOf(conversation: ConversationPort, turn: string, opening: Opening, request: Streaming): Following {
   const { links, limits, after, mayPark, watcher } = request;
   const { state } = conversation;
@@ -53,18 +58,19 @@ function followingOf(conversation: ConversationPort, turn: string, opening: Open
   const writer = new MessageWriter(conversation, () => files.page());
   const beforeSeq = (conversation.seqOfTurn(turn) ?? 1) - 1;
   const seenSeq = after === undefined ? undefined : parseCursor(after, state).seq;
-  const goesOn = opening === "rest";
+  const continues = opening === "rest";
   const found = findQueued(state, turn)
     ? undefined
-    : latestReply(conversation, seenSeq ?? (goesOn ? beforeSeq : state.seq));
-  const reply = found && (goesOn || hasTurn(found, turn)) ? found : undefined;
+    : latestReply(conversation, seenSeq ?? (continues ? beforeSeq : state.seq));
+  const reply = found && (continues || hasTurn(found, turn)) ? found : undefined;
   const events = reply?.events ?? [];
   const earlier = events.flatMap((event) => (event.seq <= beforeSeq ? writer.add(event) : []));
-  // With no id, the client goes on with the message that it has. It merges metadata, so an error has to be taken back.
-  const chunks: Chunk[] = goesOn
+  // Without an id, the client continues the message that it has. It merges metadata, so an earlier error has to be
+  // cleared.
+  const chunks: Chunk[] = continues
     ? [
         { type: "start", messageMetadata: reply && hasFailed(reply) ? { error: null } : undefined },
-        ...(writer.waitsForChild ? [writer.dropQuestions()] : []),
+        ...(writer.waitsForChild ? [writer.dropSubAgentCalls()] : []),
       ]
     : [
         { type: "start", messageId: replyId(reply?.first.turn ?? turn) },
@@ -76,7 +82,10 @@ function followingOf(conversation: ConversationPort, turn: string, opening: Open
   return { turn, encoder, limits, after, mayPark, watcher };
 }
 
-/** It is made apart, since a closure would keep the earlier events for as long as the stream. */
+/**
+ * This is a separate function, because a closure in `followingOf` would keep the earlier events in memory for the whole
+ * stream.
+ */
 function encoderOf(
   conversation: ConversationPort,
   files: ShownFiles,
@@ -101,7 +110,7 @@ export function send(conversation: ConversationPort, request: OpOf<"ai-sdk">): P
   });
 }
 
-/** Starts the turn that a request without answers, or with a message, asks for. */
+/** Starts the turn for any request except one that has only answers. */
 async function begin(conversation: ConversationPort, intent: ChatIntent, user: User): Promise<Receipt> {
   const { message, redo, turn: id, body } = intent;
   const follows = (messageId: string | undefined) => (before: Span | undefined) =>
@@ -117,10 +126,10 @@ async function begin(conversation: ConversationPort, intent: ChatIntent, user: U
       throw nothingNew();
     return conversation.run("step", { id, body }, user);
   }
-  // What the client has answered but not yet sent would otherwise be closed as unanswered.
+  // Submit the answers that came with the message first, or the message would close their calls as unanswered.
   const waiting = waitingCalls(conversation.state);
-  const owed = intent.answers.filter(({ toolCallId }) => waiting.has(toolCallId));
-  await answerAll(conversation, owed, intent, user).catch(ignoring("conflict"));
+  const unsent = intent.answers.filter(({ toolCallId }) => waiting.has(toolCallId));
+  await answerAll(conversation, unsent, intent, user).catch(ignoring("conflict"));
   const isRepeat = intent.mayBeRepeat && hasReplyToGive(conversation, message.id);
   const repeated = isRepeat && (await conversation.run("send", { ...message, body }, user).catch(ignoring("conflict")));
   const isUnchanged = (before: Span | undefined): boolean =>
@@ -161,13 +170,13 @@ async function answer(conversation: ConversationPort, request: OpOf<"ai-sdk">): 
   if (!receipt) throw nothingNew();
   const turn = turnAfter(receipt);
   if (turn !== undefined) return followingOf(conversation, turn, "rest", request);
-  // No turn goes on yet. The answers are marked as taken, or the client would send them again at once.
+  // No turn has started yet. The answers are marked as received, or the client would resend them at once.
   const files = new ShownFiles(conversation, links);
   const writer = new MessageWriter(conversation, () => files.page());
   const taken: Chunk[] = isForChild
-    ? [writer.dropQuestions(), ...writer.end(true)]
+    ? [writer.dropSubAgentCalls(), ...writer.end(true)]
     : [...answers.map(answerChunk), { type: "finish", finishReason: "tool-calls" }];
-  return wholeStream(files, [{ type: "start" }, ...taken]);
+  return completeStream(files, [{ type: "start" }, ...taken]);
 }
 
 /** Whether the message's own turn is still to come, or is the latest and has not failed or been cancelled. */
@@ -190,8 +199,8 @@ export async function resume(
   const seenSeq = after === undefined ? Infinity : parseCursor(after, state).seq;
   const turn = runningTurn(state);
   if (turn !== undefined) return follow(conversation, { ...request, turn, opening: "replay" });
-  const isOwed = pendingCallsOf(state).some(({ kind }) => kind === "dynamic");
-  const reply = isOwed || seenSeq < state.seq ? latestReply(conversation) : undefined;
+  const needsClientResult = pendingCallsOf(state).some(({ kind }) => kind === "dynamic");
+  const reply = needsClientResult || seenSeq < state.seq ? latestReply(conversation) : undefined;
   if (!reply) return new Response(null, { status: 204 });
   const files = new ShownFiles(conversation, request.links);
   const writer = new MessageWriter(conversation, () => files.page());
@@ -202,7 +211,7 @@ export async function resume(
     ...writer.end(true),
   ];
   await conversation.durable();
-  return wholeStream(files, chunks);
+  return completeStream(files, chunks);
 }
 
 export async function follow(
@@ -237,7 +246,10 @@ export async function history(
   return files.respond(JSON.stringify(page), { "Content-Type": "application/json", "Cache-Control": "no-store" });
 }
 
-/** Cancels the reply that `messageId` is or is answered by, in whichever of its turns, and never a later reply. */
+/**
+ * Cancels the reply that has the id `messageId` or that answers that message, whichever of its turns is active. It
+ * never cancels a later reply.
+ */
 export async function stop(
   conversation: ConversationPort,
   { messageId, user }: OpOf<"ai-sdk-stop">,

@@ -1,4 +1,4 @@
-// Events as the chunks of one assistant message.
+// Turns events into the chunks of one assistant message.
 
 import { isStopping } from "../../kernel/events/event.ts";
 import type { AgentEvent, Desc, EventDesc } from "../../kernel/events/schema.ts";
@@ -38,13 +38,14 @@ interface ShownCall {
   result?: Desc<"PostToolCall">;
 }
 
-/** Tells one assistant message from its events, live or stored. */
+/** Writes one assistant message from its events, which may be live or stored. */
 export class MessageWriter {
   readonly #parts = new ReplyParts({ splitsReopened: true });
-  /** The step that the client has open, if any: one whose reply is still to come, or one that has it. */
+  /** The client's open step, if any: `drafting` until the step's reply is complete, and `replied` after that. */
   #step: "none" | "drafting" | "replied" = "none";
-  /** The latest reply, and what has become of its calls. */
+  /** The latest reply, until its turn ends. */
   #reply: AgentEvent | undefined;
+  /** The ids of the latest reply's calls. */
   #ids = new Set<string>();
   #openCalls: OpenCalls = [];
   readonly #shownCalls = new Map<string, ShownCall>();
@@ -78,20 +79,23 @@ export class MessageWriter {
     );
   }
 
-  /** Takes back the step that asked about sub-agents' calls. Whatever comes next goes into it. */
-  dropQuestions(): Chunk {
+  /** Clears the step that showed sub-agents' pending calls. The next chunks go into that step. */
+  dropSubAgentCalls(): Chunk {
     this.#step = "drafting";
     return { type: "reset-step" };
   }
 
-  /** What follows the last event. Only now is the client asked to run its calls: in a replay, most have answers. */
+  /**
+   * The chunks after the last event. The client is asked to run its calls only now, because in a replay most of them
+   * turn out to have answers.
+   */
   end(isNewest: boolean): Chunk[] {
     const ending = this.#ending;
     if (ending?.type === "Failed") return [{ type: "error", errorText: ending.error.message }];
     const chunks = pendingCallsIn(this.#openCalls)
       .filter(({ id, kind }) => kind === "dynamic" && this.#lacksResult(id))
       .map((call) => inputChunk(call, false));
-    if (isNewest) chunks.push(...this.#questions());
+    if (isNewest) chunks.push(...this.#subAgentCallChunks());
     if (ending?.reason === "cancelled") chunks.push({ type: "abort" });
     const byReason: Record<string, string> = {
       completed: FINISH_REASONS[this.#finishReason ?? "stop"] ?? "stop",
@@ -102,10 +106,10 @@ export class MessageWriter {
   }
 
   /**
-   * The calls that sub-agents wait for. They are in no reply, so the newest message has them for as long as they wait.
-   * The client sends answers only when no call of the last step is under way, so they get a step of their own.
+   * The chunks for sub-agents' pending calls. These calls belong to no reply, so the newest message shows them while
+   * they wait. They get their own step, because the client sends answers only when no call of the last step is running.
    */
-  #questions(): Chunk[] {
+  #subAgentCallChunks(): Chunk[] {
     const { state } = this.#conversation;
     const calls = pendingCallsOf(state);
     if (state.turn || calls.length === 0 || calls.some(({ via }) => via === undefined)) return [];
@@ -148,7 +152,7 @@ export class MessageWriter {
       case "UserMessage": {
         const { messageId = id, job, steered } = desc;
         const data = job && jobOutcome(this.#conversation, messageId, job);
-        // What starts a turn is a message of its own in the history.
+        // A message that starts a turn is a separate message in the history.
         if (!steered) return data ? [{ type: "data-job", data, transient: true }] : [];
         if (data) return [...this.#finishStep(), { type: "data-job", data }, ...fileChunks(desc, this.#page())];
         return [
@@ -164,7 +168,7 @@ export class MessageWriter {
         this.#ids = new Set(desc.toolCalls.map((call) => call.id));
         return [
           ...this.#removals(desc),
-          ...this.#findings(id, desc),
+          ...this.#providerCallChunks(id, desc),
           ...desc.toolCalls.flatMap((call) => this.#show(call)),
         ];
       case "StepRetried":
@@ -195,10 +199,10 @@ export class MessageWriter {
   }
 
   /**
-   * The provider's own calls, and the sources. A call with no result gets a null one, since the client sends no
-   * approval while any call is open. A result that comes in a later reply replaces that.
+   * The chunks for the provider's own calls and for the sources. A call with no result gets a null result, because the
+   * client sends no approval while any call is open. A result in a later reply replaces the null.
    */
-  #findings(id: string, { providerCalls = [], sources = [] }: Desc<"AssistantMessage">): Chunk[] {
+  #providerCallChunks(id: string, { providerCalls = [], sources = [] }: Desc<"AssistantMessage">): Chunk[] {
     const calls = providerCalls.flatMap((call) => {
       const isEarlier = call.arguments === "" && (this.#providerCalls.get(call.id) ?? id) !== id;
       if (!isEarlier) this.#providerCalls.set(call.id, id);
@@ -207,7 +211,7 @@ export class MessageWriter {
     return [...calls, ...sources.map(sourceChunk)];
   }
 
-  /** A hook or an approver may have changed the arguments since the model wrote them. */
+  /** Sends a call's input if the client lacks it, or if a hook or an approver has changed the arguments. */
   #show(call: ToolCall): Chunk[] {
     const shown = this.#shownCalls.get(call.id);
     if (!this.#ids.has(call.id) || shown?.toolCall.arguments === call.arguments) return [];
@@ -257,7 +261,7 @@ export class MessageWriter {
 
   /**
    * The client sends approvals only once every call of the step has an outcome or a decision. A call that is held
-   * behind a waiting one has neither, so the step is told again without it, and it is shown when it starts.
+   * behind a pending call has neither, so the step is resent without it, and the call is shown when it starts.
    */
   #hideHeldCalls(): Chunk[] {
     const reply = this.#reply;
@@ -271,7 +275,7 @@ export class MessageWriter {
     return [
       { type: "reset-step" },
       ...new ReplyParts().add({ ...reply, desc: { ...reply.desc, toolCalls: [] } }).flatMap(partChunks),
-      ...this.#findings(reply.id, reply.desc),
+      ...this.#providerCallChunks(reply.id, reply.desc),
       ...[...this.#shownCalls.values()].flatMap((call) => [
         inputChunk(call.toolCall, true, call.toolMetadata),
         ...this.#stateChunks(call),

@@ -1,4 +1,4 @@
-// Saying where today's agent differs from the log.
+// Describes where the current agent differs from the log.
 
 import { canonicalText, type Json } from "../../common/json.ts";
 import type { Definition } from "../../kernel/definition/definition.ts";
@@ -10,9 +10,10 @@ import { type Asked, firstDifference } from "../../kernel/log/requests.ts";
 import type { TurnResult } from "../../kernel/log/result.ts";
 import { descsOf, isInterrupted } from "./segments.ts";
 
+/** What differs between the log and the current agent. */
 export type DivergenceKind = "instructions" | "tools" | "messages" | "hook" | "store" | "ending" | "calls";
 
-/** `message` says it in a sentence. */
+/** One difference. `expected` is from the log, `got` is from the current agent, and `message` describes both. */
 export interface Difference {
   kind: DivergenceKind;
   expected: unknown;
@@ -33,7 +34,10 @@ export function difference(kind: DivergenceKind, what: string, expected: unknown
   return [{ kind, expected, got, message: `${what}: the log has ${shown(was)}, and today's agent ${shown(is)}` }];
 }
 
-/** The writes that differ. A store that somebody else wrote meanwhile may have been read before or after that. */
+/**
+ * The store writes that differ. A store that was written concurrently is skipped, because the agent may have read it
+ * before or after that write.
+ */
 export function storeDifferences(
   recorded: StoredEvent[],
   today: StoredEvent[],
@@ -101,7 +105,7 @@ export function replyDifferences(
   was: Desc<"AssistantMessage">,
   is: Desc<"AssistantMessage">,
 ): Difference[] {
-  // What the model really said is not kept, so the hooks cannot be given it again.
+  // The model's original reply is not stored, so the hooks cannot be run on it again.
   if (was.revised) {
     const mayRevise = hooks.has("aiMessage") || hooks.has("modelInvocation") || filters.length > 0;
     return difference("hook", "Whether a hook changes the reply", true, mayRevise);
@@ -115,7 +119,7 @@ export function replyDifferences(
   return difference("hook", "The reply", expected, got);
 }
 
-/** `handled` has the calls whose handlers today's agent asked for. */
+/** `handled` has the ids of the calls whose handlers the current agent tried to run. */
 export function callDifferences(
   agent: Definition,
   recorded: StoredEvent[],
@@ -138,7 +142,7 @@ function verdictDifference(
   const { id, name } = was.toolCall;
   const is = descsOf(today, "PreToolCall").find(({ toolCall }) => toolCall.id === id);
   if (!is) return [];
-  // Format 1 does not say whether a handler ran, so there the same result has to do.
+  // Format 1 does not record whether a handler ran, so an equal result counts as a match.
   const result = resultIn(recorded, id);
   const mayBeUnmarked = is.skipped && !was.skipped && (result?.error !== undefined || !handled.has(id));
   if (mayBeUnmarked && result?.rendered === resultIn(today, id)?.rendered) return [];
@@ -169,7 +173,7 @@ function resultDifference(
   const is = resultIn(today, id);
   if (!is || was.cut || (handled.has(id) && isInterrupted(was))) return [];
   const kind = is.revised || (is.code !== was.code && !handled.has(id)) ? "hook" : "messages";
-  // No file is attached in a replay, so none is refused.
+  // A replay attaches no files, so the note about refused files is left out of the comparison.
   const expected = was.rendered.replace(/\n\[Not attached: .*$/s, "");
   return difference(kind, `What the model reads of the call of ${name}`, expected, is.rendered);
 }

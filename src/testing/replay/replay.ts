@@ -21,14 +21,14 @@ import { Sandbox, type SandboxOptions } from "./sandbox.ts";
 import { descsOf, type Segment, segmentsOf } from "./segments.ts";
 import { outcomesOf, rerunWithModel } from "./with-model.ts";
 
-/** The first place in a turn where today's agent differs from the log. */
+/** The first place in a turn where the current agent differs from the log. */
 export interface Divergence extends Difference {
   turn: string;
-  /** From 1. It is 0 on a message's arrival. */
+  /** Steps count from 1. Step 0 is the arrival of the message. */
   step: number;
 }
 
-/** What came of a turn. `usage.cost` is its cost, if that is known. */
+/** The outcome of a turn. `usage.cost` is its cost, if that is known. */
 export interface TurnSummary {
   reason: TurnResult["reason"] | undefined;
   /** The last reply's text. */
@@ -37,27 +37,27 @@ export interface TurnSummary {
   usage: Usage;
 }
 
-/** A turn as the log has it and, with `model`, as that answered. */
+/** A turn as it was recorded and, if `replay` was given a `model`, as that model answered it. */
 export interface ReplayedTurn {
   turn: string;
-  /** The text of the message that it answers. */
+  /** The text of the user message that the turn answers. */
   message: string | undefined;
   recorded: TurnSummary;
   replayed?: TurnSummary;
 }
 
-/** What `replay` takes. */
+/** The options of `replay`. */
 export interface ReplayOptions extends Partial<SandboxOptions> {
-  /** Kinds that are meant to differ. */
+  /** The kinds of divergence that you expect, which are not reported. */
   ignore?: readonly DivergenceKind[];
 }
 
 type Export = string | Iterable<StoredEvent> | AsyncIterable<StoredEvent>;
 
 /**
- * Runs today's agent over a private export, given as events or as JSON Lines. Recorded replies and results stand in, so
- * no provider, handler or delivery runs. With `{ model }`, that model answers each turn from its recorded history.
- * `Date` shows the recorded time meanwhile, so run one replay at a time.
+ * Runs the current agent over a private export, given as events or as JSON Lines, and reports where it differs from the
+ * log. It uses the recorded replies and results, so no provider, handler or delivery runs. With `{ model }`, that model
+ * answers each turn from its recorded history. `Date` shows the recorded time meanwhile, so run one replay at a time.
  *
  * @example
  * const { divergences } = await replay(await readFile("complaint.jsonl", "utf8"), (model) => createAgent(model));
@@ -120,7 +120,7 @@ async function replayPhases(
   for (const segment of segmentsOf(events)) {
     const { kind, turn, afterSeq } = segment;
     if (kind === "message") note(turn, 0, (await rerunMessage(sandbox, segment)).differences);
-    // A stop that came with the message is the verdict of its arrival.
+    // A stop that came with the message was decided by `onUserMessage`, and has been compared already.
     else if (!ended.has(turn) && !isStopOfArrival(segment, events)) {
       const concurrent = events
         .slice(afterSeq, segment.events.at(-1)?.seq)
@@ -164,7 +164,7 @@ function isEvent(value: unknown): value is StoredEvent {
   return isRecord(value) && typeof value.seq === "number" && isRecord(value.desc);
 }
 
-/** Only the address of a file tells it. */
+/** An export has the conversation's id only in the addresses of its files. */
 function conversationIdOf(events: StoredEvent[]): string {
   const file = events.flatMap(({ desc }) => attachmentsOf(desc)).find(isStored);
   return file ? decodeURIComponent(file.url.split("/").at(-3) ?? "") : "replay";

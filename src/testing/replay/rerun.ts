@@ -1,4 +1,4 @@
-// Running today's agent in place of one recorded phase.
+// Reruns one recorded phase with the current agent, and compares the two.
 
 import { refusalOr, TurnlogError } from "../../common/error.ts";
 import { Lifetime } from "../../common/lifetime.ts";
@@ -22,14 +22,14 @@ import {
 import { copyOfState, recordedOutcome, type Sandbox, type Stubs, type Trial } from "./sandbox.ts";
 import { descsOf, type Segment, settledCallId, startOf } from "./segments.ts";
 
-/** What today's agent did in place of a segment. */
+/** How the current agent differed from a segment. */
 interface RerunResult {
   differences: Difference[];
-  /** The next segment's stop or ending was this one's doing, so there is nothing left to enter. */
+  /** Set if this phase caused the stop or the ending in the next segment, so the turn has nothing left to rerun. */
   isLast: boolean;
 }
 
-/** The log has a message as `onUserMessage` left it. Its digest shows whether that is also how it was sent. */
+/** The log has the message as `onUserMessage` left it. Its digest shows whether the user sent it in that form. */
 export async function rerunMessage(sandbox: Sandbox, segment: Segment): Promise<RerunResult> {
   const [queued] = descsOf(segment.events, "MessageQueued");
   if (!queued || !sandbox.agent.hooks.has("userMessage"))
@@ -55,26 +55,26 @@ export async function rerunMessage(sandbox: Sandbox, segment: Segment): Promise<
   return { differences: trial.neededUnrecordedData ? [] : differences, isLast: false };
 }
 
-/** What today's agent did from a segment's start, until it had that segment's outcome or went another way. */
+/** What the current agent did from a segment's start, until it reached the segment's outcome or diverged. */
 interface Run {
   events: StoredEvent[];
-  /** It had the outcome. */
+  /** Whether the agent reached the segment's outcome. */
   isDone: boolean;
-  /** The calls whose handlers it asked for. */
+  /** The ids of the calls whose handlers the agent tried to run. */
   handled: Set<string>;
-  /** Where it went that the log has no answer from. */
+  /** Set if the agent needed a reply or a result that the log does not have. */
   reached?: "the model" | "a handler";
   trial: Trial;
 }
 
-/** `concurrent` is what others appended since the turn's event before it. */
+/** `concurrent` has the events that came from outside the turn since its last event before the segment. */
 export async function rerunPhase(sandbox: Sandbox, segment: Segment, concurrent: StoredEvent[]): Promise<RerunResult> {
   const { kind, events, next } = segment;
   if (wasEndedExternally(events)) return { differences: [], isLast: true };
   const run = await runPhase(sandbox, segment);
   const differences = compareRequests(sandbox, segment, run, concurrent);
   if (run.trial.neededUnrecordedData) return { differences, isLast: false };
-  // A cancel keeps what there is of a reply, before its hooks have run.
+  // A cancel stores the partial reply without running its hooks.
   if (kind === "step" && next && wasEndedExternally(next.events) && startOf(next) === (events.at(-1)?.seq ?? 0) + 1)
     return { differences, isLast: true };
 
@@ -89,7 +89,10 @@ export async function rerunPhase(sandbox: Sandbox, segment: Segment, concurrent:
   return { differences, isLast: (run.events.some(isStopping) || isStopped) && (kind !== "hook" || run.isDone) };
 }
 
-/** The log does not tell a hook's writes from those of a handler, a summary or a request that failed. */
+/**
+ * Whether only hooks can have written to stores. The log does not distinguish their writes from those of a handler, a
+ * summary or a failed request.
+ */
 function onlyHooksWrote({ kind, events }: Segment, run: Run): boolean {
   if (kind === "hook" && !run.isDone) return true;
   if (kind !== "step") return kind !== "calls" && !run.reached;
@@ -103,7 +106,7 @@ function onlyHooksWrote({ kind, events }: Segment, run: Run): boolean {
 function compareWrites(sandbox: Sandbox, segment: Segment, run: Run, concurrent: StoredEvent[]): Difference[] {
   if (!onlyHooksWrote(segment, run)) return [];
   const written = run.isDone || segment.kind === "ending" ? run.events : [];
-  // `onBeforeRequest` does not run, so a write that is missing may have been its own.
+  // `onBeforeRequest` does not run, so a missing write may be one that this hook made.
   const mayLack = sandbox.skipsBeforeRequest && has(segment.events, "TokenCounted");
   return storeDifferences(segment.events, written, concurrent).filter(({ got }) => !mayLack || got !== undefined);
 }
@@ -124,7 +127,8 @@ async function runPhase(sandbox: Sandbox, segment: Segment): Promise<Run> {
     async generate(_, sink) {
       if (reply?.usage) return streamReply(reply, sink);
       run.reached = "the model";
-      // The recorded request may have been turned away, and a hook have ended the turn for that.
+      // In the recording, the provider may have refused the request, and a hook may have ended the turn because of
+      // that.
       throw new ModelError("provider_auth", "The log has no reply here.", { refused: true });
     },
     call({ id }, context) {
@@ -138,15 +142,15 @@ async function runPhase(sandbox: Sandbox, segment: Segment): Promise<Run> {
     appended({ desc }) {
       if (!isOutcome(desc)) return;
       run.isDone = true;
-      // The rest of its batch follows in this tick.
+      // The rest of the event's batch is appended in this tick.
       queueMicrotask(() => trial.end());
     },
   };
   const trial = sandbox.startTrial(startOf(segment), stubs, (state) => {
-    // It is no restart that takes these up.
+    // Clear `started`, or the turn would treat these calls as interrupted by a restart.
     for (const call of state.calls) if (!findJob(state, call.toolCall.id) && !call.early) call.started = undefined;
     if (state.turn) state.turn.restarts = 0;
-    // What came a moment too late for the recorded turn is too late for this one.
+    // A message that arrived too late to join the recorded turn must not join this one.
     const joined = descsOf(events, "MessageUnqueued").map(({ messageId }) => messageId);
     if (kind === "step" || endingsOf(events)[0]?.reason === "completed" || has(events, "TokenCounted"))
       state.queue = state.queue.filter(({ messageId }) => joined.includes(messageId));
@@ -168,7 +172,7 @@ function compareRequests(sandbox: Sandbox, segment: Segment, run: Run, concurren
     return { asked: askedOf(state, {}) };
   });
   if (!was || !is) return [];
-  // Only a reply stores how its request was fitted, and what a provider's refusal did to that cannot be played.
+  // Only a reply records how its request was fitted, and the changes after a provider's refusal cannot be replayed.
   const wasRefused = descsOf(segment.events, "StepRetried").some(
     ({ cause, searching }) => searching || /overflow|file_lost/.test(cause),
   );
@@ -189,24 +193,24 @@ const OUTCOMES = {
   ending: "its end",
 };
 
-/** Whether today's turn goes on, stops or ends where the recorded one did. */
+/** Compares whether the turn continues, stops or ends at this point. */
 function compareContinuation(sandbox: Sandbox, segment: Segment, run: Run, concurrent: StoredEvent[]): Difference[] {
   const { kind, events, next, stop } = segment;
   const [ending] = endingsOf(events);
   const gotEnding = endingsOf(run.events).find(({ error }) => !run.reached || error !== "provider_auth");
   const [gotStop] = descsOf(run.events, "StopRequested");
   if (run.isDone) {
-    // A hook can stop or end the turn in the same breath as its phase.
+    // A hook can stop or end the turn in the same commit as its phase's outcome.
     if (gotStop)
       return difference("hook", "The stop that a hook asks for", stop && { detail: stop.detail }, {
         detail: gotStop.detail,
       });
     return gotEnding ? difference("ending", "The turn's end", endingsOf(next?.events ?? [])[0], gotEnding) : [];
   }
-  // A hook that is gone is missed only for its writes.
+  // A hook that has been removed counts as a difference only through its missing writes.
   if (kind === "hook" && !descsOf(events, "HookRan").some(({ hook }) => sandbox.agent.hooks.has(hook))) return [];
   if (kind === "ending" && run.reached && wentAsFar(sandbox, events, run.reached)) return [];
-  // The steering that this step was for has been withdrawn.
+  // The steering message that this step answered has been withdrawn.
   const wasWithdrawn = concurrent.some(({ desc }) => desc.type === "MessageUnqueued" && desc.withdrawn);
   const hadCompleted = kind === "ending" && ending?.reason === "completed";
   if (wasWithdrawn && !hadCompleted && gotEnding?.reason === "completed") return [];
@@ -219,7 +223,7 @@ function compareContinuation(sandbox: Sandbox, segment: Segment, run: Run, concu
   );
 }
 
-/** Whether it was no decision of the agent that ended the turn here. */
+/** Whether something other than the agent's decision ended the turn here. */
 function wasEndedExternally(events: StoredEvent[]): boolean {
   const [{ reason, error } = {}] = endingsOf(events);
   return (
@@ -230,7 +234,7 @@ function wasEndedExternally(events: StoredEvent[]): boolean {
   );
 }
 
-/** Whether the recorded turn too got to a provider or a handler, and ended there. */
+/** Whether the recorded turn also reached a provider or a handler, and ended there. */
 function wentAsFar(
   { state: { calls, turn }, skipsBeforeRequest }: Sandbox,
   events: StoredEvent[],

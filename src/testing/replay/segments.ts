@@ -1,24 +1,24 @@
-// Cutting a recorded turn into its phases. Each is replayed by itself, from the state that the log had just before it,
-// so whatever came from outside in between is simply there.
+// Splits recorded turns into segments, one for each phase. Each segment is replayed separately, from the state that the
+// log had just before it, so that state already includes any external events.
 import { isOfType, isStopping } from "../../kernel/events/event.ts";
 import { saysSomething } from "../../kernel/events/inputs.ts";
 import type { Desc, EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
 import { RESTART } from "../../kernel/log/fold.ts";
 
 export interface Segment {
-  /** `message` is an arrival, and `hook` one of the hooks that follow a call or a step. */
+  /** `message` is the arrival of a message, and `hook` is a hook that runs after a call or a step. */
   kind: "message" | "step" | "calls" | "hook" | "repair" | "ending";
   turn: string;
-  /** The turn's own events in it. */
+  /** The segment's events, without those that came from outside the turn. */
   events: StoredEvent[];
-  /** The turn's own event before it, and the segment that follows. */
+  /** The `seq` of the turn's last event before the segment. */
   afterSeq: number;
   next?: Segment;
-  /** The stop that directly follows its outcome. Its own phase may have asked for it, or the next one. */
+  /** A stop request that directly follows the segment's outcome. This phase or the next may have asked for it. */
   stop?: Desc<"StopRequested">;
 }
 
-/** What a turn is told, as against what it does. */
+/** The events that come from outside a turn, as opposed to those that the turn appends. */
 const EXTERNAL_EVENTS = new Set<EventDesc["type"]>([
   "MessageQueued",
   "ToolCallAnswered",
@@ -29,16 +29,16 @@ const EXTERNAL_EVENTS = new Set<EventDesc["type"]>([
   "TurnSlept",
 ]);
 
-/** The codes of calls whose outcome their tool did not give. */
+/** Whether the call was closed without an outcome from its tool. */
 export function isInterrupted({ code }: Desc<"PostToolCall">): boolean {
   return code === "not_run" || code === "outcome_unknown" || code === "cancelled" || code === "timeout";
 }
 
-/** In the order of their first events. */
+/** The segments of all turns, in the order of their first events. */
 export function segmentsOf(events: readonly StoredEvent[]): Segment[] {
   const segments: Segment[] = [];
   let own: StoredEvent[] | undefined;
-  /** Where the writes that follow an event belong. */
+  /** The list that the store writes after the current event belong to. */
   let writes: StoredEvent[] | undefined;
   const scheduled = new Set<string | undefined>();
   for (const event of events) {
@@ -51,7 +51,7 @@ export function segmentsOf(events: readonly StoredEvent[]): Segment[] {
       if (desc.by === undefined) (desc.alone ? (isOwn ? own : undefined) : writes)?.push(event);
       continue;
     }
-    // A message closes the calls that wait before its writes.
+    // A new message first closes the pending calls. The store writes that follow still belong to the message.
     if (desc.type === "PostToolCall" && !own) continue;
     writes = undefined;
     if (desc.type === "PreConversation") own = [event];
@@ -75,7 +75,7 @@ export function startOf({ events }: Segment): number {
   return events[0]?.seq ?? 0;
 }
 
-/** A turn's own events, from its `PreConversation` on. */
+/** Splits one turn's own events, which start with its `PreConversation`. */
 function cut([first, ...own]: StoredEvent[]): Segment[] {
   const segments: Segment[] = [];
   const turn = first?.turn ?? "";
@@ -97,7 +97,7 @@ function cut([first, ...own]: StoredEvent[]): Segment[] {
       desc.type === "StoreChanged" ? !desc.alone : desc.type === "PostToolCall" && isBackgroundResult(desc, events);
     if (kind && !isTail) push();
     if (desc.type === "StopRequested" && events.length === 0) Object.assign(segments.at(-1) ?? {}, { stop: desc });
-    // What follows a stop was already under way, and cannot be entered again.
+    // The work after a stop was already running, so it cannot be replayed as a separate phase.
     isStopped ||= desc.type === "StopRequested";
     events.push(event);
     if (isStopped || isTail || (index >= closingAt && isStopping(own.at(-1) ?? event))) continue;
@@ -117,7 +117,7 @@ function cut([first, ...own]: StoredEvent[]): Segment[] {
   return segments;
 }
 
-/** The call that this event ends, for the time being. */
+/** The id of the call that this event completes or suspends. */
 export function settledCallId(desc: EventDesc): string | undefined {
   return desc.type === "PostToolCall"
     ? desc.toolCall.id
@@ -132,7 +132,7 @@ function isBackgroundResult({ toolCall }: Desc<"PostToolCall">, before: StoredEv
   );
 }
 
-/** Whether a turn's end may have appended it. */
+/** Whether the event may have been appended while the turn was closing. */
 function isClosing(event: StoredEvent): boolean {
   const { desc } = event;
   if (desc.type === "PostToolCall") return isInterrupted(desc);

@@ -1,4 +1,4 @@
-// Playing a recorded turn with a real model. Recorded results serve the calls that match.
+// Reruns a recorded turn with a real model. A call that matches a recorded call gets the recorded result.
 
 import { ToolError } from "../../kernel/definition/tool.ts";
 import type { StoredEvent } from "../../kernel/events/schema.ts";
@@ -6,7 +6,7 @@ import { payloadOf, signatureOf } from "../../kernel/events/values.ts";
 import { recordedOutcome, type Sandbox, type Trial } from "./sandbox.ts";
 import { descsOf } from "./segments.ts";
 
-/** By call, its result and the writes that were stored with that. */
+/** For each call id: the call's result, and the store writes that were committed with it. */
 export function outcomesOf(events: StoredEvent[]): Map<string, StoredEvent[]> {
   const outcomes = new Map<string, StoredEvent[]>();
   let latest: StoredEvent[] | undefined;
@@ -21,7 +21,7 @@ export function outcomesOf(events: StoredEvent[]): Map<string, StoredEvent[]> {
   return outcomes;
 }
 
-/** Plays a whole turn with a real model. Steering joins before the step that it joined. */
+/** Reruns a whole turn. Each steering message joins before the same step as in the recording. */
 export async function rerunWithModel(
   sandbox: Sandbox,
   startSeq: number,
