@@ -96,8 +96,8 @@ test("calls wait until the last is answered", async () => {
 test("a failed turn shows its error until a regenerate succeeds", async () => {
   const chat = await app.open();
   await chat.send("Hello");
-  (await app.provider.next()).fail(400);
-  await until(chat).toMatchObject({ status: "idle", failure: { code: "provider_rejected" } });
+  (await app.provider.next()).fail(401);
+  await until(chat).toMatchObject({ status: "idle", failure: { code: "provider_auth" } });
   await app.expectSameAsLoaded(chat);
   await chat.regenerate();
   say(await app.provider.next(), "Hi");

@@ -203,6 +203,7 @@ describe("a run", () => {
 
   test("rejoins a thread that ends in a message which came with more than the snapshot shows", async () => {
     const agent = open();
+    server.script((reply) => reply.fail(401));
     await server.native(agent.threadId).ask({ content: "Unanswered", meta: { from: "mail" } });
     for (const _ of [1, 2]) await run(agent);
     expect([told(agent), server.requests().length]).toEqual([["user: Unanswered"], 1]);

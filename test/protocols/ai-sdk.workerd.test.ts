@@ -79,7 +79,7 @@ describe("a reply", () => {
 
   test("that fails is an error, and regenerating tries again", async () => {
     const chat = open();
-    server.script((reply) => reply.fail(400), say("Fine."));
+    server.script((reply) => reply.fail(401), say("Fine."));
     await chat.sendMessage({ text: "Hi" });
     expect(chat.status).toBe("error");
     expect(chat.lastMessage?.metadata).toMatchObject({ reason: "failed", error: { message: chat.error?.message } });
@@ -474,7 +474,7 @@ describe("a request", () => {
   test("that resubmits a message whose response it lost gets that reply, and another only if it failed", async () => {
     for (const [first, requests] of [
       [say("Kept."), 1],
-      [(reply) => reply.fail(400), 3],
+      [(reply) => reply.fail(401), 3],
     ]) {
       const chat = open({ messages: [user("m1", "Hi")] });
       server.script(first, ...(requests > 1 ? [say("Kept.")] : []));
