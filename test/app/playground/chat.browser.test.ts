@@ -118,7 +118,7 @@ test.for([
 
 test("a failed turn shows why, and can be tried again", async () => {
   const { page, reply } = await begin();
-  reply.fail(400);
+  reply.fail(401);
   await page.getByRole("alert").getByRole("button", { name: "Try again" }).click();
   say(await provider.next(), "Hi");
   await shows(page, "idle", "Hello", "Hi");
