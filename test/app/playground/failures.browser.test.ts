@@ -55,13 +55,12 @@ test("Stop before the first word, a turn out of steps and an empty reply each sa
   await click(page, "Stop");
   await history.getByText("Cancelled").waitFor();
   await click(page, "Go on");
-  for (let step = 0; step < 3; step++) (await stage.next()).call("charge", { step });
-  await history.getByText("used all its steps").waitFor();
-  await click(page, "Go on");
   for (let tries = 0; tries < 2; tries++) (await stage.next()).say("");
   await history.getByRole("alert").getByText("empty").waitFor();
   await click(page, "Try again");
-  (await stage.next()).call("charge");
+  for (let step = 0; step < 3; step++) (await stage.next()).call("charge", { step });
+  await history.getByText("used all its steps").waitFor();
+  await click(page, "Go on");
   for (let tries = 0; tries < 2; tries++) (await stage.next()).say("");
   await eventually(() => history.getByText("The reply was empty").count()).toBe(2);
   await click(page, "Go on");
