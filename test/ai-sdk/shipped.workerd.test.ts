@@ -27,7 +27,8 @@ test.each([
 ])(
   "the shipped worker answers with %s, past a key that has no model, and follows no redirect",
   async (provider, model, reply, expected) => {
-    const { baseURL, requests } = await useServer(reply, failure(307, {}, { location: "/elsewhere" }));
+    const redirect = failure(307, {}, { location: "/elsewhere" });
+    const { baseURL, requests } = await useServer(reply, redirect, redirect);
     const vars = {
       ...settings("OPENAI", "", baseURL),
       ...settings(provider, model, baseURL),
@@ -37,7 +38,9 @@ test.each([
 
     expect(await chat.ask("Hi")).toMatchObject({ reason: "completed", content: "Hello" });
     expect(JSON.stringify(await chat.ask("Again"))).toContain("provider_rejected");
-    expect(requests).toMatchObject([expected, expected]);
+    // A rejected request is tried once more without the fields that turnlog added, which are Claude's cache marks.
+    expect(requests).toMatchObject(Array(provider === "ANTHROPIC" ? 3 : 2).fill(expected));
+    expect(requests.map(({ url }) => url)).not.toContain("/elsewhere");
   },
 );
 

@@ -49,7 +49,8 @@ test.each([
   const worker = await useShipped({ API_TOKEN, ...MODEL, ...(address && { OPENAI_BASE_URL: address }) }, miniflare);
   await chatAt(worker.url, AUTH).ask("Hello");
 
-  expect(urls).toEqual([url]);
+  // The second request is the first without the fields that turnlog added.
+  expect(urls).toEqual([url, url]);
 });
 
 test("with a token set it needs that token, even locally, and gives the provider its key, tools and notes", async () => {

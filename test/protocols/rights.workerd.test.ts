@@ -91,6 +91,8 @@ const TABLE: Row[] = [
   ["PUT /chat/:id/title", { title: "Tea" }, "write", "200 200 200 404"],
   ["PATCH /chat/:id", { title: "Tea" }, "write", "200 200 200 404"],
   ["POST /chat/:id/fork", {}, "read write", "200 200 200 404"],
+  ["POST /chat/:id/redact", { messageId: "m" }, "write", "200 403 200 404"],
+  ["POST /chat/:id/redact", { text: "CONFIDENTIAL" }, "write", "403 403 200 403"],
   ["DELETE /chat/:id", undefined, "erase", "200 403 200 200"],
   ["POST /chat/:id/files?name=b.json", "Text", "write", "200 200 200 200"],
   ["GET /chat/:id/files/:fileId", undefined, "read", "200 200 200 404"],

@@ -143,7 +143,8 @@ test("a failure with no sender attached is stored once, and its replay matches w
   const chat = server.scripted();
   await (await chat.stream({ content: "Hi", id: "hi" })).hangUp();
   const live = await chat.follow("?turn=hi");
-  (await chat.model()).fail(400);
+  // The second request is the first without the fields that turnlog added.
+  for (const _ of [1, 2]) (await chat.model()).fail(400);
   const events = await live.all();
   expect(typesOf(await chat.log()).filter((type) => /Failed|PostConversation/.test(type))).toEqual(["Failed"]);
   expect(await (await chat.follow("?turn=hi")).all()).toEqual(stored(events));

@@ -34,6 +34,7 @@ export const ROUTES: [method: string, path: string, body: unknown, isLimited: bo
   ["POST", "/chat/:id/pause", {}, false],
   ["POST", "/chat/:id/resume", {}, true],
   ["POST", "/chat/:id/fork", {}, true],
+  ["POST", "/chat/:id/redact", { text: "Confidential" }, true],
   ["GET", "/chat/:id/export", undefined, true],
   ["GET", "/export", undefined, true],
   ["GET", "/chat/:id/requests/1?private=1", undefined, false],

@@ -114,13 +114,15 @@ describe("a write that fails", () => {
   });
 
   test("in mid-turn counts as a restart: the watchdog goes on, and the side effect is not repeated", async () => {
-    const chat: Chat = harness.open({ effect: () => refuseWrites(chat, "turnlog_log") });
+    const chat: Chat = harness.open({ effect: () => refuseWrites(chat, "turnlog_log").then(() => "Charged") });
     await chat.post({ id: "one", content: "use charge" });
     await until(() => harness.reports(chat.id).some(({ event }) => event === "turnlog.storage_failed"));
     await chat.probe("sql", "DROP TRIGGER refuse");
     await chat.probe("ring");
 
-    await until(() => chat.requests.length === 2);
+    // A request with the tool's own result may have left before the write failed.
+    const isAfterRestart = ({ role, content }) => role === "tool" && !content.includes("Charged");
+    await until(() => chat.requests.some(({ body }) => body.messages.some(isAfterRestart)));
     expect(descsOf(await chat.log(), "PostToolCall")).toMatchObject([{ code: "outcome_unknown" }]);
     expect(chat.effects).toHaveLength(1);
   });

@@ -107,9 +107,9 @@ test("a failure leaves its kind on the spans, and not its text", async () => {
   });
   await chat.ask("Hello");
 
-  // One more request looks for the cause in the history.
-  const spans = await spansOf(chat.id, 5);
+  // Three more requests look for the cause in turnlog's own fields and in the history.
+  const spans = await spansOf(chat.id, 7);
   const kinds = spans.map(({ attributes }) => attributes["error.type"]);
-  expect(kinds).toEqual([undefined, "failed", ...Array(3).fill("provider_rejected")]);
+  expect(kinds).toEqual([undefined, "failed", ...Array(5).fill("provider_rejected")]);
   expect(JSON.stringify(spans)).not.toMatch(/PRIVATE|was refused/);
 });
