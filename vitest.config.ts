@@ -1,12 +1,22 @@
+import { globSync, readFileSync } from "node:fs";
+import { availableParallelism } from "node:os";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 
-const source = fileURLToPath(new URL("src", import.meta.url));
+const root = fileURLToPath(new URL(".", import.meta.url));
+const source = join(root, "src");
 const onWorkerd = "test/**/*.workerd.test.ts";
 const inBrowser = "test/**/*.browser.test.ts";
 const onRecordings = "test/**/*.recordings.test.ts";
 const onLlama = "test/**/*.llama.test.ts";
+const onlyLong = "test/**/*.long.test.ts";
 const slow = { testTimeout: 60_000, hookTimeout: 60_000 };
+
+/** The test files that have a longer form: those that import test/support/long.ts. */
+const alsoLong = globSync("test/**/*.test.ts", { cwd: root })
+  .filter((path) => readFileSync(join(root, path), "utf8").includes("/support/long.ts"))
+  .map((path) => path.replaceAll("\\", "/"));
 
 export default defineConfig({
   resolve: {
@@ -17,7 +27,11 @@ export default defineConfig({
   },
   test: {
     globalSetup: "scripts/build-playground.js",
-    maxWorkers: 2,
+    // Many tests wait for a timer or for another process, so there are more workers than cores.
+    maxWorkers: Math.min(availableParallelism() + 2, 8),
+    // A worker loads the source, miniflare and wrangler once for all its files. So a test must put back what it replaces.
+    isolate: false,
+    fsModuleCache: true,
     silent: "passed-only",
     projects: [
       {
@@ -25,12 +39,22 @@ export default defineConfig({
         test: {
           name: "node",
           include: ["test/**/*.test.ts"],
-          exclude: [onWorkerd, inBrowser, onRecordings, onLlama],
+          exclude: [onWorkerd, inBrowser, onRecordings, onLlama, onlyLong],
           testTimeout: 20_000,
         },
       },
       { extends: true, test: { name: "workerd", include: [onWorkerd], ...slow } },
-      { extends: true, test: { name: "browser", include: [inBrowser], ...slow } },
+      {
+        extends: true,
+        test: {
+          name: "long",
+          include: [onlyLong, ...alsoLong],
+          env: { LONG_TESTS: "1" },
+          ...slow,
+          testTimeout: 600_000,
+        },
+      },
+      { extends: true, test: { name: "browser", include: [inBrowser], isolate: true, ...slow } },
       { extends: true, test: { name: "llama", include: [onLlama], ...slow } },
       { extends: true, test: { name: "recordings", include: [onRecordings], ...slow } },
     ],

@@ -3,6 +3,7 @@ import { Agent, fallbackModel, ModelError, summarizeWith } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, test } from "vitest";
 import { descsOf } from "../support/events.ts";
+import { sized } from "../support/long.ts";
 import { file, lacked, refusing, words } from "./refusing-provider.ts";
 import { calling, converse, simple } from "./support.ts";
 
@@ -88,7 +89,10 @@ test("with up to five refused parts and random failures, the search ends, tells 
     expect(isSearching(chat)).toBe(false);
     chat.close();
   });
-  await fc.assert(property, { seed: Number(process.env.SEED ?? 25), numRuns: Number(process.env.RUNS ?? 25) });
+  await fc.assert(property, {
+    seed: Number(process.env.SEED ?? 25),
+    numRuns: Number(process.env.RUNS ?? sized(4, 25)),
+  });
 }, 600_000);
 
 test("the search ends even if the provider never stops failing at random", async () => {

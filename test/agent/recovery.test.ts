@@ -9,6 +9,7 @@ import { InMemory, localLink } from "../../src/hosts/memory/in-memory.ts";
 import { MemoryJournal } from "../../src/kernel/log/journal.ts";
 import fixture from "../fixtures/format-1-stuck.json" with { type: "json" };
 import { descsOf } from "../support/events.ts";
+import { sized } from "../support/long.ts";
 import { file, lacked, refusing, words } from "./refusing-provider.ts";
 import { strictFetch } from "./stuck-provider.ts";
 import { calling, converse, simple } from "./support.ts";
@@ -46,7 +47,7 @@ test("whichever item a provider refuses, with whatever status, the next turn com
     expect(lacked(await ask("and again"))).toEqual([]);
     expect(provider.bodies.at(-1)).toContain(bad);
   });
-  await fc.assert(property, { seed: 1, numRuns: 120 });
+  await fc.assert(property, { seed: 1, numRuns: sized(8, 120) });
 }, 120_000);
 
 describe("a wrong guess does not last", () => {

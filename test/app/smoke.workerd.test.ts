@@ -4,6 +4,7 @@ import { createServer, type IncomingMessage, request, type ServerResponse } from
 import { buffer } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { chatAt } from "../support/http.ts";
+import { longTest } from "../support/long.ts";
 import { startProvider } from "../support/provider.ts";
 import { startShipped, useShipped } from "./shipped.ts";
 
@@ -69,7 +70,7 @@ test.concurrent("behind a proxy that streams, everything holds, and nothing is l
   expect(await chat.log()).toEqual([]);
 });
 
-test.concurrent.each<[string, Relay]>([
+longTest.concurrent.each<[string, Relay]>([
   ["whole responses", whole],
   ["blocks", inBlocks],
   ["the answers to POST alone", (from, to, method) => (method === "POST" ? whole : pipe)(from, to)],

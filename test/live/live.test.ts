@@ -1,5 +1,6 @@
 import { execFile } from "node:child_process";
 import { expect, test, vi } from "vitest";
+import { longTest } from "../support/long.ts";
 import { useProvider } from "./provider.ts";
 
 vi.setConfig({ testTimeout: 60_000 });
@@ -50,7 +51,7 @@ test.each([
 });
 
 const rejects = (pattern) => (_, sent) => pattern.test(sent) && { status: 400, text: "Not that" };
-test.each([
+longTest.each([
   ["plain", "a default field is rejected", rejects(/stream_options/), /provider_rejected.*HTTP 400: Not that/],
   ["plain", "it takes a retry", (_, __, index) => index === 0 && { status: 503, text: "Busy" }, /retry.*Busy/],
   ["plain", "the reply is something else", () => ({ text: `\u001b[2J ${KEY}` }), /should have "ready"/],

@@ -10,6 +10,7 @@ import { emptyState, isAtRest } from "../../src/kernel/log/state.ts";
 import { checkLog, scriptedModel } from "../../src/testing/index.ts";
 import { inVirtualTime, wait } from "../simulation/clock.ts";
 import { World } from "../simulation/world.ts";
+import { longTest, sized } from "../support/long.ts";
 import { holds, rowsOf } from "./support.ts";
 
 const SECRET = 'pa"ss\\wörd 🔑';
@@ -99,22 +100,22 @@ const ORIGINS = ["message", "tool", "hidden"];
 test.each(ORIGINS)(
   "a text from a %s goes from the whole family, whenever it is redacted",
   async (origin) => {
-    for (let afterMs = 0; afterMs < 130; afterMs++) await play(origin, afterMs);
+    for (let afterMs = 0; afterMs < 130; afterMs += sized(13, 1)) await play(origin, afterMs);
   },
   120_000,
 );
 
-test.each(ORIGINS)(
+test.each(sized(["message"], ORIGINS))(
   "a crash at any commit leaves the redaction of a text from a %s done or finishing",
   async (origin) => {
     let finishedByItself = 0;
-    for (const afterMs of [0, 9, 30, 1_000]) {
+    for (const afterMs of sized([9], [0, 9, 30, 1_000])) {
       const { commits } = await play(origin, afterMs);
       for (let commit = 0; commit < commits; commit++)
         for (const written of [false, true, "unconfirmed"])
           if ((await play(origin, afterMs, { commit, written })).finishedByItself) finishedByItself++;
     }
-    expect(finishedByItself).toBeGreaterThan(20);
+    expect(finishedByItself).toBeGreaterThan(sized(0, 20));
   },
   240_000,
 );
@@ -137,7 +138,7 @@ test("two redactions whose texts overlap both finish, wherever the first is inte
   }
 });
 
-test.each(ORIGINS)(
+longTest.each(ORIGINS)(
   "a redaction survives any message in the family being lost, repeated or late: from a %s",
   async (origin) => {
     for (const afterMs of [2, 20])

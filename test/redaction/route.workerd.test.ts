@@ -2,6 +2,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Workerd } from "../../bench/workerd.ts";
 import { chatAt } from "../support/http.ts";
+import { sized } from "../support/long.ts";
 import { bundle } from "../support/workerd.ts";
 
 const workerd = new Workerd();
@@ -36,12 +37,13 @@ test("it passes `authorize` and `limit`, checks who asks, and never repeats the 
   expect(Object.keys(document.components.schemas.RedactInput.properties)).toEqual(["messageId", "text"]);
 });
 
-test.each([
-  [1_000, 100],
+const LONG_LOGS = [
   [10_000, 100],
   // A log that is larger than the heap.
   [4_000, 40_000],
-])(
+];
+
+test.each([[1_000, 100], ...sized([], LONG_LOGS)])(
   "%i turns that each hold the text, in %i characters, are redacted within the heap",
   async (turns, chars) => {
     const id = `long-${turns}`;

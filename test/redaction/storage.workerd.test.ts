@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { descsOf } from "../support/events.ts";
+import { longTest } from "../support/long.ts";
 import { startWorker } from "../support/workerd.ts";
 import { AUTH, say, until } from "../worker/object/harness.ts";
 import { obeys, useProduct } from "../worker/object/product.ts";
@@ -97,7 +98,7 @@ test("while the index is down the caller is told so, and the title follows by it
   await until(async () => (await product.entry(chat.id)).title === "My PIN is [redacted]");
 }, 60_000);
 
-test.each([
+longTest.each([
   ["its own log, a file, the list and a sub-agent", false],
   ["a sub-agent alone", true],
 ])(

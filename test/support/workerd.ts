@@ -1,11 +1,8 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
-import { build } from "esbuild";
 import { convertV4MiniflareOptions, type Json, Miniflare } from "miniflare";
-
-const root = fileURLToPath(new URL("../..", import.meta.url));
+import { bundleWorker, root } from "./bundle.ts";
 
 export interface WorkerOptions {
   /** The worker's module, from the project's root. */
@@ -17,27 +14,18 @@ export interface WorkerOptions {
   miniflare?: Record<string, unknown>;
 }
 
-export async function bundle(entry: string): Promise<string> {
-  const { outputFiles } = await build({
-    absWorkingDir: root,
-    entryPoints: [entry],
-    tsconfig: "tsconfig.json",
-    bundle: true,
-    format: "esm",
-    target: "es2024",
-    conditions: ["workerd", "worker", "browser"],
-    external: ["cloudflare:*", "node:*"],
-    write: false,
-  });
-  return outputFiles[0]?.text ?? "";
-}
+export const bundle = async (entry: string): Promise<string> => (await bundleWorker(entry)).code;
 
 /** What miniflare needs to run a worker on loopback, with its storage in `folder`. It is plain JSON. */
 export async function miniflareOptions(options: WorkerOptions, folder: string) {
   const objects = Object.entries(options.objects ?? { CONVERSATION: "Conversation" });
+  const { code, wasmPaths } = await bundleWorker(options.entry);
   return {
-    script: await bundle(options.entry),
-    modules: true,
+    modulesRoot: root,
+    modules: [
+      { type: "ESModule", path: join(root, "worker.js"), contents: code },
+      ...wasmPaths.map((path) => ({ type: "CompiledWasm", path })),
+    ],
     compatibilityDate: "2026-12-01",
     host: "127.0.0.1",
     cf: false,

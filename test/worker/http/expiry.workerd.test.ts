@@ -3,6 +3,7 @@ import { get } from "node:http";
 import { createClient } from "turnlog/client";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { chatAt, sseOf } from "../../support/http.ts";
+import { longTest } from "../../support/long.ts";
 import { startWorker } from "../../support/workerd.ts";
 import { eventually, expectRefusal, JSON_TYPE } from "./support.ts";
 import { secretToken } from "./tokens.ts";
@@ -94,7 +95,7 @@ test("a custom auth's expiresAt ends a stream, is checked, and is not stored", a
   await expectRefusal(send(`/chat/${chat.id}`, custom({ expiresAt: "tomorrow" })), 500, "expiresAt");
 });
 
-test("an export that is read too slowly breaks off at the expiry, and says so", async () => {
+longTest("an export that is read too slowly breaks off at the expiry, and says so", async () => {
   const chat = chatAt(worker.url, custom({ id: "exporter" }));
   for (let part = 0; part < 8; part++)
     await chat.json("POST", "/messages", { messages: [{ role: "user", content: `part${part} ${"x".repeat(5e6)}` }] });

@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { longTest } from "../../support/long.ts";
 import { ADMIN, as, eventually, expectRefusal, textsOf, useServer } from "./support.ts";
 
 const server = useServer();
@@ -98,7 +99,7 @@ test("DELETE /chat erases all of one owner's conversations, running ones too, an
   expect(await owner.titles()).toEqual(["Again"]);
 });
 
-test("DELETE /chat says when there are more than one request erases", async () => {
+longTest("DELETE /chat says when there are more than one request erases", async () => {
   const owner = newOwner();
   await server.send("POST", `/list-empty/${owner.user.id}/501`);
   expect(await (await owner.send("DELETE")).json()).toEqual({ erased: 500, more: true });

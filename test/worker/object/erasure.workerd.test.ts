@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
+import { longTest, sized } from "../../support/long.ts";
 import { startWorker } from "../../support/workerd.ts";
 import {
   type Driver,
@@ -29,7 +30,7 @@ const driverOf = ({ url }): Driver => ({
   eventually: (check) => vi.waitFor(check, { timeout: 40_000, interval: 20 }),
 });
 
-test.each(isThorough ? SETUPS : ["plain", EVERYTHING])(
+test.each(isThorough ? SETUPS : sized(["plain"], ["plain", EVERYTHING]))(
   "an erasure finishes by itself after a reset at any write: %s",
   { timeout },
   async (setup) => {
@@ -41,7 +42,7 @@ test.each(isThorough ? SETUPS : ["plain", EVERYTHING])(
   },
 );
 
-test("an erasure finishes by itself after the process is killed at a write", { timeout }, async () => {
+longTest("an erasure finishes by itself after the process is killed at a write", { timeout }, async () => {
   const worker = await startKillable(OPTIONS);
   onTestFinished(() => worker.close());
   const driver = driverOf(worker);

@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { get } from "node:http";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { chatAt } from "../../support/http.ts";
+import { sized } from "../../support/long.ts";
 import { startWorker } from "../../support/workerd.ts";
 import { until } from "./harness.ts";
 
@@ -123,22 +124,21 @@ describe("paging by activity", () => {
     return entries;
   }
 
-  test.each([
-    [1_000, 1],
-    [10_000, 1],
-    [10_000, 0],
-  ])("reads each of the release's %i rows a few times (times differ: %i)", async (count, step) => {
-    const owner = newOwner();
-    const rows = await owner.index("fill", count, step);
-    expect(await pageThrough(owner)).toEqual(rows.reverse().sort((a, b) => b.updated - a.updated));
-    const first = await owner.index("used");
-    await pageThrough(owner);
-    const second = await owner.index("used");
-    console.log(count, step, first, second);
-    expect(first.read).toBeLessThan(4 * count);
-    expect(second.read).toBeLessThan(1.5 * count);
-    expect(second.written).toBe(0);
-  });
+  test.each([[1_000, 1], [sized(1_000, 10_000), 0], ...sized([], [[10_000, 1]])])(
+    "reads each of the release's %i rows a few times (times differ: %i)",
+    async (count, step) => {
+      const owner = newOwner();
+      const rows = await owner.index("fill", count, step);
+      expect(await pageThrough(owner)).toEqual(rows.reverse().sort((a, b) => b.updated - a.updated));
+      const first = await owner.index("used");
+      await pageThrough(owner);
+      const second = await owner.index("used");
+      console.log(count, step, first, second);
+      expect(first.read).toBeLessThan(4 * count);
+      expect(second.read).toBeLessThan(1.5 * count);
+      expect(second.written).toBe(0);
+    },
+  );
 
   test("makes an update dearer only for an owner of many who has used it", async () => {
     const written = [];

@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { descsOf } from "../../support/events.ts";
+import { longTest } from "../../support/long.ts";
 import { type Chat, type Harness, say, startHarness, until, usesTools } from "./harness.ts";
 
 let harness: Harness;
@@ -229,45 +230,53 @@ describe("long logs", () => {
     return reads;
   }
 
-  test("waking, a turn and a history page read as few rows at 10,000 turns as at 100", async () => {
-    const { wake: shortWake, ...short } = await readsAt(100);
-    const { wake: longWake, ...long } = await readsAt(10_000);
+  longTest(
+    "waking, a turn and a history page read as few rows at 10,000 turns as at 100",
+    async () => {
+      const { wake: shortWake, ...short } = await readsAt(100);
+      const { wake: longWake, ...long } = await readsAt(10_000);
 
-    // A wake reads the snapshot and the commits since, of which there are fewer than 64.
-    expect(Math.max(shortWake, longWake)).toBeLessThanOrEqual(70);
-    expect(long).toEqual(short);
-    expect(long.page).toBeGreaterThan(0);
-  }, 180_000);
+      // A wake reads the snapshot and the commits since, of which there are fewer than 64.
+      expect(Math.max(shortWake, longWake)).toBeLessThanOrEqual(70);
+      expect(long).toEqual(short);
+      expect(long.page).toBeGreaterThan(0);
+    },
+    180_000,
+  );
 
-  test("a log of 150 MB is woken, read, continued, cancelled and erased", async () => {
-    const chat = harness.open({ kind: "local" });
-    await chat.probe("fill", "dump", 30);
-    const { total, largest } = await sizes(chat);
-    expect(total).toBeGreaterThan(150e6);
-    expect(largest).toBeLessThanOrEqual(1e6);
-    await harness.worker.restart();
+  longTest(
+    "a log of 150 MB is woken, read, continued, cancelled and erased",
+    async () => {
+      const chat = harness.open({ kind: "local" });
+      await chat.probe("fill", "dump", 30);
+      const { total, largest } = await sizes(chat);
+      expect(total).toBeGreaterThan(150e6);
+      expect(largest).toBeLessThanOrEqual(1e6);
+      await harness.worker.restart();
 
-    const { read } = await cost(chat, async () => {
-      expect(await chat.state()).toMatchObject({ status: "idle", before: expect.any(String) });
-      expect(await chat.json("GET", "/events")).toMatchObject({ more: true });
-      expect(await chat.ask("Hello")).toMatchObject({ reason: "completed", content: "Noted." });
-    });
-    // Reading it all would take more than 150.
-    expect(read).toBeLessThan(40);
+      const { read } = await cost(chat, async () => {
+        expect(await chat.state()).toMatchObject({ status: "idle", before: expect.any(String) });
+        expect(await chat.json("GET", "/events")).toMatchObject({ more: true });
+        expect(await chat.ask("Hello")).toMatchObject({ reason: "completed", content: "Noted." });
+      });
+      // Reading it all would take more than 150.
+      expect(read).toBeLessThan(40);
 
-    let results = 0;
-    for (let page = { cursor: "0", more: true, events: [] }; page.more; ) {
-      page = await chat.json("GET", `/events?after=${page.cursor}`);
-      const lengths = descsOf(page.events, "PostToolCall").map(({ result }) => `${result}`.length);
-      expect([[], [5e6]]).toContainEqual(lengths);
-      results += lengths.length;
-    }
-    expect(results).toBe(30);
+      let results = 0;
+      for (let page = { cursor: "0", more: true, events: [] }; page.more; ) {
+        page = await chat.json("GET", `/events?after=${page.cursor}`);
+        const lengths = descsOf(page.events, "PostToolCall").map(({ result }) => `${result}`.length);
+        expect([[], [5e6]]).toContainEqual(lengths);
+        results += lengths.length;
+      }
+      expect(results).toBe(30);
 
-    await chat.post({ id: "stuck", content: "hang" });
-    expect(await chat.cancel()).toEqual({ cancelled: ["stuck"] });
-    expect(await chat.json("DELETE")).toEqual({ erased: true });
-    expect(await chat.tables()).toEqual([]);
-    expect(await chat.probe("alarmAt")).toBeNull();
-  }, 180_000);
+      await chat.post({ id: "stuck", content: "hang" });
+      expect(await chat.cancel()).toEqual({ cancelled: ["stuck"] });
+      expect(await chat.json("DELETE")).toEqual({ erased: true });
+      expect(await chat.tables()).toEqual([]);
+      expect(await chat.probe("alarmAt")).toBeNull();
+    },
+    180_000,
+  );
 });
