@@ -29,8 +29,9 @@ export default defineConfig({
     globalSetup: "scripts/build-playground.js",
     // Many tests wait for a timer or for another process, so there are more workers than cores.
     maxWorkers: Math.min(availableParallelism() + 2, 8),
-    // A worker loads the source, miniflare and wrangler once for all its files. So a test must put back what it replaces.
+    // A worker loads the source, miniflare and wrangler once for all its files.
     isolate: false,
+    setupFiles: "test/support/setup.ts",
     fsModuleCache: true,
     silent: "passed-only",
     projects: [

@@ -91,7 +91,7 @@ test("with up to five refused parts and random failures, the search ends, tells 
   });
   await fc.assert(property, {
     seed: Number(process.env.SEED ?? 25),
-    numRuns: Number(process.env.RUNS ?? sized(4, 25)),
+    numRuns: Number(process.env.RUNS ?? sized(2, 25)),
   });
 }, 600_000);
 

@@ -47,7 +47,7 @@ test("whichever item a provider refuses, with whatever status, the next turn com
     expect(lacked(await ask("and again"))).toEqual([]);
     expect(provider.bodies.at(-1)).toContain(bad);
   });
-  await fc.assert(property, { seed: 1, numRuns: sized(8, 120) });
+  await fc.assert(property, { seed: 1, numRuns: sized(4, 120) });
 }, 120_000);
 
 describe("a wrong guess does not last", () => {

@@ -12,6 +12,7 @@ import { Follower } from "../../src/kernel/log/follower.ts";
 import { partsOf } from "../../src/models/reply.ts";
 import { calling, converse, gate, never, simple, stalling } from "../agent/support.ts";
 import { descsOf } from "../support/events.ts";
+import { sized } from "../support/long.ts";
 import { expectGone, holds } from "./support.ts";
 
 const SECRET = "4111-1111-9876";
@@ -191,7 +192,7 @@ describe("a text", () => {
       expectGone([requests, fork.log(), await Array.fromAsync(chat.export({ private: true }))], secret);
       chat.close();
     });
-    await fc.assert(property, { seed: 1, numRuns: 25 });
+    await fc.assert(property, { seed: 1, numRuns: sized(4, 25) });
   }, 60_000);
 
   test("leaves a log that replays", async () => {

@@ -1,4 +1,4 @@
-import { afterAll, expect, test, vi } from "vitest";
+import { expect, test, vi } from "vitest";
 import { sized } from "../support/long.ts";
 import { killAtEveryWrite, SETUPS } from "../worker/object/erasure-kills.ts";
 import { Conversation, Index, STEPS, Witness } from "../worker/object/erasure-worker.ts";
@@ -15,7 +15,6 @@ vi.mock("cloudflare:workers", () => ({
 }));
 // Node would take the length for a transformer.
 vi.stubGlobal("FixedLengthStream", new Proxy(TransformStream, { construct: () => new TransformStream() }));
-afterAll(() => void vi.unstubAllGlobals());
 
 /** Past the watchdog and a few retries. */
 const PATIENCE_MS = [0, 100, 1_000, 10_000, 60_000];

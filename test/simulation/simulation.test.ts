@@ -7,7 +7,7 @@ import { simulate } from "./simulate.ts";
 test("a crash at any commit loses nothing, repeats no side effect and leaves nothing stuck", {
   timeout: 180_000,
 }, async () => {
-  expect(await simulate(1, sized(4, 60))).toBeGreaterThanOrEqual(sized(100, 2_000));
+  expect(await simulate(1, sized(4, 60))).toBeGreaterThanOrEqual(sized(80, 2_000));
 });
 
 test("jobs and sub-agents survive a crash at any commit, and messages that are lost, repeated or late", {

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
-import { longTest } from "../../support/long.ts";
+import { sized } from "../../support/long.ts";
 import { startProvider } from "../../support/provider.ts";
 import { startKillable } from "./killable.ts";
 
@@ -166,71 +166,66 @@ test("a request that a kill finds waiting for room costs nothing, and is made af
   expect(await settled("waiter")).toBeGreaterThan(0.9 * bills.get("waiter"));
 });
 
-longTest(
-  "under random cancels, kills, tabs, PDFs and sub-agents the bill keeps to the cap, and nobody is refused early",
-  async () => {
-    const action = fc.record({
-      content: fc.constantFrom(
-        "think 400",
-        "think 60000",
-        "write 3000",
-        "write 16000",
-        "helper 3 write 2000",
-        "helper 2 think 300",
-      ),
-      hasPdf: fc.nat(5).map((roll) => roll === 0),
-      cancelAfterMs: fc.option(fc.nat(600), { freq: 2 }),
-      pauseMs: fc.nat(120),
-    });
-    const seed = Number(process.env.SEED ?? 26);
-    const users = await fc.sample(fc.array(action, { minLength: 24, maxLength: 24 }), {
-      seed,
-      numRuns: 6,
-      unbiased: true,
-    });
-    const again = (...args: Parameters<typeof call>) =>
-      vi.waitFor(async () => {
-        const answer = await call(...args);
-        expect(answer.status).not.toBe(503);
-        return answer;
-      }, patiently);
-    const runs = users.map(async (actions, user) => {
-      const owner = `random${user}`;
-      const results = [];
-      for (const [tab, { content, hasPdf, cancelAfterMs, pauseMs }] of actions.entries()) {
-        await pause(pauseMs);
-        const id = `${owner}-${tab}`;
-        await again(id, "send", { id: "m", content, attachments: hasPdf ? [pdf] : [] });
-        const waitMs = cancelAfterMs ?? (content === "think 60000" ? 1_000 : undefined);
-        const cancelled =
-          waitMs === undefined ? undefined : pause(waitMs).then(() => again(id, "cancel", { turn: "m" }));
-        results.push(
-          Promise.resolve(cancelled).then(async () => {
-            const { reason } = await again(id, "result", "m");
-            const leftUsd = reason === "stopped" ? CAP_USD - (await again(owner, "spend")).usd : 0;
-            expect(leftUsd).toBeLessThanOrEqual(WORST_USD);
-            return reason;
-          }),
-        );
-      }
-      return { owner, reasons: await Promise.all(results) };
-    });
-    const all = Promise.all(runs);
-    all.catch(() => {});
-    for (const waitMs of [700, 1_300]) {
-      await pause(waitMs);
-      await worker.kill();
-      await worker.start();
+test("under random cancels, kills, tabs, PDFs and sub-agents the bill keeps to the cap, and nobody is refused early", async () => {
+  const action = fc.record({
+    content: fc.constantFrom(
+      "think 400",
+      "think 60000",
+      "write 3000",
+      "write 16000",
+      "helper 3 write 2000",
+      "helper 2 think 300",
+    ),
+    hasPdf: fc.nat(5).map((roll) => roll === 0),
+    cancelAfterMs: fc.option(fc.nat(600), { freq: 2 }),
+    pauseMs: fc.nat(120),
+  });
+  const seed = Number(process.env.SEED ?? 26);
+  const users = await fc.sample(fc.array(action, { minLength: 24, maxLength: 24 }), {
+    seed,
+    numRuns: sized(1, 6),
+    unbiased: true,
+  });
+  const again = (...args: Parameters<typeof call>) =>
+    vi.waitFor(async () => {
+      const answer = await call(...args);
+      expect(answer.status).not.toBe(503);
+      return answer;
+    }, patiently);
+  const runs = users.map(async (actions, user) => {
+    const owner = `random${user}`;
+    const results = [];
+    for (const [tab, { content, hasPdf, cancelAfterMs, pauseMs }] of actions.entries()) {
+      await pause(pauseMs);
+      const id = `${owner}-${tab}`;
+      await again(id, "send", { id: "m", content, attachments: hasPdf ? [pdf] : [] });
+      const waitMs = cancelAfterMs ?? (content === "think 60000" ? 1_000 : undefined);
+      const cancelled = waitMs === undefined ? undefined : pause(waitMs).then(() => again(id, "cancel", { turn: "m" }));
+      results.push(
+        Promise.resolve(cancelled).then(async () => {
+          const { reason } = await again(id, "result", "m");
+          const leftUsd = reason === "stopped" ? CAP_USD - (await again(owner, "spend")).usd : 0;
+          expect(leftUsd).toBeLessThanOrEqual(WORST_USD);
+          return reason;
+        }),
+      );
     }
-    for (const { owner, reasons } of await all) {
-      const counted = await settled(owner);
-      expect(reasons).not.toContain("failed");
-      expect(bills.get(owner)).toBeLessThanOrEqual(CAP_USD * 1.1);
-      expect(counted).toBeGreaterThan(0.9 * bills.get(owner));
-    }
-    expect((await all).flatMap(({ reasons }) => reasons)).toEqual(
-      expect.arrayContaining(["completed", "cancelled", "stopped"]),
-    );
-  },
-  180_000,
-);
+    return { owner, reasons: await Promise.all(results) };
+  });
+  const all = Promise.all(runs);
+  all.catch(() => {});
+  for (const waitMs of [700, 1_300]) {
+    await pause(waitMs);
+    await worker.kill();
+    await worker.start();
+  }
+  for (const { owner, reasons } of await all) {
+    const counted = await settled(owner);
+    expect(reasons).not.toContain("failed");
+    expect(bills.get(owner)).toBeLessThanOrEqual(CAP_USD * 1.1);
+    expect(counted).toBeGreaterThan(0.9 * bills.get(owner));
+  }
+  expect((await all).flatMap(({ reasons }) => reasons)).toEqual(
+    expect.arrayContaining(["completed", "cancelled", "stopped"]),
+  );
+}, 180_000);
