@@ -3,7 +3,7 @@ import { Agent, fallbackModel, ModelError, summarizeWith } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, test } from "vitest";
 import { descsOf } from "../support/events.ts";
-import { sized } from "../support/long.ts";
+import { longTest, sized } from "../support/long.ts";
 import { file, lacked, refusing, words } from "./refusing-provider.ts";
 import { calling, converse, simple } from "./support.ts";
 
@@ -95,25 +95,32 @@ test("with up to five refused parts and random failures, the search ends, tells 
   });
 }, 600_000);
 
-test("the search ends even if the provider never stops failing at random", async () => {
-  const { chat, provider, ask } = await withHistory(2_000);
-  const bad = ["m3.", "m600.", "m601.", "m1500.", "m1998."];
-  const dice = await fc.sample(fc.nat(9), { seed: 7, numRuns: 5_000, unbiased: true });
-  provider.error = (request) => (dice.pop() < 3 || marksIn(request).some((mark) => bad.includes(mark))) && rejected();
-  let result = await ask();
-  for (let turns = 0; turns < 40 && (isSearching(chat) || result.reason !== "completed"); turns++) result = await ask();
-  expect([isSearching(chat), result.removed.map(({ id }) => id)]).toEqual([false, expect.arrayContaining(bad)]);
-}, 60_000);
+longTest(
+  "the search ends even if the provider never stops failing at random",
+  async () => {
+    const { chat, provider, ask } = await withHistory(2_000);
+    const bad = ["m3.", "m600.", "m601.", "m1500.", "m1998."];
+    const dice = await fc.sample(fc.nat(9), { seed: 7, numRuns: 5_000, unbiased: true });
+    provider.error = (request) => (dice.pop() < 3 || marksIn(request).some((mark) => bad.includes(mark))) && rejected();
+    let result = await ask();
+    for (let turns = 0; turns < 40 && (isSearching(chat) || result.reason !== "completed"); turns++)
+      result = await ask();
+    expect([isSearching(chat), result.removed.map(({ id }) => id)]).toEqual([false, expect.arrayContaining(bad)]);
+  },
+  60_000,
+);
 
 describe("a part that is always refused", () => {
   const worst = { addedFields: () => ["cache_control"] };
 
-  test.each([
-    ["400", rejected, "m0."],
+  const CASES = [
     ["400", rejected, "m1001."],
+    ["400", rejected, "m0."],
     ["500", failed, "m0."],
     ["500", failed, "m1997."],
-  ])(
+  ];
+
+  test.each(sized(CASES.slice(0, 1), CASES))(
     "with %s takes at most 20 extra requests to find among 2,000, and 6 in the next 100 turns",
     async (_, error, bad) => {
       const { provider, ask } = await withHistory(1_998, worst);
@@ -418,7 +425,7 @@ describe("a provider that starts to refuse the same item in another way", () => 
 describe("a provider that takes 20 images", () => {
   const imagesIn = ({ messages }) => messages.flatMap(({ attachments = [] }) => attachments).length;
 
-  test.each([1, 3, 10])("is sent the newest 20 when a user sends %i every two hours", async (count) => {
+  test.each(sized([10], [1, 3, 10]))("is sent the newest 20 when a user sends %i every two hours", async (count) => {
     const { chat, provider, ask } = await withHistory(2);
     let paid = 0;
     provider.error = (request) => (imagesIn(request) > 20 ? rejected() : void paid++);

@@ -1,4 +1,5 @@
 import { execFile } from "node:child_process";
+import { fileURLToPath } from "node:url";
 import { expect, test, vi } from "vitest";
 import { longTest } from "../support/long.ts";
 import { useProvider } from "./provider.ts";
@@ -6,6 +7,8 @@ import { useProvider } from "./provider.ts";
 vi.setConfig({ testTimeout: 60_000 });
 
 const KEY = "plainlettersecret";
+/** Each run would otherwise compile npm and the whole source again. */
+const NODE_COMPILE_CACHE = fileURLToPath(new URL("../../node_modules/.cache/node", import.meta.url));
 const NAMES = ["plain", "tool", "image", "cache", "pruned"];
 
 /** Runs the command. The shell's own providers are left out, so that no real one can be reached. */
@@ -13,7 +16,8 @@ function live(settings, ...args) {
   const inherited = Object.entries(process.env).filter(
     ([name]) => !/^(OPENAI|ANTHROPIC|GOOGLE|MAX_OUTPUT)_/.test(name),
   );
-  const options = { env: { ...Object.fromEntries(inherited), ...settings }, shell: process.platform === "win32" };
+  const env = { NODE_COMPILE_CACHE, ...Object.fromEntries(inherited), ...settings };
+  const options = { env, shell: process.platform === "win32" };
   return new Promise((resolve) =>
     execFile("npm", ["run", "--silent", "test:live", "--", ...args], options, (error, stdout, stderr) =>
       resolve({ code: error?.code ?? 0, output: stdout + stderr }),
