@@ -1,5 +1,4 @@
 import { globSync, readFileSync } from "node:fs";
-import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
@@ -27,8 +26,8 @@ export default defineConfig({
   },
   test: {
     globalSetup: "scripts/build-playground.js",
-    // Many tests wait for a timer or for another process, so there are more workers than cores.
-    maxWorkers: Math.min(availableParallelism() + 2, 8),
+    // `npm test` and `npm run test:long` ask for more, because many of their tests wait for a timer or another process.
+    maxWorkers: 2,
     // A worker loads the source, miniflare and wrangler once for all its files.
     isolate: false,
     setupFiles: "test/support/setup.ts",

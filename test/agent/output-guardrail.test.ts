@@ -4,6 +4,7 @@ import { scriptedModel, testConversation } from "turnlog/testing";
 import { expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
 import { descsOf, streamedText } from "../support/events.ts";
+import { sized } from "../support/long.ts";
 import { converse, never, stalling } from "./support.ts";
 
 const EMAIL = /\b[\w.]+@\w+(\.\w+)+/g;
@@ -187,7 +188,7 @@ test("however a reply is interleaved and wherever it is cut, what gets out is a 
       expect(["", stored?.content]).toContain(result.content ?? "");
     },
   );
-  await fc.assert(property, { seed: 1, numRuns: 400 });
+  await fc.assert(property, { seed: 1, numRuns: sized(100, 400) });
 });
 
 test("JSON is matched as it reads once parsed, however it is escaped, fenced, split or cut", async () => {
@@ -247,7 +248,7 @@ test("JSON is matched as it reads once parsed, however it is escaped, fenced, sp
         expect(stored.content.slice(0, shown.length)).toBe(shown);
     },
   );
-  await fc.assert(property, { seed: 1, numRuns: 400 });
+  await fc.assert(property, { seed: 1, numRuns: sized(100, 400) });
 });
 
 test.each([

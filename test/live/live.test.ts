@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import { fileURLToPath } from "node:url";
 import { expect, test, vi } from "vitest";
-import { longTest } from "../support/long.ts";
+import { longTest, sized } from "../support/long.ts";
 import { useProvider } from "./provider.ts";
 
 vi.setConfig({ testTimeout: 60_000 });
@@ -32,27 +32,34 @@ const settingsFor = ({ baseURL }, name = "OPENAI", model = "test-model") => ({
 });
 const marksIn = (output) => output.match(/^(?:pass|FAIL|skip) \w+/gm);
 
-test.each([
+const PROVIDERS = [
   ["a compatible server", "OPENAI", "test-model", [], "/chat/completions", "reasoning_content"],
   ["OpenAI's Responses API", "OPENAI", "gpt-5.5", ["--responses"], "/responses", "openai-signed"],
   ["Anthropic", "ANTHROPIC", "claude-sonnet-5-5", [], "/messages", "claude-signed"],
   ["Google", "GOOGLE_GENERATIVE_AI", "gemini-3-pro-preview", [], "GenerateContent", "gemini-signed"],
-])("every check passes with %s, and the cost is stated before and after", async (_, name, model, args, path, state) => {
-  const provider = await useProvider();
-  const { code, output } = await live(settingsFor(provider, name, model), "--prices", "5,30", ...args);
+];
 
-  expect(marksIn(output), output).toEqual(NAMES.map((check) => `pass ${check}`));
-  expect(code).toBe(0);
-  expect(provider.requests.map(({ url }) => url.includes(path))).toEqual(Array(10).fill(true));
-  const pruned = JSON.stringify(provider.requests.at(-1).body);
-  expect(pruned).toContain(state);
-  expect(pruned).not.toContain("stock list");
+test.each(sized(PROVIDERS.slice(0, 1), PROVIDERS))(
+  "every check passes with %s, and the cost is stated before and after",
+  async (_, name, model, args, path, state) => {
+    const provider = await useProvider();
+    const { code, output } = await live(settingsFor(provider, name, model), "--prices", "5,30", ...args);
 
-  const input = provider.requests.reduce((sum, { body }) => sum + Math.ceil(JSON.stringify(body).length / 4), 0);
-  const dollars = ((input * 5 + 100 * 30) / 1e6).toFixed(4);
-  expect(output).toMatch(/Requests: 10\. They will use about 32,250 input and 4,400 output tokens, or \$0\.293.*pass/s);
-  expect(output).toContain(`Used ${input.toLocaleString("en")} input and 100 output tokens, or $${dollars}.`);
-});
+    expect(marksIn(output), output).toEqual(NAMES.map((check) => `pass ${check}`));
+    expect(code).toBe(0);
+    expect(provider.requests.map(({ url }) => url.includes(path))).toEqual(Array(10).fill(true));
+    const pruned = JSON.stringify(provider.requests.at(-1).body);
+    expect(pruned).toContain(state);
+    expect(pruned).not.toContain("stock list");
+
+    const input = provider.requests.reduce((sum, { body }) => sum + Math.ceil(JSON.stringify(body).length / 4), 0);
+    const dollars = ((input * 5 + 100 * 30) / 1e6).toFixed(4);
+    expect(output).toMatch(
+      /Requests: 10\. They will use about 32,250 input and 4,400 output tokens, or \$0\.293.*pass/s,
+    );
+    expect(output).toContain(`Used ${input.toLocaleString("en")} input and 100 output tokens, or $${dollars}.`);
+  },
+);
 
 const rejects = (pattern) => (_, sent) => pattern.test(sent) && { status: 400, text: "Not that" };
 longTest.each([

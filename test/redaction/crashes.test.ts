@@ -105,17 +105,17 @@ test.each(ORIGINS)(
   120_000,
 );
 
-test.each(sized(["message"], ORIGINS))(
+longTest.each(ORIGINS)(
   "a crash at any commit leaves the redaction of a text from a %s done or finishing",
   async (origin) => {
     let finishedByItself = 0;
-    for (const afterMs of sized([9], [0, 9, 30, 1_000])) {
+    for (const afterMs of [0, 9, 30, 1_000]) {
       const { commits } = await play(origin, afterMs);
       for (let commit = 0; commit < commits; commit++)
         for (const written of [false, true, "unconfirmed"])
           if ((await play(origin, afterMs, { commit, written })).finishedByItself) finishedByItself++;
     }
-    expect(finishedByItself).toBeGreaterThan(sized(0, 20));
+    expect(finishedByItself).toBeGreaterThan(20);
   },
   240_000,
 );

@@ -19,7 +19,7 @@ vi.stubGlobal("FixedLengthStream", new Proxy(TransformStream, { construct: () =>
 /** Past the watchdog and a few retries. */
 const PATIENCE_MS = [0, 100, 1_000, 10_000, 60_000];
 
-test.each(sized(["plain", "children"], SETUPS))(
+test.each(sized(["plain"], SETUPS))(
   "an erasure finishes by itself after a kill at any write: %s",
   { timeout: 120_000 },
   (setup) =>

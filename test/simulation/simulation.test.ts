@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { sized } from "../support/long.ts";
+import { isLong, sized } from "../support/long.ts";
 import { checkReplay } from "./replay-checks.ts";
 import { familyScripts, scripts } from "./script.ts";
 import { simulate } from "./simulate.ts";
@@ -14,7 +14,7 @@ test("jobs and sub-agents survive a crash at any commit, and messages that are l
   timeout: 180_000,
 }, async () => {
   expect(await simulate(1, sized(30, 400), { kind: familyScripts, crashes: false })).toBeGreaterThan(sized(30, 400));
-  expect(await simulate(2, sized(2, 20), { kind: familyScripts })).toBeGreaterThanOrEqual(sized(20, 1_000));
+  expect(await simulate(2, sized(1, 20), { kind: familyScripts })).toBeGreaterThanOrEqual(sized(4, 1_000));
 });
 
 test("every history replays, and its log says what the model really got", { timeout: 180_000 }, async () => {
@@ -22,6 +22,6 @@ test("every history replays, and its log says what the model really got", { time
     expect(await simulate(3, sized(15, 200), { kind, crashes: false, check: checkReplay })).toBeGreaterThan(
       sized(15, 200),
     );
-    expect(await simulate(4, sized(1, 8), { kind, check: checkReplay })).toBeGreaterThan(sized(1, 200));
+    if (isLong) expect(await simulate(4, 8, { kind, check: checkReplay })).toBeGreaterThan(200);
   }
 });

@@ -1,5 +1,6 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { sized } from "../../support/long.ts";
 import { ADMIN, as, expectRefusal, JSON_TYPE, ROUTES, useServer } from "./support.ts";
 
 const server = useServer();
@@ -158,7 +159,7 @@ test("random bodies, cursors and ids never give a 500 or a broken log", async ()
     statuses.add(response.status);
     expect(response.status).toBeLessThan(500);
   });
-  await fc.assert(property, { seed: 1, numRuns: 600 });
+  await fc.assert(property, { seed: 1, numRuns: sized(150, 600) });
   expect([...statuses]).toEqual(expect.arrayContaining([200, 202, 400, 404, 410]));
   expect(await server.chat({ id: "shared" }).log()).not.toEqual([]);
 });
