@@ -9,6 +9,9 @@ export type { Report, Verbs } from "./agent/verbs.ts";
 export { type ErrorCode, TurnlogError } from "./common/error.ts";
 export type { Json } from "./common/json.ts";
 export type { AgentLimits } from "./common/limits.ts";
+export type { ForkInput } from "./features/fork/make-fork.ts";
+export type { AppendedMessage } from "./features/import/input.ts";
+export { type AgentToolOptions, agentTool } from "./features/sub-agents/tool.ts";
 export type { CallContext, Context, ToolContext, UserMessage } from "./kernel/definition/context.ts";
 export type { AgentOptions, Dynamic, Summarize } from "./kernel/definition/definition.ts";
 export type {
@@ -28,8 +31,6 @@ export type {
 export type { JsonSchema } from "./kernel/definition/schema.ts";
 export { type Store, type StoreHandle, store } from "./kernel/definition/store.ts";
 export {
-  type AgentToolOptions,
-  agentTool,
   type Tool,
   ToolError,
   type ToolOptions,
@@ -38,10 +39,8 @@ export {
 export { createEvent, isCancellation, isIncoming, isStarting, isStopping } from "./kernel/events/event.ts";
 export type {
   AnswerInput,
-  AppendedMessage,
   CancelInput,
   EventsQuery,
-  ForkInput,
   MessageInput,
   MessageLike,
   RegenerateInput,

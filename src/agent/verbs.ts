@@ -1,26 +1,21 @@
 import { type Json, toJson } from "../common/json.ts";
 import { HTTP_LIMITS } from "../common/limits.ts";
-import { makeFork } from "../features/fork/fork.ts";
-import type { CommandName, Input, Link, Output } from "../kernel/commands/command.ts";
+import { ForkInput, makeFork } from "../features/fork/make-fork.ts";
+import type { AppendedMessage } from "../features/import/input.ts";
+import { commandNamed } from "../features/index.ts";
+import type { Link } from "../features/link.ts";
+import type { CommandName, Input, Output } from "../kernel/commands/command.ts";
 import type { Store } from "../kernel/definition/store.ts";
-import {
+import type {
   AnswerInput,
-  type AppendedMessage,
-  AppendInput,
   CancelInput,
   EventsQuery,
-  ForkInput,
-  MessageInput,
-  type MessageLike,
-  NoticeInput,
+  MessageLike,
   RegenerateInput,
   StateQuery,
-  SteerInput,
   StepInput,
-  TitleInput,
 } from "../kernel/events/inputs.ts";
-import { checkDepth, parseValue, withId } from "../kernel/events/parse.ts";
-import { RedactInput } from "../kernel/events/redaction.ts";
+import { checkDepth, parseValue } from "../kernel/events/parse.ts";
 import type { StoredEvent } from "../kernel/events/schema.ts";
 import type { Attachment, NewFile, User } from "../kernel/events/values.ts";
 import type { ConversationState, EventPage } from "../kernel/log/pages.ts";
@@ -61,27 +56,27 @@ export class Verbs<Result = Json> {
 
   /** Queues a message, and resolves as soon as it is stored. */
   async send(message: MessageLike | string): Promise<Receipt> {
-    return this.#call("send", withId(parseValue(MessageInput, inputOf(message))));
+    return this.#send("send", inputOf(message));
   }
 
   /** Adds a message to the running turn, between its steps. If none is running, it starts one. */
   async steer(message: Omit<MessageLike, "at"> | string): Promise<Receipt> {
-    return this.#call("external", withId(parseValue(SteerInput, { ...inputOf(message), type: "UserMessage" })));
+    return this.#send("external", { ...inputOf(message), type: "UserMessage" });
   }
 
   /** Leaves a private notice for the model to read at its next step. It starts no turn. */
   async notify(content: string, id?: string): Promise<void> {
-    await this.#call("external", withId(parseValue(NoticeInput, { type: "Diagnostics", content, id })));
+    await this.#send("external", { type: "Diagnostics", content, id });
   }
 
   /** Runs a turn with no new message. */
   async step(input: StepInput = {}): Promise<TurnResult<Result>> {
-    return this.result((await this.#call("step", withId(parseValue(StepInput, input)))).turn);
+    return this.result((await this.#send("step", input)).turn);
   }
 
   /** Answers the last message again, or an earlier or edited one. What came after it leaves the history. */
   async regenerate(input: Omit<RegenerateInput, "meta"> & { meta?: object } = {}): Promise<TurnResult<Result>> {
-    return this.result((await this.#call("regenerate", withId(parseValue(RegenerateInput, input)))).turn);
+    return this.result((await this.#send("regenerate", input)).turn);
   }
 
   /** Answers a call that waits. While others still do, the result is `waiting`; the last answer runs the new turn. */
@@ -93,7 +88,7 @@ export class Verbs<Result = Json> {
 
   /** Answers a call that waits, and resolves as soon as that is stored. */
   async sendAnswer(toolCallId: string, answer: AnswerLike): Promise<Receipt> {
-    return this.#call("answer", { ...parseValue(AnswerInput, answer), toolCallId });
+    return this.#send("answer", { ...answer, toolCallId });
   }
 
   /** Tells a suspended call of its work, and resolves as soon as that is stored. The same outcome again does no harm. */
@@ -106,7 +101,7 @@ export class Verbs<Result = Json> {
 
   /** Adds messages to the history, and runs no model or hook. One whose `id` is there already is passed over. */
   async append(messages: readonly AppendedMessage[]): Promise<{ ids: string[] }> {
-    return this.#call("append", { messages: parseValue(AppendInput, { messages }).messages.map(withId) });
+    return this.#send("append", { messages });
   }
 
   /** Cancels the running turn and every sub-agent. Until `resume`, messages are stored and no model answers. */
@@ -120,7 +115,7 @@ export class Verbs<Result = Json> {
 
   /** Names the conversation in its owner's list. */
   async setTitle(title: string): Promise<void> {
-    await this.#call("setTitle", parseValue(TitleInput, { title }));
+    await this.#send("setTitle", { title });
   }
 
   /** Makes a new conversation with the history, stores and files as they were after a turn. */
@@ -138,7 +133,7 @@ export class Verbs<Result = Json> {
 
   /** Cancels a turn or a suspended call. With no argument: the running turn and the messages that wait, but no schedule or background call. */
   async cancel(input: CancelInput = {}): Promise<{ cancelled: string[] }> {
-    return this.#call("cancel", parseValue(CancelInput, input));
+    return this.#send("cancel", input);
   }
 
   /** Waits for a turn's end. It works for turns that ended long ago too. */
@@ -149,12 +144,12 @@ export class Verbs<Result = Json> {
 
   /** The status, the newest messages, the calls that wait and the queue. */
   async state(query: StateQuery = {}): Promise<ConversationState> {
-    return this.#call("state", parseValue(StateQuery, query));
+    return this.#send("state", query);
   }
 
   /** A page of the log. */
   async readEvents(query: EventsQuery = {}): Promise<EventPage> {
-    return this.#call("events", parseValue(EventsQuery, query));
+    return this.#send("events", query);
   }
 
   /** What the model was sent for the reply at `seq`, and what in it broke with the request before. */
@@ -190,12 +185,20 @@ export class Verbs<Result = Json> {
    * const { found } = await chat.redact({ text: "4111 1111 1111 1111" });
    */
   async redact(input: { messageId: string } | { text: string }): Promise<{ found: boolean }> {
-    return this.#call("redact", parseValue(RedactInput, input));
+    return this.#send("redact", input);
   }
 
   /** Aborts whatever is running, and deletes the conversation. */
   async erase(): Promise<void> {
     await this.#call("erase", {});
+  }
+
+  /** Checks what the caller has given against the command's schema, and sends the command. */
+  #send<Name extends CommandName>(name: Name, given: object): Promise<Output<Name>> {
+    const { schema, withIds } = commandNamed(name);
+    if (!schema) throw new Error(`The command "${name}" takes no input from callers.`);
+    const input = parseValue(schema, given);
+    return this.#call(name, withIds?.(input) ?? input);
   }
 
   #call<V extends CommandName>(verb: V, input: Input<V>): Promise<Output<V>> {

@@ -1,8 +1,27 @@
-import type { Conversation } from "../kernel/conversation.ts";
-import { combine, type Features } from "../kernel/feature.ts";
+import type { CommandName, Input, Output } from "../kernel/commands/command.ts";
+import type { CommandDefinition } from "../kernel/commands/definition.ts";
+import { combineFeatures, type Features } from "../kernel/feature.ts";
+import { cron } from "./cron/index.ts";
+import { ConversationFiles } from "./files/files.ts";
+import { files } from "./files/index.ts";
+import { fork } from "./fork/index.ts";
+import { importing } from "./import/index.ts";
 import { recovery } from "./recovery/index.ts";
 import { redaction } from "./redaction/index.ts";
+import { retention } from "./retention/index.ts";
+import { subAgents } from "./sub-agents/index.ts";
+import { titles } from "./titles/index.ts";
 import { usage } from "./usage/index.ts";
 
-/** Every conversation has all of these. */
-export const FEATURES: Features<Conversation> = combine([recovery, usage, redaction]);
+/**
+ * Every conversation has all of these. Each part of a feature runs in this order. Retention and forks come last, because
+ * they look at, or replace, the work that the others have due.
+ */
+export const FEATURES: Features = combineFeatures(
+  [subAgents, cron, files, importing, recovery, usage, redaction, titles, retention, fork],
+  (runtime) => new ConversationFiles(runtime),
+);
+
+export function commandNamed<Name extends CommandName>(name: Name): CommandDefinition<Input<Name>, Output<Name>> {
+  return FEATURES.commands[name];
+}

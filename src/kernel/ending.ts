@@ -1,4 +1,4 @@
-// The events that close a turn or its calls, whichever way it ends.
+// The events that close a turn and its calls, whichever way the turn ends.
 import { describeCause, isErrorCode, report, TurnlogError } from "../common/error.ts";
 import type { Lifetime } from "../common/lifetime.ts";
 import { ModelError } from "../models/model.ts";
@@ -22,7 +22,7 @@ export class Interrupt extends Error {
   }
 }
 
-/** The ending that cut a lifetime short. There is none if it was the whole conversation that closed. */
+/** The ending that cut a lifetime short. There is none if the lifetime ended because the whole conversation closed. */
 export function interruptionOf({ reason }: Lifetime): TurnEnd | undefined {
   return reason instanceof Interrupt ? reason.ending : undefined;
 }
@@ -38,7 +38,7 @@ export const OUTCOME_UNKNOWN: CallError = {
   error: "The call was interrupted, outcome unknown: it may or may not have taken effect.",
 };
 
-/** Only errors that were written to be shown are shown. Any other exception's text stays private. */
+/** The ending for a thrown error. Only errors that were written for users are shown, and any other's text stays private. */
 export function failure(error: unknown): TurnEnd {
   if (error instanceof ModelError || error instanceof TurnlogError) {
     const cause = error instanceof ModelError ? error.detail : undefined;
@@ -48,7 +48,7 @@ export function failure(error: unknown): TurnEnd {
   return { reason: "failed", error: { code: "internal", message }, cause: describeCause(error) };
 }
 
-/** For a request that has no turn to fail. */
+/** The error to throw for a failure in a request that has no turn. */
 export function errorOf({ error, cause }: Extract<TurnEnd, { reason: "failed" }>): TurnlogError {
   report("request_failed", { ...error, cause });
   return new TurnlogError(isErrorCode(error.code) ? error.code : "internal", error.message);
@@ -58,7 +58,7 @@ export function errorResult(toolCall: ToolCall, failed: CallError): Desc<"PostTo
   return { type: "PostToolCall", toolCall, ...failed, rendered: `Error: ${failed.error}` };
 }
 
-/** A result for every open call, without which a provider refuses the history for good. */
+/** A result for every open call. A provider refuses a history in which a call has no result. */
 export function closedCallEvents(state: State, why: string): Desc<"PostToolCall">[] {
   return openCalls(state).map((call) =>
     errorResult(call.started ?? call.toolCall, closedAs(call, findJob(state, call.toolCall.id), why)),
@@ -86,8 +86,8 @@ export function stoppingEvents(turn: string, ending: TurnEnd, usage: Usage): Pla
 }
 
 /**
- * Takes a message out of the queue, and ends its turn before it has started. A notice has no turn. A schedule
- * `isUndone` if a rewind or a fork takes it away, so that its agent may make it again.
+ * Takes a message out of the queue, and ends its turn before that has started. A notice has no turn to end.
+ * With `isUndone`, the agent may schedule a message with the same id again.
  */
 export function withdrawalEvents(
   { messageId, kind }: Pick<Queued, "messageId" | "kind">,
@@ -99,7 +99,7 @@ export function withdrawalEvents(
   return [{ turn: messageId, desc }, ...stoppingEvents(messageId, ending, NO_USAGE)];
 }
 
-/** For `catch`, after a turn's end: there `stopSync` is a way to leave a hook, and no failure. */
+/** A `catch` handler for hooks that run after their turn has ended. There `stopSync` only leaves the hook, and is no failure. */
 export function unlessStopped(life: Lifetime): (error: unknown) => void {
   return (error) => {
     if (interruptionOf(life)?.reason !== "stopped") throw error;

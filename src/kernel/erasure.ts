@@ -1,42 +1,30 @@
-// Erasing a conversation. What it still owes the outside is carried over into a new log, which goes when that is done.
+// Erasing a conversation. The effects that still have to run, such as `onErase`, are carried over into a new log.
+// That log is no conversation, and is deleted once its outbox is empty.
 
 import { within } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
-import { childrenOf } from "../features/sub-agents/status.ts";
-import { agentConfigEvents } from "./agent-config.ts";
-import { droppedJobEvents } from "./calls/jobs.ts";
-import type { Definition } from "./definition/definition.ts";
+import { closeBackgroundWork, closeFeatures } from "./closing.ts";
 import { closedCallEvents } from "./ending.ts";
 import type { Effect } from "./events/effects.ts";
 import type { Desc, EventDesc } from "./events/schema.ts";
 import { originOf } from "./inbox/ids.ts";
 import type { Inbox } from "./inbox/inbox.ts";
-import { dueList } from "./log/due.ts";
 import { agentNameOf, type Delivery, exists } from "./log/state.ts";
-import { cutOff } from "./model-request.ts";
-import { erasuresBefore, handlerOf } from "./outbox/handlers.ts";
+import { erasuresBefore, handlerOf } from "./outbox/effect-handler.ts";
 import type { Outbox } from "./outbox/outbox.ts";
-import type { Runtime } from "./phase/phase.ts";
+import type { Runtime } from "./runtime.ts";
 import type { Turns } from "./turn/turns.ts";
 
-/** An erasure does not wait longer for `createAgent`. */
+/** How long an erasure waits for `createAgent`. */
 const LOAD_TIMEOUT_MS = 5_000;
-const RETRY_EXPIRY_MS = 60 * 60 * 1_000;
-/** How long a fork may take for one page or file, and an erasure waits for the hooks and children that it sets off. */
-const COPY_PATIENCE_MS = 30_000;
-const INHERIT_PATIENCE_MS = 5_000;
+/** How long an erasure waits for the effects that it carries over. They go on after that. */
+const EFFECTS_TIMEOUT_MS = 5_000;
 
-/** What erasing needs of a conversation, beyond what a phase does. */
-interface Erasable extends Runtime {
-  readonly loadedAgent: Definition | undefined;
-  readonly turns: Turns;
-  readonly inbox: Inbox;
-  readonly outbox: Outbox;
-}
+type ErasableRuntime = Runtime & { readonly turns: Turns; readonly inbox: Inbox; readonly outbox: Outbox };
 
-type Reason = Extract<Effect, { kind: "onErase" }>["reason"];
+type ErasureReason = Extract<Effect, { kind: "onErase" }>["reason"];
 
-export async function erase(runtime: Erasable, reason: Reason): Promise<void> {
+export async function erase(runtime: ErasableRuntime, reason: ErasureReason): Promise<void> {
   const { log } = runtime;
   const { state } = log;
   if (exists(state) && !runtime.loadedAgent)
@@ -46,117 +34,92 @@ export async function erase(runtime: Erasable, reason: Reason): Promise<void> {
       () => {},
     );
   log.life.check();
-  // None of this is stored. It is folded, so that the outbox says what is owed.
+  // None of these events is stored. They are only folded, so that the outbox holds the effects that follow from them.
   if (state.turn) runtime.turns.turnOf(state.turn).end({ reason: "cancelled" });
+  const why = "it was erased";
   log.append([
-    ...closedCallEvents(state, "it was erased"),
-    ...droppedJobEvents(state.jobs, "it was erased"),
-    ...state.requests.map(cutOff),
+    ...closedCallEvents(state, why),
+    ...closeBackgroundWork(state, { why }),
+    ...closeFeatures(runtime, "erasure"),
   ]);
-  const remnant = remnantOf(runtime, reason);
+  const carryOver = eventsToCarryOver(runtime, reason);
   log.close(new TurnlogError("gone", "The conversation was erased."));
-  await runtime.host.erase(remnant);
+  await runtime.host.erase(carryOver);
 }
 
-/** The events that begin the next log: all that this one still owes, if it owes anything. */
-function remnantOf({ log, stores, loadedAgent, outbox }: Erasable, reason: Reason): EventDesc[] {
+/** The events that begin the next log: one for each effect that survives the erasure. */
+function eventsToCarryOver(runtime: Runtime, reason: ErasureReason): EventDesc[] {
+  const { log, stores, loadedAgent } = runtime;
   const { state } = log;
-  const outliving = (id: string, errand: Effect, more?: Pick<Delivery, "user" | "body">): Desc<"DeliveryOwed"> => ({
-    type: "DeliveryOwed",
-    id,
-    errand,
-    ...more,
-    outlives: true,
-  });
+  const events: EventDesc[] = [];
+  const carry = (id: string, errand: Effect, more?: Pick<Delivery, "user" | "body">): void =>
+    void events.push({ type: "DeliveryOwed", id, errand, ...more, outlives: true });
   const inherited = state.outbox.findLast(({ kind, outlives }) => kind === "onCancel" && outlives);
-  const earlier = inherited ? [...erasuresBefore(log, inherited.seq)] : [];
-  let own: Desc<"Erased">["stores"];
-  // Finding a call's tool, and stopping its work, may take what the stores held. So each call follows its own erasure.
-  const remnant: EventDesc[] = [];
-  let lastHeld: typeof own;
+  const earlierErasures = inherited ? [...erasuresBefore(log, inherited.seq)] : [];
+  let ownStores: Desc<"Erased">["stores"];
+  let lastStores: typeof ownStores;
   for (const delivery of state.outbox) {
-    if (!handlerOf(outbox.effects, delivery).survivesErasure?.(delivery)) continue;
-    const { id, user, outlives, body, seq, attempts: _attempts, dueAt: _dueAt, ...errand } = delivery;
-    if (errand.kind === "onCancel") {
-      if (!outlives) own ??= stores.shown(true);
-      const held = outlives ? earlier.find((erasure) => erasure.seq < seq)?.stores : own;
-      if (held !== lastHeld) remnant.push({ type: "Erased", agent: agentNameOf(state), stores: held });
-      lastHeld = held;
+    if (!handlerOf(runtime.features.effects, delivery).survivesErasure?.(delivery)) continue;
+    const { id, user, outlives, body, seq, attempts: _attempts, dueAt: _dueAt, ...effect } = delivery;
+    // `onCancel` may need the stores as they were at its own erasure, so an `Erased` event with those goes before it.
+    if (effect.kind === "onCancel") {
+      if (!outlives) ownStores ??= stores.shown(true);
+      const needed = outlives ? earlierErasures.find((erasure) => erasure.seq < seq)?.stores : ownStores;
+      if (needed !== lastStores) events.push({ type: "Erased", agent: agentNameOf(state), stores: needed });
+      lastStores = needed;
     }
-    remnant.push(
-      outliving(id, errand, { user, body: outlives || !("turn" in errand) ? body : originOf(log, errand.turn)?.body }),
-    );
+    carry(id, effect, { user, body: outlives || !("turn" in effect) ? body : originOf(log, effect.turn)?.body });
   }
-  for (const named of childrenOf(log))
-    remnant.push(outliving(`erase:${named.toolCallId}`, { kind: "child", op: "erase", ...named }));
   // An agent that cannot be made may have the hook.
   if (exists(state) && (loadedAgent?.hooks.has("erase") ?? true))
-    remnant.push(outliving(`onErase:${state.mark}`, { kind: "onErase", reason, stores: own ?? stores.shown(true) }));
-  if (remnant[0]?.type === "DeliveryOwed") remnant.unshift({ type: "Erased", agent: agentNameOf(state) });
-  return remnant;
+    carry(`onErase:${state.mark}`, { kind: "onErase", reason, stores: ownStores ?? stores.shown(true) });
+  if (events[0]?.type === "DeliveryOwed") events.unshift({ type: "Erased", agent: agentNameOf(state) });
+  return events;
 }
 
-/** A deploy may have changed `retention` since it was logged, so it is today's agent that decides. */
-async function expire(runtime: Erasable): Promise<void> {
-  const { log } = runtime;
-  const { state } = log;
-  try {
-    log.append(agentConfigEvents(state, await runtime.loadAgent()));
-  } catch (error) {
-    log.append([{ type: "Watched", ...state.loaded.watched, idleMs: Date.now() - state.activeAt + RETRY_EXPIRY_MS }]);
-    throw error;
-  }
-  if (dueList(state).some(({ kind, at }) => kind === "retention" && at <= Date.now()))
-    await erase(runtime, "retention");
-}
-
-/** Erases what nobody has asked to: an idle conversation, and a log that is none, such as an unfinished fork. */
+/** Runs the erasures that no request asks for, one at a time. */
 export class Eraser {
-  /** When the latest part of a fork came. */
-  copiedAt = 0;
-  readonly #runtime: Erasable;
-  #isAtWork = false;
+  readonly #runtime: ErasableRuntime;
+  #isErasing = false;
 
-  constructor(runtime: Erasable) {
+  constructor(runtime: ErasableRuntime) {
     this.#runtime = runtime;
   }
 
-  get isBeingCopied(): boolean {
-    return this.#runtime.log.state.copying !== undefined && Date.now() < this.copiedAt + COPY_PATIENCE_MS;
-  }
-
-  begin(due: "retention" | "remnant"): void {
+  /** Starts `erasure`, unless another is under way or somebody has begun to use the conversation again. */
+  startWhenIdle(name: string, erasure: () => Promise<void>): void {
     const runtime = this.#runtime;
-    // Somebody may have begun to use it again.
-    if (this.#isAtWork || this.isBeingCopied || !runtime.inbox.isEmpty) return;
-    this.#isAtWork = true;
-    void runtime.detach(due, () =>
-      (due === "retention" ? expire(runtime) : this.discard()).finally(() => (this.#isAtWork = false)),
-    );
+    if (this.#isErasing || !runtime.inbox.isEmpty) return;
+    this.#isErasing = true;
+    void runtime.detach(name, () => erasure().finally(() => (this.#isErasing = false)));
   }
 
+  discardWhenIdle(): void {
+    this.startWhenIdle("discard", () => this.discard());
+  }
+
+  /** Deletes a log that is no conversation. No hook runs. */
   discard(): Promise<void> {
-    this.#runtime.log.close(
-      new TurnlogError("unavailable", "The conversation was being erased. Send the request again."),
-    );
-    return this.#runtime.host.erase([]);
+    const { log, host } = this.#runtime;
+    log.close(new TurnlogError("unavailable", "The conversation was being erased. Send the request again."));
+    return host.erase([]);
   }
 
   /**
-   * Takes on what the erased conversation of this name still owed. The remnant is written before this returns. The
-   * promise resolves when it has been delivered, or has had its time.
+   * Takes over the effects that survived the erasure of the conversation with this name. The events are written before
+   * this returns. The promise resolves when the effects have run, or after `EFFECTS_TIMEOUT_MS`.
    */
-  async inherit(remnant: EventDesc[]): Promise<void> {
-    if (remnant.length === 0) return;
+  async inherit(carryOver: EventDesc[]): Promise<void> {
+    if (carryOver.length === 0) return;
     const { log, outbox, inbox } = this.#runtime;
-    const deadline = Date.now() + INHERIT_PATIENCE_MS;
-    this.#isAtWork = true;
-    log.append(remnant);
+    const deadline = Date.now() + EFFECTS_TIMEOUT_MS;
+    this.#isErasing = true;
+    log.append(carryOver);
     this.#runtime.advance();
     await log.commit();
     while (outbox.underWay(true).length > 0 && Date.now() < deadline)
       await within<unknown>(Promise.all(outbox.underWay(true)), deadline - Date.now(), () => {});
-    this.#isAtWork = false;
+    this.#isErasing = false;
     if (!log.life.ended && log.state.erased && log.state.outbox.length === 0 && inbox.isEmpty) await this.discard();
   }
 }

@@ -1,40 +1,91 @@
-// What a feature can add to a conversation. The list of features is fixed, in `features/index.ts`, because a log must
-// fold the same way whichever agent is deployed.
+// What a feature can add to a conversation. The kernel imports no feature, and calls only what is listed here.
+// The list of features is fixed, in `features/index.ts`, because a log must fold the same way whichever agent is deployed.
 
-import type { CommandName, Handlers } from "./commands/command.ts";
+import type { Middleware } from "../common/middleware.ts";
+import type { ClosingReason } from "./closing.ts";
+import type { IncomingAnswer } from "./commands/answer.ts";
+import type { CommandDefinitions, CommandWrappers } from "./commands/definition.ts";
+import { KERNEL_COMMANDS } from "./commands/index.ts";
+import type { Conversation } from "./conversation.ts";
+import type { Definition } from "./definition/definition.ts";
+import type { Due } from "./due.ts";
+import type { MessageInput } from "./events/inputs.ts";
+import type { Desc, FeatureConfig } from "./events/schema.ts";
+import type { Files } from "./files.ts";
+import type { NewMessage } from "./inbox/message.ts";
 import type { Reducer } from "./log/fold.ts";
+import type { NewEvent } from "./log/log.ts";
+import type { Receipt } from "./log/result.ts";
+import type { Queued, State } from "./log/state.ts";
 import type { RequestMiddleware } from "./model-request.ts";
-import type { EffectHandlers } from "./outbox/handlers.ts";
+import type { EffectHandlers } from "./outbox/effect-handler.ts";
+import { KERNEL_EFFECTS } from "./outbox/handlers.ts";
+import type { GuardedAction, Runtime } from "./runtime.ts";
 import type { ReplyMiddleware } from "./turn/model-call.ts";
 
-/** `Target` is the conversation that its commands run in. */
-export interface Feature<Target> {
-  /** Folds an event into the feature's own part of the state. */
+export interface Feature {
+  /** Folds an event into the feature's own fields of the state. The kernel's fields are as they were before the event. */
   reduce?: Reducer;
-  commands?: Partial<Handlers<Target, CommandName>>;
-  /** The handlers for the feature's entries in the outbox. */
+  /** What the reducer has to know of the agent. It is logged whenever it changes. */
+  config?(agent: Definition, state: State): FeatureConfig;
+  /** Returns the list of work that needs no request, with the feature's own work added. */
+  due?(list: Due[], conversation: Conversation): Due[];
+  /** The events that end the feature's open work, or carry it on in another form. */
+  close?(runtime: Runtime, reason: ClosingReason): NewEvent[];
+  /** Throws if the conversation may not do this. */
+  guard?(runtime: Runtime, action: GuardedAction): void;
+
+  commands?: Partial<CommandDefinitions>;
+  /** Middleware around commands that the kernel or another feature defines. */
+  aroundCommands?: CommandWrappers;
+  /** The handlers for the feature's effects in the outbox. */
   effects?: Partial<EffectHandlers>;
+
+  /** Returns `message` with what the feature's own fields of `input` ask for. */
+  readMessage?(message: NewMessage, input: MessageInput): NewMessage;
+  /** The fields that the feature adds to the start of the turn of a queued message. */
+  openTurn?(message: Queued): Partial<Desc<"PreConversation">>;
+  /** Runs around an answer to a call, once the inbox has admitted the answer. */
+  aroundAnswer?: Middleware<IncomingAnswer, Receipt>;
   /** Runs around each attempt at a reply, before `onBeforeModelInvocation`. */
   aroundReply?: ReplyMiddleware;
-  /** Runs around each request to a model, of any kind, just before it is sent. */
+  /** Runs around each request to a model, of any kind, just before the request is sent. */
   aroundRequest?: RequestMiddleware;
 }
 
-/** All the features' parts, by kind. */
-export interface Features<Target> {
-  reducers: Reducer[];
-  commands: NonNullable<Feature<Target>["commands"]>;
-  effects: NonNullable<Feature<Target>["effects"]>;
-  aroundReply: ReplyMiddleware[];
-  aroundRequest: RequestMiddleware[];
+type Tables = "commands" | "effects";
+
+/** The parts of all the features, by kind. The two tables include the kernel's own entries. */
+export type Features = { [Part in Exclude<keyof Feature, Tables>]-?: NonNullable<Feature[Part]>[] } & {
+  commands: CommandDefinitions;
+  effects: EffectHandlers;
+  createFiles(runtime: Runtime): Files;
+};
+
+// This is declared here because the types above depend on `Runtime`, and the lint allows no cycle of imports.
+declare module "./runtime.ts" {
+  interface Runtime {
+    readonly features: Features;
+  }
 }
 
-export function combine<Target>(features: readonly Feature<Target>[]): Features<Target> {
+export function combineFeatures(features: readonly Feature[], createFiles: Features["createFiles"]): Features {
+  const all = <Part extends keyof Feature>(part: Part): NonNullable<Feature[Part]>[] =>
+    features.map((feature) => feature[part]).filter((value) => value != null);
   return {
-    reducers: features.flatMap(({ reduce }) => reduce ?? []),
-    commands: Object.assign({}, ...features.map(({ commands }) => commands)),
-    effects: Object.assign({}, ...features.map(({ effects }) => effects)),
-    aroundReply: features.flatMap(({ aroundReply }) => aroundReply ?? []),
-    aroundRequest: features.flatMap(({ aroundRequest }) => aroundRequest ?? []),
+    reduce: all("reduce"),
+    config: all("config"),
+    due: all("due"),
+    close: all("close"),
+    guard: all("guard"),
+    commands: Object.assign({}, KERNEL_COMMANDS, ...all("commands")),
+    aroundCommands: all("aroundCommands"),
+    effects: Object.assign({}, KERNEL_EFFECTS, ...all("effects")),
+    readMessage: all("readMessage"),
+    openTurn: all("openTurn"),
+    aroundAnswer: all("aroundAnswer"),
+    aroundReply: all("aroundReply"),
+    aroundRequest: all("aroundRequest"),
+    createFiles,
   };
 }

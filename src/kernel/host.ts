@@ -1,9 +1,6 @@
 import type { MaybePromise } from "../common/async.ts";
-import type { FileStore } from "../features/files/files.ts";
-import type { Transport } from "./commands/command.ts";
 import type { Definition } from "./definition/definition.ts";
 import type { EventDesc, StoredEvent } from "./events/schema.ts";
-import type { Agenda } from "./log/due.ts";
 import type { Journal } from "./log/journal.ts";
 import type { State } from "./log/state.ts";
 
@@ -13,34 +10,47 @@ export interface TraceSpan {
   setAttributes(attributes: SpanAttributes): unknown;
 }
 
+/** Where the bytes of a conversation's files are kept. Erasing the conversation deletes them too. */
+export interface FileStore {
+  /** A commit that follows is never durable without the bytes. If `chunks` throws, the write rejects with that error. */
+  write(id: string, chunks: AsyncIterable<Uint8Array>, size?: number): Promise<void>;
+  read(id: string): Promise<ReadableStream<Uint8Array> | undefined>;
+  /** Also deletes what a failed write has left. */
+  delete(id: string): Promise<void>;
+}
+
+/** What a conversation needs of a clock: whether work is under way, and when more work falls due. */
+export interface Agenda {
+  busy: boolean;
+  nextAt: number | undefined;
+}
+
 /** All that a conversation needs of the place where it runs: a Durable Object, or this process. */
 export interface Host {
   readonly owner: string;
   readonly conversationId: string;
   readonly journal: Journal;
   readonly files: FileStore;
-  /** The fold of the whole journal, from a host that has it at hand. */
+  /** The fold of the whole journal, if the host has it at hand. */
   readonly state?: State;
   /** Called when user code is first needed, and again if it threw. */
   loadAgent(agent: string | undefined): MaybePromise<Definition>;
-  /** The way to the owner's other conversations, which sub-agents need. */
-  readonly conversations?: (conversationId: string) => Transport;
-  /** Called with every commit, in its transaction. The host calls `advance` when the agenda falls due. */
+  /** Called with every commit, in its transaction. The host has to call `advance` when `agenda.nextAt` comes. */
   committed(agenda: Agenda, wroteSnapshot: boolean): void;
   /** Keeps the host alive for work that no request waits for. The promise never rejects. */
   waitUntil(work: Promise<void>): void;
   /**
-   * Deletes the journal and the files. The conversation is closed by then. If there is a `remnant`, the next conversation
-   * must `inherit` it, and no crash may leave the journal deleted and the remnant lost.
+   * Deletes the journal and the files of the conversation, which is closed by then. The next conversation of this name
+   * must `inherit` the events in `carryOver`, and no crash may leave the journal deleted and those events lost.
    */
-  erase(remnant: EventDesc[]): Promise<void>;
-  /** Awaited before the first event is stored, and before the first message. */
+  erase(carryOver: EventDesc[]): Promise<void>;
+  /** Adds the conversation to its owner's list. The first event, and the first message, are stored only after this. */
   register?(firstMessage: string): Promise<void>;
   /** Changes the conversation's entry in the owner's list. A conversation that is missing there is added. */
   relist?(change: { title?: string }): Promise<void>;
-  /** Sees each event as it is appended, before it is durable. */
+  /** Sees each event as it is appended, before the event is durable. */
   appended?(event: StoredEvent): void;
-  /** Takes the place of the log line. */
+  /** Receives log lines, in place of the console. */
   report?(event: string, fields: Record<string, unknown>): void;
   trace?<T>(name: string, attributes: SpanAttributes, work: (span: TraceSpan) => Promise<T>): Promise<T>;
 }

@@ -3,8 +3,10 @@
 import type { HonoRequest } from "hono";
 import * as z from "zod";
 import { TurnlogError } from "../common/error.ts";
+import { isRecord } from "../common/json.ts";
 import { type HttpLimits, MAX_PAGE_ITEMS } from "../common/limits.ts";
-import type { CommandName, Input, Link, Output } from "../kernel/commands/command.ts";
+import type { Link } from "../features/link.ts";
+import type { CommandName, Input, Output } from "../kernel/commands/command.ts";
 import { checkId, parseInput } from "../kernel/events/parse.ts";
 import {
   type Attachment,
@@ -93,8 +95,9 @@ export function notAllowed(action: Access["action"]): TurnlogError {
   return new TurnlogError("forbidden", `This user may not do that here (authorize: ${action}).`);
 }
 
-/** A message or an edit, or anything else that writes. */
-export function writing(conversationId: string, { id, content, ...rest }: Partial<Payload> & { id?: string }): Access {
+/** The access that a write needs. If `input` is a message or an edit, `authorize` is shown that too. */
+export function writing(conversationId: string, input: object & Partial<Payload> & { id?: string }): Access {
+  const { id, content, ...rest } = input;
   const message = content === undefined ? undefined : { id, ...payloadOf({ ...rest, content }) };
   return { action: "write", conversationId, ...(message && { message }) };
 }
@@ -197,11 +200,11 @@ export class RouteRequest<Own extends Op = Op> {
     return [{ action, conversationId: this.param("id") }];
   }
 
-  /** The body, checked. No body counts as `{}`. */
-  body<T>(schema: z.ZodType<T>): T {
+  /** Checks the body, with `params` from the path added to it. No body counts as `{}`. */
+  body<T>(schema: z.ZodType<T>, params?: object): T {
     const { json = {} } = this;
     checkItems("attachments", [json]);
-    return parseInput(schema, json, this.limits);
+    return parseInput(schema, params && isRecord(json) ? { ...json, ...params } : json, this.limits);
   }
 
   /** The named query parameters and `limit`, checked. Others are ignored. */

@@ -3,7 +3,7 @@
 import { isThenable, type MaybePromise, sleep, within } from "../common/async.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
-import { isChildId } from "../features/sub-agents/status.ts";
+import { isChildId } from "../features/sub-agents/children.ts";
 import type { ErrorInfo, User } from "../kernel/events/values.ts";
 import type { RootOp } from "../protocols/native/ops.ts";
 import { type Access, notAllowed, type RemoteConversation } from "../protocols/route.ts";

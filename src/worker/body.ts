@@ -4,15 +4,14 @@ import type { HonoRequest } from "hono";
 import { TurnlogError } from "../common/error.ts";
 import { type HttpLimits, SMALL_BODY_BYTES } from "../common/limits.ts";
 import { exceedsBytes } from "../common/text.ts";
-import { Gate } from "../hosts/cloudflare/gate.ts";
-import { Incoming, statedBytes } from "../hosts/cloudflare/incoming.ts";
+import { bodySemaphore, Incoming, statedBytes } from "../hosts/cloudflare/incoming.ts";
 import { bodyTooLarge } from "../protocols/posted.ts";
 import type { RouteRequest } from "../protocols/route.ts";
 import { endOfString, HistoryTail } from "./history.ts";
 
 const EXAMPLE = '{"content": "Hello"}';
 
-const bodies = new Gate();
+const bodies = bodySemaphore();
 
 /**
  * Parses the body, if there is one, into `request.json`. A large body reserves memory until `request.release` is
@@ -59,6 +58,7 @@ async function readInPieces(request: RouteRequest, keptMessages: number | undefi
   const pieces: string[] = [];
   let decode: ReturnType<typeof decoderOf> | undefined;
   let tail: HistoryTail | undefined;
+  let hasPermit = false;
   try {
     assertFits(stated);
     for (let bytes = await body.next(); bytes; bytes = await body.next()) {
@@ -66,9 +66,10 @@ async function readInPieces(request: RouteRequest, keptMessages: number | undefi
       decode ??= decoderOf(http);
       pieces.push(decode(bytes, true));
       // Memory is reserved only now, so a client that stalls earlier does not hold any.
-      if (!body.place && body.bytes > SMALL_BODY_BYTES) {
-        body.place = await bodies.enter(user.id, Math.min(stated ?? Infinity, maxBodyBytes), http.raw.signal);
-        request.hold(body.place.leave);
+      if (!hasPermit && body.bytes > SMALL_BODY_BYTES) {
+        const permit = await bodies.acquire(user.id, Math.min(stated ?? Infinity, maxBodyBytes), http.raw.signal);
+        request.hold(body.hold(permit));
+        hasPermit = true;
       }
       if (keptMessages === undefined || (stated ?? body.bytes) <= maxBodyBytes) continue;
       tail ??= new HistoryTail(keptMessages, limits);

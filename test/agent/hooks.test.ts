@@ -379,7 +379,7 @@ describe("onTurnEnd", () => {
       install: (agent) => agent.onTurnEnd(hook),
     });
     expect(await chat.userMessage("go")).toMatchObject({ reason: "completed" });
-    await expect.poll(() => descsOf(chat.log(), "TurnEndSettled")).toMatchObject([{ delivered: false }]);
+    await expect.poll(() => descsOf(chat.log(), "DeliverySettled")).toMatchObject([{ delivered: false }]);
     expect(hook).toHaveBeenCalledTimes(3);
     expect(JSON.parse(logged.mock.lastCall[0])).toMatchObject({ event: "turnlog.turn_end_abandoned" });
   });
@@ -394,7 +394,7 @@ describe("onTurnEnd", () => {
     await expect.poll(() => hook.mock.calls).toHaveLength(1);
     chat.restart();
     await expect
-      .poll(() => descsOf(chat.log(), "TurnEndSettled"))
+      .poll(() => descsOf(chat.log(), "DeliverySettled"))
       .toMatchObject([{ cause: expect.stringContaining("Down") }]);
     expect(hook).toHaveBeenCalledTimes(2);
   });

@@ -4,8 +4,8 @@ import { scriptedModel } from "turnlog/testing";
 import { expect, test } from "vitest";
 import { attach } from "../../src/agent/agent.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
-import { MemoryFiles } from "../../src/features/files/files.ts";
 import { InMemory, localLink } from "../../src/hosts/memory/in-memory.ts";
+import { MemoryFiles } from "../../src/hosts/memory/memory-files.ts";
 import { MemoryJournal } from "../../src/kernel/log/journal.ts";
 import fixture from "../fixtures/format-2-removed.json" with { type: "json" };
 

@@ -140,6 +140,7 @@ const PINNED = [
   },
   { type: "ChildHeard", toolCallId: "SECRET", childSeq: 1, total: usage },
   { type: "RequestOpened", requestId: "SECRET", kind: "reply", estimate: usage, turnId: "m1", user: { id: "u" } },
+  { type: "AgentConfigured", turnEndRetry: { maxAttempts: 12, delayMs: 2000 }, features: { usage: true, idleMs: 9 } },
   { type: "Watched", usage: true, title: true, idleMs: 9 },
   { type: "Erased", agent: "SECRET" },
   { type: "DeliveryOwed", id: "SECRET", errand: { kind: "index" }, outlives: true },
@@ -154,7 +155,7 @@ const events = PINNED.map((desc) => ({ seq: 1, id: "e1", created: 7, turn: "m1",
 
 describe("the vocabulary", () => {
   test("every type is pinned", () => {
-    const types = AgentEvent.shape.desc.options.map((option) => option.shape.type.value);
+    const types = AgentEvent.unwrap().shape.desc.options.map((option) => option.shape.type.value);
     expect(new Set(PINNED.map(({ type }) => type))).toEqual(new Set(types));
   });
 

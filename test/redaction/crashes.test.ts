@@ -86,7 +86,7 @@ function play(origin: string, afterMs: number, crash?, mishaps: string[] = []) {
       const events = [...eventsAfter(place.journal, 0)];
       checkLog(events);
       const folded = emptyState();
-      for (const event of events) apply(folded, event, place.journal, FEATURES.reducers);
+      for (const event of events) apply(folded, event, place.journal, FEATURES.reduce);
       const { state } = place.wake().log;
       assert.deepEqual(JSON.parse(JSON.stringify(state)), JSON.parse(JSON.stringify(folded)), where);
       assert.ok(isAtRest(state) && state.outbox.length === 0 && !state.error, `all goes on to its end: ${where}`);

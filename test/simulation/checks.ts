@@ -27,8 +27,8 @@ export function checkWorld(world: World): void {
   checkLog(events);
 
   const folded = emptyState();
-  for (const event of events) apply(folded, event, journal, FEATURES.reducers);
-  const fromSnapshot = new Log(journal, { committed() {}, broke() {} }, FEATURES).state;
+  for (const event of events) apply(folded, event, journal, FEATURES.reduce);
+  const fromSnapshot = new Log(journal, { committed() {}, broke() {} }, { reducers: FEATURES.reduce }).state;
   assert.deepEqual(plain(fromSnapshot), plain(folded), "the fold from a snapshot equals the fold from the start");
   assert.deepEqual(plain(world.wake().log.state), plain(folded), "memory equals the log");
   assert.equal(statusOf(folded, Infinity), "idle", "nothing is left running, waiting or queued");

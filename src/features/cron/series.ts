@@ -1,15 +1,21 @@
-// Recurring messages, and the end of any schedule. A series stays in the queue, and each of its runs is a message of its own.
+// When a recurring message runs, and the events that queue each run.
 
 import { Cron } from "croner";
 import { TurnlogError } from "../../common/error.ts";
 import { type AgentLimits, LATEST_AT } from "../../common/limits.ts";
-import { cutWithMark } from "../../common/text.ts";
-import { describeTime } from "../../common/time.ts";
 import { withdrawalEvents } from "../../kernel/ending.ts";
 import { payloadOf } from "../../kernel/events/values.ts";
-import { overdueAt } from "../../kernel/log/due.ts";
+import { overdueAt } from "../../kernel/inbox/queue.ts";
+import { queuedNotice } from "../../kernel/inbox/schedule-notices.ts";
 import type { PlacedEvent } from "../../kernel/log/log.ts";
 import type { Queued, State } from "../../kernel/log/state.ts";
+
+declare module "../../kernel/log/state.ts" {
+  interface State {
+    /** If the latest turn is a run of a recurring message, or continues one: the id of that message. */
+    lastSeries?: string;
+  }
+}
 
 type Series = Pick<Queued, "cron" | "timeZone">;
 
@@ -20,7 +26,7 @@ function runsOf({ cron = "", timeZone = "UTC" }: Series, count: number): number[
   return new Cron(cron, { timezone: timeZone }).nextRuns(count, new Date(Date.now())).map((run) => run.getTime());
 }
 
-/** When a new series first runs. It throws for an expression or a zone that is not one. */
+/** When a new recurring message first runs. It throws if the expression or the time zone is not valid. */
 export function firstRun(series: Series): number {
   const { cron = "", timeZone } = series;
   const refusal = (field: keyof Series, why: string): TurnlogError =>
@@ -49,7 +55,7 @@ export function assertInterval(series: Series, { minCronIntervalMs }: AgentLimit
     );
 }
 
-/** The run that is due, unless it is skipped, and the series' next time. Runs that were missed are not made up. */
+/** Queues the run that is due, unless that is skipped, and moves `series` to its next time. Missed runs are not made up. */
 export function nextRun(state: State, series: Queued): PlacedEvent[] {
   const { messageId, user, stop, body, timeZone } = series;
   const [at = Infinity] = runsOf(series, 1);
@@ -75,37 +81,10 @@ export function nextRun(state: State, series: Queued): PlacedEvent[] {
   ];
 }
 
-/** A run is skipped during a pause, and while the last one is unfinished, unless that has waited too long for an answer. */
+/** A run is skipped during a pause, and while the previous run is unfinished, unless that has waited too long for an answer. */
 function isSkipped(state: State, id: string, nextAt: number): boolean {
-  const { turn, waiting, queue, paused } = state;
-  if (paused || [turn, ...queue].some((other) => other?.series === id)) return true;
-  // If the calls become overdue before the next run, this one is queued and closes them then.
-  return waiting?.series === id && (overdueAt(state, { series: id }) ?? Infinity) >= nextAt;
-}
-
-const QUOTED_CHARS = 200;
-
-/**
- * Tells the model that a message which the agent scheduled will not come. Of a client's schedule the model has never
- * heard, so that gets no notice.
- */
-export function endOfSchedule(
-  { scheduledBy, cron, at, timeZone, content, seq }: Queued,
-  why: string,
-): { content: string; aboutSeq: number }[] {
-  if (scheduledBy === undefined) return [];
-  // A notice has the environment's authority, so the quoted text must not be able to open or close a tag.
-  const quoted = JSON.stringify(cutWithMark(content, QUOTED_CHARS)).replace(/[<＜﹤]/g, "&lt;");
-  const when = at === undefined ? "" : ` for ${describeTime(at, timeZone)}`;
-  const subject =
-    cron === undefined ? `The message ${quoted} that was scheduled${when}` : `The recurring message ${quoted}`;
-  return [{ content: `${subject} is no longer set: ${why}.`, aboutSeq: seq }];
-}
-
-/** `endOfSchedule` for the model's next step. */
-export function queuedNotice(schedule: Queued, why: string): PlacedEvent[] {
-  return endOfSchedule(schedule, why).map((notice) => ({
-    turn: undefined,
-    desc: { type: "MessageQueued", messageId: crypto.randomUUID(), kind: "diagnostics", ...notice },
-  }));
+  const { turn, waiting, queue, paused, lastSeries } = state;
+  if (paused || (turn && lastSeries === id) || queue.some(({ series }) => series === id)) return true;
+  // If the calls become overdue before the next run, this run is queued and closes them then.
+  return waiting !== undefined && lastSeries === id && (overdueAt(state) ?? Infinity) >= nextAt;
 }

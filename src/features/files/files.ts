@@ -1,80 +1,52 @@
-// A conversation's files. Their bytes are in the host's store, and the log says which there are.
+// A conversation's files. Their bytes are in the host's store, and the log says which files there are.
 
 import { TurnlogError } from "../../common/error.ts";
-import { Lifetime } from "../../common/lifetime.ts";
-import { type AgentLimits, MAX_UNUSED_FILES, UNUSED_FILE_MS } from "../../common/limits.ts";
+import type { Lifetime } from "../../common/lifetime.ts";
+import { MAX_UNUSED_FILES, UNUSED_FILE_MS } from "../../common/limits.ts";
 import type { Desc } from "../../kernel/events/schema.ts";
 import { type Attachment, fileIdOf, isInline, isRemote, type NewFile, type User } from "../../kernel/events/values.ts";
+import type { Files, MoveOptions } from "../../kernel/files.ts";
+import type { FileStore } from "../../kernel/host.ts";
 import { inlineFile } from "../../kernel/log/format.ts";
 import { fileKey } from "../../kernel/log/journal.ts";
 import type { Log } from "../../kernel/log/log.ts";
 import { descAt } from "../../kernel/log/read.ts";
 import type { Delivery } from "../../kernel/log/state.ts";
+import type { Runtime } from "../../kernel/runtime.ts";
 import { fromDataURL, withCharset } from "../../models/attachments.ts";
 import { chunksOf, decoded, FileKind, inlineBlob, refusal } from "./file-kind.ts";
 
-/** Where a conversation's bytes are kept. Erasing the conversation takes them too. */
-export interface FileStore {
-  /** A commit that follows is never durable without them. If `chunks` throws, it rejects with that. */
-  write(id: string, chunks: AsyncIterable<Uint8Array>, size?: number): Promise<void>;
-  read(id: string): Promise<ReadableStream<Uint8Array> | undefined>;
-  /** Also what a failed write has left. */
-  delete(id: string): Promise<void>;
-}
-
-export class MemoryFiles implements FileStore {
-  readonly #files = new Map<string, Blob>();
-
-  async write(id: string, chunks: AsyncIterable<Uint8Array>): Promise<void> {
-    const parts: Blob[] = [];
-    for await (const chunk of chunks) parts.push(new Blob([chunk]));
-    this.#files.set(id, new Blob(parts));
-  }
-
-  async read(id: string): Promise<ReadableStream<Uint8Array> | undefined> {
-    return this.#files.get(id)?.stream();
-  }
-
-  async delete(id: string): Promise<void> {
-    this.#files.delete(id);
+declare module "../../kernel/log/state.ts" {
+  interface State {
+    /** The total size of the conversation's stored files. */
+    fileBytes?: number;
   }
 }
 
-/** A file whose time is nearly up counts as gone, so that it cannot go while its message is being stored. */
+/** A file whose time is nearly up counts as expired, so that it cannot be deleted while its message is being stored. */
 const EXPIRY_MARGIN_MS = 10 * 60 * 1_000;
 
 /** How long the inline files of a message or an import are kept if a crash prevents it from being stored. */
 const ARRIVING_FILE_MS = 60 * 60 * 1_000;
 
-interface MoveOptions {
-  /** The attachments before a hook saw them. The uploads that it has dropped are deleted. */
-  before?: Attachment[];
-  /**
-   * Ends when what the attachments belong to has been stored or refused. The new files that no event names by then are
-   * deleted. They do not wait for a message, so `MAX_UNUSED_FILES` does not apply to them.
-   */
-  arrival?: Lifetime;
-}
-
-/** `inline` is the file itself, where it stands in an event. */
+/** `inline` is set for a file that format 1 stored inside an event. */
 type Found = Omit<Desc<"FileStored">, "type"> & { inline?: Attachment };
 
-export class Files {
+export class ConversationFiles implements Files {
+  readonly #runtime: Runtime;
   readonly #log: Log;
   readonly #store: FileStore;
-  readonly #limits: () => AgentLimits;
-  /** Of the files that are being written. */
+  /** The bytes so far of the files that are being written. */
   #arrivingBytes = 0;
 
-  constructor(log: Log, store: FileStore, limits: () => AgentLimits) {
-    this.#log = log;
-    this.#store = store;
-    this.#limits = limits;
+  constructor(runtime: Runtime) {
+    this.#runtime = runtime;
+    this.#log = runtime.log;
+    this.#store = runtime.host.files;
   }
 
-  /** Stores a file, which expires unless a message or a result comes to name it. */
   async add(file: NewFile, user: User): Promise<Attachment> {
-    // Files that are about to go, such as those of an arrival, take no upload's place.
+    // Files that expire soon, such as the inline files of a message that is being checked, do not count as uploads.
     const soon = Date.now() + ARRIVING_FILE_MS;
     if (this.#log.state.outbox.filter(({ kind, dueAt }) => kind === "file" && dueAt > soon).length >= MAX_UNUSED_FILES)
       throw new TurnlogError(
@@ -90,12 +62,12 @@ export class Files {
     const { mediaType, chunks, size: stated } = chunksOf(file);
     if (stated !== undefined) this.#assertRoom(file, stated, stated);
     const fileId = crypto.randomUUID();
-    // Whatever a crash leaves of it is then cleaned up too.
+    // The expiry is stored first, so that whatever a crash leaves of the file is deleted too.
     this.#expire(fileId, Date.now() + keepMs);
     await log.commit();
     const kind = new FileKind({ mediaType, name });
     let size = 0;
-    const counted = async function* (files: Files): AsyncGenerator<Uint8Array> {
+    const counted = async function* (files: ConversationFiles): AsyncGenerator<Uint8Array> {
       for await (const chunk of chunks) {
         log.life.check();
         files.#assertRoom(file, size + chunk.byteLength, chunk.byteLength);
@@ -112,7 +84,7 @@ export class Files {
       log.append([{ type: "FileStored", fileId, ...stored, charset: kind.charset, by: user.id }]);
       return { ...stored, url: log.filesPath + fileId };
     } catch (error) {
-      // An erasure may have passed over what was still on its way.
+      // An erasure may have missed the bytes that were still being written.
       if (log.life.ended) await this.#store.delete(fileId);
       else this.#expire(fileId, Date.now());
       throw error;
@@ -121,7 +93,6 @@ export class Files {
     }
   }
 
-  /** The attachments as hooks are to see them: stored ones as the log has them, and inline ones under their true type. */
   check(attachments: Attachment[], user: User): Attachment[] {
     return attachments.map((given) => {
       if (isInline(given.url)) return FileKind.isMedia(given) ? given : typed(given);
@@ -135,7 +106,6 @@ export class Files {
     });
   }
 
-  /** The attachments with every `data:` URL moved to a file. */
   async move(attachments: Attachment[], user: User, { before = [], arrival }: MoveOptions = {}): Promise<Attachment[]> {
     this.assertSendable(attachments);
     const moved: Attachment[] = [];
@@ -145,16 +115,6 @@ export class Files {
       if (fileId && !moved.some((file) => file.url === url)) this.#deleteIfUnused(fileId);
     }
     return moved;
-  }
-
-  /** Runs `work` with an `arrival` for `move`, which ends when the work does. */
-  async duringArrival<T>(work: (arrival: Lifetime) => Promise<T>): Promise<T> {
-    const arrival = new Lifetime();
-    try {
-      return await work(arrival);
-    } finally {
-      arrival.end();
-    }
   }
 
   async #addInline(inline: Attachment, user: User, arrival: Lifetime | undefined): Promise<Attachment> {
@@ -169,7 +129,6 @@ export class Files {
     if (!this.#log.life.ended && this.#unused(fileId)) this.#expire(fileId, Date.now());
   }
 
-  /** A stored file with its bytes. With `user`, one that no message has used is only its uploader's. */
   async open(url: string, user?: User): Promise<Attachment & { size: number; body: ReadableStream<Uint8Array> }> {
     const stored = this.#find(url);
     const isHidden = stored && user && this.#unused(stored.fileId) && stored.by !== user.id;
@@ -179,40 +138,18 @@ export class Files {
     return { mediaType: withCharset(mediaType, charset), name, url: this.#log.filesPath + fileId, size, body };
   }
 
-  /** For a model's request. */
   readonly openFile = async ({ url }: Attachment): Promise<ReadableStream<Uint8Array>> => (await this.open(url)).body;
 
-  /** Any attachment's bytes, unless it is only an address. */
   async read(file: Pick<Attachment, "url"> & Partial<Attachment>, user?: User): Promise<Blob> {
     if (isInline(file.url)) return inlineBlob(file);
     const { body, mediaType } = await this.open(file.url, user);
     return new Response(body, { headers: { "Content-Type": mediaType } }).blob();
   }
 
-  /** Throws unless one request can carry all of them. */
   assertSendable(attachments: Attachment[]): void {
-    const { maxMessageFileBytes: max } = this.#limits();
+    const { maxMessageFileBytes: max } = this.#runtime.limits;
     if (attachments.reduce((sum, { url, size }) => sum + (isInline(url) ? url.length * 0.75 : (size ?? 0)), 0) > max)
       throw new TurnlogError("too_large", `attachments: together they are over maxMessageFileBytes (${max}).`);
-  }
-
-  /** Keeps the bytes of a file that the copied events of a fork already name. */
-  async copy(fileId: string, file: NewFile): Promise<void> {
-    const { chunks, size } = chunksOf(file);
-    await this.#store.write(
-      fileId,
-      (async function* () {
-        yield* chunks;
-      })(),
-      size,
-    );
-    // An erasure may have passed over what was still on its way.
-    if (this.#log.life.ended) await this.#store.delete(fileId);
-    this.#log.life.check();
-  }
-
-  delete(fileId: string): Promise<void> {
-    return this.#store.delete(fileId);
   }
 
   async #bytesOf({ fileId, inline }: Found): Promise<ReadableStream<Uint8Array> | undefined> {
@@ -240,9 +177,9 @@ export class Files {
   }
 
   #assertRoom(file: Pick<NewFile, "name" | "mediaType">, size: number, moreBytes: number): void {
-    const { maxFileBytes, maxTotalFileBytes } = this.#limits();
+    const { maxFileBytes, maxTotalFileBytes } = this.#runtime.limits;
     if (size > maxFileBytes) throw refusal("too_large", file, `is over maxFileBytes (${maxFileBytes})`);
-    if (this.#log.state.fileBytes + this.#arrivingBytes + moreBytes > maxTotalFileBytes)
+    if ((this.#log.state.fileBytes ?? 0) + this.#arrivingBytes + moreBytes > maxTotalFileBytes)
       throw refusal(
         "too_large",
         file,

@@ -1,38 +1,36 @@
-// Adding messages to the history as they are: an import, or a person's reply.
+// Checking appended messages, and turning them into events.
 
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { Lifetime } from "../../common/lifetime.ts";
 import { type AgentLimits, COMMIT_CHARS, MAX_ATTACHMENTS } from "../../common/limits.ts";
 import { cutWithMark } from "../../common/text.ts";
-import { agentConfigEvents } from "../../kernel/agent-config.ts";
-import { assertAdmin, type Caller } from "../../kernel/commands/command.ts";
+import type { Caller } from "../../kernel/commands/command.ts";
 import type { Conversation } from "../../kernel/conversation.ts";
 import { closedCallEvents } from "../../kernel/ending.ts";
-import { type AppendInput, epochMs, saysSomething } from "../../kernel/events/inputs.ts";
+import { epochMs, saysSomething } from "../../kernel/events/inputs.ts";
 import { checkId, withId } from "../../kernel/events/parse.ts";
 import { REDACTED } from "../../kernel/events/redaction.ts";
 import type { EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
 import { parsedArguments, TOOL_NAME, TOOL_NAME_RULE, type ToolCall, type User } from "../../kernel/events/values.ts";
+import { duringArrival } from "../../kernel/files.ts";
 import { assertUnused } from "../../kernel/inbox/ids.ts";
 import { readCommit } from "../../kernel/log/format.ts";
 import { turnKey } from "../../kernel/log/journal.ts";
 import type { Log, PlacedEvent } from "../../kernel/log/log.ts";
 import { boundWindow } from "../../kernel/turn/fit.ts";
 import { newToolCallId } from "../../models/reply.ts";
+import type { AppendInput } from "./input.ts";
 
 type Given = AppendInput["messages"][number];
 
 export function append(
   conversation: Conversation,
   { messages }: AppendInput,
-  caller: Caller,
+  { user }: Caller,
 ): Promise<{ ids: string[] }> {
-  assertAdmin(caller, "append messages");
-  const { inbox, files } = conversation;
-  const { user } = caller;
-  return inbox.admit({ kind: "command", user, held: {} }, () =>
-    files.duringArrival((arrival) => store(conversation, messages, user, arrival)),
+  return conversation.inbox.admit({ kind: "command", user, held: {} }, () =>
+    duringArrival((arrival) => store(conversation, messages, user, arrival)),
   );
 }
 
@@ -50,21 +48,17 @@ async function store(
   if (groups.length === 0) return { ids };
   assertBetweenTurns(log);
   const fresh = groups.flat();
-  // All are checked before any is stored, so that most refusals write nothing.
+  // All messages are checked before any is stored, so that most refusals write nothing.
   for (const message of fresh) {
     message.attachments &&= files.check(message.attachments, user);
     files.assertSendable(message.attachments ?? []);
   }
-  await conversation.register(fresh.find(({ role }) => role === "user")?.content);
+  await conversation.registration.registerEarly(fresh.find(({ role }) => role === "user")?.content);
   for (const message of fresh) message.attachments &&= await files.move(message.attachments, user, { arrival });
   assertBetweenTurns(log);
   for (const { id, role } of fresh) if (role !== "tool") assertUnused(log, id);
   // Nothing is awaited from here on, so these commits are one transaction.
-  log.append([
-    { type: "Appended", by: user.id },
-    ...agentConfigEvents(log.state, agent),
-    ...closedCallEvents(log.state, "a person took over"),
-  ]);
+  log.append([{ type: "Appended", by: user.id }, ...closedCallEvents(log.state, "a person took over")]);
   for (const group of groups) {
     log.append(eventsOf(group, agent.limits));
     if (log.stagedChars < COMMIT_CHARS) continue;
@@ -72,7 +66,6 @@ async function store(
     void log.commit();
   }
   log.append(boundWindow(agent, log.state.window));
-  conversation.advance();
   return { ids };
 }
 
@@ -83,7 +76,7 @@ function assertBetweenTurns({ state }: Log): void {
 
 type Group = (Given & { id: string })[];
 
-/** Each message with the results of its calls. It throws for a history that no provider would take. */
+/** Groups each message with the results of its calls. It throws for a history that no provider would accept. */
 function groupsOf(messages: Group, { maxWindowChars }: AgentLimits): Group[] {
   const groups: Group[] = [];
   const ids = new Set<string>();
@@ -130,7 +123,7 @@ function groupsOf(messages: Group, { maxWindowChars }: AgentLimits): Group[] {
   return groups;
 }
 
-/** Leaves out what has been appended before. */
+/** Leaves out the messages that have been appended before. */
 function unknownOf(log: Log, groups: Group[]): Group[] {
   let commit: StoredEvent[] = [];
   return groups.filter(([message]) => {

@@ -7,13 +7,14 @@
 // other than the one that it came from, and rewrites its own log after them.
 
 import { TurnlogError } from "../../common/error.ts";
-import type { Handlers } from "../../kernel/commands/command.ts";
+import type { CommandDefinitions } from "../../kernel/commands/definition.ts";
 import type { Conversation } from "../../kernel/conversation.ts";
 import { isStopping } from "../../kernel/events/event.ts";
 import type { User } from "../../kernel/events/values.ts";
 import { eventsAfter } from "../../kernel/log/read.ts";
 import { exists, jobAtWork } from "../../kernel/log/state.ts";
-import { callConversation, childrenOf, childStatusOf } from "../sub-agents/status.ts";
+import { callConversation, childrenOf } from "../sub-agents/children.ts";
+import { childStatusOf } from "../sub-agents/status.ts";
 import { carryOut } from "./rewrite.ts";
 import { TextPlan, textAt } from "./text-plan.ts";
 
@@ -23,22 +24,40 @@ const MAX_ROUNDS = 20;
 /** The holders' work that is under way, which a command and the outbox both wait for. */
 const finishing = new WeakMap<Conversation, Promise<void>>();
 
-export const FROM_FAMILY: Handlers<Conversation, "findText" | "redactAsHolder" | "redactOnward"> = {
-  async findText(child, { text, from }) {
-    // A fork names the children of its source, which are not its own.
-    return child.log.state.lineage?.parent === from ? { holder: await findHolder(child, text) } : {};
+declare module "../../kernel/commands/command.ts" {
+  // A parent and a child send these to each other. `from` is the id of the conversation that asks.
+  interface Commands {
+    findText: [{ text?: string; from: string }, { holder?: string }];
+    redactAsHolder: [{ text: string }, Record<string, never>];
+    redactOnward: [{ text: string; from: string }, { found: boolean }];
+  }
+}
+
+export const FROM_FAMILY: CommandDefinitions<"findText" | "redactAsHolder" | "redactOnward"> = {
+  findText: {
+    access: "internal",
+    async run(child, { text, from }) {
+      // A fork names the children of its source, which are not its own.
+      return child.log.state.lineage?.parent === from ? { holder: await findHolder(child, text) } : {};
+    },
   },
-  async redactAsHolder(holder, { text }, { user }) {
-    await redactFrom(holder, new TextPlan(holder, text), user);
-    return {};
+  redactAsHolder: {
+    access: "internal",
+    async run(holder, { text }, { user }) {
+      await redactFrom(holder, new TextPlan(holder, text), user);
+      return {};
+    },
   },
-  async redactOnward(conversation, { text, from }, { user }) {
-    const { log } = conversation;
-    const isFamily = log.state.lineage?.parent === from || childrenOf(log).some(({ child }) => child === from);
-    if (!isFamily || !exists(log.state)) return { found: false };
-    const result = await redactOutwards(conversation, new TextPlan(conversation, text), user, from);
-    await sendNews(conversation);
-    return result;
+  redactOnward: {
+    access: "internal",
+    async run(conversation, { text, from }, { user }) {
+      const { log } = conversation;
+      const isFamily = log.state.lineage?.parent === from || childrenOf(log).some(({ child }) => child === from);
+      if (!isFamily || !exists(log.state)) return { found: false };
+      const result = await redactOutwards(conversation, new TextPlan(conversation, text), user, from);
+      await sendStatus(conversation);
+      return result;
+    },
   },
 };
 
@@ -109,7 +128,7 @@ export function finishRedaction(holder: Conversation, plan?: TextPlan): Promise<
 
 /**
  * Redacts the conversations next to this one, other than `from`, and then this one. Until then this one could hand the
- * text to one that is already done: to a new child in its task, or to the parent in its news. That takes another round.
+ * text to one that is already done: to a new child in its task, or to the parent in its status. That takes another round.
  */
 async function redactOutwards(
   conversation: Conversation,
@@ -137,11 +156,11 @@ async function redactOutwards(
     }
     const { seq } = state;
     if (parent !== undefined) {
-      await sendNews(conversation);
+      await sendStatus(conversation);
       await passOn(parent);
     }
     const isReady = (): boolean =>
-      childrenLeft().length === 0 && (parent === undefined || !hasNewsAfter(conversation, seq));
+      childrenLeft().length === 0 && (parent === undefined || !hasWordsForParentAfter(conversation, seq));
     const here = await carryOut(conversation, plan, user, isReady);
     if (here) return { found: found || here.found };
   }
@@ -151,15 +170,15 @@ async function redactOutwards(
   );
 }
 
-/** If news is on its way to the parent, this gets there with newer news, after which the parent ignores the older. */
-async function sendNews(child: Conversation): Promise<void> {
+/** If a status is on its way to the parent, this delivers a newer one, after which the parent ignores the older. */
+async function sendStatus(child: Conversation): Promise<void> {
   const { lineage, outbox } = child.log.state;
   if (lineage && outbox.some(({ kind }) => kind === "news"))
     await callConversation(child, lineage.parent, "news", await childStatusOf(child.log, lineage));
 }
 
-/** News carries words only as a call that waits, or as the outcome of a child that has come to rest. */
-function hasNewsAfter({ log }: Conversation, seq: number): boolean {
+/** A child's status carries text only in a call that waits, or in the outcome of a child that has finished. */
+function hasWordsForParentAfter({ log }: Conversation, seq: number): boolean {
   for (const event of eventsAfter(log, seq)) {
     const { type } = event.desc;
     if (isStopping(event) || type === "ToolCallPending" || type === "ToolCallFinished") return true;

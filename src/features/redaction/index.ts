@@ -1,19 +1,25 @@
 // Redaction: taking a message's content, or a text wherever it occurs, out of a conversation for good.
 
 import { TurnlogError } from "../../common/error.ts";
-import { assertAdmin, type Caller } from "../../kernel/commands/command.ts";
+import type { Caller } from "../../kernel/commands/command.ts";
 import { Conversation } from "../../kernel/conversation.ts";
-import type { RedactInput } from "../../kernel/events/redaction.ts";
+import { RedactInput } from "../../kernel/events/redaction.ts";
 import type { Feature } from "../../kernel/feature.ts";
 import { exists } from "../../kernel/log/state.ts";
 import { FROM_FAMILY, finishRedaction, redactFamily } from "./family.ts";
 import { MessagePlan } from "./message-plan.ts";
 import { carryOut, isCleaningUp, retitle } from "./rewrite.ts";
 
-/** Each conversation's latest redaction. They go one at a time, since each plans on the log as the last one left it. */
+declare module "../../kernel/commands/command.ts" {
+  interface Commands {
+    redact: [RedactInput, { found: boolean }];
+  }
+}
+
+/** Each conversation's latest redaction. Redactions run one at a time, because each is planned on the log as it then is. */
 const latest = new WeakMap<Conversation, Promise<unknown>>();
 
-export const redaction: Feature<Conversation> = {
+export const redaction: Feature = {
   reduce(state, { desc }) {
     if (desc.type !== "Redacted") return;
     // The pointer has served: its text is gone, and the places in the log have moved.
@@ -22,11 +28,15 @@ export const redaction: Feature<Conversation> = {
     if (state.turn) state.turn.restarts = 0;
   },
   commands: {
-    redact(conversation, input, caller) {
-      if (input.text !== undefined) assertAdmin(caller, "redact a text");
-      const done = Promise.allSettled([latest.get(conversation)]).then(() => redact(conversation, input, caller));
-      latest.set(conversation, done);
-      return done;
+    redact: {
+      schema: RedactInput,
+      access: "write",
+      adminAction: ({ text }) => (text === undefined ? undefined : "redact a text"),
+      run(conversation, input, caller) {
+        const done = Promise.allSettled([latest.get(conversation)]).then(() => redact(conversation, input, caller));
+        latest.set(conversation, done);
+        return done;
+      },
     },
     ...FROM_FAMILY,
   },

@@ -8,7 +8,7 @@ import type { User } from "../../kernel/events/values.ts";
 import { fileKey } from "../../kernel/log/journal.ts";
 import type { Log, NewEvent } from "../../kernel/log/log.ts";
 import { descAt, eventsAfter } from "../../kernel/log/read.ts";
-import type { Runtime } from "../../kernel/phase/phase.ts";
+import type { Runtime } from "../../kernel/runtime.ts";
 import type { Turn } from "../../kernel/turn/turn.ts";
 import type { Plan } from "./plan.ts";
 

@@ -5,7 +5,7 @@ import * as z from "zod";
 import { isRecord, parseJson } from "../../common/json.ts";
 import { MAX_TITLE_CHARS } from "../../common/limits.ts";
 import { REDACTED } from "../../kernel/events/redaction.ts";
-import { type Desc, EventDesc } from "../../kernel/events/schema.ts";
+import { type Desc, type EventDesc, eventSchemas } from "../../kernel/events/schema.ts";
 import { Attachment, isRemote, Source, ToolSpec } from "../../kernel/events/values.ts";
 import type { Cut, TextMatcher } from "./matching.ts";
 
@@ -68,7 +68,12 @@ function optionFor(union: z.ZodDiscriminatedUnion, value: Record<string, unknown
   );
 }
 
-const schemaOfType = new Map<string, unknown>(EventDesc.options.map((option) => [option.shape.type.value, option]));
+let schemasByType: Map<string, unknown> | undefined;
+
+function schemaOfType(type: string): unknown {
+  schemasByType ??= new Map(eventSchemas().EventDesc.options.map((option) => [option.shape.type.value, option]));
+  return schemasByType.get(type);
+}
 
 /**
  * Returns `desc` with the text redacted, or `desc` itself if the text does not occur. `TextPlan` handles files and
@@ -125,7 +130,7 @@ export function withoutText(matcher: TextMatcher, desc: EventDesc): unknown {
     return mapShallow(value, (_, name) => redactField(schema, value, name));
   };
 
-  const schema = schemaOfType.get(desc.type);
+  const schema = schemaOfType(desc.type);
   // In an event from a later release, only `type` is known to be structure.
   if (!schema) return mapShallow(desc, (value, key) => (key === "type" ? value : redactContent(value, key)));
   const redacted = redactBySchema(schema, desc, "");

@@ -1,20 +1,31 @@
-// Counting what each request to a model costs, and telling the hooks and the spend caps of it at least once.
+// Counting what each request to a model costs, and reporting that to the hooks and the spend caps at least once.
 
 import { clone } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
-import type { Handlers } from "../../kernel/commands/command.ts";
-import type { Conversation } from "../../kernel/conversation.ts";
+import type { CommandDefinitions } from "../../kernel/commands/definition.ts";
+import type { PlannedRequest } from "../../kernel/definition/hooks.ts";
 import { errorOf, failure, interruptionOf, unlessStopped } from "../../kernel/ending.ts";
+import type { Effect } from "../../kernel/events/effects.ts";
+import type { Desc } from "../../kernel/events/schema.ts";
 import type { Feature } from "../../kernel/feature.ts";
-import { exists, jobAtWork } from "../../kernel/log/state.ts";
-import { type EffectHandlers, phaseFor } from "../../kernel/outbox/handlers.ts";
-import { callConversation, countChild } from "../sub-agents/status.ts";
-import { meter, permit, REFUSED } from "./middleware.ts";
+import { exists, jobAtWork, type OpenedRequest } from "../../kernel/log/state.ts";
+import { costOf } from "../../kernel/model-request.ts";
+import { type EffectHandlers, phaseFor } from "../../kernel/outbox/effect-handler.ts";
+import { callConversation } from "../sub-agents/children.ts";
+import { type ChildStatus, countChild } from "../sub-agents/status.ts";
+import { meter, type Permit, permit, REFUSED } from "./middleware.ts";
 import { reduceUsage } from "./state.ts";
+
+declare module "../../kernel/commands/command.ts" {
+  interface Commands {
+    permit: [Pick<ChildStatus, "toolCallId" | "total"> & { request: PlannedRequest }, Permit];
+    childUsage: [Extract<Effect, { kind: "usage" }>, Record<string, never>];
+  }
+}
 
 const deliverUsage: EffectHandlers["usage"] = {
   inOrder: true,
-  lineOf: ({ hooks, root = "" }) => (hooks === "release" ? `release ${root}` : "usage"),
+  laneOf: ({ hooks, root = "" }) => (hooks === "release" ? `release ${root}` : "usage"),
   followsTurn: true,
   survivesErasure: () => true,
   async attempt(runtime, delivery, life) {
@@ -34,40 +45,62 @@ const deliverUsage: EffectHandlers["usage"] = {
   },
 };
 
-/** What a sub-agent asks of the conversations above it, before and after each of its requests. */
-const commands: Handlers<Conversation, "permit" | "childUsage"> = {
-  async permit(parent, { request, ...spent }) {
-    countChild(parent.log, spent);
-    const job = jobAtWork(parent.log.state, spent.toolCallId);
-    if (!job) return { refusal: "Its parent no longer waits for it." };
-    const life = new Lifetime(parent.log.life);
-    try {
-      const phase = await phaseFor(parent, job, life);
-      const given = await permit(parent, phase, request);
-      phase.finish([], undefined);
-      return given;
-    } catch (error) {
-      const ending = interruptionOf(life) ?? failure(error);
-      parent.log.life.check();
-      if (ending.reason === "failed") throw errorOf(ending);
-      return { refusal: ending.detail ?? REFUSED };
-    } finally {
-      life.end();
-    }
+/** What a sub-agent sends its ancestors, before and after each of its requests. */
+const commands: CommandDefinitions<"permit" | "childUsage"> = {
+  permit: {
+    access: "internal",
+    async run(parent, { request, ...spent }) {
+      countChild(parent.log, spent);
+      const job = jobAtWork(parent.log.state, spent.toolCallId);
+      if (!job) return { refusal: "Its parent no longer waits for it." };
+      const life = new Lifetime(parent.log.life);
+      try {
+        const phase = await phaseFor(parent, job, life);
+        const given = await permit(parent, phase, request);
+        phase.finish([], undefined);
+        return given;
+      } catch (error) {
+        const ending = interruptionOf(life) ?? failure(error);
+        parent.log.life.check();
+        if (ending.reason === "failed") throw errorOf(ending);
+        return { refusal: ending.detail ?? REFUSED };
+      } finally {
+        life.end();
+      }
+    },
   },
-  childUsage(root, errand, { user }) {
-    const { log } = root;
-    const outlives = !exists(log.state) || undefined;
-    if (log.state.seq === 0) log.append([{ type: "Erased" }]);
-    const id = `${errand.hooks === "release" ? "release" : "usage"}:${errand.requestId}`;
-    log.append([{ type: "DeliveryOwed", id, errand, user, outlives }]);
-    root.advance();
-    return {};
+  childUsage: {
+    access: "internal",
+    run(root, errand, { user }) {
+      const { log } = root;
+      const outlives = !exists(log.state) || undefined;
+      if (log.state.seq === 0) log.append([{ type: "Erased" }]);
+      const id = `${errand.hooks === "release" ? "release" : "usage"}:${errand.requestId}`;
+      log.append([{ type: "DeliveryOwed", id, errand, user, outlives }]);
+      return {};
+    },
   },
 };
 
-export const usage: Feature<Conversation> = {
+/** The event that counts a request whose end will never be seen. */
+function countCutOff(request: OpenedRequest): Desc<"UsageCounted"> {
+  return { type: "UsageCounted", requestId: request.requestId, usage: costOf(request) };
+}
+
+export const usage: Feature = {
+  config: ({ hooks, releases }) => ({
+    usage: hooks.has("usage") || hooks.has("after:request") || undefined,
+    release: releases.length > 0 || undefined,
+  }),
   reduce: reduceUsage,
+  // A recorded request that is not under way was cut off by a restart. A reply's is counted with its turn's restart.
+  due(list, { log, liveRequests }) {
+    const open = log.state.requests.filter(({ kind }) => kind !== "reply");
+    const count = (request: OpenedRequest): void =>
+      log.append(liveRequests.has(request.requestId) ? [] : [countCutOff(request)]);
+    return open.length > 0 ? [...open.map((request) => ({ at: 0, start: () => count(request) })), ...list] : list;
+  },
+  close: ({ log }, reason) => (reason === "erasure" ? log.state.requests.map(countCutOff) : []),
   aroundRequest: meter,
   commands,
   effects: { usage: deliverUsage },

@@ -3,21 +3,29 @@
 
 import { sleep } from "../../common/async.ts";
 import { clone } from "../../common/json.ts";
-import type { Permit } from "../../kernel/commands/command.ts";
 import type { PlannedRequest } from "../../kernel/definition/hooks.ts";
 import { PAUSED } from "../../kernel/ending.ts";
 import type { Desc } from "../../kernel/events/schema.ts";
 import { attachmentsOf } from "../../kernel/events/values.ts";
-import { isMetered, type State, usageSoFar } from "../../kernel/log/state.ts";
+import { type State, usageSoFar } from "../../kernel/log/state.ts";
 import { type OutgoingRequest, type RequestMiddleware, RequestRefused } from "../../kernel/model-request.ts";
-import type { Phase, Runtime } from "../../kernel/phase/phase.ts";
+import type { Phase } from "../../kernel/phase/phase.ts";
+import type { Runtime } from "../../kernel/runtime.ts";
 import { billedOutputOf } from "../../models/model.ts";
 import { outputBoundOf } from "../../models/tally.ts";
-import { callConversation } from "../sub-agents/status.ts";
+import { callConversation } from "../sub-agents/children.ts";
 import { isOfUnknownLength, maxInputTokens } from "./input-bound.ts";
 
 export const REFUSED = "A request to the model was not allowed.";
 const HELD_BY_REPLY = "The reply that is being written has reserved the rest of the spending limit.";
+
+/** Why a request to a model may not be made or, if it may, the lower limit on output that it has been given. */
+export interface Permit {
+  refusal?: string;
+  /** Ask about the request again after this long. */
+  waitMs?: number;
+  maxOutputTokens?: number;
+}
 
 type Call = NonNullable<OutgoingRequest["call"]>;
 
@@ -29,7 +37,7 @@ const streaming = new WeakSet<Phase>();
 export const meter: RequestMiddleware = async (outgoing, next) => {
   const { id: requestId, kind, runtime, phase } = outgoing;
   const { log } = runtime;
-  const isRecorded = isMetered(log.state);
+  const isRecorded = log.state.recordsRequests;
   const needsPermission = runtime.agent.hooks.has("before:request") || log.state.lineage?.asks === true;
   const record = async (sent?: Pick<Desc<"RequestOpened">, "estimate" | "output">): Promise<void> => {
     log.append([{ type: "RequestOpened", requestId, kind, turnId: phase.scope.id, user: phase.user, ...sent }]);
@@ -67,7 +75,7 @@ export const meter: RequestMiddleware = async (outgoing, next) => {
 };
 
 function isCapped({ loaded, lineage }: State): boolean {
-  return Boolean(loaded.watched.release || lineage?.caps?.length);
+  return Boolean(loaded.features.release || lineage?.caps?.length);
 }
 
 function plan({ id, kind, runtime, inputTokens }: OutgoingRequest, { model, request }: Call): PlannedRequest {

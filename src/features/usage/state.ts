@@ -1,6 +1,6 @@
 // The part of the fold that tracks requests whose cost is not counted yet, and queues the usage hooks for each.
 
-import type { StoredEvent } from "../../kernel/events/schema.ts";
+import type { FeatureConfig, Lineage, StoredEvent } from "../../kernel/events/schema.ts";
 import type { Usage } from "../../kernel/events/values.ts";
 import { enqueueEffect } from "../../kernel/log/outbox.ts";
 import type { OpenedRequest, State } from "../../kernel/log/state.ts";
@@ -34,6 +34,12 @@ export function reduceUsage(state: State, event: StoredEvent): void {
     if (!open.isClosed) enqueueHooks(state, event, open, usage);
   };
   switch (desc.type) {
+    case "AgentConfigured":
+      state.recordsRequests = hasListener(desc.features ?? state.loaded.features, state.lineage);
+      return;
+    case "ChildStarted":
+      state.recordsRequests = hasListener(state.loaded.features, desc);
+      return;
     case "RequestOpened":
       state.requests = [...state.requests.filter((open) => open !== withId(desc.requestId)), { ...desc, at: created }];
       return;
@@ -87,15 +93,20 @@ export function reduceUsage(state: State, event: StoredEvent): void {
   }
 }
 
+/** Whether a hook or a spend cap, here or in an ancestor, has to be told what each request cost. */
+function hasListener({ usage, release }: FeatureConfig, lineage: Lineage | undefined): boolean {
+  return Boolean(usage || release || lineage?.tells || lineage?.caps?.length);
+}
+
 /** Releasing a cap's reservation is a separate effect from the user's hooks, so a hook that hangs cannot delay it. */
 function enqueueHooks(state: State, event: StoredEvent, open: OpenedRequest, usage: Usage | undefined): void {
   const { requestId, kind: request, turnId: turn, user } = open;
-  const { watched } = state.loaded;
+  const { features } = state.loaded;
   const { caps = [], tells, root } = state.lineage ?? {};
   const enqueue = (id: string, to: { hooks?: "release" | "user"; root?: string }): void =>
     enqueueEffect(state, event, id, { kind: "usage", turn, requestId, request, usage, ...to }, user);
-  if (watched.release) enqueue(`release:${requestId}`, { hooks: "release" });
+  if (features.release) enqueue(`release:${requestId}`, { hooks: "release" });
   for (const cap of caps) enqueue(`release:${requestId}:${cap}`, { hooks: "release", root: cap });
-  if (watched.usage) enqueue(`usage:${requestId}`, { hooks: watched.release && "user" });
+  if (features.usage) enqueue(`usage:${requestId}`, { hooks: features.release && "user" });
   if (tells) enqueue(`root:${requestId}`, { hooks: caps.includes(root ?? "") ? "user" : undefined, root });
 }

@@ -5,7 +5,9 @@ import { isErrorCode, TurnlogError } from "../../common/error.ts";
 import type { Json } from "../../common/json.ts";
 import { HTTP_LIMITS, type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
 import { chunksOf, inlineBlob } from "../../features/files/file-kind.ts";
-import { type CommandName, type FileCopy, type Link, type Output, TRAITS } from "../../kernel/commands/command.ts";
+import { commandNamed } from "../../features/index.ts";
+import type { FileCopy, Link } from "../../features/link.ts";
+import type { CommandName, Output } from "../../kernel/commands/command.ts";
 import { type EventsQuery, FileInput } from "../../kernel/events/inputs.ts";
 import { checkId, parsePart } from "../../kernel/events/parse.ts";
 import { type Attachment, type ErrorInfo, isInline, type NewFile, type User } from "../../kernel/events/values.ts";
@@ -25,7 +27,6 @@ import {
   objectName,
   PARKED_HEADER,
   UPLOAD_HEADER,
-  UPLOAD_PREFIX,
   type UploadRequest,
 } from "./wire.ts";
 
@@ -81,8 +82,12 @@ export class Remote implements RemoteConversation, Watched {
   fetch(request: ObjectRequest): Promise<Response> {
     const { indexed, base, depth } = this.#options;
     const body = JSON.stringify({ ...request, indexed, depth, base: base || undefined });
-    const { verb, input = {} } = request;
-    return this.#send("", { method: "POST", body }, !(verb && TRAITS[verb].isUnrepeatable?.(input)));
+    const { verb, input } = request;
+    return this.#send(
+      "",
+      { method: "POST", body },
+      (verb && input && commandNamed(verb).isRepeatable?.(input)) ?? true,
+    );
   }
 
   async command<V extends CommandName>(command: Command<V>): Promise<Output<V>> {
@@ -104,12 +109,8 @@ export class Remote implements RemoteConversation, Watched {
     const headers = { [UPLOAD_HEADER]: encodeURIComponent(JSON.stringify(request)) };
     const { readable: body, writable } = new IdentityTransformStream();
     const pipe = async (): Promise<void> => {
+      if (chunks instanceof ReadableStream) return chunks.pipeTo(writable);
       const writer = writable.getWriter();
-      await writer.write(new TextEncoder().encode(UPLOAD_PREFIX));
-      if (chunks instanceof ReadableStream) {
-        writer.releaseLock();
-        return chunks.pipeTo(writable);
-      }
       for await (const chunk of chunks) await writer.write(chunk);
       await writer.close();
     };

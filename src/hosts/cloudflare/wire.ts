@@ -3,7 +3,7 @@
 
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import { exceedsBytes } from "../../common/text.ts";
-import type { FileCopy } from "../../kernel/commands/command.ts";
+import type { FileCopy } from "../../features/link.ts";
 import type { NewFile, User } from "../../kernel/events/values.ts";
 import { jsonResponse } from "../../protocols/port.ts";
 import type { Command, Op } from "../../protocols/route.ts";
@@ -33,9 +33,7 @@ export interface UploadRequest extends Omit<NewFile, "data">, Pick<ObjectRequest
   copy?: FileCopy;
 }
 
-export const UPLOAD_HEADER = "Turnlog-Upload";
-/** It goes before the file. An object of release 0.1.0 reads any body as JSON, and must not take a file for an op. */
-export const UPLOAD_PREFIX = "\0";
+export const UPLOAD_HEADER = "Turnlog-File";
 
 /** `ctx.id.name` is lost past this. */
 const MAX_NAME_BYTES = 1_024;

@@ -3,23 +3,23 @@
 import { MAX_TIMER_MS, type MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
-import { MemoryFiles } from "../../features/files/files.ts";
-import { afterFork } from "../../features/fork/fork.ts";
+import { upload } from "../../features/files/upload.ts";
+import { afterFork, copyFile, forkOf } from "../../features/fork/copy.ts";
 import { FEATURES } from "../../features/index.ts";
-import { forkOf, type Link } from "../../kernel/commands/command.ts";
+import type { Link } from "../../features/link.ts";
 import { execute } from "../../kernel/commands/dispatch.ts";
 import { Conversation } from "../../kernel/conversation.ts";
 import type { Definition } from "../../kernel/definition/definition.ts";
 import type { Host } from "../../kernel/host.ts";
-import { type Due, dueList } from "../../kernel/log/due.ts";
 import { MemoryJournal } from "../../kernel/log/journal.ts";
+import { MemoryFiles } from "./memory-files.ts";
 
-/** What makes a conversation in memory, apart from its storage. */
+/** The options of a conversation in memory, apart from its storage. */
 interface MemoryOptions extends Pick<Host, "owner" | "conversationId" | "conversations"> {
   loadAgent(conversation: Conversation, agent: string | undefined): MaybePromise<Definition>;
 }
 
-/** One conversation's place in memory, through restarts and erasures. A timer stands in for the alarm. */
+/** Hosts one conversation in memory, through restarts and erasures. A timer stands in for the alarm. */
 export class InMemory {
   conversation: Conversation;
   readonly #options: MemoryOptions;
@@ -39,7 +39,7 @@ export class InMemory {
   }
 
   ring(): void {
-    // Armed first: a timer can ring early, and what falls due in between is then caught by one or the other.
+    // A timer can ring early. It is set again first, so work that falls due in between is caught by it or by `advance`.
     this.#arm();
     this.conversation.advance();
   }
@@ -55,9 +55,9 @@ export class InMemory {
         loadAgent: (agent) => this.#options.loadAgent(conversation, agent),
         committed: () => this.#arm(),
         waitUntil() {},
-        erase: (remnant) => {
+        erase: (carryOver) => {
           this.conversation = this.#open();
-          return this.conversation.eraser.inherit(remnant);
+          return this.conversation.eraser.inherit(carryOver);
         },
       },
       FEATURES,
@@ -73,9 +73,7 @@ export class InMemory {
     if (agenda.nextAt === undefined || log.life.ended) return;
     this.#timer = setTimeout(() => this.ring(), Math.min(agenda.nextAt - Date.now(), MAX_TIMER_MS));
     // Cleaning up memory is no reason for a process to stay.
-    const isCleaning = (due: Due): boolean =>
-      due.kind === "retention" || (due.kind === "delivery" && due.delivery.kind === "file");
-    if (dueList(log.state).every(isCleaning)) Object(this.#timer).unref?.();
+    if (this.conversation.dueList.every(({ isCleanup }) => isCleanup)) Object(this.#timer).unref?.();
   }
 }
 
@@ -93,7 +91,8 @@ export function localLink(current: () => Conversation, family?: Link["family"]):
       if (verb === "result") await conversation.settled();
       return output;
     },
-    upload: async (file, user, copy) => (await opened(copy?.fork)).upload(file, user, copy),
+    upload: async (file, user, copy) =>
+      copy ? copyFile(await opened(copy.fork), file, copy) : upload(await opened(), file, user),
     download: async (url, user) => (await opened()).files.read({ url }, user),
   };
 }

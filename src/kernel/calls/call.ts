@@ -12,7 +12,8 @@ import type { Desc } from "../events/schema.ts";
 import { addSources } from "../events/values.ts";
 import { descAt } from "../log/read.ts";
 import type { Job } from "../log/state.ts";
-import type { Phase, Runtime } from "../phase/phase.ts";
+import type { Phase } from "../phase/phase.ts";
+import type { Runtime } from "../runtime.ts";
 
 export type Outcome = { result: unknown } | CallError;
 
@@ -50,7 +51,7 @@ export function outcomeOf({
   return error === undefined ? { result } : { code, error: `${error}` };
 }
 
-/** What was reported of a suspended call. Its files and sources go into `extras`. */
+/** The outcome that was reported for a suspended call. The report's files and sources are put into `extras`. */
 export async function outcomeOfJob({ log }: Runtime, { phase, tool, extras }: Call, job: Job): Promise<Outcome> {
   const suspended = descAt(log, job.seq, "ToolCallSuspended");
   const reported = descAt(log, job.reportSeq, "ToolCallReported");
@@ -58,9 +59,9 @@ export async function outcomeOfJob({ log }: Runtime, { phase, tool, extras }: Ca
   const attachments = [...(suspended.attachments ?? []), ...(reported.attachments ?? [])];
   if (attachments.length > 0) extras.attachments = attachments;
   if (suspended.sources || reported.sources) extras.sources = addSources(suspended.sources, reported.sources);
-  const output = reported.error === undefined ? tool?.child?.output : undefined;
-  if (!output) return outcomeOf(reported);
-  const checked = await phase.run(`\`output\` of "${tool?.name}"`, () => output.check(reported.result));
+  if (reported.error !== undefined || !tool?.reportSchema) return outcomeOf(reported);
+  const { reportSchema } = tool;
+  const checked = await phase.run(`\`output\` of "${tool.name}"`, () => reportSchema.check(reported.result));
   return checked.ok
     ? { result: checked.value }
     : { code: "failed", error: `The agent's result is not valid: ${checked.problem}` };

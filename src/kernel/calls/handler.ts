@@ -1,4 +1,4 @@
-// Running a handler, and turning what it gives into a `PostToolCall`.
+// Running a tool's handler, with the parts of the context that only a handler has.
 
 import { describeCause, refusalOr, TurnlogError } from "../../common/error.ts";
 import { parseBounded, toJsonText } from "../../common/json.ts";
@@ -60,7 +60,7 @@ async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Pla
   function suspend<Result>(): Result;
   function suspend(): void {
     isSuspended = true;
-    // It has set its work going after it was given up, so `onCancel` may have run too soon.
+    // If the handler calls suspend() after its timeout, `onCancel` may have run too soon, so it is queued again.
     if (isRunning || !tool?.onCancel || turn.log.life.ended) return;
     const errand = { kind: "onCancel", turn: turn.id, toolCall } as const;
     turn.log.append([{ type: "DeliveryOwed", id: `late:${toolCallId}`, errand, user: turn.user }]);
@@ -77,7 +77,7 @@ async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Pla
     return outcome ?? { code: "timeout", error: `The call timed out after ${timeoutMs} ms.${effect}` };
   } catch (error) {
     turn.life.check();
-    // Told of a limit, the model does not try again and again.
+    // The model is told about a rate limit, so that it does not try again and again.
     if (error instanceof ToolError || (error instanceof TurnlogError && error.status === 429))
       return { code: "failed", error: `${error.message}` };
     const cause = describeCause(error);
@@ -101,7 +101,7 @@ async function storeFile(
   return stored;
 }
 
-/** The tool has done its work, so a file that is refused leaves its result standing, with a word to the model. */
+/** The tool has done its work, so its result stands even if a file is refused. The model is told about that file. */
 async function withFiles(
   turn: Turn,
   result: unknown,

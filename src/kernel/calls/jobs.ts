@@ -1,4 +1,4 @@
-// How a suspended call ends: by a report, a deadline or a cancel, and how the model hears of one in the background.
+// How a suspended call ends: by a report, a deadline or a cancel, and how the model is told of a background call's end.
 
 import { TurnlogError } from "../../common/error.ts";
 import { digest, toJsonText } from "../../common/json.ts";
@@ -13,14 +13,14 @@ import type { ToolCall } from "../events/values.ts";
 import { originOf } from "../inbox/ids.ts";
 import { bytesOf } from "../inbox/inbox.ts";
 import { reportKey } from "../log/journal.ts";
-import type { Log, NewEvent, PlacedEvent } from "../log/log.ts";
+import type { Log, NewEvent } from "../log/log.ts";
 import { pendingCallsOf } from "../log/pages.ts";
 import { descAt } from "../log/read.ts";
 import type { Receipt } from "../log/result.ts";
 import { findJob, type Job, type State, takesReport } from "../log/state.ts";
-import type { Runtime } from "../phase/phase.ts";
+import type { Runtime } from "../runtime.ts";
 
-/** Stores what the call's work says of itself. */
+/** Stores a report of progress, or of the outcome, from a suspended call's work. */
 export async function reportJob(
   runtime: Runtime,
   toolCallId: string,
@@ -36,8 +36,6 @@ export async function reportJob(
     throw new TurnlogError("too_large", `The outcome is over maxQueuedBytes (${maxQueuedBytes}). Report it as a file.`);
   const reportDigest = await digest(given);
   const job = findJob(state, toolCallId);
-  if (job?.child !== undefined)
-    throw new TurnlogError("conflict", "This call is a sub-agent's, which reports by itself.");
   if (given.attachments && takesReport(state, toolCallId))
     given.attachments = await files.move(files.check(given.attachments, caller.user), caller.user, { arrival });
   if (!takesReport(state, toolCallId)) {
@@ -55,16 +53,15 @@ export async function reportJob(
       `progress: at most ${MAX_PROGRESS_CHARS} characters of JSON (MAX_PROGRESS_CHARS).`,
     );
   else log.append([{ type: "ToolProgress", toolCallId, data: progress }], turnOfJob(state, job));
-  runtime.advance();
   return receiptOf(state);
 }
 
-/** For what was stored without starting a turn of its own. */
+/** The receipt for an input that was stored without starting a turn. */
 export function receiptOf(state: State): Receipt {
   return { turn: state.lastTurn ?? "", pendingCalls: state.waiting && pendingCallsOf(state), startedNoTurn: true };
 }
 
-/** What is heard of a call is part of the running turn, if that waits for it. */
+/** The turn that a job's events belong to. That is the running turn, unless the job is in the background. */
 export function turnOfJob({ turn }: State, job: Job | undefined): string | undefined {
   return job?.background ? undefined : turn?.id;
 }
@@ -75,17 +72,9 @@ export function abandonedJobEvent({ toolCall }: Job, code: "timeout" | "cancelle
 }
 
 /** The answer that a call gets when nobody has given one in time. */
-export function expired({ toolCall, kind }: Desc<"ToolCallPending">): Desc<"ToolCallAnswered"> {
+export function expiredAnswerEvent({ toolCall, kind }: Desc<"ToolCallPending">): Desc<"ToolCallAnswered"> {
   const answer = kind === "approval" ? { approved: false } : { error: "The call was not answered in time." };
   return { type: "ToolCallAnswered", toolCallId: toolCall.id, ...answer, by: "", expired: true };
-}
-
-/** Ends background calls without a word to the model. */
-export function droppedJobEvents(jobs: readonly Job[], why: string): PlacedEvent[] {
-  const ending = { type: "ToolCallFinished", code: "cancelled", error: `The call was cancelled: ${why}.` } as const;
-  return jobs.flatMap(({ toolCall, background }) =>
-    background ? { turn: undefined, desc: { ...ending, toolCall } } : [],
-  );
 }
 
 /** What the model reads at once of a call that goes on in the background. */
@@ -94,7 +83,7 @@ export function receiptFor(toolCall: ToolCall): Desc<"PostToolCall"> {
   return { type: "PostToolCall", toolCall, result: { background: true }, rendered };
 }
 
-/** A background call's end, with the message that gives it to the model. */
+/** The event that ends a background call, and the message that gives its outcome to the model. */
 export function jobOutcomeEvents(
   log: Log,
   { toolCall, seq, user, turn }: Job,
@@ -104,7 +93,7 @@ export function jobOutcomeEvents(
   const messageId = crypto.randomUUID();
   const queued = { type: "MessageQueued", messageId, user, job: { toolCallId, name, seq } } as const;
   const subject = `The background call ${toolCallId} of ${name}`;
-  // Whoever cancelled it wants no reply to that.
+  // Whoever cancelled the call does not want a reply about it, so a notice is enough.
   const message: Desc<"MessageQueued"> =
     result.code === "cancelled"
       ? { ...queued, kind: "diagnostics", content: `${subject} was cancelled.` }

@@ -1,15 +1,13 @@
 // Deciding what becomes of a call: it runs, it waits, or its outcome is known without running it.
 
 import { TurnlogError } from "../../common/error.ts";
-import { MAX_CHILD_DEPTH } from "../../common/limits.ts";
-import { childIdOf, conversationsOf } from "../../features/sub-agents/status.ts";
 import { fieldsOf } from "../../models/fields.ts";
 import type { Approval } from "../definition/hooks.ts";
 import type { Tool } from "../definition/tool.ts";
-import { OUTCOME_UNKNOWN, PAUSED } from "../ending.ts";
+import { OUTCOME_UNKNOWN } from "../ending.ts";
 import type { Desc } from "../events/schema.ts";
 import { parsedArguments, type ToolCall } from "../events/values.ts";
-import { type CallState, childrenAtWork, findJob, scheduledCount } from "../log/state.ts";
+import { type CallState, findJob, scheduledCount } from "../log/state.ts";
 import type { Phase } from "../phase/phase.ts";
 import type { Turn } from "../turn/turn.ts";
 import { type Call, type Outcome, outcomeOf, outcomeOfJob, parseParams } from "./call.ts";
@@ -17,12 +15,20 @@ import { nearestTools } from "./tool-names.ts";
 
 export type Handler = Exclude<Tool["handler"], "dynamic">;
 
-type Verdict =
+export type Verdict =
   | { run: Handler }
-  /** For a person, or for one of the children that are at work to finish. */
+  /** The call waits for a person's answer or, with "room", until one of the other suspended calls has finished. */
   | { wait: Desc<"ToolCallPending">["kind"] | "room" }
-  | { suspend: Pick<Desc<"ToolCallSuspended">, "child" | "brief"> }
+  /** The call is suspended without a handler having run. The fields go into its event. */
+  | { suspend: Partial<Desc<"ToolCallSuspended">> }
   | { outcome: Outcome };
+
+declare module "../definition/tool.ts" {
+  interface Tool {
+    /** Internal. For a tool that a feature implements: decides what becomes of a call that is allowed to run. */
+    readonly plan?: (turn: Turn, call: Call) => Promise<Verdict>;
+  }
+}
 
 /** A call of the running turn, with what is to become of it. */
 export interface Plan extends Call {
@@ -63,12 +69,12 @@ export async function planCall(turn: Turn, call: CallState, tools: ReadonlyMap<s
     ? await decide(turn, draft, tool)
     : unknownTool(toolCall.name, call.nearest ?? nearestTools(toolCall.name, turn.offered ?? [...tools.values()]));
   turn.life.check();
-  // A restart or a clash has interrupted this call. Its hooks have run again, but its handler may only if that is safe.
+  // A restart or a conflict of store writes has interrupted this call. Its handler runs again only if that is safe.
   const unsafe = call.started && !("run" in verdict && (tool?.readOnly || tool?.idempotent));
   return { ...draft, verdict: unsafe ? { outcome: OUTCOME_UNKNOWN } : verdict };
 }
 
-/** Leaves the parameters that it settles on in `plan`. */
+/** Runs the call's checks and hooks. It writes the final parameters into `plan`. */
 async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Promise<Verdict> {
   const { call, phase, approval } = plan;
   const parse = async (): Promise<Verdict | undefined> => {
@@ -133,7 +139,7 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
   if (asked) return { outcome: asked };
   const full = tool.background && noRoomInBackground(turn);
   if (full) return failed(full);
-  if (tool.child) return delegate(turn, plan, tool.child);
+  if (tool.plan) return tool.plan(turn, plan);
   return tool.handler === "dynamic" ? { wait: "dynamic" } : { run: tool.handler };
 }
 
@@ -146,38 +152,7 @@ function noRoomInBackground({ log: { state }, agent: { limits }, state: { byJob 
   return undefined;
 }
 
-async function delegate(
-  { runtime, log: { state }, agent }: Turn,
-  { phase, params, toolCall }: Call,
-  child: NonNullable<Tool["child"]>,
-): Promise<Verdict> {
-  conversationsOf(runtime.host);
-  const { lineage } = state;
-  const { maxChildren } = agent.limits;
-  if (state.paused) return failed(PAUSED);
-  if ((lineage?.depth ?? 0) >= MAX_CHILD_DEPTH)
-    return failed(`Agents can only be ${MAX_CHILD_DEPTH} levels deep (MAX_CHILD_DEPTH). Do this yourself.`);
-  const atWork = childrenAtWork(state);
-  if (atWork.length >= maxChildren)
-    return atWork.some(({ background }) => !background)
-      ? { wait: "room" }
-      : failed(`${maxChildren} agents are at work, which is the limit (maxChildren).`);
-  const task = await phase.run(`\`task\` of "${toolCall.name}"`, () => child.task(params));
-  const asks = lineage?.asks === true || agent.hooks.has("before:request");
-  const tells = lineage?.tells ?? state.loaded.watched.usage ?? false;
-  const caps = [...(lineage?.caps ?? []), ...(state.loaded.watched.release ? [runtime.host.conversationId] : [])];
-  const brief = {
-    agent: child.agent,
-    task: `${task}`,
-    output: child.output?.json,
-    asks,
-    tells,
-    caps: caps.length > 0 ? caps : undefined,
-  };
-  return { suspend: { child: await childIdOf(runtime, toolCall.id), brief } };
-}
-
-function failed(error: string): Verdict {
+export function failed(error: string): Verdict {
   return { outcome: { code: "failed", error } };
 }
 

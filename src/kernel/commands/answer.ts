@@ -1,130 +1,124 @@
-// Answering a call that waits.
+// Answering a call that waits, or reporting on a suspended one.
 
 import { refusalOr, TurnlogError } from "../../common/error.ts";
 import { clone, digest, toJson } from "../../common/json.ts";
-import { Lifetime } from "../../common/lifetime.ts";
-import { applyChildStatus, callConversation } from "../../features/sub-agents/status.ts";
+import type { Lifetime } from "../../common/lifetime.ts";
+import { chain } from "../../common/middleware.ts";
 import { parseParams } from "../calls/call.ts";
-import { expired, receiptOf, reportJob } from "../calls/jobs.ts";
+import { reportJob } from "../calls/jobs.ts";
 import type { Conversation } from "../conversation.ts";
 import type { CallAnswer } from "../definition/hooks.ts";
 import type { Tool } from "../definition/tool.ts";
-import { AnswerInput } from "../events/inputs.ts";
+import { AnswerInput, CallAnswerInput } from "../events/inputs.ts";
+import { withId } from "../events/parse.ts";
 import { REDACTED } from "../events/redaction.ts";
 import type { Desc } from "../events/schema.ts";
 import type { ToolCall, User } from "../events/values.ts";
+import { duringArrival } from "../files.ts";
 import { assertUnused } from "../inbox/ids.ts";
 import { bytesOf } from "../inbox/inbox.ts";
 import { checkArrival } from "../inbox/message.ts";
-import { callKey, jobKey, reportKey, turnKey } from "../log/journal.ts";
+import { callKey, jobKey, reportKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
 import { pendingCallsOf } from "../log/pages.ts";
-import { descAt, eventsAfter, visibleEventsBefore } from "../log/read.ts";
+import { eventsAfter, visibleEventsBefore } from "../log/read.ts";
 import type { Receipt } from "../log/result.ts";
 import { findCall, pendingOf, takesReport } from "../log/state.ts";
 import { currentMessage } from "../log/window.ts";
 import type { Phase } from "../phase/phase.ts";
 import type { Caller, Input } from "./command.ts";
+import type { CommandDefinitions } from "./definition.ts";
 
-export function answer(
+/** An answer that the inbox has admitted. */
+export interface IncomingAnswer extends Pick<AnswerInput, "body"> {
+  conversation: Conversation;
+  caller: Caller;
+  toolCallId: string;
+  /** The id of the turn that continues, if this is the last answer. */
+  id: string;
+  given: Omit<AnswerInput, "id" | "body">;
+  /** The answer is a report on a suspended call. */
+  isReport: boolean;
+  life: Lifetime;
+}
+
+export const answerCommand: CommandDefinitions["answer"] = {
+  schema: CallAnswerInput,
+  withIds: withId,
+  access: "answer",
+  run: (conversation, input, caller) =>
+    admitAnswer(conversation, input, caller, (answer) => {
+      if (!answer.isReport) conversation.assertAllowed("write");
+      return applyAnswer(answer);
+    }),
+};
+
+export function admitAnswer(
   conversation: Conversation,
-  { toolCallId, id = crypto.randomUUID(), body, ...given }: AnswerInput & { toolCallId: string },
+  { toolCallId, id = crypto.randomUUID(), body, ...given }: Input<"answer">,
   caller: Caller,
-  isFromParent = false,
+  apply: (answer: IncomingAnswer) => Promise<Receipt>,
 ): Promise<Receipt> {
-  const { log } = conversation;
-  const { user } = caller;
-  return conversation.inbox.admit({ kind: "command", user, held: given }, async (life) => {
-    const waitedAt = log.find(callKey(toolCallId));
+  const { log, inbox } = conversation;
+  return inbox.admit({ kind: "command", user: caller.user, held: given }, async (life) => {
+    const hasWaited = log.find(callKey(toolCallId)) !== undefined;
     const isJob =
       takesReport(log.state, toolCallId) ||
       log.find(reportKey(toolCallId)) ||
-      (!waitedAt && log.find(jobKey(toolCallId)));
-    if (isJob && given.approved === undefined)
-      return conversation.files.duringArrival((arrival) => reportJob(conversation, toolCallId, given, caller, arrival));
-    if (!isFromParent) conversation.assertWritable();
-    if (waitedAt && given.progress !== undefined)
+      (!hasWaited && log.find(jobKey(toolCallId)));
+    const isReport = Boolean(isJob) && given.approved === undefined;
+    if (!isReport && hasWaited && given.progress !== undefined)
       throw new TurnlogError("invalid_request", "progress: only a suspended call takes it.");
-    const child = log.state.hasChildren && descAt(log, waitedAt, "ToolCallPending")?.child;
-    if (child) return answerInChild(conversation, child, { toolCallId, id, ...given }, user);
-    const answerDigest = await digest(given);
-    const { waiting, lastReplyStep: step, window } = log.state;
-    const call = findCall(log.state, toolCallId);
-    // An approved dynamic call waits again, for its result.
-    const pending = call?.approval?.digest === answerDigest ? undefined : call?.pending;
-    if (!waiting || !pending) return repeated(log, toolCallId, answerDigest);
-    // The tools are those of the user who asked, whoever answers.
-    const scope = { ...waiting, step, message: currentMessage(window), life };
-    const checked = await refusalOr(() =>
-      checkArrival(conversation, scope, (phase) => checkAnswer(conversation, phase, pending, given, user)),
-    );
-    const refusal = checked instanceof TurnlogError ? checked : !checked.ending && checked.value;
-    if (isFromParent && refusal instanceof TurnlogError) {
-      // With the tool gone there is no `canAnswer` to ask.
-      const mayEnd = caller.isAdmin || [conversation.host.owner, waiting.user?.id].includes(user.id);
-      if (mayEnd && (await endLostCalls(conversation)).includes(toolCallId)) return receiptOf(log.state);
-    }
-    if (checked instanceof TurnlogError) throw checked;
-    // A cancel may have closed the call while user code ran.
-    if (checked.ending || call?.pending !== pending) return repeated(log, toolCallId, answerDigest);
-    const { value, phase } = checked;
-    if (value instanceof TurnlogError) throw value;
-    const answered = { type: "ToolCallAnswered", toolCallId, ...value, by: user.id, digest: answerDigest } as const;
-    // While it is paused, the agent does nothing behind the back of whoever has taken over.
-    if (pendingOf(log.state).length > 1 || (log.state.paused && !caller.isAdmin)) {
-      assertRoom(conversation, answered);
-      phase.finish([answered], undefined);
-      return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
-    }
-    assertUnused(log, id);
-    conversation.turns.continueWaiting(id, { before: [answered], phase, body });
-    return { turn: id };
+    return apply({ conversation, caller, toolCallId, id, body, given, isReport, life });
   });
 }
 
-/** The child judges the answer and stores it first. If this conversation then dies, the child's news tells it. */
-async function answerInChild(
-  conversation: Conversation,
-  child: string,
-  { id, ...given }: Input<"answer"> & { id: string },
-  user: User,
-): Promise<Receipt> {
-  const { log } = conversation;
-  const news = await callConversation(conversation, child, "answerChild", given, user);
-  const { toolCallId, approved, comment } = given;
-  applyChildStatus(log, news, { type: "ToolCallAnswered", toolCallId, approved, comment, by: user.id });
-  if (log.state.waiting && pendingOf(log.state).length === 0 && !log.find(turnKey(id)))
-    conversation.turns.continueWaiting(id);
-  conversation.advance();
-  return log.find(turnKey(id)) ? { turn: id } : receiptOf(log.state);
+export function applyAnswer(answer: IncomingAnswer): Promise<Receipt> {
+  return chain(answer.conversation.features.aroundAnswer, storeAnswer)(answer);
 }
 
-/**
- * In a sub-agent: gives up the calls that can never be answered, because a deploy has taken away the agent or their
- * tool, and returns their ids. Its turn then goes on or fails, and its parent is told as usual.
- */
-export async function endLostCalls(child: Conversation): Promise<string[]> {
-  const { log } = child;
+async function storeAnswer({
+  conversation,
+  caller,
+  toolCallId,
+  id,
+  body,
+  given,
+  isReport,
+  life,
+}: IncomingAnswer): Promise<Receipt> {
+  if (isReport) return duringArrival((arrival) => reportJob(conversation, toolCallId, given, caller, arrival));
+  const { log } = conversation;
+  const { user } = caller;
+  const answerDigest = await digest(given);
   const { waiting, lastReplyStep: step, window } = log.state;
-  const ownPending = (): Desc<"ToolCallPending">[] => log.state.calls.flatMap(({ pending }) => pending ?? []);
-  const suspects = ownPending();
-  if (!waiting || suspects.length === 0) return [];
-  const answerable = new Set<Desc<"ToolCallPending">>();
-  const life = new Lifetime(log.life);
-  // If the agent cannot be made, no call is answerable.
-  await refusalOr(() =>
-    checkArrival(child, { ...waiting, step, message: currentMessage(window), life }, async (phase) => {
-      for (const pending of suspects) if (await toolAsCalled(child, phase, pending.toolCall)) answerable.add(pending);
-    }),
-  ).finally(() => life.end());
-  const lost = ownPending().filter((pending) => suspects.includes(pending) && !answerable.has(pending));
-  log.append(lost.map(expired));
-  child.advance();
-  return lost.map(({ toolCall }) => toolCall.id);
+  const call = findCall(log.state, toolCallId);
+  // An approved dynamic call waits a second time, for its result. The same approval again is then a repeat.
+  const pending = call?.approval?.digest === answerDigest ? undefined : call?.pending;
+  if (!waiting || !pending) return repeated(log, toolCallId, answerDigest);
+  // The tools are those of the user whose turn made the call, whoever answers it.
+  const scope = { ...waiting, step, message: currentMessage(window), life };
+  const checked = await checkArrival(conversation, scope, (phase) =>
+    checkAnswer(conversation, phase, pending, given, user),
+  );
+  // A cancel may have closed the call while user code ran.
+  if (checked.ending || call?.pending !== pending) return repeated(log, toolCallId, answerDigest);
+  const { value, phase } = checked;
+  if (value instanceof TurnlogError) throw value;
+  const answered = { type: "ToolCallAnswered", toolCallId, ...value, by: user.id, digest: answerDigest } as const;
+  // During a pause, the agent must do nothing behind the back of the person who has taken over.
+  if (pendingOf(log.state).length > 1 || (log.state.paused && !caller.isAdmin)) {
+    assertRoom(conversation, answered);
+    phase.finish([answered], undefined);
+    return { turn: waiting.id, pendingCalls: pendingCallsOf(log.state) };
+  }
+  assertUnused(log, id);
+  conversation.turns.continueWaiting(id, { before: [answered], phase, body });
+  return { turn: id };
 }
 
 /** Today's tool for a call with its parameters, unless the tool is gone or no longer takes them. */
-async function toolAsCalled(
+export async function toolAsCalled(
   { agent }: Conversation,
   phase: Phase,
   toolCall: ToolCall,
@@ -191,7 +185,7 @@ async function checkAnswer(
   return (await mayAnswer(edited.params)) ? answered : forbidden();
 }
 
-/** Answers are held in memory until the last has come. */
+/** Answers are held in memory until the last one has come, so their size is bounded. */
 function assertRoom({ log, limits }: Conversation, answered: Desc<"ToolCallAnswered">): void {
   const held = log.state.calls.flatMap(({ approval, supplied }) => [approval ?? [], supplied ?? []].flat());
   if (held.reduce((sum, earlier) => sum + bytesOf(earlier), bytesOf(answered)) <= limits.maxQueuedBytes) return;
@@ -201,7 +195,7 @@ function assertRoom({ log, limits }: Conversation, answered: Desc<"ToolCallAnswe
   );
 }
 
-/** For a call that no longer waits: the same answer again attaches to what it led to, and any other is refused. */
+/** For a call that no longer waits: a repeat of its answer gets the turn that the answer led to, and any other is refused. */
 function repeated(log: Log, toolCallId: string, answerDigest: string): Receipt {
   const waitedAt = log.find(callKey(toolCallId));
   if (waitedAt === undefined)

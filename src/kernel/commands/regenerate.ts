@@ -1,28 +1,46 @@
-// Turns that no queued message starts: going on, and answering again.
+// The commands that start a turn with no queued message: going on, and answering again.
 
 import { TurnlogError } from "../../common/error.ts";
 import type { Lifetime } from "../../common/lifetime.ts";
-import { agentConfigEvents } from "../agent-config.ts";
-import { droppedJobEvents } from "../calls/jobs.ts";
+import { closeBackgroundWork, closeFeatures } from "../closing.ts";
 import type { Conversation } from "../conversation.ts";
-import { closedCallEvents, interruptionOf, type TurnEnd, withdrawalEvents } from "../ending.ts";
-import type { RegenerateInput, StepInput } from "../events/inputs.ts";
+import { closedCallEvents, interruptionOf, type TurnEnd } from "../ending.ts";
+import { RegenerateInput, StepInput } from "../events/inputs.ts";
+import { withId } from "../events/parse.ts";
 import { payloadOf } from "../events/values.ts";
 import { assertUnused, digestIfNew } from "../inbox/ids.ts";
-import { type Arrival, aboutSeqOf } from "../inbox/inbox.ts";
+import type { Arrival } from "../inbox/inbox.ts";
 import { checkArrival, checkMessage } from "../inbox/message.ts";
+import { aboutSeqOf } from "../inbox/queue.ts";
 import type { NewEvent } from "../log/log.ts";
 import type { Receipt } from "../log/result.ts";
+import type { Queued } from "../log/state.ts";
 import type { Caller } from "./command.ts";
+import type { CommandDefinitions } from "./definition.ts";
 import { assertNotRunning, planRewind, planStep, runsAs } from "./rewind.ts";
-export function step(
+import { withdrawAtOnce } from "./send.ts";
+
+export const stepCommand: CommandDefinitions["step"] = {
+  schema: StepInput,
+  withIds: withId,
+  access: "write",
+  run: step,
+};
+
+export const regenerateCommand: CommandDefinitions["regenerate"] = {
+  schema: RegenerateInput,
+  withIds: withId,
+  access: "write",
+  run: regenerate,
+};
+
+function step(
   conversation: Conversation,
   { id = crypto.randomUUID(), body }: StepInput,
   caller: Caller,
 ): Promise<Receipt> {
   const { log, turns } = conversation;
   return admitTurn(conversation, { id, user: caller.user, held: { body } }, ["step"], async (life, digest) => {
-    await conversation.register();
     assertUnused(log, id);
     if (life.ended) return interruptionOf(life);
     turns.start(id, { trigger: "step", user: planStep(log, caller), digest, body });
@@ -30,7 +48,7 @@ export function step(
   });
 }
 
-export function regenerate(
+function regenerate(
   conversation: Conversation,
   { id = crypto.randomUUID(), body, ...input }: RegenerateInput,
   caller: Caller,
@@ -62,20 +80,17 @@ export function regenerate(
     // A schedule may have had its turn while user code ran.
     const { notices, turns } = plan.seq === log.state.seq ? plan : planRewind(log, target.id, caller);
     assertNotRunning(log);
-    // What reports on a job or a schedule of a discarded turn goes with that turn.
+    // A message or notice that reports on a job or a schedule of a discarded turn is discarded too.
     const isAboutDiscarded = (report: Parameters<typeof aboutSeqOf>[0]): boolean => (aboutSeqOf(report) ?? 0) > toSeq;
-    const schedules = log.state.queue.filter(
-      (queued) =>
-        isAboutDiscarded(queued) || (queued.scheduledBy && turns.has(queued.scheduledBy) && queued.seq > toSeq),
-    );
+    const withdraws = (queued: Queued): boolean =>
+      isAboutDiscarded(queued) ||
+      (queued.scheduledBy !== undefined && turns.has(queued.scheduledBy) && queued.seq > toSeq);
+    const why = "the reply was discarded";
     const before: NewEvent[] = [
-      ...closedCallEvents(log.state, "the reply was discarded").map((desc) => ({ desc, turn: undefined })),
+      ...closedCallEvents(log.state, why).map((desc) => ({ desc, turn: undefined })),
       { type: "Rewound", toSeq, dropsFacts: true },
-      ...schedules.flatMap((queued) => withdrawalEvents(queued, { reason: "cancelled" }, true)),
-      ...droppedJobEvents(
-        log.state.jobs.filter(({ seq }) => seq > toSeq),
-        "the reply was discarded",
-      ),
+      ...closeBackgroundWork(log.state, { why, afterSeq: toSeq, withdraws, isUndone: () => true }),
+      ...closeFeatures(conversation, "rewind"),
       ...notices.filter((desc) => !isAboutDiscarded(desc)),
     ];
     const edited =
@@ -86,7 +101,7 @@ export function regenerate(
   });
 }
 
-/** Takes in a command that is a turn of its own. `work` starts that turn, or says how it ends without starting. */
+/** Admits a command that is a turn of its own. `work` starts that turn, or returns how the turn ends without starting. */
 function admitTurn(
   conversation: Conversation,
   arrival: Omit<Arrival, "kind"> & { id: string },
@@ -100,11 +115,10 @@ function admitTurn(
     const ending = digest === undefined ? undefined : await work(life, digest);
     log.life.check();
     if (ending) {
-      // It ends as the turn of a message does that never left the queue.
+      // The turn is stored like that of a message which was withdrawn from the queue.
       const queued = { type: "MessageQueued", messageId: id, kind: "turn", content: "", user, digest } as const;
-      const watch = agentConfigEvents(log.state, conversation.loadedAgent);
-      log.append([...watch, queued, ...withdrawalEvents(queued, ending)], id);
-      conversation.advance();
+      log.append([queued], id);
+      withdrawAtOnce(conversation, queued, ending);
     }
     return { turn: id };
   });

@@ -1,4 +1,4 @@
-// How far back a turn goes that answers again or goes on, who may ask for it, and with whose rights it runs.
+// For `regenerate` and `step`: how far back the turn goes, who may ask for it, and with whose rights it runs.
 
 import { TurnlogError } from "../../common/error.ts";
 import { MAX_REWIND_CHARS } from "../../common/limits.ts";
@@ -26,11 +26,11 @@ interface Rewind {
   /** `target` stands for the start of a turn that no message began. */
   isTurn?: boolean;
   author: User | undefined;
-  /** What came after it from an admin or a background call, and so is given again. */
+  /** The notices and background outcomes that came after `target`. They are appended again after the rewind. */
   notices: Desc<"Diagnostics" | "UserMessage">[];
   /** The turns that are discarded. */
   turns: Set<string | undefined>;
-  /** The end of the log that this was read from. */
+  /** The last `seq` of the log when this plan was made. */
   seq: number;
 }
 
@@ -72,7 +72,7 @@ export function planRewind(log: Log, messageId: string | undefined, caller: Call
         if (desc.type === "UserMessage" && desc.job) passed.notices.unshift({ ...desc, steered: true });
         else if (!caller.isAdmin) pass(authorOf(log, message, caller));
       }
-      // A person's reply is theirs, as a message is.
+      // An appended reply has an author, who is protected like the author of a message.
       if (message?.role === "assistant" && message.author !== undefined) pass({ id: message.author });
     }
     chars += commit.chars;
@@ -119,7 +119,7 @@ function unansweredAuthor(log: Log, caller: Caller): User | undefined {
 }
 
 function authorOf(log: Log, { id, turn, seq, author }: Rewind["target"], { user }: Caller): User | undefined {
-  // Of an appended message's author only the id is known.
+  // Only the id of an appended message's author is known.
   if (turn === undefined) return { id: author ?? user.id, owner: user.owner };
   // An edit stands before the start of its turn, and a steering message after it.
   const origin = originOf(log, turn);

@@ -1,7 +1,6 @@
-import * as z from "zod";
+import type * as z from "zod";
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import { type Json, toJsonText } from "../../common/json.ts";
 import { TOOL_NAME, TOOL_NAME_RULE, type ToolSpec, type User } from "../events/values.ts";
 import type { CallContext, ToolContext } from "./context.ts";
 import { type CompiledSchema, compileSchema, type JsonSchema } from "./schema.ts";
@@ -64,8 +63,8 @@ export interface ToolOptions<Params = unknown, Result = unknown> {
 export interface Tool extends ToolOptions {
   readonly spec: ToolSpec;
   readonly check: CompiledSchema["check"];
-  /** Set by `agentTool`. */
-  readonly child?: { agent: string; task(params: unknown): string; output: CompiledSchema | undefined };
+  /** Internal. The result that is reported for a suspended call of this tool has to fit this schema. */
+  readonly reportSchema?: CompiledSchema;
 }
 
 /**
@@ -104,52 +103,6 @@ export function tool({ schema = NO_PARAMS, ...options }: ToolOptions & { schema?
     );
   }
   return { ...options, check, spec: { name, description, parameters: { type: "object", ...json } } };
-}
-
-/** The options of `agentTool`, apart from `schema`. */
-export interface AgentToolOptions<Params = { task: string }, Result = Json>
-  extends Omit<ToolOptions<Params, Result>, "handler" | "readOnly" | "idempotent"> {
-  /** The name that `createAgent` receives as `agent` for the sub-agent's conversation. */
-  agent: string;
-  /**
-   * Builds the message that is sent to the sub-agent. Default: the `task` parameter or, if you give a `schema`, all the
-   * parameters as JSON.
-   */
-  task?(params: Params): string;
-  /** The schema that the result must match. It is also used as the sub-agent's `output`, if the sub-agent has none. */
-  output?: z.ZodType<Result>;
-}
-
-const Task = z.object({
-  task: z.string().describe("The whole task. The agent sees nothing else of this conversation."),
-});
-
-/**
- * Defines a tool that runs a sub-agent in a conversation of its own. The result is the sub-agent's last reply, or its
- * structured `output`.
- *
- * @example
- * const research = agentTool({ name: "research", description: "Look into one question", agent: "researcher" });
- */
-export function agentTool<Schema extends z.ZodType = typeof Task, Result = Json>(
-  options: AgentToolOptions<z.output<Schema>, Result> & { schema?: Schema },
-): Tool;
-export function agentTool({
-  agent,
-  task,
-  output,
-  schema,
-  ...options
-}: AgentToolOptions<unknown, unknown> & { schema?: z.ZodType }): Tool {
-  const subject = `Tool ${JSON.stringify(options.name)}`;
-  if (!agent)
-    throw new TurnlogError("misconfigured", `${subject} needs \`agent\`, the name that createAgent is given.`);
-  const child = {
-    agent,
-    task: task ?? (schema ? toJsonText : (params: unknown) => Task.parse(params).task),
-    output: output && compileSchema(output, subject),
-  };
-  return { ...tool({ ...options, schema: schema ?? Task, handler: "dynamic" }), child };
 }
 
 const NO_PARAMS: JsonSchema = { type: "object", properties: {} };

@@ -70,3 +70,8 @@ export function endsReply(event: AgentEvent): boolean {
 export function isOfType<Type extends EventDesc["type"]>(desc: EventDesc, type: Type): desc is Desc<Type> {
   return desc.type === type;
 }
+
+/** Whether a caller sent this message, as opposed to a notice or a message that the conversation queued by itself. */
+export function isFromCaller({ kind, job, series }: Desc<"MessageQueued">): boolean {
+  return kind !== "diagnostics" && !job && !series;
+}

@@ -1,13 +1,7 @@
 // What callers send. `Agent`, server code and HTTP all check their input against these schemas.
 
 import * as z from "zod";
-import {
-  LATEST_AT,
-  MAX_APPENDED_MESSAGES,
-  MAX_NAME_CHARS,
-  MAX_PAGE_ITEMS,
-  MAX_TITLE_CHARS,
-} from "../../common/limits.ts";
+import { LATEST_AT, MAX_NAME_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import { Attachment, JsonValue, Payload } from "./values.ts";
 
 /** The year 1973. A time before it, or after `LATEST_AT`, is most likely in another unit. */
@@ -23,7 +17,7 @@ const AT_FORMS =
 const TIME = /^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:Z|([+-]\d\d):?(\d\d)?)$/i;
 const IsoDate = z.iso.date();
 
-const At = z
+export const At = z
   .union([z.number(), z.string()], { error: AT_FORMS })
   .refine((at) => epochMs(at) >= EARLIEST_AT && epochMs(at) <= LATEST_AT, AT_FORMS);
 
@@ -71,6 +65,8 @@ const payload = {
   meta: Payload.shape.meta,
 };
 
+export const Attachments = payload.attachments;
+
 /** What starts a turn. `body` is for the agent alone, as `context.turn.body`: no client and no model sees it. */
 const turn = { id: Id.optional(), body: Payload.shape.meta };
 
@@ -100,6 +96,7 @@ export const SteerInput = z
 export const NoticeInput = z
   .strictObject({ type: z.literal("Diagnostics"), content: Content, id: Id.optional() })
   .refine(saysSomething, NOT_BLANK);
+export const QueuedInput = z.discriminatedUnion("type", [SteerInput, NoticeInput]);
 export const ExternalInput = z.discriminatedUnion(
   "type",
   [SteerInput, NoticeInput, z.strictObject({ type: z.literal("Cancelled") })],
@@ -151,57 +148,13 @@ export const AnswerInput = z
 /** `approved` for an approval; `result` or `error` for a dynamic or a suspended call. `id` is that of the turn that goes on. */
 export type AnswerInput = z.infer<typeof AnswerInput>;
 
+export const CallAnswerInput = AnswerInput.safeExtend({ toolCallId: z.string() });
+
 export const CancelInput = z
   .strictObject({ turn: Id.optional(), call: Id.optional() })
   .refine(({ turn, call }) => turn === undefined || call === undefined, "send `turn` or `call`, not both");
 /** With neither: the running turn and the messages that wait, but no schedule and no background call. */
 export type CancelInput = z.infer<typeof CancelInput>;
-
-const AppendedMessage = z.strictObject({
-  role: z.enum(["user", "assistant", "tool"], {
-    error: "expected user, assistant or tool. Instructions belong to the agent",
-  }),
-  content: z
-    .string()
-    .nullish()
-    .transform((content) => content ?? ""),
-  id: Id.nullish(),
-  author: Id.nullish(),
-  created: At.nullish(),
-  toolCalls: z
-    .array(
-      z.strictObject({
-        id: Id,
-        name: z.string(),
-        arguments: z.union([z.string(), z.record(z.string(), JsonValue)]).default("{}"),
-      }),
-    )
-    .nullish(),
-  toolCallId: Id.nullish(),
-  attachments: payload.attachments.nullable(),
-});
-/** A message that is added to the history as it is. A `tool` message is the result of the call `toolCallId`. */
-export type AppendedMessage = z.input<typeof AppendedMessage>;
-
-export const AppendInput = z.strictObject({
-  messages: z
-    .array(AppendedMessage)
-    .max(MAX_APPENDED_MESSAGES, `at most ${MAX_APPENDED_MESSAGES} at a time (MAX_APPENDED_MESSAGES)`),
-});
-export type AppendInput = z.infer<typeof AppendInput>;
-
-export const ForkInput = z.strictObject({ id: Id.optional(), messageId: Id.optional() });
-/** `id` is the new conversation's. It ends with the turn of `messageId`, by default the last that has ended. */
-export type ForkInput = z.infer<typeof ForkInput>;
-
-export const TitleInput = z.strictObject({
-  title: z
-    .string()
-    .trim()
-    .min(1)
-    .max(MAX_TITLE_CHARS)
-    .regex(/^[^\p{Cc}\p{Zl}\p{Zp}]*$/u, "expected one line of text"),
-});
 
 const Cursor = z.union([z.string(), z.number()]);
 const page = { limit: z.int().min(1).max(MAX_PAGE_ITEMS).optional(), private: z.boolean().optional() };

@@ -1,6 +1,6 @@
 import type { AgentEvent, Desc, EventDesc } from "./schema.ts";
 
-/** Per type: withheld whole, or the fields that are. A new type does not compile until it is listed. */
+/** For each type of event: "all" if the whole event is private, or else its private fields. A new type has to be listed. */
 const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   ModelLoaded: [],
   SystemPromptSet: "all",
@@ -41,7 +41,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   ChildHeard: "all",
   RequestOpened: "all",
   RequestClosed: "all",
-  Watched: "all",
+  AgentConfigured: "all",
   Erased: "all",
   DeliveryOwed: "all",
   ToolProgress: [],
@@ -58,12 +58,13 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   FileStored: "all",
   DeliveryAttempted: "all",
   DeliverySettled: "all",
+  Watched: "all",
   TurnEndWatched: "all",
   TurnEndAttempted: "all",
   TurnEndSettled: "all",
 };
 
-/** The event as an admin may see it. What an erased conversation still owes is for its delivery alone. */
+/** The event as an admin may see it. The effects that outlive an erasure hold erased data, so nobody may read them. */
 export function privateView<E extends AgentEvent>(event: E): E {
   const { desc } = event;
   if (desc.type === "Erased") {

@@ -1,8 +1,6 @@
 import * as z from "zod";
 import { byteLength } from "../../common/text.ts";
 
-export const REDACTION_EVENTS = [z.object({ type: z.literal("Redacted"), by: z.string() })] as const;
-
 /** Takes the place of what was redacted, and of a digest from which that could be guessed. */
 export const REDACTED = "[redacted]";
 

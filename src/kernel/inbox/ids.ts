@@ -23,7 +23,7 @@ export function originOf(
 }
 
 /**
- * The digest to store with a new id. It gives nothing for a repeat, and throws if the id was used to ask for something
+ * Returns the digest to store with a new id, or undefined for a repeat. It throws if the id was used to ask for something
  * else. Once the digest has been redacted nothing is left to compare with, so any use of the id is a repeat.
  */
 export async function digestIfNew(log: Log, id: string, asked: unknown): Promise<string | undefined> {

@@ -1,9 +1,9 @@
 // From a message as it was sent to the events that queue it: `onUserMessage`, and the check that it can fit.
 
 import { isErrorCode, refusalOr, TurnlogError } from "../../common/error.ts";
-import { clone, toJson } from "../../common/json.ts";
+import { clone, type Json, toJson } from "../../common/json.ts";
 import type { Lifetime } from "../../common/lifetime.ts";
-import { assertInterval, firstRun } from "../../features/cron/series.ts";
+import type { AgentLimits } from "../../common/limits.ts";
 import type { UserMessage } from "../definition/context.ts";
 import { budgetOf } from "../definition/definition.ts";
 import { failure, Interrupt, interruptionOf, type TurnEnd } from "../ending.ts";
@@ -11,24 +11,26 @@ import { epochMs, type MessageInput, saysSomething } from "../events/inputs.ts";
 import type { Desc } from "../events/schema.ts";
 import { Payload, payloadChars, payloadOf, type User } from "../events/values.ts";
 import type { Queued } from "../log/state.ts";
-import { Phase, type PhaseScope, type Runtime } from "../phase/phase.ts";
+import { Phase, type PhaseRuntime, type PhaseScope } from "../phase/phase.ts";
 import type { StoreWrites } from "../phase/stores.ts";
+import type { Runtime } from "../runtime.ts";
 import { digestIfNew } from "./ids.ts";
 import type { Arrival } from "./inbox.ts";
 
-/** Any model has room for this much, so a short message is not counted twice. */
+/** Any model has room for this much, so the tokens of a shorter message are not counted here. */
 const ALWAYS_FITS_CHARS = 500;
 
-/** What an arrival's user code gave, with the phase to finish when it is stored; or the cancel that cut it short. */
-export type Taken<Value> = { value: Value; phase: Phase; ending?: undefined } | { phase?: undefined; ending: TurnEnd };
+/** What the user code that checked an input returned, with the phase to finish when the input is stored. Or the cancel. */
+export type Checked<Value> =
+  { value: Value; phase: Phase; ending?: undefined } | { phase?: undefined; ending: TurnEnd };
 
-/** Runs the user code of something on its way in. It throws if that code refuses it or fails, so the sender keeps it. */
+/** Runs the user code that checks an input. It throws if that code refuses the input or fails, so that the sender keeps it. */
 export async function checkArrival<Value>(
-  runtime: Runtime,
+  runtime: PhaseRuntime,
   scope: PhaseScope,
   work: (phase: Phase) => Promise<Value>,
   writes?: StoreWrites,
-): Promise<Taken<Value>> {
+): Promise<Checked<Value>> {
   const { life } = scope;
   try {
     life.check();
@@ -51,8 +53,8 @@ export async function checkArrival<Value>(
 }
 
 /**
- * The message as `onUserMessage` leaves it, or why it is refused. A notice is the server's, so it only has to fit.
- * `arrival` is as for `Files.move`.
+ * Returns the message as `onUserMessage` leaves it, or why it is refused. A notice comes from the server, so it skips
+ * the hook and only has to fit. `arrival` is passed on to `Files.move`.
  */
 export async function checkMessage(
   { agent, files }: Runtime,
@@ -95,52 +97,57 @@ export async function checkMessage(
 }
 
 /** A message, a steering message or a notice, on its way into the queue. */
-export interface Sent extends Arrival, Pick<Queued, "cron" | "timeZone"> {
+export interface NewMessage extends Arrival {
   id: string;
   kind: Queued["kind"];
   held: Payload & Pick<Queued, "body">;
+  /** What a feature adds to the message's event. */
+  fields?: Partial<Desc<"MessageQueued">>;
+  /** Stands in for `at` when this message is compared with an earlier one that has the same id. */
+  timing?: Json;
+  /** Throws if the message is outside the agent's limits. */
+  assertWithin?(limits: AgentLimits): void;
 }
 
-export function sentOf(
-  { id = crypto.randomUUID(), at, cron, timeZone, body, ...payload }: MessageInput,
-  kind: Sent["kind"],
+export function newMessage(
+  { features }: Runtime,
+  input: MessageInput,
+  kind: NewMessage["kind"],
   user: User,
-): Sent {
-  const when =
-    cron === undefined
-      ? { at: at === undefined ? at : epochMs(at) }
-      : { at: firstRun({ cron, timeZone }), cron, timeZone };
-  return { id, kind, ...when, user, held: { ...payloadOf(payload), ...(body && { body }) } };
+): NewMessage {
+  const { id = crypto.randomUUID(), at, body } = input;
+  const held = { ...payloadOf(input), ...(body && { body }) };
+  const message: NewMessage = { id, kind, at: at === undefined ? at : epochMs(at), user, held };
+  return features.readMessage.reduce((soFar, read) => read(soFar, input), message);
 }
 
-/** The event that queues a message, once all that can wait is done. It gives nothing for a repeat. */
+/** Runs the message's checks, and returns the event that queues it. Returns undefined if the message is a repeat. */
 export async function prepareMessage(
-  runtime: Runtime,
-  { id, kind, at, cron, timeZone, user, byAdmin, held }: Sent,
+  runtime: PhaseRuntime,
+  { id, kind, at, user, byAdmin, held, fields, timing, assertWithin }: NewMessage,
   life: Lifetime,
   options: { assertRoom(): void; writes?: StoreWrites },
 ): Promise<{ queued: Desc<"MessageQueued">; phase?: Phase; ending?: TurnEnd } | undefined> {
-  // `body` is no part of what is repeated: frontends put the time, or the page's state, into it.
+  // A repeat may have another `body`, because frontends put the time or the page's state into it.
   const { body, ...payload } = held;
-  const digest = await digestIfNew(runtime.log, id, [kind, payload, cron === undefined ? at : [cron, timeZone]]);
+  const digest = await digestIfNew(runtime.log, id, [kind, payload, timing ?? at]);
   if (digest === undefined) return undefined;
   if (!life.ended) options.assertRoom();
   const message = { id, ...payload };
-  // What a phase schedules is stored with that phase's outcome, after `life` has ended.
+  // A message that a phase schedules is stored with that phase's outcome, after `life` has ended.
   const arrival = options.writes ? undefined : life;
   const check = async (phase: Phase): Promise<Payload | TurnlogError> =>
-    (cron !== undefined && (await refusalOr(() => assertInterval({ cron, timeZone }, runtime.limits)))) ||
+    (assertWithin && (await refusalOr(() => assertWithin(runtime.limits)))) ||
     checkMessage(runtime, phase, message, arrival, kind);
   const checked = await checkArrival(runtime, { id, user, step: 0, message, body, life }, check, options.writes);
   const queued = {
+    ...fields,
     type: "MessageQueued",
     messageId: id,
     kind,
     content: "",
     body,
     at,
-    cron,
-    timeZone,
     user,
     byAdmin,
     digest,
@@ -149,6 +156,6 @@ export async function prepareMessage(
   if (checked.ending) return { queued, ending: checked.ending };
   const { value, phase } = checked;
   if (value instanceof TurnlogError) throw value;
-  // `stop` concerns this message only, so it must not join the running turn.
+  // `stop` concerns this message only, so the message must not join the running turn.
   return { queued: { ...queued, ...value, kind: phase.stop ? "turn" : kind, stop: phase.stop }, phase };
 }

@@ -9,9 +9,9 @@ import { epochMs, MessageInput, type MessageLike } from "../events/inputs.ts";
 import { parseValue } from "../events/parse.ts";
 import { undoneKey } from "../log/journal.ts";
 import { scheduledCount } from "../log/state.ts";
-import type { Phase, Runtime } from "../phase/phase.ts";
+import type { Phase, PhaseRuntime } from "../phase/phase.ts";
 import type { Inbox } from "./inbox.ts";
-import { prepareMessage, sentOf } from "./message.ts";
+import { newMessage, prepareMessage } from "./message.ts";
 
 /** A time that is less than this far back still means now: the model and the tool both take a moment. */
 const STILL_NOW_MS = 60_000;
@@ -21,7 +21,7 @@ const STILL_NOW_MS = 60_000;
  * so the model is told the time, and can try again.
  */
 export async function scheduleFromTool(
-  runtime: Runtime,
+  runtime: PhaseRuntime,
   message: MessageLike,
   phase: Phase,
 ): Promise<{ turn: string }> {
@@ -34,9 +34,9 @@ export async function scheduleFromTool(
   return runtime.schedule(message, phase);
 }
 
-/** `context.schedule`. The message's hook is part of the phase that asked, and it is stored with that phase's outcome. */
+/** Implements `context.schedule`. `onUserMessage` runs as part of `phase`, and the message is stored with its outcome. */
 export async function schedule(
-  runtime: Runtime,
+  runtime: PhaseRuntime,
   inbox: Inbox,
   message: MessageLike,
   phase: Phase,
@@ -48,10 +48,9 @@ export async function schedule(
       "misconfigured",
       "A scheduled message passes onUserMessage too, so call `schedule` from a later hook.",
     );
-  if (runtime.log.state.lineage)
-    throw new TurnlogError("misconfigured", "A sub-agent ends with its task, so it cannot schedule a message.");
-  const sent = sentOf(parseValue(MessageInput, message), "turn", phase.user);
-  // An id names one turn for good, so what a regenerated turn schedules again needs another.
+  runtime.assertAllowed("schedule");
+  const sent = newMessage(runtime, parseValue(MessageInput, message), "turn", phase.user);
+  // An id names one turn for good, so a message that a regenerated turn schedules again needs another id.
   while (message.id !== undefined && runtime.log.find(undoneKey(sent.id))) sent.id += "+";
   const assertRoom = (): void => {
     const ahead = [...(scope.phases ?? [phase])].flatMap(({ scheduled }) => [...scheduled.values()]);

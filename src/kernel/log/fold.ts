@@ -1,3 +1,6 @@
+// The fold: the state of a conversation follows from its events alone, one event at a time.
+
+import { isFromCaller } from "../events/event.ts";
 import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 import { addSources, addUsage, NO_USAGE, type Usage } from "../events/values.ts";
 import { applyToGaps } from "./gaps.ts";
@@ -8,12 +11,12 @@ import { applyToOutbox } from "./outbox.ts";
 import { type CallState, findCall, findQueued, openCalls, type State, scheduledCount } from "./state.ts";
 import { applyToWindow, rewind } from "./window.ts";
 
-/** The `cause` of a `StepRetried` that a wake commits. */
+/** The `cause` of the `StepRetried` event that counts a restart. */
 export const RESTART = "restart";
 
 const MARK_CHARS = 6;
 
-/** What shows that a conversation is in use. */
+/** The events that show that a conversation is in use. Features call `markActive` for their own. */
 const ACTIVITY = new Set<EventDesc["type"]>([
   "MessageQueued",
   "PreConversation",
@@ -23,13 +26,8 @@ const ACTIVITY = new Set<EventDesc["type"]>([
   "ToolCallAnswered",
   "ToolCallFinished",
   "StoreChanged",
-  "FileExpires",
-  "FileStored",
-  "Appended",
   "Paused",
   "Resumed",
-  "TitleSet",
-  "Forked",
 ]);
 
 /** Folds one event into one part of the state, in place. */
@@ -47,17 +45,15 @@ export function apply(state: State, event: StoredEvent, earlier: Commits, reduce
   applyBesideWindow(state, event);
 }
 
-/** Each part passes over the types that are not its own, and so over those that a later release has added. */
+/** Each part ignores the types of event that are not its own, including those that a later release has added. */
 export function applyBesideWindow(state: State, event: StoredEvent): void {
   state.seq = event.seq;
   state.mark ||= event.id.slice(0, MARK_CHARS);
 
-  if (event.fork !== undefined) state.copying = event.fork;
-
   applyToOutbox(state, event);
   applyToJobs(state, event);
   applyToGaps(state, event);
-  applyToLife(state, event);
+  applyToConversation(state, event);
   applyToAgent(state, event);
   applyToQueue(state, event);
   applyToTurn(state, event);
@@ -85,14 +81,10 @@ function applyToAgent(state: State, { desc, seq }: StoredEvent): void {
       state.stores[desc.name] = seq;
       return;
 
-    case "TurnEndWatched":
-      loaded.turnEndRetry = desc.retry;
+    case "AgentConfigured":
+      if (desc.turnEndRetry !== undefined) loaded.turnEndRetry = desc.turnEndRetry;
+      if (desc.features) loaded.features = desc.features;
       return;
-    case "Watched": {
-      const { type: _type, ...watched } = desc;
-      loaded.watched = watched;
-      return;
-    }
     default:
   }
 }
@@ -103,10 +95,7 @@ function applyToQueue(state: State, { desc, seq, created }: StoredEvent): void {
       state.queue.push({ ...desc, seq });
       state.hasMessage ||= desc.kind !== "diagnostics" && desc.content !== "";
       if (desc.scheduledBy !== undefined) countUnattended(state, created);
-      else if (desc.kind !== "diagnostics" && !desc.job && !desc.series) state.scheduled.count = 0;
-      return;
-    case "MessageRescheduled":
-      state.queue = state.queue.map((held) => (held.messageId === desc.messageId ? { ...held, at: desc.at } : held));
+      else if (isFromCaller(desc)) state.scheduled.count = 0;
       return;
     case "MessageUnqueued": {
       const message = findQueued(state, desc.messageId);
@@ -139,7 +128,6 @@ function applyToTurn(state: State, event: StoredEvent): void {
         retries: 0,
         restarts: 0,
         repairs: 0,
-        series: desc.series ?? state.waiting?.series,
         byJob: desc.byJob,
         body: desc.body,
       };
@@ -161,7 +149,7 @@ function applyToTurn(state: State, event: StoredEvent): void {
       if (desc.type === "PostConversation") state.error = undefined;
       state.calls = openCalls(state);
       if (state.calls.length > 0)
-        state.waiting = { id: turn.id, user: turn.user, series: turn.series, body: turn.body, since: event.created };
+        state.waiting = { id: turn.id, user: turn.user, body: turn.body, since: event.created };
       state.usage = addUsage(state.usage, desc.usage);
       return;
 
@@ -260,25 +248,21 @@ export function isFinal({
   return toolCalls.length === 0 && finishReason !== "paused";
 }
 
-/** Who began the conversation, when it was last used, and what has been done to it as a whole. */
-function applyToLife(state: State, { desc, created }: StoredEvent): void {
-  if (ACTIVITY.has(desc.type)) {
-    state.activeAt = created;
-    state.erased = undefined;
-    state.startedBy ??= "by" in desc ? desc.by : "user" in desc ? desc.user?.id : undefined;
-  }
-  // A message that is refused may leave only its usage behind.
-  if (desc.type === "Watched") state.activeAt ||= created;
+/** Who began the conversation, when it was last used, and whether it is paused or erased. */
+function applyToConversation(state: State, event: StoredEvent): void {
+  const { desc, created } = event;
+  if (ACTIVITY.has(desc.type)) markActive(state, event);
+  // A refused message may leave only its usage in the log, and the idle time has to count from something.
+  if (desc.type === "AgentConfigured" && desc.features) state.activeAt ||= created;
   if (desc.type === "Paused" || desc.type === "Resumed") state.paused = desc.type === "Paused" || undefined;
-  if (desc.type === "TitleSet") state.title = desc.title;
   if (desc.type === "Erased") state.erased = { agent: desc.agent };
-  if (desc.type === "ChildStarted") {
-    const { type: _type, ...lineage } = desc;
-    state.lineage = lineage;
-  }
-  if (desc.type !== "Forked") return;
-  Object.assign(state, { forked: desc, startedBy: desc.by, paused: undefined, lineage: undefined });
-  if (state.copying === desc.fork) state.copying = undefined;
+}
+
+/** Counts `event` as a use of the conversation. */
+export function markActive(state: State, { desc, created }: StoredEvent): void {
+  state.activeAt = created;
+  state.erased = undefined;
+  state.startedBy ??= "by" in desc ? desc.by : "user" in desc ? desc.user?.id : undefined;
 }
 
 function countUnattended(state: State, now: number): void {

@@ -1,14 +1,14 @@
-// How events stand in a commit's text, in every format, and how they are made whole again.
+// How events are written into a commit's text, and how they are read back.
 
 import { fromBase64, toBase64 } from "@exodus/bytes/base64.js";
 import { applyDelta, createDelta } from "fossil-delta";
 import { TurnlogError } from "../../common/error.ts";
-import { byteLength } from "../../common/text.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
-import { type Attachment, attachmentsOf, isInline, payloadChars, payloadOf } from "../events/values.ts";
+import { payloadChars, payloadOf } from "../events/values.ts";
 import { type Commits, FORMAT_VERSION, type Rewritten, type Stored } from "./journal.ts";
+import { findInlineFile, type InlineFile, upcast } from "./upcast.ts";
 
-/** Below this, a second copy of a message costs less than the read that would find the first. */
+/** For a shorter message, a second copy costs less than the read that would find the first copy. */
 const SHARED_PAYLOAD_CHARS = 4_096;
 
 /** Events read together, and the length of their JSON. */
@@ -35,7 +35,7 @@ const PATCHED_VALUE_CHARS = 16_384;
 /** Patches of one value grow as it drifts. Past this share of its size, it is written whole again. */
 const PATCH_SHARE = 1 / 16;
 
-/** The event's text, and the length that it has once it is read. `lastSeq` is a store's write before this one. */
+/** Gives the text to store for an event, and the event's size once it is read. `lastSeq` is a store's previous write. */
 export function encodeEvent(
   journal: Commits,
   event: StoredEvent,
@@ -105,11 +105,11 @@ export function readCommit(journal: Commits, seq: number): Batch | undefined {
       `This conversation is stored in format ${stored.version} and this code reads up to ${FORMAT_VERSION}: deploy a newer turnlog.`,
     );
   }
-  // It is our own writing, so nothing else is checked.
+  // The text is our own writing, so it is not validated.
   const events: StoredForm[] = JSON.parse(stored.text);
   let chars = stored.text.length;
   for (const event of events) {
-    if (journal.filesPath !== undefined) chars -= linkInlineFiles(event, journal.filesPath);
+    chars -= upcast(event, journal.filesPath);
     if (event.patch) {
       linkPatch(journal, event.desc, event.patch);
       chars += event.patch.chars;
@@ -125,51 +125,19 @@ export function readCommit(journal: Commits, seq: number): Batch | undefined {
   return { events, chars };
 }
 
-/**
- * Format 1 allows a message's files in its event, as `data:` URLs. Readers get them as stored files, whose id is their
- * place in the log. This gives the characters that are saved.
- */
-function linkInlineFiles({ seq, desc }: StoredEvent, filesPath: string): number {
-  let saved = 0;
-  if ((desc.type !== "MessageQueued" && desc.type !== "UserMessage") || !desc.attachments) return saved;
-  desc.attachments = desc.attachments.map((file, index) => {
-    if (!isInline(file.url)) return file;
-    saved += file.url.length;
-    return { ...asStored(file), url: `${filesPath}${seq}.${index}` };
-  });
-  return saved;
-}
-
-function asStored({ mediaType, name, url }: Attachment): { mediaType: string; name?: string; size: number } {
-  const comma = url.indexOf(",");
-  const [head, data] = [url.slice(0, comma), url.slice(comma + 1)];
-  const size = /;base64$/i.test(head)
-    ? Math.floor((data.length - (data.match(/[\s=]/g)?.length ?? 0)) * 0.75)
-    : byteLength(data) - 2 * (data.match(/%[\da-f]{2}/gi)?.length ?? 0);
-  // A slice would keep the whole URL in memory.
-  const charset = structuredClone(/;\s*charset=[^;]+/i.exec(head)?.[0]);
-  return { mediaType: charset ? mediaType.replace(/;.*|$/, charset) : mediaType, name, size };
-}
-
-/** The same commits, with the files that stand in an event left there. */
+/** The same commits, read without replacing format 1's inline files by references. */
 export function withInlineFilesLeft(journal: Commits): Commits {
   return { commitAt: (seq) => journal.commitAt(seq) };
 }
 
-/** The file that such an id stands for, as it was given and as readers are told of it. */
-export function inlineFile(
-  journal: Commits,
-  id: string,
-): { given: Attachment; stored: ReturnType<typeof asStored> } | undefined {
-  const [, seq, index] = /^(\d{1,15})\.(\d+)$/.exec(id) ?? [];
-  const desc = readEvent(withInlineFilesLeft(journal), Number(seq))?.desc;
-  const given = desc && attachmentsOf(desc)[Number(index)];
-  return given && isInline(given.url) ? { given, stored: asStored(given) } : undefined;
+/** Finds a file that format 1 stored inside an event, by the id that `upcast` gave it. */
+export function inlineFile(journal: Commits, id: string): InlineFile | undefined {
+  return findInlineFile(id, (seq) => readEvent(withInlineFilesLeft(journal), seq));
 }
 
 /**
- * Gives what an event is to say instead, or its own `desc` to leave it. It may be asked about an event several times
- * and in any order. Files that stand in the event are still there, and a payload that stands in another is not.
+ * Returns a new `desc` for an event, or the event's own `desc` to leave it as it is. An edit may be called for an event
+ * several times, in any order. It sees inline files, and does not see a payload that is stored in another event.
  */
 export type Edit = (event: StoredEvent) => EventDesc;
 
@@ -223,13 +191,14 @@ export class EditedCommits implements Commits {
     return patchText(event, whole.length, base && this.#edited(base)) ?? whole;
   }
 
-  /** `stored` itself if it can stay. Otherwise a store's value is whole. */
+  /** Returns `stored` itself if it is unchanged. A changed event holds its store's whole value, and no patch. */
   #edited(stored: StoredForm): StoredForm {
     const { patch, ...event } = stored;
     if (patch) {
       event.desc = { ...event.desc };
       linkPatch(this.#source, event.desc, patch);
     }
+    upcast(event);
     const desc = this.#edit(event);
     if (desc === event.desc && !(patch && this.#changedWrites.has(patch.baseSeq))) return stored;
     if (desc.type === "StoreChanged") this.#changedWrites.add(event.seq);

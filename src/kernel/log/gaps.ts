@@ -34,12 +34,10 @@ const SKIPPED = new Set<EventDesc["type"]>([
   "RequestOpened",
   "RequestClosed",
   "UsageCounted",
-  "Watched",
+  "AgentConfigured",
   "DeliveryOwed",
   "DeliveryAttempted",
   "DeliverySettled",
-  "TurnEndAttempted",
-  "TurnEndSettled",
 ]);
 
 export function applyToGaps(state: { gaps?: Gaps }, { seq, desc }: StoredEvent): void {

@@ -1,43 +1,18 @@
-// The part of the fold that holds suspended calls.
+// The part of the fold that holds jobs, which are suspended calls.
 
 import { LATEST_AT } from "../../common/limits.ts";
 import type { StoredEvent } from "../events/schema.ts";
+import { suspensionOf } from "./calls.ts";
 import { findCall, findJob, type Job, type State } from "./state.ts";
 
-export function applyToJobs(state: State, event: StoredEvent): void {
-  const paused = state.jobs.filter(isPaused);
-  updateJobs(state, event);
-  // An approval stops a sub-agent's time-out, but a deploy may have left nobody who could act on the answer. So the
-  // sub-agent is asked to start again when its time would have run out, and then gives up such calls.
-  for (const job of state.jobs) {
-    const { child, toolCall, deadline: dueAt } = job;
-    if (child === undefined || !isPaused(job) || paused.includes(job)) continue;
-    const errand = { kind: "child", op: "start", child, toolCallId: toolCall.id } as const;
-    state.outbox.push({ ...errand, id: checkId(job), seq: event.seq, attempts: 0, dueAt });
-  }
-  for (const job of paused) {
-    if (!isPaused(job) || !state.jobs.includes(job))
-      state.outbox = state.outbox.filter(({ id }) => id !== checkId(job));
-  }
-}
-
-function isPaused({ pausedAt, reportSeq }: Job): boolean {
-  return pausedAt !== undefined && reportSeq === undefined;
-}
-
-function checkId({ toolCall }: Job): string {
-  return `check:${toolCall.id}`;
-}
-
-function updateJobs(state: State, { desc, seq, created, turn: turnId = "" }: StoredEvent): void {
+export function applyToJobs(state: State, { desc, seq, created, turn: turnId = "" }: StoredEvent): void {
   const { turn } = state;
   const wakeFor = (job: Job): void => {
     if (turn && !job.background) turn.asleep = undefined;
   };
   switch (desc.type) {
     case "ToolCallSuspended": {
-      const { toolCallId, deadline, background, child } = desc;
-      const call = findCall(state, toolCallId);
+      const call = findCall(state, desc.toolCallId);
       if (!call?.started) return;
       const { started: toolCall, onCancel, early } = call;
       const user = turn?.user;
@@ -46,14 +21,11 @@ function updateJobs(state: State, { desc, seq, created, turn: turnId = "" }: Sto
         seq,
         turn: turnId,
         user,
-        deadline,
-        background,
-        child,
+        ...suspensionOf(desc),
         onCancel,
         pending: [],
         ...early,
       });
-      if (child !== undefined) state.hasChildren = true;
       return;
     }
     case "TurnSlept":
@@ -61,10 +33,10 @@ function updateJobs(state: State, { desc, seq, created, turn: turnId = "" }: Sto
       return;
     case "ToolProgress":
     case "ToolCallReported": {
-      const news = desc.type === "ToolProgress" ? { progress: desc.data } : { reportSeq: seq };
+      const report = desc.type === "ToolProgress" ? { progress: desc.data } : { reportSeq: seq };
       const [job, call] = [findJob(state, desc.toolCallId), findCall(state, desc.toolCallId)];
-      if (job) Object.assign(job, news);
-      else if (call) call.early = { ...call.early, ...news };
+      if (job) Object.assign(job, report);
+      else if (call) call.early = { ...call.early, ...report };
       if (!job || desc.type === "ToolProgress") return;
       job.pending = [];
       wakeFor(job);
@@ -87,7 +59,7 @@ function updateJobs(state: State, { desc, seq, created, turn: turnId = "" }: Sto
       return;
     case "PostToolCall":
     case "ToolCallFinished":
-      // A background call's result is only its receipt.
+      // A background call's `PostToolCall` only tells the model that the call has started, so its job stays.
       state.jobs = state.jobs.filter(
         ({ toolCall, background }) => toolCall.id !== desc.toolCall.id || (background && desc.type === "PostToolCall"),
       );

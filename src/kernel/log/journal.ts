@@ -6,7 +6,7 @@ import type { StoredEvent } from "../events/schema.ts";
 export const FORMAT_VERSION = 2;
 
 /** The version of the fold. A snapshot of any other is passed over, and the log is folded again. */
-export const SNAPSHOT_VERSION = 3;
+export const SNAPSHOT_VERSION = 4;
 
 /** Text as a journal keeps it, with the version that wrote it. */
 export interface Stored {
@@ -35,13 +35,13 @@ export interface Commit {
 }
 
 export interface Commits {
-  /** The start of the `url` of the conversation's files. Without it, files that stand in an event are left there. */
+  /** The start of the `url` of the conversation's files. Without it, format 1's inline files stay in their events. */
   readonly filesPath?: string;
   /** The commit that holds event `seq`, if the log is that long. */
   commitAt(seq: number): Stored | undefined;
 }
 
-/** It stores text and knows nothing of events. Reading never writes. */
+/** A journal stores text, and knows nothing of events. Reading never writes. */
 export interface Journal extends Commits {
   /** Writes all of the commit or, by throwing, none. */
   append(commit: Commit): void;
@@ -90,11 +90,13 @@ export const turnKey = (id: string): string => `t:${id}`;
 export const undoneKey = (id: string): string => `u:${id}`;
 /** A file's `FileStored` or, once it has expired, its deletion. */
 export const fileKey = (id: string): string => `f:${id}`;
-/** Where a call last waited for an answer, was suspended, was reported on, and where its child was last heard. */
+/** The event at which a call last waited for an answer. */
 export const callKey = (toolCallId: string): string => `c:${toolCallId}`;
-
+/** The event at which a call was suspended, or was cut short while its work may still report. */
 export const jobKey = (toolCallId: string): string => `j:${toolCallId}`;
+/** The event that reported a suspended call's outcome. */
 export const reportKey = (toolCallId: string): string => `r:${toolCallId}`;
+/** The event that holds the latest status of the sub-agent that a call started. */
 export const childKey = (toolCallId: string): string => `h:${toolCallId}`;
 
 /** The id under which an event can be found again, where that follows from the event alone. */
@@ -112,7 +114,7 @@ export function keyOf({ id, desc }: StoredEvent): string | undefined {
     case "ToolCallSuspended":
       return jobKey(desc.toolCallId);
     case "PostToolCall":
-      // Its work may still report.
+      // The call's work may still send a report.
       return desc.code === "timeout" || desc.code === "outcome_unknown" ? jobKey(desc.toolCall.id) : undefined;
     case "ToolCallReported":
       return reportKey(desc.toolCallId);

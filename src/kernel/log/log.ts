@@ -15,20 +15,15 @@ import {
   type Rewritten,
   SNAPSHOT_VERSION,
   type Stored,
-  turnKey,
 } from "./journal.ts";
 import { commitsAfter, eventsAfter } from "./read.ts";
 import { assertRules } from "./rules.ts";
 import { emptyState, lastWrite, type State } from "./state.ts";
 
-/** An event to append, with where it belongs. */
-export interface PlacedEvent {
+/** An event to append, with the turn that it belongs to or other fields beside its `desc`. */
+export interface PlacedEvent extends Partial<Omit<StoredEvent, "seq">> {
   desc: EventDesc;
-  turn?: string;
-  id?: string;
-  created?: number;
-  fork?: string;
-  /** An id under which this position can be found again, in place of the one that the event has by itself. */
+  /** A key by which the event can be found again, in place of the key that `keyOf` gives it. */
   key?: string;
   /** The `MessageQueued` that already holds this message's payload. */
   payloadAt?: number;
@@ -38,12 +33,6 @@ export type NewEvent = EventDesc | PlacedEvent;
 
 export function placed(event: NewEvent): PlacedEvent {
   return "desc" in event ? event : { desc: event };
-}
-
-/** An event of another log, to stand at the same place in this one. */
-export function copyOf({ id, created, turn, desc }: StoredEvent): PlacedEvent {
-  const key = desc.type === "PreConversation" && desc.trigger !== "message" ? turnKey(turn ?? "") : undefined;
-  return { id, created, turn, desc, key };
 }
 
 interface LogObserver {
@@ -56,7 +45,7 @@ interface LogObserver {
 
 interface LogOptions {
   conversationId?: string;
-  /** Those of the features. */
+  /** The features' reducers. */
   reducers?: readonly Reducer[];
   /** The fold of the whole journal, if the caller has it at hand. */
   folded?: State;
@@ -86,9 +75,9 @@ export class Log implements Commits {
   readonly feed: Feed;
   /** The conversation's time in memory. It ends when the log takes no more events. */
   readonly life = new Lifetime();
-  /** The end of the log when it was last rewritten in this wake. What was read from it before is out of date. */
+  /** The last `seq` at the time of the latest rewrite since the object woke. Events that were read before then are stale. */
   rewrittenAtSeq = 0;
-  /** While an edit is in here, every new event passes it. */
+  /** Every new event passes through these edits before it is appended. */
   readonly appendEdits = new Set<Edit>();
   readonly #observer: LogObserver;
   #staged: Staged | undefined;
@@ -127,14 +116,14 @@ export class Log implements Commits {
     return this.#holds > 0;
   }
 
-  /** The only way to add events. Those that name no turn of their own belong to `turn`. */
+  /** The only way to add events. An event that names no turn of its own belongs to `turn`. */
   append(batch: readonly NewEvent[], turn?: string): void {
     this.life.check();
     if (batch.length === 0) return;
     // User code may have supplied a value that JSON cannot hold, and that must leave no half of a batch behind.
     const encoded = batch.map((given, index) => {
-      const { desc, key, payloadAt, fork, ...fields } = { turn, ...placed(given) };
-      const event = { seq: this.state.seq + 1 + index, ...createEvent(desc, fields), ...(fork && { fork }) };
+      const { desc, key, payloadAt, ...fields } = { turn, ...placed(given) };
+      const event = { seq: this.state.seq + 1 + index, ...fields, ...createEvent(desc, fields) };
       for (const edit of this.appendEdits) event.desc = edit(event);
       return {
         event,
@@ -153,11 +142,11 @@ export class Log implements Commits {
           this.#staged.keys.set(key, event.seq);
           this.#found = { key, seq: event.seq };
         }
-        const { remnantSeq } = this.state;
+        const { erasedDataSeq } = this.state;
         apply(this.state, event, this, this.reducers);
-        // An erased conversation has delivered the last that it owed. Its data leaves the log, which may go on.
-        if (remnantSeq !== undefined && this.state.remnantSeq === undefined)
-          this.#staged.edits.push((earlier) => (earlier.seq <= remnantSeq ? privateView(earlier) : earlier).desc);
+        // The last effect that outlived an erasure is delivered, so its data is removed from the log, which may go on.
+        if (erasedDataSeq !== undefined && this.state.erasedDataSeq === undefined)
+          this.#staged.edits.push((earlier) => (earlier.seq <= erasedDataSeq ? privateView(earlier) : earlier).desc);
       }
     } catch (error) {
       this.#observer.broke(error);
@@ -182,7 +171,7 @@ export class Log implements Commits {
     return this.#found.seq;
   }
 
-  /** What is not yet written reads as one more commit. Await `durable` before passing any of it on. */
+  /** Staged events are read as one more commit. Await `durable` before passing any of them on. */
   commitAt(seq: number): Stored | undefined {
     const { events = [], texts = [] } = this.#staged ?? {};
     if (seq < (events[0]?.seq ?? Infinity)) return this.journal.commitAt(seq);
@@ -258,7 +247,7 @@ export class Log implements Commits {
     return { text: edited.textAt(lastSeq), rewritten: edited.changesBefore(lastSeq) };
   }
 
-  /** Drops what is staged and refuses anything later. */
+  /** Drops the staged events, and refuses later ones. */
   close(reason: Error): void {
     this.life.end(reason);
     this.#takeStaged()?.durable.reject(reason);

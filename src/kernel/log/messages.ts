@@ -107,11 +107,16 @@ export interface ConversationList {
 }
 
 /**
- * Whether a queued message should start a turn now. A notice never does. Nor does a recurring message, because each of
- * its runs is queued as a separate message.
+ * Whether a queued message starts a turn when its time comes. A notice never does. Nor does a recurring message, because
+ * each of its runs is queued as a separate message.
  */
-export function isDue({ kind, at = 0, cron }: Pick<QueuedMessage, "kind" | "at" | "cron">, now: number): boolean {
-  return kind !== "diagnostics" && cron === undefined && at <= now;
+export function startsTurn({ kind, cron }: Pick<QueuedMessage, "kind" | "cron">): boolean {
+  return kind !== "diagnostics" && cron === undefined;
+}
+
+/** Whether a queued message wants a turn now. */
+export function isDue(message: Pick<QueuedMessage, "kind" | "at" | "cron">, now: number): boolean {
+  return startsTurn(message) && (message.at ?? 0) <= now;
 }
 
 /** Something that was left out of a request, because the provider refused it. */

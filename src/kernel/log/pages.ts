@@ -96,8 +96,6 @@ export function readState(
     pendingCalls: pendingCallsOf(state),
     suspendedCalls: suspendedCallsOf(state),
     paused: state.paused,
-    title: state.title,
-    parent: state.lineage?.parent,
     queued: state.queue.filter(({ kind }) => kind !== "diagnostics" || options.private).map(queuedMessageOf),
     usage: usageSoFar(state),
     cursor: formatCursor(state, state),

@@ -47,7 +47,7 @@ export function assertRules(state: State, event: StoredEvent, previous: StoredEv
     case "PreToolCall":
     case "ToolCallPending":
       if ("via" in desc && desc.via)
-        must(jobAtWork(state, desc.via) !== undefined, "only a child that is at work has calls that wait");
+        must(jobAtWork(state, desc.via) !== undefined, "only a job that is at work has calls that wait inside it");
       else must(isRunning && isOpen(findCall(state, desc.toolCall.id)), "only an open call starts or waits");
       return;
     case "ToolCallSuspended":

@@ -1,9 +1,10 @@
-// What the fold holds, and the questions asked of it. All of it is plain JSON, because a snapshot is its text.
+// The state that the fold works out from the log, and queries on it. The state is plain JSON, because a snapshot
+// stores it as text. A feature adds its own fields to `State` in its own folder.
 
 import type { Json } from "../../common/json.ts";
 import { DAY_MS } from "../../common/limits.ts";
 import type { Effect } from "../events/effects.ts";
-import type { Desc, Lineage, Stop } from "../events/schema.ts";
+import type { Desc, FeatureConfig, Stop } from "../events/schema.ts";
 import {
   addUsage,
   type ErrorInfo,
@@ -15,6 +16,7 @@ import {
   type Usage,
   type User,
 } from "../events/values.ts";
+import type { Suspension } from "./calls.ts";
 import type { Gaps } from "./gaps.ts";
 import { SNAPSHOT_VERSION } from "./journal.ts";
 import { isDue, type Retry } from "./messages.ts";
@@ -22,15 +24,15 @@ import { emptyWindow, type Window } from "./window.ts";
 
 export type Queued = Desc<"MessageQueued"> & { seq: number };
 
-/** A request to a model, and when it was recorded. Once it `isClosed`, `estimate` is its final cost. */
+/** A request to a model, and when it was recorded. Once the request `isClosed`, `estimate` is its final cost. */
 export type OpenedRequest = Desc<"RequestOpened"> & { at: number; isClosed?: boolean };
 
 export interface TurnState {
   id: string;
   user: User | undefined;
-  /** The ids of the steering messages that have joined it. */
+  /** The ids of the steering messages that have joined the turn. */
   joined: string[];
-  /** Replies so far. */
+  /** The number of replies so far. */
   steps: number;
   usage: Usage;
   /** The latest reply, until the next request or message. */
@@ -47,11 +49,9 @@ export interface TurnState {
   restarts: number;
   repairs: number;
   stop?: Stop;
-  /** All that it can do is wait for suspended calls. */
+  /** The turn has left memory, because all that it can do is wait for suspended calls. */
   asleep?: boolean;
-  /** The `cron` message that it is a run of. */
-  series?: string;
-  /** A background call's outcome started it, and no person. */
+  /** The turn was started by a background call's outcome, not by a person. */
   byJob?: boolean;
   body?: Payload["meta"];
 }
@@ -81,32 +81,32 @@ export interface CallState {
   afterHookRan?: boolean;
 }
 
-/** A call that is suspended, until the model has been given its outcome. */
-export interface Job extends Pick<Desc<"ToolCallSuspended">, "deadline" | "background" | "child"> {
+/** A suspended call. It stays in the state until the model has been given its outcome. */
+export interface Job extends Suspension {
   toolCall: ToolCall;
-  /** Where it was suspended, in which turn and for whom. */
+  /** The `seq` of the `ToolCallSuspended` event. */
   seq: number;
   turn: string;
   user: User | undefined;
   onCancel?: boolean;
   progress?: Json;
-  /** Where its outcome stands. */
+  /** The `seq` of the event that reported the outcome. */
   reportSeq?: number;
-  /** The calls that its child waits for. */
+  /** The calls inside the job's work that wait for an answer. */
   pending: Desc<"ToolCallPending">[];
-  /** Since when one of those has been an approval, for which the deadline stands still. */
+  /** Since when one of `pending` has been an approval. The deadline does not count that time. */
   pausedAt?: number;
 }
 
-/** Something that the outside is still to be told. It is folded from its cause, so the two are stored together. */
+/** An effect in the outbox. It is folded from the event that causes it, so a crash cannot store one without the other. */
 export type Delivery = Effect & {
   id: string;
-  /** Where its cause stands. */
+  /** The `seq` of the event that caused the effect. */
   seq: number;
   user?: User;
   attempts: number;
   dueAt: number;
-  /** It is about a conversation that has been erased since, and so brings its turn's body along. */
+  /** The effect is from a conversation that has since been erased, so it carries its turn's `body` with it. */
   outlives?: boolean;
   body?: Payload["meta"];
 };
@@ -114,45 +114,42 @@ export type Delivery = Effect & {
 export interface State {
   version: number;
   seq: number;
-  /** From the first event's id. It tells this log's cursors from those of an erased one under the same name. */
+  /** The start of the first event's id. It distinguishes this log's cursors from those of an erased log with the same name. */
   mark: string;
   window: Window;
   queue: Queued[];
   turn?: TurnState;
   calls: CallState[];
-  /** The step that made them. */
+  /** The step whose reply made `calls`. */
   lastReplyStep: number;
-  /** The turn that ended as `waiting`, while its calls are open, and when it did. */
-  waiting?: Pick<TurnState, "id" | "user" | "series" | "body"> & { since?: number };
+  /** The turn that ended as `waiting`, for as long as its calls are open, and the time at which it ended. */
+  waiting?: Pick<TurnState, "id" | "user" | "body"> & { since?: number };
   /** The latest turn that has started. */
   lastTurn?: string;
   jobs: Job[];
-  hasChildren?: boolean;
   gaps?: Gaps;
-  /** Set in a sub-agent's conversation. */
-  lineage?: Lineage;
+  /** Set if this conversation runs another agent than the default one: its name, and the output that it must give. */
+  agent?: { name: string; output?: Record<string, unknown> };
   /** The recorded requests to a model whose cost is not yet in the totals. */
   requests: OpenedRequest[];
+  /** Whether each request is recorded in `requests` before it is sent. */
+  recordsRequests?: boolean;
   paused?: boolean;
-  title?: string;
-  /** Who wrote first, and when anything last happened. */
+  /** The id of the user who wrote first. */
   startedBy?: string;
+  /** When the conversation was last used. */
   activeAt: number;
-  /** Set while the log is only part of a fork, and once it is a whole one. */
-  copying?: string;
-  forked?: Desc<"Forked">;
-  /** Set while the log holds only what an erased conversation still owed. */
+  /** Set while the log holds only the effects that outlived an erasure. */
   erased?: Pick<Desc<"Erased">, "agent">;
-  /** While an erased conversation still owes anything: the last event that holds its data. */
-  remnantSeq?: number;
+  /** While such effects are in the outbox: the `seq` of the last event that holds erased data. */
+  erasedDataSeq?: number;
   /** Why the latest turn failed, if it did. */
   error?: ErrorInfo;
-  /** Where each store was last written. Its value is read from there when it is needed. */
+  /** The `seq` of each store's last write. The value is read from that event when it is needed. */
   stores: Record<string, number>;
-  fileBytes: number;
-  /** What tools have drawn on for the reply that is to come. */
+  /** The sources that tools have added for the next reply. */
   sources: Source[];
-  /** The messages that user code has scheduled in the day from `since`, with nobody starting a turn. */
+  /** How many messages user code has scheduled in the day after `since`, while no person started a turn. */
   scheduled: { count: number; since: number };
   usage: Usage;
   /** Whether a user has written anything yet. */
@@ -162,8 +159,8 @@ export interface State {
     model?: string;
     prompt: string | null;
     tools: ToolSpec[];
-    turnEndRetry: Desc<"TurnEndWatched">["retry"];
-    watched: Omit<Desc<"Watched">, "type">;
+    turnEndRetry: Exclude<Desc<"AgentConfigured">["turnEndRetry"], undefined>;
+    features: FeatureConfig;
   };
   outbox: Delivery[];
 }
@@ -181,12 +178,11 @@ export function emptyState(): State {
     calls: [],
     lastReplyStep: 0,
     stores: {},
-    fileBytes: 0,
     sources: [],
     scheduled: { count: 0, since: 0 },
     usage: NO_USAGE,
     hasMessage: false,
-    loaded: { prompt: null, tools: [], turnEndRetry: null, watched: {} },
+    loaded: { prompt: null, tools: [], turnEndRetry: null, features: {} },
     jobs: [],
     requests: [],
     activeAt: 0,
@@ -210,13 +206,13 @@ export function findJob({ jobs }: State, toolCallId: string): Job | undefined {
   return jobs.find(({ toolCall }) => toolCall.id === toolCallId);
 }
 
-/** The job, if nothing has yet said how it ended. */
+/** The job, unless its outcome has been reported. */
 export function jobAtWork(state: State, toolCallId: string): Job | undefined {
   const job = findJob(state, toolCallId);
   return job?.reportSeq === undefined ? job : undefined;
 }
 
-/** Whether the call is suspended, or its handler is running, and nothing has yet said how it ended. */
+/** Whether the call is suspended, or its handler is running, and no outcome has been reported. */
 export function takesReport(state: State, toolCallId: string): boolean {
   const [job, call] = [findJob(state, toolCallId), findCall(state, toolCallId)];
   if (job) return job.reportSeq === undefined;
@@ -228,11 +224,7 @@ export function awaitedJobs({ jobs }: State): Job[] {
   return jobs.filter(({ background, reportSeq }) => !background && reportSeq === undefined);
 }
 
-export function childrenAtWork({ jobs }: State): Job[] {
-  return jobs.filter(({ child, reportSeq }) => child !== undefined && reportSeq === undefined);
-}
-
-/** The calls that wait for an answer, here or in a child. Without `ofBackground`, only those that hold up a turn. */
+/** The calls that wait for an answer, also inside jobs. Those inside background jobs are left out unless `ofBackground`. */
 export function pendingOf({ calls, jobs }: State, ofBackground = false): Desc<"ToolCallPending">[] {
   return [
     ...calls.flatMap(({ pending }) => pending ?? []),
@@ -240,7 +232,7 @@ export function pendingOf({ calls, jobs }: State, ofBackground = false): Desc<"T
   ];
 }
 
-/** Whether nothing is under way, waited for or scheduled. */
+/** Whether no turn is running or waiting, and no job or message is still to come. */
 export function isAtRest({ turn, waiting, jobs, queue }: State): boolean {
   return !turn && !waiting && jobs.length === 0 && queue.every(({ kind }) => kind === "diagnostics");
 }
@@ -267,13 +259,8 @@ export function scheduledCount({ scheduled: { count, since } }: State, now: numb
 }
 
 /** Which agent `createAgent` is asked for. */
-export function agentNameOf({ lineage, erased }: State): string | undefined {
-  return (lineage ?? erased)?.agent;
-}
-
-/** Whether anybody is to be told of each request to a model, so that each is recorded. */
-export function isMetered({ loaded: { watched }, lineage }: State): boolean {
-  return Boolean(watched.usage || watched.release || lineage?.tells || lineage?.caps?.length);
+export function agentNameOf({ agent, erased }: State): string | undefined {
+  return agent?.name ?? erased?.agent;
 }
 
 export function openReply({ requests }: State): OpenedRequest | undefined {
@@ -285,7 +272,7 @@ export function hasReports({ jobs }: State): boolean {
   return jobs.some(({ background, reportSeq }) => !background && reportSeq !== undefined);
 }
 
-/** Where a store was last written, or 0. */
+/** The `seq` of a store's last write, or 0. */
 export function lastWrite({ stores }: State, name: string): number {
   return (Object.hasOwn(stores, name) && stores[name]) || 0;
 }

@@ -1,37 +1,34 @@
-// Telling the outside at least once. Each attempt is logged before it is made, so even one that crashes counts.
+// Runs each effect at least once. An attempt is logged before it is made, so even an attempt that crashes is counted.
 
 import { describeCause } from "../../common/error.ts";
 import { Lifetime } from "../../common/lifetime.ts";
-import { DAY_MS, MAX_DELIVERIES_AT_ONCE } from "../../common/limits.ts";
+import { DAY_MS, DELIVERY_RETRY, MAX_DELIVERIES_AT_ONCE } from "../../common/limits.ts";
 import { failure, Interrupt } from "../ending.ts";
 import type { Delivery } from "../log/state.ts";
-import type { Runtime } from "../phase/phase.ts";
-import { type EffectHandlers, handlerOf, termsOf } from "./handlers.ts";
+import type { PhaseRuntime } from "../phase/phase.ts";
+import { handlerOf } from "./effect-handler.ts";
 
-/** The deliveries that are under way. */
+/** The effects that are under way. Which ones are still to run is in the fold, as `state.outbox`. */
 export class Outbox {
-  /** The handlers that the features supply. */
-  readonly effects: Partial<EffectHandlers>;
-  readonly #runtime: Runtime;
-  /** By lane: deliveries in one lane go one at a time. */
+  readonly #runtime: PhaseRuntime;
+  /** The effects in one lane run one at a time. */
   readonly #lanes = new Map<string, { done: Promise<void>; followsTurn?: boolean }>();
 
-  constructor(runtime: Runtime, effects: Partial<EffectHandlers>) {
-    this.effects = effects;
+  constructor(runtime: PhaseRuntime) {
     this.#runtime = runtime;
   }
 
-  /** Those of the hooks that follow a turn or, with `all`, every one. Each resolves when it is over. */
+  /** A promise for each running effect that follows a turn or, with `all`, for every running effect. */
   underWay(all = false): Promise<void>[] {
     return [...this.#lanes.values()].flatMap(({ done, followsTurn }) => (all || followsTurn ? done : []));
   }
 
-  /** It starts in this tick, so that logging the attempt shares the commit of its cause. */
+  /** The attempt starts in this tick, so that its event shares a commit with the event that caused the effect. */
   start(delivery: Delivery): void {
     const runtime = this.#runtime;
-    const { inOrder, lineOf, followsTurn } = handlerOf(this.effects, delivery);
-    const lane = inOrder ? (lineOf?.(delivery) ?? delivery.kind) : delivery.id;
-    // The ordered lanes are few, so the limit is for the others, which must not crowd them out.
+    const { inOrder, laneOf, followsTurn } = handlerOf(runtime.features.effects, delivery);
+    const lane = inOrder ? (laneOf?.(delivery) ?? delivery.kind) : delivery.id;
+    // There are few ordered lanes, so the limit applies only to the other effects, which must not crowd them out.
     if (this.#lanes.has(lane) || (!inOrder && this.#lanes.size >= MAX_DELIVERIES_AT_ONCE)) return;
     const done = runtime
       .detach(delivery.kind, () => this.#attempt(delivery))
@@ -43,27 +40,30 @@ export class Outbox {
     this.#lanes.set(lane, { done, followsTurn });
   }
 
-  /** If it fails, the due list has the time of the next. */
+  /** If the attempt fails, the effect stays in the fold with the time of the next attempt. */
   async #attempt(delivery: Delivery): Promise<void> {
     const runtime = this.#runtime;
     const { log } = runtime;
-    const { attempts } = delivery;
-    const handler = handlerOf(this.effects, delivery);
-    const { maxAttempts, delayMs, attempted, settled, logLine } = termsOf(this.effects, delivery, log.state);
+    const { id, kind, attempts } = delivery;
+    const handler = handlerOf(runtime.features.effects, delivery);
+    const { maxAttempts, delayMs = DELIVERY_RETRY.delayMs } = handler.retry?.(log.state) ?? DELIVERY_RETRY;
+    const { name, about } = handler.logLine?.(delivery) ?? { name: "delivery", about: { kind, id } };
     const giveUp = (cause: string): void => {
-      log.append([...(handler.abandoned?.(runtime, delivery) ?? []), settled({ delivered: false, cause })]);
-      runtime.report(`${logLine.name}_abandoned`, { ...logLine.about, cause });
+      const events = handler.abandoned?.(runtime, delivery) ?? [];
+      log.append([...events, { type: "DeliverySettled", id, delivered: false, cause }]);
+      runtime.report(`${name}_abandoned`, { ...about, cause });
     };
 
     const attempt = attempts + 1;
     if (attempt > maxAttempts) return giveUp("No attempt is left.");
-    log.append([attempted({ attempt, retryAt: Date.now() + Math.min(delayMs * 2 ** attempts, DAY_MS) })]);
+    const retryAt = Date.now() + Math.min(delayMs * 2 ** attempts, DAY_MS);
+    log.append([{ type: "DeliveryAttempted", id, attempt, retryAt }]);
     await log.commit();
     const life = new Lifetime(log.life);
     try {
       const { phase, events } = (await handler.attempt(runtime, delivery, life)) ?? {};
-      const batch = [...(events?.() ?? []), settled({ delivered: true })];
-      // What is done for an erased conversation leaves nothing behind.
+      const batch = [...(events?.() ?? []), { type: "DeliverySettled", id, delivered: true } as const];
+      // The writes of a hook that runs for an erased conversation are dropped.
       if (phase && !delivery.outlives) phase.finish(batch, undefined);
       else log.append(batch);
       life.end();
@@ -72,7 +72,7 @@ export class Outbox {
       log.life.check();
       const cause = describeCause(error);
       if (attempt >= maxAttempts) giveUp(cause);
-      else runtime.report(`${logLine.name}_failed`, { ...logLine.about, attempt, cause });
+      else runtime.report(`${name}_failed`, { ...about, attempt, cause });
     }
   }
 }

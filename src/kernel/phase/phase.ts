@@ -5,65 +5,43 @@ import { TurnlogError } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
 import type { AgentLimits } from "../../common/limits.ts";
-import type { Files } from "../../features/files/files.ts";
 import type { Completion } from "../../models/request.ts";
 import type { Context, UserMessage } from "../definition/context.ts";
-import type { Definition } from "../definition/definition.ts";
 import { HOOK_METHODS, type HookId, type HookPayloads, type HookResults } from "../definition/hooks.ts";
 import { Interrupt } from "../ending.ts";
 import type { MessageLike } from "../events/inputs.ts";
 import type { Desc, Stop } from "../events/schema.ts";
 import type { Payload, User } from "../events/values.ts";
-import type { Host } from "../host.ts";
 import { uncutMessage } from "../log/entry.ts";
 import { turnKey } from "../log/journal.ts";
-import type { Log, NewEvent, PlacedEvent } from "../log/log.ts";
+import type { NewEvent, PlacedEvent } from "../log/log.ts";
 import { visibleEventsBefore } from "../log/read.ts";
 import { usageSoFar } from "../log/state.ts";
 import { messagesOf } from "../log/window.ts";
-import { type Stores, StoreWrites } from "./stores.ts";
+import type { Runtime } from "../runtime.ts";
+import { StoreWrites } from "./stores.ts";
 
-/** What turns and phases need of the conversation that they run in. */
-export interface Runtime {
-  readonly host: Host;
-  readonly log: Log;
-  readonly stores: Stores;
-  readonly files: Files;
-  /** The ids of the requests that user code has under way. */
-  readonly liveRequests: Set<string>;
-  /** For code that runs after `loadAgent`. */
-  readonly agent: Definition;
-  readonly limits: AgentLimits;
-  loadAgent(): Promise<Definition>;
-  /** Takes in a message that `phase` schedules, for it to store. */
+/** What a phase needs of its conversation. */
+export interface PhaseRuntime extends Runtime {
+  /** Checks a message that `phase` schedules. The phase then stores it with its outcome. */
   schedule(message: MessageLike, phase: Phase): Promise<{ turn: string }>;
   complete(phase: Phase, signal: AbortSignal, ...request: Parameters<Context["complete"]>): Promise<Completion>;
-  /** What may be the conversation's first event or first message must not be written before this resolves. */
-  register(firstMessage?: string): Promise<void> | undefined;
-  /** Runs user code that nothing waits for, never on the caller's stack. A failure becomes a log line. */
-  background(name: string, work: () => unknown): Promise<void>;
-  /** Keeps the host alive for work that no request waits for. A failure becomes a log line. */
-  detach(name: string, work: () => Promise<unknown>): Promise<void>;
-  /** Starts whatever is due. It is safe to call at any time. */
-  advance(): void;
-  /** Writes a log line that names the conversation. */
-  report(event: string, fields: Record<string, unknown>): void;
 }
 
-/** The turn that a phase works for. It may be running, on its way in, or over. */
+/** The turn that a phase works for. That turn may be running, not yet started, or over. */
 export interface PhaseScope {
   readonly id: string;
   readonly user: User | undefined;
   readonly step: number;
   readonly message: UserMessage | undefined;
   readonly body?: Payload["meta"];
-  /** Gives the context its signal, and its end is when what was deferred runs. */
+  /** Gives the context its signal. The functions that were passed to `context.defer` run when it ends. */
   readonly life: Lifetime;
-  /** The limits on each of its functions, of which the shortest holds. Default: `hookTimeoutMs`. */
+  /** The time limits on each user function of the phase. The shortest applies. Default: `hookTimeoutMs`. */
   readonly deadlines?: readonly Extract<keyof AgentLimits, `${string}TimeoutMs`>[];
-  /** It takes in a message or an answer, whose turn has not begun. */
+  /** The phase checks a message or an answer whose turn has not begun. */
   readonly isArrival?: boolean;
-  /** Only a running turn has these. */
+  /** The open phases. Only a running turn has this field and the two below. */
   readonly phases?: Set<Phase>;
   readonly stop?: Stop;
   requestStop?(stop: Stop): void;
@@ -75,19 +53,19 @@ export interface PhaseScope {
  */
 export class Phase {
   readonly scope: PhaseScope;
-  /** The events of the messages that it has scheduled, by id. */
+  /** The events of the messages that the phase has scheduled, by id. */
   readonly scheduled = new Map<string, { queued: Desc<"MessageQueued">; events: PlacedEvent[] }>();
-  /** Closes each request to a model that its code has under way. */
+  /** For each request to a model that the phase's code has under way, a function that counts its cost. */
   readonly requests = new Set<() => void>();
-  readonly #runtime: Runtime;
+  readonly #runtime: PhaseRuntime;
   #stop: Stop | undefined;
   #writes: StoreWrites | undefined;
   #context: Context | undefined;
   #isOpen = true;
   readonly #isNested: boolean;
 
-  /** With `writes`, it is part of the phase that has those. */
-  constructor(runtime: Runtime, scope: PhaseScope, writes?: StoreWrites) {
+  /** If `writes` is given, the new phase is nested in the phase that owns them. */
+  constructor(runtime: PhaseRuntime, scope: PhaseScope, writes?: StoreWrites) {
     scope.life.check();
     this.#runtime = runtime;
     this.scope = scope;
@@ -110,7 +88,7 @@ export class Phase {
     return this.#writes;
   }
 
-  /** Calls a user's function, and waits for it until its deadline or the turn's end. `name` stands for it in errors. */
+  /** Calls a user's function, and waits for it until its deadline or the turn's end. Errors call it `name`. */
   async run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T> {
     const { life, deadlines = ["hookTimeoutMs"] } = this.scope;
     const { limits } = this.#runtime;
@@ -129,7 +107,7 @@ export class Phase {
     return result;
   }
 
-  /** The same for a function that the turn outlives: it has a signal of its own, and gives nothing at its deadline. */
+  /** Like `run`, but the function has its own signal, and at its deadline this returns undefined and the turn goes on. */
   async runApart<T>(timeoutMs: number, work: (context: Context) => Promise<T>): Promise<T | undefined> {
     const life = new Lifetime(this.scope.life);
     const error = (): Error => {
@@ -151,8 +129,8 @@ export class Phase {
   }
 
   /**
-   * Awaits a hook's handlers in order, and gives the payload as they left it. `take` folds an object that one returns
-   * into the payload, for the next to see; by returning "last" it spares the rest. Those in `called` are spared too.
+   * Awaits a hook's handlers in order, and returns the payload as they left it. When a handler returns an object, `take`
+   * merges that into the payload for the next handler, or returns "last" to skip the rest. Handlers in `called` are skipped.
    */
   async hook<Id extends HookId>(
     id: Id,
@@ -175,8 +153,8 @@ export class Phase {
   }
 
   /**
-   * Appends `outcome` with all that the phase did, as events of `turn`. On a `StoreConflict` it appends nothing, and
-   * stays open without its writes. `strict` is for a phase that can simply run again.
+   * Appends `outcome` with all that the phase did, as events of `turn`. On a `StoreConflict` nothing is appended, and
+   * the phase stays open without its writes. `strict` is for a phase that can simply run again.
    */
   finish(outcome: readonly NewEvent[], turn: string | undefined, strict?: boolean): void {
     const { log } = this.#runtime;
@@ -225,7 +203,7 @@ export class Phase {
         return state.window.counted?.budget ?? Infinity;
       },
       *history(fromSeq = Infinity) {
-        // Only the way from the end shows what a rewind has hidden.
+        // Only reading backwards from the end shows which events a rewind has hidden.
         for (const { seq, desc } of visibleEventsBefore(runtime.log, state.seq)) {
           const message = seq <= fromSeq && uncutMessage(desc);
           if (message) yield { seq, message };

@@ -4,24 +4,22 @@
 import { TurnlogError } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
 import { MAX_RESTARTS } from "../../common/limits.ts";
-import { agentConfigEvents } from "../agent-config.ts";
+import { syncAgentConfig } from "../agent-config.ts";
 import { runCalls } from "../calls/run-calls.ts";
 import type { StepOptions } from "../definition/hooks.ts";
 import { failure, PAUSED, type TurnEnd } from "../ending.ts";
-import type { Desc } from "../events/schema.ts";
-import { attachmentsOf, NO_USAGE, signatureOf } from "../events/values.ts";
+import { NO_USAGE } from "../events/values.ts";
 import { type SpanAttributes, traced } from "../host.ts";
-import { dequeueEvents, joins } from "../inbox/inbox.ts";
+import { dequeueEvents, joins } from "../inbox/queue.ts";
 import { awaitedJobs, hasReports, openCalls, type Queued } from "../log/state.ts";
 import type { Phase } from "../phase/phase.ts";
 import { checkFinalReply } from "./final-reply.ts";
-import { callModel, type ReplyMiddleware } from "./model-call.ts";
+import { loopNotice } from "./loop-notice.ts";
+import { callModel } from "./model-call.ts";
 import type { Turn } from "./turn.ts";
 
-const LOOP_CALLS = 3;
-
-/** Whatever happens in it, the turn has ended or is asleep when this resolves. */
-export async function runTurn(turn: Turn, middleware: readonly ReplyMiddleware[]): Promise<void> {
+/** When this resolves, the turn has ended or is asleep, whatever happened in it. */
+export async function runTurn(turn: Turn): Promise<void> {
   const { runtime, state } = turn;
   try {
     // A restart is counted durably before any user code runs, in case that code is what crashes.
@@ -32,13 +30,14 @@ export async function runTurn(turn: Turn, middleware: readonly ReplyMiddleware[]
         `The turn was interrupted ${state.restarts} times in a row without finishing a step or a call.`,
       );
     const agent = await runtime.loadAgent();
-    // What the hooks of a cancelled request write, this turn must see.
+    // This turn has to see the writes of the hooks that are still running for a cancelled request.
     if (runtime.lateHooks) await runtime.lateHooks;
-    turn.append(...agentConfigEvents(turn.log.state, agent));
+    turn.life.check();
+    syncAgentConfig(runtime);
     const { name } = agent.options;
     const attributes = { "gen_ai.agent.name": name, "turnlog.turn.id": turn.id };
     await traced(runtime.host, "invoke_agent", name, attributes, async (span) => {
-      const ending = await runSteps(turn, middleware).catch(failure);
+      const ending = await runSteps(turn).catch(failure);
       if (ending) turn.end(ending);
       span?.setAttributes(spanEnding(turn));
     });
@@ -47,15 +46,15 @@ export async function runTurn(turn: Turn, middleware: readonly ReplyMiddleware[]
   }
 }
 
-/** It gives no ending if the turn has gone to sleep. */
-async function runSteps(turn: Turn, middleware: readonly ReplyMiddleware[]): Promise<TurnEnd | undefined> {
+/** Returns how the turn ends, or undefined if the turn has gone to sleep. */
+async function runSteps(turn: Turn): Promise<TurnEnd | undefined> {
   const { state, log, runtime } = turn;
   const joining = (): Queued[] => log.state.queue.filter((queued) => joins(queued, turn.user));
   for (;;) {
     const pending = await runCalls(turn);
     const hasSuspendedCalls = !turn.stop && pending.length === 0 && openCalls(log.state).length > 0;
     if (hasSuspendedCalls && hasReports(log.state)) continue;
-    // Only when every suspended call is a child that waits for a person does the turn.
+    // Sleep, unless every suspended call is itself waiting for user input. Then the turn ends as waiting.
     if (hasSuspendedCalls && awaitedJobs(log.state).some((job) => job.pending.length === 0)) return void turn.sleep();
     if (!turn.stop) await afterStep(turn);
     if (turn.stop) return { reason: "stopped", ...turn.stop };
@@ -79,7 +78,7 @@ async function runSteps(turn: Turn, middleware: readonly ReplyMiddleware[]): Pro
       };
 
     turn.append(...loopNotice(turn), ...joining().flatMap((queued) => dequeueEvents(queued, turn.id)));
-    await callModel(turn, phase, settings, middleware);
+    await callModel(turn, phase, settings, runtime.features.aroundReply);
   }
 }
 
@@ -101,30 +100,6 @@ async function afterStep(turn: Turn): Promise<void> {
   const newMessages = window.entries.filter(({ seq }) => seq >= reply.seq).map(({ message }) => message);
   await phase.hook("after:step", clone({ step: lastReplyStep, newMessages, usage: reply.usage ?? NO_USAGE }));
   turn.finish(phase, [{ type: "HookRan", hook: "after:step" }]);
-}
-
-/** Tells a model that has made the same call and got the same result three times running. */
-function loopNotice({ log, state }: Turn): Desc<"Diagnostics">[] {
-  const { entries } = log.state.window;
-  const counts = new Map<string, number>();
-  const results = new Map<string, string>();
-  for (let at = entries.length - 1, steps = 0; state.steps > 0 && steps < LOOP_CALLS; at--) {
-    const message = entries[at]?.message;
-    if (message?.role === "tool") {
-      results.set(message.toolCallId, [message.content, ...attachmentsOf(message).map(({ url }) => url)].join());
-      continue;
-    }
-    if (message?.role !== "assistant") break;
-    for (const call of message.toolCalls) {
-      const key = `${signatureOf(call)} ${results.get(call.id)}`;
-      if (steps === 0 || counts.has(key)) counts.set(key, (counts.get(key) ?? 0) + 1);
-    }
-    steps++;
-  }
-  if (Math.max(0, ...counts.values()) < LOOP_CALLS) return [];
-  const content =
-    "You have made the same call three times running, with the same result. Use that result, try another way, or say what is in the way.";
-  return [{ type: "Diagnostics", content, loop: true }];
 }
 
 function spanEnding({ ending, state }: Turn): SpanAttributes {

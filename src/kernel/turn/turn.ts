@@ -1,7 +1,7 @@
 import { describeCause } from "../../common/error.ts";
 import { Lifetime } from "../../common/lifetime.ts";
 import { cutOffUsage } from "../../models/tally.ts";
-import { agentConfigEvents } from "../agent-config.ts";
+import { syncAgentConfig } from "../agent-config.ts";
 import type { UserMessage } from "../definition/context.ts";
 import type { Definition } from "../definition/definition.ts";
 import type { Tool } from "../definition/tool.ts";
@@ -11,18 +11,17 @@ import { addUsage, type Payload, type ToolSpec, type Usage, type User } from "..
 import type { Inbox } from "../inbox/inbox.ts";
 import { RESTART } from "../log/fold.ts";
 import type { Log, NewEvent, PlacedEvent } from "../log/log.ts";
-import { isMetered, openReply, type TurnState } from "../log/state.ts";
+import { openReply, type TurnState } from "../log/state.ts";
 import { currentMessage } from "../log/window.ts";
-import { costOf, type Sender } from "../model-request.ts";
-import { Phase, type PhaseScope } from "../phase/phase.ts";
+import { costOf } from "../model-request.ts";
+import { Phase, type PhaseRuntime, type PhaseScope } from "../phase/phase.ts";
 import { boundWindow } from "./fit.ts";
 
 /** What a turn needs of its conversation, beyond what a phase does. */
-export interface TurnRuntime extends Sender {
+export interface TurnRuntime extends PhaseRuntime {
   readonly inbox: Inbox;
-  /** Names the conversation to a provider's cache. */
+  /** Identifies the conversation to a provider's prompt cache. */
   readonly cacheKey: Promise<string>;
-  readonly loadedAgent: Definition | undefined;
   /** The hooks of a request that was cut short, while they have a moment left to finish. */
   lateHooks: Promise<void> | undefined;
 }
@@ -30,7 +29,7 @@ export interface TurnRuntime extends Sender {
 /** A request to a model whose outcome is not yet in the log. */
 export interface OpenRequest {
   readonly usage?: Usage;
-  /** What is to be kept of the reply or, if nothing is, what it has cost. */
+  /** Returns the events that keep the unfinished reply or, if none of it is kept, what the request has cost. */
   settle(cancelled: boolean): { events?: PlacedEvent[]; usage?: Usage };
 }
 
@@ -113,7 +112,7 @@ export class Turn implements PhaseScope {
   /** Counts the restart, and what the request that it cut off may have cost. */
   countRestart(): void {
     const recorded = openReply(this.log.state);
-    const usage = isMetered(this.log.state) ? recorded && costOf(recorded) : this.#unrecordedCost();
+    const usage = this.log.state.recordsRequests ? recorded && costOf(recorded) : this.#unrecordedCost();
     this.append({ type: "StepRetried", attempt: this.state.retries + 1, cause: RESTART, usage });
   }
 
@@ -128,20 +127,20 @@ export class Turn implements PhaseScope {
     if (!this.life.ended && !this.stop) this.append({ type: "StopRequested", ...stop });
   }
 
-  /** Leaves memory, until one of its suspended calls has news. */
+  /** Takes the turn out of memory until one of its suspended calls reports. */
   sleep(): void {
     this.append({ type: "TurnSlept" });
     this.life.end();
   }
 
-  /** It waits for nothing, and only the first call counts. */
+  /** Ends the turn in this tick. Only the first call has an effect. */
   end(ending: TurnEnd): void {
     if (this.life.ended) return;
     this.ending = ending;
     this.life.end(ending.reason === "cancelled" || ending.reason === "failed" ? new Interrupt(ending) : undefined);
   }
 
-  /** Every way out of a turn comes through here, `stopSync` too. All that it appends is one commit. */
+  /** Every way in which a turn can end comes through here, `stopSync` too. All the events go into one commit. */
   #close(): void {
     const { log, runtime, id } = this;
     this.ending ??= interruptionOf(this.life);
@@ -164,10 +163,8 @@ export class Turn implements PhaseScope {
     const agent = runtime.loadedAgent;
     const batch: NewEvent[] = agent && this.state.steps === 0 ? boundWindow(agent, log.state.window) : [];
     if (reason === "cancelled") batch.push({ type: "Cancelled" });
-    batch.push(
-      ...agentConfigEvents(log.state, agent),
-      ...stoppingEvents(id, ending, addUsage(this.state.usage, open ? undefined : usage)),
-    );
+    syncAgentConfig(runtime);
+    batch.push(...stoppingEvents(id, ending, addUsage(this.state.usage, open ? undefined : usage)));
     log.append(batch, id);
   }
 }

@@ -1,34 +1,32 @@
 import { closedCallEvents } from "../ending.ts";
 import type { Desc, Stop } from "../events/schema.ts";
-import { dequeueEvents } from "../inbox/inbox.ts";
+import { dequeueEvents } from "../inbox/queue.ts";
 import { turnKey } from "../log/journal.ts";
 import { type NewEvent, type PlacedEvent, placed } from "../log/log.ts";
 import type { Queued, TurnState } from "../log/state.ts";
 import type { Phase } from "../phase/phase.ts";
 import { runTurn } from "./loop.ts";
-import type { ReplyMiddleware } from "./model-call.ts";
 import { Turn, type TurnRuntime } from "./turn.ts";
 
-type Starter = TurnRuntime & { readonly features: { readonly aroundReply: readonly ReplyMiddleware[] } };
-
 interface Start {
-  /** What leads up to the turn, and the phase of the arrival that asked for it. */
+  /** The events that lead up to the turn. */
   before?: NewEvent[];
+  /** The phase that checked the input which asked for the turn. */
   phase?: Phase;
-  /** An edited message. It follows the phase's writes, so that going back to it keeps them. */
+  /** An edited message. It is stored after the phase's writes, so that a rewind to the message keeps those writes. */
   message?: Desc<"UserMessage">;
-  /** The turn calls no model. */
+  /** If this is set, the turn stops without calling the model. */
   stop?: Stop;
 }
 
 /** Starts a conversation's turns, and knows which one is in memory. */
 export class Turns {
-  readonly #runtime: Starter;
+  readonly #runtime: TurnRuntime;
   #turn: Turn | undefined;
-  /** The turn that was last seen asleep. Taking it up is no restart. */
+  /** The turn that was last seen asleep. Resuming that turn does not count as a restart. */
   #sleeper: TurnState | undefined;
 
-  constructor(runtime: Starter) {
+  constructor(runtime: TurnRuntime) {
     this.#runtime = runtime;
     if (runtime.log.state.turn?.asleep) this.slept();
   }
@@ -51,7 +49,7 @@ export class Turns {
     if (log.state.turn) this.#run(new Turn(this.#runtime, log.state.turn));
   }
 
-  /** The running turn. For one that a restart interrupted, this counts the restart and sets nothing going. */
+  /** Returns the running turn. If a restart interrupted the turn, this counts the restart, but does not run it. */
   turnOf(state: TurnState): Turn {
     if (this.#turn?.state === state) return this.#turn;
     this.#turn = new Turn(this.#runtime, state);
@@ -60,7 +58,7 @@ export class Turns {
     return this.#turn;
   }
 
-  /** Starts the turn that goes on from the one that waited. */
+  /** Starts the turn that continues the one that ended as waiting. */
   continueWaiting(id: string, { body, ...start }: Start & Pick<Queued, "body"> = {}): void {
     const { waiting } = this.#runtime.log.state;
     this.start(
@@ -70,7 +68,7 @@ export class Turns {
     );
   }
 
-  /** Sets the log's turn going, unless it already is. */
+  /** Runs the turn that the fold has, unless that turn is already running in memory. */
   resume(state: TurnState): void {
     if (this.#turn?.state !== state) this.#run(this.turnOf(state));
   }
@@ -80,30 +78,35 @@ export class Turns {
     [this.#sleeper, this.#turn] = [this.#runtime.log.state.turn, undefined];
   }
 
+  /** Starts the turn of a queued message, unless another turn is running. */
   startFromQueue(message: Queued): void {
-    const { log } = this.#runtime;
+    const { log, features } = this.#runtime;
     const { turn, waiting, queue } = log.state;
     if (turn) return;
-    // A message is only due behind calls that wait once it has waited for a day. They belong to no running turn.
+    // While calls wait for an answer, a message falls due only after it has waited for a day. It then closes them.
     if (waiting) log.append(closedCallEvents(log.state, "another message had waited behind it for a day"));
-    const { messageId: id, user, stop, seq, at, digest, series, job, body } = message;
+    const { messageId: id, user, stop, seq, at, digest, job, body } = message;
     const notices = queue.filter((queued) => queued.kind === "diagnostics" && queued.seq < seq);
     const before = [...notices, message].flatMap((queued) => dequeueEvents(queued, id));
-    this.start(
-      id,
-      { trigger: "message", user, digest: at === undefined ? undefined : digest, series, body, byJob: job && true },
-      { before, stop },
-    );
+    const opening = {
+      trigger: "message",
+      user,
+      digest: at === undefined ? undefined : digest,
+      body,
+      byJob: job && true,
+    } as const;
+    for (const openTurn of features.openTurn) Object.assign(opening, openTurn(message));
+    this.start(id, opening, { before, stop });
   }
 
   #run(turn: Turn): void {
     this.#turn = turn;
     void this.#runtime.detach("turn", async () => {
-      await runTurn(turn, this.#runtime.features.aroundReply);
+      await runTurn(turn);
       if (this.#turn === turn) this.#turn = undefined;
       this.#runtime.advance();
-      // After a cancel the provider's connection closes first, and the commit follows when the event loop turns.
-      // So does the next turn's request leave first.
+      // A commit blocks outgoing I/O. After a cancel, or if the next turn has started, it is left to the next tick of the
+      // event loop, so that the provider's connection is closed, or the next request is sent, first.
       if (turn.ending?.reason !== "cancelled" && !this.#runtime.log.state.turn) void this.#runtime.log.commit();
     });
   }

@@ -3,11 +3,10 @@
 import { sleep } from "../../common/async.ts";
 import { ignoring, TurnlogError } from "../../common/error.ts";
 import { DEFAULT_PAGE_ITEMS, MAX_ERASED } from "../../common/limits.ts";
-import { TitleInput } from "../../kernel/events/inputs.ts";
 import type { ConversationList, ListedConversation } from "../../kernel/log/messages.ts";
 import { jsonResponse } from "../port.ts";
 import { type Action, BEFORE, LIMIT, parameter } from "../route.ts";
-import type { NativeRequest, NativeRoute } from "./ops.ts";
+import { bodyOf, checksOf, type NativeRequest, type NativeRoute } from "./ops.ts";
 import { ListQuery } from "./schemas.ts";
 
 /** How many times the index is read to fill one page when `authorize` hides some of the entries. */
@@ -98,7 +97,7 @@ function list(request: NativeRequest): Action {
 /** Sets the title like `PUT /chat/:id/title`, and also makes sure that the index has the new title before replying. */
 function rename(request: NativeRequest): Action {
   const id = request.param("id");
-  const input = request.body(TitleInput);
+  const input = bodyOf(request, "setTitle");
   const run = async (): Promise<Response> => {
     let renamed = await request.conversations.rename(id, input.title);
     const settingTitle = request.remote().command({ verb: "setTitle", input, user: request.user });
@@ -110,7 +109,7 @@ function rename(request: NativeRequest): Action {
     }
     throw new TurnlogError("unavailable", "The conversation is not listed yet. Send the request again.");
   };
-  return { needs: request.needs("write"), isLimited: true, run };
+  return { ...checksOf(request, "setTitle", input), run };
 }
 
 function eraseAll(request: NativeRequest): Action {

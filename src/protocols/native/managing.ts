@@ -4,14 +4,13 @@ import { Verbs } from "../../agent/verbs.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import { HTTP_LIMITS, MAX_APPENDED_MESSAGES } from "../../common/limits.ts";
-import { newForkId } from "../../features/fork/fork.ts";
-import { AppendInput, ForkInput, TitleInput } from "../../kernel/events/inputs.ts";
-import { checkDepth, withId } from "../../kernel/events/parse.ts";
+import { ForkInput, newForkId } from "../../features/fork/make-fork.ts";
+import { checkDepth } from "../../kernel/events/parse.ts";
 import { JsonValue } from "../../kernel/events/values.ts";
 import { jsonResponse } from "../port.ts";
 import { checkItems } from "../posted.ts";
 import type { Action } from "../route.ts";
-import { command, type NativeRequest, type NativeRoute } from "./ops.ts";
+import { checksOf, command, type NativeRequest, type NativeRoute } from "./ops.ts";
 import { NoInput } from "./schemas.ts";
 
 export const MANAGING_ROUTES: NativeRoute[] = [
@@ -49,11 +48,7 @@ export const MANAGING_ROUTES: NativeRoute[] = [
     summary: "Set the title",
     body: "RenameInput",
     json: "Title",
-    read: (request) => ({
-      needs: request.needs("write"),
-      isLimited: true,
-      run: command(request, "setTitle", request.body(TitleInput)),
-    }),
+    read: (request) => command(request, "setTitle"),
   },
   {
     method: "POST",
@@ -80,27 +75,26 @@ export const MANAGING_ROUTES: NativeRoute[] = [
     summary: "Erase",
     json: "Erased",
     read: (request) => ({
-      needs: request.needs("erase"),
-      run: (authorized) => command(request, "erase", { authorized })(),
+      ...checksOf(request, "erase", {}),
+      run: (authorized) => command(request, "erase", { authorized }).run(authorized),
     }),
   },
 ];
 
 function append(request: NativeRequest): Action {
-  request.requireAdmin("append messages");
+  // The largest bodies come here, so the caller's rights and the number of items are checked before the schema walks one.
+  checksOf(request, "append", { messages: [] });
   const { json } = request;
   checkItems("messages", [json], MAX_APPENDED_MESSAGES);
   const given = isRecord(json) && Array.isArray(json.messages) ? json.messages : [];
   for (const field of ["toolCalls", "attachments"]) checkItems(field, given, MAX_APPENDED_MESSAGES);
-  const messages = request.body(AppendInput).messages.map(withId);
-  return { needs: request.needs("write"), isLimited: true, run: command(request, "append", { messages }) };
+  return command(request, "append");
 }
 
-/** Like a cancel, a pause has to work for someone who is over their limit. */
 function pause(request: NativeRequest, paused: boolean): Action {
-  request.requireAdmin("pause or resume a conversation");
+  const action = command(request, "pause", { paused });
   request.body(NoInput);
-  return { needs: request.needs("write"), isLimited: !paused, run: command(request, "pause", { paused }) };
+  return action;
 }
 
 function fork(request: NativeRequest): Action {
@@ -121,9 +115,5 @@ function setStore(request: NativeRequest): Action {
   if (value === undefined)
     throw new TurnlogError("invalid_request", "The body must be the store's new value, as JSON.");
   checkDepth(value, request.limits.maxJsonDepth);
-  return {
-    needs: request.needs("write"),
-    isLimited: true,
-    run: command(request, "setStore", { name: request.param("name"), value }),
-  };
+  return command(request, "setStore", { name: request.param("name"), value });
 }

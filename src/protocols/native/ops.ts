@@ -1,12 +1,21 @@
 // What the native routes ask of a conversation's object.
 
+import { commandNamed } from "../../features/index.ts";
 import type { CommandName, Input } from "../../kernel/commands/command.ts";
 import type { Parking, StreamOptions } from "../port.ts";
-import { type Command, type Parameter, parameter, type Route, type RouteRequest } from "../route.ts";
+import {
+  type Action,
+  type Command,
+  type Parameter,
+  parameter,
+  type Route,
+  type RouteRequest,
+  writing,
+} from "../route.ts";
 import type { FileOp } from "./files.ts";
 import type { NativeSchema } from "./schemas.ts";
 
-/** The verbs that give a `Receipt` for a turn. */
+/** The commands that return a `Receipt` for a turn. */
 export type TurnVerb = "send" | "step" | "regenerate" | "answer";
 type NativeStream = StreamOptions & { private?: boolean };
 
@@ -40,11 +49,37 @@ export type NativeRoute = Route<NativeOp, NativeSchema | "Value" | "Cancelled">;
 export const LAST_EVENT_ID: Parameter = parameter("Last-Event-ID", "As `after`, which it overrides.", { in: "header" });
 export const FRAME = "an AgentEvent, with its cursor as `id`";
 
-/** The `run` of a route that is one command to the conversation in its path. */
-export function command<V extends CommandName>(
+/** Checks the request's body against a command's schema, and gives it its ids. `params` are fields from the path. */
+export function bodyOf<Name extends CommandName>(request: NativeRequest, name: Name, params?: object): Input<Name> {
+  const { schema, withIds } = commandNamed(name);
+  if (!schema) throw new Error(`The command "${name}" takes no body.`);
+  const input = request.body(schema, params);
+  return withIds?.(input) ?? input;
+}
+
+/** What the command's definition asks of a request before the command may be sent. It throws if that takes an admin. */
+export function checksOf<Name extends CommandName>(
   request: NativeRequest,
-  verb: V,
-  input: Input<V>,
-): () => Promise<Response> {
-  return () => request.remote().fetch({ op: "command", verb, input, user: request.user });
+  name: Name,
+  input: Input<Name>,
+  conversationId: string = request.param("id"),
+): Omit<Action, "run"> {
+  const { access, adminAction, isLimited } = commandNamed(name);
+  if (access === "internal") throw new Error(`The command "${name}" can have no route.`);
+  const action = adminAction?.(input);
+  if (action) request.requireAdmin(action);
+  return {
+    needs: [access === "write" ? writing(conversationId, input) : { action: access, conversationId }],
+    isLimited: isLimited?.(input) ?? (access === "write" || access === "answer"),
+  };
+}
+
+/** The action of a route that is one command to the conversation in its path. By default, the body is the input. */
+export function command<Name extends CommandName>(
+  request: NativeRequest,
+  name: Name,
+  input: Input<Name> = bodyOf(request, name),
+): Action {
+  const run = (): Promise<Response> => request.remote().fetch({ op: "command", verb: name, input, user: request.user });
+  return { ...checksOf(request, name, input), run };
 }

@@ -13,10 +13,7 @@ export const READING_ROUTES: NativeRoute[] = [
     summary: "Read the state and the newest messages",
     parameters: [LIMIT, BEFORE, PRIVATE],
     json: "ConversationState",
-    read: (request) => ({
-      needs: request.needs("read"),
-      run: command(request, "state", { ...request.query(StateQuery, "before"), private: request.private }),
-    }),
+    read: (request) => command(request, "state", { ...request.query(StateQuery, "before"), private: request.private }),
   },
   {
     method: "GET",
@@ -35,10 +32,8 @@ export const READING_ROUTES: NativeRoute[] = [
     operationId: "getStore",
     summary: "Read a store",
     json: "Value",
-    read: (request) => ({
-      needs: request.needs("read"),
-      run: command(request, "getStore", { name: request.param("name"), private: request.user.admin === true }),
-    }),
+    read: (request) =>
+      command(request, "getStore", { name: request.param("name"), private: request.user.admin === true }),
   },
   {
     method: "GET",
@@ -57,7 +52,7 @@ function getEvents(request: NativeRequest): Action {
   const query = request.query(EventsQuery, "turn");
   if (request.wantsJson || request.http.method === "HEAD") {
     const input = { ...query, after: streamOptions.after, private: streamOptions.private };
-    return { needs, run: command(request, "events", input) };
+    return command(request, "events", input);
   }
   const op: NativeOp = { op: "follow", turn: query.turn, ...streamOptions };
   const remote = request.remote();
@@ -65,11 +60,11 @@ function getEvents(request: NativeRequest): Action {
 }
 
 function getRequest(request: NativeRequest): Action {
-  request.requireAdmin("read what the model was sent");
+  const seq = request.param("seq");
+  const action = command(request, "request", { seq: Number(seq) });
   if (!request.private)
     throw new TurnlogError("invalid_request", "private: a request holds the instructions, so add ?private=1.");
-  const seq = request.param("seq");
   if (!/^\d{1,15}$/.test(seq))
     throw new TurnlogError("invalid_request", "seq: expected the `seq` of an AssistantMessage.");
-  return { needs: request.needs("read"), run: command(request, "request", { seq: Number(seq) }) };
+  return action;
 }

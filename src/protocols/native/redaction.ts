@@ -16,10 +16,5 @@ export const REDACTION_ROUTE: Route<NativeOp, RedactionSchema> = {
   summary: "Remove a message's content (its author or an admin), or every occurrence of a text (admins only)",
   body: "RedactInput",
   json: "Redaction",
-  read(request) {
-    const input = request.body(RedactInput);
-    if (input.text !== undefined) request.requireAdmin("redact a text");
-    // It reads the whole log, so it has to pass `limit`.
-    return { needs: request.needs("write"), isLimited: true, run: command(request, "redact", input) };
-  },
+  read: (request) => command(request, "redact"),
 };

@@ -3,18 +3,18 @@
 import * as z from "zod";
 import type { Json } from "../../common/json.ts";
 import { MAX_PAGE_ITEMS } from "../../common/limits.ts";
+import { ForkInput } from "../../features/fork/make-fork.ts";
+import { AppendInput } from "../../features/import/input.ts";
+import { TitleInput } from "../../features/titles/index.ts";
 import {
   AnswerInput,
-  AppendInput,
   CancelInput,
   ExternalInput,
-  ForkInput,
   MessageInput,
   RegenerateInput,
   StepInput,
-  TitleInput,
 } from "../../kernel/events/inputs.ts";
-import { AgentEvent, CallCode } from "../../kernel/events/schema.ts";
+import { CALL_CODES, eventSchemas } from "../../kernel/events/schema.ts";
 import {
   Attachment,
   ErrorInfo,
@@ -71,6 +71,7 @@ function describing<T>(): <Schema extends z.ZodType<T>>(
 export type NativeSchema = keyof ReturnType<typeof nativeSchemas>;
 
 export function nativeSchemas() {
+  const { AgentEvent } = eventSchemas();
   const text = z.string();
   const maybe = text.optional();
   const number = z.number();
@@ -99,7 +100,7 @@ export function nativeSchemas() {
       toolCall: ToolCall,
       result: JsonValue.optional(),
       error: maybe,
-      code: CallCode.optional(),
+      code: z.enum(CALL_CODES).optional(),
       attachments: Payload.shape.attachments,
       cut: flag,
     }),

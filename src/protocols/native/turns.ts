@@ -1,18 +1,13 @@
 // The routes that start, steer and end turns.
 
 import type { Input } from "../../kernel/commands/command.ts";
-import {
-  AnswerInput,
-  CancelInput,
-  ExternalInput,
-  MessageInput,
-  RegenerateInput,
-  StepInput,
-} from "../../kernel/events/inputs.ts";
+import { ExternalInput } from "../../kernel/events/inputs.ts";
 import { withId } from "../../kernel/events/parse.ts";
 import { jsonResponse } from "../port.ts";
-import { type Access, type Action, AFTER, PRIVATE, parameter, writing } from "../route.ts";
+import { type Action, AFTER, PRIVATE, parameter, writing } from "../route.ts";
 import {
+  bodyOf,
+  checksOf,
   command,
   FRAME,
   LAST_EVENT_ID,
@@ -46,7 +41,7 @@ export const TURN_ROUTES: NativeRoute[] = [
     operationId: "send",
     summary: "Run a turn",
     body: "MessageInput",
-    read: (request) => turn(request, "send", request.body(MessageInput)),
+    read: (request) => turn(request, "send"),
   },
   {
     ...RUNS_TURN,
@@ -54,7 +49,7 @@ export const TURN_ROUTES: NativeRoute[] = [
     operationId: "step",
     summary: "Go on with no new message",
     body: "StepInput",
-    read: (request) => turn(request, "step", request.body(StepInput)),
+    read: (request) => turn(request, "step"),
   },
   {
     ...RUNS_TURN,
@@ -62,7 +57,7 @@ export const TURN_ROUTES: NativeRoute[] = [
     operationId: "regenerate",
     summary: "Answer again, or edit",
     body: "RegenerateInput",
-    read: (request) => turn(request, "regenerate", request.body(RegenerateInput)),
+    read: (request) => turn(request, "regenerate"),
   },
   {
     ...RUNS_TURN,
@@ -70,8 +65,7 @@ export const TURN_ROUTES: NativeRoute[] = [
     operationId: "answer",
     summary: "Answer a waiting call, or report on a suspended one (admins only)",
     body: "AnswerInput",
-    read: (request) =>
-      turn(request, "answer", { ...request.body(AnswerInput), toolCallId: request.param("toolCallId") }),
+    read: (request) => turn(request, "answer", bodyOf(request, "answer", { toolCallId: request.param("toolCallId") })),
   },
   {
     method: "POST",
@@ -80,7 +74,7 @@ export const TURN_ROUTES: NativeRoute[] = [
     summary: "Cancel a turn or a suspended call",
     body: "CancelInput",
     json: "Cancelled",
-    read: (request) => ({ needs: request.needs("write"), run: command(request, "cancel", request.body(CancelInput)) }),
+    read: (request) => command(request, "cancel"),
   },
   {
     method: "POST",
@@ -97,11 +91,10 @@ export const TURN_ROUTES: NativeRoute[] = [
 function turn<V extends TurnVerb>(
   request: NativeRequest,
   verb: V,
-  input: Input<V>,
+  input: Input<V> = bodyOf(request, verb),
   conversationId = request.param("id"),
 ): Action {
   const remote = request.remote(conversationId);
-  const access: Access = verb === "answer" ? { action: "answer", conversationId } : writing(conversationId, input);
   // A recurring message has no turn of its own to wait for.
   const async = "cron" in input || /\brespond-async\b/i.test(request.http.header("Prefer") ?? "");
   const reply = async ? "receipt" : request.wantsJson ? "result" : "stream";
@@ -113,18 +106,18 @@ function turn<V extends TurnVerb>(
   const op: NativeOp = {
     op: "turn",
     verb,
-    input: withId(input),
+    input,
     user,
     reply,
     ...streamOptions,
     mustPark: request.isLarge || undefined,
   };
-  return { needs: [access], isLimited: true, run: () => remote.wait(op, again, true) };
+  return { ...checksOf(request, verb, input, conversationId), run: () => remote.wait(op, again, true) };
 }
 
 function start(request: NativeRequest): Action {
   const id = crypto.randomUUID();
-  const action = turn(request, "send", request.body(MessageInput), id);
+  const action = turn(request, "send", bodyOf(request, "send"), id);
   const run: Action["run"] = async (isGranted) => {
     const reply = await action.run(isGranted);
     // A 401 here means that the credentials expired during the wait, so the conversation exists.

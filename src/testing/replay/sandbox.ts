@@ -5,8 +5,9 @@ import { type Agent, definitionOf } from "../../agent/agent.ts";
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
-import { MemoryFiles } from "../../features/files/files.ts";
+import { copyOf } from "../../features/fork/copy.ts";
 import { FEATURES } from "../../features/index.ts";
+import { MemoryFiles } from "../../hosts/memory/memory-files.ts";
 import { Conversation } from "../../kernel/conversation.ts";
 import type { ToolContext } from "../../kernel/definition/context.ts";
 import type { Definition } from "../../kernel/definition/definition.ts";
@@ -15,7 +16,7 @@ import type { Desc, StoredEvent } from "../../kernel/events/schema.ts";
 import type { ToolCall } from "../../kernel/events/values.ts";
 import type { Host } from "../../kernel/host.ts";
 import { FORMAT_VERSION, type Journal, MemoryJournal, type Stored } from "../../kernel/log/journal.ts";
-import { copyOf, Log } from "../../kernel/log/log.ts";
+import { Log } from "../../kernel/log/log.ts";
 import { findCall, type State } from "../../kernel/log/state.ts";
 import type { RequestMiddleware } from "../../kernel/model-request.ts";
 import { runTurn } from "../../kernel/turn/loop.ts";
@@ -50,11 +51,6 @@ export interface SandboxOptions {
 const NO_REPLY = "The log has no reply for this request.";
 /** Far more tokens than any log holds. */
 const UNBOUNDED_TOKENS = 1e9;
-
-/** Starts no due work, so a trial makes no delivery and runs only the turn that it is told to. */
-class PassiveConversation extends Conversation {
-  override advance(): void {}
-}
 
 /** One run of the agent, in a conversation that is thrown away afterwards. */
 export class Trial {
@@ -94,14 +90,15 @@ export class Trial {
     };
     const aroundRequest = model ? FEATURES.aroundRequest : [this.#refuseSideRequests, ...FEATURES.aroundRequest];
     this.stubs = stubs;
-    this.conversation = new PassiveConversation(host, { ...FEATURES, aroundRequest });
+    // Nothing is ever due, so a trial runs no effect, and only the turn that it is told to.
+    this.conversation = new Conversation(host, { ...FEATURES, due: [() => []], aroundReply: [], aroundRequest });
     this.conversation.adopt(agent);
   }
 
   /** Runs the current turn until it ends or sleeps, or until `end` is called. */
   async runTurn(): Promise<void> {
     const { turn } = this.conversation.log.state;
-    if (turn) await runTurn(new Turn(this.conversation, turn), []);
+    if (turn) await runTurn(new Turn(this.conversation, turn));
   }
 
   end(): void {
@@ -140,7 +137,7 @@ export class Sandbox {
     this.#recorded = new Log(
       new MemoryJournal(),
       { committed() {}, broke },
-      { conversationId: options.conversationId, reducers: FEATURES.reducers },
+      { conversationId: options.conversationId, reducers: FEATURES.reduce },
     );
     this.model = options.model ?? this.#stubModel();
   }
@@ -190,7 +187,8 @@ export class Sandbox {
     this.clock.moveTo(this.#events[seq - 1]?.created ?? Date.now());
     const state = copyOfState(recorded.state);
     // No hook and no parent conversation is asked about the trial's requests, or told of their cost.
-    state.loaded.watched = {};
+    state.loaded.features = {};
+    state.recordsRequests = false;
     if (state.lineage) Object.assign(state.lineage, { asks: false, tells: false, caps: undefined });
     adjust?.(state);
     this.#trial = new Trial(this.agent, { state, journal: branchAt(recorded, seq) }, this.#options, stubs);
@@ -223,13 +221,13 @@ export class Sandbox {
   }
 
   #stubTool(tool: Tool): Tool {
-    if (tool.handler === "dynamic" && !(tool.child && this.#options.model)) return tool;
+    if (tool.handler === "dynamic" && !(tool.plan && this.#options.model)) return tool;
     const handler = (_: unknown, context: ToolContext): unknown => {
       const trial = this.#trial;
       const toolCall = trial && findCall(trial.conversation.log.state, context.toolCallId)?.started;
       return toolCall && trial.stubs.call(toolCall, context);
     };
-    return { ...tool, handler, child: undefined };
+    return { ...tool, handler, plan: undefined, reportSchema: undefined };
   }
 }
 

@@ -20,7 +20,7 @@ test("a conversation that is idle or waiting holds no timer and no alarm, so its
   const events = await (await chat.stream("use charge")).all();
   expect(descsOf(events, "PostToolCall")[0]?.result).toContain(600_000);
   await chat.ask("use refund");
-  await until(async () => descsOf(await chat.log(), "TurnEndSettled").length === 2);
+  await until(async () => descsOf(await chat.log(), "DeliverySettled").length === 2);
 
   expect(await chat.probe("timers")).toEqual([]);
   expect(await chat.probe("alarmAt")).toBeNull();
@@ -141,11 +141,11 @@ describe("onTurnEnd", () => {
     const chat = harness.open({ kind: "reporting", effect: (_, index) => index < 2 && refuse() });
     const result = await chat.ask("Hello");
     await until(() => chat.effects.length === 3);
-    await until(async () => descsOf(await chat.log(), "TurnEndSettled").length > 0);
+    await until(async () => descsOf(await chat.log(), "DeliverySettled").length > 0);
 
     expect(result.reason).toBe("completed");
     expect(chat.effects.map(({ params }) => params)).toEqual([result, result, result]);
-    expect(descsOf(await chat.log(), "TurnEndSettled")).toMatchObject([{ delivered: true }]);
+    expect(descsOf(await chat.log(), "DeliverySettled")).toMatchObject([{ delivered: true }]);
     await alarmBecomes(chat, null);
   });
 
@@ -173,7 +173,7 @@ describe("onTurnEnd", () => {
     await chat.post({ content: "later", at: later });
     await chat.ask("Hello");
     await until(() => harness.reports(chat.id).length > 0);
-    await alarmBecomes(chat, descsOf(await chat.log(), "TurnEndAttempted")[0]?.retryAt ?? 0);
+    await alarmBecomes(chat, descsOf(await chat.log(), "DeliveryAttempted")[0]?.retryAt ?? 0);
 
     await chat.post({ content: "sooner", at: sooner });
     expect(await chat.probe("alarmAt")).toBe(sooner);

@@ -1,6 +1,6 @@
 import { WATCHDOG_MS } from "../../../common/limits.ts";
 import type { Conversation } from "../../../kernel/conversation.ts";
-import type { Agenda } from "../../../kernel/log/due.ts";
+import type { Agenda } from "../../../kernel/host.ts";
 
 interface AlarmStorage {
   setAlarm(at: number): unknown;

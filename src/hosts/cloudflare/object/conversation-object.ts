@@ -2,16 +2,16 @@ import { DurableObject, tracing } from "cloudflare:workers";
 import { type Agent, attach } from "../../../agent/agent.ts";
 import { describeCause, report, TurnlogError } from "../../../common/error.ts";
 import { SMALL_BODY_BYTES } from "../../../common/limits.ts";
-import { afterFork } from "../../../features/fork/fork.ts";
+import type { Permit } from "../../../common/semaphore.ts";
+import { afterFork, forkOf } from "../../../features/fork/copy.ts";
 import { FEATURES } from "../../../features/index.ts";
-import { isChildId } from "../../../features/sub-agents/status.ts";
-import { forkOf, type Transport } from "../../../kernel/commands/command.ts";
+import { isChildId } from "../../../features/sub-agents/children.ts";
+import type { Transport } from "../../../kernel/commands/command.ts";
 import { Conversation } from "../../../kernel/conversation.ts";
 import type { EventDesc } from "../../../kernel/events/schema.ts";
 import type { SpanAttributes, TraceSpan } from "../../../kernel/host.ts";
 import { ModelError } from "../../../models/model.ts";
-import { Gate, type Place } from "../gate.ts";
-import { statedBytes } from "../incoming.ts";
+import { bodySemaphore, statedBytes } from "../incoming.ts";
 import { type ConversationBinding, Remote } from "../remote.ts";
 import { callObject, checkBinding } from "../stubs.ts";
 import { type ConversationInfo, errorResponse, type ObjectRequest, parseObjectName } from "../wire.ts";
@@ -28,7 +28,7 @@ import { receiveUpload } from "./uploads.ts";
 
 const WAKE_RETRY_MS = 300_000;
 
-const bodies = new Gate();
+const bodies = bodySemaphore();
 
 interface Awake {
   conversation: Conversation;
@@ -65,7 +65,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   abstract createAgent(conversation: ConversationInfo): Agent<unknown> | Promise<Agent<unknown>>;
 
   override async fetch(request: Request): Promise<Response> {
-    let place: Place | undefined;
+    let permit: Permit | undefined;
     try {
       if (request.method === "GET") {
         const query = new URL(request.url).searchParams;
@@ -80,17 +80,14 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
         return await receiveUpload(request, this.#info.owner, (upload) => this.#open(upload, upload.copy?.fork));
       // The Workers that send to an isolate's objects may each be in an isolate of their own.
       const bytes = statedBytes(request) ?? 0;
-      if (bytes > SMALL_BODY_BYTES) {
-        place = await bodies.enter(this.#info.owner, bytes);
-        place.state = "arrived";
-      }
+      if (bytes > SMALL_BODY_BYTES) permit = await bodies.acquire(this.#info.owner, bytes);
       const body = await request.json<ObjectRequest>();
       this.#callDepth.received(body.depth);
       return await serve(await this.#open(body, forkOf(body)), this.#followers, body);
     } catch (error) {
       return errorResponse(error);
     } finally {
-      place?.leave();
+      permit?.release();
     }
   }
 
@@ -128,9 +125,9 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     for (;;) {
       while (this.#erasing) await this.#erasing;
       if (this.#awake && !this.#awake.conversation.log.life.ended) return this.#awake;
-      const remnant = markedErasure(this.ctx.storage);
-      if (!remnant) return this.#wake();
-      await this.#finishErasure(remnant, this.#bucket());
+      const carryOver = markedErasure(this.ctx.storage);
+      if (!carryOver) return this.#wake();
+      await this.#finishErasure(carryOver, this.#bucket());
     }
   }
 
@@ -140,7 +137,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     const { owner, conversationId } = info;
     const listing = this.#ownIndex && new Listing(conversationId, (call) => this.#inIndex(call));
     const bucket = this.#bucket();
-    const reach =
+    const transportTo =
       (binding: ConversationBinding, id: string): Transport =>
       (verb, input, user) =>
         this.#callDepth.call(
@@ -156,7 +153,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
         files: bucket ?? new SqliteFiles(ctx.storage),
         loadAgent: async (agent) =>
           attach(await this.createAgent(agent === undefined ? info : { ...info, agent }), conversation),
-        conversations: conversations && ((id) => reach(conversations, id)),
+        conversations: conversations && ((id) => transportTo(conversations, id)),
         committed: (agenda, wroteSnapshot) => {
           alarm.follow(agenda, wroteSnapshot);
           listing?.committed(conversation);
@@ -164,9 +161,9 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
         waitUntil: (work) => ctx.waitUntil(work),
         register: listing && ((text) => listing.add(text)),
         relist: listing && ((change) => listing.update(conversation.log, change)),
-        // The entry of the conversation that left a remnant is gone already.
-        erase: (remnant) =>
-          (erased ??= this.#erase(remnant, bucket, listing?.hasAdded || !conversation.log.state.erased)),
+        // If this log only holds the effects of an erased conversation, that conversation's entry is already gone.
+        erase: (carryOver) =>
+          (erased ??= this.#erase(carryOver, bucket, listing?.hasAdded || !conversation.log.state.erased)),
         trace,
       },
       FEATURES,
@@ -187,37 +184,37 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     return this.files && new BucketFiles(this.ctx, this.files);
   }
 
-  async #erase(remnant: EventDesc[], bucket: BucketFiles | undefined, mayBeListed: boolean): Promise<void> {
+  async #erase(carryOver: EventDesc[], bucket: BucketFiles | undefined, mayBeListed: boolean): Promise<void> {
     const { storage } = this.ctx;
     bucket?.close();
-    if (remnant.length === 0 && !usesBucket(storage) && !(mayBeListed && this.#ownIndex)) return storage.deleteAll();
-    markErasure(storage, remnant);
-    await (await this.#finishErasure(remnant, bucket)).inherited;
+    if (carryOver.length === 0 && !usesBucket(storage) && !(mayBeListed && this.#ownIndex)) return storage.deleteAll();
+    markErasure(storage, carryOver);
+    await (await this.#finishErasure(carryOver, bucket)).inherited;
   }
 
-  /** Requests wait until the bucket and the index are rid of the conversation, but not for what it still owes. */
-  #finishErasure(remnant: EventDesc[], bucket: BucketFiles | undefined): Promise<{ inherited: Promise<void> }> {
+  /** Requests wait until the conversation is gone from the bucket and the index, but not for its remaining effects. */
+  #finishErasure(carryOver: EventDesc[], bucket: BucketFiles | undefined): Promise<{ inherited: Promise<void> }> {
     const info = this.#info;
     const finish = async (): Promise<{ inherited: Promise<void> }> => {
       if (bucket) await bucket.erase();
       else if (usesBucket(this.ctx.storage)) report("files_left", { ...info, prefix: `${this.ctx.id}/` });
       if (this.#ownIndex) await this.#inIndex((stub) => stub.remove(info.conversationId));
-      return { inherited: this.#replaceWith(remnant) };
+      return { inherited: this.#replaceWith(carryOver) };
     };
     const finished = finish();
     this.#erasing = finished.catch(() => {}).then(() => (this.#erasing = undefined));
     return finished;
   }
 
-  /** The last step of a marked erasure. The remnant's log is emptied in its turn, once it owes nothing. */
-  #replaceWith(remnant: EventDesc[]): Promise<void> {
+  /** The last step of a marked erasure. The log of carried-over effects is deleted too, once they have run. */
+  #replaceWith(carryOver: EventDesc[]): Promise<void> {
     const { storage } = this.ctx;
-    if (remnant.length === 0) return storage.deleteAll();
+    if (carryOver.length === 0) return storage.deleteAll();
     deleteAllButMark(storage);
     const { eraser, log } = this.#wake().conversation;
-    const inherited = eraser.inherit(remnant);
+    const inherited = eraser.inherit(carryOver);
     this.ctx.waitUntil(inherited.catch(() => {}));
-    // `inherit` has written the remnant by now, or else the failed write has closed the log.
+    // `inherit` has written the events by now, or else the failed write has closed the log.
     log.life.check();
     unmarkErasure(storage);
     return inherited;

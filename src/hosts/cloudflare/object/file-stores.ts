@@ -2,7 +2,7 @@
 
 import { abortable } from "../../../common/async.ts";
 import { describeCause, report, TurnlogError } from "../../../common/error.ts";
-import type { FileStore } from "../../../features/files/files.ts";
+import type { FileStore } from "../../../kernel/host.ts";
 import { hasTable } from "./sqlite-journal.ts";
 
 /** Each upload and each download holds one row in memory. */

@@ -1,0 +1,86 @@
+// Executing one planned call: its start, its handler, and the event that stores its result or its suspension.
+
+import { LATEST_AT, MAX_ROW_BYTES } from "../../common/limits.ts";
+import { errorResult } from "../ending.ts";
+import type { Desc, EventDesc } from "../events/schema.ts";
+import { findJob } from "../log/state.ts";
+import { StoreConflict } from "../phase/stores.ts";
+import type { Turn } from "../turn/turn.ts";
+import { resultOfCall, review } from "./call.ts";
+import { runHandler } from "./handler.ts";
+import { receiptFor } from "./jobs.ts";
+import type { Plan } from "./plan.ts";
+
+/** Logs the start of the calls whose handlers are about to run, and resolves when they may. */
+export async function announceCalls(turn: Turn, plans: readonly Plan[]): Promise<void> {
+  const running = plans.filter(({ verdict }) => "run" in verdict);
+  turn.append(...running.flatMap(startEvent));
+  // A read-only tool may run twice, so it need not wait. If it is slow, its start is stored while it runs.
+  if (running.some(({ tool }) => !tool?.readOnly || tool.onCancel)) await turn.commit();
+}
+
+/**
+ * Carries out the plan of an announced call. With `mayRepeat`, a call whose store writes conflict with another call's
+ * gets no result, and has to be planned again.
+ */
+export async function executeCall(turn: Turn, plan: Plan, mayRepeat: boolean): Promise<void> {
+  const { verdict, call } = plan;
+  if ("wait" in verdict) return;
+  const ran =
+    "run" in verdict
+      ? await runHandler(turn, plan, verdict.run)
+      : "outcome" in verdict
+        ? verdict.outcome
+        : { suspended: [] };
+  const events =
+    "suspended" in ran
+      ? suspensionEvents(turn, plan, ran.suspended)
+      : [resultOfCall(plan, await review(turn.runtime, plan, ran), turn.agent.limits)];
+  // A restart cut the handler off, and its work has reported while the hooks ran. So the call is planned again.
+  const isOvertaken =
+    "outcome" in verdict && call.early?.reportSeq !== undefined && !findJob(turn.log.state, call.toolCall.id);
+  if (isOvertaken) plan.phase.discard();
+  else storeResult(turn, plan, events, mayRepeat);
+  // Several large results in one commit would all have to be in memory at once.
+  if (turn.log.stagedChars > MAX_ROW_BYTES) await turn.commit();
+}
+
+function startEvent({ call, toolCall, tool, verdict }: Plan): Desc<"PreToolCall">[] {
+  const marks = "outcome" in verdict ? { skipped: true } : { onCancel: tool?.onCancel && true };
+  return call.started ? [] : [{ type: "PreToolCall", toolCall, ...marks }];
+}
+
+function suspensionEvents(
+  { agent }: Turn,
+  { call, tool, toolCall, verdict, extras }: Plan,
+  progress: Desc<"ToolProgress">[],
+): EventDesc[] {
+  const { attachments, sources } = extras;
+  const background = tool?.background || undefined;
+  const deadline = deadlineIn(tool?.timeout ?? agent.limits.suspendTimeoutMs);
+  const fields = "suspend" in verdict ? verdict.suspend : {};
+  return [
+    { type: "ToolCallSuspended", toolCallId: toolCall.id, deadline, background, ...fields, attachments, sources },
+    ...(call.early ? [] : progress),
+    ...(background ? [receiptFor(toolCall)] : []),
+  ];
+}
+
+export function deadlineIn(timeoutMs: number): number {
+  return Math.min(Math.ceil(Date.now() + timeoutMs), LATEST_AT);
+}
+
+/** If the call's store writes are refused, its result says so or, with `mayRepeat`, it gets no result. */
+function storeResult(turn: Turn, plan: Plan, events: EventDesc[], mayRepeat: boolean): void {
+  try {
+    // A call that ran no handler gets its start event only now, so that a restart does not take it for an interrupted call.
+    turn.finish(plan.phase, [...startEvent(plan), ...events], mayRepeat);
+  } catch (error) {
+    if (!(error instanceof StoreConflict)) throw error;
+    const message = `The call ran, but none of its changes to stores was kept. ${error.message}`;
+    // The code `outcome_unknown` queues `onCancel`, which stops the work that a suspending handler has started.
+    const code = events[0]?.type === "ToolCallSuspended" ? "outcome_unknown" : "failed";
+    if (mayRepeat) plan.phase.discard();
+    else storeResult(turn, plan, [errorResult(plan.toolCall, { code, error: message })], false);
+  }
+}
