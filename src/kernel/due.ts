@@ -5,7 +5,7 @@ import type { Eraser } from "./erasure.ts";
 import type { Agenda } from "./host.ts";
 import { overdueAt } from "./inbox/queue.ts";
 import { startsTurn } from "./log/messages.ts";
-import { pendingOf } from "./log/state.ts";
+import { pendingInside, pendingOf } from "./log/state.ts";
 import type { Outbox } from "./outbox/outbox.ts";
 import type { Runtime } from "./runtime.ts";
 import type { Turns } from "./turn/turns.ts";
@@ -34,8 +34,8 @@ export function kernelDueList(conversation: Runtime & { turns: Turns; outbox: Ou
     if (job.reportSeq === undefined && job.pausedAt === undefined)
       addTurnWork(job.deadline, () => log.append([abandonedJobEvent(job, "timeout")], turnOfJob(state, job)));
   }
-  for (const { pending } of state.calls) {
-    if (pending?.deadline !== undefined)
+  for (const pending of pendingInside(state, undefined)) {
+    if (pending.deadline !== undefined)
       list.push({ at: pending.deadline, start: () => log.append([expiredAnswerEvent(pending)]) });
   }
   if (turn && !turn.asleep) addTurnWork(0, () => turns.resume(turn));

@@ -1,11 +1,12 @@
 // The events that close a turn and its calls, whichever way the turn ends.
+
 import { describeCause, isErrorCode, report, TurnlogError } from "../common/error.ts";
 import type { Lifetime } from "../common/lifetime.ts";
 import { ModelError } from "../models/model.ts";
 import type { Desc } from "./events/schema.ts";
 import { NO_USAGE, type ToolCall, type Usage } from "./events/values.ts";
 import type { PlacedEvent } from "./log/log.ts";
-import { type CallState, findJob, type Job, openCalls, type Queued, type State } from "./log/state.ts";
+import { type CallState, findJob, findPending, openCalls, type Queued, type State } from "./log/state.ts";
 
 export type TurnEnd =
   | (Omit<Desc<"PostConversation">, "type" | "usage"> & { pending?: Desc<"ToolCallPending">[] })
@@ -60,12 +61,12 @@ export function errorResult(toolCall: ToolCall, failed: CallError): Desc<"PostTo
 
 /** A result for every open call. A provider refuses a history in which a call has no result. */
 export function closedCallEvents(state: State, why: string): Desc<"PostToolCall">[] {
-  return openCalls(state).map((call) =>
-    errorResult(call.started ?? call.toolCall, closedAs(call, findJob(state, call.toolCall.id), why)),
-  );
+  return openCalls(state).map((call) => errorResult(call.started ?? call.toolCall, closedAs(state, call, why)));
 }
 
-function closedAs({ started, pending, supplied }: CallState, job: Job | undefined, why: string): CallError {
+function closedAs(state: State, { toolCall, started, supplied }: CallState, why: string): CallError {
+  const job = findJob(state, toolCall.id);
+  const pending = findPending(state, toolCall.id);
   if (job && job.reportSeq === undefined)
     return { code: "cancelled", error: `The call was given up: ${why}. ${MAY_HAVE_HAPPENED}` };
   if (started && !job) return OUTCOME_UNKNOWN;

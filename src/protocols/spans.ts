@@ -1,9 +1,10 @@
 // Divides the log into the messages that frontends show. One reply is a turn, together with the turns that continue it
 // after answers or a failure.
+
 import { MAX_TURN_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../kernel/events/event.ts";
 import type { EventDesc, StoredEvent } from "../kernel/events/schema.ts";
-import { findJob } from "../kernel/log/state.ts";
+import { progressOf } from "../kernel/log/state.ts";
 import type { ConversationPort } from "./port.ts";
 
 const LEFT_OUT = "[Left out: this message is too large. GET /chat/:id has the result.]";
@@ -66,7 +67,7 @@ function* piecesBefore(conversation: ConversationPort, seq: number): Generator<S
       if (desc.type === "ToolCallSuspended") {
         // Long runs of progress reports are skipped, so the latest report comes from the state.
         const { toolCallId } = desc;
-        const data = findJob(conversation.state, toolCallId)?.progress;
+        const data = progressOf(conversation.state, toolCallId);
         if (data !== undefined) later.push({ ...event, desc: { type: "ToolProgress", toolCallId, data } });
       }
       if (desc.type === "PostToolCall" && chars > MAX_TURN_PAGE_CHARS)

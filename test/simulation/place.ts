@@ -118,7 +118,9 @@ export class Place {
       state.waiting || state.turn?.asleep ? [] : state.queue.filter(({ kind }) => kind !== "diagnostics");
     const times = [
       state.turn && !state.turn.asleep ? 0 : Infinity,
-      ...state.jobs.flatMap(({ deadline, reportSeq, pending }) => (reportSeq || pending.length > 0 ? [] : deadline)),
+      ...state.jobs.flatMap(({ deadline, reportSeq, toolCall }) =>
+        reportSeq || state.open.some(({ parent }) => parent === toolCall.id) ? [] : deadline,
+      ),
       ...messages.map(({ at = 0 }) => at),
       ...state.outbox.map(({ dueAt }) => dueAt),
     ];

@@ -11,7 +11,7 @@ import { checkArrival } from "../../kernel/inbox/message.ts";
 import { callKey, turnKey } from "../../kernel/log/journal.ts";
 import { descAt } from "../../kernel/log/read.ts";
 import type { Receipt } from "../../kernel/log/result.ts";
-import { findCall, findJob, pendingOf } from "../../kernel/log/state.ts";
+import { findJob, findPending, pendingInside, pendingOf } from "../../kernel/log/state.ts";
 import { currentMessage } from "../../kernel/log/window.ts";
 import { callConversation } from "./children.ts";
 import { applyChildStatus } from "./status.ts";
@@ -41,7 +41,7 @@ export async function applyParentsAnswer(answer: IncomingAnswer): Promise<Receip
   if (!(receipt instanceof TurnlogError)) return receipt;
   // With the tool gone there is no `canAnswer` to ask, so the default rule applies.
   const mayEnd = caller.isAdmin || [child.host.owner, state.waiting?.user?.id].includes(caller.user.id);
-  if (mayEnd && findCall(state, toolCallId)?.pending && (await endLostCalls(child)).includes(toolCallId))
+  if (mayEnd && findPending(state, toolCallId) && (await endLostCalls(child)).includes(toolCallId))
     return receiptOf(state);
   throw receipt;
 }
@@ -53,7 +53,7 @@ export async function applyParentsAnswer(answer: IncomingAnswer): Promise<Receip
 export async function endLostCalls(child: Conversation): Promise<string[]> {
   const { log } = child;
   const { waiting, lastReplyStep: step, window } = log.state;
-  const ownPending = (): Desc<"ToolCallPending">[] => log.state.calls.flatMap(({ pending }) => pending ?? []);
+  const ownPending = (): Desc<"ToolCallPending">[] => pendingInside(log.state, undefined);
   const suspects = ownPending();
   if (!waiting || suspects.length === 0) return [];
   const answerable = new Set<Desc<"ToolCallPending">>();

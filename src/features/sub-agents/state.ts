@@ -2,7 +2,7 @@
 
 import type { Lineage, StoredEvent } from "../../kernel/events/schema.ts";
 import { abandonedJob, enqueueEffect, removeEffects } from "../../kernel/log/outbox.ts";
-import { findJob, type Job, type State } from "../../kernel/log/state.ts";
+import { type Job, pendingInside, type State } from "../../kernel/log/state.ts";
 
 declare module "../../kernel/log/state.ts" {
   interface State {
@@ -56,7 +56,7 @@ function changesStatus(state: State, { desc }: StoredEvent): boolean {
     case "ToolCallAnswered":
       return state.jobs.length > 0 || "expired" in desc;
     case "ToolCallReported":
-      return Boolean(findJob(state, desc.toolCallId)?.pending.length);
+      return pendingInside(state, desc.toolCallId).length > 0;
     default:
       return false;
   }
@@ -83,13 +83,15 @@ function controlChildren(state: State, event: StoredEvent): void {
       desc.kind === "approval"
     )
       enqueueEffect(state, event, checkId, { kind: "child", op: "start", child, toolCallId }, undefined, { dueAt });
-    if (pausedAt !== undefined && (job === abandoned || endsApprovals(job, event)))
+    if (pausedAt !== undefined && (job === abandoned || endsApprovals(state, job, event)))
       removeEffects(state, ({ id }) => id === checkId);
   }
 }
 
-function endsApprovals({ toolCall, pending }: Job, { desc }: StoredEvent): boolean {
+function endsApprovals(state: State, { toolCall }: Job, { desc }: StoredEvent): boolean {
   if (desc.type === "ToolCallReported") return desc.toolCallId === toolCall.id;
   if (desc.type !== "ToolCallAnswered") return false;
-  return pending.every((call) => call.kind !== "approval" || call.toolCall.id === desc.toolCallId);
+  return pendingInside(state, toolCall.id).every(
+    (call) => call.kind !== "approval" || call.toolCall.id === desc.toolCallId,
+  );
 }

@@ -7,7 +7,7 @@ import { childKey, jobKey, turnKey } from "../../kernel/log/journal.ts";
 import type { Log } from "../../kernel/log/log.ts";
 import { descAt, eventsBefore } from "../../kernel/log/read.ts";
 import { resultOf, type TurnResult } from "../../kernel/log/result.ts";
-import { findJob, isAtRest, jobAtWork, pendingOf, usageSoFar } from "../../kernel/log/state.ts";
+import { findJob, isAtRest, jobAtWork, pendingInside, pendingOf, usageSoFar } from "../../kernel/log/state.ts";
 
 /** The id of a child's first turn. */
 export const TASK = "task";
@@ -58,11 +58,12 @@ export function applyChildStatus(log: Log, status: ChildStatus, answered?: Desc<
   const lacks = (list: ChildStatus["pending"], { toolCall, kind }: ChildStatus["pending"][number]): boolean =>
     !list.some((other) => other.toolCall.id === toolCall.id && other.kind === kind);
   const batch: EventDesc[] = [];
-  for (const { toolCall } of job.pending.filter((pending) => lacks(status.pending, pending)))
+  const known = pendingInside(log.state, toolCallId);
+  for (const { toolCall } of known.filter((pending) => lacks(status.pending, pending)))
     batch.push(
       answered?.toolCallId === toolCall.id ? answered : { type: "ToolCallAnswered", toolCallId: toolCall.id, by: "" },
     );
-  for (const pending of status.pending.filter((one) => lacks(job.pending, one)))
+  for (const pending of status.pending.filter((one) => lacks(known, one)))
     batch.push({ ...pending, child: job.child, via: toolCallId });
   if (outcome) batch.push({ type: "ToolCallReported", toolCallId, ...outcome });
   log.append(batch, turnOfJob(log.state, job));

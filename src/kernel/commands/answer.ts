@@ -23,7 +23,7 @@ import type { Log } from "../log/log.ts";
 import { pendingCallsOf } from "../log/pages.ts";
 import { eventsAfter, visibleEventsBefore } from "../log/read.ts";
 import type { Receipt } from "../log/result.ts";
-import { findCall, pendingOf, takesReport } from "../log/state.ts";
+import { findCall, findPending, pendingOf, takesReport } from "../log/state.ts";
 import { currentMessage } from "../log/window.ts";
 import type { Phase } from "../phase/phase.ts";
 import type { Caller, Input } from "./command.ts";
@@ -94,7 +94,7 @@ async function storeAnswer({
   const { waiting, lastReplyStep: step, window } = log.state;
   const call = findCall(log.state, toolCallId);
   // An approved dynamic call waits a second time, for its result. The same approval again is then a repeat.
-  const pending = call?.approval?.digest === answerDigest ? undefined : call?.pending;
+  const pending = call?.approval?.digest === answerDigest ? undefined : findPending(log.state, toolCallId);
   if (!waiting || !pending) return repeated(log, toolCallId, answerDigest);
   // The tools are those of the user whose turn made the call, whoever answers it.
   const scope = { ...waiting, step, message: currentMessage(window), life };
@@ -102,7 +102,7 @@ async function storeAnswer({
     checkAnswer(conversation, phase, pending, given, user),
   );
   // A cancel may have closed the call while user code ran.
-  if (checked.ending || call?.pending !== pending) return repeated(log, toolCallId, answerDigest);
+  if (checked.ending || findPending(log.state, toolCallId) !== pending) return repeated(log, toolCallId, answerDigest);
   const { value, phase } = checked;
   if (value instanceof TurnlogError) throw value;
   const answered = { type: "ToolCallAnswered", toolCallId, ...value, by: user.id, digest: answerDigest } as const;

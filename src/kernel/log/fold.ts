@@ -3,6 +3,7 @@
 import { isFromCaller } from "../events/event.ts";
 import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
 import { addSources, addUsage, NO_USAGE, type Usage } from "../events/values.ts";
+import { reduceCalls } from "./calls.ts";
 import { applyToGaps } from "./gaps.ts";
 import { applyToJobs } from "./jobs.ts";
 import type { Commits } from "./journal.ts";
@@ -51,6 +52,7 @@ export function applyBesideWindow(state: State, event: StoredEvent): void {
   state.mark ||= event.id.slice(0, MARK_CHARS);
 
   applyToOutbox(state, event);
+  state.open = reduceCalls(state.open, event.desc);
   applyToJobs(state, event);
   applyToGaps(state, event);
   applyToConversation(state, event);
@@ -218,16 +220,13 @@ function applyToCalls(state: State, { desc, seq, created }: StoredEvent): void {
       if (desc.background && turn?.byJob) countUnattended(state, created);
       return;
     case "ToolCallPending":
-      if (desc.via === undefined) updateCall(state, desc.toolCall.id, { pending: desc, shown: desc.toolCall });
+      if (desc.via === undefined) updateCall(state, desc.toolCall.id, { shown: desc.toolCall });
       return;
     case "ToolCallAnswered":
-      updateCall(state, desc.toolCallId, {
-        pending: undefined,
-        ...(desc.approved === undefined ? { supplied: desc } : { approval: desc }),
-      });
+      updateCall(state, desc.toolCallId, desc.approved === undefined ? { supplied: desc } : { approval: desc });
       return;
     case "PostToolCall":
-      updateCall(state, desc.toolCall.id, { resultSeq: seq, pending: undefined, supplied: undefined });
+      updateCall(state, desc.toolCall.id, { resultSeq: seq, supplied: undefined });
       if (desc.sources) state.sources = addSources(state.sources, desc.sources);
       if (turn) Object.assign(turn, { restarts: 0, retry: undefined });
       else if (openCalls(state).length === 0) Object.assign(state, { calls: [], waiting: undefined });

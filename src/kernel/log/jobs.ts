@@ -2,8 +2,8 @@
 
 import { LATEST_AT } from "../../common/limits.ts";
 import type { StoredEvent } from "../events/schema.ts";
-import { suspensionOf } from "./calls.ts";
-import { findCall, findJob, type Job, type State } from "./state.ts";
+import { findOpenCall, suspensionOf } from "./calls.ts";
+import { findCall, findJob, type Job, pendingInside, type State } from "./state.ts";
 
 export function applyToJobs(state: State, { desc, seq, created, turn: turnId = "" }: StoredEvent): void {
   const { turn } = state;
@@ -23,7 +23,6 @@ export function applyToJobs(state: State, { desc, seq, created, turn: turnId = "
         user,
         ...suspensionOf(desc),
         onCancel,
-        pending: [],
         ...early,
       });
       return;
@@ -33,44 +32,35 @@ export function applyToJobs(state: State, { desc, seq, created, turn: turnId = "
       return;
     case "ToolProgress":
     case "ToolCallReported": {
-      const report = desc.type === "ToolProgress" ? { progress: desc.data } : { reportSeq: seq };
+      const report = desc.type === "ToolProgress" ? {} : { reportSeq: seq };
       const [job, call] = [findJob(state, desc.toolCallId), findCall(state, desc.toolCallId)];
       if (job) Object.assign(job, report);
       else if (call) call.early = { ...call.early, ...report };
       if (!job || desc.type === "ToolProgress") return;
-      job.pending = [];
       wakeFor(job);
       return;
     }
     case "ToolCallPending": {
       const job = desc.via === undefined ? undefined : findJob(state, desc.via);
       if (!job) return;
-      setPending(job, [...job.pending, desc], created);
+      pauseOrResume(state, job, created);
       wakeFor(job);
       return;
     }
     case "ToolCallAnswered":
-      for (const job of state.jobs)
-        setPending(
-          job,
-          job.pending.filter(({ toolCall }) => toolCall.id !== desc.toolCallId),
-          created,
-        );
+      for (const job of state.jobs) pauseOrResume(state, job, created);
       return;
     case "PostToolCall":
     case "ToolCallFinished":
-      // A background call's `PostToolCall` only tells the model that the call has started, so its job stays.
-      state.jobs = state.jobs.filter(
-        ({ toolCall, background }) => toolCall.id !== desc.toolCall.id || (background && desc.type === "PostToolCall"),
-      );
+      state.jobs = state.jobs.filter(({ toolCall }) => findOpenCall(state.open, toolCall.id));
       return;
     default:
   }
 }
 
-function setPending(job: Job, pending: Job["pending"], now: number): void {
-  job.pending = pending;
-  if (pending.some(({ kind }) => kind === "approval")) job.pausedAt ??= now;
+/** A job's deadline stands still while a call inside the job waits for an approval. */
+function pauseOrResume(state: State, job: Job, now: number): void {
+  if (pendingInside(state, job.toolCall.id).some(({ kind }) => kind === "approval")) job.pausedAt ??= now;
   else if (job.pausedAt !== undefined) {
     job.deadline = Math.min(job.deadline + now - job.pausedAt, LATEST_AT);
     job.pausedAt = undefined;

@@ -19,7 +19,7 @@ import {
   type Retry,
 } from "./messages.ts";
 import { historyCommitsBefore, pageAfter } from "./read.ts";
-import { pendingOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
+import { pendingOf, progressOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
 
 /**
  * The current state of a conversation, with a page of its newest messages.
@@ -77,8 +77,12 @@ export function pendingCallsOf(state: State): PendingCall[] {
   return pendingOf(state, true).map(pendingCallOf);
 }
 
-export function suspendedCallsOf({ jobs }: State): SuspendedCall[] {
-  return jobs.map((job) => ({ ...job.toolCall, ...suspensionOf(job), progress: job.progress }));
+export function suspendedCallsOf(state: State): SuspendedCall[] {
+  return state.jobs.map((job) => ({
+    ...job.toolCall,
+    ...suspensionOf(job),
+    progress: progressOf(state, job.toolCall.id),
+  }));
 }
 
 /** The stores are left out, because only the agent knows which of them are public. */

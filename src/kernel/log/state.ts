@@ -17,6 +17,7 @@ import {
   type User,
 } from "../events/values.ts";
 import type { Suspension } from "./calls.ts";
+import { findOpenCall, type OpenCalls } from "./calls.ts";
 import type { Gaps } from "./gaps.ts";
 import { SNAPSHOT_VERSION } from "./journal.ts";
 import { isDue, type Retry } from "./messages.ts";
@@ -65,8 +66,6 @@ export interface CallState {
   nearest?: string[];
   /** The call as its handler got it. */
   started?: ToolCall;
-  /** What it waits for. */
-  pending?: Desc<"ToolCallPending">;
   /** The call as whoever answered saw it. */
   shown?: ToolCall;
   approval?: Desc<"ToolCallAnswered">;
@@ -74,8 +73,8 @@ export interface CallState {
   supplied?: Desc<"ToolCallAnswered">;
   /** Its tool has an `onCancel`. */
   onCancel?: boolean;
-  /** What was reported while its handler ran. */
-  early?: Pick<Job, "reportSeq" | "progress">;
+  /** Set if progress or an outcome was reported while the handler was still running. */
+  early?: Pick<Job, "reportSeq">;
   /** Where its result stands. */
   resultSeq?: number;
   afterHookRan?: boolean;
@@ -89,12 +88,9 @@ export interface Job extends Suspension {
   turn: string;
   user: User | undefined;
   onCancel?: boolean;
-  progress?: Json;
   /** The `seq` of the event that reported the outcome. */
   reportSeq?: number;
-  /** The calls inside the job's work that wait for an answer. */
-  pending: Desc<"ToolCallPending">[];
-  /** Since when one of `pending` has been an approval. The deadline does not count that time. */
+  /** Since when a call inside the job has waited for an approval. The deadline does not count that time. */
   pausedAt?: number;
 }
 
@@ -120,6 +116,8 @@ export interface State {
   queue: Queued[];
   turn?: TurnState;
   calls: CallState[];
+  /** What each open call waits for, from the reducer that clients share. `calls` and `jobs` add what only the server needs. */
+  open: OpenCalls;
   /** The step whose reply made `calls`. */
   lastReplyStep: number;
   /** The turn that ended as `waiting`, for as long as its calls are open, and the time at which it ended. */
@@ -176,6 +174,7 @@ export function emptyState(): State {
     window: emptyWindow(),
     queue: [],
     calls: [],
+    open: [],
     lastReplyStep: 0,
     stores: {},
     sources: [],
@@ -225,11 +224,23 @@ export function awaitedJobs({ jobs }: State): Job[] {
 }
 
 /** The calls that wait for an answer, also inside jobs. Those inside background jobs are left out unless `ofBackground`. */
-export function pendingOf({ calls, jobs }: State, ofBackground = false): Desc<"ToolCallPending">[] {
-  return [
-    ...calls.flatMap(({ pending }) => pending ?? []),
-    ...jobs.flatMap(({ pending, background }) => (background && !ofBackground ? [] : pending)),
-  ];
+export function pendingOf(state: State, ofBackground = false): Desc<"ToolCallPending">[] {
+  const jobs = state.jobs.filter(({ background }) => ofBackground || !background);
+  return [...pendingInside(state, undefined), ...jobs.flatMap(({ toolCall }) => pendingInside(state, toolCall.id))];
+}
+
+/** The calls that wait for an answer directly inside the call `parentId` or, without one, in the latest reply. */
+export function pendingInside({ open }: State, parentId: string | undefined): Desc<"ToolCallPending">[] {
+  return open.flatMap(({ pending, parent }) => (pending && parent === parentId ? pending : []));
+}
+
+export function findPending({ open }: State, toolCallId: string): Desc<"ToolCallPending"> | undefined {
+  return findOpenCall(open, toolCallId)?.pending;
+}
+
+/** The latest stored progress report of an open call. */
+export function progressOf({ open }: State, toolCallId: string): Json | undefined {
+  return findOpenCall(open, toolCallId)?.progress;
 }
 
 /** Whether no turn is running or waiting, and no job or message is still to come. */

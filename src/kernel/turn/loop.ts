@@ -11,7 +11,7 @@ import { failure, PAUSED, type TurnEnd } from "../ending.ts";
 import { NO_USAGE } from "../events/values.ts";
 import { type SpanAttributes, traced } from "../host.ts";
 import { dequeueEvents, joins } from "../inbox/queue.ts";
-import { awaitedJobs, hasReports, openCalls, type Queued } from "../log/state.ts";
+import { awaitedJobs, hasReports, openCalls, pendingInside, type Queued } from "../log/state.ts";
 import type { Phase } from "../phase/phase.ts";
 import { checkFinalReply } from "./final-reply.ts";
 import { loopNotice } from "./loop-notice.ts";
@@ -55,7 +55,11 @@ async function runSteps(turn: Turn): Promise<TurnEnd | undefined> {
     const hasSuspendedCalls = !turn.stop && pending.length === 0 && openCalls(log.state).length > 0;
     if (hasSuspendedCalls && hasReports(log.state)) continue;
     // Sleep, unless every suspended call is itself waiting for user input. Then the turn ends as waiting.
-    if (hasSuspendedCalls && awaitedJobs(log.state).some((job) => job.pending.length === 0)) return void turn.sleep();
+    if (
+      hasSuspendedCalls &&
+      awaitedJobs(log.state).some((job) => pendingInside(log.state, job.toolCall.id).length === 0)
+    )
+      return void turn.sleep();
     if (!turn.stop) await afterStep(turn);
     if (turn.stop) return { reason: "stopped", ...turn.stop };
     if (pending.length > 0 || hasSuspendedCalls) return { reason: "waiting", pending };

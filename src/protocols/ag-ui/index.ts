@@ -212,7 +212,7 @@ async function answer(conversation: ConversationPort, intent: RunIntent, user: U
   // An approved client-side call waits again, for its result, and the client may resend its approval meanwhile.
   const approvals = entries.map(decisionOf).filter(({ toolCallId, approved }) => {
     const call = callOf(toolCallId);
-    return !(approved && call?.pending && call.approval);
+    return !(approved && open.has(toolCallId) && call?.approval);
   });
   // A client also sends back the results that the server gave it.
   const results = answers.filter(({ toolCallId }) => open.get(toolCallId)?.kind === "dynamic");

@@ -7,6 +7,7 @@ import type { FinishReason, ToolCall, Usage } from "../../kernel/events/values.t
 import { pendingCallOf, suspensionOf } from "../../kernel/log/calls.ts";
 import { removalReader, retryOf } from "../../kernel/log/messages.ts";
 import { pendingCallsOf } from "../../kernel/log/pages.ts";
+import { progressOf } from "../../kernel/log/state.ts";
 import type { ConversationPort } from "../port.ts";
 import { type PartChange, ReplyParts, reasoningId } from "../reply-parts.ts";
 import type { ShownFiles } from "../shown-files.ts";
@@ -123,7 +124,8 @@ export class RunWriter {
     for (const job of state.jobs) {
       const toolCallId = job.toolCall.id;
       events.push(custom("ToolCallSuspended", { toolCallId, ...suspensionOf(job) }));
-      if (job.progress !== undefined) events.push(custom("ToolProgress", { toolCallId, data: job.progress }));
+      const data = progressOf(state, toolCallId);
+      if (data !== undefined) events.push(custom("ToolProgress", { toolCallId, data }));
     }
     // The turn's own message is in no snapshot until it leaves the queue.
     this.#missesMessages = sync !== undefined;

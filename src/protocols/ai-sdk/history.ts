@@ -4,7 +4,7 @@ import { isRecord } from "../../common/json.ts";
 import { DEFAULT_PAGE_ITEMS, MAX_PAGE_CHARS } from "../../common/limits.ts";
 import { suspensionOf } from "../../kernel/log/calls.ts";
 import { parseCursor } from "../../kernel/log/feed.ts";
-import { findJob } from "../../kernel/log/state.ts";
+import { findJob, progressOf } from "../../kernel/log/state.ts";
 import { jobOutcome, otherAuthor } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
 import type { ShowFiles } from "../shown-files.ts";
@@ -63,7 +63,10 @@ function uiMessageOf(
   // A background call continues after its turn's stream has ended, so its current state comes from the fold.
   for (const part of message.parts) {
     const job = part.toolMetadata ? findJob(conversation.state, `${part.toolCallId}`) : undefined;
-    if (job?.background) Object.assign(part, { toolMetadata: { ...suspensionOf(job), progress: job.progress } });
+    if (job?.background)
+      Object.assign(part, {
+        toolMetadata: { ...suspensionOf(job), progress: progressOf(conversation.state, job.toolCall.id) },
+      });
   }
   return message;
 }
