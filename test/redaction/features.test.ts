@@ -26,7 +26,9 @@ describe("a file that the provider refuses", () => {
     provider.bodies.length = 0;
     const results = [await ask("Three"), await ask("Four")];
     expect(results.map(({ reason }) => reason)).toEqual(["completed", "completed"]);
-    expectGone([chat.log(), results, provider.bodies, await pastRequests(chat)], SECRET);
+    const past = await pastRequests(chat);
+    expectGone([chat.log(), results, provider.bodies, past], SECRET);
+    expect(JSON.stringify(past)).not.toContain("undefined");
   });
 
   test.each(forms)("loses its name in the error of the turn that it failed: %j", async (input) => {

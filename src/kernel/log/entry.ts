@@ -65,7 +65,9 @@ export function withoutRefused(entry: Entry, { part, index, cause }: Desc<"Prune
   const isShortened = undefined;
   if (part === "file") {
     const file = files[index ?? 0];
-    const name = JSON.stringify(file?.name ?? file?.mediaType);
+    // A redaction may have removed the message's files since the omission was stored.
+    if (!file) return entry;
+    const name = JSON.stringify(file.name ?? file.mediaType);
     const why = WHY_FILE_REMOVED.get(cause) ?? "the provider refused it";
     const content = `${message.content}\n${asData(`[The file ${name} was removed, because ${why}.]`)}`;
     return { ...rewritten(entry, content, files.toSpliced(index ?? 0, 1)), isShortened };
