@@ -68,8 +68,9 @@ class OwnerConversations {
       const all = [...this.members.values()]
         .map(({ conversation }) => conversation)
         .filter(({ log }) => !log.life.ended);
-      if (all.every(({ isBusy }) => !isBusy) || performance.now() > started + MAX_IDLE_WAIT_MS)
-        return Math.min(...all.map(({ agenda }) => agenda.nextAt ?? Infinity));
+      // Read first, so that work which falls due during these lines counts as either next or busy.
+      const nextAt = Math.min(...all.map(({ agenda }) => agenda.nextAt ?? Infinity));
+      if (all.every(({ isBusy }) => !isBusy) || performance.now() > started + MAX_IDLE_WAIT_MS) return nextAt;
     }
   }
 }

@@ -10,6 +10,7 @@ import type { Link } from "../../features/link.ts";
 import { execute } from "../../kernel/commands/dispatch.ts";
 import { Conversation } from "../../kernel/conversation.ts";
 import type { Definition } from "../../kernel/definition/definition.ts";
+import { agendaOf } from "../../kernel/due.ts";
 import type { Host } from "../../kernel/host.ts";
 import { MemoryJournal } from "../../kernel/log/journal.ts";
 import { MemoryFiles } from "./memory-files.ts";
@@ -24,6 +25,8 @@ export class InMemory {
   conversation: Conversation;
   readonly #options: MemoryOptions;
   #timer: ReturnType<typeof setTimeout> | undefined;
+  /** Work that was due by this time has been begun. Work that has fallen due since then still needs the timer. */
+  #rungAt = Date.now();
 
   constructor(options: MemoryOptions, storage?: Pick<Host, "journal" | "files">) {
     this.#options = options;
@@ -40,6 +43,7 @@ export class InMemory {
 
   ring(): void {
     // A timer can ring early. It is set again first, so work that falls due in between is caught by it or by `advance`.
+    this.#rungAt = Date.now();
     this.#arm();
     this.conversation.advance();
   }
@@ -67,13 +71,14 @@ export class InMemory {
   }
 
   #arm(): void {
-    const { agenda, log } = this.conversation;
+    const { log, dueList } = this.conversation;
+    const agenda = agendaOf(dueList, Math.min(this.#rungAt, Date.now()));
     if (this.#timer !== undefined) clearTimeout(this.#timer);
     this.#timer = undefined;
     if (agenda.nextAt === undefined || log.life.ended) return;
-    this.#timer = setTimeout(() => this.ring(), Math.min(agenda.nextAt - Date.now(), MAX_TIMER_MS));
+    this.#timer = setTimeout(() => this.ring(), Math.min(Math.max(0, agenda.nextAt - Date.now()), MAX_TIMER_MS));
     // Cleaning up memory is no reason for a process to stay.
-    if (this.conversation.dueList.every(({ isCleanup }) => isCleanup)) Object(this.#timer).unref?.();
+    if (dueList.every(({ isCleanup }) => isCleanup)) Object(this.#timer).unref?.();
   }
 }
 
