@@ -15,7 +15,7 @@ import { eventsAfter } from "../../kernel/log/read.ts";
 import { exists, jobAtWork } from "../../kernel/log/state.ts";
 import { callConversation, childrenOf } from "../sub-agents/children.ts";
 import { childStatusOf } from "../sub-agents/status.ts";
-import { carryOut } from "./rewrite.ts";
+import { applyPlan } from "./rewrite.ts";
 import { TextPlan, textAt } from "./text-plan.ts";
 
 /** A round is repeated when a conversation has passed something on meanwhile, which may have held the text. */
@@ -33,7 +33,7 @@ declare module "../../kernel/commands/command.ts" {
   }
 }
 
-export const FROM_FAMILY: CommandDefinitions<"findText" | "redactAsHolder" | "redactOnward"> = {
+export const FAMILY_COMMANDS: CommandDefinitions<"findText" | "redactAsHolder" | "redactOnward"> = {
   findText: {
     access: "internal",
     async run(child, { text, from }) {
@@ -54,7 +54,7 @@ export const FROM_FAMILY: CommandDefinitions<"findText" | "redactAsHolder" | "re
       const { log } = conversation;
       const isFamily = log.state.lineage?.parent === from || childrenOf(log).some(({ child }) => child === from);
       if (!isFamily || !exists(log.state)) return { found: false };
-      const result = await redactOutwards(conversation, new TextPlan(conversation, text), user, from);
+      const result = await redactWithRelatives(conversation, new TextPlan(conversation, text), user, from);
       await sendStatus(conversation);
       return result;
     },
@@ -65,9 +65,9 @@ export const FROM_FAMILY: CommandDefinitions<"findText" | "redactAsHolder" | "re
 export async function redactFamily(root: Conversation, text: string, user: User): Promise<{ found: boolean }> {
   const plan = new TextPlan(root, text);
   // By itself a conversation needs no pointer, because one transaction does it all.
-  if (!root.log.state.hasChildren) return redactOutwards(root, plan, user);
+  if (!root.log.state.hasChildren) return redactWithRelatives(root, plan, user);
   const holder = await findHolder(root, text, plan);
-  if (holder === undefined) return redactOutwards(root, plan, user);
+  if (holder === undefined) return redactWithRelatives(root, plan, user);
   if (holder === root.host.conversationId) await redactFrom(root, plan, user);
   else await callConversation(root, holder, "redactAsHolder", { text }, user);
   return { found: true };
@@ -101,7 +101,7 @@ async function redactFrom(holder: Conversation, given: TextPlan, user: User): Pr
   const plan = given.rewrittenAtSeq === log.rewrittenAtSeq ? given : new TextPlan(holder, given.text);
   await plan.catchUp();
   const { pointer } = plan;
-  if (!pointer) return void (await redactOutwards(holder, plan, user));
+  if (!pointer) return void (await redactWithRelatives(holder, plan, user));
   log.append([
     { type: "DeliveryOwed", id: `redact:${log.state.seq}`, errand: { kind: "redact", pointer, by: user.id } },
   ]);
@@ -117,7 +117,7 @@ export function finishRedaction(holder: Conversation, plan?: TextPlan): Promise<
   const finish = async (): Promise<void> => {
     await holder.log.commit();
     const text = plan?.text ?? (await textAt(holder, owed.pointer));
-    if (text !== undefined) await redactOutwards(holder, plan ?? new TextPlan(holder, text), { id: owed.by });
+    if (text !== undefined) await redactWithRelatives(holder, plan ?? new TextPlan(holder, text), { id: owed.by });
     else
       holder.log.append([{ type: "DeliverySettled", id: owed.id, delivered: false, cause: "Its file has expired." }]);
   };
@@ -130,7 +130,7 @@ export function finishRedaction(holder: Conversation, plan?: TextPlan): Promise<
  * Redacts the conversations next to this one, other than `from`, and then this one. Until then this one could hand the
  * text to one that is already done: to a new child in its task, or to the parent in its status. That takes another round.
  */
-async function redactOutwards(
+async function redactWithRelatives(
   conversation: Conversation,
   plan: TextPlan,
   user: User,
@@ -161,7 +161,7 @@ async function redactOutwards(
     }
     const isReady = (): boolean =>
       childrenLeft().length === 0 && (parent === undefined || !hasWordsForParentAfter(conversation, seq));
-    const here = await carryOut(conversation, plan, user, isReady);
+    const here = await applyPlan(conversation, plan, user, isReady);
     if (here) return { found: found || here.found };
   }
   throw new TurnlogError(

@@ -6,9 +6,9 @@ import { Conversation } from "../../kernel/conversation.ts";
 import { RedactInput } from "../../kernel/events/redaction.ts";
 import type { Feature } from "../../kernel/feature.ts";
 import { exists } from "../../kernel/log/state.ts";
-import { FROM_FAMILY, finishRedaction, redactFamily } from "./family.ts";
+import { FAMILY_COMMANDS, finishRedaction, redactFamily } from "./family.ts";
 import { MessagePlan } from "./message-plan.ts";
-import { carryOut, isCleaningUp, retitle } from "./rewrite.ts";
+import { applyPlan, isCleaningUp, retitle } from "./rewrite.ts";
 
 declare module "../../kernel/commands/command.ts" {
   interface Commands {
@@ -38,7 +38,7 @@ export const redaction: Feature = {
         return done;
       },
     },
-    ...FROM_FAMILY,
+    ...FAMILY_COMMANDS,
   },
   effects: {
     redact: { attempt: async (runtime) => void (runtime instanceof Conversation && (await finishRedaction(runtime))) },
@@ -61,7 +61,7 @@ async function redact(
   else {
     const plan = new MessagePlan(log, messageId, caller);
     await finishRedaction(conversation);
-    await carryOut(conversation, plan, user);
+    await applyPlan(conversation, plan, user);
   }
   if (isCleaningUp(log))
     throw new TurnlogError(

@@ -22,7 +22,7 @@ const CLEAN_UP_TIMEOUT_MS = 10_000;
  * the rewrite, nothing is changed and the result is `undefined`. The rewrite waits its turn in the inbox, so that a
  * message which arrived earlier is stored first, and is redacted too.
  */
-export async function carryOut(
+export async function applyPlan(
   conversation: Conversation,
   plan: Plan,
   user: User,

@@ -23,7 +23,7 @@ export class CallDepth {
     this.#depth = Math.max(this.#depth, depth);
   }
 
-  alarmRang(): void {
+  alarmFired(): void {
     this.#depth = 1;
     this.#alarm?.resolve();
     this.#alarm = undefined;

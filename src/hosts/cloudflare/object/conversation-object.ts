@@ -19,7 +19,7 @@ import { serve } from "./adapter.ts";
 import { Alarm } from "./alarm.ts";
 import { CallDepth } from "./call-depth.ts";
 import type { IndexBinding, IndexStub } from "./conversation-index.ts";
-import { deleteAllButMark, markErasure, markedErasure, unmarkErasure } from "./erasure.ts";
+import { deleteAllButMark, markErasure, readErasureMark, unmarkErasure } from "./erasure.ts";
 import { BucketFiles, SqliteFiles, usesBucket } from "./file-stores.ts";
 import { Followers } from "./followers.ts";
 import { Listing } from "./listing.ts";
@@ -92,7 +92,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   }
 
   override async alarm(): Promise<void> {
-    this.#callDepth.alarmRang();
+    this.#callDepth.alarmFired();
     try {
       const { conversation, alarm } = await this.#wakeWhenErased();
       alarm.ring(conversation);
@@ -125,7 +125,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     for (;;) {
       while (this.#erasing) await this.#erasing;
       if (this.#awake && !this.#awake.conversation.log.life.ended) return this.#awake;
-      const carryOver = markedErasure(this.ctx.storage);
+      const carryOver = readErasureMark(this.ctx.storage);
       if (!carryOver) return this.#wake();
       await this.#finishErasure(carryOver, this.#bucket());
     }
@@ -169,7 +169,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
       FEATURES,
     );
     const alarm = new Alarm(ctx.storage, conversation.agenda);
-    listing?.woke(conversation.log);
+    listing?.loaded(conversation.log);
     conversation.log.feed.subscribers.add(this.#followers);
     this.#awake = { conversation, alarm };
     return this.#awake;

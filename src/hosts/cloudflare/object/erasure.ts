@@ -22,7 +22,7 @@ export function markErasure(storage: DurableObjectStorage, pendingEffects: Event
 }
 
 /** The events that are stored in the mark, or `undefined` if no erasure is in progress. */
-export function markedErasure(storage: DurableObjectStorage): EventDesc[] | undefined {
+export function readErasureMark(storage: DurableObjectStorage): EventDesc[] | undefined {
   if (!hasTable(storage, TABLE)) return undefined;
   const rows = storage.sql.exec<{ text: string }>(`SELECT text FROM ${TABLE} ORDER BY part`).toArray();
   return JSON.parse(rows.map(({ text }) => text).join(""));

@@ -26,7 +26,7 @@ export class Listing {
   }
 
   /** Call this once with the log as it was loaded, before any write. */
-  woke({ state }: Log): void {
+  loaded({ state }: Log): void {
     this.#reportedMinute = minuteOf(state.activeAt);
   }
 
