@@ -3,6 +3,7 @@
 import type { Input } from "../../kernel/commands/command.ts";
 import { ExternalInput } from "../../kernel/events/inputs.ts";
 import { withId } from "../../kernel/events/parse.ts";
+import { startsTurn } from "../../kernel/log/messages.ts";
 import { jsonResponse } from "../port.ts";
 import { type Action, AFTER, PRIVATE, parameter, writing } from "../route.ts";
 import {
@@ -96,7 +97,8 @@ function turn<V extends TurnVerb>(
 ): Action {
   const remote = request.remote(conversationId);
   // A recurring message has no turn of its own to wait for.
-  const async = "cron" in input || /\brespond-async\b/i.test(request.http.header("Prefer") ?? "");
+  const async =
+    !startsTurn({ ...input, kind: "turn" }) || /\brespond-async\b/i.test(request.http.header("Prefer") ?? "");
   const reply = async ? "receipt" : request.wantsJson ? "result" : "stream";
   const { streamOptions, user } = request;
   const again = (turn: string): NativeOp =>
