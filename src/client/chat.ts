@@ -88,7 +88,7 @@ export interface Chat {
   upload(file: Blob & { name?: string }, options?: UploadOptions): Promise<Attachment>;
   /**
    * Downloads a stored file of this conversation. An `<img>` cannot send a token, so show the result with
-   * `URL.createObjectURL`.
+   * `createFileUrl`.
    */
   readFile(attachment: Pick<Attachment, "url">): Promise<Blob>;
   /** Loads the previous page of messages into the view, if the view's `before` says that there may be one. */

@@ -18,6 +18,7 @@ export type { Receipt } from "../kernel/log/result.ts";
 export type { Status } from "../kernel/log/state.ts";
 export type { Answer, Chat, OutgoingMessage, TurnOptions, UploadOptions } from "./chat.ts";
 export { type Client, createClient } from "./client.ts";
+export { createFileUrl } from "./file-url.ts";
 export { ClientError, type ClientOptions, createId } from "./http.ts";
 export {
   type Activity,

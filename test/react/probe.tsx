@@ -3,7 +3,7 @@ import { useChat } from "@ai-sdk/react";
 import { lastAssistantMessageIsCompleteWithApprovalResponses, lastAssistantMessageIsCompleteWithToolCalls } from "ai";
 import { StrictMode, useState } from "react";
 import { createRoot } from "react-dom/client";
-import { turnlogTransport, useConversation, useTurnlogChat } from "turnlog/react";
+import { turnlogTransport, useConversation, useFileUrl, useTurnlogChat } from "turnlog/react";
 
 const query = new URLSearchParams(location.search);
 window.seen = [];
@@ -23,7 +23,13 @@ function Probe() {
     },
   });
   Object.assign(window, { chat: useTurnlogChat(ui, transport), native: useConversation(id, { headers }), setProps });
-  return null;
+  return window.native.messages
+    .flatMap(({ attachments = [] }) => attachments)
+    .map((file) => <Picture key={file.url} chat={window.native} file={file} />);
+}
+
+function Picture({ chat, file }) {
+  return <img src={useFileUrl(chat, file).url} alt={file.name} />;
 }
 
 createRoot(document.querySelector("main")).render(

@@ -1,17 +1,14 @@
 // A message's files and sources. Nothing is fetched from another origin.
 import type { VNode } from "preact";
-import { useEffect, useMemo } from "preact/hooks";
-import type { Attachment, Chat, Source } from "turnlog/client";
+import { useEffect } from "preact/hooks";
+import { type Attachment, type Chat, createFileUrl, type Source } from "turnlog/client";
 import { ExternalLink, Icon, Problem } from "../controls.tsx";
 import { download } from "../document.ts";
 import { formatFile } from "../format.ts";
 import { useAttempt, useLoaded } from "../hooks.ts";
 
-/**
- * The types that are shown as images. An SVG can run scripts when opened in its own tab, so it is offered as a
- * download.
- */
-const IMAGE = /^image\/(png|jpeg|gif|webp|avif)$/;
+/** The types that every browser can draw. */
+const IMAGE = /^image\/(png|jpeg|gif|webp|avif|svg\+xml)\b/;
 const WEB = /^https?:\/\//i;
 
 type Props = { chat: Chat; file: Attachment };
@@ -45,14 +42,15 @@ function OneFile({ chat, file }: Props): VNode {
 }
 
 function Picture({ chat, file }: Props): VNode {
-  const { value: blob, problem, reload } = useLoaded(() => chat.readFile(file), []);
-  const url = useMemo(() => blob && URL.createObjectURL(new Blob([blob], { type: file.mediaType })), [blob]);
+  const { value: url, problem, reload } = useLoaded(() => chat.readFile(file).then(createFileUrl), []);
   useEffect(() => () => url && URL.revokeObjectURL(url), [url]);
   const name = file.name ?? "Image";
   if (problem) return <Problem text={`${name}: ${problem}`} onRetry={reload} />;
   if (!url) return <span class="file">{name}</span>;
+  // An SVG has a `data:` URL, which a link can save but cannot open.
+  const action = url.startsWith("data:") ? { download: file.name ?? "image.svg" } : { target: "_blank" };
   return (
-    <a href={url} target="_blank" rel="noopener noreferrer">
+    <a href={url} rel="noopener noreferrer" {...action}>
       <img src={url} alt={name} />
     </a>
   );

@@ -1,0 +1,30 @@
+import { readFile } from "node:fs/promises";
+import { expect, test } from "vitest";
+import { eventually, send } from "./page.ts";
+import { useStage } from "./stage.ts";
+
+const stage = useStage();
+
+/** A page that has sent these files, and got a reply. */
+async function sendFiles(...files: [name: string, mimeType: string, data: string | Buffer][]) {
+  const page = await stage.open();
+  const chosen = files.map(([name, mimeType, data]) => ({ name, mimeType, buffer: Buffer.from(data) }));
+  await page.locator("[type=file]").setInputFiles(chosen);
+  await eventually(() => page.getByRole("button", { name: "Send" }).isEnabled()).toBe(true);
+  await send(page, "Look");
+  (await stage.next()).say("Seen");
+  await page.getByRole("button", { name: "Regenerate" }).waitFor();
+  return page;
+}
+
+test("an SVG shows as a picture, and a click saves it and runs nothing", async () => {
+  const svg =
+    '<svg xmlns="http://www.w3.org/2000/svg" width="120" height="40"><script>localStorage.ran = 1</script></svg>';
+  const page = await sendFiles(["chart.svg", "image/svg+xml", svg]);
+  const image = page.getByAltText("chart.svg");
+  await eventually(() => image.evaluate(({ naturalWidth }) => naturalWidth)).toBe(120);
+  expect(await image.getAttribute("src")).toMatch(/^data:/);
+  const [download] = await Promise.all([page.waitForEvent("download"), image.click()]);
+  expect([download.suggestedFilename(), await readFile(await download.path(), "utf8")]).toEqual(["chart.svg", svg]);
+  expect(await page.evaluate("localStorage.ran")).toBeUndefined();
+});
