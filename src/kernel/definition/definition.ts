@@ -7,6 +7,7 @@ import { type CountTokens, estimateTokens, messageTokens } from "../../models/to
 import { AgentEventTarget } from "../events/target.ts";
 import type { ModelMessage, Usage } from "../events/values.ts";
 import type { Context } from "./context.ts";
+import type { FileConverter } from "./converter.ts";
 import { Hooks } from "./hooks.ts";
 import { type CompiledSchema, compileSchema } from "./schema.ts";
 import type { Store } from "./store.ts";
@@ -99,6 +100,7 @@ const DEFAULT_MAX_STEP = 10;
 class Registry {
   readonly hooks = new Hooks();
   readonly filters: OutputFilter[] = [];
+  readonly converters = new Map<string, FileConverter>();
   readonly releases: Release[] = [];
   readonly stores = new Map<string, Store>();
   readonly toolSources: Dynamic<readonly Tool[]>[] = [];
@@ -125,6 +127,7 @@ export class Definition {
   readonly countTokens: CountTokens;
   readonly hooks: Hooks;
   readonly filters: OutputFilter[];
+  readonly converters: Map<string, FileConverter>;
   /** One function for each spend cap. Each runs at least once for a request, and waits for no hook. */
   readonly releases: Release[];
   readonly events: AgentEventTarget;
@@ -143,6 +146,7 @@ export class Definition {
     this.#registry = registry;
     this.hooks = registry.hooks;
     this.filters = registry.filters;
+    this.converters = registry.converters;
     this.releases = registry.releases;
     this.stores = registry.stores;
     this.summarize = options.summarize;

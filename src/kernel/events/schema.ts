@@ -85,6 +85,8 @@ function buildSchemas() {
     index: z.number().optional(),
     name: z.string().optional(),
     cause: z.string().optional(),
+    /** Why the model cannot read all of a file, for a person. Such an item only reports what `FilesPrepared` did. */
+    reason: z.string().optional(),
   });
 
   /** The first and the last `seq` of a run of messages. */

@@ -33,6 +33,8 @@ export const Attachment = z.object({
   name: z.string().optional(),
   url: z.string(),
   size: z.number().optional(),
+  /** If false, the model gets only the file's name, type and size. Tools and clients get the file. */
+  forModel: z.boolean().optional(),
 });
 
 /** The contents of a user's message. The model never sees `meta`. */
@@ -211,6 +213,8 @@ export interface NewFile {
   data: Uint8Array | ArrayBuffer | Blob | ReadableStream<Uint8Array> | string;
   /** The size in bytes, if `data` is a stream whose size is known. */
   size?: number;
+  /** If false, the model gets only the file's name, type and size. Tools and clients get the file. */
+  forModel?: boolean;
 }
 
 const MAX_SOURCE_KEY_CHARS = 2048;

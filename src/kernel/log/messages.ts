@@ -127,7 +127,9 @@ export interface Removal {
   part: NonNullable<Desc<"Pruned">["part"]>;
   /** The file's or the field's name. */
   name?: string;
-  /** The code of the provider's error. */
+  /** Why the model could not read all of a file, in words for a person. */
+  reason?: string;
+  /** The code of the provider's error, or `file_unreadable` or `file_too_long`. */
   cause: string;
 }
 

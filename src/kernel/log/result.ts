@@ -4,7 +4,14 @@ import { TurnlogError } from "../../common/error.ts";
 import type { Json } from "../../common/json.ts";
 import { isStopping } from "../events/event.ts";
 import type { Desc } from "../events/schema.ts";
-import { addSources, type ErrorInfo, type FinishReason, type Source, type Usage } from "../events/values.ts";
+import {
+  type Attachment,
+  addSources,
+  type ErrorInfo,
+  type FinishReason,
+  type Source,
+  type Usage,
+} from "../events/values.ts";
 import { type OpenCalls, type PendingCall, pendingCallsIn, reduceCalls } from "./calls.ts";
 import { Follower } from "./follower.ts";
 import type { Log } from "./log.ts";
@@ -42,6 +49,8 @@ export interface TurnResult<Output = Json> {
   sources?: Source[];
   /** Everything that was left out of the turn's requests, apart from ordinary pruning. */
   removed?: Removal[];
+  /** The files that the turn's tools attached to their results. */
+  attachments?: Attachment[];
   /** The validated reply, when the agent has `output` and the turn completed. */
   output?: Output;
   usage: Usage;
@@ -64,7 +73,7 @@ export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
   assertHasResult(log.state, turn);
   const follower = new Follower(log, { turn });
   let calls: OpenCalls = [];
-  const last: Pick<TurnResult, "content" | "finishReason" | "removed" | "sources"> = { content: "" };
+  const last: Pick<TurnResult, "content" | "finishReason" | "removed" | "sources" | "attachments"> = { content: "" };
   const newRemovals = removalReader();
   while (!follower.ended) {
     await follower.ready();
@@ -73,6 +82,8 @@ export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
       if (desc.type === "AssistantMessage")
         Object.assign(last, { content: desc.content, finishReason: desc.finishReason });
       if (desc.type === "AssistantMessage" && desc.sources) last.sources = addSources(last.sources, desc.sources);
+      if (desc.type === "PostToolCall" && desc.attachments)
+        last.attachments = [...(last.attachments ?? []), ...desc.attachments];
       const removals = newRemovals(desc);
       if (removals.length > 0) last.removed = [...(last.removed ?? []), ...removals];
       calls = reduceCalls(calls, desc);
