@@ -5,6 +5,7 @@ import { posix, sep } from "node:path";
 /** A folder imports only from those before it. So the kernel imports no feature. */
 export const FOLDERS: string[] = [
   "common",
+  "tables",
   "kernel/events",
   "kernel/log",
   "models",
@@ -13,6 +14,7 @@ export const FOLDERS: string[] = [
   "features",
   "hosts/memory",
   "agent",
+  "documents",
   "mcp",
   "ai-sdk",
   "protocols",

@@ -1,0 +1,4 @@
+// Word, Excel, PowerPoint and PDF files as text for a model.
+export { DocumentError, type DocumentErrorCode } from "./error.ts";
+export { DOCUMENT_LIMITS } from "./limits.ts";
+export { type DocumentFile, isDocumentType, type ReadDocumentOptions, readDocument } from "./read.ts";

@@ -1,0 +1,4 @@
+// Reads rows from the text of a CSV file or of a workbook.
+export { TableError } from "./error.ts";
+export type { Row } from "./header.ts";
+export { type RowsOptions, rowsOf } from "./rows.ts";
