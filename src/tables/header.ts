@@ -15,6 +15,7 @@ const isFilled = (cell: string | undefined): boolean => cell !== undefined && ce
 /** Also an amount, a date or a time. */
 const isNumeric = (cell: string | undefined): boolean => /^[\s\p{Sc}(+-]*\d[\d\s\p{Sc}.,:/'%)T-]*$/u.test(cell ?? "");
 const filledCount = (cells: Cells): number => cells.filter(isFilled).length;
+const hasRepeats = (cells: Cells): boolean => new Set(cells.filter(isFilled)).size < filledCount(cells);
 const extent = (cells: Cells): number => cells.findLastIndex(isFilled) + 1;
 
 export function isEmpty(cells: Cells): boolean {
@@ -40,7 +41,16 @@ export function findHeader(sample: readonly Cells[]): Header {
     return !(usualCount === 2 && sample[sample.indexOf(cells) + 1]?.some(isNumeric));
   };
   const candidates = filled.slice(filled.findIndex((cells) => !isTitle(cells)));
+  const withSecondLevel = (upper: Cells): Header | undefined => {
+    const at = sample.indexOf(upper) + 1;
+    const lower = sample[at] ?? [];
+    return isSecondLevel(upper, lower, below(lower)) ? { names: joinLevels(upper, lower), end: at + 1 } : undefined;
+  };
   let header = candidates[0] ?? [];
+  const twoLevels = withSecondLevel(header);
+  // Groups have gaps between their names, and a label is directly beside its value.
+  if (twoLevels && header.slice(header.findIndex(isFilled), extent(header)).some((cell) => !isFilled(cell)))
+    return twoLevels;
 
   // Lines such as "Account,12345" can be almost as wide as the table. A wider row of names below them is the header.
   const wide = candidates.find((cells) => extent(cells) >= usualExtent);
@@ -49,28 +59,26 @@ export function findHeader(sample: readonly Cells[]): Header {
     if (followsGap || below(wide).some(isNumeric)) header = wide;
   }
 
-  const end = sample.indexOf(header) + 1;
-  const next = sample[end] ?? [];
-  return isSecondLevel(header, next, below(next))
-    ? { names: joinLevels(header, next), end: end + 1 }
-    : { names: header, end };
+  return withSecondLevel(header) ?? { names: header, end: sample.indexOf(header) + 1 };
 }
 
 /** Whether `lower` names the columns of groups in `upper`, as "Units" and "Revenue" do under a merged "Q1". */
 function isSecondLevel(upper: Cells, lower: Cells, data: Cells): boolean {
   if (lower.some(isNumeric)) return false;
-  const namesNumbers = lower.some((cell, at) => isFilled(cell) && !isFilled(upper[at]) && isNumeric(data[at]));
-  const spansBoth = upper.some((cell, at) => isFilled(cell) && (lower[at] === cell || !isFilled(lower[at])));
-  const repeats = new Set(lower.filter(isFilled)).size < filledCount(lower);
-  return namesNumbers && (spansBoth || repeats);
+  const firstGroup = upper.findIndex(isFilled);
+  const hasGroup = lower.some((cell, at) => at > firstGroup && isFilled(cell) && !isFilled(upper[at]));
+  return hasGroup && lower.some((cell, at) => isFilled(cell) && isNumeric(data[at]));
 }
 
+/** A column gets its group's name too if the lower names alone would not tell the columns apart. */
 function joinLevels(upper: Cells, lower: Cells): string[] {
+  const needsGroup = hasRepeats(lower);
   let group = "";
   return Array.from({ length: Math.max(upper.length, lower.length) }, (_, at) => {
     const [above = "", name = ""] = [upper[at]?.trim(), lower[at]?.trim()];
     group = above || group;
-    return name === "" || name === above ? above : `${group} ${name}`;
+    if (name === "" || name === above) return above;
+    return needsGroup ? `${group} ${name}`.trim() : name;
   });
 }
 

@@ -8,7 +8,7 @@ export const MAX_ROW_CHARS = 4_000_000;
 const BLOCK_CHARS = 65_536;
 const BLOCKS_BETWEEN_PAUSES = 8;
 /** The first of two that fit equally well is chosen. A comma is last, because numbers and prose hold commas too. */
-const DELIMITERS = ["\t", ";", "|", ","];
+const DELIMITERS = ["\t", "; ", ";", "|", ", ", ","];
 const SAMPLE_RECORDS = 100;
 
 /** The same text in blocks of an even size, with "\n" for every line break. Other requests run between blocks. */

@@ -47,7 +47,7 @@ class PartReader implements XmlHandler {
   readonly #paragraphs: { text: string; format: ParagraphFormat }[] = [];
   readonly #tables: { table: Table; span: number }[] = [];
   #link: { start: number; address: string } | undefined;
-  #isHidden = false;
+  #run: { isHidden?: boolean; isStruck?: boolean } = {};
   #description: string | undefined;
   /** Goes before the next block, to say which note or which part of the page the block is. */
   #prefix = "";
@@ -62,8 +62,9 @@ class PartReader implements XmlHandler {
     const inner = this.#tables.at(-1);
     const value = (): string | undefined => prefixed(attributes, "val");
     if (name === "p") this.#paragraphs.push({ text: "", format: {} });
-    else if (name === "r") this.#isHidden = false;
-    else if (name === "vanish") this.#isHidden = isTrue(value() ?? "1");
+    else if (name === "r") this.#run = {};
+    else if (name === "vanish") this.#run.isHidden = isTrue(value() ?? "1");
+    else if (name === "strike" || name === "dstrike") this.#run.isStruck ||= isTrue(value() ?? "1");
     else if (name === "tbl") this.#tables.push({ table: new Table(), span: 1 });
     else if (inner && name === "gridCol") inner.table.columns++;
     else if (inner && name === "gridSpan") inner.span = Number(value());
@@ -84,8 +85,8 @@ class PartReader implements XmlHandler {
 
   close(name: string, text: string): void {
     const inner = this.#tables.at(-1);
-    if (name === "t") this.#write(text);
-    else if (name === "r" || name === "pPr") this.#isHidden = false;
+    if (name === "t") this.#write(this.#run.isStruck && text ? `~~${text}~~` : text);
+    else if (name === "r" || name === "pPr") this.#run = {};
     else if (name === "p") this.#endParagraph();
     else if (name === "hyperlink") this.#endLink();
     else if (name === "tbl") this.#tables.pop();
@@ -105,7 +106,7 @@ class PartReader implements XmlHandler {
 
   #write(text: string): void {
     const paragraph = this.#paragraphs.at(-1);
-    if (paragraph && !this.#isHidden) paragraph.text = append(paragraph.text, text);
+    if (paragraph && !this.#run.isHidden) paragraph.text = append(paragraph.text, text);
   }
 
   #endLink(): void {

@@ -76,14 +76,16 @@ function withoutNoise(stored: string, shown: "general" | "fixed" | "precise"): s
 }
 
 function dateWriter(pattern: string, is1904: boolean): (stored: string) => string {
-  const { year, month, day, hours, minutes, seconds } = getFormatDateInfo(pattern);
+  const { year, day, hours, minutes, seconds } = getFormatDateInfo(pattern);
   const isDuration = tokenize(pattern).some(({ type }) => type === "DURATION");
+  // numfmt reports the minutes of "mm:ss" as a month, so the month is not asked for.
+  const isClock = (hours || minutes || seconds) && !year && !day;
   const stepMs = /s\]?\.0/i.test(pattern) ? 1 : 1000;
   return (stored) => {
     const ms = Math.round((Number(stored) * DAY_MS) / stepMs) * stepMs;
     if (!(Math.abs(ms) <= LAST_DAY_MS)) return GENERAL.write(stored);
     const clock = new Date(Math.abs(ms)).toISOString().slice(11, stepMs === 1 ? 23 : 19);
-    if (isDuration || (!(year || month || day) && ms < DAY_MS)) {
+    if (isDuration || (isClock && ms < DAY_MS)) {
       const wholeHours = String(Math.floor(Math.abs(ms) / 3_600_000)).padStart(2, "0");
       return `${ms < 0 ? "-" : ""}${wholeHours}${clock.slice(2)}`;
     }

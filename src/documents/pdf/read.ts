@@ -63,10 +63,16 @@ export async function* readPdf(bytes: Uint8Array, conversion: Conversion): Async
 async function textOf(page: Page, conversion: Conversion): Promise<string> {
   const reader: ReadableStreamDefaultReader<TextContent> = page.streamTextContent().getReader();
   let text = "";
-  for (let next = await reader.read(); !next.done; next = await reader.read()) {
-    for (const item of next.value.items) if ("str" in item) text += item.hasEOL ? `${item.str}\n` : item.str;
-    checkLimit("blockChars", text.length);
-    await conversion.pace(next.value.items.length * 256);
+  try {
+    for (let next = await reader.read(); !next.done; next = await reader.read()) {
+      for (const item of next.value.items) if ("str" in item) text += item.hasEOL ? `${item.str}\n` : item.str;
+      checkLimit("blockChars", text.length);
+      await conversion.pace(next.value.items.length * 256);
+    }
+  } catch (error) {
+    // PDF.js cannot close a document while a page's text is unread, and it takes only an `Error` as the reason.
+    reader.cancel(new Error("The text is no longer needed.")).catch(() => {});
+    throw error;
   }
   return text.replaceAll("\0", "").trim();
 }
