@@ -83,3 +83,7 @@ test("what was typed into a PDF form is read", async () => {
   const page = "/Annots[<</Subtype/Widget/FT/Tx/T(City)/V(Oslo)/Rect[0 0 99 20]>>]";
   expect(await textOf(pdf(["Form"], { page }))).toContain("Form fields:\n- City: Oslo");
 });
+
+test("a PDF says so when an encoding keeps some of its text from being read", async () => {
+  expect(await textOf(pdf(["Hi"], { page: "/Font<</Encoding/UniJIS-UCS2-H>>" }))).toMatch(/^\[Some Chinese, Japanese/);
+});

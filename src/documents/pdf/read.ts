@@ -3,12 +3,17 @@ import * as z from "zod";
 import type { Conversion } from "../conversion.ts";
 import { DocumentError, locked } from "../error.ts";
 import { checkLimit } from "../limits.ts";
+import { matchesIn } from "./search.ts";
 import { checkStreams } from "./streams.ts";
 
 type Page = Awaited<ReturnType<Awaited<ReturnType<typeof getDocumentProxy>>["getPage"]>>;
 type TextContent = Awaited<ReturnType<Page["getTextContent"]>>;
 
 const NO_TEXT = "[This page has no text. It is a scan, a picture or blank.]";
+/** Encodings whose tables PDF.js would have to download. Without the tables, it leaves such text out. */
+const EAST_ASIAN_ENCODING =
+  /\/Encoding\s{0,9}\/(?:Uni(?:JIS|GB|CNS|KS)|\w{2,5}-RKSJ|GB\w{0,3}-|ETen|B5pc|HKscs|KSC|EUC-|CNS-)/g;
+const MISSING_TEXT = "[Some Chinese, Japanese or Korean text in this PDF cannot be read, and is missing below.]\n\n";
 /** What PDF.js holds for a document of ordinary size, apart from the file and its streams. */
 const WORKING_BYTES = 12 * 1024 * 1024;
 /** PDF.js keeps every font that it has met until it is told to clean up. */
@@ -34,7 +39,7 @@ export async function* readPdf(bytes: Uint8Array, conversion: Conversion): Async
     const labels = await pdf.getPageLabels();
     let hasText = false;
     // Nothing is given out before the first text, so that a scan is refused whole.
-    let pending = "";
+    let pending = matchesIn(bytes, EAST_ASIAN_ENCODING).next().done ? "" : MISSING_TEXT;
     for (let number = 1; number <= pdf.numPages; number++) {
       await conversion.pace();
       const page = await pdf.getPage(number);

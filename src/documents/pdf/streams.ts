@@ -1,11 +1,12 @@
 // PDF.js unpacks a stream whole and has no limit of its own, so the streams are measured before it sees the file.
+// Only deflated streams are measured, and not those that are also encrypted or encoded in another way.
 import { latin1toString } from "@exodus/bytes/single-byte.js";
 import { Unzlib } from "fflate";
 import type { Conversion } from "../conversion.ts";
 import { inflate } from "../inflate.ts";
 import { checkLimit } from "../limits.ts";
+import { matchesIn } from "./search.ts";
 
-const WINDOW_BYTES = 256 * 1024;
 /** Starting to unpack a stream is as much work as reading this many bytes. */
 const STREAM_COST_BYTES = 4_096;
 const DICTIONARY_BYTES = 1_024;
@@ -41,13 +42,9 @@ export async function checkStreams(bytes: Uint8Array, conversion: Conversion): P
 /** The start and the end of each stream's data. */
 function* streamsOf(bytes: Uint8Array): Generator<[number, number]> {
   let start: number | undefined;
-  for (let offset = 0; offset < bytes.length; offset += WINDOW_BYTES) {
-    const window = latin1toString(bytes.subarray(offset, offset + WINDOW_BYTES + DICTIONARY_BYTES));
-    for (const match of window.matchAll(/>>\s{0,100}stream[ \t]{0,100}(?:\r\n|\n|\r)/g)) {
-      if (match.index >= WINDOW_BYTES) break;
-      if (start !== undefined) yield [start, offset + match.index];
-      start = offset + match.index + match[0].length;
-    }
+  for (const [keyword, data] of matchesIn(bytes, />>\s{0,100}stream[ \t]{0,100}(?:\r\n|\n|\r)/g)) {
+    if (start !== undefined) yield [start, keyword];
+    start = data;
   }
   if (start !== undefined) yield [start, bytes.length];
 }
