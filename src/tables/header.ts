@@ -85,6 +85,7 @@ function joinLevels(upper: Cells, lower: Cells): string[] {
 /** A blank name becomes `column_3`, by its position, and a repeated name becomes `name_2`. No cell is dropped. */
 export function rowMaker(header: Cells, sample: readonly Cells[]): (cells: Cells) => Row {
   const names = header.map((name) => name.trim());
+  const isSpaced = header.length > 1 && header.slice(1).every((name) => name.startsWith(" "));
   const taken = new Set(names);
   const counts = new Map<string, number>();
   const keys: string[] = [];
@@ -113,7 +114,7 @@ export function rowMaker(header: Cells, sample: readonly Cells[]): (cells: Cells
     const row = { ...blank };
     for (let at = 0; at < cells.length; at++) {
       const cell = cells[at];
-      if (cell) row[keys[at] ?? addKey(at)] = cell;
+      if (cell) row[keys[at] ?? addKey(at)] = isSpaced ? cell.trimStart() : cell;
     }
     return row;
   };

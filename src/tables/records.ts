@@ -8,7 +8,7 @@ export const MAX_ROW_CHARS = 4_000_000;
 const BLOCK_CHARS = 65_536;
 const BLOCKS_BETWEEN_PAUSES = 8;
 /** The first of two that fit equally well is chosen. A comma is last, because numbers and prose hold commas too. */
-const DELIMITERS = ["\t", "; ", ";", "|", ", ", ","];
+const DELIMITERS = ["\t", ";", "|", ","];
 const SAMPLE_RECORDS = 100;
 
 /** The same text in blocks of an even size, with "\n" for every line break. Other requests run between blocks. */
@@ -30,7 +30,11 @@ export async function* blocksOf(text: AsyncIterable<string> | Iterable<string>):
 
 /** The delimiter that gives the most records one width. Papa's own guess is misled by titles and decimal commas. */
 export function delimiterOf(start: string): string {
-  const scores = DELIMITERS.map((delimiter) => {
+  // Papa sees a quote only directly after the delimiter, so where quotes follow a space, the space is part of it.
+  const candidates = DELIMITERS.flatMap((plain) =>
+    start.includes(`${plain} "`) && !start.includes(`${plain}"`) ? [`${plain} `, plain] : plain,
+  );
+  const scores = candidates.map((delimiter) => {
     const options = { delimiter, newline: "\n", preview: SAMPLE_RECORDS, skipEmptyLines: true } as const;
     const widths = Papa.parse<string[]>(start, options).data.map((record) => record.length);
     const split = widths.filter((width) => width > 1);
@@ -39,7 +43,7 @@ export function delimiterOf(start: string): string {
     return Math.max(0, ...split.map((width) => split.filter((other) => other === width).length));
   });
   const best = Math.max(...scores);
-  return (best > 0 && DELIMITERS[scores.indexOf(best)]) || ",";
+  return (best > 0 && candidates[scores.indexOf(best)]) || ",";
 }
 
 /** The records of `start` and of the blocks that follow it, in batches. */

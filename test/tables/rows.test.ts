@@ -16,6 +16,7 @@ test.each([
   ["semicolons", PLAIN.replaceAll(",", ";")],
   ["a space after each comma", PLAIN.replaceAll(",", ", ").replace("Oslo", '"Oslo"')],
   ["groups above the header", `Person,,Figures\n${PLAIN}`],
+  ["a space after each comma but before no quote", PLAIN.replaceAll(",", ", ").replace(" Oslo", '"Oslo"')],
   ["tabs", PLAIN.replaceAll(",", "\t")],
   ["bars", PLAIN.replaceAll(",", "|")],
   ["a byte order mark before a quote", `\uFEFF"name"${PLAIN.slice(4)}`],
