@@ -153,8 +153,17 @@ export function nativeSchemas() {
         finishReason: FinishReason.optional(),
         sources,
         removed: z
-          .array(z.object({ id: text, part: z.enum(["text", "file", "reasoning", "field"]), name: maybe, cause: text }))
+          .array(
+            z.object({
+              id: text,
+              part: z.enum(["text", "file", "reasoning", "field"]),
+              name: maybe,
+              reason: maybe,
+              cause: text,
+            }),
+          )
           .optional(),
+        attachments: z.array(Attachment).optional(),
         output: JsonValue.optional(),
         usage: Usage,
         pendingCalls,
