@@ -1,11 +1,19 @@
 import { builtinModules } from "node:module";
 import { join, resolve } from "node:path";
+import { gzipSync } from "node:zlib";
 import { build } from "esbuild";
 
 /** A worker as one module. */
 export interface Bundle {
   code: string;
   sourceMap: string;
+}
+
+/** The target for the size of `workers/turnlog.ts`, which is a minimal app. */
+export const TARGET_KB = 205;
+
+export function gzippedKb(code: string): number {
+  return gzipSync(code).length / 1000;
 }
 
 const root = join(import.meta.dirname, "..");

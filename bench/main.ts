@@ -1,9 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
-import { gzipSync } from "node:zlib";
 import { App } from "./app.ts";
-import { type Bundle, bundle } from "./bundle.ts";
+import { type Bundle, bundle, gzippedKb } from "./bundle.ts";
 import { flags } from "./flags.ts";
 import { measureCancel } from "./measure/cancel.ts";
 import { measureCpu, measureLightCpu } from "./measure/cpu.ts";
@@ -91,7 +90,7 @@ async function measureAll(): Promise<Results> {
     results.workloads.push({ id, title, target, timing, lightCpuMs, usage });
   }
   if (wanted("bundle")) {
-    for (const { id } of flags.systems) results.gzippedKb[id] = gzipSync(await codeOf(id)).length / 1000;
+    for (const { id } of flags.systems) results.gzippedKb[id] = gzippedKb(await codeOf(id));
   }
   if (wanted("cancel")) {
     results.cancelMs = await withApps(systems, {}, (apps) => measureCancel(apps, flags.rounds ?? 20));

@@ -4,7 +4,7 @@ import { limitClient } from "./clients/limit.ts";
 import { turnlogClient } from "./clients/turnlog.ts";
 
 export type SystemId =
-  "limit" | "ai-sdk" | "agents" | "think" | "baseline" | "turnlog" | "ai-sdk-claude" | "turnlog-claude";
+  "limit" | "floor" | "ai-sdk" | "agents" | "think" | "baseline" | "turnlog" | "ai-sdk-claude" | "turnlog-claude";
 
 /** One of the things compared. Its server is `workers/<id>.ts`. The baseline is turnlog from another checkout. */
 export interface System {
@@ -18,6 +18,7 @@ export interface System {
 
 export const systems: System[] = [
   { id: "limit", title: "Limit", hasObject: true, connect: limitClient },
+  { id: "floor", title: "Floor", hasObject: true, connect: turnlogClient },
   { id: "ai-sdk", title: "AI SDK", hasObject: false, connect: aiSdkClient },
   { id: "agents", title: "Agents SDK", hasObject: true, connect: agentsClient },
   { id: "think", title: "ThinkHarness", hasObject: true, connect: agentsClient },

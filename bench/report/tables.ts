@@ -1,3 +1,4 @@
+import { TARGET_KB } from "../bundle.ts";
 import type { SelfTime } from "../measure/profile.ts";
 import type { Results, TokenBill, Waits, WorkloadResult } from "../results.ts";
 import { type SystemId, systems } from "../systems.ts";
@@ -111,7 +112,7 @@ function costRow({ title, timing, usage }: WorkloadResult): Row {
 
 function bundleRow({ gzippedKb }: Results): Row {
   const row: Row = { title: "minimal app, gzipped, KB", cell: (id) => figure(gzippedKb[id]) };
-  return gzippedKb.turnlog ? { ...row, target: verdict("at most 110", gzippedKb.turnlog <= 110) } : row;
+  return gzippedKb.turnlog ? { ...row, target: verdict(`at most ${TARGET_KB}`, gzippedKb.turnlog <= TARGET_KB) } : row;
 }
 
 function cancelRow({ cancelMs }: Results): Row {
