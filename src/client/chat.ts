@@ -25,6 +25,8 @@ export interface TurnOptions {
 /** Options of `upload`. `name` defaults to the `File`'s name. `onProgress` gets a fraction from 0 to 1. */
 export interface UploadOptions {
   name?: string;
+  /** With `false`, the model gets only the file's name, type and size. Tools and clients get the file. */
+  forModel?: boolean;
   signal?: AbortSignal;
   onProgress?(share: number): void;
 }
@@ -202,14 +204,14 @@ export function createChat(options: ClientOptions, id: string): Chat {
     readRequest: (seq) => call(options, `${path}/requests/${seq}`, { query: { private: true } }),
     export: (query) => call(options, `${path}/export`, { query }, readBlob),
     childOf,
-    async upload(body, { name = body.name, signal, onProgress } = {}) {
+    async upload(body, { name = body.name, forModel, signal, onProgress } = {}) {
       const send = options.fetch ?? (onProgress && fetchWithProgress((bytes) => onProgress(bytes / (body.size || 1))));
       onProgress?.(0);
       // A retry is harmless, because a copy that no message uses expires.
       const parts = { method: "POST", query: { name }, body, signal };
       const attachment = await call<Attachment>({ ...options, fetch: send }, `${path}/files`, parts);
       onProgress?.(1);
-      return attachment;
+      return forModel === undefined ? attachment : { ...attachment, forModel };
     },
     // Only the file's id is used, so that a forged address cannot send the credentials to another host.
     readFile: async ({ url }) =>

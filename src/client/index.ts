@@ -10,6 +10,7 @@ export type {
   ListedConversation,
   Message,
   QueuedMessage,
+  Removal,
   Retry,
 } from "../kernel/log/messages.ts";
 export type { EventPage } from "../kernel/log/pages.ts";

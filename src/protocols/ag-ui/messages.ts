@@ -128,11 +128,16 @@ function agUiMessagesOf(conversation: ConversationPort, message: Message, show: 
 
 function contentOf(content: string, attachments: Attachment[]): string | object[] {
   if (attachments.length === 0) return content;
-  const media = attachments.map(({ mediaType: mimeType, url }) => {
+  const media = attachments.map(({ mediaType: mimeType, url, name, forModel }) => {
     const source = isInline(url)
       ? { type: "data", value: url.slice(url.indexOf(",") + 1) }
       : { type: "url", value: url };
-    return { type: /^(image|audio|video)\//.exec(mimeType)?.[1] ?? "document", source: { ...source, mimeType } };
+    const metadata = name !== undefined || forModel === false ? { filename: name, forModel } : undefined;
+    return {
+      type: /^(image|audio|video)\//.exec(mimeType)?.[1] ?? "document",
+      source: { ...source, mimeType },
+      metadata,
+    };
   });
   return content === "" ? media : [{ type: "text", text: content }, ...media];
 }

@@ -28,7 +28,7 @@ const Content = z.lazy(() => {
   const source = z.object({ type: z.enum(["data", "url"]), value: z.string(), mimeType: z.string().nullish() });
   const parts = z.discriminatedUnion("type", [
     z.object({ type: z.literal("text"), text: z.string() }),
-    z.object({ type: z.enum(["image", "audio", "video", "document"]), source }),
+    z.object({ type: z.enum(["image", "audio", "video", "document"]), source, metadata: z.unknown().optional() }),
   ]);
   const error = "expected a string, or parts of text and of media with a `data` or `url` source";
   return z.union([z.string(), z.array(parts)], { error });
@@ -116,7 +116,9 @@ function postedPayload(content: z.infer<typeof Content>): { content: string; att
     const { type, value, mimeType } = part.source;
     // Only a URL may lack a media type, and a provider needs to know only the general kind of a file that it fetches.
     const mediaType = mimeType ?? (part.type === "document" ? "application/pdf" : `${part.type}/unknown`);
-    return [{ mediaType, url: type === "url" ? value : `data:${mediaType};base64,${value}` }];
+    const { filename, forModel } = isRecord(part.metadata) ? part.metadata : {};
+    const name = typeof filename === "string" && filename !== "" ? filename : undefined;
+    return [{ mediaType, name, forModel, url: type === "url" ? value : `data:${mediaType};base64,${value}` }];
   });
   return { content: content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n"), attachments };
 }

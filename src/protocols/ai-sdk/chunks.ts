@@ -15,6 +15,9 @@ export const DONE = "data: [DONE]\n\n";
 
 export type UiPart = { type: string; [field: string]: unknown };
 
+/** What the protocol has no field for. A file chunk cannot have a `filename`. */
+type FileMetadata = { turnlog: { filename?: string; forModel?: boolean } };
+
 export type Chunk =
   | { type: "start"; messageId?: string; messageMetadata?: object }
   | { type: "start-step" | "finish-step" | "reset-step" | "abort" }
@@ -30,7 +33,7 @@ export type Chunk =
       | { type: "tool-output-denied" }
     ))
   | { type: "tool-approval-response"; approvalId: string; approved: boolean; reason?: string }
-  | { type: "file"; mediaType: string; url: string }
+  | { type: "file"; mediaType: string; url: string; providerMetadata?: FileMetadata }
   | { type: "source-url"; sourceId: string; url: string; title?: string }
   | { type: "source-document"; sourceId: string; mediaType: string; title: string }
   | { type: "steering-message"; id: string; parts: UiPart[] }
@@ -54,7 +57,13 @@ export function messageIdOf({ id, turn = id, desc }: AgentEvent): string {
 
 export function userParts(payload: Payload, show: ShowFiles): UiPart[] {
   const { content } = payload;
-  const files = show(payload).map(({ mediaType, name, url }) => ({ type: "file", mediaType, filename: name, url }));
+  const files = show(payload).map(({ mediaType, name, url, forModel }) => ({
+    type: "file",
+    mediaType,
+    filename: name,
+    url,
+    providerMetadata: forModel === false ? { turnlog: { forModel } } : undefined,
+  }));
   return content === "" ? files : [...files, { type: "text", text: content }];
 }
 
@@ -90,7 +99,12 @@ export function outputChunk(toolCallId: string, { result = null, error }: { resu
 }
 
 export function fileChunks(holder: Attached, show: ShowFiles): Chunk[] {
-  return show(holder).map(({ mediaType, url }) => ({ type: "file", mediaType, url }));
+  return show(holder).map(({ mediaType, url, name, forModel }) => ({
+    type: "file",
+    mediaType,
+    url,
+    providerMetadata: name !== undefined || forModel === false ? { turnlog: { filename: name, forModel } } : undefined,
+  }));
 }
 
 export function sourceChunk({ url, title, id }: Source): Chunk {

@@ -95,8 +95,20 @@ function userMessageOf({ id, parts, metadata }: PostedMessage, limits: HttpLimit
     throw new TurnlogError("invalid_request", "parts: the `text` of a text part must be a string.");
   const attachments = parts
     .filter(({ type }) => type === "file")
-    .map(({ mediaType, filename, url }) => ({ mediaType, name: filename ?? undefined, url }));
+    .map((part) => ({
+      mediaType: part.mediaType,
+      name: part.filename ?? undefined,
+      url: part.url,
+      forModel: forModelOf(part),
+    }));
   return { ...parseInput(MessageInput, { id, content: texts.join("\n"), attachments, meta: metadata }, limits), id };
+}
+
+/** A file part has no field of its own for `forModel`. The value is validated with the rest of the attachment. */
+function forModelOf({ providerMetadata }: Record<string, unknown>): unknown {
+  return isRecord(providerMetadata) && isRecord(providerMetadata.turnlog)
+    ? providerMetadata.turnlog.forModel
+    : undefined;
 }
 
 /**
@@ -112,7 +124,7 @@ function answersOf({ parts }: PostedMessage, limits: HttpLimits): Answer[] {
     const toolCallId = checkId("toolCallId", part.toolCallId, limits.maxIdChars);
     assertWhole(given, limits);
     const answer = parseInput(AnswerInput, given, limits);
-    const attachments: Attachment[] = [];
+    const attachments: PostedFile[] = [];
     const result = answer.result && withoutFiles(answer.result, attachments);
     return [
       { ...(attachments.length > 0 ? parseInput(AnswerInput, { result, attachments }, limits) : answer), toolCallId },
@@ -128,12 +140,14 @@ function answerOf({ state, approval, providerExecuted, output, errorText }: Post
   return state === "output-available" ? { result: output ?? null } : undefined;
 }
 
+type PostedFile = Omit<Attachment, "forModel"> & { forModel?: unknown };
+
 const MEDIA_URL = /^data:((?:image|audio|video)\/[\w.+-]+|application\/pdf);base64,/i;
 /** A file part of a message, and the AI SDK's and MCP's parts of a tool's result. */
 const FILE_PART = /^(?:file|image|audio|media|(?:file|image)-(?:data|url))$/;
 
 /** Moves the files in a client-side tool's output into `found`, and leaves a note in place of each. */
-function withoutFiles(value: Json, found: Attachment[]): Json {
+function withoutFiles(value: Json, found: PostedFile[]): Json {
   const file = fileOf(value);
   if (file) return `[file ${found.push(file)} (${file.mediaType}), attached]`;
   if (typeof value !== "object" || value === null) return value;
@@ -141,7 +155,7 @@ function withoutFiles(value: Json, found: Attachment[]): Json {
   return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, withoutFiles(item, found)]));
 }
 
-function fileOf(value: unknown): Attachment | undefined {
+function fileOf(value: unknown): PostedFile | undefined {
   if (typeof value === "string") {
     const mediaType = MEDIA_URL.exec(value)?.[1];
     return mediaType === undefined ? undefined : { mediaType, url: value };
@@ -149,10 +163,8 @@ function fileOf(value: unknown): Attachment | undefined {
   if (!isRecord(value) || typeof value.type !== "string" || !FILE_PART.test(value.type)) return undefined;
   const { mimeType, mediaType = mimeType, data, url = data, filename } = value;
   if (typeof mediaType !== "string" || typeof url !== "string") return undefined;
-  const name = typeof filename === "string" ? filename : undefined;
-  if (/^(?:data:|\/(?:.*\/)?chat\/[^/]+\/files\/)/.test(url)) return { mediaType, name, url };
+  const file = { mediaType, name: typeof filename === "string" ? filename : undefined, forModel: forModelOf(value) };
+  if (/^(?:data:|\/(?:.*\/)?chat\/[^/]+\/files\/)/.test(url)) return { ...file, url };
   // Any other address stays in the result as text, because it may be one that only the browser can open.
-  return url === data && /^[\w+/=\s]+$/.test(url)
-    ? { mediaType, name, url: `data:${mediaType};base64,${url}` }
-    : undefined;
+  return url === data && /^[\w+/=\s]+$/.test(url) ? { ...file, url: `data:${mediaType};base64,${url}` } : undefined;
 }
