@@ -1,11 +1,12 @@
 // A message's files and sources. Nothing is fetched from another origin.
 import type { VNode } from "preact";
-import { useEffect } from "preact/hooks";
+import { useContext, useEffect } from "preact/hooks";
 import { type Attachment, type Chat, createFileUrl, type Source } from "turnlog/client";
 import { ExternalLink, Icon, Problem } from "../controls.tsx";
 import { download } from "../document.ts";
 import { formatFile } from "../format.ts";
 import { useAttempt, useLoaded } from "../hooks.ts";
+import { describeOmission, Omissions } from "./omissions.ts";
 
 /** The types that every browser can draw. */
 const IMAGE = /^image\/(png|jpeg|gif|webp|avif|svg\+xml)\b/;
@@ -13,17 +14,31 @@ const WEB = /^https?:\/\//i;
 
 type Props = { chat: Chat; file: Attachment };
 
-export function Files({ chat, files }: { chat: Chat; files: Attachment[] | undefined }): VNode | null {
+export function Files({
+  chat,
+  message,
+}: {
+  chat: Chat;
+  message: { id: string; attachments?: Attachment[] };
+}): VNode | null {
+  const files = message.attachments;
   if (!files?.length) return null;
   return (
     <ul class="files">
       {files.map((file, index) => (
         <li key={`${index} ${file.url}`}>
           <OneFile chat={chat} file={file} />
+          <FileNote file={file} messageId={message.id} index={index} />
         </li>
       ))}
     </ul>
   );
+}
+
+function FileNote({ file, messageId, index }: { file: Attachment; messageId: string; index: number }): VNode | null {
+  const omission = describeOmission(useContext(Omissions), messageId, index);
+  if (file.forModel === false) return <p class="file-note">Not sent to the model</p>;
+  return omission ? <p class="file-note omitted">{omission}</p> : null;
 }
 
 function OneFile({ chat, file }: Props): VNode {

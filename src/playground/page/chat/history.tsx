@@ -5,6 +5,7 @@ import { type Ending, type HistoryEntry, historyOf, type Message, type View } fr
 import { Icon, IconButton, Problem } from "../controls.tsx";
 import { Files, Sources } from "./files.tsx";
 import { Markdown } from "./markdown.tsx";
+import { Omissions, useOmissions } from "./omissions.ts";
 import type { Scope } from "./scope.tsx";
 import { ToolCard } from "./tool-card.tsx";
 import { UserRow } from "./user-row.tsx";
@@ -28,26 +29,29 @@ export const History = memo(({ messages, endings, canRetry, scope }: Props) => {
   const last = entries.at(-1);
   const hasAuthors = new Set(messages.flatMap((message) => (message.role === "user" && message.author) || [])).size > 1;
   const retry = canRetry ? () => scope.attempt(scope.chat.retry()) : undefined;
+  const omissions = useOmissions(scope.chat, messages);
   return (
-    <div class="history" role="log" aria-label="Messages">
-      {[...Map.groupBy(entries, ({ seq }) => Math.floor(seq / EVENTS_PER_SHEET))].map(([key, sheet]) => (
-        <div key={key} class="sheet">
-          {sheet.map((entry) =>
-            entry.role === "ending" ? (
-              <EndingRow
-                key={entry.seq}
-                ending={entry}
-                isLast={entry === last}
-                onRetry={entry === last ? retry : undefined}
-              />
-            ) : (
-              <Row key={entry.seq} entry={entry} scope={scope} hasAuthors={hasAuthors} />
-            ),
-          )}
-        </div>
-      ))}
-      {retry && last?.role !== "ending" && <Note text="The answer is not finished." onRetry={retry} />}
-    </div>
+    <Omissions.Provider value={omissions}>
+      <div class="history" role="log" aria-label="Messages">
+        {[...Map.groupBy(entries, ({ seq }) => Math.floor(seq / EVENTS_PER_SHEET))].map(([key, sheet]) => (
+          <div key={key} class="sheet">
+            {sheet.map((entry) =>
+              entry.role === "ending" ? (
+                <EndingRow
+                  key={entry.seq}
+                  ending={entry}
+                  isLast={entry === last}
+                  onRetry={entry === last ? retry : undefined}
+                />
+              ) : (
+                <Row key={entry.seq} entry={entry} scope={scope} hasAuthors={hasAuthors} />
+              ),
+            )}
+          </div>
+        ))}
+        {retry && last?.role !== "ending" && <Note text="The answer is not finished." onRetry={retry} />}
+      </div>
+    </Omissions.Provider>
   );
 });
 
@@ -60,7 +64,7 @@ const Row = memo(({ entry, scope, hasAuthors }: RowProps): VNode => {
     case "assistant":
       return <ReplyRow message={entry} scope={scope} />;
     case "tool": {
-      const { toolCall, error, result, attachments } = entry;
+      const { toolCall, error, result } = entry;
       // A background call's result only says that it has begun. Its outcome comes later, as a `job`.
       const isReceipt = JSON.stringify(result) === '{"background":true}';
       const outcome = isReceipt ? "Started in the background" : (error ?? result);
@@ -71,7 +75,7 @@ const Row = memo(({ entry, scope, hasAuthors }: RowProps): VNode => {
           outcome={outcome}
           scope={isReceipt ? undefined : scope}
         >
-          <Files chat={scope.chat} files={attachments} />
+          <Files chat={scope.chat} message={entry} />
         </ToolCard>
       );
     }
@@ -81,7 +85,7 @@ const Row = memo(({ entry, scope, hasAuthors }: RowProps): VNode => {
       const call = { id: entry.job?.toolCallId ?? "", name: entry.job?.name ?? "", arguments: "" };
       return (
         <ToolCard call={call} state={outcome.startsWith("Error: ") ? "failed" : "done"} outcome={outcome} scope={scope}>
-          <Files chat={scope.chat} files={entry.attachments} />
+          <Files chat={scope.chat} message={entry} />
         </ToolCard>
       );
     }

@@ -7,7 +7,7 @@ import type { Scope } from "./scope.tsx";
 
 interface BubbleProps {
   chat: Chat;
-  message: { content: string; attachments?: Attachment[] };
+  message: { id: string; content: string; attachments?: Attachment[] };
   isQueued?: boolean;
   /** The buttons and tags beside the text. */
   children: ComponentChildren;
@@ -16,7 +16,7 @@ interface BubbleProps {
 export function Bubble({ chat, message, isQueued, children }: BubbleProps): VNode {
   return (
     <article class={isQueued ? "user queued" : "user"}>
-      <Files chat={chat} files={message.attachments} />
+      <Files chat={chat} message={message} />
       {children}
       {message.content && <p>{message.content}</p>}
     </article>
