@@ -1,4 +1,5 @@
 import { Agent, type Context, readBack, summarizeWith } from "turnlog";
+import { images } from "turnlog/worker";
 import type { Env } from "./env.ts";
 import { hasProvider, modelOf } from "./model.ts";
 import { timerTool } from "./timer.ts";
@@ -28,5 +29,7 @@ export function createAgent(env: Env, agent: string | undefined): Agent {
     tools: [...tools, timerTool(env.TIMER)],
     stores: [notes],
     summarize: hasProvider(env) ? summarizeWith(model) : undefined,
-  }).use(readBack());
+  })
+    .use(readBack())
+    .use(images(env.IMAGES));
 }

@@ -10,6 +10,8 @@ export interface Env extends ModelEnv {
   LIMITER: RateLimit;
   /** Without this bucket, files are kept in each conversation's SQLite database. */
   FILES?: R2Bucket;
+  /** Without this binding, the model gets each image as it was sent, and cannot read HEIC. */
+  IMAGES?: ImagesBinding;
   API_TOKEN?: string;
   /** A comma-separated list of the origins whose pages may call the API. */
   ALLOWED_ORIGINS?: string;

@@ -14,4 +14,5 @@ export { createApp } from "./app.ts";
 export type { AppContext, Auth, Authenticated } from "./auth.ts";
 export { type JwtAuthOptions, jwtAuth, tokenAuth } from "./auth.ts";
 export type { Authorize } from "./authorize.ts";
+export { type ImageResizer, images } from "./images/index.ts";
 export type { AppOptions } from "./middleware.ts";

@@ -8,8 +8,8 @@ export const AUTH = { authorization: "Bearer token", "x-user-id": "user" };
 /** The worker of the project's wrangler.toml. */
 export function startShipped(vars: Record<string, unknown>, miniflare?: Record<string, unknown>) {
   const options = configured("wrangler.toml", vars);
-  const { compatibility_flags: compatibilityFlags } = unstable_readConfig({ config: "wrangler.toml" });
-  return startWorker({ ...options, miniflare: { ...options.miniflare, compatibilityFlags, ...miniflare } });
+  const { compatibility_flags: compatibilityFlags, images } = unstable_readConfig({ config: "wrangler.toml" });
+  return startWorker({ ...options, miniflare: { ...options.miniflare, compatibilityFlags, images, ...miniflare } });
 }
 
 /** The same, for the length of one test. */
