@@ -34,7 +34,7 @@ export class Registration {
   /** Registers now, for a caller that is about to append more than one commit can hold. */
   async registerEarly(firstMessage = ""): Promise<void> {
     this.#log.life.check();
-    if (!this.#hasMessage) await this.#host.register?.(firstMessage);
+    if (!this.#isListed || (!this.#hasMessage && firstMessage !== "")) await this.#host.register?.(firstMessage);
     this.#isListed = true;
     this.#hasMessage = this.#log.state.hasMessage;
   }

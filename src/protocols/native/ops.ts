@@ -49,12 +49,11 @@ export type NativeRoute = Route<NativeOp, NativeSchema | "Value" | "Cancelled">;
 export const LAST_EVENT_ID: Parameter = parameter("Last-Event-ID", "As `after`, which it overrides.", { in: "header" });
 export const FRAME = "an AgentEvent, with its cursor as `id`";
 
-/** Checks the request's body against a command's schema, and gives it its ids. `params` are fields from the path. */
+/** Checks the request's body against a command's schema. `params` are fields from the path. */
 export function bodyOf<Name extends CommandName>(request: NativeRequest, name: Name, params?: object): Input<Name> {
-  const { schema, withIds } = commandNamed(name);
+  const { schema } = commandNamed(name);
   if (!schema) throw new Error(`The command "${name}" takes no body.`);
-  const input = request.body(schema, params);
-  return withIds?.(input) ?? input;
+  return request.body(schema, params);
 }
 
 /** What the command's definition asks of a request before the command may be sent. It throws if that takes an admin. */
@@ -80,6 +79,8 @@ export function command<Name extends CommandName>(
   name: Name,
   input: Input<Name> = bodyOf(request, name),
 ): Action {
-  const run = (): Promise<Response> => request.remote().fetch({ op: "command", verb: name, input, user: request.user });
+  const sent = commandNamed(name).withIds?.(input) ?? input;
+  const run = (): Promise<Response> =>
+    request.remote().fetch({ op: "command", verb: name, input: sent, user: request.user });
   return { ...checksOf(request, name, input), run };
 }

@@ -108,7 +108,7 @@ function turn<V extends TurnVerb>(
   const op: NativeOp = {
     op: "turn",
     verb,
-    input,
+    input: withId(input),
     user,
     reply,
     ...streamOptions,
