@@ -1,6 +1,8 @@
 // What the kernel needs in order to carry attachments. `features/files` implements it.
 
 import { Lifetime } from "../common/lifetime.ts";
+import type { FileFacts } from "./definition/converter.ts";
+import type { Desc } from "./events/schema.ts";
 import type { Attachment, NewFile, User } from "./events/values.ts";
 
 export interface MoveOptions {
@@ -16,6 +18,19 @@ export interface MoveOptions {
 export interface Files {
   /** Stores a file, which expires unless a message or a result comes to name it. */
   add(file: NewFile, user: User): Promise<Attachment>;
+  /** Like `add`, but returns the earlier file if `user` has uploaded the same bytes under the same name. */
+  upload(file: NewFile, user: User): Promise<Attachment>;
+  /** Stores a file that is made from the file `originalId`. It expires unless a `FileConverted` comes to name it. */
+  addConversion(
+    originalId: string,
+    mediaType: string,
+    chunks: AsyncIterable<Uint8Array>,
+    user: User,
+  ): Promise<NonNullable<Desc<"FileConverted">["result"]>>;
+  /** What is known of a stored file without reading it. */
+  describe(url: string): (FileFacts & { locked?: boolean }) | undefined;
+  /** The `url` of a stored file's conversion, if one of the agent's converters has made one. */
+  conversionOf(url: string): string | undefined;
   /** Returns the attachments as hooks are to see them, with their true type and size. It throws if `user` may not use one. */
   check(attachments: Attachment[], user: User): Attachment[];
   /** Returns the attachments with every `data:` URL moved to a stored file. */

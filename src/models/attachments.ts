@@ -13,6 +13,19 @@ import {
 const TEXTUAL = /^text\/|^application\/(?:json|xml|yaml|x-yaml|x-ndjson|javascript)\b|\+(?:json|xml)\b/i;
 const CHARSET = /;\s*charset\s*=\s*"?([^\s";,]+)/i;
 
+/** The images and documents that all the large providers read. */
+export const COMMON_FILE_TYPES = ["image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf"];
+const DEFAULT_FILE_TYPES = [...COMMON_FILE_TYPES, "audio/*", "video/*"];
+
+/** Whether a model's `fileTypes` include `mediaType`. */
+export function takesType(
+  { fileTypes = DEFAULT_FILE_TYPES }: { fileTypes?: readonly string[] },
+  mediaType: string,
+): boolean {
+  const type = bareType(mediaType).toLowerCase();
+  return fileTypes.some((listed) => [type, type.replace(/\/.*/, "/*"), "*/*"].includes(listed.toLowerCase()));
+}
+
 /** One part of a message that has files, in a form that is independent of any API. */
 export type InputPart =
   | { kind: "text"; text: string }

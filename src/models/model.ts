@@ -131,14 +131,20 @@ export interface Traits extends Timeouts {
    * whose chat template writes the opening tag itself, and `ignored` to leave the tags in the text.
    */
   thinkTag?: "implied" | "ignored";
+  /**
+   * The media types that the model reads besides text, such as `["image/*", "application/pdf"]`. A stored file of any
+   * other type is converted or named, and is not sent. Default: JPEG, PNG, GIF, WebP, PDF, audio and video.
+   */
+  fileTypes?: readonly string[];
   /** Dollars per million tokens. They are used to compute `usage.cost` if the provider does not report it. */
   prices?: { input: number; output: number; cachedInput?: number; cacheWrite?: number };
 }
 
 /** Copies only the `Traits` fields, which leaves out options such as the API key. */
-export function traitsOf(source: Traits): Traits {
+export function traitsOf(source: Traits & { attachments?: boolean }): Traits {
   const { settings, retry, thinkTag, prices, firstTokenTimeoutMs, nextTokenTimeoutMs } = source;
-  return { settings, retry, thinkTag, prices, firstTokenTimeoutMs, nextTokenTimeoutMs };
+  const fileTypes = source.attachments === false ? [] : source.fileTypes;
+  return { settings, retry, thinkTag, fileTypes, prices, firstTokenTimeoutMs, nextTokenTimeoutMs };
 }
 
 /**

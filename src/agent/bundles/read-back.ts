@@ -1,9 +1,9 @@
 import * as z from "zod";
 import { cutToChars, cutWithMark, everyMatchOf } from "../../common/text.ts";
-import { type Context, opener } from "../../kernel/definition/context.ts";
+import type { Context } from "../../kernel/definition/context.ts";
 import { type Tool, ToolError, tool } from "../../kernel/definition/tool.ts";
 import { type Attachment, attachmentsOf, isStored } from "../../kernel/events/values.ts";
-import { readText } from "../../models/files.ts";
+import { isImage, isText, textOfBytes } from "../../models/attachments.ts";
 import type { Bundle } from "../agent.ts";
 
 const MAX_READ_CHARS = 20_000;
@@ -31,11 +31,18 @@ function* itemsOf(context: Context, fromSeq?: number): Generator<Item> {
     if (message.role === "tool")
       yield { id: `${seq}`, title: `result of ${message.name}`, text: async () => message.content };
     for (const [index, file] of attachmentsOf(message).entries()) {
-      const text = (): Promise<string | undefined> => readText(file, opener(context));
-      if (isStored(file))
+      const text = (): Promise<string | undefined> => textOf(context, file);
+      if (isStored(file) && file.forModel !== false)
         yield { id: `${seq}.${index + 1}`, title: `file ${JSON.stringify(file.name ?? file.mediaType)}`, file, text };
     }
   }
+}
+
+/** The whole text of a text file or of a converted document. */
+async function textOf(context: Context, file: Attachment): Promise<string | undefined> {
+  if (isImage(file) && !isText(file)) return undefined;
+  const blob = await context.readFile(file, { converted: true });
+  return isText({ ...file, mediaType: blob.type }) ? textOfBytes(blob.type, await blob.bytes()) : undefined;
 }
 
 const maxResultChars = ({ budget }: Context): number =>

@@ -3,6 +3,7 @@
 import { type ErrorCode, TurnlogError } from "../../common/error.ts";
 import { type Attachment, isInline, type NewFile } from "../../kernel/events/values.ts";
 import { decoderFor, fromDataURL, isText } from "../../models/attachments.ts";
+import { type Detected, FileEnds } from "./signature.ts";
 
 const MEDIA = /^(?:image\/(?!svg)|audio\/|video\/(?!mp2t|vnd\.dlna)|application\/pdf)/i;
 const TEXT_NAME = /\.(?:csv|tsv|txt|md)$/i;
@@ -45,7 +46,7 @@ export function chunksOf(file: NewFile): {
 }
 
 /**
- * Settles a file's type from its bytes. Browsers call a text file anything from `""` to a spreadsheet or a script, so
+ * Settles a file's type from its bytes. A signature decides first. Browsers call a text file anything from `""` to a spreadsheet or a script, so
  * whatever decodes is text. What claims to be text and does not decode is refused.
  */
 export class FileKind {
@@ -53,6 +54,8 @@ export class FileKind {
   #decoder: TextDecoder | undefined;
   #head = new Uint8Array();
   #isText: boolean;
+  #hasNul = false;
+  readonly #ends = new FileEnds();
 
   static isMedia({ mediaType }: Pick<NewFile, "mediaType">): boolean {
     return MEDIA.test(mediaType);
@@ -70,6 +73,7 @@ export class FileKind {
   }
 
   read(chunk: Uint8Array, stream = true): void {
+    this.#ends.read(chunk);
     if (!this.#isText) return;
     const bytes = this.#head.length > 0 ? new Uint8Array([...this.#head, ...chunk]) : chunk;
     this.#head = new Uint8Array();
@@ -79,20 +83,37 @@ export class FileKind {
     }
     try {
       this.#decoder ??= decoderFor(this.#file.mediaType, bytes);
-      for (let at = 0; this.#isText && at <= bytes.length; at += DECODED_AT_ONCE)
-        this.#isText = !this.#decoder.decode(bytes.subarray(at, at + DECODED_AT_ONCE), { stream }).includes("\0");
+      for (let at = 0; this.#isText && at <= bytes.length; at += DECODED_AT_ONCE) {
+        this.#hasNul = this.#decoder.decode(bytes.subarray(at, at + DECODED_AT_ONCE), { stream }).includes("\0");
+        this.#isText = !this.#hasNul;
+      }
     } catch {
       this.#isText = false;
     }
   }
 
-  end(): string {
+  end(): Detected {
     this.read(new Uint8Array(), false);
+    const detected = this.#ends.detect(this.#file.mediaType);
+    // A text can begin with a signature's letters. A PDF is the only one of these formats that can decode as text.
+    if (!detected || (this.#isText && detected.mediaType !== "application/pdf"))
+      return { mediaType: this.#statedType() };
+    this.#isText = false;
+    return detected;
+  }
+
+  #statedType(): string {
     const file = this.#file;
     const isTyped = isText({ ...file, url: "" });
     if (this.#isText) return isTyped ? file.mediaType : `text/plain${/;.*/.exec(file.mediaType)?.[0] ?? ""}`;
     if (!isTyped && (FileKind.isMedia(file) || !TEXT_NAME.test(file.name ?? "")))
       return file.mediaType || "application/octet-stream";
+    if (this.#hasNul)
+      throw refusal(
+        "invalid_request",
+        file,
+        "is not text, because it has a NUL character. If it is UTF-16, name that charset in its media type",
+      );
     throw refusal(
       "invalid_request",
       file,

@@ -8,13 +8,15 @@ import { type Attachment, fileIdOf, isInline, isRemote, type NewFile, type User 
 import type { Files, MoveOptions } from "../../kernel/files.ts";
 import type { FileStore } from "../../kernel/host.ts";
 import { inlineFile } from "../../kernel/log/format.ts";
-import { fileKey } from "../../kernel/log/journal.ts";
+import { conversionKey, fileKey, uploadKey } from "../../kernel/log/journal.ts";
 import type { Log } from "../../kernel/log/log.ts";
 import { descAt } from "../../kernel/log/read.ts";
 import type { Delivery } from "../../kernel/log/state.ts";
 import type { Runtime } from "../../kernel/runtime.ts";
 import { fromDataURL, withCharset } from "../../models/attachments.ts";
+import { FileError } from "../../models/files.ts";
 import { chunksOf, decoded, FileKind, inlineBlob, refusal } from "./file-kind.ts";
+import { haveSameBytes } from "./same-bytes.ts";
 
 declare module "../../kernel/log/state.ts" {
   interface State {
@@ -31,6 +33,8 @@ const ARRIVING_FILE_MS = 60 * 60 * 1_000;
 
 /** `inline` is set for a file that format 1 stored inside an event. */
 type Found = Omit<Desc<"FileStored">, "type"> & { inline?: Attachment };
+
+type Written = Pick<NewFile, "name" | "forModel"> & ReturnType<typeof chunksOf> & { originalId?: string };
 
 export class ConversationFiles implements Files {
   readonly #runtime: Runtime;
@@ -53,13 +57,60 @@ export class ConversationFiles implements Files {
         "rate_limited",
         `${MAX_UNUSED_FILES} files wait for a message to use them (MAX_UNUSED_FILES).`,
       );
-    return this.#write(file, user, UNUSED_FILE_MS);
+    return this.#write({ ...file, ...chunksOf(file) }, user, UNUSED_FILE_MS);
   }
 
-  async #write(file: NewFile, user: User, keepMs: number): Promise<Attachment> {
+  /** Uploads are found by their size and then compared, because a stored digest would outlive a redaction. */
+  async upload(file: NewFile, user: User): Promise<Attachment> {
     const log = this.#log;
-    const { name } = file;
-    const { mediaType, chunks, size: stated } = chunksOf(file);
+    const added = await this.add(file, user);
+    const fileId = fileIdOf(added);
+    for (let index = 0; ; index++) {
+      const key = uploadKey(added.size ?? 0, index);
+      const earlierId = descAt(log, log.find(key), "FileExpires")?.fileId;
+      if (earlierId === undefined) {
+        log.append([{ desc: { type: "FileExpires", fileId, at: Date.now() + UNUSED_FILE_MS }, key }]);
+        return added;
+      }
+      const earlier = { ...added, url: log.filesPath + earlierId };
+      const isCandidate = (): boolean => {
+        const stored = this.#find(earlier.url);
+        const isLike = stored?.by === user.id && stored.name === added.name && stored.mediaType === added.mediaType;
+        return isLike && !this.#isExpiring(earlierId);
+      };
+      const isSame = isCandidate() && (await haveSameBytes(added, earlier, this).catch(falseIfUnreadable));
+      // The earlier file may have been redacted while it was being compared.
+      if (!isSame || !isCandidate()) continue;
+      this.#deleteIfUnused(fileId);
+      if (this.#unused(earlierId)) this.#expire(earlierId, Date.now() + UNUSED_FILE_MS);
+      return earlier;
+    }
+  }
+
+  addConversion: Files["addConversion"] = async (originalId, mediaType, chunks, user) => {
+    const stored = await this.#write({ mediaType, chunks, originalId }, user, ARRIVING_FILE_MS);
+    return { fileId: fileIdOf(stored), mediaType: stored.mediaType, size: stored.size };
+  };
+
+  describe(url: string): ReturnType<Files["describe"]> {
+    const stored = this.#find(url);
+    if (!stored) return undefined;
+    const { mediaType, name, size, width, height, locked } = stored;
+    return { mediaType, name, size, width, height, locked };
+  }
+
+  conversionOf(url: string): string | undefined {
+    const log = this.#log;
+    for (const name of this.#runtime.agent.converters.keys()) {
+      const result = descAt(log, log.find(conversionKey(fileIdOf({ url }), name)), "FileConverted")?.result;
+      if (result) return log.filesPath + result.fileId;
+    }
+    return undefined;
+  }
+
+  async #write(file: Written, user: User, keepMs: number): Promise<Attachment & { size: number }> {
+    const log = this.#log;
+    const { name, mediaType, chunks, size: stated, originalId } = file;
     if (stated !== undefined) this.#assertRoom(file, stated, stated);
     const fileId = crypto.randomUUID();
     // The expiry is stored first, so that whatever a crash leaves of the file is deleted too.
@@ -80,9 +131,11 @@ export class ConversationFiles implements Files {
     try {
       await this.#store.write(fileId, counted(this), stated);
       if (size === 0) throw refusal("invalid_request", file, "is empty");
-      const stored = { mediaType: kind.end(), name, size };
-      log.append([{ type: "FileStored", fileId, ...stored, charset: kind.charset, by: user.id }]);
-      return { ...stored, url: log.filesPath + fileId };
+      const detected = kind.end();
+      log.append([
+        { type: "FileStored", fileId, ...detected, name, size, charset: kind.charset, originalId, by: user.id },
+      ]);
+      return { mediaType: detected.mediaType, name, size, url: log.filesPath + fileId, ...audienceOf(file) };
     } catch (error) {
       // An erasure may have missed the bytes that were still being written.
       if (log.life.ended) await this.#store.delete(fileId);
@@ -99,10 +152,10 @@ export class ConversationFiles implements Files {
       const stored = this.#find(given.url);
       const unused = stored && this.#unused(stored.fileId);
       if (!stored && isRemote(given.url)) return { ...given, size: undefined };
-      if (!stored || (unused && (stored.by !== user.id || unused.dueAt < Date.now() + EXPIRY_MARGIN_MS)))
+      if (!stored || stored.originalId || (unused && stored.by !== user.id) || this.#isExpiring(stored.fileId))
         throw refusal("not_found", given, "is not one of yours in this conversation, or has expired. Upload it again");
       const { fileId, mediaType, name, size } = stored;
-      return { mediaType, name: given.name ?? name, url: this.#log.filesPath + fileId, size };
+      return { mediaType, name: given.name ?? name, url: this.#log.filesPath + fileId, size, ...audienceOf(given) };
     });
   }
 
@@ -120,7 +173,7 @@ export class ConversationFiles implements Files {
   async #addInline(inline: Attachment, user: User, arrival: Lifetime | undefined): Promise<Attachment> {
     const file = { ...inline, data: inline.url };
     if (!arrival) return this.add(file, user);
-    const stored = await this.#write(file, user, ARRIVING_FILE_MS);
+    const stored = await this.#write({ ...file, ...chunksOf(file) }, user, ARRIVING_FILE_MS);
     arrival.onEnd(() => this.#deleteIfUnused(fileIdOf(stored)));
     return stored;
   }
@@ -172,6 +225,10 @@ export class ConversationFiles implements Files {
     return this.#log.state.outbox.find(({ id }) => id === fileKey(fileId));
   }
 
+  #isExpiring(fileId: string): boolean {
+    return (this.#unused(fileId)?.dueAt ?? Infinity) < Date.now() + EXPIRY_MARGIN_MS;
+  }
+
   #expire(fileId: string, at: number): void {
     this.#log.append([{ type: "FileExpires", fileId, at }]);
   }
@@ -192,5 +249,14 @@ function typed(file: Attachment): Attachment {
   const { bytes, mediaType } = decoded(file);
   const kind = new FileKind({ ...file, mediaType });
   kind.read(bytes);
-  return { ...file, mediaType: kind.end() };
+  return { ...file, mediaType: kind.end().mediaType };
+}
+
+function audienceOf({ forModel }: Pick<Attachment, "forModel">): Pick<Attachment, "forModel"> {
+  return forModel === false ? { forModel } : {};
+}
+
+function falseIfUnreadable(error: unknown): false {
+  if (error instanceof FileError) return false;
+  throw error;
 }

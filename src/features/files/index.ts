@@ -6,6 +6,7 @@ import type { Feature } from "../../kernel/feature.ts";
 import { markActive } from "../../kernel/log/fold.ts";
 import { fileKey } from "../../kernel/log/journal.ts";
 import { enqueueEffect, removeEffects, updateEffect } from "../../kernel/log/outbox.ts";
+import { prepareFiles } from "./prepare.ts";
 
 export const files: Feature = {
   reduce(state, event) {
@@ -25,6 +26,15 @@ export const files: Feature = {
         state.fileBytes = (state.fileBytes ?? 0) + desc.size;
         updateEffect(state, fileKey(desc.fileId), { bytes: desc.size });
         return;
+      case "FileConverted":
+        removeEffects(state, ({ id }) => id === (desc.result && fileKey(desc.result.fileId)));
+        return;
+      case "FilesPrepared": {
+        // The provider's last count does not cover the files that now stand in a message which it has counted.
+        const entry = state.window.entries.findLast(({ id }) => id === desc.id);
+        if (entry && state.lastReport && entry.seq <= state.lastReport.seq) state.lastReport = undefined;
+        return;
+      }
       case "DeliverySettled":
       case "Forked":
         for (const delivery of state.outbox) {
@@ -43,6 +53,8 @@ export const files: Feature = {
         ? { type: "FileExpires", fileId: delivery.fileId, at: Date.now() }
         : [],
     ),
+
+  aroundReply: prepareFiles,
 
   effects: {
     file: {

@@ -12,7 +12,7 @@ const uploadCommand: CommandDefinition<NewFile, Attachment> = {
     const { mediaType, name } = parsePart(FileInput, { mediaType: file.mediaType, name: file.name });
     // The limits on files are the agent's.
     await conversation.loadAgent();
-    return conversation.files.add({ ...file, mediaType, name }, user);
+    return conversation.files.upload({ ...file, mediaType, name }, user);
   },
 };
 

@@ -70,7 +70,12 @@ export const fork: Feature = {
       run({ log }, { afterSeq, seq, mark }) {
         if (mark !== log.state.mark) throw new TurnlogError("gone", "The conversation was erased.");
         const events = Array.from(pageAfter(withInlineFilesLeft(log), afterSeq, seq), privateView);
-        return { events, files: events.flatMap(({ desc }) => attachmentsOf(desc)).filter(isStored) };
+        const files = events.flatMap(({ desc }) =>
+          desc.type === "FileConverted" && desc.result
+            ? { mediaType: desc.result.mediaType, url: log.filesPath + desc.result.fileId }
+            : attachmentsOf(desc),
+        );
+        return { events, files: files.filter(isStored) };
       },
     },
     copy: { access: "internal", run: copyPage },

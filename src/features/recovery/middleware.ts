@@ -2,12 +2,11 @@
 // the provider's filter blocks. That item would fail every later turn, so this middleware finds it and leaves it out.
 // An omission is never final and never silent: later turns retry it, and each reply lists the items that it lacked.
 
-import type { Omission } from "../../kernel/events/schema.ts";
 import type { Phase } from "../../kernel/phase/phase.ts";
 import type { ReplyAttempt, ReplyMiddleware } from "../../kernel/turn/model-call.ts";
 import { type Model, ModelError } from "../../models/model.ts";
 import { mayRejectField } from "../../models/request.ts";
-import { asPruned, overflowingItems } from "./items.ts";
+import { overflowingItems } from "./items.ts";
 import { forgetPruned, retryEach, retryTogether } from "./retry.ts";
 import { continueSearch, guess, guessFields, startSearch } from "./search.ts";
 import { mayBeHistory, StepEndedByHook, Trials } from "./trials.ts";
@@ -73,20 +72,8 @@ async function answerAfterFailedSearch(trials: Trials, { code }: ModelError): Pr
 }
 
 async function askWithoutOmitted(trials: Trials): Promise<ModelError | undefined> {
-  const ownFiles = trials.ownFiles(trials.omissions.causes);
-  if (ownFiles.length > 0) failForFiles(trials.attempt, ownFiles);
   const outcome = await trials.ask(trials.omitted);
   return outcome instanceof ModelError ? outcome : undefined;
-}
-
-/** Fails the turn, because a reply that has not seen the files of the message being answered would mislead the user. */
-function failForFiles({ turn }: ReplyAttempt, files: Omission[]): void {
-  const isTooLarge = files.some(({ cause }) => cause === "request_too_large");
-  const names = files.map(({ name, index = 0 }) => (name === undefined ? `number ${index + 1}` : JSON.stringify(name)));
-  const message = `The model provider refused the file ${names.join(", ")}${isTooLarge ? " as too large" : ""}. The conversation goes on without it.`;
-  const error = { code: isTooLarge ? "request_too_large" : "provider_rejected", message };
-  turn.end({ reason: "failed", error, without: asPruned(files) });
-  turn.life.check();
 }
 
 /**

@@ -115,7 +115,7 @@ export async function continueSearch(trials: Trials, batchSizes: number[] = []):
     if (size !== undefined && (size === 0 || (failing > 0 && size >= failing))) continue;
     const count = Math.min(size ?? (failing >> 1 || suspects.length), suspects.length);
     const without = [...causes, ...suspects.slice(0, -count)];
-    const isLast = count === suspects.length && trials.ownFiles(causes).length === 0;
+    const isLast = count === suspects.length;
     const trial = (): Promise<Outcome> => (isLast ? trials.ask(without) : trials.probe(without));
     const outcome = await trials.untilConclusive(last.cause, trial);
     triedNeighbour = size === 1 && causes.length > 0;
@@ -131,7 +131,7 @@ export async function continueSearch(trials: Trials, batchSizes: number[] = []):
 async function answerWithoutFailing(trials: Trials): Promise<boolean> {
   const { causes, suspects, failing } = trials.omissions;
   const remaining = suspects.slice(-failing);
-  if (trials.ownFiles(causes).length > 0 || (await trials.ask([...causes, ...remaining])) !== "answered") return false;
+  if ((await trials.ask([...causes, ...remaining])) !== "answered") return false;
   trials.save({ suspects: remaining });
   return true;
 }

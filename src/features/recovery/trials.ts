@@ -156,7 +156,7 @@ export class Trials {
       this.#logRetry({ searching: omitted.length === without.length || undefined });
       try {
         const pruned = omitted.length > 0 ? asPruned(stillIn(this.window, omitted)) : [];
-        await this.#next({ ...this.attempt, model, without: pruned });
+        await this.#next({ ...this.attempt, model, without: [...pruned, ...(this.attempt.without ?? [])] });
         if (state.reply?.usage && state.reply.seq !== replyBefore) return "answered";
         throw new StepEndedByHook();
       } catch (error) {

@@ -21,6 +21,8 @@ export abstract class Plan {
   readonly rewrittenAtSeq: number;
   protected readonly log: Log;
   #readSeq = 0;
+  /** The id of each converted file, with the id of its original. */
+  readonly #originalIds = new Map<string, string>();
 
   constructor(log: Log, lateEdit?: Edit) {
     this.log = log;
@@ -37,9 +39,17 @@ export abstract class Plan {
     return this.firstSeq < Infinity;
   }
 
+  /** `fileIds`, and every file that was converted from one of them. */
+  get filesToDelete(): Set<string> {
+    const conversions = [...this.#originalIds].filter(([, originalId]) => this.fileIds.has(originalId));
+    return new Set([...this.fileIds, ...conversions.map(([fileId]) => fileId)]);
+  }
+
   /** Reads the events that the plan has not seen yet, with one commit in memory at a time. */
   async catchUp(): Promise<void> {
     for (const event of eventsAfter(withInlineFilesLeft(this.log), this.#readSeq)) {
+      const { desc } = event;
+      if (desc.type === "FileStored" && desc.originalId) this.#originalIds.set(desc.fileId, desc.originalId);
       const reading = this.read(event);
       if (reading) await reading;
       this.log.life.check();

@@ -88,8 +88,8 @@ function rewrite(conversation: Conversation, plan: Plan, by: string): Promise<vo
 }
 
 /** Each event takes over its file's key, which makes the file unreadable at once. The outbox then deletes the bytes. */
-function fileDeletionEvents(log: Log, { fileIds }: Plan): NewEvent[] {
-  return [...fileIds]
+function fileDeletionEvents(log: Log, { filesToDelete }: Plan): NewEvent[] {
+  return [...filesToDelete]
     .filter((fileId) => descAt(log, log.find(fileKey(fileId)), "FileStored"))
     .map((fileId) => ({ desc: { type: "FileExpires", fileId, at: Date.now() }, key: fileKey(fileId) }));
 }

@@ -73,7 +73,11 @@ export class TextPlan extends Plan {
 
   async #readFilesAndDigest(event: StoredEvent): Promise<void> {
     const { seq, desc } = event;
-    if (desc.type === "FileStored" && isText({ ...desc, url: "" })) await this.#readFile(desc.fileId, seq);
+    if (desc.type === "FileStored" && isText({ ...desc, url: "" })) {
+      await this.#readFile(desc.fileId, seq);
+      // The original holds the text too, in a form that cannot be searched.
+      if (desc.originalId && this.fileIds.has(desc.fileId)) this.fileIds.add(desc.originalId);
+    }
     for (const [index, file] of attachmentsOf(desc).entries()) {
       if (
         isInline(file.url) &&

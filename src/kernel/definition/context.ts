@@ -35,8 +35,19 @@ export interface Context {
   readonly budget: number;
   /** Iterates over the stored messages from `seq` backwards, with nothing truncated or pruned. They are read lazily. */
   history(seq?: number): Iterable<{ seq: number; message: ModelMessage }>;
-  /** Reads an attachment of this conversation. */
-  readFile(attachment: Pick<Attachment, "url">): Promise<Blob>;
+  /**
+   * Iterates over the files of the conversation's history, newest first, also those that have left the model's context.
+   * They are found lazily, so stop at the file that you need.
+   *
+   * @example
+   * const sheet = context.files().find(({ name }) => name?.endsWith(".csv"));
+   */
+  files(): IteratorObject<Attachment, void>;
+  /**
+   * Reads an attachment of this conversation. With `converted`, it reads the whole of what a bundle such as `documents`
+   * has made of the file, or the original if there is no conversion.
+   */
+  readFile(attachment: Pick<Attachment, "url">, options?: { converted?: boolean }): Promise<Blob>;
   /** Aborts when the turn is cancelled, fails or is ended by `stopSync`. In a tool, it also aborts at the `timeout`. */
   readonly signal: AbortSignal;
 
@@ -77,7 +88,10 @@ export interface CallContext extends Context {
 export interface ToolContext extends CallContext {
   /** Sends a `ToolProgress` event to the conversation's followers. The event is not stored. */
   progress(data: unknown): void;
-  /** Adds a file to the result, for the model to see and the client to show. You need not await the promise. */
+  /**
+   * Adds a file to the result, for the client to show and, unless `forModel` is false, for the model to see. You need
+   * not await the promise.
+   */
   attach(file: NewFile | Attachment): Promise<Attachment>;
   /** Adds a source to the `sources` of the turn's final reply. */
   addSource(source: Source): void;

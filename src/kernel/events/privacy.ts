@@ -56,6 +56,8 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   FactsSet: "all",
   FileExpires: "all",
   FileStored: "all",
+  FileConverted: "all",
+  FilesPrepared: "all",
   DeliveryAttempted: "all",
   DeliverySettled: "all",
   Watched: "all",

@@ -89,6 +89,19 @@ function buildSchemas() {
     reason: z.string().optional(),
   });
 
+  /** A stored file that was made from another, for a model to read. */
+  const Conversion = z.object({ fileId: z.string(), mediaType: z.string(), size: z.number() });
+
+  /** What the model gets in place of one attachment: the file `sent`, or else a line with the `reason`. */
+  const FileView = z.object({
+    index: z.number(),
+    /** The attachment's file. After a redaction has replaced that file, the view no longer applies. */
+    fileId: z.string(),
+    sent: Conversion.optional(),
+    cause: z.enum(["file_unreadable", "file_too_long"]).optional(),
+    reason: z.string().optional(),
+  });
+
   /** The first and the last `seq` of a run of messages. */
   const SeqRange = z.tuple([z.number(), z.number()]);
 
@@ -320,8 +333,23 @@ function buildSchemas() {
       name: z.string().optional(),
       size: z.number(),
       charset: z.string().optional(),
+      width: z.number().optional(),
+      height: z.number().optional(),
+      /** The file is an encrypted PDF. */
+      locked: z.boolean().optional(),
+      /** The file that this one was converted from. */
+      originalId: z.string().optional(),
       by: z.string(),
     }),
+    /** With neither `result` nor `reason`, the converter has found that the original will do. */
+    desc("FileConverted", {
+      fileId: z.string(),
+      variantId: z.string(),
+      result: Conversion.optional(),
+      reason: z.string().optional(),
+    }),
+    /** Replaces the views of the files of the message `id`. A file with no view is sent as it is. */
+    desc("FilesPrepared", { id: z.string(), files: z.array(FileView) }),
     desc("TurnSlept", {}),
     desc("ChildStarted", Lineage.shape),
     desc("ChildHeard", { toolCallId: z.string(), childSeq: z.number(), total: Usage }),
@@ -383,6 +411,7 @@ export type Stop = z.infer<Schemas["Stop"]>;
 /** Where a sub-agent's conversation belongs. */
 export type Lineage = z.infer<Schemas["Lineage"]>;
 export type Omission = z.infer<Schemas["Omission"]>;
+export type FileView = Desc<"FilesPrepared">["files"][number];
 export type Cause = z.infer<Schemas["Cause"]>;
 export type SeqRange = z.infer<Schemas["SeqRange"]>;
 export type FeatureConfig = z.infer<Schemas["FeatureConfig"]>;

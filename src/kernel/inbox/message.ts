@@ -4,6 +4,7 @@ import { isErrorCode, refusalOr, TurnlogError } from "../../common/error.ts";
 import { clone, type Json, toJson } from "../../common/json.ts";
 import type { Lifetime } from "../../common/lifetime.ts";
 import type { AgentLimits } from "../../common/limits.ts";
+import { isImage } from "../../models/attachments.ts";
 import type { UserMessage } from "../definition/context.ts";
 import { budgetOf } from "../definition/definition.ts";
 import { failure, Interrupt, interruptionOf, type TurnEnd } from "../ending.ts";
@@ -86,7 +87,9 @@ export async function checkMessage(
   const budget = budgetOf(await agent.model(phase));
   return refusalOr(async () => {
     const attachments = files.check(payload.attachments ?? [], phase.user);
-    const tokens = agent.tokensOf({ role: "user", content: payload.content, attachments });
+    // Any other file that does not fit is cut or named when the request is made.
+    const images = attachments.filter((file) => isImage(file) && file.forModel !== false);
+    const tokens = agent.tokensOf({ role: "user", content: payload.content, attachments: images });
     if (tokens > budget)
       throw new TurnlogError(
         "too_large",

@@ -2,8 +2,16 @@
 
 import { toJsonText } from "../../common/json.ts";
 import { asData, cutWithMark } from "../../common/text.ts";
-import type { Desc, EventDesc } from "../events/schema.ts";
-import { type Attachment, attachmentsOf, type ModelMessage, type Payload, payloadChars } from "../events/values.ts";
+import type { Desc, EventDesc, FileView } from "../events/schema.ts";
+import {
+  type Attachment,
+  attachmentsOf,
+  fileIdOf,
+  isStored,
+  type ModelMessage,
+  type Payload,
+  payloadChars,
+} from "../events/values.ts";
 
 const PRUNED_RESULT = "[This result was removed to save space.]";
 const REJECTED = "[This was removed, because the provider refused it.]";
@@ -31,6 +39,10 @@ export interface Entry {
   /** The text that the user sent, if it differs from the text that the model reads. */
   content?: string;
   meta?: Payload["meta"];
+  /** The attachments as they were sent, if the model gets something else for any of them. */
+  originals?: readonly Attachment[];
+  /** What the model gets in place of some of `originals`. */
+  views?: FileView[];
   /** The facts at the end of the message's text. */
   facts?: string;
   /** The message is the outcome of a background call, so it is pruned like a tool's result. */
@@ -80,6 +92,33 @@ export function withoutRefused(entry: Entry, { part, index, cause }: Desc<"Prune
     return { ...rewritten(entry, REJECTED, part ? files : []), isShortened, isRefused: true };
   const toolCalls = message.toolCalls.map((call) => ({ ...call, arguments: "{}" }));
   return { ...entry, message: { role: "assistant", content: REJECTED, toolCalls }, isRefused: true };
+}
+
+/**
+ * Returns the entry with its files as the model gets them. Every file keeps its index, by which omissions refer to it,
+ * so a line about a file is a small text file in that file's place.
+ */
+export function withViews(entry: Entry, given: FileView[] = []): Entry {
+  const { message, originals = attachmentsOf(message) } = entry;
+  const views = given.filter(({ index, fileId }) => {
+    const file = originals[index];
+    return file && isStored(file) && fileIdOf(file) === fileId;
+  });
+  const isPlain = views.length === 0 && !entry.originals && originals.every(({ forModel }) => forModel !== false);
+  if (isPlain || !("attachments" in message)) return entry;
+  const attachments = originals.map((file, index): Attachment => {
+    if (file.forModel === false) return lineAbout(file, "It is for tools and for the user, and is not shown here.");
+    const view = views.find((one) => one.index === index);
+    if (!view?.sent) return view ? lineAbout(file, `It is not readable here. ${view.reason}`) : file;
+    const { fileId, mediaType, size } = view.sent;
+    return { mediaType, name: file.name, url: file.url.slice(0, -view.fileId.length) + fileId, size };
+  });
+  return { ...entry, message: { ...message, attachments }, originals, views };
+}
+
+function lineAbout({ mediaType, name, size }: Attachment, why: string): Attachment {
+  const line = `[A file of the type ${mediaType}${size === undefined ? "" : `, ${size} bytes`}. ${why}]`;
+  return { mediaType: "text/plain", name, url: `data:text/plain,${encodeURIComponent(line.toWellFormed())}` };
 }
 
 /** Returns a user's or a tool's entry with another text and other files. */

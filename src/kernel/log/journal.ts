@@ -90,6 +90,10 @@ export const turnKey = (id: string): string => `t:${id}`;
 export const undoneKey = (id: string): string => `u:${id}`;
 /** A file's `FileStored` or, once it has expired, its deletion. */
 export const fileKey = (id: string): string => `f:${id}`;
+/** The outcome of one conversion of a file. */
+export const conversionKey = (fileId: string, variantId: string): string => `v:${fileId}:${variantId}`;
+/** An event that names one of the uploads of this size. `index` counts those uploads from 0. */
+export const uploadKey = (size: number, index: number): string => `s:${size}:${index}`;
 /** The event at which a call last waited for an answer. */
 export const callKey = (toolCallId: string): string => `c:${toolCallId}`;
 /** The event at which a call was suspended, or was cut short while its work may still report. */
@@ -122,6 +126,8 @@ export function keyOf({ id, desc }: StoredEvent): string | undefined {
       return childKey(desc.toolCallId);
     case "FileStored":
       return fileKey(desc.fileId);
+    case "FileConverted":
+      return conversionKey(desc.fileId, desc.variantId);
     case "DeliveryAttempted":
       // A file's only delivery is its deletion. From here on, its key no longer leads to it.
       return desc.id.startsWith(fileKey("")) ? desc.id : undefined;

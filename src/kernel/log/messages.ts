@@ -119,7 +119,7 @@ export function isDue(message: Pick<QueuedMessage, "kind" | "at" | "cron">, now:
   return startsTurn(message) && (message.at ?? 0) <= now;
 }
 
-/** Something that was left out of a request, because the provider refused it. */
+/** Something that was left out of a request, because the provider refused it or the model cannot read it. */
 export interface Removal {
   /** The message's id. It is empty for a `field`. */
   id: string;
@@ -144,7 +144,13 @@ export function removalReader(): (desc: EventDesc) => Removal[] {
     const key = ({ id, part, index, name }: Desc<"Pruned">): string => JSON.stringify([id, part, index, name]);
     const fresh = desc.type === "Pruned" ? parts : parts.filter((part) => !seen.has(key(part)));
     for (const part of fresh) seen.add(key(part));
-    return fresh.map(({ id, part = "text", name, cause = "provider_rejected" }) => ({ id, part, name, cause }));
+    return fresh.map(({ id, part = "text", name, cause = "provider_rejected", reason }) => ({
+      id,
+      part,
+      name,
+      cause,
+      ...(reason && { reason }),
+    }));
   };
 }
 

@@ -62,6 +62,7 @@ const CAUSES: Partial<Record<EventDesc["type"], Change["kind"]>> = {
   ToolRemoved: "tool",
   SystemPromptSet: "instructions",
   Pruned: "pruning",
+  FilesPrepared: "pruning",
   ContextPruned: "pruning",
   Rewound: "rewind",
 };

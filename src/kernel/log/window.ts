@@ -13,6 +13,7 @@ import {
   withoutFacts,
   withoutReasoning,
   withoutRefused,
+  withViews,
 } from "./entry.ts";
 import type { Commits } from "./journal.ts";
 import { visibleEventsBefore } from "./read.ts";
@@ -53,8 +54,8 @@ export function currentIndex(entries: readonly Entry[]): number {
 export function currentMessage({ entries }: Window): (Payload & { id: string }) | undefined {
   const entry = entries[currentIndex(entries)];
   if (entry?.message.role !== "user") return undefined;
-  const { id, message, content = message.content, meta } = entry;
-  return { id, content, attachments: message.attachments, meta };
+  const { id, message, content = message.content, meta, originals } = entry;
+  return { id, content, attachments: message.attachments && [...(originals ?? message.attachments)], meta };
 }
 
 /** The memory that an entry needs apart from its text, in characters. */
@@ -91,8 +92,10 @@ function prune(
   if (desc.rejected) window.counted = undefined;
 }
 
-/** Returns `window` with the parts in `without` left out. `window` itself is not changed. */
-export function windowWithout(window: Window, without: readonly Desc<"Pruned">[] = []): Window {
+/** Returns `window` with the `listed` parts left out. `window` itself is not changed. */
+export function windowWithout(window: Window, listed: readonly Desc<"Pruned">[] = []): Window {
+  // An item with a reason reports on a view, which the window has already.
+  const without = listed.filter(({ reason }) => reason === undefined);
   if (without.length === 0) return window;
   const sent = { ...window, entries: [...window.entries] };
   const indexes = new Map(window.entries.map(({ id }, index) => [id, index]));
@@ -188,6 +191,13 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       window.prunedAtSeq = seq;
       prune(window, desc);
       return;
+    case "FilesPrepared": {
+      const index = entries.findLastIndex((entry) => entry.id === desc.id);
+      const entry = entries[index];
+      if (entry) entries[index] = withViews(entry, desc.files);
+      window.counted = undefined;
+      return;
+    }
     case "Failed": {
       const index = currentIndex(entries);
       const entry = entries[index];
@@ -245,7 +255,7 @@ function byline(window: Window, seq: number, author: string | undefined): string
 }
 
 function insert(window: Window, entry: Entry, index = window.entries.length): void {
-  window.entries.splice(index, 0, entry);
+  window.entries.splice(index, 0, withViews(entry));
   window.chars += entry.chars;
 }
 

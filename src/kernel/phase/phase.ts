@@ -209,7 +209,20 @@ export class Phase {
           if (message) yield { seq, message };
         }
       },
-      readFile: (file) => runtime.files.read(file),
+      *files() {
+        const seen = new Set<string>();
+        for (const { desc } of visibleEventsBefore(runtime.log, state.seq)) {
+          if (desc.type !== "UserMessage" && desc.type !== "PostToolCall") continue;
+          for (const file of desc.attachments?.toReversed() ?? []) {
+            if (!seen.has(file.url)) yield { ...file };
+            seen.add(file.url);
+          }
+        }
+      },
+      readFile: (file, { converted } = {}) => {
+        const url = converted ? runtime.files.conversionOf(file.url) : undefined;
+        return runtime.files.read(url ? { url } : file);
+      },
       get signal() {
         return own.signal;
       },

@@ -5,7 +5,7 @@ import type {
 } from "openai/resources/chat/completions";
 import type { Json } from "../../common/json.ts";
 import { type AssistantMessage, attachmentsOf, isInline, type ModelMessage } from "../../kernel/events/values.ts";
-import { type InputPart, toInputParts, unreadable } from "../attachments.ts";
+import { COMMON_FILE_TYPES, type InputPart, toInputParts, unreadable } from "../attachments.ts";
 import { fieldsOf, itemsOf } from "../fields.ts";
 import { cacheMarks } from "../history.ts";
 import { type BodyFields, BodyWriter, setsField } from "../http/body.ts";
@@ -195,11 +195,15 @@ function toContentPart(part: InputPart, detail: MessageOptions["detail"]): ChatC
  * });
  */
 export function chatCompletionsModel(options: ChatCompletionsOptions): Model {
-  return httpModel(options, {
-    path: "/chat/completions",
-    takesResultFiles: false,
-    body: chatBody,
-    addedFields,
-    reader: (reply, request) => new ChatReader(reply, request),
-  });
+  const { fileTypes = [...COMMON_FILE_TYPES, "audio/wav", "audio/mpeg", "audio/mp3"] } = options;
+  return httpModel(
+    { ...options, fileTypes },
+    {
+      path: "/chat/completions",
+      takesResultFiles: false,
+      body: chatBody,
+      addedFields,
+      reader: (reply, request) => new ChatReader(reply, request),
+    },
+  );
 }

@@ -5,7 +5,7 @@ import type {
   ResponseInputImageContent,
 } from "openai/resources/responses/responses";
 import { type AssistantMessage, attachmentsOf, isInline, type ModelMessage } from "../../kernel/events/values.ts";
-import { type InputPart, toInputParts } from "../attachments.ts";
+import { COMMON_FILE_TYPES, type InputPart, toInputParts } from "../attachments.ts";
 import { type Fields, fieldsOf, objectsOf } from "../fields.ts";
 import { type BodyFields, BodyWriter, setsField } from "../http/body.ts";
 import type { ProviderOptions } from "../http/connection.ts";
@@ -182,11 +182,15 @@ function toContentPart(part: InputPart, detail: MessageOptions["detail"]): Conte
  * });
  */
 export function responsesModel(options: ResponsesOptions): Model {
-  return httpModel(options, {
-    path: "/responses",
-    takesResultFiles: true,
-    body: responsesBody,
-    addedFields,
-    reader: (reply) => new ResponsesReader(reply),
-  });
+  const { fileTypes = COMMON_FILE_TYPES } = options;
+  return httpModel(
+    { ...options, fileTypes },
+    {
+      path: "/responses",
+      takesResultFiles: true,
+      body: responsesBody,
+      addedFields,
+      reader: (reply) => new ResponsesReader(reply),
+    },
+  );
 }
