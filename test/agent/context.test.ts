@@ -161,11 +161,11 @@ describe("when the provider refuses", () => {
     ]);
   });
 
-  test("an attachment fails its own turn and no later one", async () => {
+  test("an attachment fails no turn", async () => {
     const { chat } = converse(({ messages }) =>
       messages.some(({ attachments }) => attachments) ? new ModelError("provider_rejected", "Bad image") : "ok",
     );
-    expect(await chat.userMessage({ content: "look", attachments: [image] })).toMatchObject({ reason: "failed" });
+    expect(await chat.userMessage({ content: "look", attachments: [image] })).toMatchObject({ reason: "completed" });
     expect(await chat.userMessage("never mind")).toMatchObject({ reason: "completed" });
   });
 });

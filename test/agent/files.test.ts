@@ -100,9 +100,8 @@ describe.each(["inline", "uploaded"])("a text file, %s", (how) => {
   );
 
   test("is not made of a real spreadsheet", async () => {
-    expect((await read(Uint8Array.of(0xd0, 0xcf, 0x11, 0xe0, 0), "application/vnd.ms-excel", "a.xls")).mediaType).toBe(
-      "application/vnd.ms-excel",
-    );
+    const { url } = await read(Uint8Array.of(0xd0, 0xcf, 0x11, 0xe0, 0), "application/vnd.ms-excel", "a.xls");
+    expect(decodeURIComponent(url)).toContain("cannot read files of the type application/vnd.ms-excel");
   });
 
   test("passes the guardrail, whatever its type, and what that redacts is not kept", async () => {
@@ -149,7 +148,7 @@ describe("an upload", () => {
     vi.useFakeTimers({ toFake: ["Date"] });
     onTestFinished(() => void vi.useRealTimers());
     const { chat } = converse(["ok"], { limits: { maxTotalFileBytes: 2_000, maxFileBytes: 1_000 } });
-    const [used, unused] = [await chat.upload(photo), await chat.upload(photo)];
+    const [used, unused] = [await chat.upload(photo), await chat.upload({ ...photo, name: "other.png" })];
     await expect(chat.upload(photo)).rejects.toThrow("maxTotalFileBytes");
     await chat.userMessage({ content: "see", attachments: [used] });
     vi.setSystemTime(Date.now() + 24 * 3_600_000);

@@ -111,24 +111,27 @@ describe("a wrong guess does not last", () => {
 });
 
 describe("a file that is refused", () => {
-  test.each([400, 500, 200])("with %i fails its own turn, by name, and its neighbours stay", async (status) => {
-    const { chat, provider, ask } = refusing();
-    await ask({ content: "first", attachments: [file("old.png")] });
-    provider.refuse = (body) => body.includes(file("bad.png").url) && status;
-    const { error, removed } = await ask({
-      id: "m",
-      content: "look",
-      attachments: ["a.png", "bad.png", "c.png"].map((name) => file(name)),
-    });
-    expect([error.message, removed]).toEqual([
-      expect.stringContaining('"bad.png"'),
-      [{ id: "m", part: "file", name: "bad.png", cause: expect.any(String) }],
-    ]);
-    const next = await ask("and?");
-    expect(next).toMatchObject({ reason: "completed", requests: 2 });
-    expect([lacked(next), provider.bodies.at(-1).match(/base64/g).length]).toEqual([["bad.png"], 3]);
-    expect(JSON.stringify((await chat.readEvents()).events)).not.toContain("Half");
-  });
+  test.each([400, 500, 200])(
+    "with %i is left out of its own turn, by name, and its neighbours stay",
+    async (status) => {
+      const { chat, provider, ask } = refusing();
+      await ask({ content: "first", attachments: [file("old.png")] });
+      provider.refuse = (body) => body.includes(file("bad.png").url) && status;
+      const { reason, removed } = await ask({
+        id: "m",
+        content: "look",
+        attachments: ["a.png", "bad.png", "c.png"].map((name) => file(name)),
+      });
+      expect([reason, removed]).toEqual([
+        "completed",
+        [{ id: "m", part: "file", name: "bad.png", cause: expect.any(String) }],
+      ]);
+      const next = await ask("and?");
+      expect(next).toMatchObject({ reason: "completed", requests: 2 });
+      expect([lacked(next), provider.bodies.at(-1).match(/base64/g).length]).toEqual([["bad.png"], 3]);
+      expect(JSON.stringify((await chat.readEvents()).events)).not.toContain("Half");
+    },
+  );
 
   test("among many, by a server that has stopped taking images, costs no turn and no text", async () => {
     const { provider, ask } = refusing();
@@ -192,10 +195,9 @@ describe("too much", () => {
   test("for the body's size costs the file that is too large, or an older one that is in the way, and no text", async () => {
     const { provider, ask, remembered } = await tenTurns();
     provider.refuse = (body) => body.length > 15_000 && 413;
-    expect((await ask({ content: "see", attachments: [file("huge", 9_000)] })).error).toMatchObject({
-      code: "request_too_large",
-      message: expect.stringContaining('"huge"'),
-    });
+    expect((await ask({ content: "see", attachments: [file("huge", 9_000)] })).removed).toMatchObject([
+      { name: "huge", cause: "request_too_large" },
+    ]);
     const next = await ask({ content: "see", attachments: [file("new", 2_500)] });
     expect([next.reason, lacked(next), remembered()]).toEqual(["completed", ["huge", "old"], 10]);
   });
@@ -220,11 +222,11 @@ describe("too much", () => {
     expect([next.reason, next.requests, lacked(next), remembered()]).toEqual(["completed", 2, ["book"], 10]);
   });
 
-  test.each(["text/plain", "application/json"])("as a file of %s is refused on arrival", async (mediaType) => {
-    const { chat } = converse([]);
+  test.each(["text/plain", "application/json"])("as a file of %s is read in part", async (mediaType) => {
+    const { chat } = converse(["ok"]);
     const url = `data:${mediaType};base64,${btoa("[1, 2, 3]".repeat(69_000))}`;
-    await expect(chat.send({ content: "see", attachments: [{ mediaType, url }] })).rejects.toMatchObject({
-      status: 413,
+    expect(await chat.userMessage({ content: "see", attachments: [{ mediaType, url }] })).toMatchObject({
+      removed: [{ cause: "file_too_long" }],
     });
   });
 });

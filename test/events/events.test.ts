@@ -107,6 +107,8 @@ const PINNED = [
   { type: "StoreChanged", name: "s", value: 1, public: true },
   { type: "FactsSet", content: "SECRET" },
   { type: "FileExpires", fileId: "SECRET", at: 1 },
+  { type: "FileConverted", fileId: "SECRET", variantId: "documents", reason: "It is locked." },
+  { type: "FilesPrepared", id: "m", files: [{ index: 0, fileId: "SECRET", cause: "file_unreadable", reason: "No." }] },
   { type: "FileStored", fileId: "SECRET", mediaType: "image/png", name: "a.png", size: 1, by: "u" },
   { type: "DeliveryAttempted", id: "SECRET", attempt: 1, retryAt: 1 },
   { type: "DeliverySettled", id: "d", delivered: false, cause: "SECRET" },

@@ -31,10 +31,12 @@ describe("a file that the provider refuses", () => {
     expect(JSON.stringify(past)).not.toContain("undefined");
   });
 
-  test.each(forms)("loses its name in the error of the turn that it failed: %j", async (input) => {
+  test.each(forms)("loses its name in the result of its own turn: %j", async (input) => {
     const { chat, provider, ask } = refusing();
     provider.refuse = (body) => (body.includes("image_url") ? 400 : undefined);
-    expect(await ask({ id: "m", content: "Look", attachments: [photo] })).toMatchObject({ reason: "failed" });
+    expect(await ask({ id: "m", content: "Look", attachments: [photo] })).toMatchObject({
+      removed: [{ name: photo.name }],
+    });
     await chat.redact(input);
     expectGone([await chat.state(), await chat.result("m"), chat.log()], SECRET);
     expect(await ask("Go on")).toMatchObject({ reason: "completed" });

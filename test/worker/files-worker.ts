@@ -1,6 +1,7 @@
 // The worker of the file tests. A conversation's id says how its bucket behaves.
 import { Hono } from "hono";
 import { Agent, chatCompletionsModel, tool } from "turnlog";
+import { documents } from "turnlog/documents";
 import { ConversationIndex, ConversationObject, conversation, createApp } from "turnlog/worker";
 
 export { ConversationIndex };
@@ -18,7 +19,9 @@ export class Conversation extends ConversationObject {
 
   createAgent() {
     const model = chatCompletionsModel({ model: "fake", baseURL: this.env.PROVIDER, contextWindow: 128_000 });
-    return new Agent({ model, tools: [draw] });
+    const agent = new Agent({ model, tools: [draw] });
+    agent.use(documents());
+    return agent;
   }
 
   rows() {

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { connect } from "node:net";
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { orders } from "../documents/files.ts";
 import { chatAt } from "../support/http.ts";
 import { type Provider, startProvider } from "../support/provider.ts";
 import { startWorker } from "../support/workerd.ts";
@@ -58,6 +59,21 @@ function stall(path: string, stated: number, sent: number, user = "first") {
 }
 
 describe.each(["SQLITE", "R2"])("in %s", (store) => {
+  test("a long workbook that is delivered twice is one turn, and its conversion outlives a restart", async () => {
+    const chat = open(store);
+    const workbook = orders(10_000);
+    const deliver = async () => chat.ask({ id: "m", content: "Sum", attachments: [await chat.upload(workbook, "a")] });
+    const first = await deliver();
+    expect(first).toMatchObject({ content: "Seen.", removed: [{ cause: "file_too_long" }] });
+    const sent = () => JSON.stringify(provider.requests.at(-1).body.messages[0].content.map(({ text }) => text));
+    const text = sent();
+    await worker.restart();
+    expect(await deliver()).toEqual(first);
+    await chat.ask("And?");
+    expect([sent(), text]).toEqual([text, expect.stringContaining("This is only the first")]);
+    expect((await chat.log()).filter(({ desc }) => desc.type === "FileConverted")).toHaveLength(2);
+  });
+
   test.each(["its length", "chunks"])(
     "an upload with %s is an attachment, for the model and for readers",
     async (how) => {
@@ -194,7 +210,7 @@ describe("a bucket", () => {
   async function filled() {
     const before = await keys();
     const chat = open("R2");
-    for (let count = 0; count < 5; count++) await chat.upload("x");
+    for (let count = 0; count < 5; count++) await chat.upload(`${count}`);
     await chat.ask("draw");
     expect(await keys()).toBe(before + 6);
     return { chat, isEmptied: async () => expect([await keys(), (await rows(chat)).tables]).toEqual([before, 0]) };

@@ -66,7 +66,7 @@ export class FileEnds {
     if (found === undefined) return undefined;
     const ends = found === ZIP || found === PDF ? latin1toString(head) + latin1toString(this.#tail) : "";
     if (found === PDF) return { mediaType: PDF, locked: /\/Encrypt\s*(?:\d+\s+\d+\s+R|<<)/.test(ends) || undefined };
-    const office = OFFICE_PARTS.find(([part]) => ends.includes(part) && ends.includes("[Content_Types].xml"))?.[1];
+    const office = OFFICE_PARTS.find(([part]) => ends.includes(part) && ends.includes("_rels/.rels"))?.[1];
     return { mediaType: office ?? (kept?.test(statedType) ? statedType : found), ...pixelsOf(found, head) };
   }
 }
