@@ -65,7 +65,7 @@ describe.each(["SQLITE", "R2"])("in %s", (store) => {
     const deliver = async () => chat.ask({ id: "m", content: "Sum", attachments: [await chat.upload(workbook, "a")] });
     const first = await deliver();
     expect(first).toMatchObject({ content: "Seen.", removed: [{ cause: "file_too_long" }] });
-    const sent = () => JSON.stringify(provider.requests.at(-1).body.messages[0].content.map(({ text }) => text));
+    const sent = () => JSON.stringify(provider.requests.at(-1).body.messages[0]);
     const text = sent();
     await worker.restart();
     expect(await deliver()).toEqual(first);
