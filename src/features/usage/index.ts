@@ -13,7 +13,7 @@ import { costOf } from "../../kernel/model-request.ts";
 import { type EffectHandlers, phaseFor } from "../../kernel/outbox/effect-handler.ts";
 import { callConversation } from "../sub-agents/children.ts";
 import { type ChildStatus, countChild } from "../sub-agents/status.ts";
-import { meter, type Permit, permit, REFUSED } from "./middleware.ts";
+import { meter, type Permit, permit, REFUSED, release } from "./middleware.ts";
 import { reduceUsage } from "./state.ts";
 
 declare module "../../kernel/commands/command.ts" {
@@ -36,8 +36,7 @@ const deliverUsage: EffectHandlers["usage"] = {
       return undefined;
     }
     const phase = await phaseFor(runtime, delivery, life);
-    for (const release of hooks === "user" ? [] : runtime.agent.releases)
-      await phase.run("The release of a reservation", (context) => release({ requestId, usage, context }));
+    if (hooks !== "user") await release(runtime, phase, { requestId, usage });
     if (hooks === "release") return { phase };
     await phase.hook("after:request", clone({ requestId, kind, child, usage }));
     if (usage) await phase.hook("usage", clone({ requestId, kind, child, usage })).catch(unlessStopped(life));

@@ -3,10 +3,11 @@
 
 import { sleep } from "../../common/async.ts";
 import { clone } from "../../common/json.ts";
+import type { Context } from "../../kernel/definition/context.ts";
 import type { PlannedRequest } from "../../kernel/definition/hooks.ts";
 import { PAUSED } from "../../kernel/ending.ts";
 import type { Desc } from "../../kernel/events/schema.ts";
-import { attachmentsOf } from "../../kernel/events/values.ts";
+import { attachmentsOf, type Usage } from "../../kernel/events/values.ts";
 import { type State, usageSoFar } from "../../kernel/log/state.ts";
 import { type OutgoingRequest, type RequestMiddleware, RequestRefused } from "../../kernel/model-request.ts";
 import type { Phase } from "../../kernel/phase/phase.ts";
@@ -15,6 +16,22 @@ import { billedOutputOf } from "../../models/model.ts";
 import { outputBoundOf } from "../../models/tally.ts";
 import { callConversation } from "../sub-agents/children.ts";
 import { isOfUnknownLength, maxInputTokens } from "./input-bound.ts";
+
+declare module "../../kernel/definition/hooks.ts" {
+  interface PlannedRequest {
+    /** Set if a sub-agent makes the request, and a `spendCap` below this agent has already reserved money for it. */
+    isReserved?: boolean;
+  }
+}
+
+/** What a spend cap is told when it has to release a request's reservation. */
+export interface Released {
+  requestId: string;
+  usage: Usage | undefined;
+  context: Context;
+  /** The request is not over: it has to wait, and every cap will be asked about it again. */
+  isWaiting?: boolean;
+}
 
 export const REFUSED = "A request to the model was not allowed.";
 const HELD_BY_REPLY = "The reply that is being written has reserved the rest of the spending limit.";
@@ -141,10 +158,29 @@ export async function permit(runtime: Runtime, phase: Phase, request: PlannedReq
     return isDecided() ? "last" : undefined;
   });
   given.refusal ??= phase.stop && (phase.stop.detail ?? REFUSED);
-  if (isDecided() || !state.lineage?.asks) return given;
-  const { parent, toolCallId } = state.lineage;
-  const input = { toolCallId, total: usageSoFar(state), request: { child: runtime.host.conversationId, ...request } };
-  await runtime.log.commit();
-  merge(await phase.scope.life.race(callConversation(runtime, parent, "permit", input)));
+  if (!isDecided() && state.lineage?.asks) {
+    const { parent, toolCallId } = state.lineage;
+    const asked = { child: runtime.host.conversationId, ...request };
+    if (runtime.agent.releases.length > 0) asked.isReserved = true;
+    const input = { toolCallId, total: usageSoFar(state), request: asked };
+    await runtime.log.commit();
+    merge(await phase.scope.life.race(callConversation(runtime, parent, "permit", input)));
+  }
+  // If a request kept one cap's money while it waited for another's, two requests could wait for each other for ever.
+  if (given.waitMs !== undefined) await release(runtime, phase, { ...request, usage: undefined, isWaiting: true });
   return given;
+}
+
+/** Has each of the agent's spend caps release what it has reserved for a request. */
+export async function release(
+  runtime: Runtime,
+  phase: Phase,
+  { requestId, usage, isWaiting }: Omit<Released, "context">,
+): Promise<void> {
+  for (const releaseCap of runtime.agent.releases) {
+    await phase.run("The release of a reservation", (context) => {
+      const released: Released = { requestId, usage, context, isWaiting };
+      return releaseCap(released);
+    });
+  }
 }

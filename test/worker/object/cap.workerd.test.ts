@@ -8,7 +8,7 @@ const CAP_USD = 2;
 const PDF_TOKENS = 100_000;
 /** How fast the provider reasons, unseen. */
 const TOKENS_PER_MS = 0.4;
-/** The whole context as input, written to the cache, and 16,000 tokens of output. */
+/** The whole context as input, written to the cache, and 16,000 tokens of output, or 1,600 costly ones. */
 const WORST_USD = (128_000 * 5 * 1.25 + 16_000 * 30) / 1e6;
 const pdf = { mediaType: "application/pdf", url: `data:application/pdf;base64,${btoa("%PDF-1.7".padEnd(200_000))}` };
 const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -16,11 +16,12 @@ const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 /** The provider's own bill for each owner. It charges for what it has read and written, whoever is still listening. */
 const bills = new Map<string, number>();
 const charge = (owner: string, input: number, output: number) =>
-  bills.set(owner, (bills.get(owner) ?? 0) + (input * 5 + output * 30) / 1e6);
+  bills.set(owner, (bills.get(owner) ?? 0) + (input * 5 + output * (owner.includes("costly") ? 300 : 30)) / 1e6);
 let provider: Awaited<ReturnType<typeof startProvider>>;
 let worker: Awaited<ReturnType<typeof startKillable>>;
 
 // "think 300" reasons for 300 ms, "write 4000" writes as many tokens at once, and "helper 8 think 300" makes eight calls.
+// No model writes at once, so a test that cuts requests off has to use "think".
 beforeAll(async () => {
   provider = await startProvider(async (request, reply) => {
     const { model: owner, messages, max_tokens: limit } = request.body;
@@ -125,6 +126,27 @@ test("requests under a daily and a monthly cap do not wait for each other for ev
   expect(await settled("monthly")).toBeCloseTo(bills.get("monthly"), 9);
 });
 
+test.each([
+  ["two caps in opposite orders", "crossedtwo", { ab: "Hello", ba: "Hello" }],
+  ["three caps in a circle", "crossedthree", { ab: "Hello", bc: "Hello", ca: "Hello" }],
+  ["a key that comes again after another", "crossedagain", { "aba-1": "Hello", "aba-2": "Hello", bab: "Hello" }],
+])(
+  "requests do not wait for each other under %s",
+  async (_, owner, tabs) => {
+    const turns = Object.entries(tabs).map(([keys, content]) => call(`${owner}-${keys}`, "userMessage", content));
+    for (const { reason } of await Promise.all(turns)) expect(reason).toBe("completed");
+  },
+  15_000,
+);
+
+test("a sub-agent that waits for its parent's cap holds nothing under its own", async () => {
+  const parent = call("crossedchild-a", "userMessage", "helper 1 Hello");
+  await vi.waitFor(() => expect(requestsOf("crossedchild")).toHaveLength(1), patiently);
+  // This tab takes "a" and then needs "b". The sub-agent takes "b", and then needs its parent's "a".
+  const tab = call("crossedchild-ab", "userMessage", "Hello");
+  for (const { reason } of await Promise.all([parent, tab])) expect(reason).toBe("completed");
+}, 15_000);
+
 test("eight slow sub-agents all run, although only four can have a reservation at once", async () => {
   expect(await call("team-1", "userMessage", "helper 8 think 2500")).toMatchObject({ reason: "completed" });
   const { messages } = await call("team-1", "state");
@@ -171,9 +193,9 @@ test("under random cancels, kills, tabs, PDFs and sub-agents the bill keeps to t
     content: fc.constantFrom(
       "think 400",
       "think 60000",
-      "write 3000",
-      "write 16000",
-      "helper 3 write 2000",
+      "think 750",
+      "think 4000",
+      "helper 3 think 500",
       "helper 2 think 300",
     ),
     hasPdf: fc.nat(5).map((roll) => roll === 0),
@@ -193,7 +215,7 @@ test("under random cancels, kills, tabs, PDFs and sub-agents the bill keeps to t
       return answer;
     }, patiently);
   const runs = users.map(async (actions, user) => {
-    const owner = `random${user}`;
+    const owner = `costly${user}`;
     const results = [];
     for (const [tab, { content, hasPdf, cancelAfterMs, pauseMs }] of actions.entries()) {
       await pause(pauseMs);

@@ -2,6 +2,7 @@ import { type Bundle, definitionOf } from "../../../agent/agent.ts";
 import { inTime } from "../../../common/async.ts";
 import { describeCause, report, TurnlogError } from "../../../common/error.ts";
 import { MAX_OWNER_CHARS } from "../../../common/limits.ts";
+import type { Released } from "../../../features/usage/middleware.ts";
 import type { Context } from "../../../kernel/definition/context.ts";
 import { replyRoomOf } from "../../../kernel/definition/definition.ts";
 import { checkId } from "../../../kernel/events/parse.ts";
@@ -10,6 +11,11 @@ import { type Binding, callObject, checkBinding } from "../stubs.ts";
 import type { Grant, Reservation, Spend, SpendPeriod } from "./ledger.ts";
 
 const LEDGER_TIMEOUT_MS = 10_000;
+/**
+ * A request that has to give back another cap's money asks again after half to one and a half times this long. The time
+ * is random, so that two requests do not keep taking the money that the other needs.
+ */
+const RETRY_MS = 500;
 /** The lowest limit on a reply that every provider takes. */
 const MIN_OUTPUT_TOKENS = 16;
 /**
@@ -19,6 +25,7 @@ const TITLE_OUTPUT_TOKENS = 2_000;
 
 interface LedgerStub {
   reserve(reservation: Reservation): Promise<Grant>;
+  giveBack(requestId: string): Promise<void>;
   settle(requestId: string, usd: number): Promise<void>;
   read(per: SpendPeriod): Promise<Spend>;
 }
@@ -60,8 +67,15 @@ export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bu
     throw new TurnlogError("misconfigured", "spendCap needs `usd`, a number of dollars.");
   const payer = ({ owner, user, conversationId }: Context): string =>
     nameOf(key ? { key: key({ owner, user, conversationId }) } : { owner, user: user.id });
+  const tryLedger = <T>(context: Context, ask: (stub: LedgerStub) => Promise<T>): Promise<T | undefined> =>
+    callLedger(ledger, payer(context), ask).catch((error: unknown) => {
+      report("ledger_failed", { conversationId: context.conversationId, cause: describeCause(error) });
+      return undefined;
+    });
   const period = per === "day" ? "today's" : "this month's";
   return (agent) => {
+    const { releases } = definitionOf(agent);
+    const isFirstCap = releases.length === 0;
     agent.onBeforeRequest(async ({ context, ...request }) => {
       const { requestId, kind, model, inputTokens, maxInputTokens = inputTokens, maxOutputTokens } = request;
       const { name, prices } = model;
@@ -72,14 +86,19 @@ export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bu
       const maxTokens =
         maxOutputTokens ?? Math.min(replyRoomOf(model), kind === "title" ? TITLE_OUTPUT_TOKENS : Infinity);
       const minTokens = maxOutputTokens ?? Math.min(MIN_OUTPUT_TOKENS, maxTokens);
-      const reservation = { requestId, per, capUsd, neededUsd: cost(minTokens), wantedUsd: cost(maxTokens) };
-      const grant = await callLedger(ledger, payer(context), (stub) => stub.reserve(reservation)).catch(
-        (error: unknown) =>
-          report("ledger_failed", { conversationId: context.conversationId, cause: describeCause(error) }),
-      );
+      const holdsOther = !isFirstCap || request.isReserved;
+      const reservation = {
+        requestId,
+        per,
+        capUsd,
+        neededUsd: cost(minTokens),
+        wantedUsd: cost(maxTokens),
+        holdsOther,
+      };
+      const grant = await tryLedger(context, (stub) => stub.reserve(reservation));
       if (grant === undefined) return { refuse: "The spending limit could not be checked. Try again in a moment." };
-      // The waiting happens inside the ledger, so the request can be offered again at once.
-      if (grant === "busy") return { waitMs: 0 };
+      // A request that holds no money has waited inside the ledger, so it can be offered again at once.
+      if (grant === "busy") return { waitMs: holdsOther ? RETRY_MS * (0.5 + Math.random()) : 0 };
       if (grant === "spent") {
         const isOfUnknownSize = maxInputTokens >= model.contextWindow && inputTokens < model.contextWindow / 2;
         if (!isOfUnknownSize)
@@ -93,8 +112,10 @@ export function spendCap({ ledger, usd: capUsd, per, key }: SpendCapOptions): Bu
           grant < cost(maxTokens) ? Math.max(minTokens, ((grant - cost(0)) * 1e6) / prices.output) : maxTokens,
       };
     });
-    definitionOf(agent).releases.push(({ requestId, usage, context }) =>
-      callLedger(ledger, payer(context), (stub) => stub.settle(requestId, usage?.cost ?? 0)),
+    releases.push(({ requestId, usage, context, isWaiting }: Released) =>
+      isWaiting
+        ? tryLedger(context, (stub) => stub.giveBack(requestId))
+        : callLedger(ledger, payer(context), (stub) => stub.settle(requestId, usage?.cost ?? 0)),
     );
   };
 }

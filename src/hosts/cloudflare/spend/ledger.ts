@@ -36,6 +36,8 @@ export interface Reservation {
   neededUsd: number;
   /** The amount to reserve, if that much is left. */
   wantedUsd: number;
+  /** Another cap has reserved money for the request, so the ledger must answer without waiting. */
+  holdsOther?: boolean;
 }
 
 /** The dollars that were reserved. `busy`: other requests have reserved the money. `spent`: too little is left. */
@@ -56,19 +58,14 @@ export class SpendLedger extends DurableObject {
    * Reserves money for a request. If other requests hold the money, this waits a few seconds before it returns `busy`.
    */
   async reserve(reservation: Reservation): Promise<Grant> {
-    const deadline = Date.now() + WAIT_MS;
+    const deadline = Date.now() + (reservation.holdsOther ? 0 : WAIT_MS);
     for (;;) {
       const grant = this.#tryReserve(reservation);
       if (grant !== "busy" || Date.now() >= deadline) return grant;
-      // Another cap with the same key may have reserved money for this request. If waiting requests kept that money,
-      // they would wait for each other for ever. So it is given back, and the caller has to ask every cap again.
-      const hadReserved = this.#queryNumber("SELECT count(*) FROM reserved WHERE id = ?", reservation.requestId) > 0;
-      if (hadReserved) this.#write("DELETE FROM reserved WHERE id = ?", reservation.requestId);
       const { promise, resolve } = Promise.withResolvers<void>();
       this.#waiting.add(resolve);
       await within(promise, deadline - Date.now(), () => {});
       this.#waiting.delete(resolve);
-      if (hadReserved) return "busy";
     }
   }
 
@@ -81,6 +78,13 @@ export class SpendLedger extends DurableObject {
     if (reservedUsd > 0 && heldUsd > capUsd - usd - reservedUsd) return "busy";
     this.#write("INSERT OR REPLACE INTO reserved VALUES (?, ?, ?)", requestId, heldUsd, Date.now() + RESERVATION_MS);
     return heldUsd;
+  }
+
+  /** Releases the reservation of a request that has to wait. The request may reserve again. */
+  giveBack(requestId: string): void {
+    if (this.#queryNumber("SELECT count(*) FROM reserved WHERE id = ?", requestId) === 0) return;
+    this.#write("DELETE FROM reserved WHERE id = ?", requestId);
+    for (const wake of this.#waiting) wake();
   }
 
   /** Counts a request's cost once and releases its reservation. It may be called before `reserve`, or without it. */
