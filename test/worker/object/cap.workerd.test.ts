@@ -17,6 +17,8 @@ const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 const bills = new Map<string, number>();
 const charge = (owner: string, input: number, output: number) =>
   bills.set(owner, (bills.get(owner) ?? 0) + (input * 5 + output * (owner.includes("costly") ? 300 : 30)) / 1e6);
+/** While this is set, the provider goes on writing for a worker that has been killed, as if no packet had told it. */
+let missesKill = false;
 let provider: Awaited<ReturnType<typeof startProvider>>;
 let worker: Awaited<ReturnType<typeof startKillable>>;
 
@@ -31,7 +33,8 @@ beforeAll(async () => {
     const [verb, amount, ...task] = `${content[0]?.text ?? content}`.split(" ");
     charge(owner, inputTokens, 0);
     const started = Date.now();
-    while (verb === "think" && !request.closed && Date.now() - started < Number(amount)) await pause(5);
+    const isHeard = () => !request.closed || missesKill;
+    while (verb === "think" && isHeard() && Date.now() - started < Number(amount)) await pause(5);
     const written = verb === "write" ? Number(amount) : (Date.now() - started) * TOKENS_PER_MS;
     const outputTokens = Math.min(limit ?? Infinity, Math.ceil(written) || 1);
     charge(owner, 0, outputTokens);
@@ -214,6 +217,7 @@ test("under random cancels, kills, tabs, PDFs and sub-agents the bill keeps to t
       expect(answer.status).not.toBe(503);
       return answer;
     }, patiently);
+  const firstReply = Promise.withResolvers<void>();
   const runs = users.map(async (actions, user) => {
     const owner = `costly${user}`;
     const results = [];
@@ -226,6 +230,7 @@ test("under random cancels, kills, tabs, PDFs and sub-agents the bill keeps to t
       results.push(
         Promise.resolve(cancelled).then(async () => {
           const { reason } = await again(id, "result", "m");
+          if (reason === "completed") firstReply.resolve();
           const leftUsd = reason === "stopped" ? CAP_USD - (await again(owner, "spend")).usd : 0;
           expect(leftUsd).toBeLessThanOrEqual(WORST_USD);
           return reason;
@@ -235,11 +240,14 @@ test("under random cancels, kills, tabs, PDFs and sub-agents the bill keeps to t
     return { owner, reasons: await Promise.all(results) };
   });
   const all = Promise.all(runs);
-  all.catch(() => {});
-  for (const waitMs of [700, 1_300]) {
+  // On a slow machine, the requests that a kill cuts off could otherwise spend the cap before any turn has completed.
+  await Promise.race([firstReply.promise, all]);
+  for (const waitMs of [100, 1_000]) {
     await pause(waitMs);
+    missesKill = true;
     await worker.kill();
     await worker.start();
+    missesKill = false;
   }
   for (const { owner, reasons } of await all) {
     const counted = await settled(owner);
