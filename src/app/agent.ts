@@ -1,4 +1,5 @@
 import { Agent, type Context, readBack, summarizeWith } from "turnlog";
+import { documents } from "turnlog/documents";
 import { images } from "turnlog/worker";
 import type { Env } from "./env.ts";
 import { hasProvider, modelOf } from "./model.ts";
@@ -31,5 +32,6 @@ export function createAgent(env: Env, agent: string | undefined): Agent {
     summarize: hasProvider(env) ? summarizeWith(model) : undefined,
   })
     .use(readBack())
+    .use(documents())
     .use(images(env.IMAGES));
 }

@@ -1,8 +1,11 @@
+import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { docx, orders } from "../documents/files.ts";
+import { textured } from "../images/pictures.ts";
 import { descsOf, streamedText } from "../support/events.ts";
 import { chatAt } from "../support/http.ts";
 import { until } from "../worker/object/harness.ts";
-import { startShipped } from "./shipped.ts";
+import { startShipped, useShipped } from "./shipped.ts";
 
 let worker: Awaited<ReturnType<typeof startShipped>>;
 beforeAll(async () => {
@@ -146,7 +149,21 @@ test.concurrent("notes reach the model as facts, which the rules pass over, and 
   expect((await chat.state()).stores).toEqual({ notes: ["9 + 9"] });
 });
 
-test.concurrent.each(["text/csv", "image/png"])("a file of %s is acknowledged", async (mediaType) => {
-  const attachments = [{ mediaType, url: `data:${mediaType},1+1` }];
-  expect((await chatAt(worker.url).ask({ content: "Look", attachments })).content).toContain("Your file has arrived");
+test.concurrent.each([
+  ["orders.csv", "region,total\nNorth,4711", /orders\.csv\n {4}region,total\n {4}North,4711/],
+  ["orders.xlsx", orders(3), /orders\.xlsx.*id.*date.*region.*Customer’s order/s],
+  ["terms.docx", docx("<w:p><w:r><w:t>Pay within 30 days.</w:t></w:r></w:p>"), /Pay within 30 days/],
+  ["playground.png", readFileSync("docs/playground.png"), /Your file has arrived/],
+])("the reply to %s shows what the model was given", async (name, body, expected) => {
+  const chat = chatAt(worker.url);
+  const upload = await fetch(`${worker.url}/chat/${chat.id}/files?name=${name}`, { method: "POST", body });
+  expect((await chat.ask({ content: "Look", attachments: [await upload.json()] })).content).toMatch(expected);
+});
+
+test("with no Images binding, a large photo goes to the model as it is", async () => {
+  const { url } = await useShipped({ LOCAL_DEV: "true" }, { images: undefined });
+  const photo = await textured(3_000, 100, 50).jpeg().toBuffer();
+  const attachments = [{ mediaType: "image/jpeg", url: `data:image/jpeg;base64,${photo.toString("base64")}` }];
+  const { content, removed } = await chatAt(url).ask({ content: "Look", attachments });
+  expect([content, removed]).toEqual([expect.stringContaining("Your file has arrived"), undefined]);
 });

@@ -15,6 +15,9 @@ interface DemoReply {
   calls: DemoCall[];
 }
 
+const QUOTED_LINES = 6;
+const QUOTED_CHARS = 160;
+
 const LABEL = "*Rule-based demo model, no AI.*";
 
 /** Example messages that work with both the demo's rules and a real model. */
@@ -44,7 +47,7 @@ export function replyTo(given: ChatMessage[]): DemoReply {
   const messages = given.filter((message) => message.role !== "user" || textOf(message) !== "" || hasFile(message));
   const last = messages.at(-1);
   if (last?.role === "tool") return textReply(describeResults(messages));
-  if (last && hasFile(last)) return textReply(["Your file has arrived, but it takes a real model to read it."]);
+  if (last && hasFile(last)) return textReply(describeFiles(last));
 
   const outcomes = [...textOf(last).matchAll(JOB_ENDED)].map(([, outcome = ""]) => outcome);
   const text = textOf(last).replace(JOB_ENDED, "").trim();
@@ -75,8 +78,27 @@ function textOf(message: ChatMessage | undefined): string {
 }
 
 function hasFile(message: ChatMessage): boolean {
-  const isBinary = Array.isArray(message.content) && message.content.some(({ text }) => text === undefined);
-  return isBinary || /(?:^|\s)\[Attached[:,] /.test(textOf(message));
+  return hasBinaryFile(message) || /(?:^|\s)\[Attached[:,] /.test(textOf(message));
+}
+
+function hasBinaryFile({ content }: ChatMessage): boolean {
+  return Array.isArray(content) && content.some(({ text }) => text === undefined);
+}
+
+/** Quotes the start of each file that arrived as text, which shows what a real model would read. */
+function describeFiles(message: ChatMessage): string[] {
+  const files = textOf(message).split("[Attached: ").slice(1);
+  const quotes = files.map((file) => {
+    const lines = file
+      .replace("]\n", "\n")
+      .split(/[\r\n]/)
+      .filter(Boolean);
+    // An indented block is code in Markdown, whatever the file's name and text hold.
+    const quoted = lines.slice(0, 1 + QUOTED_LINES).map((line) => `    ${line.slice(0, QUOTED_CHARS)}`);
+    return `This is the name of your file, and the start of what I was given:\n\n${quoted.join("\n")}`;
+  });
+  const isAllQuoted = quotes.length > 0 && !hasBinaryFile(message);
+  return isAllQuoted ? quotes : [...quotes, "Your file has arrived, but it takes a real model to read it."];
 }
 
 function describeResults(messages: ChatMessage[]): string[] {
