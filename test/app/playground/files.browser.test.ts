@@ -28,3 +28,21 @@ test("an SVG shows as a picture, and a click saves it and runs nothing", async (
   expect([download.suggestedFilename(), await readFile(await download.path(), "utf8")]).toEqual(["chart.svg", svg]);
   expect(await page.evaluate("localStorage.ran")).toBeUndefined();
 });
+
+test("a file that the model read in part, or not at all, says so and why, also after a reload", async () => {
+  const page = await sendFiles(
+    ["notes.txt", "text/plain", "Short"],
+    ["orders.csv", "text/csv", "North,2026-01-02,4711.50\n".repeat(200_000)],
+    ["backup", "", Buffer.from([0, 1, 2, 255, 0])],
+  );
+  const expected = [
+    "notes.txt",
+    expect.stringMatching(/^orders\.csvPartly read\. .*too long/),
+    expect.stringMatching(/^backupNot read\. .*type/),
+  ];
+  const shown = async () => (await page.locator(".user .files > li").allTextContents()).map((text) => text.trim());
+  await eventually(shown).toEqual(expected);
+  expect(await page.locator(".turn").getByText("model", { exact: true }).count()).toBe(1);
+  await page.reload();
+  await eventually(shown).toEqual(expected);
+});

@@ -62,5 +62,5 @@ export function describeOmission(omissions: Omission[], messageId: string, fileI
   );
   if (!omission) return undefined;
   const { cause, reason = "The provider refused a request with this file." } = omission;
-  return `${cause === "file_too_long" ? "The model read only a part." : "The model could not read this."} ${reason}`;
+  return `${cause === "file_too_long" ? "Partly read." : "Not read."} ${reason}`;
 }
