@@ -31,7 +31,9 @@ async function measureIn(app: App, path: Path, size: number, rounds: number): Pr
     const action = await path.prepare(app, size);
     await app.workerd.settle(30);
     const before = cpuMs();
+    const startedAt = performance.now();
     await action();
+    if (path.once) others[`ms on the clock for ${path.title}`] = performance.now() - startedAt;
     if (!path.inClient) await app.workerd.settle(50);
     samples.push(cpuMs() - before);
   }

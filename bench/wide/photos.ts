@@ -7,8 +7,9 @@ import { isStopping } from "../../src/client/index.ts";
 import type { App } from "../app.ts";
 import { headers } from "../clients/turnlog.ts";
 import { deltasOf, PHOTO_BYTES, type Script } from "../script.ts";
+import { convertedPhotoPaths } from "./files.ts";
 import type { Path } from "./paths.ts";
-import { erase, evict, follow, heldKb, newId, request, textOf, turnWith, wake } from "./requests.ts";
+import { erase, evict, follow, heldKb, newId, request, textOf, turnWith, upload, wake } from "./requests.ts";
 
 const mediaType = "image/jpeg";
 const reply = { deltas: 20, contextWindow: 1_000_000 };
@@ -21,13 +22,6 @@ function photo(): Buffer<ArrayBuffer> {
 
 function inline(): { mediaType: string; url: string } {
   return { mediaType, url: `data:${mediaType};base64,${photo().toString("base64")}` };
-}
-
-async function upload(app: App, id: string): Promise<object> {
-  const init = { method: "POST", headers: { ...headers, "content-type": mediaType }, body: photo() };
-  const response = await fetch(`${app.workerd.url}/chat/${id}/files?name=photo.jpg`, init);
-  assert(response.ok, `An upload gave ${response.status}`);
-  return response.json();
 }
 
 function send(app: App, id: string, attachments: object[]): ReturnType<typeof turnWith> {
@@ -93,12 +87,13 @@ export const photoPaths: Path[] = [
       return () => turnWith(app, id, { ...reply, photos: size });
     },
   },
+  ...convertedPhotoPaths,
   load("photo-inline", "five messages with a photo as a `data:` URL: users at once", [2, 20], async (app, size) => {
     return () => Promise.all(times(size, () => withPhotos(app, 5)));
   }),
   load("photo-uploads", "five uploads at once, and a message: users at once", [2, 20], async (app, size) => {
     const user = async (id: string): Promise<unknown> =>
-      send(app, id, await Promise.all(times(5, () => upload(app, id))));
+      send(app, id, await Promise.all(times(5, () => upload(app, id, "photo.jpg", photo()))));
     return () => Promise.all(times(size, () => user(newId())));
   }),
   load("photo-followers", "a message with a photo: followers", [10, 100], async (app, size) => {

@@ -7,6 +7,7 @@ import { postForFrames } from "../clients/client.ts";
 import { headers } from "../clients/turnlog.ts";
 import { readWhenIdle } from "../measure/usage.ts";
 import { deltasOf, type Script } from "../script.ts";
+import { workbookPaths } from "./files.ts";
 import type { Path } from "./paths.ts";
 import { filled, newId, request, textOf } from "./requests.ts";
 
@@ -121,6 +122,7 @@ export const productPaths: Path[] = [
     once: true,
     prepare: prepareRedaction,
   },
+  ...workbookPaths,
   withHistory("append", "an import"),
   withHistory("fork", "a fork", (app, id) => post(app, `${id}/fork`, {})),
   withHistory("export", "an export", async (app, id, size) => {

@@ -15,6 +15,13 @@ export function request(app: App, path: string, method = "GET"): Promise<Respons
   return fetch(`${app.workerd.url}/chat/${path}`, { method, headers });
 }
 
+/** Stores a file, whose name gives its type, and returns the attachment. */
+export async function upload(app: App, id: string, name: string, body: Uint8Array<ArrayBuffer>): Promise<object> {
+  const response = await fetch(`${app.workerd.url}/chat/${id}/files?name=${name}`, { method: "POST", headers, body });
+  assert(response.ok, `An upload gave ${response.status}`);
+  return response.json();
+}
+
 export async function erase(app: App, id: string): Promise<void> {
   assert((await request(app, id, "DELETE")).ok);
 }

@@ -1,5 +1,6 @@
 // turnlog for the wide paths. A conversation's id starts with what its agent has: `responses`, `hooks`, `tools.50`,
-// `store.1000000`, `guardrail`, `billed`, `job`, `children.16`.
+// `store.1000000`, `guardrail`, `billed`, `job`, `children.16`, `documents`, `images.<the port of the
+// Images binding's worker>`.
 import {
   Agent,
   agentTool,
@@ -10,8 +11,16 @@ import {
   type Tool,
   tool,
 } from "turnlog";
-import { type ConversationInfo, ConversationObject, createApp, tokenAuth } from "turnlog/worker";
+import {
+  type ConversationInfo,
+  ConversationObject,
+  createApp,
+  type ImageResizer,
+  images,
+  tokenAuth,
+} from "turnlog/worker";
 import * as z from "zod";
+import { documents } from "../../src/documents/index.ts";
 import { type Settings, sums } from "./shared.ts";
 
 interface Env extends Settings {
@@ -56,6 +65,22 @@ const job = tool({
 });
 const delegate = agentTool({ name: "delegate", description: "Hand on a task", agent: "child" });
 
+/** Passes each call to miniflare's Images binding, which runs in another process, as Cloudflare's does. */
+function resizerAt(port: string | undefined): ImageResizer {
+  return {
+    input: (body) => ({
+      transform: (transform) => ({
+        async output(output) {
+          const headers = { options: JSON.stringify({ transform, output }) };
+          const response = await fetch(`http://127.0.0.1:${port}`, { method: "POST", headers, body });
+          if (!response.ok) throw new Error(await response.text());
+          return { response: () => response };
+        },
+      }),
+    }),
+  };
+}
+
 export class Chat extends ConversationObject<Env> {
   protected override readonly conversations = this.env.CHAT;
 
@@ -75,6 +100,17 @@ export class Chat extends ConversationObject<Env> {
       ...(kind === "children" && { tools: [delegate] }),
     });
     if (kind === "guardrail") agent.use(outputGuardrail({ redact: /[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+/ }));
+    if (kind === "images") agent.use(images(resizerAt(count)));
+    if (kind === "documents") {
+      // The provider reads its script from the last message, which therefore must not hold a file's text.
+      agent.use(documents()).onBeforeModelInvocation(({ config, context }) => ({
+        messages: [
+          ...config.messages,
+          { role: "assistant", content: "Read.", toolCalls: [] },
+          { role: "user", content: context.turn.message?.content ?? "" },
+        ],
+      }));
+    }
     if (kind === "billed") agent.onUsage(() => {});
     if (kind === "children") {
       // The provider makes one call at a time, so only the children ask it.
