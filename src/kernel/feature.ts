@@ -1,6 +1,7 @@
 // What a feature can add to a conversation. The kernel imports no feature, and calls only what is listed here.
 // The list of features is fixed, in `features/index.ts`, because a log must fold the same way whichever agent is deployed.
 
+import type { MaybePromise } from "../common/async.ts";
 import type { Middleware } from "../common/middleware.ts";
 import type { ClosingReason } from "./closing.ts";
 import type { IncomingAnswer } from "./commands/answer.ts";
@@ -21,7 +22,7 @@ import type { RequestMiddleware } from "./model-request.ts";
 import type { EffectHandlers } from "./outbox/effect-handler.ts";
 import { KERNEL_EFFECTS } from "./outbox/handlers.ts";
 import type { GuardedAction, Runtime } from "./runtime.ts";
-import type { ReplyMiddleware } from "./turn/model-call.ts";
+import type { ReplyMiddleware, ReplyStep } from "./turn/model-call.ts";
 
 export interface Feature {
   /** Folds an event into the feature's own fields of the state. The kernel's fields are as they were before the event. */
@@ -47,6 +48,8 @@ export interface Feature {
   openTurn?(message: Queued): Partial<Desc<"PreConversation">>;
   /** Runs around an answer to a call, once the inbox has admitted the answer. */
   aroundAnswer?: Middleware<IncomingAnswer, Receipt>;
+  /** Runs once in each step, before the window is measured and pruned for the request. */
+  beforeFit?(step: ReplyStep): MaybePromise<void>;
   /** Runs around each attempt at a reply, before `onBeforeModelInvocation`. */
   aroundReply?: ReplyMiddleware;
   /** Runs around each request to a model, of any kind, just before the request is sent. */
@@ -84,6 +87,7 @@ export function combineFeatures(features: readonly Feature[], createFiles: Featu
     readMessage: all("readMessage"),
     openTurn: all("openTurn"),
     aroundAnswer: all("aroundAnswer"),
+    beforeFit: all("beforeFit"),
     aroundReply: all("aroundReply"),
     aroundRequest: all("aroundRequest"),
     createFiles,

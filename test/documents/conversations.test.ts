@@ -1,6 +1,6 @@
-import { readBack } from "turnlog";
+import { Agent, readBack } from "turnlog";
 import { documents } from "turnlog/documents";
-import { scriptedModel } from "turnlog/testing";
+import { replay, scriptedModel } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
 import { definitionOf } from "../../src/agent/agent.ts";
 import { addFileConverter } from "../../src/features/files/converters.ts";
@@ -102,6 +102,14 @@ test("the model gets the start of a long text, keeps the history, and can search
   expect(JSON.stringify(model.requests.at(-1).messages)).toMatch(/Hello.*needle,7/);
 });
 
+test("a long text costs no summary", async () => {
+  const summarize = vi.fn(() => "Summary");
+  const { chat } = converse(() => "ok", { summarize });
+  await chat.userMessage("Hi");
+  await ask(chat, CSV);
+  expect([summarize.mock.calls.length, descsOf(chat.log(), "TokenCounted").length]).toEqual([0, 2]);
+});
+
 describe("a document", () => {
   test("is converted once, for the model alone, through restarts and forks", async () => {
     const { chat, model } = converse(() => "ok", { install });
@@ -118,6 +126,13 @@ describe("a document", () => {
     expect(await (await fork.readFile(original)).bytes()).toEqual(new Uint8Array(WORD.data));
     const past = await chat.readRequest(chat.log().findLast(({ desc }) => desc.type === "AssistantMessage").seq);
     expect(past).toMatchObject({ changed: null, messages: { 0: { attachments: [{ mediaType: "text/plain" }] } } });
+  });
+
+  test("is replayed with no divergence", async () => {
+    const { chat } = converse(() => "ok", { install });
+    await ask(chat, WORD);
+    await chat.userMessage("And?");
+    expect((await replay(chat.log(), (model) => new Agent({ model }))).divergences).toEqual([]);
   });
 
   test("is searched by readBack", async () => {

@@ -6,7 +6,7 @@ import type { Feature } from "../../kernel/feature.ts";
 import { markActive } from "../../kernel/log/fold.ts";
 import { fileKey } from "../../kernel/log/journal.ts";
 import { enqueueEffect, removeEffects, updateEffect } from "../../kernel/log/outbox.ts";
-import { prepareFiles } from "./prepare.ts";
+import { listUnreadFiles, prepareFiles } from "./prepare.ts";
 
 export const files: Feature = {
   reduce(state, event) {
@@ -54,7 +54,8 @@ export const files: Feature = {
         : [],
     ),
 
-  aroundReply: prepareFiles,
+  beforeFit: prepareFiles,
+  aroundReply: listUnreadFiles,
 
   effects: {
     file: {

@@ -8,8 +8,7 @@ import type { Desc, FileView } from "../../kernel/events/schema.ts";
 import { attachmentsOf, fileIdOf, isStored, type ModelMessage } from "../../kernel/events/values.ts";
 import type { Entry } from "../../kernel/log/entry.ts";
 import { fairShare } from "../../kernel/log/pruning.ts";
-import { fit } from "../../kernel/turn/fitted.ts";
-import type { ReplyAttempt, ReplyMiddleware } from "../../kernel/turn/model-call.ts";
+import type { ReplyMiddleware, ReplyStep } from "../../kernel/turn/model-call.ts";
 import { bareType, isImage, isText, takesType } from "../../models/attachments.ts";
 import { FileError } from "../../models/files.ts";
 import { converted, readStart, type StoredFile, startOf } from "./conversions.ts";
@@ -25,8 +24,6 @@ const MIN_START_BYTES = 64;
 const SAMPLE_BYTES = 32 * 1024;
 const TOO_LONG = "The file is too long for the model, which has read only its start.";
 
-type Step = Pick<ReplyAttempt, "turn" | "phase" | "setup" | "settings">;
-
 /** One attachment, and the file that the model would read for it. */
 interface Choice {
   view: FileView;
@@ -36,36 +33,25 @@ interface Choice {
 /** The model and the budget for which each message was last checked, so that a step reads no file again. */
 const checkedFor = new WeakMap<ModelMessage, string>();
 
-export const prepareFiles: ReplyMiddleware = async (attempt, next) => {
-  const { turn, phase, setup, fitted } = attempt;
-  const budget = turn.log.state.window.counted?.budget;
-  if (budget !== undefined && !phase.stop && (await prepareWindow(attempt))) {
-    // The window was fitted with the original files. The caller reads `fitted` too, if the request overflows.
-    const maxOutputTokens = turn.state.requestLimit ?? 0;
-    Object.assign(fitted, await fit(turn, phase, setup, { budget, maxOutputTokens }));
-  }
-  const without = fitted.window.entries.flatMap(unreadFiles);
+export const listUnreadFiles: ReplyMiddleware = (attempt, next) => {
+  const without = attempt.fitted.window.entries.flatMap(unreadFiles);
   return next(without.length > 0 ? { ...attempt, without } : attempt);
 };
 
-/** Returns whether any message has changed. */
-async function prepareWindow(step: Step): Promise<boolean> {
+export async function prepareFiles(step: ReplyStep): Promise<void> {
   const { turn, setup, settings } = step;
   const { name, fileTypes } = setup.model;
   const key = `${name} ${fileTypes} ${budgetOf(setup.model, settings)}`;
   const unchecked = turn.log.state.window.entries.filter(
     ({ message }) => attachmentsOf(message).length > 0 && checkedFor.get(message) !== key,
   );
-  let hasChanged = false;
   for (const entry of unchecked) {
     const files = await viewsOf(step, entry).catch(unlessLost);
     turn.life.check();
-    if (files && canonicalText(files) !== canonicalText(entry.views ?? [])) {
+    if (files && canonicalText(files) !== canonicalText(entry.views ?? []))
       turn.append({ type: "FilesPrepared", id: entry.id, files });
-      hasChanged = true;
-    } else checkedFor.set(entry.message, key);
+    else checkedFor.set(entry.message, key);
   }
-  return hasChanged;
 }
 
 /** Recovery deals with a file that storage has lost, when the request opens that file. */
@@ -74,7 +60,7 @@ function unlessLost(error: unknown): undefined {
   if (!(cause instanceof TurnlogError && cause.code === "not_found")) throw error;
 }
 
-async function viewsOf(step: Step, { message, originals = attachmentsOf(message) }: Entry): Promise<FileView[]> {
+async function viewsOf(step: ReplyStep, { message, originals = attachmentsOf(message) }: Entry): Promise<FileView[]> {
   const { turn, setup, settings } = step;
   const budget = budgetOf(setup.model, settings);
   const room = (budget - setup.fixedTokens) * MESSAGE_SHARE - turn.agent.countTokens(message.content);
@@ -90,7 +76,7 @@ async function viewsOf(step: Step, { message, originals = attachmentsOf(message)
 }
 
 async function choose(
-  step: Step,
+  step: ReplyStep,
   file: StoredFile & { locked?: boolean },
   index: number,
   room: number,
@@ -108,7 +94,7 @@ async function choose(
 }
 
 /** Why the model cannot be sent `file`, in words for a person. */
-function problemOf(step: Step, file: StoredFile & { locked?: boolean }, room: number): string | undefined {
+function problemOf(step: ReplyStep, file: StoredFile & { locked?: boolean }, room: number): string | undefined {
   const { mediaType, width = 0, height = 0, locked } = file;
   if (isText({ mediaType, url: "" })) return undefined;
   if (!takesType(step.setup.model, mediaType)) return `The model cannot read files of the type ${bareType(mediaType)}.`;
@@ -119,12 +105,12 @@ function problemOf(step: Step, file: StoredFile & { locked?: boolean }, room: nu
   return isTooLarge ? "The file is too large for the model's context." : undefined;
 }
 
-function estimatedTokens({ turn }: Step, { mediaType, size }: StoredFile): number {
+function estimatedTokens({ turn }: ReplyStep, { mediaType, size }: StoredFile): number {
   return turn.agent.tokensOf({ role: "user", content: "", attachments: [{ mediaType, size, url: "" }] });
 }
 
 /** If the message's files do not fit in `room` tokens together, replaces the longest texts with their starts. */
-async function cutLongTexts(step: Step, choices: Choice[], room: number, budget: number): Promise<void> {
+async function cutLongTexts(step: ReplyStep, choices: Choice[], room: number, budget: number): Promise<void> {
   const texts: { view: FileView; read: StoredFile; tokens: number }[] = [];
   let free = room;
   for (const { view, read } of choices) {

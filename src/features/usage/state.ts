@@ -65,7 +65,9 @@ export function reduceUsage(state: State, event: StoredEvent): void {
       if (edited) state.lastReport = undefined;
       else {
         const { prunedAtSeq } = state.window;
-        state.lastReport = { seq, tokens, without: without?.map(({ id }) => id), hasSetup: true, prunedAtSeq };
+        // An item with a reason reports on a file's view, which the request had.
+        const ids = without?.flatMap(({ id, reason }) => (reason === undefined ? id : []));
+        state.lastReport = { seq, tokens, without: ids, hasSetup: true, prunedAtSeq };
       }
       return;
     }

@@ -35,6 +35,9 @@ export interface ReplyAttempt {
   isLastChance(error: ModelError): boolean;
 }
 
+/** A step whose model, instructions and tools are known. */
+export type ReplyStep = Pick<ReplyAttempt, "turn" | "phase" | "setup" | "settings">;
+
 /** Request middleware did not allow the step's request. Unless reply middleware makes another, the turn is stopped. */
 export class ReplyRefused extends Error {}
 
@@ -51,6 +54,8 @@ export async function callModel(
   middleware: readonly ReplyMiddleware[],
 ): Promise<void> {
   const setup = await resolveSetup(turn, phase);
+  if (!phase.stop)
+    for (const prepare of turn.runtime.features.beforeFit) await prepare({ turn, phase, setup, settings });
   const attemptReply = chain(middleware, ask);
   const attempts = new Attempts(setup.model);
   let budget = budgetOf(setup.model, settings);

@@ -123,6 +123,7 @@ async function runPhase(sandbox: Sandbox, segment: Segment): Promise<Run> {
   };
   const stubs: Stubs = {
     budget: descsOf(events, "TokenCounted")[0]?.budget,
+    prepared: descsOf(events, "FilesPrepared"),
     summary: descsOf(events, "ContextPruned").at(-1)?.summary,
     async generate(_, sink) {
       if (reply?.usage) return streamReply(reply, sink);

@@ -20,12 +20,15 @@ import { Log } from "../../kernel/log/log.ts";
 import { findCall, type State } from "../../kernel/log/state.ts";
 import type { RequestMiddleware } from "../../kernel/model-request.ts";
 import { runTurn } from "../../kernel/turn/loop.ts";
+import type { ReplyStep } from "../../kernel/turn/model-call.ts";
 import { Turn } from "../../kernel/turn/turn.ts";
 import { type Model, ModelError } from "../../models/model.ts";
 import { Clock } from "../clock.ts";
 
 /** What replaces the model, the handlers and the summarizer during one trial. */
 export interface Stubs {
+  /** What the recorded step gave the model in place of files. */
+  prepared?: Desc<"FilesPrepared">[];
   /** Streams the next reply. It is not called if the replay has a real model. */
   generate?: Model["generate"];
   /** Replaces the handler of every tool. */
@@ -89,9 +92,20 @@ export class Trial {
       report() {},
     };
     const aroundRequest = model ? FEATURES.aroundRequest : [this.#refuseSideRequests, ...FEATURES.aroundRequest];
+    // A conversion needs a file's bytes and has a random id, so the recorded views stand in for it.
+    const appendViews = ({ turn }: ReplyStep): void => {
+      for (const desc of stubs.prepared ?? []) turn.append(desc);
+    };
+    const beforeFit = model ? FEATURES.beforeFit : [appendViews];
     this.stubs = stubs;
     // Nothing is ever due, so a trial runs no effect, and only the turn that it is told to.
-    this.conversation = new Conversation(host, { ...FEATURES, due: [() => []], aroundReply: [], aroundRequest });
+    this.conversation = new Conversation(host, {
+      ...FEATURES,
+      due: [() => []],
+      beforeFit,
+      aroundReply: [],
+      aroundRequest,
+    });
     this.conversation.adopt(agent);
   }
 
