@@ -23,8 +23,8 @@ export async function miniflareOptions(options: WorkerOptions, folder: string) {
   return {
     modulesRoot: root,
     modules: [
-      { type: "ESModule", path: join(root, "worker.js"), contents: code },
-      ...wasmPaths.map((path) => ({ type: "CompiledWasm", path })),
+      { type: "ESModule" as const, path: join(root, "worker.js"), contents: code },
+      ...wasmPaths.map((path) => ({ type: "CompiledWasm" as const, path })),
     ],
     compatibilityDate: "2026-12-01",
     host: "127.0.0.1",
