@@ -66,10 +66,10 @@ export class ConversationFiles implements Files {
     const added = await this.add(file, user);
     const fileId = fileIdOf(added);
     for (let index = 0; ; index++) {
-      const key = uploadKey(added.size ?? 0, index);
-      const earlierId = descAt(log, log.find(key), "FileExpires")?.fileId;
+      const upload: [number, number] = [added.size ?? 0, index];
+      const earlierId = descAt(log, log.find(uploadKey(...upload)), "FileExpires")?.fileId;
       if (earlierId === undefined) {
-        log.append([{ desc: { type: "FileExpires", fileId, at: Date.now() + UNUSED_FILE_MS }, key }]);
+        log.append([{ type: "FileExpires", fileId, at: Date.now() + UNUSED_FILE_MS, upload }]);
         return added;
       }
       const earlier = { ...added, url: log.filesPath + earlierId };
@@ -131,6 +131,7 @@ export class ConversationFiles implements Files {
     try {
       await this.#store.write(fileId, counted(this), stated);
       if (size === 0) throw refusal("invalid_request", file, "is empty");
+      if (originalId && !this.#find(log.filesPath + originalId)) throw refusal("not_found", file, "was redacted");
       const detected = kind.end();
       log.append([
         { type: "FileStored", fileId, ...detected, name, size, charset: kind.charset, originalId, by: user.id },

@@ -28,6 +28,8 @@ const TOO_LONG = "The file is too long for the model, which has read only its st
 interface Choice {
   view: FileView;
   read?: StoredFile;
+  /** Why a conversion failed. A later turn may try that conversion again. */
+  failure?: string;
 }
 
 /** The model and the budget for which each message was last checked, so that a step reads no file again. */
@@ -40,17 +42,19 @@ export const listUnreadFiles: ReplyMiddleware = (attempt, next) => {
 
 export async function prepareFiles(step: ReplyStep): Promise<void> {
   const { turn, setup, settings } = step;
-  const { name, fileTypes } = setup.model;
+  const { name, fileTypes } = step.model;
   const key = `${name} ${fileTypes} ${budgetOf(setup.model, settings)}`;
+  const turnKey = `${key} ${turn.id}`;
   const unchecked = turn.log.state.window.entries.filter(
-    ({ message }) => attachmentsOf(message).length > 0 && checkedFor.get(message) !== key,
+    ({ message }) => attachmentsOf(message).length > 0 && ![key, turnKey].includes(checkedFor.get(message) ?? ""),
   );
   for (const entry of unchecked) {
-    const files = await viewsOf(step, entry).catch(unlessLost);
+    const choices = await choicesOf(step, entry).catch(unlessLost);
+    const files = choices?.map(({ view }) => view).filter(({ sent, cause }) => sent || cause);
     turn.life.check();
     if (files && canonicalText(files) !== canonicalText(entry.views ?? []))
       turn.append({ type: "FilesPrepared", id: entry.id, files });
-    else checkedFor.set(entry.message, key);
+    else checkedFor.set(entry.message, choices?.some(({ failure }) => failure) ? turnKey : key);
   }
 }
 
@@ -60,7 +64,7 @@ function unlessLost(error: unknown): undefined {
   if (!(cause instanceof TurnlogError && cause.code === "not_found")) throw error;
 }
 
-async function viewsOf(step: ReplyStep, { message, originals = attachmentsOf(message) }: Entry): Promise<FileView[]> {
+async function choicesOf(step: ReplyStep, { message, originals = attachmentsOf(message) }: Entry): Promise<Choice[]> {
   const { turn, setup, settings } = step;
   const budget = budgetOf(setup.model, settings);
   const room = (budget - setup.fixedTokens) * MESSAGE_SHARE - turn.agent.countTokens(message.content);
@@ -72,7 +76,7 @@ async function viewsOf(step: ReplyStep, { message, originals = attachmentsOf(mes
     if (facts) choices.push(await choose(step, { ...facts, fileId: fileIdOf(file) }, index, room));
   }
   await cutLongTexts(step, choices, room, budget);
-  return choices.map(({ view }) => view).filter(({ sent, cause }) => sent || cause);
+  return choices;
 }
 
 async function choose(
@@ -81,7 +85,7 @@ async function choose(
   index: number,
   room: number,
 ): Promise<Choice> {
-  const { model } = step.setup;
+  const { model } = step;
   const view = { index, fileId: file.fileId };
   const problem = problemOf(step, file, room);
   const converter = [...step.turn.agent.converters.values()].find((one) =>
@@ -89,15 +93,15 @@ async function choose(
   );
   const { result, reason } = converter ? await converted(step, file, converter) : {};
   if (result && !problemOf(step, result, room)) return { view: { ...view, sent: result }, read: result };
-  if (problem === undefined) return { view, read: file };
-  return { view: { ...view, cause: "file_unreadable", reason: reason ?? problem } };
+  if (problem === undefined) return { view, read: file, failure: reason };
+  return { view: { ...view, cause: "file_unreadable", reason: reason ?? problem }, failure: reason };
 }
 
 /** Why the model cannot be sent `file`, in words for a person. */
 function problemOf(step: ReplyStep, file: StoredFile & { locked?: boolean }, room: number): string | undefined {
   const { mediaType, width = 0, height = 0, locked } = file;
   if (isText({ mediaType, url: "" })) return undefined;
-  if (!takesType(step.setup.model, mediaType)) return `The model cannot read files of the type ${bareType(mediaType)}.`;
+  if (!takesType(step.model, mediaType)) return `The model cannot read files of the type ${bareType(mediaType)}.`;
   if (locked) return "The file is locked with a password. Send a copy without the password.";
   if (Math.max(width, height) > MAX_IMAGE_PIXELS)
     return `The image has ${width} by ${height} pixels, and the most for a side is ${MAX_IMAGE_PIXELS}. Send a smaller copy.`;
@@ -111,10 +115,11 @@ function estimatedTokens({ turn }: ReplyStep, { mediaType, size }: StoredFile): 
 
 /** If the message's files do not fit in `room` tokens together, replaces the longest texts with their starts. */
 async function cutLongTexts(step: ReplyStep, choices: Choice[], room: number, budget: number): Promise<void> {
-  const texts: { view: FileView; read: StoredFile; tokens: number }[] = [];
+  const texts: { choice: Choice; read: StoredFile; tokens: number }[] = [];
   let free = room;
-  for (const { view, read } of choices) {
-    if (read && isText({ ...read, url: "" })) texts.push({ view, read, tokens: estimatedTokens(step, read) });
+  for (const choice of choices) {
+    const { read } = choice;
+    if (read && isText({ ...read, url: "" })) texts.push({ choice, read, tokens: estimatedTokens(step, read) });
     else if (read) free -= estimatedTokens(step, read);
   }
   // A token has at least one byte, so texts this short need not be read.
@@ -130,9 +135,10 @@ async function cutLongTexts(step: ReplyStep, choices: Choice[], room: number, bu
   const long = texts.filter(({ tokens }) => tokens > maxTokens);
   const shared = Math.min(MAX_START_BYTES, budget * START_BYTES_PER_BUDGET_TOKEN) / long.length;
   const bytes = Math.floor(Math.max(MIN_START_BYTES, Math.min(shared, maxTokens)));
-  for (const { view, read } of long.filter((text) => text.read.size > bytes)) {
-    const { result, reason = TOO_LONG } = await startOf(step, view.fileId, read, bytes);
-    Object.assign(view, { sent: result, cause: result ? "file_too_long" : "file_unreadable", reason });
+  for (const { choice, read } of long.filter((text) => text.read.size > bytes)) {
+    const { result: sent, reason } = await startOf(step, choice.view.fileId, read, bytes);
+    Object.assign(choice.view, { sent, cause: sent ? "file_too_long" : "file_unreadable", reason: reason ?? TOO_LONG });
+    choice.failure ??= reason;
   }
 }
 

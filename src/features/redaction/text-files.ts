@@ -1,24 +1,45 @@
 // Searches a conversation's text files in chunks, so that no file has to fit in memory.
 
-import { ignoring } from "../../common/error.ts";
+import { ignoring, TurnlogError } from "../../common/error.ts";
 import type { Conversation } from "../../kernel/conversation.ts";
 import { isText } from "../../models/attachments.ts";
+import { FileError } from "../../models/files.ts";
+import { type FileFacts, isRefusal, textConverterOf, textOfDocument } from "../files/converters.ts";
 import type { Match, TextMatcher } from "./matching.ts";
 
 const CHUNK_CHARS = 256 * 1024;
 /** The most characters that one character of the text takes once encoded: three `%XX`, percent-encoded three more times. */
 const MAX_GROWTH = 27;
 
-/** Yields a stored file's text in chunks. It yields nothing if the file is missing or is not text. */
-export async function* textOfFile({ log, files }: Conversation, fileId: string): AsyncGenerator<string> {
-  const file = await files.open(log.filesPath + fileId).catch(ignoring("not_found"));
+/** Yields a stored file's text in chunks. It yields nothing if the file is missing or has no text. */
+export async function* textOfFile(conversation: Conversation, fileId: string): AsyncGenerator<string> {
+  const { log, files } = conversation;
+  const url = log.filesPath + fileId;
+  const facts = files.describe(url);
+  if (facts && !isText({ ...facts, url: "" })) return yield* convertedText(conversation, url, facts);
+  const file = await files.open(url).catch(ignoring("not_found"));
   if (!file) return;
-  if (!isText(file)) return await file.body.cancel();
   // The media type includes the charset that was detected when the file was stored.
   const decoder = new TextDecoder(/charset="?([^\s";]+)/i.exec(file.mediaType)?.[1]);
   for await (const chunk of file.body) {
     for (let at = 0; at < chunk.length; at += CHUNK_CHARS)
       yield decoder.decode(chunk.subarray(at, at + CHUNK_CHARS), { stream: true });
+  }
+}
+
+/** A later request may convert a document, so its text is searched now. */
+async function* convertedText(conversation: Conversation, url: string, facts: FileFacts): AsyncGenerator<string> {
+  const agent = await conversation.loadAgent();
+  const converter = textConverterOf(agent, facts);
+  if (!converter) return;
+  const open = async (): Promise<ReadableStream<Uint8Array>> => (await conversation.files.open(url)).body;
+  const signal = AbortSignal.any([conversation.log.life.signal, AbortSignal.timeout(agent.limits.toolTimeoutMs)]);
+  try {
+    yield* textOfDocument(converter, { ...facts, open }, { signal });
+  } catch (error) {
+    const cause = error instanceof FileError ? error.cause : error;
+    if (isRefusal(error) || (cause instanceof TurnlogError && cause.code === "not_found")) return;
+    throw new TurnlogError("unavailable", `The file ${url} could not be searched. Try again, or redact its message.`);
   }
 }
 

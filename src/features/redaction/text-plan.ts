@@ -9,7 +9,7 @@ import { REDACTED } from "../../kernel/events/redaction.ts";
 import type { EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
 import { attachmentsOf, isInline, payloadOf } from "../../kernel/events/values.ts";
 import { type Edit, readEvent, withInlineFilesLeft } from "../../kernel/log/format.ts";
-import { attachmentText, isText } from "../../models/attachments.ts";
+import { attachmentText } from "../../models/attachments.ts";
 import { TextMatcher, unescaped } from "./matching.ts";
 import { Plan, storedIdOf, withoutDigest } from "./plan.ts";
 import { findInFile, textOfFile } from "./text-files.ts";
@@ -73,9 +73,9 @@ export class TextPlan extends Plan {
 
   async #readFilesAndDigest(event: StoredEvent): Promise<void> {
     const { seq, desc } = event;
-    if (desc.type === "FileStored" && isText({ ...desc, url: "" })) {
+    if (desc.type === "FileStored") {
       await this.#readFile(desc.fileId, seq);
-      // The original holds the text too, in a form that cannot be searched.
+      // The original holds the text too, and the converter that could search it may be gone.
       if (desc.originalId && this.fileIds.has(desc.fileId)) this.fileIds.add(desc.originalId);
     }
     for (const [index, file] of attachmentsOf(desc).entries()) {

@@ -22,10 +22,11 @@ export interface FileConverter {
   /** The outcome is stored under this name, so each file is converted once. */
   name: string;
   /** Whether to convert this file for this model. `isReadable` says whether the model could take the original. */
-  takes(file: FileFacts, target: { model: Model; isReadable: boolean }): boolean;
+  takes(file: FileFacts, target: { model: Pick<Model, "fileTypes">; isReadable: boolean }): boolean;
   /**
    * Resolves to nothing if the original will do. If this function or its `data` throws, the error's message is shown to
-   * the model and to the user as the reason. Each call of `open` reads the file from its start.
+   * the model and to the user as the reason. The error has `isTemporary: true` if it is not about the file itself.
+   * Each call of `open` reads the file from its start.
    */
   convert(
     file: FileFacts & { open(): Promise<ReadableStream<Uint8Array>> },

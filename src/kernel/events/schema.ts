@@ -326,7 +326,8 @@ function buildSchemas() {
     // Bookkeeping, so that a restart finds in the log what user code has asked for and which hooks still have to run.
     desc("StopRequested", { ...Stop.shape, refused: z.boolean().optional() }),
     desc("HookRan", { hook: z.enum(["after:toolCall", "after:step"]), toolCallId: z.string().optional() }),
-    desc("FileExpires", { fileId: z.string(), at: z.number() }),
+    /** `upload` is the size and the index under which a repeat of the upload finds the file. */
+    desc("FileExpires", { fileId: z.string(), at: z.number(), upload: z.tuple([z.number(), z.number()]).optional() }),
     desc("FileStored", {
       fileId: z.string(),
       mediaType: z.string(),
@@ -347,6 +348,9 @@ function buildSchemas() {
       variantId: z.string(),
       result: Conversion.optional(),
       reason: z.string().optional(),
+      /** For a failure: how many attempts in a row have failed, and from when a later turn tries again. */
+      failures: z.number().optional(),
+      retryAt: z.number().optional(),
     }),
     /** Replaces the views of the files of the message `id`. A file with no view is sent as it is. */
     desc("FilesPrepared", { id: z.string(), files: z.array(FileView) }),

@@ -124,6 +124,8 @@ export function keyOf({ id, desc }: StoredEvent): string | undefined {
       return reportKey(desc.toolCallId);
     case "ChildHeard":
       return childKey(desc.toolCallId);
+    case "FileExpires":
+      return desc.upload && uploadKey(...desc.upload);
     case "FileStored":
       return fileKey(desc.fileId);
     case "FileConverted":

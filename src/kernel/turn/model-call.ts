@@ -36,7 +36,7 @@ export interface ReplyAttempt {
 }
 
 /** A step whose model, instructions and tools are known. */
-export type ReplyStep = Pick<ReplyAttempt, "turn" | "phase" | "setup" | "settings">;
+export type ReplyStep = Pick<ReplyAttempt, "turn" | "phase" | "setup" | "settings" | "model">;
 
 /** Request middleware did not allow the step's request. Unless reply middleware makes another, the turn is stopped. */
 export class ReplyRefused extends Error {}
@@ -54,19 +54,23 @@ export async function callModel(
   middleware: readonly ReplyMiddleware[],
 ): Promise<void> {
   const setup = await resolveSetup(turn, phase);
-  if (!phase.stop)
-    for (const prepare of turn.runtime.features.beforeFit) await prepare({ turn, phase, setup, settings });
   const attemptReply = chain(middleware, ask);
   const attempts = new Attempts(setup.model);
   let budget = budgetOf(setup.model, settings);
   const maxOutputTokens = billedOutputOf(setup.model, settings).maxOutputTokens ?? replyRoomOf(setup.model);
+  let step: ReplyStep | undefined;
   for (;;) {
+    // A fallback model may take other types of file than the first model.
+    if (step?.model !== attempts.model) {
+      step = { turn, phase, setup, settings, model: attempts.model };
+      if (!phase.stop) for (const prepare of turn.runtime.features.beforeFit) await prepare(step);
+    }
     const fitted = phase.stop
       ? new FittedWindow(turn.log.state.window)
       : await fit(turn, phase, setup, { budget, maxOutputTokens });
     const isLastChance = (error: ModelError): boolean => attempts.isLast(error);
     try {
-      return await attemptReply({ turn, phase, setup, settings, model: attempts.model, fitted, isLastChance });
+      return await attemptReply({ ...step, fitted, isLastChance });
     } catch (error) {
       if (error instanceof ReplyRefused) {
         turn.finish(phase, []);

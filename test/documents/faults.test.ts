@@ -1,0 +1,152 @@
+import { fallbackModel, inputGuardrail, ModelError } from "turnlog";
+import { documents } from "turnlog/documents";
+import { scriptedModel } from "turnlog/testing";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { definitionOf } from "../../src/agent/agent.ts";
+import { addFileConverter } from "../../src/features/files/converters.ts";
+import { converse } from "../agent/support.ts";
+import { descsOf } from "../support/events.ts";
+import { docx, paragraph, pdf } from "./files.ts";
+
+const WORD = { mediaType: "", name: "plan.docx", data: docx(paragraph("The code is tangerine.")) };
+const PDF = { mediaType: "", name: "plan.pdf", data: pdf(["The code is tangerine."]) };
+const install = (agent) => agent.use(documents());
+const using = (convert) => (agent) =>
+  addFileConverter(definitionOf(agent), { name: "test", takes: () => true, convert });
+const text = (words) => ({ mediaType: "text/plain", data: new Blob([words]).stream() });
+const never = () => new Promise(() => {});
+
+/** The contents of the files in the model's last request. */
+const lastFiles = ({ requests }) =>
+  Promise.all(
+    requests
+      .at(-1)
+      .messages.flatMap(({ attachments = [] }) => attachments)
+      .map(async ({ url }) => (await fetch(url)).text()),
+  );
+const ask = async (chat, ...files) =>
+  chat.userMessage({
+    id: "m",
+    content: "Read",
+    attachments: await Promise.all(files.map((file) => chat.upload(file))),
+  });
+
+describe("redacting a text", () => {
+  test("deletes a document that no request has converted yet, and no other", async () => {
+    const { chat, model } = converse(() => "ok", { install });
+    const other = { ...WORD, data: docx(paragraph("Harmless.")) };
+    const attachments = [await chat.upload(WORD), await chat.upload(other)];
+    await chat.upload({ mediaType: "", data: WORD.data.subarray(0, 200), name: "torn.docx" });
+    await chat.append([{ role: "user", content: "Read", attachments }]);
+    expect(await chat.redact({ text: "tangerine" })).toEqual({ found: true });
+    await chat.userMessage("And?");
+    expect(await lastFiles(model)).toEqual(["[redacted]", "Harmless.\n"]);
+  });
+
+  test("deletes a PDF that the model reads as it is", async () => {
+    const { chat, model } = converse(() => "ok", { install });
+    await ask(chat, PDF);
+    await chat.redact({ text: "tangerine" });
+    await chat.userMessage("And?");
+    expect(await lastFiles(model)).toEqual(["[redacted]"]);
+  });
+
+  test("fails if a document cannot be searched for now", async () => {
+    const busy = () => Promise.reject(Object.assign(new Error("Busy."), { isTemporary: true }));
+    const { chat } = converse(() => "ok", { install: using(busy) });
+    await ask(chat, WORD);
+    await expect(chat.redact({ text: "tangerine" })).rejects.toMatchObject({ code: "unavailable" });
+  });
+});
+
+describe("a conversion is tried again in a later turn", () => {
+  test.each([
+    ["a temporary error", () => Promise.reject(Object.assign(new Error("Busy."), { isTemporary: true }))],
+    ["a time-out", never],
+  ])("after %s", async (_, fail) => {
+    const convert = vi.fn(async () => text("Hello")).mockImplementationOnce(fail);
+    const { chat, model } = converse(() => "ok", { install: using(convert), limits: { toolTimeoutMs: 300 } });
+    expect((await ask(chat, WORD)).removed).toHaveLength(1);
+    expect([(await chat.userMessage("And?")).removed, await lastFiles(model)]).toEqual([undefined, ["Hello"]]);
+  });
+
+  test("a day after a refusal", async () => {
+    const convert = vi.fn(async () => text("Hello")).mockRejectedValueOnce(new Error("It is torn."));
+    const { chat } = converse(() => "ok", { install: using(convert) });
+    await ask(chat, WORD);
+    expect((await chat.userMessage("And?")).removed).toHaveLength(1);
+    vi.setSystemTime(Date.now() + 25 * 3_600_000);
+    onTestFinished(() => void vi.useRealTimers());
+    expect((await chat.userMessage("Now?")).removed).toBeUndefined();
+  });
+
+  test("once a deploy adds the bundle", async () => {
+    let hasBundle = false;
+    const { chat, model } = converse(() => "ok", { install: (agent) => hasBundle && install(agent) });
+    await ask(chat, WORD);
+    hasBundle = true;
+    chat.restart();
+    await chat.userMessage("And?");
+    expect(await lastFiles(model)).toEqual(["The code is tangerine.\n"]);
+  });
+});
+
+test("a file that kills the process fails no turn, hides no other file, and is tried ever less often", async () => {
+  let crashes = 0;
+  const convert = async ({ name }) => {
+    if (name !== WORD.name) return text("Hello");
+    crashes++;
+    setTimeout(() => chat.restart());
+    return never();
+  };
+  const { chat, model } = converse(() => "ok", { install: using(convert) });
+  const replies = () => descsOf(chat.log(), "PostConversation").length;
+  for (const turn of [1, 2, 3]) {
+    await (turn === 1 ? ask(chat, WORD, PDF) : chat.userMessage("And?")).catch(() => {});
+    await vi.waitFor(() => expect(replies()).toBe(turn), { timeout: 4_000 });
+    expect(await lastFiles(model)).toEqual([expect.stringContaining("too much time or memory"), "Hello"]);
+  }
+  expect(crashes).toBe(4);
+});
+
+test("a fallback model gets the files in a form that it takes", async () => {
+  const first = scriptedModel(() => {
+    throw new ModelError("provider_error", "Down", { retryable: false });
+  });
+  const second = { ...scriptedModel(() => "ok"), fileTypes: [] };
+  const { chat } = converse([], { install, model: fallbackModel([first, second]) });
+  await ask(chat, PDF);
+  await chat.userMessage("And?");
+  expect([...(await lastFiles(first)), ...(await lastFiles(second))]).toEqual([
+    expect.stringMatching(/^%PDF/),
+    "## Page 1\n\nThe code is tangerine.\n",
+  ]);
+});
+
+describe("inputGuardrail", () => {
+  const guarded = (options) =>
+    converse(() => "ok", { install: (agent) => [agent.use(inputGuardrail(options)), install(agent)] });
+
+  test("blocks a document by its text, whatever type it claims", async () => {
+    const { chat } = guarded({ block: [/tangerine/] });
+    const url = `data:image/png;base64,${Buffer.from(WORD.data).toString("base64")}`;
+    await expect(ask(chat, WORD)).rejects.toThrow("not allowed");
+    await expect(chat.userMessage({ content: "Read", attachments: [{ mediaType: "image/png", url }] })).rejects.toThrow(
+      "not allowed",
+    );
+  });
+
+  test("replaces a document that needs redacting with its text, and keeps the others", async () => {
+    const { chat, model } = guarded({ redact: [/tangerine/] });
+    await ask(chat, WORD, { ...PDF, data: pdf(["Fine"]) }, { ...PDF, data: pdf([""]) });
+    const pdfs = Array(2).fill(expect.stringMatching(/^%PDF/));
+    expect(await lastFiles(model)).toEqual(["The code is [redacted].\n", ...pdfs]);
+  });
+});
+
+test("a fork recognises a repeat of an upload that was made in its source", async () => {
+  const { chat } = converse(() => "ok");
+  await ask(chat, PDF);
+  const fork = chat.conversation((await chat.fork({ id: "fork" })).id);
+  expect(await fork.upload(PDF)).toEqual((await fork.state()).messages[0].attachments[0]);
+});
