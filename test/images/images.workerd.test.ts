@@ -131,6 +131,19 @@ test("while the binding fails, a HEIC is named with the reason", async () => {
   expect(JSON.stringify([result, provider.requests.at(-1).body])).not.toContain("SECRET");
 });
 
+test("after an outage of several turns, the model reads the HEIC", async () => {
+  const before = await binding(true);
+  onTestFinished(() => binding(false));
+  const { chat } = await send(await heic(), "IMG_0001.HEIC");
+  expect((await chat.ask("And now?")).removed).toHaveLength(1);
+  await binding(false);
+  expect((await chat.ask("Try again")).removed).toBeUndefined();
+  await chat.ask("Thanks");
+  expect(await sharp(received()[0]).metadata()).toMatchObject({ format: "jpeg" });
+  expect(await binding()).toBe(before + 3);
+  await chat.log();
+});
+
 test.each([
   ["ConversationObject, createApp", false],
   ["images", true],

@@ -97,8 +97,6 @@ function addToSpans(spans: Span[], { seq, created, desc }: AgentEvent): Span[] {
     spans.map((span) => (span.id === id && span.endedAt === undefined ? { ...span, ...change } : span));
   switch (desc.type) {
     case "TokenCounted":
-      // A request is counted again after its files have been converted or cut.
-      if (spans.some(({ id, endedAt, firstDeltaAt }) => id === MODEL && !endedAt && !firstDeltaAt)) return spans;
       return [
         ...changeOpen(MODEL, { endedAt: created }),
         { id: MODEL, name: "model", kind: "model", startedAt: created },
