@@ -1,10 +1,10 @@
-import { fallbackModel, inputGuardrail, ModelError } from "turnlog";
+import { fallbackModel, inputGuardrail, ModelError, summarizeWith } from "turnlog";
 import { documents } from "turnlog/documents";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { definitionOf } from "../../src/agent/agent.ts";
 import { addFileConverter } from "../../src/features/files/converters.ts";
-import { converse } from "../agent/support.ts";
+import { calling, converse, simple } from "../agent/support.ts";
 import { descsOf } from "../support/events.ts";
 import { docx, paragraph, pdf } from "./files.ts";
 
@@ -149,4 +149,38 @@ test("a fork recognises a repeat of an upload that was made in its source", asyn
   await ask(chat, PDF);
   const fork = chat.conversation((await chat.fork({ id: "fork" })).id);
   expect(await fork.upload(PDF)).toEqual((await fork.state()).messages[0].attachments[0]);
+});
+
+describe("other requests than a reply's", () => {
+  const HIDDEN = { mediaType: "text/plain", name: "hidden.txt", url: "data:text/plain,marmalade", forModel: false };
+
+  test("a summary reads a pruned document's text, and no file that is not for its model", async () => {
+    const writer = scriptedModel(() => "Summary");
+    const { chat } = converse(() => "ok", {
+      install,
+      summarize: summarizeWith(writer),
+      limits: { maxWindowFileBytes: 1 },
+    });
+    const heic = { mediaType: "", data: Buffer.from("\0\0\0\x18ftypheic\0\0\0\0mif1heic") };
+    const attachments = [await chat.upload(WORD), await chat.upload(heic), HIDDEN];
+    await chat.userMessage({ content: "Read", attachments });
+    await chat.userMessage({
+      content: "More",
+      attachments: [await chat.upload({ mediaType: "text/plain", data: "Next" })],
+    });
+    for (let turn = 0; writer.requests.length === 0 && turn < 20; turn++)
+      await chat.userMessage("word ".repeat(20_000));
+    const sent = JSON.stringify(writer.requests[0].messages);
+    expect(["tangerine", "marmalade", "base64"].filter((word) => sent.includes(word))).toEqual(["tangerine"]);
+  });
+
+  test("`context.complete` sends no file that has `forModel: false`", async () => {
+    const side = scriptedModel(["ok"]);
+    const peek = simple("peek", (context) =>
+      context.complete(side, { messages: [[...context.history()].at(-1).message] }),
+    );
+    const { chat } = converse([calling("peek"), "ok"], { tools: [peek] });
+    await chat.userMessage({ content: "Read", attachments: [HIDDEN] });
+    expect(await lastFiles(side)).toEqual([expect.stringContaining("is not shown here")]);
+  });
 });

@@ -3,8 +3,8 @@ import { cutToChars, cutWithMark, everyMatchOf } from "../../common/text.ts";
 import type { Context } from "../../kernel/definition/context.ts";
 import { type Tool, ToolError, tool } from "../../kernel/definition/tool.ts";
 import { type Attachment, attachmentsOf, isStored } from "../../kernel/events/values.ts";
-import { isImage, isText, textOfBytes } from "../../models/attachments.ts";
 import type { Bundle } from "../agent.ts";
+import { textOf } from "./file-text.ts";
 
 const MAX_READ_CHARS = 20_000;
 /** One read takes about a tenth of the model's context, so its result is not cut, and survives the next pruning. */
@@ -36,13 +36,6 @@ function* itemsOf(context: Context, fromSeq?: number): Generator<Item> {
         yield { id: `${seq}.${index + 1}`, title: `file ${JSON.stringify(file.name ?? file.mediaType)}`, file, text };
     }
   }
-}
-
-/** The whole text of a text file or of a converted document. */
-async function textOf(context: Context, file: Attachment): Promise<string | undefined> {
-  if (isImage(file) && !isText(file)) return undefined;
-  const blob = await context.readFile(file, { converted: true });
-  return isText({ ...file, mediaType: blob.type }) ? textOfBytes(blob.type, await blob.bytes()) : undefined;
 }
 
 const maxResultChars = ({ budget }: Context): number =>

@@ -1,14 +1,14 @@
 import { AGENT_LIMITS } from "../../common/limits.ts";
 import { cutToChars } from "../../common/text.ts";
-import { opener } from "../../kernel/definition/context.ts";
+import type { Context } from "../../kernel/definition/context.ts";
 import { budgetOf, type Summarize } from "../../kernel/definition/definition.ts";
-import { type Attachment, attachmentsOf, type ModelMessage } from "../../kernel/events/values.ts";
+import { type Attachment, attachmentsOf, isStored, type ModelMessage } from "../../kernel/events/values.ts";
 import { fileBytesOf } from "../../kernel/log/entry.ts";
 import { fairShare } from "../../kernel/log/pruning.ts";
-import { isText, nameOf } from "../../models/attachments.ts";
-import { readText } from "../../models/files.ts";
-import { type Model, ModelError, type ModelRequest } from "../../models/model.ts";
+import { isImage, isText, nameOf, takesType } from "../../models/attachments.ts";
+import { type Model, ModelError } from "../../models/model.ts";
 import { estimateTokens, messageTokens } from "../../models/tokens.ts";
+import { textOf } from "./file-text.ts";
 
 const INSTRUCTIONS =
   "You keep the memory of a conversation between a user and an assistant. Merge the earlier summary, if there is one, " +
@@ -35,13 +35,11 @@ const WORDS_PER_TOKEN = 0.6;
  */
 export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS): Summarize {
   const summarize: Summarize = async ({ messages, previous = "", maxTokens, context }) => {
-    const openFile = opener(context);
     const room = budgetOf(model) * TRANSCRIPT_SHARE - estimateTokens(previous + instructions);
-    const textFiles = messages.flatMap(attachmentsOf).filter(isText);
+    const textFiles = messages.flatMap(attachmentsOf).filter((file) => !isImage(file) || isText(file));
     const maxFileChars = Math.floor(Math.min(room * MAX_CHARS_PER_TOKEN, MAX_FILES_CHARS / textFiles.length));
     const lines: string[] = [];
-    for (const message of messages)
-      lines.push(lineOf(message) + (await describeFiles(message, openFile, maxFileChars)));
+    for (const message of messages) lines.push(lineOf(message) + (await describeFiles(message, context, maxFileChars)));
     const ask = async (attachments: Attachment[]): Promise<string> => {
       const left = room - messageTokens({ role: "user", content: "", attachments }, estimateTokens);
       const share = Math.min(1, Math.max(0, left) / estimateTokens(lines.join("\n")));
@@ -60,7 +58,7 @@ export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS)
       if (finishReason !== "stop" && finishReason !== "other") throw new Error(CUT_OFF);
       return message.content;
     };
-    const shown = newestFiles(messages, room / 2);
+    const shown = newestFiles(model, messages, room / 2);
     // A model that is cheap enough for summaries may take no files.
     return ask(shown).catch((error: unknown) => {
       if (shown.length === 0 || !(error instanceof ModelError)) throw error;
@@ -70,15 +68,11 @@ export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS)
   return Object.assign(summarize, { usesContext: true });
 }
 
-/** Names each file of a message, and quotes up to `maxChars` of each text file. */
-async function describeFiles(
-  message: ModelMessage,
-  openFile: ModelRequest["openFile"],
-  maxChars: number,
-): Promise<string> {
+/** Names each file of a message, and quotes up to `maxChars` of each text file or converted document. */
+async function describeFiles(message: ModelMessage, context: Context, maxChars: number): Promise<string> {
   let lines = "";
   for (const file of attachmentsOf(message)) {
-    const text = await readText(file, openFile).catch(() => undefined);
+    const text = await textOf(context, file).catch(() => undefined);
     lines += `\n[Attached: ${nameOf(file)}]`;
     // A copy, because a slice would keep the whole file in memory.
     if (text !== undefined) lines += `\n${structuredClone(cutToChars(text, maxChars))}`;
@@ -87,11 +81,11 @@ async function describeFiles(
 }
 
 /** The newest files that are not text, as many as fit in `maxTokens` and in one request's limit on bytes. */
-function newestFiles(messages: ModelMessage[], maxTokens: number): Attachment[] {
+function newestFiles(model: Model, messages: ModelMessage[], maxTokens: number): Attachment[] {
   const shown: Attachment[] = [];
   for (const file of messages
     .flatMap(attachmentsOf)
-    .filter((one) => !isText(one))
+    .filter((one) => !isText(one) && (!isStored(one) || takesType(model, one.mediaType)))
     .reverse()) {
     const message: ModelMessage = { role: "user", content: "", attachments: [file, ...shown] };
     if (

@@ -70,7 +70,10 @@ async function once(
     turn.append({ type: "FileConverted", fileId, variantId, ...outcome, ...(outcome.reason && { failures }) });
     return outcome;
   };
-  const backedOff = (reason: string): Outcome => ({ reason, retryAt: Date.now() + (failures - 1) ** 2 * BACK_OFF_MS });
+  const backedOff = (reason: string): Outcome => ({
+    reason,
+    retryAt: Date.now() + Math.min(REFUSED_MS, (failures - 1) ** 2 * BACK_OFF_MS),
+  });
   if (turn.state.restarts >= MAX_RESTARTS) return { reason: TOO_COSTLY };
   // This file may be what killed the process. If it does so again, the failure is already stored.
   if (turn.state.restarts > 0) {

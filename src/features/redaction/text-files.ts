@@ -2,7 +2,8 @@
 
 import { ignoring, TurnlogError } from "../../common/error.ts";
 import type { Conversation } from "../../kernel/conversation.ts";
-import { isText } from "../../models/attachments.ts";
+import { fileIdOf } from "../../kernel/events/values.ts";
+import { isImage, isText } from "../../models/attachments.ts";
 import { FileError } from "../../models/files.ts";
 import { type FileFacts, isRefusal, textConverterOf, textOfDocument } from "../files/converters.ts";
 import type { Match, TextMatcher } from "./matching.ts";
@@ -16,7 +17,7 @@ export async function* textOfFile(conversation: Conversation, fileId: string): A
   const { log, files } = conversation;
   const url = log.filesPath + fileId;
   const facts = files.describe(url);
-  if (facts && !isText({ ...facts, url: "" })) return yield* convertedText(conversation, url, facts);
+  if (facts && !isText({ ...facts, url })) return yield* convertedText(conversation, url, facts);
   const file = await files.open(url).catch(ignoring("not_found"));
   if (!file) return;
   // The media type includes the charset that was detected when the file was stored.
@@ -29,7 +30,10 @@ export async function* textOfFile(conversation: Conversation, fileId: string): A
 
 /** A later request may convert a document, so its text is searched now. */
 async function* convertedText(conversation: Conversation, url: string, facts: FileFacts): AsyncGenerator<string> {
+  if (isImage({ ...facts, url })) return;
   const agent = await conversation.loadAgent();
+  const made = conversation.files.conversionOf(url);
+  if (made) return yield* textOfFile(conversation, fileIdOf({ url: made }));
   const converter = textConverterOf(agent, facts);
   if (!converter) return;
   const open = async (): Promise<ReadableStream<Uint8Array>> => (await conversation.files.open(url)).body;

@@ -116,6 +116,11 @@ export function withViews(entry: Entry, given: FileView[] = []): Entry {
   return { ...entry, message: { ...message, attachments }, originals, views };
 }
 
+/** Returns the message with a line in place of each file that has `forModel: false`. */
+export function withoutHiddenFiles(message: ModelMessage): ModelMessage {
+  return withViews({ seq: 0, id: "", message, chars: 0 }).message;
+}
+
 function lineAbout({ mediaType, name, size }: Attachment, why: string): Attachment {
   const line = `[A file of the type ${mediaType}${size === undefined ? "" : `, ${size} bytes`}. ${why}]`;
   return { mediaType: "text/plain", name, url: `data:text/plain,${encodeURIComponent(line.toWellFormed())}` };
@@ -191,6 +196,12 @@ export function resultMessage(
 
 /** The message of an event as the model would read it if nothing had been cut or pruned. */
 export function uncutMessage(desc: EventDesc): ModelMessage | undefined {
+  const message = wholeMessage(desc);
+  return message && withoutHiddenFiles(message);
+}
+
+/** Like `uncutMessage`, but with the files that are not for the model too. */
+export function wholeMessage(desc: EventDesc): ModelMessage | undefined {
   if (desc.type === "UserMessage")
     return { role: "user", content: asData(desc.content), attachments: desc.attachments };
   if (desc.type === "AssistantMessage") return { role: "assistant", content: desc.content, toolCalls: desc.toolCalls };

@@ -12,7 +12,7 @@ import { Interrupt } from "../ending.ts";
 import type { MessageLike } from "../events/inputs.ts";
 import type { Desc, Stop } from "../events/schema.ts";
 import type { Payload, User } from "../events/values.ts";
-import { uncutMessage } from "../log/entry.ts";
+import { wholeMessage, withoutHiddenFiles } from "../log/entry.ts";
 import { turnKey } from "../log/journal.ts";
 import type { NewEvent, PlacedEvent } from "../log/log.ts";
 import { visibleEventsBefore } from "../log/read.ts";
@@ -205,7 +205,7 @@ export class Phase {
       *history(fromSeq = Infinity) {
         // Only reading backwards from the end shows which events a rewind has hidden.
         for (const { seq, desc } of visibleEventsBefore(runtime.log, state.seq)) {
-          const message = seq <= fromSeq && uncutMessage(desc);
+          const message = seq <= fromSeq && wholeMessage(desc);
           if (message) yield { seq, message };
         }
       },
@@ -237,7 +237,14 @@ export class Phase {
         scope.life.end(interrupt);
         throw interrupt;
       },
-      complete: (...request) => runtime.complete(this, own.signal, ...request),
+      complete: async (model, request, kind) =>
+        runtime.complete(
+          this,
+          own.signal,
+          model,
+          { ...request, messages: request.messages.map(withoutHiddenFiles) },
+          kind,
+        ),
       schedule: (message) => runtime.schedule(message, this),
       defer: (cleanUp) => void scope.life.onEnd(() => void runtime.background("defer", cleanUp)),
     };
