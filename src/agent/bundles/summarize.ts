@@ -5,10 +5,10 @@ import { budgetOf, type Summarize } from "../../kernel/definition/definition.ts"
 import { type Attachment, attachmentsOf, isStored, type ModelMessage } from "../../kernel/events/values.ts";
 import { fileBytesOf } from "../../kernel/log/entry.ts";
 import { fairShare } from "../../kernel/log/pruning.ts";
-import { isImage, isText, nameOf, takesType } from "../../models/attachments.ts";
+import { isText, nameOf, takesType } from "../../models/attachments.ts";
 import { type Model, ModelError } from "../../models/model.ts";
 import { estimateTokens, messageTokens } from "../../models/tokens.ts";
-import { textOf } from "./file-text.ts";
+import { mayHaveText, textOf } from "./file-text.ts";
 
 const INSTRUCTIONS =
   "You keep the memory of a conversation between a user and an assistant. Merge the earlier summary, if there is one, " +
@@ -36,7 +36,7 @@ const WORDS_PER_TOKEN = 0.6;
 export function summarizeWith(model: Model, instructions: string = INSTRUCTIONS): Summarize {
   const summarize: Summarize = async ({ messages, previous = "", maxTokens, context }) => {
     const room = budgetOf(model) * TRANSCRIPT_SHARE - estimateTokens(previous + instructions);
-    const textFiles = messages.flatMap(attachmentsOf).filter((file) => !isImage(file) || isText(file));
+    const textFiles = messages.flatMap(attachmentsOf).filter(mayHaveText);
     const maxFileChars = Math.floor(Math.min(room * MAX_CHARS_PER_TOKEN, MAX_FILES_CHARS / textFiles.length));
     const lines: string[] = [];
     for (const message of messages) lines.push(lineOf(message) + (await describeFiles(message, context, maxFileChars)));
