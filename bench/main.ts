@@ -67,7 +67,8 @@ async function measureAll(): Promise<Results> {
     if (flags.measures.has(measure)) progress(`${measure} ${label}`);
     return flags.measures.has(measure);
   };
-  const systems = withoutClaude(flags.systems);
+  // The floor only runs the workloads: it cannot cancel a turn or show a stored one.
+  const systems = withoutClaude(flags.systems).filter(({ id }) => id !== "floor");
   if (wanted("tokens")) for (const talk of talks) results.tokens.push(await measureTokens(talk));
   if (wanted("waits")) {
     const storing = systems.filter(({ id, hasObject }) => hasObject && id !== "limit");
@@ -76,7 +77,7 @@ async function measureAll(): Promise<Results> {
     });
   }
   for (const workload of flags.workloads) {
-    const { id, title, target } = workload;
+    const { id, title, maxRows } = workload;
     const own = systemsFor(workload);
     const rounds = flags.rounds ?? workload.rounds;
     const timing = wanted("cpu", id) ? await withApps(own, {}, (apps) => measureCpu(apps, workload, rounds)) : {};
@@ -87,7 +88,7 @@ async function measureAll(): Promise<Results> {
     const usage = wanted("usage", id)
       ? await withApps(withoutClaude(own), { metered: true }, (apps) => measureUsage(apps, workload, rounds))
       : {};
-    results.workloads.push({ id, title, target, timing, lightCpuMs, usage });
+    results.workloads.push({ id, title, maxRows, timing, lightCpuMs, usage });
   }
   if (wanted("bundle")) {
     for (const { id } of flags.systems) results.gzippedKb[id] = gzippedKb(await codeOf(id));

@@ -45,7 +45,7 @@ export interface Crowd {
   residentKbEach: number;
 }
 
-export interface WorkloadResult extends Pick<Workload, "id" | "title" | "target"> {
+export interface WorkloadResult extends Pick<Workload, "id" | "title" | "maxRows"> {
   timing: BySystem<Timing>;
   lightCpuMs: BySystem<number>;
   usage: BySystem<Usage>;

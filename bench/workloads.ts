@@ -18,8 +18,8 @@ export interface Workload {
   actionsPerRound: number;
   /** It mostly waits, so the systems run it at the same time, and once less: no round is spent on warming up. */
   slow?: boolean;
-  /** How many times less CPU than the Agents SDK, and the most rows written. */
-  target?: { timesLess: number; rows?: number };
+  /** The target for the rows that a turn writes. */
+  maxRows?: number;
   /** Unmeasured set-up. With `alone`, the action must keep to one conversation. */
   prepare(app: App, alone: boolean): Promise<Action>;
 }
@@ -42,7 +42,7 @@ export const workloads: Workload[] = [
     light: true,
     rounds: 9,
     actionsPerRound: 5,
-    target: { timesLess: 4, rows: 14 },
+    maxRows: 14,
     prepare: async (app) => async () => [await app.conversation().turn(short)],
   },
   {
@@ -52,7 +52,7 @@ export const workloads: Workload[] = [
     light: true,
     rounds: 9,
     actionsPerRound: 5,
-    target: { timesLess: 4, rows: 5 },
+    maxRows: 5,
     prepare: secondTurn(short),
   },
   {
@@ -62,7 +62,7 @@ export const workloads: Workload[] = [
     light: true,
     rounds: 9,
     actionsPerRound: 1,
-    target: { timesLess: 20, rows: 5 },
+    maxRows: 5,
     prepare: secondTurn({ deltas: 1000 }),
   },
   {
@@ -73,7 +73,7 @@ export const workloads: Workload[] = [
     light: true,
     rounds: 9,
     actionsPerRound: 4,
-    target: { timesLess: 4, rows: 10 },
+    maxRows: 10,
     prepare: secondTurn({ ...short, toolSteps: 5 }),
   },
   {
@@ -82,7 +82,6 @@ export const workloads: Workload[] = [
     light: true,
     rounds: 9,
     actionsPerRound: 2,
-    target: { timesLess: 5 },
     async prepare(app) {
       const conversation = app.conversation("history");
       while (conversation.turns < 200) await conversation.turn(short);
@@ -94,7 +93,6 @@ export const workloads: Workload[] = [
     title: "25 at once, 200 deltas 10 ms apart",
     rounds: 3,
     actionsPerRound: 1,
-    target: { timesLess: 6 },
     prepare: secondTurn({ deltas: 200, gapMs: 10 }, 25),
   },
   // At a real model's pace, time awake and the alarms of a running turn show in the bill.
@@ -104,7 +102,6 @@ export const workloads: Workload[] = [
     rounds: 3,
     actionsPerRound: 1,
     slow: true,
-    target: { timesLess: 4 },
     prepare: secondTurn({ deltas: 1000, gapMs: 20 }),
   },
 ];

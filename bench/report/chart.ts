@@ -4,6 +4,7 @@ import { figure } from "./format.ts";
 
 const colors: BySystem<string> = {
   limit: "#afb8c1",
+  floor: "#57ab5a",
   "ai-sdk": "#8c959f",
   agents: "#d9822b",
   think: "#e3a866",
@@ -11,7 +12,7 @@ const colors: BySystem<string> = {
 };
 const margin = 20;
 const headerHeight = 62;
-const panel = { width: 280, height: 150, columns: 3, labelWidth: 88, barWidth: 144 };
+const panel = { width: 280, height: 172, columns: 3, labelWidth: 88, barWidth: 144 };
 
 // The chart brings its own background, so it stays readable where the page's theme is not the system's.
 const style = `text{font:12px system-ui,sans-serif;fill:#1f2328}.strong{font-weight:600}.title{font-size:16px}
@@ -33,9 +34,9 @@ function drawPanel({ title, timing }: WorkloadResult, index: number): string {
   return `<g transform="translate(${x} ${y})"><text class="strong">${title}</text>\n${bars.join("\n")}</g>`;
 }
 
-/** CPU per turn as SVG: a panel for each workload that has a target. */
+/** CPU per turn as SVG: a panel for each workload. */
 export function chart({ workloads, versions, date }: Results): string {
-  const panels = workloads.filter(({ target }) => target).map(drawPanel);
+  const panels = workloads.map(drawPanel);
   const width = 2 * margin + panel.columns * panel.width;
   const height = headerHeight + Math.ceil(panels.length / panel.columns) * panel.height + 10;
   const title = "CPU per turn in milliseconds (less is better)";
@@ -44,7 +45,7 @@ export function chart({ workloads, versions, date }: Results): string {
 <style>${style}</style>
 <rect class="page" width="${width}" height="${height}" rx="8"/>
 <text x="${margin}" y="30" class="strong title">${title}</text>
-<text x="${margin}" y="50">Each panel has its own scale. The limit only passes the provider's bytes on. Local workerd ${versions.workerd}, ${date}.</text>
+<text x="${margin}" y="50">Each panel has its own scale. The floor is a minimal durable turn, and the limit only passes bytes on. Local workerd ${versions.workerd}, ${date}.</text>
 ${panels.join("\n")}
 </svg>
 `;

@@ -38,7 +38,11 @@ function verdict(target: string, met: boolean): string {
   return `${target}: ${met ? "met" : "**missed**"}`;
 }
 
-/** With `claude`, the systems that ask Claude, where the target is against the AI SDK. Otherwise the rest. */
+/** turnlog's CPU may be at most `times` that of the system `of`. */
+const CPU_TARGET = { ours: "turnlog", times: 1.5, of: "floor", name: "the floor" } as const;
+const CLAUDE_CPU_TARGET = { ours: "turnlog-claude", times: 0.5, of: "ai-sdk-claude", name: "the AI SDK" } as const;
+
+/** With `claude`, the systems that ask Claude. Otherwise the rest. */
 function cpuTable(
   title: string,
   workloads: WorkloadResult[],
@@ -48,13 +52,12 @@ function cpuTable(
   const shown = new Set(systems.filter((system) => !!system.claude === claude).map(({ id }) => id));
   const rows = workloads.map((workload): Row => {
     const cell = (id: SystemId): string | undefined => (shown.has(id) ? figure(cpuOf(workload, id)) : undefined);
-    const ours = cpuOf(workload, claude ? "turnlog-claude" : "turnlog");
-    const theirs = cpuOf(workload, claude ? "ai-sdk-claude" : "agents");
-    const timesLess = claude ? 2 : workload.target?.timesLess;
-    if (!timesLess || !ours || !theirs) return { title: workload.title, cell };
-    // Rounded down, so that a near miss never prints as the target.
-    const times = Math.floor((10 * theirs) / ours) / 10;
-    return { title: workload.title, cell, target: `${verdict(`${timesLess}× less`, times >= timesLess)} (${times}×)` };
+    const { ours, times, of, name } = claude ? CLAUDE_CPU_TARGET : CPU_TARGET;
+    const [ourMs, theirMs] = [cpuOf(workload, ours), cpuOf(workload, of)];
+    if (!ourMs || !theirMs) return { title: workload.title, cell };
+    // Rounded up, so that a near miss never prints as the target.
+    const ratio = Math.ceil((100 * ourMs) / theirMs) / 100;
+    return { title: workload.title, cell, target: `${verdict(`${times}× ${name}`, ratio <= times)} (${ratio}×)` };
   });
   return table(title, rows);
 }
@@ -89,10 +92,10 @@ function firstTokenRow({ title, timing }: WorkloadResult): Row {
   };
 }
 
-function writesRow({ title, target, usage }: WorkloadResult): Row {
+function writesRow({ title, maxRows, usage }: WorkloadResult): Row {
   const row: Row = { title, cell: (id) => figure(usage[id]?.rowsWritten) };
-  if (!target?.rows || !usage.turnlog) return row;
-  return { ...row, target: verdict(`at most ${target.rows}`, usage.turnlog.rowsWritten <= target.rows) };
+  if (!maxRows || !usage.turnlog) return row;
+  return { ...row, target: verdict(`at most ${maxRows}`, usage.turnlog.rowsWritten <= maxRows) };
 }
 
 function requestsRow({ title, usage }: WorkloadResult): Row {
@@ -139,7 +142,7 @@ function crowdRows({ crowd }: Results): Row[] {
   ];
 }
 
-/** The results as Markdown. Targets are turnlog's, and relative ones are against the Agents SDK in the same run. */
+/** The results as Markdown. Targets are turnlog's, and relative ones are against another system in the same run. */
 export function tables(results: Results): string {
   const { workloads } = results;
   const versions = Object.entries(results.versions).map((entry) => entry.join(" "));
