@@ -15,14 +15,15 @@ const help = `Usage: npm run bench -- [flags]
   --workloads ${ids(workloads)}
   --measures  ${ids(measures)} (with --workloads, the default is cpu,usage)
   --rounds N  rounds of each measure
+  --floor     compare turnlog with the floor alone, and write bench/floor.json and docs/performance.svg
   --against D compare turnlog with the one in the checkout D, as "baseline" (the default measures are cpu,usage)
   --wide [ID] time turnlog's other paths, each at two sizes, and its memory; or only those named:
               ${ids(paths)}
   --photos    the wide paths with photos: ${ids(photoPaths)}
   --profile   print turnlog's busiest functions for each workload, and measure nothing
-  --report    print the tables and draw the chart again from bench/results.json
+  --report    print the tables and draw the chart again from bench/results.json and bench/floor.json
 
-Only a run with no flags writes bench/results.json and docs/performance.svg. Linux only: CPU is read from /proc.`;
+Only a run with no flags writes bench/results.json. Linux only: CPU is read from /proc.`;
 
 function refuse(message: string): never {
   console.error(`${message}\n\n${help}`);
@@ -44,6 +45,7 @@ function parse() {
         ...lists,
         rounds: text,
         against: text,
+        floor: flag,
         wide: flag,
         photos: flag,
         profile: flag,
@@ -66,6 +68,12 @@ if (values.rounds !== undefined && !/^[1-9]\d*$/.test(values.rounds))
   refuse("--rounds must be a whole number above 0.");
 if (positionals.length > 0 && !values.wide) refuse(`"${positionals[0]}" is not a flag.`);
 
+if (values.floor) {
+  if (Object.keys(values).length > 1) refuse("--floor takes no other flag.");
+  values.systems = "floor,turnlog";
+  values.measures = "tokens,waits,cpu,light,usage,bundle";
+}
+
 const available = systems.filter(({ id }) => id !== "baseline" || values.against);
 const usualSystems = values.against ? "baseline,turnlog" : values.profile ? "turnlog" : undefined;
 const usualPaths = values.photos ? photoPaths : paths;
@@ -82,6 +90,7 @@ export const flags = {
   rounds: values.rounds === undefined ? undefined : Number(values.rounds),
   wide:
     (values.wide || values.photos) && pick("wide", [...paths, ...photoPaths], positionals.join(",") || ids(usualPaths)),
+  floor: values.floor,
   against: values.against,
   profile: values.profile,
   report: values.report,

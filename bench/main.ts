@@ -20,6 +20,7 @@ import { measurePath, type WideRow } from "./wide/measure.ts";
 import type { Workload } from "./workloads.ts";
 
 const resultsFile = new URL("results.json", import.meta.url);
+const floorFile = new URL("floor.json", import.meta.url);
 const chartFile = new URL("../docs/performance.svg", import.meta.url);
 
 function progress(label: string): void {
@@ -117,6 +118,18 @@ async function profileAll(): Promise<void> {
   }
 }
 
+function load(file: URL): Results {
+  return JSON.parse(readFileSync(file, "utf8"));
+}
+
+function save(file: URL, results: Results): void {
+  const rounded = (_key: string, value: unknown): unknown => (typeof value === "number" ? +value.toFixed(2) : value);
+  writeFileSync(file, `${JSON.stringify(results, rounded, 2)}\n`);
+  // The file is committed, so it has to pass the format check.
+  const biome = fileURLToPath(new URL("../node_modules/.bin/biome", import.meta.url));
+  execFileSync(biome, ["format", "--write", fileURLToPath(file)], { stdio: ["ignore", 2, 2] });
+}
+
 // Exiting is what stops the workerd processes and removes their files.
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 
@@ -130,15 +143,16 @@ if (flags.wide) {
   console.log(wideTables(rows));
 } else if (flags.profile) {
   await profileAll();
+} else if (flags.report) {
+  const floor = load(floorFile);
+  console.log(`${tables(floor)}\n${tables(load(resultsFile))}`);
+  writeFileSync(chartFile, chart(floor));
 } else {
-  const results: Results = flags.report ? JSON.parse(readFileSync(resultsFile, "utf8")) : await measureAll();
+  const results = await measureAll();
   console.log(tables(results));
-  if (flags.whole) {
-    const rounded = (_key: string, value: unknown): unknown => (typeof value === "number" ? +value.toFixed(2) : value);
-    writeFileSync(resultsFile, `${JSON.stringify(results, rounded, 2)}\n`);
-    // The file is committed, so it has to pass the format check.
-    const biome = fileURLToPath(new URL("../node_modules/.bin/biome", import.meta.url));
-    execFileSync(biome, ["format", "--write", fileURLToPath(resultsFile)], { stdio: ["ignore", 2, 2] });
+  if (flags.whole) save(resultsFile, results);
+  if (flags.floor) {
+    save(floorFile, results);
+    writeFileSync(chartFile, chart(load(floorFile)));
   }
-  if (flags.whole || flags.report) writeFileSync(chartFile, chart(results));
 }

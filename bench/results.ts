@@ -51,7 +51,7 @@ export interface WorkloadResult extends Pick<Workload, "id" | "title" | "maxRows
   usage: BySystem<Usage>;
 }
 
-/** The content of `results.json`. */
+/** The content of `results.json` and `floor.json`. */
 export interface Results {
   date: string;
   hardware: string;

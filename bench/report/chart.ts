@@ -2,17 +2,10 @@ import type { BySystem, Results, WorkloadResult } from "../results.ts";
 import { systems } from "../systems.ts";
 import { figure } from "./format.ts";
 
-const colors: BySystem<string> = {
-  limit: "#afb8c1",
-  floor: "#57ab5a",
-  "ai-sdk": "#8c959f",
-  agents: "#d9822b",
-  think: "#e3a866",
-  turnlog: "#2f81f7",
-};
+const colors: BySystem<string> = { floor: "#8c959f", turnlog: "#2f81f7" };
 const margin = 20;
 const headerHeight = 62;
-const panel = { width: 280, height: 172, columns: 3, labelWidth: 88, barWidth: 144 };
+const panel = { width: 280, height: 84, columns: 3, labelWidth: 88, barWidth: 144 };
 
 // The chart brings its own background, so it stays readable where the page's theme is not the system's.
 const style = `text{font:12px system-ui,sans-serif;fill:#1f2328}.strong{font-weight:600}.title{font-size:16px}
@@ -45,7 +38,7 @@ export function chart({ workloads, versions, date }: Results): string {
 <style>${style}</style>
 <rect class="page" width="${width}" height="${height}" rx="8"/>
 <text x="${margin}" y="30" class="strong title">${title}</text>
-<text x="${margin}" y="50">Each panel has its own scale. The floor is a minimal durable turn, and the limit only passes bytes on. Local workerd ${versions.workerd}, ${date}.</text>
+<text x="${margin}" y="50">Each panel has its own scale. The floor is a minimal object that does the same job. Local workerd ${versions.workerd}, ${date}.</text>
 ${panels.join("\n")}
 </svg>
 `;
