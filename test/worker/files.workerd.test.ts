@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { connect } from "node:net";
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { orders } from "../documents/files.ts";
+import { docx, orders, paragraph } from "../documents/files.ts";
 import { chatAt } from "../support/http.ts";
 import { type Provider, startProvider } from "../support/provider.ts";
 import { startWorker } from "../support/workerd.ts";
@@ -224,6 +224,19 @@ describe("a bucket", () => {
     expect(await chat.json("DELETE")).toEqual({ erased: true });
     expect(await answer).toContain(" 410 ");
     await isEmptied();
+  });
+
+  test("loses an erased conversation's conversions, as SQLite does", async () => {
+    const before = await keys();
+    for (const unbound of [false, true]) {
+      await setFaults({ unbound });
+      const chat = open("R2");
+      const attachments = [await chat.upload(docx(paragraph("Hello")), "a.docx")];
+      await chat.ask({ content: "Read", attachments });
+      expect(unbound ? (await rows(chat)).files : (await keys()) - before).toBe(2);
+      await chat.json("DELETE");
+      expect([await keys(), (await rows(chat)).tables]).toEqual([before, 0]);
+    }
   });
 
   test("loses them after a crash in mid-erasure too, with no further request", async () => {
