@@ -45,6 +45,10 @@ export class Conversion {
     this.#renew();
   }
 
+  throwIfCancelled(): void {
+    this.#signal?.throwIfAborted();
+  }
+
   end(): void {
     reservations.delete(this);
   }

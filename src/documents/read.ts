@@ -15,7 +15,7 @@ export interface ReadDocumentOptions {
 }
 
 const DOCUMENT_TYPE =
-  /^application\/(pdf|msword|x-cfb|vnd\.ms-(word|excel|powerpoint)\b|vnd\.openxmlformats-officedocument\.)/i;
+  /^application\/(pdf|msword|x-cfb|vnd\.ms-(word|excel|powerpoint)\b|vnd\.openxmlformats-officedocument\.|vnd\.oasis\.opendocument\.)/i;
 /** Office's formats before 2007 have this container, and so do its newer files when they have a password. */
 const COMPOUND_FILE = "\xD0\xCF\x11\xE0\xA1\xB1\x1A\xE1";
 const ENCRYPTED_ENTRY = [..."EncryptedPackage"].join("\0");

@@ -1,7 +1,9 @@
 // The readers on a workerd that dies past a heap of 128 MB.
+import { deflateSync } from "node:zlib";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Workerd } from "../../bench/workerd.ts";
 import { bundle } from "../support/workerd.ts";
+import { ENCRYPTIONS, encrypt } from "./encryption.ts";
 import { docx, orders, paragraph, pdf, pptx, shape } from "./files.ts";
 
 const workerd = new Workerd();
@@ -23,6 +25,16 @@ test.each([
 });
 
 test("a scan is refused", async () => expect(await post("/", pdf([""]))).toMatchObject({ code: "no_text" }));
+
+const [small, bomb] = [0, 25 * 1024 * 1024].map((length) =>
+  deflateSync("BT /F 10 Tf 40 700 Td (Hello) Tj ET".padEnd(length)),
+);
+
+test.each(ENCRYPTIONS)("a PDF's stream is measured under %s", async (_, cipher, fileKey, trailer) => {
+  const read = (content = Buffer.alloc(0)) => post("/", pdf([encrypt(content, cipher, fileKey)], { trailer }));
+  expect(await read(small)).toMatchObject({ start: "## Page 1\n\nHello\n" });
+  expect(await read(bomb)).toMatchObject({ code: "too_large" });
+});
 
 test("five workbooks are read back as rows at once", async () => {
   expect(await five("/rows", orders(10_000))).toEqual(Array(5).fill({ count: 10_000, units: 20_000 }));

@@ -135,7 +135,10 @@ export function shape(placeholder: string, ...paragraphs: string[]) {
 }
 
 /** A page is its lines of text, or its deflated content. */
-export function pdf(pages: (string | Uint8Array)[], { trailer = "", page = "", filter = "/FlateDecode" } = {}) {
+export function pdf(
+  pages: (string | Uint8Array)[],
+  { trailer = "", page = "", filter = "/FlateDecode", more = [] as string[] } = {},
+) {
   const objects = [
     "<</Type/Catalog/Pages 2 0 R>>",
     `<</Type/Pages/Count ${pages.length}/Kids[${pages.map((_, n) => `${4 + 2 * n} 0 R`).join(" ")}]>>`,
@@ -155,6 +158,7 @@ export function pdf(pages: (string | Uint8Array)[], { trailer = "", page = "", f
       `<</Filter${filter}/Length ${data.length}>>\nstream\n${data}\nendstream`,
     );
   }
+  objects.push(...more);
   let text = "%PDF-1.4\n";
   let table = `xref\n0 ${objects.length + 1}\n0000000000 65535 f \n`;
   for (const [n, object] of objects.entries()) {

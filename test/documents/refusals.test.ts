@@ -109,4 +109,6 @@ test("a conversion waits for memory that another holds", async () => {
 test("the types of documents are told from others", () => {
   const types = ["application/pdf", "application/vnd.ms-excel.sheet.macroEnabled.12", "application/zip", "text/csv"];
   expect(types.map(isDocumentType)).toEqual([true, true, false, false]);
+  // The user is told what to save such a file as.
+  expect(isDocumentType("application/vnd.oasis.opendocument.text")).toBe(true);
 });

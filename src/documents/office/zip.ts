@@ -2,7 +2,6 @@
 // the whole isolate, and workerd ends a request that waits there for another request.
 import { type FileEntry, Uint8ArrayReader, ZipReader } from "@zip.js/zip.js/lib/zip-core-custom.js";
 import crc32 from "crc-32";
-import { Inflate } from "fflate";
 import { broken, locked } from "../error.ts";
 import { inflate, piecesOf } from "../inflate.ts";
 import { checkLimit } from "../limits.ts";
@@ -35,7 +34,7 @@ export function* unpack(bytes: Uint8Array, entry: ZipEntry): Generator<Uint8Arra
   const packed = bytes.subarray(start, start + entry.compressedSize);
   let size = 0;
   let checksum = 0;
-  for (const chunk of entry.compressionMethod === STORED ? piecesOf(packed) : inflate([packed], Inflate)) {
+  for (const chunk of entry.compressionMethod === STORED ? piecesOf(packed) : inflate([packed])) {
     size += chunk.length;
     if (size > entry.uncompressedSize) throw broken();
     checksum = crc32.buf(chunk, checksum);

@@ -28,10 +28,10 @@ const filledField = z.object({
 /** A PDF's text, under a heading for each page. */
 export async function* readPdf(bytes: Uint8Array, conversion: Conversion): AsyncGenerator<string> {
   checkLimit("pdfBytes", bytes.length);
-  const largestStreamBytes = await checkStreams(bytes, conversion);
-  await conversion.reserve(WORKING_BYTES + bytes.length + 2 * largestStreamBytes);
+  const streams = await checkStreams(bytes, conversion);
+  await conversion.reserve(WORKING_BYTES + bytes.length + 2 * streams.largestBytes);
   // PDF.js takes the buffer that it is given away from its owner, so it gets a copy.
-  const pdf = await getDocumentProxy(new Uint8Array(bytes), { verbosity: 0 }).catch((error: unknown) => {
+  const pdf = await getDocumentProxy(streams.safeCopy(), { verbosity: 0 }).catch((error: unknown) => {
     throw error instanceof Error && error.name === "PasswordException" ? locked() : error;
   });
   try {
