@@ -32,8 +32,8 @@ function inputOf(message: MessageLike | string): MessageLike {
 }
 
 /**
- * What can be done with one conversation. `Agent` has these, and so has what `conversation` gives server code.
- * A refusal throws a `TurnlogError`. A turn that fails does not throw: its result has `reason: "failed"`.
+ * The methods of one conversation. `Agent` has them, and so does the handle that `conversation` gives server code. A
+ * request that is refused throws a `TurnlogError`. A turn that fails does not throw: its result has `reason: "failed"`.
  */
 export class Verbs<Result = Json> {
   readonly #link: Link;
@@ -79,7 +79,9 @@ export class Verbs<Result = Json> {
     return this.result((await this.#send("regenerate", input)).turn);
   }
 
-  /** Answers a call that waits. While others still do, the result is `waiting`; the last answer runs the new turn. */
+  /**
+   * Answers a call that waits. While other calls still wait, the result is `waiting`. The last answer runs a new turn.
+   */
   async answer(toolCallId: string, answer: AnswerLike): Promise<TurnResult<Result>> {
     const { turn, pendingCalls } = await this.sendAnswer(toolCallId, answer);
     const result = await this.result(turn);
@@ -91,7 +93,10 @@ export class Verbs<Result = Json> {
     return this.#send("answer", { ...answer, toolCallId });
   }
 
-  /** Tells a suspended call of its work, and resolves as soon as that is stored. The same outcome again does no harm. */
+  /**
+   * Reports a suspended call's progress or outcome, and resolves as soon as that is stored. Sending the same outcome
+   * twice is harmless.
+   */
   async report(toolCallId: string, report: Report): Promise<Receipt> {
     return this.sendAnswer(
       toolCallId,
@@ -99,7 +104,9 @@ export class Verbs<Result = Json> {
     );
   }
 
-  /** Adds messages to the history, and runs no model or hook. One whose `id` is there already is passed over. */
+  /**
+   * Adds messages to the history, and runs no model or hook. A message whose `id` is already in the history is skipped.
+   */
   async append(messages: readonly AppendedMessage[]): Promise<{ ids: string[] }> {
     return this.#send("append", { messages });
   }
@@ -109,6 +116,7 @@ export class Verbs<Result = Json> {
     await this.#call("pause", { paused: true });
   }
 
+  /** Ends a pause, so that the model answers again. */
   async resume(): Promise<void> {
     await this.#call("pause", { paused: false });
   }
@@ -152,7 +160,7 @@ export class Verbs<Result = Json> {
     return this.#send("events", query);
   }
 
-  /** What the model was sent for the reply at `seq`, and what in it broke with the request before. */
+  /** What the model was sent for the reply at `seq`, and what had changed in it since the previous request. */
   async readRequest(seq: number): Promise<PastRequest> {
     return this.#call("request", { seq });
   }
@@ -163,12 +171,16 @@ export class Verbs<Result = Json> {
     return this.#call("getStore", { name: nameOf(store), private: true });
   }
 
+  /** Replaces a store's value. The value has to fit the store's schema. */
   async setStore<Value>(store: Store<Value> | string, value: NoInfer<Value>): Promise<void> {
     checkDepth(value, HTTP_LIMITS.maxJsonDepth);
     await this.#call("setStore", { name: nameOf(store), value: toJson(value) });
   }
 
-  /** Stores a file, and gives the attachment to send it as. It expires if no message does within a day. */
+  /**
+   * Stores a file, and returns the attachment to send with a message. The file is deleted if no message uses it within
+   * a day.
+   */
   upload(file: NewFile): Promise<Attachment> {
     return this.#link.upload(file, this.#user);
   }

@@ -1,5 +1,5 @@
-// What a wire format works with in a conversation's object. The response that it makes is the client's, so the
-// Worker only passes bytes on.
+// What a protocol can use inside a conversation's object. The protocol makes the client's response there, so the Worker
+// only passes bytes on.
 
 import type { Json } from "../common/json.ts";
 import type { HttpLimits } from "../common/limits.ts";
@@ -16,11 +16,14 @@ import type { State } from "../kernel/log/state.ts";
 export interface Encoder {
   /** Response headers beyond those of every stream. */
   headers?: Record<string, string>;
-  /** For clients that take any stream that ends for a whole one: if the log closes under it, the connection is broken. */
+  /**
+   * For clients that take any stream that ends for a complete one: break the connection if the log closes during the
+   * stream.
+   */
   breaksIfCut?: boolean;
   /** Gives whole frames, or "" for an event that this format does not show. Events still have their private fields. */
   frame(frame: Frame): string;
-  /** For frames that stand for more than they hold: what to write in their place. */
+  /** For a frame that holds a placeholder, such as for a file's bytes: returns the text to write in its place. */
   expand?(text: string): AsyncIterable<string> | undefined;
 }
 
@@ -35,11 +38,11 @@ export type StreamLimits = Pick<HttpLimits, "maxFollowers" | "heartbeatMs" | "st
 export interface Parking {
   /** The object may answer that the turn is parked, in place of holding the request. */
   mayPark?: boolean;
-  /** It does so for a turn that runs, too: the request holds a large body, which a wait does not. */
+  /** The object answers that way even for a running turn, because the request holds a large body and a wait does not. */
   mustPark?: boolean;
   /** The socket that tells the Worker when to ask again. */
   watcher?: string;
-  /** As an encoder's, for a stream that the Worker passes on. */
+  /** The same as on `Encoder`, for a stream that the Worker passes on. */
   breaksIfCut?: boolean;
 }
 
@@ -54,15 +57,18 @@ export interface Following extends StreamOptions {
   encoder: Encoder;
 }
 
-/** One conversation, as a wire format sees it. It alone says what is public. */
+/** One conversation, as a protocol sees it. Only the port decides what is public. */
 export interface ConversationPort {
   run: Transport;
-  /** Await it before reading. It takes up whatever is due, and learns what is public. Commands do that themselves. */
+  /**
+   * Await this before reading. It starts whatever is due, and loads what is needed to know which stores are public.
+   * Commands do that by themselves.
+   */
   catchUp(): Promise<void>;
 
-  /** It includes what is private, and what is not yet durable. */
+  /** The fold, including private data and events that are not yet durable. */
   readonly state: Readonly<State>;
-  /** How far followers have been told, and the reply in progress. */
+  /** The last `seq` that followers have been sent, and the reply in progress. */
   readonly live: { readonly seq: number; readonly reply: LiveReply | undefined };
   /** Resolves when all that has been read so far is durable. */
   durable(): Promise<void>;
@@ -83,16 +89,22 @@ export interface ConversationPort {
   /** The initial values of the public stores. */
   initialStores(): Promise<Record<string, Json>>;
 
-  /** The same, with its stored files' addresses under the path that the app is mounted at. `run` gives them so. */
+  /**
+   * Returns `holder` with its files' addresses under the path that the app is mounted at. `run` does this for its
+   * outputs.
+   */
   linked<Holder extends object>(holder: Holder & Attached): Holder & Attached;
-  /** With `user`, a file that no message has used is only its uploader's. */
+  /** If `user` is given, a file that no message has used opens only for its uploader. */
   openFile(url: string, user?: User): Promise<Attachment & { size: number; body: ReadableStream<Uint8Array> }>;
   /** A response that is made as the client reads it. */
   respond(pieces: AsyncIterable<string | Uint8Array>, headers: Record<string, string>, size?: number): Response;
 
-  /** Streams to an onlooker, if there is room. */
+  /** Streams to a follower that sent no message, unless `maxFollowers` is reached. */
   follow(following: Following): Promise<Response>;
-  /** Runs a request that waits for its own turn, if there is room. Its place is held until its stream is over. */
+  /**
+   * Runs a request that waits for its own turn, unless too many are open. It counts against that limit until its stream
+   * ends.
+   */
   asSender(limits: StreamLimits, work: () => Promise<Response | Following>): Promise<Response>;
   /** The turn's result, once it has ended. */
   result(turn: string, parking: Parking): Promise<Response>;

@@ -1,4 +1,4 @@
-// What a wire format is, and what it works with in the Worker.
+// What a protocol is, and what its routes can use in the Worker.
 
 import type { HonoRequest } from "hono";
 import * as z from "zod";
@@ -38,7 +38,7 @@ export interface Command<V extends CommandName = CommandName> {
 /** A wire format. `Name` names the bodies that its routes take and give. */
 export interface Protocol<Own extends Op = Op, Name extends string = string> {
   routes: Route<Own, Name | keyof ReturnType<typeof commonSchemas>>[];
-  /** It is called for the OpenAPI document alone, so the schemas cost nothing at start-up. */
+  /** Called only for the OpenAPI document, so the schemas cost nothing at start-up. */
   schemas(): Record<Name, z.ZodType>;
   /** The ops that its routes send, and `serve` answers in the object. */
   ops: Own["op"][];
@@ -53,9 +53,12 @@ export interface Route<Own extends Op = Op, Name extends string = string> {
   summary: string;
   needsIndex?: boolean;
   parameters?: Parameter[];
-  /** Without it, no JSON is read. */
+  /** The name of the body's schema. If this is absent, no JSON is read. */
   body?: Name;
-  /** Of a body that is over `maxBodyBytes`, this many of the last `messages` are kept. Without it, that is refused. */
+  /**
+   * If the body is over `maxBodyBytes`, this many of its last `messages` are kept. If this is absent, such a body is
+   * refused.
+   */
   keptMessages?: number;
   /** The request's body, or that of a 200, is a file. */
   file?: "taken" | "given";
@@ -104,7 +107,7 @@ export function writing(conversationId: string, input: object & Partial<Payload>
 
 /** A conversation's object, from the Worker. */
 export interface RemoteConversation<Own extends Op = Op> {
-  /** For what takes more than one command. */
+  /** For an operation that takes more than one command, such as a fork. */
   readonly link: Link;
   /** The object's own response, which a route can pass on as it is. */
   fetch(request: Own): Promise<Response>;
@@ -115,8 +118,9 @@ export interface RemoteConversation<Own extends Op = Op> {
   /** Streams the whole conversation. While it is idle, the Worker holds the stream and the object sleeps. */
   follow(request: Own): Promise<Response>;
   /**
-   * As `fetch`, but if the turn is parked, the Worker waits for it and asks `again`. Past `maxWaits`, a message that
-   * `wasAccepted` gets its receipt. Such a request loses its `input` once that is sent, so that the wait holds no body.
+   * Like `fetch`, but if the turn is asleep, the Worker waits for it and then sends the request that `again` gives.
+   * Past `maxWaits`, a message that `wasAccepted` gets its receipt instead. The `input` of such a request is deleted
+   * once it is sent, so that the wait holds no body.
    */
   wait(request: Own, again: (turn: string) => Own, wasAccepted?: boolean): Promise<Response>;
 }
@@ -127,7 +131,7 @@ export interface OwnerConversations<Own extends Op = Op> {
   list(limit: number, before?: string, order?: ListOrder): Promise<IndexPage>;
   entry(conversationId: string): Promise<ListedConversation | undefined>;
   rename(conversationId: string, title: string): Promise<ListedConversation | undefined>;
-  /** What `authorize` says. Nothing means that the default holds. */
+  /** What `authorize` returns. With undefined, the default rule applies. */
   allows(access: Access): Promise<boolean | undefined>;
 }
 
@@ -168,7 +172,7 @@ export class RouteRequest<Own extends Op = Op> {
     this.conversations = conversations;
   }
 
-  /** Whether the body holds a place that others may be waiting for. */
+  /** Whether the body has reserved memory that other requests may be waiting for. */
   get isLarge(): boolean {
     return this.#leave !== undefined;
   }
@@ -177,7 +181,7 @@ export class RouteRequest<Own extends Op = Op> {
     this.#leave = leave;
   }
 
-  /** Lets go of a large body and of its place. The request itself may be open for days. */
+  /** Drops a large body and releases its memory. The request itself may stay open for days. */
   release(): void {
     if (!this.#leave) return;
     this.#leave();

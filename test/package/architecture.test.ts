@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 
 const [, path] = /^## One message$(.*?)^## /ms.exec(readFileSync("docs/architecture.md", "utf8"));
-const files = [...path.matchAll(/\]\(\.\.\/(src\/.+?)\)/g)].map(([, file]) => file);
+const files = [...path.matchAll(/`([\w/-]+\.ts)`/g)].map(([, file]) => `src/${file}`);
 const textOf = (file: string) => readFileSync(file, "utf8");
 
 test("the path of one message is an afternoon's reading", () => {

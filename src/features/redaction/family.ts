@@ -112,14 +112,16 @@ async function redactFrom(holder: Conversation, given: TextPlan, user: User): Pr
 
 /** Carries out the redaction that is in the outbox, if one is, or waits for it if it is under way. */
 export function finishRedaction(holder: Conversation, plan?: TextPlan): Promise<void> | undefined {
-  const owed = holder.log.state.outbox.find(({ kind }) => kind === "redact");
-  if (owed?.kind !== "redact" || finishing.has(holder)) return finishing.get(holder);
+  const delivery = holder.log.state.outbox.find(({ kind }) => kind === "redact");
+  if (delivery?.kind !== "redact" || finishing.has(holder)) return finishing.get(holder);
   const finish = async (): Promise<void> => {
     await holder.log.commit();
-    const text = plan?.text ?? (await textAt(holder, owed.pointer));
-    if (text !== undefined) await redactWithRelatives(holder, plan ?? new TextPlan(holder, text), { id: owed.by });
+    const text = plan?.text ?? (await textAt(holder, delivery.pointer));
+    if (text !== undefined) await redactWithRelatives(holder, plan ?? new TextPlan(holder, text), { id: delivery.by });
     else
-      holder.log.append([{ type: "DeliverySettled", id: owed.id, delivered: false, cause: "Its file has expired." }]);
+      holder.log.append([
+        { type: "DeliverySettled", id: delivery.id, delivered: false, cause: "Its file has expired." },
+      ]);
   };
   const finished = finish().finally(() => finishing.delete(holder));
   finishing.set(holder, finished);

@@ -31,8 +31,8 @@ const deliverUsage: EffectHandlers["usage"] = {
   async attempt(runtime, delivery, life) {
     const { requestId, request: kind, usage, child, turn, root, hooks, user } = delivery;
     if (root !== undefined) {
-      const errand = { kind: "usage", turn, requestId, request: kind, usage, hooks } as const;
-      await callConversation(runtime, root, "childUsage", { ...errand, child: runtime.host.conversationId }, user);
+      const effect = { kind: "usage", turn, requestId, request: kind, usage, hooks } as const;
+      await callConversation(runtime, root, "childUsage", { ...effect, child: runtime.host.conversationId }, user);
       return undefined;
     }
     const phase = await phaseFor(runtime, delivery, life);
@@ -70,12 +70,12 @@ const commands: CommandDefinitions<"permit" | "childUsage"> = {
   },
   childUsage: {
     access: "internal",
-    run(root, errand, { user }) {
+    run(root, effect, { user }) {
       const { log } = root;
       const outlives = !exists(log.state) || undefined;
       if (log.state.seq === 0) log.append([{ type: "Erased" }]);
-      const id = `${errand.hooks === "release" ? "release" : "usage"}:${errand.requestId}`;
-      log.append([{ type: "DeliveryOwed", id, errand, user, outlives }]);
+      const id = `${effect.hooks === "release" ? "release" : "usage"}:${effect.requestId}`;
+      log.append([{ type: "DeliveryOwed", id, errand: effect, user, outlives }]);
       return {};
     },
   },

@@ -36,15 +36,15 @@ export type ConversationBinding = Binding<{ fetch(url: string, init?: RequestIni
 export interface RemoteOptions {
   limits?: HttpLimits;
   indexed?: boolean;
-  /** Aborts when nobody is left to wait for. */
+  /** Aborts when the client has disconnected. */
   signal?: AbortSignal;
   /** Aborts when the caller's credentials expire, which ends streams and waits. */
   expiry?: AbortSignal;
   /** The path that the app is mounted at. */
   base?: string;
-  /** As an `ObjectRequest`'s. */
+  /** This call's place in a chain of calls between objects. */
   depth?: number;
-  /** Called when the object has answered, and so has no more use for what was sent. */
+  /** Called when the object has answered, after which the request's body is no longer needed. */
   onAnswer?(): void;
 }
 
@@ -66,7 +66,7 @@ export class Remote implements RemoteConversation, Watched {
     this.#options = options;
   }
 
-  /** What `Verbs` needs, with the way to the owner's other conversations. */
+  /** The link that `Verbs` uses, which can also reach the owner's other conversations. */
   get link(): Link {
     const { owner, conversationId: id } = this.#info;
     const linkTo = (other: string): Link =>
@@ -168,7 +168,7 @@ async function unlessRefused(response: Response): Promise<Response> {
 
 /** A stored conversation, as server code sees it. */
 export class ConversationHandle<Output = Json> extends Verbs<Output> {
-  /** A page of the log: `readEvents`, by the name of its route. */
+  /** Reads a page of the log. This is `readEvents` under the name of its HTTP route. */
   events(query?: EventsQuery): Promise<EventPage> {
     return this.readEvents(query);
   }

@@ -1,5 +1,6 @@
-// What passes between a Worker and a conversation's object, whatever the op: the object's name, refusals, and the
-// signals of a wait. Old objects run beside new Workers, so nothing here may change its meaning.
+// What a Worker and a conversation's object send each other for every kind of request: the object's name, errors, and
+// the signals of a wait. Old objects run beside new Workers for a while after a deploy, so nothing here may change its
+// meaning.
 
 import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import { exceedsBytes } from "../../common/text.ts";
@@ -19,7 +20,7 @@ export interface ConversationInfo {
 export interface ObjectRequest extends Op, Partial<Command> {
   /** The app lists conversations, so the object must have the index too. */
   indexed?: boolean;
-  /** That of the log in which a wait began. Under another, the conversation has been erased. */
+  /** The `mark` of the log in which a wait began. If the log now has another, the conversation has been erased. */
   mark?: string;
   /** The path that the app is mounted at. */
   base?: string;
@@ -35,7 +36,7 @@ export interface UploadRequest extends Omit<NewFile, "data">, Pick<ObjectRequest
 
 export const UPLOAD_HEADER = "Turnlog-File";
 
-/** `ctx.id.name` is lost past this. */
+/** Cloudflare does not give an object its name (`ctx.id.name`) if the name is longer than this. */
 const MAX_NAME_BYTES = 1_024;
 
 /** JSON keeps the two parts apart, so no owner can name another's conversation. */
@@ -55,18 +56,27 @@ export function parseObjectName(name: string | undefined): ConversationInfo {
 }
 
 export const HEARTBEAT = ":\n\n";
-/** Sent to a waiting Worker in place of a cursor: write to the client, to learn whether it is still there. */
+/**
+ * Sent to a waiting Worker in place of a cursor. The Worker then writes to its client, to learn whether that is still
+ * connected.
+ */
 export const PROBE = "probe";
-/** Sent to a wait, with its cursor after it, as the object lets go. From there the wait can outlast its socket. */
+/**
+ * Sent to a waiting Worker, followed by a cursor, when the object stops holding the request. With that cursor the
+ * Worker can go on waiting even if its socket closes.
+ */
 export const PARKED = "parked ";
-/** Marks a receipt that the object gives in place of holding the request. Its value is the log's mark. */
+/** Set on a response that tells the Worker to wait for the turn itself. Its value is the log's `mark`. */
 export const PARKED_HEADER = "Turnlog-Parked";
 
-/** Marks the stream of a turn that may go to sleep. Once the Worker has opened its socket, the stream ends if it does. */
+/**
+ * Set on the stream of a turn that may go to sleep. Once the Worker has opened its socket, the object ends the stream
+ * when the turn sleeps.
+ */
 export const HANDOVER_HEADER = "Turnlog-Handover";
 
 export interface Handover {
-  /** The name to open the socket by. */
+  /** The name under which the Worker opens its socket. */
   watcher: string;
   turn: string;
   mark: string;

@@ -372,6 +372,7 @@ function buildSchemas() {
     desc("Erased", { agent: z.string().optional(), stores: z.record(z.string(), JsonValue).optional() }),
     desc("DeliveryOwed", {
       id: z.string(),
+      /** The effect to run. */
       errand: effectSchema(),
       user: User.optional(),
       outlives: z.boolean().optional(),

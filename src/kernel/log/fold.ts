@@ -35,8 +35,8 @@ const ACTIVITY = new Set<EventDesc["type"]>([
 export type Reducer = (state: State, event: StoredEvent) => void;
 
 /**
- * Folds one event into the state, in place. The outcome depends on the events alone: `earlier` only lets a
- * `Rewound` look at some again.
+ * Folds one event into the state, in place. The result depends only on the events. `earlier` lets a `Rewound` event
+ * read earlier events again.
  */
 export function apply(state: State, event: StoredEvent, earlier: Commits, reducers: readonly Reducer[] = []): void {
   // The features' reducers see the rest of the state as it was before the event.
@@ -135,7 +135,7 @@ function applyToTurn(state: State, event: StoredEvent): void {
       };
       state.lastTurn = state.turn.id;
       if (desc.trigger === "regenerate" || desc.trigger === "step") state.scheduled.count = 0;
-      // The step that waited ends a second time, with the results that it gains from here on.
+      // `onAfterStep` runs again for the step that waited, with the results that its calls get from here on.
       if (state.waiting) state.turn.reply = { seq, final: false, usage: undefined };
       state.waiting = state.error = undefined;
       return;

@@ -84,7 +84,7 @@ export class Log implements Commits {
   #durable: Promise<void> = Promise.resolve();
   /** Keeps commits in order for the feed, whatever order the journal confirms them in. */
   #published: Promise<void> = Promise.resolve();
-  /** The latest look-up. One message asks for its own id several times. */
+  /** The latest result of `find`, because one message looks up its own id several times. */
   #found: { key: string; seq: number | undefined } | undefined;
   #holds = 0;
   #snapshotChars = 0;
@@ -183,7 +183,7 @@ export class Log implements Commits {
     return this.#durable;
   }
 
-  /** Writes nothing until `condition` is met. If that fails, nothing is written at all. */
+  /** Delays all commits until `condition` resolves. If it rejects, the log breaks and nothing is written. */
   holdUntil(condition: Promise<void>): void {
     this.#holds++;
     condition.then(

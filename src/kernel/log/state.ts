@@ -60,7 +60,7 @@ export interface TurnState {
 /** A call of the latest reply. */
 export interface CallState {
   toolCall: ToolCall;
-  /** Its reply ran out of tokens, or a filter ended it. */
+  /** The reply that made the call ran out of tokens, or a filter ended it. */
   isCut?: boolean;
   /** Set if the request did not offer its tool: the nearest names among the tools that it did offer. */
   nearest?: string[];
@@ -71,11 +71,11 @@ export interface CallState {
   approval?: Desc<"ToolCallAnswered">;
   /** A dynamic call's result or error, from outside. */
   supplied?: Desc<"ToolCallAnswered">;
-  /** Its tool has an `onCancel`. */
+  /** The call's tool has an `onCancel`. */
   onCancel?: boolean;
   /** Set if progress or an outcome was reported while the handler was still running. */
   early?: Pick<Job, "reportSeq">;
-  /** Where its result stands. */
+  /** The `seq` of the call's result. */
   resultSeq?: number;
   afterHookRan?: boolean;
 }
@@ -248,12 +248,12 @@ export function isAtRest({ turn, waiting, jobs, queue }: State): boolean {
   return !turn && !waiting && jobs.length === 0 && queue.every(({ kind }) => kind === "diagnostics");
 }
 
-/** Whether a conversation has anything that a user would miss. */
+/** Whether the log holds a conversation, as opposed to nothing or only the effects that outlived an erasure. */
 export function exists({ seq, erased }: State): boolean {
   return seq > 0 && !erased;
 }
 
-/** A message that is due counts as running from its acceptance on. */
+/** A conversation counts as running as soon as a message that is due has been accepted. */
 export function statusOf(state: State, now: number): Status {
   if (state.waiting) return "waiting";
   return state.turn || state.queue.some((message) => isDue(message, now)) ? "running" : "idle";

@@ -11,7 +11,7 @@ import { readEvent } from "../log/format.ts";
 import type { Log } from "../log/log.ts";
 import { lastWrite } from "../log/state.ts";
 
-/** A phase's writes were refused, because they rest on a value that is no longer the store's. */
+/** A phase's writes were refused, because the store has changed since the phase read it. */
 export class StoreConflict extends TurnlogError {
   constructor(name: string) {
     super("conflict", `Store "${name}" was being changed elsewhere at the same time, so this change was not saved.`);
@@ -24,7 +24,7 @@ export class Stores {
   readonly writers = new Set<StoreWrites>();
   readonly #log: Log;
   readonly #agent: () => Definition | undefined;
-  /** Each store's JSON as last read or written, where it stands, and the log's latest rewrite at that time. */
+  /** A cache of each store's JSON, with the `seq` of its write and the log's `rewrittenAtSeq` at that time. */
   readonly #texts = new Map<string, { seq: number; rewrittenAtSeq: number; text: string }>();
   readonly #written = new WeakMap<object, string>();
 
@@ -45,7 +45,7 @@ export class Stores {
     return lastWrite(this.#log.state, name);
   }
 
-  /** The stored value's JSON, through today's schema. */
+  /** The JSON of a store's value, after the current agent's schema has parsed it. */
   text(store: Store): string {
     const seq = this.seqOf(store.name);
     const known = this.#texts.get(store.name);
@@ -56,26 +56,26 @@ export class Stores {
     return text;
   }
 
-  /** Spares reading back a write that has just been appended. */
+  /** Caches a write that has just been appended, so that it need not be read back from the log. */
   remember(desc: Desc<"StoreChanged">, seq: number): void {
     const text = this.#written.get(desc);
     if (text !== undefined) this.#texts.set(desc.name, { seq, rewrittenAtSeq: this.#log.rewrittenAtSeq, text });
   }
 
-  /** A store's value, also of one that was written and that the agent no longer has. */
+  /** A store's value. This also works for a store that was written and that the agent no longer has. */
   value(name: string): Json | undefined {
     const store = this.named(name);
     if (store) return JSON.parse(this.text(store));
     return this.seqOf(name) > 0 ? JSON.parse(this.writeAt({ name, initial: null }, Infinity).text) : undefined;
   }
 
-  /** The stores that have been written. Without an agent to say that one is public, it is not. */
+  /** The stores that have been written. While the agent is not loaded, no store counts as public. */
   shown(withPrivate = false): Record<string, Json> {
     const names = Object.keys(this.#log.state.stores).filter((name) => withPrivate || this.named(name)?.public);
     return Object.fromEntries(names.map((name) => [name, this.value(name) ?? null]));
   }
 
-  /** What is public of an event. A write must have been public when it was made, and its store must still be. */
+  /** The public part of an event. A store's write is public only if the store was public then, and still is. */
   view<Event extends AgentEvent>(event: Event): Event | undefined {
     const shown = publicView(event);
     if (shown?.desc.type !== "StoreChanged") return shown;
@@ -101,8 +101,8 @@ export class Stores {
   }
 
   /**
-   * The last write up to `toSeq`, other than those that the arrival of `editedTurn` made. What was set from outside is
-   * no turn's, so it stays.
+   * The last write up to `toSeq`, not counting the writes that `onUserMessage` made for `editedTurn`. A value that was
+   * set from outside belongs to no turn, so a rewind keeps it.
    */
   writeAt(store: Store, toSeq: number, editedTurn?: string): { text: string; seq: number } {
     for (let seq = this.seqOf(store.name); seq > 0; ) {
@@ -122,22 +122,25 @@ interface Copy {
   base: string;
   text: string;
   changes: ((text: string) => string)[];
-  /** What the phase had read when it called `set`. The new value is right only while that is the store's. */
+  /**
+   * The value that the phase had read when it called `set`. The new value is valid only while the store still has that
+   * one.
+   */
   restsOn?: string;
   /** The write that a rewind went back to. */
   builtOn?: number;
 }
 
 /**
- * What one phase has written. At its end each `update` is made again on the value of that time, and a `set` is kept
- * only if what the phase read still holds. The running turn may have had side effects, so where it has such a `set`
- * to come, it is any other writer that loses.
+ * The writes of one phase. When the phase ends, each `update` is applied again to the store's latest value, and a `set`
+ * is kept only if the value that the phase read is still current. The running turn may already have had side effects,
+ * so if its pending `set` conflicts with another writer, the other writer is refused.
  */
 export class StoreWrites {
   readonly #stores: Stores;
   readonly #isOfTurn: boolean;
   readonly #copies = new Map<string, Copy>();
-  /** What `get` gave first, in the latest function that read it. */
+  /** For each store, the first value that `get` returned in the latest user function that read the store. */
   readonly #seen = new Map<string, { text: string; run: number }>();
   /** Counts the user's functions that the phase has run. */
   run = 0;
@@ -187,8 +190,8 @@ export class StoreWrites {
   }
 
   /**
-   * Gives the events of the writes, or throws a `StoreConflict`. Either way they are over. With `strict`, what an
-   * `update` followed must hold too.
+   * Returns the events for the writes, or throws a `StoreConflict`. Either way the writes are then cleared. With
+   * `strict`, an `update` also conflicts if the value that the phase read before it has changed.
    */
   take(strict = false): Desc<"StoreChanged">[] {
     const copies = [...this.#copies.values()];
@@ -196,7 +199,7 @@ export class StoreWrites {
     return copies.map((copy) => this.#stores.changed(copy.store, this.#settle(copy, strict), copy.builtOn));
   }
 
-  /** Whether all that it has written began from the stored values. */
+  /** Whether each of the phase's writes started from the value that its store still has. */
   get isCurrent(): boolean {
     return [...this.#copies.values()].every(({ store, base }) => base === this.#stores.text(store));
   }
@@ -222,7 +225,7 @@ export class StoreWrites {
   #copy(store: Store): Copy {
     const own = this.#copies.get(store.name);
     if (own) return own;
-    // A guard that counts calls must see what it counted for those that run beside this one.
+    // A hook that counts calls in a store has to see the counts of the calls that run at the same time as this one.
     const writers = this.#isOfTurn ? [...this.#stores.writers] : [];
     const latest = writers.map((writer) => writer.#copies.get(store.name)).findLast(Boolean);
     const base = latest?.text ?? this.#stores.text(store);

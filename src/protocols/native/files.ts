@@ -18,7 +18,7 @@ export interface FileOp {
   client?: { isHead: boolean; knownTags?: string };
 }
 
-/** What curl, browsers and buckets send when they were told nothing of a file. */
+/** The types that curl, browsers and buckets send when they do not know a file's type. */
 const UNSAID_TYPE = /^(?:application\/x-www-form-urlencoded|\w+\/octet-stream|[\w*]+\/\*|$)/i;
 /** Hono's table is of what web sites serve. Phones, recorders and office programs save these too. */
 const TYPES_BY_EXTENSION = {
@@ -35,9 +35,9 @@ const TYPES_BY_EXTENSION = {
   pptx: "application/vnd.openxmlformats-officedocument.presentationml.presentation",
   xlsx: "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 };
-/** These cannot hold a script. Anything else is a download. */
+/** These types cannot hold a script, so a browser may show them. Any other type is served as a download. */
 const SHOWN_TYPE = /^(?:image\/(?:png|jpeg|gif|webp|avif|bmp)|(?:audio|video)\/[\w.-]+|text\/plain)$/;
-/** What a page could load as its script or its style, with this origin's trust. */
+/** Types that a page could load as a script or a style with this origin's rights. */
 const ACTIVE_TYPE = /script|^text\/(?:html|css)$|xhtml|wasm/;
 
 export const FILE_ROUTES: Route<FileOp, "Attachment">[] = [

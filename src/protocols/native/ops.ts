@@ -38,7 +38,7 @@ export interface ExportOp {
   cursor?: string;
 }
 
-/** Asks which conversation a sub-agent's belongs to in the end. */
+/** Asks for the id of the top-level conversation that a sub-agent belongs to. */
 export interface RootOp {
   op: "root";
 }

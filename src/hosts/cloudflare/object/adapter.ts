@@ -1,4 +1,5 @@
-// Where a Worker's request meets the conversation. Wire formats see no more of it than the port that is made here.
+// Passes a Worker's request to the protocol that handles it. A protocol sees the conversation only through the port
+// that is made here.
 
 import { TurnlogError } from "../../../common/error.ts";
 import { toJson } from "../../../common/json.ts";
@@ -73,7 +74,7 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
     publicEvent: (event) => stores.view(event),
     publicStores: () => stores.shown(),
     async initialStores() {
-      // If the agent cannot be made, the turn says so.
+      // If the agent cannot be made, the turn reports that error.
       const agent = await conversation.loadAgent().catch(() => undefined);
       const shown = [...(agent?.stores.values() ?? [])].filter((store) => store.public);
       return Object.fromEntries(shown.map(({ name, initial }) => [name, toJson(initial)]));
@@ -112,7 +113,10 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
   };
 }
 
-/** What hands the wait for a turn over to the Worker before its stream begins, if the turn is asleep. */
+/**
+ * If the turn is asleep, returns the response that tells the Worker to wait for it, so that the object can leave
+ * memory.
+ */
 function parkedReceipt(log: Log, { turn, mayPark }: Following): Response | undefined {
   const open = mayPark && turn !== undefined ? openTurn(log, turn) : undefined;
   return open !== undefined && isAsleep(log.state, open) ? parked(log.state, turn) : undefined;
@@ -128,7 +132,7 @@ function streamOf({ log, loadedAgent }: Conversation, followers: Followers, foll
   const follower = new Follower(log, following);
   if (follower.ended) return new Response(null, { status: 204 });
   const asleep = (): { turn?: string } | undefined => {
-    // Until the follower has been told all, the state may be about a later turn.
+    // While some events have not reached the follower yet, the state may already describe a later turn.
     if (log.feed.seq < state.seq) return undefined;
     const open = turn === undefined || queuedOf(state, turn) ? turn : state.turn?.id;
     return isAsleep(state, open) ? { turn: open } : undefined;

@@ -61,7 +61,10 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   /** Settles when the storage is free for the next conversation, or the erasure has failed. It never rejects. */
   #erasing: Promise<unknown> | undefined;
 
-  /** Makes a new `Agent`. It is called once for each wake, when one is first needed. If it throws, the turn fails. */
+  /**
+   * Returns a new `Agent`. It is called when the agent is first needed after the object has started. If it throws, the
+   * message or the turn fails.
+   */
   abstract createAgent(conversation: ConversationInfo): Agent<unknown> | Promise<Agent<unknown>>;
 
   override async fetch(request: Request): Promise<Response> {
@@ -78,7 +81,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
       }
       if (request.method === "PUT")
         return await receiveUpload(request, this.#info.owner, (upload) => this.#open(upload, upload.copy?.fork));
-      // The Workers that send to an isolate's objects may each be in an isolate of their own.
+      // Each Worker bounds its own bodies, but the objects of one isolate may be called by Workers in many isolates.
       const bytes = statedBytes(request) ?? 0;
       if (bytes > SMALL_BODY_BYTES) permit = await bodies.acquire(this.#info.owner, bytes);
       const body = await request.json<ObjectRequest>();
@@ -120,7 +123,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     return afterFork(async () => (await this.#wakeWhenErased()).conversation, fork);
   }
 
-  /** An erasure that was cut short is finished first, so nothing of it is ever read again. */
+  /** Finishes an interrupted erasure before it loads the conversation, so that no erased data is ever read again. */
   async #wakeWhenErased(): Promise<Awake> {
     for (;;) {
       while (this.#erasing) await this.#erasing;
@@ -227,7 +230,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
   }
 }
 
-/** Runs `work` in a Workers span. Of an exception only the kind is recorded, since its text may hold content. */
+/** Runs `work` in a Workers span. Only an exception's kind is recorded, because its text may hold users' content. */
 function trace<T>(name: string, attributes: SpanAttributes, work: (span: TraceSpan) => Promise<T>): Promise<T> {
   return tracing.enterSpan(name, async (span) => {
     if (!span.isTraced) return work(UNTRACED);
