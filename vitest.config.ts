@@ -20,12 +20,13 @@ const alsoLong = globSync("test/**/*.test.ts", { cwd: root })
 export default defineConfig({
   resolve: {
     alias: [
+      { find: "#script-engine", replacement: `${source}/scripts/sandbox/load-node.ts` },
       { find: /^turnlog$/, replacement: `${source}/index.ts` },
       { find: /^turnlog\/(.+)$/, replacement: `${source}/$1/index.ts` },
     ],
   },
   test: {
-    globalSetup: "scripts/build-playground.js",
+    globalSetup: ["scripts/build-playground.js", "scripts/build-engine.js"],
     // `npm test` and `npm run test:long` ask for more, because many of their tests wait for a timer or another process.
     maxWorkers: 2,
     // A worker loads the source, miniflare and wrangler once for all its files.

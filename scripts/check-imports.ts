@@ -15,6 +15,7 @@ export const FOLDERS: string[] = [
   "hosts/memory",
   "agent",
   "documents",
+  "scripts",
   "mcp",
   "ai-sdk",
   "protocols",

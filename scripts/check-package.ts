@@ -44,7 +44,7 @@ function checkContents(project: string): void {
   const entries = readdirSync(join(project, "node_modules/turnlog"), { recursive: true, withFileTypes: true });
   const paths = entries.filter((entry) => entry.isFile()).map(({ parentPath, name }) => join(parentPath, name));
   const wanted =
-    /\/turnlog\/(package\.json|LICENSE|\w+\.md|(docs|examples)\/[^.]*\.\w+|node_modules\/.*|dist\/(?!app\/).*\.(js|d\.ts))$/;
+    /\/turnlog\/(package\.json|LICENSE|\w+\.md|(docs|examples)\/[^.]*\.\w+|node_modules\/.*|dist\/(?!app\/).*(\.(js|d\.ts|wasm)|LICENSE))$/;
   assert.deepEqual(
     paths.filter((path) => !wanted.test(path.replaceAll("\\", "/"))),
     [],

@@ -1,0 +1,44 @@
+// What a script can reach. It can reach nothing else.
+
+import type { Json } from "../../common/json.ts";
+
+/** A failure that a host function lets the script see and catch. Any other error rejects `runScript` itself. */
+export class HostError extends Error {
+  override readonly name = "HostError";
+  readonly code: string;
+
+  constructor(code: string, message: string) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/** A row of a table, keyed by the header. */
+export type Row = Record<string, Json>;
+
+/**
+ * The functions behind a script's `tools`, `results` and `files`. When a script runs again, the host must settle its
+ * tool calls in the order of the first run, give the same answers to its reads, and accept its writes a second time.
+ */
+export interface ScriptHost {
+  tools: {
+    names: readonly string[];
+    /** `index` counts the script's calls from 0, and is the same in every run. The result must be fit for JSON. */
+    call(name: string, params: Json, index: number): Promise<unknown>;
+    /**
+     * Is called just before the script is given the outcome of call `index`. A host that lets a script read what a
+     * call has made, such as a file, must show it from this moment on, which is the same in every run.
+     */
+    onDeliver?(index: number): void;
+  };
+  results: {
+    get(toolCallId: string): Promise<unknown>;
+  };
+  files: {
+    list(): Promise<unknown>;
+    text(name: string): Promise<string>;
+    write(name: string, data: string | Uint8Array): Promise<unknown>;
+    lines(name: string): AsyncIterable<string>;
+    rows(name: string, options: { sheet?: string | number }): AsyncIterable<Row>;
+  };
+}

@@ -1,0 +1,99 @@
+// The limits of one run of a script, and what a model is told when its script passes one.
+
+const MB = 1024 * 1024;
+
+export interface ScriptLimits {
+  /** Work, counted in the same way on every machine. 1,000 units take about a tenth of a second on workerd. */
+  fuel: number;
+  /** The size of the WebAssembly memory, of which the engine itself takes 2 to 3 MB. */
+  memoryBytes: number;
+  codeChars: number;
+  toolCalls: number;
+  /** About the memory that the arguments of all calls take outside the script. */
+  argumentBytes: number;
+  /** Calls of `results` and `files` functions. Reading a file by lines or rows counts once. */
+  fileCalls: number;
+  /** The size of all that `files.write` is given. */
+  writtenBytes: number;
+  logChars: number;
+  /** The length of the returned value's JSON. */
+  outputChars: number;
+  /** How long a script that only waits for tools keeps its memory. */
+  idleMs: number;
+}
+
+export const DEFAULT_LIMITS: ScriptLimits = {
+  fuel: 100_000,
+  memoryBytes: 40 * MB,
+  codeChars: 100_000,
+  toolCalls: 1_000,
+  argumentBytes: 8 * MB,
+  fileCalls: 1_000,
+  writtenBytes: 8 * MB,
+  logChars: 20_000,
+  outputChars: 100_000,
+  idleMs: 5_000,
+};
+
+/** The memory limits of the scripts that run at once in an isolate add up to at most this, unless one runs alone. */
+export const ISOLATE_BYTES = 80 * MB;
+/** The engine cannot start in less. */
+const MIN_MEMORY_BYTES = 4 * MB;
+
+/** The defaults with `overrides` in place. Throws for a limit that is not a usable number. */
+export function resolveLimits(overrides: Partial<ScriptLimits> = {}): ScriptLimits {
+  const given = Object.entries(overrides).filter(([, value]) => value !== undefined);
+  for (const [name, value] of given) {
+    if (!Object.hasOwn(DEFAULT_LIMITS, name)) throw new TypeError(`Scripts have no limit named ${name}.`);
+    const least = name === "memoryBytes" ? MIN_MEMORY_BYTES : 0;
+    if (!Number.isFinite(value) || value < least)
+      throw new RangeError(`The script limit ${name} must be a finite number of at least ${least}.`);
+  }
+  return { ...DEFAULT_LIMITS, ...Object.fromEntries(given) };
+}
+
+export type LimitName = Exclude<keyof ScriptLimits, "idleMs"> | "stack";
+
+/** Why a script failed. `message` is written for the model, and `line` counts from 1 in the code as it was given. */
+export type ScriptFailure = { message: string; line?: number } & (
+  | { kind: "limit"; limit: LimitName }
+  /** `code` is that of the `HostError`, if the script did not catch one. */
+  | { kind: "thrown"; code?: string }
+  /** `stuck`: the script awaits a promise that nothing can settle. `busy`: it did not get a place in the isolate. */
+  | { kind: "syntax" | "stuck" | "busy" }
+);
+
+const megabytes = (bytes: number): string => `${Math.round((bytes / MB) * 10) / 10} MB`;
+
+const ADVICE: Record<LimitName, (limits: ScriptLimits) => string> = {
+  fuel: () =>
+    "The script did more work than its limit allows. Look for an endless loop, a regular expression that backtracks, or a search inside a loop that a Map could replace. The clock stands still in a script, so a loop cannot wait for it.",
+  memoryBytes: ({ memoryBytes }) =>
+    `The script needed more than its limit of ${megabytes(memoryBytes)} of memory. Read a large file with files.rows() or files.lines(), and keep totals instead of every row.`,
+  stack: () => "The script's function calls nest too deep. Look for endless recursion, or use a loop instead.",
+  codeChars: ({ codeChars }) =>
+    `The script is longer than its limit of ${codeChars} characters. Read data with results.get() or files instead of writing it into the script.`,
+  toolCalls: ({ toolCalls }) => `The script passed its limit of ${toolCalls} tool calls. Do the work in parts.`,
+  argumentBytes: () => "The arguments of the script's calls passed their size limit. Send less data.",
+  fileCalls: ({ fileCalls }) =>
+    `The script passed its limit of ${fileCalls} calls of results and files. Read each one once, and keep it in a variable.`,
+  writtenBytes: ({ writtenBytes }) => `The script passed its limit of ${megabytes(writtenBytes)} of written files.`,
+  logChars: ({ logChars }) =>
+    `The script logged more than its limit of ${logChars} characters. Log a count or a few samples instead.`,
+  outputChars: ({ outputChars }) =>
+    `The script returned more than its limit of ${outputChars} characters. Return a summary, or save the data with files.write().`,
+};
+
+export function limitFailure(limit: LimitName, limits: ScriptLimits): ScriptFailure {
+  return { kind: "limit", limit, message: ADVICE[limit](limits) };
+}
+
+/** Carries a failure out of the sandbox's own code to `runScript`, which returns it. */
+export class ScriptFailed extends Error {
+  readonly failure: ScriptFailure;
+
+  constructor(failure: ScriptFailure) {
+    super(failure.message);
+    this.failure = failure;
+  }
+}

@@ -1,0 +1,41 @@
+// The messages that prelude.ts sends to the host, and the replies that it gets.
+
+import * as z from "zod";
+import { toJsonText } from "../../common/json.ts";
+import { HostError } from "./host.ts";
+
+const id = z.number();
+const name = z.string();
+
+export const messageSchema = z.discriminatedUnion("type", [
+  z.object({ type: z.enum(["call", "write", "result", "text", "lines"]), id, name }),
+  z.object({ type: z.literal("rows"), id, name, sheet: z.union([z.string(), z.number()]).optional() }),
+  z.object({ type: z.literal("list"), id }),
+  z.object({ type: z.enum(["next", "close"]), id, reader: id }),
+  z.object({ type: z.enum(["log", "return"]) }),
+  z.object({ type: z.literal("throw"), text: z.string(), stack: z.string().optional(), code: z.string().optional() }),
+]);
+
+export type Message = z.infer<typeof messageSchema>;
+
+/** Settles the promise that the script got for the message with this `id`. */
+export interface Reply {
+  id: number;
+  format: "text" | "json" | "error";
+  text: string;
+}
+
+/**
+ * The text is ASCII. One other character would make QuickJS keep all of it in two bytes a character, and copy it to
+ * UTF-8 to parse it, which is three times the memory.
+ */
+export function jsonReply(id: number, value: unknown): Reply {
+  const escaped = (char: string): string => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return { id, format: "json", text: toJsonText(value).replace(/[\u0080-\uffff]/g, escaped) };
+}
+
+/** Throws `error` again unless it is meant for the script. */
+export function errorReply(id: number, error: unknown): Reply {
+  if (!(error instanceof HostError)) throw error;
+  return { id, format: "error", text: toJsonText({ code: error.code, message: error.message }) };
+}
