@@ -61,8 +61,8 @@ export const ENGINES = [JSPI, ASYNCIFY].map(({ file }) => `scripts/sandbox/${fil
 const IMPORTS = [
   // Is given the fuel used since its last call. Answers 0 to go on, 1 to pause, and anything else to trap.
   hostImport("spend_fuel", "(param i32) (result i32)"),
-  // Is given the size in pages that the memory would have.
-  hostImport("may_grow", "(param i32) (result i32)"),
+  // Is given the size in pages that the memory would have. Answers 0 to grow, 1 to pause first, and else to refuse.
+  hostImport("grow_memory", "(param i32) (result i32)"),
   // Is given `$run_jobs`. JSPI needs the function itself, and the library wraps every export.
   hostImport("provide", "(param funcref)"),
 ].join("");
@@ -82,10 +82,11 @@ const addedCode = (variant, initialize, executeJob) => `
   ${variant.globals}
   ${countedBulk("copy")}
   ${countedBulk("fill")}
-  (func $grow (param $pages i32) (result i32)
-    (if (result i32) (call $may_grow (i32.add (memory.size) (local.get $pages)))
-      (then (memory.grow (local.get $pages)))
-      (else (i32.const -1))))
+  (func $grow (param $pages i32) (result i32) (local $answer i32)
+    (local.set $answer (call $grow_memory (i32.add (memory.size) (local.get $pages))))
+    (if (i32.gt_u (local.get $answer) (i32.const 1)) (then (return (i32.const -1))))
+    (if (local.get $answer) (then (global.set $steps (i32.const 0)) (call $report)))
+    (memory.grow (local.get $pages)))
   (func $report (local $answer i32)
     ${variant.beforeReport}
     (local.set $answer (call $spend_fuel

@@ -96,7 +96,7 @@ export function testBehaviour(run) {
   test("the clock and Math.random depend on the options alone", async () => {
     const code = "await tools.wait({ ms: 3 }); return [Date.now(), new Date().getHours(), Math.random()]";
     expect(await returned(code)).toEqual([NOW, 12, RANDOM]);
-    expect((await returned(code, { seed: "other" }))[2]).not.toBeCloseTo(RANDOM);
+    expect((await returned(code, { seed: "other" }))[2]).not.toBe(RANDOM);
   });
 
   test("a script has no way out, and sees nothing of an earlier run", async () => {
@@ -128,6 +128,7 @@ export function testBehaviour(run) {
   test("a result of over 5 MB, with text outside Latin-1, fits the default memory", async () => {
     const code = "return (await tools.get_orders({ count: 40000, note: '€ 5' })).reduce((sum, { n }) => sum + n, 0);";
     expect(await returned(code)).toBe(799_980_000);
+    expect(await returned("return (await files.text('500000')).lastIndexOf('é')")).toBe(2_499_995);
   });
 
   test("a script that waits for a slow tool is dropped", async () => {

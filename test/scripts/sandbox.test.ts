@@ -31,7 +31,10 @@ async function race(delays: number[], recorded?: number[]) {
       asked.push(params);
       waiting.set(index, resolve);
       if (!recorded) void delay().then(() => settle(index));
-      else while (waiting.has(recorded[order.length])) settle(recorded[order.length]);
+      else
+        queueMicrotask(() => {
+          while (waiting.has(recorded[order.length])) settle(recorded[order.length]);
+        });
     });
   const delivered = [];
   host.tools.onDeliver = (index) => delivered.push(index);
@@ -99,6 +102,16 @@ test("idle scripts make way for a script that waits for a place", async () => {
   expect(await Promise.race(idle)).toMatchObject({ status: "dropped" });
   stop.abort();
   await Promise.allSettled(idle);
+});
+
+test("only one script at a time is large", async () => {
+  const { host } = testHost();
+  const order = [];
+  host.results.get = (event) => sleep(20).then(() => order.push(event));
+  const code = `const big = new ArrayBuffer(3e7); await results.get("in"); await results.get("out"); return big.byteLength;`;
+  const outcomes = await Promise.all([1, 2, 3].map(() => run(code, { host })));
+  expect(outcomes.map(({ value }) => value)).toEqual([3e7, 3e7, 3e7]);
+  expect(order.join()).toBe("in,out,in,out,in,out");
 });
 
 test("a signal stops a script that computes, waits, reads or is queued", async () => {

@@ -35,20 +35,21 @@ test("another object answers while one built-in computes", async () => {
 });
 
 test("twenty objects share the isolate's places", async () => {
-  const code = (n: number) => `for (let n = 0; n < 2e5; n++); return tools.echo(${n});`;
+  const code = (n: number) =>
+    `const big = new ArrayBuffer(${n % 2} * 2e7); for (let n = 0; n < 2e5; n++); return tools.echo(${n});`;
   const numbers = Array.from({ length: 20 }, (_, n) => n);
   const outcomes = await Promise.all(numbers.map((n) => run(code(n), {}, `object-${n}`)));
   expect(outcomes.map(({ value }) => value)).toEqual(numbers);
 });
 
 test("the place of an object that is reset becomes free", async () => {
-  const limits = { memoryBytes: 80 * 1024 * 1024, fuel: 1e9 };
-  const holder = run("for (;;);", { limits }, "holder");
+  const large = "const big = new ArrayBuffer(2e7);";
+  const holder = run(`${large} for (;;);`, { limits: { fuel: 1e9 } }, "holder");
   // A script that gets no answer in time shows that the holder has the place.
   let queued;
   await vi.waitFor(
     async () => {
-      queued = run("return 1", {}, "next");
+      queued = run(`${large} return 1;`, {}, "next");
       expect(await Promise.race([queued, new Promise((resolve) => setTimeout(resolve, 300))])).toBeUndefined();
     },
     { timeout: 20_000 },

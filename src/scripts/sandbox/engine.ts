@@ -4,8 +4,10 @@ import { EvalFlags, Intrinsics, JSException, type JSValueHandle, QuickJS } from 
 import { build } from "#script-engine";
 import { sleep } from "../../common/async.ts";
 import type { RunJobs } from "./build.ts";
+import { jsonParts } from "./json-parts.ts";
 import { limitFailure, ScriptFailed, type ScriptFailure, type ScriptLimits } from "./limits.ts";
 import type { Reply } from "./messages.ts";
+import type { Place } from "./place.ts";
 import { PRELUDE } from "./prelude.ts";
 import { toFunctionSource } from "./source.ts";
 
@@ -19,9 +21,8 @@ const GRACE_FUEL = 100;
 const CHARS_PER_FUEL = 2_000;
 const FUEL_PER_CROSSING = 0.25;
 const FUEL_PER_CLOCK_READ = 0.01;
-const PIECE_CHARS = 256 * 1024;
 const PAGE_BYTES = 65_536;
-const [GO_ON, PAUSE, TRAP] = [0, 1, 2];
+const [GO_ON, PAUSE, REFUSE] = [0, 1, 2];
 const SCRIPT_FILE = "script";
 
 export interface EngineOptions {
@@ -29,6 +30,7 @@ export interface EngineOptions {
   now: number;
   seed: string;
   signal: AbortSignal;
+  place: Place;
   /** Is given what prelude.ts sends. The handles are valid only during the call. It may throw `ScriptFailed`. */
   onMessage(message: JSValueHandle | undefined, data: JSValueHandle | undefined): void;
 }
@@ -54,6 +56,7 @@ export class Engine {
   /** The fuel used when the host began the call into the engine that it is making. Unset while jobs run. */
   #directCallAtFuel: number | undefined = 0;
   #pausedAtFuel = 0;
+  #memoryBytes = 0;
   /** Set when the script must run no further: because it failed, or without a failure because it has returned. */
   #stop: { atFuel: number; failure: ScriptFailure | undefined } | undefined;
 
@@ -64,30 +67,29 @@ export class Engine {
   /** Compiles `code`, and runs it until it waits or ends. Throws `ScriptFailed` if the script fails. */
   async start(code: string, toolNames: readonly string[]): Promise<void> {
     const vm = await this.#instantiate();
-    await this.#guarded(vm, async () => {
+    await this.#guarded(vm, () => {
       const send = vm.newFunction("send", (message, data) => {
         this.#receive(message, data);
         return vm.undefined;
       });
-      const names = vm.newString(JSON.stringify(toolNames));
-      this.#guest = vm.callFunction(vm.evalCode(PRELUDE, "prelude"), vm.undefined, send, names);
+      const settings = vm.newString(JSON.stringify({ toolNames, iteratesByHand: code.includes("asyncIterator") }));
+      this.#guest = vm.callFunction(vm.evalCode(PRELUDE, "prelude"), vm.undefined, send, settings);
       this.#callGuest(vm, "start", this.#compile(vm, code));
     });
   }
 
   /** Gives the script one reply, and runs it until it waits or ends. Throws `ScriptFailed` if the script fails. */
-  async deliver({ id, format, text }: Reply): Promise<void> {
+  async deliver(reply: Reply): Promise<void> {
     const vm = this.#vm;
     if (!vm) throw new Error("The script engine is not running.");
-    await this.#guarded(vm, async () => {
-      for (let at = 0; at < text.length && !this.#stop; at += PIECE_CHARS) {
-        const piece = text.slice(at, at + PIECE_CHARS);
-        this.charge(piece.length);
-        this.#callGuest(vm, "append", vm.newString(piece));
-        if (this.#isPauseDue()) await this.#pause();
-      }
-      this.#callGuest(vm, "settle", vm.newNumber(id), vm.newString(format));
-    });
+    const isError = "error" in reply;
+    for (const { json, path } of jsonParts(isError ? reply.error : reply.value)) {
+      this.charge(json.length);
+      await this.#guarded(vm, () =>
+        this.#callGuest(vm, "append", vm.newString(json), vm.newString(JSON.stringify(path))),
+      );
+    }
+    await this.#guarded(vm, () => this.#callGuest(vm, "settle", vm.newNumber(reply.id), vm.newNumber(Number(isError))));
   }
 
   /** Charges fuel for a text of this length that crosses the border. */
@@ -108,7 +110,7 @@ export class Engine {
   }
 
   async #instantiate(): Promise<QuickJS> {
-    const { limits, now, seed } = this.#options;
+    const { now, seed } = this.#options;
     let timeNs = await seedingTime(seed);
     this.#vm = await QuickJS.create({
       wasm: await build.module(),
@@ -121,11 +123,7 @@ export class Engine {
           this.#runJobs = runJobs;
         },
         spend_fuel: (fuel: number) => this.#onFuelSpent(fuel),
-        may_grow: (pages: number) => {
-          if (pages * PAGE_BYTES <= limits.memoryBytes) return 1;
-          this.stop(limitFailure("memoryBytes", limits));
-          return 0;
-        },
+        grow_memory: (pages: number) => this.#onGrow(pages * PAGE_BYTES),
         clock_time_get: (_clock: number, _precision: bigint, address: number) => {
           this.#spend(FUEL_PER_CLOCK_READ);
           new DataView(memory.buffer).setBigUint64(address, timeNs, true);
@@ -166,10 +164,10 @@ export class Engine {
   }
 
   /** Runs `prepare` and then every job, and turns each way in which the engine can break into a `ScriptFailed`. */
-  async #guarded(vm: QuickJS, prepare: () => Promise<void>): Promise<void> {
+  async #guarded(vm: QuickJS, prepare: () => void): Promise<void> {
     let line: number | undefined;
     try {
-      await prepare();
+      prepare();
       if (this.#isPauseDue()) await this.#pause();
       this.#directCallAtFuel = undefined;
       const result = await build
@@ -224,21 +222,32 @@ export class Engine {
   #onFuelSpent(fuel: number): number {
     this.#spend(fuel);
     if (!this.#vm) return GO_ON;
-    if (this.#stop) return this.fuelUsed > this.#stop.atFuel + GRACE_FUEL ? TRAP : GO_ON;
+    if (this.#stop) return this.fuelUsed > this.#stop.atFuel + GRACE_FUEL ? REFUSE : GO_ON;
     if (this.#directCallAtFuel === undefined) return this.#isPauseDue() ? PAUSE : GO_ON;
     if (this.fuelUsed - this.#directCallAtFuel > MAX_UNPAUSED_FUEL)
       this.stop(limitFailure("fuel", this.#options.limits));
     return GO_ON;
   }
 
+  /** A direct call cannot wait for a larger place, but it allocates little, and a pause follows it. */
+  #onGrow(bytes: number): number {
+    const { limits, place } = this.#options;
+    if (bytes > limits.memoryBytes) this.stop(limitFailure("memoryBytes", limits));
+    if (bytes > limits.memoryBytes || (this.#stop && !place.holds(bytes))) return REFUSE;
+    this.#memoryBytes = bytes;
+    return place.holds(bytes) || this.#directCallAtFuel !== undefined ? GO_ON : PAUSE;
+  }
+
   #isPauseDue(): boolean {
-    return this.fuelUsed - this.#pausedAtFuel >= SLICE_FUEL;
+    return this.fuelUsed - this.#pausedAtFuel >= SLICE_FUEL || !this.#options.place.holds(this.#memoryBytes);
   }
 
   /** Waits for a timer, because a microtask would not let the isolate's other requests in. */
-  #pause(): Promise<void> {
+  async #pause(): Promise<void> {
+    const { place, signal } = this.#options;
     this.#pausedAtFuel = this.fuelUsed;
-    return sleep(0, this.#options.signal);
+    if (!place.holds(this.#memoryBytes)) await place.enlarge();
+    await sleep(0, signal);
   }
 }
 

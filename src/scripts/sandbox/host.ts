@@ -23,7 +23,10 @@ export type Row = Record<string, Json>;
 export interface ScriptHost {
   tools: {
     names: readonly string[];
-    /** `index` counts the script's calls from 0, and is the same in every run. The result must be fit for JSON. */
+    /**
+     * `index` counts the script's calls from 0, and is the same in every run. The result must be fit for JSON. A promise
+     * that is settled before `call` returns it counts as settled on the return, after any other that `call` settled.
+     */
     call(name: string, params: Json, index: number): Promise<unknown>;
     /**
      * Is called just before the script is given the outcome of call `index`. A host that lets a script read what a

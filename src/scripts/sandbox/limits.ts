@@ -24,19 +24,17 @@ export interface ScriptLimits {
 
 export const DEFAULT_LIMITS: ScriptLimits = {
   fuel: 100_000,
-  memoryBytes: 40 * MB,
+  memoryBytes: 64 * MB,
   codeChars: 100_000,
   toolCalls: 1_000,
   argumentBytes: 8 * MB,
   fileCalls: 1_000,
-  writtenBytes: 8 * MB,
+  writtenBytes: 5 * MB,
   logChars: 20_000,
   outputChars: 100_000,
   idleMs: 5_000,
 };
 
-/** The memory limits of the scripts that run at once in an isolate add up to at most this, unless one runs alone. */
-export const ISOLATE_BYTES = 80 * MB;
 /** The engine cannot start in less. */
 const MIN_MEMORY_BYTES = 4 * MB;
 

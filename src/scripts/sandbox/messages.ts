@@ -1,7 +1,6 @@
 // The messages that prelude.ts sends to the host, and the replies that it gets.
 
 import * as z from "zod";
-import { toJsonText } from "../../common/json.ts";
 import { HostError } from "./host.ts";
 
 const id = z.number();
@@ -19,23 +18,10 @@ export const messageSchema = z.discriminatedUnion("type", [
 export type Message = z.infer<typeof messageSchema>;
 
 /** Settles the promise that the script got for the message with this `id`. */
-export interface Reply {
-  id: number;
-  format: "text" | "json" | "error";
-  text: string;
-}
-
-/**
- * The text is ASCII. One other character would make QuickJS keep all of it in two bytes a character, and copy it to
- * UTF-8 to parse it, which is three times the memory.
- */
-export function jsonReply(id: number, value: unknown): Reply {
-  const escaped = (char: string): string => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return { id, format: "json", text: toJsonText(value).replace(/[\u0080-\uffff]/g, escaped) };
-}
+export type Reply = { id: number } & ({ value: unknown } | { error: { code: string; message: string } });
 
 /** Throws `error` again unless it is meant for the script. */
 export function errorReply(id: number, error: unknown): Reply {
   if (!(error instanceof HostError)) throw error;
-  return { id, format: "error", text: toJsonText({ code: error.code, message: error.message }) };
+  return { id, error: { code: error.code, message: error.message } };
 }

@@ -1,32 +1,31 @@
 // The JavaScript that runs inside the engine before a script, and gives it `tools`, `results`, `files` and `console`.
 // A script can tamper with all of it, so the host checks every message: see messages.ts.
 
+import { JOIN_SOURCE } from "./json-parts.ts";
+
 /**
- * A function of `send(messageJson, data?)` and the JSON of the tools' names. It returns the three functions that the
- * host calls. Each of the three only queues a job, because the engine can pause in a job and not in a direct call.
+ * A function of `send(messageJson, data?)` and the JSON of some settings. It returns the functions that the host
+ * calls. Each of those only queues a job, because the engine can pause in a job and not in a direct call.
  */
-export const PRELUDE = `(send, namesJson) => {
+export const PRELUDE = `(send, settingsJson) => {
   "use strict";
   const { parse, stringify } = JSON;
+  const { toolNames, iteratesByHand } = parse(settingsJson);
+  const enqueue = queueMicrotask;
   const resolved = Promise.resolve.bind(Promise);
   const post = (message, data) => send(stringify(message), data);
   const waiting = new Map();
   let nextId = 0;
-  let pieces = [];
+  let incoming;
+  ${JOIN_SOURCE}
 
   function request(message, data) {
     // The error is made now, while the script's line is on the stack.
     const error = new Error();
-    return new Promise((resolve) => {
+    return new Promise((resolve, reject) => {
       const id = nextId++;
       post({ ...message, id }, data);
-      waiting.set(id, resolve);
-    }).then((format) => {
-      const text = pieces.join("");
-      pieces = [];
-      if (format === "text") return text;
-      if (format === "json") return parse(text);
-      throw Object.assign(error, parse(text));
+      waiting.set(id, (value, isError) => (isError ? reject(Object.assign(error, value)) : resolve(value)));
     });
   }
 
@@ -68,6 +67,9 @@ export const PRELUDE = `(send, namesJson) => {
     },
     [Symbol.asyncIterator]() {
       let items = [], at = 0, width = 1, make, keysJson, reader, loading, isLast = false;
+      // for await is done with a step before it asks for the next, so one step and one promise can serve every row.
+      const step = { value: undefined, done: false };
+      const stepped = resolved(step);
       const load = async () => {
         try {
           const batch = await request(reader === undefined ? open : { type: "next", reader });
@@ -85,9 +87,9 @@ export const PRELUDE = `(send, namesJson) => {
       };
       const next = () => {
         if (at < items.length) {
-          const value = make ? make(items, at) : items[at];
+          step.value = make ? make(items, at) : items[at];
           at += width;
-          return resolved({ value, done: false });
+          return iteratesByHand ? resolved({ ...step }) : stepped;
         }
         return isLast ? resolved({ value: undefined, done: true }) : (loading ??= load()).then(next);
       };
@@ -109,7 +111,7 @@ export const PRELUDE = `(send, namesJson) => {
   });
 
   const caller = (name) => async (params = {}) => request({ type: "call", name }, stringify(params, plain) ?? "null");
-  const known = Object.setPrototypeOf(Object.fromEntries(parse(namesJson).map((name) => [name, caller(name)])), null);
+  const known = Object.setPrototypeOf(Object.fromEntries(toolNames.map((name) => [name, caller(name)])), null);
   // The host answers a call of an unknown tool with the names that are close to it.
   globalThis.tools = new Proxy(known, {
     get: (_, name) => known[name] ?? (typeof name === "string" && name !== "then" && name !== "toJSON" ? caller(name) : undefined),
@@ -148,12 +150,17 @@ export const PRELUDE = `(send, namesJson) => {
     start(main) {
       resolved().then(() => main()).then((value) => post({ type: "return" }, stringify(value, plain))).catch(fail);
     },
-    append(piece) {
-      pieces.push(piece);
+    append(json, pathJson) {
+      enqueue(() => {
+        incoming = incoming === undefined ? parse(json) : join(incoming, parse(json), parse(pathJson));
+      });
     },
-    settle(id, format) {
-      waiting.get(id)(format);
-      waiting.delete(id);
+    settle(id, isError) {
+      enqueue(() => {
+        waiting.get(id)(incoming, isError);
+        waiting.delete(id);
+        incoming = undefined;
+      });
     },
   };
 }`;

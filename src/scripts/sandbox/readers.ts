@@ -4,7 +4,7 @@ import type { Json } from "../../common/json.ts";
 import { HostError, type Row } from "./host.ts";
 
 /** A batch ends by its size alone, never by timing, so every run of a script gets the same batches. */
-const BATCH_CHARS = 64 * 1024;
+const BATCH_CHARS = 48 * 1024;
 /** About what a cell's punctuation, or a cell that is not a string, adds to a batch. */
 const CELL_CHARS = 4;
 /** Each open file holds buffers in the host. */

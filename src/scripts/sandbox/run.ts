@@ -12,21 +12,13 @@
 // The script cannot observe a pause, its clock stands still, and `Math.random` depends on the seed alone.
 
 import { abortable, within } from "../../common/async.ts";
-import { TurnlogError } from "../../common/error.ts";
 import type { Json } from "../../common/json.ts";
-import { ByteSemaphore, type Permit } from "../../common/semaphore.ts";
 import { Engine } from "./engine.ts";
 import type { ScriptHost } from "./host.ts";
 import { Inbox, type Request } from "./inbox.ts";
-import {
-  ISOLATE_BYTES,
-  limitFailure,
-  resolveLimits,
-  ScriptFailed,
-  type ScriptFailure,
-  type ScriptLimits,
-} from "./limits.ts";
-import { errorReply, jsonReply, type Reply } from "./messages.ts";
+import { limitFailure, resolveLimits, ScriptFailed, type ScriptFailure, type ScriptLimits } from "./limits.ts";
+import { errorReply, type Reply } from "./messages.ts";
+import { Place } from "./place.ts";
 import { Readers } from "./readers.ts";
 import { ToolCalls, unknownTool } from "./tool-calls.ts";
 
@@ -43,7 +35,7 @@ export interface ScriptOptions {
   now: number;
   /** Decides the values of `Math.random`. */
   seed: string;
-  /** Scripts with the same owner take at most half of the isolate's places together. Default: the seed. */
+  /** Scripts with the same owner, such as a conversation, run one at a time. Default: the seed. */
   owner?: string;
   limits?: Partial<ScriptLimits>;
   /** Stops the script, and rejects `runScript` with the signal's reason. */
@@ -68,8 +60,6 @@ export type ScriptOutcome = Ending & {
   fuelUsed: number;
 };
 
-const places = new ByteSemaphore(ISOLATE_BYTES, "Too many scripts are running. Try this one again later.");
-
 /**
  * Runs a script in a new instance of QuickJS, once the isolate has room for it. A script's own failure is an outcome.
  * The promise rejects only if `signal` aborts, or if a host function fails with something other than a `HostError`.
@@ -85,6 +75,7 @@ class Run {
   readonly #options: ScriptOptions;
   readonly #limits: ScriptLimits;
   readonly #signal: AbortSignal;
+  readonly #place: Place;
   readonly #calls: ToolCalls;
   readonly #inbox: Inbox;
   readonly #engine: Engine;
@@ -95,6 +86,7 @@ class Run {
     this.#options = options;
     this.#limits = resolveLimits(options.limits);
     this.#signal = options.signal ?? new AbortController().signal;
+    this.#place = new Place(options.owner ?? seed, this.#signal);
     this.#calls = new ToolCalls(host.tools);
     this.#inbox = new Inbox(this.#limits, host.tools.names, this.#calls);
     this.#engine = new Engine({
@@ -102,6 +94,7 @@ class Run {
       now,
       seed,
       signal: this.#signal,
+      place: this.#place,
       onMessage: (message, data) => {
         const size = this.#inbox.receive(message, data);
         if (this.#inbox.returned) this.#engine.stop();
@@ -111,37 +104,25 @@ class Run {
   }
 
   async toEnd(): Promise<ScriptOutcome> {
-    let permit: Permit | undefined;
     let ending: Ending;
     try {
       if (this.#options.code.length > this.#limits.codeChars)
         throw new ScriptFailed(limitFailure("codeChars", this.#limits));
-      permit = await this.#takePlace();
-      ending = await this.#run(permit);
+      await this.#place.take();
+      ending = await this.#run();
     } catch (error) {
       if (!(error instanceof ScriptFailed)) throw error;
       ending = { status: "failed", error: error.failure };
     } finally {
       this.#engine.dispose();
-      permit?.release();
+      this.#place.release();
       this.#readers.closeAll();
     }
     const { fuelUsed } = this.#engine;
     return { ...ending, logs: this.#inbox.logs, unfinishedCalls: this.#calls.unfinished, fuelUsed };
   }
 
-  async #takePlace(): Promise<Permit> {
-    const { seed, owner = seed } = this.#options;
-    this.#signal.throwIfAborted();
-    try {
-      return await places.acquire(owner, this.#limits.memoryBytes, this.#signal);
-    } catch (error) {
-      this.#signal.throwIfAborted();
-      throw error instanceof TurnlogError ? new ScriptFailed({ kind: "busy", message: error.message }) : error;
-    }
-  }
-
-  async #run(permit: Permit): Promise<Ending> {
+  async #run(): Promise<Ending> {
     await this.#engine.start(this.#options.code, this.#options.host.tools.names);
     for (;;) {
       this.#signal.throwIfAborted();
@@ -158,7 +139,7 @@ class Run {
       }
       const reply = this.#calls.takeReply();
       if (reply) await this.#engine.deliver(reply);
-      else if (!(await this.#waitForTool(permit))) return { status: "dropped", ready: this.#calls.whenSettled() };
+      else if (!(await this.#waitForTool())) return { status: "dropped", ready: this.#calls.whenSettled() };
     }
   }
 
@@ -166,15 +147,15 @@ class Run {
   async #finish(value: Json | undefined): Promise<Ending> {
     for (const request of this.#inbox.requests) {
       if (request.type !== "write" && request.type !== "call") continue;
-      const { format, text } = await this.#reply(request);
-      if (format === "error") throw new ScriptFailed({ kind: "thrown", ...JSON.parse(text) });
+      const reply = await this.#reply(request);
+      if ("error" in reply) throw new ScriptFailed({ kind: "thrown", ...reply.error });
     }
     this.#calls.start();
     return { status: "returned", value };
   }
 
   /** Whether a tool call settled before the script had to give up its place. */
-  async #waitForTool(permit: Permit): Promise<boolean> {
+  async #waitForTool(): Promise<boolean> {
     const { promise, resolve } = Promise.withResolvers<boolean>();
     void this.#calls.whenSettled().then(() => resolve(true));
     const woken = abortable(promise, this.#signal);
@@ -185,7 +166,7 @@ class Run {
     // Before it makes way, a script waits as long as running it again would take, so reruns cost no more than waits.
     const rerunMs = this.#engine.fuelUsed / FUEL_PER_MS;
     for (let idleMs = 0; hasSettled === undefined; idleMs += IDLE_POLL_MS) {
-      if (idleMs >= this.#limits.idleMs || (idleMs > rerunMs && permit.isContended())) resolve(false);
+      if (idleMs >= this.#limits.idleMs || (idleMs > rerunMs && this.#place.isContended())) resolve(false);
       hasSettled = await waitFor(IDLE_POLL_MS);
     }
     return hasSettled;
@@ -193,9 +174,7 @@ class Run {
 
   async #reply(request: Request): Promise<Reply> {
     try {
-      const value = await abortable(this.#serve(request), this.#signal);
-      const { id, type } = request;
-      return type === "text" ? { id, format: "text", text: String(value) } : jsonReply(id, value);
+      return { id: request.id, value: await abortable(this.#serve(request), this.#signal) };
     } catch (error) {
       return errorReply(request.id, error);
     }

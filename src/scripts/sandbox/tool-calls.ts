@@ -2,7 +2,7 @@
 
 import type { Json } from "../../common/json.ts";
 import { HostError, type ScriptHost } from "./host.ts";
-import { errorReply, jsonReply, type Reply } from "./messages.ts";
+import { errorReply, type Reply } from "./messages.ts";
 
 const MAX_SUGGESTIONS = 20;
 
@@ -65,7 +65,7 @@ export class ToolCalls {
       };
       const reject = (error: unknown): void => settle(() => errorReply(id, error));
       try {
-        this.#tools.call(name, params, index).then((value) => settle(() => jsonReply(id, value)), reject);
+        this.#tools.call(name, params, index).then((value) => settle(() => ({ id, value })), reject);
       } catch (error) {
         Promise.reject(error).catch(reject);
       }
