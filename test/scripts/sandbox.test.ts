@@ -104,6 +104,18 @@ test("idle scripts make way for a script that waits for a place", async () => {
   await Promise.allSettled(idle);
 });
 
+test.each([[[""]], [["", "é😀\0\ud800", ""]], [["a\x1fb", "c"]], [["a".repeat(300_000), "b"]]])(
+  "lines keep their text (%#)",
+  async (lines) => {
+    const { host } = testHost();
+    host.files.lines = async function* () {
+      yield* lines;
+    };
+    const outcome = await run("return Array.fromAsync(files.lines('a'))", { host, limits: { outputChars: 1e6 } });
+    expect(outcome.value).toEqual(lines);
+  },
+);
+
 test("only one script at a time is large", async () => {
   const { host } = testHost();
   const order = [];

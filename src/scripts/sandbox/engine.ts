@@ -89,7 +89,12 @@ export class Engine {
         this.#callGuest(vm, "append", vm.newString(json), vm.newString(JSON.stringify(path))),
       );
     }
-    await this.#guarded(vm, () => this.#callGuest(vm, "settle", vm.newNumber(reply.id), vm.newNumber(Number(isError))));
+    const joined = isError ? undefined : reply.joinedItems;
+    if (joined) this.charge(joined.length);
+    await this.#guarded(vm, () => {
+      const items = joined === undefined ? [] : [vm.newString(joined)];
+      this.#callGuest(vm, "settle", vm.newNumber(reply.id), vm.newNumber(Number(isError)), ...items);
+    });
   }
 
   /** Charges fuel for a text of this length that crosses the border. */

@@ -17,8 +17,14 @@ export const messageSchema = z.discriminatedUnion("type", [
 
 export type Message = z.infer<typeof messageSchema>;
 
+/** `joinedItems` is split at this character, and becomes the `items` of the reply's value. */
+export const SEPARATOR = "\x1f";
+
 /** Settles the promise that the script got for the message with this `id`. */
-export type Reply = { id: number } & ({ value: unknown } | { error: { code: string; message: string } });
+export type Reply = { id: number } & (
+  | { value: unknown; joinedItems?: string }
+  | { error: { code: string; message: string } }
+);
 
 /** Throws `error` again unless it is meant for the script. */
 export function errorReply(id: number, error: unknown): Reply {

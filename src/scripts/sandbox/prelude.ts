@@ -2,6 +2,7 @@
 // A script can tamper with all of it, so the host checks every message: see messages.ts.
 
 import { JOIN_SOURCE } from "./json-parts.ts";
+import { SEPARATOR } from "./messages.ts";
 
 /**
  * A function of `send(messageJson, data?)` and the JSON of some settings. It returns the functions that the host
@@ -155,8 +156,9 @@ export const PRELUDE = `(send, settingsJson) => {
         incoming = incoming === undefined ? parse(json) : join(incoming, parse(json), parse(pathJson));
       });
     },
-    settle(id, isError) {
+    settle(id, isError, joinedItems) {
       enqueue(() => {
+        if (joinedItems !== undefined) incoming.items = joinedItems.split(${JSON.stringify(SEPARATOR)});
         waiting.get(id)(incoming, isError);
         waiting.delete(id);
         incoming = undefined;

@@ -2,6 +2,7 @@
 
 import type { Json } from "../../common/json.ts";
 import { HostError, type Row } from "./host.ts";
+import { type Reply, SEPARATOR } from "./messages.ts";
 
 /** A batch ends by its size alone, never by timing, so every run of a script gets the same batches. */
 const BATCH_CHARS = 48 * 1024;
@@ -23,7 +24,10 @@ interface Batch {
 function sizeOf(item: Item): number {
   if (typeof item === "string") return item.length + CELL_CHARS;
   let chars = CELL_CHARS;
-  for (const cell of Object.values(item)) chars += CELL_CHARS + (typeof cell === "string" ? cell.length : 0);
+  for (const key in item) {
+    const cell = item[key];
+    chars += CELL_CHARS + (typeof cell === "string" ? cell.length : 0);
+  }
   return chars;
 }
 
@@ -32,11 +36,25 @@ function pack(items: Item[]): Pick<Batch, "keys" | "items"> {
   if (keys.length === 0) return { items };
   const cells: Json[] = [];
   for (const row of items) {
-    const own = Object.keys(row);
-    if (own.length !== keys.length || own.some((key, at) => key !== keys[at])) return { items };
-    for (const cell of Object.values(row)) cells.push(cell);
+    if (typeof row === "string") return { items };
+    let at = 0;
+    for (const key in row) {
+      if (key !== keys[at++]) return { items };
+      cells.push(row[key] ?? null);
+    }
+    if (at !== keys.length) return { items };
   }
   return { keys, items: cells };
+}
+
+/** Sends a batch's items as one joined text where that loses nothing, because QuickJS splits faster than it parses. */
+export function batchReply(id: number, batch: Batch): Reply {
+  const { items } = batch;
+  const canJoin = items.length > 0 && items.every((item) => typeof item === "string" && !item.includes(SEPARATOR));
+  const joinedItems = canJoin ? items.join(SEPARATOR) : undefined;
+  // A batch with a huge item has to cross in parts.
+  if (joinedItems === undefined || joinedItems.length > 2 * BATCH_CHARS) return { id, value: batch };
+  return { id, value: { ...batch, items: [] }, joinedItems };
 }
 
 export class Readers {

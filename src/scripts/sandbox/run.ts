@@ -19,7 +19,7 @@ import { Inbox, type Request } from "./inbox.ts";
 import { limitFailure, resolveLimits, ScriptFailed, type ScriptFailure, type ScriptLimits } from "./limits.ts";
 import { errorReply, type Reply } from "./messages.ts";
 import { Place } from "./place.ts";
-import { Readers } from "./readers.ts";
+import { batchReply, Readers } from "./readers.ts";
 import { ToolCalls, unknownTool } from "./tool-calls.ts";
 
 /** How often an idle script looks whether another script needs its place. */
@@ -174,33 +174,35 @@ class Run {
 
   async #reply(request: Request): Promise<Reply> {
     try {
-      return { id: request.id, value: await abortable(this.#serve(request), this.#signal) };
+      return await abortable(this.#serve(request), this.#signal);
     } catch (error) {
       return errorReply(request.id, error);
     }
   }
 
-  async #serve(request: Request): Promise<unknown> {
+  async #serve(request: Request): Promise<Reply> {
     const { tools, results, files } = this.#options.host;
+    const { id } = request;
     switch (request.type) {
       case "call":
         throw unknownTool(request.name, tools.names);
       case "result":
-        return results.get(request.name);
+        return { id, value: await results.get(request.name) };
       case "list":
-        return files.list();
+        return { id, value: await files.list() };
       case "text":
-        return files.text(request.name);
+        return { id, value: await files.text(request.name) };
       case "write":
-        return files.write(request.name, request.data ?? "");
+        return { id, value: await files.write(request.name, request.data ?? "") };
       case "lines":
-        return this.#readers.open(request.id, () => files.lines(request.name));
+        return batchReply(id, await this.#readers.open(id, () => files.lines(request.name)));
       case "rows":
-        return this.#readers.open(request.id, () => files.rows(request.name, { sheet: request.sheet }));
+        return batchReply(id, await this.#readers.open(id, () => files.rows(request.name, { sheet: request.sheet })));
       case "next":
-        return this.#readers.next(request.reader);
+        return batchReply(id, await this.#readers.next(request.reader));
       case "close":
-        return this.#readers.close(request.reader);
+        this.#readers.close(request.reader);
+        return { id, value: null };
     }
   }
 }
