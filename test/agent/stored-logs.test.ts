@@ -1,7 +1,8 @@
 // Each fixture ends with a turn, "owed", whose `onTurnEnd` has failed once. `requests` is what its model was sent.
 // format-2-turn-end.json was written by 0.2.0, which had `Watched` and `TurnEnd*` events. format-2-0.3.0.json holds the
-// events that 0.3.0 added.
+// events that 0.3.0 added. format-2-files.json is apart from these: one turn with a converted and an unreadable file.
 import { Agent, ModelError } from "turnlog";
+import { documents } from "turnlog/documents";
 import { replay, scriptedModel } from "turnlog/testing";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { attach } from "../../src/agent/agent.ts";
@@ -10,6 +11,7 @@ import { InMemory, localLink } from "../../src/hosts/memory/in-memory.ts";
 import { MemoryFiles } from "../../src/hosts/memory/memory-files.ts";
 import { keyOf, MemoryJournal } from "../../src/kernel/log/journal.ts";
 import current from "../fixtures/format-2-0.3.0.json" with { type: "json" };
+import withFiles from "../fixtures/format-2-files.json" with { type: "json" };
 import earlier from "../fixtures/format-2-turn-end.json" with { type: "json" };
 import { descsOf } from "../support/events.ts";
 
@@ -18,7 +20,7 @@ const SECRET = "4711-secret";
 afterEach(() => vi.useRealTimers());
 
 /** Opens a fixture at the time of its last event. `retry` moves the clock past the next attempt at `onTurnEnd`. */
-function opened({ events }) {
+function opened({ events }, files = new MemoryFiles()) {
   vi.useFakeTimers({ toFake: ["Date"], now: events.at(-1).created });
   const journal = new MemoryJournal();
   const keys = new Map(events.flatMap((event) => (keyOf(event) ? [[keyOf(event), event.seq]] : [])));
@@ -29,6 +31,7 @@ function opened({ events }) {
   const open = (conversationId, storage?) => {
     const loadAgent = (woken) => {
       const agent = new Agent({ model });
+      agent.use(documents());
       agent.onTurnEnd(({ result }) => void ended.push(`${conversationId} ${result.turn} ${result.reason}`));
       return attach(agent, woken);
     };
@@ -36,7 +39,7 @@ function opened({ events }) {
     onTestFinished(() => host.conversation.close(new Error("The test has ended.")));
     return host;
   };
-  const hosts = { stored: open("stored", { journal, files: new MemoryFiles() }), copy: open("copy") };
+  const hosts = { stored: open("stored", { journal, files }), copy: open("copy") };
   const linkTo = (id) => localLink(() => hosts[id].conversation, { id, linkTo });
   const retry = async () => {
     vi.setSystemTime(Date.now() + 3_600_000);
@@ -111,4 +114,20 @@ test("the conversation of 0.3.0 goes on with its summary, and without what was r
   expect(sent).toContain("My code is [redacted].");
   expect(sent).not.toContain(SECRET);
   expect(sent).not.toContain("Rude.");
+});
+
+test("a log with a converted file gives its request as it was sent, and goes on with the stored conversion", async () => {
+  const files = new MemoryFiles();
+  for (const [id, data] of Object.entries(withFiles.files)) await files.write(id, [Buffer.from(data, "base64")]);
+  const { chat, model } = opened(withFiles, files);
+  for (const [seq, messages] of Object.entries(withFiles.requests))
+    expect((await chat.readRequest(Number(seq))).messages).toEqual(messages);
+  const { removed } = await chat.userMessage("Again.");
+  expect(removed).toMatchObject([{ name: "photo.heic", cause: "file_unreadable" }]);
+  const sent = model.requests[0].messages.flatMap(({ attachments = [] }) => attachments);
+  const texts = await Promise.all(sent.map(async ({ url }) => (await fetch(url)).text()));
+  expect(texts).toEqual(
+    ["The code is tangerine.", "image/heic", "not shown"].map((part) => expect.stringContaining(part)),
+  );
+  expect(descsOf(await exported(chat), "FileConverted")).toHaveLength(1);
 });
