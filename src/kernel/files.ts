@@ -28,7 +28,7 @@ export interface Files {
     user: User,
   ): Promise<NonNullable<Desc<"FileConverted">["result"]>>;
   /** What is known of a stored file without reading it. */
-  describe(url: string): (FileFacts & { locked?: boolean }) | undefined;
+  describe(url: string): (FileFacts & { locked?: boolean; damaged?: boolean }) | undefined;
   /** The `url` of a stored file's conversion, if one of the agent's converters has made one. */
   conversionOf(url: string): string | undefined;
   /** Returns the attachments as hooks are to see them, with their true type and size. It throws if `user` may not use one. */

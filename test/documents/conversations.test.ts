@@ -35,6 +35,11 @@ test.each([
   ["", pdf([""]), "application/pdf"],
   ["text/plain", HEIC, "image/heic"],
   ["application/zip", WORD.data, "application/vnd.openxmlformats-officedocument.wordprocessingml.document"],
+  [
+    "",
+    binary(`${"PK\x03\x04".padEnd(30, "\0")}mimetypeapplication/vnd.oasis.opendocument.textPK`),
+    "application/vnd.oasis.opendocument.text",
+  ],
   ["text/plain", binary("GIF89a is a format"), "text/plain"],
 ])("a file that is sent as %j has the type of its bytes (%#)", async (mediaType, data, expected) => {
   expect((await converse([]).chat.upload({ mediaType, data })).mediaType).toBe(expected);
@@ -59,6 +64,8 @@ test.each([
   ["HEIC", HEIC, "image/heic"],
   ["a 48 MP photo", jpeg(8064, 6048), "8064 by 6048"],
   ["a locked PDF", pdf(["a"], { trailer: "/Encrypt 9 0 R" }), "password"],
+  ["half a PDF", pdf(["a"]).subarray(0, 300), "incomplete"],
+  ["half a PNG", binary("\x89PNG\r\n\x1a\n\0\0\0\x04IDAT"), "incomplete"],
   [".docx with no bundle", WORD.data, "wordprocessingml"],
 ])("%s is named with the reason, on every turn, at one request each", async (_, data, reason) => {
   const { chat, provider } = await converseOverHttp((_request, reply) => {
@@ -73,6 +80,16 @@ test.each([
   const bodies = provider.requests.map(({ body }) => JSON.stringify(body));
   expect(bodies.map((body) => [body.includes(reason), body.includes("base64")])).toEqual(Array(2).fill([true, false]));
 });
+
+test.each(["image/png", "application/pdf"])(
+  "an error page that is sent as %s is named, and not sent",
+  async (mediaType) => {
+    const { chat, model } = converse(["ok"]);
+    const { removed } = await ask(chat, { mediaType, name: "f", data: binary("<!DOCTYPE html><h1>Not found</h1>") });
+    expect(removed).toMatchObject([{ cause: "file_unreadable", reason: expect.stringContaining("not what its name") }]);
+    expect(await lastFiles(model)).toEqual([expect.stringContaining("not readable")]);
+  },
+);
 
 test("`forModel: false` keeps a file from the model, and tools and clients get it", async () => {
   const copy = simple("copy", async (context) => {

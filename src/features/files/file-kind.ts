@@ -93,6 +93,12 @@ export class FileKind {
   }
 
   end(): Detected {
+    const detected = this.#detect();
+    const isDamaged = FileKind.isMedia(detected) && this.#ends.isDamaged(detected.mediaType);
+    return isDamaged ? { ...detected, damaged: true } : detected;
+  }
+
+  #detect(): Detected {
     this.read(new Uint8Array(), false);
     const detected = this.#ends.detect(this.#file.mediaType);
     // A text can begin with a signature's letters. A PDF is the only one of these formats that can decode as text.

@@ -95,8 +95,8 @@ export class ConversationFiles implements Files {
   describe(url: string): ReturnType<Files["describe"]> {
     const stored = this.#find(url);
     if (!stored) return undefined;
-    const { mediaType, name, size, width, height, locked } = stored;
-    return { mediaType, name, size, width, height, locked };
+    const { mediaType, name, size, width, height, locked, damaged } = stored;
+    return { mediaType, name, size, width, height, locked, damaged };
   }
 
   conversionOf(url: string): string | undefined {

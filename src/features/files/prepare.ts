@@ -24,6 +24,8 @@ const MIN_START_BYTES = 64;
 const SAMPLE_BYTES = 32 * 1024;
 const TOO_LONG = "The file is too long for the model, which has read only its start.";
 
+type InspectedFile = StoredFile & { locked?: boolean; damaged?: boolean };
+
 /** One attachment, and the file that the model would read for it. */
 interface Choice {
   view: FileView;
@@ -79,12 +81,7 @@ async function choicesOf(step: ReplyStep, { message, originals = attachmentsOf(m
   return choices;
 }
 
-async function choose(
-  step: ReplyStep,
-  file: StoredFile & { locked?: boolean },
-  index: number,
-  room: number,
-): Promise<Choice> {
+async function choose(step: ReplyStep, file: InspectedFile, index: number, room: number): Promise<Choice> {
   const { model } = step;
   const view = { index, fileId: file.fileId };
   const problem = problemOf(step, file, room);
@@ -98,10 +95,11 @@ async function choose(
 }
 
 /** Why the model cannot be sent `file`, in words for a person. */
-function problemOf(step: ReplyStep, file: StoredFile & { locked?: boolean }, room: number): string | undefined {
-  const { mediaType, width = 0, height = 0, locked } = file;
+function problemOf(step: ReplyStep, file: InspectedFile, room: number): string | undefined {
+  const { mediaType, width = 0, height = 0, locked, damaged } = file;
   if (isText({ mediaType, url: "" })) return undefined;
   if (!takesType(step.model, mediaType)) return `The model cannot read files of the type ${bareType(mediaType)}.`;
+  if (damaged) return "The file is incomplete, or is not what its name says. Save it again, and send the new copy.";
   if (locked) return "The file is locked with a password. Send a copy without the password.";
   if (Math.max(width, height) > MAX_IMAGE_PIXELS)
     return `The image has ${width} by ${height} pixels, and the most for a side is ${MAX_IMAGE_PIXELS}. Send a smaller copy.`;

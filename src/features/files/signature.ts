@@ -1,4 +1,4 @@
-// What the two ends of a file show: its real type, an image's size in pixels, and whether a PDF is locked.
+// What the two ends of a file show: its real type, an image's size in pixels, and whether it is locked or damaged.
 
 import { latin1toString } from "@exodus/bytes/single-byte.js";
 
@@ -40,11 +40,22 @@ const OFFICE_PARTS: [part: string, mediaType: string][] = [
   ["ppt/presentation", `${OFFICE}.presentationml.presentation`],
 ];
 
+/** An OpenDocument file starts with an unpacked part that holds its type. */
+const OPEN_DOCUMENT = /^.{30}mimetype(application\/vnd\.oasis\.opendocument\.[a-z-]+)/s;
+/** What a failed download leaves under the name of an image or a PDF. */
+const ERROR_PAGE = /^(?:\xef\xbb\xbf)?\s*(?:<(?:!doctype|html|\?xml)|\{\s*")/i;
+/** A file that has its format's mark of content and lacks the mark of its end has been cut short. */
+const END_MARKS: Record<string, [content: string, end: string]> = {
+  [PDF]: ["endobj", "%%EOF"],
+  "image/png": ["IDAT", "IEND"],
+};
+
 export interface Detected {
   mediaType: string;
   width?: number;
   height?: number;
   locked?: boolean;
+  damaged?: boolean;
 }
 
 /** Keeps the start and the end of a file that is read in chunks. */
@@ -58,6 +69,14 @@ export class FileEnds {
     this.#tail = joined(this.#tail, chunk.subarray(-TAIL_BYTES)).subarray(-TAIL_BYTES);
   }
 
+  /** Whether the file is plainly not a whole image, recording or PDF of the type `mediaType`. */
+  isDamaged(mediaType: string): boolean {
+    if (ERROR_PAGE.test(latin1toString(this.#head.subarray(0, SIGNATURE_BYTES)))) return true;
+    const marks = END_MARKS[mediaType];
+    if (!marks) return false;
+    return latin1toString(this.#head).includes(marks[0]) && !latin1toString(this.#tail).includes(marks[1]);
+  }
+
   /** Returns `undefined` if the file has no known signature. */
   detect(statedType: string): Detected | undefined {
     const head = this.#head;
@@ -66,7 +85,9 @@ export class FileEnds {
     if (found === undefined) return undefined;
     const ends = found === ZIP || found === PDF ? latin1toString(head) + latin1toString(this.#tail) : "";
     if (found === PDF) return { mediaType: PDF, locked: /\/Encrypt\s*(?:\d+\s+\d+\s+R|<<)/.test(ends) || undefined };
-    const office = OFFICE_PARTS.find(([part]) => ends.includes(part) && ends.includes("_rels/.rels"))?.[1];
+    const office =
+      OPEN_DOCUMENT.exec(ends)?.[1] ??
+      OFFICE_PARTS.find(([part]) => ends.includes(part) && ends.includes("_rels/.rels"))?.[1];
     return { mediaType: office ?? (kept?.test(statedType) ? statedType : found), ...pixelsOf(found, head) };
   }
 }

@@ -338,6 +338,8 @@ function buildSchemas() {
       height: z.number().optional(),
       /** The file is an encrypted PDF. */
       locked: z.boolean().optional(),
+      /** The file is cut short, or is an error page under the type of an image or a PDF. */
+      damaged: z.boolean().optional(),
       /** The file that this one was converted from. */
       originalId: z.string().optional(),
       by: z.string(),
