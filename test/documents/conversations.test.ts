@@ -65,6 +65,8 @@ test.each([
   ["a 48 MP photo", jpeg(8064, 6048), "8064 by 6048"],
   ["a locked PDF", pdf(["a"], { trailer: "/Encrypt 9 0 R" }), "password"],
   ["half a PDF", pdf(["a"]).subarray(0, 300), "incomplete"],
+  ["half a JPEG", Buffer.concat([jpeg(9, 9), binary("\xff\xda....")]), "incomplete"],
+  ["half a WebP", binary("RIFF\0\x10\0\0WEBPVP8 ".padEnd(64, "\0")), "incomplete"],
   ["half a PNG", binary("\x89PNG\r\n\x1a\n\0\0\0\x04IDAT"), "incomplete"],
   [".docx with no bundle", WORD.data, "wordprocessingml"],
 ])("%s is named with the reason, on every turn, at one request each", async (_, data, reason) => {
@@ -90,6 +92,12 @@ test.each(["image/png", "application/pdf"])(
     expect(await lastFiles(model)).toEqual([expect.stringContaining("not readable")]);
   },
 );
+
+test("a JPEG with a video after its end, as phones save it, is whole", async () => {
+  const { chat } = converse(["ok"]);
+  const data = Buffer.concat([jpeg(9, 9), binary("\xff\xda....\xff\xd9"), Buffer.alloc(100_000, "\xff\xda", "latin1")]);
+  expect((await ask(chat, { mediaType: "image/jpeg", data })).removed).toBeUndefined();
+});
 
 test("`forModel: false` keeps a file from the model, and tools and clients get it", async () => {
   const copy = simple("copy", async (context) => {

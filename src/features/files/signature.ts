@@ -62,8 +62,16 @@ export interface Detected {
 export class FileEnds {
   #head: Uint8Array = new Uint8Array();
   #tail: Uint8Array = new Uint8Array();
+  #size = 0;
+  /** Where a JPEG's end marker last occurred. A phone may append a video after the marker, so the tail is not enough. */
+  #jpegEndAt = 0;
 
   read(chunk: Uint8Array): void {
+    if (this.#head[0] === 0xff || (this.#size === 0 && chunk[0] === 0xff)) {
+      for (let at = chunk.indexOf(0xd9); at >= 0; at = chunk.indexOf(0xd9, at + 1))
+        if ((at === 0 ? this.#tail.at(-1) : chunk[at - 1]) === 0xff) this.#jpegEndAt = this.#size + at;
+    }
+    this.#size += chunk.length;
     const room = HEAD_BYTES - this.#head.length;
     if (room > 0) this.#head = joined(this.#head, chunk.subarray(0, room));
     this.#tail = joined(this.#tail, chunk.subarray(-TAIL_BYTES)).subarray(-TAIL_BYTES);
@@ -72,6 +80,19 @@ export class FileEnds {
   /** Whether the file is plainly not a whole image, recording or PDF of the type `mediaType`. */
   isDamaged(mediaType: string): boolean {
     if (ERROR_PAGE.test(latin1toString(this.#head.subarray(0, SIGNATURE_BYTES)))) return true;
+    const head = this.#head;
+    const view = new DataView(head.buffer, head.byteOffset, head.length);
+    if (mediaType === "image/webp")
+      return (
+        head.length >= SIGNATURE_BYTES &&
+        view.getUint32(4, true) + 8 > this.#size &&
+        latin1toString(head.subarray(0, 4)) === "RIFF"
+      );
+    if (mediaType === "image/jpeg") {
+      // A thumbnail has an end marker of its own, before the image's frame.
+      const frameAt = jpegFrameAt(view);
+      return frameAt !== undefined && this.#jpegEndAt < frameAt && latin1toString(head).includes("\xff\xda", frameAt);
+    }
     const marks = END_MARKS[mediaType];
     if (!marks) return false;
     return latin1toString(this.#head).includes(marks[0]) && !latin1toString(this.#tail).includes(marks[1]);
@@ -116,10 +137,15 @@ function pixelsOf(mediaType: string, head: Uint8Array): Pick<Detected, "width" |
 const JPEG_TABLE_MARKERS = [0xc4, 0xc8, 0xcc];
 
 function jpegPixels(view: DataView): Pick<Detected, "width" | "height"> | undefined {
+  const at = jpegFrameAt(view);
+  return at === undefined ? undefined : { width: view.getUint16(at + 7), height: view.getUint16(at + 5) };
+}
+
+/** The offset of the segment that describes a JPEG's main image. */
+function jpegFrameAt(view: DataView): number | undefined {
   for (let at = 2; at + 9 <= view.byteLength && view.getUint8(at) === 0xff; at += 2 + view.getUint16(at + 2)) {
     const marker = view.getUint8(at + 1);
-    if (marker >> 4 === 0xc && !JPEG_TABLE_MARKERS.includes(marker))
-      return { width: view.getUint16(at + 7), height: view.getUint16(at + 5) };
+    if (marker >> 4 === 0xc && !JPEG_TABLE_MARKERS.includes(marker)) return at;
   }
   return undefined;
 }
