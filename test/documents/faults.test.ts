@@ -1,9 +1,10 @@
-import { fallbackModel, inputGuardrail, ModelError, summarizeWith } from "turnlog";
+import { Agent, agentTool, fallbackModel, inputGuardrail, ModelError, summarizeWith } from "turnlog";
 import { documents } from "turnlog/documents";
-import { scriptedModel } from "turnlog/testing";
+import { scriptedModel, testConversation } from "turnlog/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { definitionOf } from "../../src/agent/agent.ts";
 import { addFileConverter } from "../../src/features/files/converters.ts";
+import { MemoryJournal } from "../../src/kernel/log/journal.ts";
 import { calling, converse, simple } from "../agent/support.ts";
 import { descsOf } from "../support/events.ts";
 import { docx, paragraph, pdf } from "./files.ts";
@@ -183,4 +184,53 @@ describe("other requests than a reply's", () => {
     await chat.userMessage({ content: "Read", attachments: [HIDDEN] });
     expect(await lastFiles(side)).toEqual([expect.stringContaining("is not shown here")]);
   });
+});
+
+test("a sub-agent reads a document that its own tool attaches", async () => {
+  const fetchPlan = simple("fetch_plan", (context) => context.attach(WORD).then(() => "attached"));
+  const reader = scriptedModel([calling("fetch_plan"), "Read."]);
+  const lead = scriptedModel([{ toolCalls: [{ name: "ask", arguments: { task: "Read the plan" } }] }, "Done."]);
+  const chat = testConversation(({ agent: name }) => {
+    if (!name) return new Agent({ model: lead, tools: [agentTool({ name: "ask", description: "", agent: "reader" })] });
+    const agent = new Agent({ model: reader, tools: [fetchPlan] });
+    install(agent);
+    return agent;
+  });
+  expect(await chat.userMessage("Go")).toMatchObject({ reason: "completed", content: "Done." });
+  expect(await lastFiles(reader)).toEqual([expect.stringContaining("tangerine")]);
+});
+
+test("a provider that refuses at random costs no second conversion, and the document comes back", async () => {
+  let [random, isFlaky] = [28, true];
+  const refusal = new ModelError("provider_rejected", "No.", { refused: true, reported: true });
+  const reply = () => {
+    random = (random * 48_271) % 2_147_483_647;
+    return isFlaky && random % 10 < 4 ? refusal : "ok";
+  };
+  const { chat, model } = converse(reply, { install });
+  const results = [await ask(chat, WORD)];
+  for (let turn = 0; turn < 10; turn++) results.push(await chat.userMessage(`Turn ${turn}`));
+  expect(descsOf(chat.log(), "StepRetried").length).toBeGreaterThan(0);
+  isFlaky = false;
+  for (let turn = 0; turn < 13; turn++) results.push(await chat.userMessage(`Later ${turn}`));
+  expect(results.at(-1).removed).toBeUndefined();
+  expect(await lastFiles(model)).toEqual([expect.stringContaining("tangerine")]);
+  expect(descsOf(chat.log(), "FileConverted")).toHaveLength(1);
+});
+
+test("a turn after a document reads as few commits in a long history as in a short one", async () => {
+  const { chat } = converse(() => "ok", { install });
+  await ask(chat, WORD);
+  const reads = vi.spyOn(MemoryJournal.prototype, "commitAt");
+  onTestFinished(() => reads.mockRestore());
+  const readsOfTurn = async () => {
+    reads.mockClear();
+    await chat.userMessage("Again");
+    return reads.mock.calls.length;
+  };
+  await readsOfTurn();
+  const short = await readsOfTurn();
+  for (let turn = 0; turn < 150; turn++) await chat.userMessage(`Turn ${turn}`);
+  expect(short).toBeGreaterThan(0);
+  expect(await readsOfTurn()).toBeLessThanOrEqual(short);
 });
