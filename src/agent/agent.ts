@@ -1,3 +1,5 @@
+// This import keeps the declaration of `Runtime.features` in the published types.
+import "../kernel/feature.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import type { Json } from "../common/json.ts";
 import { InMemory, localLink } from "../hosts/memory/in-memory.ts";

@@ -1,4 +1,5 @@
 import type { MaybePromise } from "../common/async.ts";
+import type { Transport } from "./commands/command.ts";
 import type { Definition } from "./definition/definition.ts";
 import type { EventDesc, StoredEvent } from "./events/schema.ts";
 import type { Journal } from "./log/journal.ts";
@@ -35,6 +36,8 @@ export interface Host {
   readonly state?: State;
   /** Called when user code is first needed, and again if it threw. */
   loadAgent(agent: string | undefined): MaybePromise<Definition>;
+  /** Sends commands to the owner's other conversations, if the host can reach them. */
+  readonly conversations?: (conversationId: string) => Transport;
   /** Called with every commit, in its transaction. The host has to call `advance` when `agenda.nextAt` comes. */
   committed(agenda: Agenda, wroteSnapshot: boolean): void;
   /** Keeps the host alive for work that no request waits for. The promise never rejects. */

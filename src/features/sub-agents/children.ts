@@ -2,19 +2,12 @@
 
 import { TurnlogError } from "../../common/error.ts";
 import { digest } from "../../common/json.ts";
-import type { CommandName, Input, Output, Transport } from "../../kernel/commands/command.ts";
+import type { CommandName, Input, Output } from "../../kernel/commands/command.ts";
 import type { User } from "../../kernel/events/values.ts";
 import type { Host } from "../../kernel/host.ts";
 import type { Log } from "../../kernel/log/log.ts";
 import { eventsAfter } from "../../kernel/log/read.ts";
 import type { Runtime } from "../../kernel/runtime.ts";
-
-declare module "../../kernel/host.ts" {
-  interface Host {
-    /** Reaches the owner's other conversations. Without it, the agent can have no sub-agents. */
-    readonly conversations?: (conversationId: string) => Transport;
-  }
-}
 
 const CHILD_ID = /^sub~[\w-]{24}$/;
 /** This is longer than a child may take to admit its task. */
