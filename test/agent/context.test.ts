@@ -2,6 +2,7 @@ import { ModelError, summarizeWith } from "turnlog";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
 import { descsOf } from "../support/events.ts";
+import { longTest } from "../support/long.ts";
 import { calling, converse, converseOverHttp, simple } from "./support.ts";
 
 const words = (count: number, word = "word") => `${word} `.repeat(count);
@@ -20,21 +21,25 @@ function busyProvider(steps: number) {
 }
 
 describe("a small window", () => {
-  test("carries 500 tool-using turns, pruning in fewer than a third of the steps", { timeout: 120_000 }, async () => {
-    const { chat, provider } = await converseOverHttp(busyProvider(1), {
-      contextWindow: 8_000,
-      instructions: "Stay.",
-      tools: [lookup(400)],
-    });
-    for (let turn = 0; turn < 500; turn++)
-      expect((await chat.userMessage(`question ${turn}`)).reason).toBe("completed");
-    const pruned = descsOf(chat.log(), "ContextPruned");
-    expect(pruned.length).toBeGreaterThan(10);
-    expect(pruned.length).toBeLessThan(1_000 / 3);
-    expect(provider.requests.filter(({ rejected }) => rejected)).toEqual([]);
-    expect(provider.requests.at(-1).body.messages[0]).toEqual({ role: "system", content: "Stay." });
-    expect(descsOf(chat.log(), "UserMessage")).toHaveLength(500);
-  });
+  longTest(
+    "carries 500 tool-using turns, pruning in fewer than a third of the steps",
+    { timeout: 120_000 },
+    async () => {
+      const { chat, provider } = await converseOverHttp(busyProvider(1), {
+        contextWindow: 8_000,
+        instructions: "Stay.",
+        tools: [lookup(400)],
+      });
+      for (let turn = 0; turn < 500; turn++)
+        expect((await chat.userMessage(`question ${turn}`)).reason).toBe("completed");
+      const pruned = descsOf(chat.log(), "ContextPruned");
+      expect(pruned.length).toBeGreaterThan(10);
+      expect(pruned.length).toBeLessThan(1_000 / 3);
+      expect(provider.requests.filter(({ rejected }) => rejected)).toEqual([]);
+      expect(provider.requests.at(-1).body.messages[0]).toEqual({ role: "system", content: "Stay." });
+      expect(descsOf(chat.log(), "UserMessage")).toHaveLength(500);
+    },
+  );
 
   test("carries one turn of 60 steps, which keeps its message", async () => {
     const { chat, provider } = await converseOverHttp(busyProvider(59), {

@@ -1,10 +1,11 @@
 import { createClient } from "turnlog/client";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished } from "vitest";
+import { longTest } from "../support/long.ts";
 import { startWorker } from "../support/workerd.ts";
 import { secretToken } from "../worker/http/tokens.ts";
 import { until } from "./setup.ts";
 
-test("a token that is renewed a little late is waited for, and one that never is closes the chat", async () => {
+longTest("a token that is renewed a little late is waited for, and one that never is closes the chat", async () => {
   const worker = await startWorker({
     entry: "test/worker/http/expiry-worker.ts",
     objects: { CONVERSATION: "Conversation", INDEX: "ConversationIndex" },

@@ -1,7 +1,9 @@
 // The readers on a workerd that dies past a heap of 128 MB.
+
 import { deflateSync } from "node:zlib";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Workerd } from "../../bench/workerd.ts";
+import { longTest } from "../support/long.ts";
 import { bundle } from "../support/workerd.ts";
 import { ENCRYPTIONS, encrypt } from "./encryption.ts";
 import { docx, orders, paragraph, pdf, pptx, shape } from "./files.ts";
@@ -36,7 +38,7 @@ test.each(ENCRYPTIONS)("a PDF's stream is measured under %s", async (_, cipher, 
   expect(await read(bomb)).toMatchObject({ code: "too_large" });
 });
 
-test("five workbooks are read back as rows at once", async () => {
+longTest("five workbooks are read back as rows at once", async () => {
   expect(await five("/rows", orders(10_000))).toEqual(Array(5).fill({ count: 10_000, units: 20_000 }));
 });
 

@@ -1,8 +1,10 @@
 // The native routes for jobs, imports, forks and exports.
+
 import { once } from "node:events";
 import { get } from "node:http";
 import { finished } from "node:stream/promises";
 import { expect, test } from "vitest";
+import { longTest } from "../support/long.ts";
 import { call, headers, say, until, useServer } from "./support.ts";
 
 const server = useServer();
@@ -66,25 +68,29 @@ test("10,000 messages are imported, forked and exported", async () => {
   expect(events.every(({ seq }, index) => seq === index + 1)).toBe(true);
 }, 120_000);
 
-test("an export goes at its reader's pace, and one that breaks off does not look whole", async () => {
-  const chat = newChat();
-  for (let n = 0; n < 8; n++) {
-    await fetch(`${server.origin()}/team/chat/${chat.id}/messages`, {
-      method: "POST",
-      headers: { "x-user": JSON.stringify({ id: "user", admin: true }), "content-type": "application/json" },
-      body: JSON.stringify({ messages: history(100, 60_000) }),
+longTest(
+  "an export goes at its reader's pace, and one that breaks off does not look whole",
+  async () => {
+    const chat = newChat();
+    for (let n = 0; n < 8; n++) {
+      await fetch(`${server.origin()}/team/chat/${chat.id}/messages`, {
+        method: "POST",
+        headers: { "x-user": JSON.stringify({ id: "user", admin: true }), "content-type": "application/json" },
+        body: JSON.stringify({ messages: history(100, 60_000) }),
+      });
+    }
+    const [response] = await once(get(server.url(`/chat/${chat.id}/export`), { headers }), "response");
+    await chat.json("DELETE");
+    let tail = "";
+    response.on("data", (bytes) => {
+      tail = (tail + bytes).slice(-200);
     });
-  }
-  const [response] = await once(get(server.url(`/chat/${chat.id}/export`), { headers }), "response");
-  await chat.json("DELETE");
-  let tail = "";
-  response.on("data", (bytes) => {
-    tail = (tail + bytes).slice(-200);
-  });
-  await expect(finished(response)).rejects.toThrow("aborted");
-  expect(tail).toContain("ERROR: the export broke off");
-  expect(server.logs().join()).toContain("turnlog.export_failed");
-}, 120_000);
+    await expect(finished(response)).rejects.toThrow("aborted");
+    expect(tail).toContain("ERROR: the export broke off");
+    expect(server.logs().join()).toContain("turnlog.export_failed");
+  },
+  120_000,
+);
 
 test("a title is the same in the state and the list, whichever route set it", async () => {
   const chat = newChat();

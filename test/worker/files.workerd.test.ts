@@ -4,6 +4,7 @@ import { connect } from "node:net";
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { docx, orders, paragraph } from "../documents/files.ts";
 import { chatAt } from "../support/http.ts";
+import { longTest } from "../support/long.ts";
 import { type Provider, startProvider } from "../support/provider.ts";
 import { startWorker } from "../support/workerd.ts";
 import { eventually, expectRefusal, say } from "./http/support.ts";
@@ -276,7 +277,7 @@ const PHOTO = {
   attachments: [{ mediaType: "image/png", url: `data:image/png;base64,${"A".repeat(MiB)}` }],
 };
 
-test("senders that stall give way to one that does not", async () => {
+longTest("senders that stall give way to one that does not", async () => {
   const stalled = ["a", "b"].map((user) => stall(open().path, 8 * MiB, 100_000, user).answer);
   expect(await open().ask("Small")).toMatchObject({ content: "Seen." });
   expect(await open().ask(PHOTO)).toMatchObject({ content: "Seen." });

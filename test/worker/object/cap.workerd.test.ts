@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
-import { sized } from "../../support/long.ts";
+import { longTest, sized } from "../../support/long.ts";
 import { startProvider } from "../../support/provider.ts";
 import { startKillable } from "./killable.ts";
 
@@ -150,7 +150,7 @@ test("a sub-agent that waits for its parent's cap holds nothing under its own", 
   for (const { reason } of await Promise.all([parent, tab])) expect(reason).toBe("completed");
 }, 15_000);
 
-test("eight slow sub-agents all run, although only four can have a reservation at once", async () => {
+longTest("eight slow sub-agents all run, although only four can have a reservation at once", async () => {
   expect(await call("team-1", "userMessage", "helper 8 think 2500")).toMatchObject({ reason: "completed" });
   const { messages } = await call("team-1", "state");
   expect(messages.filter(({ role }) => role === "tool").map(({ content }) => content)).toEqual(Array(8).fill("Done."));
@@ -179,7 +179,7 @@ test("a message that cannot be checked because the cap is spent gets 429, and is
   expect((await call(`checked-${tab}`, "state")).messages).toEqual([]);
 });
 
-test("a request that a kill finds waiting for room costs nothing, and is made afterwards", async () => {
+longTest("a request that a kill finds waiting for room costs nothing, and is made afterwards", async () => {
   const slow = [1, 2, 3, 4].map((tab) => `waiter-${tab}`);
   for (const id of slow) await call(id, "send", "think 1500");
   await vi.waitFor(() => expect(requestsOf("waiter")).toHaveLength(4), patiently);
@@ -191,71 +191,76 @@ test("a request that a kill finds waiting for room costs nothing, and is made af
   expect(await settled("waiter")).toBeGreaterThan(0.9 * bills.get("waiter"));
 });
 
-test("under random cancels, kills, tabs, PDFs and sub-agents the bill keeps to the cap, and nobody is refused early", async () => {
-  const action = fc.record({
-    content: fc.constantFrom(
-      "think 400",
-      "think 60000",
-      "think 750",
-      "think 4000",
-      "helper 3 think 500",
-      "helper 2 think 300",
-    ),
-    hasPdf: fc.nat(5).map((roll) => roll === 0),
-    cancelAfterMs: fc.option(fc.nat(600), { freq: 2 }),
-    pauseMs: fc.nat(120),
-  });
-  const seed = Number(process.env.SEED ?? 26);
-  const users = await fc.sample(fc.array(action, { minLength: 24, maxLength: 24 }), {
-    seed,
-    numRuns: sized(1, 6),
-    unbiased: true,
-  });
-  const again = (...args: Parameters<typeof call>) =>
-    vi.waitFor(async () => {
-      const answer = await call(...args);
-      expect(answer.status).not.toBe(503);
-      return answer;
-    }, patiently);
-  const firstReply = Promise.withResolvers<void>();
-  const runs = users.map(async (actions, user) => {
-    const owner = `costly${user}`;
-    const results = [];
-    for (const [tab, { content, hasPdf, cancelAfterMs, pauseMs }] of actions.entries()) {
-      await pause(pauseMs);
-      const id = `${owner}-${tab}`;
-      await again(id, "send", { id: "m", content, attachments: hasPdf ? [pdf] : [] });
-      const waitMs = cancelAfterMs ?? (content === "think 60000" ? 1_000 : undefined);
-      const cancelled = waitMs === undefined ? undefined : pause(waitMs).then(() => again(id, "cancel", { turn: "m" }));
-      results.push(
-        Promise.resolve(cancelled).then(async () => {
-          const { reason } = await again(id, "result", "m");
-          if (reason === "completed") firstReply.resolve();
-          const leftUsd = reason === "stopped" ? CAP_USD - (await again(owner, "spend")).usd : 0;
-          expect(leftUsd).toBeLessThanOrEqual(WORST_USD);
-          return reason;
-        }),
-      );
+longTest(
+  "under random cancels, kills, tabs, PDFs and sub-agents the bill keeps to the cap, and nobody is refused early",
+  async () => {
+    const action = fc.record({
+      content: fc.constantFrom(
+        "think 400",
+        "think 60000",
+        "think 750",
+        "think 4000",
+        "helper 3 think 500",
+        "helper 2 think 300",
+      ),
+      hasPdf: fc.nat(5).map((roll) => roll === 0),
+      cancelAfterMs: fc.option(fc.nat(600), { freq: 2 }),
+      pauseMs: fc.nat(120),
+    });
+    const seed = Number(process.env.SEED ?? 26);
+    const users = await fc.sample(fc.array(action, { minLength: 24, maxLength: 24 }), {
+      seed,
+      numRuns: sized(1, 6),
+      unbiased: true,
+    });
+    const again = (...args: Parameters<typeof call>) =>
+      vi.waitFor(async () => {
+        const answer = await call(...args);
+        expect(answer.status).not.toBe(503);
+        return answer;
+      }, patiently);
+    const firstReply = Promise.withResolvers<void>();
+    const runs = users.map(async (actions, user) => {
+      const owner = `costly${user}`;
+      const results = [];
+      for (const [tab, { content, hasPdf, cancelAfterMs, pauseMs }] of actions.entries()) {
+        await pause(pauseMs);
+        const id = `${owner}-${tab}`;
+        await again(id, "send", { id: "m", content, attachments: hasPdf ? [pdf] : [] });
+        const waitMs = cancelAfterMs ?? (content === "think 60000" ? 1_000 : undefined);
+        const cancelled =
+          waitMs === undefined ? undefined : pause(waitMs).then(() => again(id, "cancel", { turn: "m" }));
+        results.push(
+          Promise.resolve(cancelled).then(async () => {
+            const { reason } = await again(id, "result", "m");
+            if (reason === "completed") firstReply.resolve();
+            const leftUsd = reason === "stopped" ? CAP_USD - (await again(owner, "spend")).usd : 0;
+            expect(leftUsd).toBeLessThanOrEqual(WORST_USD);
+            return reason;
+          }),
+        );
+      }
+      return { owner, reasons: await Promise.all(results) };
+    });
+    const all = Promise.all(runs);
+    // On a slow machine, the requests that a kill cuts off could otherwise spend the cap before any turn has completed.
+    await Promise.race([firstReply.promise, all]);
+    for (const waitMs of [100, 1_000]) {
+      await pause(waitMs);
+      missesKill = true;
+      await worker.kill();
+      await worker.start();
+      missesKill = false;
     }
-    return { owner, reasons: await Promise.all(results) };
-  });
-  const all = Promise.all(runs);
-  // On a slow machine, the requests that a kill cuts off could otherwise spend the cap before any turn has completed.
-  await Promise.race([firstReply.promise, all]);
-  for (const waitMs of [100, 1_000]) {
-    await pause(waitMs);
-    missesKill = true;
-    await worker.kill();
-    await worker.start();
-    missesKill = false;
-  }
-  for (const { owner, reasons } of await all) {
-    const counted = await settled(owner);
-    expect(reasons).not.toContain("failed");
-    expect(bills.get(owner)).toBeLessThanOrEqual(CAP_USD * 1.1);
-    expect(counted).toBeGreaterThan(0.9 * bills.get(owner));
-  }
-  expect((await all).flatMap(({ reasons }) => reasons)).toEqual(
-    expect.arrayContaining(["completed", "cancelled", "stopped"]),
-  );
-}, 180_000);
+    for (const { owner, reasons } of await all) {
+      const counted = await settled(owner);
+      expect(reasons).not.toContain("failed");
+      expect(bills.get(owner)).toBeLessThanOrEqual(CAP_USD * 1.1);
+      expect(counted).toBeGreaterThan(0.9 * bills.get(owner));
+    }
+    expect((await all).flatMap(({ reasons }) => reasons)).toEqual(
+      expect.arrayContaining(["completed", "cancelled", "stopped"]),
+    );
+  },
+  180_000,
+);
