@@ -1,5 +1,3 @@
-// This import keeps the declaration of `Runtime.features` in the published types.
-import "../kernel/feature.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import type { Json } from "../common/json.ts";
 import { InMemory, localLink } from "../hosts/memory/in-memory.ts";
@@ -255,3 +253,6 @@ export class Agent<Output = Json> extends Verbs<Output> {
     }
   }
 }
+
+// This export keeps the declaration of `Runtime.features` in the published types.
+export type { Features } from "../kernel/feature.ts";
