@@ -2,7 +2,7 @@ import { type Json, toJson } from "../common/json.ts";
 import { HTTP_LIMITS } from "../common/limits.ts";
 import { ForkInput, makeFork } from "../features/fork/make-fork.ts";
 import type { AppendedMessage } from "../features/import/input.ts";
-import { commandNamed } from "../features/index.ts";
+import { commandNamed, withCommandIds } from "../features/index.ts";
 import type { Link } from "../features/link.ts";
 import type { CommandName, Input, Output } from "../kernel/commands/command.ts";
 import type { Store } from "../kernel/definition/store.ts";
@@ -207,10 +207,9 @@ export class Verbs<Result = Json> {
 
   /** Checks what the caller has given against the command's schema, and sends the command. */
   #send<Name extends CommandName>(name: Name, given: object): Promise<Output<Name>> {
-    const { schema, withIds } = commandNamed(name);
+    const { schema } = commandNamed(name);
     if (!schema) throw new Error(`The command "${name}" takes no input from callers.`);
-    const input = parseValue(schema, given);
-    return this.#call(name, withIds?.(input) ?? input);
+    return this.#call(name, withCommandIds(name, parseValue(schema, given)));
   }
 
   #call<V extends CommandName>(verb: V, input: Input<V>): Promise<Output<V>> {

@@ -25,3 +25,8 @@ export const FEATURES: Features = combineFeatures(
 export function commandNamed<Name extends CommandName>(name: Name): CommandDefinition<Input<Name>, Output<Name>> {
   return FEATURES.commands[name];
 }
+
+/** Gives `input` the ids that make the command safe to repeat, if the command needs any. */
+export function withCommandIds<Name extends CommandName>(name: Name, input: Input<Name>): Input<Name> {
+  return commandNamed(name).withIds?.(input) ?? input;
+}

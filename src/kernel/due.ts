@@ -13,7 +13,7 @@ import type { Turns } from "./turn/turns.ts";
 export interface Due {
   /** The time from which the work can be done, in epoch milliseconds. */
   at: number;
-  /** Starts the work. It is called again and again while the work is in the list, so it must be safe to repeat. */
+  /** Starts the work. `advance` calls this each time it finds the work due, so it must be safe to call twice. */
   start(): void;
   /** The work is a turn, or leads to one, so the conversation is not idle. */
   leadsToTurn?: boolean;

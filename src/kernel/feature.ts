@@ -27,13 +27,13 @@ import type { ReplyMiddleware, ReplyStep } from "./turn/model-call.ts";
 export interface Feature {
   /** Folds an event into the feature's own fields of the state. The kernel's fields are as they were before the event. */
   reduce?: Reducer;
-  /** What the reducer has to know of the agent. It is logged whenever it changes. */
+  /** The settings of the agent that the feature's reducer needs. The kernel logs them whenever they change. */
   config?(agent: Definition, state: State): FeatureConfig;
   /** Returns the list of work that needs no request, with the feature's own work added. */
   due?(list: Due[], conversation: Conversation): Due[];
   /** The events that end the feature's open work, or carry it on in another form. */
   close?(runtime: Runtime, reason: ClosingReason): NewEvent[];
-  /** Throws if the conversation may not do this. */
+  /** Throws if the conversation is not allowed to perform `action`. */
   guard?(runtime: Runtime, action: GuardedAction): void;
 
   commands?: Partial<CommandDefinitions>;

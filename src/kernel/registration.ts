@@ -24,7 +24,9 @@ export class Registration {
   appended({ desc }: StoredEvent): void {
     const { state } = this.#log;
     const isFirstMessage = !this.#hasMessage && state.hasMessage;
-    if (isFirstMessage ? desc.type !== "MessageQueued" : this.#isListed || !exists(state)) return;
+    // If the batch holds the first message, registering waits for that event, which has the text for the title.
+    const mustRegister = isFirstMessage ? desc.type === "MessageQueued" : !this.#isListed && exists(state);
+    if (!mustRegister) return;
     this.#isListed = true;
     this.#hasMessage = state.hasMessage;
     const listed = this.#host.register?.(isFirstMessage && "content" in desc ? desc.content : "");

@@ -38,7 +38,7 @@ export const cron: Feature = {
     const own = state.queue.flatMap((message): Due | [] => {
       if (message.cron !== undefined)
         return { at: message.at ?? 0, start: () => log.append(nextRun(state, message)), leadsToTurn: true };
-      // If the calls that wait are those of the previous run, this run has been held up since they began to wait.
+      // If the previous run's calls are waiting, this run counts as held up from the time when those calls began to wait.
       const at = message.series !== undefined && message.series === state.lastSeries ? overdueAt(state) : undefined;
       return at === undefined ? [] : { at, start: () => turns.startFromQueue(message), leadsToTurn: true };
     });

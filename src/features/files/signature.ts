@@ -79,15 +79,12 @@ export class FileEnds {
 
   /** Whether the file is plainly not a whole image, recording or PDF of the type `mediaType`. */
   isDamaged(mediaType: string): boolean {
-    if (ERROR_PAGE.test(latin1toString(this.#head.subarray(0, SIGNATURE_BYTES)))) return true;
     const head = this.#head;
+    const start = latin1toString(head.subarray(0, SIGNATURE_BYTES));
+    if (ERROR_PAGE.test(start)) return true;
     const view = new DataView(head.buffer, head.byteOffset, head.length);
     if (mediaType === "image/webp")
-      return (
-        head.length >= SIGNATURE_BYTES &&
-        view.getUint32(4, true) + 8 > this.#size &&
-        latin1toString(head.subarray(0, 4)) === "RIFF"
-      );
+      return head.length >= SIGNATURE_BYTES && view.getUint32(4, true) + 8 > this.#size && start.startsWith("RIFF");
     if (mediaType === "image/jpeg") {
       // A thumbnail has an end marker of its own, before the image's frame.
       const frameAt = jpegFrameAt(view);
@@ -95,7 +92,7 @@ export class FileEnds {
     }
     const marks = END_MARKS[mediaType];
     if (!marks) return false;
-    return latin1toString(this.#head).includes(marks[0]) && !latin1toString(this.#tail).includes(marks[1]);
+    return latin1toString(head).includes(marks[0]) && !latin1toString(this.#tail).includes(marks[1]);
   }
 
   /** Returns `undefined` if the file has no known signature. */

@@ -1,6 +1,6 @@
 // What the native routes ask of a conversation's object.
 
-import { commandNamed } from "../../features/index.ts";
+import { commandNamed, withCommandIds } from "../../features/index.ts";
 import type { CommandName, Input } from "../../kernel/commands/command.ts";
 import type { Parking, StreamOptions } from "../port.ts";
 import {
@@ -56,7 +56,7 @@ export function bodyOf<Name extends CommandName>(request: NativeRequest, name: N
   return request.body(schema, params);
 }
 
-/** What the command's definition asks of a request before the command may be sent. It throws if that takes an admin. */
+/** The checks that a command's definition asks for. Throws if only an admin may send `input`, and the user is not one. */
 export function checksOf<Name extends CommandName>(
   request: NativeRequest,
   name: Name,
@@ -79,7 +79,7 @@ export function command<Name extends CommandName>(
   name: Name,
   input: Input<Name> = bodyOf(request, name),
 ): Action {
-  const sent = commandNamed(name).withIds?.(input) ?? input;
+  const sent = withCommandIds(name, input);
   const run = (): Promise<Response> =>
     request.remote().fetch({ op: "command", verb: name, input: sent, user: request.user });
   return { ...checksOf(request, name, input), run };

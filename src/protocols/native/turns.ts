@@ -1,8 +1,8 @@
 // The routes that start, steer and end turns.
 
+import { withCommandIds } from "../../features/index.ts";
 import type { Input } from "../../kernel/commands/command.ts";
 import { ExternalInput } from "../../kernel/events/inputs.ts";
-import { withId } from "../../kernel/events/parse.ts";
 import { startsTurn } from "../../kernel/log/messages.ts";
 import { jsonResponse } from "../port.ts";
 import { type Action, AFTER, PRIVATE, parameter, writing } from "../route.ts";
@@ -108,7 +108,7 @@ function turn<V extends TurnVerb>(
   const op: NativeOp = {
     op: "turn",
     verb,
-    input: withId(input),
+    input: withCommandIds(verb, input),
     user,
     reply,
     ...streamOptions,
@@ -138,7 +138,7 @@ function sendEvent(request: NativeRequest): Action {
   const remote = request.remote();
   const run = async (): Promise<Response> => {
     if (input.type === "Cancelled") return jsonResponse(await remote.command({ verb: "cancel", input: {}, user }), 202);
-    const { turn } = await remote.command({ verb: "external", input: withId(input), user });
+    const { turn } = await remote.command({ verb: "external", input: withCommandIds("external", input), user });
     return jsonResponse(input.type === "Diagnostics" ? { id: turn } : { id: turn, turn }, 202);
   };
   const access = writing(request.param("id"), input.type === "UserMessage" ? input : {});
