@@ -208,6 +208,9 @@ export class RouteRequest<Own extends Op = Op> {
   body<T>(schema: z.ZodType<T>, params?: object): T {
     const { json = {} } = this;
     checkItems("attachments", [json]);
+    const repeated = Object.keys(params ?? {}).find((key) => isRecord(json) && json[key] != null);
+    if (repeated)
+      throw new TurnlogError("invalid_request", `${repeated}: this belongs in the path, and not in the body.`);
     return parseInput(schema, params && isRecord(json) ? { ...json, ...params } : json, this.limits);
   }
 

@@ -90,3 +90,9 @@ test.each(["ask", "cancel"])("an answer that comes after %s has closed its call 
   await expectRefusal(chat.request("POST", paths[0], { result: "here" }), 409, "closed");
   expect(await chat.log()).toEqual(log);
 });
+
+test("an answer that names a call in its body is refused, and no tool runs", async () => {
+  const { chat, paths } = await waitingOn("refund");
+  await expectRefusal(chat.request("POST", paths[0], { approved: true, toolCallId: "other" }), 400, "toolCallId");
+  expect(chat.toolRuns()).toEqual([]);
+});
