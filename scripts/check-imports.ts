@@ -16,6 +16,8 @@ export const FOLDERS: string[] = [
   "agent",
   "documents",
   "scripts",
+  "search",
+  "skills",
   "mcp",
   "ai-sdk",
   "protocols",
