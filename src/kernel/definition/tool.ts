@@ -57,6 +57,11 @@ export interface ToolOptions<Params = unknown, Result = unknown> {
    * is closed, and with `"queue"` the message waits in the queue.
    */
   whileWaiting?: "close" | "queue";
+  /**
+   * Leaves the tool's definition out of requests, until the model searches for the tool. It needs `toolSearch()` from
+   * `turnlog/search`.
+   */
+  deferred?: boolean;
 }
 
 /** A tool that the model can call. Create one with `tool` or `agentTool`. */
