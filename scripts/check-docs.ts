@@ -105,7 +105,7 @@ function brokenSamples(samples: Sample[]): string[] {
 }
 
 const named = process.argv.slice(2).map((name) => (existsSync(name) ? name : `docs/${name.replace(/\.md$/, "")}.md`));
-const pages = (named.length > 0 ? named : globSync(["*.md", "docs/*.md", "examples/**/README.md"])).map((page) =>
+const pages = (named.length > 0 ? named : globSync(["*.md", "docs/*.md", "examples/{,*/}README.md"])).map((page) =>
   relative(".", resolve(page)),
 );
 const samples = pages.flatMap(samplesOf);

@@ -37,7 +37,13 @@ export function useSite(entry: string, main: string) {
     },
   };
   beforeAll(async () => {
-    await build({ entryPoints: { main }, bundle: true, format: "esm", jsx: "automatic", outdir: directory });
+    await build({
+      entryPoints: { main },
+      tsconfig: "tsconfig.pages.json",
+      bundle: true,
+      format: "esm",
+      outdir: directory,
+    });
     for (const file of ["index.html", "style.css"]) copyFileSync(join(PAGE, file), join(directory, file));
     browser = await launchBrowser();
     site.provider = await startManualProvider();
