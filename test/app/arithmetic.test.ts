@@ -18,7 +18,15 @@ test.each([
   ["0.1 + 0.2", 0.3],
   [".5 + 1. + 1e3 + 25E-1", 1_004],
   ["2 ^ 53 - 1", Number.MAX_SAFE_INTEGER],
-])("%s is %d", (expression, value) => {
+  ["123456789 * 987654321", "121932631112635269"],
+  ["1e15 + 0.1 - 1e15", 0.1],
+  ["2 ^ 100", "1267650600228229401496703205376"],
+  ["-7.5 % 2", -1.5],
+  ["1 / 3 * 3", 1],
+  ["100 - 100", 0],
+  ["-2 / 3", "about -0.666666666666667"],
+  ["2 ^ 0.5", "about 1.4142135623731"],
+])("%s is %s", (expression, value) => {
   expect(evaluate(expression)).toBe(value);
 });
 
@@ -31,6 +39,8 @@ test.each([
   ["2 3", 'Unexpected "3"'],
   ["sqrt(4)", 'Unexpected "s"'],
   ["1 / 0", "not a finite number"],
+  ["9 ^ 9 ^ 9", "more than 2000 digits"],
+  ["10 ^ 400 / 3", "not a finite number"],
   ["(-8) ^ 0.5", "not a finite number"],
 ])("%j is refused: %s", (expression, message) => {
   expect(() => evaluate(expression)).toThrow(message);
@@ -40,7 +50,7 @@ test("any text gives a finite number or an error that the model can read", async
   const text = fc.string({ unit: fc.constantFrom(..."0123456789.e+-*/%^() x"), maxLength: 12 });
   const property = fc.asyncProperty(text, async (expression) => {
     try {
-      return Number.isFinite(evaluate(expression));
+      return /^(about )?-?\d+(\.\d+)?$/.test(`${evaluate(expression)}`);
     } catch (error) {
       return error instanceof ToolError;
     }
