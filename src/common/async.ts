@@ -1,3 +1,5 @@
+import { describeDuration } from "./amounts.ts";
+
 export type MaybePromise<T> = T | Promise<T>;
 
 /** The longest delay that `setTimeout` accepts. With a longer one it fires immediately. */
@@ -42,6 +44,6 @@ export function sleep(delayMs: number, signal?: AbortSignal): Promise<void> {
 /** Settles as `work` does, or rejects after `timeoutMs` with an error that says that `subject` took too long. */
 export function inTime<T>(work: MaybePromise<T>, timeoutMs: number, subject: string): Promise<T> {
   return within(work, timeoutMs, () => {
-    throw new Error(`${subject} did not finish within ${timeoutMs} ms.`);
+    throw new Error(`${subject} did not finish within ${describeDuration(timeoutMs)}.`);
   });
 }

@@ -1,3 +1,4 @@
+import { describeBytes, describeCount } from "../common/amounts.ts";
 import { DocumentError } from "./error.ts";
 
 const MB = 1024 * 1024;
@@ -54,6 +55,6 @@ const PROBLEMS: Record<keyof typeof DOCUMENT_LIMITS, (limit: string) => string> 
 export function checkLimit(name: keyof typeof DOCUMENT_LIMITS, amount: number): void {
   const limit = DOCUMENT_LIMITS[name];
   if (amount <= limit) return;
-  const shown = name.endsWith("Bytes") ? `${limit / MB} MB` : limit.toLocaleString("en-US");
+  const shown = name.endsWith("Bytes") ? describeBytes(limit) : describeCount(limit);
   throw new DocumentError("too_large", `${PROBLEMS[name](shown)}, which is the most that can be read.`);
 }

@@ -1,3 +1,4 @@
+import { describeDuration } from "../common/amounts.ts";
 import { inTime, isThenable, type MaybePromise, within } from "../common/async.ts";
 import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { clone, digest } from "../common/json.ts";
@@ -106,7 +107,8 @@ export class Conversation implements TurnRuntime {
 
   loadAgent(): Promise<Definition> {
     const timeoutMs = AGENT_LIMITS.admissionTimeoutMs;
-    const error = (): Error => new TurnlogError("timeout", `createAgent did not finish within ${timeoutMs} ms.`);
+    const error = (): Error =>
+      new TurnlogError("timeout", `createAgent did not finish within ${describeDuration(timeoutMs)}.`);
     const load = async (): Promise<Definition> => {
       this.assertAllowed("loadAgent");
       const loading = this.host.loadAgent(agentNameOf(this.log.state));

@@ -1,3 +1,4 @@
+import { describeLimit } from "../common/amounts.ts";
 import { abortable } from "../common/async.ts";
 import { type ModelDelta, ModelError, type ReplySink, type Timeouts } from "./model.ts";
 
@@ -130,8 +131,10 @@ export class TimedSink implements ReplySink {
       this.#firesAt = Number.POSITIVE_INFINITY;
       this.progress();
     } else {
-      const what = this.#started ? "stalled in the middle of its reply" : "did not start its reply";
-      const message = `The model ${what} (nothing for ${this.#currentTimeoutMs()} ms). Try again.`;
+      const [what, limit] = this.#started
+        ? ["stalled in the middle of its reply for", "nextTokenTimeoutMs"]
+        : ["did not start its reply within", "firstTokenTimeoutMs"];
+      const message = `The model ${what} ${describeLimit(limit, this.#currentTimeoutMs())}. Try again.`;
       this.#controller.abort(new ModelError("provider_timeout", message, { retryable: true }));
     }
   }

@@ -1,5 +1,6 @@
 // Checks on a posted body that run before its schema does.
 
+import { describeLimit } from "../common/amounts.ts";
 import { TurnlogError } from "../common/error.ts";
 import { isRecord } from "../common/json.ts";
 import { type HttpLimits, MAX_LIST_ITEMS } from "../common/limits.ts";
@@ -20,7 +21,7 @@ export function assertWhole(value: unknown, { maxBodyBytes }: Pick<HttpLimits, "
   if (!isWhole(value))
     throw new TurnlogError(
       "too_large",
-      `messages: what is new is over maxBodyBytes (${maxBodyBytes}). Upload a large file to /chat/:id/files, and send its url.`,
+      `The new message is larger than ${describeLimit("maxBodyBytes", maxBodyBytes)}. Upload a large file to /chat/:id/files, and send its url.`,
     );
 }
 
@@ -37,6 +38,6 @@ export function checkItems(field: string, holders: unknown[], max = MAX_LIST_ITE
 export function bodyTooLarge({ maxBodyBytes }: HttpLimits): TurnlogError {
   return new TurnlogError(
     "too_large",
-    `The body is over maxBodyBytes (${maxBodyBytes}). Upload a large file to /chat/:id/files, and send its url.`,
+    `The request is larger than ${describeLimit("maxBodyBytes", maxBodyBytes)}. Upload a large file to /chat/:id/files, and send its url.`,
   );
 }

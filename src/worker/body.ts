@@ -1,6 +1,7 @@
 // Reads a request's JSON body, within the size limits.
 
 import type { HonoRequest } from "hono";
+import { describeLimit } from "../common/amounts.ts";
 import { TurnlogError } from "../common/error.ts";
 import { type HttpLimits, SMALL_BODY_BYTES } from "../common/limits.ts";
 import { exceedsBytes } from "../common/text.ts";
@@ -52,7 +53,7 @@ async function readInPieces(request: RouteRequest, keptMessages: number | undefi
     if (bytes > maxHistoryBytes)
       throw new TurnlogError(
         "too_large",
-        `The body is over maxHistoryBytes (${maxHistoryBytes}). Send only its last messages.`,
+        `The history is larger than ${describeLimit("maxHistoryBytes", maxHistoryBytes)}. Send only its last messages.`,
       );
   };
   const pieces: string[] = [];
@@ -108,8 +109,14 @@ export function checkNodes(text: string, { maxJsonNodes, maxJsonDepth }: HttpLim
     else if (char === '"') at = endOfString(text, at);
     if (nodes <= maxJsonNodes) continue;
     throw depth > maxJsonDepth
-      ? new TurnlogError("invalid_request", `The JSON nests deeper than maxJsonDepth (${maxJsonDepth}).`)
-      : new TurnlogError("too_large", `The body has more values than maxJsonNodes (${maxJsonNodes}).`);
+      ? new TurnlogError(
+          "invalid_request",
+          `The JSON nests deeper than ${describeLimit("maxJsonDepth", maxJsonDepth, "levels")}.`,
+        )
+      : new TurnlogError(
+          "too_large",
+          `The request has more than ${describeLimit("maxJsonNodes", maxJsonNodes, "values")}.`,
+        );
   }
 }
 

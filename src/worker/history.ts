@@ -1,6 +1,7 @@
 // Standard chat frontends post their whole history, including files. This file keeps only the last messages of such a
 // body while it streams in.
 
+import { describeLimit } from "../common/amounts.ts";
 import { TurnlogError } from "../common/error.ts";
 import type { HttpLimits } from "../common/limits.ts";
 import { bodyTooLarge, NOT_KEPT } from "../protocols/posted.ts";
@@ -126,7 +127,10 @@ export class HistoryTail {
   #countItem(): void {
     const { maxJsonNodes } = this.#limits;
     if (++this.#messages > maxJsonNodes)
-      throw new TurnlogError("too_large", `The body has more values than maxJsonNodes (${maxJsonNodes}).`);
+      throw new TurnlogError(
+        "too_large",
+        `The request has more than ${describeLimit("maxJsonNodes", maxJsonNodes, "values")}.`,
+      );
   }
 
   #fit(maxChars: number): void {

@@ -165,7 +165,7 @@ describe("user code that never finishes", () => {
   ])("fails the turn, naming %s", async (name, options) => {
     const { error } = await converse(script, { tools: it(), limits, ...options }).chat.userMessage("go");
     expect(error).toMatchObject({ code: "timeout", message: expect.stringContaining(name) });
-    expect(error.message).toContain("hookTimeoutMs (10 ms)");
+    expect(error.message).toContain("10 milliseconds (hookTimeoutMs)");
   });
 
   test("refuses an answer, naming canAnswer, and the call still waits", async () => {

@@ -101,8 +101,7 @@ describe.each(["SQLITE", "R2"])("in %s", (store) => {
     const chat = open(store);
     const before = await keys();
     const bytes = Buffer.alloc(25 * MiB + 1);
-    for (const body of [bytes, inChunks(bytes)])
-      await expectRefusal(chat.put(body), 413, '"a.png" is over maxFileBytes');
+    for (const body of [bytes, inChunks(bytes)]) await expectRefusal(chat.put(body), 413, '"a.png" is larger than');
     for (const body of [undefined, inChunks(Buffer.alloc(0))]) await expectRefusal(chat.put(body), 400, "is empty");
     expect(await stall(`${chat.path}/files`, 250 * MiB, 10).answer).toContain(" 413 ");
     const count = async (type) => (await chat.log()).filter(({ desc }) => desc.type === type).length;

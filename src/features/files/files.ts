@@ -1,5 +1,6 @@
 // A conversation's files. Their bytes are in the host's store, and the log says which files there are.
 
+import { describeLimit } from "../../common/amounts.ts";
 import { TurnlogError } from "../../common/error.ts";
 import type { Lifetime } from "../../common/lifetime.ts";
 import { MAX_UNUSED_FILES, UNUSED_FILE_MS } from "../../common/limits.ts";
@@ -203,7 +204,10 @@ export class ConversationFiles implements Files {
   assertSendable(attachments: Attachment[]): void {
     const { maxMessageFileBytes: max } = this.#runtime.limits;
     if (attachments.reduce((sum, { url, size }) => sum + (isInline(url) ? url.length * 0.75 : (size ?? 0)), 0) > max)
-      throw new TurnlogError("too_large", `attachments: together they are over maxMessageFileBytes (${max}).`);
+      throw new TurnlogError(
+        "too_large",
+        `Together the attachments are larger than ${describeLimit("maxMessageFileBytes", max)}. Send them in several messages.`,
+      );
   }
 
   async #bytesOf({ fileId, inline }: Found): Promise<ReadableStream<Uint8Array> | undefined> {
@@ -236,12 +240,13 @@ export class ConversationFiles implements Files {
 
   #assertRoom(file: Pick<NewFile, "name" | "mediaType">, size: number, moreBytes: number): void {
     const { maxFileBytes, maxTotalFileBytes } = this.#runtime.limits;
-    if (size > maxFileBytes) throw refusal("too_large", file, `is over maxFileBytes (${maxFileBytes})`);
+    if (size > maxFileBytes)
+      throw refusal("too_large", file, `is larger than ${describeLimit("maxFileBytes", maxFileBytes)}`);
     if ((this.#log.state.fileBytes ?? 0) + this.#arrivingBytes + moreBytes > maxTotalFileBytes)
       throw refusal(
         "too_large",
         file,
-        `would take this conversation's files over maxTotalFileBytes (${maxTotalFileBytes})`,
+        `does not fit: a conversation holds files of up to ${describeLimit("maxTotalFileBytes", maxTotalFileBytes)}`,
       );
   }
 }

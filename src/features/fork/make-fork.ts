@@ -1,6 +1,7 @@
 // The caller's side of a fork: it reads the source a page at a time, and writes each page to the copy.
 
 import * as z from "zod";
+import { describeLimit } from "../../common/amounts.ts";
 import { ignoring, TurnlogError } from "../../common/error.ts";
 import { digest } from "../../common/json.ts";
 import { HTTP_LIMITS } from "../../common/limits.ts";
@@ -25,7 +26,7 @@ export function newForkId(source: string, maxIdChars: number = HTTP_LIMITS.maxId
   if (fits()) return prefix + suffix;
   throw new TurnlogError(
     "invalid_request",
-    `id: give the fork an id. A generated one starts with its source's, and would be over maxIdChars (${maxIdChars}).`,
+    `id: give the fork an id. A generated one starts with its source's, and would be longer than ${describeLimit("maxIdChars", maxIdChars)}.`,
   );
 }
 

@@ -1,5 +1,6 @@
 // Checking appended messages, and turning them into events.
 
+import { describeLimit } from "../../common/amounts.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { isRecord } from "../../common/json.ts";
 import type { Lifetime } from "../../common/lifetime.ts";
@@ -94,7 +95,8 @@ function groupsOf(messages: Group, { maxWindowChars }: AgentLimits): Group[] {
     const calls = message.toolCalls ?? [];
     if (ids.has(checkId(`messages.${index}.id`, id))) throw refusal(index, "an earlier message has the same id");
     ids.add(id);
-    if (content.length > maxWindowChars) throw refusal(index, `it is over maxWindowChars (${maxWindowChars})`);
+    if (content.length > maxWindowChars)
+      throw refusal(index, `it is longer than ${describeLimit("maxWindowChars", maxWindowChars)}`);
     if ((attachments?.length ?? 0) > (role === "assistant" ? 0 : MAX_ATTACHMENTS))
       throw refusal(
         index,

@@ -1,4 +1,5 @@
 import type * as z from "zod";
+import { describeLimit } from "../../common/amounts.ts";
 import { describeIssues, TurnlogError } from "../../common/error.ts";
 import { type Json, parseBounded, toJsonText } from "../../common/json.ts";
 import { exceedsBytes } from "../../common/text.ts";
@@ -62,7 +63,10 @@ export function storedText({ name, schema }: Store, value: unknown, maxBytes: nu
   if (checked?.error) throw new TurnlogError("invalid_request", `Store "${name}": ${describeIssues(checked.error)}`);
   const text = toJsonText(checked ? checked.data : value);
   if (exceedsBytes(text, maxBytes)) {
-    throw new TurnlogError("too_large", `Store "${name}": the value is over maxStoreBytes (${maxBytes} bytes).`);
+    throw new TurnlogError(
+      "too_large",
+      `Store "${name}": the value is larger than ${describeLimit("maxStoreBytes", maxBytes)}.`,
+    );
   }
   parseBounded(text);
   return text;

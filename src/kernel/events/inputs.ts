@@ -8,7 +8,8 @@ import { Attachment, JsonValue, Payload } from "./values.ts";
 const EARLIEST_AT = 1e11;
 
 const Id = z.string();
-const Name = z.string().trim().max(MAX_NAME_CHARS);
+const NAME_TOO_LONG = `must have at most ${MAX_NAME_CHARS} characters (MAX_NAME_CHARS)`;
+const Name = z.string().trim().max(MAX_NAME_CHARS, NAME_TOO_LONG);
 
 const AT_FORMS =
   "expected epoch milliseconds (not seconds, and not a delay), or an ISO time with its offset, such as 2030-01-31T09:00:00Z";
@@ -43,7 +44,7 @@ const MediaType = z
 
 export const FileInput = z.strictObject({
   mediaType: MediaType.max(MAX_NAME_CHARS),
-  name: z.string().max(MAX_NAME_CHARS).optional(),
+  name: z.string().max(MAX_NAME_CHARS, NAME_TOO_LONG).optional(),
 });
 
 const payload = {

@@ -1,6 +1,7 @@
 // Validates a caller's input: first its depth and size, then its schema and its ids.
 
 import type * as z from "zod";
+import { describeCount, describeLimit } from "../../common/amounts.ts";
 import { describeIssues, TurnlogError } from "../../common/error.ts";
 import { countNodes, isRecord, nestsDeeperThan, toJson, toJsonText } from "../../common/json.ts";
 import {
@@ -31,14 +32,17 @@ export function checkId(field: string, id: string, maxChars: number = HTTP_LIMIT
 
 export function checkDepth(value: unknown, maxDepth: number): void {
   if (nestsDeeperThan(value, maxDepth)) {
-    throw new TurnlogError("invalid_request", `The JSON nests deeper than maxJsonDepth (${maxDepth}).`);
+    throw new TurnlogError(
+      "invalid_request",
+      `The JSON nests deeper than ${describeLimit("maxJsonDepth", maxDepth, "levels")}.`,
+    );
   }
 }
 
 /** Rejects input that would take far more memory than its length suggests, before anything copies it. */
 function checkSizes({ meta, body, result, params, attachments }: Record<string, unknown>): void {
   const checkLimit = (field: string, size: number, max: number, limit: string, unit: string): void => {
-    if (size > max) throw new TurnlogError("too_large", `${field}: at most ${max} ${unit} (${limit}).`);
+    if (size > max) throw new TurnlogError("too_large", `${field}: at most ${describeLimit(limit, max, unit)}.`);
   };
   for (const [field, value] of Object.entries({ meta, body })) {
     if (value === undefined) continue;
@@ -65,9 +69,20 @@ function checkSizes({ meta, body, result, params, attachments }: Record<string, 
   }
 }
 
+/** Zod words a value that is out of range for a programmer, but the person who typed the value reads the message. */
+function rangeMessage(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.code !== "too_big" && issue.code !== "too_small") return undefined;
+  const isBig = issue.code === "too_big";
+  const bound = describeCount(Number(isBig ? issue.maximum : issue.minimum));
+  const unit = issue.origin === "string" ? " characters" : issue.origin === "array" ? " items" : "";
+  if (unit && !isBig && bound === "1") return "cannot be empty";
+  const [inclusive, exclusive] = isBig ? ["at most", "less than"] : ["at least", "more than"];
+  return `must ${unit ? "have" : "be"} ${issue.inclusive === false ? exclusive : inclusive} ${bound}${unit}`;
+}
+
 /** Validates a value against `schema`, with no size or depth checks. Fields of unknown type are not traversed. */
 export function parsePart<T>(schema: z.ZodType<T>, value: unknown): T {
-  const { success, data, error } = schema.safeParse(value);
+  const { success, data, error } = schema.safeParse(value, { error: rangeMessage });
   if (!success) throw new TurnlogError("invalid_request", describeIssues(error).slice(0, 1_000));
   return data;
 }

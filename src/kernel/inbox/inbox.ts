@@ -1,5 +1,6 @@
 // Every message, notice, answer, step and regeneration enters a conversation here, one at a time.
 
+import { describeLimit } from "../../common/amounts.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { weightOf } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
@@ -114,15 +115,18 @@ export class Inbox {
     if (moves && ahead.length === 0) return undefined;
     const others = [...(moves ? [] : queue), ...ahead.map(({ held }) => held)];
     if (others.length - (moves ? 1 : 0) >= limits.maxQueuedMessages)
-      return queueFull(`is at maxQueuedMessages (${limits.maxQueuedMessages})`);
+      return queueFull(describeLimit("maxQueuedMessages", limits.maxQueuedMessages, "messages"));
     if (others.reduce((sum, held) => sum + bytesOf(held), bytesOf(arrival.held)) > limits.maxQueuedBytes)
-      return queueFull(`would be over maxQueuedBytes (${limits.maxQueuedBytes})`);
+      return queueFull(describeLimit("maxQueuedBytes", limits.maxQueuedBytes));
     return undefined;
   }
 }
 
-function queueFull(how: string): TurnlogError {
-  return new TurnlogError("queue_full", `The queue ${how}. Send it again later.`);
+function queueFull(limit: string): TurnlogError {
+  return new TurnlogError(
+    "queue_full",
+    `Too much is waiting for a reply: the queue holds ${limit}. Send it again later.`,
+  );
 }
 
 const MESSAGE_BYTES = 16;

@@ -1,5 +1,6 @@
 // From a message as it was sent to the events that queue it: `onUserMessage`, and the check that it can fit.
 
+import { describeCount, describeLimit } from "../../common/amounts.ts";
 import { isErrorCode, refusalOr, TurnlogError } from "../../common/error.ts";
 import { clone, type Json, toJson } from "../../common/json.ts";
 import type { Lifetime } from "../../common/lifetime.ts";
@@ -83,7 +84,10 @@ export async function checkMessage(
   const { maxWindowChars } = agent.limits;
   if (chars <= ALWAYS_FITS_CHARS && !payload.attachments && !seen) return payload;
   if (chars > maxWindowChars)
-    return new TurnlogError("too_large", `content: the message is over maxWindowChars (${maxWindowChars}).`);
+    return new TurnlogError(
+      "too_large",
+      `The message's content is longer than ${describeLimit("maxWindowChars", maxWindowChars)}. Shorten it, or send it as a file.`,
+    );
   const budget = budgetOf(await agent.model(phase));
   return refusalOr(async () => {
     const attachments = files.check(payload.attachments ?? [], phase.user);
@@ -93,7 +97,7 @@ export async function checkMessage(
     if (tokens > budget)
       throw new TurnlogError(
         "too_large",
-        `content: the message has about ${tokens} tokens, and the model's context has room for ${budget}.`,
+        `The message's content is too long for the model: it has about ${describeCount(tokens)} tokens, and there is room for ${describeCount(budget)}. Shorten it, or send it as a file.`,
       );
     return payloadOf({ ...payload, attachments: await files.move(attachments, phase.user, { before: seen, arrival }) });
   });

@@ -1,5 +1,6 @@
 // Messages that a hook or a tool queues for later.
 
+import { describeLimit } from "../../common/amounts.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { Lifetime } from "../../common/lifetime.ts";
 import { describeTime } from "../../common/time.ts";
@@ -58,7 +59,7 @@ export async function schedule(
     if (scheduledCount(runtime.log.state, Date.now()) + ahead.length >= maxScheduledTurns)
       throw new TurnlogError(
         "rate_limited",
-        `No more can be scheduled until someone writes again, or for a day (maxScheduledTurns is ${maxScheduledTurns}).`,
+        `The limit is ${describeLimit("maxScheduledTurns", maxScheduledTurns, "scheduled turns")}. No more can be scheduled until someone writes again, or for a day.`,
       );
     inbox.assertRoom(
       sent,

@@ -1,5 +1,6 @@
 // The one place where a user's code runs.
 
+import { describeDuration, describeLimit } from "../../common/amounts.ts";
 import { isThenable, type MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
@@ -100,7 +101,7 @@ export class Phase {
       const limit = deadlines.reduce((shortest, other) => (limits[other] < limits[shortest] ? other : shortest));
       const timeoutMs = limits[limit];
       const error = (): Error =>
-        new TurnlogError("timeout", `${name} did not finish within ${limit} (${timeoutMs} ms).`);
+        new TurnlogError("timeout", `${name} did not finish within ${describeLimit(limit, timeoutMs)}.`);
       result = await life.race(result, { timeoutMs, error });
     }
     life.check();
@@ -111,7 +112,7 @@ export class Phase {
   async runApart<T>(timeoutMs: number, work: (context: Context) => Promise<T>): Promise<T | undefined> {
     const life = new Lifetime(this.scope.life);
     const error = (): Error => {
-      const timedOut = new DOMException(`It did not finish within ${timeoutMs} ms.`, "TimeoutError");
+      const timedOut = new DOMException(`It did not finish within ${describeDuration(timeoutMs)}.`, "TimeoutError");
       life.end(timedOut);
       return timedOut;
     };

@@ -1,5 +1,6 @@
 // Asks the agent's `summarize` for a summary of the messages that leave the window.
 
+import { describeLimit } from "../../common/amounts.ts";
 import { describeCause } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
 import { cutWithMark } from "../../common/text.ts";
@@ -128,7 +129,8 @@ async function writeSummary(
         isCutOff = context.signal.aborted;
       }
     });
-    if (!written) throw new Error(`\`summarize\` did not finish within hookTimeoutMs (${limits.hookTimeoutMs} ms).`);
+    if (!written)
+      throw new Error(`\`summarize\` did not finish within ${describeLimit("hookTimeoutMs", limits.hookTimeoutMs)}.`);
     const [text = ""] = written;
     if (text.trim() === "") throw new Error("`summarize` gave a blank text.");
     summary = cutWithMark(text, Math.floor((text.length * maxTokens) / countTokens(text)));

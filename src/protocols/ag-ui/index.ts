@@ -198,7 +198,7 @@ async function answer(conversation: ConversationPort, intent: RunIntent, user: U
   if (tooLarge.some((id) => open.get(id)?.kind === "dynamic"))
     throw new TurnlogError(
       "too_large",
-      "messages: the tools' results are over maxBodyBytes. Upload a large file, and send its url.",
+      "The tools' results are larger than a request may be (maxBodyBytes). Upload a large file, and send its url.",
     );
   // Cancelling an interrupt that is already closed is allowed, because a client has no other way to dismiss one.
   const entries = resume.filter(({ status, interruptId }) => status === "resolved" || open.has(interruptId));

@@ -19,7 +19,7 @@ describe.each(["one piece", "chunks"])("a body in %s", (how) => {
     ["small", 1_000],
   ])("of the %s app may have %i bytes and no more", async (app, bytes) => {
     const chat = server.chat({ app });
-    await expectRefusal(postBytes(chat, bytes + 1, how), 413, `maxBodyBytes (${bytes})`);
+    await expectRefusal(postBytes(chat, bytes + 1, how), 413, "(maxBodyBytes)");
     expect(await chat.log()).toEqual([]);
     expect((await postBytes(chat, bytes, how)).status).toBe(202);
   });
@@ -31,7 +31,7 @@ describe.each(["one piece", "chunks"])("a body in %s", (how) => {
   test("that auth has read is served, and limited, all the same", async () => {
     const post = (bytes) => postBytes(server.chat({ app: "signed" }), bytes, how);
     expect((await post(100)).status).toBe(202);
-    await expectRefusal(post(101), 413, "maxBodyBytes (100)");
+    await expectRefusal(post(101), 413, "100 bytes (maxBodyBytes)");
   });
 
   test("that is refused unread gets its answer too", async () => {

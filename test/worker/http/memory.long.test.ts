@@ -16,7 +16,11 @@ const empties = (count: number) => `[${"{},".repeat(count - 1)}{}]`;
 const ALMOST = empties(499_000);
 
 test.each(["/chat/a", "/ai-sdk", "/ag-ui"])("8 MB of empty objects to %s are refused", (path) =>
-  expectRefusal(post(path, `{"content":"Hi","meta":{"a":${empties(2_790_000)}}}`), 413, "maxJsonNodes (500000)"),
+  expectRefusal(
+    post(path, `{"content":"Hi","meta":{"a":${empties(2_790_000)}}}`),
+    413,
+    "500,000 values (maxJsonNodes)",
+  ),
 );
 
 const run = '"threadId":"a","runId":"r"';

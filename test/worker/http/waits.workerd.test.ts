@@ -117,7 +117,7 @@ test("past maxWaits, a message gets its receipt and an onlooker is refused", asy
     const response = await chat.request("POST", "", { content: "Two", id: "two", at: FAR }, headers);
     expect([response.status, await response.json()]).toEqual([202, { turn: "two" }]);
   }
-  await expectRefusal(chat.request("GET", "/events?turn=two"), 429, "maxWaits (1)");
+  await expectRefusal(chat.request("GET", "/events?turn=two"), 429, "(maxWaits)");
   await chat.cancel({ turn: "one" });
   expect(await first).toMatchObject({ reason: "cancelled" });
 });

@@ -1,3 +1,4 @@
+import { describeLimit } from "../../../common/amounts.ts";
 import { type MaybePromise, sleep } from "../../../common/async.ts";
 import { TurnlogError } from "../../../common/error.ts";
 import type { AgentEvent } from "../../../kernel/events/schema.ts";
@@ -59,7 +60,7 @@ export class Followers implements Subscriber {
    */
   async watch(watcher: string, max: number, isWait: boolean, joins: boolean): Promise<Response> {
     const isFull = (): boolean => (isWait ? this.#sockets(WAIT).length : this.#count("follower")) >= max;
-    while (isFull()) await this.#makeRoom(isFull, `${isWait ? "maxWaits" : "maxFollowers"} (${max})`);
+    while (isFull()) await this.#makeRoom(isFull, isWait ? "maxWaits" : "maxFollowers", max);
     const onWatched = this.#unwatched.get(watcher);
     if (joins && !onWatched) return new Response(null, { status: 204 });
     const { 0: theirs, 1: ours } = new WebSocketPair();
@@ -116,7 +117,7 @@ export class Followers implements Subscriber {
     work: () => MaybePromise<Response | Stream>,
   ): Promise<Response> {
     const isFull = (): boolean => this.#count(kind) >= maxFollowers * (kind === "sender" ? SENDERS_PER_FOLLOWER : 1);
-    while (isFull()) await this.#makeRoom(isFull, `maxFollowers (${maxFollowers})`);
+    while (isFull()) await this.#makeRoom(isFull, "maxFollowers", maxFollowers);
     this.#open[kind]++;
     let streaming = false;
     try {
@@ -152,14 +153,17 @@ export class Followers implements Subscriber {
    * Probes the connections to find dead ones, and throws if the limit is still reached. Another request may take the
    * free slot before the caller resumes, so the caller must check again.
    */
-  async #makeRoom(isFull: () => boolean, limit: string): Promise<void> {
+  async #makeRoom(isFull: () => boolean, limit: string, max: number): Promise<void> {
     for (const waitMs of PROBE_WAITS_MS) {
       for (const stream of this.#streams) stream.probe();
       for (const socket of this.#sockets()) socket.send(PROBE);
       await sleep(waitMs);
       if (!isFull()) return;
     }
-    throw new TurnlogError("too_many_followers", `This conversation is at ${limit}.`);
+    throw new TurnlogError(
+      "too_many_followers",
+      `This conversation already has ${describeLimit(limit, max, "open connections")}. Close one, or try again later.`,
+    );
   }
 }
 
