@@ -11,8 +11,9 @@ import {
   reduceCalls,
   suspendedCallsIn,
 } from "../kernel/log/calls.ts";
-import { endingOf, isDue, type Message, messageOf, queuedMessageOf } from "../kernel/log/messages.ts";
+import { callOutcomeOf, endingOf, isDue, type Message, messageOf, queuedMessageOf } from "../kernel/log/messages.ts";
 import type { ConversationState } from "../kernel/log/pages.ts";
+import { reuseUnchanged } from "./identity.ts";
 import { EMPTY_VIEW, openCalls, type View } from "./view.ts";
 
 export function viewOf(state: ConversationState): View {
@@ -32,11 +33,13 @@ export function viewOf(state: ConversationState): View {
   });
 }
 
-export function withOlder(view: View, { messages, endings, before }: ConversationState): View {
+export function withOlder(view: View, { messages, endings, outcomes, before }: ConversationState): View {
+  const known = new Set(view.outcomes.map(({ seq }) => seq));
   return withDerivedFields({
     ...view,
     messages: joinProviderCalls([...messages, ...view.messages]),
     endings: [...endings, ...view.endings],
+    outcomes: [...outcomes.filter(({ seq }) => !known.has(seq)), ...view.outcomes].sort((a, b) => a.seq - b.seq),
     before,
   });
 }
@@ -135,9 +138,11 @@ function applyToReply(view: View, { id, turn, desc }: AgentEvent): void {
 function applyToHistory(view: View, event: StoredEvent, shown: View): void {
   const { desc } = event;
   const message = messageOf(event);
-  const ending = endingOf(event);
+  const ending = endingOf(event, (id) => view.queued.find((queued) => queued.id === id));
+  const outcome = callOutcomeOf(event);
   if (message) view.messages = appended(view.messages, message, shown.messages);
   if (ending) view.endings = appended(view.endings, ending, shown.endings);
+  if (outcome) view.outcomes = appended(view.outcomes, outcome, shown.outcomes);
   if (message?.role === "assistant" && message.providerCalls?.some((call) => call.arguments === "")) {
     const turnStart = view.messages.findLastIndex((each) => each.role === "user" && !each.steered);
     view.messages.push(...joinProviderCalls(view.messages.splice(turnStart + 1)));
@@ -145,6 +150,9 @@ function applyToHistory(view: View, event: StoredEvent, shown: View): void {
   if (desc.type === "Rewound") {
     view.messages = view.messages.filter(({ seq }) => seq <= desc.toSeq);
     view.endings = view.endings.filter(({ seq }) => seq <= desc.toSeq);
+    // A call that stays in the history keeps its outcome, however late that came.
+    const kept = new Set(view.messages.map((each) => each.role === "tool" && each.toolCall.id));
+    view.outcomes = view.outcomes.filter(({ seq, toolCall }) => seq <= desc.toSeq || kept.has(toolCall.id));
     // The next older page must start before the messages that the rewind has just removed.
     view.before &&= `${Math.min(Number(view.before), desc.toSeq + 1)}`;
   }
@@ -194,25 +202,30 @@ function openCallsOf({ messages, suspendedCalls, pendingCalls }: View): OpenCall
   ];
 }
 
-/** Returns `next`, but with the old object for each item that has not changed, and the old list if none has. */
-function reuseUnchanged<T extends object>(old: T[], next: T[]): T[] {
-  const items = next.map((item) => old.find((other) => isShallowEqual(other, item)) ?? item);
-  return isShallowEqual(old, items) ? old : items;
-}
-
-function isShallowEqual(a: object, b: object): boolean {
-  return Object.keys({ ...a, ...b }).every((key) => Reflect.get(a, key) === Reflect.get(b, key));
-}
-
-function applyToRest(view: View, { desc }: StoredEvent): void {
+function applyToRest(view: View, { turn = "", desc }: StoredEvent): void {
   switch (desc.type) {
+    case "PreToolCall":
+      view.runningCalls = [...view.runningCalls, desc.toolCall];
+      break;
+    case "ToolCallSuspended":
+      view.runningCalls = without(view.runningCalls, desc.toolCallId);
+      break;
+    case "ToolCallPending":
+    case "PostToolCall":
+      view.runningCalls = without(view.runningCalls, desc.toolCall.id);
+      break;
     case "MessageQueued":
       if (desc.kind === "diagnostics") break;
       view.queued = [...view.queued, queuedMessageOf(desc)];
       view.sending = without(view.sending, desc.messageId);
       break;
     case "MessageUnqueued":
-      view.queued = without(view.queued, desc.messageId);
+      // A withdrawn message stays until its turn's end, which follows at once and needs the message's text.
+      if (!desc.withdrawn) view.queued = without(view.queued, desc.messageId);
+      break;
+    case "PostConversation":
+    case "Failed":
+      view.queued = without(view.queued, turn);
       break;
     case "MessageRescheduled":
       view.queued = view.queued.map((held) => (held.id === desc.messageId ? { ...held, at: desc.at } : held));

@@ -5,6 +5,7 @@ export type { AgentEvent, Desc, EventDesc, StoredEvent } from "../kernel/events/
 export type { Attachment, ErrorInfo, ProviderCall, Source, ToolCall, Usage } from "../kernel/events/values.ts";
 export type { PendingCall, SuspendedCall } from "../kernel/log/calls.ts";
 export type {
+  CallOutcome,
   ConversationList,
   Ending,
   ListedConversation,
@@ -12,11 +13,13 @@ export type {
   QueuedMessage,
   Removal,
   Retry,
+  Withdrawn,
 } from "../kernel/log/messages.ts";
 export type { EventPage } from "../kernel/log/pages.ts";
 export type { PastRequest } from "../kernel/log/requests.ts";
 export type { Receipt } from "../kernel/log/result.ts";
 export type { Status } from "../kernel/log/state.ts";
+export { type CallEntry, type CallSources, type CallState, callOf, callsOf } from "./calls.ts";
 export type { Answer, Chat, OutgoingMessage, TurnOptions, UploadOptions } from "./chat.ts";
 export { type Client, createClient } from "./client.ts";
 export { createFileUrl } from "./file-url.ts";

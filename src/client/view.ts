@@ -3,7 +3,7 @@
 import type { Json } from "../common/json.ts";
 import type { ErrorInfo, ToolCall } from "../kernel/events/values.ts";
 import type { PendingCall, SuspendedCall } from "../kernel/log/calls.ts";
-import type { Ending, Message, QueuedMessage, Retry } from "../kernel/log/messages.ts";
+import type { CallOutcome, Ending, Message, QueuedMessage, Retry } from "../kernel/log/messages.ts";
 import type { Status } from "../kernel/log/state.ts";
 import type { ClientError } from "./http.ts";
 
@@ -56,9 +56,13 @@ export interface View {
   messages: Message[];
   /** The turns that failed, were stopped or ran out of steps. `historyOf` merges them with the messages. */
   endings: Ending[];
+  /** How background calls ended, oldest first. `callOf` joins each outcome to its call. */
+  outcomes: CallOutcome[];
   /** Set while `loadOlder` may find more messages. */
   before?: string;
   reply?: Reply;
+  /** The calls whose handlers are running. */
+  runningCalls: ToolCall[];
   /** The calls that wait for `answer`, including those of sub-agents. */
   pendingCalls: PendingCall[];
   /** Jobs and sub-agents that have not finished. */
@@ -96,6 +100,8 @@ export const EMPTY_VIEW: View = {
   canRetry: false,
   messages: [],
   endings: [],
+  outcomes: [],
+  runningCalls: [],
   pendingCalls: [],
   suspendedCalls: [],
   progress: {},

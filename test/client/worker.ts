@@ -19,6 +19,7 @@ const tools = [
   tool({ name: "refund", description: "Waits for a yes", needsApproval: true, handler: () => "refunded" }),
   tool({ name: "locate", description: "Waits for a result", handler: "dynamic" }),
   tool({ name: "body", description: "Gives the turn's body", handler: (_, context) => context.turn.body ?? null }),
+  tool({ name: "hang", description: "Never returns", handler: () => new Promise(() => {}) }),
   tool({ name: "job", description: "Waits for a report", handler: (_, context) => context.suspend() }),
   tool({
     name: "errand",

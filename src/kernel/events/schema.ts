@@ -146,6 +146,8 @@ function buildSchemas() {
       stop: Stop.optional(),
       byAdmin: z.boolean().optional(),
       scheduledBy: z.string().optional(),
+      /** The call whose handler scheduled the message. */
+      toolCallId: z.string().optional(),
       body: Payload.shape.meta,
       cron: z.string().optional(),
       timeZone: z.string().optional(),

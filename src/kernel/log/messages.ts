@@ -58,6 +58,28 @@ export interface QueuedMessage extends Payload {
   timeZone?: string;
   /** Set if the message reports the outcome of a background call. */
   job?: { toolCallId: string; name: string };
+  /** The call whose handler scheduled the message. */
+  toolCallId?: string;
+}
+
+/** How a background call ended. The call's `tool` message is only a receipt. `seq` places the end among the messages. */
+export type CallOutcome = Pick<
+  Extract<Message, { role: "tool" }>,
+  "seq" | "created" | "toolCall" | "result" | "error" | "code" | "attachments" | "cut"
+>;
+
+export function callOutcomeOf({ seq, created, desc }: StoredEvent): CallOutcome | undefined {
+  if (desc.type !== "ToolCallFinished") return undefined;
+  const { toolCall, result, error, code, attachments, cut } = desc;
+  return { seq, created, toolCall, result, error, code, attachments, cut };
+}
+
+/** How the text of a background call's receipt begins. Stored receipts are recognized by it, so it never changes. */
+export const RECEIPT_START = "Started in the background, as call";
+
+/** Whether a call's message only says that the call goes on in the background. */
+export function isReceipt({ content, toolCall }: Extract<Message, { role: "tool" }>): boolean {
+  return content.startsWith(`${RECEIPT_START} ${toolCall.id}.`);
 }
 
 /** The message that an event adds to the history, if any. The message has no private field. */
@@ -93,8 +115,8 @@ export function messageOf({ id, seq, created, turn, desc }: StoredEvent): Messag
 }
 
 export function queuedMessageOf(queued: Desc<"MessageQueued">): QueuedMessage {
-  const { messageId, kind, content, attachments, meta, at, cron, timeZone, job } = queued;
-  return { id: messageId, kind, content, attachments, meta, at, cron, timeZone, job };
+  const { messageId, kind, content, attachments, meta, at, cron, timeZone, job, toolCallId } = queued;
+  return { id: messageId, kind, content, attachments, meta, at, cron, timeZone, job, toolCallId };
 }
 
 /** One entry in an owner's list of conversations. Times are epoch milliseconds. `updated` is accurate to the minute. */
@@ -162,12 +184,26 @@ export interface Ending {
   reason: "stopped" | "cancelled" | "maxStep" | "failed";
   detail?: string;
   error?: ErrorInfo;
+  /** Set if the turn is that of a scheduled message, which was withdrawn before its time. */
+  withdrawn?: Withdrawn;
 }
 
-export function endingOf({ turn = "", seq, created, desc }: StoredEvent): Ending | undefined {
+/** A scheduled message that was withdrawn. `content` is its first 200 characters. */
+export type Withdrawn = Pick<QueuedMessage, "content" | "toolCallId">;
+
+const WITHDRAWN_CHARS = 200;
+
+/** `findQueued` gives the queued message of a turn that never started. */
+export function endingOf(
+  { turn = "", seq, created, desc }: StoredEvent,
+  findQueued?: (id: string) => Pick<QueuedMessage, "content" | "at" | "toolCallId"> | undefined,
+): Ending | undefined {
   if (desc.type === "Failed") return { turn, seq, created, reason: "failed", error: desc.error };
   if (desc.type !== "PostConversation" || desc.reason === "completed" || desc.reason === "waiting") return undefined;
-  return { turn, seq, created, reason: desc.reason, detail: desc.detail };
+  const ending = { turn, seq, created, reason: desc.reason, detail: desc.detail };
+  const queued = desc.reason === "cancelled" ? findQueued?.(turn) : undefined;
+  if (queued?.at === undefined) return ending;
+  return { ...ending, withdrawn: { content: queued.content.slice(0, WITHDRAWN_CHARS), toolCallId: queued.toolCallId } };
 }
 
 /** Why the running turn is asking the model again, and when it will. */

@@ -3,23 +3,27 @@
 import { type Json, weightOf } from "../../common/json.ts";
 import { DEFAULT_PAGE_ITEMS, MAX_PAGE_CHARS, MAX_PAGE_ITEMS, MAX_TURN_PAGE_CHARS } from "../../common/limits.ts";
 import { privateView } from "../events/privacy.ts";
-import type { StoredEvent } from "../events/schema.ts";
-import type { ErrorInfo, Usage } from "../events/values.ts";
+import type { Desc, StoredEvent } from "../events/schema.ts";
+import type { ErrorInfo, ToolCall, Usage } from "../events/values.ts";
 import { type PendingCall, pendingCallOf, type SuspendedCall, suspensionOf } from "./calls.ts";
 import { formatCursor, parseCursor } from "./feed.ts";
 import { TurnFilter } from "./follower.ts";
+import { reportKey, turnKey } from "./journal.ts";
 import type { Log } from "./log.ts";
 import {
+  type CallOutcome,
+  callOutcomeOf,
   type Ending,
   endingOf,
+  isReceipt,
   type Message,
   messageOf,
   type QueuedMessage,
   queuedMessageOf,
   type Retry,
 } from "./messages.ts";
-import { historyCommitsBefore, pageAfter } from "./read.ts";
-import { pendingOf, progressOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
+import { descAt, historyCommitsBefore, pageAfter } from "./read.ts";
+import { findJob, openCalls, pendingOf, progressOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
 
 /**
  * The current state of a conversation, with a page of its newest messages.
@@ -38,10 +42,14 @@ export interface ConversationState {
   messages: Message[];
   /** How the turns on this page ended, for those that neither completed nor wait. */
   endings: Ending[];
+  /** How background calls ended: those that ended on this page, and those that began on it. Oldest first. */
+  outcomes: CallOutcome[];
   /** Set while the running turn is retrying a request to the model. */
   retry?: Retry;
   /** Set if there may be older messages. Pass it as `before` to get them. */
   before?: string;
+  /** The calls whose handlers are running. */
+  runningCalls: ToolCall[];
   /** The calls that wait for an answer, including those of sub-agents. */
   pendingCalls: PendingCall[];
   /** The jobs and sub-agents that have not finished. */
@@ -97,6 +105,7 @@ export function readState(
     error: state.error,
     retry: state.turn?.retry,
     ...readMessages(log, options.before, options.limit ?? DEFAULT_PAGE_ITEMS),
+    runningCalls: openCalls(state).flatMap(({ started }) => (started && !findJob(state, started.id) ? started : [])),
     pendingCalls: pendingCallsOf(state),
     suspendedCalls: suspendedCallsOf(state),
     paused: state.paused,
@@ -110,21 +119,27 @@ function readMessages(
   log: Log,
   before: string | number | undefined,
   limit: number,
-): Pick<ConversationState, "messages" | "endings" | "before"> {
+): Pick<ConversationState, "messages" | "endings" | "outcomes" | "before"> {
   let nextSeq = before === undefined ? log.state.seq : parseCursor(before, log.state, "before").seq - 1;
   const messages: Message[] = [];
   const endings: Ending[] = [];
+  const outcomes: CallOutcome[] = [];
   let chars = 0;
   let resultChars = 0;
+  const addOutcome = (outcome: CallOutcome): void => {
+    resultChars += weightOf(outcome.result);
+    outcomes.push(resultChars > MAX_TURN_PAGE_CHARS ? { ...outcome, result: undefined, cut: true } : outcome);
+  };
   const page = (more: boolean): ReturnType<typeof readMessages> => ({
     messages: messages.reverse(),
     endings: endings.reverse(),
+    outcomes: outcomes.sort((a, b) => a.seq - b.seq),
     before: more ? `${nextSeq + 1}` : undefined,
   });
   for (const commit of historyCommitsBefore(log, nextSeq)) {
     for (const event of commit.events) {
       const message = messageOf(event);
-      const ending = endingOf(event);
+      const ending = endingOf(event, (id) => unstartedMessage(log, id));
       const oldest = messages.at(-1);
       const isWholeTurn = oldest?.role === "user" && !oldest.steered;
       if (
@@ -137,11 +152,34 @@ function readMessages(
         Object.assign(message, { result: message.content, cut: true });
       if (message) messages.push(message);
       if (ending) endings.push(ending);
+      const outcome = message?.role === "tool" ? outcomeElsewhere(log, message, outcomes) : callOutcomeOf(event);
+      if (outcome) addOutcome(outcome);
       nextSeq = event.desc.type === "Rewound" ? event.desc.toSeq : event.seq - 1;
     }
     chars += commit.chars;
   }
   return page(false);
+}
+
+/** A scheduled message's key moves on when its turn starts, so the key leads here only if the turn never did. */
+function unstartedMessage(log: Log, id: string): Desc<"MessageQueued"> | undefined {
+  return descAt(log, log.find(turnKey(id)), "MessageQueued");
+}
+
+/** If `message` is the receipt of a call that ended on a newer page or behind a rewind, finds how the call ended. */
+function outcomeElsewhere(
+  log: Log,
+  message: Extract<Message, { role: "tool" }>,
+  found: CallOutcome[],
+): CallOutcome | undefined {
+  const { id } = message.toolCall;
+  if (!isReceipt(message) || findJob(log.state, id) || found.some(({ toolCall }) => toolCall.id === id))
+    return undefined;
+  for (const event of pageAfter(log, log.find(reportKey(id)) ?? message.seq)) {
+    const outcome = callOutcomeOf(event);
+    if (outcome?.toolCall.id === id) return outcome;
+  }
+  return undefined;
 }
 
 /** `view` returns the public part of an event, or nothing if the event is private. */
