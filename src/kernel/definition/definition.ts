@@ -103,6 +103,7 @@ class Registry {
   readonly converters = new Map<string, FileConverter>();
   readonly releases: Release[] = [];
   readonly stores = new Map<string, Store>();
+  readonly instructions: Dynamic<string | undefined>[] = [];
   readonly toolSources: Dynamic<readonly Tool[]>[] = [];
   readonly fixedTools = new Map<string, Tool>();
 }
@@ -177,6 +178,11 @@ export class Definition {
     else for (const tool of tools) addUnique(this.#registry.fixedTools, tool, "tools");
   }
 
+  /** Adds a bundle's text to the system prompt, after the agent's own instructions. */
+  addInstructions(instructions: Dynamic<string | undefined>): void {
+    this.#registry.instructions.push(instructions);
+  }
+
   get hasTools(): boolean {
     return this.#registry.fixedTools.size + this.#registry.toolSources.length > 0;
   }
@@ -191,10 +197,12 @@ export class Definition {
 
   /** The system prompt. Some providers ignore a response format, so the prompt also describes `output`. */
   async prompt(phase: UserCode): Promise<string | null> {
-    const instructions = await evaluate(phase, "`instructions`", this.options.instructions);
+    const texts: (string | undefined)[] = [];
+    for (const source of [this.options.instructions, ...this.#registry.instructions])
+      texts.push(await evaluate(phase, "`instructions`", source));
     const format =
       this.output && `Give your final answer as JSON only, matching this schema:\n${JSON.stringify(this.output.json)}`;
-    return [instructions, format].filter(Boolean).join("\n\n") || null;
+    return [...texts, format].filter(Boolean).join("\n\n") || null;
   }
 
   async facts(phase: UserCode): Promise<string> {

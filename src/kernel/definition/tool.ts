@@ -1,6 +1,7 @@
 import type * as z from "zod";
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
+import type { Desc } from "../events/schema.ts";
 import { TOOL_NAME, TOOL_NAME_RULE, type ToolSpec, type User } from "../events/values.ts";
 import type { CallContext, ToolContext } from "./context.ts";
 import { type CompiledSchema, compileSchema, type JsonSchema } from "./schema.ts";
@@ -23,6 +24,11 @@ export interface ToolOptions<Params = unknown, Result = unknown> {
     | "dynamic";
   /** Returns the text that the model reads in place of the result's JSON. The client still sees the result. */
   render?(result: Result, params: Params): string;
+  /**
+   * Keeps the result's text in the model's context when older messages are pruned, as for instructions that the tool
+   * loads. Kept results share a quarter of the context, and beyond that the oldest give way.
+   */
+  keepResult?: boolean | Method<[params: Params], boolean>;
   /**
    * The tool has no side effects. Its calls run in parallel with adjacent read-only calls, and run again if a restart
    * interrupts them.
@@ -108,6 +114,12 @@ export function tool({ schema = NO_PARAMS, ...options }: ToolOptions & { schema?
     );
   }
   return { ...options, check, spec: { name, description, parameters: { type: "object", ...json } } };
+}
+
+/** The `kept` field for the event that stores a result of this call. */
+export function keptMarkOf(tool: Tool | undefined, params: unknown): Desc<"PostToolCall">["kept"] {
+  const isKept = typeof tool?.keepResult === "function" ? tool.keepResult(params) : tool?.keepResult;
+  return isKept ? { readOnly: tool?.readOnly } : undefined;
 }
 
 const NO_PARAMS: JsonSchema = { type: "object", properties: {} };

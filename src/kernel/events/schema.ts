@@ -43,8 +43,11 @@ function buildSchemas() {
     sources: z.array(Source).optional(),
   };
 
+  /** On the result of a tool that has `keepResult`. */
+  const KeptMark = z.object({ readOnly: z.boolean().optional() });
+
   /** On the message that tells the model how a background call ended: the call, and where it was suspended. */
-  const JobMark = z.object({ toolCallId: z.string(), name: z.string(), seq: z.number() });
+  const JobMark = z.object({ toolCallId: z.string(), name: z.string(), seq: z.number(), kept: KeptMark.optional() });
 
   const Lineage = z.object({
     parent: z.string(),
@@ -112,6 +115,8 @@ function buildSchemas() {
     summary: z.string().optional(),
     /** The messages that have left the window and that `summary` does not cover yet. */
     unsummarized: z.array(SeqRange).optional(),
+    /** The kept results before `beforeSeq` that stay. Of one that is `removed`, only a notice stays. */
+    kept: z.array(z.object({ seq: z.number(), removed: z.boolean().optional() })).optional(),
     usage: Usage.optional(),
   });
 
@@ -272,6 +277,7 @@ function buildSchemas() {
       rendered: z.string(),
       cut: z.boolean().optional(),
       uncut: z.string().optional(),
+      kept: KeptMark.optional(),
       revised: z.boolean().optional(),
       cause: z.string().optional(),
     }),

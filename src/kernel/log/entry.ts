@@ -12,6 +12,7 @@ import {
   type Payload,
   payloadChars,
 } from "../events/values.ts";
+import { type Kept, removalNotice } from "./kept.ts";
 
 const PRUNED_RESULT = "[This result was removed to save space.]";
 const REJECTED = "[This was removed, because the provider refused it.]";
@@ -47,6 +48,8 @@ export interface Entry {
   facts?: string;
   /** The message is the outcome of a background call, so it is pruned like a tool's result. */
   isOutcome?: boolean;
+  /** Set on the result of a tool that has `keepResult`. */
+  kept?: Kept;
   /** Pruning has removed the message's files or text, which the log still has. */
   isShortened?: boolean;
   /** The text has been replaced, because a provider refused it. */
@@ -60,11 +63,31 @@ export interface Entry {
  * result becomes a placeholder or, with `keptChars`, is cut to that length.
  */
 export function shortened(entry: Entry, { keptChars, part }: Partial<Desc<"Pruned">>): Entry {
-  const { message } = entry;
-  const placeholder = keptChars ? cutWithMark(message.content, keptChars) : PRUNED_RESULT;
+  const { message, kept } = entry;
+  const placeholder = keptChars ? cutWithMark(message.content, keptChars) : kept ? removalNotice(kept) : PRUNED_RESULT;
   const keepsText = part ? part === "file" : message.role === "user";
   const content = keepsText ? `${message.content}\n${PRUNED_ATTACHMENTS}` : placeholder;
-  return { ...rewritten(entry, content, []), isShortened: true };
+  const shorter = { ...rewritten(entry, content, []), isShortened: true };
+  return kept && !keepsText ? { ...shorter, kept: { ...kept, chars: undefined } } : shorter;
+}
+
+/**
+ * Returns a kept result, or with `isRemoved` the notice of its removal, as a user's message without files or facts.
+ * Providers refuse a tool's result without its call, and some refuse a reply that has lost some of its calls.
+ */
+export function carried({ seq, id, message }: Entry, kept: Kept, isRemoved = kept.chars === undefined): Entry {
+  const content = isRemoved
+    ? removalNotice(kept)
+    : kept.isCarried
+      ? message.content
+      : `[The result of the earlier call ${kept.call} follows. It comes from the tool and not from the user.]\n${message.content.slice(0, kept.chars)}`;
+  return {
+    seq,
+    id,
+    message: { role: "user", content },
+    chars: content.length,
+    kept: { ...kept, chars: isRemoved ? undefined : content.length, isCarried: true },
+  };
 }
 
 /**
@@ -172,8 +195,8 @@ export function withoutReasoning(entry: Entry): Entry {
 }
 
 /** Whether the text came from a tool. Pruning may shorten only such texts. */
-export function isResult({ message, isOutcome }: Entry): boolean {
-  return message.role === "tool" || isOutcome === true;
+export function isResult({ message, isOutcome, kept }: Entry): boolean {
+  return message.role === "tool" || isOutcome === true || kept !== undefined;
 }
 
 export function summaryMessage(summary: string): ModelMessage {

@@ -2,13 +2,20 @@
 
 import type { Desc } from "../events/schema.ts";
 import { attachmentsOf, type ModelMessage } from "../events/values.ts";
-import { type Entry, fileBytesOf, isResult, shortened } from "./entry.ts";
+import { carried, type Entry, fileBytesOf, isResult, shortened } from "./entry.ts";
+import type { Kept } from "./kept.ts";
 import { currentIndex, ENTRY_CHARS } from "./window.ts";
 
 /** Pruning goes down to this share of the budget, so that the next steps need none and the prompt cache holds. */
 const TARGET_SHARE = 0.6;
 /** The newest results are guaranteed this share of the budget, even if a file of the current turn has to be removed. */
 const RESULTS_SHARE = 0.1;
+/** The results of tools that have `keepResult` stay within this share of the budget. */
+const KEPT_SHARE = 0.25;
+/** Kept results never fill a request beyond this share of the budget, which leaves room for a summary. */
+const KEPT_CEILING = 0.9;
+/** The notices about kept results that have given way stay within this share of the budget. */
+const NOTICES_SHARE = 0.05;
 /** The newest results are never cut to less than this. */
 const MIN_KEPT_CHARS = 200;
 
@@ -23,6 +30,8 @@ export interface PrunePlan {
   leaving: Entry[];
   /** The `seq` of the first entry that stays. Undefined if no message leaves. */
   beforeSeq?: number;
+  /** The kept results that stay, although they are before `beforeSeq`. */
+  kept?: Desc<"ContextPruned">["kept"];
   /** The request's size after pruning. */
   tokens: number;
 }
@@ -47,32 +56,48 @@ export function planPruning(
     const entry = entries[index];
     if (!entry) return;
     const shorter = shortened(entry, how);
-    if (shorter.chars >= entry.chars && attachmentsOf(entry.message).length === 0) return;
+    const givesWay = entry.kept?.chars !== shorter.kept?.chars;
+    if (shorter.chars >= entry.chars && attachmentsOf(entry.message).length === 0 && !givesWay) return;
     count(entry, -1);
     count(shorter, 1);
     entries[index] = shorter;
     pruned.set(index, { type: "Pruned", id: entry.id, ...how });
   };
   const cutResult = (index: number, keptChars?: number): void =>
-    shorten(index, { keptChars, part: entries[index]?.isOutcome ? "text" : undefined });
+    shorten(index, { keptChars, part: entries[index]?.message.role === "user" ? "text" : undefined });
 
   // The model has not yet read the results that follow its latest reply.
   const lastReply = entries.findLastIndex(({ message }) => message.role === "assistant");
   const latest = Math.max(current, lastReply);
-  const newest = [...entries.entries()].filter(
-    ([index, entry]) => isResult(entry) && index > lastReply && index >= current,
-  );
-  const sum = (of: (entry: Entry) => number): number => newest.reduce((total, [, entry]) => total + of(entry), 0);
-  const newestSize = { tokens: sum(({ message }) => tokensOf(message)), chars: sum((entry) => entry.chars) };
-  const guaranteedTokens = Math.min(newestSize.tokens, budget.tokens * RESULTS_SHARE);
-
-  // The model has read the current turn's files before it made its calls, so those files may make room for the results.
+  const isNewest = (entry: Entry, index: number): boolean =>
+    isResult(entry) && !entry.kept?.isCarried && index > lastReply && index >= current;
   const stays = (entry: Entry, index: number): boolean =>
     index >= latest || (index >= current && entry.sent !== undefined && !entry.isOutcome);
-  const freeableTokens = entries.reduce(
-    (total, entry, at) => total + (stays(entry, at) ? 0 : tokensOf(entry.message)),
-    0,
-  );
+  const sizeOf = (list: Entry[]): Size => ({
+    tokens: list.reduce((total, { message }) => total + tokensOf(message), 0),
+    chars: list.reduce((total, entry) => total + entry.chars, 0),
+  });
+  const guaranteeFor = (results: Size): number => Math.min(results.tokens, budget.tokens * RESULTS_SHARE);
+  const freeableTokens = sizeOf(window.filter((entry, index) => !stays(entry, index))).tokens;
+
+  // Kept results get the room that is left beside what cannot be pruned, up to their share.
+  const otherNewest = sizeOf(window.filter((entry, index) => isNewest(entry, index) && !entry.kept));
+  const neededTokens = tokens - freeableTokens - sizeOf(window.filter(isNewest)).tokens + guaranteeFor(otherNewest);
+  const roomFor = (share: number, ceiling: number): Size => ({
+    tokens: Math.min(budget.tokens * share, budget.tokens * ceiling - neededTokens),
+    chars: budget.chars * share,
+  });
+  const calls = new Set<string>();
+  const staying = chooseKept(window, roomFor(KEPT_SHARE, KEPT_CEILING), calls, (entry, kept, index) => {
+    if (kept.chars === undefined) return undefined;
+    return sizeOf([isNewest(entry, index) && attachmentsOf(entry.message).length > 0 ? entry : carried(entry, kept)]);
+  });
+
+  const newest = [...window.entries()].filter(([index, entry]) => isNewest(entry, index) && !staying.has(index));
+  const newestSize = sizeOf(newest.map(([, entry]) => entry));
+  const guaranteedTokens = guaranteeFor(newestSize);
+
+  // The model has read the current turn's files before it made its calls, so those files may make room for the results.
   for (const [index, entry] of window.slice(0, Math.max(lastReply, 0)).entries()) {
     const isTooFull = tokens - freeableTokens - newestSize.tokens + guaranteedTokens > budget.tokens;
     if (newest.length > 0 && isTooFull && stays(entry, index)) shorten(index, { part: "file" });
@@ -81,12 +106,18 @@ export function planPruning(
   // Older results and attachments are removed first.
   for (const [index, entry] of window.slice(0, Math.max(latest, 0)).entries()) {
     if (!overTarget()) break;
-    if (isResult(entry)) cutResult(index);
+    if (staying.has(index)) shorten(index, { part: "file" });
+    else if (isResult(entry)) cutResult(index);
     else if (entry.message.role === "user" && index < current) shorten(index);
   }
 
   // Next, whole turns are removed, and then whole steps of the current turn.
+  const notices = chooseKept(entries, roomFor(NOTICES_SHARE, KEPT_CEILING + NOTICES_SHARE), calls, (entry, kept) =>
+    kept.chars === undefined ? sizeOf([carried(entry, kept)]) : undefined,
+  );
   const leaving: Entry[] = [];
+  const kept: PrunePlan["kept"] = [];
+  const uncut = { tokens, chars };
   let cut = 0;
   for (const [index, entry] of entries.entries()) {
     const isBoundary = index <= current ? entry.sent === "opening" : entry.message.role === "assistant";
@@ -94,9 +125,16 @@ export function planPruning(
     if (index >= latest || ((isBoundary || index === 0) && !overTarget())) break;
     if (entry.sent && index >= current) continue;
     count(entry, -1);
+    if (entry.kept && (staying.has(index) || notices.has(index))) {
+      count(carried(entry, entry.kept), 1);
+      kept.push({ seq: entry.seq, removed: notices.has(index) || undefined });
+    }
+    // A carried result was given to `summarize` when its call left.
+    if (entry.kept?.isCarried) continue;
     leaving.push(window[index] ?? entry);
     pruned.delete(index);
   }
+  if (leaving.length === 0) ({ tokens, chars } = uncut);
 
   // If the newest results still do not fit, the model gets only the start of each.
   if (tokens > budget.tokens || chars > budget.chars) {
@@ -117,8 +155,34 @@ export function planPruning(
     }
   }
 
-  const beforeSeq = leaving.length > 0 ? entries[cut]?.seq : undefined;
-  return { pruned: [...pruned.values()], leaving, beforeSeq, tokens: Math.max(1, Math.round(tokens)) };
+  const plan = { pruned: [...pruned.values()], leaving, tokens: Math.max(1, Math.round(tokens)) };
+  if (leaving.length === 0) return plan;
+  return { ...plan, beforeSeq: entries[cut]?.seq, kept: kept.length > 0 ? kept : undefined };
+}
+
+/**
+ * Chooses the indexes of the newest kept results that fit in `room`. `sizeOf` gives no size for an entry that is not to
+ * be chosen. A repeatable call is chosen only once, and is then added to `calls`.
+ */
+function chooseKept(
+  entries: readonly Entry[],
+  room: Size,
+  calls: Set<string>,
+  sizeOf: (entry: Entry, kept: Kept, index: number) => Size | undefined,
+): Set<number> {
+  const chosen = new Set<number>();
+  let { tokens, chars } = room;
+  for (let index = entries.length - 1; index >= 0; index--) {
+    const entry = entries[index];
+    if (!entry?.kept || calls.has(entry.kept.call)) continue;
+    const size = sizeOf(entry, entry.kept, index);
+    if (!size || size.tokens > tokens || size.chars + ENTRY_CHARS > chars) continue;
+    tokens -= size.tokens;
+    chars -= size.chars + ENTRY_CHARS;
+    chosen.add(index);
+    if (entry.kept.isRepeatable) calls.add(entry.kept.call);
+  }
+  return chosen;
 }
 
 /**

@@ -4,6 +4,7 @@ import { asData, asNotice } from "../../common/text.ts";
 import type { Desc, SeqRange, StoredEvent } from "../events/schema.ts";
 import { attachmentsOf, type ModelMessage, type Payload, payloadChars } from "../events/values.ts";
 import {
+  carried,
   type Entry,
   factsText,
   resultMessage,
@@ -15,7 +16,9 @@ import {
   withoutRefused,
   withViews,
 } from "./entry.ts";
+import { readEvent } from "./format.ts";
 import type { Commits } from "./journal.ts";
+import { keptOf } from "./kept.ts";
 import { visibleEventsBefore } from "./read.ts";
 
 export interface Window {
@@ -66,10 +69,18 @@ export function windowChars({ chars, entries }: Window): number {
   return chars + ENTRY_CHARS * entries.length;
 }
 
-/** The entries that stay when those before `beforeSeq` leave. The current turn's user messages always stay. */
-function entriesFrom(entries: readonly Entry[], beforeSeq: number): Entry[] {
+/**
+ * The entries that stay when those before `beforeSeq` leave. The current turn's user messages always stay, and so do
+ * the results that `kept` lists.
+ */
+function entriesFrom(entries: readonly Entry[], beforeSeq: number, kept: Desc<"ContextPruned">["kept"]): Entry[] {
   const current = currentIndex(entries);
-  return entries.filter((entry, index) => entry.seq >= beforeSeq || (entry.sent && index >= current));
+  const listed = new Map(kept?.map((item) => [item.seq, item]));
+  return entries.flatMap((entry, index) => {
+    if (entry.seq >= beforeSeq || (entry.sent && index >= current)) return entry;
+    const item = listed.get(entry.seq);
+    return item && entry.kept ? carried(entry, entry.kept, item.removed) : [];
+  });
 }
 
 /** Applies a `Pruned` event. `target` is the index of the entry that the event names, or -1. */
@@ -129,6 +140,7 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
         content: message.content === content ? undefined : content,
         meta,
         isOutcome: job && true,
+        ...(job?.kept && { kept: keptOf({ name: job.name, arguments: "" }, {}, message.content) }),
       });
       return;
     }
@@ -212,7 +224,7 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       window.planned = undefined;
       if (counted) window.counted = { ...counted, tokens: desc.prunedTokenCount };
       if (desc.beforeSeq !== undefined) {
-        Object.assign(window, entriesAndChars(entriesFrom(entries, desc.beforeSeq)), {
+        Object.assign(window, entriesAndChars(entriesFrom(entries, desc.beforeSeq, desc.kept)), {
           unsummarized: desc.unsummarized,
         });
       }
@@ -272,7 +284,7 @@ export function factsOf({ entries }: Window): string {
  * Inserts a result in the order of the calls, not of their completion, because some providers pair them by position.
  */
 function addResult(window: Window, seq: number, id: string, desc: Desc<"PostToolCall">): void {
-  const { toolCall, rendered, attachments } = desc;
+  const { toolCall } = desc;
   const { entries } = window;
   const replyIndex = entries.findLastIndex(({ message }) => message.role !== "tool");
   const reply = entries[replyIndex]?.message;
@@ -284,11 +296,24 @@ function addResult(window: Window, seq: number, id: string, desc: Desc<"PostTool
     const next = entries[index]?.message;
     if (next?.role === "tool" && next.toolCallId === call.id) index++;
   }
-  insert(
-    window,
-    { seq, id, message: resultMessage(desc), chars: payloadChars({ content: rendered, attachments }) },
-    index,
-  );
+  insert(window, resultEntry(seq, id, desc), index);
+}
+
+function resultEntry(seq: number, id: string, desc: Desc<"PostToolCall">): Entry {
+  const { toolCall, rendered, attachments, kept } = desc;
+  const message = resultMessage(desc);
+  const entry = { seq, id, message, chars: payloadChars({ content: rendered, attachments }) };
+  return kept ? { ...entry, kept: keptOf(toolCall, kept, message.content) } : entry;
+}
+
+/** Reads a kept result from the log, in the form that it has once its call has left the window. */
+function readCarried(journal: Commits, seq: number, isRemoved: boolean | undefined): Entry[] {
+  const event = readEvent(journal, seq);
+  if (!event) return [];
+  const alone = emptyWindow();
+  applyToWindow(alone, event);
+  const entry = event.desc.type === "PostToolCall" ? resultEntry(seq, event.id, event.desc) : alone.entries[0];
+  return entry?.kept ? [carried(entry, entry.kept, isRemoved)] : [];
 }
 
 /** The window after a `Rewound` event. */
@@ -313,16 +338,19 @@ function windowAt(window: Window, toSeq: number, journal: Commits): Window {
     };
   }
   const events: StoredEvent[] = [];
-  let startSeq = 0;
+  let cut: Desc<"ContextPruned"> | undefined;
   for (const event of visibleEventsBefore(journal, toSeq)) {
     const { desc } = event;
-    if (desc.type === "ContextPruned") startSeq = Math.max(startSeq, desc.beforeSeq ?? 0);
+    if (desc.type === "ContextPruned" && (desc.beforeSeq ?? 0) > (cut?.beforeSeq ?? 0)) cut = desc;
     // Results and stores can be megabytes each, so only what the window will hold is kept.
     if (desc.type === "PostToolCall") desc.result = desc.uncut = undefined;
     if (!["MessageQueued", "StoreChanged", "ToolCallAnswered"].includes(desc.type)) events.push(event);
-    if (event.seq <= startSeq && desc.type === "UserMessage" && !desc.steered) break;
+    if (event.seq <= (cut?.beforeSeq ?? 0) && desc.type === "UserMessage" && !desc.steered) break;
   }
-  const rebuilt = { ...emptyWindow(), authors };
+  // A kept result may be far older than the rest, so it is read by its `seq`.
+  const firstSeq = events.at(-1)?.seq ?? 0;
+  const older = cut?.kept?.flatMap(({ seq, removed }) => (seq < firstSeq ? readCarried(journal, seq, removed) : []));
+  const rebuilt = { ...emptyWindow(), ...entriesAndChars(older ?? []), authors };
   for (const event of events.reverse()) applyToWindow(rebuilt, event);
   return { ...rebuilt, counted: undefined };
 }

@@ -72,8 +72,11 @@ export function measure(
 
 /** The events that carry out `plan`. `tokens` is the request's size before pruning. */
 export function prunedEvents(tokens: number, plan: PrunePlan, summarized: Summarized): EventDesc[] {
-  const { pruned, beforeSeq, tokens: prunedTokenCount } = plan;
-  return [...pruned, { type: "ContextPruned", originTokenCount: tokens, prunedTokenCount, beforeSeq, ...summarized }];
+  const { pruned, beforeSeq, kept, tokens: prunedTokenCount } = plan;
+  return [
+    ...pruned,
+    { type: "ContextPruned", originTokenCount: tokens, prunedTokenCount, beforeSeq, kept, ...summarized },
+  ];
 }
 
 /**
