@@ -24,12 +24,20 @@ export type Step = Pick<ReplyAttempt, "turn" | "phase">;
 export type StoredFile = FileFacts & { fileId: string };
 type Outcome = Pick<Desc<"FileConverted">, "result" | "reason" | "retryAt">;
 
-/** Converts `file`, or returns the earlier outcome. An empty outcome means that the original will do. */
-export function converted(step: Step, file: StoredFile, converter: FileConverter): Promise<Outcome> {
+/**
+ * Converts `file`, or returns the earlier outcome. An empty outcome means that `file` will do. If `file` is itself a
+ * conversion, `originalId` is the file that it was made from.
+ */
+export function converted(
+  step: Step,
+  file: StoredFile,
+  converter: FileConverter,
+  originalId = file.fileId,
+): Promise<Outcome> {
   const { log, runtime } = step.turn;
   const { fileId, ...facts } = file;
   const open = async (): Promise<ReadableStream<Uint8Array>> => (await runtime.files.open(log.filesPath + fileId)).body;
-  return once(step, fileId, converter.name, (signal) => converter.convert({ ...facts, open }, { signal }));
+  return once(step, originalId, converter.name, (signal) => converter.convert({ ...facts, open }, { signal }));
 }
 
 /** Stores the first `bytes` of `text`, which is the file `originalId` or its conversion, as a file of its own. */

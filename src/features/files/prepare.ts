@@ -1,5 +1,6 @@
-// Decides what the model gets for each stored file: the file, a conversion, the start of its text, or a line that says
-// why not. `FilesPrepared` stores the decision, so the window, its token count and past requests all follow from the log.
+// Decides what the model gets for each stored file: the file, a conversion, a preview, the start of its text, or a line
+// that says why not. `FilesPrepared` stores the decision, so the window, its token count and past requests all follow from
+// the log.
 
 import { TurnlogError } from "../../common/error.ts";
 import { canonicalText } from "../../common/json.ts";
@@ -9,7 +10,7 @@ import { attachmentsOf, fileIdOf, isStored, type ModelMessage } from "../../kern
 import type { Entry } from "../../kernel/log/entry.ts";
 import { fairShare } from "../../kernel/log/pruning.ts";
 import type { ReplyMiddleware, ReplyStep } from "../../kernel/turn/model-call.ts";
-import { bareType, isImage, isText, takesType } from "../../models/attachments.ts";
+import { bareType, isImage, isText, nameOf, takesType } from "../../models/attachments.ts";
 import { FileError } from "../../models/files.ts";
 import { converted, readStart, type StoredFile, startOf } from "./conversions.ts";
 
@@ -75,7 +76,9 @@ async function choicesOf(step: ReplyStep, { message, originals = attachmentsOf(m
   const choices: Choice[] = [];
   for (const [index, file] of originals.entries()) {
     const facts = isStored(file) && file.forModel !== false ? turn.runtime.files.describe(file.url) : undefined;
-    if (facts) choices.push(await choose(step, { ...facts, fileId: fileIdOf(file) }, index, room));
+    if (!facts) continue;
+    const choice = await choose(step, { ...facts, fileId: fileIdOf(file) }, index, room);
+    choices.push(await withPreview(step, choice, nameOf(file)));
   }
   await cutLongTexts(step, choices, room, budget);
   return choices;
@@ -92,6 +95,15 @@ async function choose(step: ReplyStep, file: InspectedFile, index: number, room:
   if (result && !problemOf(step, result, room)) return { view: { ...view, sent: result }, read: result };
   if (problem === undefined) return { view, read: file, failure: reason };
   return { view: { ...view, cause: "file_unreadable", reason: reason ?? problem }, failure: reason };
+}
+
+/** Replaces a text with its preview, if a bundle makes one. */
+async function withPreview(step: ReplyStep, choice: Choice, name: string): Promise<Choice> {
+  const { view, read } = choice;
+  const converter = step.turn.agent.previews.ofText;
+  if (!read || !converter?.takes(read, { model: step.model, isReadable: true })) return choice;
+  const { result, reason } = await converted(step, { ...read, name }, converter, view.fileId);
+  return result ? { view: { ...view, sent: result }, read: result } : { ...choice, failure: choice.failure ?? reason };
 }
 
 /** Why the model cannot be sent `file`, in words for a person. */

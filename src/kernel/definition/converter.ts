@@ -1,4 +1,5 @@
 import type { Model } from "../../models/model.ts";
+import type { ToolCall } from "../events/values.ts";
 
 /** A stored file, as a converter sees it. */
 export interface FileFacts {
@@ -32,4 +33,12 @@ export interface FileConverter {
     file: FileFacts & { open(): Promise<ReadableStream<Uint8Array>> },
     options: { signal: AbortSignal },
   ): Promise<ConvertedFile | undefined>;
+}
+
+/** Makes the short descriptions that a model reads in place of large data, which it can reach in another way. */
+export interface Previews {
+  /** Is given the text that the model would read for a result. Returns nothing if that text will do. */
+  ofResult?(text: string, toolCall: ToolCall): string | undefined;
+  /** Is given a text file, or the text that another converter has made of a file. */
+  ofText?: FileConverter;
 }

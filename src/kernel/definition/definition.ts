@@ -7,7 +7,7 @@ import { type CountTokens, estimateTokens, messageTokens } from "../../models/to
 import { AgentEventTarget } from "../events/target.ts";
 import type { ModelMessage, Usage } from "../events/values.ts";
 import type { Context } from "./context.ts";
-import type { FileConverter } from "./converter.ts";
+import type { FileConverter, Previews } from "./converter.ts";
 import { Hooks } from "./hooks.ts";
 import { type CompiledSchema, compileSchema } from "./schema.ts";
 import type { Store } from "./store.ts";
@@ -101,6 +101,7 @@ class Registry {
   readonly hooks = new Hooks();
   readonly filters: OutputFilter[] = [];
   readonly converters = new Map<string, FileConverter>();
+  readonly previews: Previews = {};
   readonly releases: Release[] = [];
   readonly stores = new Map<string, Store>();
   readonly instructions: Dynamic<string | undefined>[] = [];
@@ -129,6 +130,7 @@ export class Definition {
   readonly hooks: Hooks;
   readonly filters: OutputFilter[];
   readonly converters: Map<string, FileConverter>;
+  readonly previews: Previews;
   /** One function for each spend cap. Each runs at least once for a request, and waits for no hook. */
   readonly releases: Release[];
   readonly events: AgentEventTarget;
@@ -148,6 +150,7 @@ export class Definition {
     this.hooks = registry.hooks;
     this.filters = registry.filters;
     this.converters = registry.converters;
+    this.previews = registry.previews;
     this.releases = registry.releases;
     this.stores = registry.stores;
     this.summarize = options.summarize;

@@ -45,7 +45,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   Erased: "all",
   DeliveryOwed: "all",
   ToolProgress: [],
-  PostToolCall: ["cause", "uncut", "kept", "revised"],
+  PostToolCall: ["cause", "uncut", "previewed", "kept", "revised"],
   ToolCallPending: [],
   ToolCallAnswered: ["digest"],
   StoreChanged: ["by", "previousSeq", "alone"],

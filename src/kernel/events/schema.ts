@@ -277,6 +277,8 @@ function buildSchemas() {
       rendered: z.string(),
       cut: z.boolean().optional(),
       uncut: z.string().optional(),
+      /** `rendered` describes the result, and does not quote it whole. */
+      previewed: z.boolean().optional(),
       kept: KeptMark.optional(),
       revised: z.boolean().optional(),
       cause: z.string().optional(),

@@ -219,21 +219,27 @@ export function resultMessage(
 
 /** The message of an event as the model would read it if nothing had been cut or pruned. */
 export function uncutMessage(desc: EventDesc): ModelMessage | undefined {
-  const message = wholeMessage(desc);
+  const message = desc.type === "PostToolCall" && desc.previewed ? resultMessage(desc) : wholeMessage(desc);
   return message && withoutHiddenFiles(message);
 }
 
-/** Like `uncutMessage`, but with the files that are not for the model too. */
+/** Like `uncutMessage`, but with the files that are not for the model too, and with the data in place of a preview. */
 export function wholeMessage(desc: EventDesc): ModelMessage | undefined {
   if (desc.type === "UserMessage")
     return { role: "user", content: asData(desc.content), attachments: desc.attachments };
   if (desc.type === "AssistantMessage") return { role: "assistant", content: desc.content, toolCalls: desc.toolCalls };
   if (desc.type !== "PostToolCall") return undefined;
-  const start = /\n\[cut: \d+ characters in all\]$/.exec(desc.rendered)?.index;
-  const text = start === undefined ? "" : typeof desc.result === "string" ? desc.result : toJsonText(desc.result);
-  // A tool's `render` may hide part of the result, so the result is used only if the model was shown its start.
-  const isRenderedAsIs = text !== "" && text.startsWith(desc.rendered.slice(0, start));
-  return resultMessage(desc, desc.uncut ?? (isRenderedAsIs ? text : desc.rendered));
+  return resultMessage(desc, wholeText(desc));
+}
+
+/** What the model would read for a result if it were neither cut nor previewed. */
+export function wholeText({ rendered, result, uncut, previewed }: Desc<"PostToolCall">): string {
+  const start = previewed ? 0 : /\n\[cut: \d+ characters in all\]$/.exec(rendered)?.index;
+  if (uncut !== undefined || start === undefined) return uncut ?? rendered;
+  const text = typeof result === "string" ? result : toJsonText(result);
+  // A tool's `render` may hide part of the result, so the result is used only if the model was shown its start. A
+  // previewed result of such a tool always has `uncut`.
+  return text !== "" && text.startsWith(rendered.slice(0, start)) ? text : rendered;
 }
 
 export function fileBytesOf({ message }: Pick<Entry, "message">): number {
