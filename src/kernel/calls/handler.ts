@@ -67,7 +67,17 @@ async function invoke(turn: Turn, { phase, tool, toolCall, params, extras }: Pla
   }
   try {
     const outcome = await phase.runApart(timeoutMs, async (given) => {
-      const context = Object.assign(given, { toolCallId, progress, attach, addSource, suspend, schedule });
+      const call = (): Promise<never> => Promise.reject(new ToolError("Nested calls are not available."));
+      const context = Object.assign(given, {
+        toolCallId,
+        progress,
+        attach,
+        addSource,
+        suspend,
+        schedule,
+        call,
+        ask: call,
+      });
       const returned = await handler(params, context);
       const result = isGenerator(returned) ? await lastOf(returned, context) : returned;
       return attaching.length === 0 ? { result } : withFiles(turn, result, attaching, extras);

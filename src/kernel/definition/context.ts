@@ -1,9 +1,12 @@
+import type * as z from "zod";
+import type { MaybePromise } from "../../common/async.ts";
 import type { Json } from "../../common/json.ts";
 import type { Model, ModelRequest } from "../../models/model.ts";
 import type { Completion } from "../../models/request.ts";
 import type { RequestKind } from "../events/effects.ts";
 import type { MessageLike } from "../events/inputs.ts";
 import type { Attachment, ModelMessage, NewFile, Payload, Source, Usage, User } from "../events/values.ts";
+import type { JsonSchema } from "./schema.ts";
 import type { Store, StoreHandle } from "./store.ts";
 
 /** A user's message with its id. */
@@ -97,6 +100,59 @@ export interface ToolContext extends CallContext {
   addSource(source: Source): void;
   /** Return `context.suspend()` from the handler to leave the call open until `report` gives its outcome. */
   suspend<Result = never>(): Result;
+  /**
+   * Asks the user a question, and returns the answer once it has passed `schema`. The turn waits meanwhile, and the
+   * handler then runs again from the top, so the tool must be `idempotent` or `readOnly`. An answer with `error`, or the
+   * end of `timeout`, throws a `ToolError`.
+   *
+   * @example
+   * const { seat } = await context.ask({ message: "Which seat?", schema: z.object({ seat: z.string() }) });
+   */
+  ask<Schema extends z.ZodType>(question: Question<Schema>): Promise<z.output<Schema>>;
+  ask<Answer = Json>(question: Question<JsonSchema>): Promise<Answer>;
+}
+
+/** What `context.ask` takes. */
+export interface Question<Schema = z.ZodType | JsonSchema> {
+  /** The text that the user reads. */
+  message: string;
+  /** A zod schema or a JSON Schema, which the answer's `result` has to pass. */
+  schema: Schema;
+  /** Milliseconds until the question fails as `timeout`. Default: no timeout. */
+  timeout?: number;
+}
+
+/** The parts of a handler's context that only this package's own bundles use. */
+export interface HandlerInternals {
+  /**
+   * Returns what `produce` gave in an earlier run of this call's handler under the same `key`, or else calls it. The
+   * value is stored only once the handler makes a nested call or waits.
+   */
+  record<Value extends Json>(key: string, produce: () => MaybePromise<Value>): Promise<Value>;
+  /** Waits until server code says that the user has signed in. A function as `url` gets the id of the call to answer. */
+  signIn(request: { message: string; url: string | ((toolCallId: string) => MaybePromise<string>) }): Promise<void>;
+  /** The names that `context.call` accepts. */
+  toolNames(): string[];
+  /** Keeps the handler in memory although all its nested calls wait, until the returned function is called. */
+  keepRunning(): () => void;
+}
+
+export const INTERNALS: unique symbol = Symbol("internals");
+
+export function internalsOf(context: ToolContext & { [INTERNALS]?: HandlerInternals }): HandlerInternals {
+  const internals = context[INTERNALS];
+  if (!internals) throw new TypeError("This needs the context that a tool's handler was given.");
+  return internals;
+}
+
+/** What `context.signal` aborts with when a handler leaves memory because all its nested calls wait. */
+export class Released extends Error {
+  override readonly name = "AbortError";
+  override readonly message = "The handler waits for its nested calls, and will run again from the top.";
+}
+
+export function isReleased({ reason }: AbortSignal): boolean {
+  return reason instanceof Released;
 }
 
 /** Makes the `openFile` function with which a model request reads this conversation's files. */

@@ -1,7 +1,7 @@
 import type * as z from "zod";
 import type { MaybePromise } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
-import type { Desc } from "../events/schema.ts";
+import type { CALL_CODES, Desc } from "../events/schema.ts";
 import { TOOL_NAME, TOOL_NAME_RULE, type ToolSpec, type User } from "../events/values.ts";
 import type { CallContext, ToolContext } from "./context.ts";
 import { type CompiledSchema, compileSchema, type JsonSchema } from "./schema.ts";
@@ -70,12 +70,34 @@ export interface ToolOptions<Params = unknown, Result = unknown> {
   deferred?: boolean;
 }
 
+// This is declared here because `Tool` depends on `ToolContext`, and the lint allows no cycle of imports.
+declare module "./context.ts" {
+  interface ToolContext {
+    /**
+     * Calls another tool, or one of the turn's tools by its name, and returns the whole result. The call passes the
+     * hooks and may wait for an approval. If it fails, this throws a `ToolError` with the call's `code`.
+     *
+     * After a wait or a restart, the handler runs again from the top and gets the recorded results. So only an
+     * `idempotent` or `readOnly` tool may use this, and a `readOnly` one may call only read-only tools.
+     *
+     * @example
+     * const order = await context.call<Order>(findOrder, { id });
+     */
+    call<Result = unknown>(tool: Tool | string, params?: object): Promise<Result>;
+  }
+}
+
 /** A tool that the model can call. Create one with `tool` or `agentTool`. */
 export interface Tool extends ToolOptions {
   readonly spec: ToolSpec;
   readonly check: CompiledSchema["check"];
   /** Internal. The result that is reported for a suspended call of this tool has to fit this schema. */
   readonly reportSchema?: CompiledSchema;
+  /**
+   * Internal. The handler may make nested calls and run again after a wait, although it is not safe to repeat. If a
+   * restart interrupts the handler, the outcome is unknown.
+   */
+  readonly resumable?: boolean;
 }
 
 /**
@@ -126,11 +148,18 @@ const NO_PARAMS: JsonSchema = { type: "object", properties: {} };
 
 /**
  * Throw a `ToolError` in a handler to give the model a message that it can act on. For any other exception, the model
- * reads only "Tool failed".
+ * reads only "Tool failed". `context.call` and `context.ask` throw one too, whose `code` says why.
  *
  * @example
  * throw new ToolError("No order has that number. Ask the customer to check it.");
  */
 export class ToolError extends Error {
   override readonly name = "ToolError";
+  /** Why a nested call failed, such as `denied` or `timeout`. Default: `failed`. */
+  readonly code: (typeof CALL_CODES)[number];
+
+  constructor(message?: string, options?: ErrorOptions & { code?: ToolError["code"] }) {
+    super(message, options);
+    this.code = options?.code ?? "failed";
+  }
 }

@@ -46,6 +46,9 @@ function buildSchemas() {
   /** On the result of a tool that has `keepResult`. */
   const KeptMark = z.object({ readOnly: z.boolean().optional() });
 
+  /** On the events of a nested call: the id of the call that it is inside of. */
+  const parent = z.string().optional();
+
   /** On the message that tells the model how a background call ended: the call, and where it was suspended. */
   const JobMark = z.object({ toolCallId: z.string(), name: z.string(), seq: z.number(), kept: KeptMark.optional() });
 
@@ -265,14 +268,42 @@ function buildSchemas() {
       edited: z.string().optional(),
       /** The calls of tools that the request did not offer, each with the nearest names among the offered tools. */
       unknownCalls: z.array(z.object({ toolCallId: z.string(), nearest: z.array(z.string()) })).optional(),
+      /** The tools that a hook took out of the request, which the reply's calls may not call by name either. */
+      withheld: z.array(z.string()).optional(),
       /** A hook changed what the model said. */
       revised: z.boolean().optional(),
     }),
 
-    desc("PreToolCall", { toolCall: ToolCall, onCancel: z.boolean().optional(), skipped: z.boolean().optional() }),
-    desc("ToolProgress", { toolCallId: z.string(), data: JsonValue }),
+    /** A handler has asked for a nested call or put a question. It opens that call, as a reply opens the model's. */
+    desc("ToolCallRequested", {
+      toolCall: ToolCall,
+      parent: z.string(),
+      readOnly: z.boolean().optional(),
+      /** The agent does not list the tool, so only the outer handler has it. */
+      unlisted: z.boolean().optional(),
+      /** Checking an answer takes code of that unlisted tool, such as its `canAnswer`. */
+      checksAnswers: z.boolean().optional(),
+    }),
+    /** A value that the next run of the handler of the call `parent` gets without working it out again. */
+    desc("StepRecorded", {
+      parent: z.string(),
+      stepId: z.string(),
+      value: JsonValue.optional(),
+      attachments: outcome.attachments,
+    }),
+    /** The handler has left memory, because all its nested calls wait. With `needsRoom`, one waits for any job's end. */
+    desc("HandlerReleased", { toolCallId: z.string(), needsRoom: z.boolean().optional(), parent }),
+    desc("HandlerResumed", { toolCallId: z.string(), parent }),
+    desc("PreToolCall", {
+      toolCall: ToolCall,
+      parent,
+      onCancel: z.boolean().optional(),
+      skipped: z.boolean().optional(),
+    }),
+    desc("ToolProgress", { toolCallId: z.string(), parent, data: JsonValue }),
     desc("PostToolCall", {
       toolCall: ToolCall,
+      parent,
       ...outcome,
       rendered: z.string(),
       cut: z.boolean().optional(),
@@ -285,7 +316,14 @@ function buildSchemas() {
     }),
     desc("ToolCallPending", {
       toolCall: ToolCall,
-      kind: z.enum(["approval", "dynamic"]),
+      parent,
+      kind: z.enum(["approval", "dynamic", "question", "signIn"]),
+      /** What a question or a sign-in says to the user. */
+      message: z.string().optional(),
+      /** The JSON Schema of a question's answer. */
+      schema: z.record(z.string(), z.unknown()).optional(),
+      /** Where to sign in, and the one user who is shown that. */
+      signIn: z.object({ url: z.string(), userId: z.string() }).optional(),
       whileWaiting: z.literal("queue").optional(),
       deadline: z.number().optional(),
       child: z.string().optional(),
@@ -293,6 +331,7 @@ function buildSchemas() {
     }),
     desc("ToolCallSuspended", {
       toolCallId: z.string(),
+      parent,
       deadline: z.number(),
       background: z.boolean().optional(),
       child: z.string().optional(),
@@ -302,10 +341,11 @@ function buildSchemas() {
       attachments: outcome.attachments,
       sources: outcome.sources,
     }),
-    desc("ToolCallReported", { toolCallId: z.string(), ...outcome, digest: z.string().optional() }),
-    desc("ToolCallFinished", { toolCall: ToolCall, ...outcome, cut: z.boolean().optional() }),
+    desc("ToolCallReported", { toolCallId: z.string(), parent, ...outcome, digest: z.string().optional() }),
+    desc("ToolCallFinished", { toolCall: ToolCall, parent, ...outcome, cut: z.boolean().optional() }),
     desc("ToolCallAnswered", {
       toolCallId: z.string(),
+      parent,
       approved: z.boolean().optional(),
       comment: z.string().optional(),
       params: JsonValue.optional(),
@@ -335,7 +375,7 @@ function buildSchemas() {
 
     // Bookkeeping, so that a restart finds in the log what user code has asked for and which hooks still have to run.
     desc("StopRequested", { ...Stop.shape, refused: z.boolean().optional() }),
-    desc("HookRan", { hook: z.enum(["after:toolCall", "after:step"]), toolCallId: z.string().optional() }),
+    desc("HookRan", { hook: z.enum(["after:toolCall", "after:step"]), toolCallId: z.string().optional(), parent }),
     /** `upload` is the size and the index under which a repeat of the upload finds the file. */
     desc("FileExpires", { fileId: z.string(), at: z.number(), upload: z.tuple([z.number(), z.number()]).optional() }),
     desc("FileStored", {

@@ -6,8 +6,16 @@ import type { ToolCall } from "../events/values.ts";
 
 /** A call that waits for an answer. `arguments` is the JSON that it would run with. */
 export interface PendingCall extends ToolCall {
-  /** `approval` needs a decision, and `dynamic` needs a result or an error. */
+  /** `approval` needs a decision, `dynamic` and `question` need a result or an error, and `signIn` a visit to `url`. */
   kind: Desc<"ToolCallPending">["kind"];
+  /** The id of the call that this one is inside of, if a tool's handler or a sub-agent made it. */
+  parent?: string;
+  /** What a question or a sign-in says to the user. */
+  message?: string;
+  /** The JSON Schema that the answer to a question has to pass. */
+  schema?: Record<string, unknown>;
+  /** Where to sign in. Only the user whose turn made the call gets this, in the state and in a turn's result. */
+  url?: string;
   /** When the call is denied or fails if nobody has answered, in epoch milliseconds. */
   deadline?: number;
   /** If a sub-agent made the call: the id of the sub-agent's conversation. */
@@ -113,8 +121,14 @@ export function suspendedCallsIn(calls: OpenCalls): SuspendedCall[] {
   );
 }
 
-export function pendingCallOf({ toolCall, kind, deadline, child, via }: Desc<"ToolCallPending">): PendingCall {
-  return { ...toolCall, kind, deadline, child, via };
+export function pendingCallOf(desc: Desc<"ToolCallPending">): PendingCall {
+  const { toolCall, kind, deadline, child, via, parent = via, message, schema } = desc;
+  return { ...toolCall, kind, deadline, child, via, parent, message, schema };
+}
+
+/** Whether the event is about a call inside another call, and so is no part of the model's history. */
+export function isNested(desc: EventDesc): boolean {
+  return desc.type !== "ChildStarted" && "parent" in desc && desc.parent !== undefined;
 }
 
 export function suspensionOf({ deadline, background, child }: Suspension): Suspension {

@@ -106,7 +106,11 @@ export function nativeSchemas() {
     }),
   ]);
   const PendingCall = ToolCall.extend({
-    kind: z.enum(["approval", "dynamic"]),
+    kind: z.enum(["approval", "dynamic", "question", "signIn"]),
+    parent: maybe,
+    message: maybe,
+    schema: z.record(z.string(), z.unknown()).optional(),
+    url: maybe,
     deadline: number.optional(),
     child: maybe,
     via: maybe,
