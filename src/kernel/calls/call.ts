@@ -2,11 +2,11 @@
 
 import { describeCause } from "../../common/error.ts";
 import { clone, isRecord, parseBounded, toJsonText } from "../../common/json.ts";
-import type { AgentLimits } from "../../common/limits.ts";
 import { cutToBytes, cutWithMark } from "../../common/text.ts";
 import { readArguments } from "../../models/arguments.ts";
+import type { Definition } from "../definition/definition.ts";
 import type { CallPayload } from "../definition/hooks.ts";
-import type { Tool } from "../definition/tool.ts";
+import { keptMarkOf, type Tool } from "../definition/tool.ts";
 import { type CallError, errorResult, OUTCOME_UNKNOWN } from "../ending.ts";
 import type { Desc } from "../events/schema.ts";
 import { addSources } from "../events/values.ts";
@@ -92,7 +92,8 @@ export async function review(
 export function resultOfCall(
   { toolCall, tool, params, extras: { refusals = "", ...extras } }: Call,
   outcome: Outcome,
-  limits: AgentLimits,
+  { limits, previews }: Definition,
+  isNested = false,
 ): Desc<"PostToolCall"> {
   if ("error" in outcome)
     return errorResult(toolCall, { ...outcome, error: cutWithMark(outcome.error, limits.maxRenderedChars) });
@@ -100,15 +101,19 @@ export function resultOfCall(
     const { result } = outcome;
     const json = toJsonText(result);
     const text = typeof result === "string" ? result : json;
-    const whole = `${tool?.render ? tool.render(result, params) : text}${refusals}`;
-    const rendered = cutWithMark(whole, limits.maxRenderedChars);
+    // The model reads no nested result, so its text is stored only where `render` makes that differ from the value.
+    const shown = tool?.render ? `${tool.render(result, params)}` : isNested ? "" : text;
+    const whole = shown + refusals;
+    const preview = isNested ? undefined : previews.ofResult?.(shown, toolCall);
+    const rendered = cutWithMark(preview === undefined ? whole : preview + refusals, limits.maxRenderedChars);
     const uncut = rendered !== whole && tool?.render ? cutToBytes(whole, limits.maxToolResultBytes) : undefined;
     const fitting = cutToBytes(text, limits.maxToolResultBytes).length;
     const stored =
       fitting < text.length
         ? { result: cutWithMark(text, fitting), cut: true }
         : { result: typeof result === "string" ? result : parseBounded(json) };
-    return { type: "PostToolCall", toolCall, ...stored, rendered, uncut, ...extras };
+    const marks = { kept: keptMarkOf(tool, params), previewed: preview !== undefined || undefined };
+    return { type: "PostToolCall", toolCall, ...stored, rendered, uncut, ...marks, ...extras };
   } catch (error) {
     // Saying that it failed would invite the model to repeat a side effect.
     const message = "The tool ran, but its result could not be turned into text.";

@@ -35,7 +35,7 @@ export async function executeCall(turn: Turn, plan: Plan, mayRepeat: boolean): P
   const events =
     "suspended" in ran
       ? suspensionEvents(turn, plan, ran.suspended)
-      : [resultOfCall(plan, await review(turn.runtime, plan, ran), turn.agent.limits)];
+      : [resultOfCall(plan, await review(turn.runtime, plan, ran), turn.agent)];
   // A restart cut the handler off, and its work has reported while the hooks ran. So the call is planned again.
   const isOvertaken =
     "outcome" in verdict && call.early?.reportSeq !== undefined && !findJob(turn.log.state, call.toolCall.id);

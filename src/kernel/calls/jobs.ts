@@ -87,11 +87,11 @@ export function receiptFor(toolCall: ToolCall): Desc<"PostToolCall"> {
 export function jobOutcomeEvents(
   log: Log,
   { toolCall, seq, user, turn }: Job,
-  { rendered, uncut: _uncut, cause: _cause, revised: _revised, ...result }: Desc<"PostToolCall">,
+  { rendered, kept, uncut: _uncut, cause: _cause, revised: _revised, ...result }: Desc<"PostToolCall">,
 ): NewEvent[] {
   const { id: toolCallId, name } = toolCall;
   const messageId = crypto.randomUUID();
-  const queued = { type: "MessageQueued", messageId, user, job: { toolCallId, name, seq } } as const;
+  const queued = { type: "MessageQueued", messageId, user, job: { toolCallId, name, seq, kept } } as const;
   const subject = `The background call ${toolCallId} of ${name}`;
   // Whoever cancelled the call does not want a reply about it, so a notice is enough.
   const message: Desc<"MessageQueued"> =

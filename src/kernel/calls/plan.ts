@@ -81,7 +81,10 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
     const { params, corrected, problem } = await parseParams(phase, tool, plan.toolCall.arguments);
     if (corrected) plan.toolCall = { ...plan.toolCall, arguments: corrected };
     plan.params = params ?? {};
-    return params ? undefined : invalid(`The arguments for "${tool.name}" are not valid: ${problem}.`);
+    if (params) return undefined;
+    // The model may never have seen the schema of a deferred tool.
+    const hint = tool.deferred ? ` Its parameters are: ${JSON.stringify(tool.spec.parameters)}` : "";
+    return invalid(`The arguments for "${tool.name}" are not valid: ${problem}.${hint}`);
   };
   if (call.isCut)
     return invalid(

@@ -64,7 +64,7 @@ export const KERNEL_EFFECTS: Partial<EffectHandlers> = {
       const result = resultOfCall(
         call,
         await review(runtime, call, await outcomeOfJob(runtime, call, job)),
-        runtime.limits,
+        runtime.agent,
       );
       // A rewind may have ended the job while the hooks ran.
       return {
