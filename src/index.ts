@@ -5,6 +5,7 @@ export { readBack } from "./agent/bundles/read-back.ts";
 export { summarizeWith } from "./agent/bundles/summarize.ts";
 export { titleWith } from "./agent/bundles/title.ts";
 export { type TokenBudgetOptions, tokenBudget } from "./agent/bundles/token-budget.ts";
+export type { FollowOptions } from "./agent/follow.ts";
 export type { Report, Verbs } from "./agent/verbs.ts";
 export { type ErrorCode, TurnlogError } from "./common/error.ts";
 export type { Json } from "./common/json.ts";

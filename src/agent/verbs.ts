@@ -16,11 +16,12 @@ import type {
   StepInput,
 } from "../kernel/events/inputs.ts";
 import { checkDepth, parseValue } from "../kernel/events/parse.ts";
-import type { StoredEvent } from "../kernel/events/schema.ts";
+import type { AgentEvent, StoredEvent } from "../kernel/events/schema.ts";
 import type { Attachment, NewFile, User } from "../kernel/events/values.ts";
 import type { ConversationState, EventPage } from "../kernel/log/pages.ts";
 import type { PastRequest } from "../kernel/log/requests.ts";
 import type { Receipt, TurnResult } from "../kernel/log/result.ts";
+import { type FollowOptions, followEvents } from "./follow.ts";
 
 type AnswerLike = Omit<AnswerInput, "params" | "result" | "progress"> & { params?: object; result?: unknown };
 
@@ -158,6 +159,20 @@ export class Verbs<Result = Json> {
   /** A page of the log. */
   async readEvents(query: EventsQuery = {}): Promise<EventPage> {
     return this.#send("events", query);
+  }
+
+  /**
+   * The events so far, and then each new one as it happens, deltas included. With `turn`, it ends with that turn. It
+   * resumes by itself after a restart. On `StepRetried`, drop the text so far, because the reply starts again.
+   *
+   * @example
+   * const { turn } = await chat.send("Write a haiku.");
+   * for await (const { desc } of chat.follow({ turn })) {
+   *   if (desc.type === "AssistantMessageDelta") console.log(desc.content);
+   * }
+   */
+  follow(options: FollowOptions = {}): AsyncGenerator<AgentEvent, void> {
+    return followEvents(this.#link, options, this.#user);
   }
 
   /** What the model was sent for the reply at `seq`, and what had changed in it since the previous request. */

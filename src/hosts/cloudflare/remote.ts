@@ -6,7 +6,7 @@ import type { Json } from "../../common/json.ts";
 import { HTTP_LIMITS, type HttpLimits, MAX_OWNER_CHARS } from "../../common/limits.ts";
 import { chunksOf, inlineBlob } from "../../features/files/file-kind.ts";
 import { commandNamed } from "../../features/index.ts";
-import type { FileCopy, Link } from "../../features/link.ts";
+import type { FileCopy, FrameReader, Link } from "../../features/link.ts";
 import type { CommandName, Output } from "../../kernel/commands/command.ts";
 import { type EventsQuery, FileInput } from "../../kernel/events/inputs.ts";
 import { checkId, parsePart } from "../../kernel/events/parse.ts";
@@ -14,9 +14,11 @@ import { type Attachment, type ErrorInfo, isInline, type NewFile, type User } fr
 import type { EventPage } from "../../kernel/log/pages.ts";
 import type { Receipt } from "../../kernel/log/result.ts";
 import type { FileOp } from "../../protocols/native/files.ts";
+import type { NativeOp } from "../../protocols/native/ops.ts";
 import { jsonResponse } from "../../protocols/port.ts";
 import type { Command, Op, RemoteConversation } from "../../protocols/route.ts";
 import { untilExpiry } from "./expiry.ts";
+import { readFrames } from "./frames.ts";
 import { type Binding, callObject, checkBinding } from "./stubs.ts";
 import { relay, takeOver, type Watched } from "./watcher.ts";
 import {
@@ -75,6 +77,7 @@ export class Remote implements RemoteConversation, Watched {
       run: (verb, input, user) => this.command({ verb, input, user }),
       upload: (file, user, copy) => this.upload(file, user, copy),
       download: (url, user) => this.download(url, user),
+      follow: (query) => this.#openFrames(query),
       family: { id, linkTo },
     };
   }
@@ -131,6 +134,16 @@ export class Remote implements RemoteConversation, Watched {
 
   wait(request: Op, again: (turn: string) => Op, wasAccepted = false): Promise<Response> {
     return untilExpiry(this.#wait(request, again, wasAccepted), this.#options.expiry, request.breaksIfCut);
+  }
+
+  /** Makes the request that `GET /chat/:id/events` makes, so the object sleeps whenever it would under that route. */
+  async #openFrames({ after, ...query }: EventsQuery): Promise<FrameReader | undefined> {
+    const request: NativeOp = { op: "follow", ...query, after: after?.toString(), limits: this.limits };
+    const left = new AbortController();
+    const remote = new Remote(this.#binding, this.#info, { ...this.#options, signal: left.signal });
+    const opened = query.turn === undefined ? remote.follow(request) : remote.wait(request, () => request);
+    const { status, body } = await unlessRefused(await opened);
+    return status === 204 || !body ? undefined : readFrames(body, () => left.abort());
   }
 
   async #wait(request: Op, again: (turn: string) => Op, wasAccepted: boolean): Promise<Response> {

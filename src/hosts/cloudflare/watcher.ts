@@ -136,7 +136,7 @@ class Watcher {
   }
 
   async fetchNext(): Promise<Response> {
-    const refusal = this.#socket ? undefined : await this.#connect();
+    const refusal = this.#socket || this.#isOver ? undefined : await this.#connect();
     if (refusal) return refusal;
     if (this.#object.signal?.aborted) throw new TurnlogError("unavailable", "The client has gone.");
     this.#received = { parked: false, newEvents: false };

@@ -6,12 +6,14 @@ import { clone } from "../../common/json.ts";
 import { upload } from "../../features/files/upload.ts";
 import { afterFork, copyFile, forkOf } from "../../features/fork/copy.ts";
 import { FEATURES } from "../../features/index.ts";
-import type { Link } from "../../features/link.ts";
+import type { FrameReader, Link } from "../../features/link.ts";
 import { execute } from "../../kernel/commands/dispatch.ts";
 import { Conversation } from "../../kernel/conversation.ts";
 import type { Definition } from "../../kernel/definition/definition.ts";
 import { agendaOf } from "../../kernel/due.ts";
+import type { EventsQuery } from "../../kernel/events/inputs.ts";
 import type { Host } from "../../kernel/host.ts";
+import { Follower } from "../../kernel/log/follower.ts";
 import { MemoryJournal } from "../../kernel/log/journal.ts";
 import { MemoryFiles } from "./memory-files.ts";
 
@@ -99,5 +101,24 @@ export function localLink(current: () => Conversation, family?: Link["family"]):
     upload: async (file, user, copy) =>
       copy ? copyFile(await opened(copy.fork), file, copy) : upload(await opened(), file, user),
     download: async (url, user) => (await opened()).files.read({ url }, user),
+    follow: async (query) => followLocally(await opened(), query),
+  };
+}
+
+async function followLocally(conversation: Conversation, query: EventsQuery): Promise<FrameReader | undefined> {
+  conversation.advance();
+  if (!query.private) await conversation.loadStores();
+  const follower = new Follower(conversation.log, query);
+  if (follower.ended) return undefined;
+  return {
+    async read() {
+      await follower.ready();
+      if (follower.ended) return undefined;
+      return follower.take().flatMap(({ event, cursor }) => {
+        const shown = query.private ? event : conversation.stores.view(event);
+        return shown ? { event: clone(shown), cursor } : [];
+      });
+    },
+    close: () => follower.close(),
   };
 }
