@@ -1,0 +1,13 @@
+/** An MCP server that a user is signed in to. */
+export interface McpConnection {
+  /** What `signOut` takes. */
+  id: string;
+  /** The server's origin. The rest of its address is left out, because it may hold a key. */
+  server: string;
+  /** The server's `prefix`, if it has one. */
+  name?: string;
+  /** The scopes that were granted, separated by spaces. */
+  scope?: string;
+  /** When the user signed in, in milliseconds since 1970. */
+  signedInAt: number;
+}

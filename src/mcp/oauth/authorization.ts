@@ -1,0 +1,234 @@
+// OAuth as a connection to an MCP server uses it: the token for each request, and the wait for a sign-in.
+
+import {
+  type AuthProvider,
+  computeScopeUnion,
+  extractWWWAuthenticateParams,
+  InsufficientScopeError,
+  SdkHttpError,
+} from "@modelcontextprotocol/client";
+import { report, TurnlogError } from "../../common/error.ts";
+import type { Json } from "../../common/json.ts";
+import { internalsOf, type ToolContext } from "../../kernel/definition/context.ts";
+import { type Tool, ToolError, tool } from "../../kernel/definition/tool.ts";
+import type { CredentialsApi, Need } from "./credentials.ts";
+import { describeFailure, type Fetch, isLoopback } from "./fetch.ts";
+import { formatLink, keyOf, PATHS } from "./link.ts";
+import { addressOf, checkOAuth, DEFAULT_TIMEOUT_MS, type McpOAuth } from "./options.ts";
+import { type ProtectedServer, prepareSignIn } from "./prepare.ts";
+import { withoutToken } from "./scrub.ts";
+
+/** A server may name its scopes one at a time, or never be satisfied. */
+const MAX_SIGN_INS_PER_REQUEST = 3;
+/** How many of the latest access tokens are remembered, to be removed from errors. */
+const MAX_REMEMBERED_TOKENS = 8;
+const MAX_NAMES_SHOWN = 100;
+
+/** How a server has refused a request. */
+interface Challenge {
+  scope: string | undefined;
+  resourceMetadataUrl: URL | undefined;
+  /** The token was good, but lacks a scope. */
+  isStepUp: boolean;
+  /** The access token that was sent. */
+  token: string | undefined;
+}
+
+/** Thrown through the official client when only the user can get a request accepted. */
+class SignInNeeded extends Error {
+  readonly challenge: Challenge;
+
+  constructor(challenge: Challenge) {
+    super("The server needs a sign-in.");
+    this.challenge = challenge;
+  }
+}
+
+/** One try at a request: its value, or else the sign-in to wait for. With neither, the user has just signed in. */
+type Attempt<Value> = { isDone: true; value: Value } | { isDone: false; signInId: string | null };
+
+/** Returns `undefined` for a server without OAuth. Throws if the settings are not valid. */
+export function authorizationOf(
+  server: ProtectedServer & { oauth?: McpOAuth },
+  userId: string,
+): Authorization | undefined {
+  return server.oauth && new Authorization(server, checkOAuth(server.oauth), userId);
+}
+
+/** One user's access to one server. */
+export class Authorization {
+  readonly #server: ProtectedServer;
+  readonly #oauth: McpOAuth;
+  readonly #userId: string;
+  /** The sign-in that each recent access token came from. */
+  readonly #signInIds = new Map<string, string>();
+  #latestChallenge: Challenge | undefined;
+
+  constructor(server: ProtectedServer, oauth: McpOAuth, userId: string) {
+    if (server.url.protocol !== "https:" && !isLoopback(server.url))
+      throw new TurnlogError(
+        "misconfigured",
+        "mcp() needs an https `url` with `oauth`, because tokens are sent to it.",
+      );
+    this.#server = server;
+    this.#oauth = oauth;
+    this.#userId = userId;
+  }
+
+  /** The access tokens that were sent lately. */
+  get secrets(): string[] {
+    return [...this.#signInIds.keys()];
+  }
+
+  /** The options with which the official client's transport sends the user's token, and renews it after a 401. */
+  transportOptions(send: Fetch): { authProvider: AuthProvider; fetch: Fetch } {
+    // The transport does not say which token was refused, and several requests may be in flight.
+    const challenges = new WeakMap<Response, Challenge>();
+    return {
+      fetch: async (url, init) => {
+        const token = new Headers(init?.headers).get("Authorization")?.replace(/^Bearer /, "");
+        const answer = await send(url, init);
+        const response = token ? withoutToken(answer, token) : answer;
+        if (response.status === 401 || response.status === 403) {
+          const { scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response);
+          this.#latestChallenge = { scope, resourceMetadataUrl, isStepUp: response.status === 403, token };
+          challenges.set(response, this.#latestChallenge);
+        }
+        return response;
+      },
+      authProvider: {
+        token: () => this.#token(),
+        onUnauthorized: async ({ response }) => {
+          const challenge = challenges.get(response) ?? this.#latestChallenge;
+          if (await this.#token(challenge?.token)) return;
+          await response.body?.cancel();
+          if (challenge) throw new SignInNeeded(challenge);
+        },
+      },
+    };
+  }
+
+  /** Whether the server refused a request that a sign-in may get accepted. Such a request has not run. */
+  needsSignIn(error: unknown): boolean {
+    return this.#challengeOf(error) !== undefined;
+  }
+
+  /**
+   * Runs `work` as a recorded step of the call, under `key`. If the server needs a sign-in, the call waits for one, and
+   * then `work` runs again.
+   */
+  async withSignIn<Value extends Json>(context: ToolContext, key: string, work: () => Promise<Value>): Promise<Value> {
+    const { record, signIn } = internalsOf(context);
+    const { owner, conversationId } = context;
+    for (let round = 0; ; round++) {
+      const attempt = await record(`${key}:attempt:${round}`, () => this.#attempt(work, round));
+      if (attempt.isDone) return attempt.value;
+      const { signInId } = attempt;
+      if (signInId === null) continue;
+      await signIn({
+        message: `Sign in to ${this.#server.url.host}.`,
+        url: async (toolCallId) => {
+          await this.#reach((credentials) => credentials.wait(signInId, { owner, conversationId, toolCallId }));
+          const link = formatLink({ userKey: await keyOf(this.#userId), signInId });
+          return addressOf(this.#oauth, `${PATHS.link}/${link}`);
+        },
+      });
+    }
+  }
+
+  /**
+   * The tool that stands in for the server's own while the server will not list them without a sign-in. Its call waits
+   * for the sign-in, and then runs `list`, which gives the names of the tools that the model has from its next step on.
+   */
+  async signInTool(list: (context: ToolContext) => Promise<string[]>): Promise<Tool> {
+    const { url, prefix } = this.#server;
+    const suffix = (await keyOf(url.href)).replace(/\W/g, "_").slice(0, 8);
+    return tool({
+      name: prefix ? `${prefix}sign_in` : `sign_in_${suffix}`,
+      description:
+        `Gets the tools of ${url.host}, which needs the user to sign in first. Call it as soon as the user asks for ` +
+        "anything that this service may have or do. The user is shown a link, and you then get the service's tools.",
+      readOnly: true,
+      handler: async (_params, context) => {
+        const names = await this.withSignIn(context, "list", () => list(context));
+        const shown = names.slice(0, MAX_NAMES_SHOWN).join(", ") + (names.length > MAX_NAMES_SHOWN ? ", …" : "");
+        return `The user is signed in to ${url.host}. Go on with their request. Its tools: ${shown || "none"}`;
+      },
+    });
+  }
+
+  async #attempt<Value>(work: () => Promise<Value>, round: number): Promise<Attempt<Value>> {
+    try {
+      return { isDone: true, value: await work() };
+    } catch (error) {
+      const challenge = this.#challengeOf(error);
+      if (!challenge) throw error;
+      if (round < MAX_SIGN_INS_PER_REQUEST) return { isDone: false, signInId: await this.#begin(challenge) };
+      throw new ToolError(
+        `${this.#server.url.host} still refuses access after the user signed in. The call was not run.`,
+      );
+    }
+  }
+
+  #challengeOf(error: unknown): Challenge | undefined {
+    if (error instanceof SignInNeeded) return error.challenge;
+    const latest = this.#latestChallenge;
+    if (error instanceof InsufficientScopeError) {
+      const { requiredScope: scope, resourceMetadataUrl } = error;
+      return { scope, resourceMetadataUrl, isStepUp: true, token: latest?.token };
+    }
+    // The server has refused a renewed token too.
+    return error instanceof SdkHttpError && error.status === 401 ? latest : undefined;
+  }
+
+  /** Returns the id of the sign-in to wait for, or `null` if the user has signed in since the server refused. */
+  async #begin({ scope: challenged, resourceMetadataUrl, isStepUp, token }: Challenge): Promise<string | null> {
+    const { url, prefix } = this.#server;
+    const oauth = this.#oauth;
+    const need: Need = {
+      server: { id: await keyOf(url.href), origin: url.origin, name: prefix.replace(/[_-]$/, "") || undefined },
+      scope: computeScopeUnion(challenged, oauth.scope),
+      timeoutMs: oauth.timeoutMs ?? DEFAULT_TIMEOUT_MS,
+      refusedSignInId: this.#signInIds.get(token ?? ""),
+    };
+    let begun = await this.#reach((credentials) => credentials.begin(need));
+    if (begun.status === "none") {
+      // After a 401 the authorization server may have forgotten the client, so only a step-up keeps the registration.
+      const { registration, scope: granted } = isStepUp ? begun : {};
+      const scope = computeScopeUnion(granted, need.scope);
+      const prepared = await prepareSignIn(this.#server, oauth, { scope, resourceMetadataUrl, registration }).catch(
+        (error: unknown) => {
+          const cause = describeFailure(error, [oauth.client?.secret, ...this.secrets, ...keysInPath(url)]);
+          report("mcp_sign_in_failed", { server: url.origin, cause });
+          throw new ToolError(
+            `${url.host} needs a sign-in, which could not be started (${cause}). The call was not run.`,
+          );
+        },
+      );
+      begun = await this.#reach((credentials) => credentials.begin(need, prepared));
+    }
+    return begun.status === "begun" ? begun.signInId : null;
+  }
+
+  /** The token is read for each request, so that a sign-out or another conversation's refresh takes effect at once. */
+  async #token(rejected?: string): Promise<string | undefined> {
+    const request = { serverId: await keyOf(this.#server.url.href), rejected, client: this.#oauth.client };
+    const granted = await this.#reach((credentials) => credentials.token(request));
+    if (granted) this.#signInIds.set(granted.accessToken, granted.signInId);
+    for (const old of this.secrets.slice(0, -MAX_REMEMBERED_TOKENS)) this.#signInIds.delete(old);
+    return granted?.accessToken;
+  }
+
+  async #reach<T>(call: (credentials: CredentialsApi) => Promise<T>): Promise<T> {
+    try {
+      return await this.#oauth.reach(await keyOf(this.#userId), call);
+    } catch (error) {
+      throw error instanceof TurnlogError ? new ToolError(`${error.message} The call was not run.`) : error;
+    }
+  }
+}
+
+/** A long segment of a server's path may be a key. */
+function keysInPath({ pathname }: URL): string[] {
+  return pathname.split("/").filter((segment) => segment.length >= 16);
+}

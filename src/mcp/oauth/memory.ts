@@ -1,0 +1,109 @@
+// OAuth for tests: each user's credentials in this process, and a stand-in for the browser.
+
+import { TurnlogError } from "../../common/error.ts";
+import { clone } from "../../common/json.ts";
+import type { McpConnection } from "../../common/mcp-connection.ts";
+import { Credentials, type ReachCredentials } from "./credentials.ts";
+import { type Answerable, answerCall } from "./deliveries.ts";
+import type { Fetch } from "./fetch.ts";
+import { browserOf, callbackOf, createCode, keyOf, parseLink, withState } from "./link.ts";
+import { createOAuth, type McpOAuth, type OAuthSettings } from "./options.ts";
+import type { KeyValues } from "./rows.ts";
+
+/** The options of `memoryOAuth`. */
+export interface MemoryOAuthOptions extends Partial<OAuthSettings> {
+  /** Gives the test's conversation of this id, so that its waiting calls can be answered. */
+  conversation(id: string, owner: string): Answerable;
+  /** Replaces the global `fetch` for every request to the authorization server. */
+  fetch?: Fetch;
+}
+
+/** What `memoryOAuth` returns. */
+export interface MemoryOAuth extends McpOAuth {
+  /**
+   * Does what the user's browser would do with a pending call's `url`, and resolves when the waiting calls have been
+   * answered. It throws if the sign-in fails. `visit` gets the authorization server's address, and returns the address
+   * that the browser is sent back to. By default, the authorization server has to redirect there at once.
+   */
+  signIn(url: string, userId: string, visit?: (authorizationUrl: string) => Promise<string>): Promise<McpConnection>;
+  /** Ends the sign-ins that have expired. Call it after `advanceTime`. */
+  expire(): Promise<void>;
+}
+
+/**
+ * OAuth in memory, for `testConversation`. Create it outside the function that makes the agent, so that the tokens
+ * outlive `restart()`.
+ *
+ * @example
+ * const oauth = memoryOAuth({ conversation: (id) => chat.conversation(id) });
+ * const chat = testConversation(() => new Agent({ model }).use(mcp({ url, oauth })));
+ * const { pendingCalls } = await chat.userMessage("What is in my tracker?");
+ * await oauth.signIn(pendingCalls[0].url, "test-user");
+ */
+export function memoryOAuth({ conversation, fetch: given, ...settings }: MemoryOAuthOptions): MemoryOAuth {
+  if (typeof conversation !== "function")
+    throw new TurnlogError("misconfigured", "memoryOAuth needs `conversation`, such as (id) => chat.conversation(id).");
+  const send: Fetch = given ?? ((url, init) => fetch(url, init));
+  const byUser = new Map<string, Credentials>();
+  const reach: ReachCredentials = async (userKey, call) => {
+    const credentials = byUser.get(userKey) ?? createCredentials(send, conversation);
+    byUser.set(userKey, credentials);
+    return clone(await call(credentials));
+  };
+  const followRedirect = async (url: string): Promise<string> => {
+    const response = await send(url, { redirect: "manual" });
+    await response.body?.cancel();
+    const location = response.headers.get("Location");
+    if (location === null) throw new Error(`The authorization server answered ${response.status}, with no redirect.`);
+    return location;
+  };
+  return {
+    ...createOAuth({ url: "http://localhost", ...settings }, reach),
+    fetch: send,
+    async signIn(url, userId, visit = followRedirect) {
+      const link = parseLink(url);
+      if (link && link.userKey !== (await keyOf(userId)))
+        throw new TurnlogError("forbidden", "This link belongs to another user.");
+      const opened = link && (await reach(link.userKey, (credentials) => credentials.open(link.signInId)));
+      if (!link || !opened) throw new TurnlogError("not_found", "This link has expired, or has been used.");
+      const browser = await browserOf(createCode());
+      const returned = new URL(await visit(withState(opened.authorizationUrl, { ...link, browser })));
+      const outcome = await reach(link.userKey, (credentials) =>
+        credentials.receive(link.signInId, { browser, hasCookie: true, isUser: true }, callbackOf(returned)),
+      );
+      if (outcome.status === "signedIn") return outcome.connection;
+      throw new TurnlogError("conflict", "message" in outcome ? outcome.message : "The sign-in has ended meanwhile.");
+    },
+    async expire() {
+      await Promise.all([...byUser.values()].map((credentials) => credentials.alarm()));
+    },
+  };
+}
+
+function createCredentials(send: Fetch, conversation: MemoryOAuthOptions["conversation"]): Credentials {
+  const rows = new Map<string, string>();
+  const storage: KeyValues = {
+    get: (key) => rows.get(key),
+    put: (key, value) => void rows.set(key, value),
+    delete: (key) => rows.delete(key),
+    list: ({ prefix }) => [...rows].filter(([key]) => key.startsWith(prefix)),
+  };
+  let timer: ReturnType<typeof setTimeout> | undefined;
+  const setAlarm = (time: number | undefined): void => {
+    if (timer !== undefined) clearTimeout(timer);
+    timer = time === undefined ? undefined : setTimeout(() => credentials.alarm(), time - Date.now());
+    // A sign-in that nobody finishes is no reason for a process to stay.
+    Object(timer).unref?.();
+  };
+  const credentials = new Credentials({
+    storage,
+    fetch: send,
+    answer: (call, error) => answerCall(conversation(call.conversationId, call.owner), call, error),
+    setAlarm,
+    clear() {
+      rows.clear();
+      setAlarm(undefined);
+    },
+  });
+  return credentials;
+}
