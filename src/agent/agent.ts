@@ -241,6 +241,11 @@ export class Agent<Output = Json> extends Verbs<Output> {
     return this.on("erase", handler);
   }
 
+  /** Runs at least once after something is redacted from the conversation, so that you can clear your own copies. */
+  onRedact(handler: Hook<"redact">): Registration {
+    return this.on("redact", handler);
+  }
+
   async #receive({ id, desc }: IncomingEvent): Promise<void> {
     try {
       if (desc.type === "Cancelled") await this.cancel();

@@ -6,6 +6,7 @@ import { Conversation } from "../../kernel/conversation.ts";
 import { RedactInput } from "../../kernel/events/redaction.ts";
 import type { Feature } from "../../kernel/feature.ts";
 import { exists } from "../../kernel/log/state.ts";
+import { phaseFor } from "../../kernel/outbox/effect-handler.ts";
 import { FAMILY_COMMANDS, finishRedaction, redactFamily } from "./family.ts";
 import { MessagePlan } from "./message-plan.ts";
 import { applyPlan, isCleaningUp, retitle } from "./rewrite.ts";
@@ -43,6 +44,16 @@ export const redaction: Feature = {
   effects: {
     redact: { attempt: async (runtime) => void (runtime instanceof Conversation && (await finishRedaction(runtime))) },
     retitle: { inOrder: true, attempt: retitle },
+    onRedact: {
+      // An `onTurnEnd` that is running may still copy the old text, so this hook waits in the same lane.
+      inOrder: true,
+      laneOf: () => "turnEnd",
+      async attempt(runtime, delivery, life) {
+        const phase = await phaseFor(runtime, delivery, life);
+        await phase.hook("redact", {});
+        return { phase };
+      },
+    },
   },
 };
 

@@ -72,6 +72,7 @@ function rewrite(conversation: Conversation, plan: Plan, by: string): Promise<vo
     { desc: { type: "Redacted", by }, turn: turnState?.id },
     ...fileDeletionEvents(log, plan),
     ...retitleEvents(conversation, plan),
+    ...(isFound ? hookEvents(conversation, by) : []),
   ]);
   log.life.check();
   if (turn && (isFound || state.turn !== turnState || state.calls !== calls)) {
@@ -85,6 +86,12 @@ function rewrite(conversation: Conversation, plan: Plan, by: string): Promise<vo
   }
   conversation.advance();
   return durable;
+}
+
+/** Queues `onRedact`. An agent that has not been loaded may have that hook. */
+function hookEvents({ log, loadedAgent }: Conversation, by: string): NewEvent[] {
+  if (loadedAgent && !loadedAgent.hooks.has("redact")) return [];
+  return [{ type: "DeliveryOwed", id: `onRedact:${log.state.seq}`, errand: { kind: "onRedact" }, user: { id: by } }];
 }
 
 /** Each event takes over its file's key, which makes the file unreadable at once. The outbox then deletes the bytes. */

@@ -120,6 +120,8 @@ export interface HookPayloads<Output = Json> {
   usage: UsedRequest;
   /** The conversation has already been erased, so `stores` carries the values that its stores held. */
   erase: Pick<Extract<Effect, { kind: "onErase" }>, "reason" | "stores">;
+  /** The hook is not told what was removed, because that is stored nowhere. */
+  redact: Record<never, never>;
 }
 
 /** What each hook may return. A hook that returns nothing keeps the payload's value, with any changes made in place. */
@@ -145,6 +147,7 @@ export interface HookResults {
   "after:request": unknown;
   usage: unknown;
   erase: unknown;
+  redact: unknown;
 }
 
 /** The id of a lifecycle hook, as `agent.on` takes it. */
@@ -201,4 +204,5 @@ export const HOOK_METHODS: Record<HookId, string> = {
   "after:request": "onAfterRequest",
   usage: "onUsage",
   erase: "onErase",
+  redact: "onRedact",
 };

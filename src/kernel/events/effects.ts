@@ -45,6 +45,7 @@ export function effectSchema() {
       by: z.string(),
     }),
     effect("retitle", {}),
+    effect("onRedact", {}),
   ]);
 }
 
