@@ -9,6 +9,7 @@ import { hooks } from "../../.wrangler/recipes/hooks.ts";
 import { importChat } from "../../.wrangler/recipes/import.ts";
 import { done, render } from "../../.wrangler/recipes/job.ts";
 import { memory, recall } from "../../.wrangler/recipes/memory.ts";
+import { mirror } from "../../.wrangler/recipes/mirror.ts";
 import { search } from "../../.wrangler/recipes/search.ts";
 import { takeOver } from "../../.wrangler/recipes/take-over.ts";
 
@@ -39,7 +40,7 @@ Object.assign(globalThis, {
 export class Conversation extends ConversationObject {
   createAgent() {
     const agent = new Agent({ model, tools: [render, search], facts: (context) => recall(this.env.DB, context.owner) });
-    return agent.use(memory(this.env.DB));
+    return agent.use(memory(this.env.DB)).use(mirror(this.env.DB));
   }
 }
 

@@ -12,12 +12,15 @@ const FOLDER = ".wrangler/recipes";
 const sample = (page: string, heading: string, language = "ts") => blocksOf(page, heading, language)[0];
 const [takeOverImports, takeOverSteps] = sample("teams", "A person takes over").split("declare const chat: Verbs;");
 
+const OPERATORS = "Failed turns and costs for operators";
+
 const FILES = {
   "job.ts": sample("jobs", "A job"),
   "hooks.ts": sample("recipes", "A job with a webhook"),
   "sub-agents.ts": sample("jobs", "Sub-agents"),
   "cap.ts": sample("money", "Cap each user"),
   "memory.ts": sample("recipes", "Memory across conversations"),
+  "mirror.ts": sample("recipes", OPERATORS),
   "search.ts": sample("recipes", "Retrieval with sources"),
   "auth.ts": sample("recipes", "A person takes over"),
   "take-over.ts": `${takeOverImports} export async function takeOver(chat) {${takeOverSteps}}`,
@@ -52,13 +55,14 @@ beforeAll(async () => {
   for (const [name, code] of Object.entries(FILES)) writeFileSync(`${FOLDER}/${name}`, code);
   provider = await startProvider(({ body }, reply) => {
     const { content = "" } = body.messages.at(-1) ?? {};
+    if (content.startsWith("Fail")) return reply.fail(401, { error: { message: "Incorrect API key" } });
     const [, name, params] = /^call (\w+) (.*)/.exec(content) ?? [];
     if (name) reply.toolCall(name, params);
     else reply.text(`Read: ${content}`);
     reply.finish({ usage: { inputTokens: content === "Costly" ? 2_000_000 : 10, outputTokens: 1 } });
   });
   worker = await start("Conversation");
-  for (const heading of ["Memory across conversations", "Feedback on a reply"])
+  for (const heading of ["Memory across conversations", "Feedback on a reply", OPERATORS])
     await (await database()).exec(sample("recipes", heading, "sql"));
 });
 afterAll(async () => {
@@ -154,6 +158,30 @@ test("a reply keeps its latest rating, and nothing else can be rated", async () 
   expect([await rate("critic", question, true), await rate("other", reply, true)]).toEqual(["not_found", "not_found"]);
   const rows = await (await database()).prepare("SELECT * FROM ratings").raw();
   expect(rows).toEqual([["critic", chat.id, reply.seq, 0]]);
+});
+
+test("operators see failed turns and costs in D1, and a redaction and an erasure reach the copies", async () => {
+  const [failures, costs] = blocksOf("recipes", OPERATORS, "sql")[1].trim().split("\n");
+  const rows = async (sql: string) =>
+    (await (await database()).prepare(sql).all()).results.filter(({ user }) => user === "payer");
+  const expectFailures = (messages: object) =>
+    vi.waitFor(async () => {
+      const found = await rows(failures);
+      expect(Object.fromEntries(found.map((row) => [row.conversation, row.message]))).toEqual(messages);
+      for (const { code } of found) expect(code).toBe("provider_auth");
+    }, 20_000);
+  const [one, two] = [await open({ sub: "payer" }, "one"), await open({ sub: "payer" }, "two")];
+  for (const chat of [one, two]) await chat.ask("Costly");
+  await one.ask({ id: "m1", content: "Fail with hunter2" });
+  await two.ask("Fail too");
+  await expectFailures({ one: "Fail with hunter2", two: "Fail too" });
+
+  await worker.restart();
+  await one.request("POST", "/redact", { messageId: "m1" });
+  await expectFailures({ one: null, two: "Fail too" });
+  await two.request("DELETE");
+  await expectFailures({ one: null });
+  expect(await rows(costs)).toEqual([{ user: "payer", usd: expect.closeTo(4) }]);
 });
 
 test("useChat's messages are imported once, with their files, and the chat goes on", async () => {
