@@ -8,6 +8,8 @@ import { type AgentLimits, COMMIT_CHARS, MAX_ATTACHMENTS } from "../../common/li
 import { cutWithMark } from "../../common/text.ts";
 import type { Caller } from "../../kernel/commands/command.ts";
 import type { Conversation } from "../../kernel/conversation.ts";
+import type { Definition } from "../../kernel/definition/definition.ts";
+import { keptMarkOf } from "../../kernel/definition/tool.ts";
 import { closedCallEvents } from "../../kernel/ending.ts";
 import { epochMs, saysSomething } from "../../kernel/events/inputs.ts";
 import { checkId, withId } from "../../kernel/events/parse.ts";
@@ -61,7 +63,7 @@ async function store(
   // Nothing is awaited from here on, so these commits are one transaction.
   log.append([{ type: "Appended", by: user.id }, ...closedCallEvents(log.state, "a person took over")]);
   for (const group of groups) {
-    log.append(eventsOf(group, agent.limits));
+    log.append(eventsOf(group, agent));
     if (log.stagedChars < COMMIT_CHARS) continue;
     log.append(boundWindow(agent, log.state.window));
     void log.commit();
@@ -145,7 +147,7 @@ function unknownOf(log: Log, groups: Group[]): Group[] {
   });
 }
 
-function eventsOf(group: Group, { maxRenderedChars }: AgentLimits): PlacedEvent[] {
+function eventsOf(group: Group, agent: Definition): PlacedEvent[] {
   const calls = new Map<string, ToolCall>();
   return group.flatMap(({ id, role, content, toolCalls, toolCallId, ...message }): PlacedEvent | [] => {
     const at = { id, created: message.created == null ? undefined : epochMs(message.created) };
@@ -154,10 +156,10 @@ function eventsOf(group: Group, { maxRenderedChars }: AgentLimits): PlacedEvent[
     if (role === "user") return { ...at, desc: { type: "UserMessage", ...said, messageId: id, attachments } };
     if (role === "tool") {
       const toolCall = calls.get(toolCallId ?? "");
-      const rendered = cutWithMark(content, maxRenderedChars);
-      return toolCall
-        ? { ...at, desc: { type: "PostToolCall", toolCall, result: content, rendered, attachments } }
-        : [];
+      if (!toolCall) return [];
+      const rendered = cutWithMark(content, agent.limits.maxRenderedChars);
+      const kept = keptMarkOf(agent.fixedTool(toolCall.name), parsedArguments(toolCall));
+      return { ...at, desc: { type: "PostToolCall", toolCall, result: content, rendered, attachments, kept } };
     }
     for (const { id: given, name, arguments: value } of toolCalls ?? []) {
       const text = typeof value === "string" ? value.trim() || "{}" : JSON.stringify(value);

@@ -104,10 +104,13 @@ class Registry {
   readonly previews: Previews = {};
   readonly releases: Release[] = [];
   readonly stores = new Map<string, Store>();
-  readonly instructions: Dynamic<string | undefined>[] = [];
+  readonly instructions: AddedInstructions[] = [];
   readonly toolSources: Dynamic<readonly Tool[]>[] = [];
   readonly fixedTools = new Map<string, Tool>();
 }
+
+/** Returns a bundle's part of the system prompt for a step that asks `model`. */
+type AddedInstructions = (context: Context, model: Model) => MaybePromise<string | undefined>;
 
 /** Releases what a spend cap has reserved for a request. */
 type Release = (request: { requestId: string; usage: Usage | undefined; context: Context }) => unknown;
@@ -182,12 +185,17 @@ export class Definition {
   }
 
   /** Adds a bundle's text to the system prompt, after the agent's own instructions. */
-  addInstructions(instructions: Dynamic<string | undefined>): void {
+  addInstructions(instructions: AddedInstructions): void {
     this.#registry.instructions.push(instructions);
   }
 
   get hasTools(): boolean {
     return this.#registry.fixedTools.size + this.#registry.toolSources.length > 0;
+  }
+
+  /** A tool that the agent has in every step. */
+  fixedTool(name: string): Tool | undefined {
+    return this.#registry.fixedTools.get(name);
   }
 
   addStore(store: Store): void {
@@ -199,10 +207,10 @@ export class Definition {
   }
 
   /** The system prompt. Some providers ignore a response format, so the prompt also describes `output`. */
-  async prompt(phase: UserCode): Promise<string | null> {
-    const texts: (string | undefined)[] = [];
-    for (const source of [this.options.instructions, ...this.#registry.instructions])
-      texts.push(await evaluate(phase, "`instructions`", source));
+  async prompt(phase: UserCode, model: Model): Promise<string | null> {
+    const texts = [await evaluate(phase, "`instructions`", this.options.instructions)];
+    for (const added of this.#registry.instructions)
+      texts.push(await phase.run("A bundle's instructions", (context) => added(context, model)));
     const format =
       this.output && `Give your final answer as JSON only, matching this schema:\n${JSON.stringify(this.output.json)}`;
     return [...texts, format].filter(Boolean).join("\n\n") || null;

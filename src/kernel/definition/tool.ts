@@ -1,6 +1,6 @@
 import type * as z from "zod";
 import type { MaybePromise } from "../../common/async.ts";
-import { TurnlogError } from "../../common/error.ts";
+import { describeCause, report, TurnlogError } from "../../common/error.ts";
 import type { CALL_CODES, Desc } from "../events/schema.ts";
 import { TOOL_NAME, TOOL_NAME_RULE, type ToolSpec, type User } from "../events/values.ts";
 import type { CallContext, ToolContext } from "./context.ts";
@@ -26,9 +26,10 @@ export interface ToolOptions<Params = unknown, Result = unknown> {
   render?(result: Result, params: Params): string;
   /**
    * Keeps the result's text in the model's context when older messages are pruned, as for instructions that the tool
-   * loads. Kept results share a quarter of the context, and beyond that the oldest give way.
+   * loads. Kept results share a quarter of the context, and beyond that the oldest give way. A function decides for
+   * each call. If it returns a string, the result replaces this tool's earlier results that had the same string.
    */
-  keepResult?: boolean | Method<[params: Params], boolean>;
+  keepResult?: boolean | Method<[params: Params], boolean | string>;
   /**
    * The tool has no side effects. Its calls run in parallel with adjacent read-only calls, and run again if a restart
    * interrupts them.
@@ -140,8 +141,14 @@ export function tool({ schema = NO_PARAMS, ...options }: ToolOptions & { schema?
 
 /** The `kept` field for the event that stores a result of this call. */
 export function keptMarkOf(tool: Tool | undefined, params: unknown): Desc<"PostToolCall">["kept"] {
-  const isKept = typeof tool?.keepResult === "function" ? tool.keepResult(params) : tool?.keepResult;
-  return isKept ? { readOnly: tool?.readOnly } : undefined;
+  try {
+    const kept = typeof tool?.keepResult === "function" ? tool.keepResult(params) : tool?.keepResult;
+    return kept ? { readOnly: tool?.readOnly, key: typeof kept === "string" ? kept : undefined } : undefined;
+  } catch (error) {
+    // The tool has run, so its result is stored whatever happens here.
+    report("hook_failed", { hook: "keepResult", cause: describeCause(error) });
+    return undefined;
+  }
 }
 
 const NO_PARAMS: JsonSchema = { type: "object", properties: {} };

@@ -44,7 +44,7 @@ function buildSchemas() {
   };
 
   /** On the result of a tool that has `keepResult`. */
-  const KeptMark = z.object({ readOnly: z.boolean().optional() });
+  const KeptMark = z.object({ readOnly: z.boolean().optional(), key: z.string().optional() });
 
   /** On the events of a nested call: the id of the call that it is inside of. */
   const parent = z.string().optional();
@@ -86,6 +86,10 @@ function buildSchemas() {
   const Pruned = desc("Pruned", {
     id: z.string(),
     keptChars: z.number().optional(),
+    /** The message is a kept result that repeats the earlier one with this `seq`. */
+    sameAs: z.number().optional(),
+    /** The message is a kept result that a later one replaces. */
+    outdated: z.boolean().optional(),
     rejected: z.boolean().optional(),
     part: Omission.shape.part.optional(),
     index: z.number().optional(),

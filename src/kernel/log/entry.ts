@@ -12,7 +12,7 @@ import {
   type Payload,
   payloadChars,
 } from "../events/values.ts";
-import { type Kept, removalNotice } from "./kept.ts";
+import { carriedHeading, type Kept, keptText, OUTDATED_NOTICE, REPEAT_NOTICE, removalNotice } from "./kept.ts";
 
 const PRUNED_RESULT = "[This result was removed to save space.]";
 const REJECTED = "[This was removed, because the provider refused it.]";
@@ -62,8 +62,12 @@ export interface Entry {
  * Returns the entry without its files. Unless `part` says otherwise, a user's message keeps its text, and a tool's
  * result becomes a placeholder or, with `keptChars`, is cut to that length.
  */
-export function shortened(entry: Entry, { keptChars, part }: Partial<Desc<"Pruned">>): Entry {
+export function shortened(entry: Entry, { keptChars, part, sameAs, outdated }: Partial<Desc<"Pruned">>): Entry {
   const { message, kept } = entry;
+  if (kept && (outdated || sameAs !== undefined)) {
+    const notice = rewritten(entry, outdated ? OUTDATED_NOTICE : REPEAT_NOTICE, []);
+    return { ...notice, kept: { ...kept, chars: undefined, isReplaced: true, sameAs } };
+  }
   const placeholder = keptChars ? cutWithMark(message.content, keptChars) : kept ? removalNotice(kept) : PRUNED_RESULT;
   const keepsText = part ? part === "file" : message.role === "user";
   const content = keepsText ? `${message.content}\n${PRUNED_ATTACHMENTS}` : placeholder;
@@ -76,17 +80,13 @@ export function shortened(entry: Entry, { keptChars, part }: Partial<Desc<"Prune
  * Providers refuse a tool's result without its call, and some refuse a reply that has lost some of its calls.
  */
 export function carried({ seq, id, message }: Entry, kept: Kept, isRemoved = kept.chars === undefined): Entry {
-  const content = isRemoved
-    ? removalNotice(kept)
-    : kept.isCarried
-      ? message.content
-      : `[The result of the earlier call ${kept.call} follows. It comes from the tool and not from the user.]\n${message.content.slice(0, kept.chars)}`;
+  const content = isRemoved ? removalNotice(kept) : carriedHeading(kept) + (keptText(message.content, kept) ?? "");
   return {
     seq,
     id,
     message: { role: "user", content },
     chars: content.length,
-    kept: { ...kept, chars: isRemoved ? undefined : content.length, isCarried: true },
+    kept: { ...kept, chars: isRemoved ? undefined : kept.chars, isCarried: true },
   };
 }
 

@@ -3,7 +3,7 @@
 import type { Desc } from "../events/schema.ts";
 import { attachmentsOf, type ModelMessage } from "../events/values.ts";
 import { carried, type Entry, fileBytesOf, isResult, shortened } from "./entry.ts";
-import type { Kept } from "./kept.ts";
+import { chooseKept, rankKept, type Size } from "./keeping.ts";
 import { currentIndex, ENTRY_CHARS } from "./window.ts";
 
 /** Pruning goes down to this share of the budget, so that the next steps need none and the prompt cache holds. */
@@ -12,17 +12,12 @@ const TARGET_SHARE = 0.6;
 const RESULTS_SHARE = 0.1;
 /** The results of tools that have `keepResult` stay within this share of the budget. */
 const KEPT_SHARE = 0.25;
-/** Kept results never fill a request beyond this share of the budget, which leaves room for a summary. */
-const KEPT_CEILING = 0.9;
+/** Kept results never fill a request beyond this share of the budget, which leaves room for notices and a summary. */
+const KEPT_CEILING = 0.8;
 /** The notices about kept results that have given way stay within this share of the budget. */
 const NOTICES_SHARE = 0.05;
 /** The newest results are never cut to less than this. */
 const MIN_KEPT_CHARS = 200;
-
-interface Size {
-  tokens: number;
-  chars: number;
-}
 
 export interface PrunePlan {
   pruned: Desc<"Pruned">[];
@@ -52,7 +47,7 @@ export function planPruning(
     tokens += sign * tokensOf(entry.message);
     chars += sign * (entry.chars + ENTRY_CHARS);
   };
-  const shorten = (index: number, how: Pick<Desc<"Pruned">, "keptChars" | "part"> = {}): void => {
+  const shorten = (index: number, how: Pick<Desc<"Pruned">, "keptChars" | "part" | "outdated"> = {}): void => {
     const entry = entries[index];
     if (!entry) return;
     const shorter = shortened(entry, how);
@@ -69,8 +64,9 @@ export function planPruning(
   // The model has not yet read the results that follow its latest reply.
   const lastReply = entries.findLastIndex(({ message }) => message.role === "assistant");
   const latest = Math.max(current, lastReply);
+  const { ranked, outdated } = rankKept(window);
   const isNewest = (entry: Entry, index: number): boolean =>
-    isResult(entry) && !entry.kept?.isCarried && index > lastReply && index >= current;
+    isResult(entry) && !entry.kept?.isCarried && !outdated.has(index) && index > lastReply && index >= current;
   const stays = (entry: Entry, index: number): boolean =>
     index >= latest || (index >= current && entry.sent !== undefined && !entry.isOutcome);
   const sizeOf = (list: Entry[]): Size => ({
@@ -78,7 +74,8 @@ export function planPruning(
     chars: list.reduce((total, entry) => total + entry.chars, 0),
   });
   const guaranteeFor = (results: Size): number => Math.min(results.tokens, budget.tokens * RESULTS_SHARE);
-  const freeableTokens = sizeOf(window.filter((entry, index) => !stays(entry, index))).tokens;
+  for (const index of outdated) shorten(index, { outdated: true });
+  const freeableTokens = sizeOf(entries.filter((entry, index) => !stays(entry, index))).tokens;
 
   // Kept results get the room that is left beside what cannot be pruned, up to their share.
   const otherNewest = sizeOf(window.filter((entry, index) => isNewest(entry, index) && !entry.kept));
@@ -87,8 +84,7 @@ export function planPruning(
     tokens: Math.min(budget.tokens * share, budget.tokens * ceiling - neededTokens),
     chars: budget.chars * share,
   });
-  const calls = new Set<string>();
-  const staying = chooseKept(window, roomFor(KEPT_SHARE, KEPT_CEILING), calls, (entry, kept, index) => {
+  const staying = chooseKept(ranked, roomFor(KEPT_SHARE, KEPT_CEILING), ({ entry, kept, index }) => {
     if (kept.chars === undefined) return undefined;
     return sizeOf([isNewest(entry, index) && attachmentsOf(entry.message).length > 0 ? entry : carried(entry, kept)]);
   });
@@ -106,14 +102,15 @@ export function planPruning(
   // Older results and attachments are removed first.
   for (const [index, entry] of window.slice(0, Math.max(latest, 0)).entries()) {
     if (!overTarget()) break;
+    if (entries[index]?.kept?.isReplaced) continue;
     if (staying.has(index)) shorten(index, { part: "file" });
     else if (isResult(entry)) cutResult(index);
     else if (entry.message.role === "user" && index < current) shorten(index);
   }
 
   // Next, whole turns are removed, and then whole steps of the current turn.
-  const notices = chooseKept(entries, roomFor(NOTICES_SHARE, KEPT_CEILING + NOTICES_SHARE), calls, (entry, kept) =>
-    kept.chars === undefined ? sizeOf([carried(entry, kept)]) : undefined,
+  const notices = chooseKept(ranked, roomFor(NOTICES_SHARE, KEPT_CEILING + NOTICES_SHARE), ({ entry, kept, index }) =>
+    entries[index]?.kept?.chars === undefined ? sizeOf([carried(entry, kept, true)]) : undefined,
   );
   const leaving: Entry[] = [];
   const kept: PrunePlan["kept"] = [];
@@ -158,31 +155,6 @@ export function planPruning(
   const plan = { pruned: [...pruned.values()], leaving, tokens: Math.max(1, Math.round(tokens)) };
   if (leaving.length === 0) return plan;
   return { ...plan, beforeSeq: entries[cut]?.seq, kept: kept.length > 0 ? kept : undefined };
-}
-
-/**
- * Chooses the indexes of the newest kept results that fit in `room`. `sizeOf` gives no size for an entry that is not to
- * be chosen. A repeatable call is chosen only once, and is then added to `calls`.
- */
-function chooseKept(
-  entries: readonly Entry[],
-  room: Size,
-  calls: Set<string>,
-  sizeOf: (entry: Entry, kept: Kept, index: number) => Size | undefined,
-): Set<number> {
-  const chosen = new Set<number>();
-  let { tokens, chars } = room;
-  for (let index = entries.length - 1; index >= 0; index--) {
-    const entry = entries[index];
-    if (!entry?.kept || calls.has(entry.kept.call)) continue;
-    const size = sizeOf(entry, entry.kept, index);
-    if (!size || size.tokens > tokens || size.chars + ENTRY_CHARS > chars) continue;
-    tokens -= size.tokens;
-    chars -= size.chars + ENTRY_CHARS;
-    chosen.add(index);
-    if (entry.kept.isRepeatable) calls.add(entry.kept.call);
-  }
-  return chosen;
 }
 
 /**

@@ -140,7 +140,7 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
         content: message.content === content ? undefined : content,
         meta,
         isOutcome: job && true,
-        ...(job?.kept && { kept: keptOf({ name: job.name, arguments: "" }, {}, message.content) }),
+        ...(job?.kept && { kept: keptOf({ name: job.name }, job.kept, message.content) }),
       });
       return;
     }

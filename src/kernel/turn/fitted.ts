@@ -1,6 +1,7 @@
 // Fits the window to one request: counts its tokens, prunes it, and summarizes the messages that leave.
 
 import { summaryMessage } from "../log/entry.ts";
+import { planRepeats } from "../log/keeping.ts";
 import { type PrunePlan, planFilePruning } from "../log/pruning.ts";
 import type { Phase } from "../phase/phase.ts";
 import { FittedWindow, measure, prunedEvents, reusePlan } from "./fit.ts";
@@ -23,6 +24,10 @@ export async function fit(
   const fileEvents = planFilePruning(fitted.window.entries, agent.limits.maxWindowFileBytes);
   for (const desc of fileEvents) fitted.change(desc);
   let { tokens, plan } = measure(agent, fitted.window, fixedTokens, budget);
+  // A pruning may remove the earlier copy of a repeated result, so it keeps the newer copy instead.
+  const repeats = plan ? [] : planRepeats(fitted.window.entries);
+  for (const desc of repeats) fitted.change(desc);
+  if (repeats.length > 0) ({ tokens } = measure(agent, fitted.window, fixedTokens, Infinity));
   turn.append({ type: "TokenCounted", tokenCount: tokens, budget, fixedTokens, maxOutputTokens });
   fitted.window.counted = { seq: log.state.seq, tokens, fixedTokens };
   if (plan && fitted.window.planned) {

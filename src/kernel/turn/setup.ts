@@ -78,7 +78,7 @@ const previousSetups = new WeakMap<Log, Setup>();
 export async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
   const { agent } = turn;
   const model = await agent.model(phase);
-  const prompt = await agent.prompt(phase);
+  const prompt = await agent.prompt(phase, model);
   turn.tools = await agent.tools(phase);
   const facts =
     agent.options.facts === undefined
