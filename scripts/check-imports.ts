@@ -23,6 +23,7 @@ export const FOLDERS: string[] = [
   "protocols",
   "hosts/cloudflare",
   "worker",
+  "sign-in",
   "client",
   "react",
   "playground",
@@ -39,8 +40,8 @@ function folderOf(path: string): string {
 function isAllowed(file: string, specifier: string): boolean {
   const from = folderOf(file);
   if (/^turnlog(\/|$)/.test(specifier))
-    return from === "app" || (from === "playground" && specifier === "turnlog/client");
-  if (specifier.startsWith("cloudflare:")) return ["hosts/cloudflare", "worker", "app"].includes(from);
+    return from === "app" || (from === "playground" && specifier.startsWith("turnlog/client"));
+  if (specifier.startsWith("cloudflare:")) return ["hosts/cloudflare", "worker", "sign-in", "app"].includes(from);
   if (!specifier.startsWith(".")) return true;
   const to = folderOf(posix.join(posix.dirname(file), specifier));
   // The app is built as a user's is, on the package's exports, and the client runs in browsers.

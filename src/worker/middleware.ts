@@ -72,7 +72,7 @@ export function checkOrigin<Env extends object>({
   };
 }
 
-function bareOrigin(entry: string): string {
+export function bareOrigin(entry: string): string {
   const url = entry.includes("*") ? null : URL.parse(entry);
   if (url?.host) return `${url.protocol}//${url.host}`;
   throw new TurnlogError(
@@ -85,7 +85,7 @@ function bareOrigin(entry: string): string {
 export function authenticate<Env extends object>(
   options: AppOptions<Env>,
   limits: HttpLimits,
-  route: Route,
+  route: Pick<Route, "path">,
 ): MiddlewareHandler<{ Bindings: Env }> {
   const ownSegments = route.path.split("/").length - 1;
   return async (c, next) => {

@@ -8,6 +8,8 @@ test.each([
   ["turnlog/worker", ["cloudflare:workers", "hono"]],
   ["turnlog/playground", ["hono"]],
   ["turnlog/mcp", ["@modelcontextprotocol/client"]],
+  ["turnlog/sign-in", ["@modelcontextprotocol/client", "cloudflare:workers", "hono"]],
+  ["turnlog/client/sign-in", []],
   ["turnlog/ai-sdk", ["@ai-sdk/provider-utils"]],
 ])("of the platform, hono and the optional peers, %s imports only %j", async (entry, expected) => {
   const { metafile } = await build({

@@ -26,7 +26,7 @@ test("an import that runs the wrong way is found, at any depth and by any route"
     add(`${from}/by-entry.ts`, "turnlog/worker", from !== "app");
     addImport(`${from}/by-index.ts`, "index.ts", true);
     addImport(`${from}/deep/by-index.ts`, "index.ts", true);
-    add(`${from}/platform.ts`, "cloudflare:workers", !["app", "worker", "hosts/cloudflare"].includes(from));
+    add(`${from}/platform.ts`, "cloudflare:workers", !["app", "worker", "sign-in", "hosts/cloudflare"].includes(from));
   }
   add("unlisted/file.ts", "../common/x.ts", true);
   expect(wrongImports(root).sort()).toEqual(wrong.sort());

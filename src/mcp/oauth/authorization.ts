@@ -9,14 +9,15 @@ import {
 } from "@modelcontextprotocol/client";
 import { report, TurnlogError } from "../../common/error.ts";
 import type { Json } from "../../common/json.ts";
+import { SIGN_IN_PATHS } from "../../common/sign-in.ts";
 import { internalsOf, type ToolContext } from "../../kernel/definition/context.ts";
 import { type Tool, ToolError, tool } from "../../kernel/definition/tool.ts";
 import type { CredentialsApi, Need } from "./credentials.ts";
 import { describeFailure, type Fetch, isLoopback } from "./fetch.ts";
-import { formatLink, keyOf, PATHS } from "./link.ts";
+import { formatLink, keyOf } from "./link.ts";
 import { addressOf, checkOAuth, DEFAULT_TIMEOUT_MS, type McpOAuth } from "./options.ts";
 import { type ProtectedServer, prepareSignIn } from "./prepare.ts";
-import { withoutToken } from "./scrub.ts";
+import { withoutTokens } from "./scrub.ts";
 
 /** A server may name its scopes one at a time, or never be satisfied. */
 const MAX_SIGN_INS_PER_REQUEST = 3;
@@ -87,8 +88,7 @@ export class Authorization {
     return {
       fetch: async (url, init) => {
         const token = new Headers(init?.headers).get("Authorization")?.replace(/^Bearer /, "");
-        const answer = await send(url, init);
-        const response = token ? withoutToken(answer, token) : answer;
+        const response = withoutTokens(await send(url, init), this.secrets);
         if (response.status === 401 || response.status === 403) {
           const { scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response);
           this.#latestChallenge = { scope, resourceMetadataUrl, isStepUp: response.status === 403, token };
@@ -130,7 +130,7 @@ export class Authorization {
         url: async (toolCallId) => {
           await this.#reach((credentials) => credentials.wait(signInId, { owner, conversationId, toolCallId }));
           const link = formatLink({ userKey: await keyOf(this.#userId), signInId });
-          return addressOf(this.#oauth, `${PATHS.link}/${link}`);
+          return addressOf(this.#oauth, `${SIGN_IN_PATHS.link}/${link}`);
         },
       });
     }

@@ -1,9 +1,9 @@
 // What an app's server code and routes can do with a user's sign-ins.
 
 import { TurnlogError } from "../../common/error.ts";
-import type { McpConnection } from "../../common/mcp-connection.ts";
+import type { McpConnection } from "../../common/sign-in.ts";
 import type { CredentialsApi, Outcome, ReachCredentials } from "./credentials.ts";
-import { browserOf, keyOf } from "./link.ts";
+import { browserOf, keyOf, type Link, linkIsGone, linkIsNotYours, parseLink } from "./link.ts";
 
 /**
  * The MCP servers that one user is signed in to.
@@ -33,7 +33,7 @@ export function connectionsOf(reach: ReachCredentials, userId: string): Connecti
   return {
     list: () => call((credentials) => credentials.list()),
     async confirm(code) {
-      const browser = await browserOf(code);
+      const browser = await browserOf(`${code}`);
       return connectionOrThrow(await call((credentials) => credentials.confirm(browser)));
     },
     signOut: (id) => call((credentials) => credentials.signOut(id)),
@@ -41,8 +41,26 @@ export function connectionsOf(reach: ReachCredentials, userId: string): Connecti
   };
 }
 
-function connectionOrThrow(outcome: Outcome): McpConnection {
+/** The user says that the window which has this code is theirs, before the window leaves for the authorization server. */
+export async function confirmWindow(
+  reach: ReachCredentials,
+  userId: string,
+  url: string,
+  code: string,
+): Promise<Link & { browser: string; authorizationUrl: string }> {
+  const link = parseLink(url);
+  if (link && link.userKey !== (await keyOf(userId))) throw linkIsNotYours();
+  const browser = await browserOf(code);
+  const opened = link && (await reach(link.userKey, (credentials) => credentials.open(link.signInId, browser)));
+  if (!link || !opened) throw linkIsGone();
+  return { ...link, browser, authorizationUrl: opened.authorizationUrl };
+}
+
+export function connectionOrThrow(outcome: Outcome): McpConnection {
   if (outcome.status === "signedIn") return outcome.connection;
-  if ("message" in outcome) throw new TurnlogError("conflict", outcome.message);
-  throw new TurnlogError("not_found", "code: no sign-in of this user is waiting for this code.");
+  if (outcome.status === "failed") throw new TurnlogError("conflict", outcome.message);
+  throw new TurnlogError(
+    "not_found",
+    "No sign-in of yours is waiting for this code. Check it, or open the link again.",
+  );
 }

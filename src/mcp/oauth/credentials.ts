@@ -4,7 +4,7 @@
 import { isStrictScopeSuperset } from "@modelcontextprotocol/client";
 import { report, TurnlogError } from "../../common/error.ts";
 import { canonicalText } from "../../common/json.ts";
-import type { McpConnection } from "../../common/mcp-connection.ts";
+import type { McpConnection } from "../../common/sign-in.ts";
 import { type AnswerCall, Deliveries } from "./deliveries.ts";
 import { describeFailure, type Fetch } from "./fetch.ts";
 import { Grants, type TokenRequest } from "./grants.ts";
@@ -56,16 +56,16 @@ export interface Visit {
   browser: string;
   /** The request has the cookie of the browser that opened the link. */
   hasCookie: boolean;
-  /** The request is authenticated as the link's own user. */
-  isUser: boolean;
+  /** Whether the request is authenticated as the link's own user. It is `undefined` if `auth` gives no user. */
+  isUser: boolean | undefined;
 }
 
 export type Outcome =
   | { status: "signedIn"; connection: McpConnection }
   | { status: "unconfirmed"; server: string }
-  | { status: "unknown" | "otherBrowser" }
-  /** With `retry`, the sign-in is still open, and the user can open its link again. */
-  | { status: "failed" | "retry"; message: string };
+  | { status: "unknown" | "otherBrowser" | "otherUser" }
+  /** The message says so if the sign-in is still open, and the user can open its link again. */
+  | { status: "failed"; message: string };
 
 /** The methods that are called from outside the host. */
 export type CredentialsApi = Omit<Credentials, "alarm">;
@@ -155,8 +155,14 @@ export class Credentials {
     if (!signIn) return { status: "unknown" };
     const isConfirmed = signIn.confirmed.includes(browser);
     if (!hasCookie && !(isUser && isConfirmed)) return { status: "otherBrowser" };
-    // A denial attaches no account, so it needs no confirmation.
-    if (isUser || isConfirmed || !callback.code) return this.#finish(signInId, signIn.server, callback, false);
+    if (isUser || isConfirmed) return this.#finish(signInId, signIn.server, callback);
+    if (isUser === false) return { status: "otherUser" };
+    // Whoever has the link can come this far, and must neither end the sign-in nor have a text passed to the model.
+    if (!callback.code)
+      return {
+        status: "failed",
+        message: sentence(signIn.server, "was not allowed. To try again, open the link again."),
+      };
     const held = [...signIn.held.filter((entry) => entry.browser !== browser), { browser, callback }];
     this.#signIns.put(signInId, { ...signIn, held: held.slice(-MAX_BROWSERS) });
     return { status: "unconfirmed", server: signIn.server.origin };
@@ -166,8 +172,7 @@ export class Credentials {
   async confirm(browser: string): Promise<Outcome> {
     for (const [signInId, signIn] of this.#signIns.all()) {
       const entry = signIn.held.find((held) => held.browser === browser);
-      if (entry && (await this.open(signInId, browser)))
-        return this.#finish(signInId, signIn.server, entry.callback, true);
+      if (entry && (await this.open(signInId, browser))) return this.#finish(signInId, signIn.server, entry.callback);
     }
     return { status: "unknown" };
   }
@@ -201,13 +206,13 @@ export class Credentials {
     return signIn && signIn.expiresAt > Date.now() ? signIn : undefined;
   }
 
-  async #finish(signInId: string, server: ServerName, callback: Callback, wasHeld: boolean): Promise<Outcome> {
-    const outcome = await this.#grants.inOrder(server.id, () => this.#exchange(signInId, callback, wasHeld));
+  async #finish(signInId: string, server: ServerName, callback: Callback): Promise<Outcome> {
+    const outcome = await this.#grants.inOrder(server.id, () => this.#exchange(signInId, callback));
     await this.#deliver();
     return outcome;
   }
 
-  async #exchange(signInId: string, callback: Callback, wasHeld: boolean): Promise<Outcome> {
+  async #exchange(signInId: string, callback: Callback): Promise<Outcome> {
     const signIn = this.#signIns.get(signInId);
     if (!signIn) return { status: "unknown" };
     const { server, registration } = signIn;
@@ -238,9 +243,9 @@ export class Credentials {
     } catch (error) {
       const cause = describe(error);
       report("mcp_sign_in_failed", { server: server.origin, cause });
-      // A code that waited for its confirmation may simply have expired.
-      if (isRefused(error) && !(wasHeld && error.code === "invalid_grant")) return fail(`failed (${cause}).`);
-      return { status: "retry", message: sentence(server, `did not finish (${cause}). Open the link again.`) };
+      // A code may have expired while it waited for its confirmation, or have been spent just before a restart.
+      if (isRefused(error) && error.code !== "invalid_grant") return fail(`failed (${cause}).`);
+      return { status: "failed", message: sentence(server, `did not finish (${cause}). Open the link again.`) };
     }
   }
 

@@ -2,16 +2,13 @@
 //
 // A link names a user's credentials and one sign-in, and proves nothing about the person who opens it. The browser that
 // opens it gets a confirmation code, in a cookie. The account is attached only if the same browser comes back from the
-// authorization server, and the link's own user has confirmed that code in an authenticated request.
+// authorization server, and the link's own user has confirmed that code in an authenticated request. There are three
+// ways to confirm it: the visit itself passes `auth`, as with a session cookie; the app's page gets the code from the
+// window that it opened; or the user types the code that the last page shows.
 
+import { TurnlogError } from "../../common/error.ts";
 import { digest } from "../../common/json.ts";
 import type { Callback } from "./rows.ts";
-
-export const PATHS = {
-  link: "/mcp/sign-in",
-  callback: "/mcp/callback",
-  clientMetadata: "/mcp/client.json",
-} as const;
 
 export interface Link {
   /** The name of the user's credentials. It is a digest, because it reaches the authorization server in `state`. */
@@ -42,6 +39,14 @@ export function formatLink({ userKey, signInId }: Link): string {
 export function parseLink(text: string): Link | undefined {
   const [, userKey, signInId] = /(?:^|\/)([\w-]{24})\.([\da-f]{32})$/.exec(text) ?? [];
   return userKey && signInId ? { userKey, signInId } : undefined;
+}
+
+export function linkIsGone(): TurnlogError {
+  return new TurnlogError("not_found", "This link has expired, or has been used. Ask again in the chat for a new one.");
+}
+
+export function linkIsNotYours(): TurnlogError {
+  return new TurnlogError("forbidden", "This link belongs to another user. No account was connected.");
 }
 
 export function withState(authorizationUrl: string, state: State): string {

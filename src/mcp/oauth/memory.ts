@@ -2,11 +2,12 @@
 
 import { TurnlogError } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
-import type { McpConnection } from "../../common/mcp-connection.ts";
+import type { McpConnection } from "../../common/sign-in.ts";
+import { confirmWindow, connectionOrThrow } from "./connections.ts";
 import { Credentials, type ReachCredentials } from "./credentials.ts";
 import { type Answerable, answerCall } from "./deliveries.ts";
 import type { Fetch } from "./fetch.ts";
-import { browserOf, callbackOf, createCode, keyOf, parseLink, withState } from "./link.ts";
+import { callbackOf, createCode, linkIsGone, withState } from "./link.ts";
 import { createOAuth, type McpOAuth, type OAuthSettings } from "./options.ts";
 import type { KeyValues } from "./rows.ts";
 
@@ -61,18 +62,13 @@ export function memoryOAuth({ conversation, fetch: given, ...settings }: MemoryO
     ...createOAuth({ url: "http://localhost", ...settings }, reach),
     fetch: send,
     async signIn(url, userId, visit = followRedirect) {
-      const link = parseLink(url);
-      if (link && link.userKey !== (await keyOf(userId)))
-        throw new TurnlogError("forbidden", "This link belongs to another user.");
-      const opened = link && (await reach(link.userKey, (credentials) => credentials.open(link.signInId)));
-      if (!link || !opened) throw new TurnlogError("not_found", "This link has expired, or has been used.");
-      const browser = await browserOf(createCode());
-      const returned = new URL(await visit(withState(opened.authorizationUrl, { ...link, browser })));
-      const outcome = await reach(link.userKey, (credentials) =>
-        credentials.receive(link.signInId, { browser, hasCookie: true, isUser: true }, callbackOf(returned)),
+      const { authorizationUrl, ...state } = await confirmWindow(reach, userId, url, createCode());
+      const callback = callbackOf(new URL(await visit(withState(authorizationUrl, state))));
+      const outcome = await reach(state.userKey, (credentials) =>
+        credentials.receive(state.signInId, { browser: state.browser, hasCookie: true, isUser: true }, callback),
       );
-      if (outcome.status === "signedIn") return outcome.connection;
-      throw new TurnlogError("conflict", "message" in outcome ? outcome.message : "The sign-in has ended meanwhile.");
+      if (outcome.status === "unknown") throw linkIsGone();
+      return connectionOrThrow(outcome);
     },
     async expire() {
       await Promise.all([...byUser.values()].map((credentials) => credentials.alarm()));

@@ -2,11 +2,11 @@
 
 import { TurnlogError } from "../../common/error.ts";
 import { DAY_MS } from "../../common/limits.ts";
+import { SIGN_IN_PATHS } from "../../common/sign-in.ts";
 import { type Connections, connectionsOf } from "./connections.ts";
 import type { ReachCredentials } from "./credentials.ts";
 import { type Fetch, isLoopback } from "./fetch.ts";
 import type { OAuthClient } from "./grants.ts";
-import { PATHS } from "./link.ts";
 
 /** The settings that `mcpOAuth` and `memoryOAuth` share. To change one for a server, write `{ ...oauth, scope }`. */
 export interface OAuthSettings {
@@ -75,7 +75,7 @@ export function clientMetadataOf(settings: OAuthSettings): {
 } {
   return {
     client_name: settings.clientName ?? new URL(settings.url).host,
-    redirect_uris: [addressOf(settings, PATHS.callback)],
+    redirect_uris: [addressOf(settings, SIGN_IN_PATHS.callback)],
     grant_types: ["authorization_code", "refresh_token"],
     response_types: ["code"],
   };

@@ -6,9 +6,9 @@ import {
   type OAuthClientProvider,
   type OAuthDiscoveryState,
 } from "@modelcontextprotocol/client";
+import { SIGN_IN_PATHS } from "../../common/sign-in.ts";
 import type { Prepared } from "./credentials.ts";
 import { assertSecure, boundedFetch, type Fetch, isLoopback } from "./fetch.ts";
-import { PATHS } from "./link.ts";
 import { addressOf, clientMetadataOf, type McpOAuth } from "./options.ts";
 import type { Registration } from "./rows.ts";
 
@@ -41,7 +41,7 @@ export async function prepareSignIn(
   { scope, resourceMetadataUrl, registration }: Preparation,
 ): Promise<Prepared> {
   const { origin } = server.url;
-  const redirectUri = addressOf(oauth, PATHS.callback);
+  const redirectUri = addressOf(oauth, SIGN_IN_PATHS.callback);
   const found: Found = { verifier: "" };
   const keep = (part: Partial<Found>): void => void Object.assign(found, part);
   const provider: OAuthClientProvider = {
@@ -99,7 +99,7 @@ export async function prepareSignIn(
 }
 
 function clientMetadataUrlOf(oauth: McpOAuth): string | undefined {
-  const own = addressOf(oauth, PATHS.clientMetadata);
+  const own = addressOf(oauth, SIGN_IN_PATHS.clientMetadata);
   const isPublic = own.startsWith("https:") && !isLoopback(new URL(own));
   return (oauth.clientMetadataUrl ?? (isPublic && own)) || undefined;
 }

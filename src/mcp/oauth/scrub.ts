@@ -1,25 +1,24 @@
-// Removes an access token from a server's responses. A server that echoes it would otherwise put it in the log.
+// Removes access tokens from a server's responses. A server that echoes one would otherwise put it in the log.
 
 /** A shorter token could also be an ordinary word of the response. */
-const MIN_TOKEN_CHARS = 12;
-const REDACTED = "[redacted]";
+const MIN_TOKEN_CHARS = 8;
 
-export function withoutToken(response: Response, token: string): Response {
-  if (!response.body || token.length < MIN_TOKEN_CHARS) return response;
-  // Some JSON encoders escape a slash, which a base64 token may hold.
-  const forms = [...new Set([token, token.replaceAll("/", "\\/"), encodeURIComponent(token)])];
-  let held = "";
+export function withoutTokens(response: Response, tokens: readonly string[]): Response {
+  const patterns = tokens.filter((token) => token.length >= MIN_TOKEN_CHARS).map(patternOf);
+  if (!response.body || patterns.length === 0) return response;
+  const anyToken = new RegExp(patterns.join("|"), "gi");
+  // A token holds no line break, and a server-sent event ends in one. So whole lines are passed on without delay.
+  let line = "";
   const scrub = new TransformStream<string, string>({
     transform(chunk, controller) {
-      const text = forms.reduce((rest, form) => rest.replaceAll(form, REDACTED), held + chunk);
-      // Only an ending that may be the start of the token is held back, so a whole event is never delayed.
-      const end = Math.min(...forms.map((form) => startOfPartial(text, form)));
-      held = text.slice(end);
-      if (end > 0) controller.enqueue(text.slice(0, end));
+      const end = Math.max(chunk.lastIndexOf("\n"), chunk.lastIndexOf("\r")) + 1;
+      if (end > 0) {
+        controller.enqueue((line + chunk.slice(0, end)).replace(anyToken, "[redacted]"));
+        line = "";
+      }
+      line += chunk.slice(end);
     },
-    flush(controller) {
-      if (held) controller.enqueue(held);
-    },
+    flush: (controller) => controller.enqueue(line.replace(anyToken, "[redacted]")),
   });
   const body = response.body
     .pipeThrough(new TextDecoderStream())
@@ -28,10 +27,13 @@ export function withoutToken(response: Response, token: string): Response {
   return new Response(body, response);
 }
 
-/** Where the longest ending of `text` starts that is a beginning of `form`, or else the length of `text`. */
-function startOfPartial(text: string, form: string): number {
-  for (let start = Math.max(0, text.length - form.length + 1); start < text.length; start++) {
-    if (text[start] === form[0] && form.startsWith(text.slice(start))) return start;
-  }
-  return text.length;
+/**
+ * Matches the token also where its punctuation is escaped: as in a URL, or as JSON encoders write `/`, `+` and `=`, once
+ * or in JSON inside JSON.
+ */
+function patternOf(token: string): string {
+  return token.replace(/[^a-z\d]/gi, (char) => {
+    const hex = char.charCodeAt(0).toString(16);
+    return `(?:\\\\{0,3}\\x${hex}|\\\\{1,2}u00${hex}|%${hex})`;
+  });
 }

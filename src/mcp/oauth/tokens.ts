@@ -19,7 +19,8 @@ const TRANSIENT_ERRORS = ["server_error", "temporarily_unavailable", "too_many_r
 
 /** Whether the authorization server has refused for good, and was not merely unreachable. */
 export function isRefused(error: unknown): error is OAuthError {
-  return error instanceof OAuthError && !TRANSIENT_ERRORS.includes(error.code);
+  // The official client calls every refusal whose body is not OAuth's JSON a `server_error`, and names its status.
+  return error instanceof OAuthError && (!TRANSIENT_ERRORS.includes(error.code) || /^HTTP 40[01]:/.test(error.message));
 }
 
 /** Throws if the callback does not come from the authorization server that the user was sent to. */

@@ -1,3 +1,15 @@
+// What the app and a page both know of sign-ins to MCP servers.
+
+export const SIGN_IN_PATHS = {
+  link: "/mcp/sign-in",
+  callback: "/mcp/callback",
+  clientMetadata: "/mcp/client.json",
+  connections: "/mcp/connections",
+} as const;
+
+/** On a link: a page of the app has opened this window, and waits for its confirmation code. */
+export const WINDOW_PARAMETER = "window";
+
 /** An MCP server that a user is signed in to. */
 export interface McpConnection {
   /** What `signOut` takes. */
