@@ -6,9 +6,9 @@ import type { PastRequest } from "../kernel/log/requests.ts";
 import type { Receipt } from "../kernel/log/result.ts";
 import { fetchWithProgress } from "./browser.ts";
 import { viewOf, withOlder } from "./fold.ts";
-import { type ClientOptions, call, createId, readBlob, segment } from "./http.ts";
+import { type ClientOptions, call, createId, isRetryable, readBlob, segment, toClientError } from "./http.ts";
 import { Subscription } from "./subscription.ts";
-import type { View } from "./view.ts";
+import { hasMessage, type View } from "./view.ts";
 
 /** A user's message. Sending the same `id` again runs nothing new. */
 export type OutgoingMessage = Payload & TurnOptions;
@@ -110,7 +110,7 @@ export interface Chat {
   childOf(toolCallId: string): Promise<string | undefined>;
   /** The events, as JSON Lines. `private` is for an admin. */
   export(options?: { private?: boolean }): Promise<Blob>;
-  /** For an admin: what the model was sent for the reply with this `seq`. */
+  /** For an admin: what the model was sent for the reply, the failed request or the summary whose event has this `seq`. */
   readRequest(seq: number): Promise<PastRequest>;
   /** Reconnects now. Call it after fixing the cause of a refusal, or to skip the wait before a retry. */
   reconnect(): void;
@@ -137,7 +137,13 @@ export function createChat(options: ClientOptions, id: string): Chat {
   function send(route: string, given: string | OutgoingMessage, fields?: object): Promise<Receipt> {
     const input = typeof given === "string" ? { content: given } : given;
     const message = { ...input, ...fields, id: input.id ?? createId() };
-    const sent = Promise.allSettled(sends.values()).then(() => command(route, message));
+    const sent = Promise.allSettled(sends.values())
+      .then(() => command(route, message))
+      .catch((error: unknown) => {
+        // If the stream has shown the message, then only the response was lost.
+        if (isRetryable(toClientError(error)) && hasMessage(subscription.view, message.id)) return { turn: message.id };
+        throw error;
+      });
     const done = (): unknown => sends.get(message.id) === sent && sends.delete(message.id);
     sends.set(message.id, sent);
     sent.then(done, done);

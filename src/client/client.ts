@@ -2,6 +2,13 @@ import type { ConversationList, ListedConversation } from "../kernel/log/message
 import { type Chat, createChat } from "./chat.ts";
 import { type ClientOptions, call, createId, segment } from "./http.ts";
 
+/** A user, as the app's `auth` named them. `owner` is set if their conversations belong to a team. */
+export interface ClientUser {
+  id: string;
+  owner?: string;
+  admin: boolean;
+}
+
 /** One user's conversations with one agent. A request that fails rejects with a `ClientError`. */
 export interface Client {
   /**
@@ -20,6 +27,8 @@ export interface Client {
   rename(id: string, title: string): Promise<ListedConversation>;
   /** Aborts whatever is running, and deletes the conversation. Its views become empty. */
   erase(id: string): Promise<void>;
+  /** Who the credentials belong to. Check this before you show what the browser has kept, such as a draft. */
+  user(): Promise<ClientUser>;
 }
 
 /**
@@ -36,6 +45,7 @@ export function createClient(options: ClientOptions = {}): Client {
     list: (query) => call(options, "", { query }),
     get: async (id) => (await call<ConversationList>(options, "", { query: { id } })).conversations[0],
     rename: async (id, title) => call(options, segment(id), { method: "PATCH", body: { title } }),
+    user: () => call(options, "", { root: "/chat-user" }),
     async erase(id) {
       // A retry could erase what has been written since the first request.
       await call(options, segment(id), { method: "DELETE", once: true });

@@ -11,7 +11,16 @@ import {
   reduceCalls,
   suspendedCallsIn,
 } from "../kernel/log/calls.ts";
-import { callOutcomeOf, endingOf, isDue, type Message, messageOf, queuedMessageOf } from "../kernel/log/messages.ts";
+import { isMessageWithText, titleOf } from "../kernel/log/default-title.ts";
+import {
+  callOutcomeOf,
+  endingOf,
+  isDue,
+  type Message,
+  messageOf,
+  pruningOf,
+  queuedMessageOf,
+} from "../kernel/log/messages.ts";
 import type { ConversationState } from "../kernel/log/pages.ts";
 import { reuseUnchanged } from "./identity.ts";
 import { EMPTY_VIEW, openCalls, type View } from "./view.ts";
@@ -33,13 +42,14 @@ export function viewOf(state: ConversationState): View {
   });
 }
 
-export function withOlder(view: View, { messages, endings, outcomes, before }: ConversationState): View {
+export function withOlder(view: View, { messages, endings, outcomes, prunings = [], before }: ConversationState): View {
   const known = new Set(view.outcomes.map(({ seq }) => seq));
   return withDerivedFields({
     ...view,
     messages: joinProviderCalls([...messages, ...view.messages]),
     endings: [...endings, ...view.endings],
     outcomes: [...outcomes.filter(({ seq }) => !known.has(seq)), ...view.outcomes].sort((a, b) => a.seq - b.seq),
+    prunings: [...prunings, ...view.prunings],
     before,
   });
 }
@@ -140,6 +150,8 @@ function applyToHistory(view: View, event: StoredEvent, shown: View): void {
   const message = messageOf(event);
   const ending = endingOf(event, (id) => view.queued.find((queued) => queued.id === id));
   const outcome = callOutcomeOf(event);
+  const pruning = pruningOf(event);
+  if (pruning) view.prunings = appended(view.prunings, pruning, shown.prunings);
   if (message) view.messages = appended(view.messages, message, shown.messages);
   if (ending) view.endings = appended(view.endings, ending, shown.endings);
   if (outcome) view.outcomes = appended(view.outcomes, outcome, shown.outcomes);
@@ -150,6 +162,7 @@ function applyToHistory(view: View, event: StoredEvent, shown: View): void {
   if (desc.type === "Rewound") {
     view.messages = view.messages.filter(({ seq }) => seq <= desc.toSeq);
     view.endings = view.endings.filter(({ seq }) => seq <= desc.toSeq);
+    view.prunings = view.prunings.filter(({ seq }) => seq <= desc.toSeq);
     // A call that stays in the history keeps its outcome, however late that came.
     const kept = new Set(view.messages.map((each) => each.role === "tool" && each.toolCall.id));
     view.outcomes = view.outcomes.filter(({ seq, toolCall }) => seq <= desc.toSeq || kept.has(toolCall.id));
@@ -203,6 +216,7 @@ function openCallsOf({ messages, suspendedCalls, pendingCalls }: View): OpenCall
 }
 
 function applyToRest(view: View, { turn = "", desc }: StoredEvent): void {
+  if (isMessageWithText(desc)) view.title ??= titleOf(desc.content);
   switch (desc.type) {
     case "PreToolCall":
       view.runningCalls = [...view.runningCalls, desc.toolCall];
@@ -236,6 +250,9 @@ function applyToRest(view: View, { turn = "", desc }: StoredEvent): void {
       break;
     case "TitleSet":
       view.title = desc.title;
+      break;
+    case "Forked":
+      view.forkedFrom = desc.from;
       break;
     case "StoreChanged":
       view.stores = { ...view.stores, [desc.name]: desc.value };

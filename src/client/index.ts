@@ -10,6 +10,7 @@ export type {
   Ending,
   ListedConversation,
   Message,
+  Pruning,
   QueuedMessage,
   Removal,
   Retry,
@@ -21,13 +22,14 @@ export type { Receipt } from "../kernel/log/result.ts";
 export type { Status } from "../kernel/log/state.ts";
 export { type CallEntry, type CallSources, type CallState, callOf, callsOf } from "./calls.ts";
 export type { Answer, Chat, OutgoingMessage, TurnOptions, UploadOptions } from "./chat.ts";
-export { type Client, createClient } from "./client.ts";
+export { type Client, type ClientUser, createClient } from "./client.ts";
 export { createFileUrl } from "./file-url.ts";
 export { ClientError, type ClientOptions, createId } from "./http.ts";
 export {
   type Activity,
   type Connection,
   type HistoryEntry,
+  hasMessage,
   historyOf,
   type Reply,
   type SendingMessage,

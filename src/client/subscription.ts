@@ -13,7 +13,7 @@ import {
   request,
   toClientError,
 } from "./http.ts";
-import { EMPTY_VIEW, type SendingMessage, type View } from "./view.ts";
+import { EMPTY_VIEW, hasMessage, type SendingMessage, type View } from "./view.ts";
 
 interface Listener {
   onChange?(): void;
@@ -65,7 +65,7 @@ export class Subscription {
   /** Shows `message` as being sent, until the view has it or `sent` rejects. */
   showSending(message: SendingMessage, sent: Promise<unknown>): void {
     const { id } = message;
-    if (!has(this.view, id)) this.update({ sending: [...without(this.view.sending, id), message] });
+    if (!hasMessage(this.view, id)) this.update({ sending: [...without(this.view.sending, id), message] });
     const drop = (): void => this.update({ sending: without(this.view.sending, id) });
     sent.then(() => (this.#following ? this.#stored.add(id) : drop()), drop);
   }
@@ -133,7 +133,7 @@ export class Subscription {
   }
 
   #replace(view: View, events?: AgentEvent[]): void {
-    const sending = this.view.sending.filter(({ id }) => !has(view, id));
+    const sending = this.view.sending.filter(({ id }) => !hasMessage(view, id));
     this.view = view;
     this.update({ connection: "connecting", sending }, events);
   }
@@ -196,8 +196,4 @@ export class Subscription {
       this.#disconnectIfHidden();
     }
   }
-}
-
-function has({ messages, queued }: View, id: string): boolean {
-  return queued.some((message) => message.id === id) || messages.some((message) => message.id === id);
 }

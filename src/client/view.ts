@@ -3,7 +3,7 @@
 import type { Json } from "../common/json.ts";
 import type { ErrorInfo, ToolCall } from "../kernel/events/values.ts";
 import type { PendingCall, SuspendedCall } from "../kernel/log/calls.ts";
-import type { CallOutcome, Ending, Message, QueuedMessage, Retry } from "../kernel/log/messages.ts";
+import type { CallOutcome, Ending, Message, Pruning, QueuedMessage, Retry } from "../kernel/log/messages.ts";
 import type { Status } from "../kernel/log/state.ts";
 import type { ClientError } from "./http.ts";
 
@@ -58,6 +58,8 @@ export interface View {
   endings: Ending[];
   /** How background calls ended, oldest first. `callOf` joins each outcome to its call. */
   outcomes: CallOutcome[];
+  /** The files and messages that were taken out of the model's context to make room, oldest first. */
+  prunings: Pruning[];
   /** Set while `loadOlder` may find more messages. */
   before?: string;
   reply?: Reply;
@@ -75,7 +77,10 @@ export interface View {
   sending: SendingMessage[];
   /** Set while the conversation is paused: messages are stored, and no request goes to a model. */
   paused?: boolean;
+  /** The title that was set, or else the start of the first message. */
   title?: string;
+  /** In a fork: the id of the conversation that it was copied from. */
+  forkedFrom?: string;
   /** In a sub-agent's conversation: the id of the conversation that called it. */
   parent?: string;
   /** The public stores that have been written. */
@@ -101,6 +106,7 @@ export const EMPTY_VIEW: View = {
   messages: [],
   endings: [],
   outcomes: [],
+  prunings: [],
   runningCalls: [],
   pendingCalls: [],
   suspendedCalls: [],
@@ -140,6 +146,11 @@ function entryOf(item: Message | Ending): HistoryEntry {
     ("role" in item ? { ...item, role: "job" } : { ...item, role: "ending", id: `ending-${item.seq}` });
   entries.set(item, entry);
   return entry;
+}
+
+/** Whether the server has stored the message with this id, as far as the view shows. */
+export function hasMessage({ messages, queued }: View, id: string): boolean {
+  return queued.some((message) => message.id === id) || messages.some((message) => message.id === id);
 }
 
 /** The last reply's calls that have no result yet. */

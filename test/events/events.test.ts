@@ -54,6 +54,8 @@ const PINNED = [
   { type: "PostConversation", reason: "stopped", detail: "why", output: { a: null }, usage },
   { type: "Failed", error: { code: "internal", message: "m" }, usage, cause: "SECRET" },
   { type: "TokenCounted", tokenCount: 10, budget: 100, fixedTokens: 3 },
+  { type: "SummaryAttempted", range: [1, 2], failed: true },
+  { type: "RequestUnanswered", model: "m", changes: [{ type: "FactsSet", content: "SECRET" }], edited: "SECRET" },
   {
     type: "PruningPlanned",
     steps: [
@@ -176,7 +178,7 @@ describe("the vocabulary", () => {
     const before = JSON.stringify(events);
     const shown = events.map(publicView).filter(Boolean);
     expect(JSON.stringify(shown)).not.toContain("SECRET");
-    expect(shown).toHaveLength(36);
+    expect(shown).toHaveLength(37);
     expect(JSON.stringify(events)).toBe(before);
   });
 

@@ -126,6 +126,7 @@ test("real requests and responses of every operation fit its schemas", async () 
   await check("post /chat/{id}/fork", 200, {});
   await check("get /chat/{id}/export", 200);
   await check("get /export", 200);
+  await check("get /chat-user", 200);
   await check("get /chat ?limit=1&order=updated", 200);
   await check("delete /chat/{id}", 200);
   await check("delete /chat", 200);

@@ -96,6 +96,7 @@ const TABLE: Row[] = [
   ["DELETE /chat/:id", undefined, "erase", "200 403 200 200"],
   ["POST /chat/:id/files?name=b.json", "Text", "write", "200 200 200 200"],
   ["GET /chat/:id/files/:fileId", undefined, "read", "200 200 200 404"],
+  ["GET /chat-user", undefined, "", "200 200 200 200"],
   ["GET /chat", undefined, "list", "200 200 200 200"],
   ["DELETE /chat", undefined, "list", "200 200 200 200"],
   ["GET /chat/:id/export", undefined, "read", "200 200 200 200"],
@@ -140,7 +141,7 @@ describe.each(TABLE)("%s %j", (...row) => {
   test("is refused when `authorize` refuses one of its actions, and `true` makes nobody an admin", async () => {
     const { attempt, log } = await team();
     const before = await log();
-    for (const action of actions.split(" ")) {
+    for (const action of actions.split(" ").filter(Boolean)) {
       for (const verdict of [false, null, "throw"]) {
         const { status, text } = await attempt("admin", row, { [action]: verdict });
         expect([status, text]).toEqual([403, expect.stringContaining(`authorize: ${action}`)]);

@@ -59,8 +59,7 @@ export async function copyPage(
   }
   if (events.length > 0) return { isWhole: false };
 
-  const first = state.window.entries.find(({ sent }) => sent);
-  await conversation.registration.registerEarly(first?.content ?? first?.message.content ?? "");
+  await conversation.registration.registerEarly(state.defaultTitle);
   const isUndone = ({ scheduledBy }: { scheduledBy?: string }): boolean => scheduledBy !== undefined;
   log.append([
     ...closedCallEvents(state, WHY),

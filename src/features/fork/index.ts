@@ -80,4 +80,7 @@ export const fork: Feature = {
     },
     copy: { access: "internal", run: copyPage },
   },
+  aroundCommands: {
+    state: async ({ log }, query, _, next) => ({ ...(await next(query)), forkedFrom: log.state.forked?.from }),
+  },
 };

@@ -3,6 +3,7 @@
 import * as z from "zod";
 import { describeLimit } from "../../common/amounts.ts";
 import { ignoring, TurnlogError } from "../../common/error.ts";
+import { GENERATED_SUFFIX } from "../../common/fork-id.ts";
 import { digest } from "../../common/json.ts";
 import { HTTP_LIMITS } from "../../common/limits.ts";
 import { fileIdOf, type User } from "../../kernel/events/values.ts";
@@ -11,8 +12,6 @@ import type { Link } from "../link.ts";
 export const ForkInput = z.strictObject({ id: z.string().optional(), messageId: z.string().optional() });
 /** `id` is the new conversation's id. The fork ends with the turn of `messageId`, by default the last turn that has ended. */
 export type ForkInput = z.infer<typeof ForkInput>;
-
-const GENERATED_SUFFIX = /~[0-9a-f]{12}$/;
 
 /**
  * The id for a fork that is given none. It starts with the source's id, so that a rule about that id's prefix covers the

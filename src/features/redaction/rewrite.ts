@@ -3,8 +3,8 @@
 import { within } from "../../common/async.ts";
 import { TurnlogError } from "../../common/error.ts";
 import type { Conversation } from "../../kernel/conversation.ts";
-import type { EventDesc } from "../../kernel/events/schema.ts";
 import type { User } from "../../kernel/events/values.ts";
+import { isMessageWithText } from "../../kernel/log/default-title.ts";
 import { fileKey } from "../../kernel/log/journal.ts";
 import type { Log, NewEvent } from "../../kernel/log/log.ts";
 import { descAt, eventsAfter } from "../../kernel/log/read.ts";
@@ -116,24 +116,17 @@ function interrupt(turn: Turn): void {
   turn.life.end(new TurnlogError("unavailable", "The conversation was redacted, and the turn goes on from its log."));
 }
 
-/**
- * The first message with text. The owner's index uses it as the title of a conversation that has no title of its own.
- */
-export function firstMessageOf(log: Log): { seq: number; content: string } | undefined {
-  for (const { seq, desc } of eventsAfter(log, 0)) if (isMessageWithText(desc)) return { seq, content: desc.content };
-  return undefined;
-}
-
-function isMessageWithText(desc: EventDesc): desc is EventDesc & { content: string } {
-  const isMessage = desc.type === "UserMessage" || (desc.type === "MessageQueued" && desc.kind !== "diagnostics");
-  return isMessage && desc.content !== "";
+/** The `seq` of the first message with text, which titles a conversation that has no title of its own. */
+function firstMessageSeq(log: Log): number {
+  for (const { seq, desc } of eventsAfter(log, 0)) if (isMessageWithText(desc)) return seq;
+  return 0;
 }
 
 function retitleEvents({ host, log }: Conversation, plan: Plan): NewEvent[] {
   const { forked, lineage, seq } = log.state;
   if (!host.relist || lineage) return [];
-  // A fork is titled by the first message of its model window, which can be anywhere in the log.
-  const mayChangeTitle = plan.coversTitle || forked || plan.firstSeq <= (firstMessageOf(log)?.seq ?? 0);
+  // Earlier releases titled a fork by the first message of its model window, which can be anywhere in the log.
+  const mayChangeTitle = plan.coversTitle || forked || plan.firstSeq <= firstMessageSeq(log);
   return mayChangeTitle ? [{ type: "DeliveryOwed", id: `retitle:${seq}`, errand: { kind: "retitle" } }] : [];
 }
 
@@ -143,7 +136,7 @@ export async function retitle({ host, log }: Runtime): Promise<undefined> {
     // The index takes a title from a message only while the entry's title is empty.
     await host.relist?.({ title: "" });
     log.life.check();
-    await host.register?.(firstMessageOf(log)?.content ?? "");
+    await host.register?.(log.state.defaultTitle ?? "");
   }
   if (log.state.title !== undefined) await host.relist?.({ title: log.state.title });
 }

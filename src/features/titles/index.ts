@@ -5,6 +5,7 @@ import { TurnlogError } from "../../common/error.ts";
 import { MAX_TITLE_CHARS } from "../../common/limits.ts";
 import { never } from "../../kernel/commands/definition.ts";
 import type { Feature } from "../../kernel/feature.ts";
+import { isMessageWithText, titleOf } from "../../kernel/log/default-title.ts";
 import { markActive } from "../../kernel/log/fold.ts";
 import { enqueueEffect } from "../../kernel/log/outbox.ts";
 import { exists } from "../../kernel/log/state.ts";
@@ -14,6 +15,8 @@ import { isChild } from "../sub-agents/state.ts";
 declare module "../../kernel/log/state.ts" {
   interface State {
     title?: string;
+    /** The start of the first message, which stands in while there is no `title`. */
+    defaultTitle?: string;
   }
 }
 
@@ -39,6 +42,7 @@ export const titles: Feature = {
   reduce(state, event) {
     const { desc, seq } = event;
     const { turn, title, loaded } = state;
+    if (isMessageWithText(desc)) state.defaultTitle ??= titleOf(desc.content);
     if (desc.type === "TitleSet") {
       markActive(state, event);
       state.title = desc.title;
@@ -66,7 +70,10 @@ export const titles: Feature = {
     },
   },
   aroundCommands: {
-    state: async ({ log }, query, _, next) => ({ ...(await next(query)), title: log.state.title }),
+    state: async ({ log }, query, _, next) => ({
+      ...(await next(query)),
+      title: log.state.title ?? log.state.defaultTitle,
+    }),
   },
 
   effects: {

@@ -18,6 +18,8 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   Pruned: [],
   ContextPruned: ["summary", "unsummarized", "kept"],
   PruningPlanned: "all",
+  SummaryAttempted: [],
+  RequestUnanswered: "all",
   OmissionsChanged: "all",
   AssistantMessageDelta: [],
   ReasoningDelta: [],

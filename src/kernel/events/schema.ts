@@ -127,6 +127,8 @@ function buildSchemas() {
     usage: Usage.optional(),
   });
 
+  const FactsSet = desc("FactsSet", { content: z.string(), apart: z.boolean().optional() });
+
   /** How often `onTurnEnd` is tried, or null if the agent has no such hook. */
   const TurnEndRetry = z.object({ maxAttempts: z.number(), delayMs: z.number() }).nullable();
 
@@ -198,7 +200,7 @@ function buildSchemas() {
       /** The `seq` at which the schedule or job that the notice is about began. A rewind to before that drops the notice. */
       aboutSeq: z.number().optional(),
     }),
-    desc("FactsSet", { content: z.string(), apart: z.boolean().optional() }),
+    FactsSet,
     desc("Cancelled", {}),
 
     desc("PreConversation", {
@@ -235,6 +237,14 @@ function buildSchemas() {
     ContextPruned,
     /** Keeps a summary that has been paid for, in case the request that it was made for fails. */
     desc("PruningPlanned", { steps: z.array(z.discriminatedUnion("type", [Pruned, ContextPruned])) }),
+    /** `summarize` was given the messages of `range`, and has returned or failed. */
+    desc("SummaryAttempted", { range: SeqRange, failed: z.boolean().optional() }),
+    /** How a request that got no reply differed from the window. It is logged only if the request did differ. */
+    desc("RequestUnanswered", {
+      model: z.string(),
+      changes: z.array(z.discriminatedUnion("type", [Pruned, ContextPruned, FactsSet])),
+      edited: z.string().optional(),
+    }),
     desc("OmissionsChanged", {
       model: z.string(),
       causes: z.array(Cause).optional(),
@@ -455,7 +465,7 @@ function buildSchemas() {
     fork: z.string().optional(),
     desc: EventDesc,
   });
-  return { Stop, Lineage, Omission, Cause, SeqRange, FeatureConfig, EventDesc, AgentEvent };
+  return { Stop, Lineage, Omission, Cause, Pruned, SeqRange, FeatureConfig, EventDesc, AgentEvent };
 }
 
 type Schemas = ReturnType<typeof buildSchemas>;

@@ -6,7 +6,7 @@ import type { StoredEvent } from "../events/schema.ts";
 export const FORMAT_VERSION = 2;
 
 /** The version of the fold. A snapshot of any other is passed over, and the log is folded again. */
-export const SNAPSHOT_VERSION = 4;
+export const SNAPSHOT_VERSION = 5;
 
 /** Text as a journal keeps it, with the version that wrote it. */
 export interface Stored {

@@ -34,6 +34,8 @@ export type Message = { id: string; seq: number; created: number; turn?: string 
       providerCalls?: ProviderCall[];
       /** Who wrote the message, if it was appended in place of a model's reply. */
       author?: string;
+      /** What the reply's request lacked, because the provider had refused it or the model cannot read it. */
+      without?: Desc<"Pruned">[];
     }
   | {
       role: "tool";
@@ -91,7 +93,7 @@ export function messageOf({ id, seq, created, turn, desc }: StoredEvent): Messag
       return { ...base, id: messageId, role: "user", content, attachments, meta, steered, author, job };
     }
     case "AssistantMessage": {
-      const { content, toolCalls, reasoning, finishReason, usage, sources, providerCalls, author } = desc;
+      const { content, toolCalls, reasoning, finishReason, usage, sources, providerCalls, author, without } = desc;
       return {
         ...base,
         role: "assistant",
@@ -103,6 +105,7 @@ export function messageOf({ id, seq, created, turn, desc }: StoredEvent): Messag
         sources,
         providerCalls,
         author,
+        without,
       };
     }
     case "PostToolCall": {
@@ -174,6 +177,20 @@ export function removalReader(): (desc: EventDesc) => Removal[] {
       ...(reason && { reason }),
     }));
   };
+}
+
+/** Something that was taken out of the model's context to make room. The first reply after `seq` and all later ones lack it. */
+export interface Pruning {
+  seq: number;
+  /** The message that lost its files. A tool's message may have lost its result too. */
+  id?: string;
+  /** The messages before this `seq` were left out, or replaced by a summary. */
+  beforeSeq?: number;
+}
+
+export function pruningOf({ seq, desc }: StoredEvent): Pruning | undefined {
+  if (desc.type === "Pruned" && !desc.rejected) return { seq, id: desc.id };
+  return desc.type === "ContextPruned" && desc.beforeSeq ? { seq, beforeSeq: desc.beforeSeq } : undefined;
 }
 
 /** The end of a turn that failed, was stopped or cancelled, or ran out of steps. `seq` places it among the messages. */

@@ -18,6 +18,8 @@ import {
   isReceipt,
   type Message,
   messageOf,
+  type Pruning,
+  pruningOf,
   type QueuedMessage,
   queuedMessageOf,
   type Retry,
@@ -44,6 +46,8 @@ export interface ConversationState {
   endings: Ending[];
   /** How background calls ended: those that ended on this page, and those that began on it. Oldest first. */
   outcomes: CallOutcome[];
+  /** What was taken out of the model's context on this page, if anything was. Oldest first. */
+  prunings?: Pruning[];
   /** Set while the running turn is retrying a request to the model. */
   retry?: Retry;
   /** Set if there may be older messages. Pass it as `before` to get them. */
@@ -58,7 +62,10 @@ export interface ConversationState {
   queued: QueuedMessage[];
   /** Set while the conversation is paused: messages are stored, and no request goes to a model. */
   paused?: boolean;
+  /** The title that was set, or else the start of the first message. The owner's list has the same. */
   title?: string;
+  /** In a fork: the id of the conversation that it was copied from. */
+  forkedFrom?: string;
   /** In a sub-agent's conversation: the id of the conversation that called it. */
   parent?: string;
   /** The stores that have been written. */
@@ -119,11 +126,12 @@ function readMessages(
   log: Log,
   before: string | number | undefined,
   limit: number,
-): Pick<ConversationState, "messages" | "endings" | "outcomes" | "before"> {
+): Pick<ConversationState, "messages" | "endings" | "outcomes" | "prunings" | "before"> {
   let nextSeq = before === undefined ? log.state.seq : parseCursor(before, log.state, "before").seq - 1;
   const messages: Message[] = [];
   const endings: Ending[] = [];
   const outcomes: CallOutcome[] = [];
+  const prunings: Pruning[] = [];
   let chars = 0;
   let resultChars = 0;
   const addOutcome = (outcome: CallOutcome): void => {
@@ -134,6 +142,7 @@ function readMessages(
     messages: messages.reverse(),
     endings: endings.reverse(),
     outcomes: outcomes.sort((a, b) => a.seq - b.seq),
+    prunings: prunings.length > 0 ? prunings.reverse() : undefined,
     before: more ? `${nextSeq + 1}` : undefined,
   });
   for (const commit of historyCommitsBefore(log, nextSeq)) {
@@ -154,6 +163,8 @@ function readMessages(
       if (ending) endings.push(ending);
       const outcome = message?.role === "tool" ? outcomeElsewhere(log, message, outcomes) : callOutcomeOf(event);
       if (outcome) addOutcome(outcome);
+      const pruning = pruningOf(event);
+      if (pruning) prunings.push(pruning);
       nextSeq = event.desc.type === "Rewound" ? event.desc.toSeq : event.seq - 1;
     }
     chars += commit.chars;

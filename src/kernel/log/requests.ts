@@ -1,22 +1,28 @@
-// Rebuilds from the log the request that the model was sent for a stored reply.
+// Rebuilds from the log the request that the model was sent for a reply, a failed attempt or a summary.
 
 import { TurnlogError } from "../../common/error.ts";
 import { canonicalText } from "../../common/json.ts";
-import type { Desc, EventDesc, StoredEvent } from "../events/schema.ts";
+import { createEvent, isStopping } from "../events/event.ts";
+import type { Desc, EventDesc, SeqRange, StoredEvent } from "../events/schema.ts";
 import type { ModelMessage, ToolSpec } from "../events/values.ts";
+import { summaryMessage, uncutMessage } from "./entry.ts";
 import { apply } from "./fold.ts";
+import { readEvent } from "./format.ts";
 import type { Commits } from "./journal.ts";
-import { descAt, eventsAfter, eventsBefore } from "./read.ts";
+import { eventsAfter, eventsBefore, visibleEventsBefore } from "./read.ts";
 import { emptyState, type State } from "./state.ts";
-import { messagesOf, windowWithout } from "./window.ts";
+import { applyToWindow, messagesOf, windowWithout } from "./window.ts";
 
-/** The request that a reply answered. */
+/** A request that was sent to a model. For a summary it holds what `summarize` was given, and `model` is "summarize". */
 export interface PastRequest {
   model: string;
   /** The instructions come first, as a system message. Files are given by their `url`. */
   messages: ModelMessage[];
   tools: ToolSpec[];
-  /** False if `onBeforeModelInvocation` edited the request. The other fields then show the request before the edit. */
+  /**
+   * False if `onBeforeModelInvocation` edited the request. The other fields then show the request before the edit. Also
+   * false for a summary, and for a request that a stop or a restart cut off, which is shown without its own pruning.
+   */
   exact: boolean;
   /** The first difference from the previous request, which is where the provider's cache stopped matching. */
   changed: Change | null;
@@ -42,11 +48,10 @@ export interface Asked {
   edited: string | undefined;
 }
 
+type Marks = Pick<Desc<"AssistantMessage">, "without" | "edited">;
+
 /** The request for a reply, given the state just before the reply's event. */
-export function askedOf(
-  { window, loaded }: State,
-  { without, edited }: Pick<Desc<"AssistantMessage">, "without" | "edited">,
-): Asked {
+export function askedOf({ window, loaded }: State, { without, edited }: Marks): Asked {
   const sent = windowWithout(window, without);
   return { model: loaded.model ?? "", prompt: loaded.prompt, tools: loaded.tools, messages: messagesOf(sent), edited };
 }
@@ -68,22 +73,22 @@ const CAUSES: Partial<Record<EventDesc["type"], Change["kind"]>> = {
 };
 
 /**
- * The request for the `AssistantMessage` at `seq`, found by folding the log up to that event. `repair` makes the same
- * changes to the messages that are made before they go to a provider.
+ * The request that the event at `seq` ended, found by folding the log up to that event. `repair` makes the same changes
+ * to the messages that are made before they go to a provider.
  */
 export function pastRequest(
   log: Commits,
   seq: number,
   repair: (messages: ModelMessage[]) => ModelMessage[],
 ): PastRequest {
-  const reply = descAt(log, seq, "AssistantMessage");
-  if (!reply) throw new TurnlogError("not_found", "seq: no reply of the model stands there.");
-  if (!reply.usage)
-    throw new TurnlogError("not_found", "seq: a hook or `append` gave this reply, so no model was asked.");
+  const desc = readEvent(log, seq)?.desc;
+  if (desc?.type === "SummaryAttempted") return summaryInput(log, seq, desc.range);
+  const ended = desc?.type === "AssistantMessage" ? answered(desc) : desc && unanswered(log, seq, desc);
+  if (!ended) throw new TurnlogError("not_found", "seq: no request to a model ended with that event.");
   const beforeSeq = previousReply(log, seq);
   const state = emptyState();
-  const sent = (desc: Desc<"AssistantMessage">): Asked => {
-    const { messages, ...rest } = askedOf(state, desc);
+  const sent = (marks: Marks): Asked => {
+    const { messages, ...rest } = askedOf(state, marks);
     return {
       ...rest,
       messages: repair(rest.prompt === null ? messages : [{ role: "system", content: rest.prompt }, ...messages]),
@@ -96,15 +101,58 @@ export function pastRequest(
     if (before && CAUSES[event.desc.type]) causes.push(event);
     apply(state, event, log);
   }
-  const asked = sent(reply);
+  for (const change of ended.changes ?? []) applyToWindow(state.window, { seq, ...createEvent(change) });
+  const asked = sent(ended);
   const { messages, tools } = asked;
   return {
-    model: reply.usage.model ?? asked.model,
+    model: ended.model ?? asked.model,
     messages,
     tools,
-    exact: reply.edited === undefined,
+    exact: ended.edited === undefined && !ended.isUnrecorded,
     changed: before ? changeOf(before, asked, causes) : null,
   };
+}
+
+/** What the log says of a request, besides the window. */
+interface EndedRequest extends Marks {
+  model?: string;
+  changes?: EventDesc[];
+  /** The request was cut off, so the log does not say whether it was pruned or edited. */
+  isUnrecorded?: boolean;
+}
+
+function answered({ usage, without, edited }: Desc<"AssistantMessage">): EndedRequest {
+  if (!usage) throw new TurnlogError("not_found", "seq: a hook or `append` gave this reply, so no model was asked.");
+  return { model: usage.model, without, edited };
+}
+
+/** The request that got no reply and was ended by `desc`, if a request was under way at `seq`. */
+function unanswered(log: Commits, seq: number, desc: EventDesc): EndedRequest | undefined {
+  if (desc.type !== "StepRetried" && desc.type !== "Failed" && desc.type !== "PostConversation") return undefined;
+  const isUnrecorded = desc.type === "PostConversation" || (desc.type === "StepRetried" && desc.cause === "restart");
+  for (const event of eventsBefore(log, seq - 1)) {
+    const { type } = event.desc;
+    if (event.desc.type === "RequestUnanswered") return event.desc;
+    if (type === "TokenCounted" || type === "StepRetried") return { isUnrecorded };
+    if (type === "AssistantMessage" || type === "PreConversation" || isStopping(event)) break;
+  }
+  return undefined;
+}
+
+/** The earlier summary and the messages of `range`. `summarize` is the agent's code, so its own request is not known. */
+function summaryInput(log: Commits, seq: number, [from, to]: SeqRange): PastRequest {
+  const messages: ModelMessage[] = [];
+  for (const event of visibleEventsBefore(log, to)) {
+    if (event.seq < from) break;
+    const message = uncutMessage(event.desc);
+    if (message) messages.push(message);
+  }
+  for (const { desc } of visibleEventsBefore(log, seq)) {
+    if (desc.type !== "ContextPruned" || desc.summary === undefined) continue;
+    messages.push(summaryMessage(desc.summary));
+    break;
+  }
+  return { model: "summarize", messages: messages.reverse(), tools: [], exact: false, changed: null };
 }
 
 function previousReply(log: Commits, seq: number): number | undefined {

@@ -118,11 +118,15 @@ async function ask(attempt: ReplyAttempt, wasEmpty = false): Promise<void> {
   turn.offered = config.tools;
   const marks = { edited: configured.edited, without: without.length > 0 ? without : undefined };
   const request = new ReplyRequest(turn, phase, { model, config, inputTokens, pruning: fitted.events }, marks);
-  const answer = await request.perform();
+  const answer = await request.perform().catch((error: unknown) => {
+    if (turn.request === request && !turn.life.ended) logUnanswered(attempt, configured.edited);
+    throw error;
+  });
   if (answer instanceof RequestRefused) throw new ReplyRefused(answer.message);
   const { reply, isEmpty, sent } = answer;
   const { finishReason } = reply.desc;
   if (isEmpty && !wasEmpty && finishReason !== "length") {
+    logUnanswered(attempt, configured.edited);
     logRetry(turn, { cause: "empty_reply" });
     return ask(attempt, true);
   }
@@ -131,6 +135,19 @@ async function ask(attempt: ReplyAttempt, wasEmpty = false): Promise<void> {
   turn.request = undefined;
   if (end) turn.end(end);
   turn.life.check();
+}
+
+/** A reply stores how its request differed from the window. For a request that got no reply, this event does. */
+function logUnanswered({ turn, setup, model, fitted, without = [] }: ReplyAttempt, edited: string | undefined): void {
+  const changes = [
+    ...fitted.events.flatMap(({ desc }) =>
+      desc.type === "Pruned" || desc.type === "ContextPruned" || desc.type === "FactsSet" ? desc : [],
+    ),
+    // A file's name is left out, so that the redaction of its message has nothing to remove here.
+    ...without.flatMap(({ name: _, ...omission }) => (omission.reason === undefined ? omission : [])),
+  ];
+  if (changes.length > 0 || edited !== undefined || model !== setup.model)
+    turn.append({ type: "RequestUnanswered", model: model.name, changes, edited });
 }
 
 /** Whether the model's latest reply to the current message made calls. Their results may have come in a later turn. */

@@ -144,6 +144,7 @@ async function writeSummary(
     turn.life.check();
     turn.runtime.report("summary_failed", { turn: turn.id, cause: describeCause(error) });
   }
+  turn.append({ type: "SummaryAttempted", range: rangeOf(entries), failed: summary === undefined || undefined });
   return summary;
 }
 

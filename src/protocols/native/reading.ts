@@ -1,7 +1,8 @@
-// The routes that read one conversation.
+// The routes that read one conversation, and the one that says who is asking.
 
 import { TurnlogError } from "../../common/error.ts";
 import { EventsQuery, StateQuery } from "../../kernel/events/inputs.ts";
+import { jsonResponse } from "../port.ts";
 import { type Action, AFTER, BEFORE, LIMIT, PRIVATE, parameter } from "../route.ts";
 import { command, FRAME, LAST_EVENT_ID, type NativeOp, type NativeRequest, type NativeRoute } from "./ops.ts";
 
@@ -39,10 +40,21 @@ export const READING_ROUTES: NativeRoute[] = [
     method: "GET",
     path: "/chat/:id/requests/:seq",
     operationId: "getRequest",
-    summary: "Read what the model was sent for a reply (admins only)",
+    summary: "Read what the model was sent for a reply, a failed request or a summary (admins only)",
     parameters: [PRIVATE],
     json: "PastRequest",
     read: getRequest,
+  },
+  {
+    method: "GET",
+    path: "/chat-user",
+    operationId: "getUser",
+    summary: "Read who the request's credentials belong to",
+    json: "User",
+    read: ({ user: { id, owner, admin = false } }) => ({
+      needs: [],
+      run: async () => jsonResponse({ id, owner, admin }),
+    }),
   },
 ];
 
@@ -65,6 +77,6 @@ function getRequest(request: NativeRequest): Action {
   if (!request.private)
     throw new TurnlogError("invalid_request", "private: a request holds the instructions, so add ?private=1.");
   if (!/^\d{1,15}$/.test(seq))
-    throw new TurnlogError("invalid_request", "seq: expected the `seq` of an AssistantMessage.");
+    throw new TurnlogError("invalid_request", "seq: expected the `seq` of the event that ended a request.");
   return action;
 }

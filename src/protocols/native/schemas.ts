@@ -71,7 +71,7 @@ function describing<T>(): <Schema extends z.ZodType<T>>(
 export type NativeSchema = keyof ReturnType<typeof nativeSchemas>;
 
 export function nativeSchemas() {
-  const { AgentEvent } = eventSchemas();
+  const { AgentEvent, Pruned } = eventSchemas();
   const text = z.string();
   const maybe = text.optional();
   const number = z.number();
@@ -93,6 +93,7 @@ export function nativeSchemas() {
       sources,
       providerCalls: z.array(ProviderCall).optional(),
       author: maybe,
+      without: z.array(Pruned).optional(),
     }),
     z.object({
       ...base,
@@ -133,6 +134,7 @@ export function nativeSchemas() {
     ErasedAll: z.object({ erased: number, more: z.boolean(), before: maybe }),
     Appended: z.object({ ids: z.array(text) }),
     Paused: z.object({ paused: z.boolean() }),
+    User: z.object({ id: text, owner: maybe, admin: z.boolean() }),
     Title: z.object({ title: text }),
     Forked: z.object({ id: text }),
     PastRequest: z.object({
@@ -229,7 +231,9 @@ export function nativeSchemas() {
         ),
 
         paused: flag,
+        prunings: z.array(z.object({ seq: number, id: maybe, beforeSeq: number.optional() })).optional(),
         title: maybe,
+        forkedFrom: maybe,
         parent: maybe,
         stores,
         usage: Usage,

@@ -1,12 +1,9 @@
 import { DurableObject } from "cloudflare:workers";
 import { TurnlogError } from "../../../common/error.ts";
-import { cutToChars } from "../../../common/text.ts";
 import type { ListedConversation } from "../../../kernel/log/messages.ts";
 import type { IndexPage, ListOrder } from "../../../protocols/route.ts";
 import type { Binding } from "../stubs.ts";
 import { hasTable } from "./sqlite-journal.ts";
-
-const TITLE_CHARS = 80;
 
 export interface EntryChange {
   title?: string;
@@ -24,16 +21,6 @@ export interface IndexStub {
 
 /** The Durable Object binding of `ConversationIndex`. */
 export type IndexBinding = Binding<IndexStub>;
-
-export function titleOf(firstMessage: string): string {
-  return cutToChars(
-    firstMessage
-      .trimStart()
-      .slice(0, TITLE_CHARS * 10)
-      .replace(/[\s\p{Cc}]+/gu, " "),
-    TITLE_CHARS,
-  ).trim();
-}
 
 /** `updated` is null until there is activity after the first minute. */
 const UPDATED = "coalesce(updated, created)";

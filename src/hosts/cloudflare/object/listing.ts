@@ -1,10 +1,10 @@
 // Keeps a conversation's entry in its owner's index up to date.
 
-import { firstMessageOf } from "../../../features/redaction/rewrite.ts";
 import type { Conversation } from "../../../kernel/conversation.ts";
+import { titleOf } from "../../../kernel/log/default-title.ts";
 import type { Log } from "../../../kernel/log/log.ts";
 import { exists } from "../../../kernel/log/state.ts";
-import { type EntryChange, type IndexStub, titleOf } from "./conversation-index.ts";
+import type { EntryChange, IndexStub } from "./conversation-index.ts";
 
 /** Calls the owner's index. Calls arrive in the order in which they were made. */
 export type CallIndex = <T>(call: (index: IndexStub) => Promise<T>) => Promise<T>;
@@ -40,7 +40,7 @@ export class Listing {
     const isListed = await this.#callIndex((index) => index.update(this.#id, change));
     // An erasure closes the log before it removes the entry. So an `add` that passes this check is sent before the removal.
     if (isListed !== false || log.life.ended || !isListable(log)) return;
-    await this.add(firstMessageOf(log)?.content ?? "");
+    await this.add(log.state.defaultTitle ?? "");
     const { title } = log.state;
     if (title !== undefined) await this.#callIndex((index) => index.update(this.#id, { title }));
   }
