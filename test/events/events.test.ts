@@ -35,6 +35,7 @@ const PINNED = [
   { type: "SystemPromptSet", prompt: "SECRET" },
   { type: "ToolAdded", tool: { name: "SECRET", description: "d", parameters: { type: "object" } } },
   { type: "ToolRemoved", name: "SECRET" },
+  { type: "ToolsListed", content: "SECRET", userId: "SECRET" },
   {
     type: "MessageQueued",
     messageId: "m1",

@@ -4,7 +4,7 @@
 import { byteLength } from "../../common/text.ts";
 import { type Attachment, attachmentsOf, isInline, isRemote, type ModelMessage } from "../../kernel/events/values.ts";
 import type { Entry } from "../../kernel/log/entry.ts";
-import type { State } from "../../kernel/log/state.ts";
+import { promptOf, type State } from "../../kernel/log/state.ts";
 import { isImage, isText } from "../../models/attachments.ts";
 import type { ModelRequest } from "../../models/model.ts";
 
@@ -33,7 +33,8 @@ export function maxInputTokens({ messages, tools, output }: ModelRequest, state:
     // A hook may have copied the messages, so they are matched by content and not by identity.
     for (const entry of [...window.entries, ...(window.summary ? [window.summary] : [])])
       if (isCounted(entry, state)) for (const key of keysOf(entry.message)) cover(key);
-    if (report.hasSetup) for (const key of [loaded.prompt ?? "", ...loaded.tools.map(({ name }) => name)]) cover(key);
+    if (report.hasSetup)
+      for (const key of [promptOf(loaded) ?? "", ...loaded.tools.map(({ name }) => name)]) cover(key);
   }
 
   let tokens = (report?.tokens ?? 0) + (report?.hasSetup ? 0 : PREAMBLE_TOKENS + bytesOf(output));

@@ -84,6 +84,7 @@ export function reduceUsage(state: State, event: StoredEvent): void {
       state.lastReport = undefined;
       return;
     case "SystemPromptSet":
+    case "ToolsListed":
     case "ToolAdded":
       if (state.lastReport) state.lastReport.hasSetup = false;
       return;

@@ -30,8 +30,12 @@ export const READING_COMMANDS: CommandDefinitions<"result" | "state" | "events" 
   request: {
     access: "read",
     adminAction: () => "read what the model was sent",
-    run({ log }, { seq }) {
-      const { tools, ...rest } = pastRequest(log, seq, repairHistory);
+    async run(conversation, { seq }) {
+      const { log } = conversation;
+      const search = log.state.loaded.toolList && (await conversation.loadAgent()).toolSearch;
+      const { tools, ...rest } = pastRequest(log, seq, (messages, sent) =>
+        repairHistory(search?.wrapCalls(messages, sent) ?? messages),
+      );
       return { ...rest, tools: tools.map(repairTool) };
     },
   },

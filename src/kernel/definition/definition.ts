@@ -94,6 +94,14 @@ export interface FilterStream {
   end(isCut: boolean): string;
 }
 
+/** All the tools of a step, by name. There may be thousands, so a step must not iterate over them. */
+export interface StepTools extends ReadonlyMap<string, Tool> {}
+
+/** What the bundle `toolSearch` adds to an agent. */
+export interface ToolSearch {
+  join(direct: ReadonlyMap<string, Tool>, deferred: readonly Tool[]): StepTools;
+}
+
 const DEFAULT_MAX_STEP = 10;
 
 /** What user code and bundles can add to an agent at any time. */
@@ -107,6 +115,8 @@ class Registry {
   readonly instructions: AddedInstructions[] = [];
   readonly toolSources: Dynamic<readonly Tool[]>[] = [];
   readonly fixedTools = new Map<string, Tool>();
+  readonly deferredTools: Tool[] = [];
+  toolSearch: ToolSearch | undefined;
 }
 
 /** Returns a bundle's part of the system prompt for a step that asks `model`. */
@@ -181,7 +191,15 @@ export class Definition {
 
   addTools(tools: Dynamic<readonly Tool[]>): void {
     if (typeof tools === "function") this.#registry.toolSources.push(tools);
-    else for (const tool of tools) addUnique(this.#registry.fixedTools, tool, "tools");
+    else sortTools(tools, this.#registry.fixedTools, this.#registry.deferredTools);
+  }
+
+  get toolSearch(): ToolSearch | undefined {
+    return this.#registry.toolSearch;
+  }
+
+  setToolSearch(search: ToolSearch): void {
+    this.#registry.toolSearch = search;
   }
 
   /** Adds a bundle's text to the system prompt, after the agent's own instructions. */
@@ -190,7 +208,7 @@ export class Definition {
   }
 
   get hasTools(): boolean {
-    return this.#registry.fixedTools.size + this.#registry.toolSources.length > 0;
+    return this.#registry.fixedTools.size + this.#registry.toolSources.length > 0 || this.toolSearch !== undefined;
   }
 
   /** A tool that the agent has in every step. */
@@ -220,16 +238,25 @@ export class Definition {
     return `${(await evaluate(phase, "`facts`", this.options.facts)) ?? ""}`.trim();
   }
 
-  async tools(phase: UserCode): Promise<ReadonlyMap<string, Tool>> {
-    const { toolSources, fixedTools } = this.#registry;
+  async tools(phase: UserCode): Promise<StepTools> {
+    const { toolSources, fixedTools, deferredTools, toolSearch } = this.#registry;
     const mapTool = this.#mapTool;
-    if (toolSources.length === 0 && !mapTool) return fixedTools;
-    const tools = new Map(fixedTools);
-    for (const list of await Promise.all(toolSources.map(async (source) => evaluate(phase, "`tools`", source)))) {
-      for (const tool of list) addUnique(tools, tool, "tools");
+    let [direct, deferred] = [fixedTools, deferredTools];
+    if (toolSources.length > 0 || mapTool) {
+      [direct, deferred] = [new Map(direct), [...deferred]];
+      for (const list of await Promise.all(toolSources.map(async (source) => evaluate(phase, "`tools`", source))))
+        sortTools(list, direct, deferred);
     }
-    if (mapTool) for (const [name, tool] of tools) tools.set(name, mapTool(tool));
-    return tools;
+    if (mapTool) {
+      for (const [name, tool] of direct) direct.set(name, mapTool(tool));
+      deferred = [...new Set(deferred)].map(mapTool);
+    }
+    if (toolSearch) return toolSearch.join(direct, deferred);
+    if (!deferred[0]) return direct;
+    throw new TurnlogError(
+      "misconfigured",
+      `Tool "${deferred[0].name}" is deferred, so the agent needs agent.use(toolSearch()), from "turnlog/search".`,
+    );
   }
 
   /** The format of a reply's text. Reasoning is always plain. */
@@ -281,7 +308,14 @@ function evaluate<Value>(phase: UserCode, name: string, value: Dynamic<Value>): 
   return isFunction(value) ? phase.run(name, value) : value;
 }
 
-function addUnique<Item extends { name: string }>(items: Map<string, Item>, item: Item, kind: string): void {
+function sortTools(tools: readonly Tool[], direct: Map<string, Tool>, deferred: Tool[]): void {
+  for (const tool of tools) {
+    if (tool.deferred) deferred.push(tool);
+    else addUnique(direct, tool, "tools");
+  }
+}
+
+export function addUnique<Item extends { name: string }>(items: Map<string, Item>, item: Item, kind: string): void {
   if ((items.get(item.name) ?? item) !== item) {
     throw new TurnlogError("misconfigured", `Two ${kind} are named "${item.name}": rename one.`);
   }

@@ -6,6 +6,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   SystemPromptSet: "all",
   ToolAdded: "all",
   ToolRemoved: "all",
+  ToolsListed: "all",
   MessageQueued: ["user", "digest", "stop", "scheduledBy", "byAdmin", "body", "dueAt", "aboutSeq"],
   MessageUnqueued: [],
   UserMessage: [],

@@ -149,6 +149,8 @@ function buildSchemas() {
     desc("SystemPromptSet", { prompt: z.string().nullable() }),
     desc("ToolAdded", { tool: ToolSpec }),
     desc("ToolRemoved", { name: z.string() }),
+    /** The names of the deferred tools, as they follow the instructions, and the user who was given those tools. */
+    desc("ToolsListed", { content: z.string(), userId: z.string().optional() }),
 
     desc("MessageQueued", {
       messageId: z.string(),

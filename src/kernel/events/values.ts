@@ -110,6 +110,8 @@ export const ProviderState = z.object({
   data: JsonValue.optional(),
   /** Fields that repeat the reply's reasoning as plain text. They are dropped if a hook changes the reasoning. */
   quoted: JsonValue.optional(),
+  /** The calls that the model wrote as calls of `call_tool`, and whether it gave their arguments as a string. */
+  wrapped: z.array(z.object({ index: z.number(), asText: z.boolean() })).optional(),
 });
 
 /**

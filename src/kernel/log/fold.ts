@@ -75,6 +75,9 @@ function applyToAgent(state: State, { desc, seq }: StoredEvent): void {
     case "ToolAdded":
       loaded.tools = [...new Map([...loaded.tools, desc.tool].map((tool) => [tool.name, tool])).values()];
       return;
+    case "ToolsListed":
+      loaded.toolList = desc;
+      return;
     case "ToolRemoved":
       loaded.tools = loaded.tools.filter(({ name }) => name !== desc.name);
       return;
@@ -189,6 +192,7 @@ function applyToTurn(state: State, event: StoredEvent): void {
         isCut: desc.finishReason === "length" || desc.finishReason === "content_filter" || undefined,
         nearest: desc.unknownCalls?.find(({ toolCallId }) => toolCallId === toolCall.id)?.nearest,
       }));
+      state.withheld = desc.withheld;
       if (isFinal(desc)) state.sources = [];
       if (!turn) return;
       state.lastReplyStep = turn.steps + 1;

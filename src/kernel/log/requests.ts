@@ -10,7 +10,7 @@ import { apply } from "./fold.ts";
 import { readEvent } from "./format.ts";
 import type { Commits } from "./journal.ts";
 import { eventsAfter, eventsBefore, visibleEventsBefore } from "./read.ts";
-import { emptyState, type State } from "./state.ts";
+import { emptyState, promptOf, type State } from "./state.ts";
 import { applyToWindow, messagesOf, windowWithout } from "./window.ts";
 
 /** A request that was sent to a model. For a summary it holds what `summarize` was given, and `model` is "summarize". */
@@ -53,7 +53,13 @@ type Marks = Pick<Desc<"AssistantMessage">, "without" | "edited">;
 /** The request for a reply, given the state just before the reply's event. */
 export function askedOf({ window, loaded }: State, { without, edited }: Marks): Asked {
   const sent = windowWithout(window, without);
-  return { model: loaded.model ?? "", prompt: loaded.prompt, tools: loaded.tools, messages: messagesOf(sent), edited };
+  return {
+    model: loaded.model ?? "",
+    prompt: promptOf(loaded),
+    tools: loaded.tools,
+    messages: messagesOf(sent),
+    edited,
+  };
 }
 
 /** The index of the first item of `before` that differs in `after`, or -1 if `after` starts with `before`. */
@@ -66,6 +72,7 @@ const CAUSES: Partial<Record<EventDesc["type"], Change["kind"]>> = {
   ToolAdded: "tool",
   ToolRemoved: "tool",
   SystemPromptSet: "instructions",
+  ToolsListed: "instructions",
   Pruned: "pruning",
   FilesPrepared: "pruning",
   ContextPruned: "pruning",
@@ -79,7 +86,7 @@ const CAUSES: Partial<Record<EventDesc["type"], Change["kind"]>> = {
 export function pastRequest(
   log: Commits,
   seq: number,
-  repair: (messages: ModelMessage[]) => ModelMessage[],
+  repair: (messages: ModelMessage[], tools: ToolSpec[]) => ModelMessage[],
 ): PastRequest {
   const desc = readEvent(log, seq)?.desc;
   if (desc?.type === "SummaryAttempted") return summaryInput(log, seq, desc.range);
@@ -91,7 +98,10 @@ export function pastRequest(
     const { messages, ...rest } = askedOf(state, marks);
     return {
       ...rest,
-      messages: repair(rest.prompt === null ? messages : [{ role: "system", content: rest.prompt }, ...messages]),
+      messages: repair(
+        rest.prompt === null ? messages : [{ role: "system", content: rest.prompt }, ...messages],
+        rest.tools,
+      ),
     };
   };
   let before: Asked | undefined;

@@ -118,6 +118,8 @@ export interface State {
   calls: CallState[];
   /** What each open call waits for, from the reducer that clients share. `calls` and `jobs` add what only the server needs. */
   open: OpenCalls;
+  /** The tools that a hook took out of the request whose reply made `calls`. */
+  withheld?: string[];
   /** The step whose reply made `calls`. */
   lastReplyStep: number;
   /** The turn that ended as `waiting`, for as long as its calls are open, and the time at which it ended. */
@@ -157,6 +159,7 @@ export interface State {
     model?: string;
     prompt: string | null;
     tools: ToolSpec[];
+    toolList?: Desc<"ToolsListed">;
     turnEndRetry: Exclude<Desc<"AgentConfigured">["turnEndRetry"], undefined>;
     features: FeatureConfig;
   };
@@ -187,6 +190,11 @@ export function emptyState(): State {
     activeAt: 0,
     outbox: [],
   };
+}
+
+/** The instructions as the model reads them, followed by the names of any deferred tools. */
+export function promptOf({ prompt, toolList }: Pick<State["loaded"], "prompt" | "toolList">): string | null {
+  return [prompt, toolList?.content].filter(Boolean).join("\n\n") || null;
 }
 
 export function openCalls(state: State): CallState[] {

@@ -4,6 +4,7 @@ import { sleep } from "../../common/async.ts";
 import { chain, type Middleware } from "../../common/middleware.ts";
 import { Attempts } from "../../models/attempts.ts";
 import { billedOutputOf, type Model, ModelError, type ModelRequest, type ModelSettings } from "../../models/model.ts";
+import { requestReply } from "../../models/request.ts";
 import { budgetOf, replyRoomOf } from "../definition/definition.ts";
 import type { TurnEnd } from "../ending.ts";
 import type { Desc } from "../events/schema.ts";
@@ -112,12 +113,15 @@ async function ask(attempt: ReplyAttempt, wasEmpty = false): Promise<void> {
     turn.finish(phase, injected === undefined ? [] : [...fitted.events, await injectedReply(turn, phase, injected)]);
     return;
   }
+  const offer = turn.tools?.deferred?.offer(attempt, configured) ?? configured;
   const withoutFields = without.flatMap(({ part, name = "" }) => (part === "field" ? name : []));
-  const config = withoutFields.length > 0 ? { ...configured.config, withoutFields } : configured.config;
+  const config = withoutFields.length > 0 ? { ...offer.config, withoutFields } : offer.config;
   const inputTokens = window === fitted.window ? fitted.tokens : estimateAll(turn.agent, window, setup.fixedTokens);
-  turn.offered = config.tools;
+  const { offered = config.tools, send = requestReply, withheld } = offer;
+  turn.offered = offered;
   const marks = { edited: configured.edited, without: without.length > 0 ? without : undefined };
-  const request = new ReplyRequest(turn, phase, { model, config, inputTokens, pruning: fitted.events }, marks);
+  const input = { model, config, offered, withheld, send, inputTokens, pruning: fitted.events };
+  const request = new ReplyRequest(turn, phase, input, marks);
   const answer = await request.perform().catch((error: unknown) => {
     if (turn.request === request && !turn.life.ended) logUnanswered(attempt, configured.edited);
     throw error;

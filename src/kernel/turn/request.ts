@@ -6,13 +6,13 @@ import { Lifetime } from "../../common/lifetime.ts";
 import { CUT_SHORT_GRACE_MS } from "../../common/limits.ts";
 import type { Model, ModelDelta, ModelRequest, ReplyEnd, ReplySink } from "../../models/model.ts";
 import { ReplyBuilder, revised } from "../../models/reply.ts";
-import { isAnswer, requestReply } from "../../models/request.ts";
+import { isAnswer, type requestReply } from "../../models/request.ts";
 import { Tally } from "../../models/tally.ts";
 import { meantTool, nearestTools } from "../calls/tool-names.ts";
 import type { AiMessage, ReplyPayload } from "../definition/hooks.ts";
 import { unlessStopped } from "../ending.ts";
 import type { Desc } from "../events/schema.ts";
-import { addSources, type FinishReason, NO_USAGE, type ToolCall, type Usage } from "../events/values.ts";
+import { addSources, type FinishReason, NO_USAGE, type ToolCall, type ToolSpec, type Usage } from "../events/values.ts";
 import { type TraceSpan, traced } from "../host.ts";
 import { DeltaStream } from "../log/feed.ts";
 import { isFinal } from "../log/fold.ts";
@@ -28,6 +28,10 @@ type ChangeMarks = Pick<Desc<"AssistantMessage">, "edited" | "without" | "revise
 interface RequestInput {
   model: Model;
   config: ModelRequest;
+  /** The tools that the reply may call. */
+  offered: readonly ToolSpec[];
+  withheld: string[] | undefined;
+  send: typeof requestReply;
   /** An estimate of the request's size. */
   inputTokens: number;
   /** The pruning events for this request. They are stored only if all or part of the reply is stored. */
@@ -172,7 +176,7 @@ export class ReplyRequest implements OpenRequest {
     const tally = this.#tally;
     tally.sent(request.settings);
     try {
-      const end = await requestReply(this.#input.model, request, {
+      const end = await this.#input.send(this.#input.model, request, {
         signal,
         delta,
         usage: (usage) => tally.report(usage),
@@ -202,18 +206,17 @@ export class ReplyRequest implements OpenRequest {
     if (delta.kind !== "toolCall") return delta;
     const { name: given } = delta;
     if (this.#lastName?.given !== given)
-      this.#lastName = { given, meant: meantTool(given, this.#input.config.tools, this.#turn.tools?.keys()) ?? given };
+      this.#lastName = { given, meant: meantTool(given, this.#input.offered, this.#turn.tools?.keys()) ?? given };
     return this.#lastName.meant === given ? delta : { ...delta, name: this.#lastName.meant };
   }
 
   /** The model's calls of tools that it was not offered. Calls that a hook added or renamed are not checked. */
   #unknownCalls(made: ToolCall[], kept: ToolCall[]): Desc<"AssistantMessage">["unknownCalls"] {
-    const { tools } = this.#input.config;
-    const offered = made.length > 0 ? new Set(tools.map(({ name }) => name)) : undefined;
-    const names = new Set(made.flatMap(({ name }) => (offered?.has(name) ? [] : name)));
+    const { offered } = this.#input;
+    const names = new Set(made.flatMap(({ name }) => (offered.some((tool) => tool.name === name) ? [] : name)));
     const unknown = kept.filter(({ name }) => names.has(name));
     if (unknown.length === 0) return undefined;
-    return unknown.map(({ id, name }) => ({ toolCallId: id, nearest: nearestTools(name, tools) }));
+    return unknown.map(({ id, name }) => ({ toolCallId: id, nearest: nearestTools(name, offered) }));
   }
 
   #add(delta: ModelDelta, content: string = delta.content): void {
@@ -249,6 +252,7 @@ export class ReplyRequest implements OpenRequest {
     const turnSources = isFinal({ ...message, finishReason }) ? this.#turn.log.state.sources : [];
     const sources = turnSources.length > 0 ? addSources(turnSources, end.sources) : end.sources;
     const { providerCalls } = end;
+    const { withheld = [] } = this.#input;
     const desc = {
       type: "AssistantMessage",
       ...message,
@@ -257,6 +261,7 @@ export class ReplyRequest implements OpenRequest {
       sources,
       providerCalls,
       unknownCalls: this.#unknownCalls(whole.toolCalls, message.toolCalls),
+      withheld: withheld.length > 0 && message.toolCalls.length > 0 ? withheld : undefined,
       ...this.#marks,
     } as const;
     return filteredReply(desc, this.#turn.agent, this.#isCut);

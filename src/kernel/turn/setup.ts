@@ -3,6 +3,7 @@
 import { clone, digest } from "../../common/json.ts";
 import { cutWithMark } from "../../common/text.ts";
 import type { Model, ModelRequest, ModelSettings } from "../../models/model.ts";
+import type { requestReply } from "../../models/request.ts";
 import type { ModelConfig, SuppliedMessage } from "../definition/hooks.ts";
 import type { Desc } from "../events/schema.ts";
 import type { ModelMessage, ToolSpec } from "../events/values.ts";
@@ -11,6 +12,20 @@ import { factsOf, messagesOf, type Window } from "../log/window.ts";
 import type { Phase } from "../phase/phase.ts";
 import type { Turn } from "./turn.ts";
 
+/** A step's request, as `onBeforeModelInvocation` left it. */
+export interface Configured {
+  config: ModelRequest;
+  injected?: SuppliedMessage | string;
+  /** The digest of the hook's edits. */
+  edited?: string;
+  /** The names of the step's tools that the hook took out. */
+  withheld?: string[];
+  /** The tools that the reply may call, if those are more than the request's. */
+  offered?: readonly ToolSpec[];
+  /** Takes the place of `requestReply`. */
+  send?: typeof requestReply;
+}
+
 /** Builds the request and runs `onBeforeModelInvocation`, which may edit the request or inject a reply in its place. */
 export async function configure(
   turn: Turn,
@@ -18,7 +33,7 @@ export async function configure(
   { system, tools }: Setup,
   settings: ModelSettings,
   window: Window,
-): Promise<{ config: ModelRequest; injected?: SuppliedMessage | string; edited?: string }> {
+): Promise<Configured> {
   const { hooks, output } = turn.agent;
   const {
     files: { openFile },
@@ -40,7 +55,7 @@ export async function configure(
       edits.messages = value;
     },
     get tools() {
-      edits.tools ??= clone([...tools]);
+      edits.tools ??= clone([...tools]).concat(turn.tools?.deferred?.copySpecs() ?? []);
       return edits.tools;
     },
     set tools(value) {
@@ -52,11 +67,14 @@ export async function configure(
     if ("injectMessage" in returned) injected = returned.injectMessage;
     else if (returned !== config) Object.assign(config, returned);
   });
+  const kept = edits.tools && new Set(edits.tools.map(({ name }) => name));
+  const withheld = kept && [...(turn.tools?.keys() ?? [])].filter((name) => !kept.has(name));
+  if (edits.tools) edits.tools = edits.tools.filter(({ name }) => !turn.tools?.get(name)?.deferred);
   const isEdited = Object.entries(edits).some(
     ([key, value]) => JSON.stringify(value) !== JSON.stringify(key === "tools" ? tools : messages),
   );
   const edited = isEdited ? await digest(edits) : undefined;
-  return { config: { messages, tools, ...edits, settings: config.settings, ...rest }, injected, edited };
+  return { config: { messages, tools, ...edits, settings: config.settings, ...rest }, injected, edited, withheld };
 }
 
 /** The model, instructions and tools of one step. */
@@ -85,11 +103,14 @@ export async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
       ? undefined
       : cutWithMark(await agent.facts(phase), agent.limits.maxRenderedChars);
   const { loaded } = turn.log.state;
+  const { deferred } = turn.tools;
+  const direct = deferred?.direct ?? turn.tools;
   // Known tools keep their logged order, because a change of order would invalidate the provider's prompt cache.
-  const names = new Set([...loaded.tools.map(({ name }) => name), ...turn.tools.keys()]);
-  const specs = [...names].flatMap((name) => turn.tools?.get(name)?.spec ?? []);
+  const names = new Set([...loaded.tools.map(({ name }) => name), ...direct.keys()]);
+  const specs = [...names].flatMap((name) => direct.get(name)?.spec ?? []);
   if (model.name !== loaded.model) turn.append({ type: "ModelLoaded", name: model.name });
   if (prompt !== loaded.prompt) turn.append({ type: "SystemPromptSet", prompt });
+  if (!deferred && loaded.toolList?.content) turn.append({ type: "ToolsListed", content: "" });
 
   const before = previousSetups.get(turn.log);
   const sameTools = before?.tools.length === specs.length && specs.every((spec, index) => spec === before.tools[index]);
@@ -107,7 +128,7 @@ export async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
       : agent.countTokens(prompt ?? "") + (tools.length > 0 ? agent.countTokens(JSON.stringify(tools)) : 0);
   const setup = { model, system, tools, fixedTokens, facts };
   previousSetups.set(turn.log, setup);
-  return setup;
+  return deferred ? { ...setup, fixedTokens: fixedTokens + deferred.listTokens(turn, model) } : setup;
 }
 
 function logTools(turn: Turn, specs: readonly ToolSpec[]): void {

@@ -3,8 +3,7 @@ import { Lifetime } from "../../common/lifetime.ts";
 import { cutOffUsage } from "../../models/tally.ts";
 import { syncAgentConfig } from "../agent-config.ts";
 import type { UserMessage } from "../definition/context.ts";
-import type { Definition } from "../definition/definition.ts";
-import type { Tool } from "../definition/tool.ts";
+import type { Definition, StepTools } from "../definition/definition.ts";
 import { closedCallEvents, Interrupt, interruptionOf, stoppingEvents, type TurnEnd } from "../ending.ts";
 import type { Stop } from "../events/schema.ts";
 import { addUsage, type Payload, type ToolSpec, type Usage, type User } from "../events/values.ts";
@@ -54,7 +53,7 @@ export class Turn implements PhaseScope {
   step: number;
   request: OpenRequest | undefined;
   /** The tools of the latest step. */
-  tools: ReadonlyMap<string, Tool> | undefined;
+  tools: StepTools | undefined;
   /** The tools of the latest request, as `onBeforeModelInvocation` left them. */
   offered: readonly ToolSpec[] | undefined;
   /** As `onBeforeStep` last left it. */
