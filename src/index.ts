@@ -92,3 +92,4 @@ export { ModelError, type ModelErrorCode, type ModelErrorOptions } from "./model
 export { partsOf, type ReplyPart } from "./models/reply.ts";
 export { type Completion, complete } from "./models/request.ts";
 export { type ResponsesOptions, responsesModel } from "./models/responses/model.ts";
+export { type AgUiData, agUiData, agUiFacts } from "./protocols/ag-ui/client-data.ts";

@@ -1,5 +1,5 @@
 import { Hono } from "hono";
-import { Agent, agentTool, chatCompletionsModel, type Model, store, tool } from "turnlog";
+import { Agent, agentTool, agUiData, agUiFacts, chatCompletionsModel, type Model, store, tool } from "turnlog";
 import {
   type AppContext,
   type Authorize,
@@ -60,6 +60,12 @@ const tools = [
   agentTool({ name: "delegate", description: "Delegate", agent: "helper" }),
   agentTool({ name: "commission", description: "Commission", agent: "helper", background: true }),
   tool({ name: "settings", description: "Tell", handler: (_, { turn }) => Object.keys(turn.body ?? {}) }),
+  tool({
+    name: "screen",
+    description: "Tell",
+    needsApproval: true,
+    handler: (_, context) => ({ ...agUiData(context), plan: context.turn.body?.plan }),
+  }),
   tool({ name: "locate", description: "Locate", handler: "dynamic" }),
   tool({ name: "camera", description: "Photograph", handler: "dynamic", needsApproval: true }),
   tool({
@@ -104,6 +110,7 @@ export class Conversation extends ConversationObject<Env> {
     const agent = new Agent({
       model: ({ turn }) => (turn.message?.content === "search" ? searching : model),
       instructions: "SECRET instructions",
+      facts: (context) => (context.conversationId.startsWith("facts") ? agUiFacts(context) : undefined),
       tools,
       stores: [cart, vault],
     });

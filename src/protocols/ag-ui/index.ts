@@ -22,6 +22,7 @@ import {
 import { type ConversationPort, type Encoder, type Following, SSE_HEADERS } from "../port.ts";
 import { type Access, notAllowed, type Protocol, writing } from "../route.ts";
 import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
+import { bodyWith, withoutStores } from "./client-data.ts";
 import { AgUiInput, decisionOf, hasNewInput, type RunIntent, readRequest } from "./request.ts";
 import { RunWriter } from "./run.ts";
 
@@ -112,18 +113,23 @@ async function follow(
 /** Executes the run's answers and message. Returns the whole response, or the turn to stream. */
 async function startRun(
   conversation: ConversationPort,
-  { intent, user, limits, links, mayPark }: RunOp,
+  { intent: posted, user, limits, links, mayPark }: RunOp,
 ): Promise<Response | Following> {
-  const { threadId, runId, message } = intent;
+  const { threadId, runId, message } = posted;
   const files = new ShownFiles(conversation, links);
   await conversation.catchUp();
+  const initialStores = await conversation.initialStores();
+  const data = posted.data && withoutStores(posted.data, { ...initialStores, ...conversation.publicStores() });
+  const intent = data ? { ...posted, body: bodyWith(posted.body, data) } : posted;
+  // Answers that bring no `forwardedProps` keep those of the turn that waits.
+  const answerBody = data && !posted.body ? bodyWith(conversation.state.waiting?.body, data) : intent.body;
   const startSeq = conversation.state.seq;
   const waiting = waitingCalls(conversation.state);
   if (intent.mayNotAnswer && intent.answers.some(({ toolCallId }) => waiting.has(toolCallId)))
     throw notAllowed("answer");
   let answered: Answered;
   try {
-    answered = await answer(conversation, intent, user);
+    answered = await answer(conversation, { ...intent, body: answerBody }, user);
   } catch (error) {
     // The protocol requires an invalid `resume` to be reported inside a run.
     return completeStream(files, [
@@ -153,13 +159,7 @@ async function startRun(
     (await retry(conversation, intent, user, (before) => isSameMessage(before, message)));
   const sent = retried || (isNewMessage ? await submit(conversation, message, intent, user).catch(refused) : undefined);
 
-  const writer = new RunWriter(
-    conversation,
-    files,
-    { threadId, runId, reader: user.id },
-    await conversation.initialStores(),
-    supplied,
-  );
+  const writer = new RunWriter(conversation, files, { threadId, runId, reader: user.id }, initialStores, supplied);
   conversation.assertOpen();
   const turn = sent?.turn ?? continued ?? runningTurn(conversation.state);
   if (turn === undefined) {

@@ -1,4 +1,4 @@
-// What an AG-UI client posts. Its `state`, `tools` and `context` are never read, because the server defines those.
+// What an AG-UI client posts. Its `tools` are never read, because the server defines those.
 
 import * as z from "zod";
 import { TurnlogError } from "../../common/error.ts";
@@ -8,6 +8,7 @@ import { AnswerInput, MessageInput } from "../../kernel/events/inputs.ts";
 import { checkDepth, checkId, parseInput, parsePart } from "../../kernel/events/parse.ts";
 import { type Answer, bodyOf, type Intent } from "../frontend.ts";
 import { assertWhole, checkItems, isWhole } from "../posted.ts";
+import { ContextEntries, type PostedData } from "./client-data.ts";
 
 const Resume = z.lazy(() =>
   z.object({ interruptId: z.string(), status: z.enum(["resolved", "cancelled"]), payload: z.unknown().optional() }),
@@ -21,6 +22,8 @@ export const AgUiInput = z.lazy(() =>
     messages: z.array(z.unknown()),
     resume: z.array(Resume).max(MAX_ANSWERS).nullish(),
     forwardedProps: z.unknown().optional(),
+    state: z.unknown().optional(),
+    context: ContextEntries.nullish(),
   }),
 );
 
@@ -45,6 +48,8 @@ export interface RunIntent extends Intent {
   threadId: string;
   runId: string;
   resume: Resume[];
+  /** The run's `state` and `context`, if the run can start a turn. */
+  data?: PostedData;
   /**
    * The ids of the calls whose results were too large to keep. Only the Durable Object knows whether such a result is
    * new, or one that the server sent.
@@ -55,6 +60,7 @@ export interface RunIntent extends Intent {
 /** Reads the messages after the last assistant message: the tool results, and a user message if it is the last. */
 export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
   checkItems("resume", [body]);
+  checkItems("context", [body]);
   const input = parsePart(AgUiInput, body);
   const threadId = checkId("threadId", input.threadId, limits.maxIdChars);
   const runId = checkId("runId", input.runId, limits.maxIdChars);
@@ -80,7 +86,7 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
   const props = input.forwardedProps ?? {};
   const { regenerate, ...own } = isRecord(props) ? props : { regenerate: false, value: props };
   const regenerates = message && regenerate === true;
-  return {
+  const intent: RunIntent = {
     threadId,
     runId,
     resume,
@@ -102,6 +108,10 @@ export function readRequest(body: unknown, limits: HttpLimits): RunIntent {
     }),
     tooLarge: cut.map(({ toolCallId }) => `${toolCallId}`),
   };
+  if (!hasNewInput(intent)) return intent;
+  const data = { state: input.state, context: input.context ?? [] };
+  checkDepth(data, limits.maxJsonDepth);
+  return { ...intent, data };
 }
 
 /** Whether a run has input that can start a turn. Any other run only watches or cancels. */
