@@ -1,4 +1,4 @@
-import { useInsertionEffect, useMemo, useState, useSyncExternalStore } from "react";
+import { useEffect, useInsertionEffect, useMemo, useState, useSyncExternalStore } from "react";
 import type { Chat } from "../client/chat.ts";
 import { ClientError } from "../client/http.ts";
 import type { View } from "../client/view.ts";
@@ -48,6 +48,12 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
     mirror.getSnapshot,
     () => NOT_LOADED,
   );
+
+  useEffect(() => {
+    // The delay lets `sendAutomaticallyWhen` go first, because its request has the options of the page's answer.
+    const timer = setTimeout(mirror.sendAnswers);
+    return () => clearTimeout(timer);
+  }, [mirror, ui.messages, ui.status, view]);
 
   const { failure, canRetry } = view;
   const [cleared, setCleared] = useState<View["failure"]>();

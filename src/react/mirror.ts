@@ -3,7 +3,7 @@
 import { backOff, type ClientError, isRetryable, toClientError } from "../client/http.ts";
 import { EMPTY_VIEW, type View } from "../client/view.ts";
 import type { Json } from "../common/json.ts";
-import { type UiMessage, withNewest } from "./ui-messages.ts";
+import { answerKey, answersOf, isAwaited, type UiMessage, type UiPart, withNewest } from "./ui-messages.ts";
 import type { UiPage, UiSession } from "./ui-session.ts";
 
 /** The part of the result of `useChat` that the hook uses. */
@@ -53,6 +53,8 @@ export class Mirror<Message extends UiMessage> {
   #redactedSeq: number | undefined;
   #isReading = false;
   #failures = 0;
+  /** The request of a `retry` that has not been answered yet. */
+  #retrying: Promise<unknown> | undefined;
 
   constructor(session: UiSession, ui: UiChat<Message>) {
     this.session = session;
@@ -105,11 +107,34 @@ export class Mirror<Message extends UiMessage> {
 
   readonly retry = async (options?: { body?: object }): Promise<void> => {
     const { session, ui } = this;
+    // A second call, as from a double click, does not start a second attempt.
+    if (session.unsent && session.openRequests > 0) return;
     if (session.unsent) return session.unsent.message.role === "user" ? ui.regenerate(options) : ui.sendMessage();
-    // The body can be any object, and the server gets its JSON form.
-    const body: Record<string, Json> = JSON.parse(JSON.stringify(await session.bodyWith(options?.body)));
-    await session.chat.retry(Object.keys(body).length > 0 ? { body } : {});
+    this.#retrying ??= this.#continueTurn(options?.body).finally(() => {
+      this.#retrying = undefined;
+    });
+    await this.#retrying;
   };
+
+  /**
+   * Sends the page's answers that the server still waits for. `useChat` sends only when this page gives a step's last
+   * answer, which never happens if that answer is given elsewhere.
+   */
+  readonly sendAnswers = (): void => {
+    const { session, ui } = this;
+    const reply = ui.messages.at(-1);
+    if (reply?.role !== "assistant" || session.openRequests > 0) return;
+    const { pendingCalls } = session.chat.getSnapshot();
+    const isDue = (part: UiPart): boolean =>
+      isAwaited(part, pendingCalls) && !session.postedAnswers.has(answerKey(part));
+    if (answersOf(reply).parts.some(isDue)) void ui.sendMessage();
+  };
+
+  async #continueTurn(own: object | undefined): Promise<void> {
+    // The body can be any object, and the server gets its JSON form.
+    const body: Record<string, Json> = JSON.parse(JSON.stringify(await this.session.bodyWith(own)));
+    await this.session.chat.retry(Object.keys(body).length > 0 ? { body } : {});
+  }
 
   #set(change: Partial<Mirrored>): void {
     this.#state = { ...this.#state, ...change };
@@ -177,13 +202,18 @@ export class Mirror<Message extends UiMessage> {
     const unsent = session.unsent?.message;
     if (unsent && (unsent.role === "user" ? has(page.messages, unsent) : view.pendingCalls.length === 0))
       session.unsent = undefined;
+    for (const { id } of page.messages) session.backlog.delete(id);
     let { before } = page;
     ui.setMessages((shown) => {
       const start = this.#startOf(page, shown);
       if (start >= 0) before = this.#state.before;
-      const own = shown.filter((message) => message === session.unsent?.message && !has(page.messages, message));
-      return [...withNewest(shown, Math.max(start, 0), page.messages), ...own];
+      const isUnsent = (message: Message): boolean =>
+        message === session.unsent?.message || session.backlog.has(message.id);
+      const own = shown.filter((message) => isUnsent(message) && !has(page.messages, message));
+      return [...withNewest(shown, Math.max(start, 0), page.messages, session.refusedAnswers), ...own];
     });
+    for (const key of session.refusedAnswers) session.postedAnswers.delete(key);
+    session.refusedAnswers.clear();
     for (const { id } of page.messages) this.#placed.add(id);
     this.#redactedSeq = view.redactedSeq;
     const revision = revisionOf(view);

@@ -1,5 +1,7 @@
 // The parts of the AI SDK's message types that this package reads. They are redeclared so that `ai` stays optional.
 
+import type { PendingCall } from "../kernel/log/calls.ts";
+
 export interface UiPart {
   type: string;
   toolCallId?: string;
@@ -32,6 +34,18 @@ function isAsking({ state, providerExecuted }: UiPart): boolean {
   return state === "approval-requested" || (state === "input-available" && !providerExecuted);
 }
 
+/** Whether the part is an answer that one of the `pending` calls still waits for. */
+export function isAwaited({ toolCallId, state }: UiPart, pending: PendingCall[]): boolean {
+  return pending.some(
+    ({ id, kind }) => id === toolCallId && (kind === "approval") === (state === "approval-responded"),
+  );
+}
+
+/** Names an answer. A call can take two: an approval, and then its result. */
+export function answerKey({ toolCallId, state }: UiPart): string {
+  return `${state} ${toolCallId}`;
+}
+
 /** Reduces a reply to the answers in its last step. */
 export function answersOf({ id, role, parts }: UiMessage): UiMessage {
   const step = parts.slice(parts.findLastIndex(({ type }) => type === "step-start") + 1);
@@ -46,9 +60,19 @@ export function answersOf({ id, role, parts }: UiMessage): UiMessage {
   return { id, role, parts: answers };
 }
 
-/** Replaces the messages from index `from` on with the server's, but keeps the answers that have not been sent yet. */
-export function withNewest<Message extends UiMessage>(shown: Message[], from: number, newest: Message[]): Message[] {
-  const given = shown.slice(from).flatMap(({ parts }) => parts.filter(isAnswer));
+/**
+ * Replaces the messages from index `from` on with the server's. It keeps the answers that the server does not have yet,
+ * except those whose keys are in `refused`.
+ */
+export function withNewest<Message extends UiMessage>(
+  shown: Message[],
+  from: number,
+  newest: Message[],
+  refused?: ReadonlySet<string>,
+): Message[] {
+  const given = shown
+    .slice(from)
+    .flatMap(({ parts }) => parts.filter((part) => isAnswer(part) && !refused?.has(answerKey(part))));
   const kept = (part: UiPart): UiPart =>
     (isAsking(part) && given.find(({ toolCallId }) => toolCallId === part.toolCallId)) || part;
   return [...shown.slice(0, from), ...newest.map((message) => ({ ...message, parts: message.parts.map(kept) }))];

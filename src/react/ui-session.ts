@@ -2,9 +2,18 @@
 
 import { EventSourceParserStream } from "eventsource-parser/stream";
 import { type Chat, createChat } from "../client/chat.ts";
-import { type ClientOptions, call, createId, headersOf, type RequestParts, segment } from "../client/http.ts";
+import {
+  ClientError,
+  type ClientOptions,
+  call,
+  createId,
+  headersOf,
+  isRetryable,
+  type RequestParts,
+  segment,
+} from "../client/http.ts";
 import type { Attachment } from "../kernel/events/values.ts";
-import { answersOf, type UiMessage, type UiPart } from "./ui-messages.ts";
+import { answerKey, answersOf, isAwaited, type UiMessage, type UiPart } from "./ui-messages.ts";
 
 /** The options of `turnlogTransport`: those of `createClient`, and `body`. */
 export interface TransportOptions extends ClientOptions {
@@ -43,6 +52,12 @@ export class UiSession {
   openRequests = 0;
   /** The latest message, or reply with answers, until the server confirms that it has arrived. */
   unsent: { message: UiMessage; body?: object } | undefined;
+  /** New messages that failed for a reason that may pass, by id and oldest first. They go out before the next message. */
+  readonly backlog = new Map<string, () => Promise<RequestParts>>();
+  /** The keys of the answers that have been posted, whether or not they arrived. */
+  readonly postedAnswers = new Set<string>();
+  /** The keys of the approvals that the server has refused. The hook takes these back, so that the page asks again. */
+  readonly refusedAnswers = new Set<string>();
   /** The turn that the latest message starts. */
   turn: string | undefined;
   /** The calls that the page has been asked to run. */
@@ -86,23 +101,65 @@ export class UiSession {
     this.unsent = unsent;
     this.turn = requestId ?? message?.id;
 
-    const previous = this.#previous;
-    const opened = this.#stream<Chunk>("", request, async () => {
-      await previous;
-      // Answers that the page has given and not yet sent go with the next message.
-      const before = isNew ? messages.at(-2) : undefined;
-      const sent = before?.role === "assistant" ? [answersOf(before)].filter(({ parts }) => parts.length > 0) : [];
-      if (message) sent.push(isUsers ? await this.#withUploads(message, request) : answersOf(message));
+    // Answers that the page has given and not yet sent go with the next message.
+    const reply = isNew ? messages.at(-2) : message;
+    const answers = reply?.role === "assistant" ? this.#takeAnswers(reply) : undefined;
+    const prepare = async (): Promise<RequestParts> => {
+      const sent = answers && (!isUsers || answers.parts.length > 0) ? [answers] : [];
+      if (isUsers) sent.push(await this.#withUploads(message, request));
       const own = { id: this.chat.id, trigger, messageId, messages: sent };
       return { method: "POST", body: { requestId, ...(await this.bodyWith(body)), ...own } };
+    };
+    const previous = this.#previous;
+    let hasBegun = false;
+    const opened = this.#stream<Chunk>("", request, async () => {
+      await previous;
+      if (isNew) await this.#sendBacklog(message.id, request);
+      hasBegun = true;
+      return prepare();
     });
     this.#previous = opened.then(
       () => {
         if (this.unsent === unsent) this.unsent = undefined;
       },
-      () => {},
+      (error: unknown) => {
+        if (request.abortSignal?.aborted) return;
+        if (isNew && !(hasBegun && isRefusal(error))) this.backlog.set(message.id, prepare);
+        if (isUsers || !isRefusal(error) || !answers?.parts.every(({ state }) => state === "approval-responded"))
+          return;
+        for (const part of answers.parts) this.refusedAnswers.add(answerKey(part));
+        if (this.unsent === unsent) this.unsent = undefined;
+      },
     );
     return opened;
+  }
+
+  /** The answers of a reply that a request should carry. It notes them as posted. */
+  #takeAnswers(reply: UiMessage): UiMessage {
+    const answers = answersOf(reply);
+    // The server stops at an answer that conflicts with another tab's, so only the awaited ones are sent. If there are
+    // none, the request is a repeat, whose response is the rest of the reply.
+    const awaited = answers.parts.filter((part) => isAwaited(part, this.chat.getSnapshot().pendingCalls));
+    if (awaited.length > 0) answers.parts = awaited;
+    for (const part of answers.parts) this.postedAnswers.add(answerKey(part));
+    return answers;
+  }
+
+  /** Sends the messages of the backlog that the page still shows, except `ownId`. Their replies come with a reload. */
+  async #sendBacklog(ownId: string, { messages, abortSignal: signal, headers }: UiSend): Promise<void> {
+    this.backlog.delete(ownId);
+    for (const [id, prepare] of this.backlog) {
+      try {
+        if (messages.some((message) => message.id === id)) {
+          const parts = { ...(await prepare()), root: ROOT, signal, headers: plain(headers) };
+          await call(this.options, "", parts, async ({ body }) => body?.cancel());
+        }
+        this.backlog.delete(id);
+      } catch (error) {
+        if (isRefusal(error)) this.backlog.delete(id);
+        throw error;
+      }
+    }
   }
 
   resume<Chunk>(request: UiRequest): Promise<ReadableStream<Chunk> | null> {
@@ -174,6 +231,10 @@ export class UiSession {
     }
     return false;
   }
+}
+
+function isRefusal(error: unknown): boolean {
+  return error instanceof ClientError && !isRetryable(error);
 }
 
 function plain(headers: UiRequest["headers"]): Record<string, string> {

@@ -59,7 +59,7 @@ test("an edit shows in another tab, and an erasure empties both", async () => {
   for (const tab of [page, other]) await shows(tab, "ready");
 });
 
-test("a tool of the page runs once in a turn that began elsewhere, and its output waits for an approval beside it", async () => {
+test("a tool of the page runs once in a turn that began elsewhere, and an approval beside it can still be given", async () => {
   const { page, id } = await open();
   await site.chat(id).send("Go");
   callTools(await site.provider.next(), "locate", "refund");
@@ -79,6 +79,52 @@ test("a message that did not get through stays, and `retry` sends it once", asyn
   expect(await page.evaluate("chat.canRetry")).toBe(true);
   await run(page, "chat.retry()");
   await shows(page, "ready", "echo a", "a");
+});
+
+test("an answer is sent although another tab has just answered the call before it differently", async () => {
+  const { page, id } = await open();
+  await run(page, 'chat.sendMessage({ text: "Go" })');
+  callTools(await site.provider.next(), "refund", "refund");
+  await page.waitForFunction("chat.status === 'ready' && chat.conversation.pendingCalls.length === 2");
+  const [first] = await page.evaluate("chat.conversation.pendingCalls");
+  await page.route("**/ai-sdk", (route) => route.abort());
+  await run(
+    page,
+    "chat.conversation.pendingCalls.map(({ id }) => chat.addToolApprovalResponse({ id, approved: true }))",
+  );
+  await page.waitForFunction("chat.status === 'error' && chat.canRetry");
+  await page.unrouteAll();
+  await site.chat(id).answer(first.id, { approved: false });
+  await page.waitForFunction("chat.conversation.pendingCalls.length === 1");
+  await run(page, "[chat.retry(), chat.retry()]");
+  say(await site.provider.next(), "Done");
+  await shows(page, "ready", "Go", "refunded", "Done");
+});
+
+test("an approval that the server refuses is taken back, with the reason shown", async () => {
+  const { page } = await open();
+  await run(page, 'chat.sendMessage({ text: "Go" })');
+  callTools(await site.provider.next(), "refund");
+  const isAsking = "chat.messages[1]?.parts.at(-1).state === 'approval-requested'";
+  const approve = "chat.addToolApprovalResponse({ id: chat.messages[1].parts.at(-1).approval.id, approved: true })";
+  await page.waitForFunction(`chat.status === 'ready' && ${isAsking}`);
+  await page.route("**/ai-sdk", (route) => route.fulfill({ status: 403, json: { error: { code: "forbidden" } } }));
+  await run(page, approve);
+  await page.waitForFunction(`chat.error?.code === 'forbidden' && ${isAsking}`);
+  await page.unrouteAll();
+  await run(page, approve);
+  say(await site.provider.next(), "Done");
+  await shows(page, "ready", "Go", "refunded", "Done");
+});
+
+test("a message that the server refuses does not hold up the next, and is not sent again", async () => {
+  const { page } = await open();
+  const refusal = { status: 422, json: { error: { code: "rejected" } } };
+  await page.route("**/ai-sdk", (route) => route.fulfill(refusal), { times: 1 });
+  await run(page, 'chat.sendMessage({ text: "echo a" })');
+  await shows(page, "error", "echo a");
+  await run(page, 'chat.sendMessage({ text: "echo b" })');
+  await shows(page, "ready", "echo b", "b");
 });
 
 test("a stop straight after a send ends that turn", async () => {
