@@ -21,6 +21,15 @@ function shows(page: Page, status: string, ...texts: string[]) {
   ]).toEqual([status, ...texts]);
 }
 
+const hasCalls = (page: Page, ...calls: string[]) =>
+  eventually(() => page.locator(".call").allTextContents()).toEqual(calls);
+
+/** Takes the page offline, until the returned function is called. */
+async function goOffline(page: Page) {
+  await page.context().setOffline(true);
+  return () => page.context().setOffline(false);
+}
+
 describe.each(["useConversation", "useChat"])("with %s", (hook) => {
   async function open(id = createId()) {
     const page = await site.open({ id, hook });
@@ -74,7 +83,7 @@ describe.each(["useConversation", "useChat"])("with %s", (hook) => {
     reply.finish();
     for (const tab of [page, other]) {
       await shows(tab, "Ready", "Refund", "Done");
-      expect(await tab.getByText("Used refund").count()).toBe(1);
+      expect(await tab.getByText("refund: done").count()).toBe(1);
       expect(await tab.getByText("Approve").count()).toBe(0);
     }
   });
@@ -158,6 +167,83 @@ describe.each(["useConversation", "useChat"])("with %s", (hook) => {
     await shows(page, "Ready", "echo 1", "1", "echo 2", "2");
     await page.reload();
     await shows(page, "Ready", "echo 1", "1", "echo 2", "2");
+  });
+
+  test("each call shows its real outcome, also after a reload", async () => {
+    const { page } = await open();
+    await send(page, "Refund");
+    callTools(await site.provider.next(), ["refund", { order: "7" }]);
+    await hasCalls(page, "refund: waiting for an answer");
+    await click(page, "Deny");
+    callTools(await site.provider.next(), ["refund", { order: 8 }], "print");
+    callTools(await site.provider.next(), ["refund", { order: "9" }]);
+    const calls = ["refund: denied", "refund: not run, because the call was invalid"];
+    await hasCalls(page, ...calls, "print: under way", "refund: waiting for an answer");
+    await send(page, "echo Never mind");
+    await shows(page, "Ready", "Refund", "echo Never mind", "Never mind");
+    await click(page, "Cancel");
+    await hasCalls(page, ...calls, "print: cancelled", "refund: not run");
+    await page.reload();
+    await hasCalls(page, ...calls, "print: cancelled", "refund: not run");
+    expect(await page.getByText("Approve").count()).toBe(0);
+  });
+
+  test.each(["useConversation", "useChat"])(
+    "one approval here and the other in a tab on %s both count",
+    async (other) => {
+      const { page, id } = await open();
+      const tab = await site.open({ id, hook: other });
+      await send(page, "Refund");
+      callTools(await site.provider.next(), ["refund", { order: "7" }], ["refund", { order: "8" }]);
+      await page.locator("p", { hasText: '"7"' }).getByText("Approve").click();
+      await tab.locator("p", { hasText: '"8"' }).getByText("Deny").click();
+      say(await site.provider.next(), "Done");
+      for (const one of [page, tab]) {
+        await shows(one, "Ready", "Refund", "Done");
+        await hasCalls(one, "refund: done", "refund: denied");
+        expect(await one.getByRole("alert").count()).toBe(0);
+      }
+    },
+  );
+
+  test("offline, two messages and a photo are kept, and a double click on Try again sends each once", async () => {
+    const { page, chat } = await open();
+    const buffer = await page.screenshot({ clip: { x: 0, y: 0, width: 40, height: 30 } });
+    const goOnline = await goOffline(page);
+    await page.getByLabel("Photo").setInputFiles({ name: "cat.png", mimeType: "image/png", buffer });
+    await send(page, "Look");
+    await page.getByRole("alert").waitFor();
+    await send(page, "echo 2");
+    await page.getByText("Try again").waitFor();
+    expect(await page.getByRole("alert").textContent()).toContain("could not be reached");
+    expect(await page.locator(".user").allTextContents()).toEqual([expect.stringContaining("Look"), "echo 2"]);
+    await goOnline();
+    await page.getByText("Try again").dblclick();
+    say(await site.provider.next(), "A cat");
+    await shows(page, "Ready", "Look", "A cat", "echo 2", "2");
+    await eventually(() => page.getByAltText("cat.png").evaluate((image) => image.naturalWidth)).toBe(40);
+    expect((await chat.readEvents()).events.filter(({ desc }) => desc.type === "UserMessage")).toHaveLength(2);
+    expect(await page.getByRole("alert").count()).toBe(0);
+  });
+
+  test("offline, an approval shows an error and can be given again, and a double click on Try again is one try", async () => {
+    const { page, chat } = await open();
+    await send(page, "Refund");
+    callTools(await site.provider.next(), ["refund", { order: "7" }]);
+    await page.getByText("Approve").waitFor();
+    const goOnline = await goOffline(page);
+    await click(page, "Approve");
+    await page.getByRole("alert").waitFor();
+    await hasCalls(page, "refund: waiting for an answer");
+    await goOnline();
+    await click(page, hook === "useChat" ? "Try again" : "Approve");
+    (await site.provider.next()).fail(401);
+    await hasCalls(page, "refund: done");
+    await page.getByText("Try again").dblclick();
+    say(await site.provider.next(), "Done");
+    await shows(page, "Ready", "Refund", "Done");
+    expect((await chat.readEvents()).events.filter(({ desc }) => desc.type === "PreConversation")).toHaveLength(3);
+    expect(await page.getByRole("alert").count()).toBe(0);
   });
 
   test("older messages load, and stay when more arrive", async () => {

@@ -1,7 +1,32 @@
-import { type ReactNode, type SubmitEvent, useRef, useState } from "react";
+import { type MouseEvent, type ReactNode, type SubmitEvent, useRef, useState } from "react";
 import type { Chat, View } from "turnlog/client";
 
 const DOING = { thinking: "Thinking…", retrying: "Asking the model again…", writing: "Writing…", tools: "Working…" };
+
+/** A button for a request. A double click makes one request, and a failure shows beside the button. */
+export function Action({ run, children }: { run(): unknown; children: ReactNode }): ReactNode {
+  const [isBusy, setBusy] = useState(false);
+  const [error, setError] = useState<string>();
+  async function click({ detail: clicks }: MouseEvent): Promise<void> {
+    if (clicks > 1) return;
+    setBusy(true);
+    setError(undefined);
+    try {
+      await run();
+    } catch (failure) {
+      setError(failure instanceof Error ? failure.message : `${failure}`);
+    }
+    setBusy(false);
+  }
+  return (
+    <>
+      <button type="button" disabled={isBusy} onClick={click}>
+        {children}
+      </button>
+      {error && <span role="alert"> {error}</span>}
+    </>
+  );
+}
 
 /** The jobs that are under way, and what the agent is doing. */
 export function Status({ conversation }: { conversation: Omit<View, "reply"> & Chat }): ReactNode {
@@ -11,10 +36,7 @@ export function Status({ conversation }: { conversation: Omit<View, "reply"> & C
     <>
       {suspendedCalls.map(({ id, name, progress = "started" }) => (
         <p key={id} className="note job">
-          {name} <code>{id}</code>: {JSON.stringify(progress)}{" "}
-          <button type="button" onClick={() => cancel({ call: id })}>
-            Cancel
-          </button>
+          {name} <code>{id}</code>: {JSON.stringify(progress)} <Action run={() => cancel({ call: id })}>Cancel</Action>
         </p>
       ))}
       <p role="status" className="note">
@@ -24,30 +46,15 @@ export function Status({ conversation }: { conversation: Omit<View, "reply"> & C
   );
 }
 
-export function Approval({ what, answer }: { what: string; answer(approved: boolean): unknown }): ReactNode {
-  return (
-    <p>
-      {what}{" "}
-      <button type="button" onClick={() => answer(true)}>
-        Approve
-      </button>{" "}
-      <button type="button" onClick={() => answer(false)}>
-        Deny
-      </button>
-    </p>
-  );
-}
-
 interface ComposerProps {
-  /** If it rejects, the text comes back into the box. */
-  send(text: string, files: FileList): Promise<unknown>;
+  /** Takes the message over, and keeps it on the page if it cannot be sent. */
+  send(text: string, files: FileList): unknown;
   isRunning: boolean;
   chat: { stop(): unknown; canRetry: boolean; retry(): unknown };
 }
 
 export function Composer({ send, isRunning, chat }: ComposerProps): ReactNode {
   const [text, setText] = useState("");
-  const [error, setError] = useState<Error>();
   const picker = useRef<HTMLInputElement>(null);
   function submit(event: SubmitEvent<HTMLFormElement>): void {
     event.preventDefault();
@@ -56,28 +63,15 @@ export function Composer({ send, isRunning, chat }: ComposerProps): ReactNode {
     for (const file of picker.current?.files ?? []) photos.items.add(file);
     event.currentTarget.reset();
     setText("");
-    setError(undefined);
-    send(text, photos.files).catch((failure: Error) => {
-      setText((typed) => text + typed);
-      setError(failure);
-    });
+    send(text, photos.files);
   }
   return (
     <form onSubmit={submit}>
       <input name="text" aria-label="Message" required value={text} onChange={({ target }) => setText(target.value)} />
       <input ref={picker} aria-label="Photo" type="file" accept="image/*" multiple />
       <button type="submit">Send</button>
-      {isRunning && (
-        <button type="button" onClick={chat.stop}>
-          Stop
-        </button>
-      )}
-      {chat.canRetry && (
-        <button type="button" onClick={() => chat.retry()}>
-          Try again
-        </button>
-      )}
-      {error && <p role="alert">{error.message}</p>}
+      {isRunning && <Action run={chat.stop}>Stop</Action>}
+      {chat.canRetry && <Action run={chat.retry}>Try again</Action>}
     </form>
   );
 }

@@ -1,25 +1,18 @@
-import { type ReactNode, useState } from "react";
-import type { Attachment, HistoryEntry } from "turnlog/client";
+import { Fragment, type ReactNode } from "react";
+import { type Attachment, callOf, type HistoryEntry } from "turnlog/client";
 import { type Conversation, useConversation, useFileUrl } from "turnlog/react";
-import { Approval, Composer, Status } from "./parts.tsx";
+import { Approval, Call } from "./calls.tsx";
+import { useOutbox } from "./outbox.ts";
+import { Action, Composer, Status } from "./parts.tsx";
 
 export function WithConversation({ id }: { id: string }): ReactNode {
   const chat = useConversation(id);
-  const [uploaded, setUploaded] = useState<number>();
-
-  async function send(content: string, files: FileList): Promise<void> {
-    const uploads = Array.from(files, (file) => chat.upload(file, { onProgress: setUploaded }));
-    const attachments = await Promise.all(uploads).finally(() => setUploaded(undefined));
-    await chat.send({ content, attachments });
-  }
+  const { drafts, error, uploaded, send, flush, discard } = useOutbox(chat);
+  const accepted = chat.sending.filter((message) => !drafts.some((draft) => draft.id === message.id));
 
   return (
     <>
-      {chat.before && (
-        <button type="button" onClick={() => chat.loadOlder()}>
-          Older messages
-        </button>
-      )}
+      {chat.before && <Action run={chat.loadOlder}>Older messages</Action>}
       {chat.history.map((entry) => (
         <Entry key={entry.id} entry={entry} chat={chat} />
       ))}
@@ -31,7 +24,7 @@ export function WithConversation({ id }: { id: string }): ReactNode {
           answer={(approved) => chat.answer(call.id, { approved })}
         />
       ))}
-      {[...chat.queued, ...chat.sending].map(
+      {[...chat.queued, ...accepted].map(
         ({ id, content, job }) =>
           !job && (
             <p key={id} className="user sending">
@@ -39,10 +32,25 @@ export function WithConversation({ id }: { id: string }): ReactNode {
             </p>
           ),
       )}
+      {drafts.map(({ id, content, files }) => (
+        <Fragment key={id}>
+          <p className="user sending">{[...files.map(({ name }) => `[${name}]`), content].join(" ")}</p>
+          {error && (
+            <p className="note">
+              Not sent. <Action run={() => discard(id)}>Discard</Action>
+            </p>
+          )}
+        </Fragment>
+      ))}
+      {error && <p role="alert">{error.message}</p>}
       {uploaded !== undefined && <progress value={uploaded} aria-label="Upload" />}
       {chat.connection === "closed" && chat.error && <p role="alert">{chat.error.message}</p>}
       <Status conversation={chat} />
-      <Composer chat={chat} send={send} isRunning={chat.status === "running"} />
+      <Composer
+        chat={error ? { stop: chat.stop, canRetry: true, retry: flush } : chat}
+        send={send}
+        isRunning={chat.status === "running"}
+      />
     </>
   );
 }
@@ -59,16 +67,24 @@ function Entry({ entry, chat }: { entry: HistoryEntry; chat: Conversation }): Re
         </>
       );
     case "assistant":
-      return entry.content && <p className="assistant">{entry.content}</p>;
+      return (
+        <>
+          {entry.content && <p className="assistant">{entry.content}</p>}
+          {entry.toolCalls.map(({ id, name }) => (
+            <Call key={id} name={name} state={callOf(chat, id)?.state ?? "unknown"} />
+          ))}
+        </>
+      );
     case "tool":
-      return <p className="note">Used {entry.toolCall.name}</p>;
+      return null;
     case "job":
       return <p className="note">{entry.job?.name} has ended</p>;
     case "ending":
-      return entry.error ? (
+      // A failure is an alert only until the conversation goes on.
+      return entry.error && chat.failure && entry === chat.history.at(-1) ? (
         <p role="alert">{entry.error.message}</p>
       ) : (
-        <p className="note">{entry.detail ?? "Stopped"}</p>
+        <p className="note">{entry.error?.message ?? entry.detail ?? "Stopped"}</p>
       );
   }
 }

@@ -1,16 +1,37 @@
 import { useChat } from "@ai-sdk/react";
-import { getToolName, isToolUIPart, lastAssistantMessageIsCompleteWithApprovalResponses, type UIMessage } from "ai";
-import type { ReactNode } from "react";
+import {
+  type DynamicToolUIPart,
+  getToolName,
+  isToolUIPart,
+  lastAssistantMessageIsCompleteWithApprovalResponses,
+  type ToolUIPart,
+  type UIMessage,
+} from "ai";
+import { Fragment, type ReactNode } from "react";
+import { type CallState, callOf } from "turnlog/client";
 import { turnlogTransport, useTurnlogChat } from "turnlog/react";
-import { Approval, Composer, Status } from "./parts.tsx";
+import { Approval, Call } from "./calls.tsx";
+import { Action, Composer, Status } from "./parts.tsx";
 
 const transport = turnlogTransport();
+
+/** The state of a call that the client's view does not have. A part does not say how a background call ended. */
+function stateOf({ state, toolMetadata }: ToolUIPart | DynamicToolUIPart): CallState {
+  if (state === "output-available" && !toolMetadata?.background) return "done";
+  if (state === "output-denied") return "denied";
+  if (state === "output-error") return "failed";
+  if (state === "approval-requested") return "waiting";
+  return state === "output-available" ? "unknown" : "notStarted";
+}
 
 export function WithUseChat({ id }: { id: string }): ReactNode {
   const chat = useTurnlogChat(
     useChat({ id, transport, sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses }),
     transport,
   );
+
+  // The client's view has each call's outcome, so it goes back as far as the messages do.
+  const loadOlder = (): unknown => Promise.all([chat.loadOlder(), chat.conversation.loadOlder()]);
 
   function show({ id, role, parts }: UIMessage): ReactNode {
     return parts.map((part, index) => {
@@ -23,24 +44,24 @@ export function WithUseChat({ id }: { id: string }): ReactNode {
         );
       if (part.type === "file") return <img key={key} src={part.url} alt={part.filename} />;
       if (!isToolUIPart(part)) return null;
-      if (part.state !== "approval-requested")
-        return (
-          <p key={key} className="note">
-            Used {getToolName(part)}
-          </p>
-        );
-      const answer = (approved: boolean): unknown => chat.addToolApprovalResponse({ id: part.approval.id, approved });
-      return <Approval key={key} what={`${getToolName(part)} ${JSON.stringify(part.input)}`} answer={answer} />;
+      const name = getToolName(part);
+      const state = callOf(chat.conversation, part.toolCallId)?.state ?? stateOf(part);
+      const answer = (approved: boolean): unknown =>
+        part.approval && chat.addToolApprovalResponse({ id: part.approval.id, approved });
+      return (
+        <Fragment key={key}>
+          <Call name={name} state={state} />
+          {part.state === "approval-requested" && state === "waiting" && (
+            <Approval what={`${name} ${JSON.stringify(part.input)}`} answer={answer} />
+          )}
+        </Fragment>
+      );
     });
   }
 
   return (
     <>
-      {chat.hasOlder && (
-        <button type="button" onClick={() => chat.loadOlder()}>
-          Older messages
-        </button>
-      )}
+      {chat.hasOlder && <Action run={loadOlder}>Older messages</Action>}
       {chat.messages.flatMap(show)}
       {chat.error && <p role="alert">{chat.error.message}</p>}
       <Status conversation={chat.conversation} />
