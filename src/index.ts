@@ -1,3 +1,6 @@
+// `context.files()` has methods such as `find`, whose types are newer than the `lib` of most projects.
+/// <reference lib="esnext.iterator" preserve="true" />
+
 export { Agent, type Bundle } from "./agent/agent.ts";
 export { type InputGuardrailOptions, inputGuardrail } from "./agent/bundles/input-guardrail.ts";
 export { type OutputGuardrailOptions, outputGuardrail } from "./agent/bundles/output-guardrail.ts";

@@ -9,7 +9,7 @@ import { billedOutputOf, type Model, type ModelError, type RetryPolicy, traitsOf
  *
  * @example
  * const model = fallbackModel([
- *   responsesModel({ model: "gpt-5.5", apiKey: env.OPENAI_API_KEY, contextWindow: 272_000 }),
+ *   responsesModel({ model: "gpt-6.1-sol", apiKey: env.OPENAI_API_KEY, contextWindow: 272_000 }),
  *   chatCompletionsModel({ model: "openai/gpt-oss-120b", baseURL, apiKey, contextWindow: 128_000 }),
  * ]);
  */

@@ -175,7 +175,7 @@ function toContentPart(part: InputPart, detail: MessageOptions["detail"]): Conte
  *
  * @example
  * const model = responsesModel({
- *   model: "gpt-5.5",
+ *   model: "gpt-6.1-sol",
  *   apiKey: env.OPENAI_API_KEY,
  *   contextWindow: 272_000,
  *   settings: { reasoningEffort: "low" },
