@@ -31,15 +31,15 @@ export function skills(source: Dynamic<SkillFiles>, options: SkillsOptions = {})
   const { maxListTokens = SKILL_LIMITS.listTokens, onError } = options;
   if (!(maxListTokens >= 0))
     throw new TurnlogError("misconfigured", "`skills` needs a number of 0 or more as its `maxListTokens`.");
-  const reported = new WeakSet<Library>();
+  let previous: Library | undefined;
   const read = (files: SkillFiles): Library => {
-    const library = libraryOf(files);
-    if (reported.has(library)) return library;
+    const library = libraryOf(files, previous);
+    if (library === previous) return library;
     for (const error of library.errors) {
       if (!onError) throw error;
       onError(error);
     }
-    reported.add(library);
+    previous = library;
     return library;
   };
 

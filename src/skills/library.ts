@@ -23,27 +23,29 @@ export interface Library {
   skills: ReadonlyMap<string, Skill>;
   /** An error for each skill that was left out. */
   errors: TurnlogError[];
+  /** A copy of the files that the library was read from. */
+  given: ReadonlyMap<string, SkillFile>;
 }
 
 /** The folders that the format gives a skill. A SKILL.md in one of them is a template or an example, and no skill. */
 const RESOURCE_FOLDERS = new Set(["assets", "references", "scripts"]);
 
-const libraries = new WeakMap<SkillFiles, { copy: Map<string, SkillFile>; library: Library }>();
+const libraries = new WeakMap<SkillFiles, Library>();
 
-/** The skills in `files`. The same object gives the same library, unless the object has been changed. */
-export function libraryOf(files: SkillFiles): Library {
+/** The skills in `files`. An earlier library is used again only if it has exactly the same files. */
+export function libraryOf(files: SkillFiles, previous: Library | undefined): Library {
   if (!isRecord(files) || Symbol.iterator in files || files instanceof Promise)
     throw new TurnlogError(
       "misconfigured",
       '`skills` needs an object of files, such as { "refunds/SKILL.md": text }, or a function that gives one.',
     );
-  const known = libraries.get(files);
   const paths = Object.keys(files);
-  if (known?.copy.size === paths.length && paths.every((path) => known.copy.get(path) === files[path]))
-    return known.library;
-  const copy = new Map(Object.entries(files));
-  const library = readLibrary(copy);
-  libraries.set(files, { copy, library });
+  const known = libraries.get(files) ?? previous;
+  const isSame =
+    known?.given.size === paths.length &&
+    paths.every((path) => known.given.has(path) && known.given.get(path) === files[path]);
+  const library = isSame ? known : readLibrary(new Map(Object.entries(files)));
+  libraries.set(files, library);
   return library;
 }
 
@@ -61,7 +63,7 @@ function readLibrary(given: ReadonlyMap<string, SkillFile>): Library {
       errors.push(error);
     }
   }
-  return { skills: new Map([...skills].sort(byKey)), errors };
+  return { skills: new Map([...skills].sort(byKey)), errors, given };
 }
 
 /** The order depends on no locale, so the same files always give the same prompt. */

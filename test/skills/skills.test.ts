@@ -227,7 +227,7 @@ describe("a function of the context", () => {
     const message = expect.stringContaining('"bad/SKILL.md"');
     expect(await withSkills(() => files).chat.userMessage("Hi")).toMatchObject({ error: { message } });
     const onError = vi.fn();
-    const { prompt, load } = withSkills(() => files, { options: { onError } });
+    const { prompt, load } = withSkills(() => ({ ...files }), { options: { onError } });
     expect(await prompt()).toContain("- refunds");
     await load({ name: "refunds" });
     expect(onError.mock.calls).toEqual([[expect.objectContaining({ message })]]);
