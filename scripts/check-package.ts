@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import manifest from "../package.json" with { type: "json" };
 import { startProvider } from "../test/support/provider.ts";
+import { checkSkills } from "./check-skills.ts";
 import { checkTutorial } from "./check-tutorial.ts";
 import { runToEnd, withDevServer } from "./dev-server.ts";
 import { current, install, root, run, scratch, tarball } from "./packed.ts";
@@ -57,13 +58,15 @@ function checkContents(project: string): void {
   }
 }
 
-/** Three entry points need nothing of Cloudflare's, in their code or in their types. */
+/** These entry points need nothing of Cloudflare's, in their code or in their types. */
 function checkPortable(project: string): void {
   const source = `
     import { Agent } from "turnlog";
     import * as client from "turnlog/client";
+    import { skills } from "turnlog/skills";
     import { scriptedModel } from "turnlog/testing";
-    const { content } = await new Agent({ model: scriptedModel(["Hello"]) }).userMessage("Hi");
+    const library = skills({ "greeting/SKILL.md": "---\\ndescription: How to greet\\n---\\nSay hello." });
+    const { content } = await new Agent({ model: scriptedModel(["Hello"]) }).use(library).userMessage("Hi");
     if (content !== "Hello" || Object.keys(client).length === 0) throw new Error(content);`;
   writeFileSync(join(project, "portable.ts"), source);
   typeCheck(project, "portable.ts", { lib: ["es2024", "dom"], types: [], skipLibCheck: false });
@@ -159,6 +162,7 @@ for (const [name, source, ...peers] of sources) {
   checkReact(project);
   checkMcp(project);
   checkAiSdk(project);
+  if (name === "tarball") await checkSkills(project, readmeBlock("toml"));
   console.log(`Installed from ${name} with ${peers.join(" and ")}: the README's example ran a turn on workerd.`);
 }
 await checkTutorial();
