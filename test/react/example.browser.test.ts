@@ -1,4 +1,4 @@
-import type { Page } from "playwright-core";
+import type { Page, Route } from "playwright-core";
 import { createId } from "turnlog/client";
 import { describe, expect, test } from "vitest";
 import { eventually, setHidden } from "../app/playground/page.ts";
@@ -205,6 +205,21 @@ describe.each(["useConversation", "useChat"])("with %s", (hook) => {
       }
     },
   );
+
+  test("a second answer counts when it is given while the first is on its way", async () => {
+    const { page } = await open();
+    await send(page, "Refund");
+    callTools(await site.provider.next(), ["refund", { order: "7" }], ["refund", { order: "8" }]);
+    const held = Promise.withResolvers<Route>();
+    await page.route(/\/(ai-sdk|calls\/.*)$/, held.resolve, { times: 1 });
+    await page.locator("p", { hasText: '"7"' }).getByText("Approve").click();
+    const route = await held.promise;
+    await page.locator("p", { hasText: '"8"' }).getByText("Deny").click();
+    await route.continue();
+    say(await site.provider.next(), "Done");
+    await shows(page, "Ready", "Refund", "Done");
+    await hasCalls(page, "refund: done", "refund: denied");
+  });
 
   test("offline, two messages and a photo are kept, and a double click on Try again sends each once", async () => {
     const { page, chat } = await open();

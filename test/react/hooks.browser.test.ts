@@ -101,6 +101,21 @@ test("an answer is sent although another tab has just answered the call before i
   await shows(page, "ready", "Go", "refunded", "Done");
 });
 
+test("a sub-agent's approvals are sent one by one", async () => {
+  const { page } = await open();
+  await run(page, 'chat.sendMessage({ text: "Go" })');
+  callTools(await site.provider.next(), ["ask", { task: "Refund both" }]);
+  callTools(await site.provider.next(), "refund", "refund");
+  const asking = "chat.messages.at(-1).parts.filter(({ state }) => state === 'approval-requested')";
+  for (const count of [2, 1]) {
+    await page.waitForFunction(`${asking}.length === ${count} && chat.conversation.pendingCalls.length === ${count}`);
+    await run(page, `chat.addToolApprovalResponse({ id: ${asking}[0].approval.id, approved: true })`);
+  }
+  say(await site.provider.next(), "Both");
+  say(await site.provider.next(), "Done");
+  await shows(page, "ready", "Go", "Both", "Done");
+});
+
 test("an approval that the server refuses is taken back, with the reason shown", async () => {
   const { page } = await open();
   await run(page, 'chat.sendMessage({ text: "Go" })');

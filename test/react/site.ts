@@ -1,4 +1,4 @@
-import { copyFileSync, mkdtempSync, rmSync } from "node:fs";
+import { copyFileSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { build } from "esbuild";
@@ -10,6 +10,16 @@ import { startManualProvider } from "../client/manual-provider.ts";
 import { startKillable } from "../worker/object/killable.ts";
 
 const PAGE = "examples/react-chat/page";
+
+/** The example runs on the `ai` that a user's install gives it, and the other pages on the newest. */
+function aliasOf(main: string) {
+  if (!main.startsWith(PAGE)) return undefined;
+  const read = (folder: string) => JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
+  const { version } = read("node_modules/ai-for-react");
+  for (const folder of ["examples/react-chat", "node_modules/@ai-sdk/react"])
+    expect(read(folder).dependencies.ai, folder).toBe(version);
+  return { ai: "ai-for-react" };
+}
 
 /** For the calling file: a browser, and a worker that serves `main` on React's development build, where strict mode works. */
 export function useSite(entry: string, main: string) {
@@ -40,6 +50,7 @@ export function useSite(entry: string, main: string) {
     await build({
       entryPoints: { main },
       tsconfig: "tsconfig.pages.json",
+      alias: aliasOf(main),
       bundle: true,
       format: "esm",
       outdir: directory,
