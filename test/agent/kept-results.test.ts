@@ -324,6 +324,8 @@ test("whatever is loaded and said, requests are valid, fit the context, and can 
     const sent = [];
     const { chat: first, provider } = await converseOverHttp(overHttp, {
       contextWindow: 5_000,
+      // The provider counts like this, so an overflow would be the fault of the pruning and not of an estimate.
+      countTokens: (text) => Math.ceil(text.length / 4),
       instructions,
       tools: [loader({ readOnly })],
       summarize: summary ? () => words(summary) : undefined,

@@ -1,6 +1,7 @@
 // Each fixture ends with a turn, "owed", whose `onTurnEnd` has failed once. `requests` is what its model was sent.
 // format-2-turn-end.json was written by 0.2.0, which had `Watched` and `TurnEnd*` events. format-2-0.3.0.json holds the
 // events that 0.3.0 added. format-2-files.json is apart from these: one turn with a converted and an unreadable file.
+// So is format-2-kept.json, whose kept results were repeated, replaced, removed and carried past their calls.
 import { Agent, ModelError } from "turnlog";
 import { documents } from "turnlog/documents";
 import { replay, scriptedModel } from "turnlog/testing";
@@ -12,6 +13,7 @@ import { MemoryFiles } from "../../src/hosts/memory/memory-files.ts";
 import { keyOf, MemoryJournal } from "../../src/kernel/log/journal.ts";
 import current from "../fixtures/format-2-0.3.0.json" with { type: "json" };
 import withFiles from "../fixtures/format-2-files.json" with { type: "json" };
+import withKept from "../fixtures/format-2-kept.json" with { type: "json" };
 import earlier from "../fixtures/format-2-turn-end.json" with { type: "json" };
 import { descsOf } from "../support/events.ts";
 
@@ -130,4 +132,16 @@ test("a log with a converted file gives its request as it was sent, and goes on 
     ["The code is tangerine.", "image/heic", "not shown"].map((part) => expect.stringContaining(part)),
   );
   expect(descsOf(await exported(chat), "FileConverted")).toHaveLength(1);
+});
+
+test("a log with kept results gives its requests as they were sent, and goes on with those results", async () => {
+  const { chat, model } = opened(withKept);
+  for (const [seq, messages] of Object.entries(withKept.requests))
+    expect((await chat.readRequest(Number(seq))).messages).toEqual(messages);
+  await chat.userMessage("Again.");
+  expect(JSON.stringify(model.requests[0].messages).match(/Guide \w+|Plan \d|was removed/g)).toEqual([
+    "was removed",
+    "Guide short",
+    "Plan 2",
+  ]);
 });

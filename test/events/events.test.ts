@@ -75,6 +75,10 @@ const PINNED = [
   { type: "RequestClosed", requestId: "SECRET", usage },
   { type: "Redacted", by: "u" },
   { type: "Pruned", id: "e1", keptChars: 200, rejected: true },
+  { type: "Pruned", id: "e1", sameAs: 3 },
+  { type: "Pruned", id: "e1", outdated: true },
+  { type: "ContextPruned", originTokenCount: 10, prunedTokenCount: 5, beforeSeq: 3, kept: [{ seq: 2, removed: true }] },
+  { type: "PostToolCall", toolCall, result: "a", rendered: "a", kept: { readOnly: true, key: "SECRET" } },
   { type: "ContextPruned", originTokenCount: 10, prunedTokenCount: 5, beforeSeq: 3, summary: "SECRET", usage },
   { type: "AssistantMessageDelta", content: "a" },
   { type: "ReasoningDelta", content: "r" },
@@ -179,7 +183,7 @@ describe("the vocabulary", () => {
     const before = JSON.stringify(events);
     const shown = events.map(publicView).filter(Boolean);
     expect(JSON.stringify(shown)).not.toContain("SECRET");
-    expect(shown).toHaveLength(37);
+    expect(shown).toHaveLength(41);
     expect(JSON.stringify(events)).toBe(before);
   });
 
