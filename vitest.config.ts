@@ -8,6 +8,7 @@ const source = join(root, "src");
 const onWorkerd = "test/**/*.workerd.test.ts";
 const inBrowser = "test/**/*.browser.test.ts";
 const onRecordings = "test/**/*.recordings.test.ts";
+const onCatalog = "test/**/*.catalog.test.ts";
 const onLlama = "test/**/*.llama.test.ts";
 const onlyLong = "test/**/*.long.test.ts";
 const slow = { testTimeout: 60_000, hookTimeout: 60_000 };
@@ -40,7 +41,7 @@ export default defineConfig({
         test: {
           name: "node",
           include: ["test/**/*.test.ts"],
-          exclude: [onWorkerd, inBrowser, onRecordings, onLlama, onlyLong],
+          exclude: [onWorkerd, inBrowser, onRecordings, onCatalog, onLlama, onlyLong],
           testTimeout: 20_000,
         },
       },
@@ -56,6 +57,7 @@ export default defineConfig({
         },
       },
       { extends: true, test: { name: "browser", include: [inBrowser], isolate: true, ...slow } },
+      { extends: true, test: { name: "catalog", include: [onCatalog], ...slow } },
       { extends: true, test: { name: "llama", include: [onLlama], ...slow } },
       { extends: true, test: { name: "recordings", include: [onRecordings], ...slow } },
     ],

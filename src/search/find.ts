@@ -2,6 +2,7 @@
 
 import type { Tool } from "../kernel/definition/tool.ts";
 import type { ToolSpec } from "../kernel/events/values.ts";
+import { isCompoundName, possibleNamesIn } from "./terms.ts";
 import { rankTools } from "./tool-index.ts";
 
 /** The tools of the step that searches. */
@@ -12,8 +13,6 @@ export interface SearchedTools {
 
 /** A longer query is cut, which bounds the work of a search. */
 const MAX_QUERY_CHARS = 2_000;
-/** A name that cannot be an ordinary word, such as `get_weather` or `getWeather`. */
-const COMPOUND_NAME = /[_-]|[a-z][A-Z]/;
 
 /**
  * The tools that `query` names, and then those that match its words best. The results are few enough for the model to
@@ -28,13 +27,13 @@ export function findTools(
   const text = query.slice(0, MAX_QUERY_CHARS);
   const hidden = new Set(withheld);
   const specOf = (name: string): ToolSpec | undefined => (hidden.has(name) ? undefined : tools.get(name)?.spec);
-  const words = [...new Set(text.match(/[\w-]+/g))];
+  const words = possibleNamesIn(text);
   const isOnlyNames = words.length > 0 && !/[^\s\w,;"'`[\]-]/.test(text) && words.every(specOf);
-  const named = words.flatMap((word) => (isOnlyNames || COMPOUND_NAME.test(word) ? (specOf(word) ?? []) : []));
+  const named = words.flatMap((word) => (isOnlyNames || isCompoundName(word) ? (specOf(word) ?? []) : []));
   // A model that asks for tools by their names has no use for similar ones, and then no index is needed.
-  const isExact = isOnlyNames && words.every((word) => COMPOUND_NAME.test(word));
-  const matching = isExact ? [] : rankTools(tools.deferredSpecs(), text);
-  const best = [...new Set([...named, ...matching.filter(({ name }) => !hidden.has(name))])];
+  const isExact = isOnlyNames && words.every(isCompoundName);
+  const matching = isExact ? [] : rankTools(tools.deferredSpecs(), text, hidden);
+  const best = [...new Set([...named, ...matching])];
   let chars = JSON.stringify({ tools: [] }).length;
   return best.slice(0, Math.max(maxResults, named.length)).filter((spec, at) => {
     const more = JSON.stringify(spec).length + 1;

@@ -17,7 +17,7 @@ export function tokensOfList(content: string): number {
 }
 
 /** The part of a name that usually tells its server or its subject, such as `github` in `github_create_issue`. */
-function prefixOf(name: string): string {
+export function prefixOf(name: string): string {
   return name.split("_", 1)[0] ?? name;
 }
 

@@ -5,6 +5,7 @@ import { stemmer } from "stemmer";
 /** Scripts that are written with no space between words, or with particles joined to the words. */
 const UNSPACED = "\\p{sc=Han}\\p{sc=Hiragana}\\p{sc=Katakana}ー\\p{sc=Hangul}\\p{sc=Thai}";
 const RUNS = new RegExp(`([${UNSPACED}]+)|(?:(?![${UNSPACED}])[\\p{L}\\p{M}\\p{N}])+`, "gu");
+const STARTS_UNSPACED = new RegExp(`^[${UNSPACED}]`, "u");
 /** The places in `getHTTPStatus` where a word starts. The `s` of `URLs` starts none. */
 const CASE_CHANGE = /(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})/u;
 const ACCENTS = /[\u0300-\u036f]/g;
@@ -15,7 +16,7 @@ const STOP_WORDS = new Set(
 );
 
 /** The words of `text` in lower case. Chinese and similar text gives its characters and each pair of neighbours. */
-export function wordsOf(text: string): string[] {
+function wordsOf(text: string): string[] {
   const words: string[] = [];
   for (const [run, unspaced] of text.normalize("NFKD").replace(ACCENTS, "").normalize("NFC").matchAll(RUNS)) {
     if (unspaced) {
@@ -30,7 +31,35 @@ export function wordsOf(text: string): string[] {
   return words;
 }
 
-/** The stem by which `word` is matched, or undefined for a word such as "the". */
-export function termOf(word: string): string | undefined {
-  return STOP_WORDS.has(word) ? undefined : stemmer(word);
+/** The stem by which `word` is matched. The stemmer would take "news" for the plural of "new". */
+export function stemOf(word: string): string {
+  return word === "news" ? word : stemmer(word);
+}
+
+/** The stems of the words of `text`, without words such as "the". */
+export function termsOf(text: string, stem = stemOf): string[] {
+  return wordsOf(text)
+    .filter((word) => !STOP_WORDS.has(word))
+    .map((word) => stem(word));
+}
+
+/** Whether `term` is in Chinese or a similar script. */
+export function isUnspaced(term: string): boolean {
+  return STARTS_UNSPACED.test(term);
+}
+
+/** Each two neighbouring words of `text` as one term, so that "cash flow" matches `cashflow`. */
+export function joinedTermsOf(text: string): string[] {
+  const words = text.toLowerCase().match(/[a-z]+/g) ?? [];
+  return words.slice(1).map((word, at) => stemOf(words[at] + word));
+}
+
+/** Whether `name` cannot be an ordinary word, as `get_weather` and `getWeather` cannot. */
+export function isCompoundName(name: string): boolean {
+  return /[_-]|[a-z][A-Z]/.test(name);
+}
+
+/** The parts of `text` that have the form of a tool's name, each once. */
+export function possibleNamesIn(text: string): string[] {
+  return [...new Set(text.match(/[\w-]+/g))];
 }

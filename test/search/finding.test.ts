@@ -1,7 +1,7 @@
-import MiniSearch from "minisearch";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
 import { RecentItems } from "../../src/search/recent.ts";
+import * as terms from "../../src/search/terms.ts";
 import { add } from "../agent/support.ts";
 import { deferred, finding, many, search, searching, weather } from "./support.ts";
 
@@ -30,8 +30,18 @@ describe("find_tools", () => {
     ["帮我查一下火车票", "train"],
     ["股票价格", "stock"],
     ["レストラン", "menu"],
+    ["make a bug", "createIssue"],
+    ["git hub", "createIssue"],
+    ["railway", "train"],
+    ["天气怎么样", "get_weather"],
   ])("gives the best match for %j first", async (query, name) => {
     expect((await search(tools, [query]))[0][0]).toBe(name);
+  });
+
+  test("adds a tool that the best match names, with or without the server's prefix", async () => {
+    const docs = deferred("wiki_read_docs", "Gives a manual. Call resolve_id and sign_in first.");
+    const [found] = await search([deferred("wiki_resolve_id"), deferred("sign_in"), docs, weather], ["manual"]);
+    expect(found).toEqual(["wiki_read_docs", "wiki_resolve_id", "sign_in"]);
   });
 
   test("gives nothing for a query that is empty, has no word or matches nothing", async () => {
@@ -70,21 +80,23 @@ describe("find_tools", () => {
 
 describe("the index", () => {
   test("is built at the first search, and shared by turns and conversations whose tools are new objects", async () => {
-    const built = vi.spyOn(MiniSearch.prototype, "addAll");
-    onTestFinished(() => built.mockRestore());
-    let description = "Counts builds";
+    const read = vi.spyOn(terms, "termsOf");
+    onTestFinished(() => read.mockRestore());
+    // Each build reads this description's second sentence once.
+    const builds = () => read.mock.calls.filter(([text]) => text.includes("Counts")).length;
+    let description = "A tool. Counts builds";
     const tools = () => [...many(100), deferred("counter", description)];
     const { chat } = searching(["Hello.", finding("thing"), "A.", finding("number"), "B."], { tools });
     await chat.userMessage("Hi");
-    expect(built).toHaveBeenCalledTimes(0);
+    expect(builds()).toBe(0);
     await chat.userMessage("One");
     chat.restart();
     await chat.userMessage("Two");
     await search(tools, ["builds"]);
-    expect(built).toHaveBeenCalledTimes(1);
-    description = "Counts zebras";
+    expect(builds()).toBe(1);
+    description = "A tool. Counts zebras";
     expect(await search(tools, ["zebra"])).toEqual([["counter"]]);
-    expect(built).toHaveBeenCalledTimes(2);
+    expect(builds()).toBe(2);
   });
 
   test("is kept in a cache that drops what was used longest ago, beyond its weight", () => {
