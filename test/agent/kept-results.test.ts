@@ -1,5 +1,6 @@
 import * as fc from "fast-check";
 import { summarizeWith, tool } from "turnlog";
+import { toolSearch } from "turnlog/search";
 import { scriptedModel } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
 import * as z from "zod";
@@ -204,6 +205,19 @@ describe("a kept result holds", () => {
     expect(sent()).toEqual(["Never mind"]);
   });
 
+  test("when its tool is deferred", async () => {
+    const call = { name: "call_tool", arguments: { name: "load", arguments: { name: "a" } } };
+    const model = scriptedModel((_, { index }) => (index < 2 ? { toolCalls: [call] } : "Done."), {
+      contextWindow: 2_500,
+    });
+    const { talk } = small({ model, install: (agent) => agent.use(toolSearch()) }, { deferred: true });
+    await talk();
+    expect(JSON.stringify(model.requests.at(-1).messages).match(/earlier call load|<a>/g)).toEqual([
+      "earlier call load",
+      "<a>",
+    ]);
+  });
+
   test("when it was imported", async () => {
     const { chat, talk, copies } = small();
     await chat.append([
@@ -334,6 +348,7 @@ test("whatever is loaded and said, requests are valid, fit the context, and can 
     });
     let chat = first;
     let ids = [];
+    let newest = "";
     for (const [index, content] of ["Hi", ...actions].entries()) {
       if (content === "restart") chat.restart();
       else if (content === "fork") chat = chat.conversation((await chat.fork()).id);
@@ -344,6 +359,10 @@ test("whatever is loaded and said, requests are valid, fit the context, and can 
           ? chat.regenerate({ messageId: id })
           : chat.userMessage({ id, content }));
         expect(result.reason).toBe("completed");
+        const { name, size } = callsFor(content).at(-1)?.arguments ?? {};
+        if (name || content === "rewind") newest = size <= 200 ? guide(name, size) : "";
+        // Long instructions and a long message may leave kept results no room.
+        if (!instructions) expect(sent.at(-1).some((message) => message.content.includes(newest))).toBe(true);
       }
     }
     expect(provider.requests.flatMap(({ rejected }) => rejected ?? [])).toEqual([]);
