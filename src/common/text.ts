@@ -44,6 +44,8 @@ const RESERVED_TAG = new RegExp(
   "giu",
 );
 
+const END_OF_FACTS = new RegExp(`[<＜﹤](?=\\s*[/／]${lookalikePattern("currentfacts")})`, "giu");
+
 function lookalikePattern(word: string): string {
   const fullWidth = (letter: string): string => String.fromCharCode(letter.charCodeAt(0) + 0xfee0);
   return Array.from(word, (letter) => `[\\s\\p{Cf}_-]*[${letter}${fullWidth(letter)}]`).join("");
@@ -52,6 +54,11 @@ function lookalikePattern(word: string): string {
 /** Escapes text from a user, a file or a tool, so that it cannot imitate a notice, facts or another user's message. */
 export function asData(text: string): string {
   return text.replace(RESERVED_TAG, "&lt;");
+}
+
+/** Escapes the agent's facts, which may quote a user, so that they cannot close the tag that marks them as data. */
+export function asFacts(text: string): string {
+  return text.replace(END_OF_FACTS, "&lt;");
 }
 
 /** A global regular expression that finds every match of `given`. A string is matched literally. */

@@ -1,7 +1,7 @@
 // Works out the model, instructions, tools and facts of a step, from the agent's options and hooks.
 
 import { clone, digest } from "../../common/json.ts";
-import { cutWithMark } from "../../common/text.ts";
+import { asFacts, cutWithMark } from "../../common/text.ts";
 import type { Model, ModelRequest, ModelSettings } from "../../models/model.ts";
 import type { requestReply } from "../../models/request.ts";
 import type { ModelConfig, SuppliedMessage } from "../definition/hooks.ts";
@@ -143,6 +143,6 @@ function logTools(turn: Turn, specs: readonly ToolSpec[]): void {
 /** The event that gives the model the current facts, or undefined if they equal the latest facts in the window. */
 export function changedFacts({ facts }: Setup, window: Window): Desc<"FactsSet"> | undefined {
   const known = facts === undefined ? facts : factsOf(window);
-  const content = facts === "" && known !== "" ? "(None.)" : facts;
+  const content = facts === "" && known !== "" ? "(None.)" : facts && asFacts(facts);
   return content === undefined || content === known ? undefined : { type: "FactsSet", content };
 }

@@ -41,8 +41,7 @@ export function agUiData({ turn }: Pick<Context, "turn">): AgUiData {
  */
 export function agUiFacts(context: Pick<Context, "turn">): string {
   const lines = agUiData(context).context.map(({ description, value }) => `${description}: ${value}`);
-  // A closing tag in the client's text must not end the block that marks the facts as data.
-  return lines.join("\n").replaceAll("</", "<\\/");
+  return lines.join("\n");
 }
 
 /** A client sends back the state that it was given. Storing that with every turn would copy the stores again and again. */
