@@ -8,6 +8,7 @@ import type { DeferredTools } from "../kernel/turn/deferred.ts";
 import type { ReplyAttempt } from "../kernel/turn/model-call.ts";
 import type { Configured } from "../kernel/turn/setup.ts";
 import type { Turn } from "../kernel/turn/turn.ts";
+import { memoize } from "../models/memoize.ts";
 import type { Model } from "../models/model.ts";
 import { announce } from "./announce.ts";
 import { type Catalog, catalogOf } from "./catalog.ts";
@@ -59,7 +60,7 @@ export class ToolSet implements StepTools, DeferredTools, SearchedTools {
   }
 
   copySpecs(): ToolSpec[] {
-    return this.#tools.map(({ spec }) => lazyCopy(spec));
+    return this.#tools.map(({ spec }) => viewOf(spec));
   }
 
   offer(attempt: ReplyAttempt, configured: Configured): Configured {
@@ -139,18 +140,21 @@ export class ToolSet implements StepTools, DeferredTools, SearchedTools {
   }
 }
 
-/** A copy that a hook may change. Most hooks read only names, so a schema is copied only when it is read. */
-function lazyCopy(spec: ToolSpec): ToolSpec {
-  let copy: ToolSpec["parameters"] | undefined;
-  return {
-    name: spec.name,
-    description: spec.description,
-    get parameters() {
-      copy ??= clone(spec.parameters);
-      return copy;
-    },
-    set parameters(value) {
-      copy = value;
-    },
-  };
-}
+/**
+ * A deferred tool as a hook sees it. There may be thousands, so all steps share the view. A hook that edits every tool's
+ * description or schema therefore leaves the view as it is.
+ */
+const viewOf = memoize(
+  (spec: ToolSpec): ToolSpec =>
+    Object.freeze({
+      name: spec.name,
+      get description() {
+        return spec.description;
+      },
+      set description(_ignored) {},
+      get parameters() {
+        return clone(spec.parameters);
+      },
+      set parameters(_ignored) {},
+    }),
+);

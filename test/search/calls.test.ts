@@ -339,10 +339,13 @@ describe("a tool that a user was not given", () => {
       tools: [weather],
       install: (agent) =>
         agent.onBeforeModelInvocation(({ config }) => {
-          for (const { parameters } of config.tools) parameters.required = [];
+          for (const each of config.tools) {
+            each.parameters.required = [];
+            each.description += " Be careful.";
+          }
         }),
     });
-    await chat.userMessage("Hi");
-    expect(weather.spec.parameters.required).toEqual(["city"]);
+    expect((await chat.userMessage("Hi")).reason).toBe("completed");
+    expect(weather.spec).toMatchObject({ description: "The forecast for a city", parameters: { required: ["city"] } });
   });
 });

@@ -8,6 +8,9 @@ import type { Phase } from "../phase/phase.ts";
 import { runTurn } from "./loop.ts";
 import { Turn, type TurnRuntime } from "./turn.ts";
 
+// This brings the declarations in that file into every program, also one that does not import `toolSearch`.
+export type { DeferredTools } from "./deferred.ts";
+
 interface Start {
   /** The events that lead up to the turn. */
   before?: NewEvent[];
