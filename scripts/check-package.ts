@@ -63,10 +63,11 @@ function checkPortable(project: string): void {
   const source = `
     import { Agent } from "turnlog";
     import * as client from "turnlog/client";
+    import { toolSearch } from "turnlog/search";
     import { skills } from "turnlog/skills";
     import { scriptedModel } from "turnlog/testing";
     const library = skills({ "greeting/SKILL.md": "---\\ndescription: How to greet\\n---\\nSay hello." });
-    const { content } = await new Agent({ model: scriptedModel(["Hello"]) }).use(library).userMessage("Hi");
+    const { content } = await new Agent({ model: scriptedModel(["Hello"]) }).use(library).use(toolSearch()).userMessage("Hi");
     if (content !== "Hello" || Object.keys(client).length === 0) throw new Error(content);`;
   writeFileSync(join(project, "portable.ts"), source);
   typeCheck(project, "portable.ts", { lib: ["es2024", "dom"], types: [], skipLibCheck: false });

@@ -7,6 +7,7 @@ test.each([
   ["turnlog/client", []],
   ["turnlog/worker", ["cloudflare:workers", "hono"]],
   ["turnlog/playground", ["hono"]],
+  ["turnlog/search", []],
   ["turnlog/skills", []],
   ["turnlog/mcp", ["@modelcontextprotocol/client"]],
   ["turnlog/sign-in", ["@modelcontextprotocol/client", "cloudflare:workers", "hono"]],
