@@ -8,7 +8,7 @@ import type { ModelMessage } from "../kernel/events/values.ts";
 import { promptOf } from "../kernel/log/state.ts";
 import type { Window } from "../kernel/log/window.ts";
 import type { ReplyAttempt } from "../kernel/turn/model-call.ts";
-import { type NameList, namesIn, SEPARATOR } from "./names.ts";
+import { isOversized, type NameList, namesIn, SEPARATOR } from "./names.ts";
 import { RecentItems } from "./recent.ts";
 
 type Listed = Desc<"ToolsListed">;
@@ -19,6 +19,8 @@ const NO_DIFFERENCE = `${CHANGE} They are again as your instructions list them.`
 const NOTICE_START = asNotice(CHANGE).slice(0, asNotice(CHANGE).indexOf(CHANGE) + CHANGE.length);
 /** The most characters that an isolate keeps of instructions with their lists. */
 const MAX_CACHED_CHARS = 1_000_000;
+/** What each entry weighs beside its text, which bounds the number of short ones. */
+const ENTRY_CHARS = 5_000;
 
 /** Logs what the model is told of today's `list`, and returns `messages` with that. `names` has all today's names. */
 export function announce(
@@ -30,7 +32,11 @@ export function announce(
   const userId = phase.user.id;
   let logged = turn.log.state.loaded.toolList;
   // Another user's turn must not show names that only the earlier user was given, even at the price of the cache.
-  if (!logged || (logged.userId !== userId && differenceFrom(logged, list, names))) {
+  if (
+    !logged ||
+    isOversized(logged.content, list) ||
+    (logged.userId !== userId && differenceFrom(logged, list, names))
+  ) {
     logged = { type: "ToolsListed", content: list.content, userId };
     turn.append(logged);
   }
@@ -44,7 +50,7 @@ export function announce(
 /** Requests with the same instructions and list share one system message, so that the message is encoded only once. */
 const systemMessages = new RecentItems<{ prompt: string | null; list: string; message: ModelMessage }>(
   MAX_CACHED_CHARS,
-  ({ message }) => message.content.length,
+  ({ message }) => message.content.length + ENTRY_CHARS,
 );
 
 function withList(messages: readonly ModelMessage[], toolList: Listed): ModelMessage[] {

@@ -30,6 +30,11 @@ export function nameListOf(names: readonly string[], maxTokens: number): NameLis
   return { maxTokens, shown, content: shown.length > 0 ? `${heading}\n${shown.join(SEPARATOR)}` : "" };
 }
 
+/** Whether a list that was made for a larger context would now take more than twice its budget. */
+export function isOversized(content: string, { maxTokens }: NameList): boolean {
+  return content.length - content.indexOf("\n") - 1 > 2 * maxTokens * CHARS_PER_TOKEN;
+}
+
 /** The names in the `content` of a list. */
 export function namesIn(content: string): string[] {
   return content.split("\n")[1]?.split(SEPARATOR) ?? [];

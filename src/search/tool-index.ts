@@ -27,14 +27,17 @@ const WHOLE_NAME_BONUS = 0.7;
 /** The first hits pass this share of their score to the tools that they name, such as one that has to be called first. */
 const MENTION_SHARE = 0.5;
 const MENTIONING_HITS = 2;
-/** The most text that an isolate keeps indexes of. The latest index is kept whatever its size. */
-const MAX_CACHED_CHARS = 3_000_000;
+/** The most memory that an isolate keeps in indexes. The latest index is kept whatever its size. */
+const MAX_CACHED_BYTES = 24_000_000;
+/** About what V8 takes for each part of an index. */
+const BYTES = { index: 50_000, tool: 300, term: 400, posting: 18 };
 
 type Scores = Map<number, number>;
 
 class ToolIndex {
   readonly texts: readonly Texts[];
-  readonly chars: number;
+  /** An estimate of the memory that the index takes. */
+  readonly bytes: number;
   /** For each term, the positions of the tools that have it, and the weighted count of its mentions in each. */
   readonly #postings = new Map<string, { positions: number[]; counts: number[] }>();
   /** The terms of each tool's name, without the prefix. */
@@ -43,10 +46,6 @@ class ToolIndex {
 
   constructor(texts: readonly Texts[]) {
     this.texts = texts;
-    this.chars = texts.reduce(
-      (sum, each) => sum + each.name.length + each.description.length + each.parameters.length,
-      0,
-    );
     this.#positions = new Map(texts.map(({ name }, position) => [name, position]));
     // Stemming is the slowest part, and most words occur many times.
     const stems = new Map<string, string>();
@@ -74,6 +73,10 @@ class ToolIndex {
         posting.counts.push(count);
       }
     }
+    let bytes = BYTES.index;
+    for (const { description, parameters } of texts) bytes += BYTES.tool + description.length + parameters.length;
+    for (const { positions } of this.#postings.values()) bytes += BYTES.term + BYTES.posting * positions.length;
+    this.bytes = bytes;
   }
 
   /** The positions of the tools that match and are allowed, best first. */
@@ -141,7 +144,7 @@ function bestFirst(scores: Scores): number[] {
   return [...scores].sort(([a, aScore], [b, bScore]) => bScore - aScore || a - b).map(([position]) => position);
 }
 
-const indexes = new RecentItems<ToolIndex>(MAX_CACHED_CHARS, ({ chars }) => chars);
+const indexes = new RecentItems<ToolIndex>(MAX_CACHED_BYTES, ({ bytes }) => bytes);
 
 /** The index of `specs`. Lists that have the same texts share an index, also if their objects are new. */
 function indexOf(specs: readonly ToolSpec[]): ToolIndex {

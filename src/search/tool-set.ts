@@ -13,7 +13,7 @@ import type { Model } from "../models/model.ts";
 import { announce } from "./announce.ts";
 import { type Catalog, catalogOf } from "./catalog.ts";
 import type { SearchedTools } from "./find.ts";
-import { type NameList, tokensOfList } from "./names.ts";
+import { isOversized, type NameList, tokensOfList } from "./names.ts";
 import type { OwnTool } from "./search-tools.ts";
 import { requestUnwrapped } from "./unwrap.ts";
 import { wrapCalls } from "./wrap.ts";
@@ -56,7 +56,9 @@ export class ToolSet implements StepTools, DeferredTools, SearchedTools {
   }
 
   listTokens({ log }: Turn, model: Model): number {
-    return tokensOfList((log.state.loaded.toolList ?? this.#nameList(this.#catalog, budgetOf(model))).content);
+    const list = this.#nameList(this.#catalog, budgetOf(model));
+    const { content } = log.state.loaded.toolList ?? list;
+    return tokensOfList(isOversized(content, list) ? list.content : content);
   }
 
   copySpecs(): ToolSpec[] {

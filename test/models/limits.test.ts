@@ -26,8 +26,10 @@ const OPENAI_TOO_MANY = said(
   "Invalid 'tools': array too long. Expected an array with maximum length 128, but got an array with length 150 instead.",
   { param: "tools", code: "array_above_max_length" },
 );
-const TAKES_128 = "The request has 150 tools, and the model provider takes at most 128. Give the agent fewer tools.";
-const TAKES_FEWER = "The request has 150 tools, more than the model provider takes. Give the agent fewer tools.";
+const TAKES_128 =
+  "The request has 150 tools, and the model provider takes at most 128. Give the agent fewer tools, or defer some with turnlog/search.";
+const TAKES_FEWER =
+  "The request has 150 tools, more than the model provider takes. Give the agent fewer tools, or defer some with turnlog/search.";
 const TAKES_NONE = "The request has 150 tools, and this model takes none. Choose a model that can call tools.";
 const BAD_TOOL = 'The model provider rejected the tool "tool_7". Check its name, description and schema.';
 const BAD_TOOLS = "The model provider rejected the request's tools. Check their names, descriptions and schemas.";

@@ -285,13 +285,29 @@ describe("a tool that a user was not given", () => {
     expect(model.requests.map((request) => JSON.stringify(request).includes("refund"))).toEqual([true, false]);
   });
 
-  test("stays hidden from a search that runs after a wait and a restart", async () => {
+  test("stays hidden from a search that runs after a wait, a redaction and a restart", async () => {
     const reply = { toolCalls: [{ name: "confirm" }, ...finding("order").toolCalls] };
     const tools = [refund, track, simple("confirm", "dynamic")];
     const { chat, found } = searching([reply, "Done."], { ...byRole["a hook"], tools });
     const { pendingCalls } = await chat.userMessage("Go");
+    await chat.redact({ text: "refund" });
     chat.restart();
     await chat.answer(pendingCalls[0].id, { result: "yes" });
+    expect(found()).toEqual([["track_order"]]);
+  });
+
+  test("stays hidden from a search that a hook makes in place of the model", async () => {
+    const { chat, found } = searching(["Done."], {
+      tools: [refund, track],
+      install(agent) {
+        byRole["a hook"].install(agent);
+        agent.onBeforeModelInvocation(({ context }) => {
+          const toolCalls = [{ name: "find_tools", arguments: '{"query":"order"}' }];
+          return context.turn.step === 1 ? { injectMessage: { content: "", toolCalls } } : undefined;
+        });
+      },
+    });
+    await chat.userMessage("Go");
     expect(found()).toEqual([["track_order"]]);
   });
 

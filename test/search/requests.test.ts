@@ -1,6 +1,7 @@
 import { responsesModel } from "turnlog";
 import { aiSdkModel } from "turnlog/ai-sdk";
 import { toolSearch } from "turnlog/search";
+import { scriptedModel } from "turnlog/testing";
 import { describe, expect, test } from "vitest";
 import { add, addCall, converse, converseOverHttp } from "../agent/support.ts";
 import { claude, claudeSays, gemini, responses, useServer } from "../ai-sdk/server.ts";
@@ -116,6 +117,15 @@ describe("the request", () => {
     const { chat, model } = searching(["Hello."], { tools: [weather], search: { maxNameTokens: 0 } });
     await chat.userMessage("Hi");
     expect(model.requests[0].messages).toEqual([{ role: "user", content: "Hi" }]);
+  });
+
+  test("shortens the list when the conversation moves to a model with a small context", async () => {
+    const [large, small] = [128_000, 4_000].map((contextWindow) => scriptedModel(() => "Hello.", { contextWindow }));
+    const { chat } = searching([], { model: () => (large.requests.length > 0 ? small : large), tools: many(5_000) });
+    for (const message of ["One", "Two", "Three"]) await chat.userMessage(message);
+    expect(small.requests[0].messages).toHaveLength(4);
+    expect(small.requests[0].messages[0].content.length).toBeLessThan(400 * 4);
+    expectOnlyGrowth(small.requests);
   });
 
   test("leaves no definition in the log, and the names once", async () => {

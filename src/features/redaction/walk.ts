@@ -12,7 +12,7 @@ import type { Cut, TextMatcher } from "./matching.ts";
 /** Fields that hold an id, a name or a code. The fold or a provider depends on their values, so they are never redacted. */
 const IDENTIFIER_FIELDS = new Set([
   ...["id", "turn", "continues", "series", "scheduledBy", "child", "via", "parent", "root", "caps", "fork", "from"],
-  ...["by", "author", "owner", "agent", "name", "nearest", "model", "origin"],
+  ...["by", "author", "owner", "agent", "name", "nearest", "withheld", "model", "origin"],
   ...["code", "cron", "timeZone", "mediaType", "charset", "digest", "edited"],
 ]);
 

@@ -110,17 +110,18 @@ async function ask(attempt: ReplyAttempt, wasEmpty = false): Promise<void> {
     // The pruning is stored with an injected reply too, or an agent whose hooks supply every reply would never be
     // pruned.
     const injected = configured?.injected;
-    turn.finish(phase, injected === undefined ? [] : [...fitted.events, await injectedReply(turn, phase, injected)]);
+    const reply = injected === undefined ? undefined : await injectedReply(turn, phase, injected);
+    turn.finish(phase, reply ? [...fitted.events, withWithheld(reply, configured?.withheld)] : []);
     return;
   }
   const offer = turn.tools?.deferred?.offer(attempt, configured) ?? configured;
   const withoutFields = without.flatMap(({ part, name = "" }) => (part === "field" ? name : []));
   const config = withoutFields.length > 0 ? { ...offer.config, withoutFields } : offer.config;
   const inputTokens = window === fitted.window ? fitted.tokens : estimateAll(turn.agent, window, setup.fixedTokens);
-  const { offered = config.tools, send = requestReply, withheld } = offer;
+  const { offered = config.tools, send = requestReply } = offer;
   turn.offered = offered;
   const marks = { edited: configured.edited, without: without.length > 0 ? without : undefined };
-  const input = { model, config, offered, withheld, send, inputTokens, pruning: fitted.events };
+  const input = { model, config, offered, send, inputTokens, pruning: fitted.events };
   const request = new ReplyRequest(turn, phase, input, marks);
   const answer = await request.perform().catch((error: unknown) => {
     if (turn.request === request && !turn.life.ended) logUnanswered(attempt, configured.edited);
@@ -135,7 +136,7 @@ async function ask(attempt: ReplyAttempt, wasEmpty = false): Promise<void> {
     return ask(attempt, true);
   }
   const end = isEmpty && endOfEmptyReply(finishReason, sent, turn.state.steps > 0 || followsCalls(window));
-  turn.finish(phase, [...fitted.events, reply]);
+  turn.finish(phase, [...fitted.events, { ...reply, desc: withWithheld(reply.desc, offer.withheld) }]);
   turn.request = undefined;
   if (end) turn.end(end);
   turn.life.check();
@@ -152,6 +153,11 @@ function logUnanswered({ turn, setup, model, fitted, without = [] }: ReplyAttemp
   ];
   if (changes.length > 0 || edited !== undefined || model !== setup.model)
     turn.append({ type: "RequestUnanswered", model: model.name, changes, edited });
+}
+
+/** Records the tools that a hook took out, so that the reply's calls cannot search for them or call them by name. */
+function withWithheld(reply: Desc<"AssistantMessage">, withheld: string[] = []): Desc<"AssistantMessage"> {
+  return withheld.length > 0 && reply.toolCalls.length > 0 ? { ...reply, withheld } : reply;
 }
 
 /** Whether the model's latest reply to the current message made calls. Their results may have come in a later turn. */

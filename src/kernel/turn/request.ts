@@ -30,7 +30,6 @@ interface RequestInput {
   config: ModelRequest;
   /** The tools that the reply may call. */
   offered: readonly ToolSpec[];
-  withheld: string[] | undefined;
   send: typeof requestReply;
   /** An estimate of the request's size. */
   inputTokens: number;
@@ -252,7 +251,6 @@ export class ReplyRequest implements OpenRequest {
     const turnSources = isFinal({ ...message, finishReason }) ? this.#turn.log.state.sources : [];
     const sources = turnSources.length > 0 ? addSources(turnSources, end.sources) : end.sources;
     const { providerCalls } = end;
-    const { withheld = [] } = this.#input;
     const desc = {
       type: "AssistantMessage",
       ...message,
@@ -261,7 +259,6 @@ export class ReplyRequest implements OpenRequest {
       sources,
       providerCalls,
       unknownCalls: this.#unknownCalls(whole.toolCalls, message.toolCalls),
-      withheld: withheld.length > 0 && message.toolCalls.length > 0 ? withheld : undefined,
       ...this.#marks,
     } as const;
     return filteredReply(desc, this.#turn.agent, this.#isCut);

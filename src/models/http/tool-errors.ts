@@ -38,7 +38,7 @@ export function toolMistakeIn(errorText: string, tools: readonly SentTool[]): st
     const limit = Number(LIMIT.exec(errorText)?.[1]);
     const takes =
       limit < tools.length ? `and the model provider takes at most ${limit}` : "more than the model provider takes";
-    return `${sent}, ${takes}. Give the agent fewer tools.`;
+    return `${sent}, ${takes}. Give the agent fewer tools, or defer some with turnlog/search.`;
   }
   if (NO_TOOLS.test(errorText)) return `${sent}, and this model takes none. Choose a model that can call tools.`;
   if (!BAD_TOOL.some((pattern) => pattern.test(errorText))) return undefined;
