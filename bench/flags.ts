@@ -20,6 +20,7 @@ const help = `Usage: npm run bench -- [flags]
   --wide [ID] time turnlog's other paths, each at two sizes, and its memory; or only those named:
               ${ids(paths)}
   --photos    the wide paths with photos: ${ids(photoPaths)}
+  --search D  measure tool search with the catalog in the folder D: the bill (tokens), and CPU and rows (cpu)
   --profile   print turnlog's busiest functions for each workload, and measure nothing
   --report    print the tables and draw the chart again from bench/results.json and bench/floor.json
 
@@ -45,6 +46,7 @@ function parse() {
         ...lists,
         rounds: text,
         against: text,
+        search: text,
         floor: flag,
         wide: flag,
         photos: flag,
@@ -92,6 +94,7 @@ export const flags = {
     (values.wide || values.photos) && pick("wide", [...paths, ...photoPaths], positionals.join(",") || ids(usualPaths)),
   floor: values.floor,
   against: values.against,
+  search: values.search,
   profile: values.profile,
   report: values.report,
   whole: Object.keys(values).length === 0,

@@ -13,6 +13,8 @@ import { measureWaits } from "./measure/waits.ts";
 import { chart } from "./report/chart.ts";
 import { profileTable, tables, wideTables } from "./report/tables.ts";
 import { emptyResults, type Results } from "./results.ts";
+import { readCatalog } from "./search/catalog.ts";
+import { searchBillTable, searchCpuTable } from "./search/tables.ts";
 import type { System, SystemId } from "./systems.ts";
 import { measureTokens } from "./tokens/measure.ts";
 import { talks } from "./tokens/talks.ts";
@@ -141,6 +143,10 @@ if (flags.wide) {
     rows.push(await measurePath(path, code, flags.rounds ?? path.rounds ?? 7));
   }
   console.log(wideTables(rows));
+} else if (flags.search) {
+  const catalog = readCatalog(flags.search);
+  if (flags.measures.has("tokens")) console.log(await searchBillTable(catalog, progress));
+  if (flags.measures.has("cpu")) console.log(await searchCpuTable(catalog, flags.rounds ?? 15, progress));
 } else if (flags.profile) {
   await profileAll();
 } else if (flags.report) {

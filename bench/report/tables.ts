@@ -13,7 +13,7 @@ interface Row {
   target?: string;
 }
 
-function markdown(head: string[], rows: string[][]): string {
+export function markdown(head: string[], rows: string[][]): string {
   return `${[head, head.map(() => "---"), ...rows].map((cells) => `| ${cells.join(" | ")} |`).join("\n")}\n`;
 }
 
@@ -34,7 +34,7 @@ function table(title: string, all: Row[]): string {
   );
 }
 
-function verdict(target: string, met: boolean): string {
+export function verdict(target: string, met: boolean): string {
   return `${target}: ${met ? "met" : "**missed**"}`;
 }
 
