@@ -84,7 +84,23 @@ export class Verbs<Result = Json> {
    * Answers a call that waits. While other calls still wait, the result is `waiting`. The last answer runs a new turn.
    */
   async answer(toolCallId: string, answer: AnswerLike): Promise<TurnResult<Result>> {
-    const { turn, pendingCalls } = await this.sendAnswer(toolCallId, answer);
+    return this.#resultOfAnswers(await this.sendAnswer(toolCallId, answer));
+  }
+
+  /**
+   * Answers several calls that wait, nested or not, in one commit. If one answer is refused, none is stored.
+   *
+   * @example
+   * await chat.answerAll(Object.fromEntries(pendingCalls.map(({ id }) => [id, { approved: true }])));
+   */
+  async answerAll(
+    answers: Record<string, Omit<AnswerLike, "id" | "body">>,
+    turn: StepInput = {},
+  ): Promise<TurnResult<Result>> {
+    return this.#resultOfAnswers(await this.#send("answerAll", { ...turn, answers }));
+  }
+
+  async #resultOfAnswers({ turn, pendingCalls }: Receipt): Promise<TurnResult<Result>> {
     const result = await this.result(turn);
     return pendingCalls ? { ...result, pendingCalls } : result;
   }

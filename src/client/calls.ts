@@ -43,7 +43,7 @@ export interface CallEntry extends ToolCall {
   byProvider?: boolean;
   /** The messages that the call scheduled, such as reminders, and that have since been withdrawn. */
   withdrawn: Withdrawn[];
-  /** The calls inside this one, such as those of a sub-agent that wait for an answer. */
+  /** The open calls inside this one: those that its handler has made, or those of its sub-agent that wait. */
   calls: CallEntry[];
 }
 
@@ -102,7 +102,7 @@ export function callOf(view: CallSources, id: string): CallEntry | undefined {
     background,
     byProvider,
     withdrawn,
-    calls: view.pendingCalls.flatMap((inner) => (inner.via === id && callOf(view, inner.id)) || []),
+    calls: openCallsIn(view, id).flatMap((inner) => callOf(view, inner.id) ?? []),
   });
 }
 
@@ -113,9 +113,14 @@ export function callOf(view: CallSources, id: string): CallEntry | undefined {
  * const running = callsOf(view).filter(({ state }) => state === "running");
  */
 export function callsOf(view: CallSources): CallEntry[] {
-  const open = [...view.suspendedCalls, ...view.pendingCalls.filter(({ via }) => !via), ...view.runningCalls];
-  const latest = [...open, ...(view.reply?.toolCalls ?? [])].map(({ id }) => id);
+  const latest = [...openCallsIn(view, undefined), ...(view.reply?.toolCalls ?? [])].map(({ id }) => id);
   return [...new Set([...historyIndexOf(view).keys(), ...latest])].flatMap((id) => callOf(view, id) ?? []);
+}
+
+function openCallsIn(view: CallSources, parentId: string | undefined): ToolCall[] {
+  return [...view.suspendedCalls, ...view.pendingCalls, ...view.runningCalls].filter(
+    ({ parent }) => parent === parentId,
+  );
 }
 
 /** What the history says of one call. */

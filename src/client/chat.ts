@@ -31,7 +31,7 @@ export interface UploadOptions {
   onProgress?(share: number): void;
 }
 
-/** An answer to a pending call: `approved` for an approval, and `result` or `error` for a dynamic call. */
+/** An answer to a pending call: `approved` for an approval, and `result` or `error` for a dynamic call or a question. */
 export type Answer =
   | { approved: boolean; comment?: string; params?: Record<string, Json> }
   | { result: Json; attachments?: Attachment[] }
@@ -84,6 +84,8 @@ export interface Chat {
    * for (const { id } of chat.getSnapshot().pendingCalls) await chat.answer(id, { approved: true });
    */
   answer(toolCallId: string, answer: Answer & TurnOptions): Promise<Receipt>;
+  /** Answers several of `pendingCalls` at once, by their ids. If one answer is refused, none is stored. */
+  answerAll(answers: Record<string, Answer>, options?: TurnOptions): Promise<Receipt>;
   /** Answers the last message again, or `messageId`. With `content`, that message is edited first. */
   regenerate(input?: Partial<OutgoingMessage> & { messageId?: string }): Promise<Receipt>;
   /** Stores a file, and returns an attachment to put in a message. */
@@ -191,6 +193,7 @@ export function createChat(options: ClientOptions, id: string): Chat {
     send: (message) => send("", message),
     steer: (message) => send("/events", message, { type: "UserMessage" }),
     answer: async (toolCallId, answer) => command(`/calls${segment(toolCallId)}`, answer),
+    answerAll: (answers, turn) => command("/calls", Object.assign({ answers }, turn)),
     regenerate: (input) => command("/regenerate", input),
     retry: (input) => command("/step", input),
     // Only the server can generate an id that starts with the source's and is short enough. A request without an id is

@@ -198,19 +198,25 @@ function applyToTurn(view: View, event: StoredEvent): void {
 }
 
 /** The state from which `reduceCalls` continues. A view keeps no state besides its public fields. */
-function openCallsOf({ messages, suspendedCalls, pendingCalls }: View): OpenCalls {
+function openCallsOf({ messages, runningCalls, suspendedCalls, pendingCalls }: View): OpenCalls {
   const waiting: OpenCall[] = [
-    ...suspendedCalls.map((call) => ({ toolCall: call, suspended: call, progress: call.progress })),
+    ...suspendedCalls.map((call) => ({
+      toolCall: call,
+      parent: call.parent,
+      suspended: call,
+      progress: call.progress,
+    })),
     ...pendingCalls.map(
       (call): OpenCall => ({
         toolCall: call,
-        parent: call.via,
+        parent: call.parent,
         pending: { type: "ToolCallPending", toolCall: call, ...call },
       }),
     ),
   ];
   return [
     ...openCalls(messages).flatMap((toolCall) => (findOpenCall(waiting, toolCall.id) ? [] : { toolCall })),
+    ...runningCalls.flatMap((toolCall) => (toolCall.parent ? { toolCall, parent: toolCall.parent } : [])),
     ...waiting,
   ];
 }
@@ -219,7 +225,7 @@ function applyToRest(view: View, { turn = "", desc }: StoredEvent): void {
   if (isMessageWithText(desc)) view.title ??= titleOf(desc.content);
   switch (desc.type) {
     case "PreToolCall":
-      view.runningCalls = [...view.runningCalls, desc.toolCall];
+      view.runningCalls = [...view.runningCalls, { ...desc.toolCall, parent: desc.parent }];
       break;
     case "ToolCallSuspended":
       view.runningCalls = without(view.runningCalls, desc.toolCallId);

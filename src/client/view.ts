@@ -2,7 +2,7 @@
 
 import type { Json } from "../common/json.ts";
 import type { ErrorInfo, ToolCall } from "../kernel/events/values.ts";
-import type { PendingCall, SuspendedCall } from "../kernel/log/calls.ts";
+import type { PendingCall, RunningCall, SuspendedCall } from "../kernel/log/calls.ts";
 import type { CallOutcome, Ending, Message, Pruning, QueuedMessage, Retry } from "../kernel/log/messages.ts";
 import type { Status } from "../kernel/log/state.ts";
 import type { ClientError } from "./http.ts";
@@ -64,7 +64,7 @@ export interface View {
   before?: string;
   reply?: Reply;
   /** The calls whose handlers are running. */
-  runningCalls: ToolCall[];
+  runningCalls: RunningCall[];
   /** The calls that wait for `answer`, including those of sub-agents. */
   pendingCalls: PendingCall[];
   /** Jobs and sub-agents that have not finished. */

@@ -34,6 +34,8 @@ export const AGENT_LIMITS = {
   suspendTimeoutMs: DAY_MS,
   /** How many background calls may be open at once. */
   maxJobs: 100,
+  /** How many calls one handler may make with `context.call` and `context.ask`. */
+  maxNestedCalls: 20_000,
   /** How many sub-agents may run at once. Further ones wait. */
   maxChildren: 16,
   /** The shortest time between two runs of a `cron` message. */
@@ -131,7 +133,12 @@ export const MAX_ARRIVING_BYTES = 16 * MiB;
 export const SMALL_BODY_BYTES = 64 * 1024;
 /** The size of one reply. It is several times what the largest output limit of any model allows. */
 export const MAX_REPLY_CHARS = 4 * 1024 * 1024;
+/** The calls of one reply, the open nested calls of one handler, and the answers in one `answerAll`. */
 export const MAX_CALLS = 1024;
+/** How many of one handler's nested calls run at once. Further ones wait. */
+export const MAX_NESTED_CALLS_AT_ONCE = 32;
+/** How many levels of nested calls a call of the model may have below it. */
+export const MAX_NESTING_DEPTH = 8;
 export const MAX_SOURCES = 200;
 /** The longest tool name that every provider accepts. */
 export const MAX_TOOL_NAME_CHARS = 64;

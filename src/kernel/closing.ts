@@ -23,7 +23,7 @@ export function closeBackgroundWork(state: State, { why, afterSeq = 0, withdraws
   const ending = { type: "ToolCallFinished", code: "cancelled", error: `The call was cancelled: ${why}.` } as const;
   const jobs = state.jobs.filter(({ background, seq }) => background && seq > afterSeq);
   return [
-    ...jobs.map(({ toolCall }) => ({ turn: undefined, desc: { ...ending, toolCall } })),
+    ...jobs.map(({ toolCall, parent }) => ({ turn: undefined, desc: { ...ending, toolCall, parent } })),
     ...state.queue
       .filter((message) => withdraws?.(message))
       .flatMap((message) => withdrawalEvents(message, { reason: "cancelled" }, isUndone?.(message))),

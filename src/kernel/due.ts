@@ -5,7 +5,8 @@ import type { Eraser } from "./erasure.ts";
 import type { Agenda } from "./host.ts";
 import { overdueAt } from "./inbox/queue.ts";
 import { startsTurn } from "./log/messages.ts";
-import { pendingInside, pendingOf } from "./log/state.ts";
+import { canContinue } from "./log/nested.ts";
+import { ownPending } from "./log/state.ts";
 import type { Outbox } from "./outbox/outbox.ts";
 import type { Runtime } from "./runtime.ts";
 import type { Turns } from "./turn/turns.ts";
@@ -34,13 +35,12 @@ export function kernelDueList(conversation: Runtime & { turns: Turns; outbox: Ou
     if (job.reportSeq === undefined && job.pausedAt === undefined)
       addTurnWork(job.deadline, () => log.append([abandonedJobEvent(job, "timeout")], turnOfJob(state, job)));
   }
-  for (const pending of pendingInside(state, undefined)) {
+  for (const pending of ownPending(state)) {
     if (pending.deadline !== undefined)
-      list.push({ at: pending.deadline, start: () => log.append([expiredAnswerEvent(pending)]) });
+      list.push({ at: pending.deadline, start: () => log.append([expiredAnswerEvent(pending)], turn?.id) });
   }
   if (turn && !turn.asleep) addTurnWork(0, () => turns.resume(turn));
-  if (waiting && !state.paused && pendingOf(state).length === 0)
-    addTurnWork(0, () => turns.continueWaiting(crypto.randomUUID()));
+  if (waiting && !state.paused && canContinue(state)) addTurnWork(0, () => turns.continueWaiting(crypto.randomUUID()));
   for (const message of turn?.asleep ? [] : state.queue.filter(startsTurn)) {
     const at = waiting ? overdueAt(state, message.at ?? message.dueAt) : (message.at ?? 0);
     if (at !== undefined) addTurnWork(at, () => turns.startFromQueue(message));

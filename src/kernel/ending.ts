@@ -6,6 +6,7 @@ import { ModelError } from "../models/model.ts";
 import type { Desc } from "./events/schema.ts";
 import { NO_USAGE, type ToolCall, type Usage } from "./events/values.ts";
 import type { PlacedEvent } from "./log/log.ts";
+import { callsInside } from "./log/nested.ts";
 import { type CallState, findJob, findPending, openCalls, type Queued, type State } from "./log/state.ts";
 
 export type TurnEnd =
@@ -59,12 +60,28 @@ export function errorResult(toolCall: ToolCall, failed: CallError): Desc<"PostTo
   return { type: "PostToolCall", toolCall, ...failed, rendered: `Error: ${failed.error}` };
 }
 
-/** A result for every open call. A provider refuses a history in which a call has no result. */
-export function closedCallEvents(state: State, why: string): Desc<"PostToolCall">[] {
-  return openCalls(state).map((call) => errorResult(call.started ?? call.toolCall, closedAs(state, call, why)));
+/** A call's result with its `parent`. If the call failed, the model also reads which side effects its nested calls had. */
+export function resultIn({ parent, nesting }: CallState, result: Desc<"PostToolCall">): Desc<"PostToolCall"> {
+  if (result.error === undefined || !nesting?.effects.length) return { ...result, parent };
+  const lines = nesting.effects.map(({ text, outcome }) => `- ${text}: ${outcome ?? "outcome unknown"}`);
+  if (nesting.unlistedEffects > 0) lines.push(`- and ${nesting.unlistedEffects} more`);
+  const rendered = [result.rendered, "It had already made these calls with side effects:", ...lines].join("\n");
+  return { ...result, parent, rendered };
 }
 
-function closedAs(state: State, { toolCall, started, supplied }: CallState, why: string): CallError {
+/**
+ * A result for every open call or, with `parentId`, for those inside that call. A provider refuses a history in which a
+ * call has no result. A nested call ends before the call that made it.
+ */
+export function closedCallEvents(state: State, why: string, parentId?: string): Desc<"PostToolCall">[] {
+  return (parentId === undefined ? openCalls(state) : callsInside(state, parentId)).flatMap((call) => [
+    ...(call.nesting ? closedCallEvents(state, why, call.toolCall.id) : []),
+    resultIn(call, errorResult(call.started ?? call.toolCall, closedAs(state, call, why))),
+  ]);
+}
+
+function closedAs(state: State, { toolCall, started, supplied, released }: CallState, why: string): CallError {
+  if (released) return { code: "cancelled", error: `The call was given up while it waited: ${why}.` };
   const job = findJob(state, toolCall.id);
   const pending = findPending(state, toolCall.id);
   if (job && job.reportSeq === undefined)

@@ -4,7 +4,7 @@
 import type { MaybePromise } from "../common/async.ts";
 import type { Middleware } from "../common/middleware.ts";
 import type { ClosingReason } from "./closing.ts";
-import type { IncomingAnswer } from "./commands/answer.ts";
+import type { IncomingAnswers } from "./commands/answer.ts";
 import type { CommandDefinitions, CommandWrappers } from "./commands/definition.ts";
 import { KERNEL_COMMANDS } from "./commands/index.ts";
 import type { Conversation } from "./conversation.ts";
@@ -46,8 +46,8 @@ export interface Feature {
   readMessage?(message: NewMessage, input: MessageInput): NewMessage;
   /** The fields that the feature adds to the start of the turn of a queued message. */
   openTurn?(message: Queued): Partial<Desc<"PreConversation">>;
-  /** Runs around an answer to a call, once the inbox has admitted the answer. */
-  aroundAnswer?: Middleware<IncomingAnswer, Receipt>;
+  /** Runs around the answers to calls, once the inbox has admitted them. */
+  aroundAnswer?: Middleware<IncomingAnswers, Receipt>;
   /** Runs once in each step, before the window is measured and pruned for the request. */
   beforeFit?(step: ReplyStep): MaybePromise<void>;
   /** Runs around each attempt at a reply, before `onBeforeModelInvocation`. */

@@ -107,7 +107,7 @@ export interface ConversationPort {
    */
   asSender(limits: StreamLimits, work: () => Promise<Response | Following>): Promise<Response>;
   /** The turn's result, once it has ended. */
-  result(turn: string, parking: Parking): Promise<Response>;
+  result(turn: string, options: Parking & { user: User | undefined }): Promise<Response>;
 }
 
 export const SSE_HEADERS = {

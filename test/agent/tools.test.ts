@@ -236,7 +236,7 @@ describe("a result", () => {
     for (const handler of [() => never, listens]) {
       expect(await resultOf(handler, { timeout: 5 })).toMatchObject({
         code: "timeout",
-        error: expect.stringContaining("5 ms"),
+        error: expect.stringContaining("5 milliseconds"),
       });
     }
   });

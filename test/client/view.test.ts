@@ -46,7 +46,7 @@ test("a loaded view continues from its open calls, and those that do not change 
     messages: [{ role: "assistant", content: "", toolCalls: [call("a"), call("b")] }],
     endings: [],
     suspendedCalls: [{ ...call("a"), deadline: 1, child: "sub", progress: 1 }],
-    pendingCalls: [{ ...call("x"), kind: "approval", child: "sub", via: "a" }],
+    pendingCalls: [{ ...call("x"), kind: "approval", child: "sub", via: "a", parent: "a" }],
     queued: [],
     cursor: "5",
   });

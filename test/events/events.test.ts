@@ -35,6 +35,19 @@ const PINNED = [
   { type: "SystemPromptSet", prompt: "SECRET" },
   { type: "ToolAdded", tool: { name: "SECRET", description: "d", parameters: { type: "object" } } },
   { type: "ToolRemoved", name: "SECRET" },
+  {
+    type: "ToolCallRequested",
+    toolCall,
+    parent: "SECRET",
+    readOnly: true,
+    prompt: true,
+    unlisted: { editable: { type: "object" } },
+  },
+  { type: "StepRecorded", parent: "call_0", stepId: "clock", value: "SECRET" },
+  { type: "HandlerReleased", toolCallId: "SECRET", needsRoom: true, parent: "call_0" },
+  { type: "HandlerResumed", toolCallId: "SECRET", parent: "call_0" },
+  { type: "ToolCallPending", toolCall, parent: "call_0", kind: "question", message: "?", schema: { type: "string" } },
+  { type: "ToolCallPending", toolCall, parent: "call_0", kind: "signIn", signIn: { url: "SECRET", userId: "SECRET" } },
   { type: "ToolsListed", content: "SECRET", userId: "SECRET" },
   {
     type: "MessageQueued",
@@ -183,7 +196,7 @@ describe("the vocabulary", () => {
     const before = JSON.stringify(events);
     const shown = events.map(publicView).filter(Boolean);
     expect(JSON.stringify(shown)).not.toContain("SECRET");
-    expect(shown).toHaveLength(41);
+    expect(shown).toHaveLength(43);
     expect(JSON.stringify(events)).toBe(before);
   });
 

@@ -2,12 +2,13 @@
 
 import { refusalOr, TurnlogError } from "../../common/error.ts";
 import { closeBackgroundWork } from "../../kernel/closing.ts";
-import { admitAnswer } from "../../kernel/commands/answer.ts";
+import { admitAnswer, admitAnswers, applyAnswers } from "../../kernel/commands/answer.ts";
 import { cancel } from "../../kernel/commands/cancel.ts";
 import type { CommandDefinitions } from "../../kernel/commands/definition.ts";
 import { enqueue } from "../../kernel/commands/send.ts";
+import type { Conversation } from "../../kernel/conversation.ts";
 import { erase } from "../../kernel/erasure.ts";
-import type { AnswerInput } from "../../kernel/events/inputs.ts";
+import type { AnswerInput, AnswersInput } from "../../kernel/events/inputs.ts";
 import type { Lineage } from "../../kernel/events/schema.ts";
 import type { User } from "../../kernel/events/values.ts";
 import { newMessage } from "../../kernel/inbox/message.ts";
@@ -25,6 +26,7 @@ interface SubAgentCommands {
   // From a parent to its child.
   startChild: [FromParent, { refusal?: string }];
   answerChild: [AnswerInput & { toolCallId: string }, ChildStatus];
+  answerChildAll: [AnswersInput & { isTrial: boolean }, ChildStatus];
   cancelChild: [FromParent, { refusal?: undefined }];
   eraseChild: [FromParent, { refusal?: undefined }];
   // From a child to its parent: `brief` asks for the child's task, and `news` gives its status.
@@ -67,13 +69,14 @@ export const SUB_AGENT_COMMANDS: CommandDefinitions<keyof SubAgentCommands> = {
   },
   answerChild: {
     access: "internal",
-    async run(child, input, caller) {
-      const { lineage } = child.log.state;
-      if (!lineage) throw new TurnlogError("conflict", "This call was closed before it could run.");
-      await admitAnswer(child, input, caller, applyParentsAnswer);
-      child.advance();
-      return childStatusOf(child.log, lineage);
-    },
+    run: (child, input, caller) => statusAfter(child, () => admitAnswer(child, input, caller, applyParentsAnswer)),
+  },
+  answerChildAll: {
+    access: "internal",
+    run: (child, { isTrial, ...input }, caller) =>
+      statusAfter(child, () =>
+        admitAnswers(child, input, caller, (incoming) => applyAnswers({ ...incoming, isTrial })),
+      ),
   },
   cancelChild: {
     access: "internal",
@@ -120,3 +123,11 @@ export const SUB_AGENT_COMMANDS: CommandDefinitions<keyof SubAgentCommands> = {
       }),
   },
 };
+
+async function statusAfter(child: Conversation, answer: () => Promise<unknown>): Promise<ChildStatus> {
+  const { lineage } = child.log.state;
+  if (!lineage) throw new TurnlogError("conflict", "This call was closed before it could run.");
+  await answer();
+  child.advance();
+  return childStatusOf(child.log, lineage);
+}

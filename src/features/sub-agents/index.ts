@@ -4,8 +4,8 @@
 import { TurnlogError } from "../../common/error.ts";
 import { abandonedJobEvent } from "../../kernel/calls/jobs.ts";
 import type { Feature } from "../../kernel/feature.ts";
-import { agentNameOf, takesReport } from "../../kernel/log/state.ts";
-import { passAnswerDown } from "./answers.ts";
+import { agentNameOf, findJob, takesReport } from "../../kernel/log/state.ts";
+import { passAnswersDown } from "./answers.ts";
 import { callConversation, childrenOf, isChildId } from "./children.ts";
 import { SUB_AGENT_COMMANDS } from "./commands.ts";
 import { childrenAtWork, isChild, reduceSubAgents } from "./state.ts";
@@ -42,7 +42,7 @@ export const subAgents: Feature = {
   aroundCommands: {
     state: async ({ log }, query, _, next) => ({ ...(await next(query)), parent: log.state.lineage?.parent }),
   },
-  aroundAnswer: passAnswerDown,
+  aroundAnswer: passAnswersDown,
 
   effects: {
     child: {
@@ -51,7 +51,8 @@ export const subAgents: Feature = {
         const input = { parent: runtime.host.conversationId, toolCallId };
         const { refusal: error } = await callConversation(runtime, child, `${op}Child`, input);
         const isRefused = (): boolean => error !== undefined && takesReport(runtime.log.state, toolCallId);
-        return { events: () => (isRefused() ? [{ type: "ToolCallReported", toolCallId, error }] : []) };
+        const parent = findJob(runtime.log.state, toolCallId)?.parent;
+        return { events: () => (isRefused() ? [{ type: "ToolCallReported", toolCallId, parent, error }] : []) };
       },
     },
     news: {

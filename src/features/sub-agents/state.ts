@@ -2,7 +2,7 @@
 
 import type { Lineage, StoredEvent } from "../../kernel/events/schema.ts";
 import { abandonedJob, enqueueEffect, removeEffects } from "../../kernel/log/outbox.ts";
-import { type Job, pendingInside, type State } from "../../kernel/log/state.ts";
+import { findPending, type Job, pendingInside, type State } from "../../kernel/log/state.ts";
 
 declare module "../../kernel/log/state.ts" {
   interface State {
@@ -54,7 +54,12 @@ function changesStatus(state: State, { desc }: StoredEvent): boolean {
       return !state.turn;
     case "ToolCallPending":
     case "ToolCallAnswered":
-      return state.jobs.length > 0 || "expired" in desc;
+      // A handler may stay in memory with its question, and a sign-in is not answered through the parent.
+      return (
+        state.jobs.length > 0 ||
+        "expired" in desc ||
+        ("kind" in desc ? desc.kind === "question" : findPending(state, desc.toolCallId)?.kind === "signIn")
+      );
     case "ToolCallReported":
       return pendingInside(state, desc.toolCallId).length > 0;
     default:

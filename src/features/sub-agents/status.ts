@@ -50,8 +50,8 @@ function outcomeOfTurn(result: TurnResult): ChildStatus["outcome"] {
   return { result: content, sources };
 }
 
-/** Appends what is new in a child's status. `answered` is an answer that has just been passed to the child. */
-export function applyChildStatus(log: Log, status: ChildStatus, answered?: Desc<"ToolCallAnswered">): void {
+/** Appends what is new in a child's status. `answered` are the answers that have just been passed to the child. */
+export function applyChildStatus(log: Log, status: ChildStatus, answered: Desc<"ToolCallAnswered">[] = []): void {
   const { toolCallId, outcome } = status;
   const job = jobAtWork(log.state, toolCallId);
   if (!countChild(log, status) || !job) return;
@@ -60,12 +60,16 @@ export function applyChildStatus(log: Log, status: ChildStatus, answered?: Desc<
   const batch: EventDesc[] = [];
   const known = pendingInside(log.state, toolCallId);
   for (const { toolCall } of known.filter((pending) => lacks(status.pending, pending)))
-    batch.push(
-      answered?.toolCallId === toolCall.id ? answered : { type: "ToolCallAnswered", toolCallId: toolCall.id, by: "" },
-    );
+    batch.push({
+      type: "ToolCallAnswered",
+      toolCallId: toolCall.id,
+      parent: toolCallId,
+      by: "",
+      ...answered.find((answer) => answer.toolCallId === toolCall.id),
+    });
   for (const pending of status.pending.filter((one) => lacks(known, one)))
-    batch.push({ ...pending, child: job.child, via: toolCallId });
-  if (outcome) batch.push({ type: "ToolCallReported", toolCallId, ...outcome });
+    batch.push({ ...pending, child: job.child, parent: toolCallId, via: toolCallId });
+  if (outcome) batch.push({ type: "ToolCallReported", toolCallId, parent: job.parent, ...outcome });
   log.append(batch, turnOfJob(log.state, job));
 }
 

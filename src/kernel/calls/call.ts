@@ -51,6 +51,10 @@ export function outcomeOf({
   return error === undefined ? { result } : { code, error: `${error}` };
 }
 
+export function outcomeOfAnswer(answer: Desc<"ToolCallAnswered">): Outcome {
+  return outcomeOf({ ...answer, code: answer.expired ? "timeout" : "failed" });
+}
+
 /** The outcome that was reported for a suspended call. The report's files and sources are put into `extras`. */
 export async function outcomeOfJob({ log }: Runtime, { phase, tool, extras }: Call, job: Job): Promise<Outcome> {
   const suspended = descAt(log, job.seq, "ToolCallSuspended");
@@ -104,7 +108,8 @@ export function resultOfCall(
     // The model reads no nested result, so its text is stored only where `render` makes that differ from the value.
     const shown = tool?.render ? `${tool.render(result, params)}` : isNested ? "" : text;
     const whole = shown + refusals;
-    const preview = isNested ? undefined : previews.ofResult?.(shown, toolCall);
+    const kept = isNested ? undefined : keptMarkOf(tool, params);
+    const preview = isNested || kept ? undefined : previews.ofResult?.(shown, toolCall, shown === result);
     const rendered = cutWithMark(preview === undefined ? whole : preview + refusals, limits.maxRenderedChars);
     const uncut = rendered !== whole && tool?.render ? cutToBytes(whole, limits.maxToolResultBytes) : undefined;
     const fitting = cutToBytes(text, limits.maxToolResultBytes).length;
@@ -112,7 +117,7 @@ export function resultOfCall(
       fitting < text.length
         ? { result: cutWithMark(text, fitting), cut: true }
         : { result: typeof result === "string" ? result : parseBounded(json) };
-    const marks = { kept: keptMarkOf(tool, params), previewed: preview !== undefined || undefined };
+    const marks = { kept, previewed: preview !== undefined || undefined };
     return { type: "PostToolCall", toolCall, ...stored, rendered, uncut, ...marks, ...extras };
   } catch (error) {
     // Saying that it failed would invite the model to repeat a side effect.

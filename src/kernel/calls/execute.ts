@@ -1,14 +1,15 @@
 // Executing one planned call: its start, its handler, and the event that stores its result or its suspension.
 
-import { LATEST_AT, MAX_ROW_BYTES } from "../../common/limits.ts";
-import { errorResult } from "../ending.ts";
+import { MAX_ROW_BYTES } from "../../common/limits.ts";
+import { closedCallEvents, errorResult, resultIn } from "../ending.ts";
 import type { Desc, EventDesc } from "../events/schema.ts";
 import { findJob } from "../log/state.ts";
 import { StoreConflict } from "../phase/stores.ts";
 import type { Turn } from "../turn/turn.ts";
-import { resultOfCall, review } from "./call.ts";
+import { type Outcome, resultOfCall, review } from "./call.ts";
 import { runHandler } from "./handler.ts";
 import { receiptFor } from "./jobs.ts";
+import { deadlineIn } from "./pending.ts";
 import type { Plan } from "./plan.ts";
 
 /** Logs the start of the calls whose handlers are about to run, and resolves when they may. */
@@ -16,7 +17,20 @@ export async function announceCalls(turn: Turn, plans: readonly Plan[]): Promise
   const running = plans.filter(({ verdict }) => "run" in verdict);
   turn.append(...running.flatMap(startEvent));
   // A read-only tool may run twice, so it need not wait. If it is slow, its start is stored while it runs.
-  if (running.some(({ tool }) => !tool?.readOnly || tool.onCancel)) await turn.commit();
+  if (running.some(needsDurableStart)) await turn.commit();
+}
+
+function needsDurableStart({ tool }: Plan): boolean {
+  return !tool?.readOnly || tool.onCancel !== undefined;
+}
+
+/** Announces and carries out a call that a handler has made. Calls that start in the same tick share a commit. */
+async function executeNested(turn: Turn, plan: Plan, mayRepeat: boolean): Promise<void> {
+  if ("run" in plan.verdict) {
+    turn.log.postponing(plan.commitDelayMs, () => turn.append(...startEvent(plan)));
+    if (needsDurableStart(plan)) await turn.log.durable();
+  }
+  await executeCall(turn, plan, mayRepeat);
 }
 
 /**
@@ -28,14 +42,14 @@ export async function executeCall(turn: Turn, plan: Plan, mayRepeat: boolean): P
   if ("wait" in verdict) return;
   const ran =
     "run" in verdict
-      ? await runHandler(turn, plan, verdict.run)
+      ? await runHandler(turn, plan, verdict.run, executeNested)
       : "outcome" in verdict
         ? verdict.outcome
         : { suspended: [] };
+  // The handler runs again later, and repeats what it did after its last nested call.
+  if ("released" in ran || ("isConflict" in ran && mayRepeat && !call.nesting)) return plan.phase.discard();
   const events =
-    "suspended" in ran
-      ? suspensionEvents(turn, plan, ran.suspended)
-      : [resultOfCall(plan, await review(turn.runtime, plan, ran), turn.agent)];
+    "suspended" in ran ? suspensionEvents(turn, plan, ran.suspended) : [await resultEvent(turn, plan, ran)];
   // A restart cut the handler off, and its work has reported while the hooks ran. So the call is planned again.
   const isOvertaken =
     "outcome" in verdict && call.early?.reportSeq !== undefined && !findJob(turn.log.state, call.toolCall.id);
@@ -45,9 +59,17 @@ export async function executeCall(turn: Turn, plan: Plan, mayRepeat: boolean): P
   if (turn.log.stagedChars > MAX_ROW_BYTES) await turn.commit();
 }
 
-function startEvent({ call, toolCall, tool, verdict }: Plan): Desc<"PreToolCall">[] {
+async function resultEvent({ runtime, agent }: Turn, plan: Plan, outcome: Outcome): Promise<EventDesc> {
+  const { call } = plan;
+  const reviewed = call.prompt ? outcome : await review(runtime, plan, outcome);
+  return resultIn(call, resultOfCall(plan, reviewed, agent, call.parent !== undefined));
+}
+
+function startEvent({ call, toolCall, tool, verdict }: Plan): EventDesc[] {
+  const { parent } = call;
+  if (call.released && "run" in verdict) return [{ type: "HandlerResumed", toolCallId: toolCall.id, parent }];
   const marks = "outcome" in verdict ? { skipped: true } : { onCancel: tool?.onCancel && true };
-  return call.started ? [] : [{ type: "PreToolCall", toolCall, ...marks }];
+  return call.started ? [] : [{ type: "PreToolCall", toolCall, parent, ...marks }];
 }
 
 function suspensionEvents(
@@ -59,28 +81,36 @@ function suspensionEvents(
   const background = tool?.background || undefined;
   const deadline = deadlineIn(tool?.timeout ?? agent.limits.suspendTimeoutMs);
   const fields = "suspend" in verdict ? verdict.suspend : {};
+  const { parent } = call;
   return [
-    { type: "ToolCallSuspended", toolCallId: toolCall.id, deadline, background, ...fields, attachments, sources },
+    {
+      type: "ToolCallSuspended",
+      toolCallId: toolCall.id,
+      parent,
+      deadline,
+      background,
+      ...fields,
+      attachments,
+      sources,
+    },
     ...(call.early ? [] : progress),
-    ...(background ? [receiptFor(toolCall)] : []),
+    ...(background ? [{ ...receiptFor(toolCall), parent }] : []),
   ];
-}
-
-export function deadlineIn(timeoutMs: number): number {
-  return Math.min(Math.ceil(Date.now() + timeoutMs), LATEST_AT);
 }
 
 /** If the call's store writes are refused, its result says so or, with `mayRepeat`, it gets no result. */
 function storeResult(turn: Turn, plan: Plan, events: EventDesc[], mayRepeat: boolean): void {
   try {
     // A call that ran no handler gets its start event only now, so that a restart does not take it for an interrupted call.
-    turn.finish(plan.phase, [...startEvent(plan), ...events], mayRepeat);
+    const left = closedCallEvents(turn.log.state, "the call that made it has ended", plan.toolCall.id);
+    const batch = [...startEvent(plan), ...left, ...events];
+    turn.log.postponing(plan.commitDelayMs, () => turn.finish(plan.phase, batch, mayRepeat));
   } catch (error) {
     if (!(error instanceof StoreConflict)) throw error;
     const message = `The call ran, but none of its changes to stores was kept. ${error.message}`;
     // The code `outcome_unknown` queues `onCancel`, which stops the work that a suspending handler has started.
     const code = events[0]?.type === "ToolCallSuspended" ? "outcome_unknown" : "failed";
     if (mayRepeat) plan.phase.discard();
-    else storeResult(turn, plan, [errorResult(plan.toolCall, { code, error: message })], false);
+    else storeResult(turn, plan, [resultIn(plan.call, errorResult(plan.toolCall, { code, error: message }))], false);
   }
 }

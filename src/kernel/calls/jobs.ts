@@ -1,5 +1,6 @@
 // How a suspended call ends: by a report, a deadline or a cancel, and how the model is told of a background call's end.
 
+import { describeLimit } from "../../common/amounts.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { digest, toJsonText } from "../../common/json.ts";
 import type { Lifetime } from "../../common/lifetime.ts";
@@ -17,7 +18,7 @@ import type { Log, NewEvent } from "../log/log.ts";
 import { pendingCallsOf } from "../log/pages.ts";
 import { descAt } from "../log/read.ts";
 import type { Receipt } from "../log/result.ts";
-import { findJob, type Job, type State, takesReport } from "../log/state.ts";
+import { findCall, findJob, type Job, type State, takesReport } from "../log/state.ts";
 import type { Runtime } from "../runtime.ts";
 
 /** Stores a report of progress, or of the outcome, from a suspended call's work. */
@@ -33,9 +34,13 @@ export async function reportJob(
   assertAdmin(caller, "report on a suspended call");
   const { maxQueuedBytes } = runtime.limits;
   if (bytesOf({ result: given.result, error: given.error }) > maxQueuedBytes)
-    throw new TurnlogError("too_large", `The outcome is over maxQueuedBytes (${maxQueuedBytes}). Report it as a file.`);
+    throw new TurnlogError(
+      "too_large",
+      `The outcome is larger than ${describeLimit("maxQueuedBytes", maxQueuedBytes)}. Report it as a file.`,
+    );
   const reportDigest = await digest(given);
   const job = findJob(state, toolCallId);
+  const parent = (job ?? findCall(state, toolCallId))?.parent;
   if (given.attachments && takesReport(state, toolCallId))
     given.attachments = await files.move(files.check(given.attachments, caller.user), caller.user, { arrival });
   if (!takesReport(state, toolCallId)) {
@@ -46,19 +51,26 @@ export async function reportJob(
         earlier ? "This call already has its outcome." : "This call was closed before the report came.",
       );
   } else if (progress === undefined)
-    log.append([{ type: "ToolCallReported", toolCallId, ...given, digest: reportDigest }], turnOfJob(state, job));
+    log.append(
+      [{ type: "ToolCallReported", toolCallId, parent, ...given, digest: reportDigest }],
+      turnOfJob(state, job),
+    );
   else if (toJsonText(progress).length > MAX_PROGRESS_CHARS)
     throw new TurnlogError(
       "too_large",
       `progress: at most ${MAX_PROGRESS_CHARS} characters of JSON (MAX_PROGRESS_CHARS).`,
     );
-  else log.append([{ type: "ToolProgress", toolCallId, data: progress }], turnOfJob(state, job));
-  return receiptOf(state);
+  else log.append([{ type: "ToolProgress", toolCallId, parent, data: progress }], turnOfJob(state, job));
+  return receiptOf(state, caller);
 }
 
 /** The receipt for an input that was stored without starting a turn. */
-export function receiptOf(state: State): Receipt {
-  return { turn: state.lastTurn ?? "", pendingCalls: state.waiting && pendingCallsOf(state), startedNoTurn: true };
+export function receiptOf(state: State, { user }: Caller): Receipt {
+  return {
+    turn: state.lastTurn ?? "",
+    pendingCalls: state.waiting && pendingCallsOf(state, user.id),
+    startedNoTurn: true,
+  };
 }
 
 /** The turn that a job's events belong to. That is the running turn, unless the job is in the background. */
@@ -66,15 +78,21 @@ export function turnOfJob({ turn }: State, job: Job | undefined): string | undef
   return job?.background ? undefined : turn?.id;
 }
 
-export function abandonedJobEvent({ toolCall }: Job, code: "timeout" | "cancelled"): Desc<"ToolCallReported"> {
+export function abandonedJobEvent({ toolCall, parent }: Job, code: "timeout" | "cancelled"): Desc<"ToolCallReported"> {
   const why = code === "timeout" ? "did not finish in time" : "was cancelled";
-  return { type: "ToolCallReported", toolCallId: toolCall.id, code, error: `The call ${why}. ${MAY_HAVE_HAPPENED}` };
+  return {
+    type: "ToolCallReported",
+    toolCallId: toolCall.id,
+    parent,
+    code,
+    error: `The call ${why}. ${MAY_HAVE_HAPPENED}`,
+  };
 }
 
 /** The answer that a call gets when nobody has given one in time. */
-export function expiredAnswerEvent({ toolCall, kind }: Desc<"ToolCallPending">): Desc<"ToolCallAnswered"> {
+export function expiredAnswerEvent({ toolCall, parent, kind }: Desc<"ToolCallPending">): Desc<"ToolCallAnswered"> {
   const answer = kind === "approval" ? { approved: false } : { error: "The call was not answered in time." };
-  return { type: "ToolCallAnswered", toolCallId: toolCall.id, ...answer, by: "", expired: true };
+  return { type: "ToolCallAnswered", toolCallId: toolCall.id, parent, ...answer, by: "", expired: true };
 }
 
 /** What the model reads at once of a call that goes on in the background. */
@@ -86,7 +104,7 @@ export function receiptFor(toolCall: ToolCall): Desc<"PostToolCall"> {
 /** The event that ends a background call, and the message that gives its outcome to the model. */
 export function jobOutcomeEvents(
   log: Log,
-  { toolCall, seq, user, turn }: Job,
+  { toolCall, parent, seq, user, turn }: Job,
   { rendered, kept, uncut: _uncut, cause: _cause, revised: _revised, ...result }: Desc<"PostToolCall">,
 ): NewEvent[] {
   const { id: toolCallId, name } = toolCall;
@@ -106,7 +124,7 @@ export function jobOutcomeEvents(
           dueAt: Date.now(),
         };
   return [
-    { ...result, type: "ToolCallFinished" },
+    { ...result, type: "ToolCallFinished", parent },
     { desc: message, turn: message.kind === "steer" ? messageId : undefined },
   ];
 }

@@ -1,6 +1,8 @@
 // Deciding what becomes of a call: it runs, it waits, or its outcome is known without running it.
 
+import { describeCount, describeLimit } from "../../common/amounts.ts";
 import { TurnlogError } from "../../common/error.ts";
+import type { Lifetime } from "../../common/lifetime.ts";
 import { fieldsOf } from "../../models/fields.ts";
 import type { Approval } from "../definition/hooks.ts";
 import type { Tool } from "../definition/tool.ts";
@@ -10,7 +12,7 @@ import { parsedArguments, type ToolCall } from "../events/values.ts";
 import { type CallState, findJob, scheduledCount } from "../log/state.ts";
 import type { Phase } from "../phase/phase.ts";
 import type { Turn } from "../turn/turn.ts";
-import { type Call, type Outcome, outcomeOf, outcomeOfJob, parseParams } from "./call.ts";
+import { type Call, type Outcome, outcomeOf, outcomeOfAnswer, outcomeOfJob, parseParams } from "./call.ts";
 import { nearestTools } from "./tool-names.ts";
 
 export type Handler = Exclude<Tool["handler"], "dynamic">;
@@ -18,7 +20,7 @@ export type Handler = Exclude<Tool["handler"], "dynamic">;
 export type Verdict =
   | { run: Handler }
   /** The call waits for a person's answer or, with "room", until one of the other suspended calls has finished. */
-  | { wait: Desc<"ToolCallPending">["kind"] | "room" }
+  | { wait: Desc<"ToolCallPending">["kind"] | "room"; timeout?: number; fields?: Partial<Desc<"ToolCallPending">> }
   /** The call is suspended without a handler having run. The fields go into its event. */
   | { suspend: Partial<Desc<"ToolCallSuspended">> }
   | { outcome: Outcome };
@@ -34,6 +36,13 @@ declare module "../definition/tool.ts" {
 export interface Plan extends Call {
   call: CallState;
   verdict: Verdict;
+  /** The tools of the step that made the call. */
+  tools: ReadonlyMap<string, Tool>;
+  whileWaiting?: "queue";
+  /** For a nested call: its handler is aborted when this ends. */
+  life?: Lifetime;
+  /** For a nested call that is safe to repeat: how long its events may stay unwritten. */
+  commitDelayMs?: number;
 }
 
 export function approvalOf({ approval }: CallState): Approval | undefined {
@@ -45,19 +54,29 @@ export function toolOf({ toolCall, nearest }: CallState, tools: ReadonlyMap<stri
   return nearest ? undefined : tools.get(toolCall.name);
 }
 
-export async function planCall(turn: Turn, call: CallState, tools: ReadonlyMap<string, Tool>): Promise<Plan> {
-  const tool = toolOf(call, tools);
+/** A nested call brings its own `tool`, and its `verdict` if that is known without the hooks. */
+export async function planCall(
+  turn: Turn,
+  call: CallState,
+  tools: ReadonlyMap<string, Tool>,
+  { tool, verdict: known }: { tool?: Tool; verdict?: Verdict } = { tool: toolOf(call, tools) },
+): Promise<Plan> {
   const edited = call.approval?.params;
   const toolCall = edited === undefined ? (call.shown ?? call.toolCall) : withParams(call.toolCall, edited);
-  const draft = {
+  const draft: Omit<Plan, "verdict"> = {
     call,
     tool,
+    tools,
+    whileWaiting: tool?.whileWaiting === "queue" ? "queue" : undefined,
     toolCall,
     params: {},
     approval: approvalOf(call),
     phase: turn.phase(),
     extras: { attachments: call.supplied?.attachments },
   };
+  // The hooks and the handler of a call that has made nested calls read the stores as they did the first time.
+  if (call.nesting && !findJob(turn.log.state, toolCall.id))
+    draft.phase.writes.earlier = new Map(Object.entries(call.nesting.stores));
   const job = findJob(turn.log.state, toolCall.id);
   if (job || call.early?.reportSeq !== undefined) {
     draft.toolCall = call.started ?? toolCall;
@@ -65,13 +84,12 @@ export async function planCall(turn: Turn, call: CallState, tools: ReadonlyMap<s
     // If a restart has cut the handler off, the report shows that its work was under way.
     return { ...draft, verdict: job ? { outcome: await outcomeOfJob(turn.runtime, draft, job) } : { suspend: {} } };
   }
-  const verdict = tool
-    ? await decide(turn, draft, tool)
-    : unknownTool(toolCall.name, call.nearest ?? nearestTools(toolCall.name, turn.offered ?? [...tools.values()]));
+  const nearest = (): string[] => call.nearest ?? nearestTools(toolCall.name, turn.offered ?? [...tools.values()]);
+  const verdict = known ?? (tool ? await decide(turn, draft, tool) : unknownTool(toolCall.name, nearest()));
   turn.life.check();
   // A restart or a conflict of store writes has interrupted this call. Its handler runs again only if that is safe.
-  const unsafe = call.started && !("run" in verdict && (tool?.readOnly || tool?.idempotent));
-  return { ...draft, verdict: unsafe ? { outcome: OUTCOME_UNKNOWN } : verdict };
+  const isSafe = call.released ? !("wait" in verdict) : "run" in verdict && (tool?.readOnly || tool?.idempotent);
+  return { ...draft, verdict: call.started && !isSafe ? { outcome: OUTCOME_UNKNOWN } : verdict };
 }
 
 /** Runs the call's checks and hooks. It writes the final parameters into `plan`. */
@@ -91,8 +109,7 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
       "The reply was cut off, by the limit on output tokens or by a filter, so this call may be incomplete and was not run. Make it again, shorter.",
     );
   const refused = await parse();
-  if (call.supplied)
-    return { outcome: outcomeOf({ ...call.supplied, code: call.supplied.expired ? "timeout" : "failed" }) };
+  if (call.supplied) return { outcome: outcomeOfAnswer(call.supplied) };
   if (call.approval?.expired)
     return { outcome: { code: "denied", error: "The call was denied: nobody approved it in time." } };
   if (approval && !approval.approved) {
@@ -148,10 +165,10 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
 
 function noRoomInBackground({ log: { state }, agent: { limits }, state: { byJob } }: Turn): string | undefined {
   if (state.jobs.filter(({ background }) => background).length >= limits.maxJobs)
-    return `${limits.maxJobs} background calls are under way, which is the limit (maxJobs).`;
+    return `${describeCount(limits.maxJobs)} background calls are under way, which is the limit (maxJobs).`;
   // Otherwise an outcome could start a call whose outcome starts another, for ever.
   if (byJob && scheduledCount(state, Date.now()) >= limits.maxScheduledTurns)
-    return `No more can be started until someone writes again, or for a day (maxScheduledTurns is ${limits.maxScheduledTurns}).`;
+    return `The limit is ${describeLimit("maxScheduledTurns", limits.maxScheduledTurns, "calls in a row")}. No more can be started until someone writes again, or for a day.`;
   return undefined;
 }
 
@@ -198,11 +215,11 @@ function withParams(toolCall: ToolCall, params: unknown): ToolCall {
   return { ...toolCall, arguments: paramsText(params) };
 }
 
-function unknownTool(name: string, nearest: string[]): Verdict {
+export function unknownTool(name: string, nearest: string[]): Verdict {
   const hint = nearest.length > 0 ? ` The nearest names are: ${nearest.join(", ")}.` : "";
   return invalid(`Unknown tool ${JSON.stringify(name)}. Use a tool that you were given, by its exact name.${hint}`);
 }
 
-function invalid(error: string): Verdict {
+export function invalid(error: string): Verdict {
   return { outcome: { code: "invalid_call", error } };
 }

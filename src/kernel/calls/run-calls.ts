@@ -2,12 +2,13 @@
 
 import type { Tool } from "../definition/tool.ts";
 import type { Desc } from "../events/schema.ts";
-import { descAt } from "../log/read.ts";
+import { isWoken } from "../log/nested.ts";
 import { awaitedJobs, type CallState, findJob, hasReports, openCalls } from "../log/state.ts";
 import type { Turn } from "../turn/turn.ts";
-import { parseParams } from "./call.ts";
-import { announceCalls, deadlineIn, executeCall } from "./execute.ts";
-import { approvalOf, type Plan, planCall, toolOf } from "./plan.ts";
+import { afterCalls } from "./after-hook.ts";
+import { announceCalls, executeCall } from "./execute.ts";
+import { pendingFrom } from "./pending.ts";
+import { type Plan, planCall, toolOf } from "./plan.ts";
 
 type Tools = ReadonlyMap<string, Tool>;
 
@@ -24,7 +25,9 @@ export async function runCalls(turn: Turn): Promise<Desc<"ToolCallPending">[]> {
 
   const ready = (): CallState[] => {
     const suspended = new Set(awaitedJobs(state).map(({ toolCall }) => toolCall.id));
-    return openCalls(state).filter(({ toolCall }) => !suspended.has(toolCall.id));
+    const open = openCalls(state).filter(({ toolCall }) => !suspended.has(toolCall.id));
+    // A handler that waits for its nested calls holds up the later calls, as a call that waits for an answer does.
+    return open.some(({ released }) => released) ? open.filter(isWoken) : open;
   };
 
   for (let calls = ready(); calls.length > 0 && !turn.stop; calls = ready()) {
@@ -38,13 +41,15 @@ export async function runCalls(turn: Turn): Promise<Desc<"ToolCallPending">[]> {
     }
     await announceCalls(turn, group);
     await Promise.all(group.map((plan) => executeCall(turn, plan, group.length > 1)));
-    const lost = group.filter(({ call }) => call.resultSeq === undefined && !findJob(state, call.toolCall.id));
+    const lost = group.filter(
+      ({ call }) => call.resultSeq === undefined && !call.released && !findJob(state, call.toolCall.id),
+    );
     for (const { call } of lost) clashed.add(call);
     await afterCalls(turn, tools, group);
     if (!held) continue;
     // Nobody is asked until the suspended calls before it have their results.
     const isFirst = lost.length === 0 && !hasReports(state);
-    const hasSuspendedCalls = awaitedJobs(state).length > 0;
+    const hasSuspendedCalls = awaitedJobs(state).length > 0 || openCalls(state).some(({ released }) => released);
     const needsRoom = "wait" in held.verdict && held.verdict.wait === "room";
     if (held.phase.stop) turn.requestStop(held.phase.stop);
     else if (isFirst && !hasSuspendedCalls && !needsRoom && held.phase.writes.isCurrent)
@@ -64,47 +69,4 @@ async function loadTools(turn: Turn): Promise<Tools> {
   turn.step = step;
   phase.discard();
   return tools;
-}
-
-/** Runs `onAfterToolCall` for each stored result that it has not seen, one at a time so that their writes cannot clash. */
-async function afterCalls(turn: Turn, tools: Tools, plans: Plan[] = []): Promise<void> {
-  if (!turn.agent.hooks.has("after:toolCall")) return;
-  for (const call of turn.log.state.calls) {
-    if (call.resultSeq === undefined || call.afterHookRan) continue;
-    // The result is durable before a hook can act on it.
-    await turn.commit();
-    const desc = descAt(turn.log, call.resultSeq, "PostToolCall");
-    if (!desc) continue;
-    const { toolCall, result, error } = desc;
-    const tool = toolOf(call, tools);
-    const phase = turn.phase();
-    const known =
-      plans.find((plan) => plan.call === call) ?? (tool && (await parseParams(phase, tool, toolCall.arguments)));
-    await phase.hook("after:toolCall", {
-      toolCall,
-      params: known?.params ?? {},
-      tool,
-      approval: approvalOf(call),
-      result,
-      error,
-    });
-    turn.finish(phase, [{ type: "HookRan", hook: "after:toolCall", toolCallId: toolCall.id }]);
-  }
-}
-
-/** Plans the open calls from `first`, which needs an answer. The phases of those that wait are stored with the turn's end. */
-async function pendingFrom(turn: Turn, first: Plan, tools: Tools): Promise<Desc<"ToolCallPending">[]> {
-  const pending: Desc<"ToolCallPending">[] = [];
-  for (const call of openCalls(turn.log.state)) {
-    const { verdict, phase, toolCall, tool } = call === first.call ? first : await planCall(turn, call, tools);
-    const whileWaiting = tool?.whileWaiting === "queue" ? "queue" : undefined;
-    const kind = "wait" in verdict && verdict.wait !== "room" && verdict.wait;
-    const timeoutMs = kind === "approval" ? tool?.approvalTimeout : tool?.timeout;
-    const deadline = timeoutMs === undefined ? undefined : deadlineIn(timeoutMs);
-    if (phase.stop) turn.requestStop(phase.stop);
-    else if (kind) pending.push({ type: "ToolCallPending", toolCall, kind, whileWaiting, deadline });
-    // This call is planned again when its time comes.
-    else phase.discard();
-  }
-  return pending;
 }

@@ -4,6 +4,7 @@ import { TurnlogError } from "../../common/error.ts";
 import type { Json } from "../../common/json.ts";
 import type {
   AnswerInput,
+  AnswersInput,
   CancelInput,
   EventsQuery,
   ExternalInput,
@@ -27,6 +28,7 @@ export interface Commands {
   step: [StepInput, Receipt];
   regenerate: [RegenerateInput, Receipt];
   answer: [AnswerInput & { toolCallId: string }, Receipt];
+  answerAll: [AnswersInput, Receipt];
   cancel: [CancelInput, { cancelled: string[] }];
   result: [{ turn: string }, TurnResult];
   state: [StateQuery, ConversationState];

@@ -1,4 +1,4 @@
-import { answerCommand } from "./answer.ts";
+import { ANSWER_COMMANDS } from "./answer.ts";
 import { cancelCommand } from "./cancel.ts";
 import type { CommandDefinitions } from "./definition.ts";
 import { MANAGING_COMMANDS } from "./manage.ts";
@@ -11,8 +11,8 @@ export const KERNEL_COMMANDS: Partial<CommandDefinitions> = {
   external: externalCommand,
   step: stepCommand,
   regenerate: regenerateCommand,
-  answer: answerCommand,
   cancel: cancelCommand,
+  ...ANSWER_COMMANDS,
   ...READING_COMMANDS,
   ...MANAGING_COMMANDS,
 };

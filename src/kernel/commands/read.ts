@@ -10,13 +10,13 @@ import { resultOf } from "../log/result.ts";
 import type { CommandDefinitions } from "./definition.ts";
 
 export const READING_COMMANDS: CommandDefinitions<"result" | "state" | "events" | "request" | "getStore"> = {
-  result: { access: "read", run: ({ log }, { turn }) => resultOf(log, turn) },
+  result: { access: "read", run: ({ log }, { turn }, { user }) => resultOf(log, turn, user.id) },
   state: {
     schema: StateQuery,
     access: "read",
-    async run(conversation, query) {
+    async run(conversation, query, { user }) {
       await conversation.loadStores();
-      return { ...readState(conversation.log, query), stores: conversation.stores.shown(query.private) };
+      return { ...readState(conversation.log, query, user.id), stores: conversation.stores.shown(query.private) };
     },
   },
   events: {

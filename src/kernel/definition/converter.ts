@@ -37,8 +37,8 @@ export interface FileConverter {
 
 /** Makes the short descriptions that a model reads in place of large data, which it can reach in another way. */
 export interface Previews {
-  /** Is given the text that the model would read for a result. Returns nothing if that text will do. */
-  ofResult?(text: string, toolCall: ToolCall): string | undefined;
+  /** Is given the text that the model would read for a result, and whether the tool returned that very text. */
+  ofResult?(text: string, toolCall: ToolCall, isString: boolean): string | undefined;
   /** Is given a text file, or the text that another converter has made of a file. */
   ofText?: FileConverter;
 }

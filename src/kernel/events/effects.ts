@@ -15,7 +15,7 @@ export function effectSchema() {
   return z.discriminatedUnion("kind", [
     effect("turnEnd", { turn: z.string() }),
     effect("file", { fileId: z.string(), bytes: z.number().optional() }),
-    effect("onCancel", { turn: z.string(), toolCall: ToolCall, unlisted: z.boolean().optional() }),
+    effect("onCancel", { turn: z.string(), toolCall: ToolCall }),
     effect("outcome", { toolCallId: z.string() }),
     effect("child", { op: z.enum(["start", "cancel", "erase"]), child: z.string(), toolCallId: z.string() }),
     /** A sub-agent sends its status to its parent. */

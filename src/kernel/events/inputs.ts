@@ -1,7 +1,7 @@
 // What callers send. `Agent`, server code and HTTP all check their input against these schemas.
 
 import * as z from "zod";
-import { LATEST_AT, MAX_NAME_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
+import { LATEST_AT, MAX_CALLS, MAX_NAME_CHARS, MAX_PAGE_ITEMS } from "../../common/limits.ts";
 import { Attachment, JsonValue, Payload } from "./values.ts";
 
 /** The year 1973. A time before it, or after `LATEST_AT`, is most likely in another unit. */
@@ -121,9 +121,8 @@ export const RegenerateInput = z
 /** `messageId` is the message to answer again (default: the last), `content` edits it, and `id` is the new turn's. */
 export type RegenerateInput = z.infer<typeof RegenerateInput>;
 
-export const AnswerInput = z
+const Answer = z
   .strictObject({
-    ...turn,
     approved: z.boolean().optional(),
     comment: z.string().optional(),
     params: z.record(z.string(), JsonValue).optional(),
@@ -146,10 +145,27 @@ export const AnswerInput = z
     path: ["comment"],
     error: "goes only with `approved`",
   });
+
+export const AnswerInput = Answer.safeExtend(turn);
 /** `approved` for an approval; `result` or `error` for a dynamic or a suspended call. `id` is that of the turn that goes on. */
 export type AnswerInput = z.infer<typeof AnswerInput>;
 
 export const CallAnswerInput = AnswerInput.safeExtend({ toolCallId: z.string() });
+
+export const AnswersInput = z.strictObject({
+  ...turn,
+  answers: z
+    .record(
+      Id,
+      Answer.refine(({ progress }) => progress === undefined, { path: ["progress"], error: "is no answer" }),
+    )
+    .refine(
+      (answers) => Object.keys(answers).length > 0 && Object.keys(answers).length <= MAX_CALLS,
+      `expected 1 to ${MAX_CALLS} answers (MAX_CALLS)`,
+    ),
+});
+/** The answers to several calls that wait, by each call's id. `id` is that of the turn that goes on. */
+export type AnswersInput = z.infer<typeof AnswersInput>;
 
 export const CancelInput = z
   .strictObject({ turn: Id.optional(), call: Id.optional() })

@@ -95,16 +95,24 @@ export function parseInput<Input>(schema: z.ZodType<Input>, value: unknown, limi
   if (!isRecord(value))
     throw new TurnlogError("invalid_request", 'The body must be a JSON object, such as {"content": "Hello"}.');
   checkDepth(value, limits.maxJsonDepth);
-  checkSizes(value);
-  const hasOtherAnswer = value.approved != null || value.error != null || value.progress != null;
-  const fields = Object.entries(value).filter(
-    ([key, field]) => field !== null || (key === "result" && !hasOtherAnswer),
-  );
-  const data = parsePart(schema, Object.fromEntries(fields));
+  const fields = checkedFields(value);
+  if (isRecord(fields.answers)) {
+    const answers = Object.entries(fields.answers);
+    fields.answers = Object.fromEntries(answers.map(([id, each]) => [id, isRecord(each) ? checkedFields(each) : each]));
+  }
+  const data = parsePart(schema, fields);
   for (const field of ["id", "turn", "call", "messageId"]) {
     if (typeof value[field] === "string") checkId(field, value[field], limits.maxIdChars);
   }
   return data;
+}
+
+function checkedFields(value: Record<string, unknown>): Record<string, unknown> {
+  checkSizes(value);
+  const hasOtherAnswer = value.approved != null || value.error != null || value.progress != null;
+  return Object.fromEntries(
+    Object.entries(value).filter(([key, field]) => field !== null || (key === "result" && !hasOtherAnswer)),
+  );
 }
 
 /** Validates input from code as if it had been sent as JSON. */

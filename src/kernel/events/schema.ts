@@ -295,17 +295,16 @@ function buildSchemas() {
       toolCall: ToolCall,
       parent: z.string(),
       readOnly: z.boolean().optional(),
-      /** The agent does not list the tool, so only the outer handler has it. */
-      unlisted: z.boolean().optional(),
-      /** Checking an answer takes code of that unlisted tool, such as its `canAnswer`. */
-      checksAnswers: z.boolean().optional(),
+      /** The call is a question or a sign-in, and has no tool. */
+      prompt: z.boolean().optional(),
+      /** The agent does not list the tool, so only the outer handler has it. `editable` is its schema, if it is that. */
+      unlisted: z.object({ editable: z.record(z.string(), z.unknown()).optional() }).optional(),
     }),
     /** A value that the next run of the handler of the call `parent` gets without working it out again. */
     desc("StepRecorded", {
       parent: z.string(),
       stepId: z.string(),
       value: JsonValue.optional(),
-      attachments: outcome.attachments,
     }),
     /** The handler has left memory, because all its nested calls wait. With `needsRoom`, one waits for any job's end. */
     desc("HandlerReleased", { toolCallId: z.string(), needsRoom: z.boolean().optional(), parent }),

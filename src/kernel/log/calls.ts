@@ -24,8 +24,16 @@ export interface PendingCall extends ToolCall {
   via?: string;
 }
 
+/** A call whose handler has started. */
+export interface RunningCall extends ToolCall {
+  /** The id of the call that this one is inside of, if a tool's handler made it. */
+  parent?: string;
+}
+
 /** A call whose work continues elsewhere: a job or a sub-agent. */
 export interface SuspendedCall extends ToolCall {
+  /** The id of the call that this one is inside of, if a tool's handler made it. */
+  parent?: string;
   /** When the call times out, in epoch milliseconds. */
   deadline: number;
   /** Set if the turn continues without waiting for the outcome. */
@@ -66,8 +74,12 @@ export function reduceCalls(calls: OpenCalls, desc: EventDesc): OpenCalls {
   switch (desc.type) {
     case "AssistantMessage":
       return [...calls, ...desc.toolCalls.map((toolCall) => ({ toolCall }))];
+    case "PreToolCall":
+      return desc.parent === undefined
+        ? calls
+        : update(calls, desc.toolCall.id, { toolCall: desc.toolCall, parent: desc.parent });
     case "ToolCallPending":
-      return update(calls, desc.toolCall.id, { parent: desc.via, pending: desc }, desc.toolCall);
+      return update(calls, desc.toolCall.id, { parent: desc.parent ?? desc.via, pending: desc }, desc.toolCall);
     case "ToolCallAnswered":
       // The result of a sub-agent's call is in the sub-agent's log, so the answer is the call's last event in this one.
       if (findOpenCall(calls, desc.toolCallId)?.pending?.via !== undefined) return close(calls, desc.toolCallId);
@@ -78,7 +90,7 @@ export function reduceCalls(calls: OpenCalls, desc: EventDesc): OpenCalls {
       return update(calls, desc.toolCallId, { progress: desc.data });
     case "ToolCallReported":
       // The work has ended, so nothing inside it waits any longer. The call itself stays open until its result.
-      return calls.filter(({ parent }) => parent !== desc.toolCallId);
+      return calls.filter(({ pending }) => pending?.via !== desc.toolCallId);
     case "PostToolCall":
       // A background call's result only tells the model that the work has started. `ToolCallFinished` closes the call.
       return findOpenCall(calls, desc.toolCall.id)?.suspended?.background ? calls : close(calls, desc.toolCall.id);
@@ -102,28 +114,30 @@ function update(
   return calls.map((each) => (each === old ? call : each));
 }
 
-/** Removes a call and the calls inside it. */
+/** Removes a call, and the calls that wait in its sub-agent. A nested call has a result of its own. */
 function close(calls: OpenCalls, id: string): OpenCalls {
-  return calls.filter(({ toolCall, parent }) => toolCall.id !== id && parent !== id);
+  return calls.filter(({ toolCall, pending }) => toolCall.id !== id && pending?.via !== id);
 }
 
 export function findOpenCall(calls: OpenCalls, id: string): OpenCall | undefined {
   return calls.find(({ toolCall }) => toolCall.id === id);
 }
 
-export function pendingCallsIn(calls: OpenCalls): PendingCall[] {
-  return calls.flatMap(({ pending }) => (pending ? pendingCallOf(pending) : []));
+export function pendingCallsIn(calls: OpenCalls, userId?: string): PendingCall[] {
+  return calls.flatMap(({ pending }) => (pending ? pendingCallOf(pending, userId) : []));
 }
 
 export function suspendedCallsIn(calls: OpenCalls): SuspendedCall[] {
-  return calls.flatMap(({ toolCall, suspended, progress }) =>
-    suspended ? { ...toolCall, ...suspended, progress } : [],
+  return calls.flatMap(({ toolCall, parent, suspended, progress }) =>
+    suspended ? { ...toolCall, parent, ...suspended, progress } : [],
   );
 }
 
-export function pendingCallOf(desc: Desc<"ToolCallPending">): PendingCall {
-  const { toolCall, kind, deadline, child, via, parent = via, message, schema } = desc;
-  return { ...toolCall, kind, deadline, child, via, parent, message, schema };
+/** The call as the user `userId` may see it. */
+export function pendingCallOf(desc: Desc<"ToolCallPending">, userId?: string): PendingCall {
+  const { toolCall, kind, deadline, child, via, parent = via, message, schema, signIn } = desc;
+  const link = signIn && signIn.userId === userId && { url: signIn.url };
+  return { ...toolCall, kind, deadline, child, via, parent, message, schema, ...link };
 }
 
 /** Whether the event is about a call inside another call, and so is no part of the model's history. */

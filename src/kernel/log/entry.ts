@@ -228,7 +228,7 @@ export function wholeMessage(desc: EventDesc): ModelMessage | undefined {
   if (desc.type === "UserMessage")
     return { role: "user", content: asData(desc.content), attachments: desc.attachments };
   if (desc.type === "AssistantMessage") return { role: "assistant", content: desc.content, toolCalls: desc.toolCalls };
-  if (desc.type !== "PostToolCall") return undefined;
+  if (desc.type !== "PostToolCall" || desc.parent !== undefined) return undefined;
   return resultMessage(desc, wholeText(desc));
 }
 

@@ -8,6 +8,7 @@ import { applyToGaps } from "./gaps.ts";
 import { applyToJobs } from "./jobs.ts";
 import type { Commits } from "./journal.ts";
 import { retryOf } from "./messages.ts";
+import { applyToNested } from "./nested.ts";
 import { applyToOutbox } from "./outbox.ts";
 import { type CallState, findCall, findQueued, openCalls, type State, scheduledCount } from "./state.ts";
 import { applyToWindow, rewind } from "./window.ts";
@@ -52,6 +53,7 @@ export function applyBesideWindow(state: State, event: StoredEvent): void {
   state.mark ||= event.id.slice(0, MARK_CHARS);
 
   applyToOutbox(state, event);
+  applyToNested(state, event);
   state.open = reduceCalls(state.open, event.desc);
   applyToJobs(state, event);
   applyToGaps(state, event);
@@ -224,7 +226,7 @@ function applyToCalls(state: State, { desc, seq, created }: StoredEvent): void {
       if (desc.background && turn?.byJob) countUnattended(state, created);
       return;
     case "ToolCallPending":
-      if (desc.via === undefined) updateCall(state, desc.toolCall.id, { shown: desc.toolCall });
+      if (desc.via === undefined) updateCall(state, desc.toolCall.id, { shown: desc.toolCall, supplied: undefined });
       return;
     case "ToolCallAnswered":
       updateCall(state, desc.toolCallId, desc.approved === undefined ? { supplied: desc } : { approval: desc });

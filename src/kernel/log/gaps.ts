@@ -2,6 +2,7 @@
 // writes. Code that reads messages can skip them.
 
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
+import { isNested } from "./calls.ts";
 
 /** The first and the last `seq` of a gap. */
 export type Gap = [from: number, to: number];
@@ -43,7 +44,7 @@ const SKIPPED = new Set<EventDesc["type"]>([
 export function applyToGaps(state: { gaps?: Gaps }, { seq, desc }: StoredEvent): void {
   state.gaps ??= { closed: [] };
   const { gaps } = state;
-  if (SKIPPED.has(desc.type)) {
+  if (SKIPPED.has(desc.type) || (isNested(desc) && desc.type !== "ToolCallFinished")) {
     gaps.openFrom ??= seq;
     return;
   }

@@ -14,10 +14,11 @@ export function applyToJobs(state: State, { desc, seq, created, turn: turnId = "
     case "ToolCallSuspended": {
       const call = findCall(state, desc.toolCallId);
       if (!call?.started) return;
-      const { started: toolCall, onCancel, early } = call;
+      const { started: toolCall, parent, onCancel, early } = call;
       const user = turn?.user;
       state.jobs.push({
         toolCall,
+        parent,
         seq,
         turn: turnId,
         user,
@@ -48,6 +49,7 @@ export function applyToJobs(state: State, { desc, seq, created, turn: turnId = "
       return;
     }
     case "ToolCallAnswered":
+      if (turn && findCall(state, desc.toolCallId)) turn.asleep = undefined;
       for (const job of state.jobs) pauseOrResume(state, job, created);
       return;
     case "PostToolCall":

@@ -60,7 +60,9 @@ interface Staged {
   /** The whole log is rewritten with these, in this commit's transaction. */
   edits: Edit[];
   durable: PromiseWithResolvers<void>;
-  timer: ReturnType<typeof setTimeout>;
+  timer?: ReturnType<typeof setTimeout>;
+  /** The delay that `timer` was set with. */
+  delayMs: number;
 }
 
 /**
@@ -79,7 +81,10 @@ export class Log implements Commits {
   rewrittenAtSeq = 0;
   /** Every new event passes through these edits before it is appended. */
   readonly appendEdits = new Set<Edit>();
+  /** Each is called with every new event, once its batch is folded. */
+  readonly listeners = new Set<(event: StoredEvent) => void>();
   readonly #observer: LogObserver;
+  #delayMs = 0;
   #staged: Staged | undefined;
   #durable: Promise<void> = Promise.resolve();
   /** Keeps commits in order for the feed, whatever order the journal confirms them in. */
@@ -134,6 +139,7 @@ export class Log implements Commits {
     try {
       for (const { event, key, text, chars } of encoded) {
         this.#staged ??= this.#startCommit();
+        this.#commitWithin(this.#delayMs);
         assertRules(this.state, event, this.#staged.events.at(-1));
         this.#staged.events.push(event);
         this.#staged.texts.push(text);
@@ -152,7 +158,28 @@ export class Log implements Commits {
       this.#observer.broke(error);
       throw this.life.reason ?? error;
     }
-    for (const { event } of encoded) this.#observer.appended?.(event);
+    for (const { event } of encoded) {
+      this.#observer.appended?.(event);
+      for (const listener of this.listeners) listener(event);
+    }
+  }
+
+  /**
+   * What `work` appends may stay unwritten for `delayMs`, or until something else needs a commit. This is for events
+   * that a restart can make again, so that many of them share one row.
+   */
+  postponing(delayMs: number | undefined, work: () => void): void {
+    this.#delayMs = delayMs ?? 0;
+    try {
+      work();
+    } finally {
+      this.#delayMs = 0;
+    }
+  }
+
+  /** The last `seq` that is written, or is about to be. */
+  get promptSeq(): number {
+    return this.state.seq - (this.#staged?.delayMs ? this.#staged.events.length : 0);
   }
 
   /**
@@ -180,6 +207,7 @@ export class Log implements Commits {
 
   /** Resolves when all that is staged so far is durable, leaving time for more to join the commit. */
   durable(): Promise<void> {
+    this.#commitWithin(0);
     return this.#durable;
   }
 
@@ -267,14 +295,21 @@ export class Log implements Commits {
     // A failure reaches the observer even if nobody waits for this commit.
     durable.promise.catch(() => {});
     this.#durable = durable.promise;
-    const timer = setTimeout(() => void this.commit(), 0);
-    return { events: [], texts: [], chars: 0, keys: new Map(), edits: [], durable, timer };
+    return { events: [], texts: [], chars: 0, keys: new Map(), edits: [], durable, delayMs: Infinity };
+  }
+
+  #commitWithin(delayMs: number): void {
+    const staged = this.#staged;
+    if (!staged || staged.delayMs <= delayMs) return;
+    if (staged.timer !== undefined) clearTimeout(staged.timer);
+    staged.delayMs = delayMs;
+    staged.timer = setTimeout(() => void this.commit(), delayMs);
   }
 
   #takeStaged(): Staged | undefined {
     const staged = this.#staged;
     this.#staged = undefined;
-    if (staged) clearTimeout(staged.timer);
+    if (staged?.timer !== undefined) clearTimeout(staged.timer);
     return staged;
   }
 

@@ -109,6 +109,7 @@ export function messageOf({ id, seq, created, turn, desc }: StoredEvent): Messag
       };
     }
     case "PostToolCall": {
+      if (desc.parent !== undefined) return undefined;
       const { rendered, toolCall, result, error, code, attachments, cut } = desc;
       return { ...base, role: "tool", content: rendered, toolCall, result, error, code, attachments, cut };
     }

@@ -81,10 +81,11 @@ export function applyToOutbox(state: State, event: StoredEvent): void {
       return;
     case "PostToolCall": {
       const call = findCall(state, desc.toolCall.id);
-      const wasCutShort = desc.code === "timeout" || desc.code === "outcome_unknown";
+      const wasCutShort = desc.code === "timeout" || desc.code === "outcome_unknown" || desc.code === "cancelled";
+      const asking = turn ?? state.waiting;
       // A handler that was cut short may already have started work elsewhere.
-      if (wasCutShort && turn && call?.started && !findJob(state, desc.toolCall.id))
-        enqueueCancel({ toolCall: call.started, turn: turn.id, user: turn.user, onCancel: call.onCancel });
+      if (wasCutShort && asking && call?.started && !findJob(state, desc.toolCall.id))
+        enqueueCancel({ toolCall: call.started, turn: asking.id, user: asking.user, onCancel: call.onCancel });
       return;
     }
 

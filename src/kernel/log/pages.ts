@@ -4,8 +4,8 @@ import { type Json, weightOf } from "../../common/json.ts";
 import { DEFAULT_PAGE_ITEMS, MAX_PAGE_CHARS, MAX_PAGE_ITEMS, MAX_TURN_PAGE_CHARS } from "../../common/limits.ts";
 import { privateView } from "../events/privacy.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
-import type { ErrorInfo, ToolCall, Usage } from "../events/values.ts";
-import { type PendingCall, pendingCallOf, type SuspendedCall, suspensionOf } from "./calls.ts";
+import type { ErrorInfo, Usage } from "../events/values.ts";
+import { type PendingCall, pendingCallOf, type RunningCall, type SuspendedCall, suspensionOf } from "./calls.ts";
 import { formatCursor, parseCursor } from "./feed.ts";
 import { TurnFilter } from "./follower.ts";
 import { reportKey, turnKey } from "./journal.ts";
@@ -52,8 +52,8 @@ export interface ConversationState {
   retry?: Retry;
   /** Set if there may be older messages. Pass it as `before` to get them. */
   before?: string;
-  /** The calls whose handlers are running. */
-  runningCalls: ToolCall[];
+  /** The calls whose handlers are running, or wait for their nested calls. */
+  runningCalls: RunningCall[];
   /** The calls that wait for an answer, including those of sub-agents. */
   pendingCalls: PendingCall[];
   /** The jobs and sub-agents that have not finished. */
@@ -88,13 +88,14 @@ interface PageOptions {
   private?: boolean;
 }
 
-export function pendingCallsOf(state: State): PendingCall[] {
-  return pendingOf(state, true).map(pendingCallOf);
+export function pendingCallsOf(state: State, userId?: string): PendingCall[] {
+  return pendingOf(state, true).map((pending) => pendingCallOf(pending, userId));
 }
 
 export function suspendedCallsOf(state: State): SuspendedCall[] {
   return state.jobs.map((job) => ({
     ...job.toolCall,
+    parent: job.parent,
     ...suspensionOf(job),
     progress: progressOf(state, job.toolCall.id),
   }));
@@ -104,6 +105,7 @@ export function suspendedCallsOf(state: State): SuspendedCall[] {
 export function readState(
   log: Log,
   options: PageOptions & { before?: string | number },
+  userId?: string,
 ): Omit<ConversationState, "stores"> {
   const { state } = log;
   return {
@@ -112,8 +114,10 @@ export function readState(
     error: state.error,
     retry: state.turn?.retry,
     ...readMessages(log, options.before, options.limit ?? DEFAULT_PAGE_ITEMS),
-    runningCalls: openCalls(state).flatMap(({ started }) => (started && !findJob(state, started.id) ? started : [])),
-    pendingCalls: pendingCallsOf(state),
+    runningCalls: [...openCalls(state), ...(state.nested ?? [])].flatMap(({ started, parent }) =>
+      started && !findJob(state, started.id) ? { ...started, parent } : [],
+    ),
+    pendingCalls: pendingCallsOf(state, userId),
     suspendedCalls: suspendedCallsOf(state),
     paused: state.paused,
     queued: state.queue.filter(({ kind }) => kind !== "diagnostics" || options.private).map(queuedMessageOf),

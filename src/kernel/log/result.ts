@@ -3,7 +3,7 @@
 import { TurnlogError } from "../../common/error.ts";
 import type { Json } from "../../common/json.ts";
 import { isStopping } from "../events/event.ts";
-import type { Desc } from "../events/schema.ts";
+import type { Desc, StoredEvent } from "../events/schema.ts";
 import {
   type Attachment,
   addSources,
@@ -16,6 +16,7 @@ import { type OpenCalls, type PendingCall, pendingCallsIn, reduceCalls } from ".
 import { Follower } from "./follower.ts";
 import type { Log } from "./log.ts";
 import { type Removal, removalReader } from "./messages.ts";
+import { eventsAfter, eventsBefore } from "./read.ts";
 import { findQueued, type State } from "./state.ts";
 
 /** Confirms that a command is stored. Pass `turn` to `result` to wait for the turn's end. */
@@ -69,10 +70,11 @@ export function assertHasResult(state: State, turn: string): void {
 /**
  * Waits for a turn's stopping event, and builds the result from the turn's events, so it is the same live and later.
  */
-export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
+export async function resultOf(log: Log, turn: string, userId?: string): Promise<TurnResult> {
   assertHasResult(log.state, turn);
   const follower = new Follower(log, { turn });
   let calls: OpenCalls = [];
+  let hasResumed = false;
   const last: Pick<TurnResult, "content" | "finishReason" | "removed" | "sources" | "attachments"> = { content: "" };
   const newRemovals = removalReader();
   while (!follower.ended) {
@@ -82,16 +84,20 @@ export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
       if (desc.type === "AssistantMessage")
         Object.assign(last, { content: desc.content, finishReason: desc.finishReason });
       if (desc.type === "AssistantMessage" && desc.sources) last.sources = addSources(last.sources, desc.sources);
-      if (desc.type === "PostToolCall" && desc.attachments)
+      if (desc.type === "PostToolCall" && desc.attachments && desc.parent === undefined)
         last.attachments = [...(last.attachments ?? []), ...desc.attachments];
       const removals = newRemovals(desc);
       if (removals.length > 0) last.removed = [...(last.removed ?? []), ...removals];
       calls = reduceCalls(calls, desc);
+      if (desc.type === "HandlerResumed" || desc.type === "AssistantMessage")
+        hasResumed = desc.type === "HandlerResumed";
       if (!isStopping(event)) continue;
+      // Nested calls may still wait that began to wait in an earlier turn.
+      if (hasResumed && "reason" in desc && desc.reason === "waiting") calls = openCallsAt(log, event.seq ?? 0);
       const common = {
         turn: event.turn ?? turn,
         ...last,
-        pendingCalls: pendingCallsIn(calls),
+        pendingCalls: pendingCallsIn(calls, userId),
         usage: event.desc.usage,
       };
       if (event.desc.type === "Failed") return { ...common, reason: "failed", error: event.desc.error };
@@ -103,4 +109,14 @@ export async function resultOf(log: Log, turn: string): Promise<TurnResult> {
     follower.failure ??
     new TurnlogError("not_found", "turn: that id belongs to a notice or an appended message, which has no turn.")
   );
+}
+
+/** The open calls of the latest reply before `seq`, leaving out those that wait inside a background call. */
+function openCallsAt(log: Log, seq: number): OpenCalls {
+  let reply: StoredEvent | undefined;
+  for (reply of eventsBefore(log, seq)) if (reply.desc.type === "AssistantMessage") break;
+  let calls: OpenCalls = [];
+  for (const { desc, turn } of eventsAfter(log, (reply?.seq ?? seq) - 1, seq))
+    if (desc.type !== "ToolCallPending" || turn !== undefined) calls = reduceCalls(calls, desc);
+  return calls;
 }

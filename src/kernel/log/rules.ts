@@ -1,13 +1,14 @@
 // The rules that every log keeps. Each append asserts them, and `checkLog` does for a whole log.
 
 import type { StoredEvent } from "../events/schema.ts";
+import { callsInside, canContinue } from "./nested.ts";
 import {
   type CallState,
   findCall,
   findJob,
+  findPending,
   findQueued,
   jobAtWork,
-  pendingOf,
   type State,
   takesReport,
 } from "./state.ts";
@@ -19,6 +20,7 @@ export function assertRules(state: State, event: StoredEvent, previous: StoredEv
   const isRunning = turn !== undefined && turn === state.turn?.id;
   const isQueued = (id: string): boolean => findQueued(state, id) !== undefined;
   const isOpen = (call: CallState | undefined): boolean => call !== undefined && call.resultSeq === undefined;
+  const isInMemory = (call: CallState | undefined): boolean => isOpen(call) && !!call?.started && !call.released;
   switch (desc.type) {
     case "MessageQueued":
       must(!isQueued(desc.messageId), "a message is queued once");
@@ -29,7 +31,7 @@ export function assertRules(state: State, event: StoredEvent, previous: StoredEv
       return;
     case "PreConversation":
       must(!state.turn, "one turn runs at a time");
-      must(pendingOf(state).length === 0, "no turn starts while a call waits");
+      must(canContinue(state), "no turn starts while a call waits, unless a nested call can go on");
       return;
     case "AssistantMessage":
     case "TokenCounted":
@@ -50,6 +52,16 @@ export function assertRules(state: State, event: StoredEvent, previous: StoredEv
         must(jobAtWork(state, desc.via) !== undefined, "only a job that is at work has calls that wait inside it");
       else must(isRunning && isOpen(findCall(state, desc.toolCall.id)), "only an open call starts or waits");
       return;
+    case "ToolCallRequested":
+      must(!findCall(state, desc.toolCall.id), "a nested call is requested once");
+      must(isRunning && isInMemory(findCall(state, desc.parent)), "only a running handler makes a nested call");
+      return;
+    case "HandlerReleased":
+      must(isRunning && isInMemory(findCall(state, desc.toolCallId)), "only a running handler is released");
+      return;
+    case "HandlerResumed":
+      must(isRunning && findCall(state, desc.toolCallId)?.released !== undefined, "only a released handler resumes");
+      return;
     case "ToolCallSuspended":
       must(isRunning && isOpen(findCall(state, desc.toolCallId)), "only an open call is suspended");
       must(!findJob(state, desc.toolCallId), "a call is suspended once");
@@ -61,13 +73,15 @@ export function assertRules(state: State, event: StoredEvent, previous: StoredEv
       must(findJob(state, desc.toolCall.id)?.background === true, "a background call has one outcome");
       return;
     case "ToolCallAnswered":
-      must(
-        pendingOf(state, true).some(({ toolCall }) => toolCall.id === desc.toolCallId),
-        "only a call that waits is answered",
-      );
+      must(findPending(state, desc.toolCallId) !== undefined, "only a call that waits is answered");
       return;
     case "PostToolCall":
       must(isOpen(findCall(state, desc.toolCall.id)), "a call has one result");
+      must(findCall(state, desc.toolCall.id)?.parent === desc.parent, "a result names the call's parent");
+      must(
+        !findCall(state, desc.toolCall.id)?.nesting || callsInside(state, desc.toolCall.id).length === 0,
+        "nested calls end before their parent",
+      );
       return;
     case "PostConversation":
     case "Failed": {

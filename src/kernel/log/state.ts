@@ -57,9 +57,24 @@ export interface TurnState {
   body?: Payload["meta"];
 }
 
-/** A call of the latest reply. */
-export interface CallState {
+/** What the fold keeps of the nested calls that a call's handler has made. */
+export interface Nesting {
+  /** The `seq` of the first request, and how many there have been. */
+  firstSeq: number;
+  count: number;
+  /** `State.stores` at the first request. */
+  stores: Record<string, number>;
+  /** The first of the calls with side effects that have started, at any depth, and how many more there are. */
+  effects: { id: string; text: string; outcome?: "done" | "failed" }[];
+  unlistedEffects: number;
+}
+
+/** A call of the latest reply, or a nested call. */
+export interface CallState extends Partial<Omit<Desc<"ToolCallRequested">, "type">> {
   toolCall: ToolCall;
+  nesting?: Nesting;
+  /** Set while the handler is out of memory. `isWoken` means that something it waits for has come. */
+  released?: { needsRoom?: boolean; isWoken?: boolean };
   /** The reply that made the call ran out of tokens, or a filter ended it. */
   isCut?: boolean;
   /** Set if the request did not offer its tool: the nearest names among the tools that it did offer. */
@@ -83,6 +98,7 @@ export interface CallState {
 /** A suspended call. It stays in the state until the model has been given its outcome. */
 export interface Job extends Suspension {
   toolCall: ToolCall;
+  parent?: string;
   /** The `seq` of the `ToolCallSuspended` event. */
   seq: number;
   turn: string;
@@ -116,6 +132,8 @@ export interface State {
   queue: Queued[];
   turn?: TurnState;
   calls: CallState[];
+  /** The nested calls that are open, if there are any. */
+  nested?: CallState[];
   /** What each open call waits for, from the reducer that clients share. `calls` and `jobs` add what only the server needs. */
   open: OpenCalls;
   /** The tools that a hook took out of the request whose reply made `calls`. */
@@ -201,8 +219,9 @@ export function openCalls(state: State): CallState[] {
   return state.calls.filter((call) => call.resultSeq === undefined);
 }
 
-export function findCall({ calls }: State, toolCallId: string): CallState | undefined {
-  return calls.find(({ toolCall }) => toolCall.id === toolCallId);
+export function findCall({ calls, nested }: State, toolCallId: string): CallState | undefined {
+  const hasId = ({ toolCall }: CallState): boolean => toolCall.id === toolCallId;
+  return calls.find(hasId) ?? nested?.find(hasId);
 }
 
 export function findQueued({ queue }: State, id: string): Queued | undefined {
@@ -234,7 +253,18 @@ export function awaitedJobs({ jobs }: State): Job[] {
 /** The calls that wait for an answer, also inside jobs. Those inside background jobs are left out unless `ofBackground`. */
 export function pendingOf(state: State, ofBackground = false): Desc<"ToolCallPending">[] {
   const jobs = state.jobs.filter(({ background }) => ofBackground || !background);
-  return [...pendingInside(state, undefined), ...jobs.flatMap(({ toolCall }) => pendingInside(state, toolCall.id))];
+  return [...ownPending(state), ...jobs.flatMap(({ toolCall }) => pendingInside(state, toolCall.id))];
+}
+
+/** The calls of this conversation that wait for an answer, nested or not. */
+export function ownPending({ open }: State): Desc<"ToolCallPending">[] {
+  return open.flatMap(({ pending }) => (pending && pending.via === undefined ? pending : []));
+}
+
+/** A turn whose calls all wait sleeps while a job is at work. If only a person can move it on, it ends as waiting. */
+export function mustSleep(state: State): boolean {
+  const isAtWork = ({ toolCall }: Job): boolean => pendingInside(state, toolCall.id).length === 0;
+  return ownPending(state).length === 0 && awaitedJobs(state).some(isAtWork);
 }
 
 /** The calls that wait for an answer directly inside the call `parentId` or, without one, in the latest reply. */
@@ -288,7 +318,7 @@ export function openReply({ requests }: State): OpenedRequest | undefined {
 
 /** Whether a call of the latest reply has an outcome that is not yet its result. */
 export function hasReports({ jobs }: State): boolean {
-  return jobs.some(({ background, reportSeq }) => !background && reportSeq !== undefined);
+  return jobs.some(({ background, parent, reportSeq }) => !background && !parent && reportSeq !== undefined);
 }
 
 /** The `seq` of a store's last write, or 0. */

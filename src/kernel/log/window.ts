@@ -3,6 +3,7 @@
 import { asData, asNotice } from "../../common/text.ts";
 import type { Desc, SeqRange, StoredEvent } from "../events/schema.ts";
 import { attachmentsOf, type ModelMessage, type Payload, payloadChars } from "../events/values.ts";
+import { isNested } from "./calls.ts";
 import {
   carried,
   type Entry,
@@ -194,7 +195,7 @@ export function applyToWindow(window: Window, { seq, id, desc }: StoredEvent): v
       return;
     }
     case "PostToolCall":
-      addResult(window, seq, id, desc);
+      if (desc.parent === undefined) addResult(window, seq, id, desc);
       return;
     case "TokenCounted":
       window.counted = { seq, tokens: desc.tokenCount, fixedTokens: desc.fixedTokens ?? 0, budget: desc.budget };
@@ -342,6 +343,7 @@ function windowAt(window: Window, toSeq: number, journal: Commits): Window {
   for (const event of visibleEventsBefore(journal, toSeq)) {
     const { desc } = event;
     if (desc.type === "ContextPruned" && (desc.beforeSeq ?? 0) > (cut?.beforeSeq ?? 0)) cut = desc;
+    if (isNested(desc)) continue;
     // Results and stores can be megabytes each, so only what the window will hold is kept.
     if (desc.type === "PostToolCall") desc.result = desc.uncut = undefined;
     if (!["MessageQueued", "StoreChanged", "ToolCallAnswered"].includes(desc.type)) events.push(event);

@@ -108,9 +108,12 @@ export class Phase {
     return result;
   }
 
-  /** Like `run`, but the function has its own signal, and at its deadline this returns undefined and the turn goes on. */
-  async runApart<T>(timeoutMs: number, work: (context: Context) => Promise<T>): Promise<T | undefined> {
-    const life = new Lifetime(this.scope.life);
+  /** Like `run`, but the function has its own `life`. If that or the deadline ends it, this returns undefined. */
+  async runApart<T>(
+    timeoutMs: number,
+    work: (context: Context) => Promise<T>,
+    life: Lifetime = new Lifetime(this.scope.life),
+  ): Promise<T | undefined> {
     const error = (): Error => {
       const timedOut = new DOMException(`It did not finish within ${describeDuration(timeoutMs)}.`, "TimeoutError");
       life.end(timedOut);

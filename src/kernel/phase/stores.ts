@@ -9,6 +9,7 @@ import { publicView } from "../events/privacy.ts";
 import type { AgentEvent, Desc } from "../events/schema.ts";
 import { readEvent } from "../log/format.ts";
 import type { Log } from "../log/log.ts";
+import { descAt } from "../log/read.ts";
 import { lastWrite } from "../log/state.ts";
 
 /** A phase's writes were refused, because the store has changed since the phase read it. */
@@ -17,6 +18,9 @@ export class StoreConflict extends TurnlogError {
     super("conflict", `Store "${name}" was being changed elsewhere at the same time, so this change was not saved.`);
   }
 }
+
+/** The stores as they were at some point of the log: the last write of each, or the `seq` of that write. */
+export type EarlierStores = Map<string, number | Desc<"StoreChanged">>;
 
 export class Stores {
   readonly listeners = new Map<string, Set<(value: unknown) => unknown>>();
@@ -54,6 +58,15 @@ export class Stores {
     const text = isCurrent ? known.text : this.writeAt(store, seq).text;
     this.#texts.set(store.name, { seq, rewrittenAtSeq, text });
     return text;
+  }
+
+  /** Like `text`, for an earlier point of the log. */
+  textIn(earlier: EarlierStores, store: Store): string {
+    const last = earlier.get(store.name) ?? 0;
+    if (last === this.seqOf(store.name)) return this.text(store);
+    const write = typeof last === "number" ? descAt(this.#log, last, "StoreChanged") : last;
+    if (write) earlier.set(store.name, write);
+    return write ? currentText(store, write.value) : toJsonText(store.initial);
   }
 
   /** Caches a write that has just been appended, so that it need not be read back from the log. */
@@ -144,6 +157,8 @@ export class StoreWrites {
   readonly #seen = new Map<string, { text: string; run: number }>();
   /** Counts the user's functions that the phase has run. */
   run = 0;
+  /** Set while the phase repeats work whose writes are stored already. It then reads these, and its writes are dropped. */
+  earlier: EarlierStores | undefined;
 
   constructor(stores: Stores, isOfTurn: boolean) {
     this.#stores = stores;
@@ -194,9 +209,20 @@ export class StoreWrites {
    * `strict`, an `update` also conflicts if the value that the phase read before it has changed.
    */
   take(strict = false): Desc<"StoreChanged">[] {
-    const copies = [...this.#copies.values()];
+    const copies = this.earlier ? [] : [...this.#copies.values()];
     this.discard();
     return copies.map((copy) => this.#stores.changed(copy.store, this.#settle(copy, strict), copy.builtOn));
+  }
+
+  /** Like `take`, for a phase that goes on. What it has read of a written store is superseded by its own write. */
+  checkpoint(): Desc<"StoreChanged">[] {
+    for (const name of this.#copies.keys()) this.#seen.delete(name);
+    return this.take();
+  }
+
+  /** Whether a write will be refused if its store changes first. */
+  get hasSet(): boolean {
+    return [...this.#copies.values()].some(({ restsOn }) => restsOn !== undefined);
   }
 
   /** Whether each of the phase's writes started from the value that its store still has. */
@@ -226,9 +252,9 @@ export class StoreWrites {
     const own = this.#copies.get(store.name);
     if (own) return own;
     // A hook that counts calls in a store has to see the counts of the calls that run at the same time as this one.
-    const writers = this.#isOfTurn ? [...this.#stores.writers] : [];
+    const writers = this.#isOfTurn && !this.earlier ? [...this.#stores.writers] : [];
     const latest = writers.map((writer) => writer.#copies.get(store.name)).findLast(Boolean);
-    const base = latest?.text ?? this.#stores.text(store);
+    const base = latest?.text ?? (this.earlier ? this.#stores.textIn(this.earlier, store) : this.#stores.text(store));
     return { store, base, text: base, changes: [] };
   }
 
@@ -238,7 +264,7 @@ export class StoreWrites {
     copy.changes.push(change);
     this.#copies.set(store.name, copy);
     this.#stores.writers.delete(this);
-    if (this.#isOfTurn) this.#stores.writers.add(this);
+    if (this.#isOfTurn && !this.earlier) this.#stores.writers.add(this);
     return copy;
   }
 }

@@ -11,7 +11,8 @@ import { failure, PAUSED, type TurnEnd } from "../ending.ts";
 import { NO_USAGE } from "../events/values.ts";
 import { type SpanAttributes, traced } from "../host.ts";
 import { dequeueEvents, joins } from "../inbox/queue.ts";
-import { awaitedJobs, hasReports, openCalls, pendingInside, type Queued } from "../log/state.ts";
+import { isWoken } from "../log/nested.ts";
+import { hasReports, mustSleep, openCalls, type Queued } from "../log/state.ts";
 import type { Phase } from "../phase/phase.ts";
 import { checkFinalReply } from "./final-reply.ts";
 import { loopNotice } from "./loop-notice.ts";
@@ -53,15 +54,12 @@ async function runSteps(turn: Turn): Promise<TurnEnd | undefined> {
   for (;;) {
     const pending = await runCalls(turn);
     const hasSuspendedCalls = !turn.stop && pending.length === 0 && openCalls(log.state).length > 0;
-    if (hasSuspendedCalls && hasReports(log.state)) continue;
-    // Sleep, unless every suspended call is itself waiting for user input. Then the turn ends as waiting.
-    if (
-      hasSuspendedCalls &&
-      awaitedJobs(log.state).some((job) => pendingInside(log.state, job.toolCall.id).length === 0)
-    )
-      return void turn.sleep();
+    if (hasSuspendedCalls && (hasReports(log.state) || log.state.calls.some(isWoken))) continue;
+    if (hasSuspendedCalls && mustSleep(log.state)) return void turn.sleep();
     if (!turn.stop) await afterStep(turn);
     if (turn.stop) return { reason: "stopped", ...turn.stop };
+    // An answer to a nested call may have come while the hook ran.
+    if (hasSuspendedCalls && log.state.calls.some(isWoken)) continue;
     if (pending.length > 0 || hasSuspendedCalls) return { reason: "waiting", pending };
 
     // A reply with no calls ends the turn, unless it needs repair or a steering message waits.

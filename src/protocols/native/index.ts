@@ -60,7 +60,7 @@ async function serveTurn(
   return conversation.asSender(limits, async () => {
     const receipt = await conversation.run(verb, input, user);
     if (receipt.pendingCalls || receipt.startedNoTurn) return jsonResponse(receipt, 202);
-    if (reply === "result") return conversation.result(receipt.turn, { mayPark, mustPark });
+    if (reply === "result") return conversation.result(receipt.turn, { mayPark, mustPark, user });
     return { turn: receipt.turn, encoder: nativeEncoder(conversation, request.private), after, limits, mayPark };
   });
 }

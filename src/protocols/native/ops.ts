@@ -16,7 +16,7 @@ import type { FileOp } from "./files.ts";
 import type { NativeSchema } from "./schemas.ts";
 
 /** The commands that return a `Receipt` for a turn. */
-export type TurnVerb = "send" | "step" | "regenerate" | "answer";
+export type TurnVerb = "send" | "step" | "regenerate" | "answer" | "answerAll";
 type NativeStream = StreamOptions & { private?: boolean };
 
 export type NativeOp =

@@ -8,6 +8,7 @@ import { AppendInput } from "../../features/import/input.ts";
 import { TitleInput } from "../../features/titles/index.ts";
 import {
   AnswerInput,
+  AnswersInput,
   CancelInput,
   ExternalInput,
   MessageInput,
@@ -120,7 +121,7 @@ export function nativeSchemas() {
   const Conversation = z.object({ id: text, title: text, created: number, updated: number });
   return {
     ...{ MessageInput, StepInput, RegenerateInput, AnswerInput, CancelInput, ExternalInput, RenameInput: TitleInput },
-    ...{ AppendInput, ForkInput, NoInput },
+    ...{ AnswersInput, AppendInput, ForkInput, NoInput },
     ...{ AgentEvent, Message, ToolCall, PendingCall, Usage, Conversation, Attachment, Source, ProviderCall },
     Receipt: describing<Receipt>()(
       z.object({
@@ -206,12 +207,13 @@ export function nativeSchemas() {
             cut: flag,
           }),
         ),
-        runningCalls: z.array(ToolCall),
+        runningCalls: z.array(ToolCall.extend({ parent: maybe })),
         retry: z.object({ attempt: number, cause: text, retryAt: number.optional() }).optional(),
         before: maybe,
         pendingCalls,
         suspendedCalls: z.array(
           ToolCall.extend({
+            parent: maybe,
             deadline: number,
             background: flag,
             child: maybe,

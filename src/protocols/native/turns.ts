@@ -69,6 +69,14 @@ export const TURN_ROUTES: NativeRoute[] = [
     read: (request) => turn(request, "answer", bodyOf(request, "answer", { toolCallId: request.param("toolCallId") })),
   },
   {
+    ...RUNS_TURN,
+    path: "/chat/:id/calls",
+    operationId: "answerAll",
+    summary: "Answer several waiting calls at once",
+    body: "AnswersInput",
+    read: (request) => turn(request, "answerAll"),
+  },
+  {
     method: "POST",
     path: "/chat/:id/cancel",
     operationId: "cancel",

@@ -96,7 +96,7 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
         if (reply instanceof Response) return reply;
         return parkedReceipt(log, reply) ?? streamOf(conversation, followers, reply);
       }),
-    async result(turn, { mayPark, mustPark, watcher }) {
+    async result(turn, { mayPark, mustPark, watcher, user }) {
       const { state } = log;
       conversation.advance();
       assertHasResult(state, turn);
@@ -108,7 +108,7 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
         }
         await nextCommit(log);
       }
-      return jsonResponse(await execute(conversation, "result", { turn }, undefined));
+      return jsonResponse(await execute(conversation, "result", { turn }, user));
     },
   };
 }

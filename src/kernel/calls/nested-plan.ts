@@ -1,0 +1,107 @@
+// Deciding what becomes of one nested call: a call of a tool, a question or a sign-in.
+
+import type { MaybePromise } from "../../common/async.ts";
+import { MAX_NESTING_DEPTH } from "../../common/limits.ts";
+import type { CompiledSchema } from "../definition/schema.ts";
+import type { Tool } from "../definition/tool.ts";
+import type { Desc } from "../events/schema.ts";
+import { outerCallsOf } from "../log/nested.ts";
+import type { CallState } from "../log/state.ts";
+import type { Turn } from "../turn/turn.ts";
+import { outcomeOfAnswer } from "./call.ts";
+import { invalid, type Plan, planCall, unknownTool, type Verdict } from "./plan.ts";
+import { nearestTools } from "./tool-names.ts";
+
+/** What a handler asks the user for, in place of calling a tool. */
+export type Prompt = { message: string; timeout?: number } & (
+  | { kind: "question"; schema: CompiledSchema }
+  | { kind: "signIn"; url: string | ((toolCallId: string) => MaybePromise<string>) }
+);
+
+/** What a handler has asked for. A call by name of a tool that the step lacks has neither `tool` nor `prompt`. */
+export interface NestedRequest {
+  name: string;
+  arguments: string;
+  tool?: Tool;
+  prompt?: Prompt;
+}
+
+/** The step's tool of this name, unless a hook has taken it out of the request. */
+export function offeredTool({ log }: Turn, { tools }: Plan, name: string): Tool | undefined {
+  return log.state.withheld?.includes(name) ? undefined : tools.get(name);
+}
+
+/** The names that the handler of `outer` may call. */
+export function callableNames(turn: Turn, outer: Plan): string[] {
+  return [...outer.tools.keys()].filter((name) => {
+    const tool = offeredTool(turn, outer, name);
+    return tool && mayCall(outer, tool);
+  });
+}
+
+function mayCall(outer: Plan, tool: Tool): boolean {
+  return !outer.tool?.readOnly || tool.readOnly === true;
+}
+
+/** The event that opens a nested call. Its id follows from its place among the calls that the handler has made. */
+export function requestEvent(outer: Plan, { tool, prompt, ...toolCall }: NestedRequest): Desc<"ToolCallRequested"> {
+  const parent = outer.toolCall.id;
+  const isUnlisted = tool !== undefined && !outer.tools.has(tool.name);
+  return {
+    type: "ToolCallRequested",
+    toolCall: {
+      id: `${parent}_${(outer.call.nesting?.count ?? 0) + 1}`,
+      name: toolCall.name,
+      arguments: toolCall.arguments,
+    },
+    parent,
+    readOnly: tool?.readOnly || prompt !== undefined || undefined,
+    prompt: prompt && true,
+    unlisted: isUnlisted ? { editable: tool.editable ? tool.spec.parameters : undefined } : undefined,
+  };
+}
+
+export async function planNested(turn: Turn, outer: Plan, call: CallState, request: NestedRequest): Promise<Plan> {
+  const { tool, prompt } = request;
+  const { tools } = outer;
+  const known = prompt ? await decidePrompt(turn, call, prompt) : refusalOf(turn, outer, call, request);
+  return planCall(turn, call, tools, { tool, verdict: known });
+}
+
+function refusalOf(turn: Turn, outer: Plan, call: CallState, { name, tool }: NestedRequest): Verdict | undefined {
+  if (!tool) {
+    const offered = callableNames(turn, outer).map((each) => ({ name: each }));
+    return unknownTool(name, nearestTools(name, offered));
+  }
+  if (!mayCall(outer, tool))
+    return invalid(`"${outer.toolCall.name}" is read-only, so it cannot call "${name}", which is not.`);
+  if (outerCallsOf(turn.log.state, call).length > MAX_NESTING_DEPTH)
+    return invalid(`Calls can only be nested ${MAX_NESTING_DEPTH} levels deep (MAX_NESTING_DEPTH).`);
+  // These two run while the outer handler is not in memory, and only that handler has an unlisted tool.
+  if (call.unlisted && (tool.canAnswer || tool.onCancel))
+    return invalid(`"${name}" has \`canAnswer\` or \`onCancel\`, so it must be one of the agent's \`tools\`.`);
+  return undefined;
+}
+
+async function decidePrompt(turn: Turn, { supplied, toolCall }: CallState, prompt: Prompt): Promise<Verdict> {
+  const { message, timeout } = prompt;
+  if (supplied && (supplied.error !== undefined || prompt.kind === "signIn"))
+    return { outcome: outcomeOfAnswer(supplied) };
+  const phase = turn.phase();
+  try {
+    if (prompt.kind === "signIn") {
+      const url = await phase.run("The link to sign in", () =>
+        typeof prompt.url === "string" ? prompt.url : prompt.url(toolCall.id),
+      );
+      return { wait: "signIn", timeout, fields: { message, signIn: { url, userId: phase.user.id } } };
+    }
+    // The answer has passed the JSON Schema. If it fails a rule that only zod knows, the question is put again.
+    const checked =
+      supplied && (await phase.run("The schema of a question", () => prompt.schema.check(supplied.result)));
+    if (supplied && checked?.ok) return { outcome: outcomeOfAnswer(supplied) };
+    const problem = checked && !checked.ok ? `\nThe last answer was not valid: ${checked.problem}` : "";
+    return { wait: "question", timeout, fields: { message: message + problem, schema: prompt.schema.json } };
+  } finally {
+    phase.discard();
+  }
+}

@@ -1,0 +1,69 @@
+// What the earlier runs of a handler have left in the log, read back for its next run.
+
+import type { Json } from "../../common/json.ts";
+import type { Desc } from "../events/schema.ts";
+import type { Log } from "../log/log.ts";
+import { eventsAfter } from "../log/read.ts";
+import type { CallState } from "../log/state.ts";
+import type { EarlierStores } from "../phase/stores.ts";
+
+/** The event that holds a nested call's result, with its `seq`. */
+export type NestedResult = Desc<"PostToolCall"> & { seq: number };
+
+/** `tookMs` is how long the handler took to ask for the call. */
+type Entry = { request: Desc<"ToolCallRequested">; tookMs: number } | { result: NestedResult };
+
+export class Recording {
+  /** The `seq` of each result that a restart has kept from `onAfterToolCall`, by call. It is complete after `entries`. */
+  readonly unseen = new Map<string, number>();
+  readonly #log: Log;
+  readonly #call: CallState;
+  readonly #untilSeq: number;
+  #values: Map<string, Json> | undefined;
+
+  constructor(log: Log, call: CallState) {
+    this.#log = log;
+    this.#call = call;
+    this.#untilSeq = log.state.seq;
+  }
+
+  /**
+   * The handler's requests and their results, in the order of the log, with one commit in memory at a time. `stores`
+   * follows the writes, and a result comes after the writes that were made with it.
+   */
+  *entries(stores: EarlierStores | undefined): Generator<Entry> {
+    let held: NestedResult | undefined;
+    let previousAt: number | undefined;
+    for (const { desc, seq, created } of this.#events()) {
+      if (desc.type === "StoreChanged") stores?.set(desc.name, desc);
+      if (!("parent" in desc) || desc.parent !== this.#call.toolCall.id) continue;
+      if (desc.type === "HookRan") this.unseen.delete(desc.toolCallId ?? "");
+      if (desc.type === "PostToolCall" || desc.type === "ToolCallRequested") {
+        if (held) yield { result: held };
+        held = desc.type === "PostToolCall" ? { ...desc, seq } : undefined;
+      }
+      if (desc.type === "PostToolCall") this.unseen.set(desc.toolCall.id, seq);
+      if (desc.type === "ToolCallRequested") {
+        // A request is logged only after every earlier result has passed the hook.
+        this.unseen.clear();
+        yield { request: desc, tookMs: created - (previousAt ?? created) };
+      }
+      previousAt = created;
+    }
+    if (held) yield { result: held };
+  }
+
+  /** What `record` has stored under `key`. */
+  value(key: string): Json | undefined {
+    if (this.#values) return this.#values.get(key);
+    this.#values = new Map();
+    for (const { desc } of this.#events())
+      if (desc.type === "StepRecorded" && desc.parent === this.#call.toolCall.id)
+        this.#values.set(desc.stepId, desc.value ?? null);
+    return this.#values.get(key);
+  }
+
+  #events(): ReturnType<typeof eventsAfter> {
+    return eventsAfter(this.#log, (this.#call.nesting?.firstSeq ?? Infinity) - 1, this.#untilSeq);
+  }
+}
