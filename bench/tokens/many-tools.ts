@@ -1,7 +1,14 @@
 // The bill for one task of an agent that has hundreds of tools.
 import assert from "node:assert/strict";
 import { type AnthropicProvider, createAnthropic } from "@ai-sdk/anthropic";
-import { toolSearch as aiSdkToolSearch, isStepCount, jsonSchema, type ModelMessage, streamText } from "ai";
+import {
+  toolSearch as aiSdkToolSearch,
+  isStepCount,
+  jsonSchema,
+  type ModelMessage,
+  streamText,
+  type ToolSet,
+} from "ai";
 import { aiSdkModel } from "../../src/ai-sdk/index.ts";
 import { Agent, type Tool, tool } from "../../src/index.ts";
 import { findTools } from "../../src/search/find.ts";
