@@ -181,6 +181,28 @@ export const MAX_DELIVERIES_AT_ONCE = 32;
 /** How long the next turn waits for the `onAfterModelInvocation` hook of a request that was interrupted. */
 export const CUT_SHORT_GRACE_MS = 1_000;
 
+/** The limits on what an MCP server may send or ask. */
+export const MCP_LIMITS = {
+  maxResponseBytes: 16_777_216,
+  /** For a server in a list that a function gives, which a user may have chosen. */
+  maxUserResponseBytes: 4_194_304,
+  /** How many servers such a list may have. */
+  maxServers: 32,
+  maxListPages: 64,
+  maxListChars: 4_194_304,
+  /** How many times one call may need more input. */
+  maxRounds: 32,
+  /** How many questions a server may ask at once. */
+  maxQuestions: 16,
+  /** The size of those questions together with the server's `requestState`. */
+  maxQuestionChars: 262_144,
+  /** How long a question waits if the server holds a request open for the answer, which keeps the object awake. */
+  liveQuestionTimeoutMs: 600_000,
+  /** The bounds on the time between two polls of a task. */
+  minPollMs: 1_000,
+  maxPollMs: 300_000,
+};
+
 /** Returns `defaults` overridden by the values in `given`. A value of `undefined` keeps the default. */
 export function withDefaults<T extends object>(defaults: T, given: Partial<T> = {}): T {
   return { ...defaults, ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)) };

@@ -6,6 +6,7 @@ import { ConversationFiles } from "./files/files.ts";
 import { files } from "./files/index.ts";
 import { fork } from "./fork/index.ts";
 import { importing } from "./import/index.ts";
+import { polling } from "./polling/index.ts";
 import { recovery } from "./recovery/index.ts";
 import { redaction } from "./redaction/index.ts";
 import { retention } from "./retention/index.ts";
@@ -18,7 +19,7 @@ import { usage } from "./usage/index.ts";
  * they look at, or replace, the work that the others have due.
  */
 export const FEATURES: Features = combineFeatures(
-  [subAgents, cron, files, importing, recovery, usage, redaction, titles, retention, fork],
+  [subAgents, polling, cron, files, importing, recovery, usage, redaction, titles, retention, fork],
   (runtime) => new ConversationFiles(runtime),
 );
 

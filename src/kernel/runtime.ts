@@ -1,4 +1,5 @@
 import type { AgentLimits } from "../common/limits.ts";
+import type { Context } from "./definition/context.ts";
 import type { Definition } from "./definition/definition.ts";
 import type { Files } from "./files.ts";
 import type { Host } from "./host.ts";
@@ -31,4 +32,16 @@ export interface Runtime {
   advance(): void;
   /** Writes a log line that names the conversation. */
   report(event: string, fields: Record<string, unknown>): void;
+}
+
+export const RUNTIME: unique symbol = Symbol("runtime");
+
+/** A context as a phase makes it. The runtime is behind a function, so that printing a context does not print it. */
+export type PhaseContext = Context & { [RUNTIME]?: () => Runtime };
+
+/** The conversation that a context belongs to, for this package's own bundles. */
+export function runtimeOf(context: PhaseContext): Runtime {
+  const runtime = context[RUNTIME]?.();
+  if (!runtime) throw new TypeError("This needs a context that the agent has made.");
+  return runtime;
 }

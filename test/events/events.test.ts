@@ -128,6 +128,13 @@ const PINNED = [
   { type: "FactsSet", content: "SECRET" },
   { type: "FileExpires", fileId: "SECRET", at: 1 },
   { type: "FileConverted", fileId: "SECRET", variantId: "documents", reason: "It is locked." },
+  {
+    type: "McpToolsListed",
+    listId: "SECRET",
+    tools: [{ spec: { name: "a", description: "", parameters: {} }, toolId: "a" }],
+  },
+  { type: "McpListChecked", listId: "SECRET", freshUntil: 1, failure: "down" },
+  { type: "ToolsUnavailable", server: "tracker", message: "It is down." },
   { type: "FilesPrepared", id: "m", files: [{ index: 0, fileId: "SECRET", cause: "file_unreadable", reason: "No." }] },
   { type: "FileStored", fileId: "SECRET", mediaType: "image/png", name: "a.png", size: 1, by: "u" },
   { type: "DeliveryAttempted", id: "SECRET", attempt: 1, retryAt: 1 },
@@ -149,6 +156,8 @@ const PINNED = [
   },
   { type: "ToolCallReported", toolCallId: "c1", result: "SECRET", error: "SECRET", code: "timeout", digest: "SECRET" },
   { type: "ToolCallFinished", toolCall: { id: "c1", name: "n", arguments: "{}" }, result: 1 },
+  { type: "ToolCallSuspended", toolCallId: "c1_1", parent: "c1", deadline: 9, pollState: "SECRET", pollAt: 8 },
+  { type: "JobPolled", toolCallId: "SECRET", pollAt: 8 },
   { type: "TurnSlept" },
   {
     type: "ChildStarted",
@@ -196,7 +205,7 @@ describe("the vocabulary", () => {
     const before = JSON.stringify(events);
     const shown = events.map(publicView).filter(Boolean);
     expect(JSON.stringify(shown)).not.toContain("SECRET");
-    expect(shown).toHaveLength(43);
+    expect(shown).toHaveLength(45);
     expect(JSON.stringify(events)).toBe(before);
   });
 

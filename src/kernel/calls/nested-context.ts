@@ -16,6 +16,11 @@ import type { NestedResult } from "./recording.ts";
 declare module "../definition/context.ts" {
   interface HandlerInternals {
     readonly runtime: Runtime;
+    /**
+     * Waits as a job until the tool's `poll` says that the work is ready. From this call on, the handler has to be safe
+     * to run again after a restart.
+     */
+    waitForPoll(pollState: Json, delayMs: number): Promise<unknown>;
     /** Like `context.call`, but it resolves with the result's event, also if the call failed. Do not change the event. */
     callLogged(tool: Tool | string, params?: object): Promise<NestedResult>;
     /** The step's tool of this name, unless a hook has taken it out of the request. */
@@ -81,6 +86,7 @@ export function nestingContext(turn: Turn, outer: Plan, calls: () => NestedCalls
       callLogged: (tool, params) => handled(callLogged(tool, params)),
       record: (key, produce) => calls().record(key, produce),
       signIn: (request) => handled(prompt({ kind: "signIn", ...request }).then(() => {})),
+      waitForPoll: (pollState, delayMs) => handled(prompt({ kind: "task", pollState, delayMs })),
       toolNames: () => callableNames(turn, outer),
       toolNamed: (name) => offeredTool(turn, outer, name),
       keepRunning: () => calls().keepRunning(),

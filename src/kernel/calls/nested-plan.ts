@@ -1,6 +1,7 @@
 // Deciding what becomes of one nested call: a call of a tool, a question or a sign-in.
 
 import type { MaybePromise } from "../../common/async.ts";
+import type { Json } from "../../common/json.ts";
 import { MAX_NESTING_DEPTH } from "../../common/limits.ts";
 import type { CompiledSchema } from "../definition/schema.ts";
 import type { Tool } from "../definition/tool.ts";
@@ -12,8 +13,9 @@ import { outcomeOfAnswer } from "./call.ts";
 import { invalid, type Plan, planCall, unknownTool, type Verdict } from "./plan.ts";
 import { nearestTools } from "./tool-names.ts";
 
-/** What a handler asks the user for, in place of calling a tool. */
-export type Prompt = { message: string; timeout?: number } & (
+/** What a handler waits for in place of calling a tool: the user, or work that its tool polls. */
+export type Prompt = { message?: string; timeout?: number } & (
+  | { kind: "task"; pollState: Json; delayMs: number }
   | { kind: "question"; schema: CompiledSchema }
   | { kind: "signIn"; url: string | ((toolCallId: string) => MaybePromise<string>) }
 );
@@ -84,6 +86,7 @@ function refusalOf(turn: Turn, outer: Plan, call: CallState, { name, tool }: Nes
 }
 
 async function decidePrompt(turn: Turn, { supplied, toolCall }: CallState, prompt: Prompt): Promise<Verdict> {
+  if (prompt.kind === "task") return { suspend: { pollState: prompt.pollState, pollAt: Date.now() + prompt.delayMs } };
   const { message, timeout } = prompt;
   if (supplied && (supplied.error !== undefined || prompt.kind === "signIn"))
     return { outcome: outcomeOfAnswer(supplied) };

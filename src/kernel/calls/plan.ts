@@ -88,7 +88,8 @@ export async function planCall(
   const verdict = known ?? (tool ? await decide(turn, draft, tool) : unknownTool(toolCall.name, nearest()));
   turn.life.check();
   // A restart or a conflict of store writes has interrupted this call. Its handler runs again only if that is safe.
-  const isSafe = call.released ? !("wait" in verdict) : "run" in verdict && (tool?.readOnly || tool?.idempotent);
+  const isRepeatable = tool?.readOnly || tool?.idempotent || call.isRepeatable;
+  const isSafe = call.released ? !("wait" in verdict) : "run" in verdict && isRepeatable;
   return { ...draft, verdict: call.started && !isSafe ? { outcome: OUTCOME_UNKNOWN } : verdict };
 }
 

@@ -149,6 +149,26 @@ function buildSchemas() {
     desc("SystemPromptSet", { prompt: z.string().nullable() }),
     desc("ToolAdded", { tool: ToolSpec }),
     desc("ToolRemoved", { name: z.string() }),
+    /** The tools that an MCP server has listed. `toolId` is the server's own name for a tool. */
+    desc("McpToolsListed", {
+      listId: z.string(),
+      tools: z.array(
+        z.object({
+          spec: ToolSpec,
+          toolId: z.string(),
+          readOnly: z.boolean().optional(),
+          idempotent: z.boolean().optional(),
+        }),
+      ),
+    }),
+    /** Until when the server need not be asked for that list again, and how the latest attempt failed, if it did. */
+    desc("McpListChecked", {
+      listId: z.string(),
+      freshUntil: z.number(),
+      failure: z.enum(["signIn", "once", "down"]).optional(),
+    }),
+    /** The turn goes on without the tools of an MCP server. */
+    desc("ToolsUnavailable", { server: z.string(), message: z.string() }),
     /** The names of the deferred tools, as they follow the instructions, and the user who was given those tools. */
     desc("ToolsListed", { content: z.string(), userId: z.string().optional() }),
 
@@ -355,7 +375,12 @@ function buildSchemas() {
         .optional(),
       attachments: outcome.attachments,
       sources: outcome.sources,
+      /** For a job that is polled: what the poll needs to know, and when the first one is due. */
+      pollState: JsonValue.optional(),
+      pollAt: z.number().optional(),
     }),
+    /** The job's work is still going on, and is polled again at `pollAt`. */
+    desc("JobPolled", { toolCallId: z.string(), pollAt: z.number() }),
     desc("ToolCallReported", { toolCallId: z.string(), parent, ...outcome, digest: z.string().optional() }),
     desc("ToolCallFinished", { toolCall: ToolCall, parent, ...outcome, cut: z.boolean().optional() }),
     desc("ToolCallAnswered", {

@@ -102,6 +102,10 @@ export const jobKey = (toolCallId: string): string => `j:${toolCallId}`;
 export const reportKey = (toolCallId: string): string => `r:${toolCallId}`;
 /** The event that holds the latest status of the sub-agent that a call started. */
 export const childKey = (toolCallId: string): string => `h:${toolCallId}`;
+/** The latest list of an MCP server's tools. */
+export const toolListKey = (listId: string): string => `l:${listId}`;
+/** The latest stored check of that list. */
+export const listCheckKey = (listId: string): string => `k:${listId}`;
 
 /** The id under which an event can be found again, where that follows from the event alone. */
 export function keyOf({ id, desc }: StoredEvent): string | undefined {
@@ -124,6 +128,10 @@ export function keyOf({ id, desc }: StoredEvent): string | undefined {
       return reportKey(desc.toolCallId);
     case "ChildHeard":
       return childKey(desc.toolCallId);
+    case "McpToolsListed":
+      return toolListKey(desc.listId);
+    case "McpListChecked":
+      return listCheckKey(desc.listId);
     case "FileExpires":
       return desc.upload && uploadKey(...desc.upload);
     case "FileStored":

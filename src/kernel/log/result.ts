@@ -50,6 +50,8 @@ export interface TurnResult<Output = Json> {
   sources?: Source[];
   /** Everything that was left out of the turn's requests, apart from ordinary pruning. */
   removed?: Removal[];
+  /** The MCP servers whose tools the turn lacked. `message` is a sentence to show. */
+  unavailable?: { server: string; message: string }[];
   /** The files that the turn's tools attached to their results. */
   attachments?: Attachment[];
   /** The validated reply, when the agent has `output` and the turn completed. */
@@ -75,7 +77,7 @@ export async function resultOf(log: Log, turn: string, userId?: string): Promise
   const follower = new Follower(log, { turn });
   let calls: OpenCalls = [];
   let hasResumed = false;
-  const last: Pick<TurnResult, "content" | "finishReason" | "removed" | "sources" | "attachments"> = { content: "" };
+  const last: Omit<TurnResult, "turn" | "reason" | "usage" | "pendingCalls"> = { content: "" };
   const newRemovals = removalReader();
   while (!follower.ended) {
     await follower.ready();
@@ -86,6 +88,8 @@ export async function resultOf(log: Log, turn: string, userId?: string): Promise
       if (desc.type === "AssistantMessage" && desc.sources) last.sources = addSources(last.sources, desc.sources);
       if (desc.type === "PostToolCall" && desc.attachments && desc.parent === undefined)
         last.attachments = [...(last.attachments ?? []), ...desc.attachments];
+      if (desc.type === "ToolsUnavailable")
+        last.unavailable = [...(last.unavailable ?? []), { server: desc.server, message: desc.message }];
       const removals = newRemovals(desc);
       if (removals.length > 0) last.removed = [...(last.removed ?? []), ...removals];
       calls = reduceCalls(calls, desc);

@@ -75,6 +75,8 @@ export interface CallState extends Partial<Omit<Desc<"ToolCallRequested">, "type
   nesting?: Nesting;
   /** Set while the handler is out of memory. `isWoken` means that something it waits for has come. */
   released?: { needsRoom?: boolean; isWoken?: boolean };
+  /** The handler has waited for a poll. From there on it is safe to run again after a restart. */
+  isRepeatable?: boolean;
   /** The reply that made the call ran out of tokens, or a filter ended it. */
   isCut?: boolean;
   /** Set if the request did not offer its tool: the nearest names among the tools that it did offer. */

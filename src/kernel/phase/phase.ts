@@ -19,7 +19,7 @@ import type { NewEvent, PlacedEvent } from "../log/log.ts";
 import { visibleEventsBefore } from "../log/read.ts";
 import { usageSoFar } from "../log/state.ts";
 import { messagesOf } from "../log/window.ts";
-import type { Runtime } from "../runtime.ts";
+import { type PhaseContext, RUNTIME, type Runtime } from "../runtime.ts";
 import { StoreWrites } from "./stores.ts";
 
 /** What a phase needs of its conversation. */
@@ -185,12 +185,13 @@ export class Phase {
     );
   }
 
-  #createContext(own: Lifetime): Context {
+  #createContext(own: Lifetime): PhaseContext {
     const { scope } = this;
     const runtime = this.#runtime;
     const { state } = runtime.log;
     const stopWith = (detail: string | undefined): Stop => ({ detail: detail === undefined ? detail : `${detail}` });
     return {
+      [RUNTIME]: () => runtime,
       user: clone(this.user),
       owner: runtime.host.owner,
       conversationId: runtime.host.conversationId,

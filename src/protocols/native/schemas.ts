@@ -170,6 +170,7 @@ export function nativeSchemas() {
             }),
           )
           .optional(),
+        unavailable: z.array(z.object({ server: text, message: text })).optional(),
         attachments: z.array(Attachment).optional(),
         output: JsonValue.optional(),
         usage: Usage,

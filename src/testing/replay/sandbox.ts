@@ -69,6 +69,7 @@ export class Trial {
     const files = new MemoryFiles();
     const host: Host = {
       ...start,
+      isReplay: true,
       owner,
       conversationId,
       files: {

@@ -27,6 +27,7 @@ const EXTERNAL_EVENTS = new Set<EventDesc["type"]>([
   "ChildHeard",
   "UsageCounted",
   "TurnSlept",
+  "JobPolled",
 ]);
 
 /** Whether the call was closed without an outcome from its tool. */
