@@ -1,23 +1,17 @@
-import { type CallToolResult, type Client, SdkHttpError } from "@modelcontextprotocol/client";
-import * as z from "zod";
+// One user's connection to one server. It is made for the first request, and closed when the last one has ended.
+
+import { SdkError, SdkErrorCode, SdkHttpError } from "@modelcontextprotocol/client";
 import { abortable, inTime } from "../common/async.ts";
-import { report } from "../common/error.ts";
 import { cutWithMark } from "../common/text.ts";
-import type { Context, ToolContext } from "../kernel/definition/context.ts";
+import type { Context } from "../kernel/definition/context.ts";
 import { ToolError } from "../kernel/definition/tool.ts";
+import { type Runtime, runtimeOf } from "../kernel/runtime.ts";
 import { redact } from "../models/redact.ts";
+import { type Access, Channel, type Handshake } from "./channel.ts";
+import { type Authorization, authorizationOf } from "./oauth/authorization.ts";
 import type { Server } from "./options.ts";
-import { attachBytes, renderResult } from "./result.ts";
-import { isRefusal, Session } from "./session.ts";
 
-/** A lenient schema for `tools/list`. The client's own `listTools` rejects the whole list if one tool is malformed. */
-const ToolsPage = z.object({ tools: z.array(z.unknown()), nextCursor: z.string().nullish() });
-
-const MAX_PAGES = 64;
-const MAX_LIST_CHARS = 4 * 1024 * 1024;
 const MAX_ERROR_CHARS = 8_000;
-/** Added to the client's timeout, so that the tool's own timeout ends a call first, through its signal. */
-const TIMEOUT_MARGIN_MS = 1_000;
 
 /**
  * Some servers take the key in the path, or under a custom name. A value of this length is treated as a possible key.
@@ -25,55 +19,98 @@ const TIMEOUT_MARGIN_MS = 1_000;
 const MIN_KEY_CHARS = 16;
 const CREDENTIAL = /auth|key|token|secret|pass|cookie|session|sig|credential/i;
 
-/** The connection to one server for one turn, and therefore for one user. */
+/** The request was never sent, because the handshake or the server's `headers` function failed. */
+export class NotConnected extends Error {
+  constructor(cause: unknown) {
+    super("The server is unavailable.", { cause });
+  }
+}
+
+/** What the server's `headers` option gave, or what it threw. */
+export type GivenHeaders = { headers: Record<string, string> } | { error: unknown };
+
 export class Connection {
-  readonly #server: Server;
+  readonly server: Server;
+  readonly authorization: Authorization | undefined;
+  readonly runtime: Runtime;
+  /** Called when the server says, or shows, that its list of tools has changed. */
+  onListChanged: (() => void) | undefined;
   readonly #context: Context;
+  readonly #given: GivenHeaders;
+  readonly #listens: boolean;
   readonly #closing = new AbortController();
-  readonly #sessions: Session[] = [];
-  #headers: Record<string, string> = {};
-  #client: Promise<Client> | undefined;
+  /** The channels that have made a handshake, or are making one. */
+  readonly #leads = new Set<Channel>();
+  /** The channels that have a request under way. */
+  readonly #busy = new Set<Channel>();
+  #handshake: Promise<Handshake> | undefined;
+  #isEnding = false;
 
-  constructor(server: Server, context: Context) {
-    this.#server = server;
+  /** A connection that `listens` also gets the questions that a server sends apart from any call's response. */
+  constructor(server: Server, given: GivenHeaders, context: Context, listens: boolean) {
+    this.server = server;
+    this.authorization = authorizationOf(server, context.user.id);
+    this.runtime = runtimeOf(context);
     this.#context = context;
-    context.defer(() => this.#close());
+    this.#given = given;
+    this.#listens = listens;
   }
 
-  /** The server's tools, not yet validated. */
-  list(): Promise<unknown[]> {
-    return this.#withConnectTimeout(this.#list());
+  /** Another connection with the same credentials, for work that may outlast the turn. */
+  detached(): Connection {
+    return new Connection(this.server, this.#given, this.#context, false);
   }
 
-  async call(name: string, params: Record<string, unknown>, context: ToolContext): Promise<CallToolResult> {
-    const { signal, progress } = context;
-    const fail = (error: unknown, message: string): never => {
-      signal.throwIfAborted();
-      // The session may be lost, so the next call opens a new one.
-      this.#client = undefined;
-      this.report("mcp_call_failed", { tool: name, cause: this.describe(error) });
-      throw new ToolError(message);
-    };
-    const client = await this.#withConnectTimeout(this.#connect()).catch((error: unknown) =>
-      fail(error, "The tool's server is unavailable. The call was not run."),
-    );
-    const options = { signal, timeout: this.#server.callTimeoutMs + TIMEOUT_MARGIN_MS, onprogress: progress };
-    const { content, structuredContent, isError } = await client
-      .request({ method: "tools/call", params: { name, arguments: params } }, options)
-      .catch((error: unknown) => {
-        if (isRefusal(error)) throw new ToolError(this.describe(error, "model"));
-        return fail(error, "The tool's server gave no usable answer. The call may or may not have taken effect.");
-      });
-    const result = { content, structuredContent };
-    if (isError) throw new ToolError(this.describe(renderResult(result), "model"));
-    return { ...result, content: content.map((block) => attachBytes(block, context)) };
+  /** Makes the handshake, unless that is done. A failure is not remembered. */
+  connect(): Promise<Handshake> {
+    this.#handshake ??= this.#negotiate().catch((error: unknown) => {
+      this.#handshake = undefined;
+      throw this.needsSignIn(error) || error instanceof ToolError ? error : new NotConnected(error);
+    });
+    return this.#handshake;
+  }
+
+  /** Runs `send` on a channel of its own. If the server has forgotten the session, `send` runs again in a new one. */
+  async request<T>(signal: AbortSignal, send: (channel: Channel) => Promise<T>): Promise<T> {
+    for (let isRetry = false; ; isRetry = true) {
+      const connecting = this.connect();
+      const joins = await abortable(connecting, signal);
+      const channel = new Channel(this.#access(), { joins });
+      channel.onListChanged = () => this.onListChanged?.();
+      this.#busy.add(channel);
+      try {
+        await channel.open(this.server.connectTimeoutMs);
+        return await send(channel);
+      } catch (error) {
+        // The specification says 404 for an unknown session, and many servers say 400. Either way, nothing has run.
+        const isForgotten = error instanceof SdkHttpError && [400, 404].includes(error.status) && joins.sessionId;
+        if (!isForgotten || isRetry) throw error;
+        if (this.#handshake === connecting) this.#handshake = undefined;
+      } finally {
+        void this.runtime.detach("mcp", () => this.#release(channel));
+      }
+    }
+  }
+
+  /** Closes the connection, as soon as no request is under way. */
+  async end(): Promise<void> {
+    this.#isEnding = true;
+    if (this.#busy.size > 0) return;
+    this.#closing.abort(new Error("The connection is closed."));
+    const leads = [...this.#leads];
+    this.#leads.clear();
+    await Promise.all(leads.map((lead) => lead.close()));
+  }
+
+  /** Whether the server refused a request that a sign-in may get accepted. */
+  needsSignIn(error: unknown): boolean {
+    return this.authorization?.needsSignIn(error) ?? false;
   }
 
   /** Writes a log line. The server is identified by its origin only, because the rest of its URL may hold a key. */
   report(event: string, fields: Record<string, unknown>): void {
-    const { owner, conversationId, turn } = this.#context;
-    const { url, prefix } = this.#server;
-    report(event, { server: url.origin, prefix, owner, conversationId, turn: turn.id, ...fields });
+    const { url, prefix } = this.server;
+    this.runtime.report(event, { server: url.origin, prefix, turn: this.#context.turn.id, ...fields });
   }
 
   /**
@@ -81,56 +118,59 @@ export class Connection {
    * query value is removed. The model needs the text to act on, so only values that look like credentials are removed.
    */
   describe(error: unknown, reader: "log" | "model" = "log"): string {
-    const { searchParams, pathname } = this.#server.url;
+    if (error instanceof NotConnected) return this.describe(error.cause, reader);
+    const { searchParams, pathname } = this.server.url;
+    const headers = "headers" in this.#given ? this.#given.headers : {};
     const secrets = [
-      ...[...Object.entries(this.#headers), ...searchParams]
+      ...[...Object.entries(headers), ...searchParams]
         .filter(([name, value]) => reader === "log" || CREDENTIAL.test(name) || `${value}`.length >= MIN_KEY_CHARS)
         .map(([, value]) => `${value}`),
       ...pathname.split("/").filter((segment) => segment.length >= MIN_KEY_CHARS),
+      ...(this.authorization?.secrets ?? []),
     ];
     const text = error instanceof Error ? [error.message, error.cause].filter(Boolean).join(": ") : `${error}`;
     const status = error instanceof SdkHttpError ? `HTTP ${error.status}: ` : "";
     return status + redact(cutWithMark(text, MAX_ERROR_CHARS), secrets);
   }
 
-  async #list(): Promise<unknown[]> {
-    const { headers = {}, connectTimeoutMs: timeout } = this.#server;
-    const given = typeof headers === "function" ? await headers(this.#context) : headers;
-    if (!given) return [];
-    this.#headers = given;
-    const client = await this.#connect();
-    if (!client.getServerCapabilities()?.tools) return [];
-    const pages: unknown[][] = [];
-    let cursor: string | undefined;
-    let chars = 0;
-    do {
-      if (pages.length === MAX_PAGES) throw new Error(`The list of tools has over ${MAX_PAGES} pages.`);
-      const page = await client.request({ method: "tools/list", params: { cursor } }, ToolsPage, { timeout });
-      chars += JSON.stringify(page.tools).length;
-      if (chars > MAX_LIST_CHARS) throw new Error(`The list of tools has over ${MAX_LIST_CHARS} characters.`);
-      pages.push(page.tools);
-      cursor = page.nextCursor || undefined;
-    } while (cursor !== undefined);
-    return pages.flat();
+  #access(): Access {
+    if ("error" in this.#given) throw this.#given.error;
+    return { server: this.server, headers: this.#given.headers, authorization: this.authorization };
   }
 
-  async #connect(): Promise<Client> {
+  async #negotiate(): Promise<Handshake> {
+    const deadline = Date.now() + this.server.connectTimeoutMs;
+    try {
+      return await this.#lead(this.server.connectTimeoutMs, false);
+    } catch (error) {
+      // Some older servers answer a method that they do not know with a 500 or with a page of HTML.
+      const mayBeOlder = error instanceof SdkError && error.code === SdkErrorCode.EraNegotiationFailed;
+      if (!mayBeOlder) throw error;
+      return this.#lead(Math.max(1, deadline - Date.now()), true);
+    }
+  }
+
+  async #lead(timeoutMs: number, isLegacy: boolean): Promise<Handshake> {
     const { signal } = this.#closing;
     signal.throwIfAborted();
-    if (!this.#client) {
-      const session = new Session(this.#server, this.#headers);
-      this.#sessions.push(session);
-      this.#client = session.open(signal, this.#server.connectTimeoutMs);
+    const lead = new Channel(this.#access(), { listens: this.#listens });
+    lead.onListChanged = () => this.onListChanged?.();
+    // A question on the server's own stream names no call, so the latest call gets it.
+    lead.onQuestion = async (request) =>
+      [...this.#busy].findLast(({ onQuestion }) => onQuestion)?.onQuestion?.(request) ?? { action: "cancel" };
+    this.#leads.add(lead);
+    try {
+      return await inTime(abortable(lead.open(timeoutMs, isLegacy), signal), timeoutMs, "Connecting to the server");
+    } catch (error) {
+      if (this.#leads.delete(lead)) void this.runtime.detach("mcp", () => lead.close());
+      throw error;
     }
-    return this.#client;
   }
 
-  #withConnectTimeout<T>(work: Promise<T>): Promise<T> {
-    return inTime(abortable(work, this.#closing.signal), this.#server.connectTimeoutMs, "Connecting to the server");
-  }
-
-  async #close(): Promise<void> {
-    this.#closing.abort(new Error("The turn is over."));
-    await Promise.all(this.#sessions.map((session) => session.close()));
+  async #release(channel: Channel): Promise<void> {
+    channel.onQuestion = undefined;
+    await channel.close();
+    this.#busy.delete(channel);
+    if (this.#isEnding) await this.end();
   }
 }

@@ -1,32 +1,29 @@
 // Gives an agent the tools of MCP servers. It needs the optional peer dependency `@modelcontextprotocol/client`.
-import type { Bundle } from "../agent/agent.ts";
+import type { Agent, Bundle } from "../agent/agent.ts";
+import type { MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
-import { digest } from "../common/json.ts";
+import { MCP_LIMITS } from "../common/limits.ts";
 import type { Context } from "../kernel/definition/context.ts";
-import { store } from "../kernel/definition/store.ts";
 import type { Tool } from "../kernel/definition/tool.ts";
-import { Connection } from "./connection.ts";
-import { type McpOptions, type Server, serverOf } from "./options.ts";
-import { toolsOf } from "./tools.ts";
+import { findOpenCall } from "../kernel/log/calls.ts";
+import { runtimeOf } from "../kernel/runtime.ts";
+import type { HeldExchanges } from "./call.ts";
+import { labelOf, type McpOptions, type Server, serverOf } from "./options.ts";
+import { announceUnavailable, openSource, type Source } from "./source.ts";
+import { openTasks } from "./tasks.ts";
 
+export * from "./oauth/index.ts";
 export type { McpCall, McpOptions, McpToolInfo } from "./options.ts";
 
-/**
- * The tool names that each server has offered. While a server is down, they identify the open calls that belong to it.
- */
-const offered = store<Record<string, string[]>>({ name: "mcp-tools", initial: {} });
-/** How many names are remembered for one server. The oldest are dropped first. */
-const MAX_NAMES = 1_000;
+/** Gives the servers of the turn's user. It is called once per turn. Each address has to be `https:`. */
+export type McpServers = (context: Context) => MaybePromise<readonly McpOptions[]>;
 
-/** One server's tools for one turn. `tools` is `undefined` if the server is unavailable. */
-interface LoadedTools {
-  /** The server's key in the `offered` store. It is a digest, because a URL may hold an API key. */
-  key: string;
-  tools: Tool[] | undefined;
-}
+/** The address and prefix of each server that an agent has been given. */
+const serversOfAgent = new WeakMap<Agent<unknown>, string[]>();
 
 /**
- * Gives an agent the tools of an MCP server. Each turn opens its own connection, which is closed when the turn ends.
+ * Gives an agent the tools of an MCP server, or those of each user's own servers. A conversation stores each list of
+ * tools, so only its first turn waits for a server.
  *
  * @example
  * agent.use(mcp({
@@ -36,49 +33,83 @@ interface LoadedTools {
  *   allow: ["search", "close_ticket"],
  *   needsApproval: ["close_ticket"],
  * }));
+ *
+ * @example
+ * agent.use(mcp(async ({ user }) => (await serversOf(user.id)).map(({ name, url }) => ({ url, prefix: name }))));
  */
-export function mcp(options: McpOptions): Bundle {
-  const server = serverOf(options);
+export function mcp(options: McpOptions | McpServers): Bundle {
+  const given = typeof options === "function" ? options : serverOf(options, false);
   return (agent) => {
+    const held: HeldExchanges = new Map();
+    const twin = typeof given === "function" ? 0 : countTwins(agent, given);
+    const open = async (context: Context): Promise<Source[]> => {
+      const servers = typeof given === "function" ? usableServers(await given(context), context) : [given];
+      const sources = await Promise.all(servers.map((server) => openSource(server, twin, context, held)));
+      return sources.filter((source) => source !== undefined);
+    };
     // The cache is keyed by the turn's signal, so a connection is never shared with another turn or user.
-    const loadedByTurn = new WeakMap<AbortSignal, Promise<LoadedTools>>();
-    agent.addStore(offered);
-    agent.addTools(async (context) => {
-      const loaded = loadedByTurn.get(context.signal) ?? load(server, context);
-      loadedByTurn.set(context.signal, loaded);
-      const { key, tools } = await loaded;
-      const handle = context.getStore(offered);
-      const before = handle.get()[key] ?? [];
-      if (!tools) {
-        // If its tool were missing, an open call would be closed as a call of an unknown tool, even if it was approved.
-        if (server.required || hasOpenCall(context, before)) {
-          throw new TurnlogError("unavailable", "An MCP server that this needs is unavailable. Try again later.");
-        }
-        return [];
-      }
-      const added = tools.map(({ name }) => name).filter((name) => !before.includes(name));
-      if (added.length > 0) handle.update((all) => ({ ...all, [key]: [...before, ...added].slice(-MAX_NAMES) }));
-      return tools;
+    const sourcesByTurn = new WeakMap<AbortSignal, Promise<Source[]>>();
+    const sourcesOf = (context: Context): Promise<Source[]> => {
+      const sources = sourcesByTurn.get(context.signal) ?? open(context);
+      sourcesByTurn.set(context.signal, sources);
+      return sources;
+    };
+
+    agent.addStore(openTasks);
+    agent.addTools(async (context) => toolsOfAll(await sourcesOf(context)));
+    agent.onAnswer(async ({ answer, toolCall, context }) => {
+      const { open: calls } = runtimeOf(context).log.state;
+      const { pending, parent = "" } = findOpenCall(calls, toolCall.id) ?? {};
+      const needsServer = pending?.kind === "question" ? !held.has(parent) : answer.approved;
+      const { name } = (pending?.kind === "question" && findOpenCall(calls, parent)?.toolCall) || toolCall;
+      if (needsServer) await Promise.all((await sourcesOf(context)).map((source) => source.assertReachable(name)));
     });
   };
 }
 
-async function load(server: Server, context: Context): Promise<LoadedTools> {
-  const connection = new Connection(server, context);
-  const list = await connection.list().catch((error: unknown) => {
-    context.signal.throwIfAborted();
-    connection.report("mcp_unavailable", { cause: connection.describe(error) });
-  });
-  const key = await digest([server.url.origin, server.url.pathname, server.prefix]);
-  return { key, tools: list ? await toolsOf(server, connection, list, context) : undefined };
+/** Two servers may differ only in their headers, and must not share a list of tools. */
+function countTwins(agent: Agent<unknown>, { url, prefix }: Server): number {
+  const earlier = serversOfAgent.get(agent) ?? [];
+  const key = `${prefix} ${url.href}`;
+  serversOfAgent.set(agent, [...earlier, key]);
+  return earlier.filter((other) => other === key).length;
 }
 
-function hasOpenCall({ messages }: Context, names: readonly string[]): boolean {
-  const open = new Set<string>();
-  for (const message of messages) {
-    if (message.role === "tool") open.delete(message.toolCallId);
-    if (message.role !== "assistant") continue;
-    for (const { id, name } of message.toolCalls) if (names.includes(name)) open.add(id);
+/** A user's mistake in one server's settings leaves out only that server, and the user is told. */
+function usableServers(list: readonly McpOptions[], context: Context): Server[] {
+  if (!Array.isArray(list))
+    throw new TurnlogError("misconfigured", "mcp() needs its function to give a list of servers.");
+  const servers: Server[] = [];
+  const skip = (options: McpOptions, cause: string): void => {
+    const server = labelOf(options);
+    runtimeOf(context).report("mcp_server_skipped", { server, turn: context.turn.id, cause });
+    announceUnavailable(context, server, `The server "${server}" was left out. ${cause}`);
+  };
+  const { maxServers } = MCP_LIMITS;
+  for (const options of list.slice(0, maxServers)) {
+    try {
+      const server = serverOf(options, true);
+      if (servers.some(({ url, prefix }) => prefix === server.prefix && url.href === server.url.href))
+        skip(options, "It is listed twice.");
+      else servers.push(server);
+    } catch (error) {
+      if (!(error instanceof TurnlogError)) throw error;
+      skip(options, error.message);
+    }
   }
-  return open.size > 0;
+  if (list.length > maxServers) skip(list[maxServers], `Only the first ${maxServers} servers are used.`);
+  return servers;
+}
+
+/** If two of a user's servers have a tool of one name, the earlier server keeps it. */
+async function toolsOfAll(sources: Source[]): Promise<Tool[]> {
+  const lists = await Promise.all(sources.map((source) => source.tools()));
+  if (lists.length === 1) return lists.flat();
+  const tools = new Map<string, Tool>();
+  for (const [index, list] of lists.entries()) {
+    const taken = list.filter(({ name }) => tools.has(name)).map(({ name }) => name);
+    if (taken.length > 0) sources[index]?.connection.report("mcp_names_taken", { tools: taken.slice(0, 20) });
+    for (const tool of list) if (!tools.has(tool.name)) tools.set(tool.name, tool);
+  }
+  return [...tools.values()];
 }

@@ -1,8 +1,10 @@
 import type { MaybePromise } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
+import { DAY_MS, MCP_LIMITS } from "../common/limits.ts";
 import type { Context } from "../kernel/definition/context.ts";
 import type { Dynamic } from "../kernel/definition/definition.ts";
 import type { User } from "../kernel/events/values.ts";
+import { checkOAuth, type McpOAuth } from "./oauth/options.ts";
 
 /** One of a server's tools. */
 export interface McpToolInfo {
@@ -17,15 +19,17 @@ export interface McpCall extends McpToolInfo {
   params: Record<string, unknown>;
 }
 
-/** The options of `mcp`. */
+/** The options of `mcp` for one server. */
 export interface McpOptions {
-  /** The server's Streamable HTTP endpoint. */
+  /** The server's Streamable HTTP endpoint. In a list that a function gives, it has to be `https:`. */
   url: string | URL;
   /**
    * Headers for every request. A function is called once per turn. If it returns `undefined`, that turn skips the
    * server.
    */
   headers?: Dynamic<Record<string, string> | undefined>;
+  /** Lets each user sign in to the server. Create it with `mcpOAuth` from `turnlog/sign-in`. */
+  oauth?: McpOAuth;
   /** With `"docs"`, the model sees the server's `search` as `docs_search`. */
   prefix?: string;
   /** The tools that the model may use. Default: all. */
@@ -42,11 +46,18 @@ export interface McpOptions {
    * restart.
    */
   trustHints?: boolean;
-  /** Fails the turn if the server is unavailable. By default, the turn continues without the server's tools. */
+  /** Leaves the tools' definitions out of requests until the model searches for them. It needs `toolSearch()`. */
+  deferred?: boolean;
+  /** Makes every turn wait for the server's list of tools, and fail if the server is unavailable. */
   required?: boolean;
-  /** The timeout for `headers`, the handshake and the list of tools together. Default: 10 seconds. */
+  /**
+   * How long a list of tools is used before it is refreshed in the background. Default: the server's own `ttlMs`, or
+   * five minutes if the server states none.
+   */
+  ttlMs?: number;
+  /** The timeout for `headers`, and for the handshake and the list of tools together. Default: 10 seconds. */
   connectTimeoutMs?: number;
-  /** The timeout for one call. Default: 60 seconds. */
+  /** The timeout for one call, not counting its waits for a person or a task. Default: 60 seconds. */
   callTimeoutMs?: number;
   /** Replaces the global `fetch`, for example with a service binding's. */
   fetch?(url: string | URL, init?: RequestInit): Promise<Response>;
@@ -57,6 +68,11 @@ export interface Server extends McpOptions {
   url: URL;
   /** Includes the separator at its end, unless it is empty. */
   prefix: string;
+  /** Names the server to the model and to users. The rest of its URL may hold a key. */
+  label: string;
+  /** The server came from a function's list, so a user may have chosen it. */
+  isFromUser: boolean;
+  maxResponseBytes: number;
   connectTimeoutMs: number;
   callTimeoutMs: number;
 }
@@ -64,9 +80,10 @@ export interface Server extends McpOptions {
 /** Well under 2^31, above which the client's timers would fire immediately. */
 const MAX_TIMEOUT_MS = 2 ** 30;
 
-export function serverOf(options: McpOptions): Server {
-  const { prefix = "", connectTimeoutMs = 10_000, callTimeoutMs = 60_000 } = options;
+export function serverOf(options: McpOptions, isFromUser: boolean): Server {
+  const { prefix = "", connectTimeoutMs = 10_000, callTimeoutMs = 60_000, ttlMs = DAY_MS } = options;
   const url = URL.parse(`${options.url}`);
+  if (isFromUser && url?.protocol !== "https:") refuse("`url` to be an https address");
   if (!url || !/^https?:$/.test(url.protocol)) refuse("`url` to be an http or https address");
   if (url.username || url.password) refuse("the credentials in `headers`, not in `url`");
   if (!/^([a-z_][\w-]{0,31})?$/i.test(prefix)) {
@@ -75,8 +92,24 @@ export function serverOf(options: McpOptions): Server {
   for (const [name, value] of Object.entries({ connectTimeoutMs, callTimeoutMs })) {
     if (!(value > 0 && value <= MAX_TIMEOUT_MS)) refuse(`\`${name}\` to be from 1 to ${MAX_TIMEOUT_MS}`);
   }
+  if (!(ttlMs >= 0)) refuse("`ttlMs` to be 0 or more");
+  if (options.oauth) checkOAuth(options.oauth);
   const separator = /[^_-]$/.test(prefix) ? "_" : "";
-  return { ...options, url, prefix: prefix + separator, connectTimeoutMs, callTimeoutMs };
+  return {
+    ...options,
+    url,
+    prefix: prefix + separator,
+    label: labelOf(options),
+    isFromUser,
+    maxResponseBytes: isFromUser ? MCP_LIMITS.maxUserResponseBytes : MCP_LIMITS.maxResponseBytes,
+    connectTimeoutMs,
+    callTimeoutMs,
+  };
+}
+
+/** This also names a server whose options are not valid. */
+export function labelOf({ prefix, url }: McpOptions): string {
+  return /^\w[\w-]{0,31}?(?=[_-]?$)/.exec(prefix ?? "")?.[0] ?? (URL.parse(`${url}`)?.host || "a server");
 }
 
 function refuse(need: string): never {

@@ -1,13 +1,25 @@
 // Converts an MCP call's result to the form that is stored, and to the text that the model reads.
 
-import { type ContentBlock, isCallToolResult } from "@modelcontextprotocol/client";
+import { type CallToolResult, type ContentBlock, isCallToolResult } from "@modelcontextprotocol/client";
 import { parseJson, toJsonText } from "../common/json.ts";
 import { MAX_NAME_CHARS } from "../common/limits.ts";
 import { cutToChars } from "../common/text.ts";
 import type { ToolContext } from "../kernel/definition/context.ts";
+import { ToolError } from "../kernel/definition/tool.ts";
+import type { Connection } from "./connection.ts";
+
+/** The result as it is stored. If the server marks it as an error, this throws a `ToolError` with its text. */
+export function resultOf(
+  connection: Connection,
+  { content, structuredContent, isError }: CallToolResult,
+  context: ToolContext,
+): CallToolResult {
+  if (isError) throw new ToolError(connection.describe(renderResult({ content, structuredContent }), "model"));
+  return { content: content.map((block) => attachBytes(block, context)), structuredContent };
+}
 
 /** Attaches a block's bytes to the call as a file, and returns the block without them. */
-export function attachBytes(block: ContentBlock, { attach }: ToolContext): ContentBlock {
+function attachBytes(block: ContentBlock, { attach }: ToolContext): ContentBlock {
   // `attach` is not awaited, because a file that is refused is reported in the call's result.
   const store = (base64: string, mediaType = "", name?: string): void =>
     void attach({ mediaType, name, data: `data:;base64,${base64}` });

@@ -17,7 +17,7 @@ test("a server that is down is reported once, the turn goes on, and the next tur
   expect(await ask("ping")).toBe("pong");
 });
 
-test.each(["initialize", "notifications/initialized", "tools/list"])(
+test.each(["server/discover", "initialize", "notifications/initialized", "tools/list"])(
   "a server that never answers %s is given up, and no request stays open",
   async (stuck) => {
     const server = await startMcp(ping);
@@ -29,11 +29,12 @@ test.each(["initialize", "notifications/initialized", "tools/list"])(
   },
 );
 
-test("a required server that is down fails the turn", async () => {
+test.each([false, true])("a required server that is down fails the turn (tools known: %s)", async (isKnown) => {
   const server = await startMcp(ping);
+  const { chat } = chatWith({ url: server.url, required: true });
+  if (isKnown) await chat.userMessage("hello");
   server.intercept = down;
-  const { error } = await chatWith({ url: server.url, required: true }).chat.userMessage("hello");
-  expect(error.code).toBe("unavailable");
+  expect((await chat.userMessage("hello")).error.code).toBe("unavailable");
 });
 
 test("an approval is refused while the server is down, and the call waits for another try", async () => {
@@ -47,17 +48,47 @@ test("an approval is refused while the server is down, and the call waits for an
   expect((await chat.answer(id, { approved: true })).content).toBe("pong");
 });
 
-test("a server that goes down just after an approval fails the turn, and the call is marked as not run", async () => {
+test("if a server goes down just after an approval, the model reads that the call was not run", async () => {
   const server = await startMcp(ping);
-  const canAnswer = () => {
-    server.intercept = down;
-    return true;
-  };
-  const { chat, ask, logged } = chatWith({ url: server.url, needsApproval: true, canAnswer });
+  const { chat } = chatWith({ url: server.url, needsApproval: true }, {}, (agent) =>
+    agent.onAnswer(() => {
+      server.intercept = down;
+    }),
+  );
   const [{ id }] = (await chat.userMessage("ping")).pendingCalls;
-  expect((await chat.answer(id, { approved: true })).error.code).toBe("unavailable");
-  expect(logged("PostToolCall")).toMatchObject([{ code: "not_run" }]);
-  expect(await ask("hello")).toBe("hello");
+  expect((await chat.answer(id, { approved: true })).content).toContain("is unavailable. The call was not run.");
+});
+
+test("a denial needs no server", async () => {
+  const server = await startMcp(ping);
+  const { chat } = chatWith({ url: server.url, needsApproval: true });
+  const [{ id }] = (await chat.userMessage("ping")).pendingCalls;
+  server.intercept = down;
+  expect((await chat.answer(id, { approved: false })).content).toContain("denied");
+});
+
+test("an older server that answers an unknown method with a 500 still works", async () => {
+  const server = await startMcp(ping);
+  server.intercept = (method, response) => method === "server/discover" && response.writeHead(500).end();
+  expect(await chatWith({ url: server.url }).ask("ping")).toBe("pong");
+});
+
+test("if `headers` throws, no request is made, and the turn goes on", async () => {
+  const server = await startMcp(ping);
+  const { chat, reports } = chatWith({ url: server.url, headers: () => Promise.reject(new Error("No vault")) });
+  expect(await chat.userMessage("hello")).toMatchObject({ reason: "completed", unavailable: [{}] });
+  expect(reports()).toMatchObject([{ event: "turnlog.mcp_unavailable", cause: "No vault" }]);
+  expect(server.seen).toEqual([]);
+});
+
+test("a cancel reaches a modern server as the end of the request", async () => {
+  const { calls, define } = hanging();
+  const server = await startMcp(define, { modern: true });
+  const { chat } = chatWith({ url: server.url });
+  await chat.send("hang");
+  await until(() => calls.started);
+  await chat.cancel();
+  await until(() => calls.cancelled && server.openRequests === 0);
 });
 
 test("a server that is down does not hold up the approval of another tool", async () => {
@@ -97,7 +128,9 @@ test("a cancel during the handshake drops it, and reports no failure", async () 
 
 test("a slow call times out, and is cancelled at the server", async () => {
   const server = await startMcp(hanging().define);
-  expect(await chatWith({ url: server.url, callTimeoutMs: 200 }).ask("hang")).toContain("timed out after 200 ms");
+  expect(await chatWith({ url: server.url, callTimeoutMs: 200 }).ask("hang")).toContain(
+    "timed out after 200 milliseconds",
+  );
   await until(() => server.seen.includes("notifications/cancelled"));
 });
 
@@ -113,17 +146,15 @@ test.each([false, true])("a call that loses its socket ends at once and is not r
   expect(calls.started).toBe(1);
 });
 
-test("after a server forgets its session, the turn's next call makes a new one", async () => {
-  const server = await startMcp(ping);
-  const { ask, logged } = chatWith({ url: server.url }, {}, (agent) =>
-    agent.onAiMessage(({ message }) => {
-      if (message.toolCalls.length === 0) return;
-      server.sessions.clear();
-      message.toolCalls.push({ ...message.toolCalls[0], id: "second" });
-    }),
+test("after a server forgets its session, the call is sent again in a new one, and runs once", async () => {
+  let runs = 0;
+  const server = await startMcp((server) => server.registerTool("count", {}, () => said(`${++runs}`)));
+  const { ask, reports } = chatWith({ url: server.url }, {}, (agent) =>
+    agent.onAiMessage(() => server.sessions.clear()),
   );
-  expect(await ask("ping")).toBe("pong");
-  expect(logged("PostToolCall").map(({ code }) => code)).toEqual(["failed", undefined]);
+  expect(await ask("count")).toBe("1");
+  expect(server.seen.filter((method) => method === "initialize")).toHaveLength(2);
+  expect(reports()).toEqual([]);
 });
 
 test.each([false, true])("a response that is too large fails only its call (JSON: %s)", async (json) => {

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from "vitest";
 import { chatAt } from "../support/http.ts";
 import { startWorker } from "../support/workerd.ts";
-import { hanging, said, startMcp } from "./server.ts";
+import { hanging, said, startAsking, startMcp, startTasks } from "./server.ts";
 import { until } from "./support.ts";
 
 test("in an object, calls run, wait through a restart and an outage, are cancelled, and leave nothing open", async () => {
@@ -11,7 +11,7 @@ test("in an object, calls run, wait through a restart and an outage, are cancell
     server.registerTool("whoami", {}, () => said(headers.get("x-user")));
   });
   const API_TOKEN = crypto.randomUUID();
-  const worker = await startWorker({ entry: "test/mcp/worker.ts", vars: { MCP_URL: server.url, API_TOKEN } });
+  const worker = await startWorker({ entry: "test/mcp/worker.ts", vars: { MCP_URLS: [server.url], API_TOKEN } });
   onTestFinished(() => worker.close());
   const chat = chatAt(worker.url, { authorization: `Bearer ${API_TOKEN}`, "x-user-id": "user-1" });
   const allClosed = () => until(() => server.sessions.size === 0 && server.openRequests === 0);
@@ -32,5 +32,46 @@ test("in an object, calls run, wait through a restart and an outage, are cancell
   await chat.cancel();
   await allClosed();
   expect(server.seen.slice(-2)).toEqual(["notifications/cancelled", "DELETE"]);
-  expect((await chat.log()).at(-1).desc.reason).toBe("cancelled");
+  expect((await chat.log()).findLast(({ desc }) => desc.type === "PostConversation").desc.reason).toBe("cancelled");
+});
+
+test("an object can be evicted with a task or a question open, and then knows its tools without a server", async () => {
+  const servers = [await startAsking(), await startTasks()];
+  const [asking, tasking] = servers;
+  const API_TOKEN = crypto.randomUUID();
+  const vars = { MCP_URLS: servers.map(({ url }) => url), API_TOKEN };
+  const worker = await startWorker({ entry: "test/mcp/worker.ts", vars, miniflare: { name: "mcp" } });
+  onTestFinished(() => worker.close());
+  const chat = chatAt(worker.url, { authorization: `Bearer ${API_TOKEN}`, "x-user-id": "user-1" });
+  const name = JSON.stringify(["user-1", chat.id]);
+  // An eviction waits for the object's work, so it shows that nothing keeps the object awake.
+  const evict = () =>
+    worker.miniflare.unsafeEvictDurableObject("mcp", "Conversation", { name, webSockets: "hibernate" });
+
+  const [{ id }] = (await chat.ask("book")).pendingCalls;
+  await evict();
+  expect((await chat.json("POST", `/calls/${id}`, { result: { seat: "1A" } })).content).toBe("booked 1A under hold-7");
+  expect(asking.effects).toEqual(["held", "booked 1A"]);
+
+  const rendered = chat.ask("render");
+  await until(() => tasking.seen.includes("tasks/get"));
+  await evict();
+  await tasking.tasks[0].complete(said("A film"));
+  expect((await rendered).content).toBe("A film");
+
+  await evict();
+  for (const server of servers) server.intercept = () => true;
+  expect((await chat.ask("hello")).content).toBe("book,render");
+  expect(worker.logs.filter((line) => line.includes("turnlog."))).toEqual([]);
+});
+
+test("in an object, an earlier revision's question waits on its open request", async () => {
+  const server = await startAsking({ modern: false });
+  const API_TOKEN = crypto.randomUUID();
+  const worker = await startWorker({ entry: "test/mcp/worker.ts", vars: { MCP_URLS: [server.url], API_TOKEN } });
+  onTestFinished(() => worker.close());
+  const chat = chatAt(worker.url, { authorization: `Bearer ${API_TOKEN}`, "x-user-id": "user-1" });
+  const [{ id }] = (await chat.ask("book")).pendingCalls;
+  expect((await chat.json("POST", `/calls/${id}`, { result: { seat: "2B" } })).content).toBe("booked 2B under hold-7");
+  await until(() => server.sessions.size === 0 && server.openRequests === 0);
 });

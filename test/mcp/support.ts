@@ -1,10 +1,10 @@
 import { Agent } from "turnlog";
-import { type McpOptions, mcp } from "turnlog/mcp";
+import { mcp } from "turnlog/mcp";
 import { scriptedModel, testConversation } from "turnlog/testing";
 import { onTestFinished, vi } from "vitest";
 
 /** A conversation whose model calls the tool that a message names ("add {…}"), and then repeats what it read. */
-export function chatWith(options: McpOptions, agentOptions = {}, setUp = (_agent: Agent) => {}) {
+export function chatWith(options: Parameters<typeof mcp>[0], agentOptions = {}, setUp = (_agent: Agent) => {}) {
   const model = scriptedModel(({ messages }) => {
     const { role, content, attachments } = messages.at(-1);
     if (role === "tool" || content === "hello" || attachments) return content;

@@ -19,7 +19,14 @@ test.each([false, true])("a turn connects once, calls the tool and ends its sess
   expect(await ask('sums_add {"a":2,"b":3}')).toBe("5");
   expect(offered()[0]).toMatchObject({ name: "sums_add", description: "Adds", parameters: { required: ["a", "b"] } });
   await until(() => server.sessions.size === 0 && server.openRequests === 0);
-  expect(server.seen).toEqual(["initialize", "notifications/initialized", "tools/list", "tools/call", "DELETE"]);
+  expect(server.seen.filter((method) => method !== "GET")).toEqual([
+    "server/discover",
+    "initialize",
+    "notifications/initialized",
+    "tools/list",
+    "tools/call",
+    "DELETE",
+  ]);
 });
 
 test("tools are counted once a turn, and logged once however many turns and restarts follow", async () => {
@@ -30,7 +37,7 @@ test("tools are counted once a turn, and logged once however many turns and rest
   chat.restart();
   await ask("wipe");
   expect(logged("ToolAdded")).toHaveLength(2);
-  expect(logged("StoreChanged")).toHaveLength(1);
+  expect(logged("McpToolsListed")).toHaveLength(1);
 });
 
 test.each([[["add"]], [["s_add"]], [({ name }) => name === "add"]])("allow %s hides the rest", async (allow) => {
@@ -59,7 +66,7 @@ test("each user has their own credentials, session and tools, also within one co
   expect(await as("b", "only_a")).toContain("Unknown tool");
   expect(await as("guest", "only_b")).toContain("Unknown tool");
   expect(names()).toEqual([]);
-  expect(server.seen.filter((method) => method === "initialize")).toHaveLength(3);
+  expect(server.seen.filter((method) => method === "initialize")).toHaveLength(2);
 });
 
 test("an approved call runs after a restart with the asker's credentials, and only canAnswer may approve", async () => {
@@ -190,7 +197,7 @@ test("tools keep their order, however the server lists them", async () => {
   const { url } = await startMcp((server) => {
     for (const name of listed) server.registerTool(name, {}, () => said(name));
   });
-  const { ask, names } = chatWith({ url });
+  const { ask, names } = chatWith({ url, required: true });
   await ask("hello");
   listed.reverse().unshift("d");
   await ask("hello");

@@ -9,7 +9,7 @@ test.each([
   ["turnlog/playground", ["hono"]],
   ["turnlog/search", []],
   ["turnlog/skills", []],
-  ["turnlog/mcp", ["@modelcontextprotocol/client"]],
+  ["turnlog/mcp", ["@modelcontextprotocol/client", "@modelcontextprotocol/client/ext/tasks"]],
   ["turnlog/sign-in", ["@modelcontextprotocol/client", "cloudflare:workers", "hono"]],
   ["turnlog/client/sign-in", []],
   ["turnlog/ai-sdk", ["@ai-sdk/provider-utils"]],

@@ -1,0 +1,124 @@
+// A server's list of tools as the conversation's log keeps it, so that no turn has to wait for a list twice.
+
+import { sleep } from "../common/async.ts";
+import { toJsonText } from "../common/json.ts";
+import { DAY_MS } from "../common/limits.ts";
+import type { Desc } from "../kernel/events/schema.ts";
+import { listCheckKey, toolListKey } from "../kernel/log/journal.ts";
+import type { Log } from "../kernel/log/log.ts";
+import { descAt } from "../kernel/log/read.ts";
+import type { Connection } from "./connection.ts";
+import { fetchList, type ListedTool } from "./listing.ts";
+
+type Check = Pick<Desc<"McpListChecked">, "freshUntil" | "failure">;
+
+const DEFAULT_TTL_MS = 300_000;
+/** A refresh starts after the model's request has left, because an object has only six connections at a time. */
+const REFRESH_DELAY_MS = 50;
+/** An idle object stays in memory this long, so a shorter time of freshness is not worth a row. */
+const MIN_STORED_TTL_MS = 10_000;
+/** After one failure that was quicker than this, the next turn waits for the server again. */
+const QUICK_FAILURE_MS = 1_000;
+/** A refresh keeps the object awake, so one that failed is followed by a pause this many times as long. */
+const PAUSE_FACTOR = 6;
+
+const listsOfLog = new WeakMap<Log, Map<string, ToolList>>();
+
+export function toolListOf(log: Log, listId: string): ToolList {
+  const lists = listsOfLog.get(log) ?? new Map<string, ToolList>();
+  const list = lists.get(listId) ?? new ToolList(log, listId);
+  listsOfLog.set(log, lists.set(listId, list));
+  return list;
+}
+
+export class ToolList {
+  readonly #log: Log;
+  readonly #id: string;
+  #read: { tools: ListedTool[] | undefined; rewrittenAtSeq: number } | undefined;
+  #check: Check;
+  #stored: Check;
+  #isRefreshing = false;
+
+  constructor(log: Log, id: string) {
+    this.#log = log;
+    this.#id = id;
+    this.#check = this.#stored = descAt(log, log.find(listCheckKey(id)), "McpListChecked") ?? { freshUntil: 0 };
+  }
+
+  /** The latest list, however old. It stays the same object until its content changes. */
+  get tools(): ListedTool[] | undefined {
+    const log = this.#log;
+    const { rewrittenAtSeq } = log;
+    if (this.#read?.rewrittenAtSeq !== rewrittenAtSeq)
+      this.#read = { tools: descAt(log, log.find(toolListKey(this.#id)), "McpToolsListed")?.tools, rewrittenAtSeq };
+    return this.#read.tools;
+  }
+
+  /** How the latest attempt to read the list failed, if it did. */
+  get failure(): Check["failure"] {
+    return this.#check.failure;
+  }
+
+  /** Whether nothing is known that a turn could go on with: neither the tools, nor that the server will not list them. */
+  get isUnknown(): boolean {
+    return !this.tools && (this.failure === undefined || this.failure === "once");
+  }
+
+  /** Reads the list from the server, and stores it if it has changed. A failure is stored too, and then thrown. */
+  async load(connection: Connection, signal: AbortSignal): Promise<ListedTool[]> {
+    const startedAt = Date.now();
+    try {
+      const { tools, ttlMs = DEFAULT_TTL_MS } = await fetchList(connection, signal);
+      if (toJsonText(tools) !== toJsonText(this.tools)) {
+        this.#log.append([{ type: "McpToolsListed", listId: this.#id, tools }]);
+        this.#read = { tools, rewrittenAtSeq: this.#log.rewrittenAtSeq };
+      }
+      this.#checked({ freshUntil: Date.now() + Math.min(connection.server.ttlMs ?? ttlMs, DAY_MS) });
+      return tools;
+    } catch (error) {
+      signal.throwIfAborted();
+      this.#failed(connection, error, Date.now() - startedAt);
+      throw error;
+    }
+  }
+
+  /** Starts to read the list again if it is stale. Nothing waits for that. */
+  refreshIfStale(connection: Connection): void {
+    if (this.#isRefreshing || Date.now() < this.#check.freshUntil) return;
+    this.#isRefreshing = true;
+    const { signal } = this.#log.life;
+    void connection.runtime.detach("mcp", async () => {
+      const own = connection.detached();
+      await sleep(REFRESH_DELAY_MS, signal);
+      // `load` has reported a failure.
+      await this.load(own, signal).catch(() => {});
+      this.#isRefreshing = false;
+      await own.end();
+    });
+  }
+
+  expire(): void {
+    if (!this.#log.life.ended) this.#checked({ ...this.#check, freshUntil: 0 });
+  }
+
+  #failed(connection: Connection, error: unknown, tookMs: number): void {
+    const freshUntil = Date.now() + (tookMs < QUICK_FAILURE_MS ? 0 : PAUSE_FACTOR * tookMs);
+    const needsSignIn = connection.needsSignIn(error);
+    const isBlip =
+      this.failure === undefined && tookMs < Math.min(QUICK_FAILURE_MS, connection.server.connectTimeoutMs);
+    if (!needsSignIn) connection.report("mcp_unavailable", { cause: connection.describe(error) });
+    this.#checked({ freshUntil, failure: needsSignIn ? "signIn" : isBlip ? "once" : "down" });
+  }
+
+  #checked(check: Check): void {
+    const { freshUntil, failure } = check;
+    const now = Date.now();
+    const stored = this.#stored;
+    this.#check = check;
+    const isLasting = stored.freshUntil <= now && freshUntil > now + MIN_STORED_TTL_MS;
+    const isCutShort = stored.freshUntil > Math.max(now, freshUntil);
+    if (failure === stored.failure && !isLasting && !isCutShort) return;
+    this.#log.append([{ type: "McpListChecked", listId: this.#id, freshUntil, failure }]);
+    this.#stored = check;
+  }
+}
