@@ -1,7 +1,6 @@
 import { latin1toString } from "@exodus/bytes/single-byte.js";
-import { Conversion } from "./conversion.ts";
-import { broken, DocumentError, locked, unsupported } from "./error.ts";
-import { checkLimit } from "./limits.ts";
+import { DocumentError, locked, unsupported } from "./error.ts";
+import { piecesOf, type Reader } from "./pieces.ts";
 
 /** A file to read. `bytes` is not changed. */
 export interface DocumentFile {
@@ -19,7 +18,6 @@ const DOCUMENT_TYPE =
 /** Office's formats before 2007 have this container, and so do its newer files when they have a password. */
 const COMPOUND_FILE = "\xD0\xCF\x11\xE0\xA1\xB1\x1A\xE1";
 const ENCRYPTED_ENTRY = [..."EncryptedPackage"].join("\0");
-const CHUNK_CHARS = 65_536;
 
 /** Whether `readDocument` reads files of this type, or can tell the user what to save them as. */
 export function isDocumentType(mediaType: string): boolean {
@@ -41,30 +39,8 @@ export async function* readDocument(
 ): AsyncGenerator<string, void> {
   signal?.throwIfAborted();
   const read = await readerOf(file);
-  const conversion = new Conversion(signal);
-  let pending = "";
-  let chars = 0;
-  try {
-    for await (const piece of read(file.bytes, conversion)) {
-      chars += piece.length;
-      checkLimit("textChars", chars);
-      pending += piece;
-      if (pending.length < CHUNK_CHARS) continue;
-      await conversion.pace(pending.length);
-      yield pending;
-      pending = "";
-    }
-  } catch (error) {
-    signal?.throwIfAborted();
-    throw error instanceof DocumentError ? error : broken(error);
-  } finally {
-    conversion.end();
-  }
-  if (chars === 0) throw new DocumentError("no_text", "The file has no text.");
-  if (pending) yield pending;
+  yield* piecesOf(read, file.bytes, signal);
 }
-
-type Reader = (bytes: Uint8Array, conversion: Conversion) => AsyncIterable<string>;
 
 /** A reader and its libraries are loaded on first use, which keeps them out of the worker's start-up time. */
 async function readerOf({ mediaType, bytes }: DocumentFile): Promise<Reader> {
