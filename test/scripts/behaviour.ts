@@ -75,6 +75,11 @@ export function testBehaviour(run) {
     expect(logs).toEqual(['a 1 {"b":[null]} undefined', "Error: c"]);
   });
 
+  test("a text may be empty, and one that breaks off is an error that leaves the next read whole", async () => {
+    const code = `return [await files.text("0"), await files.text("9!").catch((e) => e.code), (await files.text("1")).length]`;
+    expect(await returned(code)).toEqual(["", "unreadable", 5]);
+  });
+
   test("lines and rows come whole and in order, also when they are asked for together", async () => {
     const code = `const lines = await Array.fromAsync(files.lines("20000"));
       const rows = files.rows("3000")[Symbol.asyncIterator]();

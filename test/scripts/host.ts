@@ -45,13 +45,17 @@ export function testHost() {
       names: Object.keys(TOOLS),
       call(name, params) {
         calls.push(name);
-        return TOOLS[name](params);
+        return TOOLS[name](params).then((value) => () => value);
       },
     },
     results: { get: async (id) => ({ id }) },
     files: {
       list: async () => [{ name: "a.csv" }],
-      text: async (name) => "é😀\0\ud800".repeat(Number(name)),
+      async *text(name) {
+        for (let left = Number.parseInt(name, 10); left > 0; left -= 50_000)
+          yield "é😀\0\ud800".repeat(Math.min(left, 50_000));
+        if (name.endsWith("!")) throw new HostError("unreadable", "The file is damaged.");
+      },
       async write(name, data) {
         written[name] = typeof data === "string" ? data.slice(0, 100) : [...data.slice(0, 100)];
       },

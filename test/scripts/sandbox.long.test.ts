@@ -25,7 +25,9 @@ async function race(delays: number[], recorded?: number[]) {
   const [asked, order, waiting] = [[], [], new Map()];
   let turn = 0;
   const delay = () => sleep(delays[turn++ % delays.length]);
-  const settle = (index: number) => waiting.get(order[order.push(index) - 1])(index);
+  const delivered = [];
+  const take = (index: number) => () => delivered[delivered.push(index) - 1];
+  const settle = (index: number) => waiting.get(order[order.push(index) - 1])(take(index));
   host.tools.call = (_, params, index) =>
     new Promise((resolve) => {
       asked.push(params);
@@ -36,10 +38,11 @@ async function race(delays: number[], recorded?: number[]) {
           while (waiting.has(recorded[order.length])) settle(recorded[order.length]);
         });
     });
-  const delivered = [];
-  host.tools.onDeliver = (index) => delivered.push(index);
   const { text, lines } = host.files;
-  host.files.text = (name) => delay().then(() => text(name));
+  host.files.text = async function* (name) {
+    await delay();
+    yield* text(name);
+  };
   host.results.get = (id) => delay().then(() => ({ id }));
   host.files.lines = async function* (name) {
     for await (const line of lines(name)) yield line.endsWith("000") ? delay().then(() => line) : line;
@@ -69,22 +72,19 @@ test("calls that are asked for together start in one batch, although the engine 
   host.tools.call = async () => {
     started++;
     queueMicrotask(() => startedByNextMicrotask.push(started));
+    return () => {};
   };
   await run("await Promise.all([1, 2].map(() => { for (let n = 0; n < 2e5; n++); return tools.echo(); }));", { host });
   expect(startedByNextMicrotask).toEqual([2, 2]);
 });
 
-test("onIdle can drop a script, and ready resolves when its call settles", async () => {
+test("onIdle can drop a script", async () => {
   const { host } = testHost();
-  const answer = Promise.withResolvers();
-  host.tools.call = (name) => (name === "never" ? answer.promise : Promise.resolve());
+  host.tools.call = (name) => (name === "never" ? new Promise(() => {}) : Promise.resolve(() => {}));
   const onIdle = vi.fn((drop) => drop());
   const outcome = await run("await tools.echo(); await tools.never();", { host, onIdle });
   expect(outcome).toMatchObject({ status: "dropped", unfinishedCalls: [1] });
   expect(onIdle).toHaveBeenCalledOnce();
-  expect(await Promise.race([outcome.ready, sleep(1).then(() => "waiting")])).toBe("waiting");
-  answer.resolve(1);
-  await outcome.ready;
 });
 
 test("drop does nothing once the script has gone on", async () => {

@@ -83,13 +83,16 @@ export class Engine {
     const vm = this.#vm;
     if (!vm) throw new Error("The script engine is not running.");
     const isError = "error" in reply;
-    for (const { json, path } of jsonParts(isError ? reply.error : reply.value)) {
-      this.charge(json.length);
-      await this.#guarded(vm, () =>
-        this.#callGuest(vm, "append", vm.newString(json), vm.newString(JSON.stringify(path))),
-      );
+    let count = 0;
+    for await (const value of "pieces" in reply ? reply.pieces : [isError ? reply.error : reply.value]) {
+      for (const { json, path } of jsonParts(value)) {
+        this.charge(json.length);
+        await this.#guarded(vm, () =>
+          this.#callGuest(vm, "append", vm.newString(json), vm.newString(JSON.stringify(path)), vm.newNumber(count++)),
+        );
+      }
     }
-    const joined = isError ? undefined : reply.joinedItems;
+    const joined = "value" in reply ? reply.joinedItems : undefined;
     if (joined) this.charge(joined.length);
     await this.#guarded(vm, () => {
       const items = joined === undefined ? [] : [vm.newString(joined)];

@@ -17,6 +17,13 @@ export class HostError extends Error {
 export type Row = Record<string, Json>;
 
 /**
+ * Returns a tool call's result, which must be fit for JSON, or throws its error. It is called just before the script is
+ * given that outcome, so results that wait for their turn take no memory. A host that lets a script read what a call has
+ * made, such as a file, must show it from this moment on, which is the same in every run.
+ */
+export type TakeOutcome = () => unknown;
+
+/**
  * The functions behind a script's `tools`, `results` and `files`. When a script runs again, the host must settle its
  * tool calls in the order of the first run, give the same answers to its reads, and accept its writes a second time.
  */
@@ -24,22 +31,18 @@ export interface ScriptHost {
   tools: {
     names: readonly string[];
     /**
-     * `index` counts the script's calls from 0, and is the same in every run. The result must be fit for JSON. A promise
-     * that is settled before `call` returns it counts as settled on the return, after any other that `call` settled.
+     * `index` counts the script's calls from 0, and is the same in every run. A promise that is settled before `call`
+     * returns it counts as settled on the return, after any other that `call` settled.
      */
-    call(name: string, params: Json, index: number): Promise<unknown>;
-    /**
-     * Is called just before the script is given the outcome of call `index`. A host that lets a script read what a
-     * call has made, such as a file, must show it from this moment on, which is the same in every run.
-     */
-    onDeliver?(index: number): void;
+    call(name: string, params: Json, index: number): Promise<TakeOutcome>;
   };
   results: {
     get(toolCallId: string): Promise<unknown>;
   };
   files: {
     list(): Promise<unknown>;
-    text(name: string): Promise<string>;
+    /** The text comes in pieces, so that only the script holds all of it. */
+    text(name: string): AsyncIterable<string>;
     write(name: string, data: string | Uint8Array): Promise<unknown>;
     lines(name: string): AsyncIterable<string>;
     rows(name: string, options: { sheet?: string | number }): AsyncIterable<Row>;

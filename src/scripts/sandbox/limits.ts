@@ -1,7 +1,10 @@
 // The limits of one run of a script, and what a model is told when its script passes one.
 
+import { describeLimit } from "../../common/amounts.ts";
+
 const MB = 1024 * 1024;
 
+/** The limits of one script, as `scripts({ limits })` takes them. */
 export interface ScriptLimits {
   /** Work, counted in the same way on every machine. 1,000 units take about a tenth of a second on workerd. */
   fuel: number;
@@ -61,29 +64,30 @@ export type ScriptFailure = { message: string; line?: number } & (
   | { kind: "syntax" | "stuck" | "busy" }
 );
 
-const megabytes = (bytes: number): string => `${Math.round((bytes / MB) * 10) / 10} MB`;
-
-const ADVICE: Record<LimitName, (limits: ScriptLimits) => string> = {
-  fuel: () =>
-    "The script did more work than its limit allows. Look for an endless loop, a regular expression that backtracks, or a search inside a loop that a Map could replace. The clock stands still in a script, so a loop cannot wait for it.",
-  memoryBytes: ({ memoryBytes }) =>
-    `The script needed more than its limit of ${megabytes(memoryBytes)} of memory. Read a large file with files.rows() or files.lines(), and keep totals instead of every row.`,
-  stack: () => "The script's function calls nest too deep. Look for endless recursion, or use a loop instead.",
-  codeChars: ({ codeChars }) =>
-    `The script is longer than its limit of ${codeChars} characters. Read data with results.get() or files instead of writing it into the script.`,
-  toolCalls: ({ toolCalls }) => `The script passed its limit of ${toolCalls} tool calls. Do the work in parts.`,
-  argumentBytes: () => "The arguments of the script's calls passed their size limit. Send less data.",
-  fileCalls: ({ fileCalls }) =>
-    `The script passed its limit of ${fileCalls} calls of results and files. Read each one once, and keep it in a variable.`,
-  writtenBytes: ({ writtenBytes }) => `The script passed its limit of ${megabytes(writtenBytes)} of written files.`,
-  logChars: ({ logChars }) =>
-    `The script logged more than its limit of ${logChars} characters. Log a count or a few samples instead.`,
-  outputChars: ({ outputChars }) =>
-    `The script returned more than its limit of ${outputChars} characters. Return a summary, or save the data with files.write().`,
+/** For each limit: what it counts, unless its name says so, and what the model can do about it. */
+const ADVICE: Record<Exclude<LimitName, "stack">, [things: string, advice: string]> = {
+  fuel: [
+    "units of work",
+    "Look for an endless loop, a regular expression that backtracks, or a search inside a loop that a Map could replace. The clock stands still in a script, so a loop cannot wait for it.",
+  ],
+  memoryBytes: ["", "Read a large file with files.rows() or files.lines(), and keep totals instead of every row."],
+  codeChars: ["characters of code", "Read data with results.get() or files instead of writing it into the script."],
+  toolCalls: ["tool calls", "Do the work in parts."],
+  argumentBytes: ["", "Send less data in the arguments of calls."],
+  fileCalls: ["calls of results and files", "Read each one once, and keep it in a variable."],
+  writtenBytes: ["", "Write smaller files."],
+  logChars: ["logged characters", "Log a count or a few samples instead."],
+  outputChars: ["returned characters", "Return a summary, or save the data with files.write()."],
 };
 
+const TOO_DEEP =
+  "The script's function calls nest too deep for its stack. Look for endless recursion, or use a loop instead.";
+
 export function limitFailure(limit: LimitName, limits: ScriptLimits): ScriptFailure {
-  return { kind: "limit", limit, message: ADVICE[limit](limits) };
+  if (limit === "stack") return { kind: "limit", limit, message: TOO_DEEP };
+  const [things, advice] = ADVICE[limit];
+  const message = `The script passed its limit of ${describeLimit(limit, limits[limit], things)}. ${advice}`;
+  return { kind: "limit", limit, message };
 }
 
 /** Carries a failure out of the sandbox's own code to `runScript`, which returns it. */

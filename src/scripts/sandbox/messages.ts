@@ -1,6 +1,7 @@
 // The messages that prelude.ts sends to the host, and the replies that it gets.
 
 import * as z from "zod";
+import { TableError } from "../../tables/index.ts";
 import { HostError } from "./host.ts";
 
 const id = z.number();
@@ -23,11 +24,14 @@ export const SEPARATOR = "\x1f";
 /** Settles the promise that the script got for the message with this `id`. */
 export type Reply = { id: number } & (
   | { value: unknown; joinedItems?: string }
+  /** The value is the text that the pieces make together. */
+  | { pieces: AsyncIterable<string> }
   | { error: { code: string; message: string } }
 );
 
 /** Throws `error` again unless it is meant for the script. */
 export function errorReply(id: number, error: unknown): Reply {
+  if (error instanceof TableError) return { id, error: { code: "unreadable", message: error.message } };
   if (!(error instanceof HostError)) throw error;
   return { id, error: { code: error.code, message: error.message } };
 }

@@ -151,15 +151,16 @@ export const PRELUDE = `(send, settingsJson) => {
     start(main) {
       resolved().then(() => main()).then((value) => post({ type: "return" }, stringify(value, plain))).catch(fail);
     },
-    append(json, pathJson) {
+    append(json, pathJson, index) {
       enqueue(() => {
-        incoming = incoming === undefined ? parse(json) : join(incoming, parse(json), parse(pathJson));
+        incoming = index === 0 ? parse(json) : join(incoming, parse(json), parse(pathJson));
       });
     },
     settle(id, isError, joinedItems) {
       enqueue(() => {
         if (joinedItems !== undefined) incoming.items = joinedItems.split(${JSON.stringify(SEPARATOR)});
-        waiting.get(id)(incoming, isError);
+        // Only an empty text comes in no parts.
+        waiting.get(id)(incoming === undefined ? "" : incoming, isError);
         waiting.delete(id);
         incoming = undefined;
       });

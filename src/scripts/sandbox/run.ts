@@ -50,8 +50,8 @@ export interface ScriptOptions {
 type Ending =
   | { status: "returned"; value: Json | undefined }
   | { status: "failed"; error: ScriptFailure }
-  /** The script was waiting for tools. `ready` resolves when one of them settles, and running it again has a use. */
-  | { status: "dropped"; ready: Promise<void> };
+  /** The script was waiting for tools. Running it again has a use once one of them has settled. */
+  | { status: "dropped" };
 
 export type ScriptOutcome = Ending & {
   logs: string[];
@@ -129,7 +129,10 @@ class Run {
       if (this.#inbox.returned) return this.#finish(this.#inbox.returned.value);
       const request = this.#inbox.requests.shift();
       if (request) {
-        await this.#engine.deliver(await this.#reply(request));
+        // Reading a text can fail after some of its pieces.
+        await this.#engine
+          .deliver(await this.#reply(request))
+          .catch((error: unknown) => this.#engine.deliver(errorReply(request.id, error)));
         continue;
       }
       this.#calls.start();
@@ -139,7 +142,7 @@ class Run {
       }
       const reply = this.#calls.takeReply();
       if (reply) await this.#engine.deliver(reply);
-      else if (!(await this.#waitForTool())) return { status: "dropped", ready: this.#calls.whenSettled() };
+      else if (!(await this.#waitForTool())) return { status: "dropped" };
     }
   }
 
@@ -191,7 +194,7 @@ class Run {
       case "list":
         return { id, value: await files.list() };
       case "text":
-        return { id, value: await files.text(request.name) };
+        return { id, pieces: files.text(request.name) };
       case "write":
         return { id, value: await files.write(request.name, request.data ?? "") };
       case "lines":

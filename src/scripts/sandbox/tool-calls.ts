@@ -1,30 +1,20 @@
 // A script's tool calls, from when it asks for one until it is given the outcome.
 
 import type { Json } from "../../common/json.ts";
-import { HostError, type ScriptHost } from "./host.ts";
+import { nearestTools } from "../../kernel/calls/tool-names.ts";
+import { HostError, type ScriptHost, type TakeOutcome } from "./host.ts";
 import { errorReply, type Reply } from "./messages.ts";
 
-const MAX_SUGGESTIONS = 20;
-
-/** The error for a tool that does not exist. It lists the tools, starting with those whose names are most alike. */
 export function unknownTool(name: string, names: readonly string[]): HostError {
-  const letters = (text: string): string => text.toLowerCase().replace(/[^a-z0-9]/g, "");
-  const shown = name.slice(0, 100);
-  const wanted = letters(shown);
-  const pairs = Array.from(wanted.slice(1), (_, at) => wanted.slice(at, at + 2));
-  const closest = names
-    .map((other) => ({ other, text: letters(other) }))
-    .map(({ other, text }) => ({
-      other,
-      likeness: pairs.filter((pair) => text.includes(pair)).length / (text.length + wanted.length + 1),
-    }))
-    .sort((a, b) => b.likeness - a.likeness)
-    .slice(0, MAX_SUGGESTIONS)
-    .map(({ other }) => other);
-  const more = names.length > closest.length ? ` Object.keys(tools) lists all ${names.length}.` : "";
+  const nearest = nearestTools(
+    name,
+    names.map((other) => ({ name: other })),
+  );
   const advice =
-    names.length > 0 ? `The closest names are: ${closest.join(", ")}.${more}` : "This script has no tools.";
-  return new HostError("unknown_tool", `There is no tool named ${JSON.stringify(shown)}. ${advice}`);
+    names.length > 0
+      ? `The nearest names are: ${nearest.join(", ")}. Object.keys(tools) lists all ${names.length}.`
+      : "This script has no tools.";
+  return new HostError("invalid_call", `There is no tool named ${JSON.stringify(name.slice(0, 100))}. ${advice}`);
 }
 
 /** The host's promises can outlive a run, and they refer to this object. So it must not refer to the engine. */
@@ -35,7 +25,7 @@ export class ToolCalls {
   /** The indexes of the calls whose outcome the script has not been given. */
   readonly #open = new Set<number>();
   /** In the order in which the host's promises settled. */
-  #settled: { index: number; toReply(): Reply }[] = [];
+  #settled: { index: number; id: number; take: TakeOutcome }[] = [];
   #wake = (): void => {};
 
   constructor(tools: ScriptHost["tools"]) {
@@ -59,13 +49,16 @@ export class ToolCalls {
     for (const { id, name, params } of this.#unstarted.splice(0)) {
       const index = this.#started++;
       this.#open.add(index);
-      const settle = (toReply: () => Reply): void => {
-        this.#settled.push({ index, toReply });
+      const settle = (take: TakeOutcome): void => {
+        this.#settled.push({ index, id, take });
         this.#wake();
       };
-      const reject = (error: unknown): void => settle(() => errorReply(id, error));
+      const reject = (error: unknown): void =>
+        settle(() => {
+          throw error;
+        });
       try {
-        this.#tools.call(name, params, index).then((value) => settle(() => ({ id, value })), reject);
+        this.#tools.call(name, params, index).then(settle, reject);
       } catch (error) {
         Promise.reject(error).catch(reject);
       }
@@ -84,7 +77,10 @@ export class ToolCalls {
     const next = this.#settled.shift();
     if (!next) return undefined;
     this.#open.delete(next.index);
-    this.#tools.onDeliver?.(next.index);
-    return next.toReply();
+    try {
+      return { id: next.id, value: next.take() };
+    } catch (error) {
+      return errorReply(next.id, error);
+    }
   }
 }
