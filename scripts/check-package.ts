@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import manifest from "../package.json" with { type: "json" };
 import { startProvider } from "../test/support/provider.ts";
+import { checkScripts } from "./check-scripts.ts";
 import { checkSkills } from "./check-skills.ts";
 import { checkTutorial } from "./check-tutorial.ts";
 import { runToEnd, withDevServer } from "./dev-server.ts";
@@ -164,6 +165,10 @@ for (const [name, source, ...peers] of sources) {
   checkMcp(project);
   checkAiSdk(project);
   if (name === "tarball") await checkSkills(project, readmeBlock("toml"));
+  if (name === "tarball") {
+    const options = { lib: ["es2024", "dom"], types: [], skipLibCheck: false };
+    await checkScripts(project, readmeBlock("toml"), (file) => typeCheck(project, file, options));
+  }
   console.log(`Installed from ${name} with ${peers.join(" and ")}: the README's example ran a turn on workerd.`);
 }
 await checkTutorial();
