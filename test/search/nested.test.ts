@@ -1,3 +1,4 @@
+import { scripts } from "turnlog/scripts";
 import { expect, test } from "vitest";
 import { calling, simple } from "../agent/support.ts";
 import { deferred, running, searching, weather } from "./support.ts";
@@ -45,4 +46,16 @@ test("a handler can search, and neither finds nor calls a tool that a hook took 
     refunded: "invalid_call",
     wrapped: "failed",
   });
+});
+
+test("a script calls deferred tools, but not one that a hook took out, and the request does not describe them", async () => {
+  const code = `return [await tools.track_order({}), await Promise.resolve().then(() => tools.refund_order({})).catch(() => "refused")];`;
+  const { chat, model, results } = searching([{ toolCalls: [{ name: "run_script", arguments: { code } }] }, "Done."], {
+    tools: orders,
+    install: (agent) => withoutRefunds(agent.use(scripts())),
+  });
+  await chat.userMessage("Go");
+  expect(model.requests[1].messages.at(-1).content).toContain('["track_order ran","refused"]');
+  expect(results().map(({ result }) => result)).not.toContain("refund_order ran");
+  expect(JSON.stringify(model.requests[0])).not.toMatch(/refund|Track an order/);
 });
