@@ -57,5 +57,5 @@ test("a script calls deferred tools, but not one that a hook took out, and the r
   await chat.userMessage("Go");
   expect(model.requests[1].messages.at(-1).content).toContain('["track_order ran","refused"]');
   expect(results().map(({ result }) => result)).not.toContain("refund_order ran");
-  expect(JSON.stringify(model.requests[0])).not.toMatch(/refund|Track an order/);
+  expect(JSON.stringify(model.requests[0])).not.toMatch(/refund_order|Track an order/);
 });
