@@ -36,7 +36,7 @@ export function searchTools(maxResults: number, argumentsAs: keyof typeof CALL_S
 function findTool(maxResults: number): OwnTool {
   const find = tool({
     name: "find_tools",
-    description: `Search the many other tools that you have. Gives the best matches with their parameters, and you then run one with ${CALL_TOOL}. Search for one action at a time, in the language of the tools' names. If nothing fits, try other words.`,
+    description: `Search the many other tools that you have. Gives the best matches with their parameters, and you then run one with ${CALL_TOOL}. If you see the tools that you need among the listed names, give all their names in one query. Otherwise give one action in each query, in the language of the tools' names, and make all your searches in the same reply. If nothing fits, try other words.`,
     schema: FIND_SCHEMA,
     readOnly: true,
     // `plan` supplies the handler, because a search needs the turn's state as well as its context.
