@@ -38,6 +38,13 @@ async function executeNested(turn: Turn, plan: Plan, mayRepeat: boolean): Promis
  * gets no result, and has to be planned again.
  */
 export async function executeCall(turn: Turn, plan: Plan, mayRepeat: boolean): Promise<void> {
+  // This is a function of its own so that the result is garbage during the wait for storage.
+  await runAndAppend(turn, plan, mayRepeat);
+  // Several large results in one commit would all have to be in memory at once.
+  if (turn.log.stagedChars > MAX_ROW_BYTES) await turn.commit();
+}
+
+async function runAndAppend(turn: Turn, plan: Plan, mayRepeat: boolean): Promise<void> {
   const { verdict, call } = plan;
   if ("wait" in verdict) return;
   const ran =
@@ -55,8 +62,6 @@ export async function executeCall(turn: Turn, plan: Plan, mayRepeat: boolean): P
     "outcome" in verdict && call.early?.reportSeq !== undefined && !findJob(turn.log.state, call.toolCall.id);
   if (isOvertaken) plan.phase.discard();
   else storeResult(turn, plan, events, mayRepeat);
-  // Several large results in one commit would all have to be in memory at once.
-  if (turn.log.stagedChars > MAX_ROW_BYTES) await turn.commit();
 }
 
 async function resultEvent({ runtime, agent }: Turn, plan: Plan, outcome: Outcome): Promise<EventDesc> {

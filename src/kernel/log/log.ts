@@ -1,6 +1,6 @@
 import { isRecord } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
-import { MAX_ROW_BYTES, SNAPSHOT_EVERY_CHARS, SNAPSHOT_EVERY_COMMITS } from "../../common/limits.ts";
+import { MAX_ROW_BYTES, MAX_UNREAD_CHARS, SNAPSHOT_EVERY_CHARS, SNAPSHOT_EVERY_COMMITS } from "../../common/limits.ts";
 import { createEvent } from "../events/event.ts";
 import { privateView } from "../events/privacy.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
@@ -241,10 +241,13 @@ export class Log implements Commits {
       const snapshot = this.#snapshotIfDue(rewritten !== undefined);
       this.journal.append({ lastSeq, text, keys, snapshot, rewritten });
       this.#observer.committed(snapshot !== undefined);
+      // Many objects can wait for storage at once, so a large commit is not kept in memory meanwhile.
+      const kept = chars > MAX_UNREAD_CHARS ? undefined : { events, chars };
       this.#published = Promise.all([this.journal.sync(), this.#published])
         .then(() => {
-          const isOutdated = lastSeq <= this.rewrittenAtSeq && !this.life.ended;
-          this.feed.publish((isOutdated && readCommit(this, lastSeq)) || { events, chars });
+          const mustRead = (!kept || lastSeq <= this.rewrittenAtSeq) && !this.life.ended;
+          const batch = mustRead ? readCommit(this, lastSeq) : kept;
+          if (batch) this.feed.publish(batch);
           durable.resolve();
         })
         .catch(fail);
