@@ -19,7 +19,8 @@ interface Schema {
   properties?: Record<string, Schema>;
 }
 
-const USER = "conformance";
+/** The owner of a test conversation. */
+const USER = "test-user";
 /** The address that the suite expects as a client's id. Nothing fetches it. */
 const CLIENT_METADATA_URL = "https://conformance-test.local/client-metadata.json";
 const MAX_WAITS = 20;
@@ -48,9 +49,7 @@ export async function play({ url, client_id, client_secret, issuer, toolCalls = 
     clientMetadataUrl: CLIENT_METADATA_URL,
     client: client_id === undefined ? undefined : { id: client_id, secret: client_secret, issuer },
   });
-  const chat = testConversation(() => new Agent({ model, maxStep: 50 }).use(mcp({ url, oauth })), {
-    user: { id: USER },
-  });
+  const chat = testConversation(() => new Agent({ model, maxStep: 50 }).use(mcp({ url, oauth })));
   const answer = async ({ id, kind, url: link = "", schema = {} }: PendingCall): Promise<unknown> =>
     kind === "signIn" ? oauth.signIn(link, USER) : chat.answer(id, { result: sampleOf(schema) });
 

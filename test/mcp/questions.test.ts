@@ -1,5 +1,8 @@
 import { inputRequired, UrlElicitationRequiredError } from "@modelcontextprotocol/server";
-import { describe, expect, test } from "vitest";
+import { Agent } from "turnlog";
+import { mcp } from "turnlog/mcp";
+import { replay } from "turnlog/testing";
+import { describe, expect, test, vi } from "vitest";
 import { SEAT, said, startAsking, startMcp } from "./server.ts";
 import { chatWith, until } from "./support.ts";
 
@@ -161,4 +164,17 @@ test("a server that never stops asking is given up", async () => {
   let result = await chat.userMessage("ask");
   while (result.reason === "waiting") result = await chat.answer(result.pendingCalls[0].id, { error: "No." });
   expect(result.content).toContain("over 32 rounds");
+});
+
+test("a replay of answered and abandoned questions makes no connection, and finds no divergence", async () => {
+  const { url } = await startAsking();
+  const { chat, ask } = chatWith({ url });
+  await chat.answer((await chat.userMessage("book")).pendingCalls[0].id, { result: { seat: "1A" } });
+  await ask("book");
+  await ask("hello");
+  const fetch = vi.fn();
+  const replayed = (more) => replay(chat.log(), (model) => new Agent({ model }).use(mcp({ url, fetch, ...more })));
+  expect((await replayed({})).divergences).toEqual([]);
+  expect((await replayed({ needsApproval: true })).divergences).not.toEqual([]);
+  expect(fetch).not.toHaveBeenCalled();
 });

@@ -1,5 +1,8 @@
 import { inputRequired } from "@modelcontextprotocol/server";
-import { expect, test } from "vitest";
+import { Agent } from "turnlog";
+import { mcp } from "turnlog/mcp";
+import { replay } from "turnlog/testing";
+import { expect, test, vi } from "vitest";
 import { SEAT, said, startTasks } from "./server.ts";
 import { chatWith, until } from "./support.ts";
 
@@ -125,4 +128,20 @@ test("a cancel is sent again until the server has it", async () => {
   server.intercept = undefined;
   await chat.advanceTime(MINUTE_MS);
   await until(() => task.signal.aborted);
+});
+
+test("a replay of a task with a question makes no connection, and finds no divergence", async () => {
+  const { chat, server, task, turn, poll, logged } = await started();
+  void task.requireInput({ seat }).then(() => task.complete(said("Booked")));
+  await poll();
+  const next = await chat.sendAnswer((await chat.result(turn)).pendingCalls[0].id, { result: { seat: "1A" } });
+  await until(() => logged("TurnSlept").length === 2);
+  await poll();
+  await chat.result(next.turn);
+  const fetch = vi.fn();
+  const { divergences } = await replay(chat.log(), (model) =>
+    new Agent({ model }).use(mcp({ url: server.url, fetch })),
+  );
+  expect(divergences).toEqual([]);
+  expect(fetch).not.toHaveBeenCalled();
 });

@@ -150,6 +150,8 @@ async function runPhase(sandbox: Sandbox, segment: Segment): Promise<Run> {
   const trial = sandbox.startTrial(startOf(segment), stubs, (state) => {
     // Clear `started`, or the turn would treat these calls as interrupted by a restart.
     for (const call of state.calls) if (!findJob(state, call.toolCall.id) && !call.early) call.started = undefined;
+    // A stub gives the recorded outcome at once, without making the handler's nested calls again.
+    for (const call of state.calls) call.nesting = undefined;
     if (state.turn) state.turn.restarts = 0;
     // A message that arrived too late to join the recorded turn must not join this one.
     const joined = descsOf(events, "MessageUnqueued").map(({ messageId }) => messageId);

@@ -3,6 +3,7 @@
 import { isOfType, isStopping } from "../../kernel/events/event.ts";
 import { saysSomething } from "../../kernel/events/inputs.ts";
 import type { Desc, EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
+import { isNested } from "../../kernel/log/calls.ts";
 import { RESTART } from "../../kernel/log/fold.ts";
 
 export interface Segment {
@@ -60,7 +61,7 @@ export function segmentsOf(events: readonly StoredEvent[]): Segment[] {
       if (desc.kind === "diagnostics" || desc.job || desc.series || !saysSomething(desc)) continue;
       writes = [event];
       segments.push({ kind: "message", turn: event.turn ?? desc.messageId, events: writes, afterSeq: seq - 1 });
-    } else if (own && isOwn && !EXTERNAL_EVENTS.has(desc.type) && !("via" in desc && desc.via)) {
+    } else if (own && isOwn && !EXTERNAL_EVENTS.has(desc.type) && !isInsideCall(desc)) {
       own.push(event);
       writes = own;
       if (!isStopping(event)) continue;
@@ -70,6 +71,12 @@ export function segmentsOf(events: readonly StoredEvent[]): Segment[] {
   }
   if (own) segments.push(...cut(own));
   return segments.sort((a, b) => startOf(a) - startOf(b));
+}
+
+/** What a sub-agent or a handler does on its way to a call's outcome is not replayed, because neither runs. */
+function isInsideCall(desc: EventDesc): boolean {
+  if (desc.type === "HandlerReleased" || desc.type === "HandlerResumed") return true;
+  return isNested(desc) || ("via" in desc && desc.via !== undefined);
 }
 
 export function startOf({ events }: Segment): number {
