@@ -33,9 +33,15 @@ export async function bundle(name: string, { minify = true, checkout = root } = 
     format: "esm",
     target: "es2024",
     conditions: ["workerd", "worker", "browser"],
-    external: ["cloudflare:*", "node:*", ...builtinModules],
+    external: ["*.wasm", "cloudflare:*", "node:*", ...builtinModules],
     // An alias resolves from the root, which gives every system the same single copy of zod.
-    alias: { turnlog: source("."), "turnlog/worker": source("worker"), "turnlog/ai-sdk": source("ai-sdk"), zod: "zod" },
+    alias: {
+      turnlog: source("."),
+      "turnlog/worker": source("worker"),
+      "turnlog/ai-sdk": source("ai-sdk"),
+      "turnlog/scripts": source("scripts"),
+      zod: "zod",
+    },
     define: { "process.env.NODE_ENV": '"production"' },
     // A CommonJS dependency of the Agents SDK requires a built-in module.
     banner: {

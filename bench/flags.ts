@@ -1,4 +1,5 @@
 import { parseArgs } from "node:util";
+import { SCRIPT_PARTS } from "./scripts/parts.ts";
 import { systems } from "./systems.ts";
 import { paths as turnPaths } from "./wide/paths.ts";
 import { photoPaths } from "./wide/photos.ts";
@@ -21,6 +22,8 @@ const help = `Usage: npm run bench -- [flags]
               ${ids(paths)}
   --photos    the wide paths with photos: ${ids(photoPaths)}
   --search D  measure tool search with the catalog in the folder D: the bill (tokens), and CPU and rows (cpu)
+  --scripts [ID] compare scripts with plain tools and with Cloudflare's code mode; or only the parts named:
+              ${ids(SCRIPT_PARTS)}
   --profile   print turnlog's busiest functions for each workload, and measure nothing
   --report    print the tables and draw the chart again from bench/results.json and bench/floor.json
 
@@ -50,6 +53,7 @@ function parse() {
         floor: flag,
         wide: flag,
         photos: flag,
+        scripts: flag,
         profile: flag,
         report: flag,
         help: flag,
@@ -68,7 +72,7 @@ if (values.help) {
 }
 if (values.rounds !== undefined && !/^[1-9]\d*$/.test(values.rounds))
   refuse("--rounds must be a whole number above 0.");
-if (positionals.length > 0 && !values.wide) refuse(`"${positionals[0]}" is not a flag.`);
+if (positionals.length > 0 && !values.wide && !values.scripts) refuse(`"${positionals[0]}" is not a flag.`);
 
 if (values.floor) {
   if (Object.keys(values).length > 1) refuse("--floor takes no other flag.");
@@ -92,6 +96,7 @@ export const flags = {
   rounds: values.rounds === undefined ? undefined : Number(values.rounds),
   wide:
     (values.wide || values.photos) && pick("wide", [...paths, ...photoPaths], positionals.join(",") || ids(usualPaths)),
+  scripts: values.scripts && pick("scripts", SCRIPT_PARTS, positionals.join(",") || undefined),
   floor: values.floor,
   against: values.against,
   search: values.search,

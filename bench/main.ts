@@ -147,6 +147,11 @@ if (flags.wide) {
   const catalog = readCatalog(flags.search);
   if (flags.measures.has("tokens")) console.log(await searchBillTable(catalog, progress));
   if (flags.measures.has("cpu")) console.log(await searchCpuTable(catalog, flags.rounds ?? 15, progress));
+} else if (flags.scripts) {
+  for (const { id, measure } of flags.scripts) {
+    progress(id);
+    console.log(await measure());
+  }
 } else if (flags.profile) {
   await profileAll();
 } else if (flags.report) {

@@ -3,7 +3,7 @@ import { spawn } from "node:child_process";
 import { copyFileSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { setTimeout } from "node:timers/promises";
@@ -22,12 +22,19 @@ export interface WorkerdOptions {
   inspector?: boolean;
   /** A limit on V8's old space, past which the process dies. Local workerd sets none of its own. */
   heapMb?: number;
+  /** The .wasm files that the code imports by their names. */
+  wasmPaths?: string[];
+  /** Binds Cloudflare's Worker Loader as `LOADER`. */
+  hasLoader?: boolean;
+  /** The provider to call in place of the usual one. */
+  provider?: string;
 }
 
 // Objects are never evicted: closing a database ten seconds on would land in some other turn's figure.
 // The Agents SDK imports `cloudflare:email`, whose class workerd expects its host to supply. No turn uses it.
-function config({ hasObject, metered, heapMb }: WorkerdOptions): string {
-  const modules = [...(metered ? ["meter.js"] : []), "app.js"];
+function config({ hasObject, metered, heapMb, wasmPaths = [], hasLoader, provider }: WorkerdOptions): string {
+  const modules = [...(metered ? ["meter.js"] : []), "app.js", ...wasmPaths.map((path) => basename(path))];
+  const kindOf = (name: string): string => (name.endsWith(".wasm") ? "wasm" : "esModule");
   const object = '(className = "Chat", uniqueKey = "chat", enableSql = true, preventEviction = true)';
   return `using Workerd = import "/workerd/workerd.capnp";
 const config :Workerd.Config = (
@@ -40,11 +47,12 @@ const config :Workerd.Config = (
     (name = "internet", network = (allow = ["127.0.0.1/32"])),
     (name = "disk", disk = (path = ".", writable = true)),
     (name = "app", worker = (
-      modules = [${modules.map((name) => `(name = "${name}", esModule = embed "${name}")`)}],
+      modules = [${modules.map((name) => `(name = "${name}", ${kindOf(name)} = embed "${name}")`)}],
       compatibilityDate = "${compatibilityDate}",
       bindings = [
         ${hasObject ? '(name = "CHAT", durableObjectNamespace = "Chat"),' : ""}
-        (name = "PROVIDER_URL", text = "${providerUrl}"),
+        ${hasLoader ? '(name = "LOADER", workerLoader = ()),' : ""}
+        (name = "PROVIDER_URL", text = "${provider ?? providerUrl}"),
         (name = "API_TOKEN", text = "${apiToken}")
       ],
       durableObjectNamespaces = [${hasObject ? object : ""}],
@@ -67,7 +75,12 @@ export class Workerd {
     writeFileSync(join(this.#folder, "app.js"), options.code);
     writeFileSync(join(this.#folder, "config.capnp"), config(options));
     copyFileSync(new URL("workers/meter.js", import.meta.url), join(this.#folder, "meter.js"));
-    const flags = ["--control-fd=3", ...(options.inspector ? ["--inspector-addr=127.0.0.1:0"] : [])];
+    for (const path of options.wasmPaths ?? []) copyFileSync(path, join(this.#folder, basename(path)));
+    const flags = [
+      "--control-fd=3",
+      ...(options.inspector ? ["--inspector-addr=127.0.0.1:0"] : []),
+      ...(options.hasLoader ? ["--experimental"] : []),
+    ];
     const child = spawn(binary, ["serve", "config.capnp", ...flags], {
       cwd: this.#folder,
       stdio: ["ignore", 2, 2, "pipe"],
@@ -98,6 +111,16 @@ export class Workerd {
   /** CPU used so far by all threads, the compiler's and the garbage collector's included. */
   cpuMs(): number {
     return this.#threads("schedstat").reduce((sum, line) => sum + Number.parseInt(line, 10), 0) / 1e6;
+  }
+
+  /** CPU used so far by the thread that runs JavaScript. */
+  mainThreadMs(): number {
+    return Number.parseInt(readFileSync(`/proc/${this.#pid}/schedstat`, "utf8"), 10) / 1e6;
+  }
+
+  /** Makes the peak of resident memory start again from the present size. */
+  resetPeak(): void {
+    writeFileSync(`/proc/${this.#pid}/clear_refs`, "5");
   }
 
   /** Resident memory now, or at its highest so far. */

@@ -121,7 +121,10 @@ test("a name that is no identifier, a dynamic tool and a job can be called", asy
 });
 
 test("deferred tools and a skill's files can be reached", async () => {
-  const library = skills({ "rates/SKILL.md": "---\ndescription: Rates\n---\nSee vat.json.", "rates/vat.json": '{"nl":21}' });
+  const library = skills({
+    "rates/SKILL.md": "---\ndescription: Rates\n---\nSee vat.json.",
+    "rates/vat.json": '{"nl":21}',
+  });
   const tools = [readTool("rare", () => 2, { deferred: true })];
   const { run } = setUp({ tools, configure: (agent) => agent.use(toolSearch()).use(library) });
   const code = `const vat = JSON.parse(await tools.load_skill({ name: "rates", file: "vat.json" }));
