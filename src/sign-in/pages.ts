@@ -15,12 +15,14 @@ a { display: inline-block; padding: .5rem 1.5rem; border: 1px solid; border-radi
 
 /**
  * Gives the confirmation code to the page that opened this window, if that page is on one of the app's origins, and
- * goes on when the page has answered. The authorization server gets no reference to that page.
+ * goes on or closes when the page has answered. The authorization server gets no reference to that page.
  */
 const HAND_OVER_SCRIPT = `
 const link = document.querySelector("a"), page = opener;
 opener = null;
-addEventListener("message", ({ source }) => page && source === page && location.replace(link.href));
+addEventListener("message", ({ source, data }) => {
+  if (page && source === page) data === "confirmed" ? location.replace(link.href) : close();
+});
 for (const origin of new Set(link.dataset.origins.split(" "))) page?.postMessage({ code: link.dataset.code }, origin);`;
 
 export function redirect(c: Context, url: string): Response {

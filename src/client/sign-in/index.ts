@@ -29,7 +29,6 @@ export interface SignInClient {
 // The DOM's types are declared here, because a Worker's types lack them.
 interface OpenedWindow {
   readonly closed: boolean;
-  close(): void;
   postMessage(message: unknown, origin: string): void;
 }
 type Listener = (event: { source: unknown; origin: string; data?: { code?: unknown } }) => void;
@@ -61,7 +60,7 @@ export function createSignInClient(options: ClientOptions = {}): SignInClient {
       if (code === undefined) return { confirmed: false };
       const link = pathname.slice(pathname.lastIndexOf("/"));
       await call(options, link, { root: SIGN_IN_PATHS.link, method: "POST", body: { code } }).catch((error) => {
-        opened.close();
+        opened.postMessage("refused", origin);
         throw error;
       });
       opened.postMessage("confirmed", origin);

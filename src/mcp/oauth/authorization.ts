@@ -11,7 +11,7 @@ import { report, TurnlogError } from "../../common/error.ts";
 import type { Json } from "../../common/json.ts";
 import { SIGN_IN_PATHS } from "../../common/sign-in.ts";
 import { internalsOf, type ToolContext } from "../../kernel/definition/context.ts";
-import { type Tool, ToolError, tool } from "../../kernel/definition/tool.ts";
+import { ToolError } from "../../kernel/definition/tool.ts";
 import type { CredentialsApi, Need } from "./credentials.ts";
 import { describeFailure, type Fetch, isLoopback } from "./fetch.ts";
 import { formatLink, keyOf } from "./link.ts";
@@ -23,7 +23,6 @@ import { withoutTokens } from "./scrub.ts";
 const MAX_SIGN_INS_PER_REQUEST = 3;
 /** How many of the latest access tokens are remembered, to be removed from errors. */
 const MAX_REMEMBERED_TOKENS = 8;
-const MAX_NAMES_SHOWN = 100;
 
 /** How a server has refused a request. */
 interface Challenge {
@@ -134,27 +133,6 @@ export class Authorization {
         },
       });
     }
-  }
-
-  /**
-   * The tool that stands in for the server's own while the server will not list them without a sign-in. Its call waits
-   * for the sign-in, and then runs `list`, which gives the names of the tools that the model has from its next step on.
-   */
-  async signInTool(list: (context: ToolContext) => Promise<string[]>): Promise<Tool> {
-    const { url, prefix } = this.#server;
-    const suffix = (await keyOf(url.href)).replace(/\W/g, "_").slice(0, 8);
-    return tool({
-      name: prefix ? `${prefix}sign_in` : `sign_in_${suffix}`,
-      description:
-        `Gets the tools of ${url.host}, which needs the user to sign in first. Call it as soon as the user asks for ` +
-        "anything that this service may have or do. The user is shown a link, and you then get the service's tools.",
-      readOnly: true,
-      handler: async (_params, context) => {
-        const names = await this.withSignIn(context, "list", () => list(context));
-        const shown = names.slice(0, MAX_NAMES_SHOWN).join(", ") + (names.length > MAX_NAMES_SHOWN ? ", …" : "");
-        return `The user is signed in to ${url.host}. Go on with their request. Its tools: ${shown || "none"}`;
-      },
-    });
   }
 
   async #attempt<Value>(work: () => Promise<Value>, round: number): Promise<Attempt<Value>> {

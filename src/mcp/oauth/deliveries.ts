@@ -8,7 +8,7 @@ import { type Delivery, type KeyValues, Table, type WaitingCall } from "./rows.t
 export type AnswerCall = (call: WaitingCall, error: string | undefined) => Promise<unknown>;
 
 /** The one method of a conversation that a delivery uses. */
-export type Answerable = Pick<Verbs, "sendAnswer">;
+type Answerable = Pick<Verbs, "sendAnswer">;
 
 export function answerCall(conversation: Answerable, call: WaitingCall, error: string | undefined): Promise<unknown> {
   return conversation.sendAnswer(call.toolCallId, error === undefined ? { result: true } : { error });

@@ -1,11 +1,12 @@
 // OAuth for tests: each user's credentials in this process, and a stand-in for the browser.
 
+import type { Verbs } from "../../agent/verbs.ts";
 import { TurnlogError } from "../../common/error.ts";
 import { clone } from "../../common/json.ts";
 import type { McpConnection } from "../../common/sign-in.ts";
 import { confirmWindow, connectionOrThrow } from "./connections.ts";
 import { Credentials, type ReachCredentials } from "./credentials.ts";
-import { type Answerable, answerCall } from "./deliveries.ts";
+import { answerCall } from "./deliveries.ts";
 import type { Fetch } from "./fetch.ts";
 import { callbackOf, createCode, linkIsGone, withState } from "./link.ts";
 import { createOAuth, type McpOAuth, type OAuthSettings } from "./options.ts";
@@ -14,7 +15,7 @@ import type { KeyValues } from "./rows.ts";
 /** The options of `memoryOAuth`. */
 export interface MemoryOAuthOptions extends Partial<OAuthSettings> {
   /** Gives the test's conversation of this id, so that its waiting calls can be answered. */
-  conversation(id: string, owner: string): Answerable;
+  conversation(id: string, owner: string): Pick<Verbs, "as">;
   /** Replaces the global `fetch` for every request to the authorization server. */
   fetch?: Fetch;
 }
@@ -87,14 +88,16 @@ function createCredentials(send: Fetch, conversation: MemoryOAuthOptions["conver
   let timer: ReturnType<typeof setTimeout> | undefined;
   const setAlarm = (time: number | undefined): void => {
     if (timer !== undefined) clearTimeout(timer);
-    timer = time === undefined ? undefined : setTimeout(() => credentials.alarm(), time - Date.now());
+    timer = time === undefined ? undefined : setTimeout(() => credentials.alarm(), Math.max(0, time - Date.now()));
     // A sign-in that nobody finishes is no reason for a process to stay.
     Object(timer).unref?.();
   };
   const credentials = new Credentials({
     storage,
     fetch: send,
-    answer: (call, error) => answerCall(conversation(call.conversationId, call.owner), call, error),
+    // A test's conversation may act as a user, and only the server can say that a user has signed in.
+    answer: (call, error) =>
+      answerCall(conversation(call.conversationId, call.owner).as({ id: call.owner, admin: true }), call, error),
     setAlarm,
     clear() {
       rows.clear();
