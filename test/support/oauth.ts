@@ -202,7 +202,7 @@ export async function startOAuthMock(options: OAuthMockOptions = {}) {
       const server = new McpServer({ name: "protected", version: "1" });
       const answers = { whoami: grant?.account, echo: `Got ${bearer}`, write: `Written by ${grant?.account}` };
       for (const [name, answer] of Object.entries(answers))
-        server.registerTool(name, { description: name }, () => {
+        server.registerTool(name, { description: name, annotations: { readOnlyHint: name !== "write" } }, () => {
           mock.ran.push(`${grant.account}: ${name}`);
           return said(answer);
         });
