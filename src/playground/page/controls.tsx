@@ -13,6 +13,7 @@ const PATHS = {
   redact: "M6.5 13.5h7M6.5 13.5 2.5 9.5l7-7 4 4zM5.5 6.5l4 4",
   check: "m3.5 8.5 3 3 6-7",
   cross: "m4 4 8 8M12 4l-8 8",
+  question: "M5.5 5.5a2.5 2.5 0 1 1 3.5 2.3c-.7.3-1 .8-1 1.7M8 12.5v.01",
   pause: "M6 4v8M10 4v8",
   spinner: "M13 8a5 5 0 1 1-5-5",
   clip: "m12.5 7.5-4.6 4.6a2.8 2.8 0 0 1-4-4l5-5a1.9 1.9 0 0 1 2.7 2.7L7 10.4",
@@ -22,7 +23,7 @@ const PATHS = {
   chevron: "m6 4 4 4-4 4",
 };
 
-type IconName = keyof typeof PATHS;
+export type IconName = keyof typeof PATHS;
 
 export function Icon({ name }: { name: IconName }): VNode {
   return (
@@ -53,13 +54,13 @@ export function ExternalLink(props: { href: string; class?: string; children: Co
 }
 
 /** An error message, with a retry button if `onRetry` is given. */
-export function Problem({ text, onRetry }: { text: string | undefined; onRetry?: () => unknown }): VNode | null {
+export function Problem({ text, onRetry }: { text?: string; onRetry?: () => unknown }): VNode | null {
   if (text === undefined) return null;
   return (
     <p role="alert" class="problem">
       <span>{text}</span>
       {onRetry && (
-        <button type="button" onClick={onRetry}>
+        <button type="button" onClick={oncePerClick(onRetry)}>
           Try again
         </button>
       )}

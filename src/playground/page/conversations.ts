@@ -1,7 +1,7 @@
 // The owner's conversations, ordered by activity. After any change, all the entries that are shown are loaded again.
 import { useState } from "preact/hooks";
 import type { Client, ConversationList, ListedConversation } from "turnlog/client";
-import { codeOf, useAttempt, useLoaded, useWindowEvent } from "./hooks.ts";
+import { codeOf, type Failure, useAttempt, useLoaded, useWindowEvent } from "./hooks.ts";
 
 const PAGE_ITEMS = 50;
 /** The server's largest page. */
@@ -10,18 +10,17 @@ const MAX_READ_ITEMS = 1_000;
 export interface Conversations extends ConversationList {
   /** The app has no index. */
   isMissing: boolean;
-  /** The entry of the open conversation, even if it is beyond the entries that are shown. */
-  current?: ListedConversation;
-  problem?: string;
+  /** Why the list could not be changed or read. */
+  failure?: Failure;
   reload(): void;
   more(): void;
   rename(id: string, title: string): void;
-  erase(id: string): Promise<boolean>;
+  erase(id: string): void;
 }
 
-type LoadedList = Pick<Conversations, "conversations" | "before" | "isMissing" | "current">;
+type LoadedList = Pick<Conversations, "conversations" | "before" | "isMissing">;
 
-async function read(client: Client, count: number, id: string): Promise<LoadedList> {
+async function read(client: Client, count: number): Promise<LoadedList> {
   const conversations: ListedConversation[] = [];
   let before: string | undefined;
   try {
@@ -35,30 +34,40 @@ async function read(client: Client, count: number, id: string): Promise<LoadedLi
     if (codeOf(error) === "not_found") return { conversations, isMissing: true };
     throw error;
   }
-  const listed = conversations.find((each) => each.id === id);
-  return { conversations, before, isMissing: false, current: listed ?? (before ? await client.get(id) : undefined) };
+  return { conversations, before, isMissing: false };
 }
 
-export function useConversations(client: Client, id: string): Conversations {
+export function useConversations(client: Client, openId: string, onErased: (id: string) => void): Conversations {
   const [count, setCount] = useState(PAGE_ITEMS);
-  const loaded = useLoaded(() => read(client, count, id), [client, count, id]);
+  const loaded = useLoaded(() => read(client, count), [client, count, openId]);
   const list = loaded.value ?? { conversations: [], isMissing: false };
-  const [problem, attempt] = useAttempt();
+  /** The entry that was last renamed or erased. Once the list shows a change of it, a failure to change it is over. */
+  const [changedId, setChangedId] = useState<string>();
+  const [failure, attempt] = useAttempt(list.conversations.find(({ id }) => id === changedId)?.title);
 
-  function replace(changed: string, ...by: ListedConversation[]): void {
-    loaded.update((old) => ({
-      ...old,
-      conversations: old.conversations.flatMap((each) => (each.id === changed ? by : each)),
-    }));
+  /** `request` gives what takes the entry's place. The list is read even after a failure, whose request may have arrived. */
+  function change(changed: string, request: () => Promise<ListedConversation[]>): void {
+    setChangedId(changed);
+    void attempt(async () => {
+      const by = await request().finally(loaded.reload);
+      loaded.update((old) => ({
+        ...old,
+        conversations: old.conversations.flatMap((each) => (each.id === changed ? by : each)),
+      }));
+    });
   }
   useWindowEvent("focus", loaded.reload);
   return {
     ...list,
-    current: [...list.conversations, list.current].find((each) => each?.id === id),
-    problem: problem ?? loaded.problem,
+    failure: failure ?? (loaded.problem === undefined ? undefined : { text: loaded.problem, onRetry: loaded.reload }),
     reload: loaded.reload,
     more: () => setCount(list.conversations.length + PAGE_ITEMS),
-    rename: (renamed, title) => attempt(client.rename(renamed, title).then((entry) => replace(renamed, entry))),
-    erase: (erased) => attempt(client.erase(erased).then(() => replace(erased))),
+    rename: (id, title) => change(id, async () => [await client.rename(id, title)]),
+    erase: (id) =>
+      change(id, async () => {
+        await client.erase(id);
+        onErased(id);
+        return [];
+      }),
   };
 }

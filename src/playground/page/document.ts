@@ -20,8 +20,20 @@ export const addressOf = (id: string): string => `#${new URLSearchParams({ chat:
 export function idInAddress(): string {
   const id = new URLSearchParams(location.hash.slice(1)).get("chat") ?? "";
   if (/[^.]/.test(id)) return id;
-  history.replaceState(null, "", addressOf(createId()));
+  history.replaceState(NEW, "", addressOf(createId()));
   return idInAddress();
+}
+
+/** The state of a history entry whose id this page has made up, until that conversation has a message. */
+const NEW = "new";
+
+/** False for an id that came from a link, or whose conversation has had messages. */
+export const isNewConversation = (): boolean => history.state === NEW;
+export const markAsStarted = (): void => history.replaceState(null, "");
+
+/** Takes the conversation's id out of the URL. */
+export function leaveConversation(): void {
+  history.replaceState(null, "", location.pathname + location.search);
 }
 
 /** Long enough for the browser to have begun the download. */

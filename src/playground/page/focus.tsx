@@ -30,23 +30,29 @@ export function keepFocus(): void {
   }).observe(document.body, { childList: true, subtree: true });
 }
 
-/** Links that skip to other panels. They are visible only while they have focus. */
+/** Links that skip to other panels. */
 export function SkipLinks({ to, onSkip }: { to: readonly Panel[]; onSkip(panel: Panel): void }): VNode {
   return (
     <div class="skips">
       {to.map((panel) => (
-        <a
-          key={panel}
-          class="button"
-          href={`#${panel}`}
-          onClick={(event) => {
-            event.preventDefault();
-            onSkip(panel);
-          }}
-        >
-          Skip to {SKIP_LABELS[panel]}
-        </a>
+        <SkipLink key={panel} to={SKIP_LABELS[panel]} onSkip={() => onSkip(panel)} />
       ))}
     </div>
+  );
+}
+
+/** Inside an element of the class `skips`, the link is visible only while it has focus. */
+export function SkipLink({ to, onSkip }: { to: string; onSkip(): void }): VNode {
+  return (
+    <a
+      class="button"
+      href={`#${to}`}
+      onClick={(event) => {
+        event.preventDefault();
+        onSkip();
+      }}
+    >
+      Skip to {to}
+    </a>
   );
 }

@@ -1,32 +1,29 @@
 // What is shown before the playground opens: the token prompt, or the worker's message about a missing setting.
 import type { VNode } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
-import { type Client, ClientError, createClient } from "turnlog/client";
+import { type Client, ClientError, type ClientUser, createClient } from "turnlog/client";
+import { forgetDrafts, openDrafts } from "./chat/drafts.ts";
 import { Problem } from "./controls.tsx";
-import { LOGO, SETTINGS } from "./document.ts";
+import { LOGO, leaveConversation, SETTINGS } from "./document.ts";
 import { formatError } from "./format.ts";
 import { codeOf, SIGNED_OUT, useWindowEvent } from "./hooks.ts";
 import { Workspace } from "./workspace.tsx";
 
 type Credentials = { token: string; user: string };
 /** The result of checking `client`'s credentials against the worker. */
-type AccessCheck = { client: Client; isAdmin?: boolean; error?: unknown };
+type AccessCheck = { client: Client; user?: ClientUser; error?: unknown };
 
 /** A token may grant admin rights, so it is kept in `sessionStorage`, for this tab only. */
 const STORAGE_KEY = `turnlog.credentials${SETTINGS.api ?? ""}`;
-const JWT = /^[\w-]+\.[\w-]+\.[\w-]+$/;
 
-/**
- * Checks the credentials by reading private events, which only an admin may do. Reading a conversation that does not
- * exist stores nothing.
- */
-async function checkAccess(client: Client): Promise<AccessCheck> {
-  try {
-    await client.chat("playground-probe").readEvents({ limit: 1, private: true });
-    return { client, isAdmin: true };
-  } catch (error) {
-    return codeOf(error) === "forbidden" ? { client, isAdmin: false } : { client, error };
-  }
+/** Two users of one team differ by id, and two teams may have users of the same id. */
+const keyOf = ({ id, owner }: ClientUser): string => JSON.stringify([id, owner]);
+
+function checkAccess(client: Client): Promise<AccessCheck> {
+  return client.user().then(
+    (user) => ({ client, user }),
+    (error: unknown) => ({ client, error }),
+  );
 }
 
 function headersOf(credentials: Credentials | null): Record<string, string> {
@@ -55,7 +52,7 @@ export function Gate(): VNode {
     let isCurrent = true;
     void checkAccess(client).then((value) => {
       if (!isCurrent) return;
-      setAccess(value);
+      admit(value);
       if (value.error) return;
       setTyped(0);
       if (credentials) sessionStorage.setItem(STORAGE_KEY, JSON.stringify(credentials));
@@ -65,10 +62,22 @@ export function Gate(): VNode {
     };
   }, [client]);
   useWindowEvent(SIGNED_OUT, () => setAccess({ client, error: new ClientError("unauthorized", "", 401) }));
+  // Another tab may have signed in as someone else, and so changed the cookie.
+  useWindowEvent("focus", async () => {
+    if (credentials || !access?.user) return;
+    const { user } = await checkAccess(client);
+    if (user) admit({ client, user });
+  });
+
+  function admit(checked: AccessCheck): void {
+    if (checked.user) openDrafts(checked.client, keyOf(checked.user));
+    setAccess(checked);
+  }
 
   function signOut(): void {
     sessionStorage.removeItem(STORAGE_KEY);
-    history.replaceState(null, "", location.pathname + location.search);
+    forgetDrafts();
+    leaveConversation();
     location.reload();
   }
 
@@ -77,9 +86,9 @@ export function Gate(): VNode {
     setTyped(typed + 1);
   }
 
-  if (access && !access.error) {
-    const user = credentials && (JWT.test(credentials.token) ? "" : credentials.user);
-    return <Workspace client={access.client} isAdmin={access.isAdmin === true} user={user} onSignOut={signOut} />;
+  if (access?.user) {
+    const { client: admitted, user } = access;
+    return <Workspace key={keyOf(user)} client={admitted} user={user} onSignOut={credentials ? signOut : undefined} />;
   }
   const code = codeOf(access?.error);
   return (

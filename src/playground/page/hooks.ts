@@ -57,23 +57,40 @@ export function useWindowEvent(type: keyof WindowEventMap | typeof SIGNED_OUT, l
   }, [type]);
 }
 
-/** Waits for a command, and returns whether it succeeded. */
-export type Attempt = (work: Promise<unknown>) => Promise<boolean>;
+/** Runs a command, and returns whether it succeeded. "Try again" runs `work` once more. */
+export type Attempt = (work: () => Promise<unknown>) => Promise<boolean>;
 
-/** Returns the error message of the last command, if that command failed, and the function to run commands through. */
-export function useAttempt(): [problem: string | undefined, attempt: Attempt] {
-  const [problem, setProblem] = useState<string>();
-  const attempt = useCallback<Attempt>(async (work) => {
-    setProblem(undefined);
+/** The props of the `Problem` that shows a failed command. */
+export interface Failure {
+  text: string;
+  onRetry(): unknown;
+}
+
+/**
+ * Returns the failure of the last command, if it failed, and the function to run commands through. `situation` sums up
+ * what the commands act on. When it changes, a failure is out of date and is dropped.
+ */
+export function useAttempt(situation?: string): [failure: Failure | undefined, attempt: Attempt] {
+  const [failure, setFailure] = useState<Failure>();
+  const latest = useRef(situation);
+  useLayoutEffect(() => {
+    latest.current = situation;
+    setFailure(undefined);
+  }, [situation]);
+  const attempt: Attempt = useCallback(async (work) => {
+    const before = latest.current;
+    setFailure(undefined);
     try {
-      await work;
+      await work();
       return true;
     } catch (error) {
-      setProblem(problemOf(error));
+      // A conflict with a change that the page has shown meanwhile needs no words.
+      const isOvertaken = codeOf(error) === "conflict" && latest.current !== before;
+      if (!isOvertaken) setFailure({ text: problemOf(error), onRetry: () => attempt(work) });
       return false;
     }
   }, []);
-  return [problem, attempt];
+  return [failure, attempt];
 }
 
 interface Loaded<T> {

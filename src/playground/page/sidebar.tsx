@@ -1,5 +1,6 @@
 import type { ComponentChildren, VNode } from "preact";
 import type { ListedConversation } from "turnlog/client";
+import { GENERATED_SUFFIX } from "../../common/fork-id.ts";
 import { Icon, IconButton, Problem } from "./controls.tsx";
 import type { Conversations } from "./conversations.ts";
 import { addressOf, LOGO } from "./document.ts";
@@ -7,12 +8,10 @@ import { addressOf, LOGO } from "./document.ts";
 interface Props {
   list: Conversations;
   current: string;
-  /** The user id that came with the token. It is empty for a JWT, and `null` if no token was needed. */
-  user: string | null;
+  userId: string;
   children: ComponentChildren;
   onOpen(): void;
-  onErased(id: string): void;
-  onSignOut(): void;
+  onSignOut?(): void;
 }
 
 const STEPS: Record<string, number | undefined> = { ArrowDown: 1, ArrowUp: -1 };
@@ -26,14 +25,14 @@ function onArrow(event: KeyboardEvent & { currentTarget: HTMLElement }): void {
   links[at + step]?.focus();
 }
 
-export function Sidebar({ list, current, user, children, onOpen, onErased, onSignOut }: Props): VNode {
+export function Sidebar({ list, current, userId, children, onOpen, onSignOut }: Props): VNode {
   function rename({ id, title }: ListedConversation): void {
     const given = prompt("Rename the conversation", title)?.trim();
     if (given) list.rename(id, given);
   }
 
-  async function erase({ id, title }: ListedConversation): Promise<void> {
-    if (confirm(`Erase "${title}" for good?`) && (await list.erase(id))) onErased(id);
+  function erase({ id, title }: ListedConversation): void {
+    if (confirm(`Erase "${title}" for good?`)) list.erase(id);
   }
 
   return (
@@ -50,6 +49,7 @@ export function Sidebar({ list, current, user, children, onOpen, onErased, onSig
         {list.conversations.map((listed) => (
           <li key={listed.id}>
             <a href={addressOf(listed.id)} aria-current={listed.id === current ? "page" : undefined} onClick={onOpen}>
+              {GENERATED_SUFFIX.test(listed.id) && <small class="badge">Fork</small>}
               {listed.title || "Untitled"}
             </a>
             <IconButton icon="edit" label="Rename" onClick={() => rename(listed)} />
@@ -57,18 +57,35 @@ export function Sidebar({ list, current, user, children, onOpen, onErased, onSig
           </li>
         ))}
       </ul>
-      {list.isMissing && <p class="tag">To list conversations here, give the app an index.</p>}
+      {list.isMissing && <OpenById onOpen={onOpen} />}
       {list.before && (
         <button type="button" onClick={list.more}>
           Show more
         </button>
       )}
-      <Problem text={list.problem} onRetry={list.reload} />
-      {user !== null && (
+      <Problem {...list.failure} />
+      {onSignOut && (
         <button type="button" class="quiet" onClick={onSignOut}>
-          <span>Sign out{user && ` (${user})`}</span>
+          <span>Sign out ({userId})</span>
         </button>
       )}
     </nav>
+  );
+}
+
+function OpenById({ onOpen }: Pick<Props, "onOpen">): VNode {
+  return (
+    <form
+      class="open-by-id"
+      onSubmit={(event) => {
+        event.preventDefault();
+        location.hash = addressOf(`${new FormData(event.currentTarget).get("id")}`.trim());
+        onOpen();
+      }}
+    >
+      <p class="tag">To list conversations here, give the app an index. Until then, open one by its id.</p>
+      <input name="id" aria-label="Conversation id" placeholder="Conversation id" autocapitalize="off" required />
+      <button type="submit">Open</button>
+    </form>
   );
 }

@@ -1,8 +1,8 @@
 // The three panels, and which conversation they show.
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
-import { type Client, isStopping } from "turnlog/client";
-import { draftOf, forgetDraft } from "./chat/draft.ts";
+import { type Client, type ClientUser, isStopping } from "turnlog/client";
+import { draftOf, forgetDraft } from "./chat/drafts.ts";
 import { ChatPane } from "./chat/pane.tsx";
 import { useConversations } from "./conversations.ts";
 import { idInAddress } from "./document.ts";
@@ -15,22 +15,23 @@ const RETITLE_MS = 1_500;
 
 interface Props {
   client: Client;
-  isAdmin: boolean;
-  user: string | null;
-  onSignOut(): void;
+  user: ClientUser;
+  /** Absent if the page needed no token. */
+  onSignOut?(): void;
 }
 
-export function Workspace({ client, isAdmin, user, onSignOut }: Props): VNode {
+export function Workspace({ client, user, onSignOut }: Props): VNode {
+  const { admin: isAdmin } = user;
   const [id, setId] = useState(idInAddress);
   const [shown, show] = useState<{ panel: Panel; takesFocus?: boolean }>({ panel: "Chat" });
   const { panel } = shown;
   const draft = useMemo(() => draftOf(client, id), [client, id]);
   const { chat } = draft;
-  const list = useConversations(client, id);
+  const list = useConversations(client, id, onErased);
 
   useWindowEvent("hashchange", () => setId(idInAddress()));
   useWindowEvent("online", chat.reconnect);
-  const isListed = list.current !== undefined;
+  const isListed = list.conversations.some((listed) => listed.id === id);
   useEffect(() => {
     return chat.onEvent((event) => {
       const { type } = event.desc;
@@ -62,17 +63,10 @@ export function Workspace({ client, isAdmin, user, onSignOut }: Props): VNode {
           </button>
         ))}
       </nav>
-      <Sidebar
-        list={list}
-        current={id}
-        user={user}
-        onSignOut={onSignOut}
-        onErased={onErased}
-        onOpen={() => show({ panel: "Chat" })}
-      >
+      <Sidebar list={list} current={id} userId={user.id} onSignOut={onSignOut} onOpen={() => show({ panel: "Chat" })}>
         {skips("Chat", "Log")}
       </Sidebar>
-      <ChatPane key={`chat ${id}`} client={client} draft={draft} isAdmin={isAdmin} listedTitle={list.current?.title}>
+      <ChatPane key={`chat ${id}`} client={client} draft={draft} isAdmin={isAdmin}>
         {skips("Log", "Conversations")}
       </ChatPane>
       <Inspector key={`log ${id}`} chat={chat} isAdmin={isAdmin}>

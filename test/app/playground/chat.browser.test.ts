@@ -104,7 +104,7 @@ test("a turn is steered, answered again and edited", async () => {
 
 test.for([
   ["Approve", "done"],
-  ["Deny", "failed"],
+  ["Deny", "denied"],
 ])("a call waits across a reload, and $0 by keyboard leaves it $1", async ([button, state]) => {
   const { page, reply } = await begin("Clear");
   callTools(reply, "clear_notes");
@@ -234,10 +234,9 @@ test("a native EventSource resumes with no gap and no repeat", async () => {
 test("a message that could not be sent stays in the box, and runs once when it is sent again", async () => {
   const page = await openPage(browser, site.url);
   await shows(page, "idle");
-  await page.route("**/chat/*", async (route) => {
-    await route.fetch();
-    await route.fulfill({ status: 429, json: { error: { code: "rate_limited", message: "Too many turns." } } });
-  });
+  await page.route("**/chat/*", (route) =>
+    route.fulfill({ status: 429, json: { error: { code: "rate_limited", message: "Too many turns." } } }),
+  );
   await send(page, "echo once");
   await page.getByRole("alert").getByText("Too many turns.").waitFor();
   await eventually(() => composer(page).inputValue()).toBe("echo once");

@@ -127,7 +127,7 @@ test("regenerating an older reply asks first, names the tools that ran, and offe
   await shows(page, "idle", "First", "One", "Pay", "Paid");
   const regenerate = () => page.getByRole("button", { name: "Regenerate", exact: true }).first().click();
   await regenerate();
-  expect(await page.getByRole("dialog").textContent()).toMatch(/One later message.*charge/);
+  expect(await page.getByRole("dialog").textContent()).toMatch(/1 later message.*charge/);
   await page.keyboard.press("Escape");
   await page.getByRole("dialog").waitFor({ state: "detached" });
   await regenerate();
@@ -182,7 +182,7 @@ test("a read of the log whose credentials are refused asks for new ones, as any 
 test("a first request that hangs gets words, then an error and a retry", async () => {
   const page = await stage.open(undefined, {}, async (tab) => {
     await tab.clock.install();
-    await tab.route("**/chat/**", () => {}, { times: 1 });
+    await tab.route("**/chat-user", () => {}, { times: 1 });
   });
   await page.getByText("Waiting for the worker…").waitFor();
   await eventually(async () => {

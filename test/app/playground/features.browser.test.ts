@@ -111,15 +111,6 @@ test("a job in the background that fails is shown as failed, and not as the user
   expect(await page.locator(".tool.failed .outcome").textContent()).toContain("No film");
 });
 
-test("a job in the background is cancelled from its card", async () => {
-  const { chat, page, reply } = await stage.begin();
-  reply.call("batch");
-  (await stage.next()).say("Begun");
-  await click(page, "Cancel");
-  await page.getByText(/^Working/).waitFor({ state: "detached" });
-  expect(descsOf(await chat.log(), "ToolCallFinished")).toMatchObject([{ code: "cancelled" }]);
-});
-
 test("by keyboard, a sub-agent's conversation opens under its call, live and later, and its call is approved", async () => {
   const { page, reply } = await stage.begin();
   reply.call("research", { task: "Look into it" });
@@ -155,6 +146,9 @@ test("a fork opens with the history up to its reply", async () => {
   await page.getByRole("button", { name: "Fork from here" }).first().click();
   await shows(page, "idle", "echo one", "one");
   expect(page.url()).toContain(`#chat=${chat.id}%7E`);
+  await page.locator(".sidebar [aria-current]").getByText("Fork").waitFor();
+  await page.getByRole("main").getByRole("link", { name: "Fork" }).click();
+  await shows(page, "idle", "echo one", "one", "echo two", "two");
 });
 
 test("an admin opens what the model was sent, with what changed marked, and saves the whole log", async () => {
@@ -188,6 +182,19 @@ test("tildes, asterisks, entities and HTML read as they were meant, and stay tex
   expect(await markdown.locator("del, em, i, b").allTextContents()).toEqual(["gone"]);
   expect(await markdown.locator("td").innerText()).toBe("x\ny");
   expect(await markdown.locator("pre").innerText()).toBe(block);
+});
+
+test("formulas are drawn, one that is wrong or asks for a link stays text, and a link's entities are decoded", async () => {
+  const { page, reply } = await stage.begin();
+  const unsafe = "$\\href{https://example.com}{x}$ $\\nothing{<b>}$";
+  reply.say(`**注意：**这是 $\\frac{a}{b}$ \\[\\text{<b>x</b>}\\] ${unsafe} [q](https://example.com/?a=1&amp;b=2)`);
+  const markdown = page.locator(".history .markdown");
+  expect(await markdown.locator("strong").textContent()).toBe("注意：");
+  expect(await markdown.locator("math").allTextContents()).toEqual(["ab", "<b>x</b>"]);
+  expect(await markdown.textContent()).toContain(unsafe);
+  expect(await markdown.locator("[href], b").evaluateAll((all) => all.map(({ href }) => href))).toEqual([
+    "https://example.com/?a=1&b=2",
+  ]);
 });
 
 test("a draft and its file are kept while another conversation is open", async () => {

@@ -42,6 +42,9 @@ test("a file that the model read in part, or not at all, says so and why, also a
   ];
   const shown = async () => (await page.locator(".user .files > li").allTextContents()).map((text) => text.trim());
   await eventually(shown).toEqual(expected);
+  expect(await page.locator(".assistant .file-note").textContent()).toBe(
+    "Made with only the start of orders.csv. Made without backup, which the model cannot read.",
+  );
   expect(await page.locator(".turn").getByText("model", { exact: true }).count()).toBe(1);
   await page.reload();
   await eventually(shown).toEqual(expected);

@@ -7,11 +7,8 @@ import { useStage } from "./stage.ts";
 const JWT_SECRET = "a secret that is long enough for HS256";
 const stage = useStage({ JWT_SECRET });
 
-const jwt = () =>
-  new SignJWT({ sub: "member" })
-    .setProtectedHeader({ alg: "HS256" })
-    .setExpirationTime("1h")
-    .sign(Buffer.from(JWT_SECRET));
+const jwt = (sub = "member") =>
+  new SignJWT({ sub }).setProtectedHeader({ alg: "HS256" }).setExpirationTime("1h").sign(Buffer.from(JWT_SECRET));
 const openOwn = (path: string, prepare?) => openPage(stage.browser, stage.site.url + path, {}, prepare);
 const openShipped = async (vars, options?) => openPage(stage.browser, (await useShipped(vars)).url, options);
 const openDeployed = (options?) =>
@@ -58,6 +55,22 @@ test("a token that has been changed is asked for in plain words, and the user's 
   await shows(page, "idle", "echo kept", "kept");
 });
 
+test("another user who signs in after a token has stopped working sees no draft and no title of the first", async () => {
+  const page = await openOwn("/members");
+  await signIn(page, await jwt());
+  await send(page, "echo Secret title");
+  await shows(page, "idle", "echo Secret title", "Secret title");
+  const refusal = { status: 401, json: { error: { code: "unauthorized", message: "Sign in." } } };
+  await page.route("**/chat/*", (route) => route.fulfill(refusal), { times: 1 });
+  await send(page, "Secret draft");
+  await page.getByLabel("API token").waitFor();
+  expect(await page.title()).toBe("turnlog playground");
+  await signIn(page, await jwt("other"));
+  await eventually(() => page.title()).toBe("New conversation · turnlog");
+  expect(await composer(page).inputValue()).toBe("");
+  expect(await page.evaluate(() => JSON.stringify(sessionStorage))).not.toContain("Secret");
+});
+
 test("on a phone, a long user id widens nothing, and every target is large enough", async () => {
   const page = await openDeployed(PHONE);
   await page.getByLabel("User id").fill("u".repeat(120));
@@ -82,6 +95,13 @@ test("a member signs in with a JWT, needs no index, and is offered nothing of an
   await page.getByText("give the app an index").waitFor();
   expect(await page.locator("button.span, button:has-text('Save for a test'), [role=alert]").count()).toBe(0);
   expect(await page.locator("h1").textContent()).toBe("echo in");
+
+  const id = page.url().split("=")[1];
+  await page.getByRole("link", { name: "New conversation" }).click();
+  await shows(page, "idle");
+  await page.getByLabel("Conversation id").fill(id);
+  await click(page, "Open");
+  await shows(page, "idle", "echo in", "in");
 });
 
 test("a cookie needs no prompt", async () => {

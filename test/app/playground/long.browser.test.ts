@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
-import { cards, click, eventually, focused, nextFrame, send, shows, tabTo } from "./page.ts";
+import { cards, click, eventually, focused, nextFrame, PHONE, send, shows, tabTo } from "./page.ts";
 import { useStage } from "./stage.ts";
 
 const stage = useStage();
@@ -53,6 +53,34 @@ test("a row that is opened at the log's end stays where it is", async () => {
   await page.locator(".events pre").waitFor();
   await nextFrame(page);
   expect((await row.boundingBox()).y).toBe(y);
+});
+
+test("on a phone, the chat and the log each keep their place while the other is shown", async () => {
+  const page = await stage.open("long", PHONE);
+  const panels = { Chat: page.locator(".chat .scroller"), Log: page.locator(".inspector .scroller") };
+  const topOf = (box) => box.evaluate(({ scrollTop }) => scrollTop);
+  for (const [name, box] of Object.entries(panels)) {
+    await click(page, name);
+    await eventually(() => topOf(box)).toBeGreaterThan(1_000);
+    await nextFrame(page);
+    await box.evaluate((element) => element.scrollTo(0, 500));
+    await nextFrame(page);
+  }
+  for (const [name, box] of Object.entries(panels)) {
+    await click(page, name);
+    await nextFrame(page);
+    expect(await topOf(box)).toBe(500);
+  }
+});
+
+test("the keyboard gets from the message box to the newest request in a few presses", async () => {
+  const page = await stage.open("long");
+  await page.locator(".latest").waitFor();
+  await tabTo(page, "Skip to the newest request", "Tab", 5);
+  await page.keyboard.press("Enter");
+  await page.keyboard.press("Enter");
+  const { seq } = (await stage.chat("long").state()).messages.at(-1);
+  await page.getByRole("dialog", { name: `What the model was sent for reply ${seq}` }).waitFor();
 });
 
 test("a conversation that is far down the list has its own title, wherever its history is scrolled", async () => {

@@ -49,6 +49,12 @@ export const cards = (page: Page) =>
     .locator(".turn > header")
     .evaluateAll((all) => all.map((header) => [...header.children].map((part) => part.textContent).join(": ")));
 
+/** Each tool call's card in the chat, as its name and its state. */
+export const calls = (page: Page) =>
+  page
+    .locator(".chat .tool > details > summary > .mark")
+    .evaluateAll((all) => all.map((mark) => `${mark.nextElementSibling.textContent} ${mark.ariaLabel}`));
+
 export const focused = (page: Page) =>
   page.evaluate(
     () => document.activeElement?.getAttribute("aria-label") ?? document.activeElement?.textContent?.trim(),

@@ -18,6 +18,11 @@ const batch = tool({
   background: true,
   handler: (_, context) => context.suspend(),
 });
+const remind = tool({
+  name: "remind",
+  description: "Remind",
+  handler: (_, context) => context.schedule({ content: "Drink water", at: "2100-01-01T00:00:00Z" }),
+});
 const research = agentTool({ name: "research", description: "Research", agent: "researcher" });
 const plot = tool({
   name: "plot",
@@ -38,15 +43,16 @@ export class Conversation extends ConversationObject {
       model: "test",
       baseURL: this.env.BASE_URL,
       apiKey: "test",
-      contextWindow: 1_000_000,
+      contextWindow: conversationId.startsWith("summarized") ? 4_000 : 1_000_000,
       prices: { input: 10, cachedInput: 1, output: 100 },
     });
     return new Agent({
       model,
       instructions: ({ turn }) => (turn.message?.content.includes("formal") ? "Be formal." : "Be brief."),
-      tools: [charge, publish, render, batch, research, plot],
+      tools: [charge, publish, render, batch, remind, research, plot],
       maxStep: 3,
-      limits: { deltaMergeMs: 0 },
+      summarize: () => "They talked.",
+      limits: { deltaMergeMs: 0, ...(conversationId.startsWith("small") && { maxWindowFileBytes: 1_000 }) },
     });
   }
 }

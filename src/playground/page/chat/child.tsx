@@ -30,7 +30,7 @@ export function childRenderer(client: Client): Scope["renderChild"] {
 }
 
 function ChildConversation({ client, id }: { client: Client; id: string }): VNode {
-  const [problem, attempt] = useAttempt();
+  const [failure, attempt] = useAttempt();
   const scope = useMemo<Scope>(() => ({ chat: client.chat(id), attempt, renderChild: childRenderer(client) }), []);
   const view = useSnapshot(useMemo(() => untilFinished(scope.chat), []));
   return (
@@ -39,9 +39,9 @@ function ChildConversation({ client, id }: { client: Client; id: string }): VNod
         <span class="tag">Sub-agent{view.before && ", its latest messages"}</span>
         <a href={addressOf(id)}>Open with its log</a>
       </header>
-      <History messages={view.messages} endings={view.endings} canRetry={false} scope={scope} />
+      <History view={view} scope={scope} />
       <Present view={view} scope={scope} />
-      <Problem text={problem ?? view.error?.message} onRetry={scope.chat.reconnect} />
+      <Problem text={view.error?.message} onRetry={scope.chat.reconnect} {...failure} />
     </section>
   );
 }

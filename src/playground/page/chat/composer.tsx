@@ -15,7 +15,7 @@ interface Props {
 }
 
 export const Composer = memo(({ draft, status, attempt, onSend }: Props): VNode => {
-  const { content, files, problem } = useSyncExternalStore(draft.subscribe, draft.getSnapshot);
+  const { content, files, unsent, uploadProblems } = useSyncExternalStore(draft.subscribe, draft.getSnapshot);
   const field = useRef<HTMLTextAreaElement>(null);
   const picker = useRef<HTMLInputElement>(null);
   const isRunning = status === "running";
@@ -26,7 +26,7 @@ export const Composer = memo(({ draft, status, attempt, onSend }: Props): VNode 
     if (!draft.canSend) return;
     focus();
     onSend();
-    void draft.send(verb);
+    draft.send(verb);
   }
 
   function onKeyDown(event: KeyboardEvent): void {
@@ -46,7 +46,9 @@ export const Composer = memo(({ draft, status, attempt, onSend }: Props): VNode 
   const keys = isRunning ? "Enter queues · Ctrl+Enter steers" : "Enter sends · Shift+Enter for a new line";
   return (
     <div class="composer">
-      <Problem text={problem} />
+      {[...new Set([...unsent.map(({ problem }) => problem), ...uploadProblems])].map((problem) => (
+        <Problem key={problem} text={problem} />
+      ))}
       {files.length > 0 && (
         <ul class="files" aria-label="Attached files">
           {files.map((file) => (
@@ -84,7 +86,7 @@ export const Composer = memo(({ draft, status, attempt, onSend }: Props): VNode 
         />
         <span>{files.some(({ attachment }) => !attachment) ? "Uploading…" : hasKeyboard && keys}</span>
         {status !== "idle" && (
-          <button type="button" onClick={oncePerClick(() => attempt(draft.chat.stop()))}>
+          <button type="button" onClick={oncePerClick(() => attempt(draft.chat.stop))}>
             <Icon name="stop" /> Stop
           </button>
         )}

@@ -6,7 +6,7 @@ import { ExternalLink, Icon, Problem } from "../controls.tsx";
 import { download } from "../document.ts";
 import { formatFile } from "../format.ts";
 import { useAttempt, useLoaded } from "../hooks.ts";
-import { describeOmission, Omissions } from "./omissions.ts";
+import { FileNotes } from "./omissions.ts";
 
 /** The types that every browser can draw. */
 const IMAGE = /^image\/(png|jpeg|gif|webp|avif|svg\+xml)\b/;
@@ -36,7 +36,7 @@ export function Files({
 }
 
 function FileNote({ file, messageId, index }: { file: Attachment; messageId: string; index: number }): VNode | null {
-  const omission = describeOmission(useContext(Omissions), messageId, index);
+  const omission = useContext(FileNotes)(messageId, index);
   if (file.forModel === false) return <p class="file-note">Not sent to the model</p>;
   return omission ? <p class="file-note omitted">{omission}</p> : null;
 }
@@ -72,14 +72,14 @@ function Picture({ chat, file }: Props): VNode {
 }
 
 function Download({ chat, file }: Props): VNode {
-  const [problem, attempt] = useAttempt();
-  const save = (): unknown => attempt(chat.readFile(file).then((blob) => download(blob, file.name ?? "file")));
+  const [failure, attempt] = useAttempt();
+  const save = (): unknown => attempt(() => chat.readFile(file).then((blob) => download(blob, file.name ?? "file")));
   return (
     <>
       <button type="button" class="file" title="Download" onClick={save}>
         <Icon name="file" /> <span>{formatFile(file)}</span>
       </button>
-      <Problem text={problem} />
+      <Problem {...failure} />
     </>
   );
 }

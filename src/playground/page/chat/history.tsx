@@ -1,11 +1,21 @@
 // The stored messages, and how their turns ended. Nothing here renders while a reply streams.
-import type { VNode } from "preact";
+import { Fragment, type VNode } from "preact";
 import { memo } from "preact/compat";
-import { type Ending, type HistoryEntry, historyOf, type Message, type View } from "turnlog/client";
-import { Icon, IconButton, Problem } from "../controls.tsx";
+import { useMemo } from "preact/hooks";
+import {
+  type CallEntry,
+  callOf,
+  createId,
+  type Ending,
+  type HistoryEntry,
+  historyOf,
+  type Message,
+  type View,
+} from "turnlog/client";
+import { Icon, IconButton, oncePerClick, Problem } from "../controls.tsx";
 import { Files, Sources } from "./files.tsx";
 import { Markdown } from "./markdown.tsx";
-import { Omissions, useOmissions } from "./omissions.ts";
+import { FileNotes, fileNotesOf, replyNotesOf } from "./omissions.ts";
 import type { Scope } from "./scope.tsx";
 import { ToolCard } from "./tool-card.tsx";
 import { UserRow } from "./user-row.tsx";
@@ -22,93 +32,107 @@ const CUT_OFF: Record<string, string> = {
   error: "Cut off by an error",
 };
 
-type Props = Pick<View, "messages" | "endings" | "canRetry"> & { scope: Scope };
+/** The fields of the view that the history is drawn from. No delta changes any of them. */
+const DRAWN = ["messages", "endings", "outcomes", "prunings", "suspendedCalls", "canRetry"] as const;
 
-export const History = memo(({ messages, endings, canRetry, scope }: Props) => {
-  const entries = historyOf({ messages, endings });
+type Props = { view: View; scope: Scope };
+
+export const History = memo(
+  Rows,
+  (old, next) => old.scope === next.scope && DRAWN.every((field) => old.view[field] === next.view[field]),
+);
+
+function Rows({ view, scope }: Props): VNode {
+  const { messages, endings, outcomes, canRetry } = view;
+  const entries = historyOf(view);
   const last = entries.at(-1);
   const hasAuthors = new Set(messages.flatMap((message) => (message.role === "user" && message.author) || [])).size > 1;
-  const retry = canRetry ? () => scope.attempt(scope.chat.retry()) : undefined;
-  const omissions = useOmissions(scope.chat, messages);
+  const replyNotes = replyNotesOf(view);
+  const ended = new Set(outcomes.map(({ toolCall }) => toolCall.id));
+  const jobMessageIds = new Map(
+    entries.flatMap((each) => (each.role === "job" ? [[each.job?.toolCallId, each.id]] : [])),
+  );
+  // However often the button is pressed, the same id starts only one turn.
+  const retryId = useMemo(createId, [messages, endings]);
+  const retry = canRetry ? () => scope.attempt(() => scope.chat.retry({ id: retryId })) : undefined;
+
+  function rowOf(entry: HistoryEntry): VNode | undefined {
+    switch (entry.role) {
+      case "user":
+        return <UserRow message={entry} scope={scope} showsAuthor={hasAuthors} />;
+      case "assistant": {
+        const calls = entry.providerCalls?.flatMap(({ id }) => callOf(view, id) ?? []);
+        return <ReplyRow message={entry} providerCalls={calls} note={replyNotes.get(entry.seq)} scope={scope} />;
+      }
+      case "tool": {
+        const call = callOf(view, entry.toolCall.id);
+        // A background call's card is at the end of the chat while it runs, and then where it ended.
+        if (call?.suspended || ended.has(entry.toolCall.id))
+          return <Note text={`${entry.toolCall.name} was started in the background.`} />;
+        return call && <CallRow call={call} messageId={entry.id} scope={scope} />;
+      }
+      case "job":
+        return undefined;
+      case "ending":
+        return <EndingRow ending={entry} isLast={entry === last} onRetry={entry === last ? retry : undefined} />;
+    }
+  }
+
+  const rows = [
+    ...entries.map((entry) => ({ seq: entry.seq, row: rowOf(entry) })),
+    ...outcomes.map(({ seq, toolCall: { id } }) => {
+      const call = callOf(view, id);
+      return { seq, row: call && <CallRow call={call} messageId={jobMessageIds.get(id) ?? id} scope={scope} /> };
+    }),
+    ...endings.flatMap(({ seq, withdrawn }) =>
+      withdrawn ? { seq, row: <Note text={`A scheduled message was withdrawn: ${withdrawn.content}`} /> } : [],
+    ),
+  ].sort((a, b) => a.seq - b.seq);
   return (
-    <Omissions.Provider value={omissions}>
+    <FileNotes.Provider value={fileNotesOf(view)}>
       <div class="history" role="log" aria-label="Messages">
-        {[...Map.groupBy(entries, ({ seq }) => Math.floor(seq / EVENTS_PER_SHEET))].map(([key, sheet]) => (
+        {[...Map.groupBy(rows, ({ seq }) => Math.floor(seq / EVENTS_PER_SHEET))].map(([key, sheet]) => (
           <div key={key} class="sheet">
-            {sheet.map((entry) =>
-              entry.role === "ending" ? (
-                <EndingRow
-                  key={entry.seq}
-                  ending={entry}
-                  isLast={entry === last}
-                  onRetry={entry === last ? retry : undefined}
-                />
-              ) : (
-                <Row key={entry.seq} entry={entry} scope={scope} hasAuthors={hasAuthors} />
-              ),
-            )}
+            {sheet.map(({ seq, row }) => (
+              <Fragment key={seq}>{row}</Fragment>
+            ))}
           </div>
         ))}
         {retry && last?.role !== "ending" && <Note text="The answer is not finished." onRetry={retry} />}
       </div>
-    </Omissions.Provider>
+    </FileNotes.Provider>
   );
-});
+}
 
-type RowProps = { entry: Exclude<HistoryEntry, { role: "ending" }>; scope: Scope; hasAuthors: boolean };
+/** A call that has ended. `messageId` is the message in which the model got the call's files. */
+const CallRow = memo(({ call, messageId, scope }: { call: CallEntry; messageId: string; scope: Scope }) => (
+  <ToolCard call={call} scope={scope}>
+    <Files chat={scope.chat} message={{ id: messageId, attachments: call.attachments }} />
+  </ToolCard>
+));
 
-const Row = memo(({ entry, scope, hasAuthors }: RowProps): VNode => {
-  switch (entry.role) {
-    case "user":
-      return <UserRow message={entry} scope={scope} showsAuthor={hasAuthors} />;
-    case "assistant":
-      return <ReplyRow message={entry} scope={scope} />;
-    case "tool": {
-      const { toolCall, error, result } = entry;
-      // A background call's result only says that it has begun. Its outcome comes later, as a `job`.
-      const isReceipt = JSON.stringify(result) === '{"background":true}';
-      const outcome = isReceipt ? "Started in the background" : (error ?? result);
-      return (
-        <ToolCard
-          call={toolCall}
-          state={error === undefined ? "done" : "failed"}
-          outcome={outcome}
-          scope={isReceipt ? undefined : scope}
-        >
-          <Files chat={scope.chat} message={entry} />
-        </ToolCard>
-      );
-    }
-    case "job": {
-      // The message's first line is an introduction for the model.
-      const outcome = entry.content.slice(entry.content.indexOf("\n") + 1);
-      const call = { id: entry.job?.toolCallId ?? "", name: entry.job?.name ?? "", arguments: "" };
-      return (
-        <ToolCard call={call} state={outcome.startsWith("Error: ") ? "failed" : "done"} outcome={outcome} scope={scope}>
-          <Files chat={scope.chat} message={entry} />
-        </ToolCard>
-      );
-    }
-  }
-});
+interface ReplyProps {
+  message: Message & { role: "assistant" };
+  providerCalls?: CallEntry[];
+  /** What the reply was made without. */
+  note?: string;
+  scope: Scope;
+}
 
-function ReplyRow({ message, scope: { commands } }: { message: Message & { role: "assistant" }; scope: Scope }): VNode {
-  const { reasoning, content, toolCalls, providerCalls, sources, finishReason, author } = message;
+const ReplyRow = memo(({ message, providerCalls, note, scope }: ReplyProps): VNode => {
+  const { reasoning, content, toolCalls, sources, finishReason, author } = message;
+  const { commands } = scope;
   const isEmpty = content.trim() === "" && finishReason === "stop" && !providerCalls?.length;
   const tag = isEmpty ? "The reply was empty" : author ? `Written by ${author}` : CUT_OFF[finishReason];
   return (
     <article class="assistant">
       {reasoning && <Reasoning text={reasoning} />}
       {providerCalls?.map((call) => (
-        <ToolCard
-          key={call.id}
-          call={call}
-          state={call.error ? "failed" : "done"}
-          outcome={call.error ?? call.result}
-        />
+        <ToolCard key={call.id} call={call} scope={scope} />
       ))}
       {content && <Markdown text={content} />}
       <Sources sources={sources} />
+      {note && <p class="file-note omitted">{note}</p>}
       {toolCalls.length === 0 && (
         <footer>
           {tag && <span class="tag">{tag}</span>}
@@ -118,7 +142,7 @@ function ReplyRow({ message, scope: { commands } }: { message: Message & { role:
       )}
     </article>
   );
-}
+});
 
 export function Reasoning({ text, live = false }: { text: string; live?: boolean }): VNode {
   return (
@@ -151,7 +175,7 @@ function Note({ text, onRetry }: { text: string; onRetry?: () => unknown }): VNo
     <p class="note">
       <span>{text}</span>
       {onRetry && (
-        <button type="button" onClick={onRetry}>
+        <button type="button" onClick={oncePerClick(onRetry)}>
           Go on
         </button>
       )}

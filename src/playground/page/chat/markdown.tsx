@@ -1,10 +1,12 @@
 // Markdown as elements built from tokens. No text is ever parsed as HTML, and no image is loaded.
 import { decodeHTMLStrict } from "entities/decode";
-import { Lexer, type MarkedToken, type Token, type Tokens } from "marked";
+import type { MarkedToken, Token, Tokens } from "marked";
 import { type ComponentChildren, h, type VNode } from "preact";
 import { memo } from "preact/compat";
 import { useRef } from "preact/hooks";
 import { ExternalLink } from "../controls.tsx";
+import { Formula } from "./formula.tsx";
+import { type FormulaToken, lex } from "./markdown-parser.ts";
 
 const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
 /**
@@ -38,17 +40,8 @@ export function Markdown({ text }: { text: string }): VNode {
 
 const Block = memo(({ token }: { token: Token }) => <>{renderAll([token], 0)}</>);
 
-function lex(text: string): Token[] {
-  try {
-    return Lexer.lex(text, { gfm: true, breaks: true });
-  } catch {
-    // Nesting can be deep enough to overflow the stack.
-    return [{ type: "text", raw: text, text }];
-  }
-}
-
-/** `Token` also allows for extensions, and there are none here. */
-function isBuiltIn(token: Token): token is MarkedToken {
+/** `Token` allows for any extension, and formulas are the only one here that adds a type. */
+function isKnown(token: Token): token is MarkedToken | FormulaToken {
   return "raw" in token;
 }
 
@@ -56,22 +49,10 @@ type Inner = (children: Token[]) => ComponentChildren;
 
 function renderAll(tokens: Token[], depth: number): ComponentChildren {
   const inner: Inner = (children) => renderAll(children, depth + 1);
-  return tokens.filter(isBuiltIn).map((token, index) => {
-    if (depth >= MAX_DEPTH) return token.raw;
-    const isMarked = token.type === "del" || token.type === "em" || token.type === "strong";
-    if (!isMarked || !isArithmetic(token, tokens[index - 1])) return renderToken(token, inner);
-    const mark = token.raw.slice(0, token.type === "strong" ? 2 : 1);
-    return [mark, inner(token.tokens), mark];
-  });
+  return tokens.filter(isKnown).map((token) => (depth < MAX_DEPTH ? renderToken(token, inner) : token.raw));
 }
 
-/** The `~` in "5~10 or 20~30" and the `*` in "2*3*4" are text, not formatting. */
-function isArithmetic(token: Tokens.Del | Tokens.Em | Tokens.Strong, before: Token | undefined): boolean {
-  if (token.type === "del") return !token.raw.startsWith("~~");
-  return /\d/.test(before?.raw.at(-1) ?? "") && /^[\d(]/.test(token.text);
-}
-
-function renderToken(token: MarkedToken, inner: Inner): ComponentChildren {
+function renderToken(token: MarkedToken | FormulaToken, inner: Inner): ComponentChildren {
   switch (token.type) {
     case "space":
     case "def":
@@ -92,6 +73,8 @@ function renderToken(token: MarkedToken, inner: Inner): ComponentChildren {
       return <pre>{token.text}</pre>;
     case "codespan":
       return <code>{token.text}</code>;
+    case "formula":
+      return <Formula tex={token.tex} raw={token.raw} isDisplayed={token.isDisplayed} />;
     case "list":
       return token.ordered ? <ol start={token.start || 0}>{inner(token.items)}</ol> : <ul>{inner(token.items)}</ul>;
     case "list_item":
@@ -103,7 +86,7 @@ function renderToken(token: MarkedToken, inner: Inner): ComponentChildren {
     case "link":
       return renderLink(token, inner(token.tokens));
     case "image":
-      return renderLink(token, `Image: ${token.text || token.href}`);
+      return renderLink(token, `Image: ${decodeHTMLStrict(token.text || token.href)}`);
     case "html":
       if (/^<br\s*\/?>\s*$/i.test(token.raw)) return <br />;
       return token.block ? <pre>{token.raw.trimEnd()}</pre> : token.raw;
@@ -115,7 +98,8 @@ function renderToken(token: MarkedToken, inner: Inner): ComponentChildren {
 }
 
 function renderLink({ href, raw }: Tokens.Link | Tokens.Image, label: ComponentChildren): ComponentChildren {
-  return SAFE_LINK.test(href) ? <ExternalLink href={href}>{label}</ExternalLink> : raw;
+  const address = decodeHTMLStrict(href);
+  return SAFE_LINK.test(address) ? <ExternalLink href={address}>{label}</ExternalLink> : raw;
 }
 
 function renderTable({ header, rows }: Tokens.Table, inner: Inner): VNode {

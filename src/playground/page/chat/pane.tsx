@@ -1,8 +1,8 @@
 import type { ComponentChildren, VNode } from "preact";
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
 import type { Client, View } from "turnlog/client";
 import { IconButton, Problem } from "../controls.tsx";
-import { addressOf, LOGO, SETTINGS } from "../document.ts";
+import { addressOf, isNewConversation, LOGO, markAsStarted, SETTINGS } from "../document.ts";
 import { signOutIfUnauthorized, useAttempt, useSnapshot, useWindowEvent } from "../hooks.ts";
 import { useScroller } from "../scroll.ts";
 import { childRenderer } from "./child.tsx";
@@ -14,22 +14,20 @@ import { Redact, type Target } from "./redact.tsx";
 import { type Scope, useCommands } from "./scope.tsx";
 
 const OLDER_MESSAGES = 200;
-const TITLE_CHARS = 80;
 
 interface Props {
   client: Client;
   draft: Draft;
   isAdmin: boolean;
-  listedTitle?: string;
   /** The skip links, which come just before the message box in tab order. */
   children: ComponentChildren;
 }
 
-export function ChatPane({ client, draft, isAdmin, listedTitle, children }: Props): VNode {
+export function ChatPane({ client, draft, isAdmin, children }: Props): VNode {
   const { chat } = draft;
   const view = useSnapshot(chat);
-  const { parent } = view;
-  const [problem, attempt] = useAttempt();
+  const { parent, forkedFrom } = view;
+  const [failure, attempt] = useAttempt(situationOf(view));
   const [commands, question] = useCommands(client, chat, attempt);
   const [redacting, setRedacting] = useState<Target>();
   const scope = useMemo<Scope>(() => {
@@ -41,17 +39,26 @@ export function ChatPane({ client, draft, isAdmin, listedTitle, children }: Prop
   const isEmpty =
     view.loaded && view.messages.length + view.endings.length + view.queued.length + view.sending.length === 0;
   const state = view.connection !== "open" ? view.connection : view.paused ? "paused" : view.status;
-  const title = titleOf(view, listedTitle);
+  const isMissing = isEmpty && !isNewConversation();
+  const title =
+    view.title || (isMissing ? "Erased or empty conversation" : isEmpty ? "New conversation" : "Conversation");
+  const hasMessages = view.messages.length > 0;
+  useEffect(() => void (hasMessages && markAsStarted()), [hasMessages]);
+  useEffect(() => draft.dropArrived(view), [view.messages, view.queued]);
   // A dropped stream reconnects by itself and the status shows that, so only a final error is shown here.
   const connectionError = view.connection === "closed" || !view.loaded ? view.error : undefined;
   useEffect(() => signOutIfUnauthorized(connectionError), [connectionError]);
-  useEffect(() => {
-    document.title = `${title} · turnlog`;
-  }, [title]);
+  useLayoutEffect(() => {
+    const untitled = document.title;
+    document.title = `${forkedFrom ? "Fork: " : ""}${title} · turnlog`;
+    return () => {
+      document.title = untitled;
+    };
+  }, [title, forkedFrom]);
 
   function loadOlder(): void {
     scroller.keepPlace();
-    void attempt(chat.loadOlder(OLDER_MESSAGES));
+    void attempt(() => chat.loadOlder(OLDER_MESSAGES));
   }
 
   // The whole window accepts dropped files. Otherwise the browser would navigate to a file that was dropped beside the
@@ -70,6 +77,15 @@ export function ChatPane({ client, draft, isAdmin, listedTitle, children }: Prop
     <main class={isDropping ? "chat dropping" : "chat"} data-panel="Chat">
       <header>
         <h1>{title}</h1>
+        {forkedFrom && (
+          <a
+            class="button badge"
+            href={addressOf(forkedFrom)}
+            title="Open the conversation that this one was copied from"
+          >
+            Fork
+          </a>
+        )}
         {isAdmin && !parent && view.seq > 0 && (
           <IconButton icon="redact" label="Redact a text" onClick={() => setRedacting("text")} />
         )}
@@ -79,25 +95,20 @@ export function ChatPane({ client, draft, isAdmin, listedTitle, children }: Prop
       </header>
       <div class="scroller" ref={scroller.ref}>
         <div class="column">
-          {isEmpty && <Welcome onPick={(content) => attempt(chat.send(content))} />}
+          {isEmpty &&
+            (isMissing ? <Missing id={chat.id} /> : <Welcome onPick={(content) => draft.sendText(content)} />)}
           {view.before && (
             <button type="button" class="older" onClick={loadOlder}>
               Load older messages
             </button>
           )}
           {/* The key closes whatever a row has opened, such as a sub-agent's conversation. */}
-          <History
-            key={view.redactedSeq}
-            messages={view.messages}
-            endings={view.endings}
-            canRetry={view.canRetry}
-            scope={scope}
-          />
+          <History key={view.redactedSeq} view={view} scope={scope} />
           <Present view={view} scope={scope} />
         </div>
       </div>
       <div class="column dock">
-        <Problem text={connectionError?.message ?? problem} onRetry={connectionError && chat.reconnect} />
+        <Problem {...(connectionError ? { text: connectionError.message, onRetry: chat.reconnect } : failure)} />
         {children}
         {parent ? (
           <a class="button" href={addressOf(parent)} data-home>
@@ -114,10 +125,22 @@ export function ChatPane({ client, draft, isAdmin, listedTitle, children }: Prop
   );
 }
 
-/** Without an index, a conversation is titled by its first message, if that message has been loaded. */
-function titleOf({ title, messages, before, loaded }: View, listed: string | undefined): string {
-  const first = loaded && !before ? (messages[0]?.content.slice(0, TITLE_CHARS) ?? "New conversation") : "";
-  return title || listed || first || "Conversation";
+/** Changes whenever the conversation moves on, and so a command's failure is no longer true. */
+function situationOf({ status, paused, messages, endings, pendingCalls, suspendedCalls, queued }: View): string {
+  const counts = [pendingCalls, suspendedCalls, queued].map(({ length }) => length);
+  return [status, paused, messages.at(-1)?.seq, endings.at(-1)?.seq, ...counts].join();
+}
+
+/** The server keeps nothing of an erased conversation, so the page cannot tell it from one that never began. */
+function Missing({ id }: { id: string }): VNode {
+  return (
+    <div class="welcome">
+      <h2>Nothing is here</h2>
+      <p>
+        The conversation <code>{id}</code> was erased, or has never had a message. A message starts it afresh.
+      </p>
+    </div>
+  );
 }
 
 function Welcome({ onPick }: { onPick(content: string): unknown }): VNode {

@@ -1,15 +1,14 @@
 // What comes after the stored messages: open calls, the reply in progress and the queue.
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
-import type { QueuedMessage, SendingMessage, View } from "turnlog/client";
-import { openCalls } from "../../../client/view.ts";
+import { callOf, callsOf, type QueuedMessage, type SendingMessage, type ToolCall, type View } from "turnlog/client";
 import { now, useNow } from "../clock.ts";
-import { IconButton } from "../controls.tsx";
+import { IconButton, oncePerClick } from "../controls.tsx";
 import { formatTime } from "../format.ts";
 import { Reasoning } from "./history.tsx";
 import { Markdown } from "./markdown.tsx";
 import type { Scope } from "./scope.tsx";
-import { PendingCard, SuspendedCard, ToolCard } from "./tool-card.tsx";
+import { isOpenCall, ToolCard } from "./tool-card.tsx";
 import { Bubble } from "./user-row.tsx";
 
 /** The page reports a slow model after this long without a delta. */
@@ -27,47 +26,38 @@ const CAUSES: Record<string, string> = {
 type Props = { view: View; scope: Scope };
 
 export function Present({ view, scope }: Props): VNode {
-  const { messages, reply, pendingCalls, suspendedCalls, progress, queued, sending, status, activity } = view;
+  const { messages, outcomes, reply, pendingCalls, suspendedCalls, queued, sending, activity } = view;
   const { chat, attempt, commands, redact } = scope;
-  const open = useMemo(() => openCalls(messages), [messages]);
+  // Listing the calls goes through the whole history, so it is not done for each delta.
+  const open = useMemo(
+    () => callsOf({ ...view, reply: undefined }).filter(isOpenCall),
+    [messages, outcomes, pendingCalls, suspendedCalls],
+  );
   const waiting = (message: SendingMessage, tag: string, onRedact?: Scope["redact"]): VNode => (
     <Bubble key={message.id} chat={chat} message={message} isQueued>
-      {commands && <IconButton icon="cross" label="Withdraw" onClick={() => attempt(chat.withdraw(message.id))} />}
+      {commands && (
+        <IconButton icon="cross" label="Withdraw" onClick={() => attempt(() => chat.withdraw(message.id))} />
+      )}
       {onRedact && <IconButton icon="redact" label="Redact" onClick={() => onRedact(message)} />}
       <span class="tag">{tag}</span>
     </Bubble>
   );
-  const jobs = (inBackground: boolean): VNode[] =>
-    suspendedCalls
-      .filter(({ background = false }) => background === inBackground)
-      .map((call) => <SuspendedCard key={call.id} call={call} scope={scope} />);
+  const cards = (calls: ToolCall[]): VNode[] =>
+    calls
+      .flatMap(({ id }) => callOf(view, id) ?? [])
+      .map((call) => <ToolCard key={call.id} call={call} scope={scope} />);
   return (
     <div class="present">
-      {open
-        .filter(({ id }) => ![...pendingCalls, ...suspendedCalls].some((held) => held.id === id))
-        .map((call) => (
-          <ToolCard
-            key={call.id}
-            call={call}
-            state={status === "waiting" ? "waiting" : "running"}
-            outcome={progress[call.id]}
-          />
-        ))}
+      {cards(open.filter(({ background }) => !background))}
       {reply && (
         <article class="assistant" aria-busy="true">
           {reply.reasoning && <Reasoning text={reply.reasoning} live={reply.content === ""} />}
           {reply.content && <Markdown text={reply.content} />}
         </article>
       )}
-      {reply?.toolCalls.map((call) => (
-        <ToolCard key={call.id} call={call} state="running" />
-      ))}
+      {cards(reply?.toolCalls ?? [])}
       {activity && activity !== "tools" && <Activity view={view} scope={scope} />}
-      {jobs(false)}
-      {pendingCalls.map((call) => (
-        <PendingCard key={`pending ${call.id}`} call={call} scope={scope} />
-      ))}
-      {jobs(true)}
+      {cards(open.filter(({ background }) => background))}
       {queued.filter(({ job }) => !job).map((message) => waiting(message, whenOf(message), redact))}
       {sending.map((message) => waiting(message, "Sending…"))}
     </div>
@@ -99,7 +89,7 @@ function Activity({ view, scope: { chat, attempt, commands } }: Props): VNode | 
         {cause} {state}
       </span>
       {canAskAgain && (
-        <button type="button" onClick={() => attempt(chat.stop().then(() => chat.retry()))}>
+        <button type="button" onClick={oncePerClick(() => attempt(() => chat.stop().then(() => chat.retry())))}>
           Ask again now
         </button>
       )}

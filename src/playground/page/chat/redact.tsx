@@ -11,14 +11,16 @@ export type Target = Pick<Message, "id"> | "text";
 export function Redact({ chat, target, onClose }: { chat: Chat; target: Target; onClose(): void }): VNode {
   const [text, setText] = useState("");
   const [status, setStatus] = useState<"working" | "notFound">();
-  const [problem, attempt] = useAttempt();
+  const [failure, attempt] = useAttempt();
 
   async function redact(): Promise<void> {
     setStatus("working");
-    const redacting = chat.redact(target === "text" ? { text } : { messageId: target.id });
-    if (!(await attempt(redacting))) setStatus(undefined);
-    else if ((await redacting).found) onClose();
-    else setStatus("notFound");
+    const isAnswered = await attempt(async () => {
+      const { found } = await chat.redact(target === "text" ? { text } : { messageId: target.id });
+      if (found) onClose();
+      else setStatus("notFound");
+    });
+    if (!isAnswered) setStatus(undefined);
   }
 
   // The field is a textarea, because an input would drop the line breaks of a pasted key.
@@ -59,7 +61,9 @@ export function Redact({ chat, target, onClose }: { chat: Chat; target: Target; 
             onKeyDown={onKeyDown}
           />
         )}
-        <Problem text={status === "notFound" ? "That text was not found. Check its case and spacing." : problem} />
+        <Problem
+          text={status === "notFound" ? "That text was not found. Check its case and spacing." : failure?.text}
+        />
         <footer>
           <button type="button" onClick={onClose}>
             Cancel

@@ -1,10 +1,10 @@
 // The context that a conversation's rows share, and the commands to regenerate, edit and fork.
 import type { VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import type { Chat, Client, Message } from "turnlog/client";
-import { Dialog } from "../controls.tsx";
+import { type Chat, type Client, createId, type Message } from "turnlog/client";
 import { addressOf } from "../document.ts";
 import type { Attempt } from "../hooks.ts";
+import { type Choice, type Loss, lossOf, RewindDialog } from "./rewind.tsx";
 
 /** The same object in every render, so that the rows need not render again. */
 export interface Scope {
@@ -17,34 +17,14 @@ export interface Scope {
 }
 
 interface Commands {
-  /**
-   * Regenerates the reply to a message. With `content`, it edits the message first. Returns whether the new turn has
-   * started.
-   */
-  rewind(message: Message, content?: string): Promise<boolean>;
+  /** Regenerates the reply to a message. With `edit`, it changes the message first. */
+  rewind(message: Message, edit?: { content: string; onStarted(): void }): void;
   fork(message: Message): void;
 }
 
-type Choice = "replace" | "fork" | undefined;
-
-/** What a rewind would take out of the history. */
-interface RewindPrompt {
-  laterMessages: number;
-  tools: string[];
-  answer(choice: Choice): void;
-}
-
-function lossOf(messages: Message[], { seq }: Message): Omit<RewindPrompt, "answer"> {
-  const lost = messages.slice(messages.findLastIndex((each) => each.role === "user" && each.seq <= seq) + 1);
-  const ran = lost.flatMap((each) =>
-    each.role === "tool" && !["denied", "not_run", "invalid_call"].includes(each.code ?? "") ? each.toolCall.name : [],
-  );
-  return { laterMessages: lost.filter(({ role }) => role === "user").length, tools: [...new Set(ran)] };
-}
-
-/** Returns the commands, and the confirmation dialog that is shown before later messages are discarded. */
+/** Returns the commands, and the confirmation dialog that is shown before later messages or open work are discarded. */
 export function useCommands(client: Client, chat: Chat, attempt: Attempt): [Commands, VNode | undefined] {
-  const [question, setQuestion] = useState<RewindPrompt>();
+  const [question, setQuestion] = useState<{ loss: Loss; answer(choice: Choice): void }>();
   const commands = useMemo<Commands>(() => {
     async function fork(messageId: string, prepare?: (copy: Chat) => Promise<unknown>): Promise<void> {
       const { id } = await chat.fork({ messageId });
@@ -52,42 +32,23 @@ export function useCommands(client: Client, chat: Chat, attempt: Attempt): [Comm
       location.hash = addressOf(id);
     }
     return {
-      fork: ({ id }) => void attempt(fork(id)),
-      async rewind(message, content) {
-        const loss = lossOf(chat.getSnapshot().messages, message);
+      fork: ({ id }) => void attempt(() => fork(id)),
+      async rewind(message, edit) {
+        const loss = lossOf(chat.getSnapshot(), message);
+        const endsWork = loss.scheduled.length + loss.jobs.length > 0;
         // An edit's form has already said that what follows is replaced.
-        const asks = loss.laterMessages > 0 && (content === undefined || loss.tools.length > 0);
-        const choice = asks ? await new Promise<Choice>((answer) => setQuestion({ ...loss, answer })) : "replace";
+        const asks = endsWork || (loss.laterMessages > 0 && (!edit || loss.tools.length > 0));
+        const choice = asks ? await new Promise<Choice>((answer) => setQuestion({ loss, answer })) : "replace";
         setQuestion(undefined);
-        if (!choice) return false;
-        const input = { messageId: message.id, content };
-        return attempt(choice === "fork" ? fork(message.id, (copy) => copy.regenerate(input)) : chat.regenerate(input));
+        if (!choice) return;
+        // "Try again" repeats the id, so the turn runs once even if the first request had arrived.
+        const input = { id: createId(), messageId: message.id, content: edit?.content };
+        await attempt(async () => {
+          await (choice === "fork" ? fork(message.id, (copy) => copy.regenerate(input)) : chat.regenerate(input));
+          edit?.onStarted();
+        });
       },
     };
   }, [client, chat]);
   return [commands, question && <RewindDialog {...question} />];
-}
-
-function RewindDialog({ laterMessages, tools, answer }: RewindPrompt): VNode {
-  return (
-    <Dialog title="Replace what follows?" onClose={() => answer(undefined)}>
-      <p>
-        {laterMessages === 1 ? "One later message and its reply" : `${laterMessages} later messages and their replies`}{" "}
-        will leave this conversation. A fork does it in a copy, and leaves this one as it is.
-      </p>
-      {tools.length > 0 && (
-        <p>
-          What these tools did is not undone, and they may run again: <code>{tools.join(", ")}</code>
-        </p>
-      )}
-      <footer>
-        <button type="button" onClick={() => answer("replace")}>
-          Replace
-        </button>
-        <button type="button" class="primary" onClick={() => answer("fork")}>
-          Fork instead
-        </button>
-      </footer>
-    </Dialog>
-  );
 }

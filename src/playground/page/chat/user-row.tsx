@@ -1,4 +1,5 @@
 import type { ComponentChildren, VNode } from "preact";
+import { memo } from "preact/compat";
 import { useState } from "preact/hooks";
 import type { Attachment, Chat, Message } from "turnlog/client";
 import { IconButton } from "../controls.tsx";
@@ -25,7 +26,7 @@ export function Bubble({ chat, message, isQueued, children }: BubbleProps): VNod
 
 const focus = (field: HTMLTextAreaElement | null): void => field?.focus();
 
-export function UserRow(props: { message: Message & { role: "user" }; scope: Scope; showsAuthor: boolean }): VNode {
+export const UserRow = memo((props: { message: Message & { role: "user" }; scope: Scope; showsAuthor: boolean }) => {
   const { message, showsAuthor } = props;
   const { chat, commands, redact } = props.scope;
   const [edited, setEdited] = useState<string>();
@@ -42,9 +43,9 @@ export function UserRow(props: { message: Message & { role: "user" }; scope: Sco
   return (
     <form
       class="composer editing"
-      onSubmit={async (event) => {
+      onSubmit={(event) => {
         event.preventDefault();
-        if (await commands?.rewind(message, edited)) setEdited(undefined);
+        commands?.rewind(message, { content: edited, onStarted: () => setEdited(undefined) });
       }}
     >
       <textarea
@@ -65,4 +66,4 @@ export function UserRow(props: { message: Message & { role: "user" }; scope: Sco
       </footer>
     </form>
   );
-}
+});

@@ -20,6 +20,10 @@ export function describe(desc: EventDesc): [tone: Tone, text: string] {
       return ["plain", `${formatCount(desc.tokenCount)} tokens`];
     case "ContextPruned":
       return ["waiting", `${formatCount(desc.originTokenCount)} → ${formatCount(desc.prunedTokenCount)} tokens`];
+    case "SummaryAttempted":
+      return [desc.failed ? "failed" : "model", `of events ${desc.range.join(" to ")}`];
+    case "Forked":
+      return ["plain", `from ${desc.from}`];
     case "AssistantMessage":
       return ["model", formatBrief(desc.content || desc.toolCalls.map(({ name }) => name).join(", "))];
     case "PreToolCall":

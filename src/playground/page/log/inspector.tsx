@@ -5,12 +5,13 @@ import { useMemo, useState } from "preact/hooks";
 import type { Chat, View } from "turnlog/client";
 import { Icon, Problem } from "../controls.tsx";
 import { download } from "../document.ts";
+import { SkipLink } from "../focus.tsx";
 import { formatCount, formatValue } from "../format.ts";
 import { useAttempt, useSnapshot } from "../hooks.ts";
 import { useScroller } from "../scroll.ts";
 import { LogReader } from "./reader.ts";
 import { RequestDialog } from "./request.tsx";
-import type { Timeline } from "./timeline.ts";
+import type { Span, Timeline } from "./timeline.ts";
 import { TurnCard } from "./turn-card.tsx";
 
 export function Inspector(props: { chat: Chat; isAdmin: boolean; children: ComponentChildren }): VNode {
@@ -18,8 +19,8 @@ export function Inspector(props: { chat: Chat; isAdmin: boolean; children: Compo
   const reader = useMemo(() => new LogReader(chat), [chat]);
   const { turns, context, loaded, hasOlder, problem } = useSnapshot(reader);
   const { stores, seq } = useSnapshot(chat);
-  const [saveProblem, attempt] = useAttempt();
-  const [requestSeq, setRequestSeq] = useState<number>();
+  const [saveFailure, attempt] = useAttempt();
+  const [request, setRequest] = useState<Span & { seq: number }>();
   const scroller = useScroller(".turn", turns[0]?.key);
   const latest = turns.findLast(({ startedAt }) => startedAt !== undefined);
 
@@ -28,10 +29,17 @@ export function Inspector(props: { chat: Chat; isAdmin: boolean; children: Compo
     void reader.loadOlder();
   }
 
+  /** Only an admin's requests are buttons. Anyone else gets the turn's own button. */
+  function focusNewest(): void {
+    const find = (selector: string): HTMLElement | undefined =>
+      [...(scroller.ref.current?.querySelectorAll<HTMLElement>(selector) ?? [])].at(-1);
+    (find("button.span") ?? find(".latest .totals"))?.focus();
+  }
+
   const save = (): unknown =>
-    attempt(chat.export({ private: true }).then((lines) => download(lines, `${chat.id}.jsonl`)));
+    attempt(() => chat.export({ private: true }).then((lines) => download(lines, `${chat.id}.jsonl`)));
   const replyBefore = (reply: number): number | undefined =>
-    turns.flatMap(({ spans }) => spans).findLast((span) => (span.seq ?? reply) < reply)?.seq;
+    turns.flatMap(({ spans }) => spans).findLast((span) => span.hasReply && (span.seq ?? reply) < reply)?.seq;
   return (
     <aside class="inspector" aria-label="Event log" data-panel="Log">
       {props.children}
@@ -39,6 +47,11 @@ export function Inspector(props: { chat: Chat; isAdmin: boolean; children: Compo
         <h2 tabIndex={-1} data-home>
           Event log
         </h2>
+        {latest && (
+          <div class="skips">
+            <SkipLink to={isAdmin ? "the newest request" : "the newest turn"} onSkip={focusNewest} />
+          </div>
+        )}
         {isAdmin && seq > 0 && (
           <button type="button" class="quiet" title="Every event, the private ones too, for replay()" onClick={save}>
             <Icon name="save" /> Save for a test
@@ -48,7 +61,7 @@ export function Inspector(props: { chat: Chat; isAdmin: boolean; children: Compo
       </header>
       <ContextUse context={context} />
       <Problem text={problem} onRetry={loadOlder} />
-      <Problem text={saveProblem} />
+      <Problem {...saveFailure} />
       <div class="scroller" ref={scroller.ref}>
         <div>
           {hasOlder && (
@@ -67,19 +80,19 @@ export function Inspector(props: { chat: Chat; isAdmin: boolean; children: Compo
                 key={turn.id ?? turn.key}
                 turn={turn}
                 isLatest={turn === latest}
-                onRequest={isAdmin ? setRequestSeq : undefined}
+                onRequest={isAdmin ? setRequest : undefined}
               />
             ))}
           </ol>
         </div>
       </div>
       <Stores stores={stores} />
-      {requestSeq && (
+      {request && (
         <RequestDialog
           chat={chat}
-          seq={requestSeq}
-          beforeSeq={replyBefore(requestSeq)}
-          onClose={() => setRequestSeq(undefined)}
+          span={request}
+          beforeSeq={replyBefore(request.seq)}
+          onClose={() => setRequest(undefined)}
         />
       )}
     </aside>

@@ -3,14 +3,18 @@ import { type AgentEvent, type Desc, isStopping, type Usage } from "turnlog/clie
 import { formatFile } from "../format.ts";
 
 export interface Span {
-  /** A call's id, or `MODEL`. */
+  /** A call's id, `MODEL` or `SUMMARY`. */
   id: string;
   name: string;
   kind: "model" | "tool" | "failed" | "cancelled";
   startedAt: number;
   endedAt?: number;
-  /** The `seq` of the model's reply. */
+  /** The `seq` of the event that ended a request, by which an admin can read that request. */
   seq?: number;
+  /** Set if the request's reply was stored. */
+  hasReply?: boolean;
+  /** Set if another request follows this one: the earliest time at which it can start. */
+  retryAt?: number;
   /** When the first delta arrived. Deltas are not stored, so this is known only for a reply that was seen live. */
   firstDeltaAt?: number;
 }
@@ -21,10 +25,12 @@ export interface Turn {
   id?: string;
   title: string;
   /** Absent on a card of events that belong to no turn. */
-  state?: "queued" | "scheduled" | "running" | "withdrawn" | "failed" | Desc<"PostConversation">["reason"];
+  state?: "queued" | "scheduled" | "running" | "withdrawn" | "rewound" | "failed" | Desc<"PostConversation">["reason"];
   /** Set once the turn has started running. */
   startedAt?: number;
   endedAt?: number;
+  /** The `seq` of the event that ended a turn which ran. */
+  endSeq?: number;
   usage?: Usage;
   events: AgentEvent[];
   spans: Span[];
@@ -38,13 +44,23 @@ export interface Timeline {
 }
 
 const MODEL = "model";
+export const SUMMARY = "summary";
 const TITLE_CHARS = 100;
 const TITLES = { message: "Message", step: "Going on", answers: "After the answer", regenerate: "Regenerated" };
+const SIGNS_OF_REQUEST = new Set([
+  "AssistantMessageDelta",
+  "ReasoningDelta",
+  "ToolCallDelta",
+  "AssistantMessage",
+  "Failed",
+]);
 
 export function addEvent({ turns, context }: Timeline, event: AgentEvent): Timeline {
   const { desc } = event;
   if (desc.type === "TokenCounted") context = { tokens: desc.tokenCount, budget: desc.budget };
   if (desc.type === "ContextPruned") context = { ...context, tokens: desc.prunedTokenCount };
+  if (desc.type === "Rewound")
+    turns = turns.map((turn) => ((turn.endSeq ?? 0) > desc.toSeq ? { ...turn, state: "rewound" } : turn));
 
   const at = cardIndexOf(turns, event);
   const old = turns[at];
@@ -69,7 +85,7 @@ function cardIndexOf(turns: Turn[], { turn, desc }: AgentEvent): number {
 
 function addToTurn(old: Turn, event: AgentEvent): Turn {
   const { seq, created, desc } = event;
-  const turn = { ...old, spans: addToSpans(old.spans, event) };
+  const turn = { ...old, spans: addToSpans(withRetry(old.spans, event), event) };
   if (seq === undefined) {
     return { ...turn, live: { type: desc.type, count: old.live?.type === desc.type ? old.live.count + 1 : 1 } };
   }
@@ -86,10 +102,25 @@ function addToTurn(old: Turn, event: AgentEvent): Turn {
   const outcome = event.desc.type === "Failed" ? "failed" : event.desc.reason;
   if (turn.startedAt === undefined) return { ...turn, state: outcome === "cancelled" ? "withdrawn" : outcome };
   const kind = outcome === "failed" ? "failed" : outcome === "waiting" ? "tool" : "cancelled";
+  const wasCutOff = outcome === "failed" || outcome === "cancelled";
   const spans = turn.spans.map(
-    (span): Span => (span.endedAt === undefined ? { ...span, endedAt: created, kind } : span),
+    (span): Span =>
+      span.endedAt === undefined
+        ? { ...span, endedAt: created, kind, seq: wasCutOff && span.id === MODEL ? seq : undefined }
+        : span,
   );
-  return { ...turn, state: outcome, endedAt: created, spans, usage: event.desc.usage };
+  return { ...turn, state: outcome, endedAt: created, endSeq: seq, spans, usage: event.desc.usage };
+}
+
+/** A request that is repeated without a new count of its tokens has no event for its start. Its bar begins at its first sign. */
+function withRetry(spans: Span[], { created, desc }: AgentEvent): Span[] {
+  const retryAt = spans.at(-1)?.retryAt;
+  const isSign = desc.type === "StepRetried" ? desc.cause !== "restart" : SIGNS_OF_REQUEST.has(desc.type);
+  return retryAt !== undefined && isSign ? [...spans, modelSpan(Math.min(retryAt, created))] : spans;
+}
+
+function modelSpan(startedAt: number): Span {
+  return { id: MODEL, name: "model", kind: "model", startedAt };
 }
 
 function addToSpans(spans: Span[], { seq, created, desc }: AgentEvent): Span[] {
@@ -97,10 +128,12 @@ function addToSpans(spans: Span[], { seq, created, desc }: AgentEvent): Span[] {
     spans.map((span) => (span.id === id && span.endedAt === undefined ? { ...span, ...change } : span));
   switch (desc.type) {
     case "TokenCounted":
-      return [
-        ...changeOpen(MODEL, { endedAt: created }),
-        { id: MODEL, name: "model", kind: "model", startedAt: created },
-      ];
+      return [...changeOpen(MODEL, { endedAt: created }), modelSpan(created)];
+    case "SummaryAttempted": {
+      // A summary is written between the count of the tokens and the reply's request.
+      const kind = desc.failed ? "failed" : "model";
+      return [...changeOpen(MODEL, { id: SUMMARY, name: "summary", endedAt: created, kind, seq }), modelSpan(created)];
+    }
     case "AssistantMessageDelta":
     case "ReasoningDelta":
     case "ToolCallDelta":
@@ -109,16 +142,21 @@ function addToSpans(spans: Span[], { seq, created, desc }: AgentEvent): Span[] {
       const { finishReason: reason, usage } = desc;
       const kind =
         reason === "cancelled" ? "cancelled" : reason === "error" || reason === "content_filter" ? "failed" : "model";
-      return changeOpen(MODEL, { endedAt: created, kind, seq: usage && seq });
+      return changeOpen(MODEL, { endedAt: created, kind, seq: usage && seq, hasReply: usage !== undefined });
     }
     case "StepRetried":
-      return changeOpen(MODEL, { endedAt: created, kind: "failed" });
+      return changeOpen(MODEL, { endedAt: created, kind: "failed", seq, retryAt: desc.retryAt ?? created });
     case "PreToolCall": {
       const { id, name } = desc.toolCall;
       return [...changeOpen(id, { endedAt: created, kind: "failed" }), { id, name, kind: "tool", startedAt: created }];
     }
     case "PostToolCall":
       return changeOpen(desc.toolCall.id, { endedAt: created, kind: desc.error === undefined ? "tool" : "failed" });
+    case "ToolCallFinished": {
+      // The span of a background call ended with its receipt, which was no success yet.
+      const kind = desc.error === undefined ? "tool" : desc.code === "cancelled" ? "cancelled" : "failed";
+      return spans.map((span) => (span.id === desc.toolCall.id ? { ...span, kind } : span));
+    }
     default:
       return spans;
   }

@@ -8,8 +8,8 @@ import { formatCost, formatCount, formatDuration, formatValue } from "../format.
 import { describe } from "./describe.ts";
 import type { Span, Turn } from "./timeline.ts";
 
-/** Opens the request that the model was sent for a reply. Only admins get this callback. */
-type OnRequest = { onRequest?(seq: number): void };
+/** Opens the request that the model was sent. Only admins get this callback. */
+type OnRequest = { onRequest?(span: Span & { seq: number }): void };
 
 /**
  * Shows a turn's calls on one time axis. The latest turn also lists its events, and other turns do so when expanded.
@@ -21,7 +21,7 @@ export const TurnCard = memo(({ turn, isLatest, onRequest }: { turn: Turn; isLat
   const time = useNow(state === "running");
   const endedAt = turn.endedAt ?? Math.max(time, events.at(-1)?.created ?? 0);
   return (
-    <li class="turn">
+    <li class={isLatest ? "turn latest" : "turn"}>
       <header>
         <h3>{title || (state === "withdrawn" ? "An earlier message" : "Turn")}</h3>
         {state && <span class={`status ${state}`}>{state === "maxStep" ? "out of steps" : state}</span>}
@@ -90,7 +90,13 @@ function SpanRow({ span, from, to, onRequest }: { span: Span; from: number; to: 
   return (
     <li class={`${kind} ${span.endedAt === undefined ? "streaming" : ""}`}>
       {seq && onRequest ? (
-        <button type="button" class="span" title={title} aria-haspopup="dialog" onClick={() => onRequest(seq)}>
+        <button
+          type="button"
+          class="span"
+          title={title}
+          aria-haspopup="dialog"
+          onClick={() => onRequest({ ...span, seq })}
+        >
           {bar}
         </button>
       ) : (
