@@ -164,6 +164,7 @@ export class Phase {
     const { log } = this.#runtime;
     const writes = this.#writes?.take(strict) ?? [];
     if (outcome.length === 0) for (const write of writes) write.alone = true;
+    for (const { queued } of this.scheduled.values()) queued.toolCallId = callIdOf(outcome);
     const scheduled = [...this.scheduled].flatMap(([id, { events }]) => (log.find(turnKey(id)) ? [] : events));
     log.append([...outcome, ...scheduled, ...writes], turn);
     this.discard();
@@ -254,4 +255,14 @@ export class Phase {
       defer: (cleanUp) => void scope.life.onEnd(() => void runtime.background("defer", cleanUp)),
     };
   }
+}
+
+/** If `outcome` is that of a tool's handler, the id of its call or, for a nested call, of the call around it. */
+function callIdOf(outcome: readonly NewEvent[]): string | undefined {
+  for (const event of outcome) {
+    const desc = "desc" in event ? event.desc : event;
+    if (desc.type === "PostToolCall") return desc.parent ?? desc.toolCall.id;
+    if (desc.type === "ToolCallSuspended") return desc.parent ?? desc.toolCallId;
+  }
+  return undefined;
 }

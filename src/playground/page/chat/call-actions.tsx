@@ -5,17 +5,20 @@ import { oncePerClick } from "../controls.tsx";
 import { formatTime, parseOrKeep } from "../format.ts";
 import type { Scope } from "./scope.tsx";
 
-export function CallActions({ call: { pending, suspended }, scope }: { call: CallEntry; scope: Scope }): VNode | null {
+export function CallActions({ call, scope }: { call: CallEntry; scope: Scope }): VNode | null {
+  const { pending, suspended, calls } = call;
+  const isHeld = calls.some(({ state }) => state === "waiting");
   if (pending) return scope.commands ? <AnswerForm call={pending} scope={scope} /> : null;
-  return suspended ? <Job call={suspended} scope={scope} /> : null;
+  return suspended ? <Job call={suspended} isHeld={isHeld} scope={scope} /> : null;
 }
 
-/** A job or a sub-agent that has not finished. */
-function Job({ call, scope: { chat, attempt, commands } }: { call: SuspendedCall; scope: Scope }): VNode {
+/** A job or a sub-agent that has not finished. `isHeld` says that a call inside it waits for an answer. */
+function Job({ call, isHeld, scope }: { call: SuspendedCall; isHeld: boolean; scope: Scope }): VNode {
+  const { chat, attempt, commands } = scope;
   return (
     <div class="answer">
       <span title={`It is given up at ${formatTime(call.deadline)}`}>
-        {call.child ? "A sub-agent is working" : "Working"}
+        {isHeld ? "On hold" : call.child ? "A sub-agent is working" : "Working"}
         {call.background && " in the background"}
       </span>
       {commands && (

@@ -26,12 +26,12 @@ const CAUSES: Record<string, string> = {
 type Props = { view: View; scope: Scope };
 
 export function Present({ view, scope }: Props): VNode {
-  const { messages, outcomes, reply, pendingCalls, suspendedCalls, queued, sending, activity } = view;
+  const { messages, outcomes, reply, runningCalls, pendingCalls, suspendedCalls, queued, sending, activity } = view;
   const { chat, attempt, commands, redact } = scope;
   // Listing the calls goes through the whole history, so it is not done for each delta.
   const open = useMemo(
     () => callsOf({ ...view, reply: undefined }).filter(isOpenCall),
-    [messages, outcomes, pendingCalls, suspendedCalls],
+    [messages, outcomes, runningCalls, pendingCalls, suspendedCalls],
   );
   const waiting = (message: SendingMessage, tag: string, onRedact?: Scope["redact"]): VNode => (
     <Bubble key={message.id} chat={chat} message={message} isQueued>
