@@ -1,5 +1,6 @@
 import { createParser } from "eventsource-parser";
 import type { AgentEvent } from "../kernel/events/schema.ts";
+import type { PendingCall } from "../kernel/log/calls.ts";
 import type { ConversationState } from "../kernel/log/pages.ts";
 import { isHidden, watchVisibility } from "./browser.ts";
 import { applyEvents, viewOf, without } from "./fold.ts";
@@ -34,6 +35,8 @@ export class Subscription {
   #cursor: string | undefined;
   /** A `Redacted` event for which the view still has to be reloaded. */
   #redaction: AgentEvent | undefined;
+  /** A sign-in has begun whose link has not been read from the state yet. */
+  #needsLinks = false;
   /** Aborts the stream and its retries. It is unset while nobody listens, or while the tab is hidden and idle. */
   #following: AbortController | undefined;
   #failures = 0;
@@ -171,6 +174,7 @@ export class Subscription {
         const event: AgentEvent = JSON.parse(data);
         if (event.desc.type === "Redacted") this.#redaction = event;
         else events.push(event);
+        this.#needsLinks ||= event.desc.type === "ToolCallPending" && event.desc.kind === "signIn";
         cursor = id;
       },
     });
@@ -188,6 +192,7 @@ export class Subscription {
         this.update(applyEvents(this.view, unseen), events.splice(0));
       }
       if (this.#redaction) return reader.cancel();
+      if (this.#needsLinks) await this.#readLinks(signal);
       // Every stream opens with a comment. Any later one is a heartbeat: the stream works, and has caught up.
       if (comments < 2) continue;
       comments = 1;
@@ -195,5 +200,15 @@ export class Subscription {
       this.#dropStored();
       this.#disconnectIfHidden();
     }
+  }
+
+  /** Adds each sign-in's `url` to the view. No event has it, because it is for one user. */
+  async #readLinks(signal: AbortSignal): Promise<void> {
+    const parts = { query: { limit: 1 }, signal };
+    const state = await request(this.#options, this.#path, parts, readJson<ConversationState>);
+    this.#needsLinks = false;
+    const withLink = (id: string): PendingCall | undefined =>
+      state.pendingCalls.find((call) => call.id === id && call.url);
+    this.update({ pendingCalls: this.view.pendingCalls.map((call) => withLink(call.id) ?? call) });
   }
 }

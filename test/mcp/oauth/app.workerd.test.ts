@@ -1,4 +1,5 @@
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { createClient } from "turnlog/client";
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { consent, createBrowser, startOAuthMock } from "../../support/oauth.ts";
 import { startWorker } from "../../support/workerd.ts";
 import { expectNoSecrets, until, userAt, WORKER } from "./support.ts";
@@ -90,6 +91,28 @@ describe("a user asks, signs in, and gets the answer without typing again", () =
     expect(await Promise.all([chat, ...others].map(({ reply }) => reply()))).toEqual(["dee", "dee", "dee", "dee"]);
     for (const { admin } of others) await admin.log();
   });
+
+  test.each(["whoami", "delegate whoami"])(
+    "an open page's view gets the link of %j, and then the reply",
+    async (text) => {
+      const { headers, token } = userAt(worker.url);
+      let failures = 0;
+      // The first request for the link fails.
+      const flaky = (url, init) =>
+        url.includes("limit=1") && !failures++ ? Promise.reject(new Error()) : fetch(url, init);
+      const chat = createClient({ url: worker.url, headers, fetch: flaky, retryMs: 10 }).chat();
+      onTestFinished(chat.subscribe(() => {}));
+      await until(() => chat.getSnapshot().connection === "open");
+      await chat.send(text);
+      const link = await until(() => chat.getSnapshot().pendingCalls[0]?.url);
+      await chat.setTitle("A later event");
+      await until(() => chat.getSnapshot().title === "A later event");
+      expect(chat.getSnapshot().pendingCalls[0].url).toBe(link);
+      await createBrowser({ session: token }).signIn(link, "flo");
+      await until(() => chat.getSnapshot().messages.at(-1).content === "flo");
+      expect(chat.getSnapshot().pendingCalls).toEqual([]);
+    },
+  );
 
   test("a link that was opened in two tabs finishes in the first", async () => {
     const { user, chat, link } = await waitingUser();
