@@ -48,9 +48,10 @@ async function askForRefund(page: Page, url: string): Promise<void> {
 }
 
 async function usePlayground(page: Page, url: string, token: string): Promise<void> {
-  await page.goto(`${url}/playground`);
+  await page.goto(`${url}/playground#chat=first`);
   await page.getByLabel("API token").fill(token);
   await page.keyboard.press("Enter");
+  await page.getByRole("main").getByText("Denied", { exact: true }).waitFor();
   await page.locator("textarea").fill("Hello");
   await page.keyboard.press("Enter");
   await page.getByText("I am a script.").first().waitFor();
@@ -67,10 +68,10 @@ export async function checkTutorial(): Promise<void> {
     const page = await browser.newPage();
     page.on("dialog", (dialog) => void dialog.accept(token));
     await serve(async (url) => {
-      await usePlayground(page, url, token);
       await askForRefund(page, url);
       await page.getByRole("button", { name: "Deny" }).click();
       await page.getByText(/denied/i).waitFor();
+      await usePlayground(page, url, token);
       await askForRefund(page, url);
     });
 
