@@ -39,6 +39,7 @@ export async function bundle(name: string, { minify = true, checkout = root } = 
       turnlog: source("."),
       "turnlog/worker": source("worker"),
       "turnlog/ai-sdk": source("ai-sdk"),
+      "turnlog/mcp": source("mcp"),
       "turnlog/scripts": source("scripts"),
       zod: "zod",
     },

@@ -24,6 +24,7 @@ const help = `Usage: npm run bench -- [flags]
   --search D  measure tool search with the catalog in the folder D: the bill (tokens), and CPU and rows (cpu)
   --scripts [ID] compare scripts with plain tools and with Cloudflare's code mode; or only the parts named:
               ${ids(SCRIPT_PARTS)}
+  --mcp       time how soon the model is asked, with five slow MCP servers and with none
   --profile   print turnlog's busiest functions for each workload, and measure nothing
   --report    print the tables and draw the chart again from bench/results.json and bench/floor.json
 
@@ -54,6 +55,7 @@ function parse() {
         wide: flag,
         photos: flag,
         scripts: flag,
+        mcp: flag,
         profile: flag,
         report: flag,
         help: flag,
@@ -100,6 +102,7 @@ export const flags = {
   floor: values.floor,
   against: values.against,
   search: values.search,
+  mcp: values.mcp,
   profile: values.profile,
   report: values.report,
   whole: Object.keys(values).length === 0,

@@ -7,6 +7,7 @@ import { flags } from "./flags.ts";
 import { measureCancel } from "./measure/cancel.ts";
 import { measureCpu, measureLightCpu } from "./measure/cpu.ts";
 import { measureCrowd } from "./measure/crowd.ts";
+import { measureMcp } from "./measure/mcp.ts";
 import { profile } from "./measure/profile.ts";
 import { measureUsage } from "./measure/usage.ts";
 import { measureWaits } from "./measure/waits.ts";
@@ -152,6 +153,8 @@ if (flags.wide) {
     progress(id);
     console.log(await measure());
   }
+} else if (flags.mcp) {
+  console.log(await measureMcp(flags.rounds ?? 11));
 } else if (flags.profile) {
   await profileAll();
 } else if (flags.report) {

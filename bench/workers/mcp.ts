@@ -1,0 +1,39 @@
+// The minimal app with MCP servers. A conversation's id is "<servers' port>-<how many>-<ttlMs>-<anything>".
+import { Agent, chatCompletionsModel } from "turnlog";
+import { mcp } from "turnlog/mcp";
+import { ConversationObject, createApp, tokenAuth } from "turnlog/worker";
+import { type Settings, sums } from "./shared.ts";
+
+interface Env extends Settings {
+  CHAT: DurableObjectNamespace<Chat>;
+}
+
+let latest: DurableObjectId | undefined;
+
+export class Chat extends ConversationObject<Env> {
+  createAgent({ conversationId }: { conversationId: string }): Agent {
+    latest = this.ctx.id;
+    const { PROVIDER_URL: baseURL, API_TOKEN: apiKey } = this.env;
+    const model = chatCompletionsModel({ model: sums.model, baseURL, apiKey, contextWindow: 128_000 });
+    const agent = new Agent({ model, instructions: sums.instructions });
+    const [port, count = 0, ttlMs] = conversationId.split("-").map(Number);
+    for (let index = 0; index < count; index++)
+      agent.use(mcp({ url: `http://127.0.0.1:${port}/${index}`, prefix: `s${index}`, ttlMs }));
+    return agent;
+  }
+
+  restart(): void {
+    this.ctx.abort("The benchmark restarts the object.");
+  }
+}
+
+const app = createApp<Env>({ binding: (env) => env.CHAT, auth: tokenAuth((env) => env.API_TOKEN) });
+
+export default {
+  /** `/restart` restarts the object that made an agent last. */
+  async fetch(request, env, ctx) {
+    if (!latest || !request.url.endsWith("/restart")) return app.fetch(request, env, ctx);
+    await Promise.allSettled([env.CHAT.get(latest).restart()]);
+    return new Response();
+  },
+} satisfies ExportedHandler<Env>;
