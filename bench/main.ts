@@ -154,7 +154,7 @@ if (flags.wide) {
     console.log(await measure());
   }
 } else if (flags.mcp) {
-  console.log(await measureMcp(flags.rounds ?? 11));
+  console.log(await measureMcp(flags.rounds ?? 15));
 } else if (flags.profile) {
   await profileAll();
 } else if (flags.report) {

@@ -18,6 +18,7 @@ const TOOLS = Array.from({ length: 10 }, (_, index) => ({
 
 const CASES = [
   { title: "No server", servers: 0, ttlMs: 0 },
+  { title: "No server, and 50 tools of the agent's own", servers: 0, ttlMs: 0, ownTools: 50 },
   { title: "Five servers", servers: 5, ttlMs: 3_600_000 },
   { title: "Five servers, whose lists are stale", servers: 5, ttlMs: 0 },
 ];
@@ -50,8 +51,10 @@ export async function measureMcp(rounds: number): Promise<string> {
     assert.equal(lists, expectedLists, "The servers were asked for the wrong number of lists");
     return elapsed;
   };
-  const timeCase = async ({ servers, ttlMs }: (typeof CASES)[number]): Promise<number[]> => {
-    const conversation = app.conversation([new URL(served).port, servers, ttlMs, crypto.randomUUID()].join("-"));
+  const timeCase = async ({ servers, ttlMs, ownTools = 0 }: (typeof CASES)[number]): Promise<number[]> => {
+    const conversation = app.conversation(
+      [new URL(served).port, servers, ttlMs, ownTools, crypto.randomUUID()].join("-"),
+    );
     const refreshed = ttlMs === 0 ? servers : 0;
     const times = [await timeTurn(conversation, servers), await timeTurn(conversation, refreshed)];
     await fetch(`${app.workerd.url}/restart`);

@@ -1,5 +1,5 @@
-// The minimal app with MCP servers. A conversation's id is "<servers' port>-<how many>-<ttlMs>-<anything>".
-import { Agent, chatCompletionsModel } from "turnlog";
+// The minimal app with MCP servers. A conversation's id is "<port>-<servers>-<ttlMs>-<own tools>-<anything>".
+import { Agent, chatCompletionsModel, tool } from "turnlog";
 import { mcp } from "turnlog/mcp";
 import { ConversationObject, createApp, tokenAuth } from "turnlog/worker";
 import { type Settings, sums } from "./shared.ts";
@@ -8,6 +8,15 @@ interface Env extends Settings {
   CHAT: DurableObjectNamespace<Chat>;
 }
 
+const OWN_TOOLS = Array.from({ length: 50 }, (_, index) =>
+  tool({
+    name: `s0_search_${index}`,
+    description: "Finds the records that match a query.",
+    schema: { type: "object", properties: { query: { type: "string" } }, required: ["query"] },
+    handler: () => null,
+  }),
+);
+
 let latest: DurableObjectId | undefined;
 
 export class Chat extends ConversationObject<Env> {
@@ -15,8 +24,8 @@ export class Chat extends ConversationObject<Env> {
     latest = this.ctx.id;
     const { PROVIDER_URL: baseURL, API_TOKEN: apiKey } = this.env;
     const model = chatCompletionsModel({ model: sums.model, baseURL, apiKey, contextWindow: 128_000 });
-    const agent = new Agent({ model, instructions: sums.instructions });
-    const [port, count = 0, ttlMs] = conversationId.split("-").map(Number);
+    const [port, count = 0, ttlMs, ownTools] = conversationId.split("-").map(Number);
+    const agent = new Agent({ model, instructions: sums.instructions, tools: OWN_TOOLS.slice(0, ownTools) });
     for (let index = 0; index < count; index++)
       agent.use(mcp({ url: `http://127.0.0.1:${port}/${index}`, prefix: `s${index}`, ttlMs }));
     return agent;

@@ -5,21 +5,35 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
-import { play } from "./driver.ts";
+import { play, type Scenario } from "./driver.ts";
 
 const SUITE = "node_modules/@modelcontextprotocol/conformance/dist/index.js";
+/**
+ * The suite scores only the requests that it sees, so this script also fails if a conversation does not complete. That
+ * is expected where the issuer is wrong on purpose, and for the extensions that turnlog lacks.
+ */
+const MAY_FAIL =
+  /^auth\/(iss-(supported-missing|wrong-issuer|unexpected|normalized)|client-credentials|enterprise|wif)/;
 
 const given = process.argv.slice(2);
 // Many scenarios make the agent fail on purpose, so its log lines are shown only for a run with arguments.
 if (given.length === 0) console.error = () => {};
 
-const driver = createServer((request, response) => {
-  text(request)
-    .then((body) => play(JSON.parse(body)))
-    .then(
-      () => response.end(),
-      (error: unknown) => response.writeHead(500).end(`${error}`),
-    );
+const failures: string[] = [];
+async function run(body: string): Promise<string | undefined> {
+  const scenario: Scenario = JSON.parse(body);
+  try {
+    await play(scenario);
+    return undefined;
+  } catch (error) {
+    if (!MAY_FAIL.test(scenario.name)) failures.push(`${scenario.name}: ${error}`);
+    return `${error}`;
+  }
+}
+
+const driver = createServer(async (request, response) => {
+  const problem = await run(await text(request));
+  response.writeHead(problem ? 500 : 200).end(problem);
 });
 await once(driver.listen(0, "127.0.0.1"), "listening");
 const address = driver.address();
@@ -34,4 +48,5 @@ const suite = spawn(
   { cwd: join(import.meta.dirname, "../.."), stdio: "inherit" },
 );
 const [code] = await once(suite, "exit");
-process.exit(code ?? 1);
+for (const failure of failures) console.log(`The conversation did not complete in ${failure}`);
+process.exit(failures.length > 0 ? 1 : (code ?? 1));

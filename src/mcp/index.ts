@@ -56,7 +56,7 @@ export function mcp(options: McpOptions | McpServers): Bundle {
     };
 
     agent.addStore(openTasks);
-    agent.addTools(async (context) => toolsOfAll(await sourcesOf(context)));
+    agent.addTools(async (context) => toolsOfAll(await sourcesOf(context), context));
     agent.onAnswer(async ({ answer, toolCall, context }) => {
       const { open: calls } = runtimeOf(context).log.state;
       const { pending, parent = "" } = findOpenCall(calls, toolCall.id) ?? {};
@@ -102,8 +102,8 @@ function usableServers(list: readonly McpOptions[], context: Context): Server[] 
 }
 
 /** If two of a user's servers have a tool of one name, the earlier server keeps it. */
-async function toolsOfAll(sources: Source[]): Promise<Tool[]> {
-  const lists = await Promise.all(sources.map((source) => source.tools()));
+async function toolsOfAll(sources: Source[], context: Context): Promise<Tool[]> {
+  const lists = await Promise.all(sources.map((source) => source.tools(context)));
   if (lists.length === 1) return lists.flat();
   const tools = new Map<string, Tool>();
   for (const [index, list] of lists.entries()) {

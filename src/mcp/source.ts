@@ -22,7 +22,9 @@ function isStep({ turn }: Context): boolean {
 export function announceUnavailable(context: Context, server: string, message: string): void {
   const { log } = runtimeOf(context);
   const { id } = context.turn;
-  if (isStep(context) && log.state.turn?.id === id) log.append([{ type: "ToolsUnavailable", server, message }], id);
+  // A turn that wakes after its first step has been told already.
+  const isStarting = log.state.turn?.id === id && log.state.turn.steps === 0;
+  if (isStarting && isStep(context)) log.append([{ type: "ToolsUnavailable", server, message }], id);
 }
 
 function unavailable(): TurnlogError {
@@ -48,8 +50,8 @@ export async function openSource(
   const list = toolListOf(connection.runtime.log, listId);
   connection.onListChanged = () => list.expire();
   context.defer(() => connection.end());
-  const source = new Source(connection, list, context, held);
-  await source.prepare();
+  const source = new Source(connection, list, held);
+  await source.prepare(context);
   return source;
 }
 
@@ -69,30 +71,27 @@ async function headersOf(
 export class Source {
   readonly connection: Connection;
   readonly #list: ToolList;
-  readonly #context: Context;
   readonly #held: HeldExchanges;
   #built: { from: ListedTool[]; tools: Tool[] } | undefined;
   readonly #standIns = new Map<string, Tool>();
 
-  constructor(connection: Connection, list: ToolList, context: Context, held: HeldExchanges) {
+  constructor(connection: Connection, list: ToolList, held: HeldExchanges) {
     this.connection = connection;
     this.#list = list;
-    this.#context = context;
     this.#held = held;
   }
 
   /** Waits for the server only if nothing is known of it, or it is `required`. */
-  async prepare(): Promise<void> {
+  async prepare(context: Context): Promise<void> {
     const { connection } = this;
     const { server, runtime } = connection;
     const list = this.#list;
-    const context = this.#context;
     const isRequired = server.required === true && isStep(context);
-    if (!runtime.host.isReplay) {
-      if (list.isUnknown || isRequired)
-        await list.load(connection, context.signal).catch(() => context.signal.throwIfAborted());
-      else if (isStep(context)) list.refreshIfStale(connection);
-    }
+    const mustWait = list.isUnknown || isRequired;
+    const { upcoming } = runtime.host;
+    if (mustWait && upcoming) list.loadRecorded(upcoming());
+    else if (mustWait) await list.load(connection, context.signal).catch(() => context.signal.throwIfAborted());
+    else if (isStep(context) && !upcoming) list.refreshIfStale(connection);
     if (list.failure === undefined || list.failure === "signIn") return;
     if (isRequired) throw unavailable();
     if (!list.tools)
@@ -104,11 +103,11 @@ export class Source {
   }
 
   /** The tools for one step. A refresh, or a call of the stand-in, changes them from the next step on. */
-  async tools(): Promise<Tool[]> {
+  async tools(context: Context): Promise<Tool[]> {
     const { connection } = this;
     const { tools: from, failure } = this.#list;
     if (from && this.#built?.from !== from)
-      this.#built = { from, tools: toolsOf(connection, from, this.#context, this.#held) };
+      this.#built = { from, tools: toolsOf(connection, from, context, this.#held) };
     const tools = this.#built?.tools ?? [];
     const open = connection.runtime.log.state.open.map(({ toolCall }) => toolCall.name);
     if (from && open.length === 0) return tools;

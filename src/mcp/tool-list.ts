@@ -3,7 +3,7 @@
 import { sleep } from "../common/async.ts";
 import { toJsonText } from "../common/json.ts";
 import { DAY_MS } from "../common/limits.ts";
-import type { Desc } from "../kernel/events/schema.ts";
+import type { Desc, StoredEvent } from "../kernel/events/schema.ts";
 import { listCheckKey, toolListKey } from "../kernel/log/journal.ts";
 import type { Log } from "../kernel/log/log.ts";
 import { descAt } from "../kernel/log/read.ts";
@@ -79,6 +79,16 @@ export class ToolList {
       signal.throwIfAborted();
       this.#failed(connection, error, Date.now() - startedAt);
       throw error;
+    }
+  }
+
+  /** Stands in for `load` in a replay. It takes what the recorded step had learned when the model was asked. */
+  loadRecorded(upcoming: readonly StoredEvent[]): void {
+    for (const { desc } of upcoming) {
+      if (desc.type === "TokenCounted") return;
+      if (!("listId" in desc) || desc.listId !== this.#id) continue;
+      if (desc.type === "McpListChecked") this.#check = desc;
+      else this.#read = { tools: desc.tools, rewrittenAtSeq: this.#log.rewrittenAtSeq };
     }
   }
 

@@ -2,7 +2,7 @@
 import { Agent } from "turnlog";
 import { mcp } from "turnlog/mcp";
 import { toolSearch } from "turnlog/search";
-import { replay } from "turnlog/testing";
+import { replay, scriptedModel } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
 import { listing, said, startMcp } from "./server.ts";
 import { chatWith, until } from "./support.ts";
@@ -184,4 +184,42 @@ test("deferred tools are found by a search, and called under their own names", a
   expect(await ask('call_tool {"name":"s_ping","arguments":{}}')).toBe("pong");
   expect(names()).toEqual(["find_tools", "call_tool"]);
   expect(logged("PostToolCall").at(-1).toolCall.name).toBe("s_ping");
+});
+
+test("a replay knows which server was down, and gives a real model the tools of the first turn", async () => {
+  const [down, slow] = [await startMcp(ping), await startMcp(ping)];
+  const { chat, ask, logged } = chatWith({ url: down.url, prefix: "down" }, {}, (agent) =>
+    agent.use(mcp({ url: slow.url })),
+  );
+  down.intercept = (_, response) => response.destroy();
+  slow.intercept = () => until(() => logged("ToolsUnavailable").length > 0).then(() => false);
+  expect(await ask("ping")).toBe("pong");
+
+  const fetch = vi.fn();
+  const createAgent = (model) =>
+    new Agent({ model }).use(mcp({ url: down.url, prefix: "down", fetch })).use(mcp({ url: slow.url, fetch }));
+  expect((await replay(chat.log(), createAgent)).divergences).toEqual([]);
+  const model = scriptedModel(({ messages }) =>
+    messages.length > 1 ? messages.at(-1).content : { toolCalls: [{ name: "ping", arguments: "{}" }] },
+  );
+  expect((await replay(chat.log(), createAgent, { model })).turns[0].replayed.content).toBe("pong");
+  expect(model.requests[0].tools.map(({ name }) => name)).toEqual(["down_connect", "ping"]);
+  expect(fetch).not.toHaveBeenCalled();
+});
+
+test.each([false, true])("one malformed tool does not cost the others (modern: %s)", async (modern) => {
+  const tools = [
+    { name: "anything", description: null, inputSchema: { properties: { value: true } } },
+    { name: "broken", inputSchema: 7 },
+    { ...plain("odd_output"), outputSchema: "text" },
+  ];
+  const server = await startMcp(ping, { modern });
+  server.intercept = (method, response, _, { id } = {}) =>
+    method === "tools/list" &&
+    response
+      .writeHead(200, { "content-type": "application/json" })
+      .end(JSON.stringify({ jsonrpc: "2.0", id, result: { tools } }));
+  const { ask, names } = chatWith({ url: server.url });
+  await ask("hello");
+  expect(names()).toEqual(["anything", "odd_output"]);
 });

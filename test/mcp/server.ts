@@ -155,8 +155,8 @@ export async function startAsking(options: McpServerOptions = { modern: true }) 
  * A server whose tool `render` starts a task. `tasks` gets the official package's handle on each, with which a test
  * plays the work: `status(text)`, `requireInput(requests)`, `complete(result)`, `fail(error)` and `signal`.
  */
-export async function startTasks({ pollIntervalMs = 1_000 } = {}) {
-  const store = new InMemoryTaskStore();
+export async function startTasks({ pollIntervalMs = 1_000, createTaskId = undefined } = {}) {
+  const store = new InMemoryTaskStore({ createTaskId });
   const extension = new TasksExtension(store, { defaultPollIntervalMs: pollIntervalMs });
   const tasks: ReturnType<InMemoryTaskStore["handle"]>[] = [];
   const define = (server: McpServer) =>

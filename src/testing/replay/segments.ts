@@ -29,6 +29,7 @@ const EXTERNAL_EVENTS = new Set<EventDesc["type"]>([
   "UsageCounted",
   "TurnSlept",
   "JobPolled",
+  "ToolsUnavailable",
 ]);
 
 /** Whether the call was closed without an outcome from its tool. */
