@@ -2,6 +2,7 @@
 
 import { SdkError, SdkErrorCode, SdkHttpError } from "@modelcontextprotocol/client";
 import { abortable, inTime } from "../common/async.ts";
+import { Lifetime } from "../common/lifetime.ts";
 import { cutWithMark } from "../common/text.ts";
 import type { Context } from "../kernel/definition/context.ts";
 import { ToolError } from "../kernel/definition/tool.ts";
@@ -38,7 +39,7 @@ export class Connection {
   readonly #context: Context;
   readonly #given: GivenHeaders;
   readonly #listens: boolean;
-  readonly #closing = new AbortController();
+  readonly #closing = new Lifetime();
   /** The channels that have made a handshake, or are making one. */
   readonly #leads = new Set<Channel>();
   /** The channels that have a request under way. */
@@ -96,7 +97,7 @@ export class Connection {
   async end(): Promise<void> {
     this.#isEnding = true;
     if (this.#busy.size > 0) return;
-    this.#closing.abort(new Error("The connection is closed."));
+    this.#closing.end(new Error("The connection is closed."));
     const leads = [...this.#leads];
     this.#leads.clear();
     await Promise.all(leads.map((lead) => lead.close()));

@@ -2,7 +2,6 @@
 
 import { abortable, inTime } from "../common/async.ts";
 import { TurnlogError } from "../common/error.ts";
-import { digest } from "../common/json.ts";
 import type { Context } from "../kernel/definition/context.ts";
 import type { Tool } from "../kernel/definition/tool.ts";
 import { runtimeOf } from "../kernel/runtime.ts";
@@ -44,10 +43,13 @@ export async function openSource(
   const given = await headersOf(server, context);
   if (!given) return undefined;
   const isPersonal = server.isFromUser || server.oauth !== undefined || typeof server.headers === "function";
-  // The id is a digest, because a URL may hold a key.
-  const listId = await digest([server.url.href, server.prefix, twin, isPersonal ? context.user.id : null]);
   const connection = new Connection(server, given, context, true);
-  const list = toolListOf(connection.runtime.log, listId);
+  const list = await toolListOf(connection.runtime.log, [
+    server.url.href,
+    server.prefix,
+    twin,
+    isPersonal ? context.user.id : null,
+  ]);
   connection.onListChanged = () => list.expire();
   context.defer(() => connection.end());
   const source = new Source(connection, list, held);
@@ -88,10 +90,10 @@ export class Source {
     const list = this.#list;
     const isRequired = server.required === true && isStep(context);
     const mustWait = list.isUnknown || isRequired;
-    const { upcoming } = runtime.host;
-    if (mustWait && upcoming) list.loadRecorded(upcoming());
+    const { isReplay, upcoming } = runtime.host;
+    if (mustWait && isReplay) list.loadRecorded(upcoming?.() ?? []);
     else if (mustWait) await list.load(connection, context.signal).catch(() => context.signal.throwIfAborted());
-    else if (isStep(context) && !upcoming) list.refreshIfStale(connection);
+    else if (isStep(context) && !isReplay) list.refreshIfStale(connection);
     if (list.failure === undefined || list.failure === "signIn") return;
     if (isRequired) throw unavailable();
     if (!list.tools)

@@ -1,7 +1,7 @@
 // A server's list of tools as the conversation's log keeps it, so that no turn has to wait for a list twice.
 
 import { sleep } from "../common/async.ts";
-import { toJsonText } from "../common/json.ts";
+import { digest, type Json, toJsonText } from "../common/json.ts";
 import { DAY_MS } from "../common/limits.ts";
 import type { Desc, StoredEvent } from "../kernel/events/schema.ts";
 import { listCheckKey, toolListKey } from "../kernel/log/journal.ts";
@@ -22,12 +22,14 @@ const QUICK_FAILURE_MS = 1_000;
 /** A refresh keeps the object awake, so one that failed is followed by a pause this many times as long. */
 const PAUSE_FACTOR = 6;
 
-const listsOfLog = new WeakMap<Log, Map<string, ToolList>>();
+const listsOfLog = new WeakMap<Log, Map<string, Promise<ToolList>>>();
 
-export function toolListOf(log: Log, listId: string): ToolList {
-  const lists = listsOfLog.get(log) ?? new Map<string, ToolList>();
-  const list = lists.get(listId) ?? new ToolList(log, listId);
-  listsOfLog.set(log, lists.set(listId, list));
+/** The list that `identity` names. The log has only a digest of that, because a URL may hold a key. */
+export function toolListOf(log: Log, identity: Json): Promise<ToolList> {
+  const key = toJsonText(identity);
+  const lists = listsOfLog.get(log) ?? new Map<string, Promise<ToolList>>();
+  const list = lists.get(key) ?? digest(identity).then((listId) => new ToolList(log, listId));
+  listsOfLog.set(log, lists.set(key, list));
   return list;
 }
 
