@@ -103,6 +103,13 @@ async function data(): Promise<string> {
       ],
     );
   }
+  const narrow = { kind: "csv", count: 2_500_000 } as const;
+  const text = `id,amount\n${Array.from({ length: narrow.count }, (_, id) => `${id % 1e6},${id % 100}\n`).join("")}`;
+  const file = new TextEncoder().encode(text);
+  const { content, cpuMs } = await withSystem("turnlog", {}, (system) => system.measure(narrow, 3, file));
+  assert.equal(content, total(narrow));
+  const title = `${figure(file.length / 1e6)} MB CSV of ${figure(narrow.count)} short rows: CPU, ms`;
+  lines.push([title, "–", "–", figure(cpuMs, 0), verdict("3,000", cpuMs <= 3_000)]);
   return markdown(["Sum a column", ...TITLES, "Target"], lines);
 }
 

@@ -1,10 +1,12 @@
-import { Agent, ToolError, tool } from "turnlog";
+import { QuickJS } from "quickjs-wasi";
+import { Agent, agentTool, ToolError, tool } from "turnlog";
 import { scripts } from "turnlog/scripts";
 import { toolSearch } from "turnlog/search";
 import { skills } from "turnlog/skills";
-import { expect, test, vi } from "vitest";
+import { testConversation } from "turnlog/testing";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { DESCRIPTION } from "../../src/scripts/description.ts";
-import { approvals, readTool, scriptRunner, setUp } from "./support.ts";
+import { approvals, readTool, scriptRunner, setUp, shopTools } from "./support.ts";
 
 const TEN = "Array.from({ length: 10 }, (_, id) => id)";
 
@@ -186,6 +188,45 @@ test("scripts that wait for people or for slow tools leave the isolate's places 
   for (const { chat } of all.slice(3, 6)) await chat.send("await tools.never()");
   await vi.waitFor(() => expect(never).toHaveBeenCalledTimes(3), { timeout: 15_000 });
   expect(await all[6].run("return 1")).toBe("1");
+});
+
+test("a script that waits for a person or a slow tool has no engine", async () => {
+  const [created, disposed] = [vi.spyOn(QuickJS, "create"), vi.spyOn(QuickJS.prototype, "dispose")];
+  const { chat } = setUp({
+    tools: [readTool("never", () => new Promise(() => {}))],
+    options: { limits: { idleMs: 50 } },
+  });
+  for (const [index, name] of ["refund", "never"].entries()) {
+    await chat.send(`await tools.${name}()`);
+    await vi.waitFor(
+      () => expect([created.mock.calls.length, disposed.mock.calls.length]).toEqual([index + 1, index + 1]),
+      { timeout: 10_000 },
+    );
+  }
+});
+
+test("a script starts sub-agents that run scripts of their own, and their approvals come as one round", async () => {
+  const ran: string[] = [];
+  const helper = agentTool({ name: "helper", description: "Runs a script", agent: "helper" });
+  const chat = testConversation(({ agent }) =>
+    new Agent({ model: scriptRunner(), tools: agent ? shopTools(ran) : [helper] }).use(scripts()),
+  );
+  onTestFinished(() => chat.close());
+  const { pendingCalls } = await chat.userMessage(
+    "return Promise.all([1, 2, 3].map((id) => tools.helper({ task: 'return (await tools.refund({ id: ' + id + ' })).refunded' })))",
+  );
+  expect(pendingCalls.map(({ name }) => name)).toEqual(["refund", "refund", "refund"]);
+  expect((await chat.answerAll(approvals(pendingCalls))).content).toBe('["1","2","3"]');
+  expect(ran).toHaveLength(3);
+});
+
+test("approvals that are given one at a time each run once", async () => {
+  const { chat, ran } = setUp();
+  const { pendingCalls } = await chat.userMessage("return Promise.all([1, 2, 3].map((id) => tools.refund({ id })))");
+  const results = [];
+  for (const { id } of pendingCalls.toReversed()) results.push(await chat.answer(id, { approved: true }));
+  expect(results.map(({ pendingCalls }) => pendingCalls.length)).toEqual([2, 1, 0]);
+  expect(ran).toEqual(["refund 3", "refund 2", "refund 1"]);
 });
 
 test("wrong options are refused", () => {

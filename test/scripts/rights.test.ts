@@ -132,3 +132,35 @@ test("a script reaches no other conversation, no store, no upload that was not s
   expect(await ours.run("return Object.keys(globalThis).sort()")).toBe('["console","files","results","tools"]');
   expect(await ours.run("await fetch('/')")).toMatch(/no network/);
 });
+
+test("a hook can make a person approve the script itself, before its calls", async () => {
+  const configure = (agent) =>
+    agent.onBeforeToolCall(({ toolCall }) => ({ needsApproval: toolCall.name === "run_script" }));
+  const { chat, ran } = setUp({ configure });
+  const asked = [];
+  let result = await chat.userMessage("await tools.note({ id: 1 }); return tools.refund({ id: 2 })");
+  for (; result.reason === "waiting"; result = await chat.answerAll(approvals(result.pendingCalls)))
+    asked.push([result.pendingCalls.map(({ name }) => name), [...ran]]);
+  expect(asked).toEqual([
+    [["run_script"], []],
+    [["refund"], ["note 1"]],
+  ]);
+  expect(result.content).toBe('{"refunded":2}');
+});
+
+test("a redacted text is gone from previews, and from what later scripts read", async () => {
+  const table = `key,note\n${"hunter2secret,some words here\n".repeat(1_000)}`;
+  const { chat, run, upload, model, lastCallId } = setUp({ tools: [readTool("table", () => table)] });
+  await run("!table", [await upload("keys.csv", table)]);
+  const id = lastCallId();
+  await chat.redact({ text: "hunter2secret" });
+  await chat.advanceTime();
+  const code = `const texts = [await results.get("${id}"), await files.text("keys.csv").catch(() => "")];
+    return [texts[0].length > 0, texts.some((text) => text.includes("hunter2"))]`;
+  expect(await run(code)).toBe("[true,false]");
+  const { messages } = model.requests.at(-1);
+  const files = messages.flatMap(({ attachments = [] }) => attachments);
+  const texts = await Promise.all(files.map(async (file) => (await chat.readFile(file)).text()));
+  expect(texts).toEqual(["[redacted]"]);
+  expect(JSON.stringify(messages)).not.toContain("hunter2secret");
+});
