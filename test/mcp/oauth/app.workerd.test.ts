@@ -172,19 +172,22 @@ describe("a link that is passed on attaches nobody's account", () => {
     await expectStillWaiting(waiting);
   });
 
-  test("in a shared conversation, a member sees no link, cannot answer, and does not get the first one's token", async () => {
-    const { chat, link, browser } = await waitingUser("whoami", "team");
-    const member = userAt(worker.url, "team").chat(chat.id);
-    const state = await member.state();
-    expect(state.pendingCalls).toMatchObject([{ kind: "signIn" }]);
-    const seen = [state, await member.json("GET", "/events"), await (await member.request("GET", "/export")).text()];
-    expect(JSON.stringify(seen)).not.toContain(link.split(".").at(-1));
-    expect((await chat.state()).pendingCalls[0].url).toBe(link);
-    expect((await member.request("POST", `/calls/${state.pendingCalls[0].id}`, { result: true })).status).toBe(403);
-    await browser.signIn(link, "first");
-    expect(await chat.reply()).toBe("first");
-    expect(await member.linkFor("whoami")).not.toBe(link);
-  });
+  test.each(["whoami", "delegate whoami"])(
+    "a member sees no link for %j, cannot answer, and gets no token",
+    async (text) => {
+      const { chat, link, browser } = await waitingUser(text, "team");
+      const member = userAt(worker.url, "team").chat(chat.id);
+      const state = await member.state();
+      expect(state.pendingCalls).toMatchObject([{ kind: "signIn" }]);
+      const seen = [state, await member.json("GET", "/events"), await (await member.request("GET", "/export")).text()];
+      expect(JSON.stringify(seen)).not.toContain(link.split(".").at(-1));
+      expect((await chat.state()).pendingCalls[0].url).toBe(link);
+      expect((await member.request("POST", `/calls/${state.pendingCalls[0].id}`, { result: true })).status).toBe(403);
+      await browser.signIn(link, "first");
+      expect(await chat.reply()).toBe("first");
+      expect(await member.linkFor(text)).not.toBe(link);
+    },
+  );
 });
 
 describe("the pages", () => {
@@ -237,6 +240,14 @@ describe("the credentials object", () => {
     expect(count("refresh_token")).toBe(refreshes + 1);
     mock.expireAccessTokens();
     expect((await chats[0].ask("whoami")).content).toBe("gil");
+  });
+
+  test("the alarm ends a sign-in that has expired, fails its call, and leaves nothing", async () => {
+    const user = userAt(worker.url);
+    const chat = user.chat("hasty");
+    await chat.ask("whoami");
+    expect(await chat.reply()).toContain("expired before the user finished it");
+    await expect.poll(user.stored).toEqual({ rows: {}, alarm: null });
   });
 
   test("a user lists only their own connections, and signing out revokes the tokens and leaves nothing", async () => {

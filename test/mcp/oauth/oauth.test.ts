@@ -3,6 +3,7 @@ import { memoryOAuth } from "turnlog/mcp";
 import { scripts } from "turnlog/scripts";
 import { testConversation } from "turnlog/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { boundedFetch } from "../../../src/mcp/oauth/fetch.ts";
 import { consent, type OAuthMockOptions, startOAuthMock } from "../../support/oauth.ts";
 import { agentWith, obedientModel } from "./agent.ts";
 import { expectNoSecrets, until } from "./support.ts";
@@ -307,6 +308,15 @@ describe("what a server names", () => {
     const { mock, ask, fetched } = await setUp({}, {}, server);
     expect(await ask("whoami")).toContain("could not be started");
     expect([fetched, mock.seen]).toEqual([[], []]);
+  });
+
+  test("an answer that never ends is given up", async () => {
+    vi.useFakeTimers();
+    onTestFinished(() => void vi.useRealTimers());
+    const send = boundedFetch(async () => new Response(new ReadableStream()), "https://mcp.test");
+    const outcome = send("https://auth.test/token").catch(({ message }) => message);
+    await vi.advanceTimersByTimeAsync(10_000);
+    expect(await outcome).toBe("The server did not answer in time.");
   });
 
   test("a document of a megabyte is not read", async () => {

@@ -8,13 +8,14 @@ import { agentWith } from "./agent.ts";
 let ownUrl = "http://127.0.0.1";
 let isConversationDown = false;
 
-const oauth = (env) => mcpOAuth({ binding: env.CREDENTIALS, url: env.APP_URL ?? ownUrl, ...env.SETTINGS });
+const oauth = (env) => mcpOAuth({ binding: env.CREDENTIALS, url: env.APP_URL ?? ownUrl });
 
 export class Conversation extends ConversationObject {
   conversations = this.env.CONVERSATION;
 
-  createAgent({ agent }) {
-    return agentWith({ url: this.env.MCP_URL, oauth: oauth(this.env) }, agent);
+  createAgent({ agent, conversationId }) {
+    const timeoutMs = conversationId === "hasty" ? 100 : undefined;
+    return agentWith({ url: this.env.MCP_URL, oauth: { ...oauth(this.env), timeoutMs } }, agent);
   }
 
   async fetch(request) {
