@@ -70,7 +70,8 @@ const receiveFiles =
           message.attachments = [...(message.attachments ?? []), await agent.as(context.user).upload(file)];
         } catch (error) {
           console.error(error);
-          message.content += `\n[The file ${JSON.stringify(name)} could not be read.]`;
+          const why = error instanceof TurnlogError ? ` ${error.message}` : "";
+          message.content += `\n[The file ${JSON.stringify(name)} could not be read.${why}]`;
         }
       }
     });
@@ -92,11 +93,14 @@ const replyIn =
 
     // This hook is retried until it succeeds, so every step in it is safe to repeat.
     agent.onTurnEnd(async ({ result, context }) => {
-      const { turn, reason, content, pendingCalls, attachments = [] } = result;
+      const { turn, reason, finishReason, pendingCalls, attachments = [] } = result;
       await drafts.get(turn);
       drafts.delete(turn);
-      await thread.show(turn, ["completed", "waiting"].includes(reason) ? content : "Sorry, I could not finish that.");
-      for (const { id, name, arguments: params } of pendingCalls) await thread.ask(id, `May I run ${name}? ${params}`);
+      let text = "";
+      for await (text of textsOf(agent, turn));
+      const isWhole = ["completed", "waiting"].includes(reason) && finishReason !== "length";
+      await thread.show(turn, isWhole ? text : `${text}\n\nSorry, I could not finish that.`);
+      for (const call of pendingCalls) await thread.ask(call.id, `May I run ${call.name}? ${asCode(call.arguments)}`);
       for (const [index, file] of attachments.entries()) {
         context.signal.throwIfAborted();
         const sent = await agent.getStore(sentFiles);
@@ -106,6 +110,18 @@ const replyIn =
       }
     });
   };
+
+/** Gives a turn's text each time it changes. What the model wrote before it called a tool stays. */
+async function* textsOf(chat: Verbs<unknown>, turn: string): AsyncGenerator<string> {
+  const texts = [""];
+  for await (const { desc } of chat.follow({ turn })) {
+    if (desc.type === "AssistantMessageDelta") texts.push(texts.pop() + desc.content);
+    else if (desc.type === "AssistantMessage") texts.splice(-1, 1, desc.content, "");
+    else if (desc.type === "StepRetried") texts.splice(-1, 1, "");
+    else continue;
+    yield texts.filter(Boolean).join("\n\n");
+  }
+}
 
 /** Writes the newest text whenever Slack is ready for more, and skips the texts in between. */
 async function showDraft(chat: Verbs<unknown>, turn: string, thread: Thread, rate: RateLimit): Promise<void> {
@@ -119,26 +135,39 @@ async function showDraft(chat: Verbs<unknown>, turn: string, thread: Thread, rat
     const { success } = await rate.limit({ key: "drafts" });
     await (success && text ? thread.show(turn, `${text} …`) : thread.pause());
   };
-  for await (const { desc } of chat.follow({ turn })) {
-    if (desc.type === "StepRetried" || desc.type === "AssistantMessage") text = "";
-    if (desc.type !== "AssistantMessageDelta") continue;
-    text += desc.content;
+  for await (text of textsOf(chat, turn)) {
     if (!isQueued) writes = writes.then(write).catch(console.error);
     isQueued = true;
   }
+  // The finished reply takes the place of a draft that is still queued.
+  text = "";
   await writes;
 }
 
-/**
- * Escapes text, and cuts it into the 3,000 characters that a block holds: between words if it can, and never inside a link,
- * an escape or a character. With `<` escaped and `verbatim` set, nothing in the text can become a mention.
- */
+/** Shows JSON as it will run: Slack formats nothing in a code block, and no character can end the block or be invisible. */
+function asCode(json: string): string {
+  const hex = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return `\`\`\`${json.replace(/[`\p{Cf}]/gu, (char) => char.split("").map(hex).join(""))}\`\`\``;
+}
+
+const LINK_OR_MARKUP = /(https?:\/\/(?:\([^\s<>|`()]*\)|[^\s<>|`*"\\()])+(?<=[\p{L}\d/=_)-]))|[&<>]/gu;
+/** A part ends at a line's end if it can, or else at a word's, and never inside a link, an escape or a character. */
+const PART =
+  /(?:(?<=\n)[ \t]{1,40})?\S(?:.{0,2950}$|.{2000,2950}(?=\n)|.{0,2950}(?=\s)|.{0,2950}(?<!&\w{0,3}|[\ud800-\udbff]|<[^>]*))/gs;
+
+/** Escapes text, and cuts it to the 3,000 characters of a block. With `<` escaped and `verbatim` set, it mentions nobody. */
 function partsOf(text: string): string[] {
-  const escaped = text.replace(/(https?:\/\/[^\s<>|`*"]*(?:\(\w+\)|[\p{L}\d/=_-]))|[&<>]/gu, (match, url) => {
+  const escaped = text.replace(LINK_OR_MARKUP, (match, url) => {
     const safe = match.replaceAll("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;");
     return url && safe.length < 2_900 ? `<${safe}>` : safe;
   });
-  return escaped.match(/\S.{0,2999}(?=\s|$)|\S.{0,2999}(?<!&\w{0,3}|[\ud800-\udbff]|<[^>]*)/gs) ?? [];
+  // A code block that a part leaves open is closed there, and opened again in the next part.
+  let fence = "";
+  return (escaped.match(PART) ?? []).map((part) => {
+    const opened = fence + part;
+    fence = opened.split("```").length % 2 ? "" : "```";
+    return opened + fence;
+  });
 }
 
 function slackOf(env: Env): SlackAPIClient {

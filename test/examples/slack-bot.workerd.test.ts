@@ -173,7 +173,7 @@ test.each([
   ["words", "word ".repeat(1_500).trim(), " "],
   ["escapes", `a${"<&".repeat(1_000)}`, ""],
   ["emoji", `a${"🌊".repeat(2_000)}`, ""],
-  ["links", `${"a".repeat(2_990)}(https://example.org/long/path?a& https://example.org/ü_(b)`, ""],
+  ["links", `${"a".repeat(2_940)}(https://example.org/long/path?a& https://example.org/ü_(b)`, ""],
   ["one link", `https://example.org/?${"a&".repeat(1_000)}`, ""],
 ])("a long reply of %s continues in further messages, and loses nothing", async (_, text, gap) => {
   const thread = open((_, reply) => say(reply, text));
@@ -186,6 +186,38 @@ test.each([
   await expect.poll(() => thread.texts().map(read).join(gap), { timeout: 10_000 }).toBe(text);
   expect(thread.messages.length).toBeGreaterThan(1);
   expect(thread.texts().join("\n")).not.toMatch(/&(?!amp;|lt;|gt;)/);
+});
+
+test("a link keeps its own brackets, and not those of the sentence", async () => {
+  const thread = open((_, reply) => say(reply, "https://example.org/A_(b), (https://example.org/c)."));
+  await thread.deliver();
+  await thread.shows("<https://example.org/A_(b)>, (<https://example.org/c>).");
+});
+
+test("a long code block is a code block in each message, with whole lines", async () => {
+  const lines = (count: number) => Array(count).fill("    an indented line").join("\n");
+  const thread = open((_, reply) => say(reply, `\`\`\`\n${lines(150)}\n\`\`\`\nAfter`));
+  await thread.deliver();
+  await thread.shows(`\`\`\`\n${lines(140)}\`\`\``, `\`\`\`${lines(10)}\n\`\`\`\nAfter`);
+});
+
+test("an approver sees the arguments as they will run", async () => {
+  const thread = open((_, reply) => {
+    reply.toolCall("refund", { order: "```~1~ \u202e23" });
+    reply.finish();
+  });
+  await thread.deliver();
+  await thread.shows('May I run refund? ```{"order":"\\u0060\\u0060\\u0060~1~ \\u202e23"}```');
+});
+
+test("the text before a tool call stays, and a reply that was cut off says so", async () => {
+  const thread = open(({ index }, reply) => {
+    reply.text(index === 0 ? "The total is 42." : "It is ma");
+    if (index === 0) reply.toolCall("send_file", { name: "a.txt", text: "42" });
+    reply.finish(index === 0 ? {} : { reason: "length" });
+  });
+  await thread.deliver();
+  await thread.shows("The total is 42.\n\nIt is ma\n\nSorry, I could not finish that.");
 });
 
 test("a reply that starts again replaces its draft, and a failed turn says so", async () => {
@@ -238,7 +270,7 @@ test.each([
     reply.toolCall("refund", { order: "7" });
     reply.finish();
   });
-  const question = 'May I run refund? {"order":"7"}';
+  const question = 'May I run refund? ```{"order":"7"}```';
   await thread.deliver();
   await thread.shows(question);
   const message = structuredClone(thread.messages[0]);
@@ -283,6 +315,16 @@ test("files go both ways, and the token goes only to Slack's file host", async (
   const asked = JSON.stringify(thread.requests[0]);
   expect(asked).toContain("tea,3");
   expect(asked.match(/could not be read/g)).toHaveLength(urls.length - 1);
+});
+
+test("the model is told why a file was refused", async () => {
+  const thread = open((_, reply) => say(reply));
+  const url_private = "https://files.slack.com/files-pri/latin1";
+  const latin1 = Buffer.from("café", "latin1");
+  slack.files.set(url_private, (response) => response.writeHead(200, { "content-type": "text/csv" }).end(latin1));
+  await thread.deliver({ files: [{ name: "a.csv", url_private }] });
+  await thread.shows("Done.");
+  expect(thread.requests[0].at(-1).content).toMatch(/could not be read.*UTF-8/);
 });
 
 test("a kill in mid-reply leaves one message, with the whole reply", async () => {
