@@ -93,6 +93,7 @@ test("real requests and responses of every operation fit its schemas", async () 
   await check("post /chat/{id}/step", 409, {});
   server.script(say("Bought.", "Hm."), say("More."));
   await check("post /chat/{id}/calls/{toolCallId}", 200, { approved: true });
+  await check("post /chat/{id}/calls", 200, { answers: { [values.toolCallId]: { approved: true } } });
   await check("post /chat/{id}/step", 200, {}, { accept: "text/event-stream" });
   await check("get /chat/{id}", 200);
   await check("get /ai-sdk/{id}", 200);

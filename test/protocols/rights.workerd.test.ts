@@ -76,6 +76,7 @@ const TABLE: Row[] = [
   ["POST /chat/:id/step", {}, "write", "409 409 409 200"],
   ["POST /chat/:id/regenerate", {}, "write", "200 403 200 409"],
   ["POST /chat/:id/calls/:toolCallId", { approved: true }, "answer", "200 403 403 404"],
+  ["POST /chat/:id/calls", { answers: { ":toolCallId": { approved: true } } }, "answer", "200 403 403 404"],
   ["POST /chat/:id/cancel", {}, "write", "200 200 200 200"],
   ["POST /chat/:id/events", { type: "UserMessage", ...hi }, "write", "202 202 202 202"],
   ["POST /chat/:id/events", { type: "Diagnostics", ...hi }, "write", "403 403 202 403"],

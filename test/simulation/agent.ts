@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { Agent, agentTool, ModelError, type ModelRequest, store, tool, type Usage } from "../../src/index.ts";
+import { Agent, agentTool, ModelError, type ModelRequest, store, ToolError, tool, type Usage } from "../../src/index.ts";
 import { HOOK_METHODS } from "../../src/kernel/definition/hooks.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { wait } from "./clock.ts";
@@ -120,6 +120,30 @@ export function simulatedAgent(script: Script, outside: Outside, lasting: Lastin
       },
       ...options,
     });
+  const nesting = (name, chains, waitsFor) =>
+    tool({
+      name,
+      description: "",
+      idempotent: true,
+      async handler(_, context) {
+        // Each call's arguments depend on the order of the results before it, so a rerun in another order would fail.
+        let results = 0;
+        const run = async (chain, index) => {
+          for (const [step, called] of chain.entries()) {
+            mark(context, `asked ${context.toolCallId} ${index} ${step}`);
+            const made =
+              called === "question"
+                ? context.ask({ message: `${results}`, schema: z.string() })
+                : context.call(called, { results });
+            await made.catch((error) => (error instanceof ToolError ? undefined : Promise.reject(error)));
+            results++;
+          }
+        };
+        await Promise[waitsFor](chains.map(run));
+        mark(context, `ran ${context.toolCallId}`);
+        return "nested";
+      },
+    });
   const tools = [
     define("read", { readOnly: true }),
     define("write"),
@@ -130,6 +154,9 @@ export function simulatedAgent(script: Script, outside: Outside, lasting: Lastin
     define("save", { readOnly: true }),
     define("later", { idempotent: true }),
     ...(script.childCalls ? jobTools(lasting, "child") : []),
+    ...(script.chains
+      ? [nesting("nest", script.chains, script.waitsFor), nesting("inner", [["write", "guarded"]], "all")]
+      : []),
   ];
 
   const agent = new Agent({

@@ -56,6 +56,8 @@ export function checkWorld(world: World): void {
 
   const results = descsOf(events, "PostToolCall");
   const calls = descsOf(events, "AssistantMessage").flatMap(({ toolCalls }) => toolCalls);
+  calls.push(...descsOf(events, "ToolCallRequested").map(({ toolCall }) => toolCall));
+  assert.ok(!results.some(({ error }) => error?.includes("as it had before")), "a handler repeats its nested calls");
   assert.deepEqual(
     results.map(({ toolCall }) => toolCall.id).sort(),
     calls.map(({ id }) => id).sort(),
@@ -95,7 +97,7 @@ export function checkWorld(world: World): void {
   const marks = descsOf(events, "StoreChanged").findLast(({ name }) => name === "marks")?.value ?? [];
   assertUnique(marks, "stores count once");
   for (const { toolCall, result } of results) {
-    if (result !== undefined && !/dynamic|job|child/i.test(toolCall.name))
+    if (result !== undefined && !/dynamic|job|child|question/i.test(toolCall.name))
       assert.ok(marks.includes(`ran ${toolCall.id}`), "a result has its writes");
   }
   for (const { messageId, kind, content, job } of queued) {
@@ -107,6 +109,7 @@ export function checkWorld(world: World): void {
     for (const own of events.filter(
       (event) => event.turn === turn && event.desc.type === "PostToolCall" && event.desc.result,
     )) {
+      if (own.desc.toolCall.name !== "question")
       assert.ok(marks.includes(`after ${own.desc.toolCall.id}`), "a completed turn has run onAfterToolCall");
     }
     assert.ok(marks.includes(`step ${turn} 1`), "a completed turn has run onAfterStep");

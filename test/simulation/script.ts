@@ -102,4 +102,25 @@ export const familyScripts = fc.record({
   contextWindow: fc.constant(100_000),
 });
 
-export type Script = typeof familyScripts extends fc.Arbitrary<infer Value> ? Value : never;
+const nestedCall = fc.constantFrom(
+  ...["read", "read", "save", "write", "write", "repeatable", "guarded", "guarded", "dynamic", "throws", "question"],
+  ...["inner", "job", "lateJob", "child"],
+);
+
+/** The same with a handler that runs `chains` of nested calls side by side, and waits for all of them or for the first. */
+export const nestedScripts = fc
+  .record({
+    family: familyScripts,
+    calls: fc.constantFrom(["nest"], ["nest"], ["nest", "guarded"], ["write", "nest", "nest"]),
+    chains: fc.array(fc.array(nestedCall, { minLength: 1, maxLength: 3 }), { minLength: 1, maxLength: 3 }),
+    waitsFor: fc.constantFrom("all", "all", "all", "race"),
+    answers: fc.array(fc.tuple(action, fc.constantFrom("answer", "answerAll", "report")), { minLength: 3, maxLength: 4 }),
+  })
+  .map(({ family, calls, answers, ...nesting }) => {
+    const [first, ...rest] = family.actions;
+    const answering = answers.map(([fields, kind]) => ({ ...fields, kind, afterMs: 20 + fields.afterMs }));
+    const replies = [calls, [], []].map((made) => ({ calls: made, fault: "", delayMs: 1 }));
+    return { ...family, ...nesting, replies, actions: [first, ...answering, ...rest.slice(0, 2)] };
+  });
+
+export type Script = typeof nestedScripts extends fc.Arbitrary<infer Value> ? Value : never;

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { isLong, sized } from "../support/long.ts";
 import { checkReplay } from "./replay-checks.ts";
-import { familyScripts, scripts } from "./script.ts";
+import { familyScripts, nestedScripts, scripts } from "./script.ts";
 import { simulate } from "./simulate.ts";
 
 test("a crash at any commit loses nothing, repeats no side effect and leaves nothing stuck", {
@@ -15,6 +15,13 @@ test("jobs and sub-agents survive a crash at any commit, and messages that are l
 }, async () => {
   expect(await simulate(1, sized(30, 400), { kind: familyScripts, crashes: false })).toBeGreaterThan(sized(30, 400));
   expect(await simulate(2, sized(1, 20), { kind: familyScripts })).toBeGreaterThanOrEqual(sized(4, 1_000));
+});
+
+test("nested calls survive a crash at any commit: no side effect is repeated, and no answer is lost", {
+  timeout: 180_000,
+}, async () => {
+  expect(await simulate(1, sized(20, 300), { kind: nestedScripts, crashes: false })).toBeGreaterThan(sized(20, 300));
+  expect(await simulate(2, sized(1, 12), { kind: nestedScripts })).toBeGreaterThanOrEqual(sized(20, 600));
 });
 
 test("every history replays, and its log says what the model really got", { timeout: 180_000 }, async () => {

@@ -110,6 +110,11 @@ export class World {
         cancel: () => chat.cancel(),
         cancelOne: () => chat.cancel({ turn: earlier.id }),
         answer: () => this.#answer(pick),
+        answerAll: async (era) => {
+          const { pendingCalls } = await this.chat.state();
+          await this.chat.answerAll(Object.fromEntries(pendingCalls.map((call) => [call.id, answerTo(call, pick)])));
+          for (const { id } of pendingCalls) era.answered.add(id);
+        },
         regenerate: (era) => accepted(era, chat.regenerate({ id: message.id })),
         edit: (era) => accepted(era, chat.regenerate({ ...message, messageId: earlier.id })),
         step: (era) => accepted(era, chat.step({ id: message.id })),
@@ -129,10 +134,8 @@ export class World {
   async #answer(pick: number): Promise<void> {
     const { pendingCalls } = await this.chat.state();
     const chosen = pick === 0 ? pendingCalls.slice(0, 1) : pendingCalls;
-    for (const { id, kind } of chosen) {
-      const answer = kind === "approval" ? { approved: pick !== 1 } : { result: "from outside" };
-      await this.request((era) => this.chat.answer(id, answer).then(() => era.answered.add(id)));
-    }
+    for (const call of chosen)
+      await this.request((era) => this.chat.answer(call.id, answerTo(call, pick)).then(() => era.answered.add(call.id)));
   }
 
   /** The work of each job that has been set going ends, or of one. */
@@ -155,6 +158,8 @@ export class World {
     }
   }
 }
+
+const answerTo = ({ kind }, pick: number) => (kind === "approval" ? { approved: pick !== 1 } : { result: "from outside" });
 
 async function follow({ log }: Conversation, seen: Era["followers"][number]): Promise<void> {
   const follower = new Follower(log, { after: seen.cursor });
