@@ -4,33 +4,8 @@ import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
 import { internalsOf, isReleased } from "../../src/kernel/definition/context.ts";
 import { descsOf } from "../support/events.ts";
+import { approving, codeOf, nesting, range, tick } from "./nesting.ts";
 import { add, calling, converse, gate, never, simple } from "./support.ts";
-
-const tick = (ms = 0) => new Promise((resolve) => setTimeout(resolve, ms));
-const approving = (calls) => Object.fromEntries(calls.map(({ id }) => [id, { approved: true }]));
-const codeOf = (promise) => promise.catch(({ code }) => code);
-const range = (length) => Array.from({ length }, (_, index) => index);
-
-/** A conversation whose model calls `outer` once, and then repeats what it has read of the result. */
-function nesting(handler, { tools = [], outer = { idempotent: true }, pay: payOptions = {}, ...options } = {}) {
-  const paid = [];
-  const pay = tool({
-    name: "pay",
-    description: "",
-    schema: z.object({ amount: z.number() }),
-    needsApproval: ({ amount }) => amount >= 10,
-    handler: ({ amount }) => paid.push(amount) && `paid ${amount}`,
-    ...payOptions,
-  });
-  const run = vi.fn(handler);
-  const script = ({ messages }) => {
-    const last = messages.at(-1);
-    return last.role === "tool" ? last.content : last.content.startsWith("go") ? calling("outer") : "ok";
-  };
-  const made = converse(script, { tools: [simple("outer", run, outer), add, pay, ...tools], ...options });
-  const results = () => descsOf(made.chat.log(), "PostToolCall").map(({ toolCall, code }) => [toolCall.name, code]);
-  return { ...made, paid, run, results, go: () => made.chat.userMessage("go") };
-}
 
 describe("context.call", () => {
   test("gives the handler the results, and the model and the history only the outer one", async () => {
@@ -167,6 +142,16 @@ describe("context.call", () => {
     const { go, results } = nesting(flood, { limits: { maxNestedCalls: 5 } });
     expect((await go()).content).toContain("at most 5 calls (maxNestedCalls)");
     expect(results()).toHaveLength(6);
+  });
+
+  test("counts what a nested call spends, and onBeforeRequest can refuse it", async () => {
+    const writer = scriptedModel(() => ({ content: "text", usage: { inputTokens: 1_000, outputTokens: 0 } }));
+    const write = simple("write", ({ complete }) => complete(writer, { messages: [{ role: "user", content: "hi" }] }));
+    const install = (agent) =>
+      agent.onBeforeRequest(({ context }) => void (context.usage.inputTokens > 2_000 && context.stopSync("spent")));
+    const { go } = nesting(async ({ call }) => [await call(write), await call(write), await call(write)], { install });
+    expect(await go()).toMatchObject({ reason: "stopped", detail: "spent" });
+    expect(writer.requests).toHaveLength(2);
   });
 
   test("gives the user the files of nested calls once, and keeps them from the model", async () => {
@@ -498,6 +483,18 @@ describe("jobs and sub-agents", () => {
     expect(job.parent).toBeDefined();
     await chat.report(job.id, { result: "built" });
     expect((await chat.result(turn)).content).toBe("built");
+  });
+
+  test("a job of the reply reports while a later call waits inside", async () => {
+    const tools = [
+      suspending(),
+      simple("outer", ({ call }) => call("ask"), { idempotent: true }),
+      simple("ask", "dynamic"),
+    ];
+    const { chat } = converse([calling("job", "outer"), "ok"], { tools });
+    const [{ id }] = (await chat.userMessage("go")).pendingCalls;
+    await chat.report((await chat.state()).suspendedCalls[0].id, { result: 1 });
+    expect(await chat.answer(id, { result: 2 })).toMatchObject({ reason: "completed" });
   });
 
   test("a job goes on beside an approval", async () => {

@@ -1,5 +1,14 @@
 import * as z from "zod";
-import { Agent, agentTool, ModelError, type ModelRequest, store, ToolError, tool, type Usage } from "../../src/index.ts";
+import {
+  Agent,
+  agentTool,
+  ModelError,
+  type ModelRequest,
+  store,
+  ToolError,
+  tool,
+  type Usage,
+} from "../../src/index.ts";
 import { HOOK_METHODS } from "../../src/kernel/definition/hooks.ts";
 import { scriptedModel } from "../../src/testing/index.ts";
 import { wait } from "./clock.ts";

@@ -110,7 +110,7 @@ export function checkWorld(world: World): void {
       (event) => event.turn === turn && event.desc.type === "PostToolCall" && event.desc.result,
     )) {
       if (own.desc.toolCall.name !== "question")
-      assert.ok(marks.includes(`after ${own.desc.toolCall.id}`), "a completed turn has run onAfterToolCall");
+        assert.ok(marks.includes(`after ${own.desc.toolCall.id}`), "a completed turn has run onAfterToolCall");
     }
     assert.ok(marks.includes(`step ${turn} 1`), "a completed turn has run onAfterStep");
   }

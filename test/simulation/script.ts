@@ -114,7 +114,10 @@ export const nestedScripts = fc
     calls: fc.constantFrom(["nest"], ["nest"], ["nest", "guarded"], ["write", "nest", "nest"]),
     chains: fc.array(fc.array(nestedCall, { minLength: 1, maxLength: 3 }), { minLength: 1, maxLength: 3 }),
     waitsFor: fc.constantFrom("all", "all", "all", "race"),
-    answers: fc.array(fc.tuple(action, fc.constantFrom("answer", "answerAll", "report")), { minLength: 3, maxLength: 4 }),
+    answers: fc.array(fc.tuple(action, fc.constantFrom("answer", "answerAll", "report")), {
+      minLength: 3,
+      maxLength: 4,
+    }),
   })
   .map(({ family, calls, answers, ...nesting }) => {
     const [first, ...rest] = family.actions;

@@ -135,7 +135,9 @@ export class World {
     const { pendingCalls } = await this.chat.state();
     const chosen = pick === 0 ? pendingCalls.slice(0, 1) : pendingCalls;
     for (const call of chosen)
-      await this.request((era) => this.chat.answer(call.id, answerTo(call, pick)).then(() => era.answered.add(call.id)));
+      await this.request((era) =>
+        this.chat.answer(call.id, answerTo(call, pick)).then(() => era.answered.add(call.id)),
+      );
   }
 
   /** The work of each job that has been set going ends, or of one. */
@@ -159,7 +161,8 @@ export class World {
   }
 }
 
-const answerTo = ({ kind }, pick: number) => (kind === "approval" ? { approved: pick !== 1 } : { result: "from outside" });
+const answerTo = ({ kind }, pick: number) =>
+  kind === "approval" ? { approved: pick !== 1 } : { result: "from outside" };
 
 async function follow({ log }: Conversation, seen: Era["followers"][number]): Promise<void> {
   const follower = new Follower(log, { after: seen.cursor });

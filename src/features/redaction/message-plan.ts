@@ -132,6 +132,8 @@ export class MessagePlan extends Plan {
   /** Whether the event holds a copy of the tool result that is being redacted. */
   #holdsResult(desc: EventDesc): boolean {
     if (this.#toolCallId === undefined || this.#isBackgroundStart) return false;
+    // The result is made of those of its nested calls, whose ids start with its own.
+    if ("parent" in desc && `${desc.parent}_`.startsWith(`${this.#toolCallId}_`)) return true;
     if (desc.type === "ToolCallFinished") return desc.toolCall.id === this.#toolCallId;
     return (
       (desc.type === "ToolCallAnswered" || desc.type === "ToolCallReported" || desc.type === "ToolCallSuspended") &&
@@ -170,6 +172,8 @@ function withoutContent(desc: EventDesc): EventDesc {
       return { ...desc, ...NO_OUTCOME, ...outcome(desc) };
     case "ToolCallSuspended":
       return { ...desc, ...NO_OUTCOME };
+    case "StepRecorded":
+      return { ...desc, value: REDACTED };
     default:
       return desc;
   }

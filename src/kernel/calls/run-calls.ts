@@ -26,8 +26,9 @@ export async function runCalls(turn: Turn): Promise<Desc<"ToolCallPending">[]> {
   const ready = (): CallState[] => {
     const suspended = new Set(awaitedJobs(state).map(({ toolCall }) => toolCall.id));
     const open = openCalls(state).filter(({ toolCall }) => !suspended.has(toolCall.id));
-    // A handler that waits for its nested calls holds up the later calls, as a call that waits for an answer does.
-    return open.some(({ released }) => released) ? open.filter(isWoken) : open;
+    // A handler that waits for its nested calls holds up the calls that have not started.
+    if (!open.some(({ released }) => released)) return open;
+    return open.filter((call) => (call.released ? isWoken(call) : call.started));
   };
 
   for (let calls = ready(); calls.length > 0 && !turn.stop; calls = ready()) {

@@ -17,6 +17,7 @@ import { bytesOf } from "../inbox/inbox.ts";
 import { checkArrival } from "../inbox/message.ts";
 import { callKey, jobKey, reportKey } from "../log/journal.ts";
 import type { Log } from "../log/log.ts";
+import { outerCallsOf } from "../log/nested.ts";
 import { pendingCallsOf } from "../log/pages.ts";
 import { descAt, eventsAfter, visibleEventsBefore } from "../log/read.ts";
 import type { Receipt } from "../log/result.ts";
@@ -184,9 +185,10 @@ async function answerEvents(
 
 /** What `canContinue` will say once the answers are stored. */
 function letsTurnContinue({ state }: Log, answers: Desc<"ToolCallAnswered">[]): boolean {
-  const nested = answers.filter(({ parent }) => parent !== undefined).length;
-  if (nested === 0) return pendingOf(state).length === answers.length;
-  return pendingInside(state, undefined).length === answers.length - nested;
+  if (pendingOf(state).length === answers.length) return true;
+  const calls = answers.flatMap(({ toolCallId }) => findCall(state, toolCallId) ?? []);
+  const wakes = calls.some((call) => outerCallsOf(state, call).at(-1)?.released);
+  return wakes && pendingInside(state, undefined).length === calls.filter(({ parent }) => !parent).length;
 }
 
 /** The running turn, which takes the answers up, or else the turn that goes on waiting. */

@@ -71,6 +71,30 @@ function remoteAgent(env: Env, id: string) {
       calling("look", { readOnly: true }),
       calling("upsert", { idempotent: true }),
       calling("refund", { needsApproval: true }),
+      // `sweep` makes 200 read-only calls and `spread` makes them together. `order` reads, charges and refunds.
+      ...(id.startsWith("nesting")
+        ? [
+            calling("sweep", {
+              readOnly: true,
+              async handler(_: unknown, { call }: ToolContext) {
+                for (let index = 0; index < 200; index++) await call("look", { index });
+              },
+            }),
+            calling("spread", {
+              readOnly: true,
+              handler: (_: unknown, { call }: ToolContext) =>
+                Promise.all(Array.from({ length: 200 }, (_, index) => call("look", { index }))),
+            }),
+            calling("order", {
+              idempotent: true,
+              handler: async (_: unknown, { call }: ToolContext) => [
+                await call("look"),
+                await call("charge"),
+                ...(await Promise.all([1, 2].map((item) => call("refund", { item }).catch(({ code }) => code)))),
+              ],
+            }),
+          ]
+        : []),
       keeping("note", (text, context) => context.getStore(notes).update((all) => [...all, text])),
       keeping("hide", (text, context) => context.getStore(secret).set(text)),
       tool({

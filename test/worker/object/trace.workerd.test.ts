@@ -96,6 +96,17 @@ test("a turn has a span, and under it one for each model call and tool, with no 
   expect(JSON.stringify(spans)).not.toMatch(/PRIVATE|undefined/);
 });
 
+test("the span of a nested call is under that of the outer call, also when the handler runs again", async () => {
+  const chat = outside.open(url, { kind: "nesting" });
+  const { pendingCalls } = await chat.ask("use order");
+  await chat.verb("answerAll", Object.fromEntries(pendingCalls.map(({ id }) => [id, { approved: true }])));
+
+const spans = await spansOf(chat.id, 10);
+  const nameOf = (id: string) => spans.find((span) => span.id === id)?.name;
+  const nested = spans.filter(({ name }) => /look|charge|refund/.test(name));
+  expect(nested.map(({ parent }) => nameOf(parent))).toEqual(Array(4).fill("execute_tool order"));
+});
+
 test("a failure leaves its kind on the spans, and not its text", async () => {
   const chat = outside.open(url, {
     effect: () => Promise.reject(),
