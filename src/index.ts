@@ -16,7 +16,7 @@ export type { AgentLimits } from "./common/limits.ts";
 export type { ForkInput } from "./features/fork/make-fork.ts";
 export type { AppendedMessage } from "./features/import/input.ts";
 export { type AgentToolOptions, agentTool } from "./features/sub-agents/tool.ts";
-export type { CallContext, Context, ToolContext, UserMessage } from "./kernel/definition/context.ts";
+export type { CallContext, Context, Question, ToolContext, UserMessage } from "./kernel/definition/context.ts";
 export type { AgentOptions, Dynamic, Summarize } from "./kernel/definition/definition.ts";
 export type {
   AiMessage,
@@ -43,6 +43,7 @@ export {
 export { createEvent, isCancellation, isIncoming, isStarting, isStopping } from "./kernel/events/event.ts";
 export type {
   AnswerInput,
+  AnswersInput,
   CancelInput,
   EventsQuery,
   MessageInput,
@@ -72,7 +73,7 @@ export type {
   User,
 } from "./kernel/events/values.ts";
 export { isStored } from "./kernel/events/values.ts";
-export type { PendingCall, SuspendedCall } from "./kernel/log/calls.ts";
+export type { PendingCall, RunningCall, SuspendedCall } from "./kernel/log/calls.ts";
 export type { Ending, Message, QueuedMessage, Removal, Retry } from "./kernel/log/messages.ts";
 export type { ConversationState, EventPage } from "./kernel/log/pages.ts";
 export type { Change, PastRequest } from "./kernel/log/requests.ts";

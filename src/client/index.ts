@@ -3,7 +3,7 @@ export type { Json } from "../common/json.ts";
 export { isStopping } from "../kernel/events/event.ts";
 export type { AgentEvent, Desc, EventDesc, StoredEvent } from "../kernel/events/schema.ts";
 export type { Attachment, ErrorInfo, ProviderCall, Source, ToolCall, Usage } from "../kernel/events/values.ts";
-export type { PendingCall, SuspendedCall } from "../kernel/log/calls.ts";
+export type { PendingCall, RunningCall, SuspendedCall } from "../kernel/log/calls.ts";
 export type {
   CallOutcome,
   ConversationList,

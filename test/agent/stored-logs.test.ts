@@ -2,6 +2,7 @@
 // format-2-turn-end.json was written by 0.2.0, which had `Watched` and `TurnEnd*` events. format-2-0.3.0.json holds the
 // events that 0.3.0 added. format-2-files.json is apart from these: one turn with a converted and an unreadable file.
 // So is format-2-kept.json, whose kept results were repeated, replaced, removed and carried past their calls.
+// So is format-2-nested.json, whose handler has had its question answered, and waits for a nested call's approval.
 import { Agent, ModelError } from "turnlog";
 import { documents } from "turnlog/documents";
 import { replay, scriptedModel } from "turnlog/testing";
@@ -14,15 +15,17 @@ import { keyOf, MemoryJournal } from "../../src/kernel/log/journal.ts";
 import current from "../fixtures/format-2-0.3.0.json" with { type: "json" };
 import withFiles from "../fixtures/format-2-files.json" with { type: "json" };
 import withKept from "../fixtures/format-2-kept.json" with { type: "json" };
+import withNested from "../fixtures/format-2-nested.json" with { type: "json" };
 import earlier from "../fixtures/format-2-turn-end.json" with { type: "json" };
 import { descsOf } from "../support/events.ts";
+import { bookingTools } from "./booking.ts";
 
 const SECRET = "4711-secret";
 
 afterEach(() => vi.useRealTimers());
 
 /** Opens a fixture at the time of its last event. `retry` moves the clock past the next attempt at `onTurnEnd`. */
-function opened({ events }, files = new MemoryFiles()) {
+function opened({ events }, files = new MemoryFiles(), tools = []) {
   vi.useFakeTimers({ toFake: ["Date"], now: events.at(-1).created });
   const journal = new MemoryJournal();
   const keys = new Map(events.flatMap((event) => (keyOf(event) ? [[keyOf(event), event.seq]] : [])));
@@ -32,7 +35,7 @@ function opened({ events }, files = new MemoryFiles()) {
   const ended = [];
   const open = (conversationId, storage?) => {
     const loadAgent = (woken) => {
-      const agent = new Agent({ model });
+      const agent = new Agent({ model, tools });
       agent.use(documents());
       agent.onTurnEnd(({ result }) => void ended.push(`${conversationId} ${result.turn} ${result.reason}`));
       return attach(agent, woken);
@@ -144,4 +147,13 @@ test("a log with kept results gives its requests as they were sent, and goes on 
     "Guide short",
     "Plan 2",
   ]);
+});
+
+test("a log whose handler waits for a nested call goes on with the recorded results", async () => {
+  const ran = [];
+  const { chat, model } = opened(withNested, undefined, bookingTools(ran));
+  const [pending] = (await chat.state()).pendingCalls;
+  expect(await chat.answer(pending.id, { approved: true })).toMatchObject({ reason: "completed" });
+  expect(model.requests[0].messages.at(-1).content).toBe(pending.arguments);
+  expect(ran).toEqual(["pay"]);
 });

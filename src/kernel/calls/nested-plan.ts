@@ -35,10 +35,8 @@ export function offeredTool({ log }: Turn, { tools }: Plan, name: string): Tool 
 
 /** The names that the handler of `outer` may call. */
 export function callableNames(turn: Turn, outer: Plan): string[] {
-  return [...outer.tools.keys()].filter((name) => {
-    const tool = offeredTool(turn, outer, name);
-    return tool && mayCall(outer, tool);
-  });
+  const withheld = new Set(turn.log.state.withheld);
+  return [...outer.tools].flatMap(([name, tool]) => (!withheld.has(name) && mayCall(outer, tool) ? name : []));
 }
 
 function mayCall(outer: Plan, tool: Tool): boolean {

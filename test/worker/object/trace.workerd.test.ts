@@ -1,7 +1,7 @@
 import { convertV4MiniflareOptions, Miniflare } from "miniflare";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { miniflareOptions } from "../../support/workerd.ts";
-import { say, startOutside, until } from "./harness.ts";
+import { AUTH, say, startOutside, until } from "./harness.ts";
 
 /** A streaming tail worker. It keeps the spans that have closed, and gives them to whoever asks. */
 const TAIL = `
@@ -99,9 +99,13 @@ test("a turn has a span, and under it one for each model call and tool, with no 
 test("the span of a nested call is under that of the outer call, also when the handler runs again", async () => {
   const chat = outside.open(url, { kind: "nesting" });
   const { pendingCalls } = await chat.ask("use order");
-  await chat.verb("answerAll", Object.fromEntries(pendingCalls.map(({ id }) => [id, { approved: true }])));
+  await fetch(`${url}/chat/${chat.id}/calls`, {
+    method: "POST",
+    headers: { ...AUTH, "content-type": "application/json", accept: "application/json" },
+    body: JSON.stringify({ answers: Object.fromEntries(pendingCalls.map(({ id }) => [id, { approved: true }])) }),
+  });
 
-const spans = await spansOf(chat.id, 10);
+  const spans = await spansOf(chat.id, 10);
   const nameOf = (id: string) => spans.find((span) => span.id === id)?.name;
   const nested = spans.filter(({ name }) => /look|charge|refund/.test(name));
   expect(nested.map(({ parent }) => nameOf(parent))).toEqual(Array(4).fill("execute_tool order"));

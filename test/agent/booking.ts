@@ -1,0 +1,20 @@
+import * as z from "zod";
+import { tool } from "../../src/index.ts";
+import { internalsOf } from "../../src/kernel/definition/context.ts";
+
+/** The tools that wrote format-2-nested.json. Each nested call that runs is added to `ran`. */
+export function bookingTools(ran: string[]) {
+  const define = (name: string, options: object) =>
+    tool({ name, description: "", handler: (params) => ran.push(name) && params, ...options });
+  const pay = define("pay", { needsApproval: true, editable: true });
+  const book = define("book", {
+    idempotent: true,
+    async handler(_, context) {
+      const reference = await internalsOf(context).record("reference", () => crypto.randomUUID());
+      await context.call("seats", { flight: 7 });
+      const seat = await context.ask({ message: "Which seat?", schema: z.string() });
+      return context.call(pay, { seat, reference });
+    },
+  });
+  return [book, define("seats", { readOnly: true })];
+}
