@@ -427,6 +427,16 @@ describe("context.ask", () => {
     expect((await chat.answer(question.id, { result: { seat: "2B" } })).content).toBe('{"seat":"2B"}');
   });
 
+  test("is not shown to the hooks for tool calls, however often the handler runs", async () => {
+    const seen = [];
+    const install = (agent) => {
+      for (const id of ["toolCall", "after:toolCall"]) agent.on(id, ({ toolCall }) => void seen.push(toolCall.name));
+    };
+    const { chat, go } = nesting((context) => Promise.all([asking(context), asking(context)]), { install });
+    for (const { id } of (await go()).pendingCalls) await chat.answer(id, { result: { seat: "1A" } });
+    expect(seen).toEqual(["outer", "outer"]);
+  });
+
   test("throws for an error and for a timeout, and the outer tool says who may answer", async () => {
     const { chat, go } = nesting(asking, { outer: { readOnly: true, canAnswer: ({ id }) => id === "staff" } });
     const [{ id }] = (await go()).pendingCalls;

@@ -1,7 +1,7 @@
 // Running a tool's handler, with the parts of the context that only a handler has.
 
 import { describeDuration } from "../../common/amounts.ts";
-import { describeCause, refusalOr, TurnlogError } from "../../common/error.ts";
+import { describeCause, TurnlogError } from "../../common/error.ts";
 import { parseBounded, toJsonText } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
 import { MAX_ATTACHMENTS, MAX_PROGRESS_CHARS } from "../../common/limits.ts";
@@ -9,15 +9,13 @@ import { type Context, Released, type ToolContext } from "../definition/context.
 import { ToolError } from "../definition/tool.ts";
 import { MAY_HAVE_HAPPENED } from "../ending.ts";
 import { createEvent } from "../events/event.ts";
-import { FileInput } from "../events/inputs.ts";
-import { parsePart } from "../events/parse.ts";
 import type { Desc } from "../events/schema.ts";
-import { type Attachment, addSources, type NewFile, Source } from "../events/values.ts";
+import { type Attachment, addSources, Source } from "../events/values.ts";
 import { traced } from "../host.ts";
 import { scheduleFromTool } from "../inbox/schedule.ts";
-import type { Phase } from "../phase/phase.ts";
 import { StoreConflict } from "../phase/stores.ts";
 import type { Turn } from "../turn/turn.ts";
+import { storeFile, withFiles } from "./attachments.ts";
 import type { Outcome } from "./call.ts";
 import { Abandoned, type Execute, NestedCalls } from "./nested.ts";
 import { NestedCallError, nestingContext } from "./nested-context.ts";
@@ -109,38 +107,6 @@ function failureOf(turn: Turn, { toolCall: { id, name } }: Plan, error: unknown)
   const cause = describeCause(error);
   turn.runtime.report("tool_failed", { turn: turn.id, tool: name, toolCallId: id, cause });
   return { code: "failed", error: "Tool failed", cause };
-}
-
-async function storeFile(
-  { runtime }: Turn,
-  { user }: Phase,
-  file: NewFile | Attachment,
-  earlier: number,
-): Promise<Attachment> {
-  if (earlier >= MAX_ATTACHMENTS) throw new TurnlogError("too_large", `A result has at most ${MAX_ATTACHMENTS} files.`);
-  const { mediaType, name } = parsePart(FileInput, { mediaType: file.mediaType, name: file.name });
-  if ("data" in file) return runtime.files.add({ ...file, mediaType, name }, user);
-  const [stored = file] = await runtime.files.move(runtime.files.check([{ ...file, mediaType }], user), user);
-  return stored;
-}
-
-/** The tool has done its work, so its result stands even if a file is refused. The model is told about that file. */
-async function withFiles(
-  turn: Turn,
-  result: unknown,
-  attaching: Promise<Attachment>[],
-  extras: Plan["extras"],
-): Promise<Outcome> {
-  const kept: Attachment[] = [];
-  for (const stored of attaching) {
-    const refused = await refusalOr(async () => {
-      turn.runtime.files.assertSendable([...kept, await stored]);
-      kept.push(await stored);
-    });
-    if (refused) extras.refusals = `${extras.refusals ?? ""}\n[Not attached: ${refused.message}]`;
-  }
-  if (kept.length > 0) extras.attachments = kept;
-  return { result };
 }
 
 /** Other things that can be iterated, such as an SDK's page of results, are values. */

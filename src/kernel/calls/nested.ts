@@ -7,7 +7,7 @@ import { clone, type Json, toJson } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
 import { MAX_ATTACHMENTS, MAX_CALLS, MAX_NESTED_CALLS_AT_ONCE } from "../../common/limits.ts";
 import { Released } from "../definition/context.ts";
-import { ToolError } from "../definition/tool.ts";
+import { type Tool, ToolError } from "../definition/tool.ts";
 import { failure } from "../ending.ts";
 import type { Desc, StoredEvent } from "../events/schema.ts";
 import type { Attachment } from "../events/values.ts";
@@ -16,7 +16,7 @@ import { type CallState, findCall, findJob, findPending, jobAtWork } from "../lo
 import { StoreConflict } from "../phase/stores.ts";
 import type { Turn } from "../turn/turn.ts";
 import { runAfterHook } from "./after-hook.ts";
-import { type NestedRequest, offeredTool, planNested, requestEvent } from "./nested-plan.ts";
+import { type NestedRequest, planNested, requestEvent } from "./nested-plan.ts";
 import { pendingEvent } from "./pending.ts";
 import type { Plan } from "./plan.ts";
 import { type NestedResult, Recording } from "./recording.ts";
@@ -163,9 +163,13 @@ export class NestedCalls {
     const { writes } = this.#outer.phase;
     let left = this.#outer.call.nesting?.count ?? 0;
     let round = 0;
+    /** The requests whose results have come since the last request. */
+    const requests = new Map<string, NestedRequest | undefined>();
     for (const recorded of this.#recording.entries(writes.earlier)) {
       if (++round % ROUNDS_BETWEEN_YIELDS === 0) await sleep(0);
       if ("result" in recorded) {
+        const { id } = recorded.result.toolCall;
+        requests.set(id, this.#logged.get(id)?.request);
         await this.#deliver(recorded.result);
         continue;
       }
@@ -175,6 +179,7 @@ export class NestedCalls {
         const message = `The tool ran again after a wait or a restart, and did not call "${toolCall.name}" as it had before. So it was stopped, and nothing new ran.`;
         return this.#end === "failed" ? undefined : this.#fail(new ToolError(message));
       }
+      requests.clear();
       // An earlier run has stored these writes with the request.
       writes.checkpoint();
       if (--left === 0) writes.earlier = undefined;
@@ -183,9 +188,10 @@ export class NestedCalls {
       if (entry.call) this.#waiting.add(entry);
     }
     this.#hasNews = true;
-    for (const seq of this.#turn.agent.hooks.has("after:toolCall") ? this.#recording.unseen.values() : []) {
-      const result = descAt(this.#turn.log, seq, "PostToolCall");
-      if (result) await this.#afterCall(result);
+    for (const [id, seq] of this.#turn.agent.hooks.has("after:toolCall") ? this.#recording.unseen : []) {
+      const request = requests.get(id);
+      const result = !request?.prompt && descAt(this.#turn.log, seq, "PostToolCall");
+      if (result) await this.#afterCall(result, request?.tool);
     }
   }
 
@@ -337,15 +343,14 @@ export class NestedCalls {
   }
 
   async #receive(result: NestedResult): Promise<void> {
-    if (this.#turn.agent.hooks.has("after:toolCall")) await this.#afterCall(result);
+    const { request, plan } = this.#logged.get(result.toolCall.id) ?? {};
+    if (this.#turn.agent.hooks.has("after:toolCall") && !request?.prompt)
+      await this.#afterCall(result, request?.tool, plan);
     await this.#deliver(result);
   }
 
-  async #afterCall(result: Desc<"PostToolCall">): Promise<void> {
+  async #afterCall(result: Desc<"PostToolCall">, tool: Tool | undefined, plan?: Plan): Promise<void> {
     const turn = this.#turn;
-    const { request, plan } = this.#logged.get(result.toolCall.id) ?? {};
-    const tool = request ? request.tool : offeredTool(turn, this.#outer, result.toolCall.name);
-    if (request?.prompt) return;
     // The result of a side effect is durable before a hook can act on it.
     if (!tool?.readOnly) await turn.commit();
     await runAfterHook(turn, result, { tool, ...plan, commitDelayMs: tool?.readOnly ? this.#commitDelayMs : 0 });
