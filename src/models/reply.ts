@@ -119,7 +119,16 @@ export function partsOf(message: AssistantMessage, origin?: string): ReplyPart[]
 
 /** Applies a hook's changes to `message`. Provider fields that quote or sign the changed text are dropped. */
 export function revised(message: AssistantMessage, edited: ReplyContent): AssistantMessage {
-  const { providerState: state, reasoning = "" } = message;
+  const { reasoning = "", toolCalls } = message;
+  let state = message.providerState;
+  if (state?.wrapped) {
+    // The hook may have dropped or moved calls.
+    const wrapped = state.wrapped.flatMap(({ index: before, asText }) => {
+      const index = edited.toolCalls.findIndex(({ id }) => id === toolCalls[before]?.id);
+      return index < 0 ? [] : { index, asText };
+    });
+    state = { ...state, wrapped };
+  }
   const parts = withContent(partsOf(message, state?.origin), edited);
   return toMessage(parts, state && reasoning !== (edited.reasoning ?? "") ? withoutQuoted(state) : state);
 }

@@ -22,7 +22,10 @@ const MAX_CACHED_CHARS = 1_000_000;
 /** What each entry weighs beside its text, which bounds the number of short ones. */
 const ENTRY_CHARS = 5_000;
 
-/** Logs what the model is told of today's `list`, and returns `messages` with that. `names` has all today's names. */
+/**
+ * Returns `messages` with the list of names and, if the tools have changed, a notice. Both are logged. `names` has all of
+ * the step's deferred tools, including those that do not fit in `list`.
+ */
 export function announce(
   { turn, phase, fitted }: ReplyAttempt,
   messages: readonly ModelMessage[],
@@ -70,7 +73,7 @@ function withList(messages: readonly ModelMessage[], toolList: Listed): ModelMes
 /** The latest comparison for each logged list, since every step of a conversation asks for the same one. */
 const differences = new WeakMap<Listed, { list: NameList; text: string | undefined }>();
 
-/** How today's tools differ from the `logged` list, or undefined if that list is still right. */
+/** How the step's tools differ from the `logged` list, or undefined if that list is still right. */
 function differenceFrom(logged: Listed, list: NameList, names: ReadonlyMap<string, unknown>): string | undefined {
   if (logged.content === list.content) return undefined;
   const known = differences.get(logged);

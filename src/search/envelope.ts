@@ -9,12 +9,15 @@ const OPEN_ESCAPE = /^\\(?:u.{0,3})?$/s;
 export class Envelope {
   /** Set once the whole of the `name` has been read. */
   #name: string | undefined;
-  #hasArguments = false;
-  #hasOtherKey = false;
+  /** Which of `name` and `arguments` have been met. */
+  readonly #keys = new Set<string>();
+  /** The first key that is neither of those two, or that repeats one. */
+  #strayKey: string | undefined;
   #isText = false;
   #isClosed = false;
   /** The real tool's arguments, as far as they have been read and not yet taken. */
   #arguments = "";
+  #hasTaken = false;
   #depth = 0;
   #isInString = false;
   /** The escape sequence that is being read. */
@@ -27,11 +30,11 @@ export class Envelope {
   #key: string | undefined;
 
   /**
-   * The real tool's name, once the call is known to be well formed. A call that has other keys in place of `arguments`
-   * is not, because the tool would then run without what the model meant to give it.
+   * The real tool's name, once `arguments` has begun or the call has ended. A call that has other keys in place of
+   * `arguments` gets no name, because the tool would then run without what the model meant to give it.
    */
   get name(): string | undefined {
-    return this.#hasArguments || (this.#isClosed && !this.#hasOtherKey) ? this.#name : undefined;
+    return this.#keys.has("arguments") || (this.#isClosed && this.#strayKey === undefined) ? this.#name : undefined;
   }
 
   /** Whether the model wrote the real tool's arguments as a JSON string, and not as an object. */
@@ -43,7 +46,20 @@ export class Envelope {
   takeArguments(): string {
     const text = this.#arguments;
     this.#arguments = "";
+    this.#hasTaken ||= text !== "";
     return text;
+  }
+
+  /**
+   * Call this when the reply has ended. If the call has a stray key, or was cut off before its arguments, clients have
+   * already been shown the real tool's name. So this adds a text that makes the arguments invalid, and the tool does not
+   * run. Returns whether it has added one.
+   */
+  end(): boolean {
+    const isCutOff = !this.#isClosed && !this.#hasTaken && this.#arguments === "";
+    const added = this.#strayKey === undefined ? (isCutOff ? "{" : "") : `,${JSON.stringify(this.#strayKey)}:`;
+    this.#arguments += added;
+    return added !== "" && this.name !== undefined;
   }
 
   push(piece: string): void {
@@ -91,10 +107,10 @@ export class Envelope {
   }
 
   #startValue(key: string): void {
-    // Clients may have been shown the first `arguments`, so a second one is ignored.
-    this.#key = key === "arguments" && this.#hasArguments ? "" : key;
-    this.#hasArguments ||= key === "arguments";
-    this.#hasOtherKey ||= key !== "arguments" && key !== "name";
+    const isExpected = (key === "name" || key === "arguments") && !this.#keys.has(key);
+    this.#key = isExpected ? key : undefined;
+    if (isExpected) this.#keys.add(key);
+    else this.#strayKey ??= key;
   }
 
   #endValue(): void {

@@ -69,7 +69,7 @@ export class ToolSet implements StepTools, DeferredTools, SearchedTools {
     const { setup, settings, model } = attempt;
     const { config, withheld = [] } = configured;
     const messages = wrapCalls(config.messages, setup.tools);
-    // A hook that takes away the means of reaching the deferred tools means to take away those tools.
+    // A hook that takes out `find_tools` or `call_tool` takes out every deferred tool too.
     if (this.#ownNames.some((name) => withheld.includes(name)))
       return {
         ...configured,

@@ -22,7 +22,7 @@ class StreamedCall {
   #latest: CallDelta;
   /** The text that the model has written and that has not been passed on. */
   #written = "";
-  /** Decided by the first delta that has arguments, since until then the name may still grow. Null for other tools. */
+  /** Null for a call of another tool. Undefined until arguments arrive, because until then the name may still grow. */
   #envelope: Envelope | null | undefined;
   readonly #sent: readonly ToolSpec[];
 
@@ -36,6 +36,11 @@ class StreamedCall {
     this.#written += delta.content;
     if (this.#envelope === undefined && delta.content) this.#envelope = this.#isWrapped() ? new Envelope() : null;
     this.#envelope?.push(delta.content);
+  }
+
+  /** Call this when the reply has ended. Returns whether there is more to take. */
+  end(): boolean {
+    return this.#envelope?.end() ?? false;
   }
 
   /** Whether the name that clients are to see is known. */
@@ -92,6 +97,7 @@ export async function requestUnwrapped(model: Model, request: ModelRequest, sink
       return release(false);
     },
   });
+  for (const call of calls.values()) if (call.end()) held.add(call);
   const waiting = release(true);
   if (waiting) await abortable(waiting, sink.signal);
   const wrapped = [...calls.values()].flatMap(({ form }) => form ?? []);

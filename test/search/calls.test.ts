@@ -56,6 +56,21 @@ describe("call_tool", () => {
     expect(results()).toMatchObject([{ toolCall: { name: "call_tool" }, error: expect.any(String) }]);
   });
 
+  test.each([
+    '{"name":"ping","arguments":',
+    '{"name":"ping","arguments":nul',
+    '{"name":"ping","arguments":"',
+    '{"name":"ping","arguments":{},"dryRun":true}',
+    '{"dryRun":true,"name":"ping","arguments":{}}',
+    '{"name":"ping","arguments":null,"dryRun":true}',
+    '{"name":"ping","arguments":{},"arguments":{"dryRun":true}}',
+    '{"name":"ping","name":"Ann"}',
+  ])("does not run the tool with less than the model meant to give it: %s", async (text) => {
+    const { chat, results } = searching([written(text), "Done."], { tools: [deferred("ping")] });
+    expect((await chat.userMessage("Go")).reason).toBe("completed");
+    expect(results()).toMatchObject([{ error: expect.any(String) }]);
+  });
+
   test("gives the schema back for wrong arguments, and the nearest names for a wrong name", async () => {
     const script = [running("get_weather", { town: 1 }), running("get_wether"), "Done."];
     const { chat, results } = searching(script, { tools: [weather] });
@@ -294,6 +309,18 @@ describe("a tool that a user was not given", () => {
     chat.restart();
     await chat.answer(pendingCalls[0].id, { result: "yes" });
     expect(found()).toEqual([["track_order"]]);
+  });
+
+  test("is not suggested for a call whose tool a deploy has removed", async () => {
+    const tools = [refund, simple("confirm", "dynamic"), track];
+    const script = [calling("confirm", "track_order"), "Done."];
+    const { chat, results } = searching(script, { ...byRole["a hook"], tools });
+    const { pendingCalls } = await chat.userMessage("Go");
+    tools.pop();
+    chat.restart();
+    await chat.answer(pendingCalls[0].id, { result: "yes" });
+    expect(results()[1].error).toMatch(/^Unknown tool "track_order"/);
+    expect(results()[1].error).not.toContain("refund");
   });
 
   test("stays hidden from a search that a hook makes in place of the model", async () => {

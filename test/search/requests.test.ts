@@ -214,6 +214,17 @@ describe("a provider that signs its calls gets each call back as the model wrote
     "Responses through the AI SDK": { ...openAI, model: (server) => aiSdkModel(server.openai("gpt-5.5"), options) },
   };
 
+  test("also if a hook has dropped an earlier call of the reply", async () => {
+    const server = await useServer(...openAIReplies);
+    const { chat } = searching([], {
+      model: providers.Responses.model(server),
+      tools: [weather],
+      install: (agent) => agent.onAiMessage(({ message }) => void message.toolCalls.shift()),
+    });
+    await chat.userMessage("Go");
+    expect(openAI.callsIn(server.requests[1].body.input)).toEqual(calls.slice(1));
+  });
+
   test.each(Object.entries(providers))("%s", async (_, { model, replies, history, callsIn }) => {
     const server = await useServer(...replies);
     const { chat, results } = searching([], { model: model(server), tools: [weather] });

@@ -84,7 +84,11 @@ export async function planCall(
     // If a restart has cut the handler off, the report shows that its work was under way.
     return { ...draft, verdict: job ? { outcome: await outcomeOfJob(turn.runtime, draft, job) } : { suspend: {} } };
   }
-  const nearest = (): string[] => call.nearest ?? nearestTools(toolCall.name, turn.offered ?? [...tools.values()]);
+  const nearest = (): string[] => {
+    const withheld = new Set(turn.log.state.withheld);
+    const offered = turn.offered ?? [...tools.values()].filter(({ name }) => !withheld.has(name));
+    return call.nearest ?? nearestTools(toolCall.name, offered);
+  };
   const verdict = known ?? (tool ? await decide(turn, draft, tool) : unknownTool(toolCall.name, nearest()));
   turn.life.check();
   // A restart or a conflict of store writes has interrupted this call. Its handler runs again only if that is safe.
