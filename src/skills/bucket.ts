@@ -48,8 +48,8 @@ const readingsOf = memoize((_bucket: SkillBucket) => new BoundedCache<Reading>(S
  */
 export async function skillsInBucket(bucket: SkillBucket, options: SkillsInBucketOptions = {}): Promise<SkillFiles> {
   const { folder, maxAgeMs = DEFAULT_MAX_AGE_MS } = options;
-  // Without the slash, the folder "ann" would also cover "anna".
-  const prefix = folder === undefined ? "" : folder.replace(/\/?$/, "/");
+  // Without the slash at its end, the folder "ann" would also cover "anna".
+  const prefix = folder === undefined ? "" : folder.replace(/^\.?\//, "").replace(/\/?$/, "/");
   const readings = readingsOf(bucket);
   const before = readings.get(prefix);
   const readAt = Date.now();

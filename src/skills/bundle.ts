@@ -21,8 +21,8 @@ export interface SkillsOptions {
 
 /**
  * Gives the model a library of skills in the Agent Skills format. The model sees each skill's name and description,
- * and gets the rest with the tool `load_skill`. A loaded skill outlives pruning. A function is called at each step and
- * each load, and can give each user different skills.
+ * and gets the rest with the tool `load_skill`. A loaded skill outlives pruning. If `source` is a function, it is called
+ * at each step and each load, and can give each user different skills.
  *
  * @example
  * agent.use(skills({ "refunds/SKILL.md": text, "refunds/references/limits.md": more }));
@@ -52,7 +52,6 @@ export function skills(source: Dynamic<SkillFiles>, options: SkillsOptions = {})
       const problem = `None of the files that \`skills\` got, such as ${JSON.stringify(path)}, is a SKILL.md.`;
       throw new TurnlogError("misconfigured", `${problem} Give paths such as "refunds/SKILL.md".`);
     }
-    if (library.skills.size === 0) return () => {};
     libraryFor = () => library;
   }
 
@@ -62,8 +61,10 @@ export function skills(source: Dynamic<SkillFiles>, options: SkillsOptions = {})
     if (definition.fixedTool(loadSkill.name))
       throw new TurnlogError("misconfigured", "An agent can use `skills` only once: give it all the files together.");
     definition.addTools([loadSkill]);
-    definition.addInstructions(async (context, { contextWindow }) =>
-      listingOf(await libraryFor(context), Math.min(maxListTokens, contextWindow * SKILL_LIMITS.listShare)),
-    );
+    definition.addInstructions(async (context, { contextWindow }) => {
+      const library = await libraryFor(context);
+      if (library.skills.size === 0) return { unusedTool: loadSkill.name };
+      return { text: listingOf(library, Math.min(maxListTokens, contextWindow * SKILL_LIMITS.listShare)) };
+    });
   };
 }

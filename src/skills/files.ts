@@ -41,6 +41,16 @@ export function isSkillMd(path: string): boolean {
   return /(^|[\\/])skill\.md$/i.test(path);
 }
 
+/** Whether a file or folder of this name is no part of a skill, such as `.env` and `.DS_Store`. That covers `..` too. */
+export function isIgnored(name: string): boolean {
+  return name.startsWith(".") || name === "node_modules";
+}
+
+/** The form in which skills' names are compared. A user may ask for a skill as a command, such as "/refunds". */
+export function keyOfSkill(name: string): string {
+  return comparable(name).replace(/^\//, "");
+}
+
 /** The form in which names and paths are compared, because models and file systems differ in case and in accents. */
 export function comparable(name: string): string {
   return name.trim().normalize().toLowerCase();

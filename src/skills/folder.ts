@@ -1,5 +1,5 @@
 import { TurnlogError } from "../common/error.ts";
-import { isSkillMd, type SkillFile, type SkillFiles } from "./files.ts";
+import { isIgnored, isSkillMd, type SkillFile, type SkillFiles } from "./files.ts";
 
 /** The part of `node:fs` that is used here. Workers and Node both have it. */
 interface FileSystem {
@@ -27,7 +27,7 @@ export function skillsInFolder(folder: string): SkillFiles {
   }
   const filesIn = (parent: string): [string, SkillFile][] =>
     fs.readdirSync(parent).flatMap((name): [string, SkillFile][] => {
-      if (name.startsWith(".") || name === "node_modules") return [];
+      if (isIgnored(name)) return [];
       const path = `${parent}/${name}`;
       if (isFolder(path)) return filesIn(path);
       return [[path, isSkillMd(name) ? fs.readFileSync(path) : () => fs.readFileSync(path)]];

@@ -15,8 +15,8 @@ export interface FrontMatter {
 }
 
 /** The line that opens the front matter. Blank lines and comments, such as a licence, may come before it. */
-const OPENING = /^\s*(?:<!--(?:(?!-->)[\s\S])*-->\s*)*---[ \t]*(?=[\r\n])/;
-const CLOSING = /[\r\n](?:---|\.\.\.)[ \t]*(?=[\r\n]|$)/;
+const OPENING = /^\s*(?:<!--(?:(?!-->)[\s\S])*-->\s*)*---[^\S\r\n]*(?=[\r\n])/;
+const CLOSING = /[\r\n](?:---|\.\.\.)[^\S\r\n]*(?=[\r\n]|$)/;
 const CLOSERS: Record<string, string> = { '"': '"', "'": "'", "[": "]", "{": "}" };
 
 /** By the text of the front matter, so that all the conversations of an isolate share one parse. */
@@ -42,10 +42,16 @@ export function readSkillMd(path: string, text: string): FrontMatter & { body: s
   if (!fields) {
     // A slice would keep the whole file in memory, so the cache gets a copy.
     const copy = structuredClone(yaml);
-    fields = parseFrontMatter(path, copy.replace(/\r\n?/g, "\n"));
+    fields = parseFrontMatter(path, unindented(copy.replace(/\r\n?/g, "\n")));
     parsed.set(copy, fields, copy.length);
   }
   return { ...fields, body: rest.slice(closing.index + closing[0].length) };
+}
+
+/** Removes the first key's indentation from every line. */
+function unindented(yaml: string): string {
+  const indentation = /^[ \t]*(?=[^\s#])/m.exec(yaml)?.[0] ?? "";
+  return yaml.replaceAll(`\n${indentation}`, "\n");
 }
 
 function parseFrontMatter(path: string, yaml: string): FrontMatter {
@@ -78,17 +84,18 @@ function parseYaml(yaml: string): Record<string, unknown> | undefined {
 
 /** What follows `key:` wherever that starts a line, up to the next key or comment. */
 function writtenValues(yaml: string, key: string): string[] {
-  const pattern = new RegExp(`^${key}[ \\t]*[:：](.*(?:\\n(?![\\w-]+[ \\t]*[:：](?!//)|#).*)*)`, "gim");
+  const pattern = new RegExp(`^${key}[ \\t]*[:：](.*(?:\\n(?![\\w.-]+[ \\t]*[:：](?!//)|#).*)*)`, "gim");
   return Array.from(yaml.matchAll(pattern), ([, value = ""]) => value);
 }
 
 /** A field's value. `valid` is the value that YAML gives, if the whole front matter is valid. */
 function readValue(path: string, key: string, written: string, valid: unknown): unknown {
   const value = valid ?? parseYaml(`${key}: ${written}`)?.[key];
-  const text = written.trim();
+  // In valid YAML, the value's later lines are all indented.
+  const text = (valid === undefined ? written : written.replace(/\n\S.*/s, "")).trim();
   const closer = CLOSERS[text.charAt(0)];
-  // YAML would take the end of "Posts to #general" for a comment, and an indented "Use when: …" for a mapping.
-  const isMisread = !closer && (isRecord(value) || (key === "description" && /^[^|>].*\s#\S/s.test(text)));
+  // YAML would take "#general" for a comment, "&more" for an anchor, and an indented "Use when: …" for a mapping.
+  const isMisread = !closer && (isRecord(value) || (key === "description" && /^&|^([^|>].*\s)?#\S/s.test(text)));
   if (value !== undefined && !isMisread) return value;
   if (closer && !text.includes(closer, 1)) throw brokenSkill(path, `has no closing ${closer} in its \`${key}\``);
   return text.replace(/^[|>][+-]?\s/, "");

@@ -2,7 +2,16 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { isRecord } from "../common/json.ts";
-import { comparable, isContents, isSkillMd, type SkillFile, type SkillFiles, segmentsOf, textOf } from "./files.ts";
+import {
+  isContents,
+  isIgnored,
+  isSkillMd,
+  keyOfSkill,
+  type SkillFile,
+  type SkillFiles,
+  segmentsOf,
+  textOf,
+} from "./files.ts";
 import { brokenSkill, readSkillMd } from "./front-matter.ts";
 import { SKILL_LIMITS } from "./limits.ts";
 
@@ -19,7 +28,7 @@ export interface Skill {
 }
 
 export interface Library {
-  /** By the `comparable` form of their names, and in that order. */
+  /** By `keyOfSkill`, and sorted by that key. */
   skills: ReadonlyMap<string, Skill>;
   /** An error for each skill that was left out. */
   errors: TurnlogError[];
@@ -27,7 +36,7 @@ export interface Library {
   given: ReadonlyMap<string, SkillFile>;
 }
 
-/** The folders that the format gives a skill. A SKILL.md in one of them is a template or an example, and no skill. */
+/** The folders that the format gives a skill. A SKILL.md in one of them is a template or an example, not a skill. */
 const RESOURCE_FOLDERS = new Set(["assets", "references", "scripts"]);
 
 const libraries = new WeakMap<SkillFiles, Library>();
@@ -55,9 +64,9 @@ function readLibrary(given: ReadonlyMap<string, SkillFile>): Library {
   for (const folder of foldersOf(given)) {
     try {
       const skill = readSkill(folder);
-      const other = skills.get(comparable(skill.name));
+      const other = skills.get(keyOfSkill(skill.name));
       if (other) throw brokenSkill(skill.path, `has the same name as ${JSON.stringify(other.path)}: rename one`);
-      skills.set(comparable(skill.name), skill);
+      skills.set(keyOfSkill(skill.name), skill);
     } catch (error) {
       if (!(error instanceof TurnlogError)) throw error;
       errors.push(error);
@@ -92,13 +101,12 @@ function foldersOf(given: ReadonlyMap<string, SkillFile>): Folder[] {
     .sort((a, b) => a.segments.length - b.segments.length);
   for (const { path, file, segments } of outermostFirst) {
     const inside = placeOf(segments)?.inside;
-    if (inside && (inside.length === 1 || RESOURCE_FOLDERS.has(inside[0] ?? ""))) continue;
+    if (inside && (inside.length === 1 || inside.some(isIgnored) || RESOURCE_FOLDERS.has(inside[0] ?? ""))) continue;
     folders.set(segments.slice(0, -1).join("/"), { path, name: segments.at(-2), skillMd: file, files: new Map() });
   }
   for (const { path, file, segments } of all) {
     const place = placeOf(segments);
-    // This leaves out hidden files, such as .env and .DS_Store, and any path that climbs out of the folder with "..".
-    if (place && place.folder.path !== path && !place.inside.some((segment) => segment.startsWith(".")))
+    if (place && place.folder.path !== path && !place.inside.some(isIgnored))
       place.folder.files.set(place.inside.join("/"), file);
   }
   return [...folders.values()];

@@ -2,14 +2,15 @@
 
 import * as z from "zod";
 import type { MaybePromise } from "../common/async.ts";
+import { refusalOr } from "../common/error.ts";
 import type { Context, ToolContext } from "../kernel/definition/context.ts";
 import { type Tool, ToolError, tool } from "../kernel/definition/tool.ts";
-import { comparable, segmentsOf, textOf } from "./files.ts";
+import { comparable, keyOfSkill, segmentsOf, textOf } from "./files.ts";
 import type { Library, Skill } from "./library.ts";
 import { SKILL_LIMITS } from "./limits.ts";
 import { lineOf, nearestSkills } from "./listing.ts";
 
-const Params = z.object({
+const Params = z.strictObject({
   name: z.string().describe("The skill's name"),
   file: z.string().optional().describe("The path of one of the skill's files. Leave it out to get the instructions."),
 });
@@ -20,8 +21,8 @@ export function loadSkillTool(libraryFor: (context: Context) => MaybePromise<Lib
     description: "Loads the instructions of one of your skills, or a file that those instructions refer to.",
     schema: Params,
     readOnly: true,
-    // A file is only looked up, and would crowd the instructions of other skills out.
-    keepResult: ({ name, file }) => meansInstructions(name, file) && comparable(name),
+    // Files are not kept, because they would crowd out the instructions of other skills.
+    keepResult: ({ name, file }) => meansInstructions(name, file) && keyOfSkill(name),
     async handler({ name, file = "" }, context) {
       const skill = findSkill(await libraryFor(context), name);
       return meansInstructions(name, file) ? instructionsOf(skill) : loadFile(skill, file, context);
@@ -30,9 +31,9 @@ export function loadSkillTool(libraryFor: (context: Context) => MaybePromise<Lib
 }
 
 /** The paths within a skill that `file` may mean. Models often start a path with the skill's own folder. */
-function pathsOf(name: string, file: string): string[] {
+function pathsOf(folder: string, file: string): string[] {
   const segments = segmentsOf(file.trim());
-  const isPrefixed = comparable(segments[0] ?? "") === comparable(name);
+  const isPrefixed = keyOfSkill(segments[0] ?? "") === keyOfSkill(folder);
   return isPrefixed ? [segments.join("/"), segments.slice(1).join("/")] : [segments.join("/")];
 }
 
@@ -41,7 +42,7 @@ function meansInstructions(name: string, file: string | undefined): boolean {
 }
 
 function findSkill(library: Library, name: string): Skill {
-  const skill = library.skills.get(comparable(name));
+  const skill = library.skills.get(keyOfSkill(name));
   if (skill) return skill;
   const lines = nearestSkills(library, name).map((near) => lineOf(near));
   const hint = lines.length > 0 ? `The nearest are:\n${lines.join("\n")}` : "No skill has those words either.";
@@ -62,7 +63,10 @@ function fileListOf({ files }: Skill): string {
 
 /** `asked` is only ever compared with the skill's own paths, so no path can lead out of the skill. */
 async function loadFile(skill: Skill, asked: string, context: ToolContext): Promise<string> {
-  const paths = pathsOf(skill.name, asked);
+  const folders = [skill.name, segmentsOf(skill.path).at(-2) ?? skill.name];
+  // The model may have copied a Markdown link from the instructions, such as "my%20notes.md#limits".
+  const forms = [asked, asked.replace(/#[^#/]*$/, "").replaceAll("%20", " ")];
+  const paths = forms.flatMap((form) => folders.flatMap((folder) => pathsOf(folder, form)));
   const loosely = paths.map(comparable);
   const path =
     paths.find((one) => skill.files.has(one)) ??
@@ -72,6 +76,9 @@ async function loadFile(skill: Skill, asked: string, context: ToolContext): Prom
   const contents = typeof file === "function" ? await file() : file;
   const text = textOf(contents);
   if (text !== undefined) return text;
-  await context.attach({ name: path?.split("/").at(-1), mediaType: "application/octet-stream", data: contents });
+  const refusal = await refusalOr(async () => {
+    await context.attach({ name: path?.split("/").at(-1), mediaType: "application/octet-stream", data: contents });
+  });
+  if (refusal) throw new ToolError(`The file ${path} cannot be loaded. ${refusal.message}`);
   return `The file ${path} is attached.`;
 }

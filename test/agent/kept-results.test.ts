@@ -218,8 +218,8 @@ describe("a kept result holds", () => {
     ]);
   });
 
-  test("when it was imported", async () => {
-    const { chat, talk, copies } = small();
+  test.each([false, true])("when it was imported, and its tool has deferred: %s", async (deferred) => {
+    const { chat, talk, copies } = small({ install: (agent) => agent.use(toolSearch()) }, { deferred });
     await chat.append([
       { role: "user", content: "Load it" },
       { role: "assistant", toolCalls: [{ id: "1", name: "load", arguments: { name: "a" } }] },

@@ -25,6 +25,8 @@ test.each([
     withFields("argument-hint: [a] [b|c]\nglobs: *.ts\nmetadata:\n\tv: 1\nv: 1\nv: 2"),
   ],
   ["indented front matter", plain.replace(/^(name|description)/gm, "  $1")],
+  ["indented front matter that is not YAML", withFields("hint: [a] [b]").replace(/^(name|hint|description)/gm, "  $1")],
+  ["no-break spaces after its dashes", plain.replace(/^---\n(?!\nSecond)/gm, "---\u00A0\n")],
   ["JSON", plain.replace(/name.*\n.*/, '{ "name": "refunds", "description": "Für Rückgaben." }')],
 ])("a SKILL.md loads with %s", async (_, file) => {
   const { prompt, load } = withSkills({ "refunds/SKILL.md": file });
@@ -54,6 +56,9 @@ test.each([
   ["**Always** use this", "**Always** use this"],
   ["`git` and @mentions", "`git` and @mentions"],
   ["!important rules", "!important rules"],
+  ["#general posts", "#general posts"],
+  ["&more of this", "&more of this"],
+  ["Posts to #general\nx.y: z", "Posts to #general"],
   ["2024", "2024"],
   ["处理退款：当用户要求时", "处理退款：当用户要求时"],
 ])("the description %j is read as it was meant", async (written, meant) => {
@@ -61,6 +66,11 @@ test.each([
     const text = `---\nname: 007\ndescription: ${written}\n${other}\n---\nBody`;
     expect((await withSkills({ "a/SKILL.md": text }).prompt()).split("\n").slice(1)).toEqual([`- 007: ${meant}`]);
   }
+});
+
+test("a description with a # ends before a key that has spaces", async () => {
+  const text = skillMd("a", "Posts to #general at once.\nwhen to use: always");
+  expect(await withSkills({ "a/SKILL.md": text }).prompt()).toMatch(/- a: Posts to #general at once\.$/);
 });
 
 test.each([

@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { Agent } from "turnlog";
-import { skills, skillsInFolder } from "turnlog/skills";
+import { skills, skillsInBucket, skillsInFolder } from "turnlog/skills";
 import { replay, scriptedModel } from "turnlog/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Document } from "yaml";
@@ -68,9 +68,18 @@ describe("the list of skills", () => {
   });
 
   test("is left out when there are no skills", async () => {
-    expect(await withSkills(() => ({})).prompt()).toBe("");
-    const { prompt, model } = withSkills({});
-    expect([await prompt(), model.requests[0].tools]).toEqual(["", []]);
+    for (const source of [{}, () => ({})]) {
+      const { prompt, model } = withSkills(source);
+      expect([await prompt(), model.requests[0].tools]).toEqual(["", []]);
+    }
+  });
+
+  test("and load_skill are given only to a user who has a skill, even one that is not listed", async () => {
+    const unlisted = { "deploy/SKILL.md": skillMd("deploy", "Ships.\ndisable-model-invocation: true") };
+    const { chat, load } = withSkills(({ user }) => (user.id === "ann" ? unlisted : {}));
+    const loadAs = (id) => load({ name: "deploy" }, chat.as({ id, admin: true }));
+    expect((await loadAs("bob")).error).toContain('Unknown tool "load_skill"');
+    expect((await loadAs("ann")).result).toBe("The steps of deploy.");
   });
 
   test("hides a skill with disable-model-invocation, which loads only by its name", async () => {
@@ -109,6 +118,7 @@ describe("load_skill", () => {
   test.each([
     { name: "refunds" },
     { name: " Refunds", file: "" },
+    { name: "/refunds" },
     { name: "refunds", file: null },
     { name: "refunds", file: "./SKILL.md" },
   ])("gives the instructions and the paths of the files for %j, and keeps them", async (params) => {
@@ -125,11 +135,29 @@ describe("load_skill", () => {
     },
   );
 
+  test("takes a path as a link in Markdown has it, or after the name of the skill's folder", async () => {
+    const { load } = withSkills({ "dir/SKILL.md": skillMd("a"), "dir/b c.md": "B", "dir/C# 100%.md": "C" });
+    for (const file of ["b%20c.md", "b c.md#top", "dir/b c.md"])
+      expect((await load({ name: "a", file })).result, file).toBe("B");
+    expect((await load({ name: "a", file: "C# 100%.md" })).result).toBe("C");
+  });
+
+  test("refuses a path under another key than `file`, in place of giving the instructions", async () => {
+    expect((await withSkills(FILES).load({ name: "refunds", path: "references/limits.md" })).error).toContain("path");
+  });
+
+  test("says why a file cannot be attached", async () => {
+    const { load } = withSkills({ ...FILES, "refunds/rates.csv": Buffer.from("café,1", "latin1") });
+    expect((await load({ name: "refunds", file: "rates.csv" })).error).toContain("UTF-8");
+  });
+
   test("gives nothing outside the skill's folder, and no hidden file", async () => {
     const { chat, load } = withSkills({
       ...FILES,
       "refunds/../payroll/more.csv": "SECRET",
       "refunds/.env": "SECRET",
+      "refunds/.old/SKILL.md": skillMd("refunds", "SECRET"),
+      "refunds/node_modules/x/SKILL.md": "SECRET",
       "refunds-2/a.md": "SECRET",
       "refunds/inner/SKILL.md": skillMd("inner", "Inner.", "SECRET"),
     });
@@ -218,7 +246,7 @@ describe("a function of the context", () => {
     const bob = chat.as({ id: "bob", owner: "team" });
     expect(await prompt()).toContain("payroll");
     expect(await prompt(bob)).toBe("");
-    expect((await load({ name: "payroll" }, bob)).error).toContain("No skill has that name.");
+    expect((await load({ name: "payroll" }, bob)).error).toContain("Unknown tool");
   });
 
   test("fails the turn for a broken skill and names the file, unless `onError` takes the error", async () => {
@@ -244,6 +272,12 @@ test("a wrong use of `skills` gets an error that says what to change", () => {
   );
   expect(() => skills(FILES, { maxListTokens: -1 })).toThrow("maxListTokens");
   expect(() => new Agent({ model: scriptedModel([]) }).use(skills(FILES)).use(skills(FILES))).toThrow("only once");
+});
+
+test.each(["team", "team/", "/team", "./team"])("skillsInBucket reads the folder %j", async (folder) => {
+  const objects = ["team/a.md", "teams/b.md"].map((key) => ({ key, etag: "1", size: 1 }));
+  const bucket = { list: async ({ prefix }) => ({ objects: objects.filter(({ key }) => key.startsWith(prefix)) }) };
+  expect(Object.keys(await skillsInBucket(bucket, { folder }))).toEqual(["team/a.md"]);
 });
 
 test("skillsInFolder reads a folder, and names one that is missing", async () => {

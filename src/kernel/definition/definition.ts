@@ -119,8 +119,11 @@ class Registry {
   toolSearch: ToolSearch | undefined;
 }
 
-/** Returns a bundle's part of the system prompt for a step that asks `model`. */
-type AddedInstructions = (context: Context, model: Model) => MaybePromise<string | undefined>;
+/**
+ * Returns a bundle's part of the system prompt for a step that asks `model`. `unusedTool` names a tool of the bundle
+ * that has no use in this step, and is left out of it.
+ */
+type AddedInstructions = (context: Context, model: Model) => MaybePromise<{ text?: string; unusedTool?: string }>;
 
 /** Releases what a spend cap has reserved for a request. */
 type Release = (request: { requestId: string; usage: Usage | undefined; context: Context }) => unknown;
@@ -213,7 +216,8 @@ export class Definition {
 
   /** A tool that the agent has in every step. */
   fixedTool(name: string): Tool | undefined {
-    return this.#registry.fixedTools.get(name);
+    const { fixedTools, deferredTools } = this.#registry;
+    return fixedTools.get(name) ?? deferredTools.find((tool) => tool.name === name);
   }
 
   addStore(store: Store): void {
@@ -225,25 +229,30 @@ export class Definition {
   }
 
   /** The system prompt. Some providers ignore a response format, so the prompt also describes `output`. */
-  async prompt(phase: UserCode, model: Model): Promise<string | null> {
+  async prompt(phase: UserCode, model: Model): Promise<{ prompt: string | null; unusedTools: string[] }> {
     const texts = [await evaluate(phase, "`instructions`", this.options.instructions)];
-    for (const added of this.#registry.instructions)
-      texts.push(await phase.run("A bundle's instructions", (context) => added(context, model)));
+    const unusedTools: string[] = [];
+    for (const added of this.#registry.instructions) {
+      const { text, unusedTool } = await phase.run("A bundle's instructions", (context) => added(context, model));
+      texts.push(text);
+      if (unusedTool) unusedTools.push(unusedTool);
+    }
     const format =
       this.output && `Give your final answer as JSON only, matching this schema:\n${JSON.stringify(this.output.json)}`;
-    return [...texts, format].filter(Boolean).join("\n\n") || null;
+    return { prompt: [...texts, format].filter(Boolean).join("\n\n") || null, unusedTools };
   }
 
   async facts(phase: UserCode): Promise<string> {
     return `${(await evaluate(phase, "`facts`", this.options.facts)) ?? ""}`.trim();
   }
 
-  async tools(phase: UserCode): Promise<StepTools> {
+  async tools(phase: UserCode, unusedTools: readonly string[] = []): Promise<StepTools> {
     const { toolSources, fixedTools, deferredTools, toolSearch } = this.#registry;
     const mapTool = this.#mapTool;
     let [direct, deferred] = [fixedTools, deferredTools];
-    if (toolSources.length > 0 || mapTool) {
+    if (toolSources.length + unusedTools.length > 0 || mapTool) {
       [direct, deferred] = [new Map(direct), [...deferred]];
+      for (const name of unusedTools) direct.delete(name);
       for (const list of await Promise.all(toolSources.map(async (source) => evaluate(phase, "`tools`", source))))
         sortTools(list, direct, deferred);
     }

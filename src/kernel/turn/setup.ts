@@ -96,8 +96,8 @@ const previousSetups = new WeakMap<Log, Setup>();
 export async function resolveSetup(turn: Turn, phase: Phase): Promise<Setup> {
   const { agent } = turn;
   const model = await agent.model(phase);
-  const prompt = await agent.prompt(phase, model);
-  turn.tools = await agent.tools(phase);
+  const { prompt, unusedTools } = await agent.prompt(phase, model);
+  turn.tools = await agent.tools(phase, unusedTools);
   const facts =
     agent.options.facts === undefined
       ? undefined
