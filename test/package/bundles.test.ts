@@ -27,7 +27,7 @@ test.each([
   expect([...new Set(imports.map((path) => path.replace(/^hono\/.*/, "hono")))].sort()).toEqual(expected);
 });
 
-test("a worker that does not import the playground has none of it", async () => {
+test("a worker that imports neither the playground nor sign-ins has none of them", async () => {
   const { metafile } = await build({
     stdin: { contents: 'export * from "turnlog"; export * from "turnlog/worker"', resolveDir: "src" },
     tsconfig: "tsconfig.json",
@@ -37,5 +37,5 @@ test("a worker that does not import the playground has none of it", async () => 
     metafile: true,
     write: false,
   });
-  expect(Object.keys(metafile.inputs).filter((path) => path.includes("playground"))).toEqual([]);
+  expect(Object.keys(metafile.inputs).filter((path) => /playground|sign-in|oauth/.test(path))).toEqual([]);
 });

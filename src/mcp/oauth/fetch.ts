@@ -23,12 +23,12 @@ export function assertSecure(address: string | URL, serverOrigin: string): void 
 }
 
 /** A `fetch` that reaches only secure addresses, follows no redirect by itself, and is bounded in size and time. */
-export function boundedFetch(send: Fetch, serverOrigin: string): Fetch {
+export function boundedFetch(send: Fetch, serverOrigin: string, timeoutMs: number = TIMEOUT_MS): Fetch {
   return async (url, init) => {
     assertSecure(url, serverOrigin);
     // `AbortSignal.timeout` cannot be cleared, and would keep the object awake.
     const deadline = new AbortController();
-    const timer = setTimeout(() => deadline.abort(new Error("The server did not answer in time.")), TIMEOUT_MS);
+    const timer = setTimeout(() => deadline.abort(new Error("The server did not answer in time.")), timeoutMs);
     const { signal } = deadline;
     try {
       return await abortable(send(url, { ...init, redirect: "manual", signal }).then(readWhole), signal);

@@ -14,6 +14,9 @@ import type { Callback, Grant, Registration, SignIn } from "./rows.ts";
 /** A token is refreshed this long before it expires, or after half of a shorter life. */
 const REFRESH_MARGIN_MS = 60_000;
 
+/** Giving up on a slow answer may lose a rotated token, so these requests get longer than the others. */
+const TOKEN_TIMEOUT_MS = 30_000;
+
 /** The OAuth errors after which the same request may succeed later. */
 const TRANSIENT_ERRORS = ["server_error", "temporarily_unavailable", "too_many_requests", "slow_down"];
 
@@ -87,7 +90,12 @@ function requestOf(
   { server, registration }: Grant | SignIn,
 ): Omit<Parameters<typeof refreshAuthorization>[1], "refreshToken"> {
   const { metadata, client, resource } = registration;
-  return { metadata, clientInformation: client, resource, fetchFn: boundedFetch(send, server.origin) };
+  return {
+    metadata,
+    clientInformation: client,
+    resource,
+    fetchFn: boundedFetch(send, server.origin, TOKEN_TIMEOUT_MS),
+  };
 }
 
 function withTokens(grant: Omit<Grant, "tokens">, { id_token: _unused, ...tokens }: OAuthTokens): Grant {

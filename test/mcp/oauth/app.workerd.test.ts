@@ -233,8 +233,12 @@ describe("the credentials object", () => {
     const chats = [user.chat(), user.chat(), user.chat()];
     let refused = 0;
     mock.expireAccessTokens();
-    mock.intercept = ({ url }) => void (url === mock.url && refused++);
-    mock.beforeTokenAnswer = () => until(() => refused >= chats.length);
+    const allHaveAsked = Promise.withResolvers();
+    // The server refuses the old token only when each conversation has sent it.
+    mock.intercept = ({ url }) => {
+      if (url === mock.url && ++refused === chats.length) allHaveAsked.resolve();
+      return allHaveAsked.promise;
+    };
     const results = await Promise.all(chats.map(({ ask }) => ask("whoami")));
     expect(results.map(({ content }) => content)).toEqual(["gil", "gil", "gil"]);
     expect(count("refresh_token")).toBe(refreshes + 1);
