@@ -16,6 +16,7 @@ export interface Scenario {
 
 interface Schema {
   type?: string;
+  default?: Json;
   properties?: Record<string, Schema>;
 }
 
@@ -26,9 +27,12 @@ const CLIENT_METADATA_URL = "https://conformance-test.local/client-metadata.json
 const MAX_WAITS = 20;
 const SAMPLES: Record<string, Json> = { string: "text", number: 2, integer: 2, boolean: true, array: [] };
 
+/** A value for each field that has no default. */
 function sampleOf({ properties = {} }: Schema): Record<string, Json> {
   return Object.fromEntries(
-    Object.entries(properties).map(([name, field]) => [name, SAMPLES[field.type ?? ""] ?? sampleOf(field)]),
+    Object.entries(properties)
+      .filter(([, field]) => field.default === undefined)
+      .map(([name, field]) => [name, SAMPLES[field.type ?? ""] ?? sampleOf(field)]),
   );
 }
 
