@@ -34,9 +34,7 @@ export interface Host {
   readonly files: FileStore;
   /** The fold of the whole journal, if the host has it at hand. */
   readonly state?: State;
-  /** The conversation replays a recorded log, so the package's own bundles must reach no server. */
-  readonly isReplay?: boolean;
-  /** In a replay: the recorded events that are still to come. */
+  /** Set in a replay, where the package's own bundles reach no server: the recorded events that are still to come. */
   readonly upcoming?: () => readonly StoredEvent[];
   /** Called when user code is first needed, and again if it threw. */
   loadAgent(agent: string | undefined): MaybePromise<Definition>;

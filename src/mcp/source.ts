@@ -90,10 +90,10 @@ export class Source {
     const list = this.#list;
     const isRequired = server.required === true && isStep(context);
     const mustWait = list.isUnknown || isRequired;
-    const { isReplay, upcoming } = runtime.host;
-    if (mustWait && isReplay) list.loadRecorded(upcoming?.() ?? []);
+    const { upcoming } = runtime.host;
+    if (mustWait && upcoming) list.loadRecorded(upcoming());
     else if (mustWait) await list.load(connection, context.signal).catch(() => context.signal.throwIfAborted());
-    else if (isStep(context) && !isReplay) list.refreshIfStale(connection);
+    else if (isStep(context) && !upcoming) list.refreshIfStale(connection);
     if (list.failure === undefined || list.failure === "signIn") return;
     if (isRequired) throw unavailable();
     if (!list.tools)

@@ -2,7 +2,7 @@
 import { Agent } from "turnlog";
 import { mcp } from "turnlog/mcp";
 import { toolSearch } from "turnlog/search";
-import { replay } from "turnlog/testing";
+import { replay, scriptedModel } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
 import { listing, said, startMcp } from "./server.ts";
 import { chatWith, until } from "./support.ts";
@@ -186,7 +186,7 @@ test("deferred tools are found by a search, and called under their own names", a
   expect(logged("PostToolCall").at(-1).toolCall.name).toBe("s_ping");
 });
 
-test("a replay knows which server was down", async () => {
+test("a replay knows which server was down, and gives a real model the tools of the first turn", async () => {
   const [down, slow] = [await startMcp(ping), await startMcp(ping)];
   const { chat, ask, logged } = chatWith({ url: down.url, prefix: "down" }, {}, (agent) =>
     agent.use(mcp({ url: slow.url })),
@@ -199,6 +199,11 @@ test("a replay knows which server was down", async () => {
   const createAgent = (model) =>
     new Agent({ model }).use(mcp({ url: down.url, prefix: "down", fetch })).use(mcp({ url: slow.url, fetch }));
   expect((await replay(chat.log(), createAgent)).divergences).toEqual([]);
+  const model = scriptedModel(({ messages }) =>
+    messages.length > 1 ? messages.at(-1).content : { toolCalls: [{ name: "ping", arguments: "{}" }] },
+  );
+  expect((await replay(chat.log(), createAgent, { model })).turns[0].replayed.content).toBe("pong");
+  expect(model.requests[0].tools.map(({ name }) => name)).toEqual(["down_connect", "ping"]);
   expect(fetch).not.toHaveBeenCalled();
 });
 

@@ -64,12 +64,16 @@ export class Trial {
   /** Set once the agent's code asks for something that no log has: a reply to its own request, or a file's bytes. */
   neededUnrecordedData = false;
 
-  constructor(agent: Definition, start: Pick<Host, "journal" | "state">, options: SandboxOptions, stubs: Stubs) {
+  constructor(
+    agent: Definition,
+    start: Pick<Host, "journal" | "state" | "upcoming">,
+    options: SandboxOptions,
+    stubs: Stubs,
+  ) {
     const { owner, conversationId, model, readFile } = options;
     const files = new MemoryFiles();
     const host: Host = {
       ...start,
-      isReplay: true,
       owner,
       conversationId,
       files: {
@@ -206,7 +210,8 @@ export class Sandbox {
     state.recordsRequests = false;
     if (state.lineage) Object.assign(state.lineage, { asks: false, tells: false, caps: undefined });
     adjust?.(state);
-    this.#trial = new Trial(this.agent, { state, journal: branchAt(recorded, seq) }, this.#options, stubs);
+    const upcoming = (): StoredEvent[] => this.#events.slice(seq - 1);
+    this.#trial = new Trial(this.agent, { state, journal: branchAt(recorded, seq), upcoming }, this.#options, stubs);
     return this.#trial;
   }
 
