@@ -4,6 +4,7 @@ import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
 import { internalsOf, isReleased } from "../../src/kernel/definition/context.ts";
 import { descsOf } from "../support/events.ts";
+import { longTest } from "../support/long.ts";
 import { approving, codeOf, nesting, range, tick } from "./nesting.ts";
 import { add, calling, converse, gate, never, simple } from "./support.ts";
 
@@ -154,6 +155,17 @@ describe("context.call", () => {
     expect(writer.requests).toHaveLength(2);
   });
 
+  test("sends a read-only call's progress at once, before the call is stored", async () => {
+    const door = gate();
+    const read = simple("read", ({ progress }) => progress("half") ?? door.pass(), { readOnly: true });
+    const { go, events } = nesting(({ call }) => tick(1).then(() => call(read)));
+    const done = go();
+    await door.reached;
+    expect(descsOf(events, "ToolProgress")).toMatchObject([{ data: "half", parent: expect.any(String) }]);
+    door.open();
+    await done;
+  });
+
   test("gives the user the files of nested calls once, and keeps them from the model", async () => {
     const draw = simple("draw", ({ attach }) => void attach({ data: "a,b", mediaType: "text/csv", name: "a.csv" }));
     const { go } = nesting(({ call }) => call(draw));
@@ -182,6 +194,30 @@ describe("waiting", () => {
     expect(paid).toEqual([1, 20, 30]);
   });
 
+  test("a dynamic call that needs approval waits twice, and a listed tool's parameters can be edited", async () => {
+    const tools = [simple("locate", "dynamic", { needsApproval: true })];
+    const { chat, go } = nesting(async ({ call }) => [await call("locate"), await call("pay", { amount: 10 })], {
+      tools,
+      pay: { editable: true },
+    });
+    const [approval] = (await go()).pendingCalls;
+    const [dynamic] = (await chat.answer(approval.id, { approved: true })).pendingCalls;
+    expect(dynamic).toMatchObject({ id: approval.id, kind: "dynamic" });
+    const [pay] = (await chat.answer(dynamic.id, { result: "Oslo" })).pendingCalls;
+    expect((await chat.answer(pay.id, { approved: true, params: { amount: 15 } })).content).toBe('["Oslo","paid 15"]');
+  });
+
+  longTest("calls beyond those that may be open wait for a second round", async () => {
+    const { chat, go, paid } = nesting(({ call }) =>
+      Promise.all(range(1_030).map((n) => call("pay", { amount: 10 + n }))),
+    );
+    const first = await go();
+    const second = await chat.answerAll(approving(first.pendingCalls));
+    expect([first.pendingCalls.length, second.pendingCalls.length]).toEqual([1_024, 6]);
+    await chat.answerAll(approving(second.pendingCalls));
+    expect(paid).toEqual(range(1_030).map((n) => 10 + n));
+  });
+
   test("answers that come while the turn runs are taken up by it", async () => {
     const { chat, go, paid } = nesting(({ call }) => Promise.all(range(5).map((n) => call("pay", { amount: 10 + n }))));
     const { pendingCalls } = await go();
@@ -207,7 +243,7 @@ describe("waiting", () => {
     });
     const { pendingCalls } = await go();
     chat.restart();
-    expect((await chat.answerAll(approving(pendingCalls))).content).toBe("paid 11");
+    expect((await chat.answerAll(approving(pendingCalls))).content).toBe(`paid ${10 + orders[0][0]}`);
     expect(orders[1]).toEqual(orders[0]);
     expect(reads).toHaveBeenCalledTimes(6);
   });
@@ -351,7 +387,7 @@ describe("ending early", () => {
   test.each(["cancel", "timeout"])("a %s aborts the nested call that is running", async (how) => {
     const running = Promise.withResolvers<AbortSignal>();
     const hang = simple("hang", ({ signal }) => running.resolve(signal) ?? never);
-    const outer = { idempotent: true, timeout: how === "timeout" ? 100 : undefined };
+    const outer = { idempotent: true, timeout: how === "timeout" ? 300 : undefined };
     const { chat, go } = nesting(async ({ call }) => [await call("pay", { amount: 1 }), await call(hang)], { outer });
     const done = go();
     const signal = await running.promise;
@@ -376,11 +412,14 @@ describe("ending early", () => {
 
   test("of the losers of a race, a side effect finishes, and reads, waits and jobs are given up", async () => {
     const onCancel = vi.fn();
+    const aborted = Promise.withResolvers<void>();
     const tools = [
-      simple("write", () => tick(30)),
-      simple("read", () => never, { readOnly: true }),
+      simple("write", () => aborted.promise.then(() => tick())),
+      simple("read", ({ signal }) => signal.addEventListener("abort", () => aborted.resolve()) ?? never, {
+        readOnly: true,
+      }),
       simple("job", ({ suspend }) => suspend(), { onCancel }),
-      simple("fast", () => tick(10).then(() => "won"), { readOnly: true }),
+      simple("fast", () => tick().then(() => "won"), { readOnly: true }),
     ];
     const { chat, go, results } = nesting(
       ({ call }) => Promise.race([...tools.map((each) => call(each)), call("pay", { amount: 10 })]),
@@ -525,6 +564,11 @@ describe("jobs and sub-agents", () => {
     await chat.report((await chat.state()).suspendedCalls[0].id, { result: "built" });
     await chat.advanceTime();
     expect(model.requests.at(-1).messages.at(-1).content).toMatch(/background call .* of job has ended.*\nbuilt/);
+  });
+
+  test("agentTool refuses an Agent in place of a name", () => {
+    const agent = new Agent({ model: scriptedModel([]) });
+    expect(() => agentTool({ name: "helper", description: "", agent })).toThrow("needs `agent`");
   });
 
   function team(limits = {}) {

@@ -75,6 +75,20 @@ test("a steering message joins the running turn", async () => {
   expect(chat.getSnapshot().messages[2]).toMatchObject({ turn, steered: true });
 });
 
+test("answerAll answers every call with one request", async () => {
+  const chat = await app.open();
+  await chat.send("Refund");
+  const reply = await app.provider.next();
+  reply.toolCall("refund");
+  reply.toolCall("locate");
+  reply.finish();
+  await until(chat).toMatchObject({ status: "waiting" });
+  const [refund, locate] = chat.getSnapshot().pendingCalls;
+  await chat.answerAll({ [refund.id]: { approved: true }, [locate.id]: { result: "Oslo" } });
+  say(await app.provider.next(), "Done");
+  await until(chat).toMatchObject({ status: "idle", texts: ["Refund", "", "refunded", "Oslo", "Done"] });
+});
+
 test("calls wait until the last is answered", async () => {
   const chat = await app.open();
   await chat.send("Refund");

@@ -47,7 +47,7 @@ export function agentTool({
   ...options
 }: AgentToolOptions<unknown, unknown> & { schema?: z.ZodType }): Tool {
   const subject = `Tool ${JSON.stringify(options.name)}`;
-  if (!agent)
+  if (typeof agent !== "string" || agent === "")
     throw new TurnlogError("misconfigured", `${subject} needs \`agent\`, the name that createAgent is given.`);
   const taskOf = task ?? (schema ? toJsonText : (params: unknown) => Task.parse(params).task);
   return {
