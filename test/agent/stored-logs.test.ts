@@ -3,8 +3,10 @@
 // events that 0.3.0 added. format-2-files.json is apart from these: one turn with a converted and an unreadable file.
 // So is format-2-kept.json, whose kept results were repeated, replaced, removed and carried past their calls.
 // So is format-2-nested.json, whose handler has had its question answered, and waits for a nested call's approval.
+// format-2-search.json has a list of deferred tools, a notice of a change, and a signed reply with wrapped calls.
 import { Agent, ModelError } from "turnlog";
 import { documents } from "turnlog/documents";
+import { toolSearch } from "turnlog/search";
 import { replay, scriptedModel } from "turnlog/testing";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { attach } from "../../src/agent/agent.ts";
@@ -16,7 +18,9 @@ import current from "../fixtures/format-2-0.3.0.json" with { type: "json" };
 import withFiles from "../fixtures/format-2-files.json" with { type: "json" };
 import withKept from "../fixtures/format-2-kept.json" with { type: "json" };
 import withNested from "../fixtures/format-2-nested.json" with { type: "json" };
+import withSearch from "../fixtures/format-2-search.json" with { type: "json" };
 import earlier from "../fixtures/format-2-turn-end.json" with { type: "json" };
+import { weather } from "../search/support.ts";
 import { descsOf } from "../support/events.ts";
 import { bookingTools } from "./booking.ts";
 
@@ -37,6 +41,7 @@ function opened({ events }, files = new MemoryFiles(), tools = []) {
     const loadAgent = (woken) => {
       const agent = new Agent({ model, tools });
       agent.use(documents());
+      if (tools.some(({ deferred }) => deferred)) agent.use(toolSearch());
       agent.onTurnEnd(({ result }) => void ended.push(`${conversationId} ${result.turn} ${result.reason}`));
       return attach(agent, woken);
     };
@@ -156,4 +161,13 @@ test("a log whose handler waits for a nested call goes on with the recorded resu
   expect(await chat.answer(pending.id, { approved: true })).toMatchObject({ reason: "completed" });
   expect(model.requests[0].messages.at(-1).content).toBe(pending.arguments);
   expect(ran).toEqual(["pay"]);
+});
+
+test("a log with deferred tools gives its requests as they were sent, and the next request extends them", async () => {
+  const { chat, model } = opened(withSearch, undefined, [weather]);
+  for (const [seq, messages] of Object.entries(withSearch.requests))
+    expect((await chat.readRequest(Number(seq))).messages).toEqual(messages);
+  await chat.userMessage("Again.");
+  const latest = Object.values(withSearch.requests).at(-1);
+  expect(model.requests[0].messages).toMatchObject([...latest, { content: "Fine." }, { content: "Again." }]);
 });
