@@ -1,3 +1,4 @@
+import { TurnlogError } from "../common/error.ts";
 import { ToolError } from "../kernel/definition/tool.ts";
 import { memoize } from "../models/memoize.ts";
 import { BoundedCache } from "./cache.ts";
@@ -47,6 +48,7 @@ const readingsOf = memoize((_bucket: SkillBucket) => new BoundedCache<Reading>(S
  * agent.use(skills(() => skillsInBucket(env.SKILLS, { folder: "support" })));
  */
 export async function skillsInBucket(bucket: SkillBucket, options: SkillsInBucketOptions = {}): Promise<SkillFiles> {
+  if (!bucket) throw new TurnlogError("misconfigured", "`skillsInBucket` got no bucket: bind one in wrangler.toml.");
   const { folder, maxAgeMs = DEFAULT_MAX_AGE_MS } = options;
   // Without the slash at its end, the folder "ann" would also cover "anna".
   const prefix = folder === undefined ? "" : folder.replace(/^\.?\//, "").replace(/\/?$/, "/");

@@ -61,7 +61,7 @@ export function skills(source: Dynamic<SkillFiles>, options: SkillsOptions = {})
     if (definition.fixedTool(loadSkill.name))
       throw new TurnlogError("misconfigured", "An agent can use `skills` only once: give it all the files together.");
     definition.addTools([loadSkill]);
-    definition.addInstructions(async (context, { contextWindow }) => {
+    definition.addInstructions("`skills`", async (context, { contextWindow }) => {
       const library = await libraryFor(context);
       if (library.skills.size === 0) return { unusedTool: loadSkill.name };
       return { text: listingOf(library, Math.min(maxListTokens, contextWindow * SKILL_LIMITS.listShare)) };

@@ -249,6 +249,14 @@ describe("a function of the context", () => {
     expect((await load({ name: "payroll" }, bob)).error).toContain("Unknown tool");
   });
 
+  test.each([
+    [() => new Promise(() => {}), "`skills` did not finish"],
+    [() => skillsInBucket(undefined), "got no bucket"],
+  ])("is named in the error if it hangs or lacks its bucket (%#)", async (source, words) => {
+    const { chat } = withSkills(source, { limits: { hookTimeoutMs: 20 } });
+    expect((await chat.userMessage("Hi")).error.message).toContain(words);
+  });
+
   test("fails the turn for a broken skill and names the file, unless `onError` takes the error", async () => {
     vi.spyOn(console, "error").mockImplementation(() => {});
     const files = { ...FILES, "bad/SKILL.md": "Oops" };

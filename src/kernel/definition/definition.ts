@@ -112,7 +112,7 @@ class Registry {
   readonly previews: Previews = {};
   readonly releases: Release[] = [];
   readonly stores = new Map<string, Store>();
-  readonly instructions: AddedInstructions[] = [];
+  readonly instructions = new Map<string, AddedInstructions>();
   readonly toolSources: Dynamic<readonly Tool[]>[] = [];
   readonly fixedTools = new Map<string, Tool>();
   readonly deferredTools: Tool[] = [];
@@ -205,9 +205,9 @@ export class Definition {
     this.#registry.toolSearch = search;
   }
 
-  /** Adds a bundle's text to the system prompt, after the agent's own instructions. */
-  addInstructions(instructions: AddedInstructions): void {
-    this.#registry.instructions.push(instructions);
+  /** Adds a bundle's text to the system prompt, after the agent's own instructions. `name` identifies it in errors. */
+  addInstructions(name: string, instructions: AddedInstructions): void {
+    this.#registry.instructions.set(name, instructions);
   }
 
   get hasTools(): boolean {
@@ -232,8 +232,8 @@ export class Definition {
   async prompt(phase: UserCode, model: Model): Promise<{ prompt: string | null; unusedTools: string[] }> {
     const texts = [await evaluate(phase, "`instructions`", this.options.instructions)];
     const unusedTools: string[] = [];
-    for (const added of this.#registry.instructions) {
-      const { text, unusedTool } = await phase.run("A bundle's instructions", (context) => added(context, model));
+    for (const [name, added] of this.#registry.instructions) {
+      const { text, unusedTool } = await phase.run(name, (context) => added(context, model));
       texts.push(text);
       if (unusedTool) unusedTools.push(unusedTool);
     }
