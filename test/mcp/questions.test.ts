@@ -84,6 +84,13 @@ test("a question survives a restart and an outage with nothing open, and no side
   expect(JSON.stringify(await Array.fromAsync(chat.export()))).not.toContain('"hold-7');
 });
 
+test("an approved call is not approved again after its question", async () => {
+  const { chat } = chatWith({ url: (await startAsking()).url, needsApproval: true });
+  const [approval] = (await chat.userMessage("book")).pendingCalls;
+  const [question] = (await chat.answer(approval.id, { approved: true })).pendingCalls;
+  expect((await chat.answer(question.id, { result: { seat: "1A" } })).content).toBe("booked 1A under hold-7");
+});
+
 test("an earlier revision's question is lost in a restart, and the call is not repeated", async () => {
   const server = await startAsking({ modern: false });
   const { chat, logged } = chatWith({ url: server.url });

@@ -1,6 +1,7 @@
 import { inputRequired } from "@modelcontextprotocol/server";
 import { Agent } from "turnlog";
 import { mcp } from "turnlog/mcp";
+import { scripts } from "turnlog/scripts";
 import { replay } from "turnlog/testing";
 import { expect, test, vi } from "vitest";
 import { SEAT, said, startTasks } from "./server.ts";
@@ -76,6 +77,18 @@ test("a restart while the result is being fetched loses nothing", async () => {
   expect(count("tools/call")).toBe(1);
 });
 
+test("a script waits for a task through a restart, and starts it once", async () => {
+  const server = await startTasks({ pollIntervalMs: MINUTE_MS });
+  const { chat, logged } = chatWith({ url: server.url }, {}, (agent) => agent.use(scripts()));
+  const { turn } = await chat.send('run_script {"code":"return await tools.render({})"}');
+  await until(() => logged("TurnSlept").length > 0);
+  chat.restart();
+  await server.tasks[0].complete(said("A film"));
+  await chat.advanceTime(MINUTE_MS);
+  expect((await chat.result(turn)).content).toContain("A film");
+  expect(server.tasks).toHaveLength(1);
+});
+
 test("polling outlasts an outage", async () => {
   const { chat, server, task, turn, poll, reports } = await started();
   server.intercept = (_, response) => response.writeHead(503).end();
@@ -101,6 +114,7 @@ test.each([
 
 test.each([
   ["a cancel", ({ chat }) => chat.cancel()],
+  ["a cancel of the job alone", async ({ chat }) => chat.cancel({ call: (await chat.state()).suspendedCalls[0].id })],
   ["an erasure", ({ chat }) => chat.erase()],
   ["the job's timeout", ({ chat }) => chat.advanceTime(3 * MINUTE_MS)],
   [
