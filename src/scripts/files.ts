@@ -6,10 +6,19 @@ import type { Runtime } from "../kernel/runtime.ts";
 import { nameOf } from "../models/attachments.ts";
 import { linesOf, rowsOf } from "../tables/index.ts";
 import type { History } from "./history.ts";
-import { HostError, type Row, type ScriptHost } from "./sandbox/index.ts";
+import {
+  HostError,
+  limitFailure,
+  type Row,
+  ScriptFailed,
+  type ScriptHost,
+  type ScriptLimits,
+} from "./sandbox/index.ts";
 import { textOfFile } from "./text.ts";
 
 const MAX_LISTED_NAMES = 20;
+/** About how many bytes of XML a byte of a workbook unpacks to. */
+const UNPACKED_PER_BYTE = 7;
 const MEDIA_TYPES = new Map(
   Object.entries({
     csv: "text/csv",
@@ -30,6 +39,7 @@ export interface FileSources {
   runtime: Runtime;
   history: History;
   signal: AbortSignal;
+  limits: ScriptLimits;
   /** The text of an earlier result, which a script may read like a file whose name is the call's id. */
   textOfResult(toolCallId: string): Promise<string>;
 }
@@ -43,6 +53,7 @@ export class ScriptFiles implements Readonly<ScriptHost["files"]> {
   /** The files of the script's own calls, newest first. */
   readonly #made: Attachment[] = [];
   readonly #sources: FileSources;
+  #readBytes = 0;
 
   constructor(sources: FileSources) {
     this.#sources = sources;
@@ -57,11 +68,10 @@ export class ScriptFiles implements Readonly<ScriptHost["files"]> {
   }
 
   async *text(name: string): AsyncGenerator<string, void> {
-    const { runtime, signal } = this.#sources;
-    const file = await this.#find(name);
-    if (typeof file === "string") yield file;
-    else if ("data" in file) yield new TextDecoder().decode(file.data);
-    else yield* textOfFile(runtime, file, signal);
+    for await (const piece of await this.#open(name)) {
+      this.#countRead(piece.length);
+      yield piece;
+    }
   }
 
   lines(name: string): AsyncIterable<string> {
@@ -86,6 +96,20 @@ export class ScriptFiles implements Readonly<ScriptHost["files"]> {
     const file = { name, mediaType, size: data.length };
     this.written.set(name, { ...file, data, forModel: false });
     return file;
+  }
+
+  async #open(name: string): Promise<AsyncIterable<string> | string[]> {
+    const { runtime, signal } = this.#sources;
+    const file = await this.#find(name);
+    if (typeof file === "string") return [file];
+    if ("data" in file) return [new TextDecoder().decode(file.data)];
+    return textOfFile(runtime, file, { signal, onConvert: (size) => this.#countRead(size * UNPACKED_PER_BYTE) });
+  }
+
+  #countRead(bytes: number): void {
+    const { limits } = this.#sources;
+    this.#readBytes += bytes;
+    if (this.#readBytes > limits.readBytes) throw new ScriptFailed(limitFailure("readBytes", limits));
   }
 
   async #find(name: string): Promise<Attachment | Written | string> {

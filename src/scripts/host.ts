@@ -15,7 +15,7 @@ import { scriptValueOf } from "./values.ts";
 /** `call_tool` is how the model reaches deferred tools, which a script calls by their own names. */
 const NOT_IN_SCRIPTS = new Set([TOOL_NAME, "call_tool"]);
 
-export interface HostOptions extends Pick<Settings, "ignoreRender"> {
+export interface HostOptions extends Pick<Settings, "ignoreRender" | "limits"> {
   internals: HandlerInternals;
   calls: ScriptCalls;
   /** The end of the log when the script first started. */
@@ -29,6 +29,7 @@ export function createHost({
   seq,
   signal,
   ignoreRender,
+  limits,
 }: HostOptions): ScriptHost & { files: ScriptFiles } {
   const { runtime } = internals;
   const history = new History(runtime.log, seq);
@@ -48,6 +49,7 @@ export function createHost({
     runtime,
     history,
     signal,
+    limits,
     textOfResult: (id) => earlierResult(id).then((value) => (typeof value === "string" ? value : toJsonText(value))),
   });
 

@@ -25,11 +25,17 @@ export async function* decodeFile(file: Attachment, open: Open, signal: AbortSig
   }
 }
 
+interface TextOptions {
+  signal: AbortSignal;
+  /** Is called with a document's size before the document is converted, if no conversion is stored. */
+  onConvert(size: number): void;
+}
+
 /** The text of a text file or a document. Throws a `HostError` if the file has none. */
 export async function* textOfFile(
   runtime: Runtime,
   file: Attachment,
-  signal: AbortSignal,
+  { signal, onConvert }: TextOptions,
 ): AsyncGenerator<string, void> {
   const unreadable = (why: string): HostError =>
     new HostError("unreadable", `The file ${JSON.stringify(nameOf(file))} cannot be read. ${why}`);
@@ -44,9 +50,14 @@ export async function* textOfFile(
     if (url === conversion || isText(file)) {
       const { body, ...opened } = await files.open(url);
       yield* decodeFile(opened, async () => body, signal);
-    } else if (converter) yield* textOfDocument(converter, { ...facts, open }, { signal });
-    else if (OFFICE_TYPE.test(facts.mediaType)) yield* textOfOffice({ ...file, ...facts }, open, signal);
-    else throw unreadable(`Its type is ${bareType(facts.mediaType)}, which is not text.`);
+      return;
+    }
+    if (!converter && !OFFICE_TYPE.test(facts.mediaType))
+      throw unreadable(`Its type is ${bareType(facts.mediaType)}, which is not text.`);
+    onConvert(facts.size);
+    yield* converter
+      ? textOfDocument(converter, { ...facts, open }, { signal })
+      : textOfOffice({ ...file, ...facts }, open, signal);
   } catch (error) {
     if (error instanceof DocumentError) throw unreadable(error.message);
     const cause = error instanceof FileError ? error.cause : error;

@@ -235,3 +235,12 @@ test("a script that runs again reads what it read before, and the files of its o
   const answered = await chat.answerAll(approvals(pendingCalls));
   expect(JSON.parse(answered.content)).toEqual([[["a.txt"], "old"], ["made.csv", "a.txt"], "n,m\n1,2"]);
 });
+
+test("reading files again and again fails the script, also if no row ever reaches it", async () => {
+  const { run, upload } = setUp({ options: { limits: { readBytes: 50_000 } } });
+  await run("?", [await upload("blank.csv", "\n".repeat(10_000)), await upload("a.xlsx", xlsx({ A: rows(["a"]) }))]);
+  for (const name of ["blank.csv", "a.xlsx"])
+    expect(await run(`for (;;) await Array.fromAsync(files.rows("${name}")).catch(() => {});`)).toContain(
+      "(readBytes)",
+    );
+});

@@ -16,6 +16,8 @@ export interface ScriptLimits {
   argumentBytes: number;
   /** Calls of `results` and `files` functions. Reading a file by lines or rows counts once. */
   fileCalls: number;
+  /** All the text that is read from files, which the engine may never see, as when a sheet is skipped. */
+  readBytes: number;
   /** The size of all that `files.write` is given. */
   writtenBytes: number;
   logChars: number;
@@ -32,6 +34,7 @@ export const DEFAULT_LIMITS: ScriptLimits = {
   toolCalls: 1_000,
   argumentBytes: 8 * MB,
   fileCalls: 1_000,
+  readBytes: 256 * MB,
   writtenBytes: 5 * MB,
   logChars: 20_000,
   outputChars: 100_000,
@@ -75,6 +78,7 @@ const ADVICE: Record<Exclude<LimitName, "stack">, [things: string, advice: strin
   toolCalls: ["tool calls", "Do the work in parts."],
   argumentBytes: ["", "Send less data in the arguments of calls."],
   fileCalls: ["calls of results and files", "Read each one once, and keep it in a variable."],
+  readBytes: ["", "Read each file once, and work out everything in that one pass."],
   writtenBytes: ["", "Write smaller files."],
   logChars: ["logged characters", "Log a count or a few samples instead."],
   outputChars: ["returned characters", "Return a summary, or save the data with files.write()."],
@@ -90,7 +94,7 @@ export function limitFailure(limit: LimitName, limits: ScriptLimits): ScriptFail
   return { kind: "limit", limit, message };
 }
 
-/** Carries a failure out of the sandbox's own code to `runScript`, which returns it. */
+/** Carries a failure out of the sandbox's own code or a host function to `runScript`, which returns it. */
 export class ScriptFailed extends Error {
   readonly failure: ScriptFailure;
 
