@@ -21,29 +21,40 @@ const CODE = `const settle = (call) => call.then(() => "done", (error) => error.
   await effect("refund", picked);
   return outcomes;`;
 
-/** The process dies at commit `at`: before the commit is written, or after that and before anyone hears of it. */
-async function play(at: number, isWritten: boolean) {
+const CRASHES = ["before the write", "after the write", "unconfirmed"];
+
+/** The process dies at commit `at`. If that is "unconfirmed", the process first runs on, and loses all it writes meanwhile. */
+async function play(at: number, crash?: string) {
   let commits = 0;
-  class Crashing extends MemoryJournal {
-    override append(commit: Commit) {
+  let [stored, isDying] = [new MemoryJournal(), false];
+  const kept: Commit[] = [];
+  const restart = () => {
+    [stored, isDying] = [new MemoryJournal(), false];
+    for (const commit of kept) stored.append(commit);
+    host.restart();
+  };
+  const journal = {
+    append(commit: Commit) {
       const isFatal = commits++ === at;
-      if (!isFatal || isWritten) super.append(commit);
-      if (!isFatal) return;
-      setTimeout(() => host.restart());
-      throw new Error("Crashed");
-    }
-  }
+      isDying ||= isFatal;
+      if (!isDying || crash === "after the write") kept.push(commit);
+      stored.append(commit);
+      if (isFatal) setTimeout(restart, crash === "unconfirmed" ? 30 : 0);
+      if (isFatal && crash !== "unconfirmed") throw new Error("Crashed");
+    },
+    sync: () => (isDying ? sleep(30).then(() => Promise.reject(new Error("Crashed"))) : stored.sync()),
+    commitAt: (seq) => stored.commitAt(seq),
+    find: (key) => stored.find(key),
+    snapshot: () => stored.snapshot(),
+  };
   const ran: string[] = [];
   const tools = [...shopTools(ran), tool({ name: "pick", description: "", handler: "dynamic" })];
   const loadAgent = (conversation) => attach(new Agent({ model: scriptRunner(), tools }).use(scripts()), conversation);
-  const host = new InMemory(
-    { owner: "o", conversationId: `c${at}`, loadAgent },
-    { journal: new Crashing(), files: new MemoryFiles() },
-  );
+  const host = new InMemory({ owner: "o", conversationId: `c${at}`, loadAgent }, { journal, files: new MemoryFiles() });
   const chat = new Verbs(localLink(() => host.conversation));
   const retried = async (request) => {
     for (let tries = 0; ; tries++) {
-      const outcome = await request().catch((error) => (tries < 5 ? undefined : Promise.reject(error)));
+      const outcome = await request().catch((error) => (tries < 50 ? undefined : Promise.reject(error)));
       if (outcome) return outcome;
       await sleep(2);
     }
@@ -65,22 +76,22 @@ async function play(at: number, isWritten: boolean) {
 
 test("a crash at any commit repeats no side effect, loses no answer and attaches one file", async () => {
   vi.spyOn(console, "error").mockImplementation(() => {});
-  const { commits, result } = await play(-1, false);
+  const { commits, result } = await play(-1);
   const effects = ["note 1", "note 3", "refund 2", "refund 4", "refund 5"];
   expect(JSON.parse(result.content)).toEqual(Object.fromEntries(effects.map((effect) => [effect, "done"])));
   expect(commits).toBeGreaterThan(10);
 
-  for (let at = 0; at < commits; at += sized(3, 1)) {
-    for (const isWritten of [false, true]) {
-      const { ran, answered, result } = await play(at, isWritten);
-      const crash = `commit ${at}, written: ${isWritten}, ${result.content}`;
+  for (let at = 0; at < commits; at += sized(7, 1)) {
+    for (const kind of CRASHES) {
+      const { ran, answered, result } = await play(at, kind);
+      const crash = `commit ${at}, ${kind}, ${result.content}`;
       expect(answered.toSorted(), crash).toEqual(["pick ", "refund 2", "refund 4", "refund 5"]);
       expect(result.attachments, crash).toHaveLength(1);
       const outcomes = JSON.parse(result.content);
       expect(Object.keys(outcomes).sort(), crash).toEqual(effects);
       for (const effect of effects) {
         const times = ran.filter((call) => call === effect).length;
-        expect([`done 1`, "outcome_unknown 0", "outcome_unknown 1"], crash).toContain(`${outcomes[effect]} ${times}`);
+        expect(["done 1", "outcome_unknown 0", "outcome_unknown 1"], crash).toContain(`${outcomes[effect]} ${times}`);
       }
       expect(Object.values(outcomes).filter((outcome) => outcome !== "done").length, crash).toBeLessThan(3);
     }
