@@ -1,7 +1,7 @@
 // The code that the AI SDK and AG-UI protocols share. Both clients send their whole history, and only the new part
 // becomes a command.
 import { ignoring, TurnlogError } from "../common/error.ts";
-import type { HttpLimits } from "../common/limits.ts";
+import { type HttpLimits, MAX_ANSWERS } from "../common/limits.ts";
 import type { Input } from "../kernel/commands/command.ts";
 import { type MessageInput, StepInput } from "../kernel/events/inputs.ts";
 import { parseInput } from "../kernel/events/parse.ts";
@@ -16,7 +16,7 @@ import type { State } from "../kernel/log/state.ts";
 import type { ConversationPort, Encoder, StreamOptions } from "./port.ts";
 import { notAllowed, type RouteRequest } from "./route.ts";
 import type { ShownFiles } from "./shown-files.ts";
-import { hasFailed, type Span, spansBefore } from "./spans.ts";
+import { hasFailed, type Span, shownEvent, spansBefore } from "./spans.ts";
 
 export type Answer = Input<"answer">;
 
@@ -41,8 +41,8 @@ export interface Intent {
 
 type Body = StepInput["body"];
 
-/** With `links`, files are given by their addresses. */
-export type Streaming = StreamOptions & { links?: boolean };
+/** With `links`, files are given by their addresses. `reader` is the id of the user who gets the response. */
+export type Streaming = StreamOptions & { links?: boolean; reader: string };
 
 export function bodyOf(fields: Record<string, unknown>, limits: HttpLimits): Body {
   return Object.keys(fields).length > 0 ? parseInput(StepInput, { body: fields }, limits).body : undefined;
@@ -58,9 +58,14 @@ export async function authorizeAnswers(
     intent.mayNotAnswer = true;
 }
 
-/** The calls that wait for an answer, a sub-agent's included, by id. */
+/** The calls that wait for an answer, by id. Those inside a handler or a sub-agent are included. */
 export function waitingCalls(state: State): Map<string, PendingCall> {
   return new Map(pendingCallsOf(state).map((call) => [call.id, call]));
+}
+
+/** The pending calls that a client is asked to answer now: no more than one request can answer. */
+export function callsToAsk(state: State, reader: string): PendingCall[] {
+  return pendingCallsOf(state, reader).slice(0, MAX_ANSWERS);
 }
 
 export function isKnown(conversation: ConversationPort, messageId: string): boolean {
@@ -149,17 +154,17 @@ export type JobOutcome = Pick<Desc<"ToolCallFinished">, "result" | "error" | "co
   name: string;
 };
 
-/** Submits the answers in order, and returns the last receipt, which shows whether a turn has started. */
+/** Stores the answers in one commit. The receipt shows whether a turn has started. */
 export async function answerAll(
   conversation: ConversationPort,
   answers: Answer[],
   { turn, body, mayNotAnswer }: Intent,
   user: User,
 ): Promise<Receipt | undefined> {
-  if (mayNotAnswer && answers.length > 0) throw notAllowed("answer");
-  let receipt: Receipt | undefined;
-  for (const answer of answers) receipt = await conversation.run("answer", { ...answer, id: turn, body }, user);
-  return receipt;
+  if (answers.length === 0) return undefined;
+  if (mayNotAnswer) throw notAllowed("answer");
+  const byId = Object.fromEntries(answers.map(({ toolCallId, ...answer }) => [toolCallId, answer]));
+  return conversation.run("answerAll", { answers: byId, id: turn, body }, user);
 }
 
 /** The turn that the answers started, if any. */
@@ -177,7 +182,7 @@ export function framesOf(items: readonly object[]): string {
   return items.map((item) => `data: ${JSON.stringify(item)}\n\n`).join("");
 }
 
-/** An encoder for one follower. `encode` gets only public events, and `opening` is sent before the first event. */
+/** An encoder for one follower. `encode` gets only shown events, and `opening` is sent before the first event. */
 export function frontendEncoder(
   conversation: ConversationPort,
   { expand }: ShownFiles,
@@ -191,7 +196,7 @@ export function frontendEncoder(
     breaksIfCut: true,
     expand,
     frame({ event }) {
-      const shown = conversation.publicEvent(event);
+      const shown = shownEvent(conversation, event);
       const text = unsent + (shown ? encode(shown) : "");
       unsent = "";
       return text;

@@ -6,6 +6,7 @@ import type { HttpLimits } from "../common/limits.ts";
 import type { Transport } from "../kernel/commands/command.ts";
 import type { AgentEvent } from "../kernel/events/schema.ts";
 import type { Attachment, User } from "../kernel/events/values.ts";
+import type { PendingCall } from "../kernel/log/calls.ts";
 import type { LiveReply } from "../kernel/log/feed.ts";
 import type { Frame } from "../kernel/log/follower.ts";
 import type { Batch } from "../kernel/log/format.ts";
@@ -76,8 +77,8 @@ export interface ConversationPort {
   assertOpen(): void;
   /** Where the turn or message of this id begins, if there is one. */
   seqOfTurn(id: string): number | undefined;
-  /** Whether a call of this id has ever waited for an answer. */
-  hasWaited(toolCallId: string): boolean;
+  /** The kind of answer that a call waits for or last waited for, if the call has ever waited. */
+  kindOfWait(toolCallId: string): PendingCall["kind"] | undefined;
   /** The history from `seq` back to the start, newest first. Events still have their private fields. */
   commitsBefore(seq: number): Iterable<Batch>;
   messages(query: { before?: string; limit: number }): Pick<ConversationState, "messages" | "before">;

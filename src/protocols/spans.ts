@@ -3,7 +3,8 @@
 
 import { MAX_TURN_PAGE_CHARS } from "../common/limits.ts";
 import { isStopping } from "../kernel/events/event.ts";
-import type { EventDesc, StoredEvent } from "../kernel/events/schema.ts";
+import type { AgentEvent, EventDesc, StoredEvent } from "../kernel/events/schema.ts";
+import { isNested } from "../kernel/log/calls.ts";
 import { progressOf } from "../kernel/log/state.ts";
 import type { ConversationPort } from "./port.ts";
 
@@ -17,6 +18,14 @@ export interface Span {
   first: StoredEvent;
   events: StoredEvent[];
   chars: number;
+}
+
+/**
+ * The event as a frontend may see it. A handler can make thousands of nested calls, and none is the model's own, so a
+ * frontend hears only of those that wait for an answer.
+ */
+export function shownEvent<E extends AgentEvent>(conversation: ConversationPort, event: E): E | undefined {
+  return isNested(event.desc) && event.desc.type !== "ToolCallPending" ? undefined : conversation.publicEvent(event);
 }
 
 function beginsMessage(desc: EventDesc): boolean {
@@ -61,7 +70,7 @@ function* piecesBefore(conversation: ConversationPort, seq: number): Generator<S
   let chars = 0;
   for (const commit of conversation.commitsBefore(seq)) {
     chars += commit.chars;
-    for (const event of commit.events.flatMap((stored) => conversation.publicEvent(stored) ?? [])) {
+    for (const event of commit.events.flatMap((stored) => shownEvent(conversation, stored) ?? [])) {
       const { desc } = event;
       if (desc.type === "MessageQueued" || desc.type === "StoreChanged" || desc.type === "ToolProgress") continue;
       if (desc.type === "ToolCallSuspended") {

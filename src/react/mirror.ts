@@ -223,9 +223,14 @@ export class Mirror<Message extends UiMessage> {
     this.#set({ loaded: true, before, readError: undefined });
 
     // `useChat` runs a client-side tool only when the call arrives in a stream.
+    const { pendingCalls } = view;
+    // The server shows the calls inside a handler or a sub-agent only when no other call waits.
+    const showsInner = pendingCalls.every(({ parent }) => parent);
     const isAsked =
       view.status === "waiting" &&
-      view.pendingCalls.some(({ id, kind, via }) => kind === "dynamic" && !via && !session.deliveredCalls.has(id));
+      pendingCalls.some(
+        ({ id, kind, parent }) => kind === "dynamic" && (showsInner || !parent) && !session.deliveredCalls.has(id),
+      );
     if (view.turn !== undefined || isAsked) void ui.resumeStream();
     else this.#failures = 0;
   }
@@ -236,7 +241,15 @@ function has(messages: UiMessage[], { id }: UiMessage): boolean {
 }
 
 /** A key that changes whenever the messages of a `useChat` would. */
-function revisionOf({ messages, endings, turn, pendingCalls, redactedSeq }: View): string {
+function revisionOf({ messages, endings, turn, waitingTurn, pendingCalls, redactedSeq }: View): string {
   const last = messages.at(-1);
-  return JSON.stringify([last?.id, last?.seq, endings.at(-1)?.seq, turn, pendingCalls.length, redactedSeq]);
+  return JSON.stringify([
+    last?.id,
+    last?.seq,
+    endings.at(-1)?.seq,
+    turn,
+    waitingTurn,
+    pendingCalls.length,
+    redactedSeq,
+  ]);
 }

@@ -34,6 +34,11 @@ function isAsking({ state, providerExecuted }: UiPart): boolean {
   return state === "approval-requested" || (state === "input-available" && !providerExecuted);
 }
 
+/** Whether a person gave the answer, and so can give another if the server refuses it. */
+export function isFromPerson({ type, state }: UiPart): boolean {
+  return state === "approval-responded" || type === "tool-question";
+}
+
 /** Whether the part is an answer that one of the `pending` calls still waits for. */
 export function isAwaited({ toolCallId, state }: UiPart, pending: PendingCall[]): boolean {
   return pending.some(
@@ -42,7 +47,7 @@ export function isAwaited({ toolCallId, state }: UiPart, pending: PendingCall[])
 }
 
 /** Names an answer. A call can take two: an approval, and then its result. */
-export function answerKey({ toolCallId, state }: UiPart): string {
+export function answerKey({ toolCallId, state }: Omit<UiPart, "type">): string {
   return `${state} ${toolCallId}`;
 }
 

@@ -13,7 +13,7 @@ import {
   segment,
 } from "../client/http.ts";
 import type { Attachment } from "../kernel/events/values.ts";
-import { answerKey, answersOf, isAwaited, type UiMessage, type UiPart } from "./ui-messages.ts";
+import { answerKey, answersOf, isAwaited, isFromPerson, type UiMessage, type UiPart } from "./ui-messages.ts";
 
 /** The options of `turnlogTransport`: those of `createClient`, and `body`. */
 export interface TransportOptions extends ClientOptions {
@@ -56,7 +56,7 @@ export class UiSession {
   readonly backlog = new Map<string, () => Promise<RequestParts>>();
   /** The keys of the answers that have been posted, whether or not they arrived. */
   readonly postedAnswers = new Set<string>();
-  /** The keys of the approvals that the server has refused. The hook takes these back, so that the page asks again. */
+  /** The keys of a person's answers that the server has refused. The hook takes these back, so that the page asks again. */
   readonly refusedAnswers = new Set<string>();
   /** The turn that the latest message starts. */
   turn: string | undefined;
@@ -125,8 +125,7 @@ export class UiSession {
       (error: unknown) => {
         if (request.abortSignal?.aborted) return;
         if (isNew && !(hasBegun && isRefusal(error))) this.backlog.set(message.id, prepare);
-        if (isUsers || !isRefusal(error) || !answers?.parts.every(({ state }) => state === "approval-responded"))
-          return;
+        if (isUsers || !isRefusal(error) || !answers?.parts.every(isFromPerson)) return;
         for (const part of answers.parts) this.refusedAnswers.add(answerKey(part));
         if (this.unsent === unsent) this.unsent = undefined;
       },
@@ -137,7 +136,7 @@ export class UiSession {
   /** The answers of a reply that a request should carry. It notes them as posted. */
   #takeAnswers(reply: UiMessage): UiMessage {
     const answers = answersOf(reply);
-    // The server stops at an answer that conflicts with another tab's, so only the awaited ones are sent. If there are
+    // The server refuses all the answers if one conflicts with another tab's, so only the awaited ones are sent. If there are
     // none, the request is a repeat, whose response is the rest of the reply.
     const awaited = answers.parts.filter((part) => isAwaited(part, this.chat.getSnapshot().pendingCalls));
     if (awaited.length > 0) answers.parts = awaited;
@@ -226,6 +225,10 @@ export class UiSession {
       if (frame.value.data === "[DONE]") return true;
       const chunk = JSON.parse(frame.value.data);
       if (chunk.type === "tool-input-available" && !chunk.providerExecuted) this.deliveredCalls.add(chunk.toolCallId);
+      // A question is put again, under the same id, if its answer has failed a rule of the tool's own.
+      if (chunk.toolMetadata?.kind === "question")
+        for (const state of ["output-available", "output-error"])
+          this.postedAnswers.delete(answerKey({ toolCallId: chunk.toolCallId, state }));
       await writer.write(chunk);
       if (chunk.type === "error") return true;
     }

@@ -105,7 +105,12 @@ describe("a sub-agent's call", () => {
     await settles(chat, "tool-delegate input-available", "tool-buy approval-requested");
     if (isReloaded) chat = await reload(chat);
     const [parent, asked] = tools(chat);
-    expect(asked.toolMetadata).toEqual({ child: parent.toolMetadata?.child, via: parent.toolCallId });
+    expect(asked.toolMetadata).toEqual({
+      kind: "approval",
+      parent: parent.toolCallId,
+      child: parent.toolMetadata?.child,
+      via: parent.toolCallId,
+    });
     expect((await history(`${parent.toolMetadata?.child}`)).messages).toHaveLength(2);
     await approve(chat, 1);
     await until(() => expect(tools(chat)[1]?.toolCallId ?? asked.toolCallId).not.toBe(asked.toolCallId));

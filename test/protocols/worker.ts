@@ -6,11 +6,13 @@ import {
   type ConversationBinding,
   ConversationIndex,
   ConversationObject,
+  conversation,
   createApp,
   type IndexBinding,
   tokenAuth,
 } from "turnlog/worker";
 import * as z from "zod";
+import { internalsOf } from "../../src/kernel/definition/context.ts";
 
 export { ConversationIndex };
 
@@ -65,6 +67,30 @@ const tools = [
     description: "Tell",
     needsApproval: true,
     handler: (_, context) => ({ ...agUiData(context), plan: context.turn.body?.plan }),
+  }),
+  tool({
+    name: "batch",
+    description: "Make these calls together",
+    schema: z.object({ calls: z.array(z.tuple([z.string(), z.looseObject({})])) }),
+    idempotent: true,
+    handler: ({ calls }, context) =>
+      Promise.all(calls.map(([name, params]) => context.call(name, params).catch(({ code }) => code))),
+  }),
+  tool({
+    name: "seat",
+    description: "Ask",
+    readOnly: true,
+    handler: (_, context) =>
+      context.ask({ message: "Which seat?", schema: z.object({ seat: z.string().refine((seat) => seat !== "13A") }) }),
+  }),
+  tool({
+    name: "mail",
+    description: "Sign in",
+    readOnly: true,
+    async handler(_, context) {
+      await internalsOf(context).signIn({ message: "Sign in to Mail", url: "https://mail.example/SECRET" });
+      return "No mail";
+    },
   }),
   tool({ name: "locate", description: "Locate", handler: "dynamic" }),
   tool({ name: "camera", description: "Photograph", handler: "dynamic", needsApproval: true }),
@@ -145,6 +171,10 @@ export default new Hono()
   .post("/reset/:id", async (c) => {
     const object = c.env.CONVERSATION.getByName(JSON.stringify(["user", c.req.param("id")]));
     return c.text(await object.reset().catch(String));
+  })
+  .post("/signed-in/:id/:call", async (c) => {
+    const { id, call } = c.req.param();
+    return c.json(await conversation(c.env.CONVERSATION, { owner: "user", id }).sendAnswer(call, { result: true }));
   })
   .get("/routes", (c) => c.json(app.routes.map(({ method, path }) => ({ method, path }))))
   .route("/team", createApp({ ...options, index: (env: Env) => env.INDEX, auth: namedUser, limits: {} }))

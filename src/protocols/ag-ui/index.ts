@@ -4,7 +4,7 @@ import { ignoring, TurnlogError } from "../../common/error.ts";
 import { MAX_ANSWERS } from "../../common/limits.ts";
 import type { ErrorInfo, User } from "../../kernel/events/values.ts";
 import type { Receipt } from "../../kernel/log/result.ts";
-import { findQueued, pendingOf } from "../../kernel/log/state.ts";
+import { findCall, findQueued, pendingOf } from "../../kernel/log/state.ts";
 import {
   answerAll,
   authorizeAnswers,
@@ -23,12 +23,12 @@ import { type ConversationPort, type Encoder, type Following, SSE_HEADERS } from
 import { type Access, notAllowed, type Protocol, writing } from "../route.ts";
 import { FILES, ShownFiles, wantsLinks } from "../shown-files.ts";
 import { bodyWith, withoutStores } from "./client-data.ts";
-import { AgUiInput, decisionOf, hasNewInput, type RunIntent, readRequest } from "./request.ts";
+import { AgUiInput, answerOf, hasNewInput, type RunIntent, readRequest } from "./request.ts";
 import { RunWriter } from "./run.ts";
 
 type RunOp = { op: "ag-ui"; intent: RunIntent; user: User } & Streaming;
 /** The rest of a run whose turn slept or was queued. */
-type FollowOp = { op: "ag-ui-follow"; turn: string; threadId: string; runId: string; reader: string } & Streaming;
+type FollowOp = { op: "ag-ui-follow"; turn: string; threadId: string; runId: string } & Streaming;
 type AgUiOp = RunOp | FollowOp;
 
 export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
@@ -46,13 +46,12 @@ export const agUi: Protocol<AgUiOp, "AgUiInput"> = {
       read(request) {
         const intent = readRequest(request.json, request.limits);
         const { threadId: conversationId, runId, message, resume } = intent;
-        const streaming = { limits: request.streamOptions.limits, links: wantsLinks(request) };
+        const streaming = { limits: request.streamOptions.limits, links: wantsLinks(request), reader: request.user.id };
         const again = (turn: string): FollowOp => ({
           op: "ag-ui-follow",
           turn,
           threadId: conversationId,
           runId,
-          reader: request.user.id,
           breaksIfCut: true,
           ...streaming,
         });
@@ -160,17 +159,23 @@ async function startRun(
   const sent = retried || (isNewMessage ? await submit(conversation, message, intent, user).catch(refused) : undefined);
 
   const writer = new RunWriter(conversation, files, { threadId, runId, reader: user.id }, initialStores, supplied);
+  // The client has an inner call in a message that is not in the history. Once it has run, a snapshot removes it.
+  const hasRunInner = supplied.some((id) => waiting.get(id)?.parent !== undefined);
   conversation.assertOpen();
   const turn = sent?.turn ?? continued ?? runningTurn(conversation.state);
   if (turn === undefined) {
     const ending = cancelled ? ({ reason: "cancelled" } as const) : undefined;
-    const events = [...writer.start(turn, receipt ? undefined : "now"), ...refusals, ...writer.end(ending)];
+    const events = [
+      ...writer.start(turn, receipt && !hasRunInner ? undefined : "now"),
+      ...refusals,
+      ...writer.end(ending),
+    ];
     await conversation.durable();
     return completeStream(files, events);
   }
   const joins =
     !(sent || continued) || retried || refusals.length > 0 || (conversation.seqOfTurn(turn) ?? 0) <= startSeq;
-  const opening = writer.start(turn, joins ? "now" : sent && isBehind ? "later" : undefined);
+  const opening = writer.start(turn, joins || hasRunInner ? "now" : sent && isBehind ? "later" : undefined);
   const encoder = encoderOf(conversation, files, writer, [...opening, ...refusals]);
   await conversation.durable();
   // If the Worker restarted the run from its beginning, the refusal would be lost, so such a run is not parked.
@@ -193,8 +198,8 @@ interface Answered {
 async function answer(conversation: ConversationPort, intent: RunIntent, user: User): Promise<Answered> {
   const { resume, answers, tooLarge = [] } = intent;
   const open = waitingCalls(conversation.state);
-  const { calls, waiting } = conversation.state;
-  const callOf = (id: string): (typeof calls)[number] | undefined => calls.find(({ toolCall }) => toolCall.id === id);
+  const { state } = conversation;
+  const { waiting } = state;
   if (tooLarge.some((id) => open.get(id)?.kind === "dynamic"))
     throw new TurnlogError(
       "too_large",
@@ -210,13 +215,12 @@ async function answer(conversation: ConversationPort, intent: RunIntent, user: U
     return { cancelled: true };
   }
   // An approved client-side call waits again, for its result, and the client may resend its approval meanwhile.
-  const approvals = entries.map(decisionOf).filter(({ toolCallId, approved }) => {
-    const call = callOf(toolCallId);
-    return !(approved && open.has(toolCallId) && call?.approval);
-  });
+  const resumed = entries
+    .flatMap((entry) => answerOf(entry, conversation.kindOfWait(entry.interruptId)) ?? [])
+    .filter(({ toolCallId, approved }) => !(approved && open.has(toolCallId) && findCall(state, toolCallId)?.approval));
   // A client also sends back the results that the server gave it.
   const results = answers.filter(({ toolCallId }) => open.get(toolCallId)?.kind === "dynamic");
-  const earlier = answers.filter(({ toolCallId }) => callOf(toolCallId)?.supplied);
-  const receipt = await answerAll(conversation, [...approvals, ...results], intent, user);
+  const earlier = answers.filter(({ toolCallId }) => findCall(state, toolCallId)?.supplied);
+  const receipt = await answerAll(conversation, [...resumed, ...results], intent, user);
   return { receipt, supplied: [...earlier, ...results].map(({ toolCallId }) => toolCallId) };
 }

@@ -6,6 +6,7 @@ import { isRecord } from "../../common/json.ts";
 import { type HttpLimits, MAX_ANSWERS } from "../../common/limits.ts";
 import { AnswerInput, MessageInput } from "../../kernel/events/inputs.ts";
 import { checkDepth, checkId, parseInput, parsePart } from "../../kernel/events/parse.ts";
+import type { PendingCall } from "../../kernel/log/calls.ts";
 import { type Answer, bodyOf, type Intent } from "../frontend.ts";
 import { assertWhole, checkItems, isWhole } from "../posted.ts";
 import { ContextEntries, type PostedData } from "./client-data.ts";
@@ -133,8 +134,8 @@ function postedPayload(content: z.infer<typeof Content>): { content: string; att
   return { content: content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n"), attachments };
 }
 
-/** The JSON Schema of an answer to an interrupt. */
-export const RESPONSE_SCHEMA = {
+/** The JSON Schema of an answer to an approval. */
+export const APPROVAL_SCHEMA = {
   type: "object",
   properties: { approved: { type: "boolean" }, comment: { type: "string" }, editedArgs: { type: "object" } },
   required: ["approved"],
@@ -146,10 +147,21 @@ const Decision = z.lazy(() =>
   }),
 );
 
-/** An interrupt's id is the id of its call. Cancelling one interrupt while resolving others denies that call. */
-export function decisionOf(resume: Resume): Answer {
+/**
+ * The answer that a `resume` entry gives to a call that waits for `kind`. An interrupt's id is the id of its call.
+ * Cancelling one interrupt while resolving others denies or declines that call.
+ */
+export function answerOf(resume: Resume, kind: PendingCall["kind"] | undefined): Answer | undefined {
   const toolCallId = resume.interruptId;
-  if (resume.status === "cancelled") return { toolCallId, approved: false };
+  const isCancelled = resume.status === "cancelled";
+  if (kind === "question" || kind === "signIn") {
+    if (isCancelled) return { toolCallId, error: "The user declined." };
+    // The server completes a sign-in. A client resolves that interrupt only because it cannot start a run otherwise.
+    return kind === "signIn"
+      ? undefined
+      : { ...parsePart(AnswerInput, { result: resume.payload ?? null }), toolCallId };
+  }
+  if (isCancelled) return { toolCallId, approved: false };
   const { approved, comment, editedArgs } = parsePart(Decision, resume).payload;
   const given = { approved, comment: comment ?? undefined, params: editedArgs ?? undefined };
   return { ...parsePart(AnswerInput, given), toolCallId };

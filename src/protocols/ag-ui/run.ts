@@ -4,15 +4,15 @@ import type { Json } from "../../common/json.ts";
 import { endsReply, isStopping } from "../../kernel/events/event.ts";
 import type { AgentEvent, Desc } from "../../kernel/events/schema.ts";
 import type { FinishReason, ToolCall, Usage } from "../../kernel/events/values.ts";
-import { pendingCallOf, suspensionOf } from "../../kernel/log/calls.ts";
+import { findOpenCall, type OpenCalls, type PendingCall, pendingCallOf, suspensionOf } from "../../kernel/log/calls.ts";
 import { removalReader, retryOf } from "../../kernel/log/messages.ts";
-import { pendingCallsOf } from "../../kernel/log/pages.ts";
 import { progressOf } from "../../kernel/log/state.ts";
+import { callsToAsk } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
 import { type PartChange, ReplyParts, reasoningId } from "../reply-parts.ts";
 import type { ShownFiles } from "../shown-files.ts";
 import { providerCallsOf, resultContent, snapshotOf } from "./messages.ts";
-import { RESPONSE_SCHEMA } from "./request.ts";
+import { APPROVAL_SCHEMA } from "./request.ts";
 
 interface AgUiEvent {
   type: string;
@@ -35,13 +35,33 @@ function partEvents(change: Exclude<PartChange, { type: "drop" }>): AgUiEvent[] 
   return [...span("REASONING_START"), { type: `${prefix}_START`, ...ids, ...fields[kind] }];
 }
 
-function wholeCall({ id, name, arguments: content }: ToolCall, replyId: string): AgUiEvent[] {
+function wholeCall({ id, name, arguments: content }: ToolCall, replyId: string, metadata?: object): AgUiEvent[] {
   const part = { kind: "call", id, replyId, name } as const;
   return [
-    ...partEvents({ type: "open", part }),
+    ...partEvents({ type: "open", part }).map((event) => ({ ...event, metadata })),
     ...partEvents({ type: "grow", part, content }),
     ...partEvents({ type: "close", part }),
   ];
+}
+
+const INTERRUPT_REASONS = { approval: "tool_call", question: "input_required", signIn: "turnlog:sign_in" };
+
+/** The interrupt for a call that waits for a person. A frontend tool needs none. */
+function interruptsOf(open: OpenCalls, call: PendingCall): object[] {
+  const { id, kind, name, arguments: text, message = `Allow ${name}?`, schema, parent, child, url } = call;
+  if (kind === "dynamic") return [];
+  const responseSchema = kind === "approval" ? APPROVAL_SCHEMA : schema;
+  // A hook may have changed the arguments since the model wrote them.
+  const metadata = { name, arguments: text, parent, child, url };
+  return [
+    { id, reason: INTERRUPT_REASONS[kind], message, toolCallId: outermostId(open, id), responseSchema, metadata },
+  ];
+}
+
+/** A call inside a handler or a sub-agent is in no message, so its interrupt refers to the call that the model made. */
+function outermostId(open: OpenCalls, id: string): string {
+  const parent = findOpenCall(open, id)?.parent;
+  return parent === undefined ? id : outermostId(open, parent);
 }
 
 function custom(name: string, value: object): AgUiEvent {
@@ -121,7 +141,7 @@ export class RunWriter {
     ];
     const thinking = live.reply?.deltas.find(({ desc }) => desc.type === "ReasoningDelta");
     if (sync === "now") events.push(this.#snapshot(live.seq, thinking && reasoningId(thinking.id)));
-    for (const job of state.jobs) {
+    for (const job of state.jobs.filter(({ parent }) => parent === undefined)) {
       const toolCallId = job.toolCall.id;
       events.push(custom("ToolCallSuspended", { toolCallId, ...suspensionOf(job) }));
       const data = progressOf(state, toolCallId);
@@ -160,26 +180,16 @@ export class RunWriter {
     const usage = ending?.usage && agUiUsage(ending.usage);
     if (ending?.type === "Failed") return [...events, { type: "RUN_ERROR", ...ending.error, usage }];
 
-    const pending = pendingCallsOf(state);
-    const interrupts = pending
-      .filter(({ kind }) => kind === "approval")
-      .map(({ id, name, arguments: text, child, via }) => ({
-        id,
-        reason: "tool_call",
-        message: `Allow ${name}?`,
-        // A sub-agent's call is in none of this conversation's messages, so the interrupt refers to the outer call.
-        toolCallId: via ?? id,
-        responseSchema: RESPONSE_SCHEMA,
-        // A hook may have changed the arguments since the model wrote them.
-        metadata: { name, arguments: text, child },
-      }));
+    const pending = callsToAsk(state, this.#reader);
+    const interrupts = pending.flatMap((call) => interruptsOf(state.open, call));
     const { reason, detail, output } = ending ?? {};
     let outcome: object = { type: "success", pendingToolCallIds: pending.map(({ id }) => id) };
     if (interrupts.length > 0) outcome = { type: "interrupt", interrupts };
     if (reason === "cancelled") outcome = { type: "cancelled" };
     // The client can only run a call that it has in a message.
     else if (interrupts.length === 0)
-      events.push(...pending.flatMap((call) => (call.via ? wholeCall(call, `${call.id}:call`) : [])));
+      for (const { parent, ...call } of pending)
+        if (parent !== undefined) events.push(...wholeCall(call, `${pending[0]?.id}:call`, { parent }));
     const result = output ?? undefined;
     return [
       ...events,
@@ -205,7 +215,8 @@ export class RunWriter {
     if (desc.type === "ToolProgress") return [custom("ToolProgress", { toolCallId: desc.toolCallId, data: desc.data })];
     if (desc.type === "ToolCallSuspended")
       return [custom("ToolCallSuspended", { toolCallId: desc.toolCallId, ...suspensionOf(desc) })];
-    if (desc.type === "ToolCallPending" && desc.via) return [custom("ToolCallPending", pendingCallOf(desc))];
+    if (desc.type === "ToolCallPending" && (desc.parent ?? desc.via))
+      return [custom("ToolCallPending", pendingCallOf(desc))];
     if (desc.type === "PostToolCall") {
       // A client has its own message for a result that it supplied, and a second would show twice.
       if (this.#supplied.has(desc.toolCall.id)) return [];

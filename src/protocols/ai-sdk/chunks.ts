@@ -41,6 +41,7 @@ export type Chunk =
   | { type: "data-removed"; data: Removal }
   | { type: "data-job"; data: JobOutcome; transient?: true }
   | { type: "data-pending"; data: PendingCall; transient: true }
+  | { type: "data-signIn"; data: PendingCall }
   | { type: "data-retry"; data: Retry; transient: true }
   | { type: "message-metadata"; messageMetadata: object }
   | { type: "finish"; finishReason: string }
@@ -90,6 +91,20 @@ export function inputChunk(call: ToolCall, providerExecuted = true, toolMetadata
     providerExecuted,
     toolMetadata,
   };
+}
+
+/**
+ * The chunks that ask for the answer to a call inside a handler or a sub-agent. A question is a client-side tool. A
+ * sign-in is not a tool part, because the client would hold back the step's other answers until that part had one.
+ */
+export function innerCallChunks(call: PendingCall, turn: string | undefined): Chunk[] {
+  const { id, kind, parent, child, via, message, schema } = call;
+  if (kind === "signIn") return [{ type: "data-signIn", data: call }];
+  const shown = kind === "question" ? { ...call, arguments: JSON.stringify({ message, schema }) } : call;
+  const input = inputChunk(shown, kind === "approval", { kind, parent, child, via });
+  if (kind !== "approval") return [input];
+  // The approval's id has the turn in it, because the client may still have the same call in an earlier message.
+  return [input, { type: "tool-approval-request", toolCallId: id, approvalId: `${id}:${turn}` }];
 }
 
 export function outputChunk(toolCallId: string, { result = null, error }: { result?: Json; error?: string }): Chunk {

@@ -24,7 +24,7 @@ export function readHistory(
   conversation: ConversationPort,
   { before, limit = DEFAULT_PAGE_ITEMS }: { before?: string | number; limit?: number },
   show: ShowFiles,
-  reader: string | undefined,
+  reader: string,
 ): { messages: UiMessage[]; before?: string } {
   const { seq } = conversation.state;
   const messages: UiMessage[] = [];
@@ -43,7 +43,7 @@ export function readHistory(
 function uiMessageOf(
   conversation: ConversationPort,
   { first, events }: Span,
-  { show, reader, isNewest }: { show: ShowFiles; reader: string | undefined; isNewest: boolean },
+  { show, reader, isNewest }: { show: ShowFiles; reader: string; isNewest: boolean },
 ): UiMessage {
   const { desc } = first;
   const id = messageIdOf(first);
@@ -58,7 +58,7 @@ function uiMessageOf(
   }
   const writer = new MessageWriter(conversation, () => show);
   const message: UiMessage = { id, role: "assistant", metadata: by, parts: [] };
-  for (const chunk of [...events.flatMap((event) => writer.add(event)), ...writer.end(isNewest)])
+  for (const chunk of [...events.flatMap((event) => writer.add(event)), ...writer.end(isNewest, reader)])
     applyChunk(message, chunk);
   // A background call continues after its turn's stream has ended, so its current state comes from the fold.
   for (const part of message.parts) {
@@ -100,6 +100,7 @@ function applyChunk(message: UiMessage, chunk: Chunk): void {
     case "source-url":
     case "source-document":
     case "data-removed":
+    case "data-signIn":
       parts.push(chunk);
       break;
     case "data-job":

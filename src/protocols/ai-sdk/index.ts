@@ -26,7 +26,14 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
       read(request) {
         const { conversationId, intent } = readRequest(request.json, request.limits);
         const { user, streamOptions } = request;
-        const op: AiSdkOp = { op: "ai-sdk", intent, user, limits: streamOptions.limits, links: wantsLinks(request) };
+        const op: AiSdkOp = {
+          op: "ai-sdk",
+          intent,
+          user,
+          limits: streamOptions.limits,
+          links: wantsLinks(request),
+          reader: user.id,
+        };
         const isAnswer = !intent.message && intent.answers.length > 0;
         const access: Access = isAnswer
           ? { action: "answer", conversationId }
@@ -72,7 +79,7 @@ export const aiSdk: Protocol<AiSdkOp, "AiSdkInput" | "StopInput" | "UiMessage" |
             streamed(
               request,
               request.param("id"),
-              { op: "ai-sdk-resume", after, limits, links: wantsLinks(request) },
+              { op: "ai-sdk-resume", after, limits, links: wantsLinks(request), reader: request.user.id },
               "replay",
             ),
         };
@@ -137,13 +144,14 @@ function streamed(
   op: OpOf<"ai-sdk" | "ai-sdk-resume">,
   opening: OpOf<"ai-sdk-follow">["opening"],
 ): Promise<Response> {
-  const { limits, links } = op;
+  const { limits, links, reader } = op;
   return request.remote(conversationId).wait({ ...op, breaksIfCut: true }, (turn) => ({
     op: "ai-sdk-follow",
     turn,
     opening,
     limits,
     links,
+    reader,
     breaksIfCut: true,
   }));
 }

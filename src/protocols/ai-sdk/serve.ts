@@ -40,7 +40,7 @@ export type AiSdkOp =
   | ({ op: "ai-sdk"; intent: ChatIntent; user: User } & Streaming)
   | ({ op: "ai-sdk-resume" } & Streaming)
   | ({ op: "ai-sdk-follow"; turn: string; opening: Opening } & Streaming)
-  | { op: "ai-sdk-history"; query: Input<"state">; links?: boolean; reader?: string }
+  | { op: "ai-sdk-history"; query: Input<"state">; links?: boolean; reader: string }
   | { op: "ai-sdk-stop"; messageId: string; user: User };
 export type OpOf<Name extends AiSdkOp["op"]> = Extract<AiSdkOp, { op: Name }>;
 
@@ -52,7 +52,7 @@ function completeStream(files: ShownFiles, chunks: Chunk[]): Response {
  * The stream of one turn, as a part of its message. With `after`, the client already has everything up to that cursor.
  */
 function followingOf(conversation: ConversationPort, turn: string, opening: Opening, request: Streaming): Following {
-  const { links, limits, after, mayPark, watcher } = request;
+  const { links, reader, limits, after, mayPark, watcher } = request;
   const { state } = conversation;
   const files = new ShownFiles(conversation, links);
   const writer = new MessageWriter(conversation, () => files.page());
@@ -70,7 +70,7 @@ function followingOf(conversation: ConversationPort, turn: string, opening: Open
   const chunks: Chunk[] = continues
     ? [
         { type: "start", messageMetadata: reply && hasFailed(reply) ? { error: null } : undefined },
-        ...(writer.waitsForChild ? [writer.dropSubAgentCalls()] : []),
+        ...(writer.waitedForInnerCalls ? [writer.dropInnerCalls()] : []),
       ]
     : [
         { type: "start", messageId: replyId(reply?.first.turn ?? turn) },
@@ -78,7 +78,7 @@ function followingOf(conversation: ConversationPort, turn: string, opening: Open
         ...earlier,
       ];
   if (seenSeq !== undefined) for (const event of events) if (event.seq > beforeSeq) writer.add(event);
-  const encoder = encoderOf(conversation, files, writer, seenSeq === undefined ? chunks : []);
+  const encoder = encoderOf(conversation, files, writer, reader, seenSeq === undefined ? chunks : []);
   return { turn, encoder, limits, after, mayPark, watcher };
 }
 
@@ -90,9 +90,11 @@ function encoderOf(
   conversation: ConversationPort,
   files: ShownFiles,
   writer: MessageWriter,
+  reader: string,
   opening: Chunk[],
 ): Encoder {
-  const ending = ({ turn }: AgentEvent): string => framesOf(writer.end(conversation.state.lastTurn === turn)) + DONE;
+  const ending = ({ turn }: AgentEvent): string =>
+    framesOf(writer.end(conversation.state.lastTurn === turn, reader)) + DONE;
   const encode = (event: AgentEvent): string => framesOf(writer.add(event)) + (isStopping(event) ? ending(event) : "");
   return frontendEncoder(conversation, files, opening, encode, UI_HEADERS);
 }
@@ -158,14 +160,7 @@ function turnToRedo(conversation: ConversationPort, { after, messageId }: NonNul
 
 async function answer(conversation: ConversationPort, request: OpOf<"ai-sdk">): Promise<Response | Following> {
   const { intent, user, links } = request;
-  const answers = intent.answers.filter(({ toolCallId }) => conversation.hasWaited(toolCallId));
-  const ids = new Set(answers.map(({ toolCallId }) => toolCallId));
-  const isForChild =
-    conversation.state.hasChildren === true &&
-    (pendingCallsOf(conversation.state).some(({ id, via }) => via && ids.has(id)) ||
-      (latestReply(conversation)?.events ?? []).some(
-        ({ desc }) => desc.type === "ToolCallPending" && desc.via && ids.has(desc.toolCall.id),
-      ));
+  const answers = intent.answers.filter(({ toolCallId }) => conversation.kindOfWait(toolCallId));
   const receipt = await answerAll(conversation, answers, intent, user);
   if (!receipt) throw nothingNew();
   const turn = turnAfter(receipt);
@@ -173,8 +168,10 @@ async function answer(conversation: ConversationPort, request: OpOf<"ai-sdk">): 
   // No turn has started yet. The answers are marked as received, or the client would resend them at once.
   const files = new ShownFiles(conversation, links);
   const writer = new MessageWriter(conversation, () => files.page());
-  const taken: Chunk[] = isForChild
-    ? [writer.dropSubAgentCalls(), ...writer.end(true)]
+  const ids = new Set(answers.map(({ toolCallId }) => toolCallId));
+  const areInner = !conversation.state.calls.some(({ toolCall }) => ids.has(toolCall.id));
+  const taken: Chunk[] = areInner
+    ? [writer.dropInnerCalls(), ...writer.end(true, user.id)]
     : [...answers.map(answerChunk), { type: "finish", finishReason: "tool-calls" }];
   return completeStream(files, [{ type: "start" }, ...taken]);
 }
@@ -199,7 +196,7 @@ export async function resume(
   const seenSeq = after === undefined ? Infinity : parseCursor(after, state).seq;
   const turn = runningTurn(state);
   if (turn !== undefined) return follow(conversation, { ...request, turn, opening: "replay" });
-  const needsClientResult = pendingCallsOf(state).some(({ kind }) => kind === "dynamic");
+  const needsClientResult = pendingCallsOf(state).some(({ kind }) => kind === "dynamic" || kind === "question");
   const reply = needsClientResult || seenSeq < state.seq ? latestReply(conversation) : undefined;
   if (!reply) return new Response(null, { status: 204 });
   const files = new ShownFiles(conversation, request.links);
@@ -208,7 +205,7 @@ export async function resume(
     { type: "start", messageId: messageIdOf(reply.first) },
     ...storeChunks(conversation),
     ...reply.events.flatMap((event) => writer.add(event)),
-    ...writer.end(true),
+    ...writer.end(true, request.reader),
   ];
   await conversation.durable();
   return completeStream(files, chunks);
@@ -237,7 +234,7 @@ export async function history(
     ...readHistory(conversation, query, files.page(), reader),
     paused: state.paused,
     title: state.title,
-    pendingCalls: pendingCallsOf(state),
+    pendingCalls: pendingCallsOf(state, reader),
     suspendedCalls: suspendedCallsOf(state),
     stores: conversation.publicStores(),
     cursor: formatCursor(state, state),

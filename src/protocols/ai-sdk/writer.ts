@@ -12,8 +12,7 @@ import {
   reduceCalls,
 } from "../../kernel/log/calls.ts";
 import { removalReader, retryOf } from "../../kernel/log/messages.ts";
-import { pendingCallsOf } from "../../kernel/log/pages.ts";
-import { jobOutcome } from "../frontend.ts";
+import { callsToAsk, jobOutcome } from "../frontend.ts";
 import type { ConversationPort } from "../port.ts";
 import { ReplyParts } from "../reply-parts.ts";
 import type { ShowFiles } from "../shown-files.ts";
@@ -21,6 +20,7 @@ import {
   answerChunk,
   type Chunk,
   fileChunks,
+  innerCallChunks,
   inputChunk,
   outputChunk,
   partChunks,
@@ -35,6 +35,7 @@ const FINISH_REASONS: Partial<Record<FinishReason, string>> = { length: "length"
 interface ShownCall {
   toolCall: ToolCall;
   toolMetadata?: OpenCall["suspended"];
+  hasStarted?: boolean;
   result?: Desc<"PostToolCall">;
 }
 
@@ -47,6 +48,7 @@ export class MessageWriter {
   #reply: AgentEvent | undefined;
   /** The ids of the latest reply's calls. */
   #ids = new Set<string>();
+  /** The model's own open calls. */
   #openCalls: OpenCalls = [];
   readonly #shownCalls = new Map<string, ShownCall>();
   /** The provider's own calls, with the id of the reply that made each. */
@@ -55,6 +57,7 @@ export class MessageWriter {
   readonly #conversation: ConversationPort;
   readonly #page: () => ShowFiles;
   #finishReason: FinishReason | undefined;
+  #waitedForInnerCalls = false;
   #ending: Desc<"PostConversation" | "Failed"> | undefined;
 
   constructor(conversation: ConversationPort, page: () => ShowFiles) {
@@ -63,7 +66,10 @@ export class MessageWriter {
   }
 
   add(event: AgentEvent): Chunk[] {
-    this.#openCalls = reduceCalls(this.#openCalls, event.desc);
+    const { desc } = event;
+    if (desc.type === "ToolCallPending" && (desc.parent ?? desc.via))
+      return [{ type: "data-pending", data: pendingCallOf(desc), transient: true }];
+    this.#openCalls = reduceCalls(this.#openCalls, desc);
     const changes = this.#parts.add(event);
     const chunks = changes.flatMap(partChunks);
     if (changes.length > 0 && this.#step !== "drafting") {
@@ -73,14 +79,13 @@ export class MessageWriter {
     return [...chunks, ...this.#chunksOf(event)];
   }
 
-  get waitsForChild(): boolean {
-    return this.#openCalls.some(
-      ({ toolCall, suspended }) => suspended?.child !== undefined && this.#lacksResult(toolCall.id),
-    );
+  /** Whether the latest turn ended to wait for calls inside a handler or a sub-agent, and for no others. */
+  get waitedForInnerCalls(): boolean {
+    return this.#waitedForInnerCalls;
   }
 
-  /** Clears the step that showed sub-agents' pending calls. The next chunks go into that step. */
-  dropSubAgentCalls(): Chunk {
+  /** Clears the step that showed the inner calls. The next chunks go into that step. */
+  dropInnerCalls(): Chunk {
     this.#step = "drafting";
     return { type: "reset-step" };
   }
@@ -89,13 +94,13 @@ export class MessageWriter {
    * The chunks after the last event. The client is asked to run its calls only now, because in a replay most of them
    * turn out to have answers.
    */
-  end(isNewest: boolean): Chunk[] {
+  end(isNewest: boolean, reader: string): Chunk[] {
     const ending = this.#ending;
     if (ending?.type === "Failed") return [{ type: "error", errorText: ending.error.message }];
     const chunks = pendingCallsIn(this.#openCalls)
       .filter(({ id, kind }) => kind === "dynamic" && this.#lacksResult(id))
       .map((call) => inputChunk(call, false));
-    if (isNewest) chunks.push(...this.#subAgentCallChunks());
+    if (isNewest) chunks.push(...this.#innerCallChunks(reader));
     if (ending?.reason === "cancelled") chunks.push({ type: "abort" });
     const byReason: Record<string, string> = {
       completed: FINISH_REASONS[this.#finishReason ?? "stop"] ?? "stop",
@@ -106,36 +111,25 @@ export class MessageWriter {
   }
 
   /**
-   * The chunks for sub-agents' pending calls. These calls belong to no reply, so the newest message shows them while
-   * they wait. They get their own step, because the client sends answers only when no call of the last step is running.
+   * The chunks for the calls that wait inside a handler or a sub-agent. These inner calls belong to no reply, so the
+   * newest message shows them while they wait. They get their own step, because the client sends answers only when no
+   * call of the last step is running.
    */
-  #subAgentCallChunks(): Chunk[] {
+  #innerCallChunks(reader: string): Chunk[] {
     const { state } = this.#conversation;
-    const calls = pendingCallsOf(state);
-    if (state.turn || calls.length === 0 || calls.some(({ via }) => via === undefined)) return [];
+    const calls = callsToAsk(state, reader);
+    if (state.turn || calls.length === 0 || calls.some(({ parent }) => parent === undefined)) return [];
     const opening: Chunk[] = this.#step === "drafting" ? [] : [...this.#finishStep(), { type: "start-step" }];
     this.#step = "replied";
-    return opening.concat(
-      calls.flatMap(({ kind, child, via, ...call }): Chunk[] => [
-        inputChunk(call, kind === "approval", { child, via }),
-        // The client may still have the same call in an earlier message.
-        ...(kind === "approval"
-          ? [
-              {
-                type: "tool-approval-request" as const,
-                toolCallId: call.id,
-                approvalId: `${call.id}:${state.lastTurn}`,
-              },
-            ]
-          : []),
-      ]),
-    );
+    return [...opening, ...calls.flatMap((call) => innerCallChunks(call, state.lastTurn))];
   }
 
   #chunksOf(event: AgentEvent): Chunk[] {
     const { id, desc, turn } = event;
     if (isStopping(event)) {
       this.#ending = event.desc;
+      const isWaiting = event.desc.type === "PostConversation" && event.desc.reason === "waiting";
+      this.#waitedForInnerCalls = isWaiting && pendingCallsIn(this.#openCalls).length === 0;
       const { type, without: _without, ...fields } = { without: undefined, ...event.desc };
       const messageMetadata = {
         turn,
@@ -174,12 +168,11 @@ export class MessageWriter {
       case "StepRetried":
         return [{ type: "data-retry", data: retryOf(desc), transient: true }];
       case "PreToolCall":
-        return this.#show(desc.toolCall);
+        return this.#show(desc.toolCall, true);
       case "ToolCallSuspended":
       case "ToolProgress":
         return this.#update(desc.toolCallId);
       case "ToolCallPending":
-        if (desc.via !== undefined) return [{ type: "data-pending", data: pendingCallOf(desc), transient: true }];
         return [...this.#show(desc.toolCall), ...this.#update(desc.toolCall.id)];
       case "PostToolCall":
         return [...this.#show(desc.toolCall), ...this.#update(desc.toolCall.id, desc)];
@@ -212,10 +205,11 @@ export class MessageWriter {
   }
 
   /** Sends a call's input if the client lacks it, or if a hook or an approver has changed the arguments. */
-  #show(call: ToolCall): Chunk[] {
+  #show(call: ToolCall, hasStarted?: boolean): Chunk[] {
+    if (!this.#ids.has(call.id)) return [];
     const shown = this.#shownCalls.get(call.id);
-    if (!this.#ids.has(call.id) || shown?.toolCall.arguments === call.arguments) return [];
-    this.#shownCalls.set(call.id, { ...shown, toolCall: call });
+    this.#shownCalls.set(call.id, { ...shown, toolCall: call, hasStarted });
+    if (shown?.toolCall.arguments === call.arguments) return [];
     if (this.#step === "drafting") this.#step = "replied";
     return [inputChunk(call)];
   }
@@ -268,7 +262,7 @@ export class MessageWriter {
     this.#reply = undefined;
     if (reply?.desc.type !== "AssistantMessage") return [];
     const held = this.#openCalls.filter(
-      ({ toolCall, pending, suspended }) => !pending && !suspended && this.#lacksResult(toolCall.id),
+      ({ toolCall: { id }, pending }) => !pending && this.#lacksResult(id) && !this.#shownCalls.get(id)?.hasStarted,
     );
     if (held.length === 0) return [];
     for (const { toolCall } of held) this.#shownCalls.delete(toolCall.id);

@@ -3,13 +3,14 @@
 
 import { TurnlogError } from "../../../common/error.ts";
 import { toJson } from "../../../common/json.ts";
+import { lastWaitOf } from "../../../kernel/commands/answer.ts";
 import type { CommandName, Output } from "../../../kernel/commands/command.ts";
 import { execute } from "../../../kernel/commands/dispatch.ts";
 import type { Conversation } from "../../../kernel/conversation.ts";
 import { isStored } from "../../../kernel/events/values.ts";
 import { formatCursor } from "../../../kernel/log/feed.ts";
 import { Follower } from "../../../kernel/log/follower.ts";
-import { callKey, turnKey } from "../../../kernel/log/journal.ts";
+import { turnKey } from "../../../kernel/log/journal.ts";
 import type { Log } from "../../../kernel/log/log.ts";
 import { readState } from "../../../kernel/log/pages.ts";
 import { historyCommitsBefore } from "../../../kernel/log/read.ts";
@@ -67,7 +68,7 @@ function portOf(conversation: Conversation, followers: Followers, base = ""): Co
     durable: () => log.durable(),
     assertOpen: () => log.life.check(),
     seqOfTurn: (id) => log.find(turnKey(id)),
-    hasWaited: (toolCallId) => log.find(callKey(toolCallId)) !== undefined,
+    kindOfWait: (toolCallId) => lastWaitOf(log, toolCallId)?.kind,
     commitsBefore: (seq) => historyCommitsBefore(log, seq),
     messages: (query) => readState(log, query),
 
