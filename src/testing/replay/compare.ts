@@ -173,8 +173,15 @@ function resultDifference(
   const is = resultIn(today, id);
   if (!is || was.cut || (handled.has(id) && isInterrupted(was))) return [];
   const kind = is.revised || (is.code !== was.code && !handled.has(id)) ? "hook" : "messages";
-  // A replay attaches no files, so the note about refused files is left out of the comparison.
-  const expected = was.rendered.replace(/\n\[Not attached: .*$/s, "");
+  // A replay attaches no files and makes no nested calls, so the notes about those are left out of the comparison.
+  const expected = was.rendered.replace(/\n(\[Not attached: |It had already made these calls ).*$/s, "");
+  if (was.parent !== undefined)
+    return difference(
+      kind,
+      `What the handler gets of the nested call of ${name}`,
+      { result: was.result, error: was.error, rendered: expected },
+      { result: is.result, error: is.error, rendered: is.rendered },
+    );
   return difference(kind, `What the model reads of the call of ${name}`, expected, is.rendered);
 }
 

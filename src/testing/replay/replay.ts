@@ -16,9 +16,10 @@ import {
 import type { TurnResult } from "../../kernel/log/result.ts";
 import type { Model } from "../../models/model.ts";
 import { type Difference, type DivergenceKind, difference, endingsOf } from "./compare.ts";
+import { nestedStepsOf, rerunNestedStep } from "./nested.ts";
 import { rerunMessage, rerunPhase } from "./rerun.ts";
 import { Sandbox, type SandboxOptions } from "./sandbox.ts";
-import { descsOf, type Segment, segmentsOf } from "./segments.ts";
+import { descsOf, type Segment, segmentsOf, startOf } from "./segments.ts";
 import { outcomesOf, rerunWithModel } from "./with-model.ts";
 
 /** The first place in a turn where the current agent differs from the log. */
@@ -117,7 +118,13 @@ async function replayPhases(
   note: (turn: string, step: number, differences: Difference[]) => void,
 ): Promise<void> {
   const ended = new Set<string>();
-  for (const segment of segmentsOf(events)) {
+  const phases = [...segmentsOf(events), ...nestedStepsOf(events)].sort((a, b) => startOf(a) - startOf(b));
+  for (const segment of phases) {
+    if (segment.kind === "nested") {
+      const differences = await rerunNestedStep(sandbox, segment);
+      note(segment.turn, sandbox.state.lastReplyStep, differences);
+      continue;
+    }
     const { kind, turn, afterSeq } = segment;
     if (kind === "message") note(turn, 0, (await rerunMessage(sandbox, segment)).differences);
     // A stop that came with the message was decided by `onUserMessage`, and has been compared already.

@@ -19,6 +19,7 @@ import {
   requestDifferences,
   storeDifferences,
 } from "./compare.ts";
+import { forgetNestedCalls } from "./nested.ts";
 import { copyOfState, recordedOutcome, type Sandbox, type Stubs, type Trial } from "./sandbox.ts";
 import { descsOf, type Segment, settledCallId, startOf } from "./segments.ts";
 
@@ -80,7 +81,9 @@ export async function rerunPhase(sandbox: Sandbox, segment: Segment, concurrent:
 
   const [reply, gotReply] = [events, run.events].map((some) => descsOf(some, "AssistantMessage")[0]);
   if (reply && gotReply) differences.push(...replyDifferences(sandbox.agent, reply, gotReply));
-  if (kind === "calls") differences.push(...callDifferences(sandbox.agent, events, run.events, run.handled));
+  // A turn may end while a handler waits for its nested calls. The verdict on that call still counts.
+  if (kind === "calls" || run.reached === "a handler")
+    differences.push(...callDifferences(sandbox.agent, events, run.events, run.handled));
   differences.push(...compareContinuation(sandbox, segment, run, concurrent));
 
   differences.push(...compareWrites(sandbox, segment, run, concurrent));
@@ -148,10 +151,10 @@ async function runPhase(sandbox: Sandbox, segment: Segment): Promise<Run> {
     },
   };
   const trial = sandbox.startTrial(startOf(segment), stubs, (state) => {
+    if (kind !== "hook") forgetNestedCalls(state);
     // Clear `started`, or the turn would treat these calls as interrupted by a restart.
-    for (const call of state.calls) if (!findJob(state, call.toolCall.id) && !call.early) call.started = undefined;
-    // A stub gives the recorded outcome at once, without making the handler's nested calls again.
-    for (const call of state.calls) call.nesting = undefined;
+    for (const call of state.calls)
+      if (!findJob(state, call.toolCall.id) && !call.early && !call.released) call.started = undefined;
     if (state.turn) state.turn.restarts = 0;
     // A message that arrived too late to join the recorded turn must not join this one.
     const joined = descsOf(events, "MessageUnqueued").map(({ messageId }) => messageId);

@@ -80,7 +80,7 @@ function isInsideCall(desc: EventDesc): boolean {
   return isNested(desc) || ("via" in desc && desc.via !== undefined);
 }
 
-export function startOf({ events }: Segment): number {
+export function startOf({ events }: Pick<Segment, "events">): number {
   return events[0]?.seq ?? 0;
 }
 
