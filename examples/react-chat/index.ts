@@ -19,6 +19,27 @@ const refund = tool({
   handler: ({ order }) => `Order ${order} is refunded.`,
 });
 
+// Its nested calls start together, so their approvals come as one round.
+const refundMany = tool({
+  name: "refund_many",
+  description: "Refunds several orders.",
+  schema: z.object({ orders: z.array(z.string()) }),
+  idempotent: true,
+  handler: ({ orders }, context) =>
+    Promise.all(orders.map((order) => context.call(refund, { order }).catch(() => `Order ${order} is not refunded.`))),
+});
+
+const choosePaper = tool({
+  name: "choose_paper",
+  description: "Asks the customer which paper they want, and how many copies.",
+  readOnly: true,
+  handler: (_, context) =>
+    context.ask({
+      message: "How shall we print it?",
+      schema: z.object({ paper: z.enum(["glossy", "matte"]), copies: z.int().min(1) }),
+    }),
+});
+
 const print = tool({
   name: "print",
   description: "Has the customer's photo printed. It takes a while.",
@@ -33,7 +54,7 @@ export class Conversation extends ConversationObject<Env> {
     return new Agent({
       model: chatCompletionsModel({ model, baseURL, apiKey, contextWindow: 128_000 }),
       instructions: "You help the customers of a photo shop, briefly.",
-      tools: [refund, print],
+      tools: [refund, refundMany, choosePaper, print],
     });
   }
 }

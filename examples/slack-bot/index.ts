@@ -3,7 +3,17 @@
 import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import { type AnyMessageBlock, RatelimitRetryHandler, SlackAPIClient, verifySlackRequest } from "slack-edge";
-import { Agent, type Bundle, chatCompletionsModel, store, TurnlogError, tool, type Verbs } from "turnlog";
+import {
+  Agent,
+  type Bundle,
+  chatCompletionsModel,
+  type Json,
+  type PendingCall,
+  store,
+  TurnlogError,
+  tool,
+  type Verbs,
+} from "turnlog";
 import { type ConversationBinding, type ConversationInfo, ConversationObject, conversation } from "turnlog/worker";
 import * as z from "zod";
 
@@ -100,7 +110,11 @@ const replyIn =
       for await (text of textsOf(agent, turn));
       const isWhole = ["completed", "waiting"].includes(reason) && finishReason !== "length";
       await thread.show(turn, isWhole ? text : `${text}\n\nSorry, I could not finish that.`);
-      for (const call of pendingCalls) await thread.ask(call.id, `May I run ${call.name}? ${asCode(call.arguments)}`);
+      for (const call of pendingCalls) {
+        const text = call.message ?? `May I run ${call.name}? ${asCode(call.arguments)}`;
+        // A question can be put again under the same id, so each turn posts it anew.
+        await thread.ask(call.kind === "question" ? `${call.id}:${turn}` : call.id, text, controlsOf(call));
+      }
       for (const [index, file] of attachments.entries()) {
         context.signal.throwIfAborted();
         const sent = await agent.getStore(sentFiles);
@@ -170,6 +184,46 @@ function partsOf(text: string): string[] {
   });
 }
 
+const BUTTONS = {
+  approval: ["Approve", "Deny"],
+  question: ["Answer", "Decline"],
+  signIn: ["Sign in", "Decline"],
+  dynamic: ["Decline"],
+} as const;
+
+const Field = z.object({ type: z.unknown().optional(), enum: z.array(z.unknown()).optional() });
+
+/** The fields of a question's form. A schema that is not an object has the one field `answer`. */
+function fieldsOf({ schema }: PendingCall): [string, z.infer<typeof Field>][] {
+  return schema ? Object.entries(z.record(z.string(), Field).parse(schema.properties ?? { answer: schema })) : [];
+}
+
+function controlsOf(call: PendingCall): AnyMessageBlock[] {
+  const plain = (text: string) => ({ type: "plain_text", text }) as const;
+  const inputs = fieldsOf(call).map(([name, { type, enum: choices }]): AnyMessageBlock => {
+    const label = plain(`${name} (${choices?.join(", ") ?? (type === "boolean" ? "true, false" : (type ?? "JSON"))})`);
+    return { type: "input", block_id: name, label, element: { type: "plain_text_input", action_id: "field" } };
+  });
+  const elements = BUTTONS[call.kind].map(
+    (label) => ({ type: "button", action_id: label, value: call.id, text: plain(label) }) as const,
+  );
+  return [...inputs, { type: "actions", elements }];
+}
+
+/** What the user has typed into a question's form. The conversation checks it against the schema. */
+function resultOf(call: PendingCall, typed: z.infer<typeof Click>["state"]): Json {
+  const result: Record<string, Json> = {};
+  for (const [name, { type }] of fieldsOf(call)) {
+    const text = typed?.values[name]?.field?.value;
+    try {
+      if (text) result[name] = type === "string" ? text : JSON.parse(text);
+    } catch {
+      result[name] = text ?? null;
+    }
+  }
+  return call.schema?.properties ? result : (result.answer ?? null);
+}
+
 function slackOf(env: Env): SlackAPIClient {
   return new SlackAPIClient(env.SLACK_BOT_TOKEN, { retryHandlers: [new RatelimitRetryHandler({ maxAttempts: 10 })] });
 }
@@ -205,16 +259,13 @@ class Thread {
     });
   }
 
-  /** Posts a question with buttons, unless it is there already. It may have been answered since. */
-  ask(toolCallId: string, text: string): Promise<void> {
-    const button = (label: string) =>
-      ({ type: "button", action_id: label, value: toolCallId, text: { type: "plain_text", text: label } }) as const;
-    const buttons: AnyMessageBlock = { type: "actions", elements: [button("Approve"), button("Deny")] };
+  /** Posts a text with fields and buttons, unless it is there already. It may have been answered since. */
+  ask(key: string, text: string, controls: AnyMessageBlock[]): Promise<void> {
     const parts = partsOf(text);
     return this.#inOrder(async (posted) => {
       for (const [index, part] of parts.entries()) {
-        const id = `${toolCallId}/${index}`;
-        if (!posted.has(id)) await this.#write(posted, id, part, index === parts.length - 1 ? [buttons] : []);
+        const id = `${key}/${index}`;
+        if (!posted.has(id)) await this.#write(posted, id, part, index === parts.length - 1 ? controls : []);
       }
     });
   }
@@ -288,7 +339,10 @@ const Click = z.object({
   user: z.object({ id: z.string() }),
   channel: z.object({ id: z.string() }),
   message: z.object({ ts: z.string(), thread_ts: z.string(), blocks: z.array(z.custom<AnyMessageBlock>()) }),
-  actions: z.tuple([z.object({ action_id: z.enum(["Approve", "Deny"]), value: z.string() })]),
+  actions: z.tuple([z.object({ action_id: z.enum(Object.values(BUTTONS).flat()), value: z.string() })]),
+  state: z
+    .object({ values: z.record(z.string(), z.record(z.string(), z.object({ value: z.string().nullish() }))) })
+    .optional(),
 });
 
 /** Runs `work` as a Slack user in a thread's conversation. If the conversation refuses, only that user is told why. */
@@ -317,12 +371,21 @@ function onMessage(env: Env, event: z.infer<typeof MessageEvent>): Promise<void>
   });
 }
 
-function onClick(env: Env, { user, channel, message, actions: [action] }: z.infer<typeof Click>): Promise<void> {
+function onClick(env: Env, { user, channel, message, state, actions: [action] }: z.infer<typeof Click>): Promise<void> {
   return asUser(env, { user: user.id, channel: channel.id, thread_ts: message.thread_ts }, async (chat) => {
-    const approved = action.action_id === "Approve";
-    const text = `${approved ? "Approved" : "Denied"} by <@${user.id}>`;
+    const { action_id: button, value: id } = action;
+    const call = (await chat.state({ limit: 1 })).pendingCalls.find((pending) => pending.id === id);
+    if (button === "Sign in") {
+      // The state has the link only for the user whose call it is, and only that user sees an ephemeral message.
+      const text = call?.url ? `<${call.url}|Sign in>` : "This sign-in is another person's, or it is over.";
+      await slackOf(env).chat.postEphemeral({ user: user.id, channel: channel.id, thread_ts: message.thread_ts, text });
+      return;
+    }
+    const text = `${{ Approve: "Approved", Deny: "Denied", Answer: "Answered", Decline: "Declined" }[button]} by <@${user.id}>`;
+    if (button === "Answer") await chat.sendAnswer(id, { result: call ? resultOf(call, state) : null });
+    else if (button === "Decline") await chat.sendAnswer(id, { error: "The user declined." });
     // With the comment, a second approver's click is another answer, and does not replace the first one's name.
-    await chat.sendAnswer(action.value, { approved, comment: text });
+    else await chat.sendAnswer(id, { approved: button === "Approve", comment: text });
     const outcome: AnyMessageBlock = { type: "context", elements: [{ type: "mrkdwn", text }] };
     const blocks = [...message.blocks.slice(0, 1), outcome];
     await slackOf(env).chat.update({ channel: channel.id, ts: message.ts, text, blocks });

@@ -51,8 +51,8 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
 
   useEffect(() => {
     // The delay lets `sendAutomaticallyWhen` go first, because its request has the options of the page's answer.
-    const timer = setTimeout(mirror.sendAnswers);
-    return () => clearTimeout(timer);
+    // The timer is never cleared, so an answer still goes out if the page leaves the conversation at once.
+    setTimeout(mirror.sendAnswers);
   }, [mirror, ui.messages, ui.status, view]);
 
   const { failure, canRetry } = view;

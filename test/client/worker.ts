@@ -27,6 +27,15 @@ const tools = [
     background: true,
     handler: (_, context) => context.suspend(),
   }),
+  tool({
+    name: "trip",
+    description: "Asks a question, and makes a nested call",
+    idempotent: true,
+    handler: async (_, context) => [
+      await context.call("locate"),
+      await context.ask({ message: "How many days?", schema: { type: "number" } }),
+    ],
+  }),
   agentTool({ name: "ask", description: "Asks a sub-agent", agent: "helper" }),
   agentTool({ name: "delegate", description: "The same, in the background", agent: "helper", background: true }),
 ];

@@ -67,14 +67,16 @@ function open(script: ProviderHandler, url = worker.url) {
     followUp: (text: string, fields = {}) =>
       deliver({ type: "message", channel_type: "channel", ts: slack.nextTs(), thread_ts: root, text, ...fields }),
     shows: (...wanted: string[]) => expect.poll(texts, { timeout: 30_000, interval: 10 }).toEqual(wanted),
-    async click(message, label: string, user: string) {
-      const action = message.blocks[1].elements.find(({ text }) => text.text === label);
+    async click(message, label: string, user: string, typed = {}) {
+      const values = Object.entries(typed).map(([name, value]) => [name, { field: { value } }]);
+      const action = message.blocks.at(-1).elements.find(({ text }) => text.text === label);
       const payload = {
         type: "block_actions",
         user: { id: user },
         channel: { id: channel.id },
         message,
         actions: [action],
+        state: { values: Object.fromEntries(values) },
       };
       return (await signed("actions", `${new URLSearchParams({ payload: JSON.stringify(payload) })}`)).status;
     },
@@ -144,6 +146,31 @@ test("bots, edits and other people's threads are ignored, and a direct message n
   await thread.deliver({ type: "message", channel_type: "im", text: "Direct" });
   await thread.shows("Done.");
   expect(thread.requests.map((messages) => messages.slice(1))).toEqual([[{ role: "user", content: "Direct" }]]);
+});
+
+test("a question has a form, and a sign-in's link goes only to its user", async () => {
+  const thread = open(({ index }, reply) => {
+    if (index > 0) return say(reply);
+    reply.toolCall("book");
+    reply.finish();
+  });
+  await thread.deliver();
+  await thread.shows("Which seat?");
+  await thread.click(thread.messages[0], "Answer", "U1", { row: "two", side: "7" });
+  await thread.click(thread.messages[0], "Answer", "U2", { row: "3", side: "7" });
+  await thread.click(thread.messages[0], "Answer", "U1", { row: "2", side: "7" });
+  await thread.shows("Which seat?", "Sign in to Air");
+  for (const user of ["U2", "U1"]) await thread.click(thread.messages[1], "Sign in", user);
+  expect(thread.ephemerals).toEqual([
+    { user: "U1", text: expect.stringContaining("row") },
+    { user: "U2", text: "You may not answer this." },
+    { user: "U2", text: expect.stringContaining("another person's") },
+    { user: "U1", text: "<https://air.example/link|Sign in>" },
+  ]);
+  expect(JSON.stringify(thread.messages)).not.toContain("air.example");
+  await thread.click(thread.messages[1], "Decline", "U1");
+  await thread.shows("Which seat?", "Sign in to Air", "Done.");
+  expect(JSON.parse(thread.requests[1].at(-1).content)).toEqual({ row: 2, side: "7" });
 });
 
 test("the model can mention nobody: not in a draft, a reply, a link or an approval", async () => {

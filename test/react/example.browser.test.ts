@@ -88,6 +88,29 @@ describe.each(["useConversation", "useChat"])("with %s", (hook) => {
     }
   });
 
+  test("one request approves all nested calls, and a form answers a question", async () => {
+    const { page } = await open();
+    await send(page, "Refund");
+    callTools(await site.provider.next(), ["refund_many", { orders: ["7", "8", "9"] }], "choose_paper");
+    await eventually(() => page.locator(".call").first().textContent()).toContain("3 × refund: waiting for an answer");
+    const posted = [];
+    page.on("request", (request) => request.method() === "POST" && posted.push(request));
+    await click(page, "Approve all");
+    await page.getByLabel("paper").selectOption("matte");
+    expect(posted).toHaveLength(1);
+    await page.getByLabel("copies").fill("0");
+    await click(page, "Answer");
+    await eventually(() => page.getByRole("alert").textContent()).toContain("copies");
+    await page.getByLabel("copies").fill("2");
+    await click(page, "Answer");
+    say(await site.provider.next(), "Done");
+    const [refunds, paper] = site.provider.requests.at(-1).body.messages.slice(-2);
+    expect(refunds.content.match(/is refunded/g)).toHaveLength(3);
+    expect(JSON.parse(paper.content)).toEqual({ paper: "matte", copies: 2 });
+    await shows(page, "Ready", "Refund", "Done");
+    await hasCalls(page, "refund_many: done", "choose_paper: done");
+  });
+
   test("a photo is uploaded apart from its message, reaches the model, and shows after a reload", async () => {
     const { page } = await open();
     const posted = [];
@@ -289,4 +312,22 @@ describe.each(["useConversation", "useChat"])("with %s", (hook) => {
     await setHidden(page, false);
     await shows(page, "Ready", "echo a", "a", "echo b", "b");
   });
+});
+
+test("a sign-in's button opens its link", async () => {
+  const id = createId();
+  const url = `${site.worker.url}/link`;
+  const call = { id: "a_1", name: "signIn", arguments: "{}", parent: "a", kind: "signIn", message: "To Mail", url };
+  // The example has no MCP server, so the call is added to the state on its way to the page.
+  const page = await site.open({ id }, (tab) =>
+    tab.route(`**/chat/${id}`, async (route) =>
+      route.fulfill({ json: { ...(await (await route.fetch()).json()), pendingCalls: [call] } }),
+    ),
+  );
+  await page.getByText("To Mail").waitFor();
+  const [opened] = await Promise.all([
+    page.context().waitForEvent("request", (one) => one.url().startsWith(url)),
+    click(page, "Sign in"),
+  ]);
+  expect(opened.isNavigationRequest()).toBe(true);
 });

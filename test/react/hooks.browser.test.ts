@@ -205,3 +205,32 @@ test("a turn that ends before its stream is asked for is shown all the same", as
   await shows(page, "ready", "Go", "Done");
   expect(streams).toBe(0);
 });
+
+test("a nested client tool runs in the page, and a question whose answer is refused asks again", async () => {
+  const { page } = await open();
+  await run(page, 'chat.sendMessage({ text: "Go" })');
+  callTools(await site.provider.next(), "trip");
+  // The page answers every call with "Lisbon", which is no number.
+  await page.waitForFunction(
+    'chat.error?.code === "invalid_request" && chat.messages.at(-1).parts.at(-1).state === "input-available"',
+  );
+  await run(page, 'chat.addToolOutput({ toolCallId: native.pendingCalls[0].id, tool: "question", output: 3 })');
+  say(await site.provider.next(), "Done");
+  await shows(page, "ready", "Go", ["Lisbon", 3], "Done");
+  expect(await page.evaluate("seen")).toEqual(["locate", "question"]);
+});
+
+test("an approval is sent although the page switches to another conversation at once", async () => {
+  const { page, id } = await open();
+  await run(page, 'chat.sendMessage({ text: "Go" })');
+  callTools(await site.provider.next(), "refund", "refund");
+  await page.waitForFunction('chat.status === "ready" && chat.conversation.pendingCalls.length === 2');
+  await run(
+    page,
+    `chat.addToolApprovalResponse({ id: chat.conversation.pendingCalls[0].id, approved: true })
+      .then(() => setProps({ id: "${createId()}", user: "user" }))`,
+  );
+  await eventually(async () => (await (await fetch(`${site.worker.url}/chat/${id}`)).json()).pendingCalls).toHaveLength(
+    1,
+  );
+});

@@ -18,11 +18,17 @@ const STATES: Record<CallState, string> = {
   unknown: "outcome unknown",
 };
 
-/** How a tool call stands. */
-export function Call({ name, state }: Pick<CallEntry, "name" | "state">): ReactNode {
+/** How a tool call stands, with the open calls inside it. */
+export function Call({
+  name,
+  state,
+  calls = [],
+}: Pick<CallEntry, "name" | "state"> & { calls?: CallEntry[] }): ReactNode {
+  const inside = Object.entries(Object.groupBy(calls, (call) => `${call.name}: ${STATES[call.state]}`));
   return (
     <p className="note call">
       {name}: {STATES[state]}
+      {inside.map(([text, alike]) => ` (${alike?.length} × ${text})`)}
     </p>
   );
 }

@@ -1,9 +1,10 @@
 import { Fragment, type ReactNode } from "react";
 import { type Attachment, callOf, type HistoryEntry } from "turnlog/client";
 import { type Conversation, useConversation, useFileUrl } from "turnlog/react";
-import { Approval, Call } from "./calls.tsx";
+import { Call } from "./calls.tsx";
 import { useOutbox } from "./outbox.ts";
 import { Action, Composer, Status } from "./parts.tsx";
+import { Waiting } from "./waiting.tsx";
 
 export function WithConversation({ id }: { id: string }): ReactNode {
   const chat = useConversation(id);
@@ -17,13 +18,7 @@ export function WithConversation({ id }: { id: string }): ReactNode {
         <Entry key={entry.id} entry={entry} chat={chat} />
       ))}
       {chat.reply?.content && <p className="assistant">{chat.reply.content}</p>}
-      {chat.pendingCalls.map((call) => (
-        <Approval
-          key={call.id}
-          what={`${call.name} ${call.arguments}`}
-          answer={(approved) => chat.answer(call.id, { approved })}
-        />
-      ))}
+      <Waiting calls={chat.pendingCalls} chat={chat} />
       {[...chat.queued, ...accepted].map(
         ({ id, content, job }) =>
           !job && (
@@ -71,7 +66,7 @@ function Entry({ entry, chat }: { entry: HistoryEntry; chat: Conversation }): Re
         <>
           {entry.content && <p className="assistant">{entry.content}</p>}
           {entry.toolCalls.map(({ id, name }) => (
-            <Call key={id} name={name} state={callOf(chat, id)?.state ?? "unknown"} />
+            <Call key={id} name={name} state="unknown" {...callOf(chat, id)} />
           ))}
         </>
       );

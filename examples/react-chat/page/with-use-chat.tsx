@@ -12,6 +12,7 @@ import { type CallState, callOf } from "turnlog/client";
 import { turnlogTransport, useTurnlogChat } from "turnlog/react";
 import { Approval, Call } from "./calls.tsx";
 import { Action, Composer, Status } from "./parts.tsx";
+import { Waiting } from "./waiting.tsx";
 
 const transport = turnlogTransport();
 
@@ -43,14 +44,15 @@ export function WithUseChat({ id }: { id: string }): ReactNode {
           </p>
         );
       if (part.type === "file") return <img key={key} src={part.url} alt={part.filename} />;
-      if (!isToolUIPart(part)) return null;
+      // `Waiting` draws the calls inside other calls.
+      if (!isToolUIPart(part) || part.toolMetadata?.parent) return null;
       const name = getToolName(part);
-      const state = callOf(chat.conversation, part.toolCallId)?.state ?? stateOf(part);
+      const { state = stateOf(part), calls } = callOf(chat.conversation, part.toolCallId) ?? {};
       const answer = (approved: boolean): unknown =>
         part.approval && chat.addToolApprovalResponse({ id: part.approval.id, approved });
       return (
         <Fragment key={key}>
-          <Call name={name} state={state} />
+          <Call name={name} state={state} calls={calls} />
           {part.state === "approval-requested" && state === "waiting" && (
             <Approval what={`${name} ${JSON.stringify(part.input)}`} answer={answer} />
           )}
@@ -63,6 +65,7 @@ export function WithUseChat({ id }: { id: string }): ReactNode {
     <>
       {chat.hasOlder && <Action run={loadOlder}>Older messages</Action>}
       {chat.messages.flatMap(show)}
+      <Waiting calls={chat.conversation.pendingCalls.filter(({ parent }) => parent)} chat={chat.conversation} />
       {chat.error && <p role="alert">{chat.error.message}</p>}
       <Status conversation={chat.conversation} />
       <Composer
