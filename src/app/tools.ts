@@ -4,6 +4,7 @@ import { evaluate } from "./arithmetic.ts";
 
 const MAX_NOTES = 50;
 const YEAR_SECONDS = 365 * 24 * 60 * 60;
+const UNIT_SECONDS = { seconds: 1, minutes: 60, hours: 3_600 };
 
 export const notes = store({
   name: "notes",
@@ -49,6 +50,20 @@ const saveNote = tool({
   },
 });
 
+const deleteNote = tool({
+  name: "delete_note",
+  description: "Delete the note that has this text. The user is asked to approve.",
+  idempotent: true,
+  needsApproval: true,
+  schema: z.object({ text: z.string() }),
+  handler({ text }, context) {
+    const saved = context.getStore(notes);
+    if (!saved.get().includes(text)) throw new ToolError("No note has that text.");
+    saved.update((all) => all.filter((note) => note !== text));
+    return { deleted: text };
+  },
+});
+
 const clearNotes = tool({
   name: "clear_notes",
   description: "Delete all the notes. The user is asked to approve.",
@@ -76,6 +91,24 @@ const setReminder = tool({
   },
 });
 
+const planReminder = tool({
+  name: "plan_reminder",
+  description: "Ask the user what to be reminded of and when, and set that reminder. Use it if the user said neither.",
+  // The handler runs again from the top when the user has answered.
+  idempotent: true,
+  async handler(_, context) {
+    const { text, amount, unit } = await context.ask({
+      message: "What should I remind you of, and when?",
+      schema: z.object({
+        text: z.string().min(1).max(300).meta({ title: "Remind me to" }),
+        amount: z.int().min(1).max(1_000).default(10).meta({ title: "In" }),
+        unit: z.enum(["seconds", "minutes", "hours"]).default("seconds").meta({ title: "Unit" }),
+      }),
+    });
+    return context.call(setReminder, { text, inSeconds: amount * UNIT_SECONDS[unit] });
+  },
+});
+
 /** The name of the sub-agent. */
 export const HELPER = "helper";
 
@@ -86,4 +119,4 @@ const askHelper = agentTool({
 });
 
 export const helperTools: Tool[] = [calculate, currentTime];
-export const tools: Tool[] = [...helperTools, saveNote, clearNotes, setReminder, askHelper];
+export const tools: Tool[] = [...helperTools, saveNote, deleteNote, clearNotes, setReminder, planReminder, askHelper];

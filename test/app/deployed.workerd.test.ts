@@ -63,7 +63,7 @@ test("with a token set it needs that token, even locally, and gives the provider
   expect(await chat.ask("Hello")).toMatchObject({ reason: "completed", content: "Done." });
   const [request] = provider.requests;
   expect(request).toMatchObject({ url: "/v1/chat/completions", headers: { authorization: "Bearer sk-test-key" } });
-  expect(request?.body.tools).toHaveLength(9);
+  expect(request?.body.tools).toHaveLength(12);
   expect(request?.body.messages.at(-1)?.content).toContain('["launch on Friday"]');
 });
 

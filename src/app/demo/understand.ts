@@ -1,4 +1,5 @@
 // Parses a message for the demo model. A rule must match a whole clause, so that no answer is based on a fragment.
+import { notesScript, summaryScript } from "./scripts.ts";
 
 export interface DemoCall {
   name: string;
@@ -38,6 +39,13 @@ function sum(written = ""): DemoCall | undefined {
   return isSum && !isDate ? { name: "calculate", input: { expression } } : undefined;
 }
 
+const script = (code: string): DemoCall => ({ name: "run_script", input: { code } });
+
+/** Matches the words for an uploaded table, such as "this file". */
+const FILE = /(?:it|this|(?:(?:the|this|my) )?(?:attached |uploaded )?(?:csv file|csv|file|table|spreadsheet|data))/
+  .source;
+const OF_FILE = `(?: (?:of|in|from) ${FILE})?`;
+
 const RULES: [clause: RegExp, intent: (...groups: (string | undefined)[]) => Intent | undefined][] = [
   [
     /^remind me in ([\d.,]+) ?([a-z]+) (?:to|that|about) (.+)$/is,
@@ -52,6 +60,26 @@ const RULES: [clause: RegExp, intent: (...groups: (string | undefined)[]) => Int
       const seconds = secondsOf(amount, unit);
       return seconds ? { name: "start_timer", input: { seconds } } : undefined;
     },
+  ],
+  [/^(?:help me (?:to )?)?set a reminder$/i, () => ({ name: "plan_reminder", input: {} })],
+  [
+    /^save the notes (.+) in a script,? (?:and )?then delete (?:each one|each|them)$/i,
+    (list = "") => script(notesScript([...new Set(list.split(/,? and |, ?/))])),
+  ],
+  [/^summari[sz]e a sample csv(?: file)?$/i, () => script(summaryScript({ isSample: true }))],
+  [
+    new RegExp(
+      `^(?:(?:summari[sz]e|analy[sz]e|sum(?: up)?|total|add up)(?: ${FILE})?|(?:give me a |what(?: is|['’]s) the )?(?:summary|sum|total)${OF_FILE})$`,
+      "i",
+    ),
+    () => script(summaryScript({})),
+  ],
+  [
+    new RegExp(
+      `^(?:what(?: is|['’]s) the )?(?:sum|total|add up)(?: of| up)? (?:the )?(?:column )?["“']?(.*?\\p{L}.*?)["”']?(?: column)?${OF_FILE}$`,
+      "iu",
+    ),
+    (column) => script(summaryScript({ column })),
   ],
   [/^ask (?:the|a|your) helper[:,]? (?:to )?(.+)$/is, (task) => ({ name: "ask_helper", input: { task } })],
   [/^(?:remember|note):? (?:that )?(.+)$/is, (text) => ({ name: "save_note", input: { text } })],
@@ -75,7 +103,7 @@ function intentOf(written: string): Intent | undefined {
   // After a digit, "!" would be a factorial.
   const clause = written
     .trim()
-    .replace(/^please,? /i, "")
+    .replace(/^(?:(?:can|could) you )?(?:please,? )?/i, "")
     .replace(/\s*(?:[.?]|(?<![\d)])!)$/, "");
   for (const [pattern, intent] of RULES) {
     const match = pattern.exec(clause);
