@@ -40,7 +40,9 @@ export function kernelDueList(conversation: Runtime & { turns: Turns; outbox: Ou
       list.push({ at: pending.deadline, start: () => log.append([expiredAnswerEvent(pending)], turn?.id) });
   }
   if (turn && !turn.asleep) addTurnWork(0, () => turns.resume(turn));
-  if (waiting && !state.paused && canContinue(state)) addTurnWork(0, () => turns.continueWaiting(crypto.randomUUID()));
+  // No person has moved this turn on, so it still counts as unattended if it did before.
+  if (waiting && !state.paused && canContinue(state))
+    addTurnWork(0, () => turns.continueWaiting(crypto.randomUUID(), { byJob: waiting.byJob }));
   for (const message of turn?.asleep ? [] : state.queue.filter(startsTurn)) {
     const at = waiting ? overdueAt(state, message.at ?? message.dueAt) : (message.at ?? 0);
     if (at !== undefined) addTurnWork(at, () => turns.startFromQueue(message));

@@ -566,6 +566,20 @@ describe("jobs and sub-agents", () => {
     expect(model.requests.at(-1).messages.at(-1).content).toMatch(/background call .* of job has ended.*\nbuilt/);
   });
 
+  test("background calls that start each other stop at maxScheduledTurns, although each turn waits first", async () => {
+    const outer = simple("outer", ({ call }) => codeOf(call("ask")).then(() => call("job")), { idempotent: true });
+    const tools = [
+      outer,
+      simple("ask", "dynamic", { timeout: 1_000 }),
+      suspending({ background: true, timeout: 1_000 }),
+    ];
+    const script = ({ messages }) => (messages.at(-1).role === "tool" ? "ok" : calling("outer"));
+    const { chat } = converse(script, { tools, limits: { maxScheduledTurns: 2 } });
+    await chat.userMessage("go");
+    await chat.advanceTime(20_000);
+    expect(descsOf(chat.log(), "ToolCallSuspended")).toHaveLength(3);
+  });
+
   test("agentTool refuses an Agent in place of a name", () => {
     const agent = new Agent({ model: scriptedModel([]) });
     expect(() => agentTool({ name: "helper", description: "", agent })).toThrow("needs `agent`");

@@ -156,7 +156,7 @@ function applyToTurn(state: State, event: StoredEvent): void {
       if (desc.type === "PostConversation") state.error = undefined;
       state.calls = openCalls(state);
       if (state.calls.length > 0)
-        state.waiting = { id: turn.id, user: turn.user, body: turn.body, since: event.created };
+        state.waiting = { id: turn.id, user: turn.user, body: turn.body, byJob: turn.byJob, since: event.created };
       state.usage = addUsage(state.usage, desc.usage);
       return;
 

@@ -143,7 +143,7 @@ export interface State {
   /** The step whose reply made `calls`. */
   lastReplyStep: number;
   /** The turn that ended as `waiting`, for as long as its calls are open, and the time at which it ended. */
-  waiting?: Pick<TurnState, "id" | "user" | "body"> & { since?: number };
+  waiting?: Pick<TurnState, "id" | "user" | "body" | "byJob"> & { since?: number };
   /** The latest turn that has started. */
   lastTurn?: string;
   jobs: Job[];

@@ -62,11 +62,11 @@ export class Turns {
   }
 
   /** Starts the turn that continues the one that ended as waiting. */
-  continueWaiting(id: string, { body, ...start }: Start & Pick<Queued, "body"> = {}): void {
+  continueWaiting(id: string, { body, byJob, ...start }: Start & Pick<TurnState, "body" | "byJob"> = {}): void {
     const { waiting } = this.#runtime.log.state;
     this.start(
       id,
-      { trigger: "answers", continues: waiting?.id, user: waiting?.user, body: body ?? waiting?.body },
+      { trigger: "answers", continues: waiting?.id, user: waiting?.user, body: body ?? waiting?.body, byJob },
       start,
     );
   }
