@@ -68,9 +68,13 @@ export function checkWorld(world: World): void {
     answers.map(({ toolCallId }) => toolCallId),
     "the first answer wins",
   );
+  // If a cancel overtakes an answer on its way back from a sub-agent, only the sub-agent's log has the answer.
+  const passedDown = [...world.children.values()].flatMap((child) =>
+    descsOf([...eventsAfter(child.journal, 0)], "ToolCallAnswered"),
+  );
   for (const id of era.answered)
     assert.ok(
-      answers.some(({ toolCallId }) => toolCallId === id),
+      [...answers, ...passedDown].some(({ toolCallId }) => toolCallId === id),
       "an acknowledged answer is stored",
     );
 
