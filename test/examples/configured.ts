@@ -1,3 +1,5 @@
+import { globSync, statSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { unstable_readConfig } from "wrangler";
 import type { WorkerOptions } from "../support/workerd.ts";
@@ -9,7 +11,13 @@ export function configured(path: string, vars: Record<string, unknown>): WorkerO
     name,
     { className, useSQLite: config.exports[className]?.storage === "sqlite" },
   ]);
+  const cwd = dirname(`${config.main}`);
+  const globs = config.rules.flatMap(({ type, globs }) =>
+    config.find_additional_modules && type === "Data" ? globs : [],
+  );
+  const names = globSync(globs, { cwd }).filter((name) => statSync(join(cwd, name)).isFile());
   return {
+    dataFiles: names.map((name) => [name, join(cwd, name)]),
     entry: `${config.main}`,
     vars: { ...config.vars, ...vars },
     miniflare: {

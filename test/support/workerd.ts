@@ -1,4 +1,4 @@
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { convertV4MiniflareOptions, type Json, Miniflare } from "miniflare";
@@ -10,6 +10,8 @@ export interface WorkerOptions {
   /** Binding names to class names. Default: `CONVERSATION` to `Conversation`. */
   objects?: Record<string, string>;
   vars?: Record<string, Json>;
+  /** Files that the worker finds under /bundle: the path there, and the path on disk. */
+  dataFiles?: [name: string, path: string][];
   /** Further miniflare options, in the form of its version 4. */
   miniflare?: Record<string, unknown>;
 }
@@ -25,6 +27,11 @@ export async function miniflareOptions(options: WorkerOptions, folder: string) {
     modules: [
       { type: "ESModule" as const, path: join(root, "worker.js"), contents: code },
       ...wasmPaths.map((path) => ({ type: "CompiledWasm" as const, path })),
+      ...(options.dataFiles ?? []).map(([name, path]) => ({
+        type: "Data" as const,
+        path: join(root, name),
+        contents: readFileSync(path),
+      })),
     ],
     compatibilityDate: "2026-12-01",
     host: "127.0.0.1",
