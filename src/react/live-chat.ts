@@ -51,9 +51,10 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
 
   useEffect(() => {
     // The delay lets `sendAutomaticallyWhen` go first, because its request has the options of the page's answer.
-    // The timer is never cleared, so an answer still goes out if the page leaves the conversation at once.
-    setTimeout(mirror.sendAnswers);
+    const timer = setTimeout(() => mirror.sendAnswers(mirror.ui.messages));
+    return () => clearTimeout(timer);
   }, [mirror, ui.messages, ui.status, view]);
+  useEffect(() => () => mirror.sendLastAnswers(), [mirror]);
 
   const { failure, canRetry } = view;
   const [cleared, setCleared] = useState<View["failure"]>();

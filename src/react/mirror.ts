@@ -120,15 +120,23 @@ export class Mirror<Message extends UiMessage> {
    * Sends the page's answers that the server still waits for. `useChat` sends only when this page gives a step's last
    * answer, which never happens if that answer is given elsewhere.
    */
-  readonly sendAnswers = (): void => {
+  sendAnswers(messages: Message[]): void {
     const { session, ui } = this;
-    const reply = ui.messages.at(-1);
+    const reply = messages.at(-1);
     if (reply?.role !== "assistant" || session.openRequests > 0) return;
     const { pendingCalls } = session.chat.getSnapshot();
     const isDue = (part: UiPart): boolean =>
       isAwaited(part, pendingCalls) && !session.postedAnswers.has(answerKey(part));
     if (answersOf(reply).parts.some(isDue)) void ui.sendMessage();
-  };
+  }
+
+  /** Call it when the page leaves the conversation. An answer that was given just before is in no render's messages. */
+  sendLastAnswers(): void {
+    this.ui.setMessages((latest) => {
+      setTimeout(() => this.sendAnswers(latest));
+      return latest;
+    });
+  }
 
   async #continueTurn(own: object | undefined): Promise<void> {
     // The body can be any object, and the server gets its JSON form.

@@ -211,12 +211,16 @@ test("a nested client tool runs in the page, and a question whose answer is refu
   await run(page, 'chat.sendMessage({ text: "Go" })');
   callTools(await site.provider.next(), "trip");
   // The page answers every call with "Lisbon", which is no number.
-  await page.waitForFunction(
-    'chat.error?.code === "invalid_request" && chat.messages.at(-1).parts.at(-1).state === "input-available"',
-  );
+  await page.waitForFunction("seen.length === 2");
+  await eventually(() => page.evaluate("chat.messages.at(-1).parts.at(-1).state")).toBe("input-available");
+  await run(page, 'chat.addToolOutput({ toolCallId: native.pendingCalls[0].id, tool: "question", output: "Two" })');
+  await eventually(() => page.evaluate("[chat.error?.code, chat.messages.at(-1).parts.at(-1).state]")).toEqual([
+    "invalid_request",
+    "input-available",
+  ]);
   await run(page, 'chat.addToolOutput({ toolCallId: native.pendingCalls[0].id, tool: "question", output: 3 })');
   say(await site.provider.next(), "Done");
-  await shows(page, "ready", "Go", ["Lisbon", 3], "Done");
+  await shows(page, "ready", "Go", "Lisbon", 3, "Done");
   expect(await page.evaluate("seen")).toEqual(["locate", "question"]);
 });
 
