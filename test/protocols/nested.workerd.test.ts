@@ -1,7 +1,7 @@
 // Nested calls, questions and sign-ins, as the stock clients of both protocols show and answer them.
 import { type BaseEvent, HttpAgent } from "@ag-ui/client";
 import { afterEach, describe, expect, test, vi } from "vitest";
-import { approve, type Chat, chatsOf, told, tools } from "./chat.ts";
+import { approve, type Chat, chatsOf, shows, told, tools } from "./chat.ts";
 import { call, headers, say, until, useServer } from "./support.ts";
 
 const server = useServer();
@@ -78,6 +78,14 @@ describe("useChat", () => {
     expect(tools(chat)[1].input).toMatchObject({ message: expect.stringContaining("was not valid") });
     await give(chat, 1, { seat: "2B" });
     await settles(chat, "tool-batch output-available", "Done.");
+  });
+
+  test("keeps the files of a call that waited, when the next reply is rewritten", async () => {
+    const chat = open();
+    server.script(call(batch(buy("tea"), "draw")), say("A rude word."));
+    await chat.sendMessage({ text: "Go" });
+    await approve(chat, 1);
+    await shows(chat, "tool-batch output-available", "file", "A kind word.", "source-url", "source-document");
   });
 
   test("runs a nested client tool once, after its approval", async () => {

@@ -226,6 +226,8 @@ export class MessageWriter {
     // A call of an earlier message is not in this stream. A background call's progress must not replace its result.
     if (!shown || shown.result) return [];
     shown.result = result;
+    // The result's files go into the open step, so a later draft must not share that step and take them when it is reset.
+    if (result?.attachments && this.#step === "drafting") this.#step = "replied";
     shown.toolMetadata ??= findOpenCall(this.#openCalls, toolCallId)?.suspended;
     return this.#stateChunks(shown);
   }
