@@ -156,7 +156,7 @@ describe("user code that never finishes", () => {
 
   test.each([
     ...Object.keys(HOOK_METHODS)
-      .filter((id) => !["userMessage", "answer", "turnEnd", "after:request", "usage", "erase"].includes(id))
+      .filter((id) => !["userMessage", "answer", "turnEnd", "after:request", "usage", "erase", "redact"].includes(id))
       .map((id) => [id, { install: (agent) => agent.on(id, () => never) }]),
     ...["model", "instructions", "tools"].map((name) => [name, { [name]: () => never }]),
     ["needsApproval", { tools: it({ needsApproval: () => never }) }],
