@@ -12,7 +12,7 @@ import { findCall, findJob, type State } from "../../kernel/log/state.ts";
 import { Turn } from "../../kernel/turn/turn.ts";
 import { callDifferences, type Difference, difference, storeDifferences } from "./compare.ts";
 import { recordedOutcome, type Sandbox, type Trial } from "./sandbox.ts";
-import { descsOf, settledCallId } from "./segments.ts";
+import { descsOf, isInterrupted, settledCallId } from "./segments.ts";
 
 /** A point in the log at which the agent decided on a nested call, or ran `onAfterToolCall` for it. */
 export interface NestedStep {
@@ -117,7 +117,8 @@ async function compareStep(
     { verdict: verdictOf(plan), arguments: plan.toolCall.arguments },
   ];
   const differences = difference("hook", `The verdict on the nested call of ${name}`, expected, got);
-  if (differences.length > 0 || "wait" in plan.verdict || !settled) return differences;
+  const hasOutcome = settled && !(settled.desc.type === "PostToolCall" && isInterrupted(settled.desc));
+  if (differences.length > 0 || "wait" in plan.verdict || !hasOutcome) return differences;
   await announceCalls(turn, [plan]);
   await executeCall(turn, plan, false);
   return callDifferences(sandbox.agent, [settled], today, handled);

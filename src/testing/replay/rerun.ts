@@ -152,6 +152,8 @@ async function runPhase(sandbox: Sandbox, segment: Segment): Promise<Run> {
   };
   const trial = sandbox.startTrial(startOf(segment), stubs, (state) => {
     if (kind !== "hook") forgetNestedCalls(state);
+    // An answer that came while the recorded hook ran must not start its handler before the hook.
+    else for (const { released } of state.calls) if (released) released.isWoken = undefined;
     // Clear `started`, or the turn would treat these calls as interrupted by a restart.
     for (const call of state.calls)
       if (!findJob(state, call.toolCall.id) && !call.early && !call.released) call.started = undefined;
