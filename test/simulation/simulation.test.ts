@@ -25,7 +25,7 @@ test("nested calls survive a crash at any commit: no side effect is repeated, an
 });
 
 test("every history replays, and its log says what the model really got", { timeout: 180_000 }, async () => {
-  for (const kind of [scripts, familyScripts]) {
+  for (const kind of [scripts, familyScripts, nestedScripts]) {
     expect(await simulate(3, sized(15, 200), { kind, crashes: false, check: checkReplay })).toBeGreaterThan(
       sized(15, 200),
     );
