@@ -159,7 +159,9 @@ test("random bodies, cursors and ids never give a 500 or a broken log", async ()
     statuses.add(response.status);
     expect(response.status).toBeLessThan(500);
   });
-  await fc.assert(property, { seed: 1, numRuns: sized(150, 600) });
+  // Few random requests have a valid cursor that is past the end.
+  const pastTheEnd = { route: ["GET", "/chat/:id/events"], id: "shared", query: [["after", "99999"]], cursor: "" };
+  await fc.assert(property, { seed: 1, numRuns: sized(150, 600), examples: [[pastTheEnd]] });
   expect([...statuses]).toEqual(expect.arrayContaining([200, 202, 400, 404, 410]));
   expect(await server.chat({ id: "shared" }).log()).not.toEqual([]);
 });

@@ -130,7 +130,10 @@ describe("in a fresh isolate", () => {
   test("leaving the loop in mid-reply frees the stream, and the turn goes on", async () => {
     let isFree = false;
     const chat = open(async (_, reply) => {
-      await until(() => (reply.text("word "), isFree));
+      await until(() => {
+        reply.text("word ");
+        return isFree;
+      });
       reply.finish();
     });
     await chat.post({ id: "mine", content: "Hi" });
