@@ -26,6 +26,8 @@ test.concurrent.each([
   ["a row of totals", "item,amount\nTea,3\nCake,4\nTotal,7\n", /\*\*7\*\*.*rows that hold totals: 1/s],
   ["a cell that is no number", "item,amount\nTea,3\nCake,*n/a*\nAir,\n", /\*\*3\*\*.*“\\\*n\/a\\\*”: 1 in all/s],
   ["an ambiguous number", "item;amount\nTea;1.250\n", /\*\*1\.25\*\*.*“1\.250” can be read in two ways/s],
+  ["a decimal comma in another column", "price;amount\n2,50;1.250\n", "**1,250**"],
+  ["full-width digits", "item,amount\nTea,１２\n", "**12**"],
   ["no such column", "item,price\nTea,3\n", "The columns are: item, price."],
   ["too many rows for the context", `id,amount\n${"123,4.5\n".repeat(2_400)}`, "**10,800**"],
   ["enough rows for a preview", `id,amount\n${"123,4.5\n".repeat(4_000)}`, "**18,000**"],
@@ -36,7 +38,9 @@ test.concurrent.each([
 test.concurrent("a workbook from an earlier message is summarized", async () => {
   const chat = chatAt(worker.url);
   expect(await askAbout(orders(3), "Look", "orders.xlsx", chat)).toContain("say `Summarize the file`");
-  expect((await chat.ask("Summarize the file")).content).toMatch(/3 rows of orders\.xlsx.*\| id \|/s);
+  expect((await chat.ask("Summarize the file")).content).toMatch(
+    /3 rows of the first sheet of orders\.xlsx.*\| id \|/s,
+  );
 });
 
 test.concurrent("with no file, the reply asks for one, and the suggestion makes one", async () => {

@@ -9,7 +9,7 @@ if (!file) return "Attach a CSV file first, or say: Summarize a sample CSV.";
 // A column has either a decimal point, as in 1,234.5, or a decimal comma, as in 1.234,5.
 const FORMS = { ".": /^[-+]?(\d*|[1-9]\d{0,2}(,\d\d\d?)*,\d{3})(\.\d+)?(e[-+]?\d+)?$/i, ",": /^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[-+]?\d+)?$/i };
 function toNumber(cell, mark) {
-  const text = cell.replace(/[\s'’$€£¥₹%]|USD|EUR|GBP/g, "").replace("−", "-").replace(/^\((.+)\)$|^(.+)-$/, "-$1$2");
+  const text = cell.normalize("NFKC").replace(/[\s'’$€£¥₹%]|USD|EUR|GBP/g, "").replace("−", "-").replace(/^\((.+)\)$|^(.+)-$/, "-$1$2");
   if (text === "" || !FORMS[mark].test(text)) return NaN;
   return Number(mark === "." ? text.replaceAll(",", "") : text.replaceAll(".", "").replace(",", "."));
 }
@@ -17,17 +17,22 @@ function toNumber(cell, mark) {
 function startColumn(name, rows) {
   const cells = rows.map((row) => row[name]).filter((cell) => cell.trim());
   const [points, commas] = [".", ","].map((mark) => cells.filter((cell) => isFinite(toNumber(cell, mark))));
-  if (!wanted && Math.max(points.length, commas.length) * 2 < cells.length) return [];
+  if (!isWanted(name) && Math.max(points.length, commas.length) * 2 < cells.length) return [];
   const ambiguous = points.length === commas.length ? points.find((cell) => Math.abs(toNumber(cell, ".") - toNumber(cell, ",")) > 0) : undefined;
-  return { name, mark: commas.length > points.length ? "," : ".", ambiguous, count: 0, sum: 0, min: Infinity, max: -Infinity, unread: 0 };
+  return { name, mark: [",", undefined, "."][Math.sign(points.length - commas.length) + 1], ambiguous, count: 0, sum: 0, min: Infinity, max: -Infinity, unread: 0 };
 }
 
 const simple = (name) => name.normalize().toLowerCase().replace(/[\s_]+/g, " ");
+const isWanted = (name) => wanted && simple(name) === simple(wanted);
 const summary = { file: file.name, rows: 0, totalRows: 0, names: [], columns: [] };
 function add(rows) {
   if (summary.rows === 0) {
     summary.names = Object.keys(rows[0] ?? {});
-    summary.columns = summary.names.filter((name) => !wanted || simple(name) === simple(wanted)).flatMap((name) => startColumn(name, rows));
+    const all = summary.names.flatMap((name) => startColumn(name, rows));
+    // A column that fits both marks takes the mark of the other columns.
+    const marks = [...new Set(all.flatMap(({ mark }) => mark ?? []))];
+    for (const column of all) if (!column.mark) Object.assign(column, marks.length === 1 ? { mark: marks[0], ambiguous: undefined } : { mark: "." });
+    summary.columns = all.filter(({ name }) => !wanted || isWanted(name));
   }
   const data = rows.filter((row) => !/^\s*(grand |sub)?totals?:?\s*$/i.test(row[summary.names[0]]));
   summary.rows += data.length;
@@ -110,7 +115,8 @@ function warningsOf({ name, unread, firstUnread, ambiguous }: z.infer<typeof Col
 }
 
 function describeSummary({ file, rows, totalRows, names, columns, moreColumns }: z.infer<typeof Summary>): string {
-  const read = `The script read ${figure(rows)} ${rows === 1 ? "row" : "rows"} of ${escaped(file)}.`;
+  const source = /\.xlsx$/i.test(file) ? `the first sheet of ${file}` : file;
+  const read = `The script read ${figure(rows)} ${rows === 1 ? "row" : "rows"} of ${escaped(source)}.`;
   if (columns.length === 0) return `${read} It found no such column of numbers. The columns are: ${listed(names)}.`;
   const table = ["| Column | Sum | Mean | Least | Greatest |", "|---|--:|--:|--:|--:|", ...columns.map(tableRow)];
   return [
