@@ -260,6 +260,18 @@ describe("waiting", () => {
     expect((await chat.answerAll(approving((await go()).pendingCalls))).content).toBe('["paid 10","paid 20"]');
   });
 
+  longTest.each([10, 11])("a rerun may be slow to repeat a call, while it asks to pay %i", async (other) => {
+    const { chat, go, run } = nesting(({ call }) => {
+      const isRerun = run.mock.calls.length > 1;
+      const pay = (amount, delayMs) => tick(delayMs).then(() => call("pay", { amount }));
+      // The first run is released before it asks for 11.
+      return Promise.all([pay(20, isRerun ? 1_300 : 0), pay(other, isRerun || other === 10 ? 0 : 1_000)]);
+    });
+    let result = await go();
+    while (result.reason === "waiting") result = await chat.answerAll(approving(result.pendingCalls));
+    expect(result.content).toBe(`["paid 20","paid ${other}"]`);
+  });
+
   test.each([
     ["other arguments", ({ call }) => call("pay", { amount: 2 }).catch(() => never)],
     ["no call", () => "done"],

@@ -30,8 +30,10 @@ const REACTION_TICKS = 64;
 const ROUNDS_BETWEEN_YIELDS = 512;
 /** How long a handler whose calls all wait stays in memory, in case it is about to make another. */
 const LINGER_MS = 10;
-/** How much longer than before a handler may take to make its next recorded call. */
+/** How much longer than before a handler may take to make its next recorded call, until its calls are compared. */
 const REPEAT_GRACE_MS = 1_000;
+/** How much longer again it may take if it has made a new call after I/O of its own. */
+const IO_GRACE_MS = 15_000;
 /** How long the events of read-only calls stay unwritten: as long as the handler has run, within these bounds. */
 const COMMIT_DELAY_MS = { min: 250, max: 30_000 };
 
@@ -44,17 +46,19 @@ interface Entry extends PromiseWithResolvers<NestedResult> {
   /** The call runs while no other does, so that its store writes cannot conflict. */
   runsAlone?: boolean;
   needsRoom?: boolean;
+  /** The handler made the request after a timer or I/O of its own, and not straight after its start or a result. */
+  followsOwnWork: boolean;
 }
 
 export class NestedCalls {
   /** The files that the nested calls have attached. */
   readonly files: Attachment[] = [];
+  readonly recording: Recording;
   readonly #turn: Turn;
   readonly #outer: Plan;
   /** The lifetime of the handler. Ending it with a reason ends the handler. */
   readonly #life: Lifetime;
   readonly #execute: Execute;
-  readonly #recording: Recording;
   readonly #startedAt = Date.now();
 
   /** The requests that are not in the log yet, or that have not yet been found there. */
@@ -69,11 +73,14 @@ export class NestedCalls {
   readonly #values = new Map<string, Promise<Json>>();
   #unsavedValues: Desc<"StepRecorded">[] = [];
   #holds = 0;
+  /** The handler uses `keepRunning`, so it is known to be idle whenever it has no hold. */
+  #reportsOwnWork = false;
   /** Set once the handler has ended. Only if it has returned are the calls that it asked for still started. */
   #end: "returned" | "failed" | undefined;
   /** Why the handler has to fail, whatever it returns. */
   #problem: Error | undefined;
   #hasNews = false;
+  #isAsleep = false;
   #wakeUp: (() => void) | undefined;
   readonly #done: Promise<void>;
 
@@ -82,7 +89,7 @@ export class NestedCalls {
     this.#outer = outer;
     this.#life = life;
     this.#execute = execute;
-    this.#recording = new Recording(turn.log, outer.call);
+    this.recording = new Recording(turn.log, outer.call);
     const listener = (event: StoredEvent): void => this.#appended(event);
     turn.log.listeners.add(listener);
     life.onEnd(() => this.#abort(life.reason));
@@ -93,7 +100,7 @@ export class NestedCalls {
   }
 
   request(request: NestedRequest): Promise<NestedResult> {
-    const entry = { request, ...Promise.withResolvers<NestedResult>() };
+    const entry = { request, followsOwnWork: this.#isAsleep, ...Promise.withResolvers<NestedResult>() };
     if (!this.#life.ended) this.#asked.push(entry);
     else if (!(this.#life.reason instanceof Released)) this.#life.check();
     this.#wakeUp?.();
@@ -103,7 +110,7 @@ export class NestedCalls {
   record<Value extends Json>(key: string, produce: () => MaybePromise<Value>): Promise<Value>;
   record(stepId: string, produce: () => MaybePromise<Json>): Promise<Json> {
     const find = async (): Promise<Json> => {
-      const recorded = this.#recording.value(stepId);
+      const recorded = this.recording.value(stepId);
       if (recorded !== undefined) return recorded;
       const letGo = this.keepRunning();
       try {
@@ -122,6 +129,7 @@ export class NestedCalls {
   keepRunning(): () => void {
     let isHeld = true;
     this.#holds++;
+    this.#reportsOwnWork = true;
     return () => {
       if (isHeld) this.#holds--;
       isHeld = false;
@@ -165,7 +173,7 @@ export class NestedCalls {
     let round = 0;
     /** The requests whose results have come since the last request. */
     const requests = new Map<string, NestedRequest | undefined>();
-    for (const recorded of this.#recording.entries(writes.earlier)) {
+    for (const recorded of this.recording.entries(writes.earlier)) {
       if (++round % ROUNDS_BETWEEN_YIELDS === 0) await sleep(0);
       if ("result" in recorded) {
         const { id } = recorded.result.toolCall;
@@ -188,7 +196,7 @@ export class NestedCalls {
       if (entry.call) this.#waiting.add(entry);
     }
     this.#hasNews = true;
-    for (const [id, seq] of this.#turn.agent.hooks.has("after:toolCall") ? this.#recording.unseen : []) {
+    for (const [id, seq] of this.#turn.agent.hooks.has("after:toolCall") ? this.recording.unseen : []) {
       const request = requests.get(id);
       const result = !request?.prompt && descAt(this.#turn.log, seq, "PostToolCall");
       if (result) await this.#afterCall(result, request?.tool);
@@ -197,14 +205,27 @@ export class NestedCalls {
 
   /** Waits for the handler to make a recorded request again. Its own I/O may make requests come in another order. */
   async #askedFor({ name, arguments: text }: NestedRequest, tookMs: number): Promise<Entry | undefined> {
-    for (let isLate = false; this.#end !== "failed"; ) {
+    while (this.#end !== "failed") {
       this.#turn.life.check();
       const index = this.#asked.findIndex(({ request }) => request.name === name && request.arguments === text);
       if (index >= 0) return this.#asked.splice(index, 1)[0];
-      if (this.#end || (isLate && this.#isStuck)) break;
-      isLate = !(await this.#change(this.#isStuck ? REPEAT_GRACE_MS + 2 * tookMs : undefined));
+      if (this.#end) break;
+      if (await this.#change(this.#isStuck ? REPEAT_GRACE_MS + 2 * tookMs : undefined)) continue;
+      if (!(await this.#change(this.#furtherGraceMs())) && this.#isStuck) break;
     }
     return undefined;
+  }
+
+  /**
+   * A handler that is late with a recorded request may only have slow I/O, so it has until its timeout unless it has
+   * made a new request. If that one followed I/O, the earlier run may have been released just before making it.
+   */
+  #furtherGraceMs(): number | undefined {
+    if (this.#reportsOwnWork) return 0;
+    const asked = this.#asked.map(({ request, followsOwnWork }) => ({ ...request, followsOwnWork }));
+    const added = this.recording.unrecorded(asked);
+    if (added.length === 0) return undefined;
+    return added.every(({ followsOwnWork }) => followsOwnWork) ? IO_GRACE_MS : 0;
   }
 
   /** Whether the handler waits for a result, and has not said that it has other work. */
@@ -407,8 +428,10 @@ export class NestedCalls {
         resolve();
       };
     });
+    this.#isAsleep = true;
     await (timeoutMs === undefined ? changed : within(changed, timeoutMs, () => {}));
     await react();
+    this.#isAsleep = false;
     return hasChanged;
   }
 }

@@ -2,6 +2,7 @@
 
 import type { Json } from "../../common/json.ts";
 import type { Desc } from "../events/schema.ts";
+import type { ToolCall } from "../events/values.ts";
 import type { Log } from "../log/log.ts";
 import { eventsAfter } from "../log/read.ts";
 import type { CallState } from "../log/state.ts";
@@ -9,6 +10,8 @@ import type { EarlierStores } from "../phase/stores.ts";
 
 /** The event that holds a nested call's result, with its `seq`. */
 export type NestedResult = Desc<"PostToolCall"> & { seq: number };
+
+type Request = Pick<ToolCall, "name" | "arguments">;
 
 /** `tookMs` is how long the handler took to ask for the call. */
 type Entry = { request: Desc<"ToolCallRequested">; tookMs: number } | { result: NestedResult };
@@ -20,6 +23,7 @@ export class Recording {
   readonly #call: CallState;
   readonly #untilSeq: number;
   #values: Map<string, Json> | undefined;
+  #names: Set<string> | undefined;
 
   constructor(log: Log, call: CallState) {
     this.#log = log;
@@ -61,6 +65,24 @@ export class Recording {
       if (desc.type === "StepRecorded" && desc.parent === this.#call.toolCall.id)
         this.#values.set(desc.stepId, desc.value ?? null);
     return this.#values.get(key);
+  }
+
+  hasCalled(name: string): boolean {
+    this.#names ??= new Set(this.#requests().flatMap(({ toolCall, prompt }) => (prompt ? [] : [toolCall.name])));
+    return this.#names.has(name);
+  }
+
+  /** Those of `calls` that no earlier run has made. */
+  unrecorded<Call extends Request>(calls: readonly Call[]): Call[] {
+    const keyOf = ({ name, arguments: text }: Request): string => `${name} ${text}`;
+    const left = Map.groupBy(calls, keyOf);
+    for (const { toolCall } of this.#requests()) left.delete(keyOf(toolCall));
+    return [...left.values()].flat();
+  }
+
+  *#requests(): Generator<Desc<"ToolCallRequested">, void> {
+    for (const { desc } of this.#events())
+      if (desc.type === "ToolCallRequested" && desc.parent === this.#call.toolCall.id) yield desc;
   }
 
   #events(): ReturnType<typeof eventsAfter> {
