@@ -1,5 +1,5 @@
 /** What the model reads about `run_script`. Every request pays for it, so each sentence has to change what models do. */
-export const DESCRIPTION = `Run JavaScript that calls your other tools and reads data. Use it for loops, for many calls, and for large results and files. For a single call, call the tool directly.
+export const DESCRIPTION = `Run JavaScript (not TypeScript) that calls your other tools and reads data. Use it for loops, for many calls, and for large results and files. For a single call, call the tool directly.
 
 \`code\` is the body of an async function. You see only what it returns or passes to console.log, so return little: totals, ids, a few rows. It has no network, imports or timers, and keeps nothing between runs. It has:
 - await tools.name(params), or tools["some-name"](params): the tool's whole result. A failed or denied call throws an error with a code.

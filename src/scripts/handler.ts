@@ -46,7 +46,9 @@ export async function handleScript(code: string, context: ToolContext, settings:
     if (outcome.status === "failed") throw new ToolError(failureText(outcome.error, outcome.logs, written.size > 0));
     for (const file of written.values()) void context.attach(file);
     const left = outcome.unfinishedCalls.flatMap((index) => calls.all[index]?.name ?? []);
-    const unfinished = left.filter((name) => !internals.toolNamed(name)?.readOnly);
+    // A read that is left open is usually the loser of a race. In these two cases, an `await` is probably missing.
+    const lacksAwait = outcome.value === undefined || /\.forEach\(\s*async\b/.test(code);
+    const unfinished = left.filter((name) => lacksAwait || !internals.toolNamed(name)?.readOnly);
     return { result: resultOf(outcome.value, outcome.logs, unfinished) };
   }
 
@@ -57,12 +59,12 @@ export async function handleScript(code: string, context: ToolContext, settings:
   }
 }
 
-/** `unfinished` has the name of each call with side effects whose outcome the script did not wait for. */
+/** `unfinished` has the name of each call that the model is warned about, because the script did not wait for it. */
 function resultOf(returned: Json | undefined, logs: string[], unfinished: string[]): Json {
   if (logs.length === 0 && unfinished.length === 0)
     return returned === undefined ? "The script has ended, and returned and logged nothing." : returned;
   const counts = Array.from(Map.groupBy(unfinished, String), ([name, calls]) => `${calls.length} of ${name}`);
-  const warning = `The script ended without awaiting these calls: ${counts.join(", ")}. Those that needed an approval or an answer did not run, and the outcome of the others was not checked.`;
+  const warning = `The script ended without awaiting these calls: ${counts.join(", ")}. Those that needed an approval or an answer did not run, and the outcome of the others was not checked. The code that waited for them did not run.`;
   return {
     ...(returned !== undefined && { returned }),
     ...(logs.length > 0 && { logs }),

@@ -56,13 +56,15 @@ export function createHost({
   function take(call: ScriptCall): unknown {
     const desc = calls.take(call);
     files.add(desc.attachments?.filter(isForModel) ?? []);
-    const isRendered = !ignoreRender && internals.toolNamed(call.name)?.render !== undefined;
-    return scriptValueOf(desc, isRendered ? () => wholeText(desc) : undefined);
+    return scriptValueOf(desc, desc.hasRender && !ignoreRender ? () => wholeText(desc) : undefined);
   }
 
+  const names = new Set(internals.toolNames().filter((name) => !NOT_IN_SCRIPTS.has(name)));
   return {
     tools: {
-      names: internals.toolNames().filter((name) => !NOT_IN_SCRIPTS.has(name)),
+      names: [...names],
+      // A deploy may have removed a tool whose results the script already has.
+      has: (name) => names.has(name) || internals.hasCalled(name),
       call: (name, params, index) => calls.call(name, params, index).then((call) => () => take(call)),
     },
     results: { get: earlierResult },

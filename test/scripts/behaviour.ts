@@ -20,10 +20,30 @@ export function testBehaviour(run) {
     "(async () => await tools.echo(3))();",
     "async function main() {\n  return await tools.echo(3);\n}\nmain().catch(console.error);",
     "function twice(n) { return 2 * n }\n[1].forEach(twice)\nreturn 3 // Done.",
+    "async function main() { return await tools.echo(3) }; main()",
+    "const main = async () => tools.echo(3)\n  await main(); // Run it.\n// Done.",
+    "let n;\ntools.echo(2)\n  .then((two) => { n = two });\n(async () => {\n  await tools.echo();\n  return n + 1;\n})();",
+    "const n = 3;\nexport default async function () { return n }",
+    "const n = 3;\nasync function main() { return n }",
+    "const n = await tools.echo(3);\nn",
+    "const two = () => 2;\nreturn 1\n  + two()",
     "const results = [3], tools = 0; return results[tools]",
   ])("%j runs", async (code) => expect(await returned(code)).toBe(3));
 
+  test("a last statement is awaited, and stays in its loop", async () => {
+    expect((await run("const n = 3;\ntools.echo(n).then((n) => {\n  console.log(n);\n});")).logs).toEqual(["3"]);
+    expect((await run("const { log } = console;\nfor (const n of [1, 2])\nlog(n)")).logs).toEqual(["1", "2"]);
+  });
+
+  test("NaN and Infinity are not turned into null", async () => {
+    expect(await returned("return [Number('1,5'), 1 / 0]")).toEqual(["NaN", "Infinity"]);
+  });
+
   test.each([
+    ["const a: number = 1;", "syntax", 1, /no TypeScript/],
+    ["await tools.echo({ amount: Number('1,5') });", "thrown", 1, /"amount" is NaN/],
+    ["return files.rows('1');", "thrown", undefined, /for await/],
+    ["await Promise.any([tools.refuse()]);", "thrown", 1, /The user said no/],
     ["const a = 1;\nconst b = ;", "syntax", 2, /SyntaxError/],
     ["if (true) {\n  return 1;", "syntax", 2, /SyntaxError/],
     ["```js\nawait 0;\nnull.x;\n```", "thrown", 3, /TypeError/],

@@ -98,6 +98,27 @@ test("calls with side effects that the script did not await still happen", async
   expect(ran).toEqual(["note 1", "note 2", "note 3"]);
 });
 
+test("the model is warned of work that never ran because an await was missing", async () => {
+  const { run, ran } = setUp();
+  const code = "const ids = [1, 2]; ids.forEach(async (id) => tools.note(await tools.get({ id }))); return 'done'";
+  expect(JSON.parse(await run(code)).unfinished).toContain("2 of get");
+  expect(JSON.parse(await run("return tools.get({ id: 1 }).late")).unfinished).toContain("1 of get");
+  expect(ran).toEqual([]);
+});
+
+test.each([
+  ["removes the tools", () => []],
+  ["swaps which tool has render", (shown, hidden) => [readTool("a", ...hidden), readTool("b", ...shown)]],
+])("a script that waits keeps its results through a deploy that %s", async (_, deploy) => {
+  const [shown, hidden] = [[() => ({ pin: 1 })], [() => ({ pin: 2 }), { render: () => "" }]];
+  const tools = [readTool("a", ...shown), readTool("b", ...hidden)];
+  const { chat } = setUp({ tools });
+  const { pendingCalls } = await chat.userMessage("return [await tools.a(), await tools.b(), await tools.refund()]");
+  tools.splice(0, 2, ...deploy(shown, hidden));
+  chat.restart();
+  expect((await chat.answerAll(approvals(pendingCalls))).content).toBe('[{"pin":1},"",{}]');
+});
+
 test("a name that is no identifier, a dynamic tool and a job can be called", async () => {
   const tools = [
     readTool("2-step", () => 2),

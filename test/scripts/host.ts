@@ -43,6 +43,7 @@ export function testHost() {
   const host: ScriptHost = {
     tools: {
       names: Object.keys(TOOLS),
+      has: (name) => Object.hasOwn(TOOLS, name),
       call(name, params) {
         calls.push(name);
         return TOOLS[name](params).then((value) => () => value);

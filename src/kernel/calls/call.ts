@@ -117,7 +117,8 @@ export function resultOfCall(
       fitting < text.length
         ? { result: cutWithMark(text, fitting), cut: true }
         : { result: typeof result === "string" ? result : parseBounded(json) };
-    const marks = { kept, previewed: preview !== undefined || undefined };
+    const hasRender = isNested && tool?.render ? true : undefined;
+    const marks = { kept, hasRender, previewed: preview !== undefined || undefined };
     return { type: "PostToolCall", toolCall, ...stored, rendered, uncut, ...marks, ...extras };
   } catch (error) {
     // Saying that it failed would invite the model to repeat a side effect.

@@ -23,6 +23,8 @@ declare module "../definition/context.ts" {
     waitForPoll(pollState: Json, delayMs: number): Promise<unknown>;
     /** Like `context.call`, but it resolves with the result's event, also if the call failed. Do not change the event. */
     callLogged(tool: Tool | string, params?: object): Promise<NestedResult>;
+    /** Whether an earlier run of the handler has called a tool of this name. */
+    hasCalled(name: string): boolean;
     /** The step's tool of this name, unless a hook has taken it out of the request. */
     toolNamed(name: string): Tool | undefined;
   }
@@ -87,6 +89,7 @@ export function nestingContext(turn: Turn, outer: Plan, calls: () => NestedCalls
       record: (key, produce) => calls().record(key, produce),
       signIn: (request) => handled(prompt({ kind: "signIn", ...request }).then(() => {})),
       waitForPoll: (pollState, delayMs) => handled(prompt({ kind: "task", pollState, delayMs })),
+      hasCalled: (name) => calls().recording.hasCalled(name),
       toolNames: () => callableNames(turn, outer),
       toolNamed: (name) => offeredTool(turn, outer, name),
       keepRunning: () => calls().keepRunning(),

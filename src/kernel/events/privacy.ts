@@ -56,7 +56,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   Erased: "all",
   DeliveryOwed: "all",
   ToolProgress: [],
-  PostToolCall: ["cause", "uncut", "previewed", "kept", "revised"],
+  PostToolCall: ["cause", "uncut", "previewed", "hasRender", "kept", "revised"],
   ToolCallPending: ["signIn"],
   ToolCallAnswered: ["digest"],
   StoreChanged: ["by", "previousSeq", "alone"],

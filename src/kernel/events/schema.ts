@@ -345,6 +345,8 @@ function buildSchemas() {
       uncut: z.string().optional(),
       /** `rendered` describes the result, and does not quote it whole. */
       previewed: z.boolean().optional(),
+      /** On a nested result: `rendered` comes from the tool's `render`. Otherwise `rendered` does not hold the result. */
+      hasRender: z.boolean().optional(),
       kept: KeptMark.optional(),
       revised: z.boolean().optional(),
       cause: z.string().optional(),

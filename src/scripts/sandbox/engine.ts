@@ -160,7 +160,8 @@ export class Engine {
       if (!(error instanceof JSException)) throw error;
       // An unclosed bracket is noticed only in the wrapper's last line, which the model did not write.
       const line = Math.min(lineIn(error.stack) ?? 1, code.trimEnd().split("\n").length);
-      throw new ScriptFailed({ kind: "syntax", message: describe(error), line });
+      const message = `${describe(error)}. The code must be plain JavaScript, with no TypeScript, imports or prose.`;
+      throw new ScriptFailed({ kind: "syntax", message, line });
     }
   }
 

@@ -29,7 +29,10 @@ export type TakeOutcome = () => unknown;
  */
 export interface ScriptHost {
   tools: {
+    /** What `Object.keys(tools)` lists. */
     names: readonly string[];
+    /** Whether `call` takes this name. It must take every name that it took in an earlier run. */
+    has: (name: string) => boolean;
     /**
      * `index` counts the script's calls from 0, and is the same in every run. A promise that is settled before `call`
      * returns it counts as settled on the return, after any other that `call` settled.

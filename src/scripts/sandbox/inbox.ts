@@ -19,7 +19,7 @@ type CountedLimit = Exclude<LimitName, "stack">;
 
 const HINTS: [RegExp, string][] = [
   [
-    /^ReferenceError: (fetch|require|process|setTimeout|setInterval|Intl|URL|Buffer|TextEncoder|TextDecoder|crypto) is not defined/,
+    /^ReferenceError: (could not load module|(fetch|require|module|process|setTimeout|setInterval|structuredClone|Intl|URL|Buffer|TextEncoder|TextDecoder|crypto) is not defined)/,
     "A script has plain JavaScript, tools, results, files and console, and no network, modules, timers or other APIs.",
   ],
   [
@@ -34,13 +34,13 @@ export class Inbox {
   /** Set once the script has returned. */
   returned: { value: Json | undefined } | undefined;
   readonly #limits: ScriptLimits;
-  readonly #toolNames: ReadonlySet<string>;
+  readonly #hasTool: (name: string) => boolean;
   readonly #calls: ToolCalls;
   readonly #used = new Map<CountedLimit, number>();
 
-  constructor(limits: ScriptLimits, toolNames: readonly string[], calls: ToolCalls) {
+  constructor(limits: ScriptLimits, hasTool: (name: string) => boolean, calls: ToolCalls) {
     this.#limits = limits;
-    this.#toolNames = new Set(toolNames);
+    this.#hasTool = hasTool;
     this.#calls = calls;
   }
 
@@ -69,7 +69,7 @@ export class Inbox {
     if ("reader" in request) return void this.requests.push(request);
     this.#count(request.type === "call" ? "toolCalls" : "fileCalls", 1);
     this.#count("argumentBytes", headerChars);
-    if (request.type === "call" && this.#toolNames.has(request.name)) {
+    if (request.type === "call" && this.#hasTool(request.name)) {
       const params = parseBounded(this.#text(data, MAX_PARAMS_CHARS, "argumentBytes"));
       this.#count("argumentBytes", weightOf(params));
       this.#calls.add(request.id, request.name, params);

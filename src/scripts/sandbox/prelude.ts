@@ -35,10 +35,13 @@ export const PRELUDE = `(send, settingsJson) => {
     return value;
   }
 
-  // JSON would silently turn these into {}.
+  const isNotFinite = (value) => typeof value === "number" && !Number.isFinite(value);
+
+  // JSON would refuse these, or silently turn them into null or {}.
   function plain(_, value) {
-    if (typeof value === "bigint") return String(value);
+    if (typeof value === "bigint" || isNotFinite(value)) return String(value);
     if (typeof value !== "object") return value;
+    if (value?.[Symbol.asyncIterator]) throw new TypeError("Rows and lines are not a value. Read them with for await.");
     if (value instanceof Promise) throw new TypeError("A promise is not a value. Use await, or await Promise.all().");
     if (value instanceof Map) return Object.fromEntries(value);
     if (value instanceof Set) return [...value];
@@ -46,7 +49,13 @@ export const PRELUDE = `(send, settingsJson) => {
     return value;
   }
 
+  function argument(key, value) {
+    if (isNotFinite(value)) throw new TypeError("The argument " + stringify(key) + " is " + value + ".");
+    return plain(key, value);
+  }
+
   function show(value) {
+    if (value instanceof AggregateError) return "Every promise was rejected. The first with: " + show(value.errors[0]);
     if (typeof value !== "object" || value instanceof Error) return String(value);
     try {
       return stringify(value, plain);
@@ -111,7 +120,7 @@ export const PRELUDE = `(send, settingsJson) => {
     },
   });
 
-  const caller = (name) => async (params = {}) => request({ type: "call", name }, stringify(params, plain) ?? "null");
+  const caller = (name) => async (params = {}) => request({ type: "call", name }, stringify(params, argument) ?? "null");
   const known = Object.setPrototypeOf(Object.fromEntries(toolNames.map((name) => [name, caller(name)])), null);
   // The host answers a call of an unknown tool with the names that are close to it.
   globalThis.tools = new Proxy(known, {

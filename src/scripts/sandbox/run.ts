@@ -88,7 +88,7 @@ class Run {
     this.#signal = options.signal ?? new AbortController().signal;
     this.#place = new Place(options.owner ?? seed, this.#signal);
     this.#calls = new ToolCalls(host.tools);
-    this.#inbox = new Inbox(this.#limits, host.tools.names, this.#calls);
+    this.#inbox = new Inbox(this.#limits, host.tools.has, this.#calls);
     this.#engine = new Engine({
       limits: this.#limits,
       now,
