@@ -28,18 +28,21 @@ export interface Encoder {
   expand?(text: string): AsyncIterable<string> | undefined;
 }
 
-/** A message, a result or an event's description. */
+/** Anything that can have attachments: a message, a result or an event's description. */
 export interface Attached {
   attachments?: Attachment[];
 }
 
 export type StreamLimits = Pick<HttpLimits, "maxFollowers" | "heartbeatMs" | "stalledFollowerMs">;
 
-/** What a Worker adds to a request that it is able to wait for itself, while the object sleeps. */
+/**
+ * An open request keeps a Durable Object awake, and billed. So the object can "park" a request that waits for a turn: the
+ * object answers at once, and the Worker holds the client's connection and asks again later, with a request that has no body.
+ */
 export interface Parking {
-  /** The object may answer that the turn is parked, in place of holding the request. */
+  /** The object may park the request if the turn is waiting for a job or a time. */
   mayPark?: boolean;
-  /** The object answers that way even for a running turn, because the request holds a large body and a wait does not. */
+  /** The object parks the request even if the turn is running, so that the request's large body can leave memory. */
   mustPark?: boolean;
   /** The socket that tells the Worker when to ask again. */
   watcher?: string;

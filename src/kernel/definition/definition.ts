@@ -97,7 +97,7 @@ export interface FilterStream {
 /** All the tools of a step, by name. There may be thousands, so a step must not iterate over them. */
 export interface StepTools extends ReadonlyMap<string, Tool> {}
 
-/** What the bundle `toolSearch` adds to an agent. */
+/** The functions that the bundle `toolSearch` installs, through which a step gets its deferred tools. */
 export interface ToolSearch {
   join(direct: ReadonlyMap<string, Tool>, deferred: readonly Tool[]): StepTools;
 }
@@ -147,7 +147,10 @@ export class Definition {
   readonly filters: OutputFilter[];
   readonly converters: Map<string, FileConverter>;
   readonly previews: Previews;
-  /** One function for each spend cap. Each runs at least once for a request, and waits for no hook. */
+  /**
+   * For each spend cap, the function that frees the money which the cap reserved for a model request. These are kept
+   * apart from the user's hooks, so that a hook that hangs cannot keep money reserved.
+   */
   readonly releases: Release[];
   readonly events: AgentEventTarget;
   readonly summarize: Summarize | undefined;
@@ -338,7 +341,7 @@ export function replyRoomOf({ contextWindow }: Pick<Model, "contextWindow">): nu
   return Math.min(contextWindow * REPLY_SHARE, MAX_REPLY_TOKENS);
 }
 
-/** The tokens that a request may take. */
+/** The most input tokens that a request may have: the context window, minus the room for the reply. */
 export function budgetOf(model: Model, overrides: ModelSettings = {}): number {
   const reply = overrides.maxOutputTokens ?? model.settings?.maxOutputTokens ?? replyRoomOf(model);
   return Math.floor(model.contextWindow - Math.min(reply, model.contextWindow / 2));

@@ -10,11 +10,11 @@ const MAX_CALL_CHARS = 300;
 export const REPEAT_NOTICE = "[This call gave the same result as before. That result is still above, so use it.]";
 export const OUTDATED_NOTICE = "[A later result replaces this one.]";
 
-/** What the window knows of a kept result. */
+/** A tool result that stays in the model's context when older messages are pruned, because its tool has `keepResult`. */
 export interface Kept {
-  /** The call, as the model is reminded of it. */
+  /** The tool's name and arguments as text, with which the model is reminded where the result came from. */
   call: string;
-  /** A later result with the same key replaces this one. With no key, only the same text from the same call does. */
+  /** A later result with the same key replaces this one. With no key, only an identical result of an identical call replaces it. */
   key?: string;
   /** The call has no side effects, so the model may make it again. */
   isRepeatable?: boolean;
@@ -53,7 +53,7 @@ export function keptText(content: string, kept: Kept): string | undefined {
   return kept.chars === undefined ? undefined : content.slice(start, start + kept.chars);
 }
 
-/** The text that takes the place of a kept result that gives way. */
+/** The text that the model reads in place of a kept result that was removed to make room. */
 export function removalNotice({ call, isRepeatable }: Kept): string {
   return `[The result of ${call} was removed to save space.${isRepeatable ? " Make the call again if you need it." : ""}]`;
 }

@@ -39,14 +39,15 @@ export interface ReplyAttempt {
 /** A step whose model, instructions and tools are known. */
 export type ReplyStep = Pick<ReplyAttempt, "turn" | "phase" | "setup" | "settings" | "model">;
 
-/** Request middleware did not allow the step's request. Unless reply middleware makes another, the turn is stopped. */
+/** A spend cap or a hook refused the step's request. Unless middleware tries a smaller request, the turn is stopped. */
 export class ReplyRefused extends Error {}
 
 /** Wraps each attempt. It resolves when the step is over, or rejects with a `ModelError` to start the next attempt. */
 export type ReplyMiddleware = Middleware<ReplyAttempt>;
 
 /**
- * Appends the step's reply, which ends `phase`. If a hook stops the turn before a request is sent, there is no reply.
+ * Asks the model for the step's reply, and appends the reply to the log together with the store writes that hooks have
+ * collected in `phase`. If a hook stops the turn before a request is sent, there is no reply.
  */
 export async function callModel(
   turn: Turn,
@@ -142,7 +143,7 @@ async function ask(attempt: ReplyAttempt, wasEmpty = false): Promise<void> {
   turn.life.check();
 }
 
-/** A reply stores how its request differed from the window. For a request that got no reply, this event does. */
+/** Logs how a request that got no reply differed from the window. If there is a reply, the reply's event says that. */
 function logUnanswered({ turn, setup, model, fitted, without = [] }: ReplyAttempt, edited: string | undefined): void {
   const changes = [
     ...fitted.events.flatMap(({ desc }) =>
