@@ -1,7 +1,7 @@
 // What a script gets of a tool call's outcome. A script can show the model all that it gets, so it gets no more than the
 // model could read: of a tool that has `render`, the rendered text.
 
-import { parseJson, toJsonText } from "../common/json.ts";
+import { isRecord, type Json, parseJson, toJsonText } from "../common/json.ts";
 import type { Desc } from "../kernel/events/schema.ts";
 import { HostError } from "./sandbox/index.ts";
 
@@ -21,5 +21,21 @@ export function scriptValueOf({ result = null, error, code = "failed", cut }: Ou
   }
   const rendered = render?.();
   if (rendered === undefined || rendered === (typeof result === "string" ? result : toJsonText(result))) return result;
-  return parseData(rendered);
+  return shownStructuredContent(result, rendered) ?? parseData(rendered);
+}
+
+/**
+ * The `structuredContent` of a result in MCP's form, provided that the rendered text shows all of it. Many servers send a
+ * sentence beside their data, and the two together are not JSON.
+ */
+function shownStructuredContent(result: Json, rendered: string): Json | undefined {
+  if (!isRecord(result) || !Array.isArray(result.content) || result.structuredContent === undefined) return undefined;
+  const json = toJsonText(result.structuredContent);
+  // The server may have repeated the data as text, with spacing and escapes of its own.
+  const showsIt = (block: Json): boolean =>
+    isRecord(block) &&
+    typeof block.text === "string" &&
+    rendered.includes(block.text) &&
+    JSON.stringify(parseJson(block.text)) === json;
+  return rendered.includes(json) || result.content.some(showsIt) ? result.structuredContent : undefined;
 }
