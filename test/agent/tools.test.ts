@@ -65,7 +65,7 @@ describe("a call", () => {
     });
     await chat.userMessage("go");
     expect(descsOf(chat.log(), "PostToolCall")).toMatchObject([
-      { error: expect.stringContaining("/n") },
+      { error: 'The arguments for "twice" are not valid: n: 0 is less than 1.' },
       { result: 8 },
     ]);
     expect(model.requests[1].tools[0].parameters).toStrictEqual(schema);

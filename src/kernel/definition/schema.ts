@@ -55,8 +55,15 @@ function fromJson({ $schema, ...json }: JsonSchema): CompiledSchema {
       const { valid, errors } = validator.validate(value);
       if (valid) return { ok: true, value };
       const problems = errors
+        // These two only say that a property or an item has a problem, which the next error describes.
+        .filter(({ keyword }) => keyword !== "properties" && keyword !== "items")
         .slice(-MAX_PROBLEMS)
-        .map(({ instanceLocation, error }) => `${instanceLocation}: ${error}`);
+        .map(({ instanceLocation, error }) => {
+          // `decodeURI` would throw for a name that has half of a surrogate pair.
+          const pointer = decodeURI(instanceLocation.replace(/%ED%[AB].%../g, "?"));
+          const path = pointer.slice("#/".length).replaceAll("/", ".");
+          return (path ? `${path}: ${error}` : error).replace(/\.$/, "");
+        });
       return { ok: false, problem: problems.join("; ") };
     },
   };
