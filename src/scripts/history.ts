@@ -52,7 +52,8 @@ export class History {
     if (desc.type === "AssistantMessage") this.files.push(...this.#filesOfStep.splice(0));
     if (desc.type !== "PostToolCall" && desc.type !== "ToolCallFinished") return;
     const { toolCall, attachments = [] } = desc;
-    if (isNested(desc)) {
+    // The model is sent the outcome of every background call, nested or not.
+    if (desc.type === "PostToolCall" && isNested(desc)) {
       const hidden = new Set(attachments.filter((file) => !isForModel(file)).map(({ url }) => url));
       if (hidden.size > 0) this.#filesOfStep = this.#filesOfStep.filter(({ url }) => !hidden.has(url));
       // The model never saw the calls inside another call, so their results are not listed.

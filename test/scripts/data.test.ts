@@ -120,6 +120,18 @@ test("results.get gives a background call's outcome, as render leaves it", async
   expect(await run(`return results.get("${id}")`)).toBe('{"size":3}');
 });
 
+test("the previewed outcome and the files of a script's own background call reach a later script", async () => {
+  const job = tool({ name: "job", description: "", background: true, handler: (_, context) => context.suspend() });
+  const { run, chat, model, upload, lastCallId } = setUp({ tools: [job] });
+  await run("await tools.job()");
+  const attachments = [await upload("made.txt", "made")];
+  await chat.report(`${lastCallId()}_1`, { result: Array(20_000).fill(1), attachments });
+  await chat.advanceTime();
+  const [code] = /await results.get\(".*?"\)/.exec(model.requests.at(-1).messages.at(-1).content);
+  expect(await run(`return [(${code}).length, await files.text("made.txt")]`)).toBe('[20000,"made"]');
+  expect(chat.log().find(({ desc }) => desc.type === "ToolCallFinished").desc).not.toHaveProperty("previewed");
+});
+
 test("a large CSV is previewed, and summed by a script", async () => {
   const count = sized(3_000, 250_000);
   const setup = setUp();
