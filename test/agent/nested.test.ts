@@ -194,6 +194,17 @@ describe("waiting", () => {
     expect(paid).toEqual([1, 20, 30]);
   });
 
+  test("the approved calls of a round run although one denial makes Promise.all throw", async () => {
+    const { chat, go, paid } = nesting(({ call }) =>
+      Promise.all(range(50).map((n) => call("pay", { amount: 10 + n }))),
+    );
+    const [denied, unanswered, ...approved] = (await go()).pendingCalls;
+    const { content } = await chat.answerAll({ [denied.id]: { approved: false }, ...approving(approved) });
+    expect(paid).toEqual(range(48).map((n) => 12 + n));
+    expect(content).toMatch(/The call was denied.*side effects.*59}: done$/s);
+    await expect(chat.answer(unanswered.id, { approved: true })).rejects.toThrow("closed");
+  });
+
   test("a dynamic call that needs approval waits twice, and a listed tool's parameters can be edited", async () => {
     const tools = [simple("locate", "dynamic", { needsApproval: true })];
     const { chat, go } = nesting(async ({ call }) => [await call("locate"), await call("pay", { amount: 10 })], {

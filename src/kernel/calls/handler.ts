@@ -83,7 +83,7 @@ async function invoke(turn: Turn, plan: Plan, handler: Handler, execute: Execute
   };
   const outcome = await phase.runApart(timeoutMs, work, life).catch((error: unknown) => ({ thrown: error }));
   isRunning = false;
-  const problem = await nested?.close(outcome && !("thrown" in outcome) ? "returned" : "failed");
+  const problem = await nested?.close(outcome && !("thrown" in outcome) ? "returned" : "threw");
   turn.life.check();
   if (problem) return failureOf(turn, plan, problem);
   if (outcome && "thrown" in outcome) return failureOf(turn, plan, outcome.thrown);

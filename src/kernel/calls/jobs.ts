@@ -105,7 +105,15 @@ export function receiptFor(toolCall: ToolCall): Desc<"PostToolCall"> {
 export function jobOutcomeEvents(
   log: Log,
   { toolCall, parent, seq, user, turn }: Job,
-  { rendered, kept, uncut: _uncut, cause: _cause, revised: _revised, previewed: _previewed, ...result }: Desc<"PostToolCall">,
+  {
+    rendered,
+    kept,
+    uncut: _uncut,
+    cause: _cause,
+    revised: _revised,
+    previewed: _previewed,
+    ...result
+  }: Desc<"PostToolCall">,
 ): NewEvent[] {
   const { id: toolCallId, name } = toolCall;
   const messageId = crypto.randomUUID();

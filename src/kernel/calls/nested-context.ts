@@ -64,6 +64,7 @@ export function nestingContext(turn: Turn, outer: Plan, calls: () => NestedCalls
     throw new NestedCallError(name, `The call ran, but its result is larger than ${limit}.`, "failed");
   };
   const answerTo = async ({ message, schema: given, timeout }: Question): Promise<unknown> => {
+    if (!given) throw new TypeError("A question needs a `schema` for its answer, such as z.string().");
     if (!((timeout ?? 0) >= 0)) throw new TypeError("A question needs milliseconds as its `timeout`.");
     const schema = compileSchema(given, "A question");
     const checked = await schema.check(await prompt({ kind: "question", message: `${message}`, schema, timeout }));

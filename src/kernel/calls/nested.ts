@@ -75,8 +75,8 @@ export class NestedCalls {
   #holds = 0;
   /** The handler uses `keepRunning`, so it is known to be idle whenever it has no hold. */
   #reportsOwnWork = false;
-  /** Set once the handler has ended. Only if it has returned are the calls that it asked for still started. */
-  #end: "returned" | "failed" | undefined;
+  /** Set once the handler has ended: by itself, or because the kernel has stopped it. */
+  #end: "returned" | "threw" | "stopped" | undefined;
   /** Why the handler has to fail, whatever it returns. */
   #problem: Error | undefined;
   #hasNews = false;
@@ -141,7 +141,7 @@ export class NestedCalls {
    * Call it when the handler has ended. It aborts the read-only calls that are running, and waits for the others, so
    * that their outcomes are known. Returns why the handler has to fail, if it does.
    */
-  async close(end: "returned" | "failed"): Promise<Error | undefined> {
+  async close(end: "returned" | "threw"): Promise<Error | undefined> {
     this.#end ??= end;
     for (const [{ request }, life] of this.#running) if (request.tool?.readOnly) life.end(new Abandoned());
     this.#wakeUp?.();
@@ -185,7 +185,9 @@ export class NestedCalls {
       const entry = await this.#askedFor(toolCall, recorded.tookMs);
       if (!entry) {
         const message = `The tool ran again after a wait or a restart, and did not call "${toolCall.name}" as it had before. So it was stopped, and nothing new ran.`;
-        return this.#end === "failed" ? undefined : this.#fail(new ToolError(message));
+        // The handler's own error says more than this one.
+        if (this.#end === "threw") this.#end = "stopped";
+        return this.#end === "stopped" ? undefined : this.#fail(new ToolError(message));
       }
       requests.clear();
       // An earlier run has stored these writes with the request.
@@ -205,7 +207,7 @@ export class NestedCalls {
 
   /** Waits for the handler to make a recorded request again. Its own I/O may make requests come in another order. */
   async #askedFor({ name, arguments: text }: NestedRequest, tookMs: number): Promise<Entry | undefined> {
-    while (this.#end !== "failed") {
+    while (this.#end !== "stopped") {
       this.#turn.life.check();
       const index = this.#asked.findIndex(({ request }) => request.name === name && request.arguments === text);
       if (index >= 0) return this.#asked.splice(index, 1)[0];
@@ -230,16 +232,17 @@ export class NestedCalls {
 
   /** Whether the handler waits for a result, and has not said that it has other work. */
   get #isStuck(): boolean {
-    return this.#asked.length + this.#logged.size > 0 && (this.#holds === 0 || this.#isStopped);
+    return this.#asked.length + this.#logged.size > 0 && (this.#holds === 0 || this.#isTurnStopping);
   }
 
-  get #isStopped(): boolean {
+  get #isTurnStopping(): boolean {
     return this.#outer.phase.stop !== undefined;
   }
 
   #mayStartNext(): boolean {
-    const next = this.#ready[0] ?? (this.#logged.size < MAX_CALLS ? this.#asked[0] : undefined);
-    if (!next || this.#end === "failed" || this.#isStopped) return false;
+    const mayLogMore = this.#end !== "threw" && this.#logged.size < MAX_CALLS;
+    const next = this.#ready[0] ?? (mayLogMore ? this.#asked[0] : undefined);
+    if (!next || this.#end === "stopped" || this.#isTurnStopping) return false;
     const [first] = this.#running.keys();
     return !first || (!first.runsAlone && !next.runsAlone && this.#running.size < MAX_NESTED_CALLS_AT_ONCE);
   }
@@ -268,9 +271,14 @@ export class NestedCalls {
     return entry;
   }
 
-  /** Nobody will read the result of a handler that has ended, so only a side effect is still worth starting. */
-  #isUnwanted({ request: { tool } }: Entry): boolean {
-    return this.#end === "failed" || (this.#end === "returned" && (!tool || tool.readOnly === true));
+  /**
+   * A handler that has ended reads no result, so only a side effect is still worth starting. If it threw, as
+   * `Promise.all` does at one denial, only the calls that have an answer go on, so that no approval is lost.
+   */
+  #isUnwanted({ request: { tool }, call }: Entry): boolean {
+    if (!this.#end) return false;
+    if (this.#end === "stopped" || !tool || tool.readOnly) return true;
+    return this.#end === "threw" && !(call?.approval || call?.supplied || call?.released);
   }
 
   async #start(entry: Entry | undefined): Promise<void> {
@@ -400,14 +408,14 @@ export class NestedCalls {
 
   #fail(problem: Error): undefined {
     this.#problem ??= problem;
-    this.#end = "failed";
+    this.#end = "stopped";
     this.#life.end(problem);
     return undefined;
   }
 
   /** The handler's lifetime has ended: normally, or by a release, a failure, its timeout or the end of the turn. */
   #abort(reason: Error | undefined): void {
-    if (reason) this.#end = "failed";
+    if (reason) this.#end = "stopped";
     if (reason && !(reason instanceof Released)) {
       for (const entry of [...this.#asked, ...this.#logged.values()]) entry.reject(reason);
       for (const life of this.#problem ? [] : this.#running.values()) life.end(new Abandoned());
