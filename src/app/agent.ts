@@ -3,18 +3,12 @@ import { documents } from "turnlog/documents";
 import { scripts } from "turnlog/scripts";
 import { images } from "turnlog/worker";
 import type { Env } from "./env.ts";
-import { hasProvider, isDemo, modelOf } from "./model.ts";
+import { hasProvider, modelOf } from "./model.ts";
 import { timerTool } from "./timer.ts";
 import { HELPER, helperTools, notes, tools } from "./tools.ts";
 
 const instructions =
   "You are a concise, helpful assistant. Use your tools for arithmetic, the time, notes, reminders and timers.";
-
-/**
- * The demo's script reads every cell of a 25 MB table, which takes more than the default limit allows. The demo runs
- * only locally, where a request has no CPU limit.
- */
-const DEMO_FUEL = 2_000_000;
 
 /**
  * The notes are passed as facts. In the instructions, each new note would invalidate the provider's whole prompt cache.
@@ -40,6 +34,6 @@ export function createAgent(env: Env, agent: string | undefined): Agent {
   })
     .use(readBack())
     .use(documents())
-    .use(scripts(isDemo(env) ? { limits: { fuel: DEMO_FUEL } } : {}))
+    .use(scripts())
     .use(images(env.IMAGES));
 }

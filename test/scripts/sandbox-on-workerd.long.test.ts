@@ -18,7 +18,7 @@ const get = async (path: string) => (await fetch(worker.url + path)).text();
 
 testBehaviour(run);
 
-test("a column of 500,000 rows is summed with half of the default fuel", async () => {
+test("a column of 500,000 rows is summed with a quarter of the default fuel", async () => {
   expect(await run(SUM_ROWS)).toMatchObject({ value: 24_875_000, fuelUsed: expect.toSatisfy((fuel) => fuel < 50_000) });
 });
 

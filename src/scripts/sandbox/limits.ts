@@ -6,7 +6,7 @@ const MB = 1024 * 1024;
 
 /** The limits of one script, as `scripts({ limits })` takes them. */
 export interface ScriptLimits {
-  /** Work, counted in the same way on every machine. 1,000 units take about a tenth of a second on workerd. */
+  /** Work, counted in the same way on every machine. 1,000 units take up to about 75 ms on workerd. */
   fuel: number;
   /** The size of the WebAssembly memory, of which the engine itself takes 2 to 3 MB. */
   memoryBytes: number;
@@ -28,7 +28,7 @@ export interface ScriptLimits {
 }
 
 export const DEFAULT_LIMITS: ScriptLimits = {
-  fuel: 100_000,
+  fuel: 200_000,
   memoryBytes: 64 * MB,
   codeChars: 100_000,
   toolCalls: 1_000,
