@@ -35,6 +35,12 @@ export function testBehaviour(run) {
     expect((await run("const { log } = console;\nfor (const n of [1, 2])\nlog(n)")).logs).toEqual(["1", "2"]);
   });
 
+  test("a sheet may be named without braces", async () => {
+    const rows = (sheet) => returned(`return Array.fromAsync(files.rows("odd", ${sheet}))`);
+    expect(await rows("'B'")).toEqual(await rows("{ sheet: 'B' }"));
+    expect((await rows("'B'")).at(-1)).toEqual({ sheet: "B" });
+  });
+
   test("NaN and Infinity are not turned into null", async () => {
     expect(await returned("return [Number('1,5'), 1 / 0]")).toEqual(["NaN", "Infinity"]);
   });
@@ -48,7 +54,7 @@ export function testBehaviour(run) {
     ["if (true) {\n  return 1;", "syntax", 2, /SyntaxError/],
     ["```js\nawait 0;\nnull.x;\n```", "thrown", 3, /TypeError/],
     ["async () => {\n  await 0;\n  throw new Error('No.');\n}", "thrown", 3, /^Error: No\.$/],
-    ["await 0;\n\nawait tools.refuse({});", "thrown", 3, /The user said no/],
+    ["await 0;\n\nawait tools.refuse({});", "thrown", 3, /The user said no.\nThe call was: refuse {}$/],
     ["0;\nawait tools.getOrders();", "thrown", 2, /no tool named "getOrders".*: get_orders,/],
     ["0;\nawait fetch('/');", "thrown", 2, /no network/],
     ["0;\nconst files = await files.list();", "thrown", 2, /another name/],

@@ -20,9 +20,8 @@ export const PRELUDE = `(send, settingsJson) => {
   let incoming;
   ${JOIN_SOURCE}
 
-  function request(message, data) {
-    // The error is made now, while the script's line is on the stack.
-    const error = new Error();
+  // The error is made now, while the script's line is on the stack.
+  function request(message, data, error = new Error()) {
     return new Promise((resolve, reject) => {
       const id = nextId++;
       post({ ...message, id }, data);
@@ -120,7 +119,14 @@ export const PRELUDE = `(send, settingsJson) => {
     },
   });
 
-  const caller = (name) => async (params = {}) => request({ type: "call", name }, stringify(params, argument) ?? "null");
+  // One line can make many calls, so an error that the script does not catch also names its call.
+  const failedCalls = new WeakMap();
+  const caller = (name) => async (params = {}) => {
+    const json = stringify(params, argument) ?? "null";
+    const error = new Error();
+    failedCalls.set(error, name + " " + json.slice(0, 200));
+    return request({ type: "call", name }, json, error);
+  };
   const known = Object.setPrototypeOf(Object.fromEntries(toolNames.map((name) => [name, caller(name)])), null);
   // The host answers a call of an unknown tool with the names that are close to it.
   globalThis.tools = new Proxy(known, {
@@ -133,7 +139,7 @@ export const PRELUDE = `(send, settingsJson) => {
     text: async (name) => request({ type: "text", name: fileName(name) }),
     lines: (name) => iterable({ type: "lines", name: fileName(name) }),
     rows(name, options) {
-      const sheet = options?.sheet ?? undefined;
+      const sheet = (typeof options === "object" ? options?.sheet : options) ?? undefined;
       if (sheet !== undefined && !Number.isFinite(sheet)) string(sheet, "sheet");
       return iterable({ type: "rows", name: fileName(name), sheet });
     },
@@ -150,6 +156,7 @@ export const PRELUDE = `(send, settingsJson) => {
     const message = { type: "throw", text: "The script threw a value that has no text." };
     try {
       message.text = show(error).slice(0, 2000);
+      if (failedCalls.has(error)) message.text += "\\nThe call was: " + failedCalls.get(error);
       if (typeof error?.stack === "string") message.stack = error.stack.slice(0, 4000);
       if (typeof error?.code === "string") message.code = error.code.slice(0, 100);
     } catch {}
