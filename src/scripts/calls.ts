@@ -26,9 +26,10 @@ export class ScriptCalls {
   readonly #ended: ScriptCall[] = [];
   readonly #internals: HandlerInternals;
   readonly #onEnd: () => void;
-  /** The current run's calls that have not been told of their end, and how many have. */
+  /** Resolves each promise that the current run is waiting for. */
   #waiting = new Map<ScriptCall, () => void>();
-  #told = 0;
+  /** How many of `#ended` the current run has had resolved, and how many of their results it has taken. */
+  #settled = 0;
   #taken = 0;
   #wake = (): void => {};
   #heldBytes = 0;
@@ -45,7 +46,7 @@ export class ScriptCalls {
     const call = this.all[index] ?? this.#start(name, params);
     const { promise, resolve } = Promise.withResolvers<ScriptCall>();
     this.#waiting.set(call, () => resolve(call));
-    queueMicrotask(() => this.#tellEnds());
+    queueMicrotask(() => this.#settleInOrder());
     return promise;
   }
 
@@ -59,14 +60,14 @@ export class ScriptCalls {
     return held?.result ?? this.#read(seq);
   }
 
-  /** Lets go of a run that was dropped. Resolves when a run from the top would get further than that one did. */
+  /** Forgets a run that was dropped. Resolves when a run from the top would get further than that one did. */
   rewind(): Promise<void> {
     const { promise, resolve } = Promise.withResolvers<void>();
     this.#wake = resolve;
     if (this.#ended.length > this.#taken) resolve();
     this.#waiting = new Map();
     this.#commit = [];
-    this.#told = this.#taken = 0;
+    this.#settled = this.#taken = 0;
     return promise;
   }
 
@@ -84,7 +85,7 @@ export class ScriptCalls {
       this.#ended.push(Object.assign(call, outcome));
       this.#onEnd();
       this.#wake();
-      this.#tellEnds();
+      this.#settleInOrder();
     };
     this.all.push(call);
     this.#internals.callLogged(name, Object(params)).then(
@@ -101,8 +102,8 @@ export class ScriptCalls {
     return { result, bytes };
   }
 
-  #tellEnds(): void {
-    for (let next = this.#ended[this.#told]; next && this.#waiting.has(next); next = this.#ended[++this.#told]) {
+  #settleInOrder(): void {
+    for (let next = this.#ended[this.#settled]; next && this.#waiting.has(next); next = this.#ended[++this.#settled]) {
       this.#waiting.get(next)?.();
       this.#waiting.delete(next);
     }

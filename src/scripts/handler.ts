@@ -15,13 +15,13 @@ export async function handleScript(code: string, context: ToolContext, settings:
   const { signal, toolCallId, owner, conversationId } = context;
   const internals = internalsOf(context);
   // The kernel releases a handler whose calls all wait, but a script may have more to compute or to read meanwhile.
-  let letGo: (() => void) | undefined = internals.keepRunning();
+  let endHold: (() => void) | undefined = internals.keepRunning();
   const onIdle = (): void => {
-    letGo?.();
-    letGo = undefined;
+    endHold?.();
+    endHold = undefined;
   };
   const calls = new ScriptCalls(internals, () => {
-    letGo ??= internals.keepRunning();
+    endHold ??= internals.keepRunning();
   });
   const { now, seq } = await internals.record("start", () => ({
     now: Date.now(),

@@ -1,5 +1,5 @@
 import * as fc from "fast-check";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import { sleep } from "../../src/common/async.ts";
 import { runScript } from "../../src/scripts/sandbox/index.ts";
 import { bundle } from "../support/workerd.ts";
@@ -76,22 +76,6 @@ test("calls that are asked for together start in one batch, although the engine 
   };
   await run("await Promise.all([1, 2].map(() => { for (let n = 0; n < 2e5; n++); return tools.echo(); }));", { host });
   expect(startedByNextMicrotask).toEqual([2, 2]);
-});
-
-test("onIdle can drop a script", async () => {
-  const { host } = testHost();
-  host.tools.call = (name) => (name === "never" ? new Promise(() => {}) : Promise.resolve(() => {}));
-  const onIdle = vi.fn((drop) => drop());
-  const outcome = await run("await tools.echo(); await tools.never();", { host, onIdle });
-  expect(outcome).toMatchObject({ status: "dropped", unfinishedCalls: [1] });
-  expect(onIdle).toHaveBeenCalledOnce();
-});
-
-test("drop does nothing once the script has gone on", async () => {
-  const drops = [];
-  const onIdle = (drop) => drops.splice(0, 1, drop)[0]?.();
-  const code = "await tools.wait({ ms: 20 }); return tools.wait({ ms: 20, value: 1 });";
-  expect(await run(code, { onIdle })).toMatchObject({ value: 1 });
 });
 
 test("idle scripts make way for a script that waits for a place", async () => {

@@ -30,14 +30,14 @@ const REACTION_TICKS = 64;
 const ROUNDS_BETWEEN_YIELDS = 512;
 /** How long a handler whose calls all wait stays in memory, in case it is about to make another. */
 const LINGER_MS = 10;
-/** How much longer than before a handler may take to make its next recorded call, until its calls are compared. */
-const REPEAT_GRACE_MS = 1_000;
-/** How much longer again it may take if it has made a new call after I/O of its own. */
+/** A handler that is this much slower than before to repeat a call is checked for calls that it did not make before. */
+const REPLAY_GRACE_MS = 1_000;
+/** The further time that a handler gets if its new calls all came after I/O of its own. */
 const IO_GRACE_MS = 15_000;
 /** How long the events of read-only calls stay unwritten: as long as the handler has run, within these bounds. */
 const COMMIT_DELAY_MS = { min: 250, max: 30_000 };
 
-/** A request whose result the handler has not yet been given. */
+/** A call that the handler has asked for, and whose result it has not yet been given. */
 interface Entry extends PromiseWithResolvers<NestedResult> {
   request: NestedRequest;
   /** Set once the request is in the log, if its call is open. */
@@ -45,6 +45,7 @@ interface Entry extends PromiseWithResolvers<NestedResult> {
   plan?: Plan;
   /** The call runs while no other does, so that its store writes cannot conflict. */
   runsAlone?: boolean;
+  /** The call waits until fewer jobs or sub-agents are at work. */
   needsRoom?: boolean;
   /** The handler made the request after a timer or I/O of its own, and not straight after its start or a result. */
   followsOwnWork: boolean;
@@ -63,7 +64,7 @@ export class NestedCalls {
 
   /** The requests that are not in the log yet, or that have not yet been found there. */
   readonly #asked: Entry[] = [];
-  /** The other requests, by their call's id. Each is in at most one of the four collections below. */
+  /** The requests that are in the log, by their call's id. Each is in at most one of the four collections below. */
   readonly #logged = new Map<string, Entry>();
   readonly #ready: Entry[] = [];
   readonly #running = new Map<Entry, Lifetime>();
@@ -72,6 +73,7 @@ export class NestedCalls {
 
   readonly #values = new Map<string, Promise<Json>>();
   #unsavedValues: Desc<"StepRecorded">[] = [];
+  /** How many `keepRunning` holds are open. While there is one, the handler is not released. */
   #holds = 0;
   /** The handler uses `keepRunning`, so it is known to be idle whenever it has no hold. */
   #reportsOwnWork = false;
@@ -79,7 +81,8 @@ export class NestedCalls {
   #end: "returned" | "threw" | "stopped" | undefined;
   /** Why the handler has to fail, whatever it returns. */
   #problem: Error | undefined;
-  #hasNews = false;
+  #mayBeUnblocked = false;
+  /** The loop is waiting, so it has not just given the handler a result. */
   #isAsleep = false;
   #wakeUp: (() => void) | undefined;
   readonly #done: Promise<void>;
@@ -112,13 +115,13 @@ export class NestedCalls {
     const find = async (): Promise<Json> => {
       const recorded = this.recording.value(stepId);
       if (recorded !== undefined) return recorded;
-      const letGo = this.keepRunning();
+      const endHold = this.keepRunning();
       try {
         const value = toJson(await produce());
         this.#unsavedValues.push({ type: "StepRecorded", parent: this.#outer.toolCall.id, stepId, value });
         return value;
       } finally {
-        letGo();
+        endHold();
       }
     };
     const value = this.#values.get(stepId) ?? find();
@@ -138,8 +141,8 @@ export class NestedCalls {
   }
 
   /**
-   * Call it when the handler has ended. It aborts the read-only calls that are running, and waits for the others, so
-   * that their outcomes are known. Returns why the handler has to fail, if it does.
+   * Runs when the handler has ended. Aborts the read-only calls that are running, and waits for the other calls, so that
+   * their outcomes are known. Returns the error with which the outer call has to fail, if there is one.
    */
   async close(end: "returned" | "threw"): Promise<Error | undefined> {
     this.#end ??= end;
@@ -150,28 +153,28 @@ export class NestedCalls {
   }
 
   async #run(): Promise<void> {
-    await react();
-    await this.#repeat();
+    await letHandlerRun();
+    await this.#replay();
     for (let round = 1; ; round++) {
       if (round % ROUNDS_BETWEEN_YIELDS === 0) await sleep(0);
       this.#turn.life.check();
       const result = this.#results.shift();
       if (result) await this.#receive(result);
-      else if (this.#hasNews) this.#readNews();
+      else if (this.#mayBeUnblocked) this.#requeueUnblocked();
       else if (this.#mayStartNext()) await this.#start(this.#ready.shift() ?? this.#logNext());
-      else if (this.#running.size > 0) await this.#change();
+      else if (this.#running.size > 0) await this.#waitForChange();
       else if (this.#end) return;
-      else if (!this.#isStuck) await this.#change();
-      else if (!(await this.#change(LINGER_MS))) this.#release();
+      else if (!this.#seemsIdle) await this.#waitForChange();
+      else if (!(await this.#waitForChange(LINGER_MS))) this.#release();
     }
   }
 
   /** Gives the handler the recorded results in their order. Nothing runs until it has made every recorded request. */
-  async #repeat(): Promise<void> {
+  async #replay(): Promise<void> {
     const { writes } = this.#outer.phase;
     let left = this.#outer.call.nesting?.count ?? 0;
     let round = 0;
-    /** The requests whose results have come since the last request. */
+    /** The requests whose results follow the last recorded request. `onAfterToolCall` may not have seen those results. */
     const requests = new Map<string, NestedRequest | undefined>();
     for (const recorded of this.recording.entries(writes.earlier)) {
       if (++round % ROUNDS_BETWEEN_YIELDS === 0) await sleep(0);
@@ -182,7 +185,7 @@ export class NestedCalls {
         continue;
       }
       const { toolCall } = recorded.request;
-      const entry = await this.#askedFor(toolCall, recorded.tookMs);
+      const entry = await this.#waitForRequest(toolCall, recorded.tookMs);
       if (!entry) {
         const message = `The tool ran again after a wait or a restart, and did not call "${toolCall.name}" as it had before. So it was stopped, and nothing new ran.`;
         // The handler's own error says more than this one.
@@ -197,7 +200,7 @@ export class NestedCalls {
       entry.call = findCall(this.#turn.log.state, toolCall.id);
       if (entry.call) this.#waiting.add(entry);
     }
-    this.#hasNews = true;
+    this.#mayBeUnblocked = true;
     for (const [id, seq] of this.#turn.agent.hooks.has("after:toolCall") ? this.recording.unseen : []) {
       const request = requests.get(id);
       const result = !request?.prompt && descAt(this.#turn.log, seq, "PostToolCall");
@@ -206,21 +209,21 @@ export class NestedCalls {
   }
 
   /** Waits for the handler to make a recorded request again. Its own I/O may make requests come in another order. */
-  async #askedFor({ name, arguments: text }: NestedRequest, tookMs: number): Promise<Entry | undefined> {
+  async #waitForRequest({ name, arguments: text }: NestedRequest, tookMs: number): Promise<Entry | undefined> {
     while (this.#end !== "stopped") {
       this.#turn.life.check();
       const index = this.#asked.findIndex(({ request }) => request.name === name && request.arguments === text);
       if (index >= 0) return this.#asked.splice(index, 1)[0];
       if (this.#end) break;
-      if (await this.#change(this.#isStuck ? REPEAT_GRACE_MS + 2 * tookMs : undefined)) continue;
-      if (!(await this.#change(this.#furtherGraceMs())) && this.#isStuck) break;
+      if (await this.#waitForChange(this.#seemsIdle ? REPLAY_GRACE_MS + 2 * tookMs : undefined)) continue;
+      if (!(await this.#waitForChange(this.#furtherGraceMs())) && this.#seemsIdle) break;
     }
     return undefined;
   }
 
   /**
    * A handler that is late with a recorded request may only have slow I/O, so it has until its timeout unless it has
-   * made a new request. If that one followed I/O, the earlier run may have been released just before making it.
+   * made a new request. A new request that followed I/O may be one that the earlier run was released too soon to make.
    */
   #furtherGraceMs(): number | undefined {
     if (this.#reportsOwnWork) return 0;
@@ -231,7 +234,7 @@ export class NestedCalls {
   }
 
   /** Whether the handler waits for a result, and has not said that it has other work. */
-  get #isStuck(): boolean {
+  get #seemsIdle(): boolean {
     return this.#asked.length + this.#logged.size > 0 && (this.#holds === 0 || this.#isTurnStopping);
   }
 
@@ -342,8 +345,8 @@ export class NestedCalls {
     else this.#ready.push(entry);
   }
 
-  #readNews(): void {
-    this.#hasNews = false;
+  #requeueUnblocked(): void {
+    this.#mayBeUnblocked = false;
     for (const entry of this.#waiting) {
       if (this.#isBlocked(entry)) continue;
       this.#waiting.delete(entry);
@@ -361,12 +364,12 @@ export class NestedCalls {
   #appended({ desc, seq }: StoredEvent): void {
     const isResult = desc.type === "PostToolCall";
     if (isResult && desc.parent === this.#outer.toolCall.id) this.#results.push({ ...desc, seq });
-    else if (desc.type === "ToolCallAnswered" || desc.type === "ToolCallReported") this.#hasNews = true;
+    else if (desc.type === "ToolCallAnswered" || desc.type === "ToolCallReported") this.#mayBeUnblocked = true;
     else if (!isResult || desc.code !== "cancelled") return;
     // A job that has ended or has been given up makes room for another.
     if (desc.type === "ToolCallReported" || (isResult && desc.code === "cancelled")) {
       for (const entry of this.#waiting) entry.needsRoom = false;
-      this.#hasNews = true;
+      this.#mayBeUnblocked = true;
     }
     this.#wakeUp?.();
   }
@@ -393,7 +396,7 @@ export class NestedCalls {
     this.#outer.phase.writes.run++;
     if (!this.#life.ended) this.#logged.get(id)?.resolve(result);
     this.#logged.delete(id);
-    await react();
+    await letHandlerRun();
   }
 
   /** Takes the handler out of memory. Its promises never settle, so none of its code takes the wait for a failure. */
@@ -428,7 +431,7 @@ export class NestedCalls {
   }
 
   /** Waits until the handler or the log has done something. Returns false if `timeoutMs` passed without that. */
-  async #change(timeoutMs?: number): Promise<boolean> {
+  async #waitForChange(timeoutMs?: number): Promise<boolean> {
     let hasChanged = false;
     const changed = new Promise<void>((resolve) => {
       this.#wakeUp = () => {
@@ -438,7 +441,7 @@ export class NestedCalls {
     });
     this.#isAsleep = true;
     await (timeoutMs === undefined ? changed : within(changed, timeoutMs, () => {}));
-    await react();
+    await letHandlerRun();
     this.#isAsleep = false;
     return hasChanged;
   }
@@ -451,6 +454,6 @@ export class Abandoned extends Error {
 }
 
 /** Lets the handler's promise callbacks run. A timer would do too, but costs a millisecond for each call. */
-async function react(): Promise<void> {
+async function letHandlerRun(): Promise<void> {
   for (let tick = 0; tick < REACTION_TICKS; tick++) await undefined;
 }

@@ -11,7 +11,7 @@ import type { EarlierStores } from "../phase/stores.ts";
 /** The event that holds a nested call's result, with its `seq`. */
 export type NestedResult = Desc<"PostToolCall"> & { seq: number };
 
-type Request = Pick<ToolCall, "name" | "arguments">;
+type NamedCall = Pick<ToolCall, "name" | "arguments">;
 
 /** `tookMs` is how long the handler took to ask for the call. */
 type Entry = { request: Desc<"ToolCallRequested">; tookMs: number } | { result: NestedResult };
@@ -73,8 +73,8 @@ export class Recording {
   }
 
   /** Those of `calls` that no earlier run has made. */
-  unrecorded<Call extends Request>(calls: readonly Call[]): Call[] {
-    const keyOf = ({ name, arguments: text }: Request): string => `${name} ${text}`;
+  unrecorded<Call extends NamedCall>(calls: readonly Call[]): Call[] {
+    const keyOf = ({ name, arguments: text }: NamedCall): string => `${name} ${text}`;
     const left = Map.groupBy(calls, keyOf);
     for (const { toolCall } of this.#requests()) left.delete(keyOf(toolCall));
     return [...left.values()].flat();

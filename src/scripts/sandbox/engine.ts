@@ -7,8 +7,8 @@ import type { RunJobs } from "./build.ts";
 import { jsonParts } from "./json-parts.ts";
 import { limitFailure, ScriptFailed, type ScriptFailure, type ScriptLimits } from "./limits.ts";
 import type { Reply } from "./messages.ts";
-import type { Place } from "./place.ts";
 import { PRELUDE } from "./prelude.ts";
+import type { Slot } from "./slot.ts";
 import { toFunctionSource } from "./source.ts";
 
 /** The work between two pauses: about 10 ms. */
@@ -30,7 +30,7 @@ export interface EngineOptions {
   now: number;
   seed: string;
   signal: AbortSignal;
-  place: Place;
+  slot: Slot;
   /** Is given what prelude.ts sends. The handles are valid only during the call. It may throw `ScriptFailed`. */
   onMessage(message: JSValueHandle | undefined, data: JSValueHandle | undefined): void;
 }
@@ -238,24 +238,24 @@ export class Engine {
     return GO_ON;
   }
 
-  /** A direct call cannot wait for a larger place, but it allocates little, and a pause follows it. */
+  /** A direct call cannot wait for a larger slot, but it allocates little, and a pause follows it. */
   #onGrow(bytes: number): number {
-    const { limits, place } = this.#options;
+    const { limits, slot } = this.#options;
     if (bytes > limits.memoryBytes) this.stop(limitFailure("memoryBytes", limits));
-    if (bytes > limits.memoryBytes || (this.#stop && !place.holds(bytes))) return REFUSE;
+    if (bytes > limits.memoryBytes || (this.#stop && !slot.holds(bytes))) return REFUSE;
     this.#memoryBytes = bytes;
-    return place.holds(bytes) || this.#directCallAtFuel !== undefined ? GO_ON : PAUSE;
+    return slot.holds(bytes) || this.#directCallAtFuel !== undefined ? GO_ON : PAUSE;
   }
 
   #isPauseDue(): boolean {
-    return this.fuelUsed - this.#pausedAtFuel >= SLICE_FUEL || !this.#options.place.holds(this.#memoryBytes);
+    return this.fuelUsed - this.#pausedAtFuel >= SLICE_FUEL || !this.#options.slot.holds(this.#memoryBytes);
   }
 
   /** Waits for a timer, because a microtask would not let the isolate's other requests in. */
   async #pause(): Promise<void> {
-    const { place, signal } = this.#options;
+    const { slot, signal } = this.#options;
     this.#pausedAtFuel = this.fuelUsed;
-    if (!place.holds(this.#memoryBytes)) await place.enlarge();
+    if (!slot.holds(this.#memoryBytes)) await slot.enlarge();
     await sleep(0, signal);
   }
 }

@@ -27,7 +27,7 @@ export interface ScriptLimits {
   idleMs: number;
 }
 
-export const DEFAULT_LIMITS: ScriptLimits = {
+const DEFAULT_LIMITS: ScriptLimits = {
   fuel: 200_000,
   memoryBytes: 64 * MB,
   codeChars: 100_000,
@@ -63,7 +63,7 @@ export type ScriptFailure = { message: string; line?: number } & (
   | { kind: "limit"; limit: LimitName }
   /** `code` is that of the `HostError`, if the script did not catch one. */
   | { kind: "thrown"; code?: string }
-  /** `stuck`: the script awaits a promise that nothing can settle. `busy`: it did not get a place in the isolate. */
+  /** `stuck`: the script awaits a promise that nothing can settle. `busy`: it waited too long for its turn to run. */
   | { kind: "syntax" | "stuck" | "busy" }
 );
 

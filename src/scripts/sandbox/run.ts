@@ -18,11 +18,11 @@ import type { ScriptHost } from "./host.ts";
 import { Inbox, type Request } from "./inbox.ts";
 import { limitFailure, resolveLimits, ScriptFailed, type ScriptFailure, type ScriptLimits } from "./limits.ts";
 import { errorReply, type Reply } from "./messages.ts";
-import { Place } from "./place.ts";
 import { batchReply, Readers } from "./readers.ts";
+import { Slot } from "./slot.ts";
 import { ToolCalls, unknownTool } from "./tool-calls.ts";
 
-/** How often an idle script looks whether another script needs its place. */
+/** How often an idle script looks whether another script needs its slot. */
 const IDLE_POLL_MS = 50;
 /** About how fast a script runs again. */
 const FUEL_PER_MS = 10;
@@ -40,17 +40,14 @@ export interface ScriptOptions {
   limits?: Partial<ScriptLimits>;
   /** Stops the script, and rejects `runScript` with the signal's reason. */
   signal?: AbortSignal;
-  /**
-   * Is called each time the script can do nothing until a tool call settles. Calling `drop`, then or later, ends the
-   * run as `dropped`. It does nothing once the script has gone on.
-   */
-  onIdle?(drop: () => void): void;
+  /** Is called each time the script can do nothing until a tool call settles. */
+  onIdle?(): void;
 }
 
 type Ending =
   | { status: "returned"; value: Json | undefined }
   | { status: "failed"; error: ScriptFailure }
-  /** The script was waiting for tools. Running it again has a use once one of them has settled. */
+  /** The script left memory while it waited for tools. Run it again once one of them has settled. */
   | { status: "dropped" };
 
 export type ScriptOutcome = Ending & {
@@ -75,7 +72,7 @@ class Run {
   readonly #options: ScriptOptions;
   readonly #limits: ScriptLimits;
   readonly #signal: AbortSignal;
-  readonly #place: Place;
+  readonly #slot: Slot;
   readonly #calls: ToolCalls;
   readonly #inbox: Inbox;
   readonly #engine: Engine;
@@ -86,7 +83,7 @@ class Run {
     this.#options = options;
     this.#limits = resolveLimits(options.limits);
     this.#signal = options.signal ?? new AbortController().signal;
-    this.#place = new Place(options.owner ?? seed, this.#signal);
+    this.#slot = new Slot(options.owner ?? seed, this.#signal);
     this.#calls = new ToolCalls(host.tools);
     this.#inbox = new Inbox(this.#limits, host.tools.has, this.#calls);
     this.#engine = new Engine({
@@ -94,7 +91,7 @@ class Run {
       now,
       seed,
       signal: this.#signal,
-      place: this.#place,
+      slot: this.#slot,
       onMessage: (message, data) => {
         const size = this.#inbox.receive(message, data);
         if (this.#inbox.returned) this.#engine.stop();
@@ -108,14 +105,14 @@ class Run {
     try {
       if (this.#options.code.length > this.#limits.codeChars)
         throw new ScriptFailed(limitFailure("codeChars", this.#limits));
-      await this.#place.take();
+      await this.#slot.take();
       ending = await this.#run();
     } catch (error) {
       if (!(error instanceof ScriptFailed)) throw error;
       ending = { status: "failed", error: error.failure };
     } finally {
       this.#engine.dispose();
-      this.#place.release();
+      this.#slot.release();
       this.#readers.closeAll();
     }
     const { fuelUsed } = this.#engine;
@@ -157,7 +154,7 @@ class Run {
     return { status: "returned", value };
   }
 
-  /** Whether a tool call settled before the script had to give up its place. */
+  /** Whether a tool call settled before the script had to give up its slot. */
   async #waitForTool(): Promise<boolean> {
     const { promise, resolve } = Promise.withResolvers<boolean>();
     void this.#calls.whenSettled().then(() => resolve(true));
@@ -165,11 +162,11 @@ class Run {
     const waitFor = (delayMs: number): Promise<boolean | undefined> => within(woken, delayMs, () => undefined);
     // A recorded result comes within a few microtasks, and does not make the script idle.
     let hasSettled = await waitFor(0);
-    if (hasSettled === undefined) this.#options.onIdle?.(() => resolve(false));
-    // Before it makes way, a script waits as long as running it again would take, so reruns cost no more than waits.
+    if (hasSettled === undefined) this.#options.onIdle?.();
+    // A script keeps its slot for at least as long as running it again would take, which bounds the cost of reruns.
     const rerunMs = this.#engine.fuelUsed / FUEL_PER_MS;
     for (let idleMs = 0; hasSettled === undefined; idleMs += IDLE_POLL_MS) {
-      if (idleMs >= this.#limits.idleMs || (idleMs > rerunMs && this.#place.isContended())) resolve(false);
+      if (idleMs >= this.#limits.idleMs || (idleMs > rerunMs && this.#slot.isContended())) resolve(false);
       hasSettled = await waitFor(IDLE_POLL_MS);
     }
     return hasSettled;

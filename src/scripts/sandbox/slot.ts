@@ -13,8 +13,8 @@ const small = new ByteSemaphore(2 * SMALL_BYTES, BUSY);
 /** Has room for one holder. */
 const large = new ByteSemaphore(1, BUSY);
 
-/** One script's right to memory. A script that has the large permit waits for no other, so there is no deadlock. */
-export class Place {
+/** One script's share of the isolate's memory. A script that has the large permit waits for no other, so there is no deadlock. */
+export class Slot {
   readonly #owner: string;
   readonly #signal: AbortSignal;
   #small: Permit | undefined;
@@ -37,7 +37,7 @@ export class Place {
     return bytes <= SMALL_BYTES || this.#large !== undefined;
   }
 
-  /** Whether another script is waiting for this place. */
+  /** Whether another script is waiting for this slot. */
   isContended(): boolean {
     return [this.#small, this.#large].some((permit) => permit?.isContended());
   }
