@@ -7,6 +7,7 @@ import { pathToFileURL } from "node:url";
 import manifest from "../package.json" with { type: "json" };
 import { startProvider } from "../test/support/provider.ts";
 import { checkScripts } from "./check-scripts.ts";
+import { checkSignIn } from "./check-sign-in.ts";
 import { checkSkills } from "./check-skills.ts";
 import { checkTutorial } from "./check-tutorial.ts";
 import { runToEnd, withDevServer } from "./dev-server.ts";
@@ -164,10 +165,14 @@ for (const [name, source, ...peers] of sources) {
   checkReact(project);
   checkMcp(project);
   checkAiSdk(project);
-  if (name === "tarball") await checkSkills(project, readmeBlock("toml"));
   if (name === "tarball") {
-    const options = { lib: ["es2024", "dom"], types: [], skipLibCheck: false };
-    await checkScripts(project, readmeBlock("toml"), (file) => typeCheck(project, file, options));
+    const options = {
+      page: { lib: ["es2024", "dom"], types: [], skipLibCheck: false },
+      worker: { lib: ["es2024"], types: [WORKERS_TYPES], skipLibCheck: true },
+    };
+    await checkSignIn(project, readmeBlock("toml"), (file, place) => typeCheck(project, file, options[place]));
+    await checkSkills(project, readmeBlock("toml"));
+    await checkScripts(project, readmeBlock("toml"), (file) => typeCheck(project, file, options.page));
   }
   console.log(`Installed from ${name} with ${peers.join(" and ")}: the README's example ran a turn on workerd.`);
 }
