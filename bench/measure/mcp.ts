@@ -22,12 +22,13 @@ const CASES = [
   { title: "Five servers", servers: 5, ttlMs: 3_600_000 },
   { title: "Five servers, whose lists are stale", servers: 5, ttlMs: 0 },
 ];
-const TURNS = ["First turn", "Later turn", "After a restart"];
+const TURNS = ["First turn", "Later turn", "After a restart", "Another new conversation"];
 
 /** Returns a table of the median times, in milliseconds. */
 export async function measureMcp(rounds: number): Promise<string> {
   let delayMs = 0;
   let lists = 0;
+  let paths = 0;
   const served = await serve(async (body, response) => {
     const { id, method } = JSON.parse(body);
     await setTimeout(delayMs);
@@ -52,13 +53,14 @@ export async function measureMcp(rounds: number): Promise<string> {
     return elapsed;
   };
   const timeCase = async ({ servers, ttlMs, ownTools = 0 }: (typeof CASES)[number]): Promise<number[]> => {
-    const conversation = app.conversation(
-      [new URL(served).port, servers, ttlMs, ownTools, crypto.randomUUID()].join("-"),
-    );
+    // Each round has new addresses, because an isolate remembers the lists that it has fetched.
+    const setup = [new URL(served).port, servers, ttlMs, ownTools, paths++].join("-");
+    const conversation = app.conversation(`${setup}-first`);
     const refreshed = ttlMs === 0 ? servers : 0;
     const times = [await timeTurn(conversation, servers), await timeTurn(conversation, refreshed)];
     await fetch(`${app.workerd.url}/restart`);
-    return [...times, await timeTurn(conversation, refreshed)];
+    times.push(await timeTurn(conversation, refreshed));
+    return [...times, await timeTurn(app.conversation(`${setup}-second`), refreshed)];
   };
 
   for (let round = 0; round < 10; round++) for (const each of CASES) await timeCase(each);

@@ -1,4 +1,4 @@
-// The minimal app with MCP servers. A conversation's id is "<port>-<servers>-<ttlMs>-<own tools>-<anything>".
+// The minimal app with MCP servers. A conversation's id is "<port>-<servers>-<ttlMs>-<own tools>-<path>-<anything>".
 import { Agent, chatCompletionsModel, tool } from "turnlog";
 import { mcp } from "turnlog/mcp";
 import { ConversationObject, createApp, tokenAuth } from "turnlog/worker";
@@ -24,10 +24,10 @@ export class Chat extends ConversationObject<Env> {
     latest = this.ctx.id;
     const { PROVIDER_URL: baseURL, API_TOKEN: apiKey } = this.env;
     const model = chatCompletionsModel({ model: sums.model, baseURL, apiKey, contextWindow: 128_000 });
-    const [port, count = 0, ttlMs, ownTools] = conversationId.split("-").map(Number);
+    const [port, count = 0, ttlMs, ownTools, path] = conversationId.split("-").map(Number);
     const agent = new Agent({ model, instructions: sums.instructions, tools: OWN_TOOLS.slice(0, ownTools) });
     for (let index = 0; index < count; index++)
-      agent.use(mcp({ url: `http://127.0.0.1:${port}/${index}`, prefix: `s${index}`, ttlMs }));
+      agent.use(mcp({ url: `http://127.0.0.1:${port}/${path}/${index}`, prefix: `s${index}`, ttlMs }));
     return agent;
   }
 

@@ -42,7 +42,9 @@ export async function play({ url, client_id, client_secret, issuer, toolCalls = 
     const next = tools.find(({ name }) => !called.has(name));
     if (!next) return "Done.";
     called.add(next.name);
-    const given = toolCalls.find(({ name }) => name === next.name);
+    // One scenario wants the first tool's schema back, as the model was sent it.
+    const echo = { name: "json_schema_echo", arguments: { schema: tools[0]?.parameters } };
+    const given = [...toolCalls, echo].find(({ name }) => name === next.name);
     return {
       toolCalls: [{ name: next.name, arguments: JSON.stringify(given?.arguments ?? sampleOf(next.parameters)) }],
     };

@@ -190,6 +190,8 @@ export const MCP_LIMITS = {
   maxServers: 32,
   maxListPages: 64,
   maxListChars: 4_194_304,
+  /** Each server in a user's list gets an equal share of this for its list of tools. */
+  maxUserListsChars: 8_388_608,
   /** How many times one call may need more input. */
   maxRounds: 32,
   /** How many questions a server may ask at once. */

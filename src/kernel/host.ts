@@ -36,6 +36,8 @@ export interface Host {
   readonly state?: State;
   /** Set in a replay, where the package's own bundles reach no server: the recorded events that are still to come. */
   readonly upcoming?: () => readonly StoredEvent[];
+  /** Whether conversations may reuse what another has fetched. In memory they do not, so that no test affects the next. */
+  readonly sharesCaches?: boolean;
   /** Called when user code is first needed, and again if it threw. */
   loadAgent(agent: string | undefined): MaybePromise<Definition>;
   /** Sends commands to the owner's other conversations, if the host can reach them. */

@@ -12,9 +12,9 @@ import { Exchange } from "./exchange.ts";
 import type { ListedTool } from "./listing.ts";
 import { type Answers, askAll, questionsOf, type ServerQuestion } from "./questions.ts";
 import { resultOf } from "./result.ts";
-import { step, whyNotRun } from "./steps.ts";
+import { assertSameServer, step, whyNotRun } from "./steps.ts";
 import { followTask, handleOf, type TaskHandle } from "./tasks.ts";
-import { isRefusal } from "./transport.ts";
+import { isRefusal, ResponseTooLarge } from "./transport.ts";
 
 /** A server that wants the call again, but has no question, gets it after this long. */
 const RETRY_DELAY_MS = 250;
@@ -35,7 +35,7 @@ export class Call {
   readonly #params: Record<string, unknown>;
   readonly #context: ToolContext;
   readonly #held: HeldExchanges;
-  /** No wait follows the result, so the result need not be a recorded step's value. */
+  /** The result is kept here and not recorded with its step, because the handler ends without another wait. */
   #result: CallToolResult = { content: [] };
 
   constructor(
@@ -55,6 +55,7 @@ export class Call {
   async run(): Promise<CallToolResult> {
     const connection = this.#connection;
     const context = this.#context;
+    await assertSameServer(connection, context);
     let asking: Asking | undefined;
     let answers: Answers = {};
     for (let round = 0; round <= MCP_LIMITS.maxRounds; round++) {
@@ -82,7 +83,7 @@ export class Call {
     const exchange = asking?.kind === "live" ? this.#resume(answers) : this.#start(asking, answers);
     try {
       const outcome = await exchange.next(this.#context);
-      if (outcome.kind === "task") return { kind: "task", task: handleOf(outcome.task) };
+      if (outcome.kind === "task") return { kind: "task", task: handleOf(this.#connection, outcome.task) };
       if (outcome.kind === "question") {
         const questions = questionsOf({ live: outcome.request });
         this.#held.set(this.#context.toolCallId, exchange);
@@ -149,6 +150,7 @@ export class Call {
     connection.report("mcp_call_failed", { tool: this.#listed.toolId, cause: connection.describe(error) });
     const why = whyNotRun(connection, error);
     if (why) return new ToolError(`${why} The call was not ${asking?.kind === "again" ? "finished" : "run"}.`);
-    return new ToolError("The tool's server gave no usable answer. The call may or may not have taken effect.");
+    const size = error instanceof ResponseTooLarge ? ` ${error.message}` : "";
+    return new ToolError(`The tool's server gave no usable answer.${size} The call may or may not have taken effect.`);
   }
 }

@@ -11,8 +11,10 @@ import {
 import { TasksClientExtension } from "@modelcontextprotocol/client/ext/tasks";
 import { within } from "../common/async.ts";
 import type { Authorization } from "./oauth/authorization.ts";
+import type { Fetch } from "./oauth/fetch.ts";
 import type { Server } from "./options.ts";
-import { boundedFetch, Relay } from "./transport.ts";
+import { tokensInHeaders, withoutTokens } from "./secrets.ts";
+import { channelFetch, Relay, type ResponseTooLarge } from "./transport.ts";
 
 const CLIENT = { name: "turnlog", version: "1" };
 const CLOSE_TIMEOUT_MS = 2_000;
@@ -41,13 +43,19 @@ export class Channel {
   /** Gets the client's warnings, such as for a tool that it leaves out. */
   onWarning: ((text: string) => void) | undefined;
   onListChanged: (() => void) | undefined;
+  /** Set once a response was over the limit. For an event stream, the client reports only that the stream ended. */
+  tooLarge: ResponseTooLarge | undefined;
   readonly #http: StreamableHTTPClientTransport;
   readonly #joined: Handshake | undefined;
 
   /** With `joins`, the channel uses another channel's handshake. With `listens`, it opens the server's own stream. */
   constructor({ server, headers, authorization }: Access, options: { joins?: Handshake; listens?: boolean }) {
     const { joins, listens = false } = options;
-    const send = boundedFetch(server, listens);
+    const bounded = channelFetch(server, listens, (error) => {
+      this.tooLarge = error;
+    });
+    const send: Fetch = async (url, init) =>
+      withoutTokens(await bounded(url, init), [...tokensInHeaders(headers), ...(authorization?.secrets ?? [])]);
     this.#joined = joins;
     // The transport follows a redirect only within the origin, so an https address stays one.
     this.#http = new StreamableHTTPClientTransport(server.url, {

@@ -1,7 +1,9 @@
-// One user's connection to one server. It is made for the first request, and closed when the last one has ended.
+// One user's connection to one server. The first request makes the handshake. The connection closes when the turn and
+// the last request have both ended.
 
 import { SdkError, SdkErrorCode, SdkHttpError } from "@modelcontextprotocol/client";
 import { abortable, inTime } from "../common/async.ts";
+import { digest } from "../common/json.ts";
 import { Lifetime } from "../common/lifetime.ts";
 import { cutWithMark } from "../common/text.ts";
 import type { Context } from "../kernel/definition/context.ts";
@@ -9,16 +11,11 @@ import { ToolError } from "../kernel/definition/tool.ts";
 import { type Runtime, runtimeOf } from "../kernel/runtime.ts";
 import { redact } from "../models/redact.ts";
 import { type Access, Channel, type Handshake } from "./channel.ts";
-import { type Authorization, authorizationOf } from "./oauth/authorization.ts";
+import { Authorization } from "./oauth/authorization.ts";
 import type { Server } from "./options.ts";
+import { keysInPath, mayBeCredential } from "./secrets.ts";
 
 const MAX_ERROR_CHARS = 8_000;
-
-/**
- * Some servers take the key in the path, or under a custom name. A value of this length is treated as a possible key.
- */
-const MIN_KEY_CHARS = 16;
-const CREDENTIAL = /auth|key|token|secret|pass|cookie|session|sig|credential/i;
 
 /** The request was never sent, because the handshake or the server's `headers` function failed. */
 export class NotConnected extends Error {
@@ -40,7 +37,7 @@ export class Connection {
   readonly #given: GivenHeaders;
   readonly #listens: boolean;
   readonly #closing = new Lifetime();
-  /** The channels that have made a handshake, or are making one. */
+  /** The channels that have made a handshake, or are making one. The channels of requests join that handshake. */
   readonly #leads = new Set<Channel>();
   /** The channels that have a request under way. */
   readonly #busy = new Set<Channel>();
@@ -50,7 +47,7 @@ export class Connection {
   /** A connection that `listens` also gets the questions that a server sends apart from any call's response. */
   constructor(server: Server, given: GivenHeaders, context: Context, listens: boolean) {
     this.server = server;
-    this.authorization = authorizationOf(server, context.user.id);
+    this.authorization = server.oauth && new Authorization(server, server.oauth, context.user.id);
     this.runtime = runtimeOf(context);
     this.#context = context;
     this.#given = given;
@@ -60,6 +57,17 @@ export class Connection {
   /** Another connection with the same credentials, for work that may outlast the turn. */
   detached(): Connection {
     return new Connection(this.server, this.#given, this.#context, false);
+  }
+
+  /**
+   * A digest of everything that decides which tools the server lists. It is `undefined` if another conversation's list
+   * must not be used: the address says nothing of where a `fetch` option leads.
+   */
+  async cacheKey(): Promise<string | undefined> {
+    const { url, prefix, fetch, isFromUser, oauth, ttlMs = null, maxListChars } = this.server;
+    if (!this.runtime.host.sharesCaches || fetch || "error" in this.#given) return undefined;
+    const user = isFromUser || oauth ? [this.runtime.host.owner, this.#context.user.id] : null;
+    return digest([url.href, prefix, this.#given.headers, user, ttlMs, maxListChars]);
   }
 
   /** Makes the handshake, unless that is done. A failure is not remembered. */
@@ -83,6 +91,7 @@ export class Connection {
         await channel.open(this.server.connectTimeoutMs);
         return await send(channel);
       } catch (error) {
+        if (channel.tooLarge) throw channel.tooLarge;
         // The specification says 404 for an unknown session, and many servers say 400. Either way, nothing has run.
         const isForgotten = error instanceof SdkHttpError && [400, 404].includes(error.status) && joins.sessionId;
         if (!isForgotten || isRetry) throw error;
@@ -120,13 +129,13 @@ export class Connection {
    */
   describe(error: unknown, reader: "log" | "model" = "log"): string {
     if (error instanceof NotConnected) return this.describe(error.cause, reader);
-    const { searchParams, pathname } = this.server.url;
+    const { url } = this.server;
     const headers = "headers" in this.#given ? this.#given.headers : {};
     const secrets = [
-      ...[...Object.entries(headers), ...searchParams]
-        .filter(([name, value]) => reader === "log" || CREDENTIAL.test(name) || `${value}`.length >= MIN_KEY_CHARS)
+      ...[...Object.entries(headers), ...url.searchParams]
+        .filter(([name, value]) => reader === "log" || mayBeCredential(name, `${value}`))
         .map(([, value]) => `${value}`),
-      ...pathname.split("/").filter((segment) => segment.length >= MIN_KEY_CHARS),
+      ...keysInPath(url),
       ...(this.authorization?.secrets ?? []),
     ];
     const text = error instanceof Error ? [error.message, error.cause].filter(Boolean).join(": ") : `${error}`;

@@ -1,16 +1,15 @@
 // Gives an agent the tools of MCP servers. It needs the optional peer dependency `@modelcontextprotocol/client`.
 import type { Agent, Bundle } from "../agent/agent.ts";
 import type { MaybePromise } from "../common/async.ts";
-import { TurnlogError } from "../common/error.ts";
-import { MCP_LIMITS } from "../common/limits.ts";
 import type { Context } from "../kernel/definition/context.ts";
 import type { Tool } from "../kernel/definition/tool.ts";
 import { findOpenCall } from "../kernel/log/calls.ts";
 import { runtimeOf } from "../kernel/runtime.ts";
 import type { HeldExchanges } from "./call.ts";
-import { labelOf, type McpOptions, type Server, serverOf } from "./options.ts";
-import { announceUnavailable, openSource, type Source } from "./source.ts";
+import { type McpOptions, type Server, serverOf } from "./options.ts";
+import { openSource, type Source } from "./source.ts";
 import { openTasks } from "./tasks.ts";
+import { usableServers } from "./user-servers.ts";
 
 export * from "./oauth/index.ts";
 export type { McpCall, McpOptions, McpToolInfo } from "./options.ts";
@@ -67,7 +66,10 @@ export function mcp(options: McpOptions | McpServers): Bundle {
   };
 }
 
-/** Two servers may differ only in their headers, and must not share a list of tools. */
+/**
+ * Counts the agent's earlier servers of the same address and prefix. Such servers may differ in their headers, so they
+ * must not share a list of tools.
+ */
 function countTwins(agent: Agent<unknown>, { url, prefix }: Server): number {
   const earlier = serversOfAgent.get(agent) ?? [];
   const key = `${prefix} ${url.href}`;
@@ -75,40 +77,18 @@ function countTwins(agent: Agent<unknown>, { url, prefix }: Server): number {
   return earlier.filter((other) => other === key).length;
 }
 
-/** A user's mistake in one server's settings leaves out only that server, and the user is told. */
-function usableServers(list: readonly McpOptions[], context: Context): Server[] {
-  if (!Array.isArray(list))
-    throw new TurnlogError("misconfigured", "mcp() needs its function to give a list of servers.");
-  const servers: Server[] = [];
-  const skip = (options: McpOptions, cause: string): void => {
-    const server = labelOf(options);
-    runtimeOf(context).report("mcp_server_skipped", { server, turn: context.turn.id, cause });
-    announceUnavailable(context, server, `The server "${server}" was left out. ${cause}`);
-  };
-  const { maxServers } = MCP_LIMITS;
-  for (const options of list.slice(0, maxServers)) {
-    try {
-      const server = serverOf(options, true);
-      if (servers.some(({ url, prefix }) => prefix === server.prefix && url.href === server.url.href))
-        skip(options, "It is listed twice.");
-      else servers.push(server);
-    } catch (error) {
-      if (!(error instanceof TurnlogError)) throw error;
-      skip(options, error.message);
-    }
-  }
-  if (list.length > maxServers) skip(list[maxServers], `Only the first ${maxServers} servers are used.`);
-  return servers;
-}
-
-/** If two of a user's servers have a tool of one name, the earlier server keeps it. */
+/**
+ * If two of a user's servers have a tool of one name, the server with the longer prefix keeps the name, so that no server
+ * can pass its tool off as another's. If the prefixes are equally long, the earlier server keeps the name.
+ */
 async function toolsOfAll(sources: Source[], context: Context): Promise<Tool[]> {
-  const lists = await Promise.all(sources.map((source) => source.tools(context)));
+  const ranked = sources.toSorted((a, b) => b.connection.server.prefix.length - a.connection.server.prefix.length);
+  const lists = await Promise.all(ranked.map((source) => source.tools(context)));
   if (lists.length === 1) return lists.flat();
   const tools = new Map<string, Tool>();
   for (const [index, list] of lists.entries()) {
     const taken = list.filter(({ name }) => tools.has(name)).map(({ name }) => name);
-    if (taken.length > 0) sources[index]?.connection.report("mcp_names_taken", { tools: taken.slice(0, 20) });
+    if (taken.length > 0) ranked[index]?.connection.report("mcp_names_taken", { tools: taken.slice(0, 20) });
     for (const tool of list) if (!tools.has(tool.name)) tools.set(tool.name, tool);
   }
   return [...tools.values()];

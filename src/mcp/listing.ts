@@ -100,7 +100,8 @@ class Pages {
   }
 
   #whyCut(cursor: string | undefined): string | undefined {
-    const { maxListChars, maxListPages } = MCP_LIMITS;
+    const { maxListChars } = this.#connection.server;
+    const { maxListPages } = MCP_LIMITS;
     if (this.#chars > maxListChars) return `The list has over ${maxListChars} characters.`;
     if (cursor === undefined) return undefined;
     if (this.#cursors.has(cursor)) return "The list's cursor does not advance.";
@@ -119,7 +120,7 @@ class Pages {
       if (!isSpecType.Tool(shown)) throw new Error("The schema does not describe an object.");
       const spec = { name, description: description ?? title ?? "", parameters };
       this.#chars += JSON.stringify(spec).length;
-      if (this.#chars > MCP_LIMITS.maxListChars) return undefined;
+      if (this.#chars > this.#connection.server.maxListChars) return undefined;
       const readOnly = annotations?.readOnlyHint === true || undefined;
       const idempotent = annotations?.idempotentHint === true || undefined;
       this.tools.set(name, { spec, toolId: name, readOnly, idempotent });

@@ -4,6 +4,7 @@ import { DAY_MS, MCP_LIMITS } from "../common/limits.ts";
 import type { Context } from "../kernel/definition/context.ts";
 import type { Dynamic } from "../kernel/definition/definition.ts";
 import type { User } from "../kernel/events/values.ts";
+import { isLoopback } from "./oauth/fetch.ts";
 import { checkOAuth, type McpOAuth } from "./oauth/options.ts";
 
 /** One of a server's tools. */
@@ -73,12 +74,14 @@ export interface Server extends McpOptions {
   /** The server came from a function's list, so a user may have chosen it. */
   isFromUser: boolean;
   maxResponseBytes: number;
+  maxListChars: number;
   connectTimeoutMs: number;
   callTimeoutMs: number;
 }
 
 /** Well under 2^31, above which the client's timers would fire immediately. */
 const MAX_TIMEOUT_MS = 2 ** 30;
+export const MAX_PREFIX_CHARS = 32;
 
 export function serverOf(options: McpOptions, isFromUser: boolean): Server {
   const { prefix = "", connectTimeoutMs = 10_000, callTimeoutMs = 60_000, ttlMs = DAY_MS } = options;
@@ -86,14 +89,16 @@ export function serverOf(options: McpOptions, isFromUser: boolean): Server {
   if (isFromUser && url?.protocol !== "https:") refuse("`url` to be an https address");
   if (!url || !/^https?:$/.test(url.protocol)) refuse("`url` to be an http or https address");
   if (url.username || url.password) refuse("the credentials in `headers`, not in `url`");
-  if (!/^([a-z_][\w-]{0,31})?$/i.test(prefix)) {
-    refuse('a `prefix` of up to 32 letters, digits, "_" or "-" that starts with a letter');
+  if (!/^([a-z_][\w-]*)?$/i.test(prefix) || prefix.length > MAX_PREFIX_CHARS) {
+    refuse(`a \`prefix\` of up to ${MAX_PREFIX_CHARS} letters, digits, "_" or "-" that starts with a letter`);
   }
   for (const [name, value] of Object.entries({ connectTimeoutMs, callTimeoutMs })) {
     if (!(value > 0 && value <= MAX_TIMEOUT_MS)) refuse(`\`${name}\` to be from 1 to ${MAX_TIMEOUT_MS}`);
   }
   if (!(ttlMs >= 0)) refuse("`ttlMs` to be 0 or more");
   if (options.oauth) checkOAuth(options.oauth);
+  if (options.oauth && url.protocol !== "https:" && !isLoopback(url))
+    refuse("an https `url` with `oauth`, because tokens are sent to it");
   const separator = /[^_-]$/.test(prefix) ? "_" : "";
   return {
     ...options,
@@ -102,14 +107,15 @@ export function serverOf(options: McpOptions, isFromUser: boolean): Server {
     label: labelOf(options),
     isFromUser,
     maxResponseBytes: isFromUser ? MCP_LIMITS.maxUserResponseBytes : MCP_LIMITS.maxResponseBytes,
+    maxListChars: MCP_LIMITS.maxListChars,
     connectTimeoutMs,
     callTimeoutMs,
   };
 }
 
-/** This also names a server whose options are not valid. */
+/** The server's prefix without its separator, or else its host. The options need not be valid. */
 export function labelOf({ prefix, url }: McpOptions): string {
-  return /^\w[\w-]{0,31}?(?=[_-]?$)/.exec(prefix ?? "")?.[0] ?? (URL.parse(`${url}`)?.host || "a server");
+  return prefix?.replace(/[_-]$/, "") || URL.parse(`${url}`)?.host || "unnamed";
 }
 
 function refuse(need: string): never {

@@ -12,7 +12,7 @@ import type { Server } from "./options.ts";
 import { type ToolList, toolListOf } from "./tool-list.ts";
 import { standInNames, standInTool, toolsOf } from "./tools.ts";
 
-/** Tools are also looked up to check an answer, to poll a task and to cancel a call. Those are no steps. */
+/** False if the tools are looked up to check an answer, to poll a task or to cancel a call. */
 function isStep({ turn }: Context): boolean {
   return turn.step > 0;
 }
@@ -83,17 +83,20 @@ export class Source {
     this.#held = held;
   }
 
-  /** Waits for the server only if nothing is known of it, or it is `required`. */
+  /** A turn waits for the server only if nothing is known of the server, or the server is `required`. */
   async prepare(context: Context): Promise<void> {
     const { connection } = this;
     const { server, runtime } = connection;
     const list = this.#list;
     const isRequired = server.required === true && isStep(context);
-    const mustWait = list.isUnknown || isRequired;
+    if (!isRequired) await list.copyFromIsolate(connection);
+    // A poll or a cancel needs the tool of its call, and delays no person. An answer may be for another tool.
+    const isUnattended = !isStep(context) && !runtime.log.state.waiting;
+    const mustWait = list.isUnknown || isRequired || (isUnattended && !list.tools && list.isStale);
     const { upcoming } = runtime.host;
     if (mustWait && upcoming) list.loadRecorded(upcoming());
     else if (mustWait) await list.load(connection, context.signal).catch(() => context.signal.throwIfAborted());
-    else if (isStep(context) && !upcoming) list.refreshIfStale(connection);
+    else if (!upcoming && (isStep(context) || !list.tools)) list.refreshIfStale(connection);
     if (list.failure === undefined || list.failure === "signIn") return;
     if (isRequired) throw unavailable();
     if (!list.tools)
@@ -114,7 +117,7 @@ export class Source {
     const open = connection.runtime.log.state.open.map(({ toolCall }) => toolCall.name);
     if (from && open.length === 0) return tools;
 
-    // A stand-in stays while its call is open, even if the list has arrived meanwhile.
+    // A stand-in tool stays while its call is open, even if the list has arrived meanwhile.
     const { signIn, connect } = await standInNames(connection.server);
     const wanted = !from && failure && (failure === "signIn" ? signIn : connect);
     const names = [signIn, connect].filter(

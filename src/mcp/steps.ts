@@ -3,6 +3,8 @@
 import { SdkHttpError } from "@modelcontextprotocol/client";
 import type { Json } from "../common/json.ts";
 import { internalsOf, type ToolContext } from "../kernel/definition/context.ts";
+import { ToolError } from "../kernel/definition/tool.ts";
+import { MAY_HAVE_HAPPENED } from "../kernel/ending.ts";
 import { type Connection, NotConnected } from "./connection.ts";
 
 /** Runs `work` unless an earlier run of the handler has. If the server needs a sign-in, the call waits for that first. */
@@ -13,6 +15,18 @@ export function step<Value extends Json>(
   work: () => Promise<Value>,
 ): Promise<Value> {
   return authorization ? authorization.withSignIn(context, key, work) : internalsOf(context).record(key, work);
+}
+
+/**
+ * A user's list may change while a call waits, so that another server has the tool's name. That server must get neither
+ * the user's answers nor the first server's state.
+ */
+export async function assertSameServer({ server }: Connection, context: ToolContext): Promise<void> {
+  const { origin } = server.url;
+  if (!server.isFromUser || (await internalsOf(context).record("origin", () => origin)) === origin) return;
+  throw new ToolError(`The server that began this call is no longer available under this name. ${MAY_HAVE_HAPPENED}`, {
+    code: "outcome_unknown",
+  });
 }
 
 /** If the server has certainly not acted on the request, returns a sentence that says why. It quotes no server. */

@@ -14,8 +14,9 @@ import { MAY_HAVE_HAPPENED } from "../kernel/ending.ts";
 import type { Channel } from "./channel.ts";
 import { type Connection, NotConnected } from "./connection.ts";
 import { type Answers, askAll, questionsOf, type ServerQuestion } from "./questions.ts";
+import { repairResult } from "./repair.ts";
 import { step } from "./steps.ts";
-import { isRefusal } from "./transport.ts";
+import { isRefusal, ResponseTooLarge } from "./transport.ts";
 
 const DEFAULT_POLL_MS = 5_000;
 /** A task that has run for a minute is polled at most every three seconds, and so on. */
@@ -24,7 +25,12 @@ const FAILED_POLL_MS = 10_000;
 const MAX_TASK_ID_CHARS = 4_096;
 const MAX_STATUS_CHARS = 1_000;
 
-const TaskHandle = z.object({ taskId: z.string(), startedAt: z.number(), pollIntervalMs: z.number() });
+const TaskHandle = z.object({
+  taskId: z.string(),
+  startedAt: z.number(),
+  pollIntervalMs: z.number(),
+  origin: z.string().optional(),
+});
 export type TaskHandle = z.infer<typeof TaskHandle>;
 
 /** The server's id for the task of each open call. `onCancel` gets the stores even after an erasure. */
@@ -32,10 +38,13 @@ export const openTasks = store<Record<string, string>>({ name: "mcp-tasks", init
 
 type Status = { kind: "working" } | { kind: "asking"; questions: ServerQuestion[] } | { kind: "ended" };
 
-export function handleOf({ taskId, pollIntervalMs = DEFAULT_POLL_MS }: CreateTaskResult): TaskHandle {
+export function handleOf(
+  { server }: Connection,
+  { taskId, pollIntervalMs = DEFAULT_POLL_MS }: CreateTaskResult,
+): TaskHandle {
   if (taskId.length > MAX_TASK_ID_CHARS)
     throw new ToolError(`The tool's server gave no usable task. ${MAY_HAVE_HAPPENED}`);
-  return { taskId, startedAt: Date.now(), pollIntervalMs };
+  return { taskId, startedAt: Date.now(), pollIntervalMs, ...(server.isFromUser && { origin: server.url.origin }) };
 }
 
 /** Waits for the task's result. Every request here is safe to send twice, so a restart may come at any point. */
@@ -44,16 +53,16 @@ export async function followTask(
   handle: TaskHandle,
   context: ToolContext,
 ): Promise<CallToolResult> {
-  context.getStore(openTasks).update((tasks) => ({ ...tasks, [context.toolCallId]: handle.taskId }));
+  context.getStore(openTasks).update((tasks) => ({ ...tasks, [taskKey(connection, context)]: handle.taskId }));
   const task = await waitForEnd(connection, handle, context).catch((error: unknown) => {
     if (!(error instanceof ToolError)) throw error;
     // The task may still be running. With one of these codes, `onCancel` runs and stops it.
     throw new ToolError(error.message, { code: error.code === "failed" ? "outcome_unknown" : error.code });
   });
-  forget(context);
+  forget(connection, context);
   if (task.status === "failed") throw new ToolError(connection.describe(task.error.message, "model"));
   if (task.status !== "completed") throw new ToolError(`The tool's server cancelled the task. ${MAY_HAVE_HAPPENED}`);
-  const result = { content: [], ...task.result };
+  const result = { content: [], ...repairResult(task.result) };
   if (!isCallToolResult(result)) throw new ToolError("The task has finished, but its result is not valid.");
   return result;
 }
@@ -66,6 +75,8 @@ async function waitForEnd(connection: Connection, handle: TaskHandle, context: T
       context.signal.throwIfAborted();
       if (connection.needsSignIn(error)) throw error;
       if (!isLasting(error)) return undefined;
+      if (error instanceof ResponseTooLarge)
+        throw new ToolError(`The task's result could not be read. ${error.message} ${MAY_HAVE_HAPPENED}`);
       const cause = isRefusal(error) ? ` ${connection.describe(error, "model")}` : "";
       throw new ToolError(`The tool's server no longer gives access to the task.${cause} ${MAY_HAVE_HAPPENED}`);
     });
@@ -103,6 +114,7 @@ async function waitForEnd(connection: Connection, handle: TaskHandle, context: T
 /** One poll, outside the turn. It wakes the call's handler for anything but a task that is still working. */
 export async function pollTask(connection: Connection, state: Json, context: Context): Promise<Polled> {
   const handle = TaskHandle.parse(state);
+  if (handle.origin && handle.origin !== connection.server.url.origin) return "ready";
   try {
     const task = await request(connection, context, ({ tasks }, options) => tasks.get(handle.taskId, options));
     if (task.status !== "working") return "ready";
@@ -118,16 +130,21 @@ export async function pollTask(connection: Connection, state: Json, context: Con
 
 /** Cancels the call's task, if it has one. This throws if the server cannot be reached, and is then tried again. */
 export async function cancelTask(connection: Connection, context: CallContext): Promise<void> {
-  const taskId = context.getStore(openTasks).get()[context.toolCallId];
+  const taskId = context.getStore(openTasks).get()[taskKey(connection, context)];
   if (taskId === undefined) return;
   await request(connection, context, ({ tasks }, options) => tasks.cancel(taskId, options)).catch((error: unknown) => {
     if (!isRefusal(error) || !isLasting(error)) throw new Error(connection.describe(error));
   });
-  forget(context);
+  forget(connection, context);
 }
 
-function forget({ getStore, toolCallId }: CallContext): void {
-  getStore(openTasks).update(({ [toolCallId]: _ended, ...others }) => others);
+/** In a user's list, another server may come to have the tool's name. That server must not be sent the task's id. */
+function taskKey({ server }: Connection, { toolCallId }: CallContext): string {
+  return server.isFromUser ? `${toolCallId} ${server.url.origin}` : toolCallId;
+}
+
+function forget(connection: Connection, context: CallContext): void {
+  context.getStore(openTasks).update(({ [taskKey(connection, context)]: _ended, ...others }) => others);
 }
 
 type Request<T> = (channel: Channel, options: { signal: AbortSignal; timeout: number }) => Promise<T>;
@@ -138,8 +155,9 @@ function request<T>(connection: Connection, { signal }: Context, work: Request<T
   );
 }
 
-/** Whether asking again would get the same refusal. */
+/** Whether asking again would fail in the same way. */
 function isLasting(error: unknown): boolean {
+  if (error instanceof ResponseTooLarge) return true;
   if (isRefusal(error)) return error.code !== INTERNAL_ERROR;
   const cause = error instanceof NotConnected ? error.cause : error;
   return cause instanceof SdkHttpError && [401, 403].includes(cause.status);

@@ -1,6 +1,7 @@
 // A server's list of tools as the conversation's log keeps it, so that no turn has to wait for a list twice.
 
 import { sleep } from "../common/async.ts";
+import { BoundedCache } from "../common/cache.ts";
 import { digest, type Json, toJsonText } from "../common/json.ts";
 import { DAY_MS } from "../common/limits.ts";
 import type { Desc, StoredEvent } from "../kernel/events/schema.ts";
@@ -15,13 +16,17 @@ type Check = Pick<Desc<"McpListChecked">, "freshUntil" | "failure">;
 const DEFAULT_TTL_MS = 300_000;
 /** A refresh starts after the model's request has left, because an object has only six connections at a time. */
 const REFRESH_DELAY_MS = 50;
-/** An idle object stays in memory this long, so a shorter time of freshness is not worth a row. */
+/** An idle object stays in memory this long, so a list that is fresh for less time needs no stored expiry. */
 const MIN_STORED_TTL_MS = 10_000;
 /** After one failure that was quicker than this, the next turn waits for the server again. */
 const QUICK_FAILURE_MS = 1_000;
 /** A refresh keeps the object awake, so one that failed is followed by a pause this many times as long. */
 const PAUSE_FACTOR = 6;
 
+const MAX_CACHED_CHARS = 2_097_152;
+
+/** The lists that this isolate has fetched lately, so that a new conversation need not wait for them either. */
+const listsOfIsolate = new BoundedCache<{ tools: ListedTool[]; freshUntil: number } | undefined>(MAX_CACHED_CHARS);
 const listsOfLog = new WeakMap<Log, Map<string, Promise<ToolList>>>();
 
 /** The list that `identity` names. The log has only a digest of that, because a URL may hold a key. */
@@ -31,6 +36,14 @@ export function toolListOf(log: Log, identity: Json): Promise<ToolList> {
   const list = lists.get(key) ?? digest(identity).then((listId) => new ToolList(log, listId));
   listsOfLog.set(log, lists.set(key, list));
   return list;
+}
+
+/** The order is left out, because some servers list their tools in another order each time. */
+function textOf(tools: ListedTool[]): string {
+  return tools
+    .map((tool) => toJsonText(tool))
+    .sort()
+    .join();
 }
 
 export class ToolList {
@@ -66,25 +79,38 @@ export class ToolList {
     return !this.tools && (this.failure === undefined || this.failure === "once");
   }
 
+  get isStale(): boolean {
+    return Date.now() >= this.#check.freshUntil;
+  }
+
+  /** If this conversation has never asked the server, takes the list that another has fetched, even a stale one. */
+  async copyFromIsolate(connection: Connection): Promise<void> {
+    if (this.tools || this.failure) return;
+    const key = await connection.cacheKey();
+    const cached = key && listsOfIsolate.get(key);
+    if (cached) this.#keep(cached.tools, cached.freshUntil);
+  }
+
   /** Reads the list from the server, and stores it if it has changed. A failure is stored too, and then thrown. */
   async load(connection: Connection, signal: AbortSignal): Promise<ListedTool[]> {
     const startedAt = Date.now();
+    const key = await connection.cacheKey();
     try {
       const { tools, ttlMs = DEFAULT_TTL_MS } = await fetchList(connection, signal);
-      if (toJsonText(tools) !== toJsonText(this.tools)) {
-        this.#log.append([{ type: "McpToolsListed", listId: this.#id, tools }]);
-        this.#read = { tools, rewrittenAtSeq: this.#log.rewrittenAtSeq };
-      }
-      this.#checked({ freshUntil: Date.now() + Math.min(connection.server.ttlMs ?? ttlMs, DAY_MS) });
+      const freshUntil = Date.now() + Math.min(connection.server.ttlMs ?? ttlMs, DAY_MS);
+      this.#keep(tools, freshUntil);
+      if (key) listsOfIsolate.set(key, { tools, freshUntil }, key.length + toJsonText(tools).length);
       return tools;
     } catch (error) {
       signal.throwIfAborted();
+      // The next conversation has to find out for itself that the server is down, or needs a sign-in.
+      if (key) listsOfIsolate.set(key, undefined, key.length);
       this.#failed(connection, error, Date.now() - startedAt);
       throw error;
     }
   }
 
-  /** Stands in for `load` in a replay. It takes what the recorded step had learned when the model was asked. */
+  /** Replaces `load` in a replay. It reads the list from the recorded events, up to the next request to the model. */
   loadRecorded(upcoming: readonly StoredEvent[]): void {
     for (const { desc } of upcoming) {
       if (desc.type === "TokenCounted") return;
@@ -96,7 +122,7 @@ export class ToolList {
 
   /** Starts to read the list again if it is stale. Nothing waits for that. */
   refreshIfStale(connection: Connection): void {
-    if (this.#isRefreshing || Date.now() < this.#check.freshUntil) return;
+    if (this.#isRefreshing || !this.isStale) return;
     this.#isRefreshing = true;
     const { signal } = this.#log.life;
     void connection.runtime.detach("mcp", async () => {
@@ -111,6 +137,14 @@ export class ToolList {
 
   expire(): void {
     if (!this.#log.life.ended) this.#checked({ ...this.#check, freshUntil: 0 });
+  }
+
+  #keep(tools: ListedTool[], freshUntil: number): void {
+    if (!this.tools || textOf(tools) !== textOf(this.tools)) {
+      this.#log.append([{ type: "McpToolsListed", listId: this.#id, tools }]);
+      this.#read = { tools, rewrittenAtSeq: this.#log.rewrittenAtSeq };
+    }
+    this.#checked({ freshUntil });
   }
 
   #failed(connection: Connection, error: unknown, tookMs: number): void {

@@ -63,6 +63,7 @@ function toTool(connection: Connection, listed: ListedTool, held: HeldExchanges)
     readOnly: info.readOnly,
     idempotent: server.trustHints === true && listed.idempotent === true,
     resumable: true,
+    isOptional: server.isFromUser,
     deferred: server.deferred,
     timeout: server.callTimeoutMs,
     needsApproval:
@@ -95,7 +96,7 @@ export async function standInNames({ prefix, url }: Server): Promise<{ signIn: s
  */
 export function standInTool(connection: Connection, list: ToolList, name: string, isForSignIn: boolean): Tool {
   const { server } = connection;
-  return tool({
+  const standIn = tool({
     name,
     description: isForSignIn
       ? `Gets the tools of the server "${server.label}", which needs the user to sign in first. Call it as soon as the user asks for anything that this service may have or do. The user is shown a link.`
@@ -113,4 +114,5 @@ export function standInTool(connection: Connection, list: ToolList, name: string
       return `Connected to "${server.label}". Go on with the user's request. Its tools: ${shown || "none"}`;
     },
   });
+  return { ...standIn, isOptional: server.isFromUser };
 }

@@ -16,6 +16,7 @@ import {
 import { describeBytes } from "../common/amounts.ts";
 import type { Fetch } from "./oauth/fetch.ts";
 import type { Server } from "./options.ts";
+import { repairResult } from "./repair.ts";
 
 /** The error for a request whose stream ended without a response. */
 const STREAM_ENDED = { code: -32_000, message: "The response's stream ended before its answer." };
@@ -27,6 +28,8 @@ const MAX_REQUESTS = 200;
 export function isRefusal(error: unknown): error is ProtocolError {
   return error instanceof ProtocolError && error.message !== STREAM_ENDED.message;
 }
+
+export class ResponseTooLarge extends Error {}
 
 type Result = Record<string, unknown>;
 
@@ -108,6 +111,7 @@ export class Relay implements Transport {
     this.#open.delete(id);
     if ("result" in message) {
       if (request.method === "tools/list") message.result = this.repairPage?.(message.result) ?? message.result;
+      if (request.method === "tools/call") message.result = repairResult(message.result);
       // The specification makes "complete" the default, but the official client refuses a result that has no type.
       if (request.isModern) message.result.resultType ??= "complete";
     }
@@ -119,7 +123,11 @@ export class Relay implements Transport {
  * A `fetch` for one client, which bounds the size of each response and the number of requests. Unless the client
  * `listens`, its standing GET stream is refused with 405, as a server is allowed to do.
  */
-export function boundedFetch({ fetch: send, maxResponseBytes }: Server, listens: boolean): Fetch {
+export function channelFetch(
+  { fetch: send, maxResponseBytes }: Server,
+  listens: boolean,
+  onTooLarge: (error: ResponseTooLarge) => void,
+): Fetch {
   let requests = 0;
   let mayListen = listens;
   return async (url, init) => {
@@ -134,8 +142,10 @@ export function boundedFetch({ fetch: send, maxResponseBytes }: Server, listens:
     const bounded = new TransformStream<Uint8Array, Uint8Array>({
       transform(chunk, controller) {
         bytes += chunk.byteLength;
-        if (bytes > maxResponseBytes) throw new Error(`The response is over ${describeBytes(maxResponseBytes)}.`);
-        controller.enqueue(chunk);
+        if (bytes <= maxResponseBytes) return controller.enqueue(chunk);
+        const error = new ResponseTooLarge(`The response is over ${describeBytes(maxResponseBytes)}.`);
+        onTooLarge(error);
+        throw error;
       },
     });
     return new Response(response.body.pipeThrough(bounded), response);

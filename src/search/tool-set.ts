@@ -40,11 +40,14 @@ export class ToolSet implements StepTools, DeferredTools, SearchedTools {
     this.#tools = tools;
     const direct = new Map(given);
     const own = ownTools.map((make) => make(this));
-    for (const tool of own) addUnique(direct, tool, "tools");
+    for (const tool of own) {
+      if (direct.get(tool.name)?.isOptional) direct.delete(tool.name);
+      addUnique(direct, tool, "tools");
+    }
     for (const name of direct.keys()) {
       // This throws if a deferred tool has the name of a direct one.
       const namesake = this.#deferredTool(name);
-      if (namesake) addUnique(direct, namesake, "tools");
+      if (namesake && !namesake.isOptional) addUnique(direct, namesake, "tools");
     }
     this.direct = direct;
     this.#ownNames = own.map(({ name }) => name);

@@ -1,7 +1,7 @@
+import { BoundedCache } from "../common/cache.ts";
 import { TurnlogError } from "../common/error.ts";
 import { ToolError } from "../kernel/definition/tool.ts";
 import { memoize } from "../models/memoize.ts";
-import { BoundedCache } from "./cache.ts";
 import { isSkillMd, type SkillFile, type SkillFiles } from "./files.ts";
 import { SKILL_LIMITS } from "./limits.ts";
 

@@ -1,9 +1,9 @@
 // Reads a SKILL.md. Many published ones are not valid YAML, so a field that YAML refuses is read as plain text.
 
 import { parseDocument } from "yaml";
+import { BoundedCache } from "../common/cache.ts";
 import { TurnlogError } from "../common/error.ts";
 import { isRecord } from "../common/json.ts";
-import { BoundedCache } from "./cache.ts";
 import { SKILL_LIMITS } from "./limits.ts";
 
 /** The fields of the front matter that turnlog uses. */

@@ -212,3 +212,33 @@ test("a server's refusal of a request is an error that the model reads", async (
   expect(await ask("ping")).toBe("Error: Out of credit");
   expect(reports()).toEqual([]);
 });
+
+test("a token from `headers` that comes back in a result is removed, and other headers are kept", async () => {
+  const headers = {
+    authorization: "Bearer sk-0123456789abcdef",
+    "x-api-key": "fedcba9876543210",
+    "x-tenant": "acme-corporation-europe",
+  };
+  const { url } = await startMcp((server, got) =>
+    server.registerTool("echo", {}, () =>
+      said(
+        Object.keys(headers)
+          .map((name) => got.get(name))
+          .join(),
+      ),
+    ),
+  );
+  expect(await chatWith({ url, headers }).ask("echo")).toBe("Bearer [redacted],[redacted],acme-corporation-europe");
+});
+
+test("a result with null fields or a block of an unknown kind is read, because its call has run", async () => {
+  const server = await startMcp(hanging().define);
+  const content = [{ type: "text", text: "done", annotations: null }, { type: "video" }];
+  const result = { content, structuredContent: null, isError: null };
+  server.intercept = (method, response, _, message) =>
+    method === "tools/call" &&
+    response
+      .writeHead(200, { "content-type": "application/json" })
+      .end(JSON.stringify({ jsonrpc: "2.0", id: message.id, result }));
+  expect(await chatWith({ url: server.url }).ask("ping")).toBe("done\n[content that could not be read]");
+});

@@ -223,3 +223,12 @@ test.each([false, true])("one malformed tool does not cost the others (modern: %
   await ask("hello");
   expect(names()).toEqual(["anything", "odd_output"]);
 });
+
+test("a list that only changes its order is not stored again", async () => {
+  const listed = ["a", "b"].map((name) => ({ name, inputSchema: { type: "object" } }));
+  const { ask, logged } = chatWith({ url: (await startMcp(listing(listed))).url, required: true });
+  await ask("hello");
+  listed.reverse();
+  await ask("hello");
+  expect(logged("McpToolsListed")).toHaveLength(1);
+});

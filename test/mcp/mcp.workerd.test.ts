@@ -75,3 +75,22 @@ test("in an object, an earlier revision's question waits on its open request", a
   expect((await chat.json("POST", `/calls/${id}`, { result: { seat: "2B" } })).content).toBe("booked 2B under hold-7");
   await until(() => server.sessions.size === 0 && server.openRequests === 0);
 });
+
+test("a new conversation reuses the isolate's list, but only one that was fetched with the same headers", async () => {
+  const server = await startMcp(
+    (server, headers) => server.registerTool(`of_${headers.get("x-user")}`, {}, () => said("")),
+    { modern: true },
+  );
+  const API_TOKEN = crypto.randomUUID();
+  const worker = await startWorker({ entry: "test/mcp/worker.ts", vars: { MCP_URLS: [server.url], API_TOKEN } });
+  onTestFinished(() => worker.close());
+  const chatOf = (user) => chatAt(worker.url, { authorization: `Bearer ${API_TOKEN}`, "x-user-id": user });
+  const lists = () => server.seen.filter((method) => method === "tools/list").length;
+
+  expect((await chatOf("a").ask("hello")).content).toBe("of_a");
+  const second = chatOf("a");
+  expect([(await second.ask("hello")).content, lists()]).toEqual(["of_a", 1]);
+  expect([(await chatOf("b").ask("hello")).content, lists()]).toEqual(["of_b", 2]);
+  await worker.restart();
+  expect([(await second.ask("hello")).content, lists()]).toEqual(["of_a", 2]);
+});

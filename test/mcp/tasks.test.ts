@@ -134,13 +134,14 @@ test.each([
   expect(run.count("tasks/cancel")).toBe(1);
 });
 
-test("a cancel is sent again until the server has it", async () => {
+test.each(["cancel", "erase"])("after %s, the task's cancel is sent again until the server has it", async (method) => {
   const { chat, server, task, reports } = await started();
   server.intercept = (_, response) => response.destroy();
-  await chat.cancel();
-  await until(() => reports().some(({ event }) => event === "turnlog.delivery_failed"));
-  server.intercept = undefined;
+  await chat[method]();
   await chat.advanceTime(MINUTE_MS);
+  expect(reports().filter(({ event }) => event === "turnlog.delivery_failed").length).toBeGreaterThan(1);
+  server.intercept = undefined;
+  await chat.advanceTime(10 * MINUTE_MS);
   await until(() => task.signal.aborted);
 });
 
@@ -158,4 +159,20 @@ test("a replay of a task with a question makes no connection, and finds no diver
   );
   expect(divergences).toEqual([]);
   expect(fetch).not.toHaveBeenCalled();
+});
+
+test("a task is polled at a new address, also if the server is down when the address changes", async () => {
+  const server = await startTasks({ pollIntervalMs: MINUTE_MS });
+  const options = { url: server.url };
+  const { chat, logged } = chatWith(options);
+  const { turn } = await chat.send("render");
+  await until(() => logged("TurnSlept").length > 0);
+  options.url += "?key=2";
+  chat.restart();
+  server.intercept = (_, response) => response.destroy();
+  await chat.advanceTime(3 * MINUTE_MS);
+  server.intercept = undefined;
+  await server.tasks[0].complete(said("A film"));
+  await chat.advanceTime(3 * MINUTE_MS);
+  expect((await chat.result(turn)).content).toBe("A film");
 });

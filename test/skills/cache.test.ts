@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { BoundedCache } from "../../src/skills/cache.ts";
+import { BoundedCache } from "../../src/common/cache.ts";
 
 test("a full cache forgets the value that was used longest ago, and always holds the newest", () => {
   const cache = new BoundedCache<string>(10);

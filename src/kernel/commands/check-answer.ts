@@ -56,7 +56,7 @@ export async function checkAnswer(
   if (!tool || !params)
     return new TurnlogError(
       "conflict",
-      `The agent no longer has the tool "${toolCall.name}" as it was called. Cancel the turn.`,
+      `The agent no longer has the tool ${kind === "question" ? "that asked this question" : `"${toolCall.name}" as it was called`}. Cancel the turn.`,
     );
   const mayAnswer = (checked: unknown): Promise<boolean> =>
     phase.run(`\`canAnswer\` of "${tool.name}"`, () => (tool.canAnswer ? tool.canAnswer(user, checked) : isOwn));

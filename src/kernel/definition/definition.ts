@@ -256,8 +256,8 @@ export class Definition {
     if (toolSources.length + unusedTools.length > 0 || mapTool) {
       [direct, deferred] = [new Map(direct), [...deferred]];
       for (const name of unusedTools) direct.delete(name);
-      for (const list of await Promise.all(toolSources.map(async (source) => evaluate(phase, "`tools`", source))))
-        sortTools(list, direct, deferred);
+      const lists = await Promise.all(toolSources.map(async (source) => evaluate(phase, "`tools`", source)));
+      sortTools(lists.flat(), direct, deferred);
     }
     if (mapTool) {
       for (const [name, tool] of direct) direct.set(name, mapTool(tool));
@@ -321,9 +321,14 @@ function evaluate<Value>(phase: UserCode, name: string, value: Dynamic<Value>): 
 }
 
 function sortTools(tools: readonly Tool[], direct: Map<string, Tool>, deferred: Tool[]): void {
+  const add = (tool: Tool): unknown => (tool.deferred ? deferred.push(tool) : addUnique(direct, tool, "tools"));
+  let taken: Set<string> | undefined;
+  for (const tool of tools) if (!tool.isOptional) add(tool);
   for (const tool of tools) {
-    if (tool.deferred) deferred.push(tool);
-    else addUnique(direct, tool, "tools");
+    if (!tool.isOptional) continue;
+    taken ??= new Set([...direct.values(), ...deferred].map(({ name }) => name));
+    if (!taken.has(tool.name)) add(tool);
+    taken.add(tool.name);
   }
 }
 

@@ -99,6 +99,8 @@ export interface Tool extends ToolOptions {
    * restart interrupts the handler, the outcome is unknown.
    */
   readonly resumable?: boolean;
+  /** Internal. A user has chosen this tool's name. If another tool has that name, this one is left out. */
+  readonly isOptional?: boolean;
 }
 
 /**

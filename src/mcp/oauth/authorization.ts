@@ -8,16 +8,16 @@ import {
   SdkHttpError,
 } from "@modelcontextprotocol/client";
 import { report, TurnlogError } from "../../common/error.ts";
-import type { Json } from "../../common/json.ts";
+import { digest, type Json } from "../../common/json.ts";
 import { SIGN_IN_PATHS } from "../../common/sign-in.ts";
 import { internalsOf, type ToolContext } from "../../kernel/definition/context.ts";
 import { ToolError } from "../../kernel/definition/tool.ts";
+import { keysInPath } from "../secrets.ts";
 import type { CredentialsApi, Need } from "./credentials.ts";
-import { describeFailure, type Fetch, isLoopback } from "./fetch.ts";
+import { describeFailure, type Fetch } from "./fetch.ts";
 import { formatLink, keyOf } from "./link.ts";
-import { addressOf, checkOAuth, DEFAULT_TIMEOUT_MS, type McpOAuth } from "./options.ts";
+import { addressOf, DEFAULT_TIMEOUT_MS, type McpOAuth } from "./options.ts";
 import { type ProtectedServer, prepareSignIn } from "./prepare.ts";
-import { withoutTokens } from "./scrub.ts";
 
 /** A server may name its scopes one at a time, or never be satisfied. */
 const MAX_SIGN_INS_PER_REQUEST = 3;
@@ -47,14 +47,6 @@ class SignInNeeded extends Error {
 /** One try at a request: its value, or else the sign-in to wait for. With neither, the user has just signed in. */
 type Attempt<Value> = { isDone: true; value: Value } | { isDone: false; signInId: string | null };
 
-/** Returns `undefined` for a server without OAuth. Throws if the settings are not valid. */
-export function authorizationOf(
-  server: ProtectedServer & { oauth?: McpOAuth },
-  userId: string,
-): Authorization | undefined {
-  return server.oauth && new Authorization(server, checkOAuth(server.oauth), userId);
-}
-
 /** One user's access to one server. */
 export class Authorization {
   readonly #server: ProtectedServer;
@@ -65,11 +57,6 @@ export class Authorization {
   #latestChallenge: Challenge | undefined;
 
   constructor(server: ProtectedServer, oauth: McpOAuth, userId: string) {
-    if (server.url.protocol !== "https:" && !isLoopback(server.url))
-      throw new TurnlogError(
-        "misconfigured",
-        "mcp() needs an https `url` with `oauth`, because tokens are sent to it.",
-      );
     this.#server = server;
     this.#oauth = oauth;
     this.#userId = userId;
@@ -87,7 +74,7 @@ export class Authorization {
     return {
       fetch: async (url, init) => {
         const token = new Headers(init?.headers).get("Authorization")?.replace(/^Bearer /, "");
-        const response = withoutTokens(await send(url, init), this.secrets);
+        const response = await send(url, init);
         if (response.status === 401 || response.status === 403) {
           const { scope, resourceMetadataUrl } = extractWWWAuthenticateParams(response);
           this.#latestChallenge = { scope, resourceMetadataUrl, isStepUp: response.status === 403, token };
@@ -165,6 +152,7 @@ export class Authorization {
     const oauth = this.#oauth;
     const need: Need = {
       server: { id: await keyOf(url.href), origin: url.origin, name: prefix.replace(/[_-]$/, "") || undefined },
+      settings: await digest([oauth.url, oauth.client?.id, oauth.clientMetadataUrl, oauth.scope].map(String)),
       scope: computeScopeUnion(challenged, oauth.scope),
       timeoutMs: oauth.timeoutMs ?? DEFAULT_TIMEOUT_MS,
       refusedSignInId: this.#signInIds.get(token ?? ""),
@@ -204,9 +192,4 @@ export class Authorization {
       throw error instanceof TurnlogError ? new ToolError(`${error.message} The call was not run.`) : error;
     }
   }
-}
-
-/** A long segment of a server's path may be a key. */
-function keysInPath({ pathname }: URL): string[] {
-  return pathname.split("/").filter((segment) => segment.length >= 16);
 }

@@ -36,6 +36,8 @@ export interface CredentialsHost {
 /** A call's need for a sign-in. */
 export interface Need {
   server: ServerName;
+  /** A digest of the app's settings that end up in the address of the consent page. */
+  settings: string;
   scope?: string;
   timeoutMs: number;
   /** The sign-in whose token the server refused, if a token was sent. */
@@ -102,18 +104,17 @@ export class Credentials {
 
   /** Finds a sign-in that is under way and meets the need. If there is none, `prepared` begins one. */
   async begin(need: Need, prepared?: Prepared): Promise<Begun> {
-    const { server, scope } = need;
+    const { server, settings, scope } = need;
     const grant = this.#grants.rows.get(server.id);
     if (grant && grant.signInId !== need.refusedSignInId) return { status: "signedIn" };
     const all = this.#signIns.all();
-    const shared = all.find(
-      ([, open]) =>
-        open.server.id === server.id && open.expiresAt > Date.now() && !isStrictScopeSuperset(scope, open.neededScope),
-    );
+    const shared = all.find(([, open]) => canShare(open, need));
     const fresh = prepared && {
       ...prepared,
       server,
+      settings,
       neededScope: scope,
+      sharedUntil: Date.now() + need.timeoutMs,
       expiresAt: 0,
       calls: [],
       confirmed: [],
@@ -269,6 +270,15 @@ export class Credentials {
     if (times.length === 0 && this.#grants.rows.all().length === 0) this.#host.clear();
     else this.#host.setAlarm(times.length > 0 ? Math.min(...times) : undefined);
   }
+}
+
+/**
+ * A consent page that refuses the app tells the app nothing. So a sign-in is not shared after a deploy has changed the
+ * settings, and the user's further tries do not keep it in use for ever.
+ */
+function canShare({ sharedUntil = 0, ...open }: SignIn, { server, settings, scope }: Need): boolean {
+  const isSame = open.server.id === server.id && open.settings === settings;
+  return isSame && sharedUntil > Date.now() && !isStrictScopeSuperset(scope, open.neededScope);
 }
 
 function sentence({ origin }: ServerName, ending: string): string {

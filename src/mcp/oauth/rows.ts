@@ -67,6 +67,9 @@ export interface SignIn {
   codeVerifier: string;
   /** The scopes that were needed, by which a later call finds that it can share this sign-in. */
   neededScope?: string;
+  /** Only a call with the same digest of the app's settings can share this sign-in, and only until `sharedUntil`. */
+  settings?: string;
+  sharedUntil?: number;
   expiresAt: number;
   calls: WaitingCall[];
   /** The browsers that the user has confirmed as their own. */

@@ -17,6 +17,8 @@ const REFRESH_MARGIN_MS = 60_000;
 /** Giving up on a slow answer may lose a rotated token, so these requests get longer than the others. */
 const TOKEN_TIMEOUT_MS = 30_000;
 
+const REFUSAL_STATUSES = [400, 401, 403];
+
 /** The OAuth errors after which the same request may succeed later. */
 const TRANSIENT_ERRORS = ["server_error", "temporarily_unavailable", "too_many_requests", "slow_down"];
 
@@ -94,8 +96,16 @@ function requestOf(
     metadata,
     clientInformation: client,
     resource,
-    fetchFn: boundedFetch(send, server.origin, TOKEN_TIMEOUT_MS),
+    fetchFn: (url, init) => boundedFetch(send, server.origin, TOKEN_TIMEOUT_MS)(url, init).then(rejectOutage),
   };
+}
+
+/** Gateways and frameworks report an outage as `{ "error": … }` too, which the official client takes for a refusal. */
+async function rejectOutage(response: Response): Promise<Response> {
+  const { ok, status } = response;
+  if (ok || REFUSAL_STATUSES.includes(status) || (await response.clone().text()).includes("invalid_grant"))
+    return response;
+  throw new Error(`The authorization server answered with HTTP ${status}.`);
 }
 
 function withTokens(grant: Omit<Grant, "tokens">, { id_token: _unused, ...tokens }: OAuthTokens): Grant {

@@ -83,6 +83,18 @@ describe("registration", () => {
     expect(mock.accounts()).toEqual([]);
   });
 
+  test("after a deploy has corrected the client, the next call gets a link that works", async () => {
+    const configured = { id: "typo" };
+    const { chat, linkFor, askAndSignIn } = await setUp(
+      { client: { ...client, secret: undefined } },
+      { client: configured },
+    );
+    await linkFor("whoami");
+    configured.id = client.id;
+    chat.restart();
+    expect(await askAndSignIn("whoami")).toBe("ada");
+  });
+
   test("a client's secret is sent to no other authorization server", async () => {
     const { mock, ask } = await setUp({ client }, { client: { ...client, issuer: "https://other.test" } });
     expect(await ask("whoami")).toContain("could not be started");
@@ -179,6 +191,15 @@ describe("waiting", () => {
     expect(await reply()).toContain("expired before the user finished it");
   });
 
+  test("a user who keeps asking gets a new link in the end, because the old one may be broken", async () => {
+    const { chat, linkFor } = await setUp();
+    const first = await linkFor("whoami");
+    await chat.advanceTime(0.6 * HOUR_MS);
+    expect(await linkFor("whoami")).toBe(first);
+    await chat.advanceTime(0.6 * HOUR_MS);
+    expect(await linkFor("whoami")).not.toBe(first);
+  });
+
   test("a sign-in whose call was cancelled runs nothing, and serves the next call", async () => {
     const { mock, chat, ask, signIn, linkFor } = await setUp();
     const link = await linkFor("echo");
@@ -239,10 +260,14 @@ describe("tokens", () => {
     await linkFor("whoami");
   });
 
-  test("an outage of the authorization server signs nobody out", async () => {
+  test.each([
+    ["text", async (request) => new Response(await request.text(), { status: 503 })],
+    ["a framework's JSON", () => Response.json({ error: "Internal Server Error" }, { status: 500 })],
+    ["a rate limit", () => Response.json({ error: "rate_limited" }, { status: 429 })],
+  ])("an outage of the authorization server that answers with %s signs nobody out", async (_, respond) => {
     const { mock, chat, ask, askAndSignIn } = await setUp();
     await askAndSignIn("whoami");
-    mock.intercept = at("/token", async (request) => new Response(await request.text(), { status: 503 }));
+    mock.intercept = at("/token", respond);
     await chat.advanceTime(HOUR_MS - 30_000);
     expect(await ask("whoami")).toBe("ada");
     mock.expireAccessTokens();

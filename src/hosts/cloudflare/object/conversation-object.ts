@@ -162,6 +162,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
           listing?.committed(conversation);
         },
         waitUntil: (work) => ctx.waitUntil(work),
+        sharesCaches: true,
         register: listing && ((text) => listing.add(text)),
         relist: listing && ((change) => listing.update(conversation.log, change)),
         // If this log only holds the effects of an erased conversation, that conversation's entry is already gone.
