@@ -713,3 +713,26 @@ describe("what bundles use", () => {
     expect(run).toHaveBeenCalledOnce();
   });
 });
+
+test("a call whose tool a deploy has removed can be denied, and the other answers then run", async () => {
+  const guarded = (name) => tool({ name, description: name, needsApproval: true, handler: () => `${name} ran` });
+  const both = tool({
+    name: "both",
+    description: "Calls two tools",
+    idempotent: true,
+    handler: (_, context) => Promise.all(["kept", "gone"].map((name) => context.call(name).catch(({ code }) => code))),
+  });
+  let tools = [both, guarded("kept"), guarded("gone")];
+  const model = scriptedModel([{ toolCalls: [{ name: "both" }] }, "Done."]);
+  const chat = testConversation(() => new Agent({ model, tools }));
+  const [kept, gone] = (await chat.userMessage("Go")).pendingCalls;
+  tools = tools.slice(0, 2);
+  chat.restart();
+
+  await expect(chat.answer(gone.id, { approved: true })).rejects.toMatchObject({ code: "conflict" });
+  await expect(chat.as({ id: "other" }).answer(gone.id, { approved: false })).rejects.toMatchObject({
+    code: "conflict",
+  });
+  await chat.answerAll({ [kept.id]: { approved: true }, [gone.id]: { approved: false } });
+  expect(JSON.parse(model.requests[1].messages.at(-1).content)).toEqual(["kept ran", "invalid_call"]);
+});

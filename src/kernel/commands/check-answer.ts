@@ -53,11 +53,15 @@ export async function checkAnswer(
       ? { error: given.error }
       : new TurnlogError("forbidden", "This call goes on by itself once the user has signed in at its `url`.");
   const { tool, params } = (await toolAsCalled(log.state, phase, tools, { toolCall })) ?? {};
-  if (!tool || !params)
+  if (!tool || !params) {
+    // Whoever could cancel the turn may refuse just this call. No hook checks the answer, so its text is dropped.
+    if (isOwn && kind === "approval" && given.approved === false) return { approved: false };
+    if (isOwn && kind !== "approval" && given.error !== undefined) return { error: "The user declined." };
     return new TurnlogError(
       "conflict",
-      `The agent no longer has the tool ${kind === "question" ? "that asked this question" : `"${toolCall.name}" as it was called`}. Cancel the turn.`,
+      `The agent no longer has the tool ${kind === "question" ? "that asked this question" : `"${toolCall.name}" as it was called`}. The user who asked can refuse the call, or cancel the turn.`,
     );
+  }
   const mayAnswer = (checked: unknown): Promise<boolean> =>
     phase.run(`\`canAnswer\` of "${tool.name}"`, () => (tool.canAnswer ? tool.canAnswer(user, checked) : isOwn));
   const forbidden = (): TurnlogError =>
