@@ -22,7 +22,7 @@ const serversOfAgent = new WeakMap<Agent<unknown>, string[]>();
 
 /**
  * Gives an agent the tools of an MCP server, or those of each user's own servers. A conversation stores each list of
- * tools, so only its first turn waits for a server.
+ * tools, so at most its first turn waits for a server.
  *
  * @example
  * agent.use(mcp({

@@ -44,8 +44,11 @@ class SignInNeeded extends Error {
   }
 }
 
-/** One try at a request: its value, or else the sign-in to wait for. With neither, the user has just signed in. */
-type Attempt<Value> = { isDone: true; value: Value } | { isDone: false; signInId: string | null };
+/**
+ * One try at a request: its value, or else the sign-in to wait for. With neither, the user has just signed in. `host` is
+ * recorded because the handler has to ask in the same words when it runs again, also after a deploy has changed the address.
+ */
+type Attempt<Value> = { isDone: true; value: Value } | { isDone: false; signInId: string | null; host?: string };
 
 /** One user's access to one server. */
 export class Authorization {
@@ -109,10 +112,10 @@ export class Authorization {
     for (let round = 0; ; round++) {
       const attempt = await record(`${key}:attempt:${round}`, () => this.#attempt(work, round));
       if (attempt.isDone) return attempt.value;
-      const { signInId } = attempt;
+      const { signInId, host = this.#server.url.host } = attempt;
       if (signInId === null) continue;
       await signIn({
-        message: `Sign in to ${this.#server.url.host}.`,
+        message: `Sign in to ${host}.`,
         url: async (toolCallId) => {
           await this.#reach((credentials) => credentials.wait(signInId, { owner, conversationId, toolCallId }));
           const link = formatLink({ userKey: await keyOf(this.#userId), signInId });
@@ -128,10 +131,9 @@ export class Authorization {
     } catch (error) {
       const challenge = this.#challengeOf(error);
       if (!challenge) throw error;
-      if (round < MAX_SIGN_INS_PER_REQUEST) return { isDone: false, signInId: await this.#begin(challenge) };
-      throw new ToolError(
-        `${this.#server.url.host} still refuses access after the user signed in. The call was not run.`,
-      );
+      const { host } = this.#server.url;
+      if (round < MAX_SIGN_INS_PER_REQUEST) return { isDone: false, signInId: await this.#begin(challenge), host };
+      throw new ToolError(`${host} still refuses access after the user signed in. The call was not run.`);
     }
   }
 

@@ -1,6 +1,7 @@
 // One user's tokens. Every change to a server's tokens waits for the one before it, so a rotating refresh token is used
 // once however many conversations need it.
 
+import { within } from "../../common/async.ts";
 import { report, TurnlogError } from "../../common/error.ts";
 import { describeFailure, type Fetch } from "./fetch.ts";
 import { type Grant, type KeyValues, Table } from "./rows.ts";
@@ -22,11 +23,14 @@ export interface TokenRequest {
   client?: OAuthClient;
 }
 
+/** Once a refresh has taken this long, callers go on with the old access token if that has not expired. */
+const EARLY_REFRESH_WAIT_MS = 1_000;
+
 export class Grants {
   readonly rows: Table<Grant>;
   readonly #fetch: Fetch;
   readonly #queues = new Map<string, Promise<unknown>>();
-  readonly #refreshes = new Map<string, Promise<Grant | undefined>>();
+  readonly #refreshes = new Map<string, { startedAt: number; done: Promise<Grant | undefined> }>();
 
   constructor(storage: KeyValues, fetch: Fetch) {
     this.rows = new Table(storage, "grant");
@@ -50,19 +54,17 @@ export class Grants {
     const { tokens, refreshAt = Infinity, expiresAt = Infinity } = grant;
     const isRejected = tokens.access_token === rejected;
     const isDue = tokens.refresh_token !== undefined && Date.now() >= refreshAt;
-    // A refresh that is under way may end the stored access token, so every caller waits for it.
-    let refreshed = this.#refreshes.get(serverId);
-    if (!refreshed && !isRejected && !isDue) return grant;
-    refreshed ??= this.inOrder(serverId, () => this.#refresh(grant, client)).finally(() =>
-      this.#refreshes.delete(serverId),
-    );
-    this.#refreshes.set(serverId, refreshed);
-    try {
-      return await refreshed;
-    } catch (error) {
-      if (isRejected || Date.now() >= expiresAt) throw error;
-      return grant;
-    }
+    // A refresh that is under way may end the stored access token, so other callers wait for it too.
+    let running = this.#refreshes.get(serverId);
+    if (!running && !isRejected && !isDue) return grant;
+    running ??= {
+      startedAt: Date.now(),
+      done: this.inOrder(serverId, () => this.#refresh(grant, client)).finally(() => this.#refreshes.delete(serverId)),
+    };
+    this.#refreshes.set(serverId, running);
+    if (isRejected || Date.now() >= expiresAt) return running.done;
+    const waitMs = Math.max(0, running.startedAt + EARLY_REFRESH_WAIT_MS - Date.now());
+    return within(running.done, waitMs, () => grant).catch(() => grant);
   }
 
   /** Deletes the tokens, also if the authorization server cannot be told. Returns whether it has revoked them. */

@@ -200,6 +200,20 @@ describe("waiting", () => {
     expect(await linkFor("whoami")).not.toBe(first);
   });
 
+  test("if a deploy changes the server's address during a sign-in, the call asks for a sign-in there", async () => {
+    const moved = await startOAuthMock({ openList: true });
+    onTestFinished(() => moved.close());
+    const server = {};
+    const { chat, signIn, linkFor } = await setUp({}, {}, server);
+    const link = await linkFor("whoami");
+    server.url = moved.url;
+    chat.restart();
+    await signIn(link, "at the old address");
+    const next = await until(async () => (await chat.state()).pendingCalls[0]);
+    await signIn(next.url);
+    expect(await until(() => moved.ran[0])).toBe("ada: whoami");
+  });
+
   test("a sign-in whose call was cancelled runs nothing, and serves the next call", async () => {
     const { mock, chat, ask, signIn, linkFor } = await setUp();
     const link = await linkFor("echo");
@@ -231,6 +245,14 @@ describe("tokens", () => {
     await chat.advanceTime(HOUR_MS - 30_000);
     expect(await ask("whoami")).toBe("ada");
     expect(mock.seen.filter((seen) => seen === "refresh_token")).toHaveLength(1);
+  });
+
+  test("a refresh that hangs does not fail a call whose token is still good", async () => {
+    const { mock, chat, ask, askAndSignIn } = await setUp();
+    await askAndSignIn("whoami");
+    mock.intercept = at("/token", () => new Promise(() => {}));
+    await chat.advanceTime(HOUR_MS - 30_000);
+    expect(await ask("whoami")).toBe("ada");
   });
 
   test("a call that needs another scope asks for it together with those that were granted", async () => {
