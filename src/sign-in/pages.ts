@@ -44,6 +44,8 @@ export function continuePage(
 }
 
 export function codePage(c: Context, server: string, code: string): Promise<Response> {
+  // The page that opened this window now sees it as closed. That ends its `signIn`, so that it can ask for the code.
+  c.header("Cross-Origin-Opener-Policy", "same-origin");
   const body = html`<p>To finish, enter this code in the app where you asked to sign in.</p>
     <p><code>${code}</code></p>
     <p><strong>Never give the code to another person.</strong> It would let them use your account at

@@ -87,6 +87,14 @@ test("a window that cannot reach its page ends with a code, which the page confi
   expect(await chat.reply()).toBe("bea");
 });
 
+test("a page that the window may not write to learns that it needs the code, while the window still shows it", async () => {
+  const { popup, outcome } = await clickSignIn(listed.replace("localhost", "127.0.0.1"));
+  await popup.getByRole("link", { name: "Continue" }).click();
+  await allow(popup, "cem");
+  expect(await outcome()).toEqual({ confirmed: false });
+  expect(await popup.locator("code").textContent()).toMatch(/^\w{4}-\w{4}-\w{4}$/);
+});
+
 test("another user's page is refused, and its window is closed", async () => {
   const { popup, outcome } = await clickSignIn(listed, userAt(worker.url).headers);
   expect(await outcome()).toBe("forbidden");
