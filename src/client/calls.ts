@@ -64,6 +64,10 @@ const STATE_OF_CODE: Record<NonNullable<CallOutcome["code"]>, CallState> = {
   cancelled: "cancelled",
 };
 
+export function stateOfOutcome({ error, code = "failed" }: Pick<CallOutcome, "error" | "code">): CallState {
+  return error === undefined ? "done" : STATE_OF_CODE[code];
+}
+
 /**
  * Returns the entry of one call, if the view has the call. An entry that has not changed is the same object as before.
  * The history is searched once for each change of it, so this is cheap to call for every row of a page.
@@ -80,7 +84,7 @@ export function callOf(view: CallSources, id: string): CallEntry | undefined {
   const call = outcome?.toolCall ?? pending ?? suspended ?? running ?? made ?? view.reply?.toolCalls.find(hasId);
   if (!call) return undefined;
   const stateOf = (): CallState => {
-    if (outcome) return outcome.error === undefined ? "done" : STATE_OF_CODE[outcome.code ?? "failed"];
+    if (outcome) return stateOfOutcome(outcome);
     if (pending) return "waiting";
     if (suspended) return "suspended";
     if (running) return "running";

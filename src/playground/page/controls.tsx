@@ -1,6 +1,7 @@
 // The small parts that every panel is made of.
 import type { ComponentChildren, VNode } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { formatCount } from "./format.ts";
 
 const PATHS = {
   plus: "M8 3v10M3 8h10",
@@ -86,5 +87,23 @@ export function Dialog(props: { title: string; onClose(): void; children: Compon
       </header>
       {props.children}
     </dialog>
+  );
+}
+
+const FIRST_ITEMS = 20;
+const MORE_ITEMS = 200;
+
+/** The start of a long list, and a button that shows more of it. */
+export function Paged<T>({ items, render }: { items: T[]; render(item: T): VNode }): VNode {
+  const [count, setCount] = useState(FIRST_ITEMS);
+  return (
+    <>
+      {items.slice(0, count).map(render)}
+      {items.length > count && (
+        <button type="button" class="more" onClick={() => setCount(count + MORE_ITEMS)}>
+          Show more ({formatCount(items.length - count)} left)
+        </button>
+      )}
+    </>
   );
 }

@@ -41,3 +41,10 @@ export function parseOrKeep(text: string): Json {
     return text;
   }
 }
+
+export type JsonObject = { [key: string]: Json };
+
+/** `value` must have come from JSON. */
+export function isJsonObject(value: unknown): value is JsonObject {
+  return value instanceof Object && !Array.isArray(value);
+}

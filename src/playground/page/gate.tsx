@@ -2,6 +2,7 @@
 import type { VNode } from "preact";
 import { useEffect, useMemo, useState } from "preact/hooks";
 import { type Client, ClientError, type ClientUser, createClient } from "turnlog/client";
+import { createSignInClient, type SignInClient } from "turnlog/client/sign-in";
 import { forgetDrafts, openDrafts } from "./chat/drafts.ts";
 import { Problem } from "./controls.tsx";
 import { LOGO, leaveConversation, SETTINGS } from "./document.ts";
@@ -10,8 +11,9 @@ import { codeOf, SIGNED_OUT, useWindowEvent } from "./hooks.ts";
 import { Workspace } from "./workspace.tsx";
 
 type Credentials = { token: string; user: string };
+type PageClient = Client & { signIns: SignInClient };
 /** The result of checking `client`'s credentials against the worker. */
-type AccessCheck = { client: Client; user?: ClientUser; error?: unknown };
+type AccessCheck = { client: PageClient; user?: ClientUser; error?: unknown };
 
 /** A token may grant admin rights, so it is kept in `sessionStorage`, for this tab only. */
 const STORAGE_KEY = `turnlog.credentials${SETTINGS.api ?? ""}`;
@@ -19,7 +21,7 @@ const STORAGE_KEY = `turnlog.credentials${SETTINGS.api ?? ""}`;
 /** Two users of one team differ by id, and two teams may have users of the same id. */
 const keyOf = ({ id, owner }: ClientUser): string => JSON.stringify([id, owner]);
 
-function checkAccess(client: Client): Promise<AccessCheck> {
+function checkAccess(client: PageClient): Promise<AccessCheck> {
   return client.user().then(
     (user) => ({ client, user }),
     (error: unknown) => ({ client, error }),
@@ -43,10 +45,10 @@ export function Gate(): VNode {
   /** How many tokens have been entered since the last valid one. */
   const [typed, setTyped] = useState(0);
   const [access, setAccess] = useState<AccessCheck>();
-  const client = useMemo(
-    () => createClient({ url: SETTINGS.api, headers: headersOf(credentials) }),
-    [credentials, tries],
-  );
+  const client = useMemo<PageClient>(() => {
+    const options = { url: SETTINGS.api, headers: headersOf(credentials) };
+    return { ...createClient(options), signIns: createSignInClient(options) };
+  }, [credentials, tries]);
   const isChecking = access?.client !== client;
   useEffect(() => {
     let isCurrent = true;
@@ -88,7 +90,15 @@ export function Gate(): VNode {
 
   if (access?.user) {
     const { client: admitted, user } = access;
-    return <Workspace key={keyOf(user)} client={admitted} user={user} onSignOut={credentials ? signOut : undefined} />;
+    return (
+      <Workspace
+        key={keyOf(user)}
+        client={admitted}
+        signIns={admitted.signIns}
+        user={user}
+        onSignOut={credentials ? signOut : undefined}
+      />
+    );
   }
   const code = codeOf(access?.error);
   return (

@@ -1,6 +1,8 @@
 import type { ComponentChildren, VNode } from "preact";
 import type { ListedConversation } from "turnlog/client";
 import { GENERATED_SUFFIX } from "../../common/fork-id.ts";
+import type { Account } from "./chat/scope.tsx";
+import { Connections } from "./connections.tsx";
 import { Icon, IconButton, Problem } from "./controls.tsx";
 import type { Conversations } from "./conversations.ts";
 import { addressOf, LOGO } from "./document.ts";
@@ -8,7 +10,7 @@ import { addressOf, LOGO } from "./document.ts";
 interface Props {
   list: Conversations;
   current: string;
-  userId: string;
+  account: Account;
   children: ComponentChildren;
   onOpen(): void;
   onSignOut?(): void;
@@ -25,7 +27,7 @@ function onArrow(event: KeyboardEvent & { currentTarget: HTMLElement }): void {
   links[at + step]?.focus();
 }
 
-export function Sidebar({ list, current, userId, children, onOpen, onSignOut }: Props): VNode {
+export function Sidebar({ list, current, account, children, onOpen, onSignOut }: Props): VNode {
   function rename({ id, title }: ListedConversation): void {
     const given = prompt("Rename the conversation", title)?.trim();
     if (given) list.rename(id, given);
@@ -64,9 +66,10 @@ export function Sidebar({ list, current, userId, children, onOpen, onSignOut }: 
         </button>
       )}
       <Problem {...list.failure} />
+      <Connections signIns={account.signIns} />
       {onSignOut && (
         <button type="button" class="quiet" onClick={onSignOut}>
-          <span>Sign out ({userId})</span>
+          <span>Sign out ({account.userId})</span>
         </button>
       )}
     </nav>

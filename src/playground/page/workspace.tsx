@@ -2,6 +2,7 @@
 import type { VNode } from "preact";
 import { useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { type Client, type ClientUser, isStopping } from "turnlog/client";
+import type { SignInClient } from "turnlog/client/sign-in";
 import { draftOf, forgetDraft } from "./chat/drafts.ts";
 import { ChatPane } from "./chat/pane.tsx";
 import { useConversations } from "./conversations.ts";
@@ -9,24 +10,29 @@ import { idInAddress } from "./document.ts";
 import { focusPanel, PANELS, type Panel, SkipLinks } from "./focus.tsx";
 import { useWindowEvent } from "./hooks.ts";
 import { Inspector } from "./log/inspector.tsx";
+import { LogReader } from "./log/reader.ts";
 import { Sidebar } from "./sidebar.tsx";
 
 const RETITLE_MS = 1_500;
 
 interface Props {
   client: Client;
+  signIns: SignInClient;
   user: ClientUser;
   /** Absent if the page needed no token. */
   onSignOut?(): void;
 }
 
-export function Workspace({ client, user, onSignOut }: Props): VNode {
+export function Workspace({ client, signIns, user, onSignOut }: Props): VNode {
   const { admin: isAdmin } = user;
   const [id, setId] = useState(idInAddress);
   const [shown, show] = useState<{ panel: Panel; takesFocus?: boolean }>({ panel: "Chat" });
   const { panel } = shown;
   const draft = useMemo(() => draftOf(client, id), [client, id]);
   const { chat } = draft;
+  const log = useMemo(() => new LogReader(chat), [chat]);
+  useLayoutEffect(() => log.follow(), [log]);
+  const account = useMemo(() => ({ userId: user.id, signIns }), [user.id, signIns]);
   const list = useConversations(client, id, onErased);
 
   useWindowEvent("hashchange", () => setId(idInAddress()));
@@ -63,13 +69,13 @@ export function Workspace({ client, user, onSignOut }: Props): VNode {
           </button>
         ))}
       </nav>
-      <Sidebar list={list} current={id} userId={user.id} onSignOut={onSignOut} onOpen={() => show({ panel: "Chat" })}>
+      <Sidebar list={list} current={id} account={account} onSignOut={onSignOut} onOpen={() => show({ panel: "Chat" })}>
         {skips("Chat", "Log")}
       </Sidebar>
-      <ChatPane key={`chat ${id}`} client={client} draft={draft} isAdmin={isAdmin}>
+      <ChatPane key={`chat ${id}`} client={client} account={account} draft={draft} log={log} isAdmin={isAdmin}>
         {skips("Log", "Conversations")}
       </ChatPane>
-      <Inspector key={`log ${id}`} chat={chat} isAdmin={isAdmin}>
+      <Inspector key={`log ${id}`} chat={chat} reader={log} isAdmin={isAdmin}>
         {skips("Conversations", "Chat")}
       </Inspector>
     </div>

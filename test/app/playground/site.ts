@@ -21,11 +21,14 @@ export function launchBrowser() {
 }
 
 /** A worker of a user's own, with the page under a path. See worker.ts. */
-export async function startSite(vars: Record<string, string>, entry = "test/app/playground/worker.ts") {
+export async function startSite(
+  vars: Record<string, string>,
+  { entry = "test/app/playground/worker.ts", objects = {} } = {},
+) {
   const worker = await startWorker({
     entry,
     vars,
-    objects: { CONVERSATION: "Conversation", INDEX: "ConversationIndex" },
+    objects: { CONVERSATION: "Conversation", INDEX: "ConversationIndex", ...objects },
   });
   return { ...worker, api: `${worker.url}/teams/blue/agent`, page: `${worker.url}/teams/blue/agent/tools/play` };
 }

@@ -6,7 +6,7 @@ import { openPage, send } from "./page.ts";
 import { launchBrowser, startSite } from "./site.ts";
 
 /** A model's open reply, in whichever API it was asked. */
-function replyOf(reply: ProviderReply, isResponses: boolean) {
+function replyOf(reply: ProviderReply, isResponses: boolean, body) {
   const event = (type: string, fields: object) => reply.raw(`data: ${JSON.stringify({ type, ...fields })}\n\n`);
   const finish = (item?: object) => {
     if (item) for (const step of ["added", "done"]) event(`response.output_item.${step}`, { output_index: 0, item });
@@ -15,6 +15,8 @@ function replyOf(reply: ProviderReply, isResponses: boolean) {
   };
   return {
     raw: reply,
+    /** The request. */
+    body,
     say(text: string) {
       if (isResponses) event("response.output_text.delta", { output_index: 0, delta: text });
       else reply.text(text);
@@ -30,7 +32,7 @@ function replyOf(reply: ProviderReply, isResponses: boolean) {
 }
 
 /** A browser, the worker of worker.ts and its provider, for one file's tests. A message that starts with "echo " is answered at once. */
-export function useStage(vars: Record<string, string> = {}) {
+export function useStage(vars: Record<string, string> = {}, worker?: Parameters<typeof startSite>[1]) {
   const waiting: ReturnType<typeof replyOf>[] = [];
   let wake = () => {};
   const stage = {
@@ -55,13 +57,13 @@ export function useStage(vars: Record<string, string> = {}) {
   };
   beforeAll(async () => {
     stage.provider = await startProvider(({ url, body }, raw) => {
-      const reply = replyOf(raw, url.endsWith("/responses"));
+      const reply = replyOf(raw, url.endsWith("/responses"), body);
       const echo = /^echo (.*)/s.exec(`${body.messages?.at(-1)?.content}`)?.[1];
       if (echo !== undefined) return reply.say(echo);
       waiting.push(reply);
       wake();
     });
-    stage.site = await startSite({ BASE_URL: stage.provider.baseURL, ...vars });
+    stage.site = await startSite({ BASE_URL: stage.provider.baseURL, ...vars }, worker);
     stage.browser = await launchBrowser();
   });
   afterEach(() => void waiting.splice(0));

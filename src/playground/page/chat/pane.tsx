@@ -1,9 +1,10 @@
-import type { ComponentChildren, VNode } from "preact";
+import { type ComponentChildren, Fragment, type VNode } from "preact";
 import { useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
 import type { Client, View } from "turnlog/client";
 import { IconButton, Problem } from "../controls.tsx";
 import { addressOf, isNewConversation, LOGO, markAsStarted, SETTINGS } from "../document.ts";
 import { signOutIfUnauthorized, useAttempt, useSnapshot, useWindowEvent } from "../hooks.ts";
+import type { LogReader } from "../log/reader.ts";
 import { useScroller } from "../scroll.ts";
 import { childRenderer } from "./child.tsx";
 import { Composer } from "./composer.tsx";
@@ -11,29 +12,32 @@ import type { Draft } from "./draft.ts";
 import { History } from "./history.tsx";
 import { Present } from "./present.tsx";
 import { Redact, type Target } from "./redact.tsx";
-import { type Scope, useCommands } from "./scope.tsx";
+import { type Account, type Scope, useCommands } from "./scope.tsx";
 
 const OLDER_MESSAGES = 200;
 
 interface Props {
   client: Client;
+  account: Account;
   draft: Draft;
+  log: LogReader;
   isAdmin: boolean;
   /** The skip links, which come just before the message box in tab order. */
   children: ComponentChildren;
 }
 
-export function ChatPane({ client, draft, isAdmin, children }: Props): VNode {
+export function ChatPane({ client, account, draft, log, isAdmin, children }: Props): VNode {
   const { chat } = draft;
   const view = useSnapshot(chat);
+  const { unavailable } = useSnapshot(log);
   const { parent, forkedFrom } = view;
   const [failure, attempt] = useAttempt(situationOf(view));
   const [commands, question] = useCommands(client, chat, attempt);
   const [redacting, setRedacting] = useState<Target>();
   const scope = useMemo<Scope>(() => {
     const shared = { chat, attempt, renderChild: childRenderer(client) };
-    return parent ? shared : { ...shared, commands, redact: setRedacting };
-  }, [chat, commands, parent]);
+    return parent ? shared : { ...shared, commands, account, redact: setRedacting };
+  }, [chat, commands, account, parent]);
   const [isDropping, setIsDropping] = useState(false);
   const scroller = useScroller(".sheet > *", view.before);
   const isEmpty =
@@ -102,9 +106,11 @@ export function ChatPane({ client, draft, isAdmin, children }: Props): VNode {
               Load older messages
             </button>
           )}
-          {/* The key closes whatever a row has opened, such as a sub-agent's conversation. */}
-          <History key={view.redactedSeq} view={view} scope={scope} />
-          <Present view={view} scope={scope} />
+          {/* The key drops whatever a row has read, such as nested calls or a sub-agent's conversation. */}
+          <Fragment key={view.redactedSeq}>
+            <History view={view} scope={scope} unavailable={unavailable} />
+            <Present view={view} scope={scope} />
+          </Fragment>
         </div>
       </div>
       <div class="column dock">

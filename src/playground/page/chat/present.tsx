@@ -5,10 +5,12 @@ import { callOf, callsOf, type QueuedMessage, type SendingMessage, type ToolCall
 import { now, useNow } from "../clock.ts";
 import { IconButton, oncePerClick } from "../controls.tsx";
 import { formatTime } from "../format.ts";
+import { ApproveAll } from "./approvals.tsx";
+import { isOpenCall } from "./call-looks.tsx";
 import { Reasoning } from "./history.tsx";
 import { Markdown } from "./markdown.tsx";
 import type { Scope } from "./scope.tsx";
-import { isOpenCall, ToolCard } from "./tool-card.tsx";
+import { ToolCard } from "./tool-card.tsx";
 import { Bubble } from "./user-row.tsx";
 
 /** The page reports a slow model after this long without a delta. */
@@ -58,6 +60,7 @@ export function Present({ view, scope }: Props): VNode {
       {cards(reply?.toolCalls ?? [])}
       {activity && activity !== "tools" && <Activity view={view} scope={scope} />}
       {cards(open.filter(({ background }) => background))}
+      <ApproveAll pendingCalls={pendingCalls} scope={scope} />
       {queued.filter(({ job }) => !job).map((message) => waiting(message, whenOf(message), redact))}
       {sending.map((message) => waiting(message, "Sending…"))}
     </div>

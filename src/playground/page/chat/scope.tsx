@@ -2,6 +2,7 @@
 import type { VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import { type Chat, type Client, createId, type Message } from "turnlog/client";
+import type { SignInClient } from "turnlog/client/sign-in";
 import { addressOf } from "../document.ts";
 import type { Attempt } from "../hooks.ts";
 import { type Choice, type Loss, lossOf, RewindDialog } from "./rewind.tsx";
@@ -11,9 +12,16 @@ export interface Scope {
   chat: Chat;
   attempt: Attempt;
   renderChild(id: string): VNode;
-  /** Absent in a sub-agent's conversation, because nobody may write to it. */
+  /** These three are absent in a sub-agent's conversation, because nobody may write to it. */
   commands?: Commands;
+  account?: Account;
   redact?(message: Pick<Message, "id">): void;
+}
+
+/** The page's user, and that user's sign-ins to MCP servers. */
+export interface Account {
+  userId: string;
+  signIns: SignInClient;
 }
 
 interface Commands {

@@ -22,14 +22,19 @@ export function describe(desc: EventDesc): [tone: Tone, text: string] {
       return ["waiting", `${formatCount(desc.originTokenCount)} → ${formatCount(desc.prunedTokenCount)} tokens`];
     case "SummaryAttempted":
       return [desc.failed ? "failed" : "model", `of events ${desc.range.join(" to ")}`];
+    case "ToolsUnavailable":
+      return ["failed", formatBrief(desc.message)];
     case "Forked":
       return ["plain", `from ${desc.from}`];
     case "AssistantMessage":
       return ["model", formatBrief(desc.content || desc.toolCalls.map(({ name }) => name).join(", "))];
     case "PreToolCall":
       return ["tool", desc.toolCall.name];
-    case "PostToolCall":
-      return [desc.error === undefined ? "tool" : "failed", formatBrief(desc.rendered)];
+    case "PostToolCall": {
+      // The model does not read a nested call's result, so that result has no rendered text.
+      const text = desc.parent ? `${desc.toolCall.name}: ${formatBrief(desc.error ?? desc.result)}` : desc.rendered;
+      return [desc.error === undefined ? "tool" : "failed", formatBrief(text)];
+    }
     case "ToolCallSuspended":
       return ["waiting", desc.child ? "sub-agent" : desc.background ? "in the background" : "job"];
     case "ToolProgress":
@@ -43,9 +48,10 @@ export function describe(desc: EventDesc): [tone: Tone, text: string] {
     case "TitleSet":
       return ["plain", desc.title];
     case "ToolCallPending":
-      return ["waiting", desc.toolCall.name];
+      return ["waiting", formatBrief(desc.message ?? desc.toolCall.name)];
     case "ToolCallAnswered": {
-      const verdict = desc.approved === undefined ? "answered" : desc.approved ? "approved" : "denied";
+      const reply = desc.error === undefined ? "answered" : "declined";
+      const verdict = desc.approved === undefined ? reply : desc.approved ? "approved" : "denied";
       return ["waiting", desc.by ? `${verdict} by ${desc.by}` : verdict];
     }
     case "StoreChanged":

@@ -1,7 +1,7 @@
 // The panel beside the chat: context use, the timeline and the stores.
 import type { ComponentChildren, VNode } from "preact";
 import { memo } from "preact/compat";
-import { useMemo, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import type { Chat, View } from "turnlog/client";
 import { Icon, Problem } from "../controls.tsx";
 import { download } from "../document.ts";
@@ -9,14 +9,14 @@ import { SkipLink } from "../focus.tsx";
 import { formatCount, formatValue } from "../format.ts";
 import { useAttempt, useSnapshot } from "../hooks.ts";
 import { useScroller } from "../scroll.ts";
-import { LogReader } from "./reader.ts";
+import type { LogReader } from "./reader.ts";
 import { RequestDialog } from "./request.tsx";
 import type { Span, Timeline } from "./timeline.ts";
 import { TurnCard } from "./turn-card.tsx";
 
-export function Inspector(props: { chat: Chat; isAdmin: boolean; children: ComponentChildren }): VNode {
-  const { chat, isAdmin } = props;
-  const reader = useMemo(() => new LogReader(chat), [chat]);
+type Props = { chat: Chat; reader: LogReader; isAdmin: boolean; children: ComponentChildren };
+
+export function Inspector({ chat, reader, isAdmin, children }: Props): VNode {
   const { turns, context, loaded, hasOlder, problem } = useSnapshot(reader);
   const { stores, seq } = useSnapshot(chat);
   const [saveFailure, attempt] = useAttempt();
@@ -42,7 +42,7 @@ export function Inspector(props: { chat: Chat; isAdmin: boolean; children: Compo
     turns.flatMap(({ spans }) => spans).findLast((span) => span.hasReply && (span.seq ?? reply) < reply)?.seq;
   return (
     <aside class="inspector" aria-label="Event log" data-panel="Log">
-      {props.children}
+      {children}
       <header>
         <h2 tabIndex={-1} data-home>
           Event log

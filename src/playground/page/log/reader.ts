@@ -2,6 +2,7 @@
 // arrive.
 import type { AgentEvent, Chat, StoredEvent } from "turnlog/client";
 import { hasSeq } from "../../../kernel/events/event.ts";
+import { readRange } from "../events.ts";
 import { problemOf, type Watchable } from "../hooks.ts";
 import { addEvent, type Timeline } from "./timeline.ts";
 
@@ -32,7 +33,7 @@ const UNREAD: Log = { turns: [], loaded: false, hasOlder: false };
 export class LogReader implements Watchable<Log> {
   readonly #chat: Chat;
   #log = UNREAD;
-  #onChange = (): void => {};
+  readonly #listeners = new Set<() => void>();
   /** `undefined` while the view is not loaded. It is reset after an erasure or a redaction. */
   #cache: EventCache | undefined;
 
@@ -45,7 +46,12 @@ export class LogReader implements Watchable<Log> {
   }
 
   subscribe(onChange: () => void): () => void {
-    this.#onChange = onChange;
+    this.#listeners.add(onChange);
+    return () => this.#listeners.delete(onChange);
+  }
+
+  /** Reads the end of the log, and adds each new event until the returned function is called. */
+  follow(): () => void {
     const stopEvents = this.#chat.onEvent((event) => this.#add(event));
     const stopViews = this.#chat.subscribe(() => this.#resetIfReloaded());
     this.#resetIfReloaded();
@@ -87,7 +93,7 @@ export class LogReader implements Watchable<Log> {
     if (loaded === (this.#cache !== undefined) && redactedSeq === this.#cache?.redactedSeq) return;
     this.#cache = loaded ? { stored: new Map(), afterSeq: seq, live: [], redactedSeq } : undefined;
     this.#log = UNREAD;
-    this.#onChange();
+    this.#show({});
     void this.loadOlder();
   }
 
@@ -105,13 +111,13 @@ export class LogReader implements Watchable<Log> {
 
   #show(change: Partial<Log>): void {
     this.#log = { ...this.#log, ...change };
-    this.#onChange();
+    for (const listener of this.#listeners) listener();
   }
 }
 
 /** The events in a range of the log, plus the earlier events of each turn that began before that range. */
 async function readWholeTurns(chat: Chat, afterSeq: number, toSeq: number): Promise<StoredEvent[]> {
-  const events = await read(chat, afterSeq, toSeq);
+  const events = await readRange(chat, afterSeq, toSeq);
   if (afterSeq === 0) return events;
   const turns = Map.groupBy(events, ({ turn }) => turn);
   turns.delete(undefined);
@@ -124,16 +130,6 @@ async function readWholeTurns(chat: Chat, afterSeq: number, toSeq: number): Prom
     // A turn's first events come just before its `PreConversation`.
     return index === 0 || (!hasBeginning && own.some(({ desc }) => desc.type !== "MessageRescheduled"));
   });
-  for (const [turn] of partialTurns) events.push(...(await read(chat, 0, afterSeq, turn)));
-  return events;
-}
-
-async function read(chat: Chat, afterSeq: number, toSeq: number, turn?: string): Promise<StoredEvent[]> {
-  const events: StoredEvent[] = [];
-  for (let after = afterSeq; after < toSeq; ) {
-    const page = await chat.readEvents({ after, turn, limit: PAGE_EVENTS });
-    events.push(...page.events.filter(({ seq }) => seq <= toSeq));
-    after = page.more ? Number.parseInt(page.cursor, 10) : toSeq;
-  }
+  for (const [turn] of partialTurns) events.push(...(await readRange(chat, 0, afterSeq, turn)));
   return events;
 }

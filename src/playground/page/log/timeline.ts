@@ -3,7 +3,7 @@ import { type AgentEvent, type Desc, isStopping, type Usage } from "turnlog/clie
 import { formatFile } from "../format.ts";
 
 export interface Span {
-  /** A call's id, `MODEL` or `SUMMARY`. */
+  /** A call's id, `MODEL`, `SUMMARY` or `NESTED`. */
   id: string;
   name: string;
   kind: "model" | "tool" | "failed" | "cancelled";
@@ -17,6 +17,8 @@ export interface Span {
   retryAt?: number;
   /** When the first delta arrived. Deltas are not stored, so this is known only for a reply that was seen live. */
   firstDeltaAt?: number;
+  /** Set on the one bar that stands for all of a turn's nested calls of a tool. */
+  nested?: { count: number; failures: number; runningIds: string[] };
 }
 
 export interface Turn {
@@ -41,10 +43,13 @@ export interface Turn {
 export interface Timeline {
   turns: Turn[];
   context?: { tokens: number; budget?: number };
+  /** The MCP servers that a turn had to do without. The chat shows these, and a view does not have them. */
+  unavailable?: { seq: number; message: string }[];
 }
 
 const MODEL = "model";
 export const SUMMARY = "summary";
+const NESTED = "nested";
 const TITLE_CHARS = 100;
 const TITLES = { message: "Message", step: "Going on", answers: "After the answer", regenerate: "Regenerated" };
 const SIGNS_OF_REQUEST = new Set([
@@ -55,20 +60,24 @@ const SIGNS_OF_REQUEST = new Set([
   "Failed",
 ]);
 
-export function addEvent({ turns, context }: Timeline, event: AgentEvent): Timeline {
-  const { desc } = event;
+export function addEvent({ turns, context, unavailable }: Timeline, event: AgentEvent): Timeline {
+  const { seq = 0, desc } = event;
+  if (desc.type === "ToolsUnavailable") unavailable = [...(unavailable ?? []), { seq, message: desc.message }];
   if (desc.type === "TokenCounted") context = { tokens: desc.tokenCount, budget: desc.budget };
   if (desc.type === "ContextPruned") context = { ...context, tokens: desc.prunedTokenCount };
-  if (desc.type === "Rewound")
+  if (desc.type === "Rewound") {
     turns = turns.map((turn) => ((turn.endSeq ?? 0) > desc.toSeq ? { ...turn, state: "rewound" } : turn));
+    unavailable = unavailable?.filter((each) => each.seq <= desc.toSeq);
+  }
 
   const at = cardIndexOf(turns, event);
   const old = turns[at];
   const title = event.turn === undefined ? "Outside a turn" : "";
   const turn = addToTurn(old ?? { key: event.id, id: event.turn, title, events: [], spans: [] }, event);
-  if (!old) return { context, turns: [...turns, turn] };
+  if (!old) return { context, unavailable, turns: [...turns, turn] };
   // A queued message's card moves to the end when its turn starts.
-  return { context, turns: desc.type === "PreConversation" ? [...turns.toSpliced(at, 1), turn] : turns.with(at, turn) };
+  turns = desc.type === "PreConversation" ? [...turns.toSpliced(at, 1), turn] : turns.with(at, turn);
+  return { context, unavailable, turns };
 }
 
 /**
@@ -78,7 +87,11 @@ export function addEvent({ turns, context }: Timeline, event: AgentEvent): Timel
 function cardIndexOf(turns: Turn[], { turn, desc }: AgentEvent): number {
   if (turn !== undefined) return turns.findLastIndex(({ id }) => id === turn);
   const call = "toolCallId" in desc ? desc.toolCallId : "toolCall" in desc && desc.toolCall.id;
-  const owner = call ? turns.findLastIndex(({ spans }) => spans.some(({ id }) => id === call)) : -1;
+  const owner = call
+    ? turns.findLastIndex(({ spans }) =>
+        spans.some(({ id, nested }) => id === call || nested?.runningIds.includes(call)),
+      )
+    : -1;
   if (owner >= 0) return owner;
   return turns.at(-1)?.id === undefined ? turns.length - 1 : -1;
 }
@@ -124,6 +137,8 @@ function modelSpan(startedAt: number): Span {
 }
 
 function addToSpans(spans: Span[], { seq, created, desc }: AgentEvent): Span[] {
+  if ((desc.type === "PreToolCall" || desc.type === "PostToolCall") && desc.parent !== undefined)
+    return addNestedCall(spans, desc, created);
   const changeOpen = (id: string, change: Partial<Span>): Span[] =>
     spans.map((span) => (span.id === id && span.endedAt === undefined ? { ...span, ...change } : span));
   switch (desc.type) {
@@ -160,4 +175,21 @@ function addToSpans(spans: Span[], { seq, created, desc }: AgentEvent): Span[] {
     default:
       return spans;
   }
+}
+
+/** A script can make thousands of calls, so those of one tool share a bar, from the first start to the last end. */
+function addNestedCall(spans: Span[], desc: Desc<"PreToolCall" | "PostToolCall">, time: number): Span[] {
+  const { id, name } = desc.toolCall;
+  const at = spans.findIndex((span) => span.nested && span.name === name);
+  const { startedAt = time, nested: old = { count: 0, failures: 0, runningIds: [] } } = spans[at] ?? {};
+  const others = old.runningIds.filter((each) => each !== id);
+  const nested = {
+    // A denied call ends without having started, and a restart starts a call twice.
+    count: old.count + Number(others.length === old.runningIds.length),
+    failures: old.failures + Number(desc.type === "PostToolCall" && desc.error !== undefined),
+    runningIds: desc.type === "PreToolCall" ? [...others, id] : others,
+  };
+  const endedAt = nested.runningIds.length === 0 ? time : undefined;
+  const span: Span = { id: NESTED, name, kind: nested.failures > 0 ? "failed" : "tool", startedAt, endedAt, nested };
+  return at < 0 ? [...spans, span] : spans.with(at, span);
 }
