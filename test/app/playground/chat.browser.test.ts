@@ -167,7 +167,7 @@ test("Markdown that has streamed looks as it does when read whole", async () => 
   for (const [index, piece] of text.match(/.{1,4}/gs).entries()) {
     reply.text(piece);
     await page
-      .locator("li.event")
+      .locator(".event.streaming")
       .getByText(`× ${index + 1}`, { exact: true })
       .waitFor();
   }

@@ -56,7 +56,7 @@ async function measure(messages: number) {
     await setTimeout(Math.max(0, start + sent * DELTA_MS - performance.now()));
     reply.text(words[sent % words.length]);
   }
-  await page.locator("li.event").getByText(`× ${DELTAS}`).waitFor();
+  await page.locator(".event.streaming").getByText(`× ${DELTAS}`).waitFor();
   const seconds = (performance.now() - start) / 1_000;
   const busy = (await busySeconds()) - busyBefore;
   const times = await frames.jsonValue();

@@ -1,7 +1,7 @@
 // A call that waits until its user has signed in to an MCP server.
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { Chat, PendingCall, View } from "turnlog/client";
+import type { Chat, PendingCall, ToolCall, View } from "turnlog/client";
 import { oncePerClick, Problem } from "../controls.tsx";
 import { useAttempt } from "../hooks.ts";
 import type { Account } from "./scope.tsx";
@@ -11,7 +11,7 @@ export function SignInPrompt({ call, chat, account }: { call: PendingCall; chat:
   const [step, setStep] = useState<"inWindow" | "needsCode">();
   const [failure, attempt] = useAttempt();
   if (!call.url) {
-    const starter = starterOf(chat.getSnapshot()) ?? "the member who started this turn";
+    const starter = starterOf(chat.getSnapshot(), call) ?? "the member who started this turn";
     return (
       <div class="prompt">
         <p>{call.message}</p>
@@ -42,9 +42,12 @@ export function SignInPrompt({ call, chat, account }: { call: PendingCall; chat:
   );
 }
 
-/** The author of the message that started the latest reply's turn. A turn that was regenerated or retried has none. */
-function starterOf({ messages }: View): string | undefined {
-  const turn = messages.findLast(({ role }) => role === "assistant")?.turn;
+/** Whose message started the turn in which the model made the outer call. A regenerated or continued turn has none. */
+function starterOf({ messages }: View, { parent }: PendingCall): string | undefined {
+  // A nested call's id is its outer call's, followed by `_` and a number.
+  const isOuter = ({ id }: ToolCall): boolean => `${parent}_`.startsWith(`${id}_`);
+  const turn = messages.findLast((message) => message.role === "assistant" && message.toolCalls.some(isOuter))?.turn;
+  if (turn === undefined) return undefined;
   const first = messages.find((message) => message.turn === turn);
   return first?.role === "user" && !first.steered ? first.author : undefined;
 }
