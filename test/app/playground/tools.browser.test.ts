@@ -119,10 +119,11 @@ test("a question is a form, which keeps its values when the server refuses them,
   await form.getByLabel("extra").fill('{"a":1}');
   await click(page, "Answer");
   await form.getByRole("alert").getByText(/name/).waitFor();
-  await form.getByLabel(MARKUP).pressSequentially("e\n");
+  await form.getByLabel(MARKUP).fill("Ali");
+  await page.keyboard.press("Enter");
   const next = await stage.next();
   expect(JSON.parse(next.body.messages.at(-1).content)).toEqual({
-    name: expect.stringMatching(/^(Ale|eAl)$/),
+    name: "Ali",
     at: "2030-01-02T03:04:00.000Z",
     bags: 2,
     window: false,
