@@ -84,7 +84,7 @@ export class InMemory {
   }
 }
 
-/** Commands to a conversation in this process. Nothing that the caller gets is shared with the fold. */
+/** Sends commands to a conversation in this process. Outputs are copies, so a caller cannot change its state through them. */
 export function localLink(current: () => Conversation, family?: Link["family"]): Link {
   const opened = (fork?: string): MaybePromise<Conversation> =>
     current().log.state.copying ? afterFork(current, fork) : current();
