@@ -1,13 +1,15 @@
 import { type Bundle, definitionOf } from "../agent/agent.ts";
+import { addFileConverter } from "../features/files/converters.ts";
 import { tool } from "../kernel/definition/tool.ts";
 import { DESCRIPTION } from "./description.ts";
 import { handleScript } from "./handler.ts";
+import { officeConverter } from "./office.ts";
 import { type ScriptsOptions, settingsOf, TOOL_NAME } from "./options.ts";
 import { previewsOver } from "./previews.ts";
 
 /**
  * Adds the tool `run_script`, with which the model runs JavaScript that calls the other tools and reads results and
- * files. Large JSON results and tables then reach the model as previews.
+ * files. Large JSON results and tables then reach the model as previews, and Office files as text.
  *
  * @example
  * agent.use(scripts());
@@ -25,6 +27,8 @@ export function scripts(options: ScriptsOptions = {}): Bundle {
   });
   return (agent) => {
     agent.addTools([runScript]);
-    Object.assign(definitionOf(agent).previews, previewsOver(settings.inlineChars));
+    const definition = definitionOf(agent);
+    Object.assign(definition.previews, previewsOver(settings.inlineChars));
+    if (!definition.converters.has(officeConverter.name)) addFileConverter(definition, officeConverter);
   };
 }

@@ -2,8 +2,6 @@
 
 import { TurnlogError } from "../common/error.ts";
 import { DocumentError } from "../documents/error.ts";
-import { checkLimit } from "../documents/limits.ts";
-import { piecesOf } from "../documents/pieces.ts";
 import { textConverterOf, textOfDocument } from "../features/files/converters.ts";
 import { type Attachment, isStored } from "../kernel/events/values.ts";
 import type { Runtime } from "../kernel/runtime.ts";
@@ -12,7 +10,6 @@ import { blocksOf, FileError } from "../models/files.ts";
 import { HostError } from "./sandbox/index.ts";
 
 const BLOCK_BYTES = 64 * 1024;
-const OFFICE_TYPE = /^application\/vnd\.openxmlformats-officedocument\./i;
 
 type Open = () => Promise<ReadableStream<Uint8Array>>;
 
@@ -52,26 +49,12 @@ export async function* textOfFile(
       yield* decodeFile(opened, async () => body, signal);
       return;
     }
-    if (!converter && !OFFICE_TYPE.test(facts.mediaType))
-      throw unreadable(`Its type is ${bareType(facts.mediaType)}, which is not text.`);
+    if (!converter) throw unreadable(`Its type is ${bareType(facts.mediaType)}, which is not text.`);
     onConvert(facts.size);
-    yield* converter
-      ? textOfDocument(converter, { ...facts, open }, { signal })
-      : textOfOffice({ ...file, ...facts }, open, signal);
+    yield* textOfDocument(converter, { ...facts, open }, { signal });
   } catch (error) {
     if (error instanceof DocumentError) throw unreadable(error.message);
     const cause = error instanceof FileError ? error.cause : error;
     throw cause instanceof TurnlogError && cause.code === "not_found" ? unreadable("It has been deleted.") : error;
   }
-}
-
-/** Workbooks are what scripts are for, so they need no `documents()`, whose PDF reader is many times larger. */
-async function* textOfOffice(
-  file: Attachment & { size: number },
-  open: Open,
-  signal: AbortSignal,
-): AsyncGenerator<string> {
-  checkLimit("officeBytes", file.size);
-  const { readOffice } = await import("../documents/office/read.ts");
-  for await (const bytes of blocksOf(file, open, signal, file.size)) yield* piecesOf(readOffice, bytes, signal);
 }

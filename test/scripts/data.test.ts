@@ -1,5 +1,5 @@
 import { estimateTokenCount } from "tokenx";
-import { readBack, tool } from "turnlog";
+import { inputGuardrail, readBack, tool } from "turnlog";
 import { documents } from "turnlog/documents";
 import { expect, test } from "vitest";
 import { toWireCallId } from "../../src/models/wire.ts";
@@ -189,8 +189,16 @@ test.each([
   expect(await run("return files.text('a.pdf')")).toContain(hasBundle ? "Hello" : "not text");
 });
 
-test("a large workbook's preview names its sheets", async () => {
-  const setup = setUp({ configure: (agent) => agent.use(documents()) });
+test.each(["guardrail", "redaction"])("without documents(), a %s reaches a workbook's text", async (way) => {
+  const configure = (agent) => way === "guardrail" && agent.use(inputGuardrail({ redact: [/tangerine/] }));
+  const { chat, run, upload } = setUp({ configure });
+  await run("?", [await upload("book.xlsx", xlsx({ A: rows(["code"], ["tangerine"]) }), { forModel: false })]);
+  if (way === "redaction") await chat.redact({ text: "tangerine" });
+  expect(await run("return files.text('book.xlsx')")).not.toContain("tangerine");
+});
+
+test.each([true, false])("a large workbook's preview names its sheets (documents(): %s)", async (hasBundle) => {
+  const setup = setUp({ configure: (agent) => hasBundle && agent.use(documents()) });
   const book = xlsx({ Orders: rows(["id", "note", "amount"], ...orders(300).map(Object.values)), Other: rows(["a"]) });
   await setup.run("?", [await setup.upload("book.xlsx", book)]);
   expect(await shownFile(setup)).toMatch(/Orders \| Other\nKeys of a row: \["id","note","amount"\]/);
