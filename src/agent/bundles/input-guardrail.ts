@@ -13,7 +13,7 @@ import { type Bundle, definitionOf } from "../agent.ts";
 
 /** The options of `inputGuardrail`. */
 export interface InputGuardrailOptions {
-  /** A longer message or comment is refused before any pattern runs. */
+  /** A longer message, comment or answer to a question is refused before any pattern runs. */
   maxChars?: number;
   /** A message that matches one of these is refused. */
   block?: readonly RegExp[];
@@ -22,8 +22,8 @@ export interface InputGuardrailOptions {
   /** Default: `[redacted]`. */
   replacement?: string;
   /**
-   * Gets the redacted message, or an answer's comment as a message. Return a reason to refuse the message. If `check`
-   * throws, the sender gets an error.
+   * Gets the redacted message. An answer's comment, and the values of an answer to a question, come as a message too.
+   * Return a reason to refuse the message. If `check` throws, the sender gets an error.
    */
   check?(message: UserMessage, context: Context): MaybePromise<string | undefined>;
 }
@@ -84,12 +84,18 @@ export function inputGuardrail(options: InputGuardrailOptions): Bundle {
     const files = blocked.length + redacted.length > 0 ? (holder.attachments ?? []) : [];
     for (const [index, file] of files.entries()) files[index] = await cleanFile(file, context, agent);
   };
-  const cleanMessage = async (message: UserMessage, context: Context, agent: Definition): Promise<void> => {
-    if (message.content.length > maxChars) context.stopSync(`The message is longer than ${maxChars} characters.`);
-    message.content = clean(message.content, context);
-    await cleanFiles(message, context, agent);
+  const checkLength = (text: string, context: Context): void => {
+    if (text.length > maxChars) context.stopSync(`The message is longer than ${maxChars} characters.`);
+  };
+  const runCheck = async (message: UserMessage, context: Context): Promise<void> => {
     const reason = await check?.(message, context);
     if (reason) context.stopSync(reason);
+  };
+  const cleanMessage = async (message: UserMessage, context: Context, agent: Definition): Promise<void> => {
+    checkLength(message.content, context);
+    message.content = clean(message.content, context);
+    await cleanFiles(message, context, agent);
+    await runCheck(message, context);
   };
 
   return (agent) => {
@@ -98,8 +104,14 @@ export function inputGuardrail(options: InputGuardrailOptions): Bundle {
     agent.onAnswer(async ({ answer, toolCall, context }) => {
       // Edited parameters are refused and not redacted, because nobody has approved the redacted ones.
       if (answer.params) mapText(answer.params, (text) => requireClean(text, context));
+      // A person types the answer to a question. Other results come from code, and may be long or hold timestamps.
+      const isTyped = toolCall.name === "question";
+      const typedText = (): string => (isTyped ? valuesOf([answer.result ?? null, answer.error ?? null]) : "");
+      checkLength(typedText(), context);
       answer.error &&= clean(answer.error, context);
-      answer.result &&= mapText(answer.result, (text) => clean(text, context));
+      answer.result &&= mapText(answer.result, (text) => clean(text, context), isTyped);
+      const content = typedText();
+      if (content) await runCheck({ id: toolCall.id, content }, context);
       await cleanFiles(answer, context, definition);
       if (!answer.comment) return;
       const comment = { id: toolCall.id, content: answer.comment };
@@ -137,10 +149,21 @@ async function readDocument(file: Attachment, context: Context, agent: Definitio
   return text.length > MAX_CHECKED_BYTES ? context.stopSync(TOO_LONG) : text;
 }
 
-/** The value with `change` applied to every string and key. */
-function mapText(value: Json, change: (text: string) => string): Json {
+/** The value with `change` applied to every string and key. With `withNumbers`, a number that changes becomes a string. */
+function mapText(value: Json, change: (text: string) => string, withNumbers = false): Json {
   if (typeof value === "string") return change(value);
-  if (Array.isArray(value)) return value.map((item) => mapText(item, change));
+  if (typeof value === "number" && withNumbers) {
+    const changed = change(`${value}`);
+    return changed === `${value}` ? value : changed;
+  }
   if (value === null || typeof value !== "object") return value;
-  return Object.fromEntries(Object.entries(value).map(([key, item]) => [change(key), mapText(item, change)]));
+  const mapItem = (item: Json): Json => mapText(item, change, withNumbers);
+  if (Array.isArray(value)) return value.map(mapItem);
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [change(key), mapItem(item)]));
+}
+
+/** The strings and numbers in `value`, each on its own line. */
+function valuesOf(value: Json): string {
+  if (value === null || typeof value === "boolean") return "";
+  return typeof value === "object" ? Object.values(value).map(valuesOf).filter(Boolean).join("\n") : `${value}`;
 }
