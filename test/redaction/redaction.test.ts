@@ -266,6 +266,19 @@ describe("a text", () => {
     await chat.upload({ mediaType: "text/csv", data });
   });
 
+  test.each([{ text: SECRET }, { messageId: "m1" }])("%j leaves no digest of a request that failed", async (what) => {
+    const { chat } = converse([], {
+      install: (agent) =>
+        agent.onBeforeModelInvocation(({ config }) => ({
+          messages: [{ role: "system", content: "Be brief." }, ...config.messages],
+        })),
+    });
+    await chat.userMessage({ id: "m1", content: SECRET });
+    await chat.redact(what);
+    const digests = descsOf(chat.log(), "RequestUnanswered").map(({ edited }) => edited);
+    expect(new Set(digests)).toEqual(new Set(["[redacted]"]));
+  });
+
   test("takes with it every digest that could give it away, and no other", async () => {
     const { chat, model } = converse([calling("pay"), "Paid", "Hi", "Fine"], {
       tools: [simple("pay", () => "ok", { needsApproval: true })],

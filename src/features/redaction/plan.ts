@@ -62,14 +62,14 @@ export abstract class Plan {
    * removed from every reply from the first occurrence on.
    */
   readonly edit: Edit = (event) => {
-    const desc = this.redact(event);
-    if (desc.type !== "AssistantMessage" || event.seq < this.firstSeq) return desc;
-    const edited = desc.edited && REDACTED;
-    if (!desc.providerState && !desc.parts && edited === desc.edited) return desc;
+    const redacted = this.redact(event);
+    if (event.seq < this.firstSeq) return redacted;
+    const desc = withoutRequestDigest(redacted);
+    if (desc.type !== "AssistantMessage" || (!desc.providerState && !desc.parts)) return desc;
     const parts = desc.parts?.flatMap(({ kind, chars, interim }) =>
       kind === "provider" ? [] : { kind, chars, interim },
     );
-    return { ...desc, providerState: undefined, parts, edited };
+    return { ...desc, providerState: undefined, parts };
   };
 
   protected abstract read(event: StoredEvent): Promise<void> | undefined;
@@ -86,4 +86,9 @@ export function withoutDigest(desc: EventDesc): EventDesc {
   const hasDigest = "digest" in desc && desc.digest !== undefined && desc.digest !== REDACTED;
   // A fork's digest covers only ids, so no secret can be guessed from it.
   return hasDigest && desc.type !== "Forked" ? { ...desc, digest: REDACTED } : desc;
+}
+
+/** Removes `edited`, which is the digest of a request after a hook changed it, whether or not the request got a reply. */
+export function withoutRequestDigest(desc: EventDesc): EventDesc {
+  return "edited" in desc && desc.edited && desc.edited !== REDACTED ? { ...desc, edited: REDACTED } : desc;
 }

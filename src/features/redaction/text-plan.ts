@@ -5,13 +5,12 @@ import { digest } from "../../common/json.ts";
 import type { Conversation } from "../../kernel/conversation.ts";
 import type { TextPointer } from "../../kernel/events/effects.ts";
 import { privateView } from "../../kernel/events/privacy.ts";
-import { REDACTED } from "../../kernel/events/redaction.ts";
 import type { EventDesc, StoredEvent } from "../../kernel/events/schema.ts";
 import { attachmentsOf, isInline, payloadOf } from "../../kernel/events/values.ts";
 import { type Edit, readEvent, withInlineFilesLeft } from "../../kernel/log/format.ts";
 import { attachmentText } from "../../models/attachments.ts";
 import { TextMatcher, unescaped } from "./matching.ts";
-import { Plan, storedIdOf, withoutDigest } from "./plan.ts";
+import { Plan, storedIdOf, withoutDigest, withoutRequestDigest } from "./plan.ts";
 import { findInFile, textOfFile } from "./text-files.ts";
 import { redactedFile, withoutText } from "./walk.ts";
 
@@ -116,9 +115,8 @@ export class TextPlan extends Plan {
       );
       if (attachments.some((file, index) => file !== given[index])) desc = { ...desc, attachments };
     }
-    // `edited` is the digest of a request after a hook changed it, and the hook may have added the text.
-    if (desc.type === "AssistantMessage" && desc.edited && desc.edited !== REDACTED)
-      return { ...desc, edited: REDACTED };
+    // A hook may have added the text to any request, even before the text first occurs in the log.
+    desc = withoutRequestDigest(desc);
     return "digest" in desc && this.#harmlessDigests.has(desc.digest ?? "") ? desc : withoutDigest(desc);
   }
 }
