@@ -3,7 +3,7 @@
 import { backOff, type ClientError, isRetryable, toClientError } from "../client/http.ts";
 import { EMPTY_VIEW, type View } from "../client/view.ts";
 import type { Json } from "../common/json.ts";
-import { answerKey, answersOf, isAwaited, type UiMessage, type UiPart, withNewest } from "./ui-messages.ts";
+import { answerKey, answersOf, isAsking, isAwaited, type UiMessage, type UiPart, withNewest } from "./ui-messages.ts";
 import type { UiPage, UiSession } from "./ui-session.ts";
 
 /** The part of the result of `useChat` that the hook uses. */
@@ -51,6 +51,8 @@ export class Mirror<Message extends UiMessage> {
   readonly #placed = new Set<string>();
   /** The `seq` of the latest redaction at the time when the messages were last read. */
   #redactedSeq: number | undefined;
+  /** The ids of the calls whose answers the latest request was refused for. */
+  readonly #refusedCalls = new Set<string | undefined>();
   #isReading = false;
   #failures = 0;
   /** The request of a `retry` that has not been answered yet. */
@@ -71,6 +73,7 @@ export class Mirror<Message extends UiMessage> {
     this.#shownRevision = undefined;
     session.onSettled = (isComplete) => {
       this.#shownRevision = undefined;
+      this.#refusedCalls.clear();
       this.#failures = isComplete ? 0 : this.#failures + 1;
       void this.#catchUp();
     };
@@ -220,13 +223,19 @@ export class Mirror<Message extends UiMessage> {
       const own = shown.filter((message) => isUnsent(message) && !has(page.messages, message));
       return [...withNewest(shown, Math.max(start, 0), page.messages, session.refusedAnswers), ...own];
     });
-    for (const key of session.refusedAnswers) session.postedAnswers.delete(key);
+    for (const [key, { toolCallId }] of session.refusedAnswers) {
+      session.postedAnswers.delete(key);
+      this.#refusedCalls.add(toolCallId);
+    }
     session.refusedAnswers.clear();
     for (const { id } of page.messages) this.#placed.add(id);
     this.#redactedSeq = view.redactedSeq;
     const revision = revisionOf(view);
-    // The conversation has changed since the failed request, so its error is out of date.
-    if (revision !== this.#readRevision && !session.unsent && !view.failure) ui.clearError();
+    const asksAgain = page.messages
+      .at(-1)
+      ?.parts.some((part) => isAsking(part) && this.#refusedCalls.has(part.toolCallId));
+    // The conversation has changed since the failed request, so its error is out of date, unless a refused call still waits.
+    if (revision !== this.#readRevision && !session.unsent && !view.failure && !asksAgain) ui.clearError();
     this.#shownRevision = this.#readRevision = revision;
     this.#set({ loaded: true, before, readError: undefined });
 

@@ -30,7 +30,7 @@ function isAnswer({ state, providerExecuted }: UiPart): boolean {
   return state === "approval-responded" || (!providerExecuted && /^output-(available|error)$/.test(state ?? ""));
 }
 
-function isAsking({ state, providerExecuted }: UiPart): boolean {
+export function isAsking({ state, providerExecuted }: UiPart): boolean {
   return state === "approval-requested" || (state === "input-available" && !providerExecuted);
 }
 
@@ -73,7 +73,7 @@ export function withNewest<Message extends UiMessage>(
   shown: Message[],
   from: number,
   newest: Message[],
-  refused?: ReadonlySet<string>,
+  refused?: ReadonlyMap<string, UiPart>,
 ): Message[] {
   const given = shown
     .slice(from)

@@ -56,8 +56,8 @@ export class UiSession {
   readonly backlog = new Map<string, () => Promise<RequestParts>>();
   /** The keys of the answers that have been posted, whether or not they arrived. */
   readonly postedAnswers = new Set<string>();
-  /** The keys of a person's answers that the server has refused. The hook takes these back, so that the page asks again. */
-  readonly refusedAnswers = new Set<string>();
+  /** A person's answers that the server has refused, by key. The hook takes these back, so that the page asks again. */
+  readonly refusedAnswers = new Map<string, UiPart>();
   /** The turn that the latest message starts. */
   turn: string | undefined;
   /** The calls that the page has been asked to run. */
@@ -126,7 +126,7 @@ export class UiSession {
         if (request.abortSignal?.aborted) return;
         if (isNew && !(hasBegun && isRefusal(error))) this.backlog.set(message.id, prepare);
         if (isUsers || !isRefusal(error) || !answers?.parts.every(isFromPerson)) return;
-        for (const part of answers.parts) this.refusedAnswers.add(answerKey(part));
+        for (const part of answers.parts) this.refusedAnswers.set(answerKey(part), part);
         if (this.unsent === unsent) this.unsent = undefined;
       },
     );

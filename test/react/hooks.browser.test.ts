@@ -118,6 +118,9 @@ test("a sub-agent's approvals are sent one by one", async () => {
 
 test("an approval that the server refuses is taken back, with the reason shown", async () => {
   const { page } = await open();
+  // The answer is refused before the hook has read the reply that asks for it.
+  const refused = Promise.withResolvers<void>();
+  await page.route("**/ai-sdk/*", (route) => refused.promise.then(() => route.continue()));
   await run(page, 'chat.sendMessage({ text: "Go" })');
   callTools(await site.provider.next(), "refund");
   const isAsking = "chat.messages[1]?.parts.at(-1).state === 'approval-requested'";
@@ -125,7 +128,10 @@ test("an approval that the server refuses is taken back, with the reason shown",
   await page.waitForFunction(`chat.status === 'ready' && ${isAsking}`);
   await page.route("**/ai-sdk", (route) => route.fulfill({ status: 403, json: { error: { code: "forbidden" } } }));
   await run(page, approve);
-  await page.waitForFunction(`chat.error?.code === 'forbidden' && ${isAsking}`);
+  await page.waitForFunction("chat.error");
+  refused.resolve();
+  await page.waitForFunction(isAsking);
+  expect(await page.evaluate("chat.error?.code")).toBe("forbidden");
   await page.unrouteAll();
   await run(page, approve);
   say(await site.provider.next(), "Done");
