@@ -34,6 +34,7 @@ function replyOf(reply: ProviderReply, isResponses: boolean, body) {
 /** A browser, the worker of worker.ts and its provider, for one file's tests. A message that starts with "echo " is answered at once. */
 export function useStage(vars: Record<string, string> = {}, worker?: Parameters<typeof startSite>[1]) {
   const waiting: ReturnType<typeof replyOf>[] = [];
+  const begun: ReturnType<typeof chatAt>[] = [];
   let wake = () => {};
   const stage = {
     browser: undefined,
@@ -50,6 +51,7 @@ export function useStage(vars: Record<string, string> = {}, worker?: Parameters<
     /** A page whose first message has been sent, and the model's open reply to it. */
     async begin(text = "Hello", prefix = "chat") {
       const chat = stage.chat(`${prefix}-${crypto.randomUUID()}`);
+      begun.push(chat);
       const page = await stage.open(chat.id);
       await send(page, text);
       return { chat, page, reply: await stage.next() };
@@ -66,7 +68,11 @@ export function useStage(vars: Record<string, string> = {}, worker?: Parameters<
     stage.site = await startSite({ BASE_URL: stage.provider.baseURL, ...vars }, worker);
     stage.browser = await launchBrowser();
   });
-  afterEach(() => void waiting.splice(0));
+  // A turn that is left open would ask the model again after a later test's restart, and that test would get the request.
+  afterEach(async () => {
+    for (const chat of begun.splice(0)) await chat.cancel();
+    waiting.length = 0;
+  });
   afterAll(async () => {
     await stage.browser?.close();
     await stage.site?.close();

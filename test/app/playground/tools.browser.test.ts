@@ -3,7 +3,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { said, startAsking, startMcp, startTasks } from "../../mcp/server.ts";
 import { startOAuthMock } from "../../support/oauth.ts";
 import { useShipped } from "../shipped.ts";
-import { calls, click, eventually, openPage, PHONE, send, shows, tabTo } from "./page.ts";
+import { calls, click, composer, eventually, openPage, PHONE, send, shows, tabTo } from "./page.ts";
 import { useStage } from "./stage.ts";
 
 const stage = useStage({}, { entry: "test/app/playground/tools-worker.ts", objects: { CREDENTIALS: "Credentials" } });
@@ -234,4 +234,25 @@ test("the shipped demo sums an uploaded CSV with a script", async () => {
   await expand(page);
   await page.getByLabel("Script").getByText("files.rows").waitFor();
   expect(await page.getByRole("button", { name: "Connections" }).count()).toBe(0);
+});
+
+test("a suggestion takes the attached file along, and a regeneration names the reminder of a nested call", async () => {
+  const site = await useShipped({ LOCAL_DEV: "true" });
+  const page = await openPage(stage.browser, site.url);
+  const suggestion = page.getByRole("button", { name: "Help me set a reminder" });
+  const upload = Promise.withResolvers<void>();
+  await page.route("**/files?*", (route) => upload.promise.then(() => route.continue()));
+  await page.locator("[type=file]").setInputFiles({ name: "a.txt", mimeType: "text/plain", buffer: Buffer.from("a") });
+  await suggestion.click();
+  await eventually(() => composer(page).inputValue()).toBe("Help me set a reminder");
+  upload.resolve();
+  await page.getByLabel("Upload of a.txt").waitFor({ state: "detached" });
+  await suggestion.click();
+  await page.locator(".history .user").getByText("a.txt").waitFor();
+
+  await page.getByLabel("Remind me to").fill("Drink water");
+  await page.getByLabel("Unit").selectOption("hours");
+  await click(page, "Answer");
+  await click(page, "Regenerate");
+  expect(await page.getByLabel("What goes").textContent()).toContain("Drink water");
 });

@@ -34,6 +34,9 @@ export const isOpenCall = ({ state }: CallEntry): boolean => LOOKS[state].isOpen
 /** Whether the call, or any call inside it, waits for a person. */
 export const needsPerson = ({ pending, calls }: CallEntry): boolean => pending !== undefined || calls.some(needsPerson);
 
+/** Whether `id` is the call `outerId`, or a call inside it. A nested call's id is its outer call's, `_` and a number. */
+export const isWithin = (id: string, outerId: string): boolean => `${id}_`.startsWith(`${outerId}_`);
+
 export function StateMark({ state }: { state: CallState }): VNode {
   return (
     <span class="mark" role="img" aria-label={state}>

@@ -88,9 +88,18 @@ export class Draft implements Watchable<DraftContents> {
     void this.#deliver({ id: same?.id ?? createId(), verb, content, files });
   }
 
-  /** Sends a text that was not typed, and leaves the message box as it is. */
+  /**
+   * Sends a text that was not typed, with the attached files, and leaves the typed text as it is. During an upload the
+   * text goes into the message box instead, so that it is not sent without the file.
+   */
   sendText(content: string): void {
-    void this.#deliver({ id: createId(), verb: "send", content, files: [] });
+    const { files, content: typed } = this.#contents;
+    if (files.some(({ attachment }) => !attachment)) {
+      this.change({ content: [typed, content].filter(Boolean).join("\n") });
+      return;
+    }
+    this.change({ files: [] });
+    void this.#deliver({ id: createId(), verb: "send", content, files });
   }
 
   /** Takes each message that seemed to fail out of the message box again, if `view` shows that it did arrive. */

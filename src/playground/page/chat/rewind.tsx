@@ -3,6 +3,7 @@ import type { VNode } from "preact";
 import { type CallState, callOf, type Message, type View } from "turnlog/client";
 import { Dialog } from "../controls.tsx";
 import { formatBrief, formatCounted } from "../format.ts";
+import { isWithin } from "./call-looks.tsx";
 
 export interface Loss {
   laterMessages: number;
@@ -19,14 +20,15 @@ export type Choice = "replace" | "fork" | undefined;
 const NEVER_RAN: CallState[] = ["notStarted", "waiting", "denied", "invalid", "notRun"];
 
 export function lossOf(view: View, { seq }: Message): Loss {
-  const { messages, queued } = view;
+  const { messages, queued, suspendedCalls } = view;
   const lost = messages.slice(messages.findLastIndex((each) => each.role === "user" && each.seq <= seq) + 1);
   const made = lost.flatMap((each) => (each.role === "assistant" ? each.toolCalls : []));
   const calls = made.flatMap(({ id }) => callOf(view, id) ?? []);
+  const isLost = (callId = ""): boolean => made.some(({ id }) => isWithin(callId, id));
   return {
     laterMessages: lost.filter((each) => each.role === "user" && !each.job).length,
-    scheduled: queued.flatMap(({ toolCallId, content }) => (made.some(({ id }) => id === toolCallId) ? content : [])),
-    jobs: calls.flatMap(({ suspended, name }) => (suspended ? name : [])),
+    scheduled: queued.flatMap(({ toolCallId, content }) => (isLost(toolCallId) ? content : [])),
+    jobs: suspendedCalls.flatMap(({ id, name }) => (isLost(id) ? name : [])),
     tools: [...new Set(calls.flatMap(({ state, name }) => (NEVER_RAN.includes(state) ? [] : name)))],
   };
 }

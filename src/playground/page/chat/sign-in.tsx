@@ -4,6 +4,7 @@ import { useState } from "preact/hooks";
 import type { Chat, PendingCall, ToolCall, View } from "turnlog/client";
 import { oncePerClick, Problem } from "../controls.tsx";
 import { useAttempt } from "../hooks.ts";
+import { isWithin } from "./call-looks.tsx";
 import type { Account } from "./scope.tsx";
 
 export function SignInPrompt({ call, chat, account }: { call: PendingCall; chat: Chat; account: Account }): VNode {
@@ -43,9 +44,8 @@ export function SignInPrompt({ call, chat, account }: { call: PendingCall; chat:
 }
 
 /** Whose message started the turn in which the model made the outer call. A regenerated or continued turn has none. */
-function starterOf({ messages }: View, { parent }: PendingCall): string | undefined {
-  // A nested call's id is its outer call's, followed by `_` and a number.
-  const isOuter = ({ id }: ToolCall): boolean => `${parent}_`.startsWith(`${id}_`);
+function starterOf({ messages }: View, { parent = "" }: PendingCall): string | undefined {
+  const isOuter = ({ id }: ToolCall): boolean => isWithin(parent, id);
   const turn = messages.findLast((message) => message.role === "assistant" && message.toolCalls.some(isOuter))?.turn;
   if (turn === undefined) return undefined;
   const first = messages.find((message) => message.turn === turn);
