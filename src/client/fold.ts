@@ -20,6 +20,7 @@ import {
   messageOf,
   pruningOf,
   queuedMessageOf,
+  unavailableServerOf,
 } from "../kernel/log/messages.ts";
 import type { ConversationState } from "../kernel/log/pages.ts";
 import { reuseUnchanged } from "./identity.ts";
@@ -42,7 +43,8 @@ export function viewOf(state: ConversationState): View {
   });
 }
 
-export function withOlder(view: View, { messages, endings, outcomes, prunings = [], before }: ConversationState): View {
+export function withOlder(view: View, page: ConversationState): View {
+  const { messages, endings, outcomes, prunings = [], unavailable = [], before } = page;
   const known = new Set(view.outcomes.map(({ seq }) => seq));
   return withDerivedFields({
     ...view,
@@ -50,6 +52,7 @@ export function withOlder(view: View, { messages, endings, outcomes, prunings = 
     endings: [...endings, ...view.endings],
     outcomes: [...outcomes.filter(({ seq }) => !known.has(seq)), ...view.outcomes].sort((a, b) => a.seq - b.seq),
     prunings: [...prunings, ...view.prunings],
+    unavailable: [...unavailable, ...view.unavailable],
     before,
   });
 }
@@ -151,6 +154,7 @@ function applyToHistory(view: View, event: StoredEvent, shown: View): void {
   const ending = endingOf(event, (id) => view.queued.find((queued) => queued.id === id));
   const outcome = callOutcomeOf(event);
   const pruning = pruningOf(event);
+  if (desc.type === "ToolsUnavailable") view.unavailable = [...view.unavailable, unavailableServerOf(event.seq, desc)];
   if (pruning) view.prunings = appended(view.prunings, pruning, shown.prunings);
   if (message) view.messages = appended(view.messages, message, shown.messages);
   if (ending) view.endings = appended(view.endings, ending, shown.endings);
@@ -160,12 +164,14 @@ function applyToHistory(view: View, event: StoredEvent, shown: View): void {
     view.messages.push(...joinProviderCalls(view.messages.splice(turnStart + 1)));
   }
   if (desc.type === "Rewound") {
-    view.messages = view.messages.filter(({ seq }) => seq <= desc.toSeq);
-    view.endings = view.endings.filter(({ seq }) => seq <= desc.toSeq);
-    view.prunings = view.prunings.filter(({ seq }) => seq <= desc.toSeq);
+    const stays = ({ seq }: { seq: number }): boolean => seq <= desc.toSeq;
+    view.messages = view.messages.filter(stays);
+    view.endings = view.endings.filter(stays);
+    view.prunings = view.prunings.filter(stays);
+    view.unavailable = view.unavailable.filter(stays);
     // A call that stays in the history keeps its outcome, however late that came.
     const kept = new Set(view.messages.map((each) => each.role === "tool" && each.toolCall.id));
-    view.outcomes = view.outcomes.filter(({ seq, toolCall }) => seq <= desc.toSeq || kept.has(toolCall.id));
+    view.outcomes = view.outcomes.filter((each) => stays(each) || kept.has(each.toolCall.id));
     // The next older page must start before the messages that the rewind has just removed.
     view.before &&= `${Math.min(Number(view.before), desc.toSeq + 1)}`;
   }

@@ -14,6 +14,7 @@ export type {
   QueuedMessage,
   Removal,
   Retry,
+  UnavailableServer,
   Withdrawn,
 } from "../kernel/log/messages.ts";
 export type { EventPage } from "../kernel/log/pages.ts";

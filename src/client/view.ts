@@ -3,7 +3,15 @@
 import type { Json } from "../common/json.ts";
 import type { ErrorInfo, ToolCall } from "../kernel/events/values.ts";
 import type { PendingCall, RunningCall, SuspendedCall } from "../kernel/log/calls.ts";
-import type { CallOutcome, Ending, Message, Pruning, QueuedMessage, Retry } from "../kernel/log/messages.ts";
+import type {
+  CallOutcome,
+  Ending,
+  Message,
+  Pruning,
+  QueuedMessage,
+  Retry,
+  UnavailableServer,
+} from "../kernel/log/messages.ts";
 import type { Status } from "../kernel/log/state.ts";
 import type { ClientError } from "./http.ts";
 
@@ -60,6 +68,8 @@ export interface View {
   outcomes: CallOutcome[];
   /** The files and messages that were taken out of the model's context to make room, oldest first. */
   prunings: Pruning[];
+  /** The MCP servers whose tools a turn lacked, oldest first. */
+  unavailable: UnavailableServer[];
   /** Set while `loadOlder` may find more messages. */
   before?: string;
   reply?: Reply;
@@ -107,6 +117,7 @@ export const EMPTY_VIEW: View = {
   endings: [],
   outcomes: [],
   prunings: [],
+  unavailable: [],
   runningCalls: [],
   pendingCalls: [],
   suspendedCalls: [],

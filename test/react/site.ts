@@ -22,7 +22,11 @@ function aliasOf(main: string) {
 }
 
 /** For the calling file: a browser, and a worker that serves `main` on React's development build, where strict mode works. */
-export function useSite(entry: string, main: string) {
+export function useSite(
+  entry: string,
+  main: string,
+  moreOptions = async (): Promise<{ vars?: object; objects?: object }> => ({}),
+) {
   let browser: Browser;
   const directory = mkdtempSync(join(tmpdir(), "turnlog-react-"));
   const site = {
@@ -58,10 +62,14 @@ export function useSite(entry: string, main: string) {
     for (const file of ["index.html", "style.css"]) copyFileSync(join(PAGE, file), join(directory, file));
     browser = await launchBrowser();
     site.provider = await startManualProvider();
+    const { vars, objects } = await moreOptions();
     site.worker = await startKillable({
       entry,
-      objects: { CONVERSATION: "Conversation", ...(entry.startsWith("test/") && { INDEX: "ConversationIndex" }) },
-      vars: { OPENAI_BASE_URL: site.provider.baseURL, OPENAI_MODEL: "test" },
+      objects: {
+        CONVERSATION: "Conversation",
+        ...(objects ?? (entry.startsWith("test/") && { INDEX: "ConversationIndex" })),
+      },
+      vars: { OPENAI_BASE_URL: site.provider.baseURL, OPENAI_MODEL: "test", ...vars },
       miniflare: { assets: { directory, routerConfig: { has_user_worker: true } } },
     });
   });

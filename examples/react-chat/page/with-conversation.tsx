@@ -10,12 +10,21 @@ export function WithConversation({ id }: { id: string }): ReactNode {
   const chat = useConversation(id);
   const { drafts, error, uploaded, send, flush, discard } = useOutbox(chat);
   const accepted = chat.sending.filter((message) => !drafts.some((draft) => draft.id === message.id));
+  // An MCP server that was down is named under the entry that came before.
+  const notes = Map.groupBy(chat.unavailable, ({ seq }) => chat.history.findLast((entry) => entry.seq < seq));
 
   return (
     <>
       {chat.before && <Action run={chat.loadOlder}>Older messages</Action>}
       {chat.history.map((entry) => (
-        <Entry key={entry.id} entry={entry} chat={chat} />
+        <Fragment key={entry.id}>
+          <Entry entry={entry} chat={chat} />
+          {notes.get(entry)?.map(({ seq, message }) => (
+            <p key={seq} className="note">
+              {message}
+            </p>
+          ))}
+        </Fragment>
       ))}
       {chat.reply?.content && <p className="assistant">{chat.reply.content}</p>}
       <Waiting calls={chat.pendingCalls} chat={chat} />

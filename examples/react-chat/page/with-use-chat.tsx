@@ -14,6 +14,8 @@ import { Approval, Call } from "./calls.tsx";
 import { Action, Composer, Status } from "./parts.tsx";
 import { Waiting } from "./waiting.tsx";
 
+type ShopMessage = UIMessage<unknown, { unavailable: { server: string; message: string } }>;
+
 const transport = turnlogTransport();
 
 /** The state of a call that the client's view does not have. A part does not say how a background call ended. */
@@ -27,14 +29,14 @@ function stateOf({ state, toolMetadata }: ToolUIPart | DynamicToolUIPart): CallS
 
 export function WithUseChat({ id }: { id: string }): ReactNode {
   const chat = useTurnlogChat(
-    useChat({ id, transport, sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses }),
+    useChat<ShopMessage>({ id, transport, sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses }),
     transport,
   );
 
   // The client's view has each call's outcome, so it goes back as far as the messages do.
   const loadOlder = (): unknown => Promise.all([chat.loadOlder(), chat.conversation.loadOlder()]);
 
-  function show({ id, role, parts }: UIMessage): ReactNode {
+  function show({ id, role, parts }: ShopMessage): ReactNode {
     return parts.map((part, index) => {
       const key = `${id} ${index}`;
       if (part.type === "text")
@@ -44,6 +46,12 @@ export function WithUseChat({ id }: { id: string }): ReactNode {
           </p>
         );
       if (part.type === "file") return <img key={key} src={part.url} alt={part.filename} />;
+      if (part.type === "data-unavailable")
+        return (
+          <p key={key} className="note">
+            {part.data.message}
+          </p>
+        );
       // `Waiting` draws the calls inside other calls.
       if (!isToolUIPart(part) || part.toolMetadata?.parent) return null;
       const name = getToolName(part);

@@ -194,6 +194,17 @@ export function pruningOf({ seq, desc }: StoredEvent): Pruning | undefined {
   return desc.type === "ContextPruned" && desc.beforeSeq ? { seq, beforeSeq: desc.beforeSeq } : undefined;
 }
 
+/** An MCP server whose tools a turn lacked. `message` is a sentence to show, and `seq` places it among the messages. */
+export interface UnavailableServer {
+  seq: number;
+  server: string;
+  message: string;
+}
+
+export function unavailableServerOf(seq: number, { server, message }: Desc<"ToolsUnavailable">): UnavailableServer {
+  return { seq, server, message };
+}
+
 /** The end of a turn that failed, was stopped or cancelled, or ran out of steps. `seq` places it among the messages. */
 export interface Ending {
   turn: string;

@@ -23,6 +23,8 @@ import {
   type QueuedMessage,
   queuedMessageOf,
   type Retry,
+  type UnavailableServer,
+  unavailableServerOf,
 } from "./messages.ts";
 import { descAt, historyCommitsBefore, pageAfter } from "./read.ts";
 import { findJob, openCalls, pendingOf, progressOf, type State, type Status, statusOf, usageSoFar } from "./state.ts";
@@ -48,6 +50,8 @@ export interface ConversationState {
   outcomes: CallOutcome[];
   /** What was taken out of the model's context on this page, if anything was. Oldest first. */
   prunings?: Pruning[];
+  /** The MCP servers whose tools the turns on this page lacked, if there were any. Oldest first. */
+  unavailable?: UnavailableServer[];
   /** Set while the running turn is retrying a request to the model. */
   retry?: Retry;
   /** Set if there may be older messages. Pass it as `before` to get them. */
@@ -130,12 +134,13 @@ function readMessages(
   log: Log,
   before: string | number | undefined,
   limit: number,
-): Pick<ConversationState, "messages" | "endings" | "outcomes" | "prunings" | "before"> {
+): Pick<ConversationState, "messages" | "endings" | "outcomes" | "prunings" | "unavailable" | "before"> {
   let nextSeq = before === undefined ? log.state.seq : parseCursor(before, log.state, "before").seq - 1;
   const messages: Message[] = [];
   const endings: Ending[] = [];
   const outcomes: CallOutcome[] = [];
   const prunings: Pruning[] = [];
+  const unavailable: UnavailableServer[] = [];
   let chars = 0;
   let resultChars = 0;
   const addOutcome = (outcome: CallOutcome): void => {
@@ -147,6 +152,7 @@ function readMessages(
     endings: endings.reverse(),
     outcomes: outcomes.sort((a, b) => a.seq - b.seq),
     prunings: prunings.length > 0 ? prunings.reverse() : undefined,
+    unavailable: unavailable.length > 0 ? unavailable.reverse() : undefined,
     before: more ? `${nextSeq + 1}` : undefined,
   });
   for (const commit of historyCommitsBefore(log, nextSeq)) {
@@ -169,6 +175,7 @@ function readMessages(
       if (outcome) addOutcome(outcome);
       const pruning = pruningOf(event);
       if (pruning) prunings.push(pruning);
+      if (event.desc.type === "ToolsUnavailable") unavailable.push(unavailableServerOf(event.seq, event.desc));
       nextSeq = event.desc.type === "Rewound" ? event.desc.toSeq : event.seq - 1;
     }
     chars += commit.chars;

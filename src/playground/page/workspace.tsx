@@ -72,7 +72,7 @@ export function Workspace({ client, signIns, user, onSignOut }: Props): VNode {
       <Sidebar list={list} current={id} account={account} onSignOut={onSignOut} onOpen={() => show({ panel: "Chat" })}>
         {skips("Chat", "Log")}
       </Sidebar>
-      <ChatPane key={`chat ${id}`} client={client} account={account} draft={draft} log={log} isAdmin={isAdmin}>
+      <ChatPane key={`chat ${id}`} client={client} account={account} draft={draft} isAdmin={isAdmin}>
         {skips("Log", "Conversations")}
       </ChatPane>
       <Inspector key={`log ${id}`} chat={chat} reader={log} isAdmin={isAdmin}>

@@ -166,6 +166,8 @@ export class RunWriter {
     if (desc.type === "StoreChanged" && seq > this.#stateSeq) events.push(this.#setStore(desc.name, desc.value));
     if (desc.type === "AssistantMessage") this.#finishReason = desc.finishReason;
     for (const removal of this.#newRemovals(desc)) events.push(custom("Removed", removal));
+    if (desc.type === "ToolsUnavailable")
+      events.push(custom(desc.type, { server: desc.server, message: desc.message }));
     if (isStopping(event)) events.push(...this.end(event.desc));
     return events;
   }

@@ -39,6 +39,7 @@ export type Chunk =
   | { type: "steering-message"; id: string; parts: UiPart[] }
   | { type: "data-store"; data: { name: string; value: Json }; transient: true }
   | { type: "data-removed"; data: Removal }
+  | { type: "data-unavailable"; data: { server: string; message: string } }
   | { type: "data-job"; data: JobOutcome; transient?: true }
   | { type: "data-pending"; data: PendingCall; transient: true }
   | { type: "data-signIn"; data: PendingCall }

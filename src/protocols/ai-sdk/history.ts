@@ -100,6 +100,7 @@ function applyChunk(message: UiMessage, chunk: Chunk): void {
     case "source-url":
     case "source-document":
     case "data-removed":
+    case "data-unavailable":
     case "data-signIn":
       parts.push(chunk);
       break;

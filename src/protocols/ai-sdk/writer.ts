@@ -54,6 +54,8 @@ export class MessageWriter {
   /** The provider's own calls, with the id of the reply that made each. */
   readonly #providerCalls = new Map<string, string>();
   readonly #newRemovals = removalReader();
+  /** The servers that the message has named as unavailable. Each turn that continues the reply reports them again. */
+  readonly #unavailable = new Set<string>();
   readonly #conversation: ConversationPort;
   readonly #page: () => ShowFiles;
   #finishReason: FinishReason | undefined;
@@ -180,6 +182,12 @@ export class MessageWriter {
         return this.#shownCalls.has(desc.toolCallId) ? [answerChunk(desc)] : [];
       case "Pruned":
         return this.#removals(desc);
+      case "ToolsUnavailable": {
+        const { server, message } = desc;
+        if (this.#unavailable.has(server)) return [];
+        this.#unavailable.add(server);
+        return [...this.#finishStep(), { type: "data-unavailable", data: { server, message } }];
+      }
       case "StoreChanged":
         return [storeChunk(desc.name, desc.value)];
       default:

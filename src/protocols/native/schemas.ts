@@ -235,6 +235,7 @@ export function nativeSchemas() {
 
         paused: flag,
         prunings: z.array(z.object({ seq: number, id: maybe, beforeSeq: number.optional() })).optional(),
+        unavailable: z.array(z.object({ seq: number, server: text, message: text })).optional(),
         title: maybe,
         forkedFrom: maybe,
         parent: maybe,

@@ -13,7 +13,6 @@ import {
   type View,
 } from "turnlog/client";
 import { Icon, IconButton, oncePerClick, Problem } from "../controls.tsx";
-import type { Timeline } from "../log/timeline.ts";
 import { Files, Sources } from "./files.tsx";
 import { Markdown } from "./markdown.tsx";
 import { FileNotes, fileNotesOf, replyNotesOf } from "./omissions.ts";
@@ -34,20 +33,17 @@ const CUT_OFF: Record<string, string> = {
 };
 
 /** The fields of the view that the history is drawn from. No delta changes any of them. */
-const DRAWN = ["messages", "endings", "outcomes", "prunings", "suspendedCalls", "canRetry"] as const;
+const DRAWN = ["messages", "endings", "outcomes", "prunings", "unavailable", "suspendedCalls", "canRetry"] as const;
 
-type Props = { view: View; scope: Scope } & Pick<Timeline, "unavailable">;
+type Props = { view: View; scope: Scope };
 
 export const History = memo(
   Rows,
-  (old, next) =>
-    old.scope === next.scope &&
-    old.unavailable === next.unavailable &&
-    DRAWN.every((field) => old.view[field] === next.view[field]),
+  (old, next) => old.scope === next.scope && DRAWN.every((field) => old.view[field] === next.view[field]),
 );
 
-function Rows({ view, scope, unavailable = [] }: Props): VNode {
-  const { messages, endings, outcomes, canRetry } = view;
+function Rows({ view, scope }: Props): VNode {
+  const { messages, endings, outcomes, unavailable, canRetry } = view;
   const entries = historyOf(view);
   const last = entries.at(-1);
   const hasAuthors = new Set(messages.flatMap((message) => (message.role === "user" && message.author) || [])).size > 1;
@@ -91,12 +87,7 @@ function Rows({ view, scope, unavailable = [] }: Props): VNode {
     ...endings.flatMap(({ seq, withdrawn }) =>
       withdrawn ? { seq, row: <Note text={`A scheduled message was withdrawn: ${withdrawn.content}`} /> } : [],
     ),
-    ...unavailable
-      .filter(({ seq }) => seq > (messages[0]?.seq ?? Infinity))
-      .map(({ seq, message }) => ({
-        seq,
-        row: <p class="note unavailable">{message}</p>,
-      })),
+    ...unavailable.map(({ seq, message }) => ({ seq, row: <p class="note unavailable">{message}</p> })),
   ].sort((a, b) => a.seq - b.seq);
   return (
     <FileNotes.Provider value={fileNotesOf(view)}>

@@ -4,7 +4,6 @@ import type { Client, View } from "turnlog/client";
 import { IconButton, Problem } from "../controls.tsx";
 import { addressOf, isNewConversation, LOGO, markAsStarted, SETTINGS } from "../document.ts";
 import { signOutIfUnauthorized, useAttempt, useSnapshot, useWindowEvent } from "../hooks.ts";
-import type { LogReader } from "../log/reader.ts";
 import { useScroller } from "../scroll.ts";
 import { childRenderer } from "./child.tsx";
 import { Composer } from "./composer.tsx";
@@ -20,16 +19,14 @@ interface Props {
   client: Client;
   account: Account;
   draft: Draft;
-  log: LogReader;
   isAdmin: boolean;
   /** The skip links, which come just before the message box in tab order. */
   children: ComponentChildren;
 }
 
-export function ChatPane({ client, account, draft, log, isAdmin, children }: Props): VNode {
+export function ChatPane({ client, account, draft, isAdmin, children }: Props): VNode {
   const { chat } = draft;
   const view = useSnapshot(chat);
-  const { unavailable } = useSnapshot(log);
   const { parent, forkedFrom } = view;
   const [failure, attempt] = useAttempt(situationOf(view));
   const [commands, question] = useCommands(client, chat, attempt);
@@ -108,7 +105,7 @@ export function ChatPane({ client, account, draft, log, isAdmin, children }: Pro
           )}
           {/* The key drops whatever a row has read, such as nested calls or a sub-agent's conversation. */}
           <Fragment key={view.redactedSeq}>
-            <History view={view} scope={scope} unavailable={unavailable} />
+            <History view={view} scope={scope} />
             <Present view={view} scope={scope} />
           </Fragment>
         </div>

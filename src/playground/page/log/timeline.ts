@@ -43,8 +43,6 @@ export interface Turn {
 export interface Timeline {
   turns: Turn[];
   context?: { tokens: number; budget?: number };
-  /** The MCP servers that a turn had to do without. The chat shows these, and a view does not have them. */
-  unavailable?: { seq: number; message: string }[];
 }
 
 const MODEL = "model";
@@ -60,24 +58,22 @@ const SIGNS_OF_REQUEST = new Set([
   "Failed",
 ]);
 
-export function addEvent({ turns, context, unavailable }: Timeline, event: AgentEvent): Timeline {
-  const { seq = 0, desc } = event;
-  if (desc.type === "ToolsUnavailable") unavailable = [...(unavailable ?? []), { seq, message: desc.message }];
+export function addEvent({ turns, context }: Timeline, event: AgentEvent): Timeline {
+  const { desc } = event;
   if (desc.type === "TokenCounted") context = { tokens: desc.tokenCount, budget: desc.budget };
   if (desc.type === "ContextPruned") context = { ...context, tokens: desc.prunedTokenCount };
   if (desc.type === "Rewound") {
     turns = turns.map((turn) => ((turn.endSeq ?? 0) > desc.toSeq ? { ...turn, state: "rewound" } : turn));
-    unavailable = unavailable?.filter((each) => each.seq <= desc.toSeq);
   }
 
   const at = cardIndexOf(turns, event);
   const old = turns[at];
   const title = event.turn === undefined ? "Outside a turn" : "";
   const turn = addToTurn(old ?? { key: event.id, id: event.turn, title, events: [], spans: [] }, event);
-  if (!old) return { context, unavailable, turns: [...turns, turn] };
+  if (!old) return { context, turns: [...turns, turn] };
   // A queued message's card moves to the end when its turn starts.
   turns = desc.type === "PreConversation" ? [...turns.toSpliced(at, 1), turn] : turns.with(at, turn);
-  return { context, unavailable, turns };
+  return { context, turns };
 }
 
 /**
