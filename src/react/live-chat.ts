@@ -41,6 +41,7 @@ export function useTurnlogChat<Message extends UiMessage, Ui extends UiChat<Mess
   const mirror = useMemo(() => new Mirror<Message>(session, ui), [session]);
   useInsertionEffect(() => {
     mirror.ui = ui;
+    session.noteLateAnswers(ui.messages.at(-1));
     return registerSession(transport, session);
   });
   const { view, loaded, before, readError } = useSyncExternalStore(

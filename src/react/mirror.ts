@@ -221,13 +221,17 @@ export class Mirror<Message extends UiMessage> {
       const isUnsent = (message: Message): boolean =>
         message === session.unsent?.message || session.backlog.has(message.id);
       const own = shown.filter((message) => isUnsent(message) && !has(page.messages, message));
-      return [...withNewest(shown, Math.max(start, 0), page.messages, session.refusedAnswers), ...own];
+      return [
+        ...withNewest(shown, Math.max(start, 0), page.messages, session.refusedAnswers, session.lateAnswers.values()),
+        ...own,
+      ];
     });
     for (const [key, { toolCallId }] of session.refusedAnswers) {
       session.postedAnswers.delete(key);
       this.#refusedCalls.add(toolCallId);
     }
     session.refusedAnswers.clear();
+    session.lateAnswers.clear();
     for (const { id } of page.messages) this.#placed.add(id);
     this.#redactedSeq = view.redactedSeq;
     const revision = revisionOf(view);

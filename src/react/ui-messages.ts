@@ -26,7 +26,7 @@ export interface UiMessage {
  * Whether the part has an approval decision, or the outcome of a client-side tool. The server sets `providerExecuted`
  * on an outcome that it has stored.
  */
-function isAnswer({ state, providerExecuted }: UiPart): boolean {
+export function isAnswer({ state, providerExecuted }: UiPart): boolean {
   return state === "approval-responded" || (!providerExecuted && /^output-(available|error)$/.test(state ?? ""));
 }
 
@@ -67,17 +67,18 @@ export function answersOf({ id, role, parts }: UiMessage): UiMessage {
 
 /**
  * Replaces the messages from index `from` on with the server's. It keeps the answers that the server does not have yet,
- * except those whose keys are in `refused`.
+ * and the `late` ones, except those whose keys are in `refused`.
  */
 export function withNewest<Message extends UiMessage>(
   shown: Message[],
   from: number,
   newest: Message[],
   refused?: ReadonlyMap<string, UiPart>,
+  late: Iterable<UiPart> = [],
 ): Message[] {
-  const given = shown
-    .slice(from)
-    .flatMap(({ parts }) => parts.filter((part) => isAnswer(part) && !refused?.has(answerKey(part))));
+  const given = [...shown.slice(from).flatMap(({ parts }) => parts), ...late].filter(
+    (part) => isAnswer(part) && !refused?.has(answerKey(part)),
+  );
   const kept = (part: UiPart): UiPart =>
     (isAsking(part) && given.find(({ toolCallId }) => toolCallId === part.toolCallId)) || part;
   return [...shown.slice(0, from), ...newest.map((message) => ({ ...message, parts: message.parts.map(kept) }))];

@@ -13,7 +13,7 @@ import {
   segment,
 } from "../client/http.ts";
 import type { Attachment } from "../kernel/events/values.ts";
-import { answerKey, answersOf, isAwaited, isFromPerson, type UiMessage, type UiPart } from "./ui-messages.ts";
+import { answerKey, answersOf, isAnswer, isAwaited, isFromPerson, type UiMessage, type UiPart } from "./ui-messages.ts";
 
 /** The options of `turnlogTransport`: those of `createClient`, and `body`. */
 export interface TransportOptions extends ClientOptions {
@@ -58,6 +58,8 @@ export class UiSession {
   readonly postedAnswers = new Set<string>();
   /** A person's answers that the server has refused, by key. The hook takes these back, so that the page asks again. */
   readonly refusedAnswers = new Map<string, UiPart>();
+  /** A person's answers that were given while a request was open, by key. That request's stream may erase them. */
+  readonly lateAnswers = new Map<string, UiPart>();
   /** The turn that the latest message starts. */
   turn: string | undefined;
   /** The calls that the page has been asked to run. */
@@ -68,6 +70,8 @@ export class UiSession {
   #previous: Promise<unknown> = Promise.resolve();
   /** The latest message's uploads, by `data:` URL. A message that is resent has to refer to the same stored files. */
   #uploads = new Map<string, Attachment>();
+  /** `postedAnswers` at the start of the latest request. */
+  #postedAtStart = new Set<string>();
 
   constructor(options: TransportOptions, id: string) {
     this.options = options;
@@ -133,6 +137,14 @@ export class UiSession {
     return opened;
   }
 
+  /** Call it with the newest message of each render. */
+  noteLateAnswers(reply: UiMessage | undefined): void {
+    if (!reply || this.openRequests === 0) return;
+    for (const part of reply.parts)
+      if (isAnswer(part) && isFromPerson(part) && !this.#postedAtStart.has(answerKey(part)))
+        this.lateAnswers.set(answerKey(part), part);
+  }
+
   /** The answers of a reply that a request should carry. It notes them as posted. */
   #takeAnswers(reply: UiMessage): UiMessage {
     const answers = answersOf(reply);
@@ -140,7 +152,10 @@ export class UiSession {
     // none, the request is a repeat, whose response is the rest of the reply.
     const awaited = answers.parts.filter((part) => isAwaited(part, this.chat.getSnapshot().pendingCalls));
     if (awaited.length > 0) answers.parts = awaited;
-    for (const part of answers.parts) this.postedAnswers.add(answerKey(part));
+    for (const key of answers.parts.map(answerKey)) {
+      this.postedAnswers.add(key);
+      this.lateAnswers.delete(key);
+    }
     return answers;
   }
 
@@ -193,6 +208,7 @@ export class UiSession {
   ): Promise<ReadableStream<Chunk> | null> {
     this.startedRequests++;
     this.openRequests++;
+    this.#postedAtStart = new Set(this.postedAnswers);
     let isComplete = false;
     return new Promise((resolve, reject) => {
       const read = async ({ body }: Response): Promise<void> => {

@@ -101,16 +101,24 @@ test("an answer is sent although another tab has just answered the call before i
   await shows(page, "ready", "Go", "refunded", "Done");
 });
 
-test("a sub-agent's approvals are sent one by one", async () => {
+test("a sub-agent's approvals are sent one by one, even if the second is given before the first has a response", async () => {
   const { page } = await open();
   await run(page, 'chat.sendMessage({ text: "Go" })');
   callTools(await site.provider.next(), ["ask", { task: "Refund both" }]);
   callTools(await site.provider.next(), "refund", "refund");
   const asking = "chat.messages.at(-1).parts.filter(({ state }) => state === 'approval-requested')";
+  const given = Promise.withResolvers<void>();
+  async function holdResponse(route: Route) {
+    const response = await route.fetch();
+    await given.promise;
+    await route.fulfill({ response });
+  }
+  await page.route("**/ai-sdk", holdResponse, { times: 1 });
   for (const count of [2, 1]) {
     await page.waitForFunction(`${asking}.length === ${count} && chat.conversation.pendingCalls.length === ${count}`);
     await run(page, `chat.addToolApprovalResponse({ id: ${asking}[0].approval.id, approved: true })`);
   }
+  given.resolve();
   say(await site.provider.next(), "Both");
   say(await site.provider.next(), "Done");
   await shows(page, "ready", "Go", "Both", "Done");
