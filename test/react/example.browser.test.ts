@@ -37,8 +37,10 @@ describe.each(["useConversation", "useChat"])("with %s", (hook) => {
     return { page, id, chat: site.chat(id) };
   }
 
-  test("a reply goes on after a reload", async () => {
+  test("the page fits a phone, and a reply goes on after a reload", async () => {
     const { page } = await open();
+    await page.setViewportSize({ width: 360, height: 700 });
+    expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(360);
     await send(page, "Hello");
     const reply = await site.provider.next();
     await shows(page, "Thinking…", "Hello");
