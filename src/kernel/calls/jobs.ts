@@ -15,6 +15,7 @@ import { originOf } from "../inbox/ids.ts";
 import { bytesOf } from "../inbox/inbox.ts";
 import { reportKey } from "../log/journal.ts";
 import type { Log, NewEvent } from "../log/log.ts";
+import { RECEIPT_START } from "../log/messages.ts";
 import { pendingCallsOf } from "../log/pages.ts";
 import { descAt } from "../log/read.ts";
 import type { Receipt } from "../log/result.ts";
@@ -97,7 +98,7 @@ export function expiredAnswerEvent({ toolCall, parent, kind }: Desc<"ToolCallPen
 
 /** What the model reads at once of a call that goes on in the background. */
 export function receiptFor(toolCall: ToolCall): Desc<"PostToolCall"> {
-  const rendered = `Started in the background, as call ${toolCall.id}. Its outcome will come in a later message: do not start it again, and do not wait for it.`;
+  const rendered = `${RECEIPT_START} ${toolCall.id}. Its outcome will come in a later message: do not start it again, and do not wait for it.`;
   return { type: "PostToolCall", toolCall, result: { background: true }, rendered };
 }
 

@@ -77,7 +77,7 @@ export function callOutcomeOf({ seq, created, desc }: StoredEvent): CallOutcome 
 }
 
 /** How the text of a background call's receipt begins. Stored receipts are recognized by it, so it never changes. */
-const RECEIPT_START = "Started in the background, as call";
+export const RECEIPT_START = "Started in the background, as call";
 
 /** Whether a call's message only says that the call goes on in the background. */
 export function isReceipt({ content, toolCall }: Extract<Message, { role: "tool" }>): boolean {
