@@ -3,7 +3,7 @@
 import type { StoredEvent } from "../events/schema.ts";
 
 /** The version of the commits that this code writes. It refuses to read a later one. */
-export const FORMAT_VERSION = 2;
+export const FORMAT_VERSION = 3;
 
 /** The version of the fold. A snapshot of any other is passed over, and the log is folded again. */
 export const SNAPSHOT_VERSION = 5;
