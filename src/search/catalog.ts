@@ -2,8 +2,8 @@
 // names share one catalog, so a step does no more with a long list than compare it. A catalog holds no tool, and so it
 // cannot give one user's tool to another.
 
-import { addUnique } from "../kernel/definition/definition.ts";
 import type { Tool } from "../kernel/definition/tool.ts";
+import { addUnique } from "../kernel/definition/unique-names.ts";
 import { type NameList, nameListOf } from "./names.ts";
 import { RecentItems } from "./recent.ts";
 

@@ -1,8 +1,9 @@
 // The tools of one step of an agent that uses `toolSearch`.
 
 import { clone } from "../common/json.ts";
-import { addUnique, budgetOf, type StepTools } from "../kernel/definition/definition.ts";
+import { budgetOf, type StepTools } from "../kernel/definition/definition.ts";
 import type { Tool } from "../kernel/definition/tool.ts";
+import { addUnique } from "../kernel/definition/unique-names.ts";
 import type { ToolSpec } from "../kernel/events/values.ts";
 import type { DeferredTools } from "../kernel/turn/deferred.ts";
 import type { ReplyAttempt } from "../kernel/turn/model-call.ts";

@@ -12,6 +12,7 @@ import { Hooks } from "./hooks.ts";
 import { type CompiledSchema, compileSchema } from "./schema.ts";
 import type { Store } from "./store.ts";
 import type { Tool } from "./tool.ts";
+import { addUnique, collectTools } from "./unique-names.ts";
 
 /**
  * A value, or a function that is called at each step to get the value.
@@ -197,7 +198,7 @@ export class Definition {
 
   addTools(tools: Dynamic<readonly Tool[]>): void {
     if (typeof tools === "function") this.#registry.toolSources.push(tools);
-    else sortTools(tools, this.#registry.fixedTools, this.#registry.deferredTools);
+    else collectTools(tools, this.#registry.fixedTools, this.#registry.deferredTools);
   }
 
   get toolSearch(): ToolSearch | undefined {
@@ -257,7 +258,7 @@ export class Definition {
       [direct, deferred] = [new Map(direct), [...deferred]];
       for (const name of unusedTools) direct.delete(name);
       const lists = await Promise.all(toolSources.map(async (source) => evaluate(phase, "`tools`", source)));
-      sortTools(lists.flat(), direct, deferred);
+      collectTools(lists.flat(), direct, deferred);
     }
     if (mapTool) {
       for (const [name, tool] of direct) direct.set(name, mapTool(tool));
@@ -318,25 +319,6 @@ function isFunction<Value>(value: Dynamic<Value>): value is (context: Context) =
 
 function evaluate<Value>(phase: UserCode, name: string, value: Dynamic<Value>): MaybePromise<Value> {
   return isFunction(value) ? phase.run(name, value) : value;
-}
-
-function sortTools(tools: readonly Tool[], direct: Map<string, Tool>, deferred: Tool[]): void {
-  const add = (tool: Tool): unknown => (tool.deferred ? deferred.push(tool) : addUnique(direct, tool, "tools"));
-  let taken: Set<string> | undefined;
-  for (const tool of tools) if (!tool.isOptional) add(tool);
-  for (const tool of tools) {
-    if (!tool.isOptional) continue;
-    taken ??= new Set([...direct.values(), ...deferred].map(({ name }) => name));
-    if (!taken.has(tool.name)) add(tool);
-    taken.add(tool.name);
-  }
-}
-
-export function addUnique<Item extends { name: string }>(items: Map<string, Item>, item: Item, kind: string): void {
-  if ((items.get(item.name) ?? item) !== item) {
-    throw new TurnlogError("misconfigured", `Two ${kind} are named "${item.name}": rename one.`);
-  }
-  items.set(item.name, item);
 }
 
 const REPLY_SHARE = 0.2;
