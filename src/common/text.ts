@@ -44,6 +44,7 @@ const RESERVED_TAG = new RegExp(
   "giu",
 );
 
+/** Matches the `<` of `</current facts>`, and of its lookalikes. */
 const END_OF_FACTS = new RegExp(`[<＜﹤](?=\\s*[/／]${lookalikePattern("currentfacts")})`, "giu");
 
 function lookalikePattern(word: string): string {

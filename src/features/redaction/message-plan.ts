@@ -132,7 +132,7 @@ export class MessagePlan extends Plan {
   /** Whether the event holds a copy of the tool result that is being redacted. */
   #holdsResult(desc: EventDesc): boolean {
     if (this.#toolCallId === undefined || this.#isBackgroundStart) return false;
-    // The result is made of those of its nested calls, whose ids start with its own.
+    // A call's result may repeat the results of its nested calls, whose ids start with the outer call's id.
     if ("parent" in desc && `${desc.parent}_`.startsWith(`${this.#toolCallId}_`)) return true;
     if (desc.type === "ToolCallFinished") return desc.toolCall.id === this.#toolCallId;
     return (

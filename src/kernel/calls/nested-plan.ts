@@ -77,7 +77,8 @@ function refusalOf(turn: Turn, outer: Plan, call: CallState, { name, tool }: Nes
     return invalid(`"${outer.toolCall.name}" is read-only, so it cannot call "${name}", which is not.`);
   if (outerCallsOf(turn.log.state, call).length > MAX_NESTING_DEPTH)
     return invalid(`Calls can only be nested ${MAX_NESTING_DEPTH} levels deep (MAX_NESTING_DEPTH).`);
-  // These two run while the outer handler is not in memory, and only that handler has an unlisted tool.
+  // `canAnswer` and `onCancel` run while the outer handler is not in memory. A tool that is not among the agent's
+  // tools exists only in that handler, so its functions could not be reached then.
   if (call.unlisted && (tool.canAnswer || tool.onCancel))
     return invalid(`"${name}" has \`canAnswer\` or \`onCancel\`, so it must be one of the agent's \`tools\`.`);
   return undefined;

@@ -54,7 +54,7 @@ export async function checkAnswer(
       : new TurnlogError("forbidden", "This call goes on by itself once the user has signed in at its `url`.");
   const { tool, params } = (await toolAsCalled(log.state, phase, tools, { toolCall })) ?? {};
   if (!tool || !params) {
-    // Whoever could cancel the turn may refuse just this call. No hook checks the answer, so its text is dropped.
+    // The user who asked and the owner may still refuse the call. `onAnswer` does not run here, so their text is dropped.
     if (isOwn && kind === "approval" && given.approved === false) return { approved: false };
     if (isOwn && kind !== "approval" && given.error !== undefined) return { error: "The user declined." };
     return new TurnlogError(

@@ -37,7 +37,10 @@ export interface FileConverter {
 
 /** Makes the short descriptions that a model reads in place of large data, which it can reach in another way. */
 export interface Previews {
-  /** Is given the text that the model would read for a result, and whether the tool returned that very text. */
+  /**
+   * Returns a preview to show in place of `text`, which the model would read for a result, or nothing to keep `text`.
+   * `isString` says that the tool returned `text` itself, and not a value that was turned into text.
+   */
   ofResult?(text: string, toolCall: ToolCall, isString: boolean): string | undefined;
   /** Is given a text file, or the text that another converter has made of a file. */
   ofText?: FileConverter;

@@ -20,9 +20,9 @@ export interface Configured {
   edited?: string;
   /** The names of the step's tools that the hook took out. */
   withheld?: string[];
-  /** The tools that the reply may call, if those are more than the request's. */
+  /** Set if the reply may also call tools that the request does not declare: all the tools that it may call. */
   offered?: readonly ToolSpec[];
-  /** Takes the place of `requestReply`. */
+  /** Sends the request in place of `requestReply`. Tool search uses this to unwrap calls of `call_tool`. */
   send?: typeof requestReply;
 }
 
