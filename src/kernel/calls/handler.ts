@@ -17,6 +17,7 @@ import { StoreConflict } from "../phase/stores.ts";
 import type { Turn } from "../turn/turn.ts";
 import { storeFile, withFiles } from "./attachments.ts";
 import type { Outcome } from "./call.ts";
+import type { HandlerRun } from "./handler-run.ts";
 import { Abandoned, type Execute, NestedCalls } from "./nested.ts";
 import { NestedCallError, nestingContext } from "./nested-context.ts";
 import type { Handler, Plan } from "./plan.ts";
@@ -38,7 +39,10 @@ async function invoke(turn: Turn, plan: Plan, handler: Handler, execute: Execute
   const { phase, tool, call, toolCall, params, extras } = plan;
   const life = new Lifetime(plan.life ?? turn.life);
   let nested: NestedCalls | undefined;
-  const nestedCalls = (): NestedCalls => (nested ??= new NestedCalls(turn, plan, life, execute));
+  const startNesting = (): HandlerRun => {
+    nested ??= new NestedCalls(turn, plan, life, execute);
+    return nested.run;
+  };
   const timeoutMs = tool?.timeout ?? turn.agent.limits.toolTimeoutMs;
   const { id: toolCallId } = toolCall;
   let isRunning = true;
@@ -74,9 +78,9 @@ async function invoke(turn: Turn, plan: Plan, handler: Handler, execute: Execute
   }
   const work = async (given: Context): Promise<Outcome> => {
     const own = { toolCallId, progress, attach, addSource, suspend, schedule };
-    const context = Object.assign(given, own, nestingContext(turn, plan, nestedCalls));
+    const context = Object.assign(given, own, nestingContext(turn, plan, startNesting));
     // A handler that has made nested calls before has to make them again.
-    if (call.nesting) nestedCalls();
+    if (call.nesting) startNesting();
     const returned = await handler(params, context);
     const result = isGenerator(returned) ? await lastOf(returned, context) : returned;
     return attaching.length === 0 ? { result } : withFiles(turn, result, attaching, extras);
@@ -87,8 +91,8 @@ async function invoke(turn: Turn, plan: Plan, handler: Handler, execute: Execute
   turn.life.check();
   if (problem) return failureOf(turn, plan, problem);
   if (outcome && "thrown" in outcome) return failureOf(turn, plan, outcome.thrown);
-  if (nested?.files.length)
-    extras.attachments = [...(extras.attachments ?? []), ...nested.files].slice(0, MAX_ATTACHMENTS);
+  if (nested?.run.files.length)
+    extras.attachments = [...(extras.attachments ?? []), ...nested.run.files].slice(0, MAX_ATTACHMENTS);
   if (outcome) return isSuspended ? { suspended: lastProgress } : outcome;
   if (life.reason instanceof Released) return { released: true };
   const effect = tool?.readOnly ? "" : ` ${MAY_HAVE_HAPPENED}`;

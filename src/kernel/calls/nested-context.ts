@@ -8,8 +8,8 @@ import { compileSchema, type JsonSchema } from "../definition/schema.ts";
 import { type Tool, ToolError } from "../definition/tool.ts";
 import type { Runtime } from "../runtime.ts";
 import type { Turn } from "../turn/turn.ts";
-import type { NestedCalls } from "./nested.ts";
-import { callableNames, type NestedRequest, offeredTool, type Prompt } from "./nested-plan.ts";
+import type { HandlerRun } from "./handler-run.ts";
+import { callableNames, type NestedRequest, offeredTool, type Wait } from "./nested-plan.ts";
 import type { Plan } from "./plan.ts";
 import type { NestedResult } from "./recording.ts";
 
@@ -42,10 +42,10 @@ export class NestedCallError extends ToolError {
 
 type Parts = Pick<ToolContext, "call" | "ask"> & { [INTERNALS]: HandlerInternals };
 
-/** `calls` is called when the handler first needs it, so that a handler which makes no nested call pays nothing. */
-export function nestingContext(turn: Turn, outer: Plan, calls: () => NestedCalls): Parts {
+/** `run` is called when the handler first needs it, so that a handler which makes no nested call pays nothing. */
+export function nestingContext(turn: Turn, outer: Plan, run: () => HandlerRun): Parts {
   const send = async (request: NestedRequest): Promise<NestedResult> => {
-    if (outer.tool?.readOnly || outer.tool?.idempotent || outer.tool?.resumable) return calls().request(request);
+    if (outer.tool?.readOnly || outer.tool?.idempotent || outer.tool?.resumable) return run().request(request);
     throw new ToolError(
       `"${outer.toolCall.name}" must be \`idempotent\` or \`readOnly\` to use context.call or context.ask, because its handler runs again after a wait.`,
     );
@@ -55,8 +55,8 @@ export function nestingContext(turn: Turn, outer: Plan, calls: () => NestedCalls
     const tool = typeof given === "string" || outer.tools.has(name) ? offeredTool(turn, outer, name) : given;
     return send({ name, arguments: toJsonText(params), tool });
   };
-  const prompt = async (given: Prompt): Promise<Json> =>
-    unwrap(await send({ name: given.kind, arguments: toJsonText({ message: given.message }), prompt: given }));
+  const waitFor = async (given: Wait): Promise<Json> =>
+    unwrap(await send({ name: given.kind, arguments: toJsonText({ message: given.message }), waitFor: given }));
   const unwrap = ({ toolCall: { name }, result = null, error, code, cut }: NestedResult): Json => {
     if (error !== undefined) throw new NestedCallError(name, error, code);
     if (!cut) return clone(result);
@@ -67,7 +67,7 @@ export function nestingContext(turn: Turn, outer: Plan, calls: () => NestedCalls
     if (!given) throw new TypeError("A question needs a `schema` for its answer, such as z.string().");
     if (!((timeout ?? 0) >= 0)) throw new TypeError("A question needs milliseconds as its `timeout`.");
     const schema = compileSchema(given, "A question");
-    const checked = await schema.check(await prompt({ kind: "question", message: `${message}`, schema, timeout }));
+    const checked = await schema.check(await waitFor({ kind: "question", message: `${message}`, schema, timeout }));
     if (checked.ok) return checked.value;
     throw new NestedCallError("question", `The answer is not valid: ${checked.problem}`, "failed");
   };
@@ -87,13 +87,13 @@ export function nestingContext(turn: Turn, outer: Plan, calls: () => NestedCalls
     [INTERNALS]: {
       runtime: turn.runtime,
       callLogged: (tool, params) => handled(callLogged(tool, params)),
-      record: (key, produce) => calls().record(key, produce),
-      signIn: (request) => handled(prompt({ kind: "signIn", ...request }).then(() => {})),
-      waitForPoll: (pollState, delayMs) => handled(prompt({ kind: "task", pollState, delayMs })),
-      hasCalled: (name) => calls().recording.hasCalled(name),
+      record: (key, produce) => run().record(key, produce),
+      signIn: (request) => handled(waitFor({ kind: "signIn", ...request }).then(() => {})),
+      waitForPoll: (pollState, delayMs) => handled(waitFor({ kind: "task", pollState, delayMs })),
+      hasCalled: (name) => run().recording.hasCalled(name),
       toolNames: () => callableNames(turn, outer),
       toolNamed: (name) => offeredTool(turn, outer, name),
-      keepRunning: () => calls().keepRunning(),
+      keepRunning: () => run().keepRunning(),
     },
   };
 }

@@ -1,4 +1,4 @@
-// Deciding what becomes of one nested call: a call of a tool, a question or a sign-in.
+// Deciding what becomes of one nested call: a call of a tool, a question, a sign-in or a task.
 
 import type { MaybePromise } from "../../common/async.ts";
 import type { Json } from "../../common/json.ts";
@@ -14,18 +14,18 @@ import { invalid, type Plan, planCall, unknownTool, type Verdict } from "./plan.
 import { nearestTools } from "./tool-names.ts";
 
 /** What a handler waits for in place of calling a tool: the user, or work that its tool polls. */
-export type Prompt = { message?: string; timeout?: number } & (
+export type Wait = { message?: string; timeout?: number } & (
   | { kind: "task"; pollState: Json; delayMs: number }
   | { kind: "question"; schema: CompiledSchema }
   | { kind: "signIn"; url: string | ((toolCallId: string) => MaybePromise<string>) }
 );
 
-/** What a handler has asked for. A call by name of a tool that the step lacks has neither `tool` nor `prompt`. */
+/** What a handler has asked for. A call by name of a tool that the step lacks has neither `tool` nor `waitFor`. */
 export interface NestedRequest {
   name: string;
   arguments: string;
   tool?: Tool;
-  prompt?: Prompt;
+  waitFor?: Wait;
 }
 
 /** The step's tool of this name, unless a hook has taken it out of the request. */
@@ -44,7 +44,7 @@ function mayCall(outer: Plan, tool: Tool): boolean {
 }
 
 /** The event that opens a nested call. Its id follows from its place among the calls that the handler has made. */
-export function requestEvent(outer: Plan, { tool, prompt, ...toolCall }: NestedRequest): Desc<"ToolCallRequested"> {
+export function requestEvent(outer: Plan, { tool, waitFor, ...toolCall }: NestedRequest): Desc<"ToolCallRequested"> {
   const parent = outer.toolCall.id;
   const isUnlisted = tool !== undefined && !outer.tools.has(tool.name);
   return {
@@ -55,16 +55,16 @@ export function requestEvent(outer: Plan, { tool, prompt, ...toolCall }: NestedR
       arguments: toolCall.arguments,
     },
     parent,
-    readOnly: tool?.readOnly || prompt !== undefined || undefined,
-    prompt: prompt && true,
+    readOnly: tool?.readOnly || waitFor !== undefined || undefined,
+    prompt: waitFor && true,
     unlisted: isUnlisted ? { editable: tool.editable ? tool.spec.parameters : undefined } : undefined,
   };
 }
 
 export async function planNested(turn: Turn, outer: Plan, call: CallState, request: NestedRequest): Promise<Plan> {
-  const { tool, prompt } = request;
+  const { tool, waitFor } = request;
   const { tools } = outer;
-  const known = prompt ? await decidePrompt(turn, call, prompt) : refusalOf(turn, outer, call, request);
+  const known = waitFor ? await decideWait(turn, call, waitFor) : refusalOf(turn, outer, call, request);
   return planCall(turn, call, tools, { tool, verdict: known });
 }
 
@@ -84,25 +84,26 @@ function refusalOf(turn: Turn, outer: Plan, call: CallState, { name, tool }: Nes
   return undefined;
 }
 
-async function decidePrompt(turn: Turn, { supplied, toolCall }: CallState, prompt: Prompt): Promise<Verdict> {
-  if (prompt.kind === "task") return { suspend: { pollState: prompt.pollState, pollAt: Date.now() + prompt.delayMs } };
-  const { message, timeout } = prompt;
-  if (supplied && (supplied.error !== undefined || prompt.kind === "signIn"))
+async function decideWait(turn: Turn, { supplied, toolCall }: CallState, waitFor: Wait): Promise<Verdict> {
+  if (waitFor.kind === "task")
+    return { suspend: { pollState: waitFor.pollState, pollAt: Date.now() + waitFor.delayMs } };
+  const { message, timeout } = waitFor;
+  if (supplied && (supplied.error !== undefined || waitFor.kind === "signIn"))
     return { outcome: outcomeOfAnswer(supplied) };
   const phase = turn.phase();
   try {
-    if (prompt.kind === "signIn") {
+    if (waitFor.kind === "signIn") {
       const url = await phase.run("The link to sign in", () =>
-        typeof prompt.url === "string" ? prompt.url : prompt.url(toolCall.id),
+        typeof waitFor.url === "string" ? waitFor.url : waitFor.url(toolCall.id),
       );
       return { wait: "signIn", timeout, fields: { message, signIn: { url, userId: phase.user.id } } };
     }
     // The answer has passed the JSON Schema. If it fails a rule that only zod knows, the question is put again.
     const checked =
-      supplied && (await phase.run("The schema of a question", () => prompt.schema.check(supplied.result)));
+      supplied && (await phase.run("The schema of a question", () => waitFor.schema.check(supplied.result)));
     if (supplied && checked?.ok) return { outcome: outcomeOfAnswer(supplied) };
     const problem = checked && !checked.ok ? `\nThe last answer was not valid: ${checked.problem}` : "";
-    return { wait: "question", timeout, fields: { message: message + problem, schema: prompt.schema.json } };
+    return { wait: "question", timeout, fields: { message: message + problem, schema: waitFor.schema.json } };
   } finally {
     phase.discard();
   }

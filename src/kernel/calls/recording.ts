@@ -14,7 +14,7 @@ export type NestedResult = Desc<"PostToolCall"> & { seq: number };
 type NamedCall = Pick<ToolCall, "name" | "arguments">;
 
 /** `tookMs` is how long the handler took to ask for the call. */
-type Entry = { request: Desc<"ToolCallRequested">; tookMs: number } | { result: NestedResult };
+type Recorded = { request: Desc<"ToolCallRequested">; tookMs: number } | { result: NestedResult };
 
 export class Recording {
   /** The `seq` of each result that a restart has kept from `onAfterToolCall`, by call. It is complete after `entries`. */
@@ -35,7 +35,7 @@ export class Recording {
    * The handler's requests and their results, in the order of the log, with one commit in memory at a time. `stores`
    * follows the writes, and a result comes after the writes that were made with it.
    */
-  *entries(stores: EarlierStores | undefined): Generator<Entry> {
+  *entries(stores: EarlierStores | undefined): Generator<Recorded> {
     let held: NestedResult | undefined;
     let previousAt: number | undefined;
     for (const { desc, seq, created } of this.#events()) {
@@ -73,9 +73,9 @@ export class Recording {
   }
 
   /** Those of `calls` that no earlier run has made. */
-  unrecorded<Call extends NamedCall>(calls: readonly Call[]): Call[] {
+  unrecorded<Call extends { request: NamedCall }>(calls: readonly Call[]): Call[] {
     const keyOf = ({ name, arguments: text }: NamedCall): string => `${name} ${text}`;
-    const left = Map.groupBy(calls, keyOf);
+    const left = Map.groupBy(calls, ({ request }) => keyOf(request));
     for (const { toolCall } of this.#requests()) left.delete(keyOf(toolCall));
     return [...left.values()].flat();
   }
