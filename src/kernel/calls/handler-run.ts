@@ -54,6 +54,8 @@ export class HandlerRun {
   problem: Error | undefined;
   /** The handler uses `keepRunning`, so it is known to be idle whenever it has no hold. */
   reportsOwnWork = false;
+  /** The handler has not just been started or given a result, so what it does now follows a timer or I/O of its own. */
+  isOnItsOwn = false;
   /** Ends `waitForChange`. */
   wakeUp: (() => void) | undefined;
 
@@ -65,8 +67,6 @@ export class HandlerRun {
   readonly #values = new Map<string, Promise<Json>>();
   /** How many `keepRunning` holds are open. While there is one, the handler is not released. */
   #holds = 0;
-  /** The kernel is waiting, so it has not just given the handler a result. */
-  #isAsleep = false;
 
   constructor(turn: Turn, outer: Plan, life: Lifetime) {
     this.#turn = turn;
@@ -76,7 +76,7 @@ export class HandlerRun {
   }
 
   request(request: NestedRequest): Promise<NestedResult> {
-    const entry = { request, followsOwnWork: this.#isAsleep, ...Promise.withResolvers<NestedResult>() };
+    const entry = { request, followsOwnWork: this.isOnItsOwn, ...Promise.withResolvers<NestedResult>() };
     if (!this.#life.ended) this.asked.push(entry);
     else if (!(this.#life.reason instanceof Released)) this.#life.check();
     this.wakeUp?.();
@@ -139,7 +139,14 @@ export class HandlerRun {
     this.#outer.phase.writes.run++;
     if (!this.#life.ended) this.logged.get(id)?.resolve(result);
     this.logged.delete(id);
+    await this.letReact();
+  }
+
+  /** Waits while the handler reacts to its start or to a result. */
+  async letReact(): Promise<void> {
+    this.isOnItsOwn = false;
     await letHandlerRun();
+    this.isOnItsOwn = true;
   }
 
   fail(problem: Error): undefined {
@@ -158,15 +165,13 @@ export class HandlerRun {
         resolve();
       };
     });
-    this.#isAsleep = true;
     await (timeoutMs === undefined ? changed : within(changed, timeoutMs, () => {}));
     await letHandlerRun();
-    this.#isAsleep = false;
     return hasChanged;
   }
 }
 
 /** Lets the handler's promise callbacks run. A timer would do too, but costs a millisecond for each call. */
-export async function letHandlerRun(): Promise<void> {
+async function letHandlerRun(): Promise<void> {
   for (let tick = 0; tick < REACTION_TICKS; tick++) await undefined;
 }

@@ -3,11 +3,14 @@
 import { sleep } from "../../common/async.ts";
 import { ToolError } from "../definition/tool.ts";
 import { descAt } from "../log/read.ts";
-import { findCall } from "../log/state.ts";
+import { type CallState, findCall } from "../log/state.ts";
+import { StoreConflict } from "../phase/stores.ts";
 import type { Turn } from "../turn/turn.ts";
 import { type Entry, type HandlerRun, ROUNDS_BETWEEN_YIELDS } from "./handler-run.ts";
 import type { NestedRequest } from "./nested-plan.ts";
 import type { Plan } from "./plan.ts";
+import { Recording } from "./recording.ts";
+import { RerunStores } from "./rerun-stores.ts";
 
 /** A handler that is this much slower than before to repeat a call is checked for calls that it did not make before. */
 const REPLAY_GRACE_MS = 1_000;
@@ -20,12 +23,22 @@ const IO_GRACE_MS = 15_000;
  */
 export async function replay(turn: Turn, { call, phase: { writes } }: Plan, run: HandlerRun): Promise<void> {
   const { recording, logged } = run;
+  const stores = new RerunStores(turn.runtime.stores, writes.earlier);
+  /** The replay has waited for the handler's own work, so results no longer come at the same time as in the earlier run. */
+  let hasWaited = false;
+  writes.beforeWrite = (name) => {
+    if (!run.end && (run.isOnItsOwn || (hasWaited && writes.earlier))) stores.addTimed(name);
+  };
   let left = call.nesting?.count ?? 0;
   let round = 0;
   /** The requests whose results follow the last recorded request. `onAfterToolCall` may not have seen those results. */
   const requests = new Map<string, NestedRequest | undefined>();
-  for (const recorded of recording.entries(writes.earlier)) {
+  for (const recorded of recording.entries()) {
     if (++round % ROUNDS_BETWEEN_YIELDS === 0) await sleep(0);
+    if ("write" in recorded) {
+      if (writes.earlier) stores.follow(recorded.write, recorded.isOwn);
+      continue;
+    }
     if ("result" in recorded) {
       const { id } = recorded.result.toolCall;
       requests.set(id, logged.get(id)?.request);
@@ -41,17 +54,36 @@ export async function replay(turn: Turn, { call, phase: { writes } }: Plan, run:
       return run.end === "stopped" ? undefined : run.fail(new ToolError(message));
     }
     requests.clear();
-    // An earlier run has stored these writes with the request.
-    writes.checkpoint();
-    if (--left === 0) writes.earlier = undefined;
     logged.set(toolCall.id, entry);
     entry.call = findCall(turn.log.state, toolCall.id);
+    hasWaited ||= entry.followsOwnWork;
+    try {
+      for (const write of writes.checkpoint()) writes.earlier?.set(write.name, write);
+      if (--left === 0) {
+        correctStores(turn, call, stores, recorded.seq);
+        writes.earlier = undefined;
+      }
+    } catch (error) {
+      if (error instanceof ToolError || error instanceof StoreConflict) return run.fail(error);
+      throw error;
+    }
   }
   for (const [id, seq] of turn.agent.hooks.has("after:toolCall") ? recording.unseen : []) {
     const request = requests.get(id);
     const result = !request?.waitFor && descAt(turn.log, seq, "PostToolCall");
     if (result) await run.afterCall(result, request?.tool);
   }
+}
+
+/** Stores the writes in which this run differs from the earlier runs. `lastSeq` is that of the last recorded request. */
+function correctStores(turn: Turn, call: CallState, stores: RerunStores, lastSeq: number): void {
+  const { log } = turn;
+  if (Object.values(log.state.stores).some((seq) => seq > lastSeq))
+    for (const later of new Recording(log, call).entries(lastSeq))
+      if ("write" in later) stores.follow(later.write, later.isOwn);
+  const writes = stores.corrections();
+  // The first event shows a later run that these writes are the handler's.
+  if (writes.length > 0) turn.append({ type: "StepRecorded", parent: call.toolCall.id, stepId: "" }, ...writes);
 }
 
 /** Waits for the handler to make a recorded request again. Its own I/O may make requests come in another order. */

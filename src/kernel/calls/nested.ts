@@ -12,7 +12,7 @@ import type { Desc, StoredEvent } from "../events/schema.ts";
 import { findCall, findJob, findPending, jobAtWork } from "../log/state.ts";
 import { StoreConflict } from "../phase/stores.ts";
 import type { Turn } from "../turn/turn.ts";
-import { type Entry, HandlerRun, letHandlerRun, ROUNDS_BETWEEN_YIELDS } from "./handler-run.ts";
+import { type Entry, HandlerRun, ROUNDS_BETWEEN_YIELDS } from "./handler-run.ts";
 import { planNested, requestEvent } from "./nested-plan.ts";
 import { replay } from "./nested-replay.ts";
 import { pendingEvent } from "./pending.ts";
@@ -72,7 +72,7 @@ export class NestedCalls {
 
   async #loop(): Promise<void> {
     const { run } = this;
-    await letHandlerRun();
+    await run.letReact();
     await replay(this.#turn, this.#outer, run);
     for (const entry of run.logged.values()) if (entry.call) this.#waiting.add(entry);
     for (let round = 1; ; round++) {

@@ -6,15 +6,18 @@ import type { ToolCall } from "../events/values.ts";
 import type { Log } from "../log/log.ts";
 import { eventsAfter } from "../log/read.ts";
 import type { CallState } from "../log/state.ts";
-import type { EarlierStores } from "../phase/stores.ts";
 
 /** The event that holds a nested call's result, with its `seq`. */
 export type NestedResult = Desc<"PostToolCall"> & { seq: number };
 
 type NamedCall = Pick<ToolCall, "name" | "arguments">;
 
-/** `tookMs` is how long the handler took to ask for the call. */
-type Recorded = { request: Desc<"ToolCallRequested">; tookMs: number } | { result: NestedResult };
+type Recorded =
+  /** `tookMs` is how long the handler took to ask for the call. */
+  | { request: Desc<"ToolCallRequested">; seq: number; tookMs: number }
+  | { result: NestedResult }
+  /** A store write, which is the handler's own or that of other code. */
+  | { write: Desc<"StoreChanged">; isOwn: boolean };
 
 export class Recording {
   /** The `seq` of each result that a restart has kept from `onAfterToolCall`, by call. It is complete after `entries`. */
@@ -32,14 +35,19 @@ export class Recording {
   }
 
   /**
-   * The handler's requests and their results, in the order of the log, with one commit in memory at a time. `stores`
-   * follows the writes, and a result comes after the writes that were made with it.
+   * The handler's requests, their results and all store writes, in the order of the log, with one commit in memory at a
+   * time. A result comes after the writes that were made with it.
    */
-  *entries(stores: EarlierStores | undefined): Generator<Recorded> {
+  *entries(fromSeq?: number): Generator<Recorded> {
     let held: NestedResult | undefined;
     let previousAt: number | undefined;
-    for (const { desc, seq, created } of this.#events()) {
-      if (desc.type === "StoreChanged") stores?.set(desc.name, desc);
+    let isOwn = false;
+    for (const { desc, seq, created } of this.#events(fromSeq)) {
+      // A phase's writes follow the event that they were stored with.
+      if (desc.type === "StoreChanged") yield { write: desc, isOwn: isOwn && desc.by === undefined && !desc.alone };
+      else
+        isOwn =
+          (desc.type === "ToolCallRequested" || desc.type === "StepRecorded") && desc.parent === this.#call.toolCall.id;
       if (!("parent" in desc) || desc.parent !== this.#call.toolCall.id) continue;
       if (desc.type === "HookRan") this.unseen.delete(desc.toolCallId ?? "");
       if (desc.type === "PostToolCall" || desc.type === "ToolCallRequested") {
@@ -50,7 +58,7 @@ export class Recording {
       if (desc.type === "ToolCallRequested") {
         // A request is logged only after every earlier result has passed the hook.
         this.unseen.clear();
-        yield { request: desc, tookMs: created - (previousAt ?? created) };
+        yield { request: desc, seq, tookMs: created - (previousAt ?? created) };
       }
       previousAt = created;
     }
@@ -85,7 +93,7 @@ export class Recording {
       if (desc.type === "ToolCallRequested" && desc.parent === this.#call.toolCall.id) yield desc;
   }
 
-  #events(): ReturnType<typeof eventsAfter> {
-    return eventsAfter(this.#log, (this.#call.nesting?.firstSeq ?? Infinity) - 1, this.#untilSeq);
+  #events(fromSeq = this.#call.nesting?.firstSeq ?? Infinity): ReturnType<typeof eventsAfter> {
+    return eventsAfter(this.#log, fromSeq - 1, this.#untilSeq);
   }
 }

@@ -60,10 +60,10 @@ export class Stores {
     return text;
   }
 
-  /** Like `text`, for an earlier point of the log. */
-  textIn(earlier: EarlierStores, store: Store): string {
-    const last = earlier.get(store.name) ?? 0;
-    if (last === this.seqOf(store.name)) return this.text(store);
+  /** Like `text`, for an earlier point of the log if one is given. */
+  textIn(earlier: EarlierStores | undefined, store: Store): string {
+    const last = earlier?.get(store.name) ?? 0;
+    if (!earlier || last === this.seqOf(store.name)) return this.text(store);
     const write = typeof last === "number" ? descAt(this.#log, last, "StoreChanged") : last;
     if (write) earlier.set(store.name, write);
     return write ? currentText(store, write.value) : toJsonText(store.initial);
@@ -157,8 +157,10 @@ export class StoreWrites {
   readonly #seen = new Map<string, { text: string; run: number }>();
   /** Counts the user's functions that the phase has run. */
   run = 0;
-  /** Set while the phase repeats work whose writes are stored already. It then reads these, and its writes are dropped. */
+  /** Set while the phase repeats work whose writes are stored already. It then reads these, and `take` drops its writes. */
   earlier: EarlierStores | undefined;
+  /** Called before each write, which it can refuse by throwing. */
+  beforeWrite: ((name: string) => void) | undefined;
 
   constructor(stores: Stores, isOfTurn: boolean) {
     this.#stores = stores;
@@ -209,15 +211,20 @@ export class StoreWrites {
    * `strict`, an `update` also conflicts if the value that the phase read before it has changed.
    */
   take(strict = false): Desc<"StoreChanged">[] {
-    const copies = this.earlier ? [] : [...this.#copies.values()];
-    this.discard();
-    return copies.map((copy) => this.#stores.changed(copy.store, this.#settle(copy, strict), copy.builtOn));
+    if (this.earlier) this.discard();
+    return this.#take(strict);
   }
 
   /** Like `take`, for a phase that goes on. What it has read of a written store is superseded by its own write. */
   checkpoint(): Desc<"StoreChanged">[] {
     for (const name of this.#copies.keys()) this.#seen.delete(name);
-    return this.take();
+    return this.#take(false);
+  }
+
+  #take(strict: boolean): Desc<"StoreChanged">[] {
+    const copies = [...this.#copies.values()];
+    this.discard();
+    return copies.map((copy) => this.#stores.changed(copy.store, this.#settle(copy, strict), copy.builtOn));
   }
 
   /** Whether a write will be refused if its store changes first. */
@@ -237,7 +244,7 @@ export class StoreWrites {
 
   #settle({ store, base, text, changes, restsOn }: Copy, strict: boolean): string {
     const { name } = store;
-    const stored = this.#stores.text(store);
+    const stored = this.#stores.textIn(this.earlier, store);
     const read = restsOn ?? (strict ? this.#seen.get(name)?.text : undefined) ?? stored;
     const isHeld = (writer: StoreWrites): boolean => writer.#copies.get(name)?.restsOn !== undefined;
     if (read !== stored || (!this.#isOfTurn && [...this.#stores.writers].some(isHeld))) throw new StoreConflict(name);
@@ -254,11 +261,12 @@ export class StoreWrites {
     // A hook that counts calls in a store has to see the counts of the calls that run at the same time as this one.
     const writers = this.#isOfTurn && !this.earlier ? [...this.#stores.writers] : [];
     const latest = writers.map((writer) => writer.#copies.get(store.name)).findLast(Boolean);
-    const base = latest?.text ?? (this.earlier ? this.#stores.textIn(this.earlier, store) : this.#stores.text(store));
+    const base = latest?.text ?? this.#stores.textIn(this.earlier, store);
     return { store, base, text: base, changes: [] };
   }
 
   #change(store: Store, change: Copy["changes"][number]): Copy {
+    this.beforeWrite?.(store.name);
     const copy = this.#copy(store);
     copy.text = change(copy.text);
     copy.changes.push(change);
