@@ -56,11 +56,11 @@ export function mcp(options: McpOptions | McpServers): Bundle {
 
     agent.addStore(openTasks);
     agent.addTools(async (context) => toolsOfAll(await sourcesOf(context), context));
-    agent.onAnswer(async ({ answer, toolCall, context }) => {
+    agent.onAnswer(async ({ answer, toolCall, kind, context }) => {
       const { open: calls } = runtimeOf(context).log.state;
-      const { pending, parent = "" } = findOpenCall(calls, toolCall.id) ?? {};
-      const needsServer = pending?.kind === "question" ? !held.has(parent) : answer.approved;
-      const { name } = (pending?.kind === "question" && findOpenCall(calls, parent)?.toolCall) || toolCall;
+      const { parent = "" } = findOpenCall(calls, toolCall.id) ?? {};
+      const needsServer = kind === "question" ? !held.has(parent) : answer.approved;
+      const { name } = (kind === "question" && findOpenCall(calls, parent)?.toolCall) || toolCall;
       if (needsServer) await Promise.all((await sourcesOf(context)).map((source) => source.assertReachable(name)));
     });
   };

@@ -40,3 +40,18 @@ test.each([
   await expect(answer(given)).rejects.toThrow(reason);
   expect((await chat.state()).pendingCalls).toHaveLength(2);
 });
+
+test("the result of a dynamic tool that is named question is not taken for typed text", async () => {
+  const kinds = [];
+  const { chat } = converse([calling("question"), ({ messages }) => messages.at(-1).content], {
+    tools: [simple("question", "dynamic")],
+    install(agent) {
+      agent.use(inputGuardrail({ maxChars: 20, redact: [/\d{13,19}/] }));
+      agent.onAnswer(({ kind }) => void kinds.push(kind));
+    },
+  });
+  const [{ id }] = (await chat.userMessage("Go")).pendingCalls;
+  const result = { at: 1_800_000_000_000, text: "x".repeat(30) };
+  expect(JSON.parse((await chat.answer(id, { result })).content)).toEqual(result);
+  expect(kinds).toEqual(["dynamic"]);
+});

@@ -101,11 +101,11 @@ export function inputGuardrail(options: InputGuardrailOptions): Bundle {
   return (agent) => {
     const definition = definitionOf(agent);
     agent.onUserMessage(({ message, context }) => cleanMessage(message, context, definition));
-    agent.onAnswer(async ({ answer, toolCall, context }) => {
+    agent.onAnswer(async ({ answer, toolCall, kind, context }) => {
       // Edited parameters are refused and not redacted, because nobody has approved the redacted ones.
       if (answer.params) mapText(answer.params, (text) => requireClean(text, context));
       // A person types the answer to a question. Other results come from code, and may be long or hold timestamps.
-      const isTyped = toolCall.name === "question";
+      const isTyped = kind === "question";
       const typedText = (): string => (isTyped ? valuesOf([answer.result ?? null, answer.error ?? null]) : "");
       checkLength(typedText(), context);
       answer.error &&= clean(answer.error, context);

@@ -74,7 +74,7 @@ export async function checkAnswer(
   if (seen instanceof TurnlogError) return seen;
   const left = await phase.hook(
     "answer",
-    { answer: clone({ ...given, attachments: seen }), toolCall: { ...toolCall }, by: clone(user) },
+    { answer: clone({ ...given, attachments: seen }), toolCall: { ...toolCall }, kind, by: clone(user) },
     (returned, fields) => {
       fields.answer = returned;
     },

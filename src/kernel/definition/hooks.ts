@@ -103,7 +103,13 @@ interface OutcomePayload extends CallPayload {
 /** The payload that each hook receives, besides `context`. */
 export interface HookPayloads<Output = Json> {
   userMessage: { message: UserMessage };
-  answer: { answer: CallAnswer; toolCall: ToolCall; by: User };
+  answer: {
+    answer: CallAnswer;
+    toolCall: ToolCall;
+    /** What the call waits for: an approval, a dynamic tool's result, or the answer to `context.ask`. */
+    kind: "approval" | "dynamic" | "question";
+    by: User;
+  };
   "before:step": { step: number; options: StepOptions };
   "before:modelInvocation": { readonly config: ModelConfig };
   modelInvocation: { delta: ModelDelta };
