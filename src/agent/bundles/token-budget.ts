@@ -2,7 +2,10 @@ import * as z from "zod";
 import type { Context } from "../../kernel/definition/context.ts";
 import { type Store, store } from "../../kernel/definition/store.ts";
 import type { Usage } from "../../kernel/events/values.ts";
+import { type Runtime, runtimeOf } from "../../kernel/runtime.ts";
+import { memoize } from "../../models/memoize.ts";
 import type { Bundle } from "../agent.ts";
+import { RequestsUnderWay } from "./requests-under-way.ts";
 
 /** The options of `tokenBudget`. */
 export interface TokenBudgetOptions {
@@ -18,12 +21,15 @@ export interface TokenBudgetOptions {
 
 const Spent = z.object({ used: z.number() });
 
+/** How soon a request that has to wait for others is checked again. */
+const RETRY_MS = 200;
+
 const tokensIn = ({ inputTokens, outputTokens }: Usage): number => inputTokens + outputTokens;
 
 /**
  * Stops a conversation's turns once it has used `maxTokens`. Every request counts: failed, cancelled and interrupted
  * ones, summaries, and those of sub-agents. The request that passes the limit is allowed to finish, so set
- * `maxOutputTokens` to bound the excess.
+ * `maxOutputTokens` to bound the excess. Near the limit, parallel requests wait for each other.
  *
  * @example
  * agent.use(tokenBudget({ maxTokens: 200_000 }));
@@ -43,21 +49,36 @@ export function tokenBudget(options: TokenBudgetOptions): Bundle {
     const known = context.getStore(counted);
     if (known.get() === null) known.update((total) => total ?? tokensIn(context.usage));
   };
-  const isSpent = (context: Context): boolean => {
+  const uncountedIn = (context: Context): number => {
+    const total = tokensIn(context.usage);
+    return total - (context.getStore(counted).get() ?? total);
+  };
+  const tokensLeft = (context: Context): number =>
+    maxTokens - context.getStore(spent).get().used - uncountedIn(context);
+  const catchUp = (context: Context): void => {
     begin({ context });
-    const uncounted = tokensIn(context.usage) - (context.getStore(counted).get() ?? 0);
+    const uncounted = uncountedIn(context);
     if (uncounted !== 0) count(context, uncounted);
-    return context.getStore(spent).get().used >= maxTokens;
   };
   const check = ({ context }: { context: Context }): void => {
-    if (isSpent(context)) context.stopSync(detail);
+    catchUp(context);
+    if (tokensLeft(context) <= 0) context.stopSync(detail);
   };
+  const underWayIn = memoize((_log: Runtime["log"]) => new RequestsUnderWay());
   return (agent) => {
     agent.addStore(spent);
     agent.addStore(counted);
     agent.onUserMessage(begin);
     agent.onBeforeStep(check);
-    agent.onBeforeRequest(({ context }) => (isSpent(context) ? { refuse: detail } : undefined));
+    agent.onBeforeRequest(({ context, ...request }) => {
+      // A tool's request does not write the count, because parallel tools would each count the same tokens.
+      if (request.child || request.kind === "reply") catchUp(context);
+      else begin({ context });
+      const left = tokensLeft(context);
+      if (left <= 0) return { refuse: detail };
+      const runtime = runtimeOf(context);
+      return underWayIn(runtime.log).admit(runtime, request, left) ? undefined : { waitMs: RETRY_MS };
+    });
     agent.onAfterModelInvocation(({ context, usage }) => count(context, tokensIn(usage)));
   };
 }

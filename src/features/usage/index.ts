@@ -55,7 +55,7 @@ const commands: CommandDefinitions<"permit" | "childUsage"> = {
       const life = new Lifetime(parent.log.life);
       try {
         const phase = await phaseFor(parent, job, life);
-        const given = await permit(parent, phase, request);
+        const given = await permit(parent, phase, { ...request, toolCallId: spent.toolCallId });
         phase.finish([], undefined);
         return given;
       } catch (error) {

@@ -21,6 +21,8 @@ declare module "../../kernel/definition/hooks.ts" {
   interface PlannedRequest {
     /** Set if a sub-agent makes the request, and a `spendCap` below this agent has already reserved money for it. */
     isReserved?: boolean;
+    /** If a sub-agent makes the request: the id of this conversation's call that started it, or started its ancestor. */
+    toolCallId?: string;
   }
 }
 
