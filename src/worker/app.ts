@@ -1,5 +1,7 @@
-import { Hono } from "hono";
+import type { Hono } from "hono";
+import { HonoBase } from "hono/hono-base";
 import { HTTPException } from "hono/http-exception";
+import { TrieRouter } from "hono/router/trie-router";
 import { TurnlogError } from "../common/error.ts";
 import { HTTP_LIMITS, withDefaults } from "../common/limits.ts";
 import { Incoming, statedBytes } from "../hosts/cloudflare/incoming.ts";
@@ -26,7 +28,8 @@ export function createApp<Env extends object>(options: AppOptions<Env>): Hono<{ 
   const origin = checkOrigin(options);
   const table = withOpenApi(PROTOCOLS, options.index !== undefined);
 
-  const app = new Hono<{ Bindings: Env }>();
+  // `Hono` would add a second router to the bundle. This one takes every path, also those of routes that users add.
+  const app = new HonoBase<{ Bindings: Env }>({ router: new TrieRouter() });
   for (const route of table) {
     app.on(route.method, [route.path], origin, authenticate(options, limits, route), serveRoute(options, route));
   }
