@@ -4,7 +4,7 @@ import { DAY_MS, MCP_LIMITS } from "../common/limits.ts";
 import type { Context } from "../kernel/definition/context.ts";
 import type { Dynamic } from "../kernel/definition/definition.ts";
 import type { User } from "../kernel/events/values.ts";
-import { isLoopback } from "./oauth/fetch.ts";
+import { isLoopback, isPrivate } from "./addresses.ts";
 import { checkOAuth, type McpOAuth } from "./oauth/options.ts";
 
 /** One of a server's tools. */
@@ -22,8 +22,13 @@ export interface McpCall extends McpToolInfo {
 
 /** The options of `mcp` for one server. */
 export interface McpOptions {
-  /** The server's Streamable HTTP endpoint. In a list that a function gives, it has to be `https:`. */
+  /** The server's Streamable HTTP endpoint. In a list that a function gives, it has to be a public `https:` address. */
   url: string | URL;
+  /**
+   * Lets an entry of a function's list, and the addresses that it names for its sign-in, be on a private host, such as
+   * `localhost` or 10.0.0.5. Set it only for an address that no user has chosen. A fixed server does not need it.
+   */
+  allowPrivateHosts?: boolean;
   /**
    * Headers for every request. A function is called once per turn. If it returns `undefined`, that turn skips the
    * server.
@@ -73,6 +78,7 @@ export interface Server extends McpOptions {
   label: string;
   /** The server came from a function's list, so a user may have chosen it. */
   isFromUser: boolean;
+  allowPrivateHosts: boolean;
   maxResponseBytes: number;
   maxListChars: number;
   connectTimeoutMs: number;
@@ -88,6 +94,8 @@ export function serverOf(options: McpOptions, isFromUser: boolean): Server {
   const url = URL.parse(`${options.url}`);
   if (isFromUser && url?.protocol !== "https:") refuse("`url` to be an https address");
   if (!url || !/^https?:$/.test(url.protocol)) refuse("`url` to be an http or https address");
+  const allowPrivateHosts = !isFromUser || options.allowPrivateHosts === true;
+  if (!allowPrivateHosts && isPrivate(url)) refuse("`url` to be a public address, unless `allowPrivateHosts` is set");
   if (url.username || url.password) refuse("the credentials in `headers`, not in `url`");
   if (!/^([a-z_][\w-]*)?$/i.test(prefix) || prefix.length > MAX_PREFIX_CHARS) {
     refuse(`a \`prefix\` of up to ${MAX_PREFIX_CHARS} letters, digits, "_" or "-" that starts with a letter`);
@@ -106,6 +114,7 @@ export function serverOf(options: McpOptions, isFromUser: boolean): Server {
     prefix: prefix + separator,
     label: labelOf(options),
     isFromUser,
+    allowPrivateHosts,
     maxResponseBytes: isFromUser ? MCP_LIMITS.maxUserResponseBytes : MCP_LIMITS.maxResponseBytes,
     maxListChars: MCP_LIMITS.maxListChars,
     connectTimeoutMs,

@@ -4,22 +4,26 @@ import { OAuthError, RegistrationRejectedError } from "@modelcontextprotocol/cli
 import { abortable } from "../../common/async.ts";
 import { cutWithMark } from "../../common/text.ts";
 import { redact } from "../../models/redact.ts";
+import { isLoopback, isPrivate } from "../addresses.ts";
 
 export type Fetch = (url: string | URL, init?: RequestInit) => Promise<Response>;
 
 const TIMEOUT_MS = 10_000;
 const MAX_RESPONSE_BYTES = 256 * 1024;
 const MAX_ERROR_CHARS = 500;
-
-export function isLoopback({ protocol, hostname }: URL): boolean {
-  return /^https?:$/.test(protocol) && /^((.+\.)?localhost\.?|127(\.\d+){3}|\[::1\])$/.test(hostname);
-}
+const NOT_PUBLIC = "The server names an address for its sign-in that is not a public https address.";
 
 /** Throws unless the address is https. Only a server that is itself on loopback may name a loopback address. */
 export function assertSecure(address: string | URL, serverOrigin: string): void {
   const url = URL.parse(`${address}`);
   const isSecure = url && (isLoopback(url) ? isLoopback(new URL(serverOrigin)) : url.protocol === "https:");
-  if (!isSecure) throw new Error("The server names an address for its sign-in that is not a public https address.");
+  if (!isSecure) throw new Error(NOT_PUBLIC);
+}
+
+/** Throws if the address has a private host. */
+export function assertPublic(address: string | URL): void {
+  const url = URL.parse(`${address}`);
+  if (url && isPrivate(url)) throw new Error(NOT_PUBLIC);
 }
 
 /** A `fetch` that reaches only secure addresses, follows no redirect by itself, and is bounded in size and time. */

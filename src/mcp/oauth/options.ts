@@ -3,9 +3,10 @@
 import { TurnlogError } from "../../common/error.ts";
 import { DAY_MS } from "../../common/limits.ts";
 import { SIGN_IN_PATHS } from "../../common/sign-in.ts";
+import { isLoopback } from "../addresses.ts";
 import { type Connections, connectionsOf } from "./connections.ts";
 import type { ReachCredentials } from "./credentials.ts";
-import { type Fetch, isLoopback } from "./fetch.ts";
+import type { Fetch } from "./fetch.ts";
 import type { OAuthClient } from "./grants.ts";
 
 /** The settings that `mcpOAuth` and `memoryOAuth` share. To change one for a server, write `{ ...oauth, scope }`. */

@@ -7,8 +7,9 @@ import {
   type OAuthDiscoveryState,
 } from "@modelcontextprotocol/client";
 import { SIGN_IN_PATHS } from "../../common/sign-in.ts";
+import { isLoopback } from "../addresses.ts";
 import type { Prepared } from "./credentials.ts";
-import { assertSecure, boundedFetch, type Fetch, isLoopback } from "./fetch.ts";
+import { assertPublic, assertSecure, boundedFetch, type Fetch } from "./fetch.ts";
 import { addressOf, clientMetadataOf, type McpOAuth } from "./options.ts";
 import type { Registration } from "./rows.ts";
 
@@ -16,6 +17,7 @@ import type { Registration } from "./rows.ts";
 export interface ProtectedServer {
   url: URL;
   prefix: string;
+  allowPrivateHosts: boolean;
   fetch?: Fetch;
 }
 
@@ -68,9 +70,11 @@ export async function prepareSignIn(
     tokens: () => undefined,
     saveTokens() {},
   };
-  // The server's own `fetch` may be a service binding, which reaches no other origin.
-  const send: Fetch = (url, init) =>
-    ((new URL(url).origin === origin ? server.fetch : undefined) ?? oauth.fetch ?? fetch)(url, init);
+  const send: Fetch = (url, init) => {
+    if (!server.allowPrivateHosts) assertPublic(url);
+    // The server's own `fetch` may be a service binding, which reaches no other origin.
+    return ((new URL(url).origin === origin ? server.fetch : undefined) ?? oauth.fetch ?? fetch)(url, init);
+  };
   await auth(provider, {
     // Discovery would pass the query on, and the query may hold a key.
     serverUrl: origin + server.url.pathname,
@@ -82,8 +86,12 @@ export async function prepareSignIn(
   const { discovery, client, url, verifier } = found;
   if (!discovery || !client || !url) throw new Error("The authorization server gave no address to sign in at.");
   const { authorizationServerUrl, authorizationServerMetadata: metadata } = discovery;
+  const tokenEndpoint = metadata?.token_endpoint ?? authorizationServerUrl;
   assertSecure(url, origin);
-  assertSecure(metadata?.token_endpoint ?? authorizationServerUrl, origin);
+  assertSecure(tokenEndpoint, origin);
+  // The requests for tokens and for their revocation are made later, by code that does not have the server's options.
+  const revocationEndpoint = metadata && "revocation_endpoint" in metadata ? `${metadata.revocation_endpoint}` : "";
+  if (!server.allowPrivateHosts) for (const address of [url, tokenEndpoint, revocationEndpoint]) assertPublic(address);
   return {
     authorizationUrl: url.href,
     codeVerifier: verifier,
