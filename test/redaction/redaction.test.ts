@@ -56,6 +56,17 @@ describe("a text", () => {
     expect(withoutText(new TextMatcher("9876"), started)).toBe(started);
   });
 
+  test("stays in a range of seqs, an upload's size and the suspects of a search", () => {
+    for (const desc of [
+      { type: "SummaryAttempted", range: [9876, 19876] },
+      { type: "ContextPruned", originTokenCount: 2, prunedTokenCount: 1, unsummarized: [[1, 9876]] },
+      { type: "FileExpires", fileId: "a", at: 1, upload: [498765, 0] },
+      { type: "OmissionsChanged", model: "m", suspects: 9876 },
+      { type: "OmissionsChanged", model: "m", suspects: [{ id: "a9876b", part: "text", cause: "provider_rejected" }] },
+    ])
+      expect(withoutText(new TextMatcher("9876"), desc)).toBe(desc);
+  });
+
   test("leaves a reply's parts their own words, and its calls' arguments valid", () => {
     const parts = [
       { kind: "reasoning", chars: 18, quoted: "signed" },

@@ -60,8 +60,10 @@ function isObject(value: unknown): value is object {
   return typeof value === "object" && value !== null;
 }
 
-/** The member of a discriminated union that `value`'s discriminator selects. */
-function optionFor(union: z.ZodDiscriminatedUnion, value: Record<string, unknown>): unknown {
+/** The member of a union that `value` belongs to. A discriminator selects one even if the other fields do not fit. */
+function optionFor(union: z.ZodUnion, value: unknown): unknown {
+  if (!(union instanceof z.ZodDiscriminatedUnion && isRecord(value)))
+    return union.options.find((option) => z.safeParse(option, value).success);
   const { discriminator } = union.def;
   return union.options.find(
     (option) => option instanceof z.ZodObject && option.shape[discriminator].values?.has(value[discriminator]),
@@ -122,9 +124,8 @@ export function withoutText(matcher: TextMatcher, desc: EventDesc): unknown {
     if (schema instanceof z.ZodLiteral || schema instanceof z.ZodEnum || schema instanceof z.ZodNumber) return value;
     if (schema instanceof z.ZodArray && Array.isArray(value))
       return mapShallow(value, (item) => redactBySchema(schema.element, item, key));
-    if (!isRecord(value)) return redactContent(value, key);
-    if (schema instanceof z.ZodDiscriminatedUnion) return redactBySchema(optionFor(schema, value), value, key);
-    if (!(schema instanceof z.ZodObject)) return redactContent(value, key);
+    if (schema instanceof z.ZodUnion) return redactBySchema(optionFor(schema, value), value, key);
+    if (!(schema instanceof z.ZodObject && isRecord(value))) return redactContent(value, key);
     if (schema === Attachment && isRemote(`${value.url}`) && matcher.isIn(`${value.url}`))
       return redactedFile(typeof value.name === "string" ? matcher.redact(value.name) : undefined);
     return mapShallow(value, (_, name) => redactField(schema, value, name));

@@ -112,8 +112,14 @@ function buildSchemas() {
     reason: z.string().optional(),
   });
 
+  /** Two numbers. This is no `z.tuple`, because redaction would take a tuple's numbers for content. */
+  const Pair: z.ZodType<[number, number]> = z
+    .array(z.number())
+    .length(2)
+    .refine((pair): pair is [number, number] => pair.length === 2);
+
   /** The first and the last `seq` of a run of messages. */
-  const SeqRange = z.tuple([z.number(), z.number()]);
+  const SeqRange = Pair;
 
   const ContextPruned = desc("ContextPruned", {
     originTokenCount: z.number(),
@@ -419,7 +425,7 @@ function buildSchemas() {
     desc("StopRequested", { ...Stop.shape, refused: z.boolean().optional() }),
     desc("HookRan", { hook: z.enum(["after:toolCall", "after:step"]), toolCallId: z.string().optional(), parent }),
     /** `upload` is the size and the index under which a repeat of the upload finds the file. */
-    desc("FileExpires", { fileId: z.string(), at: z.number(), upload: z.tuple([z.number(), z.number()]).optional() }),
+    desc("FileExpires", { fileId: z.string(), at: z.number(), upload: Pair.optional() }),
     desc("FileStored", {
       fileId: z.string(),
       mediaType: z.string(),
