@@ -1,5 +1,6 @@
+import { within } from "../common/async.ts";
 import { BoundedCache } from "../common/cache.ts";
-import { TurnlogError } from "../common/error.ts";
+import { describeCause, report, TurnlogError } from "../common/error.ts";
 import { ToolError } from "../kernel/definition/tool.ts";
 import { memoize } from "../models/memoize.ts";
 import { isSkillMd, type SkillFile, type SkillFiles } from "./files.ts";
@@ -28,10 +29,13 @@ export interface SkillsInBucketOptions {
 interface Reading {
   files: SkillFiles;
   etags: Map<string, string>;
+  /** When the bucket was last asked, whether or not it answered. */
   readAt: number;
 }
 
 const DEFAULT_MAX_AGE_MS = 60_000;
+/** How long a step waits for a folder that has been read before. */
+const REFRESH_WAIT_MS = 3_000;
 /** A Worker has at most six connections open at once. */
 const PARALLEL_READS = 6;
 /** The memory that a file or a folder needs apart from its path and its contents. */
@@ -42,7 +46,7 @@ const readingsOf = memoize((_bucket: SkillBucket) => new BoundedCache<Reading>(S
 
 /**
  * Reads the skills in an R2 bucket for `skills`. A SKILL.md is fetched again only if it has changed, and any other
- * file only when the model loads it.
+ * file only when the model loads it. While the bucket is down, this gives the skills that it read last.
  *
  * @example
  * agent.use(skills(() => skillsInBucket(env.SKILLS, { folder: "support" })));
@@ -57,13 +61,27 @@ export async function skillsInBucket(bucket: SkillBucket, options: SkillsInBucke
   const readAt = Date.now();
   if (before && readAt < before.readAt + maxAgeMs) return before.files;
 
-  const objects = await listAll(bucket, prefix);
-  const etags = new Map(objects.map(({ key, etag }) => [key, etag]));
-  const isSame = before?.etags.size === etags.size && objects.every(({ key, etag }) => before.etags.get(key) === etag);
-  const files = isSame ? before.files : await readFiles(bucket, objects, before);
-  const bytes = objects.reduce((sum, { key, size }) => sum + ITEM_BYTES + key.length + (isSkillMd(key) ? size : 0), 0);
-  readings.set(prefix, { files, etags, readAt }, ITEM_BYTES + bytes);
-  return files;
+  const read = async (): Promise<SkillFiles> => {
+    const objects = await listAll(bucket, prefix);
+    const etags = new Map(objects.map(({ key, etag }) => [key, etag]));
+    const isSame =
+      before?.etags.size === etags.size && objects.every(({ key, etag }) => before.etags.get(key) === etag);
+    const files = isSame ? before.files : await readFiles(bucket, objects, before);
+    const bytes = objects.reduce(
+      (sum, { key, size }) => sum + ITEM_BYTES + key.length + (isSkillMd(key) ? size : 0),
+      0,
+    );
+    readings.set(prefix, { files, etags, readAt }, ITEM_BYTES + bytes);
+    return files;
+  };
+  if (!before) return read();
+  const keepLast = (cause: string): SkillFiles => {
+    report("skills_unavailable", { folder, cause });
+    before.readAt = readAt;
+    return before.files;
+  };
+  const refreshed = read().catch((error: unknown) => keepLast(describeCause(error)));
+  return within(refreshed, REFRESH_WAIT_MS, () => keepLast("The bucket is slow to answer."));
 }
 
 async function listAll(bucket: SkillBucket, prefix: string): Promise<Listed[]> {
