@@ -11,10 +11,11 @@ import type { Connection } from "./connection.ts";
 import { Exchange } from "./exchange.ts";
 import type { ListedTool } from "./listing.ts";
 import { type Answers, askAll, questionsOf, type ServerQuestion } from "./questions.ts";
+import { ResponseTooLarge } from "./response-limit.ts";
 import { resultOf } from "./result.ts";
 import { assertSameServer, step, whyNotRun } from "./steps.ts";
 import { followTask, handleOf, type TaskHandle } from "./tasks.ts";
-import { isRefusal, ResponseTooLarge } from "./transport.ts";
+import { isRefusal } from "./transport.ts";
 
 /** A server that wants the call again, but has no question, gets it after this long. */
 const RETRY_DELAY_MS = 250;

@@ -13,8 +13,9 @@ import { within } from "../common/async.ts";
 import type { Authorization } from "./oauth/authorization.ts";
 import type { Fetch } from "./oauth/fetch.ts";
 import type { Server } from "./options.ts";
+import type { ResponseTooLarge } from "./response-limit.ts";
 import { tokensInHeaders, withoutTokens } from "./secrets.ts";
-import { channelFetch, Relay, type ResponseTooLarge } from "./transport.ts";
+import { channelFetch, Relay } from "./transport.ts";
 
 const CLIENT = { name: "turnlog", version: "1" };
 const CLOSE_TIMEOUT_MS = 2_000;

@@ -15,8 +15,9 @@ import type { Channel } from "./channel.ts";
 import { type Connection, NotConnected } from "./connection.ts";
 import { type Answers, askAll, questionsOf, type ServerQuestion } from "./questions.ts";
 import { repairResult } from "./repair.ts";
+import { ResponseTooLarge } from "./response-limit.ts";
 import { step } from "./steps.ts";
-import { isRefusal, ResponseTooLarge } from "./transport.ts";
+import { isRefusal } from "./transport.ts";
 
 const DEFAULT_POLL_MS = 5_000;
 /** A task that has run for a minute is polled at most every three seconds, and so on. */

@@ -13,10 +13,10 @@ import {
   type Transport,
   type TransportSendOptions,
 } from "@modelcontextprotocol/client";
-import { describeBytes } from "../common/amounts.ts";
 import type { Fetch } from "./oauth/fetch.ts";
 import type { Server } from "./options.ts";
 import { repairResult } from "./repair.ts";
+import { limitResponse, type ResponseTooLarge } from "./response-limit.ts";
 
 /** The error for a request whose stream ended without a response. */
 const STREAM_ENDED = { code: -32_000, message: "The response's stream ended before its answer." };
@@ -28,8 +28,6 @@ const MAX_REQUESTS = 200;
 export function isRefusal(error: unknown): error is ProtocolError {
   return error instanceof ProtocolError && error.message !== STREAM_ENDED.message;
 }
-
-export class ResponseTooLarge extends Error {}
 
 type Result = Record<string, unknown>;
 
@@ -136,18 +134,6 @@ export function channelFetch(
       mayListen = false;
     }
     if (++requests > MAX_REQUESTS) throw new Error(`The server has caused over ${MAX_REQUESTS} requests.`);
-    const response = await (send ?? fetch)(url, init);
-    if (!response.body) return response;
-    let bytes = 0;
-    const bounded = new TransformStream<Uint8Array, Uint8Array>({
-      transform(chunk, controller) {
-        bytes += chunk.byteLength;
-        if (bytes <= maxResponseBytes) return controller.enqueue(chunk);
-        const error = new ResponseTooLarge(`The response is over ${describeBytes(maxResponseBytes)}.`);
-        onTooLarge(error);
-        throw error;
-      },
-    });
-    return new Response(response.body.pipeThrough(bounded), response);
+    return limitResponse(await (send ?? fetch)(url, init), maxResponseBytes, onTooLarge);
   };
 }

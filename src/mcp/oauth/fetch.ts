@@ -5,6 +5,7 @@ import { abortable } from "../../common/async.ts";
 import { cutWithMark } from "../../common/text.ts";
 import { redact } from "../../models/redact.ts";
 import { isLoopback, isPrivate } from "../addresses.ts";
+import { limitResponse } from "../response-limit.ts";
 
 export type Fetch = (url: string | URL, init?: RequestInit) => Promise<Response>;
 
@@ -43,14 +44,8 @@ export function boundedFetch(send: Fetch, serverOrigin: string, timeoutMs: numbe
 }
 
 async function readWhole(response: Response): Promise<Response> {
-  const chunks: Uint8Array[] = [];
-  let bytes = 0;
-  for await (const chunk of response.body ?? []) {
-    bytes += chunk.byteLength;
-    if (bytes > MAX_RESPONSE_BYTES) throw new Error(`The server's answer is over ${MAX_RESPONSE_BYTES} bytes.`);
-    chunks.push(chunk);
-  }
-  return new Response(bytes > 0 ? new Blob(chunks) : null, response);
+  const body = await limitResponse(response, MAX_RESPONSE_BYTES).arrayBuffer();
+  return new Response(body.byteLength > 0 ? body : null, response);
 }
 
 /**

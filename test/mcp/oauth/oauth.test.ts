@@ -368,7 +368,7 @@ describe("what a server names", () => {
 
   test("a document of a megabyte is not read", async () => {
     const { ask } = await setUp({ metadata: { padding: "x".repeat(1_000_000) } });
-    expect(await ask("whoami")).toContain("answer is over");
+    expect(await ask("whoami")).toContain("response is over 256 KB");
   });
 
   test.each([
