@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
-import { fileURLToPath } from "node:url";
+import { fileURLToPath, URL } from "node:url";
 import { App } from "./app.ts";
 import { type Bundle, bundle, gzippedKb } from "./bundle.ts";
 import { flags } from "./flags.ts";

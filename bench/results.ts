@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { availableParallelism, cpus, release, totalmem, type } from "node:os";
+import { URL } from "node:url";
 import type { SystemId } from "./systems.ts";
 import { compatibilityDate } from "./workerd.ts";
 import type { Workload } from "./workloads.ts";

@@ -7,6 +7,7 @@ import { basename, join } from "node:path";
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { setTimeout } from "node:timers/promises";
+import { URL } from "node:url";
 import { providerUrl } from "./provider.ts";
 
 export const compatibilityDate = "2026-12-01";

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { WebSocket } from "node:http";
 import { createParser } from "eventsource-parser";
 
 /** One conversation, in a system's own protocol. */
@@ -37,7 +38,7 @@ export async function readFrames<Frame>(
   }
 }
 
-export function openSocket(url: string): Promise<WebSocket> {
+export function openSocket(url: string): Promise<InstanceType<typeof WebSocket>> {
   return new Promise((resolve, reject) => {
     const socket = new WebSocket(url);
     socket.onopen = () => resolve(socket);

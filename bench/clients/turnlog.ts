@@ -24,7 +24,7 @@ export function turnlogClient(origin: string, id: string): Client {
       assert.equal(response.status, 200, await response.text());
     },
     async stored() {
-      const { messages } = await (await fetch(url, { headers })).json();
+      const { messages } = await (await fetch(url, { headers })).json<{ messages: { content: string }[] }>();
       return messages.at(-1)?.content;
     },
   };

@@ -13,7 +13,8 @@ export async function readWhenIdle(app: App, confirmMs = 0): Promise<Usage> {
   const deadline = Date.now() + 60_000;
   for (;;) {
     await app.workerd.settle(20);
-    const { totals, idle } = await (await fetch(`${app.workerd.url}/meter?confirmMs=${confirmMs}`)).json();
+    const response = await fetch(`${app.workerd.url}/meter?confirmMs=${confirmMs}`);
+    const { totals, idle } = await response.json<{ totals: Usage; idle: boolean }>();
     if (idle) return totals;
     assert(Date.now() < deadline, `${app.system.title} still has a request, timer or alarm a minute after its turn`);
     await setTimeout(100);

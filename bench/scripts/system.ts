@@ -1,6 +1,6 @@
 // One system in a workerd process of its own, and a task's way through it.
 import assert from "node:assert/strict";
-import { fileURLToPath } from "node:url";
+import { fileURLToPath, URL } from "node:url";
 import { bundle } from "../bundle.ts";
 import { headers } from "../clients/turnlog.ts";
 import { Workerd, type WorkerdOptions } from "../workerd.ts";

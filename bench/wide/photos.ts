@@ -37,7 +37,7 @@ async function withPhotos(app: App, photos: number, turns = photos): Promise<str
 
 /** Loads a conversation of one photo as a page does: its messages, and then the photo. */
 async function open(app: App, id: string): Promise<void> {
-  const { messages } = await (await request(app, id)).json();
+  const { messages } = await (await request(app, id)).json<{ messages: [{ attachments: [{ url: string }] }] }>();
   const response = await fetch(new URL(messages[0].attachments[0].url, app.workerd.url), { headers });
   assert.equal((await response.bytes()).length, PHOTO_BYTES, `A download gave ${response.status}`);
 }

@@ -32,7 +32,7 @@ export async function evict(app: App, id: string): Promise<void> {
 
 /** Reads a conversation's last message, which wakes it. */
 export async function wake(app: App, id: string): Promise<void> {
-  const { messages } = await (await request(app, `${id}?limit=1`)).json();
+  const { messages } = await (await request(app, `${id}?limit=1`)).json<{ messages: unknown[] }>();
   assert.equal(messages.length, 1);
 }
 
