@@ -1,7 +1,7 @@
 import { TurnlogError } from "../../common/error.ts";
 import { MAX_UNREAD_CHARS } from "../../common/limits.ts";
 import { createEvent, endsReply } from "../events/event.ts";
-import type { AgentEvent, Desc } from "../events/schema.ts";
+import type { AgentEvent, Desc, StoredEvent } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
 import type { Batch } from "./format.ts";
 import type { State } from "./state.ts";
@@ -35,9 +35,12 @@ interface HeldEvent {
 export class Feed {
   /** The `seq` of the last durable event. */
   seq: number;
+  /** The events of the last durable commit, unless that was large. A new follower usually starts with these. */
+  latest: readonly StoredEvent[] = [];
   reply: LiveReply | undefined;
   readonly subscribers = new Set<Subscriber>();
   #replyTurn: string | undefined;
+  #flushReply: (() => void) | undefined;
   /** Live events that are waiting for the stored event before them to become durable, oldest first. */
   readonly #held = new Set<HeldEvent>();
   #heldChars = 0;
@@ -47,7 +50,9 @@ export class Feed {
   }
 
   publish({ events, chars }: Batch): void {
+    this.#flushReply?.();
     this.seq += events.length;
+    this.latest = chars > MAX_UNREAD_CHARS ? [] : events;
     if (events.some((event) => event.turn === this.#replyTurn && endsReply(event))) this.reply = undefined;
     const published: AgentEvent[] = [];
     for (const event of events) {
@@ -62,10 +67,14 @@ export class Feed {
     for (const subscriber of this.subscribers) subscriber.push(published, chars);
   }
 
-  /** Starts a reply. The event that ended the previous reply must already be durable. */
-  beginReply(turn: string): void {
+  /**
+   * Starts a reply. The event that ended the previous reply must already be durable. `flush` publishes the reply's
+   * buffered delta, and is called before any stored event is published.
+   */
+  beginReply(turn: string, flush: () => void): void {
     this.reply = { epoch: this.seq, deltas: [] };
     this.#replyTurn = turn;
+    this.#flushReply = flush;
   }
 
   publishDelta(delta: AgentEvent, chars: number): void {
@@ -90,6 +99,7 @@ export class Feed {
 
   /** Drops all the events that are buffered in memory. Followers then read the stored ones from the log again. */
   forgetUnread(): void {
+    this.latest = [];
     for (const live of this.#held) this.#release(live);
     for (const subscriber of this.subscribers) subscriber.forgetUnread?.();
   }
@@ -102,6 +112,7 @@ export class Feed {
   close(reason: unknown): void {
     for (const subscriber of this.subscribers) subscriber.close(reason);
     this.subscribers.clear();
+    this.#flushReply?.();
   }
 }
 
@@ -142,8 +153,9 @@ export function parseCursor(cursor: string | number, log: State | undefined, fie
 type DeltaDesc = Desc<"AssistantMessageDelta" | "ReasoningDelta" | "ToolCallDelta">;
 
 /**
- * Publishes a reply's deltas. The first delta of each part is sent immediately. Later ones are buffered for at most
- * `mergeMs` and sent as one, because a frame costs far more than the text in it.
+ * Publishes a reply's deltas. The first delta of a text or of reasoning is sent immediately. The others are buffered for
+ * at most `mergeMs` and sent as one, because a frame costs far more than the text in it. The last delta usually leaves
+ * together with the stored reply, so that the two take one write.
  */
 export class DeltaStream {
   readonly #feed: Feed;
@@ -162,7 +174,7 @@ export class DeltaStream {
     this.#feed = feed;
     this.#fields = fields;
     this.#mergeMs = mergeMs;
-    feed.beginReply(fields.turn);
+    feed.beginReply(fields.turn, () => this.#flush());
     this.#reply = feed.reply;
   }
 
@@ -171,9 +183,9 @@ export class DeltaStream {
     const first = part !== this.#part;
     if (content === "" && !(first && call)) return;
     const now = Date.now();
-    const nextExpectedAt = now + (now - this.#addedAt);
+    const nextExpectedAt = first ? now : now + (now - this.#addedAt);
     this.#addedAt = now;
-    if (first) this.flush();
+    if (first) this.#flush();
     this.#part = part;
     if (this.#held) this.#held.content += content;
     else {
@@ -183,11 +195,11 @@ export class DeltaStream {
         : { type: kind === "text" ? "AssistantMessageDelta" : "ReasoningDelta", content };
     }
     // If the next delta is expected too late to be merged, waiting would only cost a timer wake-up.
-    if (first || nextExpectedAt >= this.#dueAt) this.flush();
-    else this.#timer ??= setTimeout(() => this.flush(), this.#mergeMs);
+    if ((first && !call) || nextExpectedAt >= this.#dueAt) this.#flush();
+    else this.#timer ??= setTimeout(() => this.#flush(), this.#mergeMs);
   }
 
-  flush(): void {
+  #flush(): void {
     const desc = this.#held;
     if (!desc) return;
     if (this.#timer !== undefined) clearTimeout(this.#timer);

@@ -145,7 +145,7 @@ export class ReplyRequest implements OpenRequest {
   /** Called when the turn ends during the request. Returns the events to store or, if there are none, the usage. */
   settle(cancelled: boolean): { events?: PlacedEvent[]; usage?: Usage } {
     const { usage } = this;
-    this.#deltas?.end(this.#isCut);
+    this.#deltas?.end?.(this.#isCut);
     this.#runAfterHookLate();
     const message = this.#finished ?? (cancelled && !this.#hasFailed ? this.#cancelledReply(usage) : undefined);
     return message ? { events: [...this.#input.pruning, { desc: message, id: this.#id }] } : { usage };
@@ -189,7 +189,7 @@ export class ReplyRequest implements OpenRequest {
       throw error;
     } finally {
       if (!this.#deltas) await this.#deltasReady;
-      this.#deltas?.end(this.#isCut);
+      this.#deltas?.end?.(this.#isCut);
       span?.setAttributes({
         "gen_ai.response.model": tally.reported?.model,
         "gen_ai.usage.input_tokens": tally.reported?.inputTokens,
@@ -212,8 +212,8 @@ export class ReplyRequest implements OpenRequest {
   /** The model's calls of tools that it was not offered. Calls that a hook added or renamed are not checked. */
   #unknownCalls(made: ToolCall[], kept: ToolCall[]): Desc<"AssistantMessage">["unknownCalls"] {
     const { offered } = this.#input;
-    const names = new Set(made.flatMap(({ name }) => (offered.some((tool) => tool.name === name) ? [] : name)));
-    const unknown = kept.filter(({ name }) => names.has(name));
+    const isIn = (list: readonly { name: string }[], name: string): boolean => list.some((item) => item.name === name);
+    const unknown = kept.filter(({ name }) => !isIn(offered, name) && isIn(made, name));
     if (unknown.length === 0) return undefined;
     return unknown.map(({ id, name }) => ({ toolCallId: id, nearest: nearestTools(name, offered) }));
   }
@@ -246,9 +246,10 @@ export class ReplyRequest implements OpenRequest {
     const whole = this.#reply.message(end);
     const reply = this.#payload(finishReason, whole);
     const words = await reviewed(this.#turn, this.#phase, reply);
-    const { role: _role, ...message } = revised(whole, words);
-    if (words !== reply.message && canonicalText(words) !== canonicalText(reply.message)) this.#marks.revised = true;
-    const turnSources = isFinal({ ...message, finishReason }) ? this.#turn.log.state.sources : [];
+    const isReviewed = words !== reply.message;
+    const { role: _role, ...message } = isReviewed ? revised(whole, words) : whole;
+    if (isReviewed && canonicalText(words) !== canonicalText(reply.message)) this.#marks.revised = true;
+    const turnSources = isFinal({ toolCalls: message.toolCalls, finishReason }) ? this.#turn.log.state.sources : [];
     const sources = turnSources.length > 0 ? addSources(turnSources, end.sources) : end.sources;
     const { providerCalls } = end;
     const desc = {

@@ -55,12 +55,13 @@ export function isCutOff(finishReason: FinishReason | undefined): boolean {
 
 /** Receives a reply's deltas. Only the first call of `end` counts. */
 export interface Deltas extends Pick<DeltaStream, "add"> {
-  end(isCut: boolean): void;
+  /** Adds the text that the output filters were holding back. */
+  end?(isCut: boolean): void;
 }
 
 /** Filters deltas as they stream. The text is one stream and the reasoning another, even if their deltas alternate. */
 export function filteredDeltas(deltas: DeltaStream, agent: Definition): Deltas {
-  if (agent.filters.length === 0) return { add: deltas.add.bind(deltas), end: () => deltas.flush() };
+  if (agent.filters.length === 0) return deltas;
   const streams = new Map([
     ["reasoning", agent.filterStream("plain")],
     ["text", agent.filterStream(agent.replyFormat)],
@@ -74,7 +75,6 @@ export function filteredDeltas(deltas: DeltaStream, agent: Definition): Deltas {
       if (hasEnded) return;
       hasEnded = true;
       for (const [kind, stream] of streams) deltas.add({ kind, content: stream.end(isCut) }, undefined);
-      deltas.flush();
     },
   };
 }

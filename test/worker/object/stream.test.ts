@@ -3,6 +3,7 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { HTTP_LIMITS } from "../../../src/common/limits.ts";
 import { openStream } from "../../../src/hosts/cloudflare/object/streams.ts";
 import { publicView } from "../../../src/kernel/events/privacy.ts";
+import { DeltaStream } from "../../../src/kernel/log/feed.ts";
 import { Follower } from "../../../src/kernel/log/follower.ts";
 import { MemoryJournal } from "../../../src/kernel/log/journal.ts";
 import { Log } from "../../../src/kernel/log/log.ts";
@@ -59,4 +60,53 @@ test("a fault in making the frames is logged", async () => {
     event: "turnlog.stream_failed",
     cause: expect.stringContaining("SyntaxError"),
   });
+});
+
+async function streamingReply() {
+  const log = new Log(new MemoryJournal(), { committed() {}, broke() {} });
+  const encoder = { frame: ({ event: { desc } }) => `${desc.type}(${desc.content ?? ""})` };
+  const writes = [];
+  const { response } = openStream(new Follower(log, {}), encoder, HTTP_LIMITS);
+  void response.body.pipeTo(new WritableStream({ write: (chunk) => void writes.push(Buffer.from(chunk).toString()) }));
+  await vi.advanceTimersByTimeAsync(0);
+  const after = async (ms: number) => {
+    await vi.advanceTimersByTimeAsync(ms);
+    return writes.splice(0);
+  };
+  writes.length = 0;
+  return { log, after, deltas: new DeltaStream(log.feed, { id: "reply", turn: "turn" }, 50) };
+}
+
+test("a reply's first text leaves at once, and its last text leaves in one write with the next commit", async () => {
+  const { log, deltas, after } = await streamingReply();
+  for (const content of "abc") deltas.add({ kind: "text", content }, undefined);
+  expect(await after(0)).toEqual(["AssistantMessageDelta(a)"]);
+  log.append([{ type: "Paused" }]);
+  expect(await after(0)).toEqual(["AssistantMessageDelta(bc)Paused()"]);
+  expect(await after(50)).toEqual([]);
+});
+
+test("a call that stalls after its name is shown within deltaMergeMs", async () => {
+  const { deltas, after } = await streamingReply();
+  deltas.add({ kind: "toolCall", content: "" }, { id: "call", name: "add", arguments: "" });
+  expect(await after(49)).toEqual([]);
+  expect(await after(1)).toEqual(["ToolCallDelta()"]);
+});
+
+test("a follower that starts at the last commit reads no row, unless the log has been rewritten since", async () => {
+  const journal = new MemoryJournal();
+  const log = new Log(journal, { committed() {}, broke() {} });
+  const contents = () => new Follower(log, {}).take().map(({ event }) => event.desc.content);
+  log.append([{ type: "UserMessage", content: "secret" }]);
+  await log.commit();
+  const read = vi.spyOn(journal, "commitAt");
+  expect(contents()).toEqual(["secret"]);
+  expect(read).not.toHaveBeenCalled();
+
+  const rewritten = log.rewrite(
+    ({ desc }) => ("content" in desc ? { ...desc, content: "gone" } : desc),
+    [{ type: "Paused" }],
+  );
+  expect(contents()).toEqual(["gone"]);
+  await rewritten;
 });
