@@ -59,7 +59,13 @@ export interface Host {
   appended?(event: StoredEvent): void;
   /** Receives log lines, in place of the console. */
   report?(event: string, fields: Record<string, unknown>): void;
-  trace?<T>(name: string, attributes: SpanAttributes, work: (span: TraceSpan) => Promise<T>): Promise<T>;
+  tracer?: Tracer;
+}
+
+export interface Tracer {
+  /** Whether spans are recorded for the code that is running now. */
+  isOn(): boolean;
+  trace<T>(name: string, attributes: SpanAttributes, work: (span: TraceSpan) => Promise<T>): Promise<T>;
 }
 
 /** Runs `work` in a span under the OpenTelemetry GenAI names, if the host traces. */
@@ -70,7 +76,7 @@ export function traced<T>(
   attributes: SpanAttributes,
   work: (span?: TraceSpan) => Promise<T>,
 ): Promise<T> {
-  if (!host.trace) return work();
+  if (!host.tracer?.isOn()) return work();
   const common = { "gen_ai.operation.name": operation, "gen_ai.conversation.id": host.conversationId };
-  return host.trace(subject ? `${operation} ${subject}` : operation, { ...common, ...attributes }, work);
+  return host.tracer.trace(subject ? `${operation} ${subject}` : operation, { ...common, ...attributes }, work);
 }

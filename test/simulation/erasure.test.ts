@@ -11,7 +11,7 @@ vi.mock("cloudflare:workers", () => ({
       Object.assign(this, { ctx, env });
     }
   },
-  tracing: { enterSpan: (_, work) => work({ isTraced: false }) },
+  tracing: { getActiveSpan: () => undefined },
 }));
 // Node would take the length for a transformer.
 vi.stubGlobal("FixedLengthStream", new Proxy(TransformStream, { construct: () => new TransformStream() }));

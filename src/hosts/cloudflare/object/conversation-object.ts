@@ -1,4 +1,4 @@
-import { DurableObject, tracing } from "cloudflare:workers";
+import { DurableObject } from "cloudflare:workers";
 import { type Agent, attach } from "../../../agent/agent.ts";
 import { describeCause, report, TurnlogError } from "../../../common/error.ts";
 import { SMALL_BODY_BYTES } from "../../../common/limits.ts";
@@ -9,8 +9,6 @@ import { isChildId } from "../../../features/sub-agents/children.ts";
 import type { Transport } from "../../../kernel/commands/command.ts";
 import { Conversation } from "../../../kernel/conversation.ts";
 import type { EventDesc } from "../../../kernel/events/schema.ts";
-import type { SpanAttributes, TraceSpan } from "../../../kernel/host.ts";
-import { ModelError } from "../../../models/model.ts";
 import { bodySemaphore, statedBytes } from "../incoming.ts";
 import { type ConversationBinding, Remote } from "../remote.ts";
 import { callObject, checkBinding } from "../stubs.ts";
@@ -24,6 +22,7 @@ import { BucketFiles, SqliteFiles, usesBucket } from "./file-stores.ts";
 import { Followers } from "./followers.ts";
 import { Listing } from "./listing.ts";
 import { SqliteJournal } from "./sqlite-journal.ts";
+import { tracer } from "./tracer.ts";
 import { receiveUpload } from "./uploads.ts";
 
 const WAKE_RETRY_MS = 300_000;
@@ -168,7 +167,7 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
         // If this log only holds the effects of an erased conversation, that conversation's entry is already gone.
         erase: (carryOver) =>
           (erased ??= this.#erase(carryOver, bucket, listing?.hasAdded || !conversation.log.state.erased)),
-        trace,
+        tracer,
       },
       FEATURES,
     );
@@ -230,22 +229,3 @@ export abstract class ConversationObject<Env = unknown> extends DurableObject<En
     return done;
   }
 }
-
-/** Runs `work` in a Workers span. Only an exception's kind is recorded, because its text may hold users' content. */
-function trace<T>(name: string, attributes: SpanAttributes, work: (span: TraceSpan) => Promise<T>): Promise<T> {
-  return tracing.enterSpan(name, async (span) => {
-    if (!span.isTraced) return work(UNTRACED);
-    span.setAttributes(attributes);
-    try {
-      return await work(span);
-    } catch (error) {
-      span.setAttribute(
-        "error.type",
-        error instanceof ModelError ? error.code : error instanceof Error ? error.name : "_OTHER",
-      );
-      throw error;
-    }
-  });
-}
-
-const UNTRACED: TraceSpan = { setAttributes() {} };
