@@ -57,7 +57,8 @@ export class ChatReader implements ChunkReader {
 
     const reason = textOf(choice.finish_reason).toLowerCase();
     // OpenRouter does not recognize every filter's name, but passes on the upstream provider's reason.
-    this.#isFiltered ||= FILTERED.test(reason) || FILTERED.test(textOf(choice.native_finish_reason));
+    const upstream = textOf(choice.native_finish_reason);
+    if (reason || upstream) this.#isFiltered ||= FILTERED.test(reason) || FILTERED.test(upstream);
     // A later `stop` must not hide why the reply really ended.
     if (reason && (FINISHED.test(this.#reason) || FAILED.test(reason))) this.#reason = reason;
     // Usage marks the end only in a chunk with no content, because some providers send a running total in every chunk.

@@ -73,14 +73,12 @@ export function resolveEndpoint(
   moreHeaders: Record<string, string> | undefined,
 ): Endpoint {
   const baseURL = (options.client ?? options).baseURL?.trim();
-  const url = parseAddress(baseURL || OPENAI_BASE_URL);
-  const address = url.origin + url.pathname.replace(API_PATH, "") + path;
+  const { base, search, searchValues, login } = parseAddress(baseURL || OPENAI_BASE_URL);
+  const address = base + path;
   const given = new Map<string, string>();
-  const secrets = [...url.searchParams.values()];
+  const secrets = [...searchValues];
 
-  if (url.username || url.password) {
-    // `unescape` returns one character per byte, which is what `btoa` expects.
-    const login = [unescape(url.username), unescape(url.password)];
+  if (login) {
     given.set("authorization", `Basic ${btoa(login.join(":"))}`);
     secrets.push(...login);
   }
@@ -108,7 +106,7 @@ export function resolveEndpoint(
   }
 
   return {
-    url: address + url.search,
+    url: address + search,
     path,
     headers: { ...HEADERS, ...Object.fromEntries(given) },
     origin: `${options.model.trim()} at ${address}`,
@@ -116,9 +114,29 @@ export function resolveEndpoint(
   };
 }
 
-function parseAddress(address: string): URL {
-  if (/^https?:\/\//i.test(address) && URL.canParse(address)) return new URL(address);
-  throw misconfigured("provider_rejected", "The model's `baseURL` must be an address that starts with http(s)://.");
+interface Address {
+  text: string;
+  /** The URL up to the API's own path. */
+  base: string;
+  search: string;
+  searchValues: readonly string[];
+  /** The user name and the password, if the URL has either. */
+  login: readonly string[] | undefined;
+}
+
+/** Parsing a URL is costly on workerd, and nearly every request has the same one. */
+let lastAddress: Address | undefined;
+
+function parseAddress(text: string): Address {
+  if (lastAddress?.text === text) return lastAddress;
+  if (!/^https?:\/\//i.test(text) || !URL.canParse(text))
+    throw misconfigured("provider_rejected", "The model's `baseURL` must be an address that starts with http(s)://.");
+  const { origin, pathname, search, searchParams, username, password } = new URL(text);
+  // `unescape` returns one character per byte, which is what `btoa` expects.
+  const login = username || password ? [unescape(username), unescape(password)] : undefined;
+  const base = origin + pathname.replace(API_PATH, "");
+  lastAddress = { text, base, search, searchValues: [...searchParams.values()], login };
+  return lastAddress;
 }
 
 function misconfigured(code: "provider_auth" | "provider_rejected", message: string): ModelError {

@@ -4,7 +4,8 @@ import { createParser, type EventSourceMessage } from "eventsource-parser";
 import { type ByteReader, byteReader } from "../bytes.ts";
 import { runaway } from "../reply-stream.ts";
 
-const READ_BYTES = 32 * 1024;
+/** A read returns one HTTP chunk at most, which is usually one event, and the runtime allocates this much for each. */
+const READ_BYTES = 4 * 1024;
 
 /** Reads a response's body as text. It never rejects: a broken connection ends the text, and sets `failure`. */
 export class BodyText {
