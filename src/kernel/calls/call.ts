@@ -33,7 +33,7 @@ export type Params =
 export async function parseParams(phase: Phase, tool: Tool, text: string): Promise<Params> {
   const { value, corrected, problem } = readArguments(text, tool.spec.parameters);
   if (!value) return { problem };
-  const checked = await phase.run(`The schema of "${tool.name}"`, () => tool.check(value));
+  const checked = await phase.runWithoutContext(`The schema of "${tool.name}"`, () => tool.check(value));
   if (!checked.ok) return { problem: checked.problem };
   return isRecord(checked.value) ? { params: checked.value, corrected } : { problem: "the schema must give an object" };
 }
@@ -65,7 +65,9 @@ export async function outcomeOfJob({ log }: Runtime, { phase, tool, extras }: Ca
   if (suspended.sources || reported.sources) extras.sources = addSources(suspended.sources, reported.sources);
   if (reported.error !== undefined || !tool?.reportSchema) return outcomeOf(reported);
   const { reportSchema } = tool;
-  const checked = await phase.run(`\`output\` of "${tool.name}"`, () => reportSchema.check(reported.result));
+  const checked = await phase.runWithoutContext(`\`output\` of "${tool.name}"`, () =>
+    reportSchema.check(reported.result),
+  );
   return checked.ok
     ? { result: checked.value }
     : { code: "failed", error: `The agent's result is not valid: ${checked.problem}` };

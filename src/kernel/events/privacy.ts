@@ -95,7 +95,8 @@ export function publicView<E extends AgentEvent>(event: E): E | undefined {
   if (fields === "all" || (event.desc.type === "StoreChanged" && !event.desc.public)) return undefined;
   if (fields.length === 0) return event;
   const desc: EventDesc = { ...event.desc };
-  for (const field of fields) Reflect.deleteProperty(desc, field);
+  // Deleting a field would make the object several times slower to serialize.
+  for (const field of fields) if (field in desc) Reflect.set(desc, field, undefined);
   if (desc.type === "MessageQueued" && desc.kind === "diagnostics") desc.content = "";
   return { ...event, desc };
 }

@@ -90,13 +90,20 @@ export class Phase {
   }
 
   /** Calls a user's function, and waits for it until its deadline or the turn's end. Errors call it `name`. */
-  async run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T> {
+  run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T> {
+    return this.runWithoutContext(name, () => {
+      if (this.#writes && !this.#isNested) this.#writes.run++;
+      this.#context ??= this.#createContext(this.scope.life);
+      return work(this.#context);
+    });
+  }
+
+  /** Like `run`, for user code that takes no context, such as a schema. */
+  async runWithoutContext<T>(name: string, work: () => MaybePromise<T>): Promise<T> {
     const { life, deadlines = ["hookTimeoutMs"] } = this.scope;
     const { limits } = this.#runtime;
     life.check();
-    if (this.#writes && !this.#isNested) this.#writes.run++;
-    this.#context ??= this.#createContext(life);
-    let result = work(this.#context);
+    let result = work();
     if (isThenable(result)) {
       const limit = deadlines.reduce((shortest, other) => (limits[other] < limits[shortest] ? other : shortest));
       const timeoutMs = limits[limit];
