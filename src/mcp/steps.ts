@@ -2,7 +2,8 @@
 
 import { SdkHttpError } from "@modelcontextprotocol/client";
 import type { Json } from "../common/json.ts";
-import { internalsOf, type ToolContext } from "../kernel/definition/context.ts";
+import { internalsOf } from "../kernel/calls/internals.ts";
+import type { ToolContext } from "../kernel/definition/context.ts";
 import { ToolError } from "../kernel/definition/tool.ts";
 import { MAY_HAVE_HAPPENED } from "../kernel/ending.ts";
 import { type Connection, NotConnected } from "./connection.ts";

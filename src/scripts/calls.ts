@@ -2,8 +2,8 @@
 // handler, so this remembers the calls across those runs: where each result is in the log, and in which order they came.
 
 import { type Json, weightOf } from "../common/json.ts";
+import type { HandlerInternals } from "../kernel/calls/internals.ts";
 import type { NestedResult } from "../kernel/calls/recording.ts";
-import type { HandlerInternals } from "../kernel/definition/context.ts";
 import type { Desc, StoredEvent } from "../kernel/events/schema.ts";
 import { readCommit } from "../kernel/log/format.ts";
 

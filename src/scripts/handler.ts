@@ -2,7 +2,8 @@
 
 import { abortable } from "../common/async.ts";
 import type { Json } from "../common/json.ts";
-import { internalsOf, type ToolContext } from "../kernel/definition/context.ts";
+import { internalsOf } from "../kernel/calls/internals.ts";
+import type { ToolContext } from "../kernel/definition/context.ts";
 import { ToolError } from "../kernel/definition/tool.ts";
 import { ScriptCalls } from "./calls.ts";
 import { createHost } from "./host.ts";

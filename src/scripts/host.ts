@@ -1,7 +1,7 @@
 // Connects one run of a script to its conversation.
 
 import { toJsonText } from "../common/json.ts";
-import type { HandlerInternals } from "../kernel/definition/context.ts";
+import type { HandlerInternals } from "../kernel/calls/internals.ts";
 import { parsedArguments } from "../kernel/events/values.ts";
 import { wholeText } from "../kernel/log/entry.ts";
 import { readEvent } from "../kernel/log/format.ts";

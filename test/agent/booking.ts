@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { tool } from "../../src/index.ts";
-import { internalsOf } from "../../src/kernel/definition/context.ts";
+import { internalsOf } from "../../src/kernel/calls/internals.ts";
 
 /** The tools that wrote format-2-nested.json. Each nested call that runs is added to `ran`. */
 export function bookingTools(ran: string[]) {

@@ -3,7 +3,7 @@ import { env } from "cloudflare:workers";
 import { tool } from "turnlog";
 import * as z from "zod";
 import { Conversation as Bot } from "../../examples/slack-bot/index.ts";
-import { internalsOf } from "../../src/kernel/definition/context.ts";
+import { internalsOf } from "../../src/kernel/calls/internals.ts";
 
 const realFetch = fetch;
 globalThis.fetch = (input, init) => {

@@ -12,7 +12,7 @@ import {
   tokenAuth,
 } from "turnlog/worker";
 import * as z from "zod";
-import { internalsOf } from "../../src/kernel/definition/context.ts";
+import { internalsOf } from "../../src/kernel/calls/internals.ts";
 
 export { ConversationIndex };
 

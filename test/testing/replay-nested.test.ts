@@ -3,7 +3,7 @@ import { scripts } from "turnlog/scripts";
 import { replay, testConversation } from "turnlog/testing";
 import { beforeAll, expect, test, vi } from "vitest";
 import * as z from "zod";
-import { internalsOf } from "../../src/kernel/definition/context.ts";
+import { internalsOf } from "../../src/kernel/calls/internals.ts";
 import { ById, scriptRunner } from "../scripts/support.ts";
 
 const seen = store({ name: "seen", initial: 0 });

@@ -1,8 +1,7 @@
 // One run of a handler that makes nested calls, as the kernel sees it: the requests that it has made, the results that it
 // is given, and whether it is idle or has ended. `nested-replay.ts` and `nested.ts` drive it.
 
-import { type MaybePromise, within } from "../../common/async.ts";
-import { clone, type Json, toJson } from "../../common/json.ts";
+import { within } from "../../common/async.ts";
 import type { Lifetime } from "../../common/lifetime.ts";
 import { MAX_ATTACHMENTS } from "../../common/limits.ts";
 import { Released } from "../definition/context.ts";
@@ -52,6 +51,8 @@ export class HandlerRun {
   end: "returned" | "threw" | "stopped" | undefined;
   /** Why the handler has to fail, whatever it returns. */
   problem: Error | undefined;
+  /** How many `keepRunning` holds are open. While there is one, the handler is not released. */
+  holds = 0;
   /** The handler uses `keepRunning`, so it is known to be idle whenever it has no hold. */
   reportsOwnWork = false;
   /** The handler has not just been started or given a result, so what it does now follows a timer or I/O of its own. */
@@ -64,9 +65,6 @@ export class HandlerRun {
   /** The lifetime of the handler. Ending it with a reason ends the handler. */
   readonly #life: Lifetime;
   readonly #startedAt = Date.now();
-  readonly #values = new Map<string, Promise<Json>>();
-  /** How many `keepRunning` holds are open. While there is one, the handler is not released. */
-  #holds = 0;
 
   constructor(turn: Turn, outer: Plan, life: Lifetime) {
     this.#turn = turn;
@@ -83,39 +81,9 @@ export class HandlerRun {
     return entry.promise;
   }
 
-  record<Value extends Json>(key: string, produce: () => MaybePromise<Value>): Promise<Value>;
-  record(stepId: string, produce: () => MaybePromise<Json>): Promise<Json> {
-    const find = async (): Promise<Json> => {
-      const recorded = this.recording.value(stepId);
-      if (recorded !== undefined) return recorded;
-      const endHold = this.keepRunning();
-      try {
-        const value = toJson(await produce());
-        this.unsaved.push({ type: "StepRecorded", parent: this.#outer.toolCall.id, stepId, value });
-        return value;
-      } finally {
-        endHold();
-      }
-    };
-    const value = this.#values.get(stepId) ?? find();
-    this.#values.set(stepId, value);
-    return value.then(clone);
-  }
-
-  keepRunning(): () => void {
-    let isHeld = true;
-    this.#holds++;
-    this.reportsOwnWork = true;
-    return () => {
-      if (isHeld) this.#holds--;
-      isHeld = false;
-      this.wakeUp?.();
-    };
-  }
-
   /** Whether the handler waits for a result, and has not said that it has other work. */
   get seemsIdle(): boolean {
-    return this.asked.length + this.logged.size > 0 && (this.#holds === 0 || this.#outer.phase.stop !== undefined);
+    return this.asked.length + this.logged.size > 0 && (this.holds === 0 || this.#outer.phase.stop !== undefined);
   }
 
   get commitDelayMs(): number {

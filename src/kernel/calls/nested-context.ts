@@ -3,31 +3,25 @@
 import type * as z from "zod";
 import { describeLimit } from "../../common/amounts.ts";
 import { clone, type Json, toJsonText } from "../../common/json.ts";
-import { type HandlerInternals, INTERNALS, type Question, type ToolContext } from "../definition/context.ts";
+import type { Question, ToolContext } from "../definition/context.ts";
 import { compileSchema, type JsonSchema } from "../definition/schema.ts";
 import { type Tool, ToolError } from "../definition/tool.ts";
-import type { Runtime } from "../runtime.ts";
 import type { Turn } from "../turn/turn.ts";
 import type { HandlerRun } from "./handler-run.ts";
-import { callableNames, type NestedRequest, offeredTool, type Wait } from "./nested-plan.ts";
+import { type NestedRequest, offeredTool, questionWait, type Wait } from "./nested-plan.ts";
 import type { Plan } from "./plan.ts";
 import type { NestedResult } from "./recording.ts";
 
-declare module "../definition/context.ts" {
-  interface HandlerInternals {
-    readonly runtime: Runtime;
-    /**
-     * Waits as a job until the tool's `poll` says that the work is ready. From this call on, the handler has to be safe
-     * to run again after a restart.
-     */
-    waitForPoll(pollState: Json, delayMs: number): Promise<unknown>;
-    /** Like `context.call`, but it resolves with the result's event, also if the call failed. Do not change the event. */
-    callLogged(tool: Tool | string, params?: object): Promise<NestedResult>;
-    /** Whether an earlier run of the handler has called a tool of this name. */
-    hasCalled(name: string): boolean;
-    /** The step's tool of this name, unless a hook has taken it out of the request. */
-    toolNamed(name: string): Tool | undefined;
-  }
+/** The key under which a handler's context has its `NestingParts`. */
+export const NESTING: unique symbol = Symbol("nesting");
+
+/** What `internals.ts` builds on. */
+export interface NestingParts {
+  turn: Turn;
+  outer: Plan;
+  run(): HandlerRun;
+  callLogged(tool: Tool | string, params?: object): Promise<NestedResult>;
+  waitFor(wait: Wait): Promise<Json>;
 }
 
 /** What `context.call` and `context.ask` throw. If a handler lets it through, the outer call fails with another code. */
@@ -40,7 +34,7 @@ export class NestedCallError extends ToolError {
   }
 }
 
-type Parts = Pick<ToolContext, "call" | "ask"> & { [INTERNALS]: HandlerInternals };
+type Parts = Pick<ToolContext, "call" | "ask"> & { [NESTING]: NestingParts };
 
 /** `run` is called when the handler first needs it, so that a handler which makes no nested call pays nothing. */
 export function nestingContext(turn: Turn, outer: Plan, run: () => HandlerRun): Parts {
@@ -67,7 +61,7 @@ export function nestingContext(turn: Turn, outer: Plan, run: () => HandlerRun): 
     if (!given) throw new TypeError("A question needs a `schema` for its answer, such as z.string().");
     if (!((timeout ?? 0) >= 0)) throw new TypeError("A question needs milliseconds as its `timeout`.");
     const schema = compileSchema(given, "A question");
-    const checked = await schema.check(await waitFor({ kind: "question", message: `${message}`, schema, timeout }));
+    const checked = await schema.check(await waitFor(questionWait(`${message}`, schema, timeout)));
     if (checked.ok) return checked.value;
     throw new NestedCallError("question", `The answer is not valid: ${checked.problem}`, "failed");
   };
@@ -81,25 +75,11 @@ export function nestingContext(turn: Turn, outer: Plan, run: () => HandlerRun): 
   function ask(question: Question): Promise<unknown> {
     return handled(answerTo(question));
   }
-  return {
-    call,
-    ask,
-    [INTERNALS]: {
-      runtime: turn.runtime,
-      callLogged: (tool, params) => handled(callLogged(tool, params)),
-      record: (key, produce) => run().record(key, produce),
-      signIn: (request) => handled(waitFor({ kind: "signIn", ...request }).then(() => {})),
-      waitForPoll: (pollState, delayMs) => handled(waitFor({ kind: "task", pollState, delayMs })),
-      hasCalled: (name) => run().recording.hasCalled(name),
-      toolNames: () => callableNames(turn, outer),
-      toolNamed: (name) => offeredTool(turn, outer, name),
-      keepRunning: () => run().keepRunning(),
-    },
-  };
+  return { call, ask, [NESTING]: { turn, outer, run, callLogged, waitFor } };
 }
 
 /** A handler may start a call long before it awaits the call, or never await it. */
-function handled<T>(promise: Promise<T>): Promise<T> {
+export function handled<T>(promise: Promise<T>): Promise<T> {
   promise.catch(() => {});
   return promise;
 }

@@ -1,8 +1,8 @@
 // Deciding what becomes of one nested call: a call of a tool, a question, a sign-in or a task.
 
 import type { MaybePromise } from "../../common/async.ts";
-import type { Json } from "../../common/json.ts";
 import { MAX_NESTING_DEPTH } from "../../common/limits.ts";
+import type { Context } from "../definition/context.ts";
 import type { CompiledSchema } from "../definition/schema.ts";
 import type { Tool } from "../definition/tool.ts";
 import type { Desc } from "../events/schema.ts";
@@ -14,11 +14,12 @@ import { invalid, type Plan, planCall, unknownTool, type Verdict } from "./plan.
 import { nearestTools } from "./tool-names.ts";
 
 /** What a handler waits for in place of calling a tool: the user, or work that its tool polls. */
-export type Wait = { message?: string; timeout?: number } & (
-  | { kind: "task"; pollState: Json; delayMs: number }
-  | { kind: "question"; schema: CompiledSchema }
-  | { kind: "signIn"; url: string | ((toolCallId: string) => MaybePromise<string>) }
-);
+export interface Wait {
+  kind: "question" | "signIn" | "task";
+  message?: string;
+  /** Says whether the call still has to wait, or has its outcome. */
+  decide(turn: Turn, call: CallState): MaybePromise<Verdict>;
+}
 
 /** What a handler has asked for. A call by name of a tool that the step lacks has neither `tool` nor `waitFor`. */
 export interface NestedRequest {
@@ -64,7 +65,7 @@ export function requestEvent(outer: Plan, { tool, waitFor, ...toolCall }: Nested
 export async function planNested(turn: Turn, outer: Plan, call: CallState, request: NestedRequest): Promise<Plan> {
   const { tool, waitFor } = request;
   const { tools } = outer;
-  const known = waitFor ? await decideWait(turn, call, waitFor) : refusalOf(turn, outer, call, request);
+  const known = waitFor ? await waitFor.decide(turn, call) : refusalOf(turn, outer, call, request);
   return planCall(turn, call, tools, { tool, verdict: known });
 }
 
@@ -84,27 +85,27 @@ function refusalOf(turn: Turn, outer: Plan, call: CallState, { name, tool }: Nes
   return undefined;
 }
 
-async function decideWait(turn: Turn, { supplied, toolCall }: CallState, waitFor: Wait): Promise<Verdict> {
-  if (waitFor.kind === "task")
-    return { suspend: { pollState: waitFor.pollState, pollAt: Date.now() + waitFor.delayMs } };
-  const { message, timeout } = waitFor;
-  if (supplied && (supplied.error !== undefined || waitFor.kind === "signIn"))
-    return { outcome: outcomeOfAnswer(supplied) };
+export function questionWait(message: string, schema: CompiledSchema, timeout: number | undefined): Wait {
+  return {
+    kind: "question",
+    message,
+    async decide(turn, { supplied }) {
+      let problem = "";
+      if (supplied) {
+        // The answer has passed the JSON Schema. If it fails a rule that only zod knows, the question is put again.
+        const checked =
+          supplied.error === undefined &&
+          (await runWithoutWrites(turn, "The schema of a question", () => schema.check(supplied.result)));
+        if (!checked || checked.ok) return { outcome: outcomeOfAnswer(supplied) };
+        problem = `\nThe last answer was not valid: ${checked.problem}`;
+      }
+      return { wait: "question", timeout, fields: { message: message + problem, schema: schema.json } };
+    },
+  };
+}
+
+/** Runs a user's function in a phase of its own, of which nothing is stored. */
+export function runWithoutWrites<T>(turn: Turn, name: string, work: (context: Context) => MaybePromise<T>): Promise<T> {
   const phase = turn.phase();
-  try {
-    if (waitFor.kind === "signIn") {
-      const url = await phase.run("The link to sign in", () =>
-        typeof waitFor.url === "string" ? waitFor.url : waitFor.url(toolCall.id),
-      );
-      return { wait: "signIn", timeout, fields: { message, signIn: { url, userId: phase.user.id } } };
-    }
-    // The answer has passed the JSON Schema. If it fails a rule that only zod knows, the question is put again.
-    const checked =
-      supplied && (await phase.run("The schema of a question", () => waitFor.schema.check(supplied.result)));
-    if (supplied && checked?.ok) return { outcome: outcomeOfAnswer(supplied) };
-    const problem = checked && !checked.ok ? `\nThe last answer was not valid: ${checked.problem}` : "";
-    return { wait: "question", timeout, fields: { message: message + problem, schema: waitFor.schema.json } };
-  } finally {
-    phase.discard();
-  }
+  return phase.run(name, work).finally(() => phase.discard());
 }

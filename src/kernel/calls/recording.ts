@@ -1,7 +1,6 @@
 // What the earlier runs of a handler have left in the log, read back for its next run.
 
-import type { Json } from "../../common/json.ts";
-import type { Desc } from "../events/schema.ts";
+import type { Desc, EventDesc } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
 import type { Log } from "../log/log.ts";
 import { eventsAfter } from "../log/read.ts";
@@ -25,8 +24,6 @@ export class Recording {
   readonly #log: Log;
   readonly #call: CallState;
   readonly #untilSeq: number;
-  #values: Map<string, Json> | undefined;
-  #names: Set<string> | undefined;
 
   constructor(log: Log, call: CallState) {
     this.#log = log;
@@ -65,32 +62,19 @@ export class Recording {
     if (held) yield { result: held };
   }
 
-  /** What `record` has stored under `key`. */
-  value(key: string): Json | undefined {
-    if (this.#values) return this.#values.get(key);
-    this.#values = new Map();
-    for (const { desc } of this.#events())
-      if (desc.type === "StepRecorded" && desc.parent === this.#call.toolCall.id)
-        this.#values.set(desc.stepId, desc.value ?? null);
-    return this.#values.get(key);
-  }
-
-  hasCalled(name: string): boolean {
-    this.#names ??= new Set(this.#requests().flatMap(({ toolCall, prompt }) => (prompt ? [] : [toolCall.name])));
-    return this.#names.has(name);
-  }
-
   /** Those of `calls` that no earlier run has made. */
   unrecorded<Call extends { request: NamedCall }>(calls: readonly Call[]): Call[] {
     const keyOf = ({ name, arguments: text }: NamedCall): string => `${name} ${text}`;
     const left = Map.groupBy(calls, ({ request }) => keyOf(request));
-    for (const { toolCall } of this.#requests()) left.delete(keyOf(toolCall));
+    for (const { toolCall } of this.own("ToolCallRequested")) left.delete(keyOf(toolCall));
     return [...left.values()].flat();
   }
 
-  *#requests(): Generator<Desc<"ToolCallRequested">, void> {
+  /** The handler's events of one type. */
+  own<Type extends "ToolCallRequested" | "StepRecorded">(type: Type): Generator<Desc<Type>, void>;
+  *own(type: string): Generator<EventDesc, void> {
     for (const { desc } of this.#events())
-      if (desc.type === "ToolCallRequested" && desc.parent === this.#call.toolCall.id) yield desc;
+      if (desc.type === type && "parent" in desc && desc.parent === this.#call.toolCall.id) yield desc;
   }
 
   #events(fromSeq = this.#call.nesting?.firstSeq ?? Infinity): ReturnType<typeof eventsAfter> {

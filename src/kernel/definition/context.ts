@@ -1,5 +1,4 @@
 import type * as z from "zod";
-import type { MaybePromise } from "../../common/async.ts";
 import type { Json } from "../../common/json.ts";
 import type { Model, ModelRequest } from "../../models/model.ts";
 import type { Completion } from "../../models/request.ts";
@@ -120,29 +119,6 @@ export interface Question<Schema = z.ZodType | JsonSchema> {
   schema: Schema;
   /** Milliseconds until the question fails as `timeout`. Default: no timeout. */
   timeout?: number;
-}
-
-/** The parts of a handler's context that only this package's own bundles use. */
-export interface HandlerInternals {
-  /**
-   * Returns what `produce` gave in an earlier run of this call's handler under the same `key`, or else calls it. The
-   * value is stored only once the handler makes a nested call or waits.
-   */
-  record<Value extends Json>(key: string, produce: () => MaybePromise<Value>): Promise<Value>;
-  /** Waits until server code says that the user has signed in. A function as `url` gets the id of the call to answer. */
-  signIn(request: { message: string; url: string | ((toolCallId: string) => MaybePromise<string>) }): Promise<void>;
-  /** The names that `context.call` accepts. */
-  toolNames(): string[];
-  /** Keeps the handler in memory although all its nested calls wait, until the returned function is called. */
-  keepRunning(): () => void;
-}
-
-export const INTERNALS: unique symbol = Symbol("internals");
-
-export function internalsOf(context: ToolContext & { [INTERNALS]?: HandlerInternals }): HandlerInternals {
-  const internals = context[INTERNALS];
-  if (!internals) throw new TypeError("This needs the context that a tool's handler was given.");
-  return internals;
 }
 
 /** What `context.signal` aborts with when a handler leaves memory because all its nested calls wait. */

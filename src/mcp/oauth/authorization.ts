@@ -10,7 +10,8 @@ import {
 import { report, TurnlogError } from "../../common/error.ts";
 import { digest, type Json } from "../../common/json.ts";
 import { SIGN_IN_PATHS } from "../../common/sign-in.ts";
-import { internalsOf, type ToolContext } from "../../kernel/definition/context.ts";
+import { internalsOf } from "../../kernel/calls/internals.ts";
+import type { ToolContext } from "../../kernel/definition/context.ts";
 import { ToolError } from "../../kernel/definition/tool.ts";
 import { keysInPath } from "../secrets.ts";
 import type { CredentialsApi, Need } from "./credentials.ts";
