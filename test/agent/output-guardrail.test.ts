@@ -296,6 +296,16 @@ test("a match in interim text does not join that text to the JSON answer", async
   expect(output).toEqual({ note: "To:\n[redacted]" });
 });
 
+test("a second guardrail reads what the first has left, also the text that the first held back", async () => {
+  const { agent, events } = speaking(
+    ["Code 12", "34, write to jo@x", ".org"].map((content) => ({ kind: "text", content })),
+  );
+  agent.use(outputGuardrail({ redact: [/\d{4}/, "to #"], replacement: "*" }));
+  expect((await agent.userMessage("Hi")).content).toBe("Code *, write *");
+  await agent.events.flush();
+  expect(streamedText(events)).toBe("Code *, write *");
+});
+
 test("a title that the token limit cuts off loses the start of a match", async () => {
   const titler = scriptedModel([{ content: "Mail to jo@exam", finishReason: "length" }]);
   const { chat } = converse(["Done"], {

@@ -1,9 +1,10 @@
 import { TurnlogError } from "../../common/error.ts";
 import { everyMatchOf } from "../../common/text.ts";
-import type { OutputFilter } from "../../kernel/definition/definition.ts";
+import type { FilterStream, TextFormat } from "../../kernel/definition/output-filter.ts";
 import { type Bundle, definitionOf } from "../agent.ts";
 import { JsonRedactor } from "./output-redactor/json-redactor.ts";
 import { partialPattern } from "./output-redactor/partial-pattern.ts";
+import { ReplyFilter } from "./output-redactor/reply-filter.ts";
 import { TextRedactor } from "./output-redactor/text-redactor.ts";
 
 /** The options of `outputGuardrail`. */
@@ -41,6 +42,10 @@ export function outputGuardrail({ redact, replacement = "[redacted]", holdBackCh
     return { exact, partial: partialPattern(exact, contextChars) };
   });
   const rules = { patterns, replacement, contextChars };
-  const filter: OutputFilter = (format) => (format === "json" ? new JsonRedactor(rules) : new TextRedactor(rules));
-  return (agent) => void definitionOf(agent).filters.push(filter);
+  const redactor = (format: TextFormat): FilterStream =>
+    format === "json" ? new JsonRedactor(rules) : new TextRedactor(rules);
+  return (agent) => {
+    const definition = definitionOf(agent);
+    definition.setOutputFilter(new ReplyFilter(redactor, definition.outputFilter));
+  };
 }

@@ -29,7 +29,8 @@ export function titleWith(model: Model, instructions: string = INSTRUCTIONS): Bu
         { role: "user", content: transcript },
       ];
       const { message, finishReason } = await context.complete(model, { messages }, "title");
-      const title = definition.filtered(finalText(message), "plain", isCutOff(finishReason));
+      const written = finalText(message);
+      const title = definition.outputFilter?.text(written, "plain", isCutOff(finishReason)) ?? written;
       // With an empty title, the model would be asked again after every turn.
       return tidy(title) || tidy(latest[0]?.content ?? "") || "…";
     };

@@ -9,6 +9,7 @@ import type { ModelMessage, Usage } from "../events/values.ts";
 import type { Context } from "./context.ts";
 import type { FileConverter, Previews } from "./converter.ts";
 import { Hooks } from "./hooks.ts";
+import type { OutputFilter, TextFormat } from "./output-filter.ts";
 import { type CompiledSchema, compileSchema } from "./schema.ts";
 import type { Store } from "./store.ts";
 import type { Tool } from "./tool.ts";
@@ -81,20 +82,6 @@ interface UserCode {
   run<T>(name: string, work: (context: Context) => MaybePromise<T>): Promise<T>;
 }
 
-/** Changes a reply's text and reasoning after all hooks, both as they stream and as they are stored. */
-export type OutputFilter = (format: TextFormat) => FilterStream;
-
-/** `json` is text that is meant to be JSON. It may have prose around it, or be malformed. */
-export type TextFormat = "plain" | "json";
-
-/** Filters one text. The total output does not depend on how the text is split into pieces. */
-export interface FilterStream {
-  /** Takes the next piece, and returns the text that can be shown now. */
-  push(piece: string): string;
-  /** Returns the text that was held back. If the text `isCut` off, a possible start of a match is dropped. */
-  end(isCut: boolean): string;
-}
-
 /** All the tools of a step, by name. There may be thousands, so a step must not iterate over them. */
 export interface StepTools extends ReadonlyMap<string, Tool> {}
 
@@ -108,7 +95,6 @@ const DEFAULT_MAX_STEP = 10;
 /** What user code and bundles can add to an agent at any time. */
 class Registry {
   readonly hooks = new Hooks();
-  readonly filters: OutputFilter[] = [];
   readonly converters = new Map<string, FileConverter>();
   readonly previews: Previews = {};
   readonly releases: Release[] = [];
@@ -118,6 +104,7 @@ class Registry {
   readonly fixedTools = new Map<string, Tool>();
   readonly deferredTools: Tool[] = [];
   toolSearch: ToolSearch | undefined;
+  outputFilter: OutputFilter | undefined;
 }
 
 /**
@@ -145,7 +132,6 @@ export class Definition {
   title: ((context: Context) => Promise<string>) | undefined;
   readonly countTokens: CountTokens;
   readonly hooks: Hooks;
-  readonly filters: OutputFilter[];
   readonly converters: Map<string, FileConverter>;
   readonly previews: Previews;
   /**
@@ -168,7 +154,6 @@ export class Definition {
     this.options = options;
     this.#registry = registry;
     this.hooks = registry.hooks;
-    this.filters = registry.filters;
     this.converters = registry.converters;
     this.previews = registry.previews;
     this.releases = registry.releases;
@@ -277,19 +262,12 @@ export class Definition {
     return this.output ? "json" : "plain";
   }
 
-  /** A stream that passes one text through all the output filters in order. */
-  filterStream(format: TextFormat): FilterStream {
-    const streams = this.filters.map((filter) => filter(format));
-    return {
-      push: (piece) => streams.reduce((text, stream) => stream.push(text), piece),
-      end: (isCut) => streams.reduce((text, stream) => stream.push(text) + stream.end(isCut), ""),
-    };
+  get outputFilter(): OutputFilter | undefined {
+    return this.#registry.outputFilter;
   }
 
-  /** Passes a whole text through the output filters. */
-  filtered(text: string, format: TextFormat, isCut: boolean): string {
-    const stream = this.filterStream(format);
-    return stream.push(text) + stream.end(isCut);
+  setOutputFilter(filter: OutputFilter): void {
+    this.#registry.outputFilter = filter;
   }
 
   /** A message's estimated tokens. The estimate is cached. */

@@ -10,6 +10,7 @@ import { isAnswer, type requestReply } from "../../models/request.ts";
 import { Tally } from "../../models/tally.ts";
 import { meantTool, nearestTools } from "../calls/tool-names.ts";
 import type { AiMessage, ReplyPayload } from "../definition/hooks.ts";
+import type { Deltas } from "../definition/output-filter.ts";
 import { unlessStopped } from "../ending.ts";
 import type { Desc } from "../events/schema.ts";
 import { addSources, type FinishReason, NO_USAGE, type ToolCall, type ToolSpec, type Usage } from "../events/values.ts";
@@ -19,7 +20,7 @@ import { isFinal } from "../log/fold.ts";
 import type { PlacedEvent } from "../log/log.ts";
 import { RequestRefused, sendRequest } from "../model-request.ts";
 import { Phase } from "../phase/phase.ts";
-import { type Deltas, filteredDeltas, filteredReply, isCutOff, reviewed } from "./review.ts";
+import { filteredReply, isCutOff, reviewed } from "./review.ts";
 import type { OpenRequest, Turn } from "./turn.ts";
 
 /** The fields of a reply that record how its request or its text was changed. */
@@ -133,11 +134,9 @@ export class ReplyRequest implements OpenRequest {
   async #beginDeltas(): Promise<void> {
     const turn = this.#turn;
     await turn.commit();
-    const { limits } = turn.agent;
-    const deltas = filteredDeltas(
-      new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, limits.deltaMergeMs),
-      turn.agent,
-    );
+    const { limits, outputFilter, replyFormat } = turn.agent;
+    const stream = new DeltaStream(turn.log.feed, { id: this.#id, turn: turn.id }, limits.deltaMergeMs);
+    const deltas = outputFilter?.deltas(stream, replyFormat) ?? stream;
     this.#deltas = deltas;
     for (const held of this.#heldDeltas.splice(0)) deltas.add(...held);
   }

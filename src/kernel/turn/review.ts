@@ -1,13 +1,12 @@
-// Passes a reply through `onAiMessage` and the output filters.
+// Passes a reply through `onAiMessage` and the output filter.
 
 import * as z from "zod";
 import { clone } from "../../common/json.ts";
-import { newToolCallId, partsOf, revised, withoutReasoningState } from "../../models/reply.ts";
-import type { Definition, TextFormat } from "../definition/definition.ts";
+import { newToolCallId } from "../../models/reply.ts";
+import type { Definition } from "../definition/definition.ts";
 import type { AiMessage, ReplyPayload, SuppliedMessage } from "../definition/hooks.ts";
 import type { Desc } from "../events/schema.ts";
-import { type AssistantMessage, type FinishReason, NO_USAGE, ToolCall } from "../events/values.ts";
-import type { DeltaStream } from "../log/feed.ts";
+import { type FinishReason, NO_USAGE, ToolCall } from "../events/values.ts";
 import type { Phase } from "../phase/phase.ts";
 import type { Turn } from "./turn.ts";
 
@@ -53,63 +52,11 @@ export function isCutOff(finishReason: FinishReason | undefined): boolean {
   return finishReason !== "stop" && finishReason !== "tool_calls" && finishReason !== "paused";
 }
 
-/** Receives a reply's deltas. Only the first call of `end` counts. */
-export interface Deltas extends Pick<DeltaStream, "add"> {
-  /** Adds the text that the output filters were holding back. */
-  end?(isCut: boolean): void;
-}
-
-/** Filters deltas as they stream. The text is one stream and the reasoning another, even if their deltas alternate. */
-export function filteredDeltas(deltas: DeltaStream, agent: Definition): Deltas {
-  if (agent.filters.length === 0) return deltas;
-  const streams = new Map([
-    ["reasoning", agent.filterStream("plain")],
-    ["text", agent.filterStream(agent.replyFormat)],
-  ]);
-  let hasEnded = false;
-  return {
-    add({ kind, content }, call) {
-      if (!hasEnded) deltas.add({ kind, content: streams.get(kind)?.push(content) ?? content }, call);
-    },
-    end(isCut) {
-      if (hasEnded) return;
-      hasEnded = true;
-      for (const [kind, stream] of streams) deltas.add({ kind, content: stream.end(isCut) }, undefined);
-    },
-  };
-}
-
-/** Applies the output filters to a whole reply. `isCut` means that the model did not finish the reply. */
+/** Applies the agent's output filter, if it has one. `isCut` means that the model did not finish the reply. */
 export function filteredReply(
   reply: Desc<"AssistantMessage">,
   agent: Definition,
   isCut: boolean,
 ): Desc<"AssistantMessage"> {
-  if (agent.filters.length === 0) return reply;
-  const clean = (text: string, format: TextFormat = "plain"): string => agent.filtered(text, format, isCut);
-  const { type, content, toolCalls, reasoning, providerState, parts, ...rest } = reply;
-  const given = { role: "assistant", content, toolCalls, reasoning, providerState, parts } as const;
-  const words = { content: clean(content, agent.replyFormat), toolCalls, reasoning: reasoning && clean(reasoning) };
-  if (words.content === content && words.reasoning === reasoning) return reply;
-  const message = revised(withCleanInterim(given, agent), words);
-  // A provider may repeat the text in its opaque fields. If the filters match there, those fields are dropped.
-  const opaque = [message.providerState, ...(message.parts ?? [])];
-  const isClean = (value: unknown): boolean =>
-    typeof value === "string"
-      ? clean(value) === value && clean(value, agent.replyFormat) === value
-      : typeof value !== "object" || Object.values(value ?? {}).every(isClean);
-  const { role: _role, ...kept } = isClean(opaque) ? message : withoutReasoningState(message);
-  return { type, ...kept, ...rest, revised: true };
-}
-
-/**
- * Filters the interim text, which the model wrote before its final answer. `revised` merges the parts that change
- * together, so filtering both at once would make the interim text part of the text that `output` is parsed from.
- */
-function withCleanInterim(message: AssistantMessage, agent: Definition): AssistantMessage {
-  const texts = partsOf(message).flatMap((part) => (part.kind === "text" ? part : []));
-  const interim = texts.slice(0, texts.findLastIndex((part) => part.interim) + 1);
-  const interimText = interim.map((part) => part.content).join("");
-  const content = agent.filtered(interimText, agent.replyFormat, false) + message.content.slice(interimText.length);
-  return revised(message, { ...message, content });
+  return agent.outputFilter?.reply(reply, agent.replyFormat, isCut) ?? reply;
 }

@@ -101,13 +101,13 @@ export function requestDifferences(was: Asked, is: Asked, withMessages: boolean)
 }
 
 export function replyDifferences(
-  { hooks, filters }: Definition,
+  { hooks, outputFilter }: Definition,
   was: Desc<"AssistantMessage">,
   is: Desc<"AssistantMessage">,
 ): Difference[] {
   // The model's original reply is not stored, so the hooks cannot be run on it again.
   if (was.revised) {
-    const mayRevise = hooks.has("aiMessage") || hooks.has("modelInvocation") || filters.length > 0;
+    const mayRevise = hooks.has("aiMessage") || hooks.has("modelInvocation") || outputFilter !== undefined;
     return difference("hook", "Whether a hook changes the reply", true, mayRevise);
   }
   const [expected, got] = [was, is].map(({ content, reasoning, toolCalls, usage }) => ({

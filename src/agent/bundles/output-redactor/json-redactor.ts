@@ -1,6 +1,6 @@
 // Redacts a reply that should be JSON, but may be in a Markdown fence, have prose around it, or be malformed.
 
-import type { FilterStream } from "../../../kernel/definition/definition.ts";
+import type { FilterStream } from "../../../kernel/definition/output-filter.ts";
 import { type Rules, TextRedactor } from "./text-redactor.ts";
 
 /**

@@ -1,4 +1,4 @@
-import type { FilterStream } from "../../../kernel/definition/definition.ts";
+import type { FilterStream } from "../../../kernel/definition/output-filter.ts";
 
 /** What to replace, and with what. */
 export interface Rules {
