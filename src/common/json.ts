@@ -1,3 +1,4 @@
+import { toBase64 } from "@exodus/bytes/base64.js";
 import { MAX_VALUE_DEPTH, NODE_BYTES } from "./limits.ts";
 
 /** A value that survives a JSON round trip. */
@@ -69,5 +70,5 @@ export function canonicalText(value: unknown): string {
 /** The first 18 bytes of the SHA-256 of `canonicalText(value)`, in base64. */
 export async function digest(value: unknown): Promise<string> {
   const hash = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(canonicalText(value)));
-  return btoa(String.fromCharCode(...new Uint8Array(hash, 0, 18)));
+  return toBase64(new Uint8Array(hash, 0, 18));
 }

@@ -1,5 +1,5 @@
 import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
-import { fromLatin1 } from "../common/binary.ts";
+import { latin1fromString } from "@exodus/bytes/single-byte.js";
 import { asData } from "../common/text.ts";
 import {
   type Attachment,
@@ -107,7 +107,7 @@ export function fromDataURL({ mediaType, url }: Attachment): { mediaType: string
   } catch {
     return undefined;
   }
-  return { mediaType: withCharset(mediaType, CHARSET.exec(head)?.[1]), bytes: fromLatin1(binary) };
+  return { mediaType: withCharset(mediaType, CHARSET.exec(head)?.[1]), bytes: latin1fromString(binary) };
 }
 
 export function withCharset(mediaType: string, charset: string | undefined): string {

@@ -1,6 +1,6 @@
 // Reads stored files for model requests. Their bytes are kept outside the log.
 
-import { toBase64 } from "../common/binary.ts";
+import { toBase64 } from "@exodus/bytes/base64.js";
 import { type Attachment, attachmentsOf, isStored, type ModelMessage } from "../kernel/events/values.ts";
 import { attachmentText, isText, textOfBytes, toDataURL } from "./attachments.ts";
 import { type ByteReader, byteReader } from "./bytes.ts";

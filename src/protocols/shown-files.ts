@@ -1,6 +1,6 @@
 // Stock frontends cannot send a token with an `<img>`, so they get a file's bytes in place of its address.
 
-import { toBase64 } from "../common/binary.ts";
+import { toBase64 } from "@exodus/bytes/base64.js";
 import { ignoring, TurnlogError } from "../common/error.ts";
 import { MAX_INLINE_BYTES } from "../common/limits.ts";
 import { type Attachment, isStored } from "../kernel/events/values.ts";

@@ -1,5 +1,5 @@
+import { toBase64 } from "@exodus/bytes/base64.js";
 import type { MaybePromise } from "../../common/async.ts";
-import { toBase64 } from "../../common/binary.ts";
 import type { Json } from "../../common/json.ts";
 import { everyMatchOf } from "../../common/text.ts";
 import { isRefusal, textConverterOf, textOfDocument } from "../../features/files/converters.ts";

@@ -1,6 +1,6 @@
 // What the two ends of a file show: its real type, an image's size in pixels, and whether it is locked or damaged.
 
-import { toLatin1 } from "../../common/binary.ts";
+import { toBase64 } from "@exodus/bytes/base64.js";
 
 /** A JPEG's size follows its metadata and its thumbnail. */
 const HEAD_BYTES = 256 * 1024;
@@ -80,7 +80,7 @@ export class FileEnds {
   /** Whether the file is plainly not a whole image, recording or PDF of the type `mediaType`. */
   isDamaged(mediaType: string): boolean {
     const head = this.#head;
-    const start = toLatin1(head.subarray(0, SIGNATURE_BYTES));
+    const start = charsOf(head.subarray(0, SIGNATURE_BYTES));
     if (ERROR_PAGE.test(start)) return true;
     const view = new DataView(head.buffer, head.byteOffset, head.length);
     if (mediaType === "image/webp")
@@ -88,20 +88,20 @@ export class FileEnds {
     if (mediaType === "image/jpeg") {
       // A thumbnail has an end marker of its own, before the image's frame.
       const frameAt = jpegFrameAt(view);
-      return frameAt !== undefined && this.#jpegEndAt < frameAt && toLatin1(head).includes("\xff\xda", frameAt);
+      return frameAt !== undefined && this.#jpegEndAt < frameAt && charsOf(head).includes("\xff\xda", frameAt);
     }
     const marks = END_MARKS[mediaType];
     if (!marks) return false;
-    return toLatin1(head).includes(marks[0]) && !toLatin1(this.#tail).includes(marks[1]);
+    return charsOf(head).includes(marks[0]) && !charsOf(this.#tail).includes(marks[1]);
   }
 
   /** Returns `undefined` if the file has no known signature. */
   detect(statedType: string): Detected | undefined {
     const head = this.#head;
-    const start = toLatin1(head.subarray(0, SIGNATURE_BYTES));
+    const start = charsOf(head.subarray(0, SIGNATURE_BYTES));
     const [, found, kept] = SIGNATURES.find(([signature]) => signature.test(start)) ?? [];
     if (found === undefined) return undefined;
-    const ends = found === ZIP || found === PDF ? toLatin1(head) + toLatin1(this.#tail) : "";
+    const ends = found === ZIP || found === PDF ? charsOf(head) + charsOf(this.#tail) : "";
     if (found === PDF) return { mediaType: PDF, locked: /\/Encrypt\s*(?:\d+\s+\d+\s+R|<<)/.test(ends) || undefined };
     const office =
       OPEN_DOCUMENT.exec(ends)?.[1] ??
@@ -120,7 +120,7 @@ function joined(first: Uint8Array, second: Uint8Array): Uint8Array {
 function pixelsOf(mediaType: string, head: Uint8Array): Pick<Detected, "width" | "height"> | undefined {
   if (head.length < SIGNATURE_BYTES) return undefined;
   const view = new DataView(head.buffer, head.byteOffset, head.length);
-  const chunkName = toLatin1(head.subarray(12, 16));
+  const chunkName = charsOf(head.subarray(12, 16));
   const bits = (at: number, count: number, shift = 0): number => (view.getUint32(at, true) >>> shift) % 2 ** count;
   if (mediaType === "image/jpeg") return jpegPixels(view);
   if (mediaType === "image/gif") return { width: bits(6, 16), height: bits(8, 16) };
@@ -145,4 +145,9 @@ function jpegFrameAt(view: DataView): number | undefined {
     if (marker >> 4 === 0xc && !JPEG_TABLE_MARKERS.includes(marker)) return at;
   }
   return undefined;
+}
+
+/** One character for each byte. A decoder of Latin-1 would bring the tables of every other encoding into the bundle. */
+function charsOf(bytes: Uint8Array): string {
+  return atob(toBase64(bytes));
 }

@@ -1,7 +1,7 @@
 // How events are written into a commit's text, and how they are read back.
 
+import { fromBase64, toBase64 } from "@exodus/bytes/base64.js";
 import { applyDelta, createDelta } from "fossil-delta";
-import { fromLatin1, toBase64 } from "../../common/binary.ts";
 import { TurnlogError } from "../../common/error.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { payloadChars, payloadOf } from "../events/values.ts";
@@ -77,7 +77,7 @@ function linkPatch(journal: Commits, desc: EventDesc, { baseSeq, delta }: Patch)
     return value;
   };
   const get = (): unknown => {
-    const bytes = applyDelta(valueBytes(storedFormAt(journal, baseSeq)), fromLatin1(atob(delta)));
+    const bytes = applyDelta(valueBytes(storedFormAt(journal, baseSeq)), fromBase64(delta));
     return settle(JSON.parse(new TextDecoder().decode(bytes)));
   };
   Object.defineProperty(desc, "value", { get, set: settle });

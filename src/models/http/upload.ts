@@ -1,6 +1,6 @@
 // Streams stored files into a request's body, at the placeholders in its JSON.
 
-import { toBase64 } from "../../common/binary.ts";
+import { toBase64 } from "@exodus/bytes/base64.js";
 import { type Attachment, attachmentsOf, isStored } from "../../kernel/events/values.ts";
 import { fileAsText, isText } from "../attachments.ts";
 import { base64Length } from "../bytes.ts";
