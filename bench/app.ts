@@ -66,7 +66,7 @@ export class App {
     return conversation;
   }
 
-  /** Runs the common paths, by default often enough for V8 to compile them. */
+  /** Runs the common paths. By default V8 then has compiled them, and has optimised the code that runs for each delta. */
   async warmUp(turns = 100): Promise<void> {
     for (let count = 0; count < turns / 4; count++) {
       const conversation = this.conversation();
