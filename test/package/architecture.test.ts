@@ -8,7 +8,7 @@ const textOf = (file: string) => readFileSync(file, "utf8");
 test("the path of one message is an afternoon's reading", () => {
   const lines = files.reduce((sum, file) => sum + textOf(file).split("\n").length, 0);
   expect(lines).toBeGreaterThan(2_000);
-  expect(lines).toBeLessThan(3_800);
+  expect(lines).toBeLessThan(3_700);
 });
 
 test("no file on that path mentions cron, forks, sub-agents or recovery", () => {

@@ -1,18 +1,15 @@
 // Deciding what becomes of a call: it runs, it waits, or its outcome is known without running it.
 
 import { describeCount, describeLimit } from "../../common/amounts.ts";
-import { TurnlogError } from "../../common/error.ts";
 import type { Lifetime } from "../../common/lifetime.ts";
-import { fieldsOf } from "../../models/fields.ts";
 import type { Approval } from "../definition/hooks.ts";
 import type { Tool } from "../definition/tool.ts";
 import { OUTCOME_UNKNOWN } from "../ending.ts";
 import type { Desc } from "../events/schema.ts";
-import { parsedArguments, type ToolCall } from "../events/values.ts";
 import { type CallState, findJob, scheduledCount } from "../log/state.ts";
-import type { Phase } from "../phase/phase.ts";
 import type { Turn } from "../turn/turn.ts";
-import { type Call, type Outcome, outcomeOf, outcomeOfAnswer, outcomeOfJob, parseParams } from "./call.ts";
+import { runBeforeHook, withParams } from "./before-hook.ts";
+import { type Call, type Outcome, outcomeOfAnswer, outcomeOfJob, parseParams } from "./call.ts";
 import { nearestTools } from "./tool-names.ts";
 
 export type Handler = Exclude<Tool["handler"], "dynamic">;
@@ -125,31 +122,13 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
   }
   if (refused) return refused;
 
-  let asked: Outcome | undefined;
-  let needsApproval = false;
-  if (turn.agent.hooks.has("before:toolCall")) {
-    const before = new Map(Object.entries(plan.params).map(([key, value]) => [key, paramsText(value)]));
-    const fields = { toolCall: { ...plan.toolCall }, params: plan.params, tool, approval };
-    const { params } = await phase.hook("before:toolCall", fields, (returned, payload) => {
-      payload.params = returned.params ?? payload.params;
-      needsApproval ||= returned.needsApproval === true;
-      if ("result" in returned) payload.result = returned.result;
-      if ("result" in returned || returned.error !== undefined) asked = outcomeOf(returned);
-      // No later handler may undo a refusal.
-      return returned.error === undefined ? undefined : "last";
-    });
-    if (asked && "error" in asked) return { outcome: asked };
-    const changed = [...new Set([...before.keys(), ...Object.keys(params)])].filter(
-      (key) => paramsText(params[key]) !== before.get(key),
-    );
-    // What was approved is what runs: its parameters have been through the hook already.
-    const isSettled = approval && call.approval?.params === undefined;
-    if (changed.length > 0 && !isSettled)
-      plan.toolCall = await withChanges(phase, tool, plan.toolCall, params, changed, before);
-    const refusedEdit = changed.length > 0 ? await parse() : undefined;
-    if (refusedEdit) return refusedEdit;
-  }
+  const hooked = turn.agent.hooks.has("before:toolCall") ? await runBeforeHook(plan, tool, call.approval) : {};
+  const { asked } = hooked;
+  if (asked && "error" in asked) return { outcome: asked };
+  const refusedEdit = hooked.hasChangedParams ? await parse() : undefined;
+  if (refusedEdit) return refusedEdit;
 
+  let { needsApproval } = hooked;
   if (!approval && !asked && !needsApproval) {
     const rule = tool.needsApproval;
     needsApproval = Boolean(
@@ -179,45 +158,6 @@ function noRoomInBackground({ log: { state }, agent: { limits }, state: { byJob 
 
 export function failed(error: string): Verdict {
   return { outcome: { code: "failed", error } };
-}
-
-/** The call with the fields that a hook changed. The others stay as the model sent them, so they are transformed once. */
-async function withChanges(
-  phase: Phase,
-  tool: Tool,
-  toolCall: ToolCall,
-  params: Plan["params"],
-  changed: string[],
-  before: ReadonlyMap<string, string>,
-): Promise<ToolCall> {
-  const taking = (from: Plan["params"]): ToolCall =>
-    withParams(toolCall, {
-      ...fieldsOf(parsedArguments(toolCall)),
-      ...Object.fromEntries(changed.map((key) => [key, from[key]])),
-    });
-  const edited = taking(params);
-  const { params: once } = await parseParams(phase, tool, edited.arguments);
-  const twice = once && (await parseParams(phase, tool, taking(once).arguments)).params;
-  // A schema may tidy an edit, as by trimming it. It may not ignore it, or convert it as it does the model's value.
-  const holds = (key: string): boolean => {
-    const value = paramsText(once?.[key]);
-    if (params[key] === undefined || value === paramsText(params[key])) return true;
-    return value !== before.get(key) && value === paramsText(twice?.[key]);
-  };
-  if (!once || changed.every(holds)) return edited;
-  throw new TurnlogError(
-    "misconfigured",
-    `onBeforeToolCall changed a field that the schema of "${tool.name}" lacks or transforms, so it would be lost or transformed twice: leave that to the handler.`,
-  );
-}
-
-/** A schema may turn text into a BigInt, which plain JSON cannot hold. */
-function paramsText(params: unknown): string {
-  return JSON.stringify(params, (_, value: unknown) => (typeof value === "bigint" ? `${value}` : value));
-}
-
-function withParams(toolCall: ToolCall, params: unknown): ToolCall {
-  return { ...toolCall, arguments: paramsText(params) };
 }
 
 export function unknownTool(name: string, nearest: string[]): Verdict {

@@ -1,4 +1,3 @@
-import { isRecord } from "../../common/json.ts";
 import { Lifetime } from "../../common/lifetime.ts";
 import { MAX_ROW_BYTES, MAX_UNREAD_CHARS, SNAPSHOT_EVERY_CHARS, SNAPSHOT_EVERY_COMMITS } from "../../common/limits.ts";
 import { createEvent } from "../events/event.ts";
@@ -6,17 +5,10 @@ import { privateView } from "../events/privacy.ts";
 import type { EventDesc, StoredEvent } from "../events/schema.ts";
 import { Feed } from "./feed.ts";
 import { apply, type Reducer } from "./fold.ts";
-import { type Edit, EditedCommits, encodeEvent, readCommit } from "./format.ts";
-import {
-  type Commits,
-  FORMAT_VERSION,
-  type Journal,
-  keyOf,
-  type Rewritten,
-  SNAPSHOT_VERSION,
-  type Stored,
-} from "./journal.ts";
-import { commitsAfter, eventsAfter } from "./read.ts";
+import { type Edit, encodeEvent, readCommit } from "./format.ts";
+import { type Commits, FORMAT_VERSION, type Journal, keyOf, SNAPSHOT_VERSION, type Stored } from "./journal.ts";
+import { commitsAfter } from "./read.ts";
+import { applyEdits } from "./rewrite.ts";
 import { assertRules } from "./rules.ts";
 import { emptyState, lastWrite, type State } from "./state.ts";
 
@@ -236,7 +228,11 @@ export class Log implements Commits {
     };
     try {
       const plain = { text: `[${texts.join()}]`, rewritten: undefined };
-      const { text, rewritten } = edits.length > 0 ? this.#applyEdits(edits, plain.text, events.length) : plain;
+      const { text, rewritten } = edits.length > 0 ? applyEdits(this, edits, plain.text, events.length) : plain;
+      if (rewritten) {
+        this.rewrittenAtSeq = lastSeq;
+        this.feed.forgetUnread();
+      }
       this.#countCommit(text.length);
       const snapshot = this.#snapshotIfDue(rewritten !== undefined);
       this.journal.append({ lastSeq, text, keys, snapshot, rewritten });
@@ -255,27 +251,6 @@ export class Log implements Commits {
       fail(error);
     }
     return durable.promise;
-  }
-
-  /** Folds the log again as `edits` leave it, and gives the new texts of its last commit and of the earlier ones. */
-  #applyEdits(edits: Edit[], text: string, count: number): { text: string; rewritten: Iterable<Rewritten> } {
-    const { journal, filesPath, state } = this;
-    const lastSeq = state.seq;
-    const last = { version: FORMAT_VERSION, text };
-    const commitAt = (seq: number): Stored | undefined => (seq > lastSeq - count ? last : journal.commitAt(seq));
-    const edited = new EditedCommits({ filesPath, commitAt }, (event) =>
-      edits.reduce((desc, edit) => edit({ ...event, desc }), event.desc),
-    );
-    const folded = emptyState();
-    for (const event of eventsAfter(edited, 0, lastSeq)) apply(folded, event, edited, this.reducers);
-    // A running turn holds parts of the state, and can go on with those that have not changed.
-    for (const part of Object.keys({ ...state, ...folded })) {
-      const value: unknown = Reflect.get(folded, part);
-      if (!isSameJson(Reflect.get(state, part), value)) Reflect.set(state, part, value);
-    }
-    this.rewrittenAtSeq = lastSeq;
-    this.feed.forgetUnread();
-    return { text: edited.textAt(lastSeq), rewritten: edited.changesBefore(lastSeq) };
   }
 
   /** Drops the staged events, and refuses later ones. */
@@ -332,12 +307,4 @@ export class Log implements Commits {
     this.#sinceSnapshot = { commits: 0, chars: 0 };
     return snapshot;
   }
-}
-
-/** Whether two values have the same JSON, in any order of keys. A window is too large to compare as text. */
-function isSameJson(a: unknown, b: unknown): boolean {
-  if (Array.isArray(a) && Array.isArray(b))
-    return a.length === b.length && a.every((item, index) => isSameJson(item, b[index]));
-  if (isRecord(a) && isRecord(b)) return Object.keys({ ...a, ...b }).every((key) => isSameJson(a[key], b[key]));
-  return a === b;
 }
