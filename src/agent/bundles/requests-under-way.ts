@@ -6,7 +6,7 @@ import type { Runtime } from "../../kernel/runtime.ts";
 
 /** What a request with no `maxOutputTokens` is expected to write at most. */
 const DEFAULT_OUTPUT_TOKENS = 4_096;
-/** A sub-agent that sleeps for a job of its own sends no news, and must not hold up the others for that long. */
+/** A sub-agent that sleeps for a job of its own reports nothing meanwhile, so the others wait for it at most this long. */
 const MAX_CHILD_HOLD_MS = 120_000;
 
 /** This is kept in memory only. A restart ends the conversation's own requests, and a sub-agent's is counted later. */
@@ -17,23 +17,31 @@ export class RequestsUnderWay {
    */
   readonly #held = new Map<string, { tokens: number; childUntil?: number }>();
 
-  /** Whether the request may start now, because the others cannot use up `tokensLeft`. If so, it is noted. */
-  admit({ log: { state }, liveRequests }: Runtime, request: PlannedRequest, tokensLeft: number): boolean {
-    const { requestId, toolCallId, maxInputTokens, maxOutputTokens, thinkingTokens = 0 } = request;
+  /** Whether the request may start now, given that the others may use up `tokensLeft`. If so, it is noted. */
+  admit(runtime: Runtime, request: PlannedRequest, tokensLeft: number): boolean {
+    const { requestId, kind, toolCallId, maxInputTokens, maxOutputTokens, thinkingTokens = 0 } = request;
     // The conversation's own reply never waits, and neither do the requests of the hooks that it waits for.
-    if (!toolCallId && (request.kind === "reply" || state.turn?.requestTokens !== undefined)) return true;
+    if (!toolCallId && (kind === "reply" || runtime.log.state.turn?.requestTokens !== undefined)) return true;
+    this.#forgetEnded(runtime);
     const key = toolCallId ?? requestId;
-    let reserved = 0;
-    for (const [id, { tokens, childUntil }] of this.#held) {
+    // A sub-agent that asks for a reply has ended its earlier requests. Its other requests may run beside a reply.
+    if (!toolCallId || kind === "reply") this.#held.delete(key);
+    const others = [...this.#held.values()];
+    // A hook or a tool has a time limit, so it must not wait for a sub-agent, which can hold its tokens for minutes.
+    const canWait = toolCallId ? kind === "reply" : others.some(({ childUntil }) => !childUntil);
+    if (canWait && others.reduce((sum, { tokens }) => sum + tokens, 0) >= tokensLeft) return false;
+    const most = maxInputTokens + (maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS) + thinkingTokens;
+    const tokens = Math.max(most, this.#held.get(key)?.tokens ?? 0);
+    this.#held.set(key, { tokens, childUntil: toolCallId ? Date.now() + MAX_CHILD_HOLD_MS : undefined });
+    return true;
+  }
+
+  #forgetEnded({ log: { state }, liveRequests }: Runtime): void {
+    for (const [id, { childUntil }] of this.#held) {
       const isUnderWay = childUntil
         ? Date.now() < childUntil && jobAtWork(state, id) && pendingInside(state, id).length === 0
         : liveRequests.has(id);
-      if (isUnderWay && id !== key) reserved += tokens;
-      else this.#held.delete(id);
+      if (!isUnderWay) this.#held.delete(id);
     }
-    if (reserved >= tokensLeft) return false;
-    const tokens = maxInputTokens + (maxOutputTokens ?? DEFAULT_OUTPUT_TOKENS) + thinkingTokens;
-    this.#held.set(key, { tokens, childUntil: toolCallId ? Date.now() + MAX_CHILD_HOLD_MS : undefined });
-    return true;
   }
 }
