@@ -118,3 +118,40 @@ test("hooks may write other values in each run, into a store that they share wit
   expect(content).toBe('["paid 10","paid 20"]');
   expect(items.filter((item) => !item.startsWith("pay"))).toEqual(["outer 0", "end"]);
 });
+
+describe("a write whose value differs in each run", () => {
+  test("keeps its first value, which the page has shown and nested calls have read", async () => {
+    const seen = [];
+    const read = simple("read", ({ getStore }) => seen.push(getStore(list).get()), { needsApproval: true });
+    const { items } = await finish(async (context, run) => {
+      for (const name of ["a", "b"]) append(context, `${name}${run}`);
+      await context.call(read);
+      await context.call(read);
+    });
+    expect([...seen, items]).toEqual(Array(3).fill(["a1", "b1"]));
+  });
+
+  test("does not fail a later write after a timer, although a nested call has written the store", async () => {
+    const { items, content } = await finish(async (context, run) => {
+      append(context, `run ${run}`);
+      await context.call(note);
+      await context.call("pay", { amount: 10 });
+      await tick();
+      append(context, "end");
+      return "done";
+    });
+    expect([content, items]).toEqual(["done", ["run 1", "nested", "end"]]);
+  });
+
+  test.each([
+    ["later", (run) => run === 1],
+    ["sooner, and then later again", (run) => run === 2],
+    ["later, and then sooner again", (run) => run !== 2],
+  ])("counts once beside a write after a timer that a rerun makes %s", async (_, isEarly) => {
+    const { items } = await finish((context, run) => {
+      append(context, run);
+      return racing(isEarly, payTwice)(context, run);
+    });
+    expect(items).toEqual([expect.any(Number), "own"]);
+  });
+});

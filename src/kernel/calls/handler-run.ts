@@ -56,7 +56,7 @@ export class HandlerRun {
   /** The handler uses `keepRunning`, so it is known to be idle whenever it has no hold. */
   reportsOwnWork = false;
   /** The handler has not just been started or given a result, so what it does now follows a timer or I/O of its own. */
-  isOnItsOwn = false;
+  isAfterOwnWork = false;
   /** Ends `waitForChange`. */
   wakeUp: (() => void) | undefined;
 
@@ -74,7 +74,7 @@ export class HandlerRun {
   }
 
   request(request: NestedRequest): Promise<NestedResult> {
-    const entry = { request, followsOwnWork: this.isOnItsOwn, ...Promise.withResolvers<NestedResult>() };
+    const entry = { request, followsOwnWork: this.isAfterOwnWork, ...Promise.withResolvers<NestedResult>() };
     if (!this.#life.ended) this.asked.push(entry);
     else if (!(this.#life.reason instanceof Released)) this.#life.check();
     this.wakeUp?.();
@@ -112,9 +112,9 @@ export class HandlerRun {
 
   /** Waits while the handler reacts to its start or to a result. */
   async letReact(): Promise<void> {
-    this.isOnItsOwn = false;
+    this.isAfterOwnWork = false;
     await letHandlerRun();
-    this.isOnItsOwn = true;
+    this.isAfterOwnWork = true;
   }
 
   fail(problem: Error): undefined {

@@ -27,7 +27,7 @@ export async function replay(turn: Turn, { call, phase: { writes } }: Plan, run:
   /** The replay has waited for the handler's own work, so results no longer come at the same time as in the earlier run. */
   let hasWaited = false;
   writes.beforeWrite = (name) => {
-    if (!run.end && (run.isOnItsOwn || (hasWaited && writes.earlier))) stores.addTimed(name);
+    if (!run.end && (run.isAfterOwnWork || (hasWaited && writes.earlier))) stores.addTimed(name);
   };
   let left = call.nesting?.count ?? 0;
   let round = 0;
@@ -58,7 +58,7 @@ export async function replay(turn: Turn, { call, phase: { writes } }: Plan, run:
     entry.call = findCall(turn.log.state, toolCall.id);
     hasWaited ||= entry.followsOwnWork;
     try {
-      for (const write of writes.checkpoint()) writes.earlier?.set(write.name, write);
+      for (const write of writes.checkpoint()) stores.add(write);
       if (--left === 0) {
         correctStores(turn, call, stores, recorded.seq);
         writes.earlier = undefined;
@@ -77,12 +77,11 @@ export async function replay(turn: Turn, { call, phase: { writes } }: Plan, run:
 
 /** Stores the writes in which this run differs from the earlier runs. `lastSeq` is that of the last recorded request. */
 function correctStores(turn: Turn, call: CallState, stores: RerunStores, lastSeq: number): void {
-  const { log } = turn;
-  if (Object.values(log.state.stores).some((seq) => seq > lastSeq))
-    for (const later of new Recording(log, call).entries(lastSeq))
+  if (Object.values(turn.log.state.stores).some((seq) => seq > lastSeq))
+    for (const later of new Recording(turn.log, call).entries(lastSeq))
       if ("write" in later) stores.follow(later.write, later.isOwn);
   const writes = stores.corrections();
-  // The first event shows a later run that these writes are the handler's.
+  // A `StepRecorded` with an empty `stepId` is a marker, by which a later run can tell that the handler made these writes.
   if (writes.length > 0) turn.append({ type: "StepRecorded", parent: call.toolCall.id, stepId: "" }, ...writes);
 }
 

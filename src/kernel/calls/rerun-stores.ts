@@ -1,5 +1,7 @@
-// The store writes of a handler that runs again. Earlier runs have stored theirs with their nested calls. The handler's own
-// timers and I/O can move a write from one call to another, so writes are not matched one by one: this run's replace them.
+// The store writes of a handler that runs again. Earlier runs have stored theirs with their nested calls.
+//
+// If this run repeats those writes, the stored values stay, so a random id or a time keeps its first value. But the handler's
+// own timers and I/O can move a write from one call to another. Then this run's values replace those of the earlier runs.
 
 import { ToolError } from "../definition/tool.ts";
 import type { Desc } from "../events/schema.ts";
@@ -11,8 +13,10 @@ export class RerunStores {
   readonly #own: EarlierStores;
   /** The stores at the same point, with the earlier runs' writes. */
   readonly #logged: EarlierStores;
-  /** The stores in which the runs differed when other code wrote. That write rests on the earlier run's, which has to stay. */
-  readonly #fixed = new Set<string>();
+  /** For each store, how many more writes this run has made than the earlier runs had stored at the same point. */
+  readonly #extraWrites = new Map<string, number>();
+  /** The stores in which the runs differed when other code wrote. That write builds on an earlier run's, which has to stay. */
+  readonly #irreplaceable = new Set<string>();
   /** The stores that this run has written after a timer or I/O of its own. */
   readonly #timed = new Set<string>();
 
@@ -22,41 +26,47 @@ export class RerunStores {
     this.#logged = new Map(own);
   }
 
+  /** Takes a write that this run has made before a recorded request. */
+  add(write: Desc<"StoreChanged">): void {
+    this.#own.set(write.name, write);
+    this.#count(write, 1);
+  }
+
   /** Takes the log's next write. With `isEarlierRun` the handler made it, and otherwise other code did. */
   follow(write: Desc<"StoreChanged">, isEarlierRun: boolean): void {
     const { name } = write;
-    if (!isEarlierRun) {
-      if (this.#correction(name)) this.#fixed.add(name);
-      this.#own.set(name, write);
-    }
+    if (!isEarlierRun && this.#correction(name)) this.#irreplaceable.add(name);
+    if (!isEarlierRun || (this.#count(write, -1) === 0 && !this.#timed.has(name))) this.#own.set(name, write);
     this.#logged.set(name, write);
   }
 
   /** Notes a write that follows the handler's own work. Throws if the write might be stored twice. */
   addTimed(name: string): void {
     this.#timed.add(name);
-    this.#check(name);
+    if (this.#irreplaceable.has(name))
+      throw new ToolError(
+        `The tool ran again and wrote store "${name}" differently, after other code had written it. Make that write in a tool.`,
+      );
   }
 
   /** The writes that put this run's values in place of the earlier runs'. Throws if a write might be lost. */
   corrections(): Desc<"StoreChanged">[] {
-    for (const name of this.#timed) this.#check(name);
-    const names = new Set([...this.#own.keys(), ...this.#logged.keys()]);
-    return [...names].flatMap((name) => this.#correction(name) ?? []);
+    // Other code may have written these stores since, so they are checked again.
+    for (const name of this.#timed) this.addTimed(name);
+    return [...this.#extraWrites.keys()].flatMap((name) => this.#correction(name) ?? []);
+  }
+
+  #count({ name, writes = 1 }: Desc<"StoreChanged">, sign: 1 | -1): number {
+    const extra = (this.#extraWrites.get(name) ?? 0) + sign * writes;
+    this.#extraWrites.set(name, extra);
+    return extra;
   }
 
   #correction(name: string): Desc<"StoreChanged"> | undefined {
-    const stores = this.#stores;
-    const store = stores.named(name);
+    const store = this.#stores.named(name);
     if (!store || this.#own.get(name) === this.#logged.get(name)) return undefined;
-    const text = stores.textIn(this.#own, store);
-    return text === stores.textIn(this.#logged, store) ? undefined : stores.changed(store, text);
-  }
-
-  #check(name: string): void {
-    if (this.#fixed.has(name))
-      throw new ToolError(
-        `The tool ran again and wrote store "${name}" differently, after a timer or I/O, while other code had also written it. Make that write in a tool of its own.`,
-      );
+    const text = this.#stores.textIn(this.#own, store);
+    if (text === this.#stores.textIn(this.#logged, store)) return undefined;
+    return this.#stores.changed(store, text, this.#extraWrites.get(name));
   }
 }

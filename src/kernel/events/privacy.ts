@@ -59,7 +59,7 @@ const PRIVATE: { [Type in EventDesc["type"]]: "all" | (keyof Desc<Type>)[] } = {
   PostToolCall: ["cause", "uncut", "previewed", "hasRender", "kept", "revised"],
   ToolCallPending: ["signIn"],
   ToolCallAnswered: ["digest"],
-  StoreChanged: ["by", "previousSeq", "alone"],
+  StoreChanged: ["by", "previousSeq", "alone", "writes"],
   Rewound: ["dropsFacts"],
   Redacted: [],
   StopRequested: "all",

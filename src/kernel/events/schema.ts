@@ -112,10 +112,9 @@ function buildSchemas() {
     reason: z.string().optional(),
   });
 
-  /** Two numbers. This is no `z.tuple`, because redaction would take a tuple's numbers for content. */
+  /** Two numbers. This is not a `z.tuple`, because redaction would take a tuple's numbers for content. */
   const Pair: z.ZodType<[number, number]> = z
     .array(z.number())
-    .length(2)
     .refine((pair): pair is [number, number] => pair.length === 2);
 
   /** The first and the last `seq` of a run of messages. */
@@ -326,7 +325,10 @@ function buildSchemas() {
       /** The agent does not list the tool, so only the outer handler has it. `editable` is its schema, if it is that. */
       unlisted: z.object({ editable: z.record(z.string(), z.unknown()).optional() }).optional(),
     }),
-    /** A value that the next run of the handler of the call `parent` gets without working it out again. */
+    /**
+     * A value that the next run of the handler of the call `parent` gets without working it out again. With an empty
+     * `stepId` there is no value, and the event only marks the `StoreChanged` events after it as that handler's writes.
+     */
     desc("StepRecorded", {
       parent: z.string(),
       stepId: z.string(),
@@ -413,6 +415,11 @@ function buildSchemas() {
       previousSeq: z.number().optional(),
       /** The phase that wrote the store had no outcome, so this write does not belong to the event before it. */
       alone: z.boolean().optional(),
+      /**
+       * For a handler that makes nested calls: how many of its `set` and `update` calls this event adds. Default: 1.
+       * The number is negative if a later run takes some back.
+       */
+      writes: z.number().optional(),
     }),
     desc("Rewound", {
       toSeq: z.number(),

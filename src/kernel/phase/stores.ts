@@ -99,16 +99,15 @@ export class Stores {
   }
 
   /** The event that writes `text`, which has passed the schema. */
-  changed(store: Store, text: string, builtOn = this.seqOf(store.name)): Desc<"StoreChanged"> {
-    const value: Json = JSON.parse(text);
-    const previousSeq = store.rewind ? builtOn : undefined;
-    const desc = {
+  changed(store: Store, text: string, writes?: number, builtOn = this.seqOf(store.name)): Desc<"StoreChanged"> {
+    const desc: Desc<"StoreChanged"> = {
       type: "StoreChanged",
       name: store.name,
-      value,
+      value: JSON.parse(text),
       public: store.public || undefined,
-      previousSeq,
-    } as const;
+      previousSeq: store.rewind ? builtOn : undefined,
+      writes,
+    };
     this.#written.set(desc, text);
     return desc;
   }
@@ -135,6 +134,8 @@ interface Copy {
   base: string;
   text: string;
   changes: ((text: string) => string)[];
+  /** How often the phase has called `set` or `update`. */
+  writes: number;
   /**
    * The value that the phase had read when it called `set`. The new value is valid only while the store still has that
    * one.
@@ -157,7 +158,7 @@ export class StoreWrites {
   readonly #seen = new Map<string, { text: string; run: number }>();
   /** Counts the user's functions that the phase has run. */
   run = 0;
-  /** Set while the phase repeats work whose writes are stored already. It then reads these, and `take` drops its writes. */
+  /** Set while the phase repeats work whose writes are stored already. It then reads these values, and `take` drops its writes. */
   earlier: EarlierStores | undefined;
   /** Called before each write, which it can refuse by throwing. */
   beforeWrite: ((name: string) => void) | undefined;
@@ -210,21 +211,26 @@ export class StoreWrites {
    * Returns the events for the writes, or throws a `StoreConflict`. Either way the writes are then cleared. With
    * `strict`, an `update` also conflicts if the value that the phase read before it has changed.
    */
-  take(strict = false): Desc<"StoreChanged">[] {
-    if (this.earlier) this.discard();
-    return this.#take(strict);
+  take(strict = false, isCheckpoint = false): Desc<"StoreChanged">[] {
+    const copies = this.earlier && !isCheckpoint ? [] : [...this.#copies.values()];
+    this.discard();
+    return copies.map((copy) =>
+      this.#stores.changed(
+        copy.store,
+        this.#settle(copy, strict),
+        isCheckpoint ? copy.writes : undefined,
+        copy.builtOn,
+      ),
+    );
   }
 
-  /** Like `take`, for a phase that goes on. What it has read of a written store is superseded by its own write. */
+  /**
+   * Like `take`, for a phase that goes on. What it has read of a written store is superseded by its own write. The events
+   * say how many writes they stand for, and are also returned while the phase repeats earlier work.
+   */
   checkpoint(): Desc<"StoreChanged">[] {
     for (const name of this.#copies.keys()) this.#seen.delete(name);
-    return this.#take(false);
-  }
-
-  #take(strict: boolean): Desc<"StoreChanged">[] {
-    const copies = [...this.#copies.values()];
-    this.discard();
-    return copies.map((copy) => this.#stores.changed(copy.store, this.#settle(copy, strict), copy.builtOn));
+    return this.take(false, true);
   }
 
   /** Whether a write will be refused if its store changes first. */
@@ -262,7 +268,7 @@ export class StoreWrites {
     const writers = this.#isOfTurn && !this.earlier ? [...this.#stores.writers] : [];
     const latest = writers.map((writer) => writer.#copies.get(store.name)).findLast(Boolean);
     const base = latest?.text ?? this.#stores.textIn(this.earlier, store);
-    return { store, base, text: base, changes: [] };
+    return { store, base, text: base, changes: [], writes: 0 };
   }
 
   #change(store: Store, change: Copy["changes"][number]): Copy {
@@ -270,6 +276,7 @@ export class StoreWrites {
     const copy = this.#copy(store);
     copy.text = change(copy.text);
     copy.changes.push(change);
+    copy.writes++;
     this.#copies.set(store.name, copy);
     this.#stores.writers.delete(this);
     if (this.#isOfTurn && !this.earlier) this.#stores.writers.add(this);
