@@ -1,4 +1,4 @@
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, statfsSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { convertV4MiniflareOptions, type Json, Miniflare } from "miniflare";
@@ -43,9 +43,17 @@ export async function miniflareOptions(options: WorkerOptions, folder: string) {
   };
 }
 
+/** workerd syncs each commit to its disk, which is far cheaper in Linux's folder in memory. Docker's is only 64 MB. */
+function storageParent() {
+  const inMemory = "/dev/shm";
+  if (!existsSync(inMemory)) return tmpdir();
+  const { bavail, bsize } = statfsSync(inMemory);
+  return bavail * bsize >= 2 ** 31 ? inMemory : tmpdir();
+}
+
 /** Runs a worker on real workerd. `restart` stops the process and starts another on the same port and storage. */
 export async function startWorker(options: WorkerOptions) {
-  const folder = mkdtempSync(join(tmpdir(), "turnlog-test-"));
+  const folder = mkdtempSync(join(storageParent(), "turnlog-test-"));
   const base = await miniflareOptions(options, folder);
   const logs: string[] = [];
   const handleStructuredLogs = ({ message }: { message: string }) => void logs.push(message);
