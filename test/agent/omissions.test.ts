@@ -120,7 +120,7 @@ describe("a part that is always refused", () => {
     ["500", failed, "m1997."],
   ];
 
-  test.each(sized(CASES.slice(0, 1), CASES))(
+  longTest.each(CASES)(
     "with %s takes at most 20 extra requests to find among 2,000, and 6 in the next 100 turns",
     async (_, error, bad) => {
       const { provider, ask } = await withHistory(1_998, worst);

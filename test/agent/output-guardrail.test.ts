@@ -188,7 +188,7 @@ test("however a reply is interleaved and wherever it is cut, what gets out is a 
       expect(["", stored?.content]).toContain(result.content ?? "");
     },
   );
-  await fc.assert(property, { seed: 1, numRuns: sized(100, 400) });
+  await fc.assert(property, { seed: 1, numRuns: sized(30, 400) });
 });
 
 test("JSON is matched as it reads once parsed, however it is escaped, fenced, split or cut", async () => {
@@ -248,7 +248,7 @@ test("JSON is matched as it reads once parsed, however it is escaped, fenced, sp
         expect(stored.content.slice(0, shown.length)).toBe(shown);
     },
   );
-  await fc.assert(property, { seed: 1, numRuns: sized(100, 400) });
+  await fc.assert(property, { seed: 1, numRuns: sized(30, 400) });
 });
 
 test.each([

@@ -4,6 +4,7 @@ import { JsonRedactor } from "../../src/agent/bundles/output-redactor/json-redac
 import { partialPattern } from "../../src/agent/bundles/output-redactor/partial-pattern.ts";
 import { TextRedactor } from "../../src/agent/bundles/output-redactor/text-redactor.ts";
 import { everyMatchOf } from "../../src/common/text.ts";
+import { sized } from "../support/long.ts";
 
 function rulesOf(pattern: RegExp | string) {
   const exact = everyMatchOf(pattern);
@@ -35,7 +36,7 @@ test("for any pattern, a streamed text is redacted as the whole text is, and not
     const streamed = text.split("").reduce((all, unit) => all + redactor.push(unit), "") + redactor.end(false);
     expect(streamed).toBe(text.replace(pattern, (match) => match && "#"));
   });
-  await fc.assert(property, { seed: 1, numRuns: 3_000 });
+  await fc.assert(property, { seed: 1, numRuns: sized(500, 3_000) });
 });
 
 test.each([

@@ -4,6 +4,7 @@ import { scriptedModel, testConversation } from "turnlog/testing";
 import { describe, expect, test, vi } from "vitest";
 import * as z from "zod";
 import { descsOf } from "../support/events.ts";
+import { sized } from "../support/long.ts";
 import { calling, converse, gate, simple } from "./support.ts";
 
 const stock = store({ name: "stock", initial: 10 });
@@ -125,7 +126,7 @@ describe("calls that run together", () => {
         ]).toEqual([expected, expected]);
       },
     );
-    await fc.assert(property, { seed: 1, numRuns: 300 });
+    await fc.assert(property, { seed: 1, numRuns: sized(60, 300) });
   });
 
   test("are all counted by hooks that get and set", async () => {

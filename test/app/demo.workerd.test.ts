@@ -4,6 +4,7 @@ import { docx, orders } from "../documents/files.ts";
 import { textured } from "../images/pictures.ts";
 import { descsOf, streamedText } from "../support/events.ts";
 import { chatAt } from "../support/http.ts";
+import { longTest } from "../support/long.ts";
 import { until } from "../worker/object/harness.ts";
 import { startShipped, useShipped } from "./shipped.ts";
 
@@ -47,7 +48,7 @@ test.concurrent("a timer shows its progress while the chat goes on, and its end 
   await chat.log();
 });
 
-test.concurrent("a timer outlives a restart", async ({ onTestFinished }) => {
+longTest.concurrent("a timer outlives a restart", async ({ onTestFinished }) => {
   const own = await startShipped({ LOCAL_DEV: "true" });
   onTestFinished(() => own.close());
   const chat = chatAt(own.url);

@@ -1,6 +1,7 @@
 import { Response } from "miniflare";
 import { expect, onTestFinished, test } from "vitest";
 import { chatAt } from "../support/http.ts";
+import { sized } from "../support/long.ts";
 import { startProvider } from "../support/provider.ts";
 import { say } from "../worker/object/harness.ts";
 import { AUTH, useShipped } from "./shipped.ts";
@@ -24,27 +25,36 @@ async function useProvider() {
   return { provider, vars: { API_TOKEN, ...MODEL, OPENAI_BASE_URL: provider.baseURL } };
 }
 
-test.each([
+const UNCONFIGURED = [
   ["nothing", {}, /API_TOKEN.*OPENAI_API_KEY/],
   ["no token", MODEL, /^Set the secret API_TOKEN: `wrangler secret put API_TOKEN`, or locally in \.dev\.vars\.$/],
   ["no provider", { API_TOKEN }, /^Set the secret OPENAI_API_KEY/],
   ["no model", { API_TOKEN, OPENAI_API_KEY: "sk-test-key" }, /^Set OPENAI_MODEL/],
   ["a window that is no number", { API_TOKEN, ...MODEL, OPENAI_CONTEXT_WINDOW: "128k" }, /^Set OPENAI_CONTEXT_WINDOW/],
-])("deployed with %s, it refuses and says what to set", async (_, vars, message) => {
-  const { urls, miniflare } = intercepted();
-  const worker = await useShipped(vars, miniflare);
-  const response = await chatAt(worker.url, AUTH).post("Hello");
+];
 
-  expect(response.status).toBe(503);
-  expect(await response.json()).toEqual({ error: { code: "not_configured", message: expect.stringMatching(message) } });
-  expect(urls).toEqual([]);
-});
+test.each(sized(UNCONFIGURED.slice(0, 1), UNCONFIGURED))(
+  "deployed with %s, it refuses and says what to set",
+  async (_, vars, message) => {
+    const { urls, miniflare } = intercepted();
+    const worker = await useShipped(vars, miniflare);
+    const response = await chatAt(worker.url, AUTH).post("Hello");
 
-test.each([
+    expect(response.status).toBe(503);
+    expect(await response.json()).toEqual({
+      error: { code: "not_configured", message: expect.stringMatching(message) },
+    });
+    expect(urls).toEqual([]);
+  },
+);
+
+const ADDRESSES = [
   [undefined, "https://api.openai.com/v1/responses"],
   ["https://eu.api.openai.com/v1", "https://eu.api.openai.com/v1/responses"],
   ["https://api.openai.com.example/v1", "https://api.openai.com.example/v1/chat/completions"],
-])("with the address %s, it asks %s", async (address, url) => {
+];
+
+test.each(sized(ADDRESSES.slice(0, 1), ADDRESSES))("with the address %s, it asks %s", async (address, url) => {
   const { urls, miniflare } = intercepted();
   const worker = await useShipped({ API_TOKEN, ...MODEL, ...(address && { OPENAI_BASE_URL: address }) }, miniflare);
   await chatAt(worker.url, AUTH).ask("Hello");

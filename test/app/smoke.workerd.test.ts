@@ -80,7 +80,7 @@ longTest.concurrent.each<[string, Relay]>([
   expect(text).toContain("Turn off buffering");
 });
 
-test.concurrent("a proxy that drops Last-Event-ID is found out", async () => {
+longTest.concurrent("a proxy that drops Last-Event-ID is found out", async () => {
   expect(await smoke(await proxy(pipe, "last-event-id"))).toMatchObject({ code: 1, failed: ["resume"] });
 });
 
@@ -99,7 +99,7 @@ test("an address that is none gets the usage", async () => {
   expect(await smoke("nonsense")).toMatchObject({ code: 2, text: expect.stringContaining("Usage:") });
 });
 
-test("a provider that refuses is asked once, and the conversation is erased all the same", async () => {
+longTest("a provider that refuses is asked once, and the conversation is erased all the same", async () => {
   const provider = await startProvider((_, reply) => reply.fail(401));
   servers.push(provider);
   const { url } = await useShipped({ ...SETTINGS, OPENAI_BASE_URL: provider.baseURL, OPENAI_MODEL: "test" });

@@ -3,6 +3,7 @@ import { strToU8, zlibSync } from "fflate";
 import { expect, test } from "vitest";
 import { Conversion } from "../../src/documents/conversion.ts";
 import { DocumentError, isDocumentType, readDocument } from "../../src/documents/index.ts";
+import { sized } from "../support/long.ts";
 import { docx, orders, paragraph, pdf, rows, textOf, xlsx, zip } from "./files.ts";
 
 const MB = 1024 * 1024;
@@ -85,7 +86,7 @@ test("a workbook with one changed byte is refused, or reads as before", async ()
     const result = await textOf(bytes.with(at, value)).catch((error) => error);
     if (!(result instanceof DocumentError)) expect(result).toBe(text);
   });
-  await fc.assert(property, { seed: 1, numRuns: 300 });
+  await fc.assert(property, { seed: 1, numRuns: sized(40, 300) });
 });
 
 test("a signal stops a conversion with the signal's reason", async () => {

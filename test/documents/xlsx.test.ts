@@ -1,6 +1,7 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { rowsOf } from "../../src/tables/index.ts";
+import { sized } from "../support/long.ts";
 import { read, rows, textOf, type WorkbookOptions, xlsx } from "./files.ts";
 
 const rowsIn = (bytes: Uint8Array, sheet?: string) => Array.fromAsync(rowsOf(read(bytes), { sheet }));
@@ -95,5 +96,5 @@ test("no cell can pass for a heading or for another row", async () => {
     expect(await rowsIn(book, "A")).toEqual(texts.map((text) => ({ "#": text })));
     expect(await rowsIn(book, "B")).toEqual([{ b: "1" }]);
   });
-  await fc.assert(property, { seed: 1, numRuns: 60 });
+  await fc.assert(property, { seed: 1, numRuns: sized(15, 60) });
 });

@@ -1,6 +1,7 @@
 // Who may do what: every route of every protocol, for each kind of user, and under `authorize`.
 import { describe, expect, test } from "vitest";
 import { PROTOCOLS } from "../../src/protocols/index.ts";
+import { sized } from "../support/long.ts";
 import { call, say, until, useServer } from "./support.ts";
 
 const server = useServer();
@@ -120,7 +121,11 @@ test("the table has every route", () => {
   expect(new Set(TABLE.map(([route]) => route.split("?")[0]))).toEqual(new Set(routes));
 });
 
-describe.each(TABLE)("%s %j", (...row) => {
+const kindOf = ([route, , actions]: Row) => `${/ai-sdk|ag-ui/.exec(route)} ${actions}`;
+/** The first row for each protocol and set of actions. */
+const SAMPLE = TABLE.filter((row) => row === TABLE.find((other) => kindOf(other) === kindOf(row)));
+
+describe.each(sized(SAMPLE, TABLE))("%s %j", (...row) => {
   const [route, , actions, statuses] = row;
 
   test("gives each kind of user what is theirs, and a stranger nothing of the team's", async () => {

@@ -100,7 +100,7 @@ const ORIGINS = ["message", "tool", "hidden"];
 test.each(ORIGINS)(
   "a text from a %s goes from the whole family, whenever it is redacted",
   async (origin) => {
-    for (let afterMs = 0; afterMs < 130; afterMs += sized(13, 1)) await play(origin, afterMs);
+    for (let afterMs = 0; afterMs < 130; afterMs += sized(26, 1)) await play(origin, afterMs);
   },
   120_000,
 );

@@ -66,7 +66,7 @@ test.each(["sqlite", "bucket"])("with files in %s, no route, row or later reques
   expectGone([chat.requests.at(-1).body, product.worker.logs], SECRET);
 });
 
-test("twenty sub-agents lose it, the last of which is still at work", async () => {
+longTest("twenty sub-agents lose it, the last of which is still at work", async () => {
   const chat = product.open();
   for (let n = 0; n < 19; n++) await chat.ask(`use ask:PIN-9876-${n}`);
   await chat.post("use ask:use_job:PIN-9876");

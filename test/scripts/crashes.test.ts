@@ -81,7 +81,7 @@ test("a crash at any commit repeats no side effect, loses no answer and attaches
   expect(JSON.parse(result.content)).toEqual(Object.fromEntries(effects.map((effect) => [effect, "done"])));
   expect(commits).toBeGreaterThan(10);
 
-  for (let at = 0; at < commits; at += sized(7, 1)) {
+  for (let at = 0; at < commits; at += sized(11, 1)) {
     for (const kind of CRASHES) {
       const { ran, answered, result } = await play(at, kind);
       const crash = `commit ${at}, ${kind}, ${result.content}`;

@@ -60,7 +60,10 @@ function stall(path: string, stated: number, sent: number, user = "first") {
 }
 
 describe.each(["SQLITE", "R2"])("in %s", (store) => {
-  test("a long workbook that is delivered twice is one turn, and its conversion outlives a restart", async () => {
+  // `npm test` runs the two heavy tests with one of the stores.
+  const heavyTest = store === "R2" ? test : longTest;
+
+  heavyTest("a long workbook that is delivered twice is one turn, and its conversion outlives a restart", async () => {
     const chat = open(store);
     const workbook = orders(10_000);
     const deliver = async () => chat.ask({ id: "m", content: "Sum", attachments: [await chat.upload(workbook, "a")] });
@@ -97,7 +100,7 @@ describe.each(["SQLITE", "R2"])("in %s", (store) => {
     },
   );
 
-  test("a file may have 25 MiB, and one that is larger, empty or cut off leaves nothing", async () => {
+  heavyTest("a file may have 25 MiB, and one that is larger, empty or cut off leaves nothing", async () => {
     const chat = open(store);
     const before = await keys();
     const bytes = Buffer.alloc(25 * MiB + 1);
@@ -239,7 +242,7 @@ describe("a bucket", () => {
     }
   });
 
-  test("loses them after a crash in mid-erasure too, with no further request", async () => {
+  longTest("loses them after a crash in mid-erasure too, with no further request", async () => {
     const { chat, isEmptied } = await filled();
     await setFaults({ delete: "crashes" });
     await expectRefusal(chat.request("DELETE"), 503);

@@ -3,6 +3,7 @@ import { get } from "node:http";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { descsOf, streamedText, typesOf } from "../../support/events.ts";
 import { sseOf } from "../../support/http.ts";
+import { longTest, sized } from "../../support/long.ts";
 import { ADMIN, as, callTools, eventually, expectRefusal, say, useServer } from "./support.ts";
 
 const server = useServer();
@@ -262,17 +263,20 @@ describe("followers that misbehave", () => {
     "a message sent again": (chat) => chat.stream({ content: "Go", id: "go" }),
   };
 
-  test.each(Object.keys(OPENERS))("200 dropped streams of %s do not lock out the next", async (kind) => {
-    const chat = server.scripted();
-    await chat.post({ content: "Go", id: "go" });
-    const reply = await chat.model();
-    for (let count = 0; count < 200; count++) await (await OPENERS[kind](chat)).hangUp();
-    const next = await OPENERS[kind](chat);
-    say(reply, "Still here");
-    expect((await next.until("AssistantMessage")).desc.content).toBe("Still here");
-  });
+  test.each(sized(["a turn"], Object.keys(OPENERS)))(
+    "200 dropped streams of %s do not lock out the next",
+    async (kind) => {
+      const chat = server.scripted();
+      await chat.post({ content: "Go", id: "go" });
+      const reply = await chat.model();
+      for (let count = 0; count < 200; count++) await (await OPENERS[kind](chat)).hangUp();
+      const next = await OPENERS[kind](chat);
+      say(reply, "Still here");
+      expect((await next.until("AssistantMessage")).desc.content).toBe("Still here");
+    },
+  );
 
-  test("200 dropped streams of an idle conversation do not lock out the next", async () => {
+  longTest("200 dropped streams of an idle conversation do not lock out the next", async () => {
     const chat = server.chat();
     for (let count = 0; count < 200; count++) await (await chat.follow()).hangUp();
     const next = await chat.follow();
@@ -286,7 +290,7 @@ describe("followers that misbehave", () => {
     for (let turn = 0; turn < 24; turn++) await chat.ask({ content: "Hi", id: `${turn}`, meta });
   }
 
-  test("one that never reads delays nobody, and still gets everything when it does", async () => {
+  longTest("one that never reads delays nobody, and still gets everything when it does", async () => {
     const chat = server.chat();
     const [asleep, awake] = [await chat.request("GET", "/events"), await chat.follow()];
     const isLast = ({ turn, desc }) => turn === "23" && desc.type === "PostConversation";

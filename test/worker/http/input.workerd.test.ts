@@ -161,7 +161,7 @@ test("random bodies, cursors and ids never give a 500 or a broken log", async ()
   });
   // Few random requests have a valid cursor that is past the end.
   const pastTheEnd = { route: ["GET", "/chat/:id/events"], id: "shared", query: [["after", "99999"]], cursor: "" };
-  await fc.assert(property, { seed: 1, numRuns: sized(150, 600), examples: [[pastTheEnd]] });
+  await fc.assert(property, { seed: 1, numRuns: sized(40, 600), examples: [[pastTheEnd]] });
   expect([...statuses]).toEqual(expect.arrayContaining([200, 202, 400, 404, 410]));
   expect(await server.chat({ id: "shared" }).log()).not.toEqual([]);
 });

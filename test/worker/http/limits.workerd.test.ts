@@ -1,4 +1,5 @@
 import { describe, expect, test } from "vitest";
+import { sized } from "../../support/long.ts";
 import { ADMIN, as, eventually, expectRefusal, JSON_TYPE, say, useServer } from "./support.ts";
 
 const server = useServer();
@@ -25,7 +26,8 @@ describe.each(["one piece", "chunks"])("a body in %s", (how) => {
   });
 
   test("that is far too large gets its 413 every time, not a reset", async () => {
-    for (let round = 0; round < 10; round++) await expectRefusal(postBytes(server.chat(), 20 * MiB, how), 413);
+    for (let round = 0; round < sized(2, 10); round++)
+      await expectRefusal(postBytes(server.chat(), 20 * MiB, how), 413);
   });
 
   test("that auth has read is served, and limited, all the same", async () => {
@@ -35,7 +37,8 @@ describe.each(["one piece", "chunks"])("a body in %s", (how) => {
   });
 
   test("that is refused unread gets its answer too", async () => {
-    for (let round = 0; round < 10; round++) await expectRefusal(postBytes(server.chat(), 7 * MiB, how, {}), 401);
+    for (let round = 0; round < sized(2, 10); round++)
+      await expectRefusal(postBytes(server.chat(), 7 * MiB, how, {}), 401);
   });
 });
 

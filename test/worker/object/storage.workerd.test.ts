@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { descsOf } from "../../support/events.ts";
-import { longTest } from "../../support/long.ts";
+import { longTest, sized } from "../../support/long.ts";
 import { type Chat, type Harness, say, startHarness, until, usesTools } from "./harness.ts";
 
 let harness: Harness;
@@ -23,7 +23,7 @@ async function sizes(chat: Chat) {
 }
 
 describe("rows written", () => {
-  test.each([20, 1_000, 2_000])(
+  test.each(sized([20, 1_000], [20, 1_000, 2_000]))(
     "a turn of %i deltas writes 5 rows, and 14 at most if it is the first",
     async (count) => {
       const chat = harness.open({
@@ -42,7 +42,7 @@ describe("rows written", () => {
     },
   );
 
-  test("no turn of a long conversation writes more than 5, not even one that writes a snapshot", async () => {
+  longTest("no turn of a long conversation writes more than 5, not even one that writes a snapshot", async () => {
     const chat = harness.open();
     await chat.ask("Hello");
     const written = [];

@@ -1,5 +1,4 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { longTest } from "../../support/long.ts";
 import { consent, createBrowser, startOAuthMock } from "../../support/oauth.ts";
 import { startKillable } from "../../worker/object/killable.ts";
 import { until, userAt, WORKER } from "./support.ts";
@@ -48,22 +47,19 @@ test("a call and a sub-agent's call go on after a kill while the user is at the 
   await chat.admin.log();
 });
 
-longTest(
-  "after a kill between storing the tokens and telling the call, the alarm tells it, and it runs once",
-  async () => {
-    const { user, chat, link, browser } = await waitingUser();
-    await fetch(`${worker.url}/test/down`, { method: "POST" });
-    expect((await browser.signIn(link, "bea")).status).toBe(200);
-    await restart();
-    // No request is sent, so only the alarm can have done this.
-    await until(() => mock.ran.includes("bea: whoami"));
-    expect(await chat.reply()).toBe("bea");
-    expect(mock.ran.filter((call) => call.startsWith("bea"))).toHaveLength(1);
-    await until(async () => (await user.stored()).alarm === null);
-  },
-);
+test("after a kill between storing the tokens and telling the call, the alarm tells it, and it runs once", async () => {
+  const { user, chat, link, browser } = await waitingUser();
+  await fetch(`${worker.url}/test/down`, { method: "POST" });
+  expect((await browser.signIn(link, "bea")).status).toBe(200);
+  await restart();
+  // No request is sent, so only the alarm can have done this.
+  await until(() => mock.ran.includes("bea: whoami"));
+  expect(await chat.reply()).toBe("bea");
+  expect(mock.ran.filter((call) => call.startsWith("bea"))).toHaveLength(1);
+  await until(async () => (await user.stored()).alarm === null);
+});
 
-longTest("after a kill during the exchange of the code, the link still works", async () => {
+test("after a kill during the exchange of the code, the link still works", async () => {
   const { chat, link, browser } = await waitingUser();
   const callback = await consent((await browser.get(link)).next, "cy");
   await losingTokens(() => browser.get(callback));
@@ -72,7 +68,7 @@ longTest("after a kill during the exchange of the code, the link still works", a
   expect(await chat.reply()).toBe("cy");
 });
 
-longTest("a code that waits for its confirmation, and a rotated token, outlive a kill", async () => {
+test("a code that waits for its confirmation, and a rotated token, outlive a kill", async () => {
   const { user, chat, link } = await waitingUser();
   const { code } = await createBrowser().signIn(link, "dee");
   await restart();
@@ -85,7 +81,7 @@ longTest("a code that waits for its confirmation, and a rotated token, outlive a
   expect((await chat.ask("whoami")).content).toBe("dee");
 });
 
-longTest("a kill that loses a refresh's answer leads to a new sign-in", async () => {
+test("a kill that loses a refresh's answer leads to a new sign-in", async () => {
   const { user, chat, link, browser } = await waitingUser();
   await browser.signIn(link, "eve");
   await chat.reply();
