@@ -371,6 +371,20 @@ describe("while work is under way", () => {
     expect((await replay(chat.log(), (stand) => new Agent({ model: stand }))).divergences).toEqual([]);
   });
 
+  test("a text is found in the end of a reply that is still buffered", async () => {
+    const review = gate();
+    const { chat, events } = converse([`It is ${SECRET}`, "Clean"], {
+      limits: { deltaMergeMs: 60_000 },
+      install: (agent) => agent.onAiMessage(() => review.pass()),
+    });
+    const result = chat.userMessage("Hi");
+    await review.reached;
+    await chat.redact({ text: SECRET });
+    review.open();
+    expect(await result).toMatchObject({ content: "Clean" });
+    expectGone([chat.log(), events.slice(events.findIndex(({ desc }) => desc.type === "Redacted"))], SECRET);
+  });
+
   test("a follower that has not yet taken its events gets them redacted, and none of the dropped reply", async () => {
     const model = scriptedModel([stalling(SECRET), "Clean"]);
     const loadAgent = (conversation) => attach(new Agent({ model }), conversation);

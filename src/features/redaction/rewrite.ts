@@ -35,6 +35,8 @@ export async function applyPlan(
     conversation.advance();
     while (log.isHeld || !plan.isCurrent) await (log.isHeld ? log.durable() : plan.catchUp());
     if (!isReady()) return undefined;
+    // The plan looks at the deltas that have been published.
+    log.feed.reply?.flush();
     const found = plan.isFound;
     await rewrite(conversation, plan, user.id);
     return { found };

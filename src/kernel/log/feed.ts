@@ -1,5 +1,5 @@
 import { TurnlogError } from "../../common/error.ts";
-import { MAX_UNREAD_CHARS } from "../../common/limits.ts";
+import { COMMIT_CHARS, MAX_UNREAD_CHARS } from "../../common/limits.ts";
 import { createEvent, endsReply } from "../events/event.ts";
 import type { AgentEvent, Desc, StoredEvent } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
@@ -11,6 +11,8 @@ export interface LiveReply {
   /** The `seq` after which the reply began. It differs for each attempt, even across restarts. */
   epoch: number;
   deltas: AgentEvent[];
+  /** Publishes the delta that is still buffered, if there is one. */
+  flush(): void;
 }
 
 export interface Subscriber {
@@ -40,7 +42,6 @@ export class Feed {
   reply: LiveReply | undefined;
   readonly subscribers = new Set<Subscriber>();
   #replyTurn: string | undefined;
-  #flushReply: (() => void) | undefined;
   /** Live events that are waiting for the stored event before them to become durable, oldest first. */
   readonly #held = new Set<HeldEvent>();
   #heldChars = 0;
@@ -50,9 +51,9 @@ export class Feed {
   }
 
   publish({ events, chars }: Batch): void {
-    this.#flushReply?.();
+    this.reply?.flush();
     this.seq += events.length;
-    this.latest = chars > MAX_UNREAD_CHARS ? [] : events;
+    this.latest = chars > COMMIT_CHARS ? [] : events;
     if (events.some((event) => event.turn === this.#replyTurn && endsReply(event))) this.reply = undefined;
     const published: AgentEvent[] = [];
     for (const event of events) {
@@ -68,13 +69,12 @@ export class Feed {
   }
 
   /**
-   * Starts a reply. The event that ended the previous reply must already be durable. `flush` publishes the reply's
-   * buffered delta, and is called before any stored event is published.
+   * Starts a reply. The event that ended the previous reply must already be durable. `flush` is called before any
+   * stored event is published.
    */
   beginReply(turn: string, flush: () => void): void {
-    this.reply = { epoch: this.seq, deltas: [] };
+    this.reply = { epoch: this.seq, deltas: [], flush };
     this.#replyTurn = turn;
-    this.#flushReply = flush;
   }
 
   publishDelta(delta: AgentEvent, chars: number): void {
@@ -112,7 +112,7 @@ export class Feed {
   close(reason: unknown): void {
     for (const subscriber of this.subscribers) subscriber.close(reason);
     this.subscribers.clear();
-    this.#flushReply?.();
+    this.reply?.flush();
   }
 }
 
@@ -187,13 +187,12 @@ export class DeltaStream {
     this.#addedAt = now;
     if (first) this.#flush();
     this.#part = part;
-    if (this.#held) this.#held.content += content;
-    else {
-      this.#dueAt = now + this.#mergeMs;
-      this.#held = call
-        ? { type: "ToolCallDelta", content, toolCallId: call.id, name: call.name }
-        : { type: kind === "text" ? "AssistantMessageDelta" : "ReasoningDelta", content };
-    }
+    if (this.#held) content = this.#held.content + content;
+    else this.#dueAt = now + this.#mergeMs;
+    // A call's name can come in pieces too.
+    this.#held = call
+      ? { type: "ToolCallDelta", content, toolCallId: call.id, name: call.name }
+      : { type: kind === "text" ? "AssistantMessageDelta" : "ReasoningDelta", content };
     // If the next delta is expected too late to be merged, waiting would only cost a timer wake-up.
     if ((first && !call) || nextExpectedAt >= this.#dueAt) this.#flush();
     else this.#timer ??= setTimeout(() => this.#flush(), this.#mergeMs);

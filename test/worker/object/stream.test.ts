@@ -93,6 +93,14 @@ test("a call that stalls after its name is shown within deltaMergeMs", async () 
   expect(await after(1)).toEqual(["ToolCallDelta()"]);
 });
 
+test("a call whose name comes in pieces is shown with its latest name", async () => {
+  const { log, deltas, after } = await streamingReply();
+  for (const name of ["get_", "get_weather"])
+    deltas.add({ kind: "toolCall", content: "{}" }, { id: "call", name, arguments: "" });
+  await after(50);
+  expect(log.feed.reply.deltas.map(({ desc }) => desc.name)).toEqual(["get_weather"]);
+});
+
 test("a follower that starts at the last commit reads no row, unless the log has been rewritten since", async () => {
   const journal = new MemoryJournal();
   const log = new Log(journal, { committed() {}, broke() {} });
