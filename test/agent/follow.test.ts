@@ -1,6 +1,7 @@
 import { Agent, store, TurnlogError, tool } from "turnlog";
 import { scriptedModel, testConversation } from "turnlog/testing";
 import { expect, onTestFinished, test, vi } from "vitest";
+import * as z from "zod";
 import { attach } from "../../src/agent/agent.ts";
 import { Verbs } from "../../src/agent/verbs.ts";
 import { InMemory, localLink } from "../../src/hosts/memory/in-memory.ts";
@@ -167,4 +168,37 @@ test("a conversation that stays unreachable is tried for about a minute, and the
   await next;
   expect(Date.now() - startedAt).toBeGreaterThan(45_000);
   expect(Date.now() - startedAt).toBeLessThan(75_000);
+});
+
+test("events that are followed, read or exported have no key of a private field, and none without a value", async () => {
+  const chat = open(["Hello."]);
+  const { turn } = await chat.send("Hi");
+  const followed = await Array.fromAsync(chat.follow({ turn }));
+  const { events } = await chat.readEvents({ turn });
+  expect(followed.filter(({ seq }) => seq)).toStrictEqual(events);
+  for (const given of [events, await Array.fromAsync(chat.export())])
+    expect(given).toStrictEqual(JSON.parse(JSON.stringify(given)));
+});
+
+test("what onTurnEnd does to its result does not reach a later reader", async () => {
+  const changed = Promise.withResolvers<void>();
+  const chat = testConversation(() => {
+    const agent = new Agent({ model: scriptedModel([]), output: z.object({ items: z.array(z.number()) }) });
+    agent.onBeforeModelInvocation(() => ({ injectMessage: '{"items":[2,1]}' }));
+    agent.onTurnEnd(({ result }) => {
+      if (result.turn === "first") return undefined;
+      result.output.items.sort();
+      changed.resolve();
+      return never;
+    });
+    return agent;
+  });
+  onTestFinished(() => chat.close());
+  // Once the agent is loaded, a turn with a supplied reply is one commit, which the readers take from memory.
+  await chat.userMessage({ id: "first", content: "Hi" });
+  const { turn } = await chat.send("Hi");
+  await changed.promise;
+  const ended = chat.log().findLast(({ desc }) => desc.type === "PostConversation");
+  expect(await Array.fromAsync(chat.follow({ turn, after: ended.seq - 1 }))).toEqual([ended]);
+  expect((await chat.result(turn)).output).toEqual({ items: [2, 1] });
 });

@@ -84,6 +84,11 @@ export class InMemory {
   }
 }
 
+/** Copies events as HTTP would. A field that is `undefined`, such as a hidden private one, then has no key. */
+function asSent<T>(value: T): T {
+  return JSON.parse(JSON.stringify(value));
+}
+
 /** Sends commands to a conversation in this process. Outputs are copies, so a caller cannot change its state through them. */
 export function localLink(current: () => Conversation, family?: Link["family"]): Link {
   const opened = (fork?: string): MaybePromise<Conversation> =>
@@ -94,7 +99,7 @@ export function localLink(current: () => Conversation, family?: Link["family"]):
       // A command begins in the tick of its call, so that two keep their order.
       const found = opened(forkOf({ verb, input }));
       const conversation = found instanceof Conversation ? found : await found;
-      const output = clone(await execute(conversation, verb, input, user));
+      const output = (verb === "events" ? asSent : clone)(await execute(conversation, verb, input, user));
       if (verb === "result") await conversation.settled();
       return output;
     },
@@ -116,7 +121,7 @@ async function followLocally(conversation: Conversation, query: EventsQuery): Pr
       if (follower.ended) return undefined;
       return follower.take().flatMap(({ event, cursor }) => {
         const shown = query.private ? event : conversation.stores.view(event);
-        return shown ? { event: clone(shown), cursor } : [];
+        return shown ? { event: asSent(shown), cursor } : [];
       });
     },
     close: () => follower.close(),

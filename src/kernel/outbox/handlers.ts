@@ -22,7 +22,8 @@ export const KERNEL_EFFECTS: Partial<EffectHandlers> = {
     logLine: ({ turn }) => ({ name: "turn_end", about: { turn } }),
     async attempt(runtime, delivery, life) {
       const phase = await phaseFor(runtime, delivery, life, ["turnEndTimeoutMs"]);
-      await phase.hook("turnEnd", { result: await resultOf(runtime.log, delivery.turn) }).catch(unlessStopped(life));
+      const result = clone(await resultOf(runtime.log, delivery.turn));
+      await phase.hook("turnEnd", { result }).catch(unlessStopped(life));
       return { phase };
     },
   },
