@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { tool } from "../../src/index.ts";
+import { store, tool } from "../../src/index.ts";
 import { internalsOf } from "../../src/kernel/calls/internals.ts";
 
 /** The tools that wrote format-2-nested.json. Each nested call that runs is added to `ran`. */
@@ -17,4 +17,21 @@ export function bookingTools(ran: string[]) {
     },
   });
   return [book, define("seats", { readOnly: true })];
+}
+
+export const notes = store({ name: "notes", initial: [] });
+
+/** The tools that wrote format-3-rerun.json. A deploy raised `count` from 2 to 3 between the handler's two payments. */
+export function notingTools(count: number) {
+  const pay = tool({ name: "pay", description: "", needsApproval: true, handler: () => "paid" });
+  const note = tool({
+    name: "note",
+    description: "",
+    idempotent: true,
+    async handler(_, { getStore, call }) {
+      for (let at = 0; at < count; at++) getStore(notes).update((ids) => [...ids, crypto.randomUUID()]);
+      return [await call(pay), await call(pay)];
+    },
+  });
+  return [note, pay];
 }

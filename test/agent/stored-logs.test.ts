@@ -4,6 +4,7 @@
 // So is format-2-kept.json, whose kept results were repeated, replaced, removed and carried past their calls.
 // So is format-2-nested.json, whose handler has had its question answered, and waits for a nested call's approval.
 // format-2-search.json has a list of deferred tools, a notice of a change, and a signed reply with wrapped calls.
+// format-3-rerun.json has a waiting handler whose second run has replaced the store writes of its first.
 import { Agent, ModelError } from "turnlog";
 import { documents } from "turnlog/documents";
 import { toolSearch } from "turnlog/search";
@@ -20,9 +21,10 @@ import withKept from "../fixtures/format-2-kept.json" with { type: "json" };
 import withNested from "../fixtures/format-2-nested.json" with { type: "json" };
 import withSearch from "../fixtures/format-2-search.json" with { type: "json" };
 import earlier from "../fixtures/format-2-turn-end.json" with { type: "json" };
+import withRerun from "../fixtures/format-3-rerun.json" with { type: "json" };
 import { weather } from "../search/support.ts";
 import { descsOf } from "../support/events.ts";
-import { bookingTools } from "./booking.ts";
+import { bookingTools, notes, notingTools } from "./booking.ts";
 
 const SECRET = "4711-secret";
 
@@ -39,7 +41,7 @@ function opened({ events }, files = new MemoryFiles(), tools = []) {
   const ended = [];
   const open = (conversationId, storage?) => {
     const loadAgent = (woken) => {
-      const agent = new Agent({ model, tools });
+      const agent = new Agent({ model, tools, stores: [notes] });
       agent.use(documents());
       if (tools.some(({ deferred }) => deferred)) agent.use(toolSearch());
       agent.onTurnEnd(({ result }) => void ended.push(`${conversationId} ${result.turn} ${result.reason}`));
@@ -170,4 +172,13 @@ test("a log with deferred tools gives its requests as they were sent, and the ne
   await chat.userMessage("Again.");
   const latest = Object.values(withSearch.requests).at(-1);
   expect(model.requests[0].messages).toMatchObject([...latest, { content: "Fine." }, { content: "Again." }]);
+});
+
+test("a log in which a rerun has replaced store writes keeps their values when the handler runs again", async () => {
+  const { chat } = opened(withRerun, undefined, notingTools(3));
+  const writes = descsOf(withRerun.events, "StoreChanged");
+  expect(writes.map(({ value }) => value.length)).toEqual([2, 3]);
+  const [pending] = (await chat.state()).pendingCalls;
+  expect(await chat.answer(pending.id, { approved: true })).toMatchObject({ reason: "completed" });
+  expect(await chat.getStore("notes")).toEqual(writes[1].value);
 });
