@@ -194,7 +194,6 @@ test("what onTurnEnd does to its result does not reach a later reader", async ()
     return agent;
   });
   onTestFinished(() => chat.close());
-  // Once the agent is loaded, a turn with a supplied reply is one commit, which the readers take from memory.
   await chat.userMessage({ id: "first", content: "Hi" });
   const { turn } = await chat.send("Hi");
   await changed.promise;

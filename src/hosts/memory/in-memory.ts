@@ -84,11 +84,6 @@ export class InMemory {
   }
 }
 
-/** Copies events as HTTP would. A field that is `undefined`, such as a hidden private one, then has no key. */
-function asSent<T>(value: T): T {
-  return JSON.parse(JSON.stringify(value));
-}
-
 /** Sends commands to a conversation in this process. Outputs are copies, so a caller cannot change its state through them. */
 export function localLink(current: () => Conversation, family?: Link["family"]): Link {
   const opened = (fork?: string): MaybePromise<Conversation> =>
@@ -99,7 +94,7 @@ export function localLink(current: () => Conversation, family?: Link["family"]):
       // A command begins in the tick of its call, so that two keep their order.
       const found = opened(forkOf({ verb, input }));
       const conversation = found instanceof Conversation ? found : await found;
-      const output = (verb === "events" ? asSent : clone)(await execute(conversation, verb, input, user));
+      const output = clone(await execute(conversation, verb, input, user));
       if (verb === "result") await conversation.settled();
       return output;
     },
@@ -121,7 +116,8 @@ async function followLocally(conversation: Conversation, query: EventsQuery): Pr
       if (follower.ended) return undefined;
       return follower.take().flatMap(({ event, cursor }) => {
         const shown = query.private ? event : conversation.stores.view(event);
-        return shown ? { event: asSent(shown), cursor } : [];
+        // The copy goes through JSON, so that it equals the event as it is read from the log or over HTTP.
+        return shown ? { event: JSON.parse(JSON.stringify(shown)), cursor } : [];
       });
     },
     close: () => follower.close(),

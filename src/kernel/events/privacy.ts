@@ -95,8 +95,7 @@ export function publicView<E extends AgentEvent>(event: E): E | undefined {
   if (fields === "all" || (event.desc.type === "StoreChanged" && !event.desc.public)) return undefined;
   if (fields.length === 0) return event;
   const desc: EventDesc = { ...event.desc };
-  // Deleting a field would make the object several times slower to serialize.
-  for (const field of fields) if (field in desc) Reflect.set(desc, field, undefined);
+  for (const field of fields) Reflect.deleteProperty(desc, field);
   if (desc.type === "MessageQueued" && desc.kind === "diagnostics") desc.content = "";
   return { ...event, desc };
 }

@@ -1,7 +1,7 @@
 import { TurnlogError } from "../../common/error.ts";
-import { COMMIT_CHARS, MAX_UNREAD_CHARS } from "../../common/limits.ts";
+import { MAX_UNREAD_CHARS } from "../../common/limits.ts";
 import { createEvent, endsReply } from "../events/event.ts";
-import type { AgentEvent, Desc, StoredEvent } from "../events/schema.ts";
+import type { AgentEvent, Desc } from "../events/schema.ts";
 import type { ToolCall } from "../events/values.ts";
 import type { Batch } from "./format.ts";
 import type { State } from "./state.ts";
@@ -37,8 +37,6 @@ interface HeldEvent {
 export class Feed {
   /** The `seq` of the last durable event. */
   seq: number;
-  /** The events of the last durable commit, unless that was large. A new follower usually starts with these. */
-  latest: readonly StoredEvent[] = [];
   reply: LiveReply | undefined;
   readonly subscribers = new Set<Subscriber>();
   #replyTurn: string | undefined;
@@ -53,7 +51,6 @@ export class Feed {
   publish({ events, chars }: Batch): void {
     this.reply?.flush();
     this.seq += events.length;
-    this.latest = chars > COMMIT_CHARS ? [] : events;
     if (events.some((event) => event.turn === this.#replyTurn && endsReply(event))) this.reply = undefined;
     const published: AgentEvent[] = [];
     for (const event of events) {
@@ -99,7 +96,6 @@ export class Feed {
 
   /** Drops all the events that are buffered in memory. Followers then read the stored ones from the log again. */
   forgetUnread(): void {
-    this.latest = [];
     for (const live of this.#held) this.#release(live);
     for (const subscriber of this.subscribers) subscriber.forgetUnread?.();
   }
@@ -187,12 +183,12 @@ export class DeltaStream {
     this.#addedAt = now;
     if (first) this.#flush();
     this.#part = part;
-    if (this.#held) content = this.#held.content + content;
-    else this.#dueAt = now + this.#mergeMs;
+    if (!this.#held) this.#dueAt = now + this.#mergeMs;
+    const merged = (this.#held?.content ?? "") + content;
     // A call's name can come in pieces too.
     this.#held = call
-      ? { type: "ToolCallDelta", content, toolCallId: call.id, name: call.name }
-      : { type: kind === "text" ? "AssistantMessageDelta" : "ReasoningDelta", content };
+      ? { type: "ToolCallDelta", content: merged, toolCallId: call.id, name: call.name }
+      : { type: kind === "text" ? "AssistantMessageDelta" : "ReasoningDelta", content: merged };
     // If the next delta is expected too late to be merged, waiting would only cost a timer wake-up.
     if ((first && !call) || nextExpectedAt >= this.#dueAt) this.#flush();
     else this.#timer ??= setTimeout(() => this.#flush(), this.#mergeMs);

@@ -123,13 +123,10 @@ export class Follower implements Subscriber {
   }
 
   #joinIfCaughtUp(): void {
-    const { seq, latest, reply } = this.#log.feed;
-    const position = this.#position;
-    if (position.seq < seq - latest.length) return;
-    this.#unread = [];
-    for (const event of latest) if (event.seq > position.seq) this.#unread.push({ event });
-    const seen = reply?.epoch === position.epoch ? position.deltas : 0;
-    for (const event of reply?.deltas.slice(seen) ?? []) this.#unread.push({ event, epoch: reply?.epoch });
+    const { seq, reply } = this.#log.feed;
+    if (this.#position.seq < seq) return;
+    const seen = reply?.epoch === this.#position.epoch ? this.#position.deltas : 0;
+    this.#unread = reply ? reply.deltas.slice(seen).map((event) => ({ event, epoch: reply.epoch })) : [];
   }
 
   /** Advances the position past an event, and adds its frame if the filter accepts it. `epoch` is given for a delta. */

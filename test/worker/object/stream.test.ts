@@ -100,21 +100,3 @@ test("a call whose name comes in pieces is shown with its latest name", async ()
   await after(50);
   expect(log.feed.reply.deltas.map(({ desc }) => desc.name)).toEqual(["get_weather"]);
 });
-
-test("a follower that starts at the last commit reads no row, unless the log has been rewritten since", async () => {
-  const journal = new MemoryJournal();
-  const log = new Log(journal, { committed() {}, broke() {} });
-  const contents = () => new Follower(log, {}).take().map(({ event }) => event.desc.content);
-  log.append([{ type: "UserMessage", content: "secret" }]);
-  await log.commit();
-  const read = vi.spyOn(journal, "commitAt");
-  expect(contents()).toEqual(["secret"]);
-  expect(read).not.toHaveBeenCalled();
-
-  const rewritten = log.rewrite(
-    ({ desc }) => ("content" in desc ? { ...desc, content: "gone" } : desc),
-    [{ type: "Paused" }],
-  );
-  expect(contents()).toEqual(["gone"]);
-  await rewritten;
-});
