@@ -53,11 +53,13 @@ test.each(sized(PROVIDERS.slice(0, 1), PROVIDERS))(
     expect(pruned).not.toContain("stock list");
 
     const input = provider.requests.reduce((sum, { body }) => sum + Math.ceil(JSON.stringify(body).length / 4), 0);
-    const dollars = ((input * 5 + 100 * 30) / 1e6).toFixed(4);
     expect(output).toMatch(
       /Requests: 10\. They will use about 32,250 input and 4,400 output tokens, or \$0\.293.*pass/s,
     );
-    expect(output).toContain(`Used ${input.toLocaleString("en")} input and 100 output tokens, or $${dollars}.`);
+    const [, tokens, dollars] = /Used (\S+) input and 100 output tokens, or \$(\d\.\d{4})\./.exec(output);
+    expect(tokens).toBe(input.toLocaleString("en"));
+    // A cost that is exactly between two printed values may be rounded either way.
+    expect(Math.abs(Math.round(dollars * 1e6) - (input * 5 + 100 * 30))).toBeLessThanOrEqual(50);
   },
 );
 
