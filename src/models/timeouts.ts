@@ -1,4 +1,5 @@
 import { describeLimit } from "../common/amounts.ts";
+import { abortable } from "../common/async.ts";
 import { type ModelDelta, ModelError, type ReplySink, type Timeouts } from "./model.ts";
 
 const FIRST_TOKEN_TIMEOUT_MS = 300_000;
@@ -32,8 +33,6 @@ export class TimedSink implements ReplySink {
   #deadline = Number.POSITIVE_INFINITY;
   #started = false;
   #ended = false;
-  #isAborted = false;
-  #rejectRun: ((reason: unknown) => void) | undefined;
   /** The number of deltas that hooks are still processing. That time does not count against the model. */
   #deltasInHooks = 0;
   #lingering: { timeoutMs: number; giveUp(): void } | undefined;
@@ -47,7 +46,7 @@ export class TimedSink implements ReplySink {
 
   // `delta`, `usage` and `progress` are arrow functions, because a model may destructure or spread the sink.
   readonly delta = (delta: ModelDelta): void | Promise<void> => {
-    if (this.#isAborted) throw this.signal.reason;
+    this.signal.throwIfAborted();
     if (this.#ended) return undefined;
     const waiting = this.#sink.delta(delta);
     const isProgress = delta.content !== "" || delta.kind === "toolCall";
@@ -87,31 +86,21 @@ export class TimedSink implements ReplySink {
   async run<T>(work: (sink: TimedSink) => Promise<T>): Promise<T> {
     const { signal } = this.#sink;
     signal.throwIfAborted();
-    const abort = (): void => this.#abort(signal.reason);
+    const abort = (): void => this.#controller.abort(signal.reason);
     signal.addEventListener("abort", abort);
     this.#extendDeadline();
     try {
-      const result = await new Promise<T>((resolve, reject) => {
-        this.#rejectRun = reject;
-        Promise.resolve(work(this)).then(resolve, reject);
-      });
-      if (this.#gaveUp) this.#abort();
+      const result = await abortable(work(this), this.signal);
+      if (this.#gaveUp) this.#controller.abort();
       return result;
     } catch (error) {
-      this.#abort(error);
+      this.#controller.abort(error);
       throw error;
     } finally {
       this.#ended = true;
       if (this.#timer !== undefined) clearTimeout(this.#timer);
       signal.removeEventListener("abort", abort);
     }
-  }
-
-  /** Calls into the runtime's `AbortSignal` are costly, so the sink keeps its own record of the abort. */
-  #abort(reason?: unknown): void {
-    this.#isAborted = true;
-    this.#controller.abort(reason);
-    this.#rejectRun?.(this.signal.reason);
   }
 
   #currentTimeoutMs(): number {
@@ -146,7 +135,7 @@ export class TimedSink implements ReplySink {
         ? ["stalled in the middle of its reply for", "nextTokenTimeoutMs"]
         : ["did not start its reply within", "firstTokenTimeoutMs"];
       const message = `The model ${what} ${describeLimit(limit, this.#currentTimeoutMs())}. Try again.`;
-      this.#abort(new ModelError("provider_timeout", message, { retryable: true }));
+      this.#controller.abort(new ModelError("provider_timeout", message, { retryable: true }));
     }
   }
 }

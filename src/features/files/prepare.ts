@@ -39,7 +39,7 @@ interface Choice {
 const checkedFor = new WeakMap<ModelMessage, string>();
 
 export const listUnreadFiles: ReplyMiddleware = (attempt, next) => {
-  const without = attempt.fitted.window.entries.filter(({ views }) => views).flatMap(unreadFiles);
+  const without = attempt.fitted.window.entries.flatMap(unreadFiles);
   return next(without.length > 0 ? { ...attempt, without } : attempt);
 };
 

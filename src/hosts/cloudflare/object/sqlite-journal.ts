@@ -35,18 +35,14 @@ export class SqliteJournal implements Journal {
     this.#sql = storage.sql;
   }
 
-  append({ lastSeq, text, keys, snapshot, rewritten }: Commit): void {
-    const rows = rowsOf(text);
-    const write = (): void => {
+  append({ lastSeq, text, keys, snapshot, rewritten = [] }: Commit): void {
+    this.#storage.transactionSync(() => {
       if (!this.#exists) for (const table of TABLES) this.#sql.exec(table);
-      this.#write("INSERT", lastSeq, rows);
+      this.#write("INSERT", lastSeq, text);
       for (const [key, seq] of keys) this.#sql.exec("INSERT OR REPLACE INTO turnlog_keys VALUES (?, ?)", key, seq);
-      for (const earlier of rewritten ?? []) this.#replace(earlier.lastSeq, earlier.text);
+      for (const earlier of rewritten) this.#replace(earlier.lastSeq, earlier.text);
       if (snapshot !== undefined) this.#replace(SNAPSHOT_SEQ, snapshot);
-    };
-    // One statement is atomic by itself, and a transaction would cost as much again.
-    if (this.#exists && rows.length === 1 && keys.size === 0 && snapshot === undefined && !rewritten) write();
-    else this.#storage.transactionSync(write);
+    });
     this.#exists = true;
   }
 
@@ -68,12 +64,12 @@ export class SqliteJournal implements Journal {
   }
 
   #replace(seq: number, text: string): void {
-    const parts = rowsOf(text);
-    this.#write("INSERT OR REPLACE", seq, parts);
-    this.#sql.exec("DELETE FROM turnlog_log WHERE id >= ? AND id < ?", seq * PARTS + parts.length, (seq + 1) * PARTS);
+    const parts = this.#write("INSERT OR REPLACE", seq, text);
+    this.#sql.exec("DELETE FROM turnlog_log WHERE id >= ? AND id < ?", seq * PARTS + parts, (seq + 1) * PARTS);
   }
 
-  #write(insert: string, seq: number, parts: string[]): void {
+  #write(insert: string, seq: number, text: string): number {
+    const parts = rowsOf(text);
     for (const [index, part] of parts.entries()) {
       this.#sql.exec(
         `${insert} INTO turnlog_log VALUES (?, ?, ?, ?)`,
@@ -83,6 +79,7 @@ export class SqliteJournal implements Journal {
         part,
       );
     }
+    return parts.length;
   }
 
   #read(query: string, id: number): Stored | undefined {
