@@ -31,7 +31,7 @@ const NAMED_SCHEMAS = new Set(["properties", "$defs", "definitions"]);
 /** JSON Schema keywords whose values are keywords too. */
 const KEYWORD_VALUES = new Set(["type", "format", "$schema"]);
 
-type Change = (item: unknown, key: string) => unknown;
+type Change = (item: unknown, key: string, index?: number) => unknown;
 
 /**
  * Applies `change` to each item and `rename` to each key. Returns `value` itself if nothing changes, and otherwise a
@@ -39,7 +39,7 @@ type Change = (item: unknown, key: string) => unknown;
  */
 function mapShallow(value: object, change: Change, rename = (key: string): string => key): object {
   if (Array.isArray(value)) {
-    const items = value.map((item) => change(item, ""));
+    const items = value.map((item, index) => change(item, "", index));
     return items.every((item, index) => item === value[index]) ? value : items;
   }
   let isSame = true;
@@ -124,6 +124,8 @@ export function withoutText(matcher: TextMatcher, desc: EventDesc): unknown {
     if (schema instanceof z.ZodLiteral || schema instanceof z.ZodEnum || schema instanceof z.ZodNumber) return value;
     if (schema instanceof z.ZodArray && Array.isArray(value))
       return mapShallow(value, (item) => redactBySchema(schema.element, item, key));
+    if (schema instanceof z.ZodTuple && Array.isArray(value))
+      return mapShallow(value, (item, _key, index = 0) => redactBySchema(schema.def.items[index], item, key));
     if (schema instanceof z.ZodUnion) return redactBySchema(optionFor(schema, value), value, key);
     if (!(schema instanceof z.ZodObject && isRecord(value))) return redactContent(value, key);
     if (schema === Attachment && isRemote(`${value.url}`) && matcher.isIn(`${value.url}`))

@@ -112,13 +112,8 @@ function buildSchemas() {
     reason: z.string().optional(),
   });
 
-  /** Two numbers. This is not a `z.tuple`, because redaction would take a tuple's numbers for content. */
-  const Pair: z.ZodType<[number, number]> = z
-    .array(z.number())
-    .refine((pair): pair is [number, number] => pair.length === 2);
-
   /** The first and the last `seq` of a run of messages. */
-  const SeqRange = Pair;
+  const SeqRange = z.tuple([z.number(), z.number()]);
 
   const ContextPruned = desc("ContextPruned", {
     originTokenCount: z.number(),
@@ -320,9 +315,12 @@ function buildSchemas() {
       toolCall: ToolCall,
       parent: z.string(),
       readOnly: z.boolean().optional(),
-      /** The call is a question or a sign-in, and has no tool. */
+      /** The call is a question, a sign-in or a wait for an MCP server's task, and has no tool. */
       prompt: z.boolean().optional(),
-      /** The agent does not list the tool, so only the outer handler has it. `editable` is its schema, if it is that. */
+      /**
+       * The tool is not among the agent's tools, so only the outer handler has it. If an approver may edit the call's
+       * parameters, `editable` is the tool's schema.
+       */
       unlisted: z.object({ editable: z.record(z.string(), z.unknown()).optional() }).optional(),
     }),
     /**
@@ -432,7 +430,7 @@ function buildSchemas() {
     desc("StopRequested", { ...Stop.shape, refused: z.boolean().optional() }),
     desc("HookRan", { hook: z.enum(["after:toolCall", "after:step"]), toolCallId: z.string().optional(), parent }),
     /** `upload` is the size and the index under which a repeat of the upload finds the file. */
-    desc("FileExpires", { fileId: z.string(), at: z.number(), upload: Pair.optional() }),
+    desc("FileExpires", { fileId: z.string(), at: z.number(), upload: z.tuple([z.number(), z.number()]).optional() }),
     desc("FileStored", {
       fileId: z.string(),
       mediaType: z.string(),
