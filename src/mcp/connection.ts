@@ -24,6 +24,12 @@ export class NotConnected extends Error {
   }
 }
 
+/** The HTTP status with which the server refused a request or the handshake, or 0 for any other error. */
+export function httpStatusOf(error: unknown): number {
+  const cause = error instanceof NotConnected ? error.cause : error;
+  return cause instanceof SdkHttpError ? cause.status : 0;
+}
+
 /** What the server's `headers` option gave, or what it threw. */
 export type GivenHeaders = { headers: Record<string, string> } | { error: unknown };
 

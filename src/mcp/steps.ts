@@ -1,12 +1,11 @@
 // A handler's requests to a server. Each is a recorded step, so it is not sent again when the handler runs again.
 
-import { SdkHttpError } from "@modelcontextprotocol/client";
 import type { Json } from "../common/json.ts";
 import { internalsOf } from "../kernel/calls/internals.ts";
 import type { ToolContext } from "../kernel/definition/context.ts";
 import { ToolError } from "../kernel/definition/tool.ts";
 import { MAY_HAVE_HAPPENED } from "../kernel/ending.ts";
-import { type Connection, NotConnected } from "./connection.ts";
+import { type Connection, httpStatusOf, NotConnected } from "./connection.ts";
 
 /** Runs `work` unless an earlier run of the handler has. If the server needs a sign-in, the call waits for that first. */
 export function step<Value extends Json>(
@@ -32,8 +31,7 @@ export async function assertSameServer({ server }: Connection, context: ToolCont
 
 /** If the server has certainly not acted on the request, returns a sentence that says why. It quotes no server. */
 export function whyNotRun({ server: { label } }: Connection, error: unknown): string | undefined {
-  const cause = error instanceof NotConnected ? error.cause : error;
-  const status = cause instanceof SdkHttpError ? cause.status : 0;
+  const status = httpStatusOf(error);
   if (status === 401 || status === 403) return `The server "${label}" refused the credentials (HTTP ${status}).`;
   if (error instanceof NotConnected) return `The server "${label}" is unavailable.`;
   return status >= 400 && status < 500 ? `The server "${label}" refused the request (HTTP ${status}).` : undefined;

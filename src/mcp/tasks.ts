@@ -1,6 +1,6 @@
 // A server's task. The call waits for it as for a job, which the alarm polls, and wakes to ask the task's questions.
 
-import { type CallToolResult, INTERNAL_ERROR, isCallToolResult, SdkHttpError } from "@modelcontextprotocol/client";
+import { type CallToolResult, INTERNAL_ERROR, isCallToolResult } from "@modelcontextprotocol/client";
 import type { CreateTaskResult, DetailedTask } from "@modelcontextprotocol/client/ext/tasks";
 import * as z from "zod";
 import type { Json } from "../common/json.ts";
@@ -13,7 +13,7 @@ import { store } from "../kernel/definition/store.ts";
 import { ToolError } from "../kernel/definition/tool.ts";
 import { MAY_HAVE_HAPPENED } from "../kernel/ending.ts";
 import type { Channel } from "./channel.ts";
-import { type Connection, NotConnected } from "./connection.ts";
+import { type Connection, httpStatusOf } from "./connection.ts";
 import { type Answers, askAll, questionsOf, type ServerQuestion } from "./questions.ts";
 import { repairResult } from "./repair.ts";
 import { ResponseTooLarge } from "./response-limit.ts";
@@ -161,8 +161,7 @@ function request<T>(connection: Connection, { signal }: Context, work: Request<T
 function isLasting(error: unknown): boolean {
   if (error instanceof ResponseTooLarge) return true;
   if (isRefusal(error)) return error.code !== INTERNAL_ERROR;
-  const cause = error instanceof NotConnected ? error.cause : error;
-  return cause instanceof SdkHttpError && [401, 403].includes(cause.status);
+  return [401, 403].includes(httpStatusOf(error));
 }
 
 function delayOf({ startedAt, pollIntervalMs }: TaskHandle): number {

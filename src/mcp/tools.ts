@@ -2,6 +2,7 @@
 
 import type { Context } from "../kernel/definition/context.ts";
 import { type Tool, ToolError, tool } from "../kernel/definition/tool.ts";
+import { memoize } from "../models/memoize.ts";
 import { Call, type HeldExchanges } from "./call.ts";
 import type { Connection } from "./connection.ts";
 import { type ListedTool, withHash } from "./listing.ts";
@@ -13,15 +14,11 @@ import type { ToolList } from "./tool-list.ts";
 
 const MAX_NAMES_SHOWN = 50;
 
-/** Each turn's tools share these, so a schema is compiled once, and the kernel sees that a definition has not changed. */
-const definitions = new WeakMap<ListedTool, Tool>();
-
-function definitionOf(listed: ListedTool): Tool {
-  const { name, description, parameters: schema } = listed.spec;
-  const made = definitions.get(listed) ?? tool({ name, description, schema, handler: "dynamic" });
-  definitions.set(listed, made);
-  return made;
-}
+/** All turns share a listed tool's definition, so a schema is compiled once, and the kernel sees that a definition has not changed. */
+const definitionOf = memoize(
+  ({ spec: { name, description, parameters: schema } }: ListedTool): Tool =>
+    tool({ name, description, schema, handler: "dynamic" }),
+);
 
 /** The listed tools that `allow` lets through. */
 export function toolsOf(connection: Connection, list: ListedTool[], context: Context, held: HeldExchanges): Tool[] {
