@@ -9,7 +9,10 @@ const DEFAULT_OUTPUT_TOKENS = 4_096;
 /** A sub-agent that sleeps for a job of its own reports nothing meanwhile, so the others wait for it at most this long. */
 const MAX_CHILD_HOLD_MS = 120_000;
 
-/** This is kept in memory only. A restart ends the conversation's own requests, and a sub-agent's is counted later. */
+/**
+ * The tokens that are reserved for requests under way. The reservations are kept in memory only, because a restart ends
+ * the conversation's own requests, and a sub-agent's usage is counted when the sub-agent reports it.
+ */
 export class RequestsUnderWay {
   /**
    * The most that each request can use, by its id. A sub-agent reports its usage whenever it asks for a request, so it
@@ -17,7 +20,7 @@ export class RequestsUnderWay {
    */
   readonly #held = new Map<string, { tokens: number; childUntil?: number }>();
 
-  /** Whether the request may start now, given that the others may use up `tokensLeft`. If so, it is noted. */
+  /** Whether the request may start now, given that the others may use up `tokensLeft`. If so, its tokens are reserved. */
   admit(runtime: Runtime, request: PlannedRequest, tokensLeft: number): boolean {
     const { requestId, kind, toolCallId, maxInputTokens, maxOutputTokens, thinkingTokens = 0 } = request;
     // The conversation's own reply never waits, and neither do the requests of the hooks that it waits for.

@@ -35,7 +35,7 @@ export async function applyPlan(
     conversation.advance();
     while (log.isHeld || !plan.isCurrent) await (log.isHeld ? log.durable() : plan.catchUp());
     if (!isReady()) return undefined;
-    // The plan looks at the deltas that have been published.
+    // The plan searches only published deltas, so a streaming reply has to publish its buffered delta first.
     log.feed.reply?.flush();
     const found = plan.isFound;
     await rewrite(conversation, plan, user.id);

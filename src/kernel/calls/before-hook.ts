@@ -9,8 +9,8 @@ import type { Phase } from "../phase/phase.ts";
 import { type Call, type Outcome, outcomeOf, parseParams } from "./call.ts";
 
 interface HookDecision {
-  /** The result or the error that a handler has given in place of running the tool. */
-  asked?: Outcome;
+  /** The result or the error that the hook has given in place of running the tool. */
+  outcome?: Outcome;
   needsApproval?: boolean;
   /** If this is true, the call's arguments have to be parsed again. */
   hasChangedParams?: boolean;
@@ -26,11 +26,11 @@ export async function runBeforeHook(call: Call, tool: Tool, answer: CallState["a
     payload.params = returned.params ?? payload.params;
     decision.needsApproval ||= returned.needsApproval === true;
     if ("result" in returned) payload.result = returned.result;
-    if ("result" in returned || returned.error !== undefined) decision.asked = outcomeOf(returned);
+    if ("result" in returned || returned.error !== undefined) decision.outcome = outcomeOf(returned);
     // No later handler may undo a refusal.
     return returned.error === undefined ? undefined : "last";
   });
-  if (decision.asked && "error" in decision.asked) return decision;
+  if (decision.outcome && "error" in decision.outcome) return decision;
   const changed = [...new Set([...before.keys(), ...Object.keys(params)])].filter(
     (key) => paramsText(params[key]) !== before.get(key),
   );

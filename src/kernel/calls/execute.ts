@@ -38,7 +38,7 @@ async function executeNested(turn: Turn, plan: Plan, mayRepeat: boolean): Promis
  * gets no result, and has to be planned again.
  */
 export async function executeCall(turn: Turn, plan: Plan, mayRepeat: boolean): Promise<void> {
-  // This is a function of its own so that the result is garbage during the wait for storage.
+  // `runAndAppend` is a separate function, so that the call's result can be freed during the wait for storage.
   await runAndAppend(turn, plan, mayRepeat);
   // Several large results in one commit would all have to be in memory at once.
   if (turn.log.stagedChars > MAX_ROW_BYTES) await turn.commit();

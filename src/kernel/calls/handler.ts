@@ -53,7 +53,7 @@ async function invoke(turn: Turn, plan: Plan, handler: Handler, execute: Execute
     const text = toJsonText(data);
     const desc = { type: "ToolProgress", toolCallId, parent: call.parent, data: parseBounded(text) } as const;
     lastProgress = text.length > MAX_PROGRESS_CHARS ? [] : [desc];
-    turn.log.feed.publishTransient(createEvent(desc, { turn: turn.id }), text.length, turn.log.promptSeq);
+    turn.log.feed.publishTransient(createEvent(desc, { turn: turn.id }), text.length, turn.log.unpostponedSeq);
   };
   const attaching: Promise<Attachment>[] = [];
   const attach: ToolContext["attach"] = (file) => {

@@ -71,10 +71,9 @@ export async function planCall(
     phase: turn.phase(),
     extras: { attachments: call.supplied?.attachments },
   };
-  // The hooks and the handler of a call that has made nested calls read the stores as they did the first time.
-  if (call.nesting && !findJob(turn.log.state, toolCall.id))
-    draft.phase.writes.earlier = new Map(Object.entries(call.nesting.stores));
   const job = findJob(turn.log.state, toolCall.id);
+  // The hooks and the handler of a call that has made nested calls read the stores as they did the first time.
+  if (call.nesting && !job) draft.phase.writes.earlier = new Map(Object.entries(call.nesting.stores));
   if (job || call.early?.reportSeq !== undefined) {
     draft.toolCall = call.started ?? toolCall;
     draft.params = (tool && (await parseParams(draft.phase, tool, draft.toolCall.arguments)).params) ?? {};
@@ -123,13 +122,13 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
   if (refused) return refused;
 
   const hooked = turn.agent.hooks.has("before:toolCall") ? await runBeforeHook(plan, tool, call.approval) : {};
-  const { asked } = hooked;
-  if (asked && "error" in asked) return { outcome: asked };
+  const { outcome } = hooked;
+  if (outcome && "error" in outcome) return { outcome };
   const refusedEdit = hooked.hasChangedParams ? await parse() : undefined;
   if (refusedEdit) return refusedEdit;
 
   let { needsApproval } = hooked;
-  if (!approval && !asked && !needsApproval) {
+  if (!approval && !outcome && !needsApproval) {
     const rule = tool.needsApproval;
     needsApproval = Boolean(
       typeof rule === "function"
@@ -140,7 +139,7 @@ async function decide(turn: Turn, plan: Omit<Plan, "verdict">, tool: Tool): Prom
     );
   }
   if (needsApproval && !approval) return { wait: "approval" };
-  if (asked) return { outcome: asked };
+  if (outcome) return { outcome };
   const full = tool.background && noRoomInBackground(turn);
   if (full) return failed(full);
   if (tool.plan) return tool.plan(turn, plan);

@@ -40,20 +40,24 @@ export class RerunStores {
     this.#logged.set(name, write);
   }
 
-  /** Notes a write that follows the handler's own work. Throws if the write might be stored twice. */
+  /** Notes a write that follows a timer or I/O of the handler's own. Throws if the write might be stored twice. */
   addTimed(name: string): void {
     this.#timed.add(name);
-    if (this.#irreplaceable.has(name))
-      throw new ToolError(
-        `The tool ran again and wrote store "${name}" differently, after other code had written it. Make that write in a tool.`,
-      );
+    this.#assertReplaceable(name);
   }
 
   /** The writes that put this run's values in place of the earlier runs'. Throws if a write might be lost. */
   corrections(): Desc<"StoreChanged">[] {
     // Other code may have written these stores since, so they are checked again.
-    for (const name of this.#timed) this.addTimed(name);
+    for (const name of this.#timed) this.#assertReplaceable(name);
     return [...this.#extraWrites.keys()].flatMap((name) => this.#correction(name) ?? []);
+  }
+
+  #assertReplaceable(name: string): void {
+    if (this.#irreplaceable.has(name))
+      throw new ToolError(
+        `The tool ran again and wrote store "${name}" differently, after other code had written it. Make that write in a tool.`,
+      );
   }
 
   #count({ name, writes = 1 }: Desc<"StoreChanged">, sign: 1 | -1): number {

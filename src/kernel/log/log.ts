@@ -73,7 +73,7 @@ export class Log implements Commits {
   rewrittenAtSeq = 0;
   /** Every new event passes through these edits before it is appended. */
   readonly appendEdits = new Set<Edit>();
-  /** Each is called with every new event, once its batch is folded. */
+  /** These functions are called with every new event, once the event's batch is folded. */
   readonly listeners = new Set<(event: StoredEvent) => void>();
   readonly #observer: LogObserver;
   #delayMs = 0;
@@ -169,8 +169,8 @@ export class Log implements Commits {
     }
   }
 
-  /** The last `seq` that is written, or is about to be. */
-  get promptSeq(): number {
+  /** The last `seq` that is written or is about to be, leaving out the events that `postponing` holds back. */
+  get unpostponedSeq(): number {
     return this.state.seq - (this.#staged?.delayMs ? this.#staged.events.length : 0);
   }
 

@@ -211,26 +211,28 @@ export class StoreWrites {
    * Returns the events for the writes, or throws a `StoreConflict`. Either way the writes are then cleared. With
    * `strict`, an `update` also conflicts if the value that the phase read before it has changed.
    */
-  take(strict = false, isCheckpoint = false): Desc<"StoreChanged">[] {
-    const copies = this.earlier && !isCheckpoint ? [] : [...this.#copies.values()];
-    this.discard();
-    return copies.map((copy) =>
-      this.#stores.changed(
-        copy.store,
-        this.#settle(copy, strict),
-        isCheckpoint ? copy.writes : undefined,
-        copy.builtOn,
-      ),
-    );
+  take(strict = false): Desc<"StoreChanged">[] {
+    const copies = this.#takeCopies();
+    return this.earlier ? [] : copies.map((copy) => this.#eventOf(copy, strict));
   }
 
   /**
-   * Like `take`, for a phase that goes on. What it has read of a written store is superseded by its own write. The events
-   * say how many writes they stand for, and are also returned while the phase repeats earlier work.
+   * Like `take`, for a phase that goes on. The phase's earlier reads of a store that it has written are forgotten. The
+   * events say how many writes they stand for, and are also returned while the phase repeats earlier work.
    */
   checkpoint(): Desc<"StoreChanged">[] {
     for (const name of this.#copies.keys()) this.#seen.delete(name);
-    return this.take(false, true);
+    return this.#takeCopies().map((copy) => this.#eventOf(copy, false, copy.writes));
+  }
+
+  #takeCopies(): Copy[] {
+    const copies = [...this.#copies.values()];
+    this.discard();
+    return copies;
+  }
+
+  #eventOf(copy: Copy, strict: boolean, writes?: number): Desc<"StoreChanged"> {
+    return this.#stores.changed(copy.store, this.#settle(copy, strict), writes, copy.builtOn);
   }
 
   /** Whether a write will be refused if its store changes first. */
